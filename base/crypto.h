@@ -1,0 +1,17 @@
+/* Digests and random bytes, from OpenSSL. */
+#pragma once
+
+#include <stddef.h>
+
+/* 64 lower-case hexadecimal digits and a NUL. */
+#define DIGEST_SIZE 65
+
+/* `out` takes 2 * `len` + 1 bytes. */
+void hex_encode(const void *bytes, size_t len, char *out);
+void sha256_hex(const void *bytes, size_t len, char out[DIGEST_SIZE]);
+/* The digest of two pieces, one after the other. */
+void sha256_hex2(const void *first, size_t first_len, const void *second, size_t second_len,
+                 char out[DIGEST_SIZE]);
+void random_bytes(void *out, size_t len);
+/* 256 random bits. */
+void random_hex(char out[DIGEST_SIZE]);

@@ -1,0 +1,12 @@
+#include "base/embedded.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+const char *embedded_text(const char *path)
+{
+    for (const struct embedded *file = embedded_files; file->path; file++)
+        if (strcmp(file->path, path) == 0)
+            return file->text;
+    abort();
+}

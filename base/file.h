@@ -1,0 +1,16 @@
+/* Whole small files. These block, so a serving event loop does not call them. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+
+/* Appends the file. Fails with ERR_NOT_FOUND if it is missing, and ERR_TOO_LARGE past `limit`. */
+int file_read(const char *path, size_t limit, struct buf *out, struct error *err);
+/* Writes a file that only its owner can read, durably and whole or not at all. */
+int file_publish(const char *path, const void *bytes, size_t len, struct error *err);
+/* Makes the directory and its missing parents, for their owner alone. */
+int file_make_directory(const char *path, struct error *err);
+/* Makes the directory entry of `path` durable. */
+int file_sync_parent(const char *path, struct error *err);
+/* Writes every byte, or fails with errno set. */
+int file_write_all(int fd, const void *bytes, size_t len);

@@ -1,0 +1,52 @@
+/*
+ * Outgoing HTTP on the event loop. Only http and https; no redirect is followed. Proxy variables
+ * are honoured, except for loopback addresses. No callback runs before its start call returns.
+ */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct event_base;
+struct http_client;
+struct http_transfer;
+
+/* Everything is copied. */
+struct http_outgoing {
+    const char *method;
+    const char *url;
+    const char *const *headers; /* "Name: value", NULL-terminated; may be NULL. */
+    const char *body;
+    size_t body_len;
+    int64_t timeout_ms;
+    /* For writes: libcurl silently sends a request again when a reused connection dies. */
+    bool fresh_connection;
+};
+
+struct http_handlers {
+    /* A piece of the body. Return false to stop: `done` is then called with an error. */
+    bool (*data)(void *arg, struct http_transfer *transfer, const char *bytes, size_t len);
+    /* Called once, unless cancelled. `err` is NULL if a whole response came, whatever its status.
+     * The transfer is freed when this returns. */
+    void (*done)(void *arg, struct http_transfer *transfer, const struct error *err);
+};
+
+struct http_client *http_client_new(struct event_base *base);
+/* Every transfer must be done or cancelled. */
+void http_client_free(struct http_client *client);
+
+/* Never fails: a bad request is reported to `done`. `handlers` must outlive the transfer. */
+struct http_transfer *http_start(struct http_client *client, const struct http_outgoing *request,
+                                 const struct http_handlers *handlers, void *arg);
+/* No callback follows. Not to be called from this transfer's own callbacks. */
+void http_cancel(struct http_transfer *transfer);
+
+/* 0 before a status line has come. */
+int http_status(const struct http_transfer *transfer);
+/* NULL if the response has no such header. */
+const char *http_response_header(const struct http_transfer *transfer, const char *name);
+/* False only when it is certain that no byte of the request left this machine. */
+bool http_may_have_sent(const struct http_transfer *transfer);

@@ -1,0 +1,10 @@
+/* Ids such as "run_01jf3…": a prefix, then 26 base-32 digits that sort by time. */
+#pragma once
+
+#include <stdbool.h>
+
+#define ID_SIZE 48
+
+/* Each id sorts after the last that this process made. `prefix` has at most 8 bytes. */
+void id_new(const char *prefix, char out[ID_SIZE]);
+bool id_valid(const char *prefix, const char *id);

@@ -1,0 +1,18 @@
+/* The server's log: one JSON object a line, on standard error. Safe from any thread. */
+#pragma once
+
+enum log_level {
+    LOG_LEVEL_INFO,
+    LOG_LEVEL_WARN,
+    LOG_LEVEL_ERROR,
+};
+
+/* Drops lines below `level`. Call before starting threads. */
+void log_set_level(enum log_level level);
+/* `run` is the id of the run concerned, or NULL. */
+void log_line(enum log_level level, const char *run, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+#define log_info(...) log_line(LOG_LEVEL_INFO, __VA_ARGS__)
+#define log_warn(...) log_line(LOG_LEVEL_WARN, __VA_ARGS__)
+#define log_error(...) log_line(LOG_LEVEL_ERROR, __VA_ARGS__)

@@ -1,0 +1,105 @@
+#include "base/text.h"
+
+#include "base/mem.h"
+
+static bool is_continuation(char byte)
+{
+    return ((unsigned char)byte & 0xC0) == 0x80;
+}
+
+size_t utf8_decode(const char *text, size_t len, uint32_t *character)
+{
+    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+    unsigned char lead = (unsigned char)text[0];
+
+    *character = lead;
+    if (lead < 0x80)
+        return 1;
+    size_t size = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
+    if (lead < 0xC2 || lead > 0xF4 || size > len)
+        return 0;
+    uint32_t value = lead & (0xFFU >> (size + 1));
+    for (size_t i = 1; i < size; i++) {
+        if (!is_continuation(text[i]))
+            return 0;
+        value = value << 6 | ((unsigned char)text[i] & 0x3F);
+    }
+    if (value < smallest[size] || value > 0x10FFFF || (value >= 0xD800 && value <= 0xDFFF))
+        return 0;
+    *character = value;
+    return size;
+}
+
+void utf8_encode(struct buf *out, uint32_t character)
+{
+    if (character < 0x80) {
+        buf_putc(out, (char)character);
+        return;
+    }
+    int more = character >= 0x10000 ? 3 : character >= 0x800 ? 2 : 1;
+    buf_putc(out, (char)((0xFF80U >> more) | character >> (6 * more)));
+    while (more--)
+        buf_putc(out, (char)(0x80 | (character >> (6 * more) & 0x3F)));
+}
+
+bool utf8_valid(const char *text, size_t len)
+{
+    uint32_t character;
+
+    for (size_t at = 0; at < len;) {
+        size_t size = utf8_decode(text + at, len - at, &character);
+        if (!size)
+            return false;
+        at += size;
+    }
+    return true;
+}
+
+void text_shorten(struct buf *out, const char *text, size_t len, size_t limit)
+{
+    if (len <= limit) {
+        buf_add(out, text, len);
+        return;
+    }
+    size_t head = limit / 2;
+    size_t tail = len - limit / 2;
+    for (int i = 0; i < 3 && head > 0 && is_continuation(text[head]); i++)
+        head--;
+    for (int i = 0; i < 3 && tail < len && is_continuation(text[tail]); i++)
+        tail++;
+    buf_add(out, text, head);
+    buf_printf(out, "\n[... %zu bytes left out ...]\n", tail - head);
+    buf_add(out, text + tail, len - tail);
+}
+
+bool text_is_invisible(uint32_t character)
+{
+    static const uint32_t ranges[][2] = {
+        {0x00, 0x08},     {0x0B, 0x1F},       {0x7F, 0x9F},       {0xAD, 0xAD},
+        {0x34F, 0x34F},   {0x61C, 0x61C},     {0x115F, 0x1160},   {0x17B4, 0x17B5},
+        {0x180B, 0x180F}, {0x200B, 0x200F},   {0x2028, 0x202E},   {0x2060, 0x206F},
+        {0x3164, 0x3164}, {0xFE00, 0xFE0D},   {0xFEFF, 0xFEFF},   {0xFFA0, 0xFFA0},
+        {0xFFF9, 0xFFFB}, {0x1D173, 0x1D17A}, {0xE0000, 0xE0FFF},
+    };
+
+    for (size_t i = 0; i < countof(ranges) && character >= ranges[i][0]; i++)
+        if (character <= ranges[i][1])
+            return true;
+    return false;
+}
+
+void text_visible(struct buf *out, const char *text, size_t len)
+{
+    uint32_t character;
+
+    for (size_t at = 0; at < len;) {
+        size_t size = utf8_decode(text + at, len - at, &character);
+        if (size && !text_is_invisible(character))
+            buf_add(out, text + at, size);
+        else if (size <= 1)
+            buf_printf(out, "\\x%02x", (unsigned char)text[at]);
+        else
+            buf_printf(out, "\\u{%04x}", character);
+        at += size ? size : 1;
+    }
+}

@@ -1,0 +1,25 @@
+/* UTF-8 text. */
+#pragma once
+
+#include "base/buf.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define UNICODE_REPLACEMENT 0xFFFD
+
+/* Decodes one character of `len` > 0 bytes. Returns its length, or 0 if it is not valid UTF-8. */
+size_t utf8_decode(const char *text, size_t len, uint32_t *character);
+void utf8_encode(struct buf *out, uint32_t character);
+bool utf8_valid(const char *text, size_t len);
+
+/* Appends at most about `limit` bytes: a longer text keeps its head and tail, around a line that
+ * says how many bytes were left out. Never cuts inside a character. */
+void text_shorten(struct buf *out, const char *text, size_t len, size_t limit);
+
+/* Whether a character can hide or reorder text: controls other than tab and newline,
+ * bidirectional marks, zero-width and tag characters. */
+bool text_is_invisible(uint32_t character);
+
+/* Appends text that is safe on a terminal: invisible characters and bad bytes become escapes. */
+void text_visible(struct buf *out, const char *text, size_t len);

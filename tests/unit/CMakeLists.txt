@@ -1,0 +1,12 @@
+# LAYER/NAME_test.c is a program linked with that layer. Other C files in LAYER/ support its tests.
+file(GLOB tests CONFIGURE_DEPENDS */*_test.c)
+foreach(source IN LISTS tests)
+  get_filename_component(folder ${source} DIRECTORY)
+  get_filename_component(layer ${folder} NAME)
+  get_filename_component(name ${source} NAME_WE)
+  file(GLOB support CONFIGURE_DEPENDS ${folder}/*.c)
+  list(FILTER support EXCLUDE REGEX "_test\\.c$")
+  add_executable(${layer}_${name} ${source} ${support})
+  target_link_libraries(${layer}_${name} PRIVATE ${layer})
+  add_test(NAME ${layer}_${name} COMMAND ${layer}_${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endforeach()

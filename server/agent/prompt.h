@@ -1,0 +1,28 @@
+/* The text that a model reads. A run stores it, so a change here never alters an old run. No I/O.
+ */
+#pragma once
+
+#include "base/json.h"
+
+/* `agent` is the resolved agent: "instructions", "max_steps" and "policy" among others. `tools` is
+ * an array of what tools_describe() lists. `runtime` is {"name", "python"}. */
+void prompt_system(struct buf *out, struct json agent, struct json tools, struct json runtime);
+
+/* `task` is a string, and `variables` an object or absent. Large values are only described. */
+void prompt_task(struct buf *out, struct json task, struct json variables);
+
+struct observation {
+    /* The data of the step's `step.finished` event: "stdout", "stderr", "result_text", "error"
+     * (null, or "code", "message" and perhaps "traceback") and "killed" (the sandbox was lost, and
+     * this step's variables and files with it). A reply without code has the code `no_code`,
+     * or `reply_cut_short` if it hit its token limit. */
+    struct json outcome;
+    /* The step's writes that took place: an array of {"target", "arguments"}, or absent. */
+    struct json writes;
+    /* An earlier step printed something else when the run's state was rebuilt, or 0. */
+    int differing_step;
+    int steps_left;
+};
+
+/* What the model is told after a step. Bounded, whatever the step printed. */
+void prompt_observation(struct buf *out, const struct observation *observation);

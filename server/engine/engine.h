@@ -1,0 +1,56 @@
+/* The engine as the rest of the server sees it: commands that change runs. All on the event loop.
+ * To read runs, see view.h. */
+#pragma once
+
+#include "base/json.h"
+#include "server/engine/policy.h"
+
+struct engine;
+struct engine_watch;
+struct event_base;
+
+/* All borrowed, and must outlive the engine. */
+struct engine_parts {
+    struct event_base *base;
+    struct store *store;
+    struct sandbox_pool *sandboxes; /* Already checked. */
+    struct models *models;
+    struct tools *tools;
+    struct policy ceiling;
+    int max_active_runs;
+};
+
+/* Takes up every run that an earlier process left unfinished. */
+struct engine *engine_new(const struct engine_parts *parts, struct error *err);
+/* Starts no more work, lets writes in flight settle and commits, then calls `stopped`, perhaps at
+ * once. Unfinished runs go on at the next start. Later commands fail with `shutting_down`. */
+void engine_stop(struct engine *engine, void (*stopped)(void *arg), void *arg);
+/* Completes outstanding commands. Every watch must have been removed by the time they have. */
+void engine_free(struct engine *engine);
+
+/* Copied by the command that takes it. */
+struct engine_request {
+    const char *run;             /* The run acted on; NULL for engine_create(). */
+    struct json body;            /* As docs/api.md describes; may be absent. */
+    const char *author;          /* The name of the caller's key. */
+    const char *idempotency_key; /* Or NULL. Create, replay and fork only. */
+};
+
+/* Runs once, when the change is on disk or has been refused; perhaps before the command returns.
+ * `run` is the run made or acted on, unless there is an error. */
+typedef void engine_done(void *arg, const char *run, const struct error *err);
+typedef void engine_command(struct engine *engine, const struct engine_request *request,
+                            engine_done *done, void *arg);
+
+engine_command engine_create;
+engine_command engine_replay;
+engine_command engine_fork;
+engine_command engine_decide;
+/* Cancelling a run that has ended changes nothing, and is no error. */
+engine_command engine_cancel;
+
+/* Calls `changed` after each commit to the run's journal. `settled` says that the run has ended
+ * or is waiting. `changed` may remove its own watch, and no other. */
+struct engine_watch *engine_watch(struct engine *engine, const char *run,
+                                  void (*changed)(void *arg, bool settled), void *arg);
+void engine_unwatch(struct engine_watch *watch);

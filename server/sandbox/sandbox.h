@@ -1,0 +1,61 @@
+/*
+ * Sandboxes: each is a fresh, isolated Python worker with one framed stream, described in
+ * docs/worker-protocol.md. Everything here runs on the event loop, and no callback runs before
+ * the call that led to it returns.
+ */
+#pragma once
+
+#include "base/json.h"
+
+#define FRAME_MAX_HEADER (17 * 1024 * 1024)
+#define FRAME_MAX_BODY (1024 * 1024)
+
+struct event_base;
+struct sandbox;
+struct sandbox_pool;
+
+/* What is fixed when a sandbox starts. */
+struct sandbox_spec {
+    int64_t memory_mb;
+    int64_t max_processes;
+    int64_t workspace_mb;
+};
+
+struct sandbox_handlers {
+    /* The worker has said hello. `info` is {"backend", "python", "limits": {…}}, where `limits`
+     * says for memory_mb, max_processes, workspace_mb and step_cpu_seconds how each is enforced. */
+    void (*ready)(void *arg, struct json info);
+    /* A frame whose header is a valid JSON object; nothing else about it has been checked.
+     * `died` frames are not passed on: they become `closed`. */
+    void (*frame)(void *arg, struct json header, const char *body, size_t body_len);
+    /* The last callback, after every frame that came whole. The owner still releases the sandbox.
+     * Codes: `sandbox_unavailable` (it never became ready), `worker_died`, `worker_protocol`,
+     * `memory_limit`, `step_cpu_limit`. */
+    void (*closed)(void *arg, const struct error *why);
+};
+
+/* `config` is the configuration's "sandbox" object, or absent. Workers that fit `usual` are kept
+ * warm. `instance` names this server's data directory, so that its leftovers can be told from
+ * another server's. Call from the main thread: workers die with the thread that started them. */
+struct sandbox_pool *sandbox_pool_new(struct event_base *base, struct json config,
+                                      const struct sandbox_spec *usual, const char *instance,
+                                      struct error *err);
+/* Kills and reaps every worker. Every acquired sandbox must have been released. */
+void sandbox_pool_free(struct sandbox_pool *pool);
+/* Runs the loop until a worker has started, or fails with the cause and its remedy. Call once,
+ * before serving. */
+int sandbox_pool_check(struct sandbox_pool *pool, struct error *err);
+/* What `ready` said of the worker that the check started. */
+struct json sandbox_pool_info(const struct sandbox_pool *pool);
+
+/* Never fails: trouble is reported to `closed`. `handlers` must outlive the sandbox. */
+struct sandbox *sandbox_acquire(struct sandbox_pool *pool, const struct sandbox_spec *spec,
+                                const struct sandbox_handlers *handlers, void *arg);
+/* Queues a frame, after `ready`. Does nothing once the sandbox has closed. A worker that leaves
+ * too much unread is closed with `worker_protocol`. */
+void sandbox_send(struct sandbox *sandbox, struct json header, const char *body, size_t body_len);
+/* Closes the sandbox with `step_cpu_limit` once its processes have used `seconds` more of
+ * processor time. Replaces the earlier allowance. */
+void sandbox_limit_cpu(struct sandbox *sandbox, double seconds);
+/* Kills every process in the sandbox. No callback follows. May be called from its callbacks. */
+void sandbox_release(struct sandbox *sandbox);

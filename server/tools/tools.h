@@ -1,0 +1,44 @@
+/* The tools that the operator configured, and sending one call to one. All on the event loop. */
+#pragma once
+
+#include "base/json.h"
+
+#define TOOL_MAX_RESULT (16 * 1024 * 1024)
+
+struct http_client;
+struct tool_call;
+struct tools;
+
+enum tool_status {
+    TOOL_SUCCEEDED,
+    TOOL_FAILED,  /* Definitely refused, or never sent. */
+    TOOL_UNKNOWN, /* It may have taken place: a timeout, a reset, 502 or 504. Writes only. */
+};
+
+/* Borrowed until the callback returns. */
+struct tool_outcome {
+    enum tool_status status;
+    struct json result;
+    struct error error; /* Unless it succeeded. The code and message reach the agent's code. */
+    /* This failure says nothing about an earlier attempt under the same key: the tool was not
+     * reached, or answered 408, 409, 429 or 5xx. */
+    bool transient;
+};
+
+/* The call is freed when this returns. */
+typedef void tool_done(void *arg, const struct tool_outcome *outcome);
+
+/* `config` is the configuration's "tools" object, or absent. */
+struct tools *tools_new(struct http_client *client, struct json config, struct error *err);
+/* Every call must be done or cancelled. */
+void tools_free(struct tools *tools);
+/* {NAME: {"name", "type", "description", "parameters", "effect", "idempotent", "approval"}, …}:
+ * what a run pins and a model may see, so no address and no secret. `approval` is a boolean. */
+struct json tools_describe(const struct tools *tools);
+
+/* Sends one call, once, to a tool that tools_describe() lists. `effect_id` is NULL for a read.
+ * Everything is copied. `done` runs once, and never before this returns. */
+struct tool_call *tool_start(struct tools *tools, const char *name, struct json arguments,
+                             const char *effect_id, tool_done *done, void *arg);
+/* No callback follows. Not to be called from `done`. */
+void tool_cancel(struct tool_call *call);

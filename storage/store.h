@@ -1,0 +1,38 @@
+/*
+ * The data directory and its database. One thread writes, and groups the jobs that are waiting
+ * into one durable commit. Slow reads run on other threads. Completions run on the event loop.
+ */
+#pragma once
+
+#include "base/error.h"
+
+struct db;
+struct event_base;
+struct store;
+
+/* Runs off the loop, so it touches only `db` and what `arg` alone owns. */
+typedef int store_job(struct db *db, void *arg, struct error *err);
+/* Runs once on the loop, never before the call that queued the job returns. */
+typedef void store_done(void *arg, const struct error *err);
+
+/* Creates what is missing, takes the directory's lock and migrates the schema. Fails with
+ * `data_locked` if another server has it, and with `data_too_new`, leaving it untouched. */
+struct store *store_open(struct event_base *base, const char *directory, struct error *err);
+/* Finishes every queued job and its completion first. */
+void store_close(struct store *store);
+/* Waits until every queued job, and any that its completion queues, has completed. */
+void store_drain(struct store *store);
+/* Looks at a directory, perhaps in use, without changing it: can a server write there, and is
+ * its database one that this version reads? Fails with ERR_NOT_FOUND if it has none yet. */
+int store_inspect(const char *directory, struct error *err);
+
+/* The job is atomic, and durable when `done` has no error. Jobs run in the order queued. */
+void store_write(struct store *store, store_job *job, store_done *done, void *arg);
+/* The job sees one snapshot, which holds every write that has completed. */
+void store_read(struct store *store, store_job *job, store_done *done, void *arg);
+/* A read-only connection for the loop itself, for lookups of one small row. */
+struct db *store_loop_db(struct store *store);
+
+const char *store_directory(const struct store *store);
+/* A random name that the database was given when it was made. */
+const char *store_instance(const struct store *store);

@@ -1,0 +1,25 @@
+/* The whole server, wired together: store, models, tools, sandboxes, engine and listener. */
+#pragma once
+
+#include "base/error.h"
+
+struct service;
+
+/* NULL stands for the default. */
+struct service_options {
+    const char *config_path;
+    const char *data_directory;
+    const char *listen; /* HOST:PORT or [IPV6]:PORT. Port 0 picks a free one. */
+    const char *model;  /* --model. */
+};
+
+/* Checks the configuration, binds the address, takes the data directory, checks the sandbox and
+ * takes up unfinished runs. Call from the main thread. It sets up the process for serving: umask,
+ * descriptor limit and signals. So a client that wants a server of its own runs one as a child. */
+struct service *service_open(const struct service_options *options, struct error *err);
+/* "http://HOST:PORT", with the port that was bound. */
+const char *service_url(const struct service *service);
+/* Serves until SIGTERM or SIGINT, then lets writes settle and sends the last replies. A second
+ * signal ends the process at once. */
+void service_run(struct service *service);
+void service_close(struct service *service);

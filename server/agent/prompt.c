@@ -1,0 +1,255 @@
+#include "server/agent/prompt.h"
+
+#include "base/embedded.h"
+#include "base/json_write.h"
+#include "base/mem.h"
+#include "base/text.h"
+#include "server/agent/signature.h"
+
+#include <string.h>
+
+#define PROMPT(name) embedded_text("server/agent/prompts/" name ".txt")
+#define SLOTS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* Shared by a step's output, value and error. */
+#define OBSERVED_BYTES (14 * KIB)
+#define MAX_WRITES_LISTED 10
+#define WRITE_BYTES 160
+#define MAX_VARIABLES_LISTED 100
+#define VARIABLE_BYTES 300
+
+/* Appends `text` with each slot replaced. `slots` alternates "{name}" and its value. Values are
+ * not searched for slots. */
+static void fill(struct buf *out, const char *text, const char *const *slots)
+{
+    while (*text) {
+        const char *const *slot = slots;
+        while (*slot && strncmp(text, *slot, strlen(*slot)) != 0)
+            slot += 2;
+        if (*slot) {
+            buf_puts(out, slot[1]);
+            text += strlen(*slot);
+        } else {
+            buf_putc(out, *text++);
+        }
+    }
+}
+
+void prompt_system(struct buf *out, struct json agent, struct json tools, struct json runtime)
+{
+    scoped_free char *version = json_strdup(json_get(runtime, "python"));
+    scoped_free char *python = xprintf("Python %s", version && *version ? version : "3");
+    scoped_free char *steps = xprintf("%g", json_double(json_get(agent, "max_steps"), 0));
+    scoped_free char *seconds =
+        xprintf("%g", json_double(json_get(json_get(agent, "policy"), "step_wall_seconds"), 0));
+    scoped_free char *instructions = json_strdup(json_get(agent, "instructions"));
+    scoped_buf struct buf signatures = {0};
+
+    fill(out, PROMPT("system"),
+         SLOTS("{python}", python, "{max_steps}", steps, "{step_seconds}", seconds));
+    json_each (tool, tools) {
+        if (signatures.len)
+            buf_putc(&signatures, '\n');
+        signature_write(&signatures, tool);
+    }
+    if (signatures.len)
+        fill(out, PROMPT("tools"), SLOTS("{tools}", signatures.data));
+    if (instructions && *instructions)
+        fill(out, PROMPT("instructions"), SLOTS("{instructions}", instructions));
+}
+
+static const char *python_type(struct json value)
+{
+    switch (json_type(value)) {
+    case JSON_BOOL:
+        return "bool";
+    case JSON_NUMBER:
+        for (size_t i = 0; i < value.len; i++)
+            if (strchr(".eE", value.text[i]))
+                return "float";
+        return "int";
+    case JSON_STRING:
+        return "str";
+    case JSON_ARRAY:
+        return "list";
+    case JSON_OBJECT:
+        return "dict";
+    default:
+        return "None";
+    }
+}
+
+/* Appends the value on one line, or as much of its start as fits. */
+static void add_json_start(struct buf *out, struct json value, size_t limit)
+{
+    scoped_buf struct buf text = {0};
+
+    json_minify(&text, value);
+    size_t len = text.len < limit ? text.len : limit;
+    while (len < text.len && ((unsigned char)text.data[len] & 0xC0) == 0x80)
+        len--;
+    buf_add(out, buf_str(&text), len);
+    if (len < text.len)
+        buf_puts(out, "...");
+}
+
+static void describe_variable(struct buf *out, struct json key, struct json value)
+{
+    scoped_free char *name = json_strdup(key);
+
+    buf_printf(out, "- %s (%s", name, python_type(value));
+    if (value.len > VARIABLE_BYTES && json_count(value))
+        buf_printf(out, " of %zu items", json_count(value));
+    else if (value.len > VARIABLE_BYTES)
+        buf_printf(out, ", about %zu bytes", value.len);
+    buf_puts(out, "): ");
+    add_json_start(out, value, VARIABLE_BYTES);
+}
+
+void prompt_task(struct buf *out, struct json task, struct json variables)
+{
+    scoped_free char *text = json_strdup(task);
+    scoped_buf struct buf list = {0};
+    size_t count = 0;
+
+    buf_puts(out, text ? text : "");
+    json_each_member (key, value, variables) {
+        if (++count > MAX_VARIABLES_LISTED)
+            continue;
+        if (list.len)
+            buf_putc(&list, '\n');
+        describe_variable(&list, key, value);
+    }
+    if (count > MAX_VARIABLES_LISTED)
+        buf_printf(&list, "\n- and %zu more, in globals()", count - MAX_VARIABLES_LISTED);
+    if (count)
+        fill(out, PROMPT("variables"), SLOTS("{variables}", list.data));
+}
+
+struct section {
+    const char *heading;
+    char *text; /* NULL if there is none. */
+    size_t len;
+};
+
+static struct section section_of(const char *heading, char *text)
+{
+    return (struct section){heading, text, text ? strlen(text) : 0};
+}
+
+/* The largest size for each section at which all fit, so that a flood in one spares the others. */
+static size_t fair_share(const struct section *sections, size_t count)
+{
+    size_t share = OBSERVED_BYTES / count;
+    for (size_t round = 1; round < count; round++) {
+        size_t left = OBSERVED_BYTES;
+        size_t larger = 0;
+        for (size_t i = 0; i < count; i++) {
+            if (sections[i].len > share)
+                larger++;
+            else
+                left -= sections[i].len;
+        }
+        if (larger)
+            share = left / larger;
+    }
+    return share;
+}
+
+/* A traceback ends with its message, unless it has been cut or the error is a limit's. */
+static char *error_text(struct json error)
+{
+    scoped_free char *message = json_strdup(json_get(error, "message"));
+    scoped_free char *traceback = json_strdup(json_get(error, "traceback"));
+
+    if (!traceback || !*traceback)
+        return message ? xstrdup(message) : NULL;
+    size_t len = strlen(traceback);
+    if (!message || memmem(traceback, len, message, strlen(message)))
+        return xstrdup(traceback);
+    return xprintf("%s%s%s", traceback, traceback[len - 1] == '\n' ? "" : "\n", message);
+}
+
+static void add_sections(struct buf *out, struct json outcome)
+{
+    struct section sections[] = {
+        section_of("", json_strdup(json_get(outcome, "stdout"))),
+        section_of("Stderr:\n", json_strdup(json_get(outcome, "stderr"))),
+        section_of("Last value:\n", json_strdup(json_get(outcome, "result_text"))),
+        section_of("Error:\n", error_text(json_get(outcome, "error"))),
+    };
+    size_t share = fair_share(sections, countof(sections));
+    size_t start = out->len;
+
+    for (size_t i = 0; i < countof(sections); i++) {
+        if (sections[i].len) {
+            buf_puts(out, sections[i].heading);
+            text_shorten(out, sections[i].text, sections[i].len, share);
+            if (out->data[out->len - 1] != '\n')
+                buf_putc(out, '\n');
+        }
+        free(sections[i].text);
+    }
+    if (out->len == start)
+        buf_puts(out, PROMPT("no_output"));
+}
+
+/* advice.txt has a line "code: advice" for each error that a traceback does not explain. */
+static void add_advice(struct buf *out, struct json code)
+{
+    char name[64];
+    size_t len = strlen(json_copy(code, name, sizeof(name)));
+
+    for (const char *line = PROMPT("advice"); *line;) {
+        const char *end = strchrnul(line, '\n');
+        if (strncmp(line, name, len) == 0 && line[len] == ':') {
+            const char *advice = line + len + 2;
+            buf_printf(out, "%.*s\n", (int)(end - advice), advice);
+        }
+        line = end + (*end == '\n');
+    }
+}
+
+static void add_writes(struct buf *out, struct json writes)
+{
+    size_t count = 0;
+
+    json_each (write, writes) {
+        char target[WRITE_BYTES];
+        if (count == 0)
+            buf_puts(out, PROMPT("writes"));
+        if (++count > MAX_WRITES_LISTED)
+            continue;
+        buf_printf(out, "- %s ", json_copy(json_get(write, "target"), target, sizeof(target)));
+        add_json_start(out, json_get(write, "arguments"), WRITE_BYTES);
+        buf_putc(out, '\n');
+    }
+    if (count > MAX_WRITES_LISTED)
+        buf_printf(out, "- and %zu more\n", count - MAX_WRITES_LISTED);
+}
+
+void prompt_observation(struct buf *out, const struct observation *observation)
+{
+    struct json error = json_get(observation->outcome, "error");
+    struct json code = json_get(error, "code");
+    bool killed = json_true(json_get(observation->outcome, "killed"));
+
+    buf_puts(out, "Observation:\n");
+    if (json_is(code, "no_code"))
+        buf_puts(out, PROMPT("no_code"));
+    else if (json_is(code, "reply_cut_short"))
+        buf_puts(out, PROMPT("reply_cut_short"));
+    else
+        add_sections(out, observation->outcome);
+    add_advice(out, code);
+    if (killed)
+        buf_puts(out, PROMPT("killed"));
+    if (killed || json_present(error))
+        add_writes(out, observation->writes);
+    if (observation->differing_step) {
+        scoped_free char *step = xprintf("%d", observation->differing_step);
+        fill(out, PROMPT("differing"), SLOTS("{step}", step));
+    }
+    if (observation->steps_left == 1)
+        buf_puts(out, PROMPT("last_step"));
+}

@@ -1,0 +1,14 @@
+/* The JSON routes of docs/api.md. */
+#pragma once
+
+#include "server/http/router.h"
+
+/* The routes' context. It must outlive the engine and the store, whose last completions use it. */
+struct api {
+    struct event_base *base;
+    struct store *store;
+    struct engine *engine;
+    bool stopping;
+};
+
+extern const struct route api_routes[];

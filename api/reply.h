@@ -1,0 +1,18 @@
+/* The two ways in which a route answers later. */
+#pragma once
+
+#include "api/api.h"
+#include "server/engine/engine.h"
+#include "server/engine/view.h"
+
+struct run_reply;
+
+/* Prepares to answer with a run, after the request's ?wait. Takes the request, unless it fails. */
+struct run_reply *run_reply_new(struct api *api, struct request *request, int status,
+                                struct error *err);
+/* Says which run, or that there is none. `arg` is the run_reply, which this takes. */
+engine_done run_reply_start;
+
+/* Takes the request, and answers with a view that is read off the loop. `query` is copied. */
+void view_reply(struct api *api, struct request *request, view_function *view,
+                const struct view_query *query);

@@ -1,0 +1,154 @@
+#include "api/api.h"
+
+#include "api/reply.h"
+#include "base/fields.h"
+#include "base/json_write.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#define MAX_PAGE 1000
+#define MAX_IDEMPOTENCY_KEY 255
+
+static const char *run_of(const struct request *request)
+{
+    return query_get(&request->segments, "id");
+}
+
+static int health(struct request *request, void *context, struct error *err)
+{
+    const struct api *api = context;
+    struct buf body = {0};
+
+    if (api->stopping)
+        return error_set(err, ERR_UNAVAILABLE, "shutting_down", "the server is shutting down");
+    json_open(&body, NULL, '{');
+    json_put_str(&body, "status", "ok");
+    json_close(&body, '}');
+    request_reply_json(request, 200, &body);
+    return 0;
+}
+
+static int read_idempotency_key(const struct request *request, const char **out, struct error *err)
+{
+    const char *key = request_header(request, "Idempotency-Key");
+    size_t len = 0;
+
+    if (!key)
+        return 0;
+    while (isprint((unsigned char)key[len]))
+        len++;
+    if (key[len] || len == 0 || len > MAX_IDEMPOTENCY_KEY)
+        return error_field(err, "invalid_header", NULL, "Idempotency-Key",
+                           "expected 1 to %d printable ASCII characters", MAX_IDEMPOTENCY_KEY);
+    *out = key;
+    return 0;
+}
+
+/* `status` is 201 for the commands that make a run. */
+static int command(struct request *request, struct api *api, engine_command *send, int status,
+                   struct error *err)
+{
+    struct engine_request order = {.run = run_of(request), .author = request->caller.name};
+
+    if ((status == 201 && read_idempotency_key(request, &order.idempotency_key, err) < 0) ||
+        request_json(request, &order.body, err) < 0)
+        return -1;
+    struct run_reply *reply = run_reply_new(api, request, status, err);
+    if (!reply)
+        return -1;
+    send(api->engine, &order, run_reply_start, reply);
+    return 0;
+}
+
+static int list(struct request *request, struct api *api, view_function *view, struct error *err)
+{
+    struct view_query query = {.run = run_of(request),
+                               .status = query_get(&request->query, "status"),
+                               .cursor = query_get(&request->query, "cursor")};
+
+    if (query_int(&request->query, "limit", 1, MAX_PAGE, &query.limit, err) < 0)
+        return -1;
+    view_reply(api, request, view, &query);
+    return 0;
+}
+
+static int runs_create(struct request *request, void *api, struct error *err)
+{
+    return command(request, api, engine_create, 201, err);
+}
+
+static int runs_list(struct request *request, void *api, struct error *err)
+{
+    return list(request, api, view_runs, err);
+}
+
+static int runs_show(struct request *request, void *api, struct error *err)
+{
+    struct run_reply *reply = run_reply_new(api, request, 200, err);
+
+    if (!reply)
+        return -1;
+    run_reply_start(reply, run_of(request), NULL);
+    return 0;
+}
+
+static int runs_steps(struct request *request, void *api, struct error *err)
+{
+    return list(request, api, view_steps, err);
+}
+
+static int runs_calls(struct request *request, void *api, struct error *err)
+{
+    return list(request, api, view_calls, err);
+}
+
+static int runs_events(struct request *request, void *api, struct error *err)
+{
+    return list(request, api, view_events, err);
+}
+
+static int runs_cancel(struct request *request, void *api, struct error *err)
+{
+    return command(request, api, engine_cancel, 200, err);
+}
+
+static int runs_replay(struct request *request, void *api, struct error *err)
+{
+    return command(request, api, engine_replay, 201, err);
+}
+
+static int runs_fork(struct request *request, void *api, struct error *err)
+{
+    struct view_query query = {.run = run_of(request)};
+    bool dry_run = false;
+
+    if (query_bool(&request->query, "dry_run", &dry_run, err) < 0)
+        return -1;
+    if (!dry_run)
+        return command(request, api, engine_fork, 201, err);
+    if (request_json(request, &query.body, err) < 0)
+        return -1;
+    view_reply(api, request, view_fork_plan, &query);
+    return 0;
+}
+
+static int runs_decide(struct request *request, void *api, struct error *err)
+{
+    return command(request, api, engine_decide, 200, err);
+}
+
+const struct route api_routes[] = {
+    {"GET", "/healthz", SCOPE_PUBLIC, health, NULL},
+    {"GET", "/v1/runs", SCOPE_READ, runs_list, FIELDS("status", "limit", "cursor")},
+    {"POST", "/v1/runs", SCOPE_WRITE, runs_create, FIELDS("wait")},
+    {"GET", "/v1/runs/{id}", SCOPE_READ, runs_show, FIELDS("wait")},
+    {"GET", "/v1/runs/{id}/steps", SCOPE_READ, runs_steps, FIELDS("limit", "cursor")},
+    {"GET", "/v1/runs/{id}/calls", SCOPE_READ, runs_calls, FIELDS("limit", "cursor")},
+    {"GET", "/v1/runs/{id}/events", SCOPE_READ, runs_events, FIELDS("limit", "cursor")},
+    {"POST", "/v1/runs/{id}/cancel", SCOPE_WRITE, runs_cancel, FIELDS("wait")},
+    {"POST", "/v1/runs/{id}/replay", SCOPE_WRITE, runs_replay, FIELDS("wait")},
+    {"POST", "/v1/runs/{id}/fork", SCOPE_WRITE, runs_fork, FIELDS("wait", "dry_run")},
+    {"POST", "/v1/runs/{id}/decisions", SCOPE_WRITE, runs_decide, FIELDS("wait")},
+    {NULL},
+};

@@ -1,0 +1,264 @@
+#include "cli/service.h"
+
+#include "api/api.h"
+#include "base/file.h"
+#include "base/http_client.h"
+#include "base/log.h"
+#include "cli/config.h"
+#include "server/engine/engine.h"
+#include "server/http/address.h"
+#include "server/http/listener.h"
+#include "server/model/model.h"
+#include "server/tools/tools.h"
+#include "storage/store.h"
+
+#include <event2/event.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Longer than common proxies keep an idle connection, so that they are the ones to close it. */
+#define IDLE_MS 120000
+#define STALL_MS 30000
+#define LAST_REPLIES_MS 5000
+#define MAX_CONNECTIONS 16384
+
+static const int stop_signals[] = {SIGTERM, SIGINT};
+
+struct service {
+    struct config config;
+    struct engine_parts parts;
+    struct http_client *client;
+    struct api api;
+    struct route_table tables[2];
+    struct auth auth;
+    char *new_key_path; /* If this start made the key. */
+    int socket;         /* Until the listener takes it. */
+    char *url;
+    struct listener *listener;
+    struct event *signals[countof(stop_signals)];
+    bool finished;
+};
+
+static void on_library_log(int severity, const char *message)
+{
+    log_warn(NULL, "libevent: %s", message);
+}
+
+static void prepare_process(void)
+{
+    struct rlimit files;
+    int fd;
+
+    /* If a standard stream is closed, a socket or the database would take its place. */
+    while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
+        continue;
+    if (fd >= 0)
+        close(fd);
+    umask(077);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    event_set_log_callback(on_library_log);
+}
+
+/* Clients get half of the descriptors, so that they cannot starve runs. */
+static int connection_limit(void)
+{
+    long half = sysconf(_SC_OPEN_MAX) / 2;
+
+    return half > 0 && half < MAX_CONNECTIONS ? (int)half : MAX_CONNECTIONS;
+}
+
+static int configure(struct service *service, const struct service_options *options,
+                     struct error *err)
+{
+    struct engine_parts *parts = &service->parts;
+    struct config *config = &service->config;
+
+    if (config_load(options->config_path, config, err) < 0)
+        return -1;
+    parts->ceiling = config->ceiling;
+    parts->max_active_runs = config->max_active_runs;
+    parts->base = event_base_new();
+    if (!parts->base)
+        return error_errno(err, "cannot create the event loop");
+    service->client = http_client_new(parts->base);
+    parts->models = models_new(parts->base, service->client, config->models, options->model, err);
+    /* A model may come from the flag or the environment instead. */
+    if (!parts->models)
+        return strncmp(err->field, "models", strlen("models")) == 0 ? config_blame(config, err)
+                                                                    : -1;
+    parts->tools = tools_new(service->client, config->tools, err);
+    return parts->tools ? 0 : config_blame(config, err);
+}
+
+static int open_store(struct service *service, const char *chosen, struct error *err)
+{
+    scoped_free char *directory = chosen ? xstrdup(chosen) : config_default_data_directory(err);
+
+    if (directory)
+        service->parts.store = store_open(service->parts.base, directory, err);
+    return service->parts.store ? 0 : -1;
+}
+
+static int open_sandboxes(struct service *service, struct error *err)
+{
+    struct engine_parts *parts = &service->parts;
+    struct policy usual;
+
+    if (policy_read((struct json){0}, &parts->ceiling, &usual, err) < 0)
+        return config_blame(&service->config, err);
+    struct sandbox_spec spec = policy_sandbox(&usual);
+    parts->sandboxes = sandbox_pool_new(parts->base, service->config.sandbox, &spec,
+                                        store_instance(parts->store), err);
+    if (!parts->sandboxes)
+        return *err->field ? config_blame(&service->config, err) : -1;
+    return sandbox_pool_check(parts->sandboxes, err);
+}
+
+static int load_key(struct service *service, struct error *err)
+{
+    const char *directory = store_directory(service->parts.store);
+    scoped_free char *key = config_admin_key(directory, err);
+    char secret[DIGEST_SIZE];
+
+    if (!key && err->kind != ERR_NOT_FOUND)
+        return -1;
+    if (!key) {
+        random_hex(secret);
+        key = xprintf("rpk_%s", secret);
+        scoped_free char *line = xprintf("%s\n", key);
+        service->new_key_path = config_admin_key_path(directory);
+        if (file_publish(service->new_key_path, line, strlen(line), err) < 0)
+            return -1;
+    }
+    auth_init(&service->auth, key);
+    return 0;
+}
+
+static void on_drained(void *arg)
+{
+    struct service *service = arg;
+
+    service->finished = true;
+}
+
+static void on_engine_stopped(void *arg)
+{
+    struct service *service = arg;
+
+    listener_drain(service->listener, LAST_REPLIES_MS, on_drained, service);
+}
+
+static void on_stop_signal(evutil_socket_t number, short what, void *arg)
+{
+    struct service *service = arg;
+
+    if (service->api.stopping)
+        _exit(128 + number);
+    service->api.stopping = true;
+    log_info(NULL, "shutting down; unfinished runs go on at the next start");
+    listener_stop_accepting(service->listener);
+    engine_stop(service->api.engine, on_engine_stopped, service);
+}
+
+static int start_serving(struct service *service, struct error *err)
+{
+    struct event_base *base = service->parts.base;
+    const struct listener_options options = {.tables = service->tables,
+                                             .auth = &service->auth,
+                                             .max_connections = connection_limit(),
+                                             .idle_ms = IDLE_MS,
+                                             .stall_ms = STALL_MS};
+
+    service->api = (struct api){
+        .base = base, .store = service->parts.store, .engine = engine_new(&service->parts, err)};
+    if (!service->api.engine)
+        return -1;
+    service->tables[0] = (struct route_table){api_routes, &service->api};
+    service->listener = listener_new(base, service->socket, &options, err);
+    service->socket = -1;
+    if (!service->listener)
+        return -1;
+    for (size_t i = 0; i < countof(stop_signals); i++) {
+        service->signals[i] = evsignal_new(base, stop_signals[i], on_stop_signal, service);
+        evsignal_add(service->signals[i], NULL);
+    }
+    return 0;
+}
+
+static int bind_address(struct service *service, struct address *address, struct error *err)
+{
+    service->socket = address_listen(address, err);
+    service->url = address_url(address);
+    return service->socket < 0 ? -1 : 0;
+}
+
+struct service *service_open(const struct service_options *options, struct error *err)
+{
+    const char *listen = options->listen ? options->listen : CONFIG_DEFAULT_LISTEN;
+    struct service *service = xalloc(sizeof(*service));
+    struct address address;
+
+    service->socket = -1;
+    prepare_process();
+    if (address_parse(listen, &address, err) < 0 || configure(service, options, err) < 0 ||
+        open_store(service, options->data_directory, err) < 0 ||
+        bind_address(service, &address, err) < 0 || open_sandboxes(service, err) < 0 ||
+        load_key(service, err) < 0 || start_serving(service, err) < 0) {
+        service_close(service);
+        return NULL;
+    }
+    if (service->new_key_path)
+        log_info(NULL, "made an administrator's key, in %s", service->new_key_path);
+    return service;
+}
+
+const char *service_url(const struct service *service)
+{
+    return service->url;
+}
+
+void service_run(struct service *service)
+{
+    while (!service->finished && event_base_loop(service->parts.base, EVLOOP_ONCE) == 0)
+        continue;
+}
+
+void service_close(struct service *service)
+{
+    struct engine_parts *parts = &service->parts;
+
+    /* From here on the loop does not run, so a signal has its default effect. */
+    for (size_t i = 0; i < countof(service->signals); i++)
+        if (service->signals[i])
+            event_free(service->signals[i]);
+    listener_free(service->listener);
+    if (service->socket >= 0)
+        close(service->socket);
+    if (service->api.engine)
+        engine_free(service->api.engine);
+    if (parts->sandboxes)
+        sandbox_pool_free(parts->sandboxes);
+    if (parts->store)
+        store_close(parts->store);
+    if (parts->tools)
+        tools_free(parts->tools);
+    if (parts->models)
+        models_free(parts->models);
+    if (service->client)
+        http_client_free(service->client);
+    if (parts->base)
+        event_base_free(parts->base);
+    config_free(&service->config);
+    free(service->new_key_path);
+    free(service->url);
+    free(service);
+}

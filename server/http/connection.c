@@ -1,0 +1,469 @@
+#include "server/http/connection.h"
+
+#include "base/clock.h"
+#include "server/http/problem.h"
+
+#include <errno.h>
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <event2/event.h>
+#include <event2/http.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/socket.h>
+
+/* Each time that this much arrives, a request gets another millisecond: 16 kB a second. */
+#define BYTES_PER_MS 16
+#define ADDRESS_SIZE 24
+
+enum phase {
+    PHASE_IDLE,
+    PHASE_HEAD,
+    PHASE_BODY,
+    PHASE_HANDLING,
+    PHASE_REPLYING,
+    PHASE_REFUSED, /* Taken from evhttp. Input is discarded, so that the client gets to read. */
+};
+
+struct connection {
+    LIST_ENTRY(connection) entry;
+    struct connections *set;
+    struct bufferevent *stream;
+    struct evhttp_connection *http; /* NULL until adopted. */
+    struct event *review;           /* Does what cannot be done from inside evhttp's calls. */
+    struct event *deadline;
+    enum phase phase;
+
+    /* The request that is being read. */
+    int64_t started_ms;
+    size_t received;
+    struct buf line;
+    bool has_key;
+
+    /* The request that is being handled. */
+    struct evhttp_request *raw;
+    struct connection **link;
+    struct event *hangup;
+    void (*release)(void *arg);
+    void *release_arg;
+};
+
+static const char *address_of(const struct evhttp_connection *http, char out[ADDRESS_SIZE])
+{
+    snprintf(out, ADDRESS_SIZE, "%p", (const void *)http);
+    return out;
+}
+
+static size_t unread(struct connection *connection)
+{
+    return evbuffer_get_length(bufferevent_get_input(connection->stream));
+}
+
+static void set_deadline(struct connection *connection, int64_t ms)
+{
+    struct timeval delay = clock_timeval(ms);
+
+    evtimer_add(connection->deadline, &delay);
+}
+
+static size_t body_limit(const struct connection *connection)
+{
+    return connection->has_key ? MAX_BODY : MAX_ANONYMOUS_BODY;
+}
+
+static void set_has_key(struct connection *connection, bool has_key)
+{
+    connection->has_key = has_key;
+    evhttp_connection_set_max_body_size(connection->http, (ev_ssize_t)body_limit(connection));
+}
+
+/* evhttp reads a body before it shows any header, so the key is picked out of the passing bytes.
+ * This only raises the body limit: the router decides who the caller is. */
+static void scan_line(struct connection *connection)
+{
+    static const char name[] = "Authorization:";
+    struct buf *line = &connection->line;
+    struct caller caller;
+    struct error ignored;
+
+    while (line->len && strchr("\r \t", line->data[line->len - 1]))
+        buf_truncate(line, line->len - 1);
+    if (!line->len) {
+        connection->phase = PHASE_BODY;
+    } else if (strncasecmp(line->data, name, strlen(name)) == 0) {
+        const char *value = line->data + strlen(name);
+        value += strspn(value, " \t");
+        if (auth_identify(connection->set->options->auth, value, &caller, &ignored) == 0)
+            set_has_key(connection, true);
+    }
+    buf_free(line);
+}
+
+/* Takes note of the input from `offset` on, before evhttp consumes it. */
+static void scan_input(struct connection *connection, size_t offset)
+{
+    struct evbuffer *input = bufferevent_get_input(connection->stream);
+    struct evbuffer_ptr at;
+    char bytes[1024];
+
+    if (connection->phase == PHASE_IDLE) {
+        connection->phase = PHASE_HEAD;
+        connection->started_ms = clock_monotonic_ms();
+        set_deadline(connection, connection->set->options->stall_ms);
+    }
+    connection->received += unread(connection) - offset;
+    while (connection->phase == PHASE_HEAD && offset < unread(connection)) {
+        evbuffer_ptr_set(input, &at, offset, EVBUFFER_PTR_SET);
+        ev_ssize_t got = evbuffer_copyout_from(input, &at, bytes, sizeof(bytes));
+        if (got <= 0)
+            break;
+        const char *newline = memchr(bytes, '\n', (size_t)got);
+        size_t len = newline ? (size_t)(newline - bytes) : (size_t)got;
+        buf_add(&connection->line, bytes, len);
+        offset += len + (newline != NULL);
+        if (newline)
+            scan_line(connection);
+    }
+}
+
+/* evhttp puts no limit on the line that gives a chunk's size. */
+static bool is_flooded(struct connection *connection)
+{
+    return unread(connection) > body_limit(connection) + MAX_HEAD;
+}
+
+static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *info, void *arg)
+{
+    struct connection *connection = arg;
+
+    if (!info->n_added || connection->phase > PHASE_BODY)
+        return;
+    scan_input(connection, unread(connection) - info->n_added);
+    if (is_flooded(connection))
+        event_active(connection->review, EV_TIMEOUT, 0);
+}
+
+/* Output while a request is being read is evhttp's own: "100 Continue", or an error page. */
+static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *info, void *arg)
+{
+    struct connection *connection = arg;
+
+    if (info->n_added && connection->phase <= PHASE_BODY)
+        event_active(connection->review, EV_TIMEOUT, 0);
+}
+
+static void await_request(struct connection *connection)
+{
+    connection->phase = PHASE_IDLE;
+    connection->received = 0;
+    buf_free(&connection->line);
+    set_has_key(connection, false);
+    set_deadline(connection, connection->set->options->idle_ms);
+    if (unread(connection))
+        scan_input(connection, 0);
+}
+
+static void discard_input(struct bufferevent *stream, void *arg)
+{
+    evbuffer_drain(bufferevent_get_input(stream), unread(arg));
+}
+
+static void on_refusal_sent(struct bufferevent *stream, void *arg)
+{
+    shutdown(bufferevent_getfd(stream), SHUT_WR);
+    bufferevent_enable(stream, EV_READ);
+}
+
+static void on_refusal_event(struct bufferevent *stream, short what, void *arg)
+{
+    struct connection *connection = arg;
+    bool unsent = evbuffer_get_length(bufferevent_get_output(stream)) > 0;
+
+    if (!(unsent && (what & BEV_EVENT_EOF)))
+        evhttp_connection_free(connection->http);
+}
+
+/* Answers in place of whatever evhttp was about to send, and then closes. */
+static void refuse(struct connection *connection, int status, const struct error *why)
+{
+    struct evbuffer *output = bufferevent_get_output(connection->stream);
+    scoped_buf struct buf body = {0};
+
+    connection->phase = PHASE_REFUSED;
+    problem_write(&body, status, why);
+    evbuffer_unfreeze(output, 1);
+    evbuffer_drain(output, evbuffer_get_length(output));
+    evbuffer_freeze(output, 1);
+    evbuffer_add_printf(output,
+                        "HTTP/1.1 %d %s\r\nContent-Type: " PROBLEM_TYPE "\r\n"
+                        "Content-Length: %zu\r\n%sConnection: close\r\n\r\n%s",
+                        status, status_phrase(status), body.len,
+                        status == 401 ? "WWW-Authenticate: Bearer\r\n" : "", body.data);
+    discard_input(connection->stream, connection);
+    bufferevent_setcb(connection->stream, discard_input, on_refusal_sent, on_refusal_event,
+                      connection);
+    bufferevent_enable(connection->stream, EV_READ | EV_WRITE);
+    set_deadline(connection, connection->set->options->stall_ms);
+}
+
+/* The status of the reply that waits to be sent, or 0. */
+static int pending_status(struct connection *connection)
+{
+    char start[sizeof("HTTP/1.1 200")] = "";
+    const size_t skip = strlen("HTTP/1.1 ");
+    const unsigned char *bytes =
+        evbuffer_pullup(bufferevent_get_output(connection->stream), sizeof(start) - 1);
+
+    if (bytes)
+        memcpy(start, bytes, sizeof(start) - 1);
+    return strncmp(start, "HTTP/", 5) == 0 ? (int)strtol(start + skip, NULL, 10) : 0;
+}
+
+static void review_request(struct connection *connection)
+{
+    int status = is_flooded(connection) ? 413 : pending_status(connection);
+    struct error why;
+
+    if (status == 0 || status == 100)
+        return;
+    if (status == 413 && connection->has_key)
+        error_set(&why, ERR_TOO_LARGE, "too_large", "the request's body is larger than %zu MiB",
+                  MAX_BODY / MIB);
+    else if (status == 413)
+        error_set(&why, ERR_UNAUTHORIZED, "unauthorized",
+                  "send a valid key in the header \"Authorization: Bearer KEY\"");
+    else if (connection->phase == PHASE_HEAD && connection->received > MAX_HEAD)
+        error_set(&why, ERR_TOO_LARGE, "too_large",
+                  "the request's line and headers are larger than %zu KiB", MAX_HEAD / KIB);
+    else
+        error_set(&why, ERR_INVALID, "invalid_request",
+                  "the request is not well-formed HTTP/1.1 with a standard method and at most "
+                  "%zu KiB of headers",
+                  MAX_HEAD / KIB);
+    refuse(connection, problem_status(&why), &why);
+}
+
+static void on_deadline(evutil_socket_t fd, short what, void *arg)
+{
+    struct connection *connection = arg;
+    size_t counted = connection->received < MAX_BODY ? connection->received : MAX_BODY;
+    int64_t left = connection->started_ms + connection->set->options->stall_ms +
+                   (int64_t)(counted / BYTES_PER_MS) - clock_monotonic_ms();
+    struct error why;
+
+    if (connection->phase == PHASE_IDLE || connection->phase == PHASE_REFUSED) {
+        evhttp_connection_free(connection->http);
+    } else if (left > 0) {
+        set_deadline(connection, left);
+    } else {
+        error_set(&why, ERR_INVALID, "request_timeout", "the request arrived too slowly");
+        refuse(connection, 408, &why);
+    }
+}
+
+static void stop_watching(struct connection *connection)
+{
+    if (connection->hangup)
+        event_free(connection->hangup);
+    connection->hangup = NULL;
+    connection->release = NULL;
+}
+
+static void end_hold(struct connection *connection)
+{
+    void (*release)(void *arg) = connection->release;
+
+    stop_watching(connection);
+    if (release)
+        release(connection->release_arg);
+}
+
+static void connection_free(struct connection *connection)
+{
+    evbuffer_remove_cb(bufferevent_get_input(connection->stream), on_input, connection);
+    evbuffer_remove_cb(bufferevent_get_output(connection->stream), on_output, connection);
+    bufferevent_decref(connection->stream);
+    event_free(connection->review);
+    event_free(connection->deadline);
+    buf_free(&connection->line);
+    LIST_REMOVE(connection, entry);
+    connection->set->count--;
+    free(connection);
+}
+
+static void on_close(struct evhttp_connection *http, void *arg)
+{
+    struct connection *connection = arg;
+    struct connections *set = connection->set;
+    char address[ADDRESS_SIZE];
+
+    if (connection->phase == PHASE_HANDLING) {
+        /* evhttp frees an unanswered request only while it is still attached. */
+        if (!evhttp_request_get_connection(connection->raw))
+            evhttp_request_free(connection->raw);
+        *connection->link = NULL;
+        end_hold(connection);
+    }
+    if (connection->phase == PHASE_HANDLING || connection->phase == PHASE_REPLYING)
+        set->busy--;
+    map_remove(&set->by_address, address_of(http, address));
+    connection_free(connection);
+    set->changed(set->arg);
+}
+
+/* evhttp 2.1 does not announce a connection, but makes it the argument of the stream's callbacks.
+ * This runs before the loop next polls, and so before any input. */
+static void adopt(struct connection *connection)
+{
+    struct timeval stall = clock_timeval(connection->set->options->stall_ms);
+    char address[ADDRESS_SIZE];
+    void *http = NULL;
+
+    bufferevent_getcb(connection->stream, NULL, NULL, NULL, &http);
+    if (!http) {
+        connection_free(connection);
+        return;
+    }
+    connection->http = http;
+    map_put(&connection->set->by_address, address_of(http, address), connection);
+    evhttp_connection_set_closecb(http, on_close, connection);
+    evbuffer_add_cb(bufferevent_get_input(connection->stream), on_input, connection);
+    evbuffer_add_cb(bufferevent_get_output(connection->stream), on_output, connection);
+    bufferevent_set_timeouts(connection->stream, NULL, &stall);
+    await_request(connection);
+}
+
+static void on_review(evutil_socket_t fd, short what, void *arg)
+{
+    struct connection *connection = arg;
+
+    if (!connection->http)
+        adopt(connection);
+    else if (connection->phase <= PHASE_BODY)
+        review_request(connection);
+}
+
+struct bufferevent *connections_accept(struct connections *set, struct event_base *base)
+{
+    struct connection *connection = xalloc(sizeof(*connection));
+
+    connection->set = set;
+    connection->stream = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
+    connection->review = evtimer_new(base, on_review, connection);
+    connection->deadline = evtimer_new(base, on_deadline, connection);
+    if (!connection->stream || !connection->review || !connection->deadline)
+        abort(); /* Out of memory: see base/mem.h. */
+    bufferevent_incref(connection->stream);
+    LIST_INSERT_HEAD(&set->all, connection, entry);
+    set->count++;
+    event_active(connection->review, EV_TIMEOUT, 0);
+    return connection->stream;
+}
+
+void connections_release(struct connections *set)
+{
+    struct connection *connection;
+
+    set->releasing = true;
+    LIST_FOREACH (connection, &set->all, entry)
+        end_hold(connection);
+}
+
+void connections_free(struct connections *set)
+{
+    for (struct connection *at = LIST_FIRST(&set->all), *next; at; at = next) {
+        next = LIST_NEXT(at, entry);
+        connection_free(at);
+    }
+    map_free(&set->by_address);
+}
+
+void connection_begin(struct connections *set, struct evhttp_request *raw, struct connection **link)
+{
+    char address[ADDRESS_SIZE];
+    struct connection *connection =
+        map_get(&set->by_address, address_of(evhttp_request_get_connection(raw), address));
+
+    connection->phase = PHASE_HANDLING;
+    connection->raw = raw;
+    connection->link = link;
+    *link = connection;
+    evtimer_del(connection->deadline);
+    set->busy++;
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *arg)
+{
+    struct connection *connection = arg;
+    char byte;
+    ssize_t got = recv(fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT);
+
+    /* A pipelined request hides any hangup behind it, so that hold runs its course. */
+    if (got > 0)
+        event_del(connection->hangup);
+    else if (got == 0 || errno != EAGAIN)
+        end_hold(connection);
+}
+
+bool connection_hold(struct connection *connection, void (*release)(void *arg), void *arg)
+{
+    if (connection->set->releasing)
+        return false;
+    connection->release = release;
+    connection->release_arg = arg;
+    connection->hangup =
+        event_new(bufferevent_get_base(connection->stream), bufferevent_getfd(connection->stream),
+                  EV_READ | EV_PERSIST, on_readable, connection);
+    event_add(connection->hangup, NULL);
+    return true;
+}
+
+static void on_reply_sent(struct evhttp_request *raw, void *arg)
+{
+    struct connection *connection = arg;
+
+    connection->set->busy--;
+    await_request(connection);
+    connection->set->changed(connection->set->arg);
+}
+
+static bool must_close(struct connection *connection)
+{
+    struct evkeyvalq *headers = evhttp_request_get_input_headers(connection->raw);
+    const char *length = evhttp_find_header(headers, "Content-Length");
+    bool has_body =
+        (length && strcmp(length, "0") != 0) || evhttp_find_header(headers, "Transfer-Encoding");
+    /* evhttp would take the body of these for the next request. */
+    bool body_skipped =
+        evhttp_request_get_command(connection->raw) & (EVHTTP_REQ_HEAD | EVHTTP_REQ_TRACE);
+
+    return connection->set->releasing || unread(connection) > MAX_HEAD ||
+           (has_body && body_skipped);
+}
+
+static void free_sent(const void *bytes, size_t len, void *arg)
+{
+    free(arg);
+}
+
+void connection_reply(struct connection *connection, int status, struct buf *body)
+{
+    struct evhttp_request *raw = connection->raw;
+    struct evkeyvalq *headers = evhttp_request_get_output_headers(raw);
+    scoped_free char *length = xprintf("%zu", body->len);
+    size_t len = body->len;
+
+    stop_watching(connection);
+    connection->phase = PHASE_REPLYING;
+    evhttp_add_header(headers, "Content-Length", length);
+    if (must_close(connection))
+        evhttp_add_header(headers, "Connection", "close");
+    if (len && evhttp_request_get_command(raw) != EVHTTP_REQ_HEAD) {
+        char *bytes = buf_take(body);
+        evbuffer_add_reference(evhttp_request_get_output_buffer(raw), bytes, len, free_sent, bytes);
+    }
+    buf_free(body);
+    evhttp_request_set_on_complete_cb(raw, on_reply_sent, connection);
+    evhttp_send_reply(raw, status, status_phrase(status), NULL);
+}

@@ -1,0 +1,47 @@
+/*
+ * What evhttp lacks for a connection that it serves: deadlines, a body limit that depends on the
+ * caller's key, problem documents for its own refusals, and noticing a client that leaves.
+ * For use within server/http/.
+ */
+#pragma once
+
+#include "base/buf.h"
+#include "base/map.h"
+#include "server/http/listener.h"
+
+#include <sys/queue.h>
+
+#define MAX_HEAD (64 * KIB)
+/* Without a valid key. */
+#define MAX_ANONYMOUS_BODY (64 * KIB)
+
+struct bufferevent;
+struct connection;
+struct evhttp_request;
+
+struct connections {
+    const struct listener_options *options;
+    void (*changed)(void *arg); /* A connection has closed, or finished a reply. */
+    void *arg;
+    LIST_HEAD(, connection) all;
+    struct map by_address; /* Of evhttp's connection. */
+    int count;
+    int busy;       /* How many owe a reply, or are sending one. */
+    bool releasing; /* Hold no request, and keep no connection alive. */
+};
+
+/* For evhttp_set_bevcb(). */
+struct bufferevent *connections_accept(struct connections *set, struct event_base *base);
+/* Sets `releasing`, and ends every hold. */
+void connections_release(struct connections *set);
+/* Call after evhttp_free(). */
+void connections_free(struct connections *set);
+
+/* Notes that evhttp has read a whole request. Sets `*link` to its connection, and to NULL if that
+ * closes before connection_reply(). */
+void connection_begin(struct connections *set, struct evhttp_request *raw,
+                      struct connection **link);
+/* As request_hold(). */
+bool connection_hold(struct connection *connection, void (*release)(void *arg), void *arg);
+/* Takes the bytes of `body`. */
+void connection_reply(struct connection *connection, int status, struct buf *body);

@@ -1,0 +1,34 @@
+/* Checked query parameters. Errors name the parameter. One that is absent leaves `*out` as it was,
+ * which is how callers give defaults. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Names and their decoded values. `{0}` is empty. */
+struct query {
+    struct query_item {
+        char *name;
+        char *value;
+    } * items;
+    size_t count;
+};
+
+/* Adds the parameters in `text`, which may be NULL. Refuses one that is repeated, empty, or not
+ * among the NULL-terminated `known`, which may be NULL too. */
+int query_parse(struct query *query, const char *text, const char *const *known, struct error *err);
+/* Adds `len` bytes of percent-encoded `value`, which must stand for UTF-8 without a NUL. */
+int query_add(struct query *query, const char *name, const char *value, size_t len,
+              struct error *err);
+void query_free(struct query *query);
+
+/* NULL if it is absent. */
+const char *query_get(const struct query *query, const char *name);
+int query_int(const struct query *query, const char *name, int min, int max, int *out,
+              struct error *err);
+/* Seconds, perhaps with a fraction; more than `max` counts as `max`. */
+int query_seconds(const struct query *query, const char *name, double max, double *out,
+                  struct error *err);
+int query_bool(const struct query *query, const char *name, bool *out, struct error *err);

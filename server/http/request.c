@@ -1,0 +1,79 @@
+#include "server/http/request.h"
+
+#include "base/log.h"
+#include "server/http/connection.h"
+#include "server/http/problem.h"
+
+#include <event2/buffer.h>
+#include <event2/http.h>
+
+struct request *request_new(struct connections *set, struct evhttp_request *raw)
+{
+    struct request *request = xalloc(sizeof(*request));
+
+    request->raw = raw;
+    connection_begin(set, raw, &request->connection);
+    return request;
+}
+
+const char *request_header(const struct request *request, const char *name)
+{
+    return evhttp_find_header(evhttp_request_get_input_headers(request->raw), name);
+}
+
+int request_json(const struct request *request, struct json *body, struct error *err)
+{
+    struct evbuffer *input = evhttp_request_get_input_buffer(request->raw);
+    size_t len = evbuffer_get_length(input);
+
+    *body = (struct json){0};
+    if (!len)
+        return 0;
+    const char *text = (const char *)evbuffer_pullup(input, -1);
+    if (!text)
+        abort(); /* Out of memory: see base/mem.h. */
+    return json_parse(text, len, body, err);
+}
+
+bool request_hold(struct request *request, void (*release)(void *arg), void *arg)
+{
+    return request->connection && connection_hold(request->connection, release, arg);
+}
+
+void request_set_header(struct request *request, const char *name, const char *value)
+{
+    if (request->connection)
+        evhttp_add_header(evhttp_request_get_output_headers(request->raw), name, value);
+}
+
+void request_reply(struct request *request, int status, const char *content_type, struct buf *body)
+{
+    request_set_header(request, "Content-Type", content_type);
+    request_set_header(request, "Cache-Control", "no-store");
+    request_set_header(request, "X-Content-Type-Options", "nosniff");
+    if (request->connection)
+        connection_reply(request->connection, status, body);
+    buf_free(body);
+    query_free(&request->segments);
+    query_free(&request->query);
+    free(request);
+}
+
+void request_reply_json(struct request *request, int status, struct buf *body)
+{
+    buf_putc(body, '\n');
+    request_reply(request, status, "application/json", body);
+}
+
+void request_fail(struct request *request, const struct error *err)
+{
+    int status = problem_status(err);
+    struct buf body = {0};
+
+    if (err->kind == ERR_INTERNAL || err->kind == ERR_DISK_FULL)
+        log_error(NULL, "a request failed with %s: %s", err->code, err->message);
+    if (err->kind == ERR_UNAUTHORIZED)
+        request_set_header(request, "WWW-Authenticate", "Bearer");
+    problem_write(&body, status, err);
+    request_reply(request, status, PROBLEM_TYPE, &body);
+}

@@ -1,0 +1,44 @@
+/*
+ * One request. Its handler owns it, and answers it exactly once, at any later time: that is safe
+ * after the client or the listener has gone. Answering frees it.
+ */
+#pragma once
+
+#include "base/json.h"
+#include "server/http/auth.h"
+#include "server/http/query.h"
+
+struct connection;
+struct connections;
+struct evhttp_request;
+
+struct request {
+    struct caller caller;
+    struct query segments; /* The route's {name} parts. */
+    struct query query;
+
+    /* For server/http/ alone. `raw` is valid while there is a connection. */
+    struct connection *connection;
+    struct evhttp_request *raw;
+};
+
+/* For the listener. */
+struct request *request_new(struct connections *set, struct evhttp_request *raw);
+
+/* What these two give is valid until the handler returns. */
+const char *request_header(const struct request *request, const char *name);
+/* Whatever the Content-Type. An empty body gives the absent value. */
+int request_json(const struct request *request, struct json *body, struct error *err);
+
+/* For a reply that waits on something slow. Calls `release`, unless the request has been answered
+ * by then, when the client leaves or the server stops; it should answer promptly. Returns false,
+ * and holds nothing, if that time has already come. Call at most once. */
+bool request_hold(struct request *request, void (*release)(void *arg), void *arg);
+
+/* Adds a header to the reply. */
+void request_set_header(struct request *request, const char *name, const char *value);
+/* These take the bytes of `body`, and leave it empty. */
+void request_reply(struct request *request, int status, const char *content_type, struct buf *body);
+void request_reply_json(struct request *request, int status, struct buf *body);
+/* Answers with a problem document. */
+void request_fail(struct request *request, const struct error *err);

@@ -1,0 +1,121 @@
+#include "server/http/router.h"
+
+#include "base/mem.h"
+
+#include <event2/http.h>
+#include <string.h>
+
+struct match {
+    const struct route *route;
+    void *context;
+    struct buf allowed; /* The methods of other routes with this path. */
+};
+
+/* "" for a method that no route can have. HEAD is routed as GET. */
+static const char *method_of(struct evhttp_request *raw)
+{
+    switch (evhttp_request_get_command(raw)) {
+    case EVHTTP_REQ_GET:
+    case EVHTTP_REQ_HEAD:
+        return "GET";
+    case EVHTTP_REQ_POST:
+        return "POST";
+    case EVHTTP_REQ_PUT:
+        return "PUT";
+    case EVHTTP_REQ_PATCH:
+        return "PATCH";
+    case EVHTTP_REQ_DELETE:
+        return "DELETE";
+    default:
+        return "";
+    }
+}
+
+static size_t segment_len(const char *path)
+{
+    return strcspn(path, "/");
+}
+
+static bool path_matches(const char *pattern, const char *path)
+{
+    while (*pattern == '/' && *path == '/') {
+        size_t want = segment_len(++pattern);
+        size_t got = segment_len(++path);
+        if (*pattern == '{' ? got == 0 : want != got || memcmp(pattern, path, got) != 0)
+            return false;
+        pattern += want;
+        path += got;
+    }
+    return !*pattern && !*path;
+}
+
+static int take_segments(const char *pattern, const char *path, struct query *segments,
+                         struct error *err)
+{
+    for (; *pattern; pattern += segment_len(pattern), path += segment_len(path)) {
+        pattern++;
+        path++;
+        if (*pattern != '{')
+            continue;
+        scoped_free char *name = xmemdup(pattern + 1, segment_len(pattern) - 2);
+        if (query_add(segments, name, path, segment_len(path), err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static void find_route(const struct route_table *tables, const char *method, const char *path,
+                       struct match *match)
+{
+    for (const struct route_table *table = tables; table->routes; table++) {
+        for (const struct route *route = table->routes; route->method; route++) {
+            if (!path_matches(route->path, path))
+                continue;
+            if (strcmp(route->method, method) == 0) {
+                match->route = route;
+                match->context = table->context;
+                return;
+            }
+            buf_printf(&match->allowed, "%s%s%s", match->allowed.len ? ", " : "", route->method,
+                       strcmp(route->method, "GET") == 0 ? ", HEAD" : "");
+        }
+    }
+}
+
+static int route_request(const struct route_table *tables, const struct auth *auth,
+                         struct request *request, struct match *match, struct error *err)
+{
+    const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(request->raw);
+    const char *path = evhttp_uri_get_path(uri) ? evhttp_uri_get_path(uri) : "";
+
+    find_route(tables, method_of(request->raw), path, match);
+    const struct route *route = match->route;
+    if ((!route || route->scope != SCOPE_PUBLIC) &&
+        auth_identify(auth, request_header(request, "Authorization"), &request->caller, err) < 0)
+        return -1;
+    if (!route && match->allowed.len) {
+        request_set_header(request, "Allow", match->allowed.data);
+        return error_set(err, ERR_METHOD, "method_not_allowed", "%.200s takes only %s", path,
+                         match->allowed.data);
+    }
+    if (!route)
+        return error_set(err, ERR_NOT_FOUND, "not_found", "there is no route %.200s", path);
+    if (request->caller.scope < route->scope)
+        return error_set(err, ERR_FORBIDDEN, "forbidden", "this key may not use %s %s",
+                         route->method, route->path);
+    if (take_segments(route->path, path, &request->segments, err) < 0 ||
+        query_parse(&request->query, evhttp_uri_get_query(uri), route->parameters, err) < 0)
+        return -1;
+    return route->handler(request, match->context, err);
+}
+
+void router_dispatch(const struct route_table *tables, const struct auth *auth,
+                     struct request *request)
+{
+    struct match match = {0};
+    struct error err;
+
+    if (route_request(tables, auth, request, &match, &err) < 0)
+        request_fail(request, &err);
+    buf_free(&match.allowed);
+}

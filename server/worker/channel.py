@@ -1,0 +1,99 @@
+"""The step process's end of its pipes. No thread is kept to read: whichever is waiting reads."""
+
+from __future__ import annotations
+
+import _json
+import posix
+from _thread import LockType, RLock, allocate_lock
+
+from .supervisor import CHUNK, signal, write_all
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+# A handler that raises, as timeouts built on alarms do, must not cut a message in two.
+INTERRUPTS = (signal.SIGALRM, signal.SIGINT, signal.SIGVTALRM, signal.SIGPROF)
+
+
+class Grammar:
+    strict = False
+    object_hook = object_pairs_hook = None
+    parse_int = int
+    parse_float = parse_constant = float
+
+
+scan = _json.make_scanner(Grammar())  # type: ignore[arg-type]
+
+
+class Channel:
+    def __init__(self, reader: int, writer: int) -> None:
+        self.reader = reader
+        self.writer = writer
+        self.sending = RLock()
+        self.commands: list[dict[str, Any]] = []
+        self.results: dict[int, dict[str, Any]] = {}
+        self.unanswered: set[int] = set()
+        self.buffer = bytearray()
+        self.mutex = allocate_lock()
+        self.reading = False
+        self.sleepers: list[LockType] = []
+
+    def close(self) -> None:
+        if self.reader >= 0:
+            posix.close(self.reader)
+            posix.close(self.writer)
+            self.reader = self.writer = -1
+
+    def send(self, kind: bytes, text: str = "") -> None:
+        payload = text.encode()
+        message = kind + len(payload).to_bytes(4, "big") + payload
+        with self.sending:
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, INTERRUPTS)
+            try:
+                write_all(self.writer, message)
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def next_command(self) -> dict[str, Any]:
+        self.wait(lambda: self.commands)
+        return self.commands.pop(0)
+
+    def wait(self, ready: Callable[[], object]) -> None:
+        while True:
+            gate = None
+            with self.mutex:
+                if ready():
+                    return
+                if self.reading:
+                    gate = allocate_lock()
+                    gate.acquire()
+                    self.sleepers.append(gate)
+                self.reading = True
+            if gate:
+                gate.acquire()
+                continue
+            try:
+                self.read_frame()
+            finally:
+                with self.mutex:
+                    self.reading = False
+                    while self.sleepers:
+                        self.sleepers.pop().release()
+
+    def read_frame(self) -> None:
+        data = self.buffer
+        while True:
+            header_end = 8 + int.from_bytes(data[:4], "big")
+            end = header_end + int.from_bytes(data[4:8], "big")
+            if len(data) >= end:
+                break
+            data += posix.read(self.reader, CHUNK) or posix._exit(0)
+        frame = scan(data[8:header_end].decode().lstrip(), 0)[0]
+        del data[:end]
+        if frame["type"] != "result":
+            self.commands.append(frame)
+        elif frame["id"] in self.unanswered:
+            self.results[frame["id"]] = frame
+            self.unanswered.discard(frame["id"])

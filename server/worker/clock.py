@@ -1,0 +1,150 @@
+"""Makes `time` and `datetime` read the recorded clock, and skips the sleeps of a rerun."""
+
+from __future__ import annotations
+
+import gc
+import posix
+import sys
+import time
+
+from . import session
+from .lanes import current
+from .patching import replace, when_imported
+from .readings import Recording, Source
+from .supervisor import signal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# These wait for real events, so their timeouts must pass in real time.
+SCHEDULERS = {
+    *("threading", "queue", "subprocess", "asyncio"),
+    *("selectors", "socket", "concurrent", "multiprocessing"),
+}
+FLOAT_STEP_NS = 250  # The least that always changes a float of seconds since 1970.
+DATETIME_STEP_NS = 1000
+
+WALL = Source("w", time.time_ns, steady=False)
+STEADY = Source("m", time.monotonic_ns, steady=True)
+PROCESSOR = Source("p", time.process_time_ns, steady=True)
+THREAD = Source("t", time.thread_time_ns, steady=False)
+CLOCK_IDS = {time.CLOCK_REALTIME: WALL, time.CLOCK_MONOTONIC: STEADY}
+
+real_sleep = time.sleep
+recording: Recording
+in_child = False
+displaced: list[object] = []  # The interpreter's caches may still point at these.
+
+
+def caller() -> str:
+    """The module that called the patched function that called our caller."""
+    frame = sys._getframe(2).f_back
+    return str(frame.f_globals.get("__name__"))[:100] if frame else ""
+
+
+def read(source: Source, increment: int = FLOAT_STEP_NS) -> int:
+    module = caller()
+    if source is STEADY and module.partition(".")[0] in SCHEDULERS:
+        return source.real()
+    if in_child:
+        return source.now()
+    key = f"{source.name}{current.lane.name} {'' if module == '__main__' else module}"
+    return recording.read(source, key, increment)
+
+
+def has_children() -> bool:
+    try:
+        posix.waitid(posix.P_ALL, 0, posix.WEXITED | posix.WNOHANG | posix.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def may_skip_sleep() -> bool:
+    """Only in a rerun, and only if nothing else could happen meanwhile."""
+    step = session.step
+    rerun = step.mode == "repeat" or (step.mode == "resume" and step.calls < step.recorded_calls)
+    if not rerun or in_child or session.threads or has_children():
+        return False
+    return not signal.getitimer(signal.ITIMER_REAL)[0] and caller().split(".")[0] not in SCHEDULERS
+
+
+def sleep(seconds: float, /) -> None:
+    if isinstance(seconds, int | float) and 0 <= seconds < 1e9 and may_skip_sleep():
+        recording.skipped_ns += int(seconds * 1e9)
+    else:
+        real_sleep(seconds)
+    recording.pauses += 1
+
+
+def patch_counter(name: str, source: Source) -> None:
+    replace(time, name, lambda: read(source) / 1e9)
+    replace(time, f"{name}_ns", lambda: read(source))
+
+
+def patch_converter(name: str) -> None:
+    plain = getattr(time, name)
+    replace(time, name, lambda at=None, /: plain(read(WALL) // 10**9 if at is None else at))
+
+
+def patch_formatters() -> None:
+    local, strftime, asctime = time.localtime, time.strftime, time.asctime
+    replace(time, "strftime", lambda f, /, *at: strftime(f, *at or [local(read(WALL) // 10**9)]))
+    replace(time, "asctime", lambda *at: asctime(*at or [local(read(WALL) // 10**9)]))
+
+
+def patch_gettime() -> None:
+    plain = time.clock_gettime_ns
+    replace(time, "clock_gettime_ns", lambda n: read(CLOCK_IDS[n]) if n in CLOCK_IDS else plain(n))
+    replace(
+        time, "clock_gettime", lambda n: (read(CLOCK_IDS[n]) if n in CLOCK_IDS else plain(n)) / 1e9
+    )
+
+
+def patch_datetime(module: Any) -> None:
+    """Changes the C type in place, because a subclass would show in `type`, pickles and numpy.
+    `today` needs no patch: it calls `time.time`."""
+    members = gc.get_referents(vars(module.datetime))[0]
+    from_timestamp = members["fromtimestamp"]
+
+    def now(cls: Any, tz: Any = None) -> Any:
+        return from_timestamp(cls, read(WALL, DATETIME_STEP_NS) // 1000 / 1e6, tz)
+
+    def utcnow(cls: Any) -> Any:
+        seconds = read(WALL, DATETIME_STEP_NS) // 1000 / 1e6
+        return from_timestamp(cls, seconds, module.timezone.utc).replace(tzinfo=None)
+
+    for function in (now, utcnow):
+        displaced.append(members[function.__name__])
+        function.__qualname__ = f"datetime.{function.__name__}"
+        members[function.__name__] = classmethod(function)
+    sys._clear_type_cache()
+
+
+def begin_step() -> None:
+    global recording
+    recording = Recording(session.step)
+
+
+def enter_child() -> None:
+    global in_child
+    in_child = True
+
+
+def install() -> None:
+    begin_step()
+    session.on_step.append(begin_step)
+    session.take_clock = lambda: recording.take()
+    posix.register_at_fork(after_in_child=enter_child)
+    patch_counter("time", WALL)
+    patch_counter("monotonic", STEADY)
+    patch_counter("perf_counter", STEADY)
+    patch_counter("process_time", PROCESSOR)
+    patch_counter("thread_time", THREAD)
+    patch_formatters()
+    patch_gettime()
+    for name in ("gmtime", "localtime", "ctime"):
+        patch_converter(name)
+    replace(time, "sleep", sleep)
+    when_imported("_datetime", patch_datetime)

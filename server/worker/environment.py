@@ -1,0 +1,71 @@
+"""What the code's first import sets up: the module path, and the library's patches."""
+
+from __future__ import annotations
+
+import builtins
+import sys
+
+from . import clock, entropy, lanes, session
+from .patching import PatchingFinder, when_imported
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class Refresher:
+    """Python trusts a directory's time stamp, which is too coarse to show a file just written."""
+
+    def __init__(self, workspace: str) -> None:
+        self.workspace = workspace
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        for directory in list(sys.path_importer_cache):
+            if str(directory).startswith(self.workspace):
+                sys.path_importer_cache.pop(directory, None)
+
+
+def lines_of(source: str) -> list[str]:
+    return [line + "\n" for line in source.replace("\r\n", "\n").replace("\r", "\n").split("\n")]
+
+
+def patch_linecache(linecache: Any) -> None:
+    update = linecache.updatecache
+
+    def updatecache(filename: str, module_globals: Any = None) -> Any:
+        source = session.sources.get(filename)
+        if source is None:
+            return update(filename, module_globals)
+        linecache.cache[filename] = (len(source), None, lines_of(source), filename)
+        return linecache.cache[filename][2]
+
+    linecache.updatecache = updatecache
+
+
+def patch_inspect(inspect: Any) -> None:
+    """Lets `getsource` find a class, which unlike a function does not know its file."""
+    plain_getfile = inspect.getfile
+
+    def getfile(object: Any) -> Any:
+        if isinstance(object, type) and object.__module__ == "__main__":
+            for filename, source in reversed(session.sources.items()):
+                if any(f"class {object.__name__}{after}" in source for after in ":([ "):
+                    return filename
+        return plain_getfile(object)
+
+    inspect.getfile = getfile
+
+
+def prepare(workspace: str) -> None:
+    sys.meta_path[:0] = [Refresher(workspace), PatchingFinder()]
+    lanes.install()
+    entropy.install()
+    clock.install()
+    when_imported("linecache", patch_linecache)
+    when_imported("inspect", patch_inspect)
+
+    import site
+
+    site.main()
+    vars(builtins).update(exit=sys.exit, quit=sys.exit)  # Those of `site` close standard input.
+    sys.path.append(workspace)  # Last, so that a file there cannot hide a library.

@@ -1,0 +1,124 @@
+"""The step in progress, and the frames that it sends: calls, and one `done`."""
+
+from __future__ import annotations
+
+import posix
+
+from . import streams
+from .supervisor import BEGIN, CALL, DONE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from .channel import Channel
+
+
+class Finished(SystemExit):
+    """Unwinds the code after `final_answer`. Threads and asyncio let a SystemExit pass quietly."""
+
+
+class Step:
+    def __init__(self, command: dict[str, Any]) -> None:
+        self.number: int = command["step"]
+        self.source: str = command["code"]
+        self.filename = f"<step {self.number}>"
+        self.mode: str = command.get("mode", "live")
+        self.clock: list[dict[str, list[int]] | None] = command.get("clock") or []
+        self.recorded_calls: int = command.get("recorded_calls", 0)
+        self.calls = 0
+        self.open = True
+        self.final = False
+
+
+channel: Channel
+step: Step
+seed = ""
+pid = posix.getpid()
+last_call = 0
+sources: dict[str, str] = {}  # Each step's code, by the file name that it was compiled under.
+threads: set[object] = set()  # One member for each thread besides the main one.
+on_step: list[Callable[[], None]] = []
+
+
+def take_clock() -> str:
+    """The unreported clock readings, as JSON. The clock replaces this when it is installed."""
+    return "null"
+
+
+def forked() -> bool:
+    return posix.getpid() != pid
+
+
+def begin(command: dict[str, Any], output_kb: int) -> None:
+    global step
+    with channel.sending:
+        channel.unanswered.clear()
+        step = Step(command)
+        sources[step.filename] = step.source
+        for listener in on_step:
+            listener()
+        channel.send(BEGIN, str(output_kb * 512))
+
+
+def require_open(name: str) -> None:
+    if forked():
+        raise RuntimeError(
+            f"{name}() cannot be called in a child process: "
+            "return the value to the main process, or use threads"
+        )
+    if step.final:
+        raise Finished
+    if not step.open:
+        raise RuntimeError(f"{name}() was called after its step had ended")
+
+
+def call(name: str, target: str, arguments: str) -> dict[str, Any]:
+    """Takes `target` and `arguments` as JSON, and returns the `result` frame."""
+    global last_call
+    with channel.sending:
+        require_open(name)
+        caller = step
+        caller.calls += 1
+        number = last_call = last_call + 1
+        channel.unanswered.add(number)
+        channel.send(
+            CALL,
+            f'{{"type":"call","id":{number},"target":{target},"arguments":{arguments},'
+            f'"clock":{take_clock()},"alone":{"false" if threads else "true"}}}',
+        )
+    channel.wait(lambda: number in channel.results or caller.final)
+    if caller.final:
+        raise Finished
+    return channel.results.pop(number)
+
+
+def send_done(result: str, text: str, error: str) -> None:
+    channel.send(
+        DONE,
+        f'{{"type":"done","step":{step.number},"final":{"true" if step.final else "false"},'
+        f'"result":{result},"result_text":{text},"error":{error},"clock":{take_clock()}}}',
+    )
+
+
+def finish(result: str, text: str, error: str) -> None:
+    """Ends the step with these JSON values, unless `final_answer` has ended it."""
+    with channel.sending:
+        if step.final:
+            return
+        step.open = False
+    channel.wait(lambda: not channel.unanswered)
+    streams.flush()
+    with channel.sending:
+        send_done(result, text, error)
+
+
+def finish_with_answer(answer: str, text: str) -> None:
+    streams.flush()
+    streams.flush_files()
+    with channel.sending:
+        require_open("final_answer")
+        step.open = False
+        step.final = True
+        send_done(answer, text, "null")

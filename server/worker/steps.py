@@ -1,0 +1,162 @@
+"""Runs steps, one after another, in one `__main__` module."""
+
+from __future__ import annotations
+
+import _ast
+import builtins
+import posix
+import sys
+
+from . import session, streams, values
+from .channel import Channel
+from .supervisor import CALL, DISCARD
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
+    from typing import Any, NoReturn
+
+CO_COROUTINE = 0x80
+RESERVE_BYTES = 8 << 20
+RECURSION_LIMIT = sys.getrecursionlimit()
+OUT_OF_MEMORY = (
+    '{"code":"memory_limit","type":"MemoryError","message":"MemoryError","traceback":"MemoryError"}'
+)
+
+plain_import = builtins.__import__
+workspace = posix.getcwd()
+# Address space, never touched, that is given back so that a MemoryError can be reported.
+reserve: list[bytes] = []
+
+
+def first_import(name: str, *args: Any, **options: Any) -> Any:
+    """Stands in for `__import__`, so that code that imports nothing pays for no preparation."""
+    internal = sys._getframe(1).f_globals.get("__package__") == __package__
+    loaded = not name or name in sys.modules or f"{__package__}.{name}" in sys.modules
+    if not (internal and loaded):
+        builtins.__import__ = plain_import
+        from . import environment
+
+        environment.prepare(workspace)
+    return plain_import(name, *args, **options)
+
+
+def final_answer(*answers: object, **named: object) -> NoReturn:
+    session.require_open("final_answer")
+    if answers and named:
+        raise TypeError("final_answer() takes one value: put several in a list or a dict")
+    answer: object = answers[0] if len(answers) == 1 else answers or named or None
+    if len(named) == 1 and named.keys() <= {"answer", "final_answer", "result", "value", "output"}:
+        (answer,) = named.values()
+    encoded = values.Encoder("the answer").encode(answer)
+    session.finish_with_answer(encoded, values.quote(values.describe(answer)))
+    raise session.Finished
+
+
+def compile_step(source: str, filename: str) -> list[CodeType]:
+    """The statements and, apart so that its value can be had, a closing expression."""
+    flags = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    tree: Any = compile(source, filename, "exec", flags | _ast.PyCF_ONLY_AST, dont_inherit=True)
+    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], _ast.Expr) else None
+    parts = [compile(tree, filename, "exec", flags, dont_inherit=True)]
+    if last:
+        expression = _ast.Expression(last.value)
+        parts.append(compile(expression, filename, "eval", flags, dont_inherit=True))
+    return parts
+
+
+def evaluate(parts: list[CodeType], namespace: dict[str, Any]) -> object:
+    if any(part.co_flags & CO_COROUTINE for part in parts):
+        from . import awaiting
+
+        return awaiting.run(parts, namespace)
+    value = None
+    for part in parts:
+        value = eval(part, namespace)
+    return value
+
+
+def report(error: BaseException, compiled: bool) -> str:
+    """The `error` field for what the code raised."""
+    reserve.clear()
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
+    if isinstance(error, SystemExit) and error.code in (None, 0):
+        return "null"
+    try:
+        from . import errors
+
+        return errors.to_json(error, compiled)
+    except MemoryError:
+        return OUT_OF_MEMORY
+
+
+def leave_if_forked(error: BaseException | None) -> None:
+    """A child of `os.fork()` that reaches the end of the step ends as a script would."""
+    if session.forked():
+        from . import errors
+
+        errors.exit_process(error)
+
+
+def run(namespace: dict[str, Any]) -> tuple[str, str, str]:
+    """Returns `result`, `result_text` and `error`, as JSON."""
+    parts = None
+    try:
+        parts = compile_step(session.step.source, session.step.filename)
+        value = evaluate(parts, namespace)
+    except BaseException as error:
+        leave_if_forked(error)
+        return "null", "null", "null" if session.step.final else report(error, bool(parts))
+    leave_if_forked(None)
+    if value is None or session.step.final:
+        return "null", "null", "null"
+    return *values.preview(value), "null"
+
+
+def provide(start: dict[str, Any]) -> dict[str, Any]:
+    """The names that every step can use. Most are built-ins, so that modules see them too."""
+    final_answer.__module__ = "builtins"
+    provided: dict[str, Any] = {"final_answer": final_answer, "ToolError": values.ToolError}
+    if start.get("tools"):
+        from . import tools
+
+        provided |= {tool["name"]: tools.make(tool) for tool in start["tools"]}
+    for name, function in (provided | {"exit": sys.exit, "quit": sys.exit}).items():
+        vars(builtins).setdefault(name, function)
+    return provided
+
+
+def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:
+    channel = session.channel = Channel(reader, writer)
+    posix.register_at_fork(after_in_child=channel.close)
+    if hasattr(sys, "set_int_max_str_digits"):
+        sys.set_int_max_str_digits(0)  # The step's time limit already bounds the cost.
+    sys.dont_write_bytecode = True
+    sys.argv = [""]
+    main = sys.modules["__main__"] = type(sys)("__main__")
+    namespace = vars(main)
+    namespace["__builtins__"] = builtins
+    streams.install()
+    streams.restore(standard)
+    channel.send(CALL, f'{{"type":"hello","python":"{sys.version.split()[0]}"}}')
+
+    start = channel.next_command()
+    session.seed = start["seed"]
+    provided = provide(start)
+    namespace.update(start.pop("variables", None) or {})
+    builtins.__import__ = first_import
+    while True:
+        command = channel.next_command()
+        for name, function in provided.items():
+            if not callable(namespace.get(name)):
+                namespace[name] = function
+        try:
+            reserve[:] = reserve or [bytes(RESERVE_BYTES)]
+        except MemoryError:
+            reserve.clear()
+        streams.restore(standard)
+        session.begin(command, start["output_kb"])
+        session.finish(*run(namespace))
+        if session.step.final:
+            streams.flush()
+            channel.send(DISCARD)

@@ -1,0 +1,229 @@
+"""Owns the stream to the server and collects output, so that logs outlive the code's process.
+
+Bytes from the server are passed on unread. The step process sends messages of one byte of kind,
+four of length and a payload.
+"""
+
+import gc
+import posix
+import select
+import sys
+from time import monotonic
+
+signal = __import__("_signal")
+
+BEGIN = b"B"  # A step starts. The payload is the size of each stream's head, and of its tail.
+CALL = b"C"  # The payload is a frame's header.
+DONE = b"D"  # The same, and the step is over.
+DISCARD = b"X"  # What was printed since DONE belongs to no step.
+
+CHUNK = 1 << 16
+MAX_BODY = 1 << 20
+TAIL_SECONDS = 0.1
+
+
+def write_all(fd: int, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        view = view[posix.write(fd, view) :]
+
+
+def send(header: "bytes | bytearray", body: "bytes | bytearray" = b"") -> None:
+    write_all(1, len(header).to_bytes(4, "big") + len(body).to_bytes(4, "big") + header + body)
+
+
+class Output:
+    """What one stream has printed for the current step, or the next, and is not yet sent."""
+
+    def __init__(self, name: bytes, fd: int) -> None:
+        self.name = name
+        self.fd = fd
+        self.limit = 0
+        self.reset()
+
+    def reset(self) -> None:
+        self.head = bytearray()
+        self.tail = bytearray()
+        self.seen = 0
+        self.skipped = 0
+
+    def read(self) -> int:
+        try:
+            data = posix.read(self.fd, CHUNK)
+        except BlockingIOError:
+            return 0
+        room = max(self.limit - self.seen, 0)
+        self.seen += len(data)
+        self.head += data[:room]
+        self.tail += data[room:]
+        excess = max(len(self.tail) - self.limit, 0)
+        self.skipped += excess
+        del self.tail[:excess]
+        return len(data)
+
+    def drain(self) -> None:
+        """Takes what is in the pipe, but does not chase a writer that never stops."""
+        for _ in range(MAX_BODY // CHUNK):
+            if self.read() < CHUNK:
+                break
+
+    def flush(self, with_tail: bool) -> None:
+        self.emit(self.head, 0)
+        if with_tail and self.tail:
+            self.emit(self.tail, self.skipped)
+            self.skipped = 0
+
+    def emit(self, data: bytearray, skipped: int) -> None:
+        while data:
+            header = b'{"type":"output","stream":"%s","skipped":%d}' % (self.name, skipped)
+            send(header, data[:MAX_BODY])
+            del data[:MAX_BODY]
+            skipped = 0
+
+
+class Supervisor:
+    def __init__(self, child: int, commands: int, messages: int, out: int, err: int) -> None:
+        self.child = child
+        self.commands = commands
+        self.messages = messages
+        self.outputs = (Output(b"stdout", out), Output(b"stderr", err))
+        self.to_child = bytearray()
+        self.from_child = bytearray()
+        self.in_step = False
+        self.tail_due = 0.0
+        for fd in (commands, messages, out, err):
+            posix.set_blocking(fd, False)
+
+    def run(self) -> None:
+        """Returns when the stream or the step process has ended."""
+        wakeup, alarm = posix.pipe2(posix.O_NONBLOCK)
+        signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        posix.write(alarm, b"!")  # The child may have died already.
+        readers = [0, wakeup, self.messages, *(output.fd for output in self.outputs)]
+        while True:
+            waiting = self.in_step and any(output.tail for output in self.outputs)
+            timeout = max(self.tail_due - monotonic(), 0) if waiting else None
+            writers = [self.commands] if self.to_child else []
+            ready = select.select(readers, writers, [], timeout)[0]
+            if 0 in ready:
+                data = posix.read(0, CHUNK)
+                if not data:
+                    return
+                self.to_child += data
+            if self.to_child:
+                self.feed_child()
+            printing = [output for output in self.outputs if output.fd in ready]
+            if printing or self.messages in ready:
+                self.read_child()  # First, because a step's BEGIN comes before its output.
+            for output in printing:
+                output.read()
+            self.flush(monotonic() >= self.tail_due)
+            if wakeup in ready and posix.read(wakeup, CHUNK) and self.reap():
+                return
+
+    def feed_child(self) -> None:
+        try:
+            del self.to_child[: posix.write(self.commands, self.to_child)]
+        except BlockingIOError:
+            return
+
+    def read_child(self) -> bool:
+        try:
+            self.from_child += posix.read(self.messages, CHUNK)
+        except BlockingIOError:
+            return False
+        data = self.from_child
+        while len(data) >= (end := 5 + int.from_bytes(data[1:5], "big")):
+            self.handle(data[:1], data[5:end])
+            del data[:end]
+        return True
+
+    def handle(self, kind: bytearray, payload: bytearray) -> None:
+        if kind == BEGIN:
+            self.in_step = True
+            for output in self.outputs:
+                output.limit = int(payload)
+            return
+        for output in self.outputs:
+            output.drain()
+        self.flush(kind == DONE)
+        if kind != DISCARD:
+            send(payload)
+        if kind != CALL:
+            self.in_step = False
+            for output in self.outputs:
+                output.reset()
+
+    def flush(self, with_tail: bool) -> None:
+        if self.in_step:
+            for output in self.outputs:
+                output.flush(with_tail)
+            if with_tail:
+                self.tail_due = monotonic() + TAIL_SECONDS
+
+    def reap(self) -> bool:
+        """Collects orphans too, which are ours where this process is the sandbox's first."""
+        while True:
+            pid, status = posix.waitpid(-1, posix.WNOHANG)
+            if pid == 0:
+                return False
+            if pid == self.child:
+                self.report_death(posix.waitstatus_to_exitcode(status))
+                return True
+
+    def report_death(self, code: int) -> None:
+        for _ in range(MAX_BODY // CHUNK):
+            if not self.read_child():
+                break
+        for output in self.outputs:
+            output.drain()
+        self.flush(True)
+        how, number = f"exited with status {code}", "null"
+        if code < 0:
+            names = (n for n in dir(signal) if n[:3] == "SIG" and n.isalnum())
+            name = next((n for n in names if getattr(signal, n) == -code), "unnamed")
+            how, number = f"was killed by signal {-code} ({name})", str(-code)
+        send(f'{{"type":"died","message":"the Python process {how}","signal":{number}}}'.encode())
+
+
+def become_step_process(commands: int, messages: int, out: int, err: int) -> None:
+    posix.setsid()  # A signal to the code's process group must not reach the supervisor.
+    try:
+        with open("/proc/self/oom_score_adj", "wb", buffering=0) as score:
+            score.write(b"1000")
+    except OSError:
+        pass  # Where /proc is read-only, the kernel picks the largest process.
+    standard = (posix.open("/dev/null", posix.O_RDONLY), out, err)
+    for number, fd in enumerate(standard):
+        posix.dup2(fd, number)
+    try:
+        from . import steps
+
+        steps.serve(commands, messages, standard)
+    except BaseException:
+        sys.__excepthook__(*sys.exc_info())  # type: ignore[arg-type]
+    finally:
+        posix._exit(70)
+
+
+def main() -> None:
+    # The supervisor keeps both ends of each pipe, so it sees neither an end of file nor EPIPE.
+    commands, messages, out, err = (posix.pipe() for _ in range(4))
+    ours = (commands[1], messages[0], out[0], err[0])
+    gc.freeze()  # Keeps the collector from copying the pages that the two processes share.
+    child = posix.fork()
+    if child == 0:
+        for fd in ours:
+            posix.close(fd)
+        become_step_process(commands[0], messages[1], out[1], err[1])
+    for name in ("INT", "TERM", "HUP", "QUIT", "USR1", "USR2", "ALRM"):
+        signal.signal(getattr(signal, "SIG" + name), signal.SIG_IGN)
+    try:
+        Supervisor(child, *ours).run()
+    except ConnectionError:
+        pass  # The server has gone.
+    try:
+        posix.killpg(child, signal.SIGKILL)
+    finally:
+        posix._exit(0)

@@ -1,17 +1,15 @@
 /* Picks the subcommand. */
 #include "base/mem.h"
-#include "base/text.h"
 #include "cli/commands.h"
+#include "cli/terminal.h"
 
-#include <stdio.h>
 #include <string.h>
 
-static const struct command {
-    const char *name;
-    int (*main)(int argc, char **argv);
-    const char *summary;
-} commands[] = {
-    {"serve", serve_main, "Start the server"},
+static const struct command serve_command = {"serve", "Start the server", .main = serve_main};
+
+static const struct command *const commands[] = {
+    &serve_command,  &run_command,  &list_command,   &show_command,   &cancel_command,
+    &replay_command, &fork_command, &decide_command, &doctor_command,
 };
 
 static void print_usage(FILE *out)
@@ -20,20 +18,40 @@ static void print_usage(FILE *out)
           "Runs code-writing agents in a sandbox, and keeps every step.\n\nCommands:\n",
           out);
     for (size_t i = 0; i < countof(commands); i++)
-        fprintf(out, "  %-8s %s\n", commands[i].name, commands[i].summary);
-    fputs("\n`reprise COMMAND --help` describes one; `reprise --version` prints the version.\n",
+        fprintf(out, "  %-8s %s\n", commands[i]->name, commands[i]->summary);
+    fputs("\n`reprise COMMAND --help` describes one; `reprise --version` prints the version.\n"
+          "REPRISE_URL and REPRISE_API_KEY choose a server other than the local one.\n",
           out);
 }
 
-static int dispatch(const char *name, int argc, char **argv)
+static int perform(const struct command *command, int argc, char **argv)
+{
+    scoped_args struct args args = {0};
+    struct error err;
+    int status = args_parse(&command->syntax, argc, argv, &args, &err);
+
+    if (status == 0 && args.help)
+        args_print_help(command->name, &command->syntax);
+    else if (status == 0)
+        status = command->act(&args, &err);
+    if (status >= 0 && (fflush(stdout) != 0 || ferror(stdout)))
+        status = error_errno(&err, "cannot write to standard output");
+    if (status >= 0)
+        return status;
+    say(stderr, "reprise: %s\n", err.message);
+    if (strcmp(err.code, "usage") == 0)
+        say(stderr, "See `reprise %s --help`.\n", command->name);
+    return STATUS_TROUBLE;
+}
+
+static int dispatch(int argc, char **argv)
 {
     for (size_t i = 0; i < countof(commands); i++) {
-        if (strcmp(name, commands[i].name) == 0)
-            return commands[i].main(argc, argv);
+        const struct command *command = commands[i];
+        if (strcmp(argv[0], command->name) == 0)
+            return command->main ? command->main(argc, argv) : perform(command, argc, argv);
     }
-    scoped_buf struct buf shown = {0};
-    text_visible(&shown, name, strlen(name));
-    fprintf(stderr, "reprise: unknown command '%s'; see `reprise --help`\n", buf_str(&shown));
+    say(stderr, "reprise: unknown command '%s'\nSee `reprise --help`.\n", argv[0]);
     return STATUS_TROUBLE;
 }
 
@@ -47,12 +65,12 @@ int main(int argc, char **argv)
         puts("reprise " REPRISE_VERSION);
         return STATUS_OK;
     }
-    if (strcmp(argv[1], "help") == 0 && argc > 2)
-        return dispatch(argv[2], 2, (char *[]){argv[2], "--help", NULL});
-    if (strcmp(argv[1], "help") == 0 || strcmp(argv[1], "--help") == 0 ||
-        strcmp(argv[1], "-h") == 0) {
+    bool help = strcmp(argv[1], "help") == 0;
+    if (help && argc > 2)
+        return dispatch(2, (char *[]){argv[2], "--help", NULL});
+    if (help || strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0) {
         print_usage(stdout);
         return STATUS_OK;
     }
-    return dispatch(argv[1], argc - 1, argv + 1);
+    return dispatch(argc - 1, argv + 1);
 }

@@ -1,0 +1,30 @@
+/* Blocking HTTP requests to one server. client.h decides which. */
+#pragma once
+
+#include "base/json.h"
+
+struct connection;
+
+/* A reply's body, and the JSON in it. `{0}` is empty, and each request replaces the last. */
+struct response {
+    struct buf body;
+    struct json json;
+};
+
+#define scoped_response __attribute__((cleanup(response_free)))
+void response_free(struct response *response);
+
+/* Checks the URL; sends nothing. */
+struct connection *connection_new(const char *url, struct error *err);
+/* Accepts NULL. */
+void connection_free(struct connection *connection);
+const char *connection_url(const struct connection *connection);
+bool connection_is_loopback(const struct connection *connection);
+void connection_set_key(struct connection *connection, const char *key);
+/* Whether anything listens there. Sends no key. */
+bool connection_answers(struct connection *connection);
+
+/* A POST of `body`, or a GET if that is absent. Fails with `unreachable` if no whole reply came,
+ * and with `refused` and the server's words for any status but 2xx. */
+int connection_request(struct connection *connection, const char *path, struct json body,
+                       struct response *response, struct error *err);

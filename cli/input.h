@@ -1,0 +1,24 @@
+/* From flags and files to the fields of a request. The server judges the values. */
+#pragma once
+
+#include "base/json_write.h"
+#include "cli/args.h"
+
+/* What `run` and `fork` may set in "agent", and in its "policy". */
+extern const struct flag agent_flags[], policy_flags[];
+
+/* Writes a text file, or standard input for "-", without its byte-order mark and with CRLF as LF.
+ * Refuses what is not UTF-8. */
+int put_file(struct buf *out, const char *key, const char *path, struct error *err);
+/* Writes `text` as the JSON that it is, or else as a string. */
+int put_json_or_text(struct buf *out, const char *key, const char *text, struct error *err);
+
+/* Each writes the flag's value, if it was given, as the member of that name with _ for -. */
+int put_text_flag(struct buf *out, const struct args *args, const char *name, struct error *err);
+int put_json_flag(struct buf *out, const struct args *args, const char *name, struct error *err);
+int put_file_flag(struct buf *out, const struct args *args, const char *name, struct error *err);
+
+/* Writes "agent" from agent_flags and policy_flags. `model` is what client_model() gave. */
+int put_agent(struct buf *out, const struct args *args, const char *model, struct error *err);
+/* Fails unless `text`, which the user knows as `what`, is UTF-8. */
+int require_utf8(const char *what, const char *text, struct error *err);

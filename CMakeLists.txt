@@ -32,7 +32,8 @@ include_directories(${PROJECT_SOURCE_DIR})
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(SYSTEM REQUIRED IMPORTED_TARGET libevent libcurl sqlite3 libcrypto libseccomp)
+pkg_check_modules(SYSTEM REQUIRED IMPORTED_TARGET libevent libcurl sqlite3 libcrypto libseccomp
+                  libpcre2-8)
 
 # One library a folder. Each names only the layers below it.
 function(add_layer name folder)

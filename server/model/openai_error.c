@@ -1,0 +1,161 @@
+#include "server/model/openai_error.h"
+
+#include "base/fields.h"
+#include "base/mem.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#define WORDS_MAX (64 * KIB)
+
+static const char *const overflow_signs[] = {
+    "context_length_exceeded",
+    "exceed_context_size",
+    "maximum context length",
+    "context window",
+    "available context size",
+    "prompt is too long",
+    "maximum model length",
+    "input token count",
+    "`inputs` tokens + `max_new_tokens`",
+    NULL,
+};
+/* No wait cures these, though they come as 429. */
+static const char *const hopeless_signs[] = {
+    "insufficient_quota", "billing_hard_limit", "billing_not_active", "request too large", NULL,
+};
+/* For an error that has no status of its own. */
+static const char *const client_signs[] = {
+    "invalid_request", "invalid_api_key", "authentication", "permission",  "not_found",
+    "content_filter",  "content_policy",  "badrequest",     "unsupported", NULL,
+};
+static const char *const rejection_signs[] = {
+    "unsupported", "not support",   "unrecognized", "unknown",         "unexpected",
+    "not allowed", "not permitted", "deprecated",   "extra_forbidden", NULL,
+};
+
+static bool mentions(const char *text, const char *const *signs)
+{
+    for (; *signs; signs++)
+        if (strcasestr(text, *signs))
+            return true;
+    return false;
+}
+
+static struct json nested_error(struct json document)
+{
+    struct json error = json_get(document, "error");
+    bool says_something = json_type(error) == JSON_STRING ? error.len > 2 : json_count(error) > 0;
+
+    return says_something ? error : (struct json){0};
+}
+
+bool openai_is_error(struct json document)
+{
+    if (json_type(document) == JSON_ARRAY)
+        document = json_at(document, 0);
+    if (nested_error(document).text)
+        return true;
+    return !json_get(document, "choices").text &&
+           (json_is(json_get(document, "object"), "error") ||
+            json_is(json_get(document, "type"), "error") ||
+            json_type(json_get(document, "message")) == JSON_STRING ||
+            json_present(json_get(document, "detail")));
+}
+
+static void read_words(struct json error, const char *text, struct buf *words)
+{
+    struct json message = json_type(error) == JSON_STRING ? error : json_get(error, "message");
+    /* OpenRouter's own message is only "Provider returned error". */
+    struct json upstream = json_get(json_get(error, "metadata"), "raw");
+
+    if (!json_present(message))
+        message = json_get(error, "detail");
+    json_decode(message, words);
+    if (words->len == 0) {
+        buf_puts(words, text);
+    } else if (json_type(upstream) == JSON_STRING) {
+        buf_puts(words, ": ");
+        json_decode(upstream, words);
+    }
+    buf_truncate(words, WORDS_MAX);
+}
+
+static int status_within(struct json error, const char *signs)
+{
+    char digits[8];
+
+    for (const char *const *key = FIELDS("code", "status", "status_code"); *key; key++) {
+        struct json value = json_get(error, *key);
+        int64_t code = json_int(value, strtol(json_copy(value, digits, sizeof(digits)), NULL, 10));
+        if (code >= 400 && code <= 599)
+            return (int)code;
+    }
+    return mentions(signs, client_signs) ? 400 : 500;
+}
+
+static bool is_word_byte(char byte)
+{
+    return isalnum((unsigned char)byte) || byte == '_';
+}
+
+static const char *find_word(const char *text, const char *word)
+{
+    for (const char *at = text; *word && (at = strstr(at, word)); at++)
+        if ((at == text || !is_word_byte(at[-1])) && !is_word_byte(at[strlen(word)]))
+            return at;
+    return NULL;
+}
+
+/* The parameter of ours that `text` names first; a later one is often the suggested remedy. */
+static char *first_parameter(const struct model *model, const char *text)
+{
+    const char *earliest = NULL;
+    struct json found = {0};
+
+    json_each_member (key, value, json_of(&model->parameters)) {
+        scoped_free char *name = json_strdup(key);
+        const char *at = find_word(text, name);
+        if (at && (!earliest || at < earliest)) {
+            earliest = at;
+            found = key;
+        }
+    }
+    return json_strdup(found);
+}
+
+static enum fault classify(int status, const char *signs)
+{
+    if (mentions(signs, hopeless_signs))
+        return FAULT_PERMANENT;
+    if (status != 429 && mentions(signs, overflow_signs))
+        return FAULT_OVERFLOW;
+    if (status == 408 || status == 409 || status == 429 || status >= 500)
+        return FAULT_TRANSIENT;
+    return FAULT_PERMANENT;
+}
+
+void openai_read_error(const struct model *model, int status, struct json document,
+                       const char *text, struct answer *answer)
+{
+    char code[64], type[64], param[128];
+
+    if (json_type(document) == JSON_ARRAY)
+        document = json_at(document, 0);
+    struct json error = nested_error(document).text ? nested_error(document) : document;
+    read_words(error, text, &answer->words);
+    const char *words = buf_str(&answer->words);
+    scoped_free char *signs =
+        xprintf("%s %s %s", json_copy(json_get(error, "code"), code, sizeof(code)),
+                json_copy(json_get(error, "type"), type, sizeof(type)), words);
+    if (status / 100 == 2)
+        status = status_within(error, signs);
+    answer->fault = classify(status, signs);
+
+    /* A server's own trouble, such as "unexpected end of stream", must not change our requests. */
+    bool about_request =
+        status == 400 || status == 422 || (status == 500 && strcasestr(words, "unsupported param"));
+    json_copy(json_get(error, "param"), param, sizeof(param));
+    if (answer->fault != FAULT_OVERFLOW && about_request && mentions(signs, rejection_signs))
+        answer->rejected = first_parameter(model, *param ? param : words);
+}

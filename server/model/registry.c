@@ -1,0 +1,236 @@
+#include "server/model/registry.h"
+
+#include "base/fields.h"
+#include "base/json_write.h"
+#include "base/log.h"
+#include "base/mem.h"
+
+#include <string.h>
+
+#define DEFAULT_TIMEOUT_SECONDS 600
+#define DEFAULT_RETRIES 4
+#define HF_ROUTER "https://router.huggingface.co/"
+#define HOW_TO_NAME_ONE \
+    "pass --model, with OPENAI_BASE_URL, OPENAI_API_KEY or HF_TOKEN in the environment"
+
+static const struct provider *const providers[] = {&openai_provider};
+
+static int read_provider(struct model *model, struct json config, const char *path,
+                         struct error *err)
+{
+    const char *names[countof(providers) + 1] = {0};
+    int index = 0;
+
+    for (size_t i = 0; i < countof(providers); i++)
+        names[i] = providers[i]->name;
+    if (field_choice(config, path, "provider", names, &index, err) < 0)
+        return -1;
+    model->provider = providers[index];
+    return 0;
+}
+
+static int read_endpoint(struct model *model, struct json config, const char *path,
+                         struct error *err)
+{
+    scoped_free char *url = xstrdup(model->provider->default_base_url);
+    scoped_free char *key = NULL;
+
+    if (field_secret(config, path, "base_url", &url, err) < 0 ||
+        field_secret(config, path, "api_key", &key, err) < 0 ||
+        endpoint_set_url(&model->endpoint, url, model->provider->path, path, "base_url", err) < 0)
+        return -1;
+    endpoint_set_header(&model->endpoint, "Content-Type", "application/json");
+    if (key && *key) {
+        model->provider->authorize(&model->endpoint, key);
+        secrets_add(&model->endpoint.secrets, key);
+    }
+    return endpoint_read_headers(&model->endpoint, config, path, err);
+}
+
+static int read_settings(struct model *model, struct json config, const char *path,
+                         struct error *err)
+{
+    double seconds = DEFAULT_TIMEOUT_SECONDS, temperature = 0;
+    int64_t max_tokens = 0;
+    struct json extra = {0};
+
+    model->max_retries = DEFAULT_RETRIES;
+    if (field_str(config, path, "model", &model->id, err) < 0 ||
+        field_int(config, path, "max_tokens", 1, INT32_MAX, &max_tokens, err) < 0 ||
+        field_double(config, path, "temperature", 0, 100, &temperature, err) < 0 ||
+        field_get(config, path, "extra_body", JSON_OBJECT, &extra, err) < 0 ||
+        field_double(config, path, "timeout_seconds", 0.01, 86400, &seconds, err) < 0 ||
+        field_int(config, path, "max_retries", 0, 100, &model->max_retries, err) < 0)
+        return -1;
+    if (json_get(extra, "model").text || json_get(extra, "messages").text)
+        return error_field(err, "invalid_field", path, "extra_body",
+                           "may not set \"model\" or \"messages\"");
+    model->timeout_ms = (int64_t)(seconds * 1000);
+    model->provider->configure(model, config);
+    return 0;
+}
+
+/* `id`, unless NULL, replaces the configuration's "model". */
+static int add_model(struct models *models, const char *name, struct json config, const char *id,
+                     struct error *err)
+{
+    scoped_free char *path = xprintf("models.%s", name);
+
+    if (map_get(&models->by_name, name))
+        return error_field(err, "duplicate_field", path, NULL, "appears twice");
+    struct model *model = xalloc(sizeof(*model));
+    model->name = xstrdup(name);
+    *array_push(models->all, models->count) = model;
+    map_put(&models->by_name, name, model);
+    if (fields_check(config, path,
+                     FIELDS("provider", "base_url", "model", "api_key", "headers", "max_tokens",
+                            "temperature", "extra_body", "timeout_seconds", "max_retries"),
+                     err) < 0 ||
+        read_provider(model, config, path, err) < 0 ||
+        read_endpoint(model, config, path, err) < 0 || read_settings(model, config, path, err) < 0)
+        return -1;
+    if (id) {
+        free(model->id);
+        model->id = xstrdup(id);
+    }
+    if (!model->id && !json_present(json_get(config, "base_url")))
+        return field_require(config, path, "model", err);
+    return 0;
+}
+
+/* An empty variable counts as unset. */
+static const char *variable(const char *name)
+{
+    const char *value = getenv(name);
+
+    return value && *value ? value : NULL;
+}
+
+static int add_from_environment(struct models *models, const char *id, struct error *err)
+{
+    const char *url = variable("OPENAI_BASE_URL");
+    const char *key = variable("OPENAI_API_KEY") ? "OPENAI_API_KEY" : NULL;
+    scoped_buf struct buf config = {0};
+
+    if (!key && variable("HF_TOKEN") && (!url || strncmp(url, HF_ROUTER, strlen(HF_ROUTER)) == 0)) {
+        key = "HF_TOKEN";
+        url = url ? url : HF_ROUTER "v1";
+    }
+    if (!url && !key)
+        return 0;
+    if (!id && !variable("OPENAI_BASE_URL")) {
+        log_warn(NULL, "%s is set, but no model is named: pass --model", key);
+        return 0;
+    }
+    json_open(&config, NULL, '{');
+    json_put_str(&config, "base_url", url);
+    if (key) {
+        json_open(&config, "api_key", '{');
+        json_put_str(&config, "env", key);
+        json_close(&config, '}');
+    }
+    json_close(&config, '}');
+    if (add_model(models, "default", json_of(&config), id, err) == 0)
+        return 0;
+    const char *culprit = strstr(err->field, "base_url") ? "OPENAI_BASE_URL" : key;
+    return error_set(err, ERR_INVALID, err->code, "%s%s", culprit,
+                     err->message + strlen(err->field));
+}
+
+static int add_default(struct models *models, struct json config, const char *flag,
+                       struct error *err)
+{
+    struct json configured = json_get(config, "default");
+    const char *id = flag;
+
+    if (!id && !json_present(configured))
+        id = variable("REPRISE_MODEL") ? variable("REPRISE_MODEL") : variable("OPENAI_MODEL");
+    if (id && json_present(json_get(config, id)))
+        return add_model(models, "default", json_get(config, id), NULL, err);
+    if (json_present(configured))
+        return add_model(models, "default", configured, id, err);
+    if (add_from_environment(models, id, err) < 0)
+        return -1;
+    if (flag && !map_get(&models->by_name, "default"))
+        return error_set(err, ERR_INVALID, "unknown_model",
+                         "--model %s: nothing says where that model is; set OPENAI_BASE_URL, "
+                         "OPENAI_API_KEY or HF_TOKEN",
+                         flag);
+    return 0;
+}
+
+static int add_all(struct models *models, struct json config, const char *flag, struct error *err)
+{
+    int defaults = 0;
+
+    if (json_present(config) && json_type(config) != JSON_OBJECT)
+        return error_field(err, "invalid_field", NULL, "models", "expected an object, not %s",
+                           json_type_name(json_type(config)));
+    json_each_member (key, item, config) {
+        scoped_free char *name = json_strdup(key);
+        if (strcmp(name, "default") == 0)
+            defaults++;
+        else if (add_model(models, name, item, NULL, err) < 0)
+            return -1;
+    }
+    if (defaults > 1)
+        return error_field(err, "duplicate_field", "models", "default", "appears twice");
+    return add_default(models, config, flag, err);
+}
+
+struct models *models_new(struct event_base *base, struct http_client *client, struct json config,
+                          const char *model_flag, struct error *err)
+{
+    struct models *models = xalloc(sizeof(*models));
+    struct buf *out = &models->description;
+
+    models->base = base;
+    models->client = client;
+    if (add_all(models, config, model_flag && *model_flag ? model_flag : NULL, err) < 0) {
+        models_free(models);
+        return NULL;
+    }
+    json_open(out, NULL, '{');
+    for (size_t i = 0; i < models->count; i++) {
+        const struct model *model = models->all[i];
+        json_open(out, model->name, '{');
+        json_put_str(out, "provider", model->provider->name);
+        json_put_str(out, "model", model->id ? model->id : "");
+        json_close(out, '}');
+    }
+    json_close(out, '}');
+    return models;
+}
+
+void models_free(struct models *models)
+{
+    if (!models)
+        return;
+    for (size_t i = 0; i < models->count; i++) {
+        struct model *model = models->all[i];
+        endpoint_free(&model->endpoint);
+        buf_free(&model->parameters);
+        free(model->name);
+        free(model->id);
+        free(model);
+    }
+    free(models->all);
+    map_free(&models->by_name);
+    buf_free(&models->description);
+    free(models);
+}
+
+struct json models_describe(const struct models *models)
+{
+    return json_of(&models->description);
+}
+
+struct model *models_find(const struct models *models, const char *name, struct error *err)
+{
+    struct model *model = map_get(&models->by_name, name);
+
+    if (!model)
+        error_set(err, ERR_INVALID, "unknown_model", "no model is configured as \"%s\"%s", name,
+                  strcmp(name, "default") == 0 ? "; " HOW_TO_NAME_ONE : "");
+    return model;
+}

@@ -1,0 +1,193 @@
+/* A tool that is a POST of its arguments. */
+#include "server/tools/kind.h"
+
+#include "base/endpoint.h"
+#include "base/fields.h"
+#include "base/http_client.h"
+#include "base/json_write.h"
+#include "base/mem.h"
+
+#include <string.h>
+
+#define RESULT_MAX ((size_t)16 * MIB)
+#define ERROR_BODY_MAX (64 * KIB)
+
+_Static_assert(RESULT_MAX == (size_t)(int)TOOL_MAX_RESULT, "the message below names the limit");
+
+struct http_tool {
+    struct http_client *client;
+    char *name;
+    struct endpoint endpoint;
+};
+
+struct http_call {
+    const struct http_tool *tool;
+    struct http_transfer *transfer;
+    bool write;
+    struct buf body;
+    tool_done *done;
+    void *arg;
+};
+
+static void close_tool(void *state)
+{
+    struct http_tool *tool = state;
+
+    endpoint_free(&tool->endpoint);
+    free(tool->name);
+    free(tool);
+}
+
+/* The last segment of a secret URL is often a token, as in a webhook's. */
+static void note_secret_url(struct endpoint *endpoint)
+{
+    scoped_free char *address = xmemdup(endpoint->url, strcspn(endpoint->url, "?#"));
+    const char *segment = strrchr(address, '/') + 1;
+
+    secrets_add(&endpoint->secrets, endpoint->url);
+    if (strlen(segment) >= 16)
+        secrets_add(&endpoint->secrets, segment);
+}
+
+static void *open_tool(struct http_client *client, const char *name, struct json config,
+                       const char *path, struct error *err)
+{
+    struct http_tool *tool = xalloc(sizeof(*tool));
+    scoped_free char *url = NULL;
+
+    tool->client = client;
+    tool->name = xstrdup(name);
+    endpoint_set_header(&tool->endpoint, "Content-Type", "application/json");
+    endpoint_set_header(&tool->endpoint, "Accept", "application/json, */*;q=0.5");
+    if (fields_check(config, path, FIELDS(TOOL_COMMON_FIELDS, "url", "headers"), err) < 0 ||
+        field_require(config, path, "url", err) < 0 ||
+        field_secret(config, path, "url", &url, err) < 0 ||
+        endpoint_set_url(&tool->endpoint, url, "", path, "url", err) < 0 ||
+        endpoint_read_headers(&tool->endpoint, config, path, err) < 0) {
+        close_tool(tool);
+        return NULL;
+    }
+    if (json_type(json_get(config, "url")) == JSON_OBJECT)
+        note_secret_url(&tool->endpoint);
+    return tool;
+}
+
+static void cancel_call(void *state)
+{
+    struct http_call *call = state;
+
+    http_cancel(call->transfer);
+    buf_free(&call->body);
+    free(call);
+}
+
+static bool on_data(void *arg, struct http_transfer *transfer, const char *bytes, size_t len)
+{
+    struct http_call *call = arg;
+
+    buf_add(&call->body, bytes, len);
+    return call->body.len <= (http_status(transfer) / 100 == 2 ? RESULT_MAX : ERROR_BODY_MAX);
+}
+
+static void write_result(struct http_call *call, struct buf *result)
+{
+    const struct secrets *secrets = &call->tool->endpoint.secrets;
+    struct json value;
+    struct error ignored;
+
+    if (strspn(buf_str(&call->body), " \t\r\n") == call->body.len) {
+        json_put_null(result, NULL);
+    } else if (json_parse(call->body.data, call->body.len, &value, &ignored) == 0) {
+        secrets_scrub_json(secrets, value, result);
+    } else {
+        secrets_scrub(secrets, SECRET_SHORTEST, &call->body);
+        json_put_buf(result, NULL, &call->body);
+    }
+}
+
+static void judge_status(const struct http_call *call, int status, struct tool_outcome *outcome)
+{
+    scoped_free char *words = secrets_excerpt(&call->tool->endpoint.secrets, &call->body);
+
+    /* A gateway's 502 or 504 does not say what the service behind it did. */
+    outcome->status = call->write && (status == 502 || status == 504) ? TOOL_UNKNOWN : TOOL_FAILED;
+    outcome->transient = status == 408 || status == 409 || status == 429 || status >= 500;
+    error_set(&outcome->error, ERR_UNPROCESSABLE, "tool_error", "%s answered HTTP %d%s%s%s",
+              call->tool->name, status,
+              status / 100 == 3 ? ", a redirect that is not followed" : "", *words ? ": " : "",
+              words);
+}
+
+static void judge_no_reply(const struct http_call *call, bool sent, const struct error *err,
+                           struct tool_outcome *outcome)
+{
+    const char *code = strcmp(err->code, "http_timeout") == 0 ? "tool_timeout" : "tool_error";
+
+    outcome->status = call->write && sent ? TOOL_UNKNOWN : TOOL_FAILED;
+    outcome->transient = true;
+    error_set(&outcome->error, ERR_UNAVAILABLE, sent ? code : "tool_unreachable", "%s %s: %s",
+              call->tool->name, sent ? "gave no whole reply" : "could not be reached",
+              err->message);
+}
+
+static void on_done(void *arg, struct http_transfer *transfer, const struct error *err)
+{
+    struct http_call *call = arg;
+    struct tool_outcome outcome = {.status = TOOL_SUCCEEDED};
+    scoped_buf struct buf result = {0};
+    bool too_large = call->body.len > RESULT_MAX;
+    int status = http_status(transfer);
+
+    if (status / 100 == 2 && !err)
+        write_result(call, &result);
+    if (too_large || result.len > RESULT_MAX) {
+        /* The write took place, so it must not look refused; but there is no result to give. */
+        outcome.status = call->write ? TOOL_UNKNOWN : TOOL_FAILED;
+        error_set(&outcome.error, ERR_TOO_LARGE, "tool_result_too_large",
+                  "%s answered HTTP %d, but with more than 16 MiB", call->tool->name, status);
+    } else if (err && status < 300) {
+        judge_no_reply(call, http_may_have_sent(transfer), err, &outcome);
+    } else if (status / 100 != 2) {
+        judge_status(call, status, &outcome);
+    } else {
+        outcome.result = json_of(&result);
+    }
+    call->transfer = NULL;
+    call->done(call->arg, &outcome);
+    cancel_call(call);
+}
+
+static void *start_call(void *state, const struct tool_request *request, tool_done *done, void *arg)
+{
+    static const struct http_handlers handlers = {on_data, on_done};
+    const struct http_tool *tool = state;
+    size_t count = tool->endpoint.header_count;
+    struct http_call *call = xalloc(sizeof(*call));
+    scoped_free const char **headers = xalloc((count + 2) * sizeof(*headers));
+    scoped_free char *key =
+        request->effect_id ? xprintf("Idempotency-Key: %s", request->effect_id) : NULL;
+
+    for (size_t i = 0; i < count; i++)
+        headers[i] = tool->endpoint.headers[i];
+    headers[count] = key;
+    *call = (struct http_call){.tool = tool, .write = key != NULL, .done = done, .arg = arg};
+    struct http_outgoing outgoing = {
+        .method = "POST",
+        .url = tool->endpoint.url,
+        .headers = headers,
+        .body = request->arguments.text,
+        .body_len = request->arguments.len,
+        .timeout_ms = request->timeout_ms,
+        .fresh_connection = call->write,
+    };
+    call->transfer = http_start(tool->client, &outgoing, &handlers, call);
+    return call;
+}
+
+const struct tool_kind http_tool_kind = {
+    .type = "http",
+    .open = open_tool,
+    .close = close_tool,
+    .start = start_call,
+    .cancel = cancel_call,
+};

@@ -6,6 +6,7 @@
 
 #include <event2/buffer.h>
 #include <event2/http.h>
+#include <string.h>
 
 struct request *request_new(struct connections *set, struct evhttp_request *raw)
 {
@@ -18,7 +19,10 @@ struct request *request_new(struct connections *set, struct evhttp_request *raw)
 
 const char *request_header(const struct request *request, const char *name)
 {
-    return evhttp_find_header(evhttp_request_get_input_headers(request->raw), name);
+    const char *value = evhttp_find_header(evhttp_request_get_input_headers(request->raw), name);
+
+    /* evhttp skips spaces after the colon, but not tabs. */
+    return value ? value + strspn(value, " \t") : NULL;
 }
 
 int request_json(const struct request *request, struct json *body, struct error *err)

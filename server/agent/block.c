@@ -86,7 +86,7 @@ static const char *tag_closer(const char *at, bool first)
     if (slash)
         return ends_line(end + (*end == '>')) ? end + (*end == '>') : NULL;
     bool fragment = strncmp(at, "<end_code", (size_t)(end - at)) == 0;
-    return first && fragment && ends_reply(end) ? end : NULL;
+    return (first || at[-1] == ')') && fragment && ends_reply(end) ? end : NULL;
 }
 
 static const char *closer(const char *at, bool first, char mark)
@@ -107,7 +107,10 @@ static bool may_be_prose(const char *line)
     if (strncmp(line, "Thought:", 8) == 0)
         return true;
     bool heading = isupper((unsigned char)*line) || *line == '*' || *line == '<';
-    return heading && markup_observation(line);
+    const char *rest = heading ? markup_observation(line) : NULL;
+    if (!rest || strncmp(line, "Observation", 11) == 0)
+        return rest != NULL;
+    return rest[strcspn(rest, "=\n")] != '='; /* Not "Result: int = 3". */
 }
 
 static const char *skip_token(struct lexer *lexer, const char *at, char mark)
@@ -140,7 +143,10 @@ struct block block_scan(struct lexer *lexer, const char *start, char mark)
     }
 
     bool closed = resume && resume != at;
-    struct block block = {.start = start, .end = at, .resume = resume ? resume : at, .open = !*at};
+    struct block block = {.start = start, .end = at, .resume = resume ? resume : at};
+    /* The closer may be inside a string that was cut, or be the start of a comparison. */
+    block.open = !*at || (*at == '<' && !at[1]) || lexer->unterminated_until[0][1] > at ||
+                 lexer->unterminated_until[1][1] > at;
     if (prose && (certain || !closed)) {
         block.end = prose;
         block.observation = observation;

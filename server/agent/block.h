@@ -19,7 +19,7 @@ struct block {
     const char *end;
     const char *resume;      /* Where prose goes on. */
     const char *observation; /* An invented observation that stood in for the closer, or NULL. */
-    bool open;               /* The reply ended first. */
+    bool open;               /* The reply may have ended inside it. */
 };
 
 /* `mark` is the opening fence's character, or '<' for a tag. */

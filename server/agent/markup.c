@@ -172,7 +172,8 @@ static const char *heading(const char *line, const char *const *words)
         return NULL;
     end += strspn(end, " 0123456789#");
     if (*end == '(') {
-        end += strcspn(end, ")\n");
+        for (size_t i = 0; i < MAX_ATTRIBUTES && *end && *end != ')' && *end != '\n'; i++)
+            end++;
         end += *end == ')';
     }
     end += strspn(end, " *_]");

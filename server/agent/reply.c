@@ -7,6 +7,8 @@
 #include <ctype.h>
 #include <string.h>
 
+#define SHORT_STRING 80
+
 /* How surely a block is meant to run. Only the blocks of the best rank in a reply do. */
 enum rank {
     RANK_LABELLED,
@@ -112,17 +114,23 @@ static bool is_quoted(const struct parser *parser, const char *at, const char *e
     return at > parser->text && strchr("`'\"", at[-1]) && *end == at[-1];
 }
 
+static void keep_block(struct parser *parser, const char *opener, const struct block *block,
+                       enum rank rank)
+{
+    if (!parser->observation) {
+        block_add_source(&parser->code[rank], block, (size_t)(opener - parser->line));
+        if (block->open && rank < parser->open_rank)
+            parser->open_rank = rank;
+    }
+    if (block->observation)
+        observe(parser, block->observation);
+}
+
 static const char *read_python(struct parser *parser, const char *at, const char *body,
                                enum rank rank)
 {
     struct block block = block_scan(&parser->lexer, skip_blanks(body), *at);
-    if (!parser->observation) {
-        block_add_source(&parser->code[rank], &block, (size_t)(at - parser->line));
-        if (block.open)
-            parser->open_rank = rank;
-    }
-    if (block.observation)
-        observe(parser, block.observation);
+    keep_block(parser, at, &block, rank);
     return block.resume;
 }
 
@@ -192,26 +200,18 @@ static const char *next_code_closer(struct parser *parser, const char *at)
 /* A span that opens and closes on one line is most often a mention, as in HTML. */
 static const char *read_code_span(struct parser *parser, const char *at, const char *body)
 {
-    struct lexer lexer = {0};
-    const char *last = parser->line_end;
-    while (last > body && (last[-1] == ' ' || last[-1] == '\t'))
-        last--;
-    const char *closer = parser->code_closer;
-    const char *after = markup_closing_tag(closer, "code");
-    size_t len = (size_t)(closer - body);
+    size_t len = (size_t)(parser->code_closer - body);
+    const char *after = markup_closing_tag(parser->code_closer, "code");
+    bool first = at == parser->line_text;
 
-    if (!memchr(body, '(', len) && !memchr(body, '=', len))
+    if ((!memchr(body, '(', len) && !memchr(body, '=', len)) || (!first && !ends_line(after)))
         return after;
-    if (at == parser->line_text) {
-        /* The first closer may be inside a string. */
-        scoped_free char *line = xmemdup(body, (size_t)(last - body));
-        const char *resume = block_scan(&lexer, line, '<').resume;
-        if (!*resume || markup_opening_tag(skip_blanks(resume), "end_code"))
-            return read_python(parser, at, body, RANK_LABELLED);
-        parser->line_text = parser->line; /* The rest of this line is prose. */
-        return NULL;
-    }
-    return after == last ? read_python(parser, at, body, RANK_INLINE) : NULL;
+    struct block block = block_scan(&parser->lexer, skip_blanks(body), '<');
+    bool prose_follows = !ends_line(block.resume) && *skip_blanks(block.resume) != '<' &&
+                         !markup_observation(block.resume);
+    if (!prose_follows)
+        keep_block(parser, at, &block, first ? RANK_LABELLED : RANK_INLINE);
+    return block.resume;
 }
 
 static const char *read_code_tag(struct parser *parser, const char *at)
@@ -235,12 +235,27 @@ static const char *read_code_tag(struct parser *parser, const char *at)
     return opens ? read_python(parser, at, body, RANK_LABELLED) : NULL;
 }
 
+/* Whether a quote opens shortly before the tag and closes shortly after it, as in drafted code.
+ * Reasoning is too loose to be read as Python. */
+static bool in_short_string(const struct parser *parser, const char *at, const char *end)
+{
+    const char *open = at;
+    while (open > parser->text && at - open < SHORT_STRING && !strchr("'\"\n", open[-1]))
+        open--;
+    if (open - parser->text < 2 || !strchr("'\"", open[-1]) || !strchr(" (=[,rfb", open[-2]))
+        return false;
+    const char *close = end;
+    while (*close && close - end < SHORT_STRING && *close != '\n' && *close != open[-1])
+        close++;
+    return *close == open[-1] && strchr(" \n),].", close[1]);
+}
+
 static const char *next_reasoning_closer(struct parser *parser, const char *at)
 {
     if (parser->reasoning_closer < at) {
         for (; *at; at++) {
             const char *end = markup_reasoning_closer(at);
-            if (end && !is_quoted(parser, at, end))
+            if (end && !is_quoted(parser, at, end) && !in_short_string(parser, at, end))
                 break;
         }
         parser->reasoning_closer = at;
@@ -271,7 +286,9 @@ static const char *read_reasoning(struct parser *parser, const char *at)
     const char *body = markup_reasoning_opener(at);
     if (!body || is_quoted(parser, at, body))
         return NULL;
-    if (at != parser->line_text && !ends_line(body) && !*next_reasoning_closer(parser, body))
+    bool stands_out = at == parser->line_text || ends_line(body);
+    bool mention = *body == ' ' && !starts_sentence(parser, at);
+    if (!stands_out && (mention || !*next_reasoning_closer(parser, body)))
         return NULL;
 
     const char *closer = matching_closer(parser, at, body);

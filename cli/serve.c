@@ -16,7 +16,7 @@ static const char help[] =
     "  --config FILE       models, tools and limits, as JSON\n"
     "  --data DIR          default: $REPRISE_DATA, or ~/.local/share/reprise\n"
     "  --listen HOST:PORT  default: " CONFIG_DEFAULT_LISTEN "; port 0 picks a free one\n"
-    "  --model NAME        the default model, if the configuration has none\n"
+    "  --model NAME        the default model: a configured name, or the provider's own\n"
     "  --help              show this text\n"
     "\n"
     "The administrator's key is $REPRISE_API_KEY, or else is kept in DIR/admin.key.\n";

@@ -1,6 +1,7 @@
 #include "base/json_write.h"
 
 #include "base/clock.h"
+#include "base/map.h"
 #include "base/mem.h"
 #include "base/text.h"
 
@@ -230,21 +231,55 @@ int json_canonical(struct buf *out, struct json value, struct error *err)
     }
 }
 
+/* A member's name in one spelling, which holds no NUL. The caller frees it. */
+static char *canonical_name(struct json name)
+{
+    scoped_buf struct buf text = {0};
+    struct buf quoted = {0};
+
+    json_decode(name, &text);
+    json_put_buf(&quoted, NULL, &text);
+    return buf_take(&quoted);
+}
+
+/* Maps each name to its first value. The caller frees the returned array, which holds them. */
+static struct json *index_members(struct json object, struct map *index)
+{
+    struct json *values = xalloc((json_count(object) + 1) * sizeof(*values));
+    struct json *next = values;
+
+    json_each_member (key, item, object) {
+        scoped_free char *name = canonical_name(key);
+        *next = item;
+        if (!map_get(index, name))
+            map_put(index, name, next++);
+    }
+    return values;
+}
+
 void json_put_merged(struct buf *out, const char *key, struct json under, struct json over)
 {
     if (json_type(under) != JSON_OBJECT || json_type(over) != JSON_OBJECT) {
         json_put(out, key, json_present(over) ? over : under);
         return;
     }
+    scoped_map struct map replacements = {0}, written = {0};
+    scoped_free struct json *values = index_members(over, &replacements);
+
     json_open(out, key, '{');
-    json_each_member (name, item, under) {
-        scoped_free char *text = json_strdup(name);
-        json_put_merged(out, text, item, json_get(over, text));
+    json_each_member (member, item, under) {
+        scoped_free char *name = canonical_name(member);
+        const struct json *replacement = map_get(&replacements, name);
+        map_put(&written, name, values);
+        json_put_key(out, member);
+        json_put_merged(out, NULL, item, replacement ? *replacement : (struct json){0});
     }
-    json_each_member (name, item, over) {
-        scoped_free char *text = json_strdup(name);
-        if (!json_get(under, text).text)
-            json_put(out, text, item);
+    json_each_member (member, item, over) {
+        scoped_free char *name = canonical_name(member);
+        if (map_get(&written, name))
+            continue;
+        json_put_key(out, member);
+        json_put(out, NULL, item);
     }
     json_close(out, '}');
 }

@@ -28,11 +28,11 @@ static int take_flag(const struct syntax *syntax, const char *word, const char *
         return usage_error(err, "--%s is given twice", flag->name);
     if (!flag->value && joined)
         return usage_error(err, "--%s takes no value", flag->name);
-    if (flag->value && !joined && !next)
+    const char *value = !flag->value ? "" : joined ? joined : next;
+    /* An empty name or path is most often a shell variable that was not set. */
+    if (!value || (flag->value && !*value && strcmp(flag->value, "TEXT") != 0))
         return usage_error(err, "--%s needs a value: %s", flag->name, flag->value);
-    struct given_flag *given = array_push(args->flags, args->flag_count);
-    given->name = flag->name;
-    given->value = !flag->value ? "" : joined ? joined : next;
+    *array_push(args->flags, args->flag_count) = (struct given_flag){flag->name, value};
     return flag->value && !joined ? 2 : 1;
 }
 

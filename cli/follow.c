@@ -8,7 +8,7 @@
 #include <signal.h>
 
 /* The server answers as soon as the run settles; this bounds how late a step is shown. */
-#define POLL_SECONDS "1"
+#define POLL_SECONDS "0.25"
 
 struct progress {
     int64_t started; /* The last step whose code has been shown. */

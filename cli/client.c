@@ -44,9 +44,9 @@ static const char *variable(const char *name)
     return value && *value ? value : NULL;
 }
 
-static char *data_directory(const struct client *client, struct error *err)
+char *data_directory(const struct args *args, struct error *err)
 {
-    const char *given = args_value(client->args, "data");
+    const char *given = args_value(args, "data");
 
     return given ? xstrdup(given) : config_default_data_directory(err);
 }
@@ -67,7 +67,7 @@ static int load_key(struct client *client, struct error *err)
     if (from_file && !connection_is_loopback(client->connection))
         return error_set(err, ERR_UNAUTHORIZED, "no_key", "set REPRISE_API_KEY to a key of %s",
                          url);
-    scoped_free char *directory = from_file ? data_directory(client, err) : xstrdup("");
+    scoped_free char *directory = from_file ? data_directory(client->args, err) : xstrdup("");
     scoped_free char *key = directory ? config_admin_key(directory, err) : NULL;
     if (!key)
         return error_set(err, ERR_UNAUTHORIZED, "no_key",
@@ -147,7 +147,7 @@ static int find_server(struct client *client, struct error *err)
         return error_set(err, err->kind, err->code, "REPRISE_URL: %s", err->message);
     if (url || (!has_config && !has_data && default_server_answers(client)))
         return 0;
-    scoped_free char *directory = data_directory(client, err);
+    scoped_free char *directory = data_directory(client->args, err);
     if (!directory)
         return -1;
     if (start_or_share(client, directory, err) == 0)

@@ -39,3 +39,5 @@ int client_post(struct client *client, struct json body, struct response *respon
 
 /* The first operand, or NULL unless it has the form of a run's id, and so is safe in a URL. */
 const char *run_operand(const struct args *args, struct error *err);
+/* --data, or the default. The caller frees it. */
+char *data_directory(const struct args *args, struct error *err);

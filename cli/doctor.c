@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/http_client.h"
 #include "base/mem.h"
+#include "cli/client.h"
 #include "cli/commands.h"
 #include "cli/config.h"
 #include "cli/terminal.h"
@@ -69,19 +70,19 @@ static bool check_configuration(struct doctor *doctor)
 
 static void check_data(struct doctor *doctor)
 {
-    const char *given = args_value(doctor->args, "data");
-    struct error err;
-    scoped_free char *directory = given ? xstrdup(given) : config_default_data_directory(&err);
+    struct error err = {0};
+    scoped_free char *directory = data_directory(doctor->args, &err);
 
-    if (directory && store_inspect(directory, &err) == 0)
+    if (!directory)
+        fail(doctor, "data", &err, "name a directory with --data");
+    else if (store_inspect(directory, &err) == 0)
         report("ok", "data", "%s", directory);
-    else if (directory && err.kind == ERR_NOT_FOUND)
+    else if (err.kind == ERR_NOT_FOUND)
         report("ok", "data", "%s has no runs yet", directory);
+    else if (strcmp(err.code, "data_too_new") == 0)
+        fail(doctor, "data", &err, "upgrade Reprise, or choose another directory with --data");
     else
-        fail(doctor, "data", &err,
-             strcmp(err.code, "data_too_new") == 0
-                 ? "upgrade Reprise, or choose another directory with --data"
-                 : "let this user write there, or choose another directory with --data");
+        fail(doctor, "data", &err, "let this user write there, or choose another with --data");
 }
 
 static void report_sandbox(struct json info)

@@ -1,0 +1,47 @@
+/*
+ * What a back end does: start an isolated Python on the boot program, hand over its standard
+ * streams, and destroy it. The protocol, deadlines and the warm pool are the same for all, and are
+ * not its concern. Every function is called on the event loop, and none but `open` and `close`
+ * may block.
+ */
+#pragma once
+
+#include "server/sandbox/sandbox.h"
+
+#define WORKER_FOLDER "server/worker/"
+#define WORKER_BOOT WORKER_FOLDER "boot.py"
+/* Members of the "sandbox" object that the pool reads, for a back end's list of known ones. */
+#define POOL_FIELDS "backend", "warm_workers"
+
+struct bufferevent;
+
+/* Neither is called before `start` returns, nor after `stop`. Either may call `stop`. */
+struct worker_handlers {
+    /* `stream` carries the worker's bare standard input and output. It stays the back end's, and
+     * is valid until `stop`. */
+    void (*attached)(void *arg, struct bufferevent *stream);
+    /* The worker could not be started, or has been examined. `why` is `memory_limit` if that ended
+     * it. Otherwise its message is what is known, with the remedy if there is one, or is empty. */
+    void (*ended)(void *arg, const struct error *why);
+};
+
+struct backend {
+    /* Checks `config`, the "sandbox" object, and removes the leftovers of `instance`. */
+    void *(*open)(struct event_base *base, struct json config, const char *instance,
+                  struct error *err);
+    /* Waits until every worker, all of which have been stopped, is gone. */
+    void (*close)(void *state);
+    /* Returns a worker at once. */
+    void *(*start)(void *state, const struct sandbox_spec *spec,
+                   const struct worker_handlers *handlers, void *arg);
+    /* Of a worker that has said hello: writes the `limits` of sandbox_handlers.ready. */
+    void (*describe_limits)(void *worker, struct buf *out, const char *key);
+    /* Of an attached worker: processor time used so far, or a negative number if unknown. */
+    double (*cpu_seconds)(void *worker);
+    /* Finds out why an attached worker's stream ended, and calls `ended`, at once or later. */
+    void (*examine)(void *worker, bool said_hello);
+    /* Kills the worker, at any stage, and frees it in the background. */
+    void (*stop)(void *worker);
+};
+
+extern const struct backend bubblewrap_backend;

@@ -1,0 +1,193 @@
+#include "server/sandbox/bubblewrap/command.h"
+
+#include "base/embedded.h"
+#include "base/file.h"
+#include "base/mem.h"
+#include "server/sandbox/backend.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define HOSTNAME "sandbox"
+#define USER "agent"
+#define USER_ID "1000"
+#define STACK_MB 8
+#define OPEN_FILES 1024
+/* Address space for libraries and reservations, which hold no memory. */
+#define MAPPINGS_MB 1024
+
+/* Programs and libraries. The rest of /usr, such as /usr/src and /usr/local/etc, is where servers
+ * are often installed with their configuration. */
+static const char *const host_paths[] = {
+    "/usr/bin",          "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/share",
+    "/usr/local/lib",    "/bin",      "/sbin",    "/lib",       "/lib64",       "/etc/ld.so.cache",
+    "/etc/alternatives",
+};
+
+static const char *const environment[][2] = {
+    {"PATH", "/usr/bin:/bin"},
+    {"HOME", "/workspace"},
+    {"USER", USER},
+    {"LANG", "C.UTF-8"},
+    {"TZ", "UTC"},
+    {"PYTHONHASHSEED", "0"},
+    /* A thread or an arena for each of the host's processors would use up the limits. */
+    {"OMP_NUM_THREADS", "1"},
+    {"OPENBLAS_NUM_THREADS", "1"},
+    {"MALLOC_ARENA_MAX", "2"},
+};
+
+static void add_owned(struct command *command, char *argument)
+{
+    *array_push(command->argv, command->count) = argument;
+}
+
+static void add_all(struct command *command, const char *const *arguments)
+{
+    for (; *arguments; arguments++)
+        add_owned(command, xstrdup(*arguments));
+}
+
+#define ADD(command, ...) add_all(command, (const char *const[]){__VA_ARGS__, NULL})
+
+static void add_number(struct command *command, const char *option, int64_t value)
+{
+    ADD(command, option);
+    add_owned(command, xprintf("%" PRId64, value));
+}
+
+static void add_isolation(struct command *command, const struct host *host)
+{
+    ADD(command, "--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc",
+        "--unshare-uts", "--unshare-cgroup", "--new-session", "--die-with-parent", "--cap-drop",
+        "ALL", "--uid", USER_ID, "--gid", USER_ID, "--hostname", HOSTNAME, "--clearenv");
+    /* The filter refuses new namespaces too. */
+    if (host->disables_userns)
+        ADD(command, "--disable-userns");
+    add_number(command, "--seccomp", COMMAND_FILTER);
+    add_number(command, "--info-fd", COMMAND_INFO);
+    for (size_t i = 0; i < countof(environment); i++)
+        ADD(command, "--setenv", environment[i][0], environment[i][1]);
+}
+
+/* A link is made again as a link, since it costs less than a mount. */
+static void add_host_path(struct command *command, const char *path)
+{
+    char target[PATH_MAX] = "";
+
+    if (readlink(path, target, sizeof(target) - 1) > 0)
+        ADD(command, "--symlink", target, path);
+    else
+        ADD(command, "--ro-bind-try", path, path);
+}
+
+static void add_file(struct command *command, enum command_fd fd, const char *path)
+{
+    add_number(command, "--file", fd);
+    ADD(command, path);
+}
+
+static void add_file_system(struct command *command, const struct host *host,
+                            const struct sandbox_spec *spec)
+{
+    static const char *const writable[] = {"/workspace", "/tmp", "/dev/shm"};
+
+    ADD(command, "--proc", "/proc", "--dev", "/dev");
+    for (size_t i = 0; i < countof(writable); i++) {
+        if (host->sizes_tmpfs)
+            add_number(command, "--size", spec->workspace_mb * (int64_t)MIB);
+        ADD(command, "--tmpfs", writable[i]);
+    }
+    for (size_t i = 0; i < countof(host_paths); i++)
+        add_host_path(command, host_paths[i]);
+    if (strcmp(host->python_library, "/usr/lib") != 0)
+        ADD(command, "--ro-bind", host->python, host->python, "--ro-bind", host->python_library,
+            host->python_library);
+    add_file(command, COMMAND_PASSWD, "/etc/passwd");
+    add_file(command, COMMAND_GROUP, "/etc/group");
+    add_file(command, COMMAND_HOSTS, "/etc/hosts");
+    /* Through a writable /proc/1/mem, code could make init outlive the server. */
+    ADD(command, "--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/", "--chdir",
+        "/workspace");
+}
+
+/* No process can raise a hard limit, so one that is already lower stays. */
+static void add_rlimit(struct command *command, const char *name, int resource, int64_t value)
+{
+    struct rlimit ours = {.rlim_max = RLIM_INFINITY};
+
+    getrlimit(resource, &ours);
+    add_owned(command, xprintf("--%s=%ju", name, (uintmax_t)MIN((rlim_t)value, ours.rlim_max)));
+}
+
+/* These are set inside the sandbox. Set outside, RLIMIT_NPROC would pass to the user namespace as
+ * a cap on all of the user's sandboxes together. */
+static void add_rlimits(struct command *command, const struct host *host,
+                        const struct sandbox_spec *spec)
+{
+    const int64_t mb = (int64_t)MIB;
+    int64_t data_mb = spec->memory_mb;
+
+    ADD(command, PRLIMIT_PATH);
+    if (host->has_cgroups) {
+        /* The cgroup is the limit. RLIMIT_DATA only turns a hopeless allocation into a
+         * MemoryError, and leaves room for threads' stacks, which it counts though untouched. */
+        data_mb += MIN(spec->max_processes * STACK_MB, spec->memory_mb / 2);
+    } else {
+        /* RLIMIT_DATA does not count shared mappings. */
+        add_rlimit(command, "as", RLIMIT_AS, (spec->memory_mb + MAPPINGS_MB) * mb);
+        if (host->counts_by_userns)
+            add_rlimit(command, "nproc", RLIMIT_NPROC, spec->max_processes + HELPERS_INSIDE);
+    }
+    if (!host->sizes_tmpfs)
+        add_rlimit(command, "fsize", RLIMIT_FSIZE, spec->workspace_mb * mb);
+    add_rlimit(command, "data", RLIMIT_DATA, data_mb * mb);
+    add_rlimit(command, "stack", RLIMIT_STACK, STACK_MB * mb);
+    add_rlimit(command, "nofile", RLIMIT_NOFILE, OPEN_FILES);
+    add_rlimit(command, "core", RLIMIT_CORE, 0);
+}
+
+void command_build(struct command *command, const struct host *host,
+                   const struct sandbox_spec *spec)
+{
+    ADD(command, host->bwrap);
+    add_isolation(command, host);
+    add_file_system(command, host, spec);
+    add_rlimits(command, host, spec);
+    ADD(command, "--", host->python, "-s", "-S", "-c", embedded_text(WORKER_BOOT));
+    add_owned(command, NULL);
+}
+
+void command_free(struct command *command)
+{
+    for (size_t i = 0; i < command->count; i++)
+        free(command->argv[i]);
+    free((void *)command->argv);
+    *command = (struct command){0};
+}
+
+static int open_file(int *fd, const char *bytes, size_t len, struct error *err)
+{
+    *fd = memfd_create("reprise", MFD_CLOEXEC);
+    if (*fd < 0 || file_write_all(*fd, bytes, len) < 0 || lseek(*fd, 0, SEEK_SET) < 0)
+        return error_errno(err, "cannot make a file in memory");
+    return 0;
+}
+
+int command_open_files(const struct host *host, int fds[COMMAND_FDS], struct error *err)
+{
+    static const char passwd[] = USER ":x:" USER_ID ":" USER_ID "::/workspace:/bin/sh\n";
+    static const char group[] = USER ":x:" USER_ID ":\n";
+    static const char hosts[] = "127.0.0.1 localhost " HOSTNAME "\n::1 localhost\n";
+
+    if (open_file(&fds[COMMAND_FILTER], host->filter.data, host->filter.len, err) < 0 ||
+        open_file(&fds[COMMAND_PASSWD], passwd, strlen(passwd), err) < 0 ||
+        open_file(&fds[COMMAND_GROUP], group, strlen(group), err) < 0)
+        return -1;
+    return open_file(&fds[COMMAND_HOSTS], hosts, strlen(hosts), err);
+}

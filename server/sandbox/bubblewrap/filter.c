@@ -1,0 +1,155 @@
+/*
+ * An allow list. Anything else fails with ENOSYS, which libraries take as the sign to fall back:
+ * from clone3, whose flags a filter cannot see, to clone, and from io_uring to epoll.
+ */
+#include "server/sandbox/bubblewrap/filter.h"
+
+#include "base/mem.h"
+
+#include <asm/termbits.h>
+#include <errno.h>
+#include <linux/netlink.h>
+#include <netinet/in.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+static const char ordinary_calls[] =
+    /* Descriptors */
+    "read readv pread64 preadv preadv2 write writev pwrite64 pwritev pwritev2 lseek close "
+    "close_range dup dup2 dup3 fcntl flock pipe pipe2 sendfile copy_file_range fsync fdatasync "
+    "fadvise64 readahead "
+    /* Files */
+    "open openat openat2 creat stat lstat fstat newfstatat statx statfs fstatfs access faccessat "
+    "faccessat2 getdents getdents64 getcwd chdir fchdir mkdir mkdirat rmdir rename renameat "
+    "renameat2 link linkat symlink symlinkat readlink readlinkat unlink unlinkat mknod mknodat "
+    "chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat umask truncate ftruncate "
+    "fallocate utime utimes utimensat futimesat getxattr lgetxattr fgetxattr listxattr llistxattr "
+    "flistxattr setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr "
+    /* Waiting */
+    "poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait "
+    "epoll_pwait2 eventfd eventfd2 futex pause restart_syscall "
+    /* Memory */
+    "brk mmap munmap mremap mprotect madvise msync mincore mlock munlock membarrier get_mempolicy "
+    /* Processes and threads */
+    "fork vfork execve execveat exit exit_group wait4 waitid getpid getppid gettid getpgid getpgrp "
+    "setpgid getsid setsid pidfd_open prctl arch_prctl set_tid_address set_robust_list rseq "
+    "getrlimit setrlimit prlimit64 getrusage times getpriority setpriority getcpu sched_yield "
+    "sched_getaffinity sched_setaffinity sched_getparam sched_getscheduler sched_getattr "
+    "sched_get_priority_max sched_get_priority_min "
+    /* Identity, which cannot change: there is one user and no capability */
+    "getuid geteuid getresuid getgid getegid getresgid getgroups setuid setreuid setresuid setgid "
+    "setregid setresgid capget "
+    /* Signals */
+    "kill tkill tgkill pidfd_send_signal rt_sigaction rt_sigprocmask rt_sigreturn rt_sigpending "
+    "rt_sigsuspend rt_sigtimedwait rt_sigqueueinfo sigaltstack signalfd signalfd4 "
+    /* Time */
+    "time gettimeofday clock_gettime clock_getres nanosleep clock_nanosleep alarm getitimer "
+    "setitimer timer_create timer_settime timer_gettime timer_getoverrun timer_delete "
+    "timerfd_create timerfd_settime timerfd_gettime "
+    /* Sockets, once made */
+    "bind listen accept accept4 connect shutdown getsockname getpeername getsockopt setsockopt "
+    "sendto sendmsg sendmmsg recvfrom recvmsg recvmmsg "
+    /* The system, and ways to give up more */
+    "uname sysinfo getrandom landlock_create_ruleset landlock_add_rule landlock_restrict_self";
+
+static const char shared_memory_calls[] =
+    "memfd_create shmget shmat shmdt shmctl semget semop semtimedop semctl";
+
+/* Enough for pipes, sockets and pseudo-terminals. TIOCSTI and TIOCLINUX are not here. */
+static const unsigned long ioctls[] = {
+    FIONREAD, FIONBIO,    FIOCLEX,     FIONCLEX,     TCGETS,      TCSETS,     TCSETSW,    TCSETSF,
+    TCGETS2,  TCSETS2,    TCSETSW2,    TCSETSF2,     TCFLSH,      TIOCGPGRP,  TIOCSPGRP,  TIOCSCTTY,
+    TIOCGPTN, TIOCSPTLCK, TIOCGPTPEER, SIOCGIFINDEX, SIOCGIFNAME, TIOCGWINSZ, TIOCSWINSZ, TIOCNOTTY,
+};
+
+static const struct {
+    unsigned family;
+    unsigned protocol;
+} sockets[] = {
+    {AF_UNIX, 0},  {AF_NETLINK, NETLINK_ROUTE}, /* getaddrinfo() lists interfaces with it. */
+    {AF_INET, 0},  {AF_INET, IPPROTO_TCP},      {AF_INET, IPPROTO_UDP},
+    {AF_INET6, 0}, {AF_INET6, IPPROTO_TCP},     {AF_INET6, IPPROTO_UDP},
+};
+
+#define NAMESPACE_FLAGS                                                                        \
+    (CLONE_NEWNS | CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | \
+     CLONE_NEWCGROUP)
+
+/* These return 0 or a negated error number, as libseccomp does. */
+
+static int allow_named(scmp_filter_ctx filter, const char *names)
+{
+    scoped_free char *copy = xstrdup(names);
+    char *rest = copy;
+    int status = 0;
+
+    for (const char *name; status == 0 && (name = strsep(&rest, " "));) {
+        /* Negative if this architecture, or this libseccomp, has no such call. */
+        int number = seccomp_syscall_resolve_name(name);
+        if (number >= 0)
+            status = seccomp_rule_add(filter, SCMP_ACT_ALLOW, number, 0);
+    }
+    return status;
+}
+
+static int allow_by_argument(scmp_filter_ctx filter)
+{
+    int status = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(clone), 1,
+                                  SCMP_A0(SCMP_CMP_MASKED_EQ, NAMESPACE_FLAGS, 0));
+
+    if (status == 0)
+        status = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socketpair), 1,
+                                  SCMP_A0(SCMP_CMP_EQ, AF_UNIX));
+    /* The kernel reads only the low half of an ioctl's request. */
+    for (size_t i = 0; status == 0 && i < countof(ioctls); i++)
+        status = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(ioctl), 1,
+                                  SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, ioctls[i]));
+    for (size_t i = 0; status == 0 && i < countof(sockets); i++)
+        status = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 2,
+                                  SCMP_A0(SCMP_CMP_EQ, sockets[i].family),
+                                  SCMP_A2(SCMP_CMP_EQ, sockets[i].protocol));
+    return status;
+}
+
+static int export(scmp_filter_ctx filter, struct buf *program)
+{
+    scoped_fd int file = memfd_create("seccomp", MFD_CLOEXEC);
+    char chunk[4 * KIB];
+    off_t offset = 0;
+    ssize_t got;
+
+    if (file < 0)
+        return -errno;
+    int status = seccomp_export_bpf(filter, file);
+    if (status < 0)
+        return status;
+    for (; (got = pread(file, chunk, sizeof(chunk), offset)) > 0; offset += got)
+        buf_add(program, chunk, (size_t)got);
+    return got < 0 ? -errno : 0;
+}
+
+int filter_compile(bool memory_cgroup, struct buf *program, struct error *err)
+{
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
+    int status = filter ? 0 : -ENOMEM;
+
+    /* Calls of another ABI, such as i386 or x32, have other numbers. */
+    if (status == 0)
+        status = seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
+    if (status == 0)
+        status = allow_named(filter, ordinary_calls);
+    if (status == 0 && memory_cgroup)
+        status = allow_named(filter, shared_memory_calls);
+    if (status == 0)
+        status = allow_by_argument(filter);
+    if (status == 0)
+        status = export(filter, program);
+    seccomp_release(filter);
+    errno = -status;
+    return status < 0 ? error_errno(err, "cannot build the seccomp filter") : 0;
+}

@@ -1,0 +1,11 @@
+/* The system calls that a sandbox may make. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+
+#include <stdbool.h>
+
+/* Appends the compiled seccomp program. Without `memory_cgroup`, it also refuses the calls that
+ * hold memory which no rlimit counts. */
+int filter_compile(bool memory_cgroup, struct buf *program, struct error *err);

@@ -1,0 +1,29 @@
+/* What this machine and the configuration give to sandboxes. Fixed once it has been surveyed. */
+#pragma once
+
+#include "base/json.h"
+#include "server/sandbox/bubblewrap/cgroup.h"
+
+#include <sys/types.h>
+
+#define PRLIMIT_PATH "/usr/bin/prlimit"
+
+struct host {
+    char *bwrap;
+    char *python;         /* With links resolved. */
+    char *python_library; /* The "lib" directory of its installation. */
+    uid_t uid;            /* Whom a root server starts sandboxes as; else 0. */
+    gid_t gid;
+    bool has_cgroups;
+    struct cgroup_home cgroups;
+    bool sizes_tmpfs;      /* bubblewrap 0.7 */
+    bool disables_userns;  /* bubblewrap 0.8 */
+    bool counts_by_userns; /* Linux 5.14: RLIMIT_NPROC counts one sandbox, not all the user's. */
+    struct buf filter;
+};
+
+/* `config` is the "sandbox" object. Blocks. Call host_free() even if this fails. */
+int host_survey(struct host *host, struct json config, const char *instance, struct error *err);
+void host_free(struct host *host);
+/* What to do about a failed start that printed `complaint`, or NULL if it is not a known one. */
+const char *host_remedy(const char *complaint);

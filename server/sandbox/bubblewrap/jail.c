@@ -1,0 +1,140 @@
+#include "server/sandbox/bubblewrap/jail.h"
+
+#include "base/mem.h"
+#include "server/sandbox/bubblewrap/command.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define INFO_PATIENCE_MS 30000
+
+static void close_all(const int *fds, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        close_indirect(&fds[i]);
+}
+
+static int open_pipe(int *ours, int *theirs, struct error *err)
+{
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return error_errno(err, "cannot make a pipe");
+    *ours = ends[0];
+    *theirs = ends[1];
+    return fcntl(*ours, F_SETFL, O_NONBLOCK) < 0 ? error_errno(err, "cannot set up a pipe") : 0;
+}
+
+static int open_stream(int *ours, int fds[COMMAND_FDS], struct error *err)
+{
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_errno(err, "cannot make a socket pair");
+    *ours = ends[0];
+    fds[COMMAND_INPUT] = ends[1];
+    fds[COMMAND_OUTPUT] = fcntl(ends[1], F_DUPFD_CLOEXEC, 0);
+    if (fds[COMMAND_OUTPUT] < 0 || fcntl(*ours, F_SETFL, O_NONBLOCK) < 0)
+        return error_errno(err, "cannot set up a socket pair");
+    return 0;
+}
+
+static int create_cgroup(struct jail *jail, const struct host *host,
+                         const struct sandbox_spec *spec, uint64_t number, struct error *err)
+{
+    scoped_free char *name = xprintf("%d-%" PRIu64, getpid(), number);
+    int64_t tasks = spec->max_processes + HELPERS_INSIDE + 1; /* And the monitor. */
+
+    if (cgroup_create(&host->cgroups, name, spec->memory_mb * (int64_t)MIB, tasks, &jail->cgroup,
+                      err) < 0)
+        return -1;
+    if (jail->cgroup.unified)
+        return 0;
+    jail->memory_alarm = cgroup_watch_memory(&jail->cgroup, err);
+    return jail->memory_alarm < 0 ? -1 : 0;
+}
+
+static int spawn_monitor(struct jail *jail, const struct host *host,
+                         const struct sandbox_spec *spec, pid_t group, const int fds[COMMAND_FDS],
+                         struct error *err)
+{
+    int entries[CGROUP_CONTROLLERS] = {-1, -1, -1};
+    int entry_count = host->has_cgroups ? cgroup_open_entries(&jail->cgroup, entries, err) : 0;
+    struct command command = {0};
+    int status = -1;
+
+    if (entry_count >= 0) {
+        command_build(&command, host, spec);
+        struct process_options options = {
+            .argv = command.argv,
+            .fds = fds,
+            .fd_count = COMMAND_FDS,
+            .cgroup_fds = entries,
+            .cgroup_count = (size_t)entry_count,
+            .group = group,
+            .uid = host->uid,
+            .gid = host->gid,
+        };
+        status = process_spawn(&options, &jail->monitor, err);
+    }
+    command_free(&command);
+    close_all(entries, countof(entries));
+    return status;
+}
+
+static int find_init(struct jail *jail, int info_fd, struct error *err)
+{
+    struct pollfd readable = {.fd = info_fd, .events = POLLIN};
+    char text[KIB];
+    size_t len = 0;
+    struct json info;
+    struct error ignored;
+
+    for (ssize_t got = 1; got > 0 && len < sizeof(text);) {
+        if (poll(&readable, 1, INFO_PATIENCE_MS) <= 0)
+            return error_set(err, ERR_UNAVAILABLE, "sandbox_unavailable", "bwrap does not respond");
+        got = read(info_fd, text + len, sizeof(text) - len);
+        len += got > 0 ? (size_t)got : 0;
+    }
+    /* If bwrap or its child has given up already, standard error will tell why. */
+    if (json_parse(text, len, &info, &ignored) < 0)
+        return 0;
+    pid_t pid = (pid_t)json_int(json_get(info, "child-pid"), -1);
+    return process_open(pid, &jail->monitor, &jail->init, err);
+}
+
+int jail_create(struct jail *jail, const struct host *host, const struct sandbox_spec *spec,
+                uint64_t number, pid_t group, struct error *err)
+{
+    scoped_fd int info = -1;
+    int fds[COMMAND_FDS];
+
+    for (size_t i = 0; i < countof(fds); i++)
+        fds[i] = -1;
+    bool failed = (host->has_cgroups && create_cgroup(jail, host, spec, number, err) < 0) ||
+                  open_stream(&jail->stream, fds, err) < 0 ||
+                  open_pipe(&jail->errors, &fds[COMMAND_ERRORS], err) < 0 ||
+                  open_pipe(&info, &fds[COMMAND_INFO], err) < 0 ||
+                  command_open_files(host, fds, err) < 0 ||
+                  spawn_monitor(jail, host, spec, group, fds, err) < 0;
+    close_all(fds, countof(fds));
+    return failed ? -1 : find_init(jail, info, err);
+}
+
+void jail_kill(const struct jail *jail)
+{
+    /* The monitor reaps init and then exits, so nothing is orphaned. */
+    process_kill(jail->init.pidfd >= 0 ? &jail->init : &jail->monitor);
+}
+
+void jail_destroy(struct jail *jail)
+{
+    close_all((int[]){jail->stream, jail->errors, jail->memory_alarm}, 3);
+    process_wait(&jail->monitor);
+    process_wait(&jail->init);
+    cgroup_remove(&jail->cgroup);
+    *jail = NO_JAIL;
+}

@@ -1,0 +1,309 @@
+#include "base/clock.h"
+#include "base/json_write.h"
+#include "base/mem.h"
+#include "server/sandbox/frame.h"
+#include "server/sandbox/internal.h"
+
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <event2/event.h>
+#include <math.h>
+#include <string.h>
+
+#define START_SECONDS 60
+#define FRAMES_PER_TURN 32
+#define MAX_UNREAD (4 * (size_t)FRAME_MAX_HEADER)
+#define CPU_CHECK_MIN_SECONDS 0.02
+#define CPU_CHECK_MAX_SECONDS 3600.0
+
+static void arm(struct event *timer, int64_t ms)
+{
+    struct timeval delay = clock_timeval(ms);
+
+    evtimer_add(timer, &delay);
+}
+
+static void set_state(struct sandbox *sandbox, enum sandbox_state state)
+{
+    if (sandbox->state == SANDBOX_STARTING)
+        pool_start_ended(sandbox->pool);
+    sandbox->state = state;
+}
+
+static void stop(struct sandbox *sandbox)
+{
+    set_state(sandbox, SANDBOX_CLOSED);
+    event_del(sandbox->turn);
+    event_del(sandbox->timer);
+    if (sandbox->stream)
+        bufferevent_setcb(sandbox->stream, NULL, NULL, NULL, NULL);
+    if (sandbox->worker)
+        sandbox->pool->backend->stop(sandbox->worker);
+    sandbox->stream = NULL;
+    sandbox->worker = NULL;
+}
+
+static bool said_hello(const struct sandbox *sandbox)
+{
+    return sandbox->info.len > 0;
+}
+
+/* Closes with `sandbox->why`. The sandbox may have been freed when this returns. */
+static void close_now(struct sandbox *sandbox)
+{
+    struct error why = sandbox->why;
+
+    if (!said_hello(sandbox))
+        error_set(&why, ERR_UNAVAILABLE, "sandbox_unavailable", "cannot start a sandbox: %s",
+                  why.message);
+    stop(sandbox);
+    if (sandbox->handlers)
+        sandbox->handlers->closed(sandbox->arg, &why);
+    else
+        pool_spare_closed(sandbox, &why);
+}
+
+static void on_ended(void *arg, const struct error *why)
+{
+    struct sandbox *sandbox = arg;
+    struct error *ours = &sandbox->why;
+
+    if (!ours->code || strcmp(why->code, "memory_limit") == 0)
+        *ours = *why;
+    else if (why->message[0])
+        error_set(ours, ours->kind, ours->code, "%s: %s", ours->message, why->message);
+    close_now(sandbox);
+}
+
+/* Asks the back end for the cause, and then closes. The sandbox may have been freed on return. */
+static void examine(struct sandbox *sandbox, const char *what)
+{
+    error_set(&sandbox->why, ERR_INTERNAL, "worker_died", "%s", what);
+    set_state(sandbox, SANDBOX_ENDING);
+    event_del(sandbox->turn);
+    bufferevent_setcb(sandbox->stream, NULL, NULL, NULL, NULL);
+    bufferevent_disable(sandbox->stream, EV_READ | EV_WRITE);
+    sandbox->pool->backend->examine(sandbox->worker, said_hello(sandbox));
+}
+
+static void take_died(struct sandbox *sandbox, struct json header)
+{
+    char message[256];
+
+    json_copy(json_get(header, "message"), message, sizeof(message));
+    examine(sandbox, message[0] ? message : "the worker died");
+}
+
+static void take_hello(struct sandbox *sandbox, struct json header)
+{
+    char python[32];
+
+    json_open(&sandbox->info, NULL, '{');
+    json_put_str(&sandbox->info, "backend", sandbox->pool->backend_name);
+    json_put_str(&sandbox->info, "python",
+                 json_copy(json_get(header, "python"), python, sizeof(python)));
+    sandbox->pool->backend->describe_limits(sandbox->worker, &sandbox->info, "limits");
+    json_close(&sandbox->info, '}');
+    event_del(sandbox->timer);
+    set_state(sandbox, SANDBOX_WARM);
+}
+
+/* Tells the owner of a frame, or with NULL that the worker is ready. Returns false if the owner
+ * released the sandbox, which has then been freed. */
+static bool tell_owner(struct sandbox *sandbox, const struct frame *frame)
+{
+    sandbox->in_callback = true;
+    if (frame)
+        sandbox->handlers->frame(sandbox->arg, frame->header, frame->body, frame->body_len);
+    else
+        sandbox->handlers->ready(sandbox->arg, json_of(&sandbox->info));
+    sandbox->in_callback = false;
+    if (!sandbox->released)
+        return true;
+    sandbox_release(sandbox);
+    return false;
+}
+
+/* Returns false if the sandbox has ended, and so may have been freed. */
+static bool take_frame(struct sandbox *sandbox, const struct frame *frame)
+{
+    struct json type = json_get(frame->header, "type");
+
+    if (json_is(type, "died")) {
+        take_died(sandbox, frame->header);
+        return false;
+    }
+    if (sandbox->state == SANDBOX_ACTIVE)
+        return tell_owner(sandbox, frame);
+    if (sandbox->state == SANDBOX_STARTING && json_is(type, "hello"))
+        take_hello(sandbox, frame->header);
+    else
+        error_set(&sandbox->why, ERR_INVALID, "worker_protocol",
+                  "the worker sent a frame out of turn");
+    return true;
+}
+
+/* Does a bounded share of the work that is due. While whole frames are left over, nothing more is
+ * read, so a worker that floods is slowed to the pace at which the loop serves everyone. */
+static void advance(struct sandbox *sandbox)
+{
+    struct evbuffer *input = bufferevent_get_input(sandbox->stream);
+    struct frame frame;
+
+    for (int taken = 0; taken < FRAMES_PER_TURN; taken++) {
+        if (sandbox->state == SANDBOX_WARM && sandbox->handlers) {
+            set_state(sandbox, SANDBOX_ACTIVE);
+            if (!tell_owner(sandbox, NULL))
+                return;
+        }
+        int found = sandbox->why.code ? -1 : frame_peek(input, &frame, &sandbox->why);
+        if (found < 0)
+            close_now(sandbox);
+        else if (found == 0 && sandbox->input_ended)
+            examine(sandbox, "the worker ended unexpectedly");
+        else if (found == 0)
+            bufferevent_enable(sandbox->stream, EV_READ);
+        if (found <= 0 || !take_frame(sandbox, &frame))
+            return;
+        evbuffer_drain(input, frame.size);
+    }
+    bufferevent_disable(sandbox->stream, EV_READ);
+    arm(sandbox->turn, 0);
+}
+
+static void on_turn(evutil_socket_t fd, short what, void *arg)
+{
+    advance(arg);
+}
+
+static void on_readable(struct bufferevent *stream, void *arg)
+{
+    advance(arg);
+}
+
+static void on_stream_event(struct bufferevent *stream, short what, void *arg)
+{
+    struct sandbox *sandbox = arg;
+
+    /* After a failed write, the worker's last frames are still to be read. */
+    if (what & BEV_EVENT_WRITING)
+        return;
+    sandbox->input_ended = true;
+    advance(sandbox);
+}
+
+static void on_attached(void *arg, struct bufferevent *stream)
+{
+    struct sandbox *sandbox = arg;
+
+    sandbox->stream = stream;
+    bufferevent_setcb(stream, on_readable, NULL, on_stream_event, sandbox);
+    bufferevent_set_max_single_write(stream, 256 * KIB);
+    bufferevent_enable(stream, EV_READ | EV_WRITE);
+    frame_write_bundle(bufferevent_get_output(stream));
+}
+
+/* Sleeps for as long as the sandbox would need to use `seconds` with every processor busy. */
+static void watch_cpu(struct sandbox *sandbox, double seconds)
+{
+    double soonest = seconds / (double)sandbox->pool->processors;
+
+    arm(sandbox->timer,
+        (int64_t)(1000 * fmin(fmax(soonest, CPU_CHECK_MIN_SECONDS), CPU_CHECK_MAX_SECONDS)));
+}
+
+static void on_timer(evutil_socket_t fd, short what, void *arg)
+{
+    struct sandbox *sandbox = arg;
+
+    if (sandbox->state == SANDBOX_STARTING) {
+        error_set(&sandbox->why, ERR_UNAVAILABLE, "sandbox_unavailable",
+                  "the worker was not ready after %d seconds; the machine may be overloaded",
+                  START_SECONDS);
+    } else if (!sandbox->why.code) {
+        double left = sandbox->cpu_allowed - sandbox->pool->backend->cpu_seconds(sandbox->worker);
+        if (left > 0) {
+            watch_cpu(sandbox, left);
+            return;
+        }
+        error_set(&sandbox->why, ERR_TOO_LARGE, "step_cpu_limit",
+                  "the step used up its processor time (step_cpu_seconds)");
+    }
+    close_now(sandbox);
+}
+
+struct sandbox *sandbox_new(struct sandbox_pool *pool, const struct sandbox_spec *spec)
+{
+    struct sandbox *sandbox = xalloc(sizeof(*sandbox));
+
+    sandbox->pool = pool;
+    sandbox->spec = *spec;
+    sandbox->turn = evtimer_new(pool->base, on_turn, sandbox);
+    sandbox->timer = evtimer_new(pool->base, on_timer, sandbox);
+    return sandbox;
+}
+
+void sandbox_start(struct sandbox *sandbox)
+{
+    static const struct worker_handlers handlers = {on_attached, on_ended};
+    struct sandbox_pool *pool = sandbox->pool;
+
+    set_state(sandbox, SANDBOX_STARTING);
+    arm(sandbox->timer, (int64_t)START_SECONDS * 1000);
+    sandbox->worker = pool->backend->start(pool->backend_state, &sandbox->spec, &handlers, sandbox);
+}
+
+void sandbox_adopt(struct sandbox *sandbox, const struct sandbox_handlers *handlers, void *arg)
+{
+    sandbox->handlers = handlers;
+    sandbox->arg = arg;
+    if (sandbox->state == SANDBOX_WARM)
+        arm(sandbox->turn, 0);
+}
+
+static bool is_usable(const struct sandbox *sandbox)
+{
+    return sandbox->state == SANDBOX_ACTIVE && !sandbox->why.code;
+}
+
+void sandbox_send(struct sandbox *sandbox, struct json header, const char *body, size_t body_len)
+{
+    if (!is_usable(sandbox))
+        return;
+
+    struct evbuffer *output = bufferevent_get_output(sandbox->stream);
+    if (evbuffer_get_length(output) > MAX_UNREAD)
+        error_set(&sandbox->why, ERR_TOO_LARGE, "worker_protocol",
+                  "the worker left more than %zu MiB unread", MAX_UNREAD / MIB);
+    else
+        frame_write(output, header, body, body_len, &sandbox->why);
+    if (sandbox->why.code)
+        arm(sandbox->turn, 0);
+}
+
+void sandbox_limit_cpu(struct sandbox *sandbox, double seconds)
+{
+    if (!is_usable(sandbox))
+        return;
+
+    double used = sandbox->pool->backend->cpu_seconds(sandbox->worker);
+    sandbox->cpu_allowed = fmax(used, 0) + seconds;
+    watch_cpu(sandbox, seconds);
+}
+
+void sandbox_release(struct sandbox *sandbox)
+{
+    if (!sandbox)
+        return;
+    /* The frame that the callback is looking at lives in the stream. */
+    if (sandbox->in_callback) {
+        sandbox->released = true;
+        return;
+    }
+    pool_unlist(sandbox);
+    stop(sandbox);
+    event_free(sandbox->turn);
+    event_free(sandbox->timer);
+    buf_free(&sandbox->info);
+    free(sandbox);
+}

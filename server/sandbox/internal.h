@@ -31,7 +31,7 @@ struct sandbox {
     struct event *timer; /* The start's deadline, and then the next look at processor time. */
     struct buf info;
     double cpu_allowed; /* In total, since the start. */
-    struct error why;   /* Once it has a code, the sandbox is to be closed with it. */
+    struct error why;   /* Once it has a code, the sandbox closes after the frames read. */
     bool input_ended;
     bool in_callback;
     bool released;

@@ -135,12 +135,13 @@ static bool take_frame(struct sandbox *sandbox, const struct frame *frame)
     }
     if (sandbox->state == SANDBOX_ACTIVE)
         return tell_owner(sandbox, frame);
-    if (sandbox->state == SANDBOX_STARTING && json_is(type, "hello"))
+    if (sandbox->state == SANDBOX_STARTING && json_is(type, "hello")) {
         take_hello(sandbox, frame->header);
-    else
-        error_set(&sandbox->why, ERR_INVALID, "worker_protocol",
-                  "the worker sent a frame out of turn");
-    return true;
+        return true;
+    }
+    error_set(&sandbox->why, ERR_INVALID, "worker_protocol", "the worker sent a frame out of turn");
+    close_now(sandbox);
+    return false;
 }
 
 /* Does a bounded share of the work that is due. While whole frames are left over, nothing more is
@@ -156,8 +157,8 @@ static void advance(struct sandbox *sandbox)
             if (!tell_owner(sandbox, NULL))
                 return;
         }
-        int found = sandbox->why.code ? -1 : frame_peek(input, &frame, &sandbox->why);
-        if (found < 0)
+        int found = frame_peek(input, &frame, &sandbox->why);
+        if (found <= 0 && sandbox->why.code)
             close_now(sandbox);
         else if (found == 0 && sandbox->input_ended)
             examine(sandbox, "the worker ended unexpectedly");
@@ -229,7 +230,10 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
         error_set(&sandbox->why, ERR_TOO_LARGE, "step_cpu_limit",
                   "the step used up its processor time (step_cpu_seconds)");
     }
-    close_now(sandbox);
+    if (sandbox->state == SANDBOX_ACTIVE)
+        advance(sandbox);
+    else
+        close_now(sandbox);
 }
 
 struct sandbox *sandbox_new(struct sandbox_pool *pool, const struct sandbox_spec *spec)

@@ -67,14 +67,15 @@ static int limit_memory(const struct cgroup *cgroup, int64_t bytes, struct error
     return cgroup_write(path, "memory.oom_control", "0", err);
 }
 
-int cgroup_create(const struct cgroup_home *home, const char *name, int64_t memory_bytes,
+int cgroup_create(const struct cgroup_home *home, uint64_t number, int64_t memory_bytes,
                   int64_t tasks, struct cgroup *cgroup, struct error *err)
 {
     scoped_free char *max_tasks = xprintf("%" PRId64, tasks);
 
     cgroup->unified = home->unified;
     for (int i = 0; i < CGROUP_CONTROLLERS; i++) {
-        cgroup->paths[i] = xprintf("%s/%s%s", home->parents[i], home->prefix, name);
+        cgroup->paths[i] =
+            xprintf("%s/%s%d-%" PRIu64, home->parents[i], home->prefix, getpid(), number);
         /* Controllers may share a tree. */
         if (mkdir(cgroup->paths[i], 0755) < 0 && errno != EEXIST)
             return error_errno(err, "cannot create the cgroup %s", cgroup->paths[i]);

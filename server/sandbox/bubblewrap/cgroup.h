@@ -35,8 +35,9 @@ void cgroup_home_close(struct cgroup_home *home);
  * cgroup for a version 1 controller, or for version 2 if that is "". NULL if there is none. */
 char *cgroup_locate(const char *memberships, const char *mounts, const char *controller);
 
-/* Blocks. Call cgroup_remove() even if this fails. */
-int cgroup_create(const struct cgroup_home *home, const char *name, int64_t memory_bytes,
+/* Blocks. The name is the prefix, the server's pid and `number`. Call cgroup_remove() even if this
+ * fails. */
+int cgroup_create(const struct cgroup_home *home, uint64_t number, int64_t memory_bytes,
                   int64_t tasks, struct cgroup *cgroup, struct error *err);
 /* Blocks until the kernel lets go of a cgroup whose processes have ended or are ending. */
 void cgroup_remove(struct cgroup *cgroup);

@@ -5,6 +5,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -162,6 +163,16 @@ static int find_parents(struct cgroup_home *home, struct error *err)
     return 0;
 }
 
+static bool is_leftover(const struct cgroup_home *home, const char *name)
+{
+    size_t len = strlen(home->prefix);
+
+    if (strncmp(name, home->prefix, len) != 0)
+        return false;
+    pid_t maker = (pid_t)strtol(name + len, NULL, 10);
+    return maker == getpid() || (kill(maker, 0) < 0 && errno == ESRCH);
+}
+
 /* Their processes died with the server that started them. */
 static void remove_leftovers(const struct cgroup_home *home, const char *parent)
 {
@@ -170,7 +181,7 @@ static void remove_leftovers(const struct cgroup_home *home, const char *parent)
     if (!directory)
         return;
     for (const struct dirent *entry; (entry = readdir(directory));) {
-        if (strncmp(entry->d_name, home->prefix, strlen(home->prefix)) == 0)
+        if (is_leftover(home, entry->d_name))
             cgroup_remove(&(struct cgroup){.paths = {xprintf("%s/%s", parent, entry->d_name)}});
     }
     closedir(directory);
@@ -187,7 +198,7 @@ int cgroup_home_open(struct cgroup_home *home, const char *instance, struct erro
     for (int i = 0; status == 0 && i < CGROUP_CONTROLLERS; i++)
         remove_leftovers(home, home->parents[i]);
     if (status == 0)
-        status = cgroup_create(home, "trial", (int64_t)(64 * MIB), 1, &trial, err);
+        status = cgroup_create(home, 0, (int64_t)(64 * MIB), 1, &trial, err);
     cgroup_remove(&trial);
     if (status < 0)
         cgroup_home_close(home);

@@ -4,7 +4,6 @@
 #include "server/sandbox/bubblewrap/command.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -45,10 +44,9 @@ static int open_stream(int *ours, int fds[COMMAND_FDS], struct error *err)
 static int create_cgroup(struct jail *jail, const struct host *host,
                          const struct sandbox_spec *spec, uint64_t number, struct error *err)
 {
-    scoped_free char *name = xprintf("%d-%" PRIu64, getpid(), number);
     int64_t tasks = spec->max_processes + HELPERS_INSIDE + 1; /* And the monitor. */
 
-    if (cgroup_create(&host->cgroups, name, spec->memory_mb * (int64_t)MIB, tasks, &jail->cgroup,
+    if (cgroup_create(&host->cgroups, number, spec->memory_mb * (int64_t)MIB, tasks, &jail->cgroup,
                       err) < 0)
         return -1;
     if (jail->cgroup.unified)

@@ -21,9 +21,17 @@ static void add_both(struct twins *out, uint64_t *seed, const char *token)
 static void generate_string(struct twins *out, uint64_t *seed)
 {
     static const char *const pieces[][2] = {
-        {"a", "\\u0061"}, {"\\\"", "\\u0022"},    {"\\\\", "\\\\"},        {"/", "\\/"},
-        {"]},:", "]},:"}, {"\\u0000", "\\u0000"}, {"\\u0008", "\\b"},      {" ", " "},
-        {"é", "\\u00E9"}, {"\\n", "\\u000a"},     {"😀", "\\ud83d\\ude00"},
+        {"a", "\\u0061"},
+        {"\\\"", "\\u0022"},
+        {"\\\\", "\\\\"},
+        {"/", "\\/"},
+        {"]},:", "]},:"},
+        {"\\u0000", "\\u0000"},
+        {"\\u0008", "\\b"},
+        {" ", " "},
+        {"é", "\\u00E9"},
+        {"\\n", "\\u000a"},
+        {"\U0001F600", "\\ud83d\\ude00"},
     };
 
     buf_putc(&out->plain, '"');

@@ -186,6 +186,10 @@ static bool setting_is(const char *path, const char *value)
 
 static const char *namespace_remedy(void)
 {
+    if (setting_is("/proc/sys/kernel/unprivileged_userns_clone", "0\n"))
+        return "User namespaces are disabled. Run: sudo sysctl kernel.unprivileged_userns_clone=1";
+    if (setting_is("/proc/sys/user/max_user_namespaces", "0\n"))
+        return "User namespaces are disabled. Run: sudo sysctl user.max_user_namespaces=16384";
     if (access("/.dockerenv", F_OK) == 0 || access("/run/.containerenv", F_OK) == 0)
         return "The server is in a container that forbids namespaces. Start the container with "
                "--security-opt seccomp=unconfined --security-opt apparmor=unconfined "
@@ -194,10 +198,6 @@ static const char *namespace_remedy(void)
         return "AppArmor restricts user namespaces. Put \"abi <abi/4.0>, profile bwrap "
                "/usr/bin/bwrap flags=(unconfined) { userns, }\" in /etc/apparmor.d/bwrap and run: "
                "sudo apparmor_parser -r /etc/apparmor.d/bwrap";
-    if (setting_is("/proc/sys/kernel/unprivileged_userns_clone", "0\n"))
-        return "User namespaces are disabled. Run: sudo sysctl kernel.unprivileged_userns_clone=1";
-    if (setting_is("/proc/sys/user/max_user_namespaces", "0\n"))
-        return "User namespaces are disabled. Run: sudo sysctl user.max_user_namespaces=16384";
     return "Check that unprivileged users may make namespaces: the sysctls user.max_*_namespaces, "
            "a service's RestrictNamespaces=, or a container's seccomp profile";
 }

@@ -127,6 +127,7 @@ static bool on_data(void *arg, struct http_transfer *transfer, const char *bytes
     struct model_call *call = arg;
     struct attempt *attempt = &call->attempt;
     struct answer *answer = &attempt->answer;
+    size_t text_before = answer->text.text.len;
 
     attempt->received += len;
     if (!attempt->streaming)
@@ -136,7 +137,8 @@ static bool on_data(void *arg, struct http_transfer *transfer, const char *bytes
     if (sse_feed(&attempt->stream, bytes, len, on_event, call) == SSE_TOO_LARGE)
         attempt->received = STREAM_MAX + 1;
     int64_t linger_ms = answer->ended ? LINGER_ENDED_MS : LINGER_FINISHED_MS;
-    if (answer->finish_reason && linger_ms != attempt->linger_ms) {
+    bool news = linger_ms != attempt->linger_ms || answer->text.text.len != text_before;
+    if (answer->finish_reason && news) {
         attempt->linger_ms = linger_ms;
         set_timer(call, linger_ms);
     }

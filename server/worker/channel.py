@@ -6,7 +6,8 @@ import _json
 import posix
 from _thread import LockType, RLock, allocate_lock
 
-from .supervisor import CHUNK, signal, write_all
+from .supervisor import CHUNK, signal
+from .values import lift_digit_limit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,16 +49,21 @@ class Channel:
 
     def send(self, kind: bytes, text: str = "") -> None:
         payload = text.encode()
-        message = kind + len(payload).to_bytes(4, "big") + payload
+        view = memoryview(kind + len(payload).to_bytes(4, "big") + payload)
         with self.sending:
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, INTERRUPTS)
             try:
-                write_all(self.writer, message)
+                while view:
+                    view = view[posix.write(self.writer, view) :]
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def next_command(self) -> dict[str, Any]:
-        self.wait(lambda: self.commands)
+        while not self.commands:
+            try:
+                self.wait(lambda: self.commands)
+            except KeyboardInterrupt:
+                continue  # Sent by something that the last step left running.
         return self.commands.pop(0)
 
     def wait(self, ready: Callable[[], object]) -> None:
@@ -90,6 +96,7 @@ class Channel:
             if len(data) >= end:
                 break
             data += posix.read(self.reader, CHUNK) or posix._exit(0)
+        lift_digit_limit()
         frame = scan(data[8:header_end].decode().lstrip(), 0)[0]
         del data[:end]
         if frame["type"] != "result":

@@ -36,7 +36,7 @@ def encode(encoder: Encoder, value: Any) -> str:
     if hasattr(type(value), "__await__") and encoder.consume:
         raise TypeError(f"{encoder.subject} holds a {type(value).__name__}: await it first")
     encoder.approximate(f"a value of type {type(value).__name__}")
-    has_text = type(value).__str__ is not object.__str__
+    has_text = any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
     return encoder.string(str(value) if has_text else describe(value))
 
 

@@ -16,12 +16,9 @@ if TYPE_CHECKING:
 class Refresher:
     """Python trusts a directory's time stamp, which is too coarse to show a file just written."""
 
-    def __init__(self, workspace: str) -> None:
-        self.workspace = workspace
-
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
         for directory in list(sys.path_importer_cache):
-            if str(directory).startswith(self.workspace):
+            if not str(directory).startswith((sys.prefix, sys.base_prefix)):
                 sys.path_importer_cache.pop(directory, None)
 
 
@@ -57,7 +54,7 @@ def patch_inspect(inspect: Any) -> None:
 
 
 def prepare(workspace: str) -> None:
-    sys.meta_path[:0] = [Refresher(workspace), PatchingFinder()]
+    sys.meta_path[:0] = [Refresher(), PatchingFinder()]
     lanes.install()
     entropy.install()
     clock.install()

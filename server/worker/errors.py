@@ -108,7 +108,7 @@ def to_json(error: BaseException, compiled: bool) -> str:
     text = values.shorten(text_of(error), MAX_MESSAGE)
     message = f"{name}: {text}" if text else name
     fields = {
-        "code": code_of(error) if compiled else "syntax_error",
+        "code": code_of(error) if compiled or isinstance(error, MemoryError) else "syntax_error",
         "type": values.shorten(name, 200),
         "message": values.shorten(message, MAX_MESSAGE + 400),
         "traceback": values.shorten(format_traceback(error, message), MAX_TRACEBACK),

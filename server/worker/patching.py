@@ -57,7 +57,7 @@ class PatchingFinder:
         if name not in patches:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            spec: Any = finder.find_spec(name, path, target)
+            spec: Any = hasattr(finder, "find_spec") and finder.find_spec(name, path, target)
             if spec:
                 spec.loader = PatchingLoader(spec.loader)
                 return spec

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posix
 
 from . import streams
+from .channel import Channel
 from .supervisor import BEGIN, CALL, DONE
 
 TYPE_CHECKING = False
@@ -12,11 +13,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from .channel import Channel
-
 
 class Finished(SystemExit):
-    """Unwinds the code after `final_answer`. Threads and asyncio let a SystemExit pass quietly."""
+    """Unwinds the code after `final_answer`. Unlike most exceptions, it stops an event loop."""
 
 
 class Step:
@@ -45,6 +44,13 @@ on_step: list[Callable[[], None]] = []
 def take_clock() -> str:
     """The unreported clock readings, as JSON. The clock replaces this when it is installed."""
     return "null"
+
+
+def connect(reader: int, writer: int) -> Channel:
+    global channel
+    channel = Channel(reader, writer)
+    posix.register_at_fork(after_in_child=channel.close)
+    return channel
 
 
 def forked() -> bool:
@@ -121,4 +127,5 @@ def finish_with_answer(answer: str, text: str) -> None:
         require_open("final_answer")
         step.open = False
         step.final = True
+        streams.silence()
         send_done(answer, text, "null")

@@ -8,8 +8,7 @@ import posix
 import sys
 
 from . import session, streams, values
-from .channel import Channel
-from .supervisor import CALL, DISCARD
+from .supervisor import CALL, signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,9 +18,7 @@ if TYPE_CHECKING:
 CO_COROUTINE = 0x80
 RESERVE_BYTES = 8 << 20
 RECURSION_LIMIT = sys.getrecursionlimit()
-OUT_OF_MEMORY = (
-    '{"code":"memory_limit","type":"MemoryError","message":"MemoryError","traceback":"MemoryError"}'
-)
+BARE_ERROR = '{{"code":"{0}","type":{1},"message":{1},"traceback":{1}}}'
 
 plain_import = builtins.__import__
 workspace = posix.getcwd()
@@ -76,18 +73,30 @@ def evaluate(parts: list[CodeType], namespace: dict[str, Any]) -> object:
     return value
 
 
+def refill_reserve() -> None:
+    try:
+        if not reserve:
+            bytes(3 * RESERVE_BYTES)  # Never take the last of it: the code needs room to free more.
+            reserve.append(bytes(RESERVE_BYTES))
+    except MemoryError:
+        return
+
+
 def report(error: BaseException, compiled: bool) -> str:
     """The `error` field for what the code raised."""
     reserve.clear()
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
-    if isinstance(error, SystemExit) and error.code in (None, 0):
-        return "null"
+    if isinstance(error, SystemExit):
+        status = error.code
+        if status is None or (isinstance(status, int) and status == 0):
+            return "null"
     try:
         from . import errors
 
         return errors.to_json(error, compiled)
-    except MemoryError:
-        return OUT_OF_MEMORY
+    except BaseException as failure:
+        if isinstance(failure, MemoryError) or isinstance(error, MemoryError):
+            return BARE_ERROR.format("memory_limit", '"MemoryError"')
+        return BARE_ERROR.format("exception", values.quote(type(error).__name__[:200]))
 
 
 def leave_if_forked(error: BaseException | None) -> None:
@@ -98,12 +107,22 @@ def leave_if_forked(error: BaseException | None) -> None:
         errors.exit_process(error)
 
 
+def disarm() -> None:
+    """Undoes the settings that would break the worker once the step's code has returned."""
+    for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
+        signal.setitimer(timer, 0)
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
+
+
 def run(namespace: dict[str, Any]) -> tuple[str, str, str]:
     """Returns `result`, `result_text` and `error`, as JSON."""
     parts = None
     try:
         parts = compile_step(session.step.source, session.step.filename)
-        value = evaluate(parts, namespace)
+        try:
+            value = evaluate(parts, namespace)
+        finally:
+            disarm()
     except BaseException as error:
         leave_if_forked(error)
         return "null", "null", "null" if session.step.final else report(error, bool(parts))
@@ -127,17 +146,16 @@ def provide(start: dict[str, Any]) -> dict[str, Any]:
 
 
 def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:
-    channel = session.channel = Channel(reader, writer)
-    posix.register_at_fork(after_in_child=channel.close)
-    if hasattr(sys, "set_int_max_str_digits"):
-        sys.set_int_max_str_digits(0)  # The step's time limit already bounds the cost.
+    channel = session.connect(reader, writer)
+    values.lift_digit_limit()
+    posix.environ[b"PYTHONUNBUFFERED"] = b"1"
+    posix.putenv("PYTHONUNBUFFERED", "1")
     sys.dont_write_bytecode = True
     sys.argv = [""]
     main = sys.modules["__main__"] = type(sys)("__main__")
     namespace = vars(main)
     namespace["__builtins__"] = builtins
-    streams.install()
-    streams.restore(standard)
+    streams.install(standard)
     channel.send(CALL, f'{{"type":"hello","python":"{sys.version.split()[0]}"}}')
 
     start = channel.next_command()
@@ -150,13 +168,9 @@ def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:
         for name, function in provided.items():
             if not callable(namespace.get(name)):
                 namespace[name] = function
-        try:
-            reserve[:] = reserve or [bytes(RESERVE_BYTES)]
-        except MemoryError:
-            reserve.clear()
-        streams.restore(standard)
+        refill_reserve()
+        streams.restore()
         session.begin(command, start["output_kb"])
         session.finish(*run(namespace))
         if session.step.final:
-            streams.flush()
-            channel.send(DISCARD)
+            streams.flush()  # Into /dev/null, before the streams are restored.

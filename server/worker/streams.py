@@ -18,6 +18,7 @@ NAMES = ("stdin", "stdout", "stderr")
 SMALL_HEAP_BLOCKS = 2_000_000
 
 ours: dict[str, io.TextIOWrapper] = {}
+spares: list[int] = []
 plain_print = print
 
 
@@ -32,7 +33,10 @@ def print_whole(*values: object, file: Any = None, **options: Any) -> None:
         plain_print(*values, file=file, **options)
 
 
-def install() -> None:
+def install(descriptors: tuple[int, ...]) -> None:
+    """`descriptors` are spare copies of the standard three, of which the first is /dev/null."""
+    spares.extend(descriptors)
+    restore()
     replace(builtins, "print", print_whole)
 
 
@@ -43,10 +47,10 @@ def usable(stream: io.TextIOWrapper | None) -> bool:
         return False
 
 
-def restore(descriptors: tuple[int, ...]) -> None:
+def restore() -> None:
     """Undoes whatever an earlier step closed, redirected or replaced."""
     for number, name in enumerate(NAMES):
-        posix.dup2(descriptors[number], number)
+        posix.dup2(spares[number], number)
         setattr(sys, name, None)  # Dropping a wrapper around our buffer closes the buffer.
         if not usable(ours.get(name)):
             raw = io.FileIO(number, "w" if number else "r", closefd=False)
@@ -58,6 +62,11 @@ def restore(descriptors: tuple[int, ...]) -> None:
             )
         setattr(sys, name, ours[name])
         setattr(sys, f"__{name}__", ours[name])
+
+
+def silence() -> None:
+    posix.dup2(spares[0], 1)
+    posix.dup2(spares[0], 2)
 
 
 def try_flush(stream: Any, only_files: bool = False) -> None:
@@ -72,6 +81,8 @@ def flush() -> None:
     for name in NAMES[1:]:
         try_flush(getattr(sys, name, None))
         try_flush(ours[name])
+    if hasattr(sys.modules.get("ctypes"), "pythonapi"):
+        sys.modules["ctypes"].pythonapi.fflush(None)  # What C code has printed.
 
 
 def flush_files() -> None:

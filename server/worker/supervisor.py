@@ -15,21 +15,31 @@ signal = __import__("_signal")
 BEGIN = b"B"  # A step starts. The payload is the size of each stream's head, and of its tail.
 CALL = b"C"  # The payload is a frame's header.
 DONE = b"D"  # The same, and the step is over.
-DISCARD = b"X"  # What was printed since DONE belongs to no step.
 
 CHUNK = 1 << 16
 MAX_BODY = 1 << 20
 TAIL_SECONDS = 0.1
 
+to_child = bytearray()
 
-def write_all(fd: int, data: bytes) -> None:
-    view = memoryview(data)
-    while view:
-        view = view[posix.write(fd, view) :]
+
+def receive() -> None:
+    data = posix.read(0, CHUNK)
+    if not data:
+        raise ConnectionResetError
+    to_child.extend(data)
 
 
 def send(header: "bytes | bytearray", body: "bytes | bytearray" = b"") -> None:
-    write_all(1, len(header).to_bytes(4, "big") + len(body).to_bytes(4, "big") + header + body)
+    """Goes on reading while the stream is full, so that two large frames can cross."""
+    sizes = len(header).to_bytes(4, "big") + len(body).to_bytes(4, "big")
+    view = memoryview(sizes + header + body)
+    while view:
+        try:
+            view = view[posix.write(1, view) :]
+        except BlockingIOError:
+            if select.select([0], [1], [])[0]:
+                receive()
 
 
 class Output:
@@ -87,15 +97,15 @@ class Supervisor:
         self.commands = commands
         self.messages = messages
         self.outputs = (Output(b"stdout", out), Output(b"stderr", err))
-        self.to_child = bytearray()
         self.from_child = bytearray()
         self.in_step = False
+        self.reaped = False
         self.tail_due = 0.0
-        for fd in (commands, messages, out, err):
+        for fd in (1, commands, messages, out, err):
             posix.set_blocking(fd, False)
 
     def run(self) -> None:
-        """Returns when the stream or the step process has ended."""
+        """Returns when the step process has ended. The end of the stream is a ConnectionError."""
         wakeup, alarm = posix.pipe2(posix.O_NONBLOCK)
         signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -104,14 +114,11 @@ class Supervisor:
         while True:
             waiting = self.in_step and any(output.tail for output in self.outputs)
             timeout = max(self.tail_due - monotonic(), 0) if waiting else None
-            writers = [self.commands] if self.to_child else []
+            writers = [self.commands] if to_child else []
             ready = select.select(readers, writers, [], timeout)[0]
             if 0 in ready:
-                data = posix.read(0, CHUNK)
-                if not data:
-                    return
-                self.to_child += data
-            if self.to_child:
+                receive()
+            if to_child:
                 self.feed_child()
             printing = [output for output in self.outputs if output.fd in ready]
             if printing or self.messages in ready:
@@ -124,7 +131,7 @@ class Supervisor:
 
     def feed_child(self) -> None:
         try:
-            del self.to_child[: posix.write(self.commands, self.to_child)]
+            del to_child[: posix.write(self.commands, to_child)]
         except BlockingIOError:
             return
 
@@ -148,9 +155,8 @@ class Supervisor:
         for output in self.outputs:
             output.drain()
         self.flush(kind == DONE)
-        if kind != DISCARD:
-            send(payload)
-        if kind != CALL:
+        send(payload)
+        if kind == DONE:
             self.in_step = False
             for output in self.outputs:
                 output.reset()
@@ -169,6 +175,7 @@ class Supervisor:
             if pid == 0:
                 return False
             if pid == self.child:
+                self.reaped = True
                 self.report_death(posix.waitstatus_to_exitcode(status))
                 return True
 
@@ -194,7 +201,7 @@ def become_step_process(commands: int, messages: int, out: int, err: int) -> Non
             score.write(b"1000")
     except OSError:
         pass  # Where /proc is read-only, the kernel picks the largest process.
-    standard = (posix.open("/dev/null", posix.O_RDONLY), out, err)
+    standard = (posix.open("/dev/null", posix.O_RDWR), out, err)
     for number, fd in enumerate(standard):
         posix.dup2(fd, number)
     try:
@@ -202,7 +209,7 @@ def become_step_process(commands: int, messages: int, out: int, err: int) -> Non
 
         steps.serve(commands, messages, standard)
     except BaseException:
-        sys.__excepthook__(*sys.exc_info())  # type: ignore[arg-type]
+        sys.__excepthook__(*sys.exc_info())
     finally:
         posix._exit(70)
 
@@ -219,11 +226,10 @@ def main() -> None:
         become_step_process(commands[0], messages[1], out[1], err[1])
     for name in ("INT", "TERM", "HUP", "QUIT", "USR1", "USR2", "ALRM"):
         signal.signal(getattr(signal, "SIG" + name), signal.SIG_IGN)
+    supervisor = Supervisor(child, *ours)
     try:
-        Supervisor(child, *ours).run()
+        supervisor.run()
     except ConnectionError:
-        pass  # The server has gone.
-    try:
-        posix.killpg(child, signal.SIGKILL)
-    finally:
-        posix._exit(0)
+        if not supervisor.reaped:
+            posix.kill(child, signal.SIGKILL)
+    posix._exit(0)

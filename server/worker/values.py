@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from _json import encode_basestring
 
 TYPE_CHECKING = False
@@ -24,6 +25,12 @@ class ToolError(Exception):
     def __init__(self, message: str = "", code: str = "tool_error") -> None:
         super().__init__(message)
         self.code = code
+
+
+def lift_digit_limit() -> None:
+    """Lets integers of any size be read and written. The step's time limit bounds the cost."""
+    if hasattr(sys, "set_int_max_str_digits"):
+        sys.set_int_max_str_digits(0)
 
 
 def shorten(text: str, limit: int) -> str:
@@ -95,7 +102,9 @@ class Encoder:
         if kind is str:
             return self.string(value)
         if kind is int:
-            self.require_room(value.bit_length() * 3 // 10)
+            if value.bit_length() > 2000:
+                self.require_room(value.bit_length() * 3 // 10)
+                lift_digit_limit()
             return self.literal(repr(value))
         if kind is float:
             text = repr(value)

@@ -252,4 +252,6 @@ void prompt_observation(struct buf *out, const struct observation *observation)
     }
     if (observation->steps_left == 1)
         buf_puts(out, PROMPT("last_step"));
+    else if (!json_present(error))
+        buf_puts(out, PROMPT("next")); /* Without it, small models print the answer and stall. */
 }

@@ -44,8 +44,9 @@ def test_history_leaves_out_reasoning_and_invented_output(server, model):
     task = model.task(f"<think>Hm.</think>{said}\nObservation: 41", block("final_answer(1)"))
     server.run(task=task)
 
-    history = [message["content"] for message in model.conversations(task)[1][2:]]
-    assert history == [said, "Observation:\n42\n"]
+    repeated, observed = (message["content"] for message in model.conversations(task)[1][2:])
+    assert repeated == said
+    assert observed.startswith("Observation:\n42\n")
 
 
 def test_the_prompt_describes_the_run(server, model, tools):

@@ -94,8 +94,8 @@ static void test_observations(void)
     scoped_buf struct buf out = {0};
 
     observe(&out, "{\"stdout\": \"a\\u0000b\", \"stderr\": \"c\\n\", \"result_text\": \"4\"}");
-    CHECK_STR(out.data, "Observation:\na\xEF\xBF\xBD"
-                        "b\nStderr:\nc\nLast value:\n4\n");
+    CHECK_HAS(&out, "Observation:\na\xEF\xBF\xBD"
+                    "b\nStderr:\nc\nLast value:\n4\n");
 
     observe(&out, "{\"error\": {\"code\": \"exception\", \"message\": \"E: x\", \"traceback\": "
                   "\"line 1\\nE: x\\n\"}}");

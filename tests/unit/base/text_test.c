@@ -56,7 +56,7 @@ static void test_shorten_keeps_whole_characters(uint64_t *seed)
 
     for (uint32_t left = 1 + draw(seed, 40); left > 0; left--)
         buf_puts(&text, characters[draw(seed, countof(characters))]);
-    size_t limit = draw(seed, (uint32_t)strlen(buf_str(&text)));
+    size_t limit = text.len * draw(seed, 100) / 100;
     text_shorten(&out, text.data, text.len, limit);
     CHECK(utf8_valid(out.data, out.len));
     size_t head = strcspn(out.data, "\n");

@@ -1,0 +1,19 @@
+/* A request's "agent", checked against what the server offers and with its defaults filled in. */
+#pragma once
+
+#include "server/engine/catalog.h"
+
+#define MAX_STEPS 1000
+
+struct agent_spec {
+    struct buf agent;   /* An object that is itself a valid request. */
+    struct buf tools;   /* An array of the granted tools' definitions. */
+    struct buf runtime; /* {"name", "python"} */
+};
+
+/* `spec` starts zeroed, and is freed even on failure. */
+int agent_spec_resolve(struct json request, bool needs_model, const struct catalog *catalog,
+                       struct agent_spec *spec, struct error *err);
+void agent_spec_free(struct agent_spec *spec);
+
+#define scoped_agent_spec __attribute__((cleanup(agent_spec_free)))

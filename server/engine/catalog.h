@@ -1,0 +1,11 @@
+/* What this server offers today. It never changes while serving, so any thread may read it. */
+#pragma once
+
+#include "server/engine/policy.h"
+
+struct catalog {
+    struct policy ceiling;
+    struct json models;  /* From models_describe(). */
+    struct json tools;   /* From tools_describe(). */
+    struct json sandbox; /* From sandbox_pool_info(). */
+};

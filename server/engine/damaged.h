@@ -1,0 +1,9 @@
+/* An unfinished run whose journal cannot be read can never go on. */
+#pragma once
+
+#include "base/error.h"
+
+struct store;
+
+/* Marks it as failed in the index, in the background. The journal is left as evidence. */
+void damaged_run_fail(struct store *store, const char *run, const struct error *why);

@@ -1,0 +1,110 @@
+#include "server/engine/machine_internal.h"
+
+#include "base/fields.h"
+#include "base/mem.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define MAX_COMMENT (16 * KIB)
+
+void decisions_wait(struct machine *machine, const char *reason, const struct call *call,
+                    const char *message)
+{
+    const struct record *record = machine->record;
+    scoped_free char *id =
+        xprintf("wait%s_%" PRId64, strchr(record->id, '_'), record->event_count + 1);
+    struct buf data = event_begin(record->step_count);
+
+    json_put_str(&data, "id", id);
+    json_put_str(&data, "reason", reason);
+    json_put_str(&data, "message", message);
+    if (call)
+        json_put_int(&data, "call", call->number);
+    if (strcmp(reason, "approval") == 0)
+        json_put_int(&data, "expires_at",
+                     machine_now(machine) +
+                         (int64_t)(machine->policy.approval_expiry_seconds * 1000));
+    machine_emit(machine, EVENT_RUN_WAITING, &data);
+    machine->active = false;
+}
+
+int64_t decisions_expiry(const struct record *record)
+{
+    return json_int(json_get(record->waiting, "expires_at"), 0);
+}
+
+void decisions_expire(struct machine *machine)
+{
+    struct buf data = event_begin(machine->record->step_count);
+
+    json_put(&data, "id", json_get(machine->record->waiting, "id"));
+    json_put_str(&data, "decision", "reject");
+    json_put_bool(&data, "expired", true);
+    machine_emit(machine, EVENT_RUN_DECIDED, &data);
+}
+
+bool decision_is(struct json decision, const char *word)
+{
+    return json_is(json_get(decision, "decision"), word);
+}
+
+char *decision_rejection(struct json decision, const char *what)
+{
+    scoped_free char *comment = json_strdup(json_get(decision, "comment"));
+
+    if (json_true(json_get(decision, "expired")))
+        return xprintf("%s was rejected, because nobody approved it in time", what);
+    return xprintf("%s was rejected by a reviewer%s%s", what, comment ? ": " : "",
+                   comment ? comment : "");
+}
+
+static int check_decision(const struct record *record, struct json body, struct error *err)
+{
+    bool approval = json_is(json_get(record->waiting, "reason"), "approval");
+    struct json comment = {0}, code = {0};
+    int choice = 0;
+
+    if (field_require(body, "", "decision", err) < 0 ||
+        field_choice(body, "", "decision",
+                     approval ? FIELDS("approve", "reject") : FIELDS("happened", "retry", "fail"),
+                     &choice, err) < 0 ||
+        field_get(body, "", "comment", JSON_STRING, &comment, err) < 0 ||
+        field_get(body, "", "code", JSON_STRING, &code, err) < 0)
+        return -1;
+    if (comment.len > MAX_COMMENT)
+        return error_field(err, "invalid_field", "", "comment", "is longer than %zu KiB",
+                           MAX_COMMENT / KIB);
+    if (code.text && (record_awaited_call(record) || !decision_is(body, "approve")))
+        return error_field(err, "invalid_field", "", "code",
+                           "goes only with the approval of a step's code");
+    if (json_present(json_get(body, "result")) && !decision_is(body, "happened"))
+        return error_field(err, "invalid_field", "", "result", "goes only with \"happened\"");
+    return 0;
+}
+
+int machine_decide(struct machine *machine, struct json body, const char *author, struct error *err)
+{
+    const struct record *record = machine->record;
+    scoped_free char *id = NULL;
+
+    if (fields_check(body, "", FIELDS("id", "decision", "comment", "code", "result"), err) < 0 ||
+        field_require(body, "", "id", err) < 0 || field_str(body, "", "id", &id, err) < 0)
+        return -1;
+    /* An approval that comes after its time, but before the timer, is late too. */
+    if (decisions_expiry(record) && decisions_expiry(record) <= machine_now(machine))
+        machine_on_time(machine);
+    if (!json_is(json_get(record->waiting, "id"), id))
+        return error_set(err, ERR_CONFLICT, "stale_decision",
+                         "the run is not waiting on %.80s: it is %s%s", id,
+                         run_status_names[record->status],
+                         record->status == RUN_WAITING ? " on something else" : "");
+    if (check_decision(record, body, err) < 0)
+        return -1;
+    struct buf data = event_begin(record->step_count);
+    json_put_str(&data, "author", author);
+    json_put_members(&data, body, NULL);
+    machine_emit(machine, EVENT_RUN_DECIDED, &data);
+    machine_advance(machine);
+    return 0;
+}

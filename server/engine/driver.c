@@ -1,0 +1,347 @@
+#include "server/engine/driver.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "server/engine/commit.h"
+#include "storage/runs.h"
+#include "storage/store.h"
+
+#include <event2/event.h>
+#include <string.h>
+
+#define COMMIT_RETRY_MS 500
+
+struct acknowledgement {
+    STAILQ_ENTRY(acknowledgement) link;
+    int64_t after;
+    engine_done *done;
+    void *arg;
+};
+
+struct sending {
+    LIST_ENTRY(sending) link;
+    struct driver *driver;
+    const struct call *call;
+    struct tool_call *handle;
+};
+
+struct driver {
+    const struct driver_host *host;
+    void *owner;
+    struct record *record, *tape;
+    struct machine *machine;
+    int64_t clock_offset; /* From monotonic time to Unix time, fixed so that deadlines hold. */
+    struct event *timer;
+
+    int64_t durable;
+    struct commit *commit; /* Under way. */
+    int64_t commit_events;
+    enum run_status commit_status;
+    bool stalled;
+    int64_t retry_at;
+    struct claim claim;
+    char claimed_run[ID_SIZE]; /* The run that holds the claim's key. */
+    STAILQ_HEAD(, acknowledgement) acknowledgements;
+
+    struct sandbox *sandbox;
+    struct model_call *model;
+    LIST_HEAD(, sending) sendings;
+};
+
+static int64_t now(void *arg)
+{
+    const struct driver *driver = arg;
+
+    return clock_monotonic_ms() + driver->clock_offset;
+}
+
+static void on_timer(evutil_socket_t fd, short what, void *arg)
+{
+    struct driver *driver = arg;
+
+    machine_on_time(driver->machine);
+    driver_pump(driver);
+}
+
+struct driver *driver_new(const struct driver_host *host, void *owner, struct record *record,
+                          struct record *tape, struct ledger *ledger, struct claim *claim)
+{
+    struct driver *driver = xalloc(sizeof(*driver));
+
+    *driver = (struct driver){
+        .host = host,
+        .owner = owner,
+        .record = record,
+        .tape = tape,
+        .clock_offset = clock_unix_ms() - clock_monotonic_ms(),
+        .timer = evtimer_new(host->parts->base, on_timer, driver),
+        .durable = claim ? 0 : record->event_count,
+        .acknowledgements = STAILQ_HEAD_INITIALIZER(driver->acknowledgements),
+    };
+    if (claim) {
+        driver->claim = *claim;
+        *claim = (struct claim){0};
+    }
+    memcpy(driver->claimed_run, record->id, ID_SIZE);
+    driver->machine = machine_new(
+        &(struct machine_parts){record, tape, ledger, host->catalog, driver->durable, now, driver});
+    return driver;
+}
+
+struct machine *driver_machine(struct driver *driver)
+{
+    return driver->machine;
+}
+
+const struct record *driver_record(const struct driver *driver)
+{
+    return driver->record;
+}
+
+bool driver_stalled(const struct driver *driver)
+{
+    return driver->stalled;
+}
+
+void driver_acknowledge(struct driver *driver, engine_done *done, void *arg)
+{
+    struct acknowledgement *owed = xalloc(sizeof(*owed));
+
+    *owed =
+        (struct acknowledgement){.after = driver->record->event_count, .done = done, .arg = arg};
+    STAILQ_INSERT_TAIL(&driver->acknowledgements, owed, link);
+}
+
+static void acknowledge_through(struct driver *driver, int64_t events, const struct error *err)
+{
+    struct acknowledgement *owed;
+
+    while ((owed = STAILQ_FIRST(&driver->acknowledgements)) && owed->after <= events) {
+        STAILQ_REMOVE_HEAD(&driver->acknowledgements, link);
+        owed->done(owed->arg, err ? NULL : driver->claimed_run, err);
+        free(owed);
+    }
+}
+
+static void on_reply(void *arg, const struct model_reply *reply, const struct error *err)
+{
+    struct driver *driver = arg;
+
+    driver->model = NULL;
+    machine_on_reply(driver->machine, reply, err);
+    driver_pump(driver);
+}
+
+static void on_sandbox_ready(void *arg, struct json info)
+{
+    struct driver *driver = arg;
+
+    machine_on_sandbox_ready(driver->machine, info);
+    driver_pump(driver);
+}
+
+static void on_frame(void *arg, struct json header, const char *body, size_t len)
+{
+    struct driver *driver = arg;
+
+    machine_on_frame(driver->machine, header, body, len);
+    driver_pump(driver);
+}
+
+static void on_sandbox_closed(void *arg, const struct error *why)
+{
+    struct driver *driver = arg;
+
+    machine_on_sandbox_closed(driver->machine, why);
+    driver_pump(driver);
+}
+
+static void on_call_done(void *arg, const struct tool_outcome *outcome)
+{
+    struct sending *sending = arg;
+    struct driver *driver = sending->driver;
+
+    LIST_REMOVE(sending, link);
+    machine_on_call_done(driver->machine, sending->call, outcome);
+    free(sending);
+    driver_pump(driver);
+}
+
+static void start_call(struct driver *driver, const struct call *call)
+{
+    struct sending *sending = xalloc(sizeof(*sending));
+    scoped_free char *name = json_strdup(call->target);
+
+    *sending = (struct sending){.driver = driver, .call = call};
+    LIST_INSERT_HEAD(&driver->sendings, sending, link);
+    sending->handle = tool_start(driver->host->parts->tools, name, call->arguments,
+                                 call->write ? call->effect_id : NULL, on_call_done, sending);
+}
+
+/* Stops every call if `call` is NULL. */
+static void stop_calls(struct driver *driver, const struct call *call)
+{
+    for (struct sending *sending = LIST_FIRST(&driver->sendings), *next; sending; sending = next) {
+        next = LIST_NEXT(sending, link);
+        if (!call || sending->call == call) {
+            LIST_REMOVE(sending, link);
+            tool_cancel(sending->handle);
+            free(sending);
+        }
+    }
+}
+
+static void start_model(struct driver *driver, struct json messages)
+{
+    scoped_free char *name = json_strdup(json_get(driver->record->agent, "model"));
+
+    driver->model = model_start(driver->host->parts->models, name ? name : "default", messages,
+                                on_reply, driver);
+}
+
+static void stop_model(struct driver *driver)
+{
+    if (driver->model)
+        model_cancel(driver->model);
+    driver->model = NULL;
+}
+
+static void start_sandbox(struct driver *driver)
+{
+    static const struct sandbox_handlers handlers = {on_sandbox_ready, on_frame, on_sandbox_closed};
+    struct sandbox_spec spec = policy_sandbox(machine_policy(driver->machine));
+
+    driver->sandbox = sandbox_acquire(driver->host->parts->sandboxes, &spec, &handlers, driver);
+}
+
+static void stop_sandbox(struct driver *driver)
+{
+    if (driver->sandbox)
+        sandbox_release(driver->sandbox);
+    driver->sandbox = NULL;
+}
+
+static void carry_out(struct driver *driver, const struct command *command)
+{
+    switch (command->type) {
+    case COMMAND_MODEL_START:
+        start_model(driver, json_of(&command->data));
+        break;
+    case COMMAND_MODEL_STOP:
+        stop_model(driver);
+        break;
+    case COMMAND_SANDBOX_START:
+        start_sandbox(driver);
+        break;
+    case COMMAND_SANDBOX_SEND:
+        if (command->cpu_seconds > 0)
+            sandbox_limit_cpu(driver->sandbox, command->cpu_seconds);
+        sandbox_send(driver->sandbox, json_of(&command->data), NULL, 0);
+        break;
+    case COMMAND_SANDBOX_STOP:
+        stop_sandbox(driver);
+        break;
+    case COMMAND_CALL_START:
+        start_call(driver, command->call);
+        break;
+    case COMMAND_CALL_STOP:
+        stop_calls(driver, command->call);
+        break;
+    }
+}
+
+static bool is_repeat(const struct driver *driver)
+{
+    return strcmp(driver->claimed_run, driver->record->id) != 0;
+}
+
+/* On the writer's thread. The loop leaves what this reads alone until the commit has ended. */
+static int store_commit(struct db *db, void *arg, struct error *err)
+{
+    struct driver *driver = arg;
+    const struct claim *claim = &driver->claim;
+
+    if (driver->durable == 0 && claim->key &&
+        runs_claim_key(db, claim->author, claim->key, claim->request, driver->claimed_run, err) < 0)
+        return -1;
+    return is_repeat(driver) ? 0 : commit_store(db, driver->commit, err);
+}
+
+static void on_committed(void *arg, const struct error *err)
+{
+    struct driver *driver = arg;
+
+    commit_free(driver->commit);
+    driver->commit = NULL;
+    if (driver->durable == 0 && (err || is_repeat(driver))) {
+        acknowledge_through(driver, INT64_MAX, err);
+        driver->host->finished(driver->owner);
+        return;
+    }
+    if (err) {
+        /* The events stay in memory, and the run stands still with its clock stopped. */
+        if (!driver->stalled)
+            log_error(driver->record->id, "cannot commit, and will keep trying: %s", err->message);
+        driver->retry_at = now(driver) + COMMIT_RETRY_MS;
+        machine_suspend(driver->machine);
+        acknowledge_through(driver, INT64_MAX, err);
+    } else {
+        driver->durable = driver->commit_events;
+        machine_on_durable(driver->machine, driver->durable);
+    }
+    driver->stalled = err != NULL;
+    driver->host->committed(driver->owner, driver->commit_status, err);
+    driver_pump(driver);
+}
+
+static void start_commit(struct driver *driver)
+{
+    driver->commit = commit_new(driver->record, driver->durable, driver->host->key);
+    driver->commit_events = driver->record->event_count;
+    driver->commit_status = driver->record->status;
+    store_write(driver->host->parts->store, store_commit, on_committed, driver);
+}
+
+void driver_pump(struct driver *driver)
+{
+    driver->host->changed(driver->owner);
+    for (struct command *command; (command = machine_next_command(driver->machine));) {
+        carry_out(driver, command);
+        command_free(command);
+    }
+    bool unstored = driver->durable < driver->record->event_count;
+    bool resting = driver->stalled && now(driver) < driver->retry_at;
+    if (unstored && !driver->commit && !resting)
+        start_commit(driver);
+    acknowledge_through(driver, driver->durable, NULL);
+
+    int64_t deadline = resting ? driver->retry_at : machine_deadline(driver->machine);
+    struct timeval delay = clock_timeval(deadline - now(driver));
+    if (deadline)
+        evtimer_add(driver->timer, &delay);
+    else
+        evtimer_del(driver->timer);
+    if (!unstored && machine_idle(driver->machine))
+        driver->host->finished(driver->owner);
+}
+
+void driver_free(struct driver *driver)
+{
+    struct error err;
+
+    if (!driver)
+        return;
+    error_set(&err, ERR_UNAVAILABLE, "shutting_down", "the server is shutting down");
+    acknowledge_through(driver, INT64_MAX, &err);
+    stop_model(driver);
+    stop_sandbox(driver);
+    stop_calls(driver, NULL);
+    event_free(driver->timer);
+    machine_free(driver->machine);
+    record_free(driver->record);
+    record_free(driver->tape);
+    free(driver->claim.author);
+    free(driver->claim.key);
+    free(driver);
+}

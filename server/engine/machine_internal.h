@@ -1,0 +1,145 @@
+/*
+ * What the machine's files share:
+ *   machine.c    the run's life, deadlines, events and commands
+ *   steps.c      what each step does next: ask the model, propose, approve, observe
+ *   execution.c  the sandbox: rebuilding, running a step, the worker's frames
+ *   broker.c     matching the worker's calls with the journal
+ *   effects.c    carrying out a new call: grants, the ledger, approval, doubt
+ *   decisions.c  waiting for a person
+ * Nothing outside the record survives a crash, so all of it must be safe to lose.
+ */
+#pragma once
+
+#include "base/json_write.h"
+#include "server/engine/capture.h"
+#include "server/engine/compare.h"
+#include "server/engine/machine.h"
+
+enum sandbox_state {
+    SANDBOX_NONE,
+    SANDBOX_STARTING,
+    SANDBOX_READY,
+};
+
+/* A call as the worker made it. */
+struct ask {
+    int64_t id;
+    struct json target, arguments;
+    char match[DIGEST_SIZE];
+    int occurrence;
+    char *frame; /* A held ask's own copy of the text that its slices point into. */
+};
+
+/* The step that the sandbox is running. */
+struct execution {
+    struct step *step; /* NULL if none. */
+    bool rebuilding;
+    int64_t deadline; /* In the run's active time, so that waiting pauses it. */
+    struct capture out, err;
+    struct map occurrences;
+    struct map made;  /* The recorded calls that the code has made again, by number. */
+    int unmade;       /* How many it has yet to make. */
+    struct ask *held; /* New calls that wait for those. */
+    int held_count;
+    size_t held_bytes;
+};
+
+/* A call that is not settled. */
+struct open_call {
+    TAILQ_ENTRY(open_call) link;
+    struct call *call;
+    bool asked; /* The running code waits for it, under the id `asker`. */
+    int64_t asker;
+    bool granted, idempotent, needs_approval;
+    bool in_flight;
+};
+
+struct machine {
+    struct machine_parts parts;
+    struct record *record;
+    struct policy policy;
+    TAILQ_HEAD(, command) commands;
+    int64_t ledgered; /* How many events the ledger has seen. */
+    int64_t retry_at; /* When a call that could not go on wants another look, or 0. */
+    bool active;
+
+    bool asking_model;
+    int64_t asked_model_at;
+
+    enum sandbox_state sandbox;
+    int built;         /* The sandbox has the state of the steps up to this one. */
+    int failed_starts; /* In a row. */
+    struct execution execution;
+
+    TAILQ_HEAD(, open_call) open_calls;
+    int open_count;
+};
+
+/* machine.c */
+
+int64_t machine_now(const struct machine *machine);
+int64_t machine_active_ms(const struct machine *machine);
+/* Does all that the record and the machine's state call for. Every input ends with it. */
+void machine_advance(struct machine *machine);
+/* Opens an event's data, with its step unless that is 0. */
+struct buf event_begin(int step);
+/* Closes the data, adds the event and frees the buffer. */
+void machine_emit(struct machine *machine, enum event_type type, struct buf *data);
+/* Queues a command, which takes `data` if that is not NULL. */
+struct command *machine_command(struct machine *machine, enum command_type type, struct buf *data);
+/* Queues a stop ahead of everything, and drops the commands that it makes pointless. */
+void machine_stop_command(struct machine *machine, enum command_type stop, const struct call *call);
+/* Begins to end the run as failed, unless it is already stopping. */
+void machine_fail(struct machine *machine, int step, const char *code, const char *format, ...)
+    __attribute__((format(printf, 4, 5)));
+/* Fails a replay or a rebuild because of a difference. */
+void machine_diverge(struct machine *machine, int step, const struct difference *found);
+void put_error(struct buf *out, const char *code, const char *message, int step);
+
+/* steps.c */
+
+void steps_advance(struct machine *machine);
+
+/* execution.c */
+
+/* Works toward running the step: a sandbox, then earlier steps, then this one. */
+void execution_advance(struct machine *machine, struct step *step);
+/* Ends the last step with an error, and with it the sandbox if the step had started. */
+void execution_abort(struct machine *machine, const char *code, const char *message);
+/* The running step has hit a limit or lost its worker. */
+void execution_lost(struct machine *machine, const char *code, const char *message);
+/* Gives up the sandbox. A step that was running is left interrupted. */
+void execution_drop(struct machine *machine);
+void execution_clear(struct execution *execution);
+
+/* broker.c */
+
+void broker_begin(struct machine *machine);
+/* Takes a `call` frame. Fails if it breaks the protocol. */
+int broker_on_call(struct machine *machine, struct json frame);
+/* Ends the run if the step, which has ended, left out a recorded call. Returns whether it did. */
+bool broker_missed_call(struct machine *machine);
+void broker_answer(struct machine *machine, int64_t asker, const struct call *call);
+/* The pinned definition of a tool that the run may call, or absent. */
+struct json broker_tool(const struct machine *machine, struct json target);
+
+/* effects.c */
+
+struct open_call *effects_open(struct machine *machine, struct call *call);
+struct open_call *effects_find(const struct machine *machine, const struct call *call);
+void effects_advance(struct machine *machine);
+void effects_stop_reads(struct machine *machine);
+bool effects_in_flight(const struct machine *machine);
+void effects_free(struct machine *machine);
+
+/* decisions.c */
+
+/* Parks the run, to decide on `call`, or if that is NULL on the last step's code. */
+void decisions_wait(struct machine *machine, const char *reason, const struct call *call,
+                    const char *message);
+/* When the awaited approval expires, or 0. */
+int64_t decisions_expiry(const struct record *record);
+void decisions_expire(struct machine *machine);
+bool decision_is(struct json decision, const char *word);
+/* Says that `what` was rejected, and why. The caller frees it. */
+char *decision_rejection(struct json decision, const char *what);

@@ -1,0 +1,27 @@
+/*
+ * How a run begins: a request is checked, and becomes the first events of a new record, which pin
+ * all that the run depends on. No I/O, and safe on any thread. The caller frees the record.
+ */
+#pragma once
+
+#include "server/engine/catalog.h"
+#include "server/engine/record.h"
+
+struct origin {
+    const char *id; /* Of the new run. */
+    int64_t at;
+    const char *author;
+    struct json body; /* As docs/api.md describes. */
+    const struct catalog *catalog;
+    const struct record *source; /* The run to replay or fork. */
+};
+
+typedef struct record *origin_function(const struct origin *origin, struct error *err);
+
+origin_function origin_create;
+origin_function origin_replay;
+origin_function origin_fork;
+
+/* Checks a fork's own fields, and gives the first step that it does anew. */
+int origin_fork_step(const struct record *source, struct json body, int *from_step,
+                     struct error *err);

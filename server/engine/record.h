@@ -1,0 +1,165 @@
+/*
+ * A run's journal in memory, and what follows from it. The engine, the views, replay and fork all
+ * read a run through this one fold. Only adding an event changes a record; every JSON slice here
+ * points into an event, and lives as long as the record. No I/O. docs/journal.md lists the events.
+ */
+#pragma once
+
+#include "base/crypto.h"
+#include "base/id.h"
+#include "base/json.h"
+#include "base/map.h"
+#include "storage/journal.h"
+
+#define JOURNAL_FORMAT 1
+
+enum event_type {
+    EVENT_RUN_CREATED,
+    EVENT_RUN_SEEDED,
+    EVENT_RUN_STARTED,
+    EVENT_RUN_SUSPENDED,
+    EVENT_RUN_MESSAGE,
+    EVENT_RUN_WAITING,
+    EVENT_RUN_DECIDED,
+    EVENT_RUN_STOPPING,
+    EVENT_RUN_FINISHED,
+    EVENT_SANDBOX_STARTED,
+    EVENT_REBUILD_DIFFERED,
+    EVENT_MODEL_REPLIED,
+    EVENT_STEP_PROPOSED,
+    EVENT_STEP_STARTED,
+    EVENT_STEP_CLOCK,
+    EVENT_STEP_FINISHED,
+    EVENT_STEP_OBSERVED,
+    EVENT_CALL_REQUESTED,
+    EVENT_CALL_SENT,
+    EVENT_CALL_FINISHED,
+};
+
+enum run_status {
+    RUN_QUEUED,
+    RUN_RUNNING,
+    RUN_WAITING,
+    RUN_SUCCEEDED,
+    RUN_FAILED,
+    RUN_CANCELLED,
+};
+
+/* From CALL_SUCCEEDED on, a call is settled. */
+enum call_status {
+    CALL_REQUESTED,
+    CALL_SENT,
+    CALL_UNKNOWN,
+    CALL_SUCCEEDED,
+    CALL_FAILED,
+    CALL_REJECTED,
+    CALL_DENIED,
+    CALL_CANCELLED,
+};
+
+/* NULL-terminated, and in the order of their enums. */
+extern const char *const event_type_names[];
+extern const char *const run_status_names[];
+extern const char *const call_status_names[];
+
+struct journal_event {
+    enum event_type type;
+    int64_t at;
+    bool in_ledger;
+    struct json data; /* Owned. */
+    char hash[DIGEST_SIZE];
+};
+
+struct call {
+    int number;
+    struct step *step;
+    bool write;
+    bool from_journal;
+    enum call_status status;
+    int sends;
+    char effect_id[ID_SIZE]; /* "" for a read, and for a write that was never sent. */
+    struct json target, arguments;
+    struct json request;  /* The data of call.requested. */
+    struct json outcome;  /* The data of the latest call.finished. */
+    struct json decision; /* The data of a run.decided that has not been acted on. */
+    int64_t started_at, finished_at;
+};
+
+/* Each slice is absent until the step gets that far. */
+struct step {
+    int number;
+    bool from_journal;
+    struct json message;     /* What a fork said to the model before this step. */
+    struct json reply;       /* The data of model.replied. */
+    struct json proposal;    /* The data of step.proposed. */
+    struct json decision;    /* The data of run.decided, if the code needed approval. */
+    struct json start;       /* The data of step.started. */
+    struct json outcome;     /* The data of step.finished. */
+    struct json observation; /* A string. */
+    bool killed, final, failed;
+    struct json *clock;
+    int clock_count;
+    size_t clock_bytes;
+    int first_call, call_count; /* A range of the record's `calls`. */
+    int64_t replied_at, started_at, finished_at;
+};
+
+struct record {
+    char id[ID_SIZE];
+    char family[ID_SIZE];
+    struct journal_event *events; /* The event numbered N is at N - 1; steps and calls likewise. */
+    int64_t event_count;
+    size_t bytes;
+    struct step **steps;
+    int step_count;
+    struct call **calls;
+    int call_count;
+
+    struct json created; /* The data of run.created, and its most used members. */
+    struct json kind, agent, tools, script, prompt, replay, fork;
+    struct json seed;
+
+    enum run_status status;
+    struct json waiting, stopping, finished, sandbox; /* The data of the events of those names. */
+    struct json message;                              /* For the next step. */
+    int differing_step; /* Printed something else in a rebuild, and the model has not been told. */
+    int recoveries;     /* Since the run last got anywhere. */
+    int killed_steps;
+    int64_t active_ms; /* Time spent running, up to the last event. */
+    int64_t input_tokens, output_tokens;
+
+    struct map calls_by_match;
+    struct map calls_by_effect; /* The latest call with each effect id. */
+    struct map killed_targets;  /* By target, the last killed step that wrote to it. */
+};
+
+struct record *record_new(const char *id);
+void record_free(struct record *record);
+#define scoped_record __attribute__((cleanup(record_free_indirect)))
+void record_free_indirect(struct record **record);
+
+/* Adds an event that the engine made, and which must therefore fit. Copies `data`. */
+void record_append(struct record *record, enum event_type type, int64_t at, struct json data);
+/* Adds an event from a database or a file; an event_visitor whose `arg` is the record. Fails with
+ * `journal_damaged` unless its number, hash and content follow from the events before it, after
+ * which the record may only be freed. */
+int record_restore(void *arg, const struct stored_event *event, struct error *err);
+/* Reads a run's whole journal. Fails with `not_found` or `journal_damaged`. */
+struct record *record_load(struct db *db, const char *id, struct error *err);
+/* The event numbered `seq`, as it is stored. Stays valid until the record is freed, but for `hash`,
+ * which moves when an event is added. */
+struct stored_event record_event(const struct record *record, int64_t seq);
+
+bool record_ended(const struct record *record);
+/* NULL if there is no such step. */
+struct step *record_step(const struct record *record, int number);
+struct step *record_last_step(const struct record *record);
+/* The call that was a step's `occurrence`th with this digest of target and arguments, or NULL. */
+struct call *record_find_call(const struct record *record, int step, const char *match,
+                              int occurrence);
+/* The call that the run is waiting on, or NULL. */
+struct call *record_awaited_call(const struct record *record);
+
+bool call_settled(const struct call *call);
+/* Whether the step ran, and its effect on the Python state is part of the run. */
+bool step_in_state(const struct step *step);

@@ -1,0 +1,169 @@
+#include "server/engine/render.h"
+
+#include "base/json_write.h"
+
+static void put_member(struct buf *out, struct json object, const char *key)
+{
+    json_put(out, key, json_get(object, key));
+}
+
+void render_head(struct buf *out, const struct record *record)
+{
+    json_open(out, NULL, '{');
+    json_put_str(out, "id", record->id);
+    json_put(out, "kind", record->kind);
+    json_put_str(out, "family", record->family);
+    json_put_time(out, "created_at", record->events[0].at);
+    put_member(out, record->created, "author");
+    put_member(out, record->created, "task");
+    put_member(out, record->created, "metadata");
+    json_put(out, "agent", record->agent);
+    if (json_present(record->fork)) {
+        json_open(out, "fork", '{');
+        put_member(out, record->fork, "of");
+        put_member(out, record->fork, "from_step");
+        put_member(out, record->fork, "writes");
+        json_close(out, '}');
+    } else {
+        json_put_null(out, "fork");
+    }
+    json_close(out, '}');
+}
+
+static void put_waiting(struct buf *out, const struct record *record)
+{
+    const struct call *call = record_awaited_call(record);
+    const struct step *step = record_last_step(record);
+
+    if (!record->waiting.text || !step) {
+        json_put_null(out, "waiting");
+        return;
+    }
+    json_open(out, "waiting", '{');
+    put_member(out, record->waiting, "id");
+    put_member(out, record->waiting, "reason");
+    put_member(out, record->waiting, "step");
+    put_member(out, record->waiting, "message");
+    json_put_time(out, "expires_at", json_int(json_get(record->waiting, "expires_at"), 0));
+    if (call) {
+        json_put_int(out, "call", call->number);
+        json_put(out, "target", call->target);
+        json_put(out, "arguments", call->arguments);
+        json_put_str(out, "effect_id", *call->effect_id ? call->effect_id : NULL);
+    } else {
+        put_member(out, step->proposal, "code");
+    }
+    json_close(out, '}');
+}
+
+static void put_replay(struct buf *out, const struct record *record)
+{
+    struct json finished = record->finished;
+    struct json difference = json_get(finished, "first_difference");
+
+    if (!json_present(record->replay)) {
+        json_put_null(out, "replay");
+        return;
+    }
+    json_open(out, "replay", '{');
+    put_member(out, record->replay, "of");
+    json_put(out, "first_difference", difference);
+    if (!finished.text || json_get(finished, "verdict").text) {
+        put_member(out, finished, "verdict");
+        put_member(out, finished, "reason");
+    } else {
+        /* It was stopped before the end of its tape. */
+        json_put_str(out, "verdict", difference.text ? "diverged" : "inconclusive");
+        json_put(out, "reason", json_get(json_get(finished, "error"), "message"));
+    }
+    json_close(out, '}');
+}
+
+static void put_run_error(struct buf *out, const struct record *record)
+{
+    struct json error = json_get(record->finished, "error");
+
+    if (!json_present(error)) {
+        json_put_null(out, "error");
+        return;
+    }
+    json_open(out, "error", '{');
+    json_put_members(out, error, NULL);
+    json_put_optional(out, "difference", json_get(record->finished, "first_difference"));
+    json_close(out, '}');
+}
+
+void render_state(struct buf *out, const struct record *record)
+{
+    json_open(out, NULL, '{');
+    json_put_str(out, "status", run_status_names[record->status]);
+    put_member(out, record->finished, "answer");
+    put_run_error(out, record);
+    json_put_int(out, "step_count", record->step_count);
+    json_open(out, "usage", '{');
+    json_put_int(out, "input_tokens", record->input_tokens);
+    json_put_int(out, "output_tokens", record->output_tokens);
+    json_close(out, '}');
+    put_waiting(out, record);
+    put_replay(out, record);
+    json_put(out, "sandbox", record->sandbox);
+    json_put_time(out, "finished_at",
+                  record_ended(record) ? record->events[record->event_count - 1].at : 0);
+    json_close(out, '}');
+}
+
+void render_call(struct buf *out, const struct call *call)
+{
+    bool concluded = call->status >= CALL_UNKNOWN;
+
+    json_open(out, NULL, '{');
+    json_put_int(out, "number", call->number);
+    json_put_int(out, "step", call->step->number);
+    json_put(out, "target", call->target);
+    json_put(out, "arguments", call->arguments);
+    json_put_str(out, "effect", call->write ? "write" : "read");
+    json_put_str(out, "effect_id", *call->effect_id ? call->effect_id : NULL);
+    json_put_str(out, "status", call_status_names[call->status]);
+    json_put_str(out, "source", call->from_journal ? "journal" : "live");
+    put_member(out, call->outcome, "result");
+    put_member(out, concluded ? call->outcome : (struct json){0}, "error");
+    json_put_time(out, "started_at", call->started_at);
+    json_put_time(out, "finished_at", concluded ? call->finished_at : 0);
+    json_close(out, '}');
+}
+
+static void put_output(struct buf *out, const struct step *step, const char *key)
+{
+    json_put(out, key, step->outcome.text ? json_get(step->outcome, key) : JSON_LITERAL("\"\""));
+}
+
+void render_step(struct buf *out, const struct record *record, const struct step *step)
+{
+    struct json reasoning = json_get(step->reply, "reasoning");
+
+    json_open(out, NULL, '{');
+    json_put_int(out, "number", step->number);
+    json_put_str(out, "source", step->from_journal ? "journal" : "live");
+    json_put(out, "message", step->message);
+    json_put(out, "model_output", json_get(step->reply, "text"));
+    json_put(out, "reasoning", reasoning.text ? reasoning : json_get(step->proposal, "reasoning"));
+    put_member(out, step->reply, "usage");
+    json_put(out, "model_ms", json_get(step->reply, "ms"));
+    json_put(out, "proposed_code", json_get(step->proposal, "code"));
+    json_put(out, "executed_code", json_get(step->start, "code"));
+    put_output(out, step, "stdout");
+    put_output(out, step, "stderr");
+    put_member(out, step->outcome, "result");
+    put_member(out, step->outcome, "result_text");
+    json_put_bool(out, "final", step->final);
+    put_member(out, step->outcome, "error");
+    json_put_bool(out, "killed", step->killed);
+    json_put(out, "observation", step->observation);
+    json_open(out, "calls", '[');
+    for (int i = 0; i < step->call_count; i++)
+        render_call(out, record->calls[step->first_call + i]);
+    json_close(out, ']');
+    json_put_time(out, "started_at", step->started_at);
+    json_put_time(out, "finished_at", step->finished_at);
+    json_close(out, '}');
+}

@@ -1,0 +1,11 @@
+/* A record in the shapes of docs/api.md. No I/O. */
+#pragma once
+
+#include "server/engine/record.h"
+
+/* The run is the members of these two objects together: those that never change, and the rest. */
+void render_head(struct buf *out, const struct record *record);
+void render_state(struct buf *out, const struct record *record);
+
+void render_step(struct buf *out, const struct record *record, const struct step *step);
+void render_call(struct buf *out, const struct call *call);

@@ -1,0 +1,38 @@
+/*
+ * Which runs are in memory, and which of those hold one of the `max_active_runs` slots. A queued
+ * or parked run costs a row, and at most its id. For server/engine/ alone.
+ */
+#pragma once
+
+#include "server/engine/driver.h"
+#include "server/engine/origin.h"
+
+struct scheduler;
+
+/* Something to do to a run once it is in memory. */
+struct errand {
+    STAILQ_ENTRY(errand) link;
+    /* Set for an errand that makes a new run, from `source` unless that is "". */
+    origin_function *make;
+    char source[ID_SIZE];
+    struct claim claim;
+    /* Otherwise an input for the machine. */
+    int (*apply)(struct machine *machine, const struct errand *errand, struct error *err);
+
+    char *author;
+    struct buf body;
+    engine_done *done; /* Or NULL. */
+    void *arg;
+};
+
+/* `committed` is called after each commit. The parts and the catalog are borrowed. */
+struct scheduler *scheduler_new(const struct engine_parts *parts, const struct catalog *catalog,
+                                const struct seal_key *key,
+                                void (*committed)(void *arg, const char *run, bool settled),
+                                void *arg, struct error *err);
+/* As engine_stop() and engine_free(). */
+void scheduler_stop(struct scheduler *scheduler, void (*stopped)(void *arg), void *arg);
+void scheduler_free(struct scheduler *scheduler);
+
+/* Takes the errand. `run` is the run to act on or to start from, or NULL to create one. */
+void scheduler_submit(struct scheduler *scheduler, const char *run, struct errand *errand);

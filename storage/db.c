@@ -1,0 +1,158 @@
+#include "storage/db.h"
+
+#include "base/map.h"
+#include "base/mem.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <string.h>
+
+struct db {
+    sqlite3 *handle;
+    struct map statements; /* By their SQL. */
+    sqlite3_stmt **prepared;
+    size_t prepared_count;
+};
+
+static int fail(struct db *db, struct error *err)
+{
+    int code = sqlite3_errcode(db->handle);
+    int cause = code == SQLITE_IOERR ? sqlite3_system_errno(db->handle) : 0;
+
+    /* SQLite does not always keep the errno of a failed write. */
+    if (code == SQLITE_IOERR && !cause)
+        cause = errno;
+    if (code == SQLITE_FULL || cause == ENOSPC || cause == EDQUOT || cause == EFBIG)
+        return error_set(err, ERR_DISK_FULL, "disk_full",
+                         "the disk that holds the data directory is full; free some space");
+    return error_set(err, ERR_INTERNAL, "storage_error", "the database failed: %s%s%s",
+                     sqlite3_errmsg(db->handle), cause ? ": " : "", cause ? strerror(cause) : "");
+}
+
+struct db *db_open(const char *path, bool writable, struct error *err)
+{
+    struct db *db = xalloc(sizeof(*db));
+    int flags = writable ? SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE : SQLITE_OPEN_READONLY;
+
+    if (sqlite3_open_v2(path, &db->handle, flags | SQLITE_OPEN_NOMUTEX, NULL) != SQLITE_OK) {
+        fail(db, err);
+        error_set(err, err->kind, err->code, "%s: %s", path, err->message);
+        db_close(db);
+        return NULL;
+    }
+    sqlite3_busy_timeout(db->handle, 5000);
+    return db;
+}
+
+void db_close(struct db *db)
+{
+    if (!db)
+        return;
+    for (size_t i = 0; i < db->prepared_count; i++)
+        sqlite3_finalize(db->prepared[i]);
+    free(db->prepared);
+    map_free(&db->statements);
+    sqlite3_close(db->handle);
+    free(db);
+}
+
+static int bind(sqlite3_stmt *stmt, int index, char type, va_list *args)
+{
+    if (type == 'i')
+        return sqlite3_bind_int64(stmt, index, va_arg(*args, int64_t));
+    if (type == 's')
+        return sqlite3_bind_text(stmt, index, va_arg(*args, const char *), -1, SQLITE_STATIC);
+    struct json value = va_arg(*args, struct json);
+    return sqlite3_bind_text64(stmt, index, value.text, value.len, SQLITE_STATIC, SQLITE_UTF8);
+}
+
+static sqlite3_stmt *query(struct db *db, struct error *err, const char *sql, const char *types,
+                           va_list *args)
+{
+    sqlite3_stmt *stmt = map_get(&db->statements, sql);
+
+    if (!stmt) {
+        if (sqlite3_prepare_v3(db->handle, sql, -1, SQLITE_PREPARE_PERSISTENT, &stmt, NULL)) {
+            fail(db, err);
+            return NULL;
+        }
+        map_put(&db->statements, sql, stmt);
+        *array_push(db->prepared, db->prepared_count) = stmt;
+    }
+    for (int i = 0; types[i]; i++) {
+        if (bind(stmt, i + 1, types[i], args) != SQLITE_OK) {
+            fail(db, err);
+            return NULL;
+        }
+    }
+    return stmt;
+}
+
+sqlite3_stmt *db_query(struct db *db, struct error *err, const char *sql, const char *types, ...)
+{
+    va_list args;
+
+    va_start(args, types);
+    sqlite3_stmt *stmt = query(db, err, sql, types, &args);
+    va_end(args);
+    return stmt;
+}
+
+int db_step(struct db *db, sqlite3_stmt *stmt, struct error *err)
+{
+    if (!stmt)
+        return -1;
+    errno = 0;
+    int code = sqlite3_step(stmt);
+    if (code != SQLITE_ROW && code != SQLITE_DONE)
+        return fail(db, err);
+    return code == SQLITE_ROW;
+}
+
+int db_run(struct db *db, struct error *err, const char *sql, const char *types, ...)
+{
+    va_list args;
+    int more;
+
+    va_start(args, types);
+    scoped_stmt sqlite3_stmt *stmt = query(db, err, sql, types, &args);
+    va_end(args);
+    while ((more = db_step(db, stmt, err)) > 0)
+        continue;
+    return more;
+}
+
+int db_script(struct db *db, const char *sql, struct error *err)
+{
+    return sqlite3_exec(db->handle, sql, NULL, NULL, NULL) == SQLITE_OK ? 0 : fail(db, err);
+}
+
+bool db_in_transaction(struct db *db)
+{
+    return !sqlite3_get_autocommit(db->handle);
+}
+
+const char *db_text(sqlite3_stmt *stmt, int column)
+{
+    const char *text = (const char *)sqlite3_column_text(stmt, column);
+
+    return text ? text : "";
+}
+
+int db_json(sqlite3_stmt *stmt, int column, struct json *out, struct error *err)
+{
+    const char *text = db_text(stmt, column);
+
+    if (json_parse_wrapped(text, (size_t)sqlite3_column_bytes(stmt, column), out, err) < 0)
+        return error_set(err, ERR_CONFLICT, "journal_damaged", "the stored record is damaged: %s",
+                         err->message);
+    return 0;
+}
+
+void db_release(sqlite3_stmt **stmt)
+{
+    if (*stmt) {
+        sqlite3_reset(*stmt);
+        sqlite3_clear_bindings(*stmt);
+    }
+}

@@ -1,0 +1,33 @@
+/* One SQLite connection, used by one thread at a time. For storage/ alone, which holds all SQL. */
+#pragma once
+
+#include "base/error.h"
+#include "base/json.h"
+
+#include <sqlite3.h>
+
+struct db;
+
+struct db *db_open(const char *path, bool writable, struct error *err);
+void db_close(struct db *db);
+
+/*
+ * A cached statement, bound and ready to step; NULL on failure. Hold it in a `scoped_stmt`.
+ * Each letter of `types` takes one argument, borrowed while the statement is held:
+ * s a string or NULL, i an int64_t, j a struct json (absent binds NULL).
+ */
+sqlite3_stmt *db_query(struct db *db, struct error *err, const char *sql, const char *types, ...);
+/* 1 for a row, 0 at the end, -1 on failure. A NULL statement is a failure already reported. */
+int db_step(struct db *db, sqlite3_stmt *stmt, struct error *err);
+/* Runs one statement to its end. */
+int db_run(struct db *db, struct error *err, const char *sql, const char *types, ...);
+int db_script(struct db *db, const char *sql, struct error *err);
+bool db_in_transaction(struct db *db);
+
+/* "" for NULL. Valid until the next step. */
+const char *db_text(sqlite3_stmt *stmt, int column);
+/* Validates what is stored, since the file is not ours alone. Fails with `journal_damaged`. */
+int db_json(sqlite3_stmt *stmt, int column, struct json *out, struct error *err);
+
+#define scoped_stmt __attribute__((cleanup(db_release)))
+void db_release(sqlite3_stmt **stmt);

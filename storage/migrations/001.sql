@@ -1,0 +1,74 @@
+-- Permanent records. Times are Unix milliseconds.
+
+CREATE TABLE meta (
+    name  TEXT PRIMARY KEY,
+    value TEXT NOT NULL
+) STRICT;
+
+INSERT INTO meta VALUES ('instance', lower(hex(randomblob(8))));
+
+-- The journal. Rows are only ever added.
+CREATE TABLE events (
+    run       TEXT NOT NULL,
+    seq       INTEGER NOT NULL, -- From 1, without gaps.
+    type      TEXT NOT NULL,
+    at        INTEGER NOT NULL,
+    hash      TEXT NOT NULL,    -- Covers this event and the hash before it.
+    in_ledger INTEGER NOT NULL, -- Concerns a write that was, or may have been, sent.
+    data      TEXT NOT NULL,    -- A JSON object. Last, so other columns are read without it.
+    PRIMARY KEY (run, seq)
+) STRICT;
+
+CREATE INDEX events_in_ledger ON events (run, seq) WHERE in_ledger;
+
+-- Signatures of a finished run's last hash. An imported run has its origin's and ours.
+CREATE TABLE seals (
+    run        TEXT NOT NULL,
+    public_key TEXT NOT NULL,
+    signature  TEXT NOT NULL,
+    PRIMARY KEY (run, public_key)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE idempotency_keys (
+    author  TEXT NOT NULL,
+    key     TEXT NOT NULL,
+    request TEXT NOT NULL, -- A digest of the route and the body.
+    run     TEXT NOT NULL,
+    PRIMARY KEY (author, key)
+) STRICT, WITHOUT ROWID;
+
+-- Indexes of the journal, written in the same transaction as the events that they follow from.
+
+CREATE TABLE runs (
+    id      TEXT PRIMARY KEY,
+    family  TEXT NOT NULL,
+    kind    TEXT NOT NULL,
+    status  TEXT NOT NULL,
+    wake_at INTEGER,      -- When a waiting run's approval expires.
+    state   TEXT NOT NULL -- The members of the API's run that change.
+) STRICT;
+
+CREATE INDEX runs_by_status ON runs (status, id);
+CREATE INDEX runs_by_family ON runs (family, id);
+CREATE INDEX runs_by_wake_at ON runs (wake_at) WHERE wake_at IS NOT NULL;
+
+-- The members that never change, kept apart so that a commit does not write the task again.
+CREATE TABLE run_heads (
+    run  TEXT PRIMARY KEY,
+    head TEXT NOT NULL
+) STRICT;
+
+-- For people with an SQL prompt.
+CREATE VIEW steps AS
+SELECT run,
+       json_extract(data, '$.step') AS number,
+       max(iif(type = 'model.replied', json_extract(data, '$.text'), NULL)) AS model_output,
+       max(iif(type = 'step.proposed', json_extract(data, '$.code'), NULL)) AS proposed_code,
+       max(iif(type = 'step.started', json_extract(data, '$.code'), NULL)) AS executed_code,
+       max(json_extract(data, '$.stdout')) AS stdout,
+       max(json_extract(data, '$.stderr')) AS stderr,
+       max(json_extract(data, '$.result')) AS result,
+       max(json_extract(data, '$.error.message')) AS error
+FROM events
+WHERE type IN ('model.replied', 'step.proposed', 'step.started', 'step.finished')
+GROUP BY run, number;

@@ -1,0 +1,11 @@
+/* The database's version, kept in `PRAGMA user_version`, and the steps between versions. */
+#pragma once
+
+#include "base/error.h"
+
+struct db;
+
+/* Only reads. Fails with `data_too_new`, or `data_foreign` for another program's database. */
+int schema_inspect(struct db *db, struct error *err);
+/* Brings the database to this version, in one transaction. */
+int schema_migrate(struct db *db, struct error *err);

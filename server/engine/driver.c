@@ -308,7 +308,7 @@ void driver_pump(struct driver *driver)
     driver->host->changed(driver->owner);
     for (struct command *command; (command = machine_next_command(driver->machine));) {
         carry_out(driver, command);
-        command_free(command);
+        machine_command_free(command);
     }
     bool unstored = driver->durable < driver->record->event_count;
     bool resting = driver->stalled && now(driver) < driver->retry_at;

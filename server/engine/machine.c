@@ -37,7 +37,7 @@ void machine_free(struct machine *machine)
     for (struct command *command = TAILQ_FIRST(&machine->commands), *next; command;
          command = next) {
         next = TAILQ_NEXT(command, link);
-        command_free(command);
+        machine_command_free(command);
     }
     effects_free(machine);
     execution_clear(&machine->execution);
@@ -137,7 +137,7 @@ void machine_stop_command(struct machine *machine, enum command_type stop, const
         next = TAILQ_NEXT(command, link);
         if (stop_for(command->type) == stop && command->call == call) {
             TAILQ_REMOVE(&machine->commands, command, link);
-            command_free(command);
+            machine_command_free(command);
         }
     }
     command = xalloc(sizeof(*command));
@@ -155,7 +155,7 @@ struct command *machine_next_command(struct machine *machine)
     return command;
 }
 
-void command_free(struct command *command)
+void machine_command_free(struct command *command)
 {
     buf_free(&command->data);
     free(command);

@@ -54,7 +54,7 @@ void machine_free(struct machine *machine);
 
 /* The next command that may be carried out, for the caller to free; or NULL. */
 struct command *machine_next_command(struct machine *machine);
-void command_free(struct command *command);
+void machine_command_free(struct command *command);
 void machine_on_durable(struct machine *machine, int64_t events);
 
 const struct policy *machine_policy(const struct machine *machine);

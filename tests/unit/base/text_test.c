@@ -63,8 +63,8 @@ static void test_shorten_keeps_whole_characters(uint64_t *seed)
     const char *tail = strrchr(out.data, '\n') + 1;
     size_t left_out = strtoul(out.data + head + strlen("\n[... "), NULL, 10);
     CHECK(head + strlen(tail) <= limit && head + left_out + strlen(tail) == text.len);
-    CHECK(memcmp(out.data, text.data, head) == 0);
-    CHECK_STR(tail, text.data + head + left_out);
+    CHECK(memcmp(out.data, buf_str(&text), head) == 0);
+    CHECK_STR(tail, buf_str(&text) + head + left_out);
 }
 
 static void test_visible(void)

@@ -5,8 +5,11 @@
 #include "base/map.h"
 #include "base/mem.h"
 
+#include <string.h>
+
 /* Deeper parts of a schema are still enforced; they are only not spelt out. */
 #define MAX_TYPE_DEPTH 6
+#define MAX_REFERENCES 64
 
 static void write_type(struct buf *out, struct json schema, int depth);
 
@@ -180,10 +183,94 @@ static void write_notes(struct buf *out, struct json schema, const char *path, i
     write_notes(out, json_get(schema, "items"), item, depth + 1);
 }
 
+struct inliner {
+    struct json root;
+    const char *open[MAX_REFERENCES]; /* The schemas being copied, to cut recursion short. */
+    int depth;
+    int count;
+};
+
+/* The schema that a reference such as "#/$defs/Line" names, or absent if it is not to be shown. */
+static struct json follow(const struct inliner *inliner, struct json reference)
+{
+    scoped_free char *pointer = json_strdup(reference);
+    struct json target = inliner->root;
+
+    if (!pointer || strncmp(pointer, "#/", 2) != 0 || inliner->count == MAX_REFERENCES)
+        return (struct json){0};
+    for (char *rest = pointer + 2; rest;)
+        target = json_get(target, strsep(&rest, "/"));
+    for (int i = 0; i < inliner->depth; i++)
+        if (inliner->open[i] == target.text)
+            return (struct json){0};
+    return target;
+}
+
+static void inline_value(struct buf *out, struct inliner *inliner, struct json value);
+
+/* A schema's own keywords come first, and so win over those of the schemas that it takes in. */
+static void inline_members(struct buf *out, struct inliner *inliner, struct json schema)
+{
+    struct json all = json_get(schema, "allOf");
+
+    if (json_type(schema) != JSON_OBJECT)
+        return;
+    json_each_member (key, value, schema) {
+        if (json_is(key, "allOf") && json_type(value) == JSON_ARRAY)
+            continue;
+        json_put_key(out, key);
+        inline_value(out, inliner, value);
+    }
+    struct json target = follow(inliner, json_get(schema, "$ref"));
+    if (json_present(target)) {
+        inliner->count++;
+        inliner->open[inliner->depth++] = target.text;
+        inline_members(out, inliner, target);
+        inliner->depth--;
+    }
+    if (json_type(all) == JSON_ARRAY)
+        inline_members(out, inliner, json_at(all, 0));
+}
+
+/* Copies a part of a schema with its references replaced by what they name. */
+static void inline_value(struct buf *out, struct inliner *inliner, struct json value)
+{
+    if (json_type(value) == JSON_OBJECT) {
+        json_open(out, NULL, '{');
+        inline_members(out, inliner, value);
+        json_close(out, '}');
+    } else if (json_type(value) == JSON_ARRAY) {
+        json_open(out, NULL, '[');
+        json_each (item, value)
+            inline_value(out, inliner, item);
+        json_close(out, ']');
+    } else {
+        json_put(out, NULL, value);
+    }
+}
+
+/* Only the schema's own `properties` can be passed by position, so only they are listed. */
+static void inline_parameters(struct buf *out, struct json schema)
+{
+    struct inliner inliner = {.root = schema};
+    struct json properties = json_get(schema, "properties");
+
+    json_open(out, NULL, '{');
+    json_put_optional(out, "required", json_get(schema, "required"));
+    json_put_optional(out, "additionalProperties", json_get(schema, "additionalProperties"));
+    if (json_present(properties)) {
+        json_put_key(out, JSON_LITERAL("\"properties\""));
+        inline_value(out, &inliner, properties);
+    }
+    json_close(out, '}');
+}
+
 void signature_write(struct buf *out, struct json tool)
 {
     scoped_free char *name = json_strdup(json_get(tool, "name"));
-    struct json schema = json_get(tool, "parameters");
+    scoped_buf struct buf inlined = {0};
+    inline_parameters(&inlined, json_get(tool, "parameters"));
+    struct json schema = json_of(&inlined);
     bool reads = json_is(json_get(tool, "effect"), "read");
 
     buf_printf(out, "def %s(", name ? name : "");

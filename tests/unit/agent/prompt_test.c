@@ -58,6 +58,22 @@ static void test_signatures(void)
     CHECK_HAS(&out, "ToolError");
 }
 
+static void test_references(void)
+{
+    scoped_buf struct buf out = {0};
+    prompt_system(
+        &out, parsed("{}"),
+        parsed("[{\"name\": \"plant\", \"effect\": \"read\", \"parameters\": {\"required\": "
+               "[\"tree\"],"
+               "\"properties\": {\"tree\": {\"$ref\": \"#/$defs/Tree\"},"
+               "\"size\": {\"allOf\": [{\"$ref\": \"#/$defs/Size\"}], \"default\": 1}},"
+               "\"$defs\": {\"Size\": {\"enum\": [1, 2]}, \"Tree\": {\"type\": \"object\","
+               "\"required\": [\"twigs\"], \"properties\": {\"twigs\": {\"type\": \"array\","
+               "\"items\": {\"$ref\": \"#/$defs/Tree\"}}}}}}}]"),
+        parsed("{}"));
+    CHECK_HAS(&out, "def plant(tree: {\"twigs\": list[Any]}, size: Literal[1, 2] = 1):\n");
+}
+
 static void test_task(void)
 {
     scoped_buf struct buf variables = {0};
@@ -145,6 +161,7 @@ int main(void)
 {
     test_system();
     test_signatures();
+    test_references();
     test_task();
     test_observations();
     test_flood();

@@ -22,7 +22,7 @@ SCHEDULERS = {
     *("threading", "queue", "subprocess", "asyncio"),
     *("selectors", "socket", "concurrent", "multiprocessing"),
 }
-FLOAT_STEP_NS = 250  # The least that always changes a float of seconds since 1970.
+FLOAT_STEP_NS = 250  # Just over the precision of a float of seconds since 1970.
 DATETIME_STEP_NS = 1000
 
 WALL = Source("w", time.time_ns, steady=False)
@@ -79,7 +79,7 @@ def sleep(seconds: float, /) -> None:
 
 
 def patch_counter(name: str, source: Source) -> None:
-    replace(time, name, lambda: read(source) / 1e9)
+    replace(time, name, lambda: read(source) / 10**9)
     replace(time, f"{name}_ns", lambda: read(source))
 
 

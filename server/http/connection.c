@@ -238,8 +238,7 @@ static void review_request(struct connection *connection)
                   "the request's line and headers are larger than %zu KiB", MAX_HEAD / KIB);
     else
         error_set(&why, ERR_INVALID, "invalid_request",
-                  "the request is not well-formed HTTP/1.1 with a standard method and at most "
-                  "%zu KiB of headers",
+                  "the request is not well-formed HTTP/1.1 with at most %zu KiB of headers",
                   MAX_HEAD / KIB);
     refuse(connection, problem_status(&why), &why);
 }

@@ -104,8 +104,16 @@ def cgroups_of(pid):
     return [path for path, _, _ in os.walk("/sys/fs/cgroup") if name.fullmatch(Path(path).name)]
 
 
-def await_output(server, run, text):
-    eventually(lambda: any(text in (step["stdout"] or "") for step in server.steps(run)))
+def await_sleepers(server, seconds, count):
+    """Waits until the server's sandboxes hold `count` processes of `sleep SECONDS`."""
+
+    def sleeps(pid):
+        try:
+            return Path(f"/proc/{pid}/cmdline").read_text() == f"sleep\0{seconds}\0"
+        except OSError:
+            return False
+
+    eventually(lambda: sum(map(sleeps, descendants(server.process.pid))) == count)
 
 
 def test_the_hosts_network_is_out_of_reach(box):
@@ -311,12 +319,11 @@ def test_max_processes_is_what_the_code_gets(box):
 def test_one_sandboxs_processes_do_not_count_against_another(box):
     crowd = """
         import subprocess, time
-        children = [subprocess.Popen(["sleep", "60"]) for _ in range(20)]
-        print("crowded", flush=True)
+        children = [subprocess.Popen(["sleep", "61"]) for _ in range(20)]
         time.sleep(60)
     """
     run = box.submit(script=[dedent(crowd)])
-    await_output(box, run, "crowded")
+    await_sleepers(box, 61, 20)
     assert answer(box, "import os\nos.system('true')", max_processes=3) == 0
     assert box.cancel(run)["status"] == "cancelled"
 
@@ -403,8 +410,8 @@ def test_dead_warm_workers_are_replaced(serve):
 def test_no_process_outlives_a_killed_server(serve):
     server = serve(sandbox={"warm_workers": 8})
     pid = server.process.pid
-    run = server.submit(script=["import os; os.fork(); print('up', flush=True)\n" + STUBBORN])
-    await_output(server, run, "up")
+    server.submit(script=["import os; os.system('setsid sleep 600 &')\n" + STUBBORN])
+    await_sleepers(server, 600, 1)
     for _ in range(4):
         server.submit(script=["1"])  # So that some sandboxes are half started.
     family = descendants(pid)

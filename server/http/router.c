@@ -31,6 +31,15 @@ static const char *method_of(struct evhttp_request *raw)
     }
 }
 
+static const char *path_of(struct evhttp_request *raw)
+{
+    const char *target = evhttp_request_get_uri(raw);
+    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(raw));
+
+    /* evhttp takes the "x" of "//x/v1/runs" for a host, and a proxy in front would not. */
+    return path && *path && strncmp(target, "//", 2) != 0 ? path : target;
+}
+
 static size_t segment_len(const char *path)
 {
     return strcspn(path, "/");
@@ -86,7 +95,7 @@ static int route_request(const struct route_table *tables, const struct auth *au
                          struct request *request, struct match *match, struct error *err)
 {
     const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(request->raw);
-    const char *path = evhttp_uri_get_path(uri) ? evhttp_uri_get_path(uri) : "";
+    const char *path = path_of(request->raw);
 
     find_route(tables, method_of(request->raw), path, match);
     const struct route *route = match->route;

@@ -37,6 +37,14 @@ CREATE TABLE idempotency_keys (
     PRIMARY KEY (author, key)
 ) STRICT, WITHOUT ROWID;
 
+-- The blobs that a caller may name by digest. Their bytes are in the directory `blobs`.
+CREATE TABLE files (
+    digest TEXT PRIMARY KEY,
+    size   INTEGER NOT NULL,
+    author TEXT NOT NULL, -- Who brought it first, and when.
+    at     INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
 -- Indexes of the journal, written in the same transaction as the events that they follow from.
 
 CREATE TABLE runs (

@@ -1,0 +1,148 @@
+#include "storage/blob_stream.h"
+
+#include <assert.h>
+
+struct blob_writer {
+    struct offload *pool;
+    struct blob_draft *draft;
+    struct buf bytes;
+    struct blob blob;
+    bool busy, abandoned;
+    blob_written *done;
+    void *arg;
+};
+
+struct blob_reader {
+    struct offload *pool;
+    struct blob_source *source;
+    struct buf piece;
+    bool busy, abandoned;
+    blob_piece *done;
+    void *arg;
+};
+
+struct blob_writer *blob_writer_new(struct blobs *blobs)
+{
+    struct blob_writer *writer = xalloc(sizeof(*writer));
+
+    *writer = (struct blob_writer){.pool = blobs_pool(blobs), .draft = blob_draft_new(blobs)};
+    return writer;
+}
+
+static int add(void *arg, struct error *err)
+{
+    struct blob_writer *writer = arg;
+
+    return blob_draft_add(writer->draft, buf_str(&writer->bytes), writer->bytes.len, err);
+}
+
+static int finish(void *arg, struct error *err)
+{
+    struct blob_writer *writer = arg;
+
+    if (blob_draft_end(writer->draft, &writer->blob, err) < 0)
+        return -1;
+    return blob_draft_publish(writer->draft, err);
+}
+
+static void on_written(void *arg, const struct error *err)
+{
+    struct blob_writer *writer = arg;
+    struct blob blob = writer->blob;
+
+    writer->busy = false;
+    buf_free(&writer->bytes);
+    if (writer->abandoned)
+        blob_writer_free(writer);
+    else
+        writer->done(writer->arg, !err && *blob.digest ? &blob : NULL, err);
+}
+
+static void start_writing(struct blob_writer *writer, offload_job *job, blob_written *done,
+                          void *arg)
+{
+    assert(!writer->busy);
+    writer->busy = true;
+    writer->done = done;
+    writer->arg = arg;
+    offload_run(writer->pool, job, on_written, writer);
+}
+
+void blob_write(struct blob_writer *writer, struct buf *bytes, blob_written *done, void *arg)
+{
+    writer->bytes = *bytes;
+    *bytes = (struct buf){0};
+    start_writing(writer, add, done, arg);
+}
+
+void blob_writer_finish(struct blob_writer *writer, blob_written *done, void *arg)
+{
+    start_writing(writer, finish, done, arg);
+}
+
+static int discard(void *arg, struct error *err)
+{
+    blob_draft_free(arg);
+    return 0;
+}
+
+void blob_writer_free(struct blob_writer *writer)
+{
+    if (!writer)
+        return;
+    writer->abandoned = true;
+    if (writer->busy)
+        return;
+    /* Removing a large file takes time. */
+    offload_run(writer->pool, discard, NULL, writer->draft);
+    free(writer);
+}
+
+struct blob_reader *blob_reader_new(struct blobs *blobs, const struct blob *blob)
+{
+    struct blob_reader *reader = xalloc(sizeof(*reader));
+
+    reader->pool = blobs_pool(blobs);
+    reader->source = blob_source_new(blobs, blob);
+    return reader;
+}
+
+static int read_piece(void *arg, struct error *err)
+{
+    struct blob_reader *reader = arg;
+
+    return blob_source_read(reader->source, &reader->piece, err);
+}
+
+static void on_read(void *arg, const struct error *err)
+{
+    struct blob_reader *reader = arg;
+    scoped_buf struct buf piece = reader->piece;
+
+    reader->piece = (struct buf){0};
+    reader->busy = false;
+    if (reader->abandoned)
+        blob_reader_free(reader);
+    else
+        reader->done(reader->arg, err ? NULL : &piece, err);
+}
+
+void blob_read(struct blob_reader *reader, blob_piece *done, void *arg)
+{
+    assert(!reader->busy);
+    reader->busy = true;
+    reader->done = done;
+    reader->arg = arg;
+    offload_run(reader->pool, read_piece, on_read, reader);
+}
+
+void blob_reader_free(struct blob_reader *reader)
+{
+    if (!reader)
+        return;
+    reader->abandoned = true;
+    if (reader->busy)
+        return;
+    blob_source_free(reader->source);
+    free(reader);
+}

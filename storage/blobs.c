@@ -1,0 +1,268 @@
+#include "storage/blobs.h"
+
+#include "base/file.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <openssl/evp.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define THREADS 2
+
+struct blobs {
+    char *directory;
+    char *drafts;
+    struct offload *pool;
+};
+
+struct blob_draft {
+    const struct blobs *blobs;
+    char *path; /* NULL while there is no file to remove. */
+    int fd;
+    EVP_MD_CTX *hash;
+    struct blob blob;
+};
+
+struct blob_source {
+    const struct blobs *blobs;
+    struct blob blob;
+    int64_t offset;
+    int fd;
+    EVP_MD_CTX *hash;
+    bool ended;
+};
+
+/* Only a lack of memory fails OpenSSL's digests. */
+static EVP_MD_CTX *hash_new(void)
+{
+    EVP_MD_CTX *hash = EVP_MD_CTX_new();
+
+    if (!hash || !EVP_DigestInit_ex(hash, EVP_sha256(), NULL))
+        abort();
+    return hash;
+}
+
+static void hash_add(EVP_MD_CTX *hash, const void *bytes, size_t len)
+{
+    if (!EVP_DigestUpdate(hash, bytes, len))
+        abort();
+}
+
+static void hash_end(EVP_MD_CTX *hash, char out[DIGEST_SIZE])
+{
+    unsigned char digest[32];
+
+    if (!EVP_DigestFinal_ex(hash, digest, NULL))
+        abort();
+    hex_encode(digest, sizeof(digest), out);
+}
+
+static int remove_drafts(const char *path, struct error *err)
+{
+    DIR *directory = opendir(path);
+
+    if (!directory)
+        return error_errno(err, "cannot read %s", path);
+    for (const struct dirent *entry; (entry = readdir(directory));)
+        if (entry->d_name[0] != '.')
+            unlinkat(dirfd(directory), entry->d_name, 0);
+    closedir(directory);
+    return 0;
+}
+
+struct blobs *blobs_open(struct event_base *base, const char *directory, struct error *err)
+{
+    struct blobs *blobs = xalloc(sizeof(*blobs));
+
+    blobs->directory = xprintf("%s/blobs", directory);
+    blobs->drafts = xprintf("%s/drafts", blobs->directory);
+    if (file_make_directory(blobs->drafts, err) == 0 &&
+        file_sync_parent(blobs->directory, err) == 0 && remove_drafts(blobs->drafts, err) == 0)
+        blobs->pool = offload_new(base, THREADS, err);
+    if (blobs->pool)
+        return blobs;
+    blobs_close(blobs);
+    return NULL;
+}
+
+void blobs_close(struct blobs *blobs)
+{
+    if (!blobs)
+        return;
+    offload_free(blobs->pool);
+    free(blobs->drafts);
+    free(blobs->directory);
+    free(blobs);
+}
+
+struct offload *blobs_pool(const struct blobs *blobs)
+{
+    return blobs->pool;
+}
+
+bool blob_digest_valid(const char *digest)
+{
+    return strspn(digest, "0123456789abcdef") == DIGEST_SIZE - 1 && !digest[DIGEST_SIZE - 1];
+}
+
+static char *blob_path(const struct blobs *blobs, const char *digest)
+{
+    return xprintf("%s/%s", blobs->directory, digest);
+}
+
+struct blob_draft *blob_draft_new(const struct blobs *blobs)
+{
+    struct blob_draft *draft = xalloc(sizeof(*draft));
+
+    *draft = (struct blob_draft){.blobs = blobs, .fd = -1, .hash = hash_new()};
+    return draft;
+}
+
+static int create_file(struct blob_draft *draft, struct error *err)
+{
+    if (draft->path)
+        return 0;
+    char *path = xprintf("%s/XXXXXX", draft->blobs->drafts);
+    draft->fd = mkostemp(path, O_CLOEXEC);
+    if (draft->fd < 0) {
+        error_errno(err, "cannot create a file in the data directory");
+        free(path);
+        return -1;
+    }
+    draft->path = path;
+    return 0;
+}
+
+int blob_draft_add(struct blob_draft *draft, const void *bytes, size_t len, struct error *err)
+{
+    if (len > (size_t)(BLOB_MAX_BYTES - draft->blob.size))
+        return error_set(err, ERR_TOO_LARGE, "too_large", "a file may have at most 1 GiB");
+    if (create_file(draft, err) < 0)
+        return -1;
+    if (file_write_all(draft->fd, bytes, len) < 0)
+        return error_errno(err, "cannot write a file in the data directory");
+    hash_add(draft->hash, bytes, len);
+    draft->blob.size += (int64_t)len;
+    return 0;
+}
+
+int blob_draft_end(struct blob_draft *draft, struct blob *blob, struct error *err)
+{
+    if (create_file(draft, err) < 0)
+        return -1;
+    if (fsync(draft->fd) < 0)
+        return error_errno(err, "cannot write a file in the data directory");
+    close(draft->fd);
+    draft->fd = -1;
+    hash_end(draft->hash, draft->blob.digest);
+    *blob = draft->blob;
+    return 0;
+}
+
+/* Replaces a blob of the same digest, which mends one that was damaged. */
+int blob_draft_publish(struct blob_draft *draft, struct error *err)
+{
+    scoped_free char *path = blob_path(draft->blobs, draft->blob.digest);
+
+    if (rename(draft->path, path) < 0)
+        return error_errno(err, "cannot store the file %s", draft->blob.digest);
+    free(draft->path);
+    draft->path = NULL;
+    return file_sync_parent(path, err);
+}
+
+void blob_draft_free(struct blob_draft *draft)
+{
+    if (!draft)
+        return;
+    close_indirect(&draft->fd);
+    if (draft->path)
+        unlink(draft->path);
+    free(draft->path);
+    EVP_MD_CTX_free(draft->hash);
+    free(draft);
+}
+
+struct blob_source *blob_source_new(const struct blobs *blobs, const struct blob *blob)
+{
+    struct blob_source *source = xalloc(sizeof(*source));
+
+    *source = (struct blob_source){.blobs = blobs, .blob = *blob, .fd = -1, .hash = hash_new()};
+    return source;
+}
+
+static int damaged(const struct blob_source *source, const char *problem, struct error *err)
+{
+    return error_set(err, ERR_CONFLICT, "blob_damaged", "the file %s %s", source->blob.digest,
+                     problem);
+}
+
+static int open_file(struct blob_source *source, struct error *err)
+{
+    struct stat status;
+
+    if (!blob_digest_valid(source->blob.digest))
+        return error_set(err, ERR_CONFLICT, "blob_damaged", "a file's digest is not a SHA-256");
+    scoped_free char *path = blob_path(source->blobs, source->blob.digest);
+    source->fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (source->fd < 0 && errno == ENOENT)
+        return damaged(source, "is missing from the data directory", err);
+    if (source->fd < 0 || fstat(source->fd, &status) < 0)
+        return error_errno(err, "cannot open the file %s", source->blob.digest);
+    return status.st_size == source->blob.size ? 0 : damaged(source, "has changed in size", err);
+}
+
+int blob_source_read(struct blob_source *source, struct buf *out, struct error *err)
+{
+    char chunk[BLOB_PIECE_BYTES / 3], digest[DIGEST_SIZE];
+    size_t start = out->len;
+
+    if (source->ended)
+        return 0;
+    if (source->fd < 0 && open_file(source, err) < 0)
+        return -1;
+    size_t left = (size_t)(source->blob.size - source->offset);
+    for (left = left < BLOB_PIECE_BYTES ? left : BLOB_PIECE_BYTES; left;) {
+        size_t want = left < sizeof(chunk) ? left : sizeof(chunk);
+        ssize_t got = TEMP_FAILURE_RETRY(read(source->fd, chunk, want));
+        if (got <= 0)
+            return got ? error_errno(err, "cannot read the file %s", source->blob.digest)
+                       : damaged(source, "has changed in size", err);
+        hash_add(source->hash, chunk, (size_t)got);
+        buf_add(out, chunk, (size_t)got);
+        source->offset += got;
+        left -= (size_t)got;
+    }
+    if (source->offset < source->blob.size)
+        return 1;
+    source->ended = true;
+    hash_end(source->hash, digest);
+    if (strcmp(digest, source->blob.digest) != 0)
+        return damaged(source, "does not match its digest, so it was changed", err);
+    return out->len > start;
+}
+
+void blob_source_free(struct blob_source *source)
+{
+    if (!source)
+        return;
+    close_indirect(&source->fd);
+    EVP_MD_CTX_free(source->hash);
+    free(source);
+}
+
+int blob_check(const struct blobs *blobs, const struct blob *blob, struct error *err)
+{
+    struct blob_source *source = blob_source_new(blobs, blob);
+    scoped_buf struct buf piece = {0};
+    int more;
+
+    while ((more = blob_source_read(source, &piece, err)) > 0)
+        buf_truncate(&piece, 0);
+    blob_source_free(source);
+    return more;
+}

@@ -1,0 +1,58 @@
+/*
+ * Files kept under DIR/blobs by their SHA-256. A blob is written as a draft, and appears whole and
+ * durable or not at all. Drafts and sources block, so they are for a job on blobs_pool(); on the
+ * event loop, use storage/blob_stream.h.
+ */
+#pragma once
+
+#include "base/buf.h"
+#include "base/crypto.h"
+#include "base/mem.h"
+#include "base/offload.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define BLOB_MAX_BYTES ((int64_t)1 << 30)
+/* What one read gives at most. A multiple of 3, so that pieces in base64 need no padding. */
+#define BLOB_PIECE_BYTES (192 * KIB)
+
+struct blob {
+    char digest[DIGEST_SIZE];
+    int64_t size;
+};
+
+struct blobs;
+struct blob_draft;
+struct blob_source;
+
+/* Removes the drafts that a crash left. The caller holds the data directory's lock. */
+struct blobs *blobs_open(struct event_base *base, const char *directory, struct error *err);
+/* Finishes every queued job and its completion first. */
+void blobs_close(struct blobs *blobs);
+/* The threads for work on files. */
+struct offload *blobs_pool(const struct blobs *blobs);
+
+/* Whether it is 64 lower-case hexadecimal digits. */
+bool blob_digest_valid(const char *digest);
+
+/* Does no I/O yet. After a failure, a draft may only be freed. */
+struct blob_draft *blob_draft_new(const struct blobs *blobs);
+/* Fails with `too_large` past BLOB_MAX_BYTES. */
+int blob_draft_add(struct blob_draft *draft, const void *bytes, size_t len, struct error *err);
+/* Ends the draft and makes its bytes durable. It then holds no descriptor. */
+int blob_draft_end(struct blob_draft *draft, struct blob *blob, struct error *err);
+/* Puts an ended draft in its place. */
+int blob_draft_publish(struct blob_draft *draft, struct error *err);
+/* Removes the draft's file unless it was published. */
+void blob_draft_free(struct blob_draft *draft);
+
+/* Does no I/O yet. */
+struct blob_source *blob_source_new(const struct blobs *blobs, const struct blob *blob);
+/* Appends the next piece. Returns 1 if it did, and 0 at the end. Fails with `blob_damaged` if the
+ * file is missing or has another size, and in place of the last piece if it has another digest. */
+int blob_source_read(struct blob_source *source, struct buf *out, struct error *err);
+void blob_source_free(struct blob_source *source);
+
+/* Reads the whole blob, and fails as blob_source_read() does. */
+int blob_check(const struct blobs *blobs, const struct blob *blob, struct error *err);

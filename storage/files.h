@@ -1,0 +1,12 @@
+/* The blobs that callers may name by digest. Any other blob is reached only through its run. */
+#pragma once
+
+#include "storage/blobs.h"
+
+struct db;
+
+/* Adding a file again changes nothing. */
+int files_add(struct db *db, const struct blob *blob, const char *author, int64_t at,
+              struct error *err);
+/* Fails with `not_found`. Quick enough for store_loop_db(). */
+int files_get(struct db *db, const char *digest, struct blob *blob, struct error *err);

@@ -148,5 +148,7 @@ void policy_write(struct buf *out, const char *key, const struct policy *policy)
 
 struct sandbox_spec policy_sandbox(const struct policy *policy)
 {
-    return (struct sandbox_spec){policy->memory_mb, policy->max_processes, policy->workspace_mb};
+    return (struct sandbox_spec){.memory_mb = policy->memory_mb,
+                                 .max_processes = policy->max_processes,
+                                 .workspace_mb = policy->workspace_mb};
 }

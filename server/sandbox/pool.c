@@ -88,7 +88,7 @@ static struct sandbox *take_spare(struct sandbox_pool *pool, const struct sandbo
 
     if (spec->memory_mb != pool->usual.memory_mb ||
         spec->max_processes != pool->usual.max_processes ||
-        spec->workspace_mb != pool->usual.workspace_mb)
+        spec->workspace_mb != pool->usual.workspace_mb || spec->runtime != pool->usual.runtime)
         return NULL;
     for (struct sandbox *spare = TAILQ_FIRST(&pool->spares); spare;
          spare = TAILQ_NEXT(spare, link)) {

@@ -11,6 +11,7 @@
 #define FRAME_MAX_BODY (1024 * 1024)
 
 struct event_base;
+struct runtime;
 struct sandbox;
 struct sandbox_pool;
 
@@ -19,6 +20,7 @@ struct sandbox_spec {
     int64_t memory_mb;
     int64_t max_processes;
     int64_t workspace_mb;
+    const struct runtime *runtime; /* See runtime.h. NULL is the standard library alone. */
 };
 
 struct sandbox_handlers {

@@ -21,6 +21,8 @@ void decisions_wait(struct machine *machine, const char *reason, const struct ca
     json_put_str(&data, "message", message);
     if (call)
         json_put_int(&data, "call", call->number);
+    if (call && call->write)
+        json_put_int(&data, "alike", effects_count_alike(machine, call));
     if (strcmp(reason, "approval") == 0)
         json_put_int(&data, "expires_at",
                      machine_now(machine) +

@@ -85,6 +85,13 @@ static char *write_digest(const struct call *call, char digest[DIGEST_SIZE])
     return digest;
 }
 
+int effects_count_alike(const struct machine *machine, const struct call *call)
+{
+    char digest[DIGEST_SIZE];
+
+    return ledger_count_alike(machine->parts.ledger, write_digest(call, digest));
+}
+
 static struct buf call_event_begin(const struct call *call, const char *effect_id)
 {
     struct buf data = event_begin(call->step->number);
@@ -200,6 +207,12 @@ static void send_or_ask(struct machine *machine, struct open_call *open, const c
         send_call(machine, open);
 }
 
+/* An approval cannot cover the doubt about a write that a sibling sent after it was asked for. */
+static bool is_overtaken(const struct machine *machine, const struct call *call)
+{
+    return json_int(json_get(call->asked, "alike"), 0) != effects_count_alike(machine, call);
+}
+
 static void route_write(struct machine *machine, struct open_call *open)
 {
     const struct record *record = machine->record;
@@ -216,6 +229,8 @@ static void route_write(struct machine *machine, struct open_call *open)
         look_again_at(machine, machine_now(machine) + SIBLING_POLL_MS);
     else if (json_is(json_get(record->fork, "writes"), "deny"))
         conclude(machine, call, CALL_DENIED, "write_denied", "This fork may not make new writes");
+    else if (match && is_overtaken(machine, call))
+        decisions_wait(machine, "approval", call, reason_to_ask(machine, call, match));
     else
         send_or_ask(machine, open, reason_to_ask(machine, call, match));
 }

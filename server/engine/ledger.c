@@ -90,6 +90,16 @@ const struct ledger_entry *ledger_match(const struct ledger *ledger, const struc
     return open;
 }
 
+int ledger_count_alike(const struct ledger *ledger, const char *digest)
+{
+    int count = 0;
+
+    for (const struct ledger_entry *entry = map_get(&ledger->by_digest, digest); entry;
+         entry = entry->next_alike)
+        count++;
+    return count;
+}
+
 bool ledger_has_others(const struct ledger *ledger, const char *run)
 {
     for (size_t i = 0; i < ledger->count; i++)

@@ -30,5 +30,7 @@ struct ledger_entry *ledger_entry(const struct ledger *ledger, const char *effec
  * succeeded if there is any, else one whose outcome is open, else NULL. */
 const struct ledger_entry *ledger_match(const struct ledger *ledger, const struct record *record,
                                         const char *digest);
+/* How many writes with this digest were sent, whatever became of them. Never falls. */
+int ledger_count_alike(const struct ledger *ledger, const char *digest);
 /* Whether a run other than `run` sent a write that was not refused. */
 bool ledger_has_others(const struct ledger *ledger, const char *run);

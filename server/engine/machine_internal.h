@@ -130,6 +130,8 @@ struct open_call *effects_find(const struct machine *machine, const struct call 
 void effects_advance(struct machine *machine);
 void effects_stop_reads(struct machine *machine);
 bool effects_in_flight(const struct machine *machine);
+/* How many times the family has sent this same write. */
+int effects_count_alike(const struct machine *machine, const struct call *call);
 void effects_free(struct machine *machine);
 
 /* decisions.c */

@@ -108,24 +108,17 @@ void run_reply_start(void *arg, const char *run, const struct error *err)
 struct view_job {
     struct request *request;
     view_function *view;
-    char *run;
-    char *status;
-    char *cursor;
-    int limit;
+    struct view_query query;
+    int status;
     struct buf body;
     struct buf out;
 };
 
-static int read_view(struct db *db, void *arg, struct error *err)
+static int run_view(struct db *db, void *arg, struct error *err)
 {
     struct view_job *job = arg;
-    const struct view_query query = {.run = job->run,
-                                     .status = job->status,
-                                     .cursor = job->cursor,
-                                     .limit = job->limit,
-                                     .body = json_of(&job->body)};
 
-    return job->view(db, &query, &job->out, err);
+    return job->view(db, &job->query, &job->out, err);
 }
 
 static void send_view(void *arg, const struct error *err)
@@ -135,32 +128,32 @@ static void send_view(void *arg, const struct error *err)
     if (err)
         request_fail(job->request, err);
     else
-        request_reply_json(job->request, 200, &job->out);
-    free(job->run);
-    free(job->status);
-    free(job->cursor);
+        request_reply_json(job->request, job->status, &job->out);
     buf_free(&job->body);
     buf_free(&job->out);
     free(job);
 }
 
-static char *copy_or_null(const char *text)
+static struct view_job *view_job_new(struct request *request, view_function *view,
+                                     const struct view_query *query, int status)
 {
-    return text ? xstrdup(text) : NULL;
+    struct view_job *job = xalloc(sizeof(*job));
+
+    *job = (struct view_job){request, view, *query, status};
+    buf_add(&job->body, query->body.text, query->body.len);
+    job->query.body = json_of(&job->body);
+    job->query.author = request->caller.name;
+    return job;
 }
 
 void view_reply(struct api *api, struct request *request, view_function *view,
                 const struct view_query *query)
 {
-    struct view_job *job = xalloc(sizeof(*job));
+    store_read(api->store, run_view, send_view, view_job_new(request, view, query, 200));
+}
 
-    *job = (struct view_job){.request = request,
-                             .view = view,
-                             .run = copy_or_null(query->run),
-                             .status = copy_or_null(query->status),
-                             .cursor = copy_or_null(query->cursor),
-                             .limit = query->limit};
-    if (query->body.text)
-        buf_add(&job->body, query->body.text, query->body.len);
-    store_read(api->store, read_view, send_view, job);
+void change_reply(struct api *api, struct request *request, view_function *change,
+                  const struct view_query *query, int status)
+{
+    store_write(api->store, run_view, send_view, view_job_new(request, change, query, status));
 }

@@ -1,4 +1,4 @@
-/* The two ways in which a route answers later. */
+/* The ways in which a route answers later. */
 #pragma once
 
 #include "api/api.h"
@@ -13,6 +13,10 @@ struct run_reply *run_reply_new(struct api *api, struct request *request, int st
 /* Says which run, or that there is none. `arg` is the run_reply, which this takes. */
 engine_done run_reply_start;
 
-/* Takes the request, and answers with a view that is read off the loop. `query` is copied. */
+/* Takes the request, and answers with a view that is read off the loop. The body of `query` is
+ * copied; its strings must last as long as the request. */
 void view_reply(struct api *api, struct request *request, view_function *view,
                 const struct view_query *query);
+/* The same for a function that writes: the answer comes once the change is durable. */
+void change_reply(struct api *api, struct request *request, view_function *change,
+                  const struct view_query *query, int status);

@@ -3,6 +3,7 @@
 #include "api/reply.h"
 #include "base/fields.h"
 #include "base/json_write.h"
+#include "server/engine/findings.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -65,6 +66,9 @@ static int list(struct request *request, struct api *api, view_function *view, s
 {
     struct view_query query = {.run = run_of(request),
                                .status = query_get(&request->query, "status"),
+                               .kind = query_get(&request->query, "kind"),
+                               .family = query_get(&request->query, "family"),
+                               .search = query_get(&request->query, "search"),
                                .cursor = query_get(&request->query, "cursor")};
 
     if (query_int(&request->query, "limit", 1, MAX_PAGE, &query.limit, err) < 0)
@@ -138,9 +142,25 @@ static int runs_decide(struct request *request, void *api, struct error *err)
     return command(request, api, engine_decide, 200, err);
 }
 
+static int findings_index(struct request *request, void *api, struct error *err)
+{
+    return list(request, api, view_findings, err);
+}
+
+static int findings_create(struct request *request, void *api, struct error *err)
+{
+    struct view_query query = {.run = run_of(request)};
+
+    if (request_json(request, &query.body, err) < 0)
+        return -1;
+    change_reply(api, request, findings_add, &query, 201);
+    return 0;
+}
+
 const struct route api_routes[] = {
     {"GET", "/healthz", SCOPE_PUBLIC, health, NULL},
-    {"GET", "/v1/runs", SCOPE_READ, runs_list, FIELDS("status", "limit", "cursor")},
+    {"GET", "/v1/runs", SCOPE_READ, runs_list,
+     FIELDS("status", "kind", "family", "search", "limit", "cursor")},
     {"POST", "/v1/runs", SCOPE_WRITE, runs_create, FIELDS("wait")},
     {"GET", "/v1/runs/{id}", SCOPE_READ, runs_show, FIELDS("wait")},
     {"GET", "/v1/runs/{id}/steps", SCOPE_READ, runs_steps, FIELDS("limit", "cursor")},
@@ -150,5 +170,8 @@ const struct route api_routes[] = {
     {"POST", "/v1/runs/{id}/replay", SCOPE_WRITE, runs_replay, FIELDS("wait")},
     {"POST", "/v1/runs/{id}/fork", SCOPE_WRITE, runs_fork, FIELDS("wait", "dry_run")},
     {"POST", "/v1/runs/{id}/decisions", SCOPE_WRITE, runs_decide, FIELDS("wait")},
+    {"GET", "/v1/runs/{id}/findings", SCOPE_READ, findings_index, FIELDS("limit", "cursor")},
+    {"POST", "/v1/runs/{id}/findings", SCOPE_WRITE, findings_create, NULL},
+    {"GET", "/v1/findings", SCOPE_READ, findings_index, FIELDS("search", "limit", "cursor")},
     {NULL},
 };

@@ -1,13 +1,14 @@
 #include "storage/runs.h"
 
+#include "base/mem.h"
 #include "storage/db.h"
+#include "storage/search.h"
 
 #include <stdio.h>
 #include <string.h>
 
-#define SELECT_ROWS                                                                                \
-    "SELECT id, family, kind, status, wake_at, head, state FROM runs CROSS JOIN run_heads ON run " \
-    "= id "
+#define COLUMNS "id, family, kind, status, wake_at, head, state"
+#define WITH_HEADS "CROSS JOIN run_heads ON run = id"
 
 int runs_insert(struct db *db, const struct run_row *row, struct error *err)
 {
@@ -48,17 +49,46 @@ static int step_to_run(struct db *db, sqlite3_stmt *stmt, const char *id, struct
 
 int runs_get(struct db *db, const char *id, run_visitor *visit, void *arg, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(db, err, SELECT_ROWS "WHERE id = ?", "s", id);
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT " COLUMNS " FROM runs " WITH_HEADS " WHERE id = ?", "s", id);
 
     return step_to_run(db, stmt, id, err) < 0 || visit_row(stmt, visit, arg, err) < 0 ? -1 : 0;
 }
 
-int runs_list(struct db *db, const char *status, const char *before, run_visitor *visit, void *arg,
+/* Only fixed text goes into the statement, so there are few of them to cache. */
+static char *list_sql(const struct run_filter *filter)
+{
+    struct buf sql = {0};
+
+    buf_puts(&sql, "SELECT " COLUMNS " FROM ");
+    if (filter->search)
+        buf_puts(&sql, "run_search CROSS JOIN runs ON number = run_search.rowid " WITH_HEADS
+                       " WHERE run_search MATCH ?1 AND run_search.rowid < "
+                       "ifnull((SELECT number FROM runs WHERE id = ?5), 1 << 62)");
+    else
+        buf_puts(&sql, "runs " WITH_HEADS " WHERE id < ?5");
+    /* A leading + keeps the planner off an index that narrows less than the one before it. */
+    if (filter->family)
+        buf_puts(&sql, " AND family = ?2");
+    if (filter->status)
+        buf_puts(&sql, filter->family ? " AND +status = ?3" : " AND status = ?3");
+    if (filter->kind)
+        buf_puts(&sql, filter->family ? " AND +kind = ?4" : " AND kind = ?4");
+    buf_puts(&sql, filter->search ? " ORDER BY run_search.rowid DESC" : " ORDER BY id DESC");
+    return buf_take(&sql);
+}
+
+int runs_list(struct db *db, const struct run_filter *filter, run_visitor *visit, void *arg,
               struct error *err)
 {
-    const char *sql = status ? SELECT_ROWS "WHERE status = ?1 AND id < ?2 ORDER BY id DESC"
-                             : SELECT_ROWS "WHERE id < ?2 ORDER BY id DESC";
-    scoped_stmt sqlite3_stmt *stmt = db_query(db, err, sql, "ss", status, before ? before : "~");
+    scoped_free char *match = filter->search ? search_query(filter->search, err) : NULL;
+    scoped_free char *sql = list_sql(filter);
+
+    if (filter->search && !match)
+        return -1;
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, sql, "sssss", match, filter->family, filter->status, filter->kind,
+                 filter->before ? filter->before : "~");
     int more;
 
     while ((more = db_step(db, stmt, err)) > 0) {

@@ -24,8 +24,18 @@ int runs_insert(struct db *db, const struct run_row *row, struct error *err);
 int runs_update(struct db *db, const struct run_row *row, struct error *err);
 
 int runs_get(struct db *db, const char *id, run_visitor *visit, void *arg, struct error *err);
-/* Newest first. `status` and `before`, an id, may be NULL. */
-int runs_list(struct db *db, const char *status, const char *before, run_visitor *visit, void *arg,
+
+/* Any member may be NULL. */
+struct run_filter {
+    const char *before; /* An id. */
+    const char *status;
+    const char *kind;
+    const char *family;
+    const char *search; /* Words, as storage/search.h reads them. */
+};
+
+/* Newest first; with `search`, by when they came to this server. */
+int runs_list(struct db *db, const struct run_filter *filter, run_visitor *visit, void *arg,
               struct error *err);
 
 struct run_brief {

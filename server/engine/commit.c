@@ -2,13 +2,16 @@
 
 #include "base/mem.h"
 #include "server/engine/render.h"
+#include "server/engine/words.h"
 #include "storage/runs.h"
+#include "storage/search.h"
 
 #include <string.h>
 
 struct commit {
     struct run_row row;
     struct buf head, state;
+    struct buf request_words, outcome_words;
     char kind[16];
     const struct seal_key *key; /* NULL unless the run has ended. */
     size_t count;
@@ -30,8 +33,12 @@ struct commit *commit_new(const struct record *record, int64_t after, const stru
         *event = record_event(record, after + 1 + (int64_t)i);
         event->hash = memcpy(commit->items[i].hash, event->hash, DIGEST_SIZE);
     }
-    if (after == 0)
+    if (after == 0) {
         render_head(&commit->head, record);
+        words_of_request(&commit->request_words, record);
+    }
+    if (record_ended(record))
+        words_of_outcome(&commit->outcome_words, record);
     render_state(&commit->state, record);
     commit->row = (struct run_row){
         .id = record->id,
@@ -52,6 +59,11 @@ int commit_store(struct db *db, const struct commit *commit, struct error *err)
 
     if ((row->head.text ? runs_insert(db, row, err) : runs_update(db, row, err)) < 0)
         return -1;
+    if ((commit->request_words.len &&
+         search_set_request(db, row->id, commit->request_words.data, err) < 0) ||
+        (commit->outcome_words.len &&
+         search_set_outcome(db, row->id, commit->outcome_words.data, err) < 0))
+        return -1;
     for (size_t i = 0; i < commit->count; i++)
         if (journal_append(db, &commit->items[i].event, err) < 0)
             return -1;
@@ -67,5 +79,7 @@ void commit_free(struct commit *commit)
         return;
     buf_free(&commit->head);
     buf_free(&commit->state);
+    buf_free(&commit->request_words);
+    buf_free(&commit->outcome_words);
     free(commit);
 }

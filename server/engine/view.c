@@ -2,8 +2,10 @@
 
 #include "base/json_write.h"
 #include "base/mem.h"
+#include "server/engine/artifacts.h"
 #include "server/engine/ledger.h"
 #include "server/engine/origin.h"
+#include "server/engine/page.h"
 #include "server/engine/render.h"
 #include "storage/runs.h"
 
@@ -14,45 +16,11 @@
 
 #define DEFAULT_RUNS 50
 #define DEFAULT_EVENTS 1000
-#define PAGE_BYTES (8 * MIB)
-
-struct page {
-    struct buf *out;
-    int room;
-    char last[ID_SIZE]; /* The cursor that follows the items so far. */
-    bool more;
-};
-
-static struct page page_begin(struct buf *out, const struct view_query *query, int usual)
-{
-    json_open(out, NULL, '{');
-    json_open(out, "data", '[');
-    return (struct page){.out = out, .room = query->limit ? query->limit : usual};
-}
-
-/* Call for each item that there is, until it returns false. */
-static bool page_takes(struct page *page, size_t byte_limit)
-{
-    page->more = page->room-- <= 0 || page->out->len > byte_limit;
-    return !page->more;
-}
+#define DEFAULT_ARTIFACTS 1000
 
 static void page_reached(struct page *page, int64_t number)
 {
     snprintf(page->last, sizeof(page->last), "%" PRId64, number);
-}
-
-static int page_end(const struct page *page)
-{
-    json_close(page->out, ']');
-    json_put_str(page->out, "next_cursor", page->more ? page->last : NULL);
-    json_close(page->out, '}');
-    return 0;
-}
-
-static int bad_cursor(struct error *err)
-{
-    return error_field(err, "invalid_parameter", "", "cursor", "is not one that this list gave");
 }
 
 static int read_number_cursor(const char *cursor, int *after, struct error *err)
@@ -61,7 +29,7 @@ static int read_number_cursor(const char *cursor, int *after, struct error *err)
     if (!cursor)
         return 0;
     if (!*cursor || strlen(cursor) > 9 || cursor[strspn(cursor, "0123456789")])
-        return bad_cursor(err);
+        return page_bad_cursor(err);
     *after = (int)strtol(cursor, NULL, 10);
     return 0;
 }
@@ -107,10 +75,35 @@ int view_runs(struct db *db, const struct view_query *query, struct buf *out, st
             err, "invalid_parameter", "", "status",
             "expected one of: queued, running, waiting, succeeded, failed, cancelled");
     if (query->cursor && !id_valid("run", query->cursor))
-        return bad_cursor(err);
+        return page_bad_cursor(err);
+    if (query->kind && strcmp(query->kind, "run") != 0 && strcmp(query->kind, "replay") != 0 &&
+        strcmp(query->kind, "fork") != 0)
+        return error_field(err, "invalid_parameter", "", "kind",
+                           "expected one of: run, replay, fork");
+    struct run_filter filter = {query->cursor, query->status, query->kind, query->family,
+                                query->search};
     struct page page = page_begin(out, query, DEFAULT_RUNS);
-    return runs_list(db, query->status, query->cursor, list_run, &page, err) < 0 ? -1
-                                                                                 : page_end(&page);
+    return runs_list(db, &filter, list_run, &page, err) < 0 ? -1 : page_end(&page);
+}
+
+static int put_artifact(void *out, const struct artifact *artifact, struct error *err)
+{
+    artifact_write(out, artifact);
+    return 0;
+}
+
+/* Whether an artifact has been promoted is not in the record. */
+static int put_step(struct db *db, const struct record *record, const struct step *step,
+                    struct buf *out, struct error *err)
+{
+    scoped_buf struct buf artifacts = {0};
+
+    json_open(&artifacts, NULL, '[');
+    if (artifacts_of_step(db, record, step, put_artifact, &artifacts, err) < 0)
+        return -1;
+    json_close(&artifacts, ']');
+    render_step(out, record, step, json_of(&artifacts));
+    return 0;
 }
 
 static int view_numbered(struct db *db, const struct view_query *query, bool steps, struct buf *out,
@@ -126,10 +119,10 @@ static int view_numbered(struct db *db, const struct view_query *query, bool ste
     struct page page = page_begin(out, query, INT_MAX);
     int count = steps ? record->step_count : record->call_count;
     for (int i = after; i < count && page_takes(&page, SIZE_MAX); i++) {
-        if (steps)
-            render_step(out, record, record->steps[i]);
-        else
+        if (!steps)
             render_call(out, record->calls[i]);
+        else if (put_step(db, record, record->steps[i], out, err) < 0)
+            return -1;
         page_reached(&page, i + 1);
     }
     return page_end(&page);
@@ -143,6 +136,41 @@ int view_steps(struct db *db, const struct view_query *query, struct buf *out, s
 int view_calls(struct db *db, const struct view_query *query, struct buf *out, struct error *err)
 {
     return view_numbered(db, query, false, out, err);
+}
+
+struct artifact_page {
+    struct page page;
+    int after, passed;
+};
+
+static int list_artifact(void *arg, const struct artifact *artifact, struct error *err)
+{
+    struct artifact_page *list = arg;
+
+    if (++list->passed <= list->after)
+        return 0;
+    if (!page_takes(&list->page, PAGE_BYTES))
+        return 1;
+    artifact_write(list->page.out, artifact);
+    page_reached(&list->page, list->passed);
+    return 0;
+}
+
+int view_artifacts(struct db *db, const struct view_query *query, struct buf *out,
+                   struct error *err)
+{
+    struct artifact_page list = {0};
+    int status = 0;
+
+    if (read_number_cursor(query->cursor, &list.after, err) < 0)
+        return -1;
+    scoped_record struct record *record = record_load(db, query->run, err);
+    if (!record)
+        return -1;
+    list.page = page_begin(out, query, DEFAULT_ARTIFACTS);
+    for (int i = 0; i < record->step_count && status == 0; i++)
+        status = artifacts_of_step(db, record, record->steps[i], list_artifact, &list, err);
+    return status < 0 ? -1 : page_end(&list.page);
 }
 
 static int list_event(void *arg, const struct stored_event *event, struct error *err)

@@ -11,22 +11,24 @@ struct db;
 
 struct view_query {
     const char *run;
-    const char *status; /* view_runs() only; NULL for all. */
+    const char *author;                          /* The name of the caller's key. */
+    const char *status, *kind, *family, *search; /* Filters of view_runs(); NULL for all. */
     const char *cursor; /* An earlier page's "next_cursor", or NULL. For steps, calls and events it
                            is the number of the last item already seen. */
     int limit;          /* 0 for the default. A page may end early to bound its size. */
-    struct json body;   /* view_fork_plan() only. */
+    struct json body;   /* The request's, for the functions that say so. */
 };
 
 typedef int view_function(struct db *db, const struct view_query *query, struct buf *out,
                           struct error *err);
 
 view_function view_run;
-/* These four give {"data": […], "next_cursor"}. Runs come newest first. */
+/* These give {"data": […], "next_cursor"}. Runs come newest first. */
 view_function view_runs;
 view_function view_steps;
 view_function view_calls;
 view_function view_events;
+view_function view_artifacts;
 /* Which recorded writes a fork with this body would keep or could reuse. */
 view_function view_fork_plan;
 

@@ -7,13 +7,16 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+struct query_item {
+    char *name;
+    char *value;
+};
+
 /* Names and their decoded values. `{0}` is empty. */
 struct query {
-    struct query_item {
-        char *name;
-        char *value;
-    } * items;
+    struct query_item *items;
     size_t count;
+    bool skips_blank; /* query_parse() takes an empty parameter for an absent one. */
 };
 
 /* Adds the parameters in `text`, which may be NULL. Refuses one that is repeated, empty, or not

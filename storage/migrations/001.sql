@@ -45,10 +45,46 @@ CREATE TABLE files (
     at     INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
+-- The artifacts that may be other runs' inputs.
+CREATE TABLE promotions (
+    run      TEXT NOT NULL,
+    artifact TEXT NOT NULL,
+    digest   TEXT NOT NULL,
+    size     INTEGER NOT NULL,
+    author   TEXT NOT NULL, -- Who promoted it, and when.
+    at       INTEGER NOT NULL,
+    PRIMARY KEY (run, artifact)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE findings (
+    number INTEGER PRIMARY KEY,
+    id     TEXT NOT NULL UNIQUE,
+    run    TEXT NOT NULL,
+    step   INTEGER,
+    author TEXT NOT NULL,
+    at     INTEGER NOT NULL,
+    text   TEXT NOT NULL
+) STRICT;
+
+CREATE INDEX findings_by_run ON findings (run);
+
+CREATE VIRTUAL TABLE finding_search USING fts5 (
+    text, content = findings, content_rowid = number, columnsize = 0, tokenize = 'porter unicode61'
+);
+
+CREATE TRIGGER finding_added AFTER INSERT ON findings BEGIN
+    INSERT INTO finding_search (rowid, text) VALUES (new.number, new.text);
+END;
+
+CREATE TRIGGER finding_removed AFTER DELETE ON findings BEGIN
+    INSERT INTO finding_search (finding_search, rowid, text) VALUES ('delete', old.number, old.text);
+END;
+
 -- Indexes of the journal, written in the same transaction as the events that they follow from.
 
 CREATE TABLE runs (
-    id      TEXT PRIMARY KEY,
+    number  INTEGER PRIMARY KEY, -- In order of arrival; the run's row in run_search.
+    id      TEXT NOT NULL UNIQUE,
     family  TEXT NOT NULL,
     kind    TEXT NOT NULL,
     status  TEXT NOT NULL,
@@ -57,6 +93,7 @@ CREATE TABLE runs (
 ) STRICT;
 
 CREATE INDEX runs_by_status ON runs (status, id);
+CREATE INDEX runs_by_kind ON runs (kind, id);
 CREATE INDEX runs_by_family ON runs (family, id);
 CREATE INDEX runs_by_wake_at ON runs (wake_at) WHERE wake_at IS NOT NULL;
 
@@ -65,6 +102,10 @@ CREATE TABLE run_heads (
     run  TEXT PRIMARY KEY,
     head TEXT NOT NULL
 ) STRICT;
+
+CREATE VIRTUAL TABLE run_search USING fts5 (
+    request, outcome, findings, columnsize = 0, tokenize = 'porter unicode61'
+);
 
 -- For people with an SQL prompt.
 CREATE VIEW steps AS

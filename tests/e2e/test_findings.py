@@ -1,0 +1,74 @@
+from urllib.parse import quote
+
+import pytest
+
+from tests.support.services import block
+
+
+def found(server, words, path="/v1/runs", extra=""):
+    return [item["id"] for item in server.items(f"{path}?search={quote(words)}{extra}")]
+
+
+def test_a_finding_is_kept_under_its_authors_name_and_found(server):
+    run, other = server.script("1", "2"), server.script("3")
+    path = f"/v1/runs/{run['id']}/findings"
+    note = server.post(path, {"text": "The ledger API rejects refunds", "step": 2}, 201)
+    later = server.post(f"/v1/runs/{other['id']}/findings", {"text": "Dates are UTC"}, 201)
+    server.kill()
+    server.start()
+
+    assert (note["author"], note["run"], note["step"]) == ("admin", run["id"], 2)
+    assert server.items(path) == [note]
+    assert server.items("/v1/findings?limit=1") == [later, note]
+    assert found(server, "refund rejected", "/v1/findings") == [note["id"]]
+    assert found(server, "refunds") == [run["id"]]
+
+
+@pytest.mark.parametrize(
+    ("body", "field"),
+    [
+        ({}, "text"),
+        ({"text": " \n"}, "text"),
+        ({"text": "x" * 17000}, "text"),
+        ({"text": "x", "step": 2}, "step"),
+        ({"text": "x", "author": "someone"}, "author"),
+    ],
+)
+def test_a_bad_finding_names_its_field(server, body, field):
+    run = server.script("1")
+    assert server.post(f"/v1/runs/{run['id']}/findings", body, 400)["field"] == field
+    assert server.items("/v1/findings") == []
+
+
+def test_runs_are_found_by_task_metadata_code_output_and_error(server, model):
+    task = model.task(block("print('wal' + 'rus')\nfinal_answer({'a': 'first\\nheron'})"))
+    good = server.run(task=f"{task} Überfällige invoices", metadata={"ticket": "T-17"})["id"]
+    bad = server.script("overdue_total = missing_name")["id"]
+
+    for words in ["uberfallige", "invoice", "T-17", "walrus", "heron", '"first heron"', good]:
+        assert found(server, words) == [good], words
+    for words in ["overdue_total", "NameError", "  exception  missing_name "]:
+        assert found(server, words) == [bad], words
+    assert found(server, '"heron invoices"') == found(server, "walrus NameError") == []
+    assert found(server, "walrus", extra="&status=failed") == []
+
+
+def test_a_search_is_never_syntax(server):
+    run = server.script("print('near or not')")["id"]
+    for words in ["NEAR(", "not OR", '"near', "near*", "-near", "^near", "(near)", "near:"]:
+        assert found(server, words) == [run], words
+    for words in ['"', "*", "'; DROP TABLE runs; --"]:
+        assert found(server, words) == [], words
+
+
+def test_filters_combine_and_page(server):
+    first, second = server.script("'otter'"), server.script("'otter'")
+    replay, fork = server.replay(first), server.fork(first)
+
+    def listed(query):
+        return [run["id"] for run in server.items(f"/v1/runs?limit=1&{query}")]
+
+    assert listed("search=otter") == [run["id"] for run in (fork, replay, second, first)]
+    assert listed(f"family={first['id']}") == [fork["id"], replay["id"], first["id"]]
+    assert listed("kind=run&status=succeeded") == [second["id"], first["id"]]
+    assert listed(f"kind=replay&family={first['id']}&search=otter") == [replay["id"]]

@@ -3,6 +3,7 @@
 #include "base/fields.h"
 #include "base/json_write.h"
 #include "base/mem.h"
+#include "server/engine/manifest.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -125,9 +126,10 @@ static bool apply_created(struct record *record, struct json data)
     record->prompt = json_get(data, "prompt");
     record->replay = json_get(data, "replay");
     record->fork = json_get(data, "fork");
+    record->inputs = json_get(data, "inputs");
     json_copy(json_get(data, "family"), record->family, sizeof(record->family));
     return json_int(json_get(data, "format"), 0) == JOURNAL_FORMAT &&
-           id_valid("run", record->family);
+           id_valid("run", record->family) && manifest_valid(record->inputs);
 }
 
 static bool apply_decided(struct record *record, struct json data)
@@ -226,6 +228,7 @@ static void add_tokens(int64_t *total, struct json usage, const char *key)
 static void finish_step(struct record *record, struct step *step, const struct journal_event *event)
 {
     step->outcome = event->data;
+    step->artifacts = json_get(event->data, "artifacts");
     step->finished_at = event->at;
     step->killed = json_true(json_get(event->data, "killed"));
     step->final = json_true(json_get(event->data, "final"));
@@ -295,7 +298,7 @@ static bool apply_to_step(struct record *record, const struct journal_event *eve
         return true;
     case EVENT_STEP_FINISHED:
         finish_step(record, step, event);
-        return step->proposal.text;
+        return step->proposal.text && manifest_valid(step->artifacts);
     case EVENT_STEP_OBSERVED:
         step->observation = json_get(data, "observation");
         record->differing_step = 0;

@@ -96,6 +96,7 @@ struct step {
     struct json decision;    /* The data of run.decided, if the code needed approval. */
     struct json start;       /* The data of step.started. */
     struct json outcome;     /* The data of step.finished. */
+    struct json artifacts;   /* The outcome's list of files; see manifest.h. */
     struct json observation; /* A string. */
     bool killed, final, failed;
     struct json *clock;
@@ -118,6 +119,7 @@ struct record {
 
     struct json created; /* The data of run.created, and its most used members. */
     struct json kind, agent, tools, script, prompt, replay, fork;
+    struct json inputs; /* A list of files; see manifest.h. */
     struct json seed;
 
     enum run_status status;

@@ -7,6 +7,13 @@ static void put_member(struct buf *out, struct json object, const char *key)
     json_put(out, key, json_get(object, key));
 }
 
+static void put_list(struct buf *out, struct json object, const char *key)
+{
+    struct json list = json_get(object, key);
+
+    json_put(out, key, list.text ? list : JSON_LITERAL("[]"));
+}
+
 void render_head(struct buf *out, const struct record *record)
 {
     json_open(out, NULL, '{');
@@ -18,6 +25,8 @@ void render_head(struct buf *out, const struct record *record)
     put_member(out, record->created, "task");
     put_member(out, record->created, "metadata");
     json_put(out, "agent", record->agent);
+    put_list(out, record->created, "inputs");
+    put_list(out, record->created, "corpora");
     if (json_present(record->fork)) {
         json_open(out, "fork", '{');
         put_member(out, record->fork, "of");
@@ -137,7 +146,8 @@ static void put_output(struct buf *out, const struct step *step, const char *key
     json_put(out, key, step->outcome.text ? json_get(step->outcome, key) : JSON_LITERAL("\"\""));
 }
 
-void render_step(struct buf *out, const struct record *record, const struct step *step)
+void render_step(struct buf *out, const struct record *record, const struct step *step,
+                 struct json artifacts)
 {
     struct json reasoning = json_get(step->reply, "reasoning");
 
@@ -163,6 +173,8 @@ void render_step(struct buf *out, const struct record *record, const struct step
     for (int i = 0; i < step->call_count; i++)
         render_call(out, record->calls[step->first_call + i]);
     json_close(out, ']');
+    json_put(out, "artifacts", artifacts);
+    put_list(out, step->outcome, "skipped_outputs");
     json_put_time(out, "started_at", step->started_at);
     json_put_time(out, "finished_at", step->finished_at);
     json_close(out, '}');

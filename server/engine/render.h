@@ -7,5 +7,7 @@
 void render_head(struct buf *out, const struct record *record);
 void render_state(struct buf *out, const struct record *record);
 
-void render_step(struct buf *out, const struct record *record, const struct step *step);
+/* `artifacts` is the step's, as artifact_write() gives them. */
+void render_step(struct buf *out, const struct record *record, const struct step *step,
+                 struct json artifacts);
 void render_call(struct buf *out, const struct call *call);

@@ -10,6 +10,7 @@
 #include "server/http/listener.h"
 #include "server/model/model.h"
 #include "server/tools/tools.h"
+#include "storage/blobs.h"
 #include "storage/store.h"
 
 #include <event2/event.h>
@@ -105,7 +106,9 @@ static int open_store(struct service *service, const char *chosen, struct error 
 
     if (directory)
         service->parts.store = store_open(service->parts.base, directory, err);
-    return service->parts.store ? 0 : -1;
+    if (service->parts.store)
+        service->parts.blobs = blobs_open(service->parts.base, directory, err);
+    return service->parts.blobs ? 0 : -1;
 }
 
 static int open_sandboxes(struct service *service, struct error *err)
@@ -247,6 +250,7 @@ void service_close(struct service *service)
         engine_free(service->api.engine);
     if (parts->sandboxes)
         sandbox_pool_free(parts->sandboxes);
+    blobs_close(parts->blobs);
     if (parts->store)
         store_close(parts->store);
     if (parts->tools)

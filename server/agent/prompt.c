@@ -17,6 +17,8 @@
 #define WRITE_BYTES 160
 #define MAX_VARIABLES_LISTED 100
 #define VARIABLE_BYTES 300
+#define INPUT_LIST_BYTES (3 * KIB)
+#define MAX_SKIPPED_LISTED 5
 
 /* Appends `text` with each slot replaced. `slots` alternates "{name}" and its value. Values are
  * not searched for slots. */
@@ -126,6 +128,26 @@ void prompt_task(struct buf *out, struct json task, struct json variables)
         fill(out, PROMPT("variables"), SLOTS("{variables}", list.data));
 }
 
+void prompt_inputs(struct buf *out, struct json inputs)
+{
+    scoped_buf struct buf list = {0};
+    size_t unlisted = 0;
+
+    json_each (input, inputs) {
+        if (list.len > INPUT_LIST_BYTES) {
+            unlisted++;
+            continue;
+        }
+        scoped_free char *path = json_strdup(json_get(input, "path"));
+        buf_printf(&list, "%s- /inputs/%s (%.0f bytes)", list.len ? "\n" : "", path,
+                   json_double(json_get(input, "size"), 0));
+    }
+    if (unlisted)
+        buf_printf(&list, "\n- and %zu more, under /inputs", unlisted);
+    if (list.len)
+        fill(out, PROMPT("inputs"), SLOTS("{files}", list.data));
+}
+
 struct section {
     const char *heading;
     char *text; /* NULL if there is none. */
@@ -228,6 +250,24 @@ static void add_writes(struct buf *out, struct json writes)
         buf_printf(out, "- and %zu more\n", count - MAX_WRITES_LISTED);
 }
 
+static void add_skipped(struct buf *out, struct json skipped)
+{
+    size_t count = 0;
+
+    json_each (entry, skipped) {
+        char reason[32];
+        if (count == 0)
+            buf_puts(out, PROMPT("skipped"));
+        if (++count > MAX_SKIPPED_LISTED) {
+            buf_puts(out, "- and more\n");
+            return;
+        }
+        buf_puts(out, "- ");
+        add_json_start(out, json_get(entry, "path"), WRITE_BYTES);
+        buf_printf(out, ": %s\n", json_copy(json_get(entry, "reason"), reason, sizeof(reason)));
+    }
+}
+
 void prompt_observation(struct buf *out, const struct observation *observation)
 {
     struct json error = json_get(observation->outcome, "error");
@@ -242,6 +282,7 @@ void prompt_observation(struct buf *out, const struct observation *observation)
     else
         add_sections(out, observation->outcome);
     add_advice(out, code);
+    add_skipped(out, json_get(observation->outcome, "skipped_outputs"));
     if (killed)
         buf_puts(out, PROMPT("killed"));
     if (killed || json_present(error))

@@ -11,6 +11,9 @@ void prompt_system(struct buf *out, struct json agent, struct json tools, struct
 /* `task` is a string, and `variables` an object or absent. Large values are only described. */
 void prompt_task(struct buf *out, struct json task, struct json variables);
 
+/* Follows the task. `inputs` is an array of {"path", "size"}, or absent; a long one is cut. */
+void prompt_inputs(struct buf *out, struct json inputs);
+
 struct observation {
     /* The data of the step's `step.finished` event: "stdout", "stderr", "result_text", "error"
      * (null, or "code", "message" and perhaps "traceback") and "killed" (the sandbox was lost, and

@@ -8,4 +8,5 @@ struct catalog {
     struct json models;  /* From models_describe(). */
     struct json tools;   /* From tools_describe(). */
     struct json sandbox; /* From sandbox_pool_info(). */
+    struct json corpora; /* By name, {"version", "files"}; see manifest.h. */
 };

@@ -73,6 +73,13 @@ struct difference compare_output(struct json recorded, struct json replayed)
     return alike_in(error.recorded, error.replayed, "message") ? (struct difference){0} : error;
 }
 
+struct difference compare_artifacts(struct json recorded, struct json replayed)
+{
+    struct difference found = differs_in(recorded, replayed, "artifacts");
+
+    return json_same(found.recorded, found.replayed) ? (struct difference){0} : found;
+}
+
 static void as_text(struct buf *out, struct json value)
 {
     scoped_buf struct buf masked = {0};

@@ -15,5 +15,7 @@ void compare_mask_addresses(struct buf *out, struct json value);
 struct difference compare_outcome(struct json recorded, struct json replayed);
 /* The same for what was printed, the result and the error's text. */
 struct difference compare_output(struct json recorded, struct json replayed);
+/* The files that were captured, which only a replay does again. */
+struct difference compare_artifacts(struct json recorded, struct json replayed);
 /* Writes {"step", "field", "recorded", "replayed"}, with long values cut to where they part. */
 void difference_write(struct buf *out, const char *key, int step, const struct difference *found);

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "server/engine/commit.h"
+#include "server/engine/transfer.h"
 #include "storage/runs.h"
 #include "storage/store.h"
 
@@ -44,7 +45,7 @@ struct driver {
     char claimed_run[ID_SIZE]; /* The run that holds the claim's key. */
     STAILQ_HEAD(, acknowledgement) acknowledgements;
 
-    struct sandbox *sandbox;
+    struct transfer *sandbox;
     struct model_call *model;
     LIST_HEAD(, sending) sendings;
 };
@@ -149,6 +150,13 @@ static void on_frame(void *arg, struct json header, const char *body, size_t len
     driver_pump(driver);
 }
 
+static void on_captured(void *arg, struct json files)
+{
+    struct driver *driver = arg;
+
+    machine_on_captured(driver->machine, files);
+}
+
 static void on_sandbox_closed(void *arg, const struct error *why)
 {
     struct driver *driver = arg;
@@ -209,16 +217,17 @@ static void stop_model(struct driver *driver)
 
 static void start_sandbox(struct driver *driver)
 {
-    static const struct sandbox_handlers handlers = {on_sandbox_ready, on_frame, on_sandbox_closed};
+    static const struct transfer_handlers handlers = {
+        {on_sandbox_ready, on_frame, on_sandbox_closed}, on_captured};
     struct sandbox_spec spec = policy_sandbox(machine_policy(driver->machine));
 
-    driver->sandbox = sandbox_acquire(driver->host->parts->sandboxes, &spec, &handlers, driver);
+    driver->sandbox = transfer_new(driver->host->parts->sandboxes, &spec,
+                                   driver->host->parts->blobs, driver->record, &handlers, driver);
 }
 
 static void stop_sandbox(struct driver *driver)
 {
-    if (driver->sandbox)
-        sandbox_release(driver->sandbox);
+    transfer_free(driver->sandbox);
     driver->sandbox = NULL;
 }
 
@@ -235,9 +244,7 @@ static void carry_out(struct driver *driver, const struct command *command)
         start_sandbox(driver);
         break;
     case COMMAND_SANDBOX_SEND:
-        if (command->cpu_seconds > 0)
-            sandbox_limit_cpu(driver->sandbox, command->cpu_seconds);
-        sandbox_send(driver->sandbox, json_of(&command->data), NULL, 0);
+        transfer_send(driver->sandbox, json_of(&command->data), NULL, 0, command->cpu_seconds);
         break;
     case COMMAND_SANDBOX_STOP:
         stop_sandbox(driver);

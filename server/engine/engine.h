@@ -13,9 +13,11 @@ struct event_base;
 struct engine_parts {
     struct event_base *base;
     struct store *store;
+    struct blobs *blobs;
     struct sandbox_pool *sandboxes; /* Already checked. */
     struct models *models;
     struct tools *tools;
+    struct json corpora; /* As in catalog.h. */
     struct policy ceiling;
     int max_active_runs;
 };

@@ -22,6 +22,7 @@ void execution_clear(struct execution *execution)
 {
     capture_free(&execution->out);
     capture_free(&execution->err);
+    buf_free(&execution->files);
     map_free(&execution->occurrences);
     map_free(&execution->made);
     for (int i = 0; i < execution->held_count; i++)
@@ -97,6 +98,8 @@ static void execute(struct machine *machine, struct step *step)
                  rebuilding || machine->parts.tape ? "repeat"
                  : interrupted                     ? "resume"
                                                    : "live");
+    json_put_int(&frame, "capture_bytes",
+                 rebuilding ? 0 : machine->policy.workspace_mb * (int64_t)MIB);
     json_put_int(&frame, "recorded_calls", step->call_count);
     json_open(&frame, "clock", '[');
     for (int i = 0; i < step->clock_count; i++)
@@ -131,6 +134,10 @@ static struct buf outcome_begin(const struct execution *execution, const struct 
 
     json_put_bool(&data, "killed", killed);
     json_put_bool(&data, "final", final);
+    if (running && execution->files.len)
+        json_put_members(&data, json_of(&execution->files), NULL);
+    else
+        json_put(&data, "artifacts", JSON_LITERAL("[]"));
     capture_write(running ? &execution->out : &silence, &data, "stdout");
     capture_write(running ? &execution->err : &silence, &data, "stderr");
     return data;
@@ -300,6 +307,12 @@ static int on_frame(struct machine *machine, struct json frame, const char *body
     if (json_is(type, "call"))
         return record_clock(machine, frame) < 0 ? -1 : broker_on_call(machine, frame);
     return json_is(type, "done") ? on_done(machine, frame) : -1;
+}
+
+void machine_on_captured(struct machine *machine, struct json files)
+{
+    if (machine->execution.step)
+        json_put(&machine->execution.files, NULL, files);
 }
 
 void machine_on_frame(struct machine *machine, struct json header, const char *body, size_t len)

@@ -80,6 +80,8 @@ void machine_on_time(struct machine *machine);
 void machine_on_reply(struct machine *machine, const struct model_reply *reply,
                       const struct error *err);
 void machine_on_sandbox_ready(struct machine *machine, struct json info);
+/* What the running step left in /outputs, as transfer.h gives it. Its `done` frame follows. */
+void machine_on_captured(struct machine *machine, struct json files);
 /* The frame is not trusted. */
 void machine_on_frame(struct machine *machine, struct json header, const char *body, size_t len);
 void machine_on_sandbox_closed(struct machine *machine, const struct error *why);

@@ -36,6 +36,7 @@ struct execution {
     bool rebuilding;
     int64_t deadline; /* In the run's active time, so that waiting pauses it. */
     struct capture out, err;
+    struct buf files; /* From machine_on_captured(). */
     struct map occurrences;
     struct map made;  /* The recorded calls that the code has made again, by number. */
     int unmade;       /* How many it has yet to make. */

@@ -6,6 +6,7 @@
 #include "server/agent/prompt.h"
 #include "server/engine/agent_spec.h"
 #include "server/engine/copy.h"
+#include "server/engine/inputs.h"
 
 #include <string.h>
 
@@ -109,7 +110,9 @@ static void open_source(struct buf *data, const char *key, const struct record *
     json_put_str(data, "head", source->events[source->event_count - 1].hash);
 }
 
-static void put_agent(struct buf *data, const struct agent_spec *spec, struct json request)
+/* `files` has the members that inputs_resolve() writes. */
+static void put_agent(struct buf *data, const struct agent_spec *spec, struct json request,
+                      struct json files)
 {
     struct json task = json_get(request, "task");
     scoped_buf struct buf system = {0};
@@ -118,11 +121,14 @@ static void put_agent(struct buf *data, const struct agent_spec *spec, struct js
     json_put(data, "agent", json_of(&spec->agent));
     json_put(data, "runtime", json_of(&spec->runtime));
     json_put(data, "tools", json_of(&spec->tools));
+    json_put_optional(data, "inputs", json_get(files, "inputs"));
+    json_put_optional(data, "corpora", json_get(files, "corpora"));
     json_put(data, "task", task);
     if (json_present(task)) {
         prompt_system(&system, json_of(&spec->agent), json_of(&spec->tools),
                       json_of(&spec->runtime));
         prompt_task(&opening, task, or_empty_object(json_get(request, "variables")));
+        prompt_inputs(&opening, json_get(files, "inputs"));
         json_open(data, "prompt", '{');
         json_put_buf(data, "system", &system);
         json_put_buf(data, "task", &opening);
@@ -160,20 +166,24 @@ static struct record *begin_record(const struct origin *origin, struct buf *crea
 
 struct record *origin_create(const struct origin *origin, struct error *err)
 {
-    struct json body = origin->body;
+    struct json body = origin->body, inputs = {0};
     scoped_agent_spec struct agent_spec spec = {0};
+    scoped_buf struct buf files = {0};
 
-    if (fields_check(body, "", FIELDS("task", "script", "agent", "variables", "metadata"), err) <
-            0 ||
+    if (fields_check(body, "", FIELDS("task", "script", "agent", "variables", "inputs", "metadata"),
+                     err) < 0 ||
         check_text(body, "task", err) < 0 || check_script(body, err) < 0 ||
         check_metadata(body, err) < 0 ||
         agent_spec_resolve(json_get(body, "agent"), json_present(json_get(body, "task")),
                            origin->catalog, &spec, err) < 0 ||
-        check_variables(body, &spec, err) < 0)
+        check_variables(body, &spec, err) < 0 ||
+        field_get(body, "", "inputs", JSON_ARRAY, &inputs, err) < 0 ||
+        inputs_resolve(origin->db, origin->catalog, inputs, &files, err) < 0 ||
+        inputs_check_fit(json_get(json_of(&files), "inputs"), json_of(&spec.agent), err) < 0)
         return NULL;
     struct buf data = created_begin(origin, "run");
     json_put(&data, "metadata", or_empty_object(json_get(body, "metadata")));
-    put_agent(&data, &spec, body);
+    put_agent(&data, &spec, body, json_of(&files));
     json_put(&data, "script", json_get(body, "script"));
     json_put(&data, "variables", or_empty_object(json_get(body, "variables")));
     return begin_record(origin, &data);
@@ -306,7 +316,8 @@ struct record *origin_fork(const struct origin *origin, struct error *err)
     int from_step = 0;
 
     if (origin_fork_step(source, body, &from_step, err) < 0 ||
-        resolve_fork_agent(origin, &spec, err) < 0)
+        resolve_fork_agent(origin, &spec, err) < 0 ||
+        inputs_check_fit(source->inputs, json_of(&spec.agent), err) < 0)
         return NULL;
     if (!json_present(source->script) &&
         from_step > json_int(json_get(json_of(&spec.agent), "max_steps"), 0)) {
@@ -322,7 +333,7 @@ struct record *origin_fork(const struct origin *origin, struct error *err)
     json_close(&data, '}');
     json_put_merged(&data, "metadata", json_get(source->created, "metadata"),
                     json_get(body, "metadata"));
-    put_agent(&data, &spec, source->created);
+    put_agent(&data, &spec, source->created, source->created);
     put_earlier_tools(&data, source, json_of(&spec.tools));
     put_edited_script(&data, source->script, from_step, code);
     json_put(&data, "variables", json_get(source->created, "variables"));

@@ -1,6 +1,6 @@
 /*
  * How a run begins: a request is checked, and becomes the first events of a new record, which pin
- * all that the run depends on. No I/O, and safe on any thread. The caller frees the record.
+ * all that the run depends on. Safe on any thread. The caller frees the record.
  */
 #pragma once
 
@@ -14,6 +14,7 @@ struct origin {
     struct json body; /* As docs/api.md describes. */
     const struct catalog *catalog;
     const struct record *source; /* The run to replay or fork. */
+    struct db *db; /* Where a body's "inputs" are looked up. May be NULL if it has none. */
 };
 
 typedef struct record *origin_function(const struct origin *origin, struct error *err);

@@ -210,7 +210,7 @@ static int make_record(struct db *db, struct resident *resident, struct error *e
         return -1;
     resident->record = errand->make(&(struct origin){resident->id, clock_unix_ms(), errand->author,
                                                      json_of(&errand->body),
-                                                     resident->scheduler->host.catalog, source},
+                                                     resident->scheduler->host.catalog, source, db},
                                     err);
     if (resident->record && json_present(resident->record->replay))
         resident->tape = source;
@@ -316,7 +316,7 @@ static int submit_new(struct scheduler *scheduler, const char *source, struct er
     struct resident *resident = resident_new(scheduler, id, source ? parent.family : id);
     resident->origin = errand;
     STAILQ_INSERT_TAIL(&resident->errands, errand, link);
-    if (source)
+    if (source || json_present(json_get(json_of(&errand->body), "inputs")))
         start_reading(resident);
     else
         on_read(resident, make_record(NULL, resident, err) < 0 ? err : NULL);

@@ -230,6 +230,8 @@ static void advance_replay(struct machine *machine, struct step *last)
         struct difference found = compare_outcome(twin->outcome, last->outcome);
         if (!found.field)
             found = compare_output(twin->outcome, last->outcome);
+        if (!found.field)
+            found = compare_artifacts(twin->outcome, last->outcome);
         if (found.field) {
             machine_diverge(machine, last->number, &found);
             return;

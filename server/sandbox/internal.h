@@ -33,6 +33,7 @@ struct sandbox {
     double cpu_allowed; /* In total, since the start. */
     struct error why;   /* Once it has a code, the sandbox closes after the frames read. */
     bool input_ended;
+    bool paused;
     bool in_callback;
     bool released;
 };

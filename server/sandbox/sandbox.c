@@ -151,7 +151,7 @@ static void advance(struct sandbox *sandbox)
     struct evbuffer *input = bufferevent_get_input(sandbox->stream);
     struct frame frame;
 
-    for (int taken = 0; taken < FRAMES_PER_TURN; taken++) {
+    for (int taken = 0; taken < FRAMES_PER_TURN && !sandbox->paused; taken++) {
         if (sandbox->state == SANDBOX_WARM && sandbox->handlers) {
             set_state(sandbox, SANDBOX_ACTIVE);
             if (!tell_owner(sandbox, NULL))
@@ -169,7 +169,8 @@ static void advance(struct sandbox *sandbox)
         evbuffer_drain(input, frame.size);
     }
     bufferevent_disable(sandbox->stream, EV_READ);
-    arm(sandbox->turn, 0);
+    if (!sandbox->paused)
+        arm(sandbox->turn, 0);
 }
 
 static void on_turn(evutil_socket_t fd, short what, void *arg)
@@ -282,6 +283,13 @@ void sandbox_send(struct sandbox *sandbox, struct json header, const char *body,
     else
         frame_write(output, header, body, body_len, &sandbox->why);
     if (sandbox->why.code)
+        arm(sandbox->turn, 0);
+}
+
+void sandbox_pause(struct sandbox *sandbox, bool paused)
+{
+    sandbox->paused = paused;
+    if (!paused && sandbox->state == SANDBOX_ACTIVE)
         arm(sandbox->turn, 0);
 }
 

@@ -56,6 +56,8 @@ struct sandbox *sandbox_acquire(struct sandbox_pool *pool, const struct sandbox_
 /* Queues a frame, after `ready`. Does nothing once the sandbox has closed. A worker that leaves
  * too much unread is closed with `worker_protocol`. */
 void sandbox_send(struct sandbox *sandbox, struct json header, const char *body, size_t body_len);
+/* While paused, no frame is passed on or read, so the worker is made to wait. */
+void sandbox_pause(struct sandbox *sandbox, bool paused);
 /* Closes the sandbox with `step_cpu_limit` once its processes have used `seconds` more of
  * processor time. Replaces the earlier allowance. */
 void sandbox_limit_cpu(struct sandbox *sandbox, double seconds);

@@ -98,6 +98,8 @@ class Channel:
             data += posix.read(self.reader, CHUNK) or posix._exit(0)
         lift_digit_limit()
         frame = scan(data[8:header_end].decode().lstrip(), 0)[0]
+        if end > header_end:
+            frame["body"] = data[header_end:end]
         del data[:end]
         if frame["type"] != "result":
             self.commands.append(frame)

@@ -65,7 +65,7 @@ def begin(command: dict[str, Any], output_kb: int) -> None:
         sources[step.filename] = step.source
         for listener in on_step:
             listener()
-        channel.send(BEGIN, str(output_kb * 512))
+        channel.send(BEGIN, f"{output_kb * 512} {command.get('capture_bytes', 0)}")
 
 
 def require_open(name: str) -> None:

@@ -12,13 +12,14 @@ from time import monotonic
 
 signal = __import__("_signal")
 
-BEGIN = b"B"  # A step starts. The payload is the size of each stream's head, and of its tail.
+BEGIN = b"B"  # A step starts. The payload is the size of a stream's head, and the room for files.
 CALL = b"C"  # The payload is a frame's header.
 DONE = b"D"  # The same, and the step is over.
 
 CHUNK = 1 << 16
 MAX_BODY = 1 << 20
 TAIL_SECONDS = 0.1
+OUTPUTS = "/outputs"
 
 to_child = bytearray()
 
@@ -40,6 +41,19 @@ def send(header: "bytes | bytearray", body: "bytes | bytearray" = b"") -> None:
         except BlockingIOError:
             if select.select([0], [1], [])[0]:
                 receive()
+
+
+def capture_files(room: int) -> None:
+    try:
+        if not posix.listdir(OUTPUTS):
+            return
+    except PermissionError:
+        posix.chmod(OUTPUTS, 0o755)
+    except FileNotFoundError:
+        return
+    from . import outputs
+
+    outputs.capture(room)
 
 
 class Output:
@@ -99,6 +113,7 @@ class Supervisor:
         self.outputs = (Output(b"stdout", out), Output(b"stderr", err))
         self.from_child = bytearray()
         self.in_step = False
+        self.room = 0
         self.reaped = False
         self.tail_due = 0.0
         for fd in (1, commands, messages, out, err):
@@ -149,12 +164,15 @@ class Supervisor:
     def handle(self, kind: bytearray, payload: bytearray) -> None:
         if kind == BEGIN:
             self.in_step = True
+            limit, self.room = map(int, payload.split())
             for output in self.outputs:
-                output.limit = int(payload)
+                output.limit = limit
             return
         for output in self.outputs:
             output.drain()
         self.flush(kind == DONE)
+        if kind == DONE:
+            capture_files(self.room)
         send(payload)
         if kind == DONE:
             self.in_step = False

@@ -95,7 +95,7 @@ static void add_file(struct command *command, enum command_fd fd, const char *pa
 static void add_file_system(struct command *command, const struct host *host,
                             const struct sandbox_spec *spec)
 {
-    static const char *const writable[] = {"/workspace", "/tmp", "/dev/shm"};
+    static const char *const writable[] = {"/workspace", "/tmp", "/dev/shm", "/inputs", "/outputs"};
 
     ADD(command, "--proc", "/proc", "--dev", "/dev");
     for (size_t i = 0; i < countof(writable); i++) {

@@ -83,6 +83,7 @@ static void set_has_key(struct connection *connection, bool has_key)
 static void scan_line(struct connection *connection)
 {
     static const char name[] = "Authorization:";
+    static const char cookie[] = "Cookie:";
     struct buf *line = &connection->line;
     struct caller caller;
     struct error ignored;
@@ -96,6 +97,10 @@ static void scan_line(struct connection *connection)
         value += strspn(value, " \t");
         if (auth_identify(connection->set->options->auth, value, &caller, &ignored) == 0)
             set_has_key(connection, true);
+    } else if (strncasecmp(line->data, cookie, strlen(cookie)) == 0 &&
+               auth_identify_cookie(connection->set->options->auth, line->data + strlen(cookie),
+                                    &caller, &ignored) == 0) {
+        set_has_key(connection, true);
     }
     buf_free(line);
 }

@@ -47,6 +47,8 @@ int query_parse(struct query *query, const char *text, const char *const *known,
             return -1;
         if (query_get(query, name))
             return error_field(err, "invalid_parameter", NULL, name, "appears twice");
+        if ((!value || !*value) && query->skips_blank)
+            continue;
         if (!value || !*value)
             return error_field(err, "invalid_parameter", NULL, name, "has no value");
         for (char *plus = value; (plus = strchr(plus, '+'));)

@@ -25,18 +25,29 @@ const char *request_header(const struct request *request, const char *name)
     return value ? value + strspn(value, " \t") : NULL;
 }
 
-int request_json(const struct request *request, struct json *body, struct error *err)
+const char *request_target(const struct request *request)
+{
+    return evhttp_request_get_uri(request->raw);
+}
+
+const char *request_body(const struct request *request, size_t *len)
 {
     struct evbuffer *input = evhttp_request_get_input_buffer(request->raw);
-    size_t len = evbuffer_get_length(input);
 
-    *body = (struct json){0};
-    if (!len)
-        return 0;
-    const char *text = (const char *)evbuffer_pullup(input, -1);
+    *len = evbuffer_get_length(input);
+    const char *text = *len ? (const char *)evbuffer_pullup(input, -1) : "";
     if (!text)
         abort(); /* Out of memory: see base/mem.h. */
-    return json_parse(text, len, body, err);
+    return text;
+}
+
+int request_json(const struct request *request, struct json *body, struct error *err)
+{
+    size_t len = 0;
+    const char *text = request_body(request, &len);
+
+    *body = (struct json){0};
+    return len ? json_parse(text, len, body, err) : 0;
 }
 
 bool request_hold(struct request *request, void (*release)(void *arg), void *arg)

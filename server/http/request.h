@@ -13,6 +13,7 @@ struct connections;
 struct evhttp_request;
 
 struct request {
+    const struct route *route;
     struct caller caller;
     struct query segments; /* The route's {name} parts. */
     struct query query;
@@ -25,8 +26,12 @@ struct request {
 /* For the listener. */
 struct request *request_new(struct connections *set, struct evhttp_request *raw);
 
-/* What these two give is valid until the handler returns. */
+/* What these give is valid until the handler returns. */
 const char *request_header(const struct request *request, const char *name);
+/* The path and the query, as they were sent. */
+const char *request_target(const struct request *request);
+/* Not followed by a NUL. */
+const char *request_body(const struct request *request, size_t *len);
 /* Whatever the Content-Type. An empty body gives the absent value. */
 int request_json(const struct request *request, struct json *body, struct error *err);
 

@@ -7,7 +7,7 @@
 
 struct match {
     const struct route *route;
-    void *context;
+    const struct route_table *table;
     struct buf allowed; /* The methods of other routes with this path. */
 };
 
@@ -82,13 +82,23 @@ static void find_route(const struct route_table *tables, const char *method, con
                 continue;
             if (strcmp(route->method, method) == 0) {
                 match->route = route;
-                match->context = table->context;
+                match->table = table;
                 return;
             }
             buf_printf(&match->allowed, "%s%s%s", match->allowed.len ? ", " : "", route->method,
                        strcmp(route->method, "GET") == 0 ? ", HEAD" : "");
         }
     }
+}
+
+static int identify(const struct auth *auth, struct request *request, bool browser,
+                    struct error *err)
+{
+    const char *key = request_header(request, "Authorization");
+
+    if (browser && !key)
+        return auth_identify_cookie(auth, request_header(request, "Cookie"), &request->caller, err);
+    return auth_identify(auth, key, &request->caller, err);
 }
 
 static int route_request(const struct route_table *tables, const struct auth *auth,
@@ -99,8 +109,10 @@ static int route_request(const struct route_table *tables, const struct auth *au
 
     find_route(tables, method_of(request->raw), path, match);
     const struct route *route = match->route;
-    if ((!route || route->scope != SCOPE_PUBLIC) &&
-        auth_identify(auth, request_header(request, "Authorization"), &request->caller, err) < 0)
+    bool browser = route && match->table->fail;
+    request->route = route;
+    request->query.skips_blank = browser;
+    if ((!route || route->scope != SCOPE_PUBLIC) && identify(auth, request, browser, err) < 0)
         return -1;
     if (!route && match->allowed.len) {
         request_set_header(request, "Allow", match->allowed.data);
@@ -115,7 +127,7 @@ static int route_request(const struct route_table *tables, const struct auth *au
     if (take_segments(route->path, path, &request->segments, err) < 0 ||
         query_parse(&request->query, evhttp_uri_get_query(uri), route->parameters, err) < 0)
         return -1;
-    return route->handler(request, match->context, err);
+    return route->handler(request, match->table->context, err);
 }
 
 void router_dispatch(const struct route_table *tables, const struct auth *auth,
@@ -124,7 +136,11 @@ void router_dispatch(const struct route_table *tables, const struct auth *auth,
     struct match match = {0};
     struct error err;
 
-    if (route_request(tables, auth, request, &match, &err) < 0)
-        request_fail(request, &err);
+    if (route_request(tables, auth, request, &match, &err) < 0) {
+        if (match.route && match.table->fail)
+            match.table->fail(request, match.table->context, &err);
+        else
+            request_fail(request, &err);
+    }
     buf_free(&match.allowed);
 }

@@ -12,12 +12,16 @@ struct route {
     enum scope scope;
     route_handler *handler;
     const char *const *parameters; /* Of the query; NULL-terminated, or NULL for none. */
+    const void *detail;            /* For a handler that serves several routes. */
 };
 
 /* One layer's routes, ended by one whose method is NULL, and what their handlers are given. */
 struct route_table {
     const struct route *routes;
     void *context;
+    /* Set for a browser's routes, which take a session's cookie in place of a key, and ignore
+     * parameters that a form left blank. Answers in place of a problem document. */
+    void (*fail)(struct request *request, void *context, const struct error *err);
 };
 
 /* Takes the request. `tables` ends with one whose routes are NULL. */

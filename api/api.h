@@ -7,8 +7,11 @@
 struct api {
     struct event_base *base;
     struct store *store;
+    struct blobs *blobs;
     struct engine *engine;
     bool stopping;
+    struct upload *uploads; /* Newest first; see files.h. */
+    int imports;            /* Under way. */
 };
 
 extern const struct route api_routes[];

@@ -181,8 +181,10 @@ static int start_serving(struct service *service, struct error *err)
                                              .idle_ms = IDLE_MS,
                                              .stall_ms = STALL_MS};
 
-    service->api = (struct api){
-        .base = base, .store = service->parts.store, .engine = engine_new(&service->parts, err)};
+    service->api = (struct api){.base = base,
+                                .store = service->parts.store,
+                                .blobs = service->parts.blobs,
+                                .engine = engine_new(&service->parts, err)};
     if (!service->api.engine)
         return -1;
     service->tables[0] = (struct route_table){api_routes, &service->api};

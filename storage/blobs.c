@@ -124,7 +124,7 @@ struct blob_draft *blob_draft_new(const struct blobs *blobs)
 
 static int create_file(struct blob_draft *draft, struct error *err)
 {
-    if (draft->path)
+    if (draft->path || !draft->blobs)
         return 0;
     char *path = xprintf("%s/XXXXXX", draft->blobs->drafts);
     draft->fd = mkostemp(path, O_CLOEXEC);
@@ -143,7 +143,7 @@ int blob_draft_add(struct blob_draft *draft, const void *bytes, size_t len, stru
         return error_set(err, ERR_TOO_LARGE, "too_large", "a file may have at most 1 GiB");
     if (create_file(draft, err) < 0)
         return -1;
-    if (file_write_all(draft->fd, bytes, len) < 0)
+    if (draft->blobs && file_write_all(draft->fd, bytes, len) < 0)
         return error_errno(err, "cannot write a file in the data directory");
     hash_add(draft->hash, bytes, len);
     draft->blob.size += (int64_t)len;
@@ -154,9 +154,9 @@ int blob_draft_end(struct blob_draft *draft, struct blob *blob, struct error *er
 {
     if (create_file(draft, err) < 0)
         return -1;
-    if (fsync(draft->fd) < 0)
+    if (draft->blobs && fsync(draft->fd) < 0)
         return error_errno(err, "cannot write a file in the data directory");
-    close(draft->fd);
+    close_indirect(&draft->fd);
     draft->fd = -1;
     hash_end(draft->hash, draft->blob.digest);
     *blob = draft->blob;
@@ -253,16 +253,4 @@ void blob_source_free(struct blob_source *source)
     close_indirect(&source->fd);
     EVP_MD_CTX_free(source->hash);
     free(source);
-}
-
-int blob_check(const struct blobs *blobs, const struct blob *blob, struct error *err)
-{
-    struct blob_source *source = blob_source_new(blobs, blob);
-    scoped_buf struct buf piece = {0};
-    int more;
-
-    while ((more = blob_source_read(source, &piece, err)) > 0)
-        buf_truncate(&piece, 0);
-    blob_source_free(source);
-    return more;
 }

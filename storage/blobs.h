@@ -36,7 +36,8 @@ struct offload *blobs_pool(const struct blobs *blobs);
 /* Whether it is 64 lower-case hexadecimal digits. */
 bool blob_digest_valid(const char *digest);
 
-/* Does no I/O yet. After a failure, a draft may only be freed. */
+/* Does no I/O yet. With NULL it never does, and only gives the digest. After a failure, a draft may
+ * only be freed. */
 struct blob_draft *blob_draft_new(const struct blobs *blobs);
 /* Fails with `too_large` past BLOB_MAX_BYTES. */
 int blob_draft_add(struct blob_draft *draft, const void *bytes, size_t len, struct error *err);
@@ -53,6 +54,3 @@ struct blob_source *blob_source_new(const struct blobs *blobs, const struct blob
  * file is missing or has another size, and in place of the last piece if it has another digest. */
 int blob_source_read(struct blob_source *source, struct buf *out, struct error *err);
 void blob_source_free(struct blob_source *source);
-
-/* Reads the whole blob, and fails as blob_source_read() does. */
-int blob_check(const struct blobs *blobs, const struct blob *blob, struct error *err);

@@ -100,6 +100,11 @@ void engine_free(struct engine *engine)
     free(engine);
 }
 
+const struct seal_key *engine_key(const struct engine *engine)
+{
+    return engine->key;
+}
+
 static struct errand *errand_new(const struct engine_request *request, engine_done *done, void *arg)
 {
     struct errand *errand = xalloc(sizeof(*errand));

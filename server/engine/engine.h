@@ -8,6 +8,7 @@
 struct engine;
 struct engine_watch;
 struct event_base;
+struct seal_key;
 
 /* All borrowed, and must outlive the engine. */
 struct engine_parts {
@@ -29,6 +30,8 @@ struct engine *engine_new(const struct engine_parts *parts, struct error *err);
 void engine_stop(struct engine *engine, void (*stopped)(void *arg), void *arg);
 /* Completes outstanding commands. Every watch must have been removed by the time they have. */
 void engine_free(struct engine *engine);
+/* What this server seals journals with. */
+const struct seal_key *engine_key(const struct engine *engine);
 
 /* Copied by the command that takes it. */
 struct engine_request {

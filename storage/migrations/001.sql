@@ -80,6 +80,14 @@ CREATE TRIGGER finding_removed AFTER DELETE ON findings BEGIN
     INSERT INTO finding_search (finding_search, rowid, text) VALUES ('delete', old.number, old.text);
 END;
 
+-- Runs that another server made.
+CREATE TABLE imports (
+    run        TEXT PRIMARY KEY,
+    author     TEXT NOT NULL,
+    at         INTEGER NOT NULL,
+    public_key TEXT NOT NULL -- Of the first seal that the run came with.
+) STRICT, WITHOUT ROWID;
+
 -- Indexes of the journal, written in the same transaction as the events that they follow from.
 
 CREATE TABLE runs (

@@ -5,11 +5,15 @@
 #include <stdio.h>
 #include <string.h>
 
-static const struct flag *find_flag(const struct syntax *syntax, const char *name, size_t len)
+static const struct flag *find_flag(const struct syntax *syntax, const char *word, size_t len)
 {
+    bool is_long = word[1] == '-';
+
     for (size_t i = 0; i < countof(syntax->groups); i++)
         for (const struct flag *flag = syntax->groups[i]; flag && flag->name; flag++)
-            if (strlen(flag->name) == len && strncmp(flag->name, name, len) == 0)
+            if (is_long
+                    ? strlen(flag->name) == len - 2 && strncmp(flag->name, word + 2, len - 2) == 0
+                    : len == 2 && word[1] == flag->letter)
                 return flag;
     return NULL;
 }
@@ -19,7 +23,7 @@ static int take_flag(const struct syntax *syntax, const char *word, const char *
                      struct args *args, struct error *err)
 {
     size_t len = strcspn(word, "=");
-    const struct flag *flag = word[1] == '-' ? find_flag(syntax, word + 2, len - 2) : NULL;
+    const struct flag *flag = find_flag(syntax, word, len);
     const char *joined = word[len] ? word + len + 1 : NULL;
 
     if (!flag)
@@ -77,7 +81,9 @@ void args_print_help(const char *command, const struct syntax *syntax)
     for (size_t i = 0; i < countof(syntax->groups) && syntax->groups[i]; i++) {
         putchar('\n');
         for (const struct flag *flag = syntax->groups[i]; flag->name; flag++) {
-            scoped_free char *form = xprintf("--%s %s", flag->name, flag->value ? flag->value : "");
+            const char letter[] = {'-', flag->letter, ',', ' ', '\0'};
+            scoped_free char *form = xprintf("%s--%s %s", flag->letter ? letter : "", flag->name,
+                                             flag->value ? flag->value : "");
             printf("  %-28s %s%s\n", form, flag->help, flag->repeatable ? "; repeatable" : "");
         }
     }

@@ -12,6 +12,7 @@ struct flag {
     const char *value; /* What the help calls its value; NULL for a switch. */
     const char *help;
     bool repeatable;
+    char letter; /* For a short form such as -o, or 0. */
 };
 
 struct syntax {

@@ -10,6 +10,7 @@
 
 #include <errno.h>
 #include <event2/event.h>
+#include <ftw.h>
 #include <stdarg.h>
 #include <string.h>
 #include <unistd.h>
@@ -32,6 +33,7 @@ struct client {
     enum client_need need;
     struct connection *connection;
     struct own_server *own;
+    char *scratch;         /* A data directory to remove at the end, or NULL. */
     bool shared;           /* The server is another command's temporary one. */
     bool answered;         /* It has replied at least once. */
     bool model_is_default; /* --model went to our own server. */
@@ -51,6 +53,27 @@ char *data_directory(const struct args *args, struct error *err)
     return given ? xstrdup(given) : config_default_data_directory(err);
 }
 
+static char *directory_of(struct client *client, struct error *err)
+{
+    return client->scratch ? xstrdup(client->scratch) : data_directory(client->args, err);
+}
+
+static int make_scratch(struct client *client, struct error *err)
+{
+    const char *parent = variable("TMPDIR") ? variable("TMPDIR") : P_tmpdir;
+    scoped_free char *pattern = xprintf("%s/reprise-XXXXXX", parent);
+
+    if (!mkdtemp(pattern))
+        return error_errno(err, "cannot create a directory in %s", parent);
+    client->scratch = xstrdup(pattern);
+    return 0;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+    return remove(path);
+}
+
 static int aim(struct client *client, const char *url, struct error *err)
 {
     connection_free(client->connection);
@@ -67,7 +90,7 @@ static int load_key(struct client *client, struct error *err)
     if (from_file && !connection_is_loopback(client->connection))
         return error_set(err, ERR_UNAUTHORIZED, "no_key", "set REPRISE_API_KEY to a key of %s",
                          url);
-    scoped_free char *directory = from_file ? data_directory(client->args, err) : xstrdup("");
+    scoped_free char *directory = from_file ? directory_of(client, err) : xstrdup("");
     scoped_free char *key = directory ? config_admin_key(directory, err) : NULL;
     if (!key)
         return error_set(err, ERR_UNAUTHORIZED, "no_key",
@@ -147,7 +170,9 @@ static int find_server(struct client *client, struct error *err)
         return error_set(err, err->kind, err->code, "REPRISE_URL: %s", err->message);
     if (url || (!has_config && !has_data && default_server_answers(client)))
         return 0;
-    scoped_free char *directory = data_directory(client->args, err);
+    if (client->need == CLIENT_SCRATCH && !has_data && make_scratch(client, err) < 0)
+        return -1;
+    scoped_free char *directory = directory_of(client, err);
     if (!directory)
         return -1;
     if (start_or_share(client, directory, err) == 0)
@@ -185,8 +210,16 @@ void client_release(struct client **client)
         return;
     connection_free((*client)->connection);
     own_server_stop((*client)->own);
+    if ((*client)->scratch && nftw((*client)->scratch, remove_entry, 4, FTW_DEPTH | FTW_PHYS) != 0)
+        say(stderr, "reprise: cannot remove %s\n", (*client)->scratch);
+    free((*client)->scratch);
     free(*client);
     *client = NULL;
+}
+
+struct connection *client_connection(const struct client *client)
+{
+    return client->connection;
 }
 
 const char *client_model(const struct client *client)

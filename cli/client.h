@@ -13,6 +13,7 @@ extern const struct flag client_flags[];
 enum client_need {
     CLIENT_BRIEF,     /* Share it. Every request must be safe to send twice. */
     CLIENT_RUNS_CODE, /* Wait: its models and tools are not ours, and it may stop at any time. */
+    CLIENT_SCRATCH,   /* Likewise; but without --data, a temporary server's data is thrown away. */
 };
 
 #define scoped_client __attribute__((cleanup(client_release)))
@@ -36,6 +37,9 @@ int client_get(struct client *client, struct response *response, struct error *e
 int client_post(struct client *client, struct json body, struct response *response,
                 struct error *err, const char *path_format, ...)
     __attribute__((format(printf, 5, 6)));
+
+/* For requests that are not JSON both ways. They are not tried again. */
+struct connection *client_connection(const struct client *client);
 
 /* The first operand, or NULL unless it has the form of a run's id, and so is safe in a URL. */
 const char *run_operand(const struct args *args, struct error *err);

@@ -1,9 +1,11 @@
 #include "cli/connection.h"
 
+#include "base/file.h"
 #include "base/mem.h"
 
 #include <arpa/inet.h>
 #include <curl/curl.h>
+#include <errno.h>
 #include <string.h>
 
 #define CONNECT_SECONDS 10L
@@ -140,24 +142,87 @@ static int read_reply(const struct connection *connection, long status, struct r
                      connection->url, status);
 }
 
-int connection_request(struct connection *connection, const char *path, struct json body,
-                       struct response *response, struct error *err)
+/* Returns the reply's status, or -1. */
+static long perform(struct connection *connection, struct error *err)
 {
     long status = 0;
 
-    response_free(response);
-    CURL *curl = prepare(connection, path, &response->body);
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, connection->headers);
-    if (body.text) {
-        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body.text);
-        curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)body.len);
-        /* libcurl silently sends a request again when a reused connection dies. */
-        curl_easy_setopt(curl, CURLOPT_FRESH_CONNECT, 1L);
-    }
-    CURLcode outcome = curl_easy_perform(curl);
+    curl_easy_setopt(connection->curl, CURLOPT_HTTPHEADER, connection->headers);
+    CURLcode outcome = curl_easy_perform(connection->curl);
+    if (outcome == CURLE_PARTIAL_FILE)
+        return error_set(err, ERR_UNAVAILABLE, "unreachable",
+                         "%s broke off its reply; its log may say why", connection->url);
     if (outcome != CURLE_OK)
         return error_set(err, ERR_UNAVAILABLE, "unreachable", "cannot reach %s: %s",
                          connection->url, curl_easy_strerror(outcome));
-    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
-    return read_reply(connection, status, response, err);
+    curl_easy_getinfo(connection->curl, CURLINFO_RESPONSE_CODE, &status);
+    return status;
+}
+
+/* `body` is NULL for none. */
+static int exchange(struct connection *connection, const char *method, const char *path,
+                    const char *body, size_t len, struct response *response, struct error *err)
+{
+    response_free(response);
+    CURL *curl = prepare(connection, path, &response->body);
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, method);
+    if (body) {
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body);
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)len);
+        /* libcurl silently sends a request again when a reused connection dies. */
+        curl_easy_setopt(curl, CURLOPT_FRESH_CONNECT, 1L);
+    }
+    long status = perform(connection, err);
+    return status < 0 ? -1 : read_reply(connection, status, response, err);
+}
+
+int connection_request(struct connection *connection, const char *path, struct json body,
+                       struct response *response, struct error *err)
+{
+    return exchange(connection, body.text ? "POST" : "GET", path, body.text, body.len, response,
+                    err);
+}
+
+int connection_send(struct connection *connection, const char *method, const char *path,
+                    const struct buf *bytes, struct response *response, struct error *err)
+{
+    return exchange(connection, method, path, buf_str(bytes), bytes->len, response, err);
+}
+
+struct sink {
+    CURL *curl;
+    int fd;
+    int cause; /* The errno of a write that failed. */
+    struct buf *refusal;
+};
+
+static size_t save(char *bytes, size_t size, size_t count, void *arg)
+{
+    struct sink *sink = arg;
+    long status = 0;
+
+    curl_easy_getinfo(sink->curl, CURLINFO_RESPONSE_CODE, &status);
+    if (status != 200)
+        return collect(bytes, size, count, sink->refusal);
+    if (file_write_all(sink->fd, bytes, size * count) == 0)
+        return size * count;
+    sink->cause = errno;
+    return 0;
+}
+
+int connection_download(struct connection *connection, const char *path, int fd, const char *name,
+                        struct error *err)
+{
+    scoped_response struct response refusal = {0};
+    struct sink sink = {prepare(connection, path, NULL), fd, 0, &refusal.body};
+
+    curl_easy_setopt(sink.curl, CURLOPT_WRITEFUNCTION, save);
+    curl_easy_setopt(sink.curl, CURLOPT_WRITEDATA, &sink);
+    long status = perform(connection, err);
+    errno = sink.cause;
+    if (sink.cause)
+        return error_errno(err, "cannot write to %s", name);
+    if (status < 0)
+        return -1;
+    return status == 200 ? 0 : read_reply(connection, status, &refusal, err);
 }

@@ -28,3 +28,9 @@ bool connection_answers(struct connection *connection);
  * and with `refused` and the server's words for any status but 2xx. */
 int connection_request(struct connection *connection, const char *path, struct json body,
                        struct response *response, struct error *err);
+/* The same with any method and any bytes. */
+int connection_send(struct connection *connection, const char *method, const char *path,
+                    const struct buf *bytes, struct response *response, struct error *err);
+/* A GET whose body is written to `fd`, which the user knows as `name`, as it arrives. */
+int connection_download(struct connection *connection, const char *path, int fd, const char *name,
+                        struct error *err);

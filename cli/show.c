@@ -17,6 +17,8 @@ static void print_json(struct json run, struct json steps)
 static void print_text(const struct client *client, struct json run, struct json steps)
 {
     say_block(stdout, "Created ", json_get(run, "created_at"));
+    say_block(stdout, "Imported by ", json_get(json_get(run, "imported"), "by"));
+    say_block(stdout, "Sealed by ", json_get(json_get(run, "imported"), "signer"));
     say_block(stdout, "Fork of ", json_get(json_get(run, "fork"), "of"));
     say_block(stdout, "Task     | ", json_get(run, "task"));
     json_each (step, steps) {

@@ -8,6 +8,7 @@
 #include <event2/bufferevent.h>
 #include <event2/event.h>
 #include <event2/http.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -47,6 +48,8 @@ struct connection {
     struct event *hangup;
     void (*release)(void *arg);
     void *release_arg;
+    void (*sent)(void *arg); /* For a piece of a streamed reply. */
+    void *sent_arg;
 };
 
 static const char *address_of(const struct evhttp_connection *http, char out[ADDRESS_SIZE])
@@ -256,7 +259,7 @@ static void on_deadline(evutil_socket_t fd, short what, void *arg)
                    (int64_t)(counted / BYTES_PER_MS) - clock_monotonic_ms();
     struct error why;
 
-    if (connection->phase == PHASE_IDLE || connection->phase == PHASE_REFUSED) {
+    if (connection->phase != PHASE_HEAD && connection->phase != PHASE_BODY) {
         evhttp_connection_free(connection->http);
     } else if (left > 0) {
         set_deadline(connection, left);
@@ -272,6 +275,7 @@ static void stop_watching(struct connection *connection)
         event_free(connection->hangup);
     connection->hangup = NULL;
     connection->release = NULL;
+    connection->sent = NULL;
 }
 
 static void end_hold(struct connection *connection)
@@ -306,7 +310,8 @@ static void on_close(struct evhttp_connection *http, void *arg)
         /* evhttp frees an unanswered request only while it is still attached. */
         if (!evhttp_request_get_connection(connection->raw))
             evhttp_request_free(connection->raw);
-        *connection->link = NULL;
+        if (connection->link)
+            *connection->link = NULL;
         end_hold(connection);
     }
     if (connection->phase == PHASE_HANDLING || connection->phase == PHASE_REPLYING)
@@ -470,4 +475,58 @@ void connection_reply(struct connection *connection, int status, struct buf *bod
     buf_free(body);
     evhttp_request_set_on_complete_cb(raw, on_reply_sent, connection);
     evhttp_send_reply(raw, status, status_phrase(status), NULL);
+}
+
+bool connection_stream_start(struct connection *connection, int64_t size)
+{
+    struct evhttp_request *raw = connection->raw;
+    struct evkeyvalq *headers = evhttp_request_get_output_headers(raw);
+    scoped_free char *length = xprintf("%" PRId64, size);
+
+    if (size >= 0)
+        evhttp_add_header(headers, "Content-Length", length);
+    /* HTTP/1.0 has no chunks, so only the close can end such a body. */
+    if (size < 0)
+        evhttp_remove_header(evhttp_request_get_input_headers(raw), "Connection");
+    if (size < 0 || must_close(connection))
+        evhttp_add_header(headers, "Connection", "close");
+    evhttp_send_reply_start(raw, 200, status_phrase(200));
+    return evhttp_request_get_command(raw) != EVHTTP_REQ_HEAD;
+}
+
+static void on_piece_sent(struct evhttp_connection *http, void *arg)
+{
+    struct connection *connection = arg;
+    void (*sent)(void *arg) = connection->sent;
+
+    connection->sent = NULL;
+    if (sent)
+        sent(connection->sent_arg);
+}
+
+void connection_stream_write(struct connection *connection, const struct buf *piece,
+                             void (*sent)(void *arg), void *arg)
+{
+    struct evbuffer *bytes = evhttp_request_get_output_buffer(connection->raw);
+
+    connection->sent = sent;
+    connection->sent_arg = arg;
+    evbuffer_add(bytes, piece->data, piece->len);
+    evhttp_send_reply_chunk_with_cb(connection->raw, bytes, on_piece_sent, connection);
+}
+
+void connection_stream_end(struct connection *connection)
+{
+    stop_watching(connection);
+    connection->phase = PHASE_REPLYING;
+    evhttp_request_set_on_complete_cb(connection->raw, on_reply_sent, connection);
+    evhttp_send_reply_end(connection->raw);
+}
+
+/* On a later turn of the loop, since the caller may be inside one of evhttp's calls. */
+void connection_stream_cut(struct connection *connection)
+{
+    stop_watching(connection);
+    connection->link = NULL;
+    set_deadline(connection, 0);
 }

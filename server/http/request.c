@@ -17,6 +17,23 @@ struct request *request_new(struct connections *set, struct evhttp_request *raw)
     return request;
 }
 
+void request_free(struct request *request)
+{
+    query_free(&request->segments);
+    query_free(&request->query);
+    free(request);
+}
+
+struct buf request_take_body(struct request *request)
+{
+    struct evbuffer *input = evhttp_request_get_input_buffer(request->raw);
+    size_t len = evbuffer_get_length(input);
+    struct buf body = {xalloc(len + 1), len, len + 1};
+
+    evbuffer_remove(input, body.data, len);
+    return body;
+}
+
 const char *request_header(const struct request *request, const char *name)
 {
     const char *value = evhttp_find_header(evhttp_request_get_input_headers(request->raw), name);
@@ -69,9 +86,7 @@ void request_reply(struct request *request, int status, const char *content_type
     if (request->connection)
         connection_reply(request->connection, status, body);
     buf_free(body);
-    query_free(&request->segments);
-    query_free(&request->query);
-    free(request);
+    request_free(request);
 }
 
 void request_reply_json(struct request *request, int status, struct buf *body)

@@ -25,6 +25,11 @@ struct request {
 
 /* For the listener. */
 struct request *request_new(struct connections *set, struct evhttp_request *raw);
+/* For server/http/, once the request has been answered. */
+void request_free(struct request *request);
+
+/* Moves the body to a buffer that the caller frees. Call before the handler returns. */
+struct buf request_take_body(struct request *request);
 
 /* What these give is valid until the handler returns. */
 const char *request_header(const struct request *request, const char *name);

@@ -14,6 +14,7 @@ from tests.support.durability import (
     crash,
     events,
     failure,
+    keys,
     reason,
 )
 from tests.support.server import PATIENCE, eventually
@@ -187,22 +188,26 @@ with ThreadPoolExecutor(8) as pool:
 
 
 def test_a_new_call_waits_for_the_recorded_ones_that_it_overtook(server, tools):
-    """Before the crash the thread is stuck in its read. After it, the read is answered at once."""
+    """The thread calls at a moment of the real clock: after the crash, so first on resuming."""
     tools.handlers["lookup"] = gate = Gate()
     code = """
-import threading, time
-thread = threading.Thread(target=lambda: (lookup(), charge(2)))
+import asyncio, threading, time
+now = asyncio.new_event_loop().time
+thread = threading.Thread(target=lambda: (threading.Event().wait(due - now()), upsert(2)))
 thread.start()
 time.sleep(0.3)
 charge(1)
+lookup()
 thread.join()
 """
-    run = server.submit(script=[code], agent=AGENT)
+    due = time.monotonic() + 2
+    run = server.submit(script=[code], agent=AGENT, variables={"due": due})
     gate.wait()
-    eventually(lambda: events(server, run, "call.finished"))
-    crash(server)
-    answer(server.wait(run))
-    assert charged(tools) == [1, 2]
+    server.kill()
+    time.sleep(max(0, due - time.monotonic()))
+    answer(server.start().wait(run))
+    assert sorted(call["target"] for call in server.calls(run)) == ["charge", "lookup", "upsert"]
+    assert (charged(tools), len(set(keys(tools, "upsert")))) == ([1], 1)
 
 
 def test_a_parked_run_gives_up_its_slot_and_wakes_by_rebuilding(serve, tools):

@@ -115,6 +115,19 @@ def test_a_server_that_ends_on_a_full_disk_repeats_no_write(disk, server, tools,
     assert_intact(disk, server)
 
 
+def test_a_server_that_crashed_on_a_full_disk_starts_on_it(disk, server, tools):
+    tools.handlers["lookup"] = gate = Gate()
+    run = server.submit(script=["lookup()\ncharge(1)['receipt']"], agent=AGENT)
+    gate.wait()
+    disk.fill()
+    crash(server)
+    eventually(lambda: "cannot commit" in server.log)
+    assert server.get(f"/v1/runs/{run['id']}")["status"] == "running"
+    disk.free()
+    assert answer(server.wait(run)) == 1
+    assert_intact(disk, server)
+
+
 def test_an_approved_write_is_not_sent_until_its_intent_is_stored(disk, server, tools):
     run = server.script("charge(1)['receipt']", tools=TOOLS, policy={"approval": "writes"})
     disk.fill()

@@ -1,5 +1,6 @@
 #include "api/api.h"
 
+#include "api/artifacts.h"
 #include "api/reply.h"
 #include "base/fields.h"
 #include "base/json_write.h"
@@ -112,6 +113,11 @@ static int runs_events(struct request *request, void *api, struct error *err)
     return list(request, api, view_events, err);
 }
 
+static int runs_artifacts(struct request *request, void *api, struct error *err)
+{
+    return list(request, api, view_artifacts, err);
+}
+
 static int runs_cancel(struct request *request, void *api, struct error *err)
 {
     return command(request, api, engine_cancel, 200, err);
@@ -173,5 +179,9 @@ const struct route api_routes[] = {
     {"GET", "/v1/runs/{id}/findings", SCOPE_READ, findings_index, FIELDS("limit", "cursor")},
     {"POST", "/v1/runs/{id}/findings", SCOPE_WRITE, findings_create, NULL},
     {"GET", "/v1/findings", SCOPE_READ, findings_index, FIELDS("search", "limit", "cursor")},
+    {"GET", "/v1/runs/{id}/artifacts", SCOPE_READ, runs_artifacts, FIELDS("limit", "cursor")},
+    {"GET", "/v1/artifacts/{id}", SCOPE_READ, artifacts_show, NULL},
+    {"GET", "/v1/artifacts/{id}/content", SCOPE_READ, artifacts_content, NULL},
+    {"POST", "/v1/artifacts/{id}/promote", SCOPE_WRITE, artifacts_promote, NULL},
     {NULL},
 };

@@ -2,6 +2,7 @@
 
 #include "base/buf.h"
 #include "base/clock.h"
+#include "base/ip.h"
 #include "base/mem.h"
 
 #include <arpa/inet.h>
@@ -22,6 +23,7 @@ struct http_transfer {
     struct curl_slist *request_headers;
     struct buf headers; /* Of the response: name, NUL, value, NUL, and so on. */
     const struct http_handlers *handlers;
+    bool (*may_connect)(void *arg, const struct ip *ip);
     void *arg;
     const char *refusal; /* Why the request cannot be sent. */
     bool queued, cancelled, sent;
@@ -221,6 +223,28 @@ static int on_connected(void *arg, char *peer, char *local, int peer_port, int l
     return transfer->cancelled ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
 
+static curl_socket_t open_socket(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
+{
+    struct http_transfer *transfer = arg;
+    struct ip ip;
+
+    if (transfer->cancelled || !ip_from_socket(&address->addr, &ip) ||
+        !transfer->may_connect(transfer->arg, &ip))
+        return CURL_SOCKET_BAD;
+    return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+}
+
+static void set_guard(struct http_transfer *transfer, const struct http_outgoing *request)
+{
+    transfer->may_connect = request->may_connect;
+    if (!request->may_connect)
+        return;
+    /* Through a proxy, only the proxy's address would be seen. */
+    curl_easy_setopt(transfer->easy, CURLOPT_PROXY, "");
+    curl_easy_setopt(transfer->easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
+    curl_easy_setopt(transfer->easy, CURLOPT_OPENSOCKETDATA, transfer);
+}
+
 static bool is_loopback(const char *host)
 {
     const char *dot = strrchr(host, '.');
@@ -306,6 +330,9 @@ struct http_transfer *http_start(struct http_client *client, const struct http_o
     set_url(transfer, request->url);
     set_message(transfer, request);
     set_connection(easy, request);
+    set_guard(transfer, request);
+    if (request->decompress)
+        curl_easy_setopt(easy, CURLOPT_ACCEPT_ENCODING, "identity");
     curl_easy_setopt(easy, CURLOPT_USERAGENT, "reprise/" REPRISE_VERSION);
     curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, transfer->detail);
@@ -339,15 +366,22 @@ int http_status(const struct http_transfer *transfer)
     return (int)status;
 }
 
+bool http_next_header(const struct http_transfer *transfer, const char **name, const char **value)
+{
+    const char *start = buf_str(&transfer->headers);
+
+    *name = *name ? *value + strlen(*value) + 1 : start;
+    if (*name == start + transfer->headers.len)
+        return false;
+    *value = *name + strlen(*name) + 1;
+    return true;
+}
+
 const char *http_response_header(const struct http_transfer *transfer, const char *name)
 {
-    for (size_t at = 0; at < transfer->headers.len;) {
-        const char *found = transfer->headers.data + at;
-        const char *value = found + strlen(found) + 1;
+    for (const char *found = NULL, *value = NULL; http_next_header(transfer, &found, &value);)
         if (strcasecmp(found, name) == 0)
             return value;
-        at += strlen(found) + strlen(value) + 2;
-    }
     return NULL;
 }
 

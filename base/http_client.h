@@ -13,6 +13,7 @@
 struct event_base;
 struct http_client;
 struct http_transfer;
+struct ip;
 
 /* Everything is copied. */
 struct http_outgoing {
@@ -24,6 +25,11 @@ struct http_outgoing {
     int64_t timeout_ms;
     /* For writes: libcurl silently sends a request again when a reused connection dies. */
     bool fresh_connection;
+    /* Asks for no Content-Encoding, undoes one that comes anyway, and fails if it cannot. */
+    bool decompress;
+    /* If set, it is asked about each address before a connection is made, and no proxy is used.
+     * A connection that is used again is not checked, so give such requests their own client. */
+    bool (*may_connect)(void *arg, const struct ip *ip);
 };
 
 struct http_handlers {
@@ -48,5 +54,7 @@ void http_cancel(struct http_transfer *transfer);
 int http_status(const struct http_transfer *transfer);
 /* NULL if the response has no such header. */
 const char *http_response_header(const struct http_transfer *transfer, const char *name);
+/* Steps to the response's next header, starting from a NULL `*name`. */
+bool http_next_header(const struct http_transfer *transfer, const char **name, const char **value);
 /* False only when it is certain that no byte of the request left this machine. */
 bool http_may_have_sent(const struct http_transfer *transfer);

@@ -43,7 +43,8 @@ function(add_layer name folder)
 endfunction()
 
 include(cmake/embed.cmake)
-add_embedded(embedded storage/migrations/*.sql server/worker/*.py server/agent/prompts/*.txt)
+add_embedded(embedded storage/migrations/*.sql server/worker/*.py server/agent/prompts/*.txt
+             server/sandbox/recipes/*.json cli/*.py)
 
 add_layer(base base embedded PkgConfig::SYSTEM Threads::Threads m)
 add_layer(storage storage base)

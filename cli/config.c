@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/json_write.h"
 #include "base/mem.h"
+#include "server/sandbox/recipe.h"
 
 #include <errno.h>
 #include <pwd.h>
@@ -17,14 +18,16 @@
 static int read_sections(struct json root, struct config *config, struct error *err)
 {
     const char *const *known =
-        FIELDS("models", "tools", "sandbox", "policy_ceiling", "max_active_runs");
+        FIELDS("models", "tools", "sandbox", "runtimes", "policy_ceiling", "max_active_runs");
     int64_t active = DEFAULT_ACTIVE_RUNS;
-    struct json ceiling = {0};
+    struct json ceiling = {0}, runtimes = {0};
 
     if (fields_check(root, "", known, err) < 0 ||
         field_get(root, "", "models", JSON_OBJECT, &config->models, err) < 0 ||
         field_get(root, "", "tools", JSON_OBJECT, &config->tools, err) < 0 ||
         field_get(root, "", "sandbox", JSON_OBJECT, &config->sandbox, err) < 0 ||
+        field_get(root, "", "runtimes", JSON_OBJECT, &runtimes, err) < 0 ||
+        recipes_read(runtimes, &config->recipes, err) < 0 ||
         field_get(root, "", "policy_ceiling", JSON_OBJECT, &ceiling, err) < 0 ||
         field_int(root, "", "max_active_runs", 1, MAX_ACTIVE_RUNS, &active, err) < 0)
         return -1;
@@ -50,6 +53,7 @@ void config_free(struct config *config)
 {
     free(config->path);
     buf_free(&config->text);
+    buf_free(&config->recipes);
     *config = (struct config){0};
 }
 

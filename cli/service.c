@@ -5,10 +5,12 @@
 #include "base/http_client.h"
 #include "base/log.h"
 #include "cli/config.h"
+#include "cli/runtime.h"
 #include "server/engine/engine.h"
 #include "server/http/address.h"
 #include "server/http/listener.h"
 #include "server/model/model.h"
+#include "server/sandbox/runtime.h"
 #include "server/tools/tools.h"
 #include "storage/blobs.h"
 #include "storage/store.h"
@@ -118,6 +120,8 @@ static int open_sandboxes(struct service *service, struct error *err)
 
     if (policy_read((struct json){0}, &parts->ceiling, &usual, err) < 0)
         return config_blame(&service->config, err);
+    parts->runtimes = runtime_catalog(&service->config, store_directory(parts->store));
+    runtime_warn_of_outdated(parts->runtimes);
     struct sandbox_spec spec = policy_sandbox(&usual);
     parts->sandboxes = sandbox_pool_new(parts->base, service->config.sandbox, &spec,
                                         store_instance(parts->store), err);
@@ -252,6 +256,7 @@ void service_close(struct service *service)
         engine_free(service->api.engine);
     if (parts->sandboxes)
         sandbox_pool_free(parts->sandboxes);
+    runtimes_free(parts->runtimes);
     blobs_close(parts->blobs);
     if (parts->store)
         store_close(parts->store);

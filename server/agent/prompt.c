@@ -37,10 +37,24 @@ static void fill(struct buf *out, const char *text, const char *const *slots)
     }
 }
 
+static char *list_packages(struct json packages)
+{
+    struct buf list = {0};
+
+    json_each_member (name, version, packages) {
+        buf_puts(&list, list.len ? ", " : " and these packages only: ");
+        json_decode(name, &list);
+        buf_putc(&list, ' ');
+        json_decode(version, &list);
+    }
+    return list.len ? buf_take(&list) : xstrdup(" only");
+}
+
 void prompt_system(struct buf *out, struct json agent, struct json tools, struct json runtime)
 {
     scoped_free char *version = json_strdup(json_get(runtime, "python"));
     scoped_free char *python = xprintf("Python %s", version && *version ? version : "3");
+    scoped_free char *packages = list_packages(json_get(runtime, "packages"));
     scoped_free char *steps = xprintf("%g", json_double(json_get(agent, "max_steps"), 0));
     scoped_free char *seconds =
         xprintf("%g", json_double(json_get(json_get(agent, "policy"), "step_wall_seconds"), 0));
@@ -48,7 +62,8 @@ void prompt_system(struct buf *out, struct json agent, struct json tools, struct
     scoped_buf struct buf signatures = {0};
 
     fill(out, PROMPT("system"),
-         SLOTS("{python}", python, "{max_steps}", steps, "{step_seconds}", seconds));
+         SLOTS("{python}", python, "{packages}", packages, "{max_steps}", steps, "{step_seconds}",
+               seconds));
     json_each (tool, tools) {
         if (signatures.len)
             buf_putc(&signatures, '\n');

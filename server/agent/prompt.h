@@ -5,7 +5,7 @@
 #include "base/json.h"
 
 /* `agent` is the resolved agent: "instructions", "max_steps" and "policy" among others. `tools` is
- * an array of what tools_describe() lists. `runtime` is {"name", "python"}. */
+ * an array of what tools_describe() lists. `runtime` is {"python", "packages"?}. */
 void prompt_system(struct buf *out, struct json agent, struct json tools, struct json runtime);
 
 /* `task` is a string, and `variables` an object or absent. Large values are only described. */

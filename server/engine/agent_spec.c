@@ -4,6 +4,7 @@
 #include "base/json_write.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "server/sandbox/runtime.h"
 
 #define DEFAULT_MAX_STEPS 20
 #define MAX_INSTRUCTIONS MIB
@@ -81,14 +82,21 @@ static int resolve_tools(struct json request, const struct catalog *catalog,
 static int resolve_runtime(struct json request, const struct catalog *catalog,
                            struct agent_spec *spec, struct error *err)
 {
-    struct json offered = JSON_LITERAL("{\"default\":{}}");
     scoped_free char *name = xstrdup("default");
+    struct json pin = spec->inherited_runtime;
+    const struct runtime *runtime = NULL;
 
     if (field_str(request, path, "runtime", &name, err) < 0)
         return -1;
-    if (!json_get(offered, name).text)
-        return unknown_name("unknown_runtime", "runtime", name, offered, err);
+    bool kept = json_is(json_get(pin, "name"), name) &&
+                runtimes_pinned(catalog->runtimes, pin, &runtime, err) == 0;
+    if (!kept && runtimes_named(catalog->runtimes, name, &runtime, err) < 0)
+        return -1;
     json_put_str(&spec->agent, "runtime", name);
+    if (runtime) {
+        runtime_put_pin(&spec->runtime, NULL, name, runtime);
+        return 0;
+    }
     json_open(&spec->runtime, NULL, '{');
     json_put_str(&spec->runtime, "name", name);
     json_put(&spec->runtime, "python", json_get(catalog->sandbox, "python"));

@@ -8,10 +8,11 @@
 struct agent_spec {
     struct buf agent;   /* An object that is itself a valid request. */
     struct buf tools;   /* An array of the granted tools' definitions. */
-    struct buf runtime; /* {"name", "python"} */
+    struct buf runtime; /* {"name", "python"}, and "digest" and "packages" if it has a tree. */
+    struct json inherited_runtime; /* Input: a pin to be kept, while its tree exists. */
 };
 
-/* `spec` starts zeroed, and is freed even on failure. */
+/* `spec` starts zeroed but for its input, and is freed even on failure. */
 int agent_spec_resolve(struct json request, bool needs_model, const struct catalog *catalog,
                        struct agent_spec *spec, struct error *err);
 void agent_spec_free(struct agent_spec *spec);

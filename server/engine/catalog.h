@@ -5,8 +5,9 @@
 
 struct catalog {
     struct policy ceiling;
-    struct json models;  /* From models_describe(). */
-    struct json tools;   /* From tools_describe(). */
-    struct json sandbox; /* From sandbox_pool_info(). */
-    struct json corpora; /* By name, {"version", "files"}; see manifest.h. */
+    struct json models;        /* From models_describe(). */
+    struct json tools;         /* From tools_describe(). */
+    struct json sandbox;       /* From sandbox_pool_info(). */
+    struct runtimes *runtimes; /* The one part that grows, as runtimes are built. May be NULL. */
+    struct json corpora;       /* By name, {"version", "files"}; see manifest.h. */
 };

@@ -5,6 +5,7 @@
 #include "base/mem.h"
 #include "server/engine/commit.h"
 #include "server/engine/transfer.h"
+#include "server/sandbox/runtime.h"
 #include "storage/runs.h"
 #include "storage/store.h"
 
@@ -220,7 +221,13 @@ static void start_sandbox(struct driver *driver)
     static const struct transfer_handlers handlers = {
         {on_sandbox_ready, on_frame, on_sandbox_closed}, on_captured};
     struct sandbox_spec spec = policy_sandbox(machine_policy(driver->machine));
+    struct error err;
 
+    if (runtimes_pinned(driver->host->parts->runtimes, json_get(driver->record->created, "runtime"),
+                        &spec.runtime, &err) < 0) {
+        machine_on_sandbox_closed(driver->machine, &err);
+        return;
+    }
     driver->sandbox = transfer_new(driver->host->parts->sandboxes, &spec,
                                    driver->host->parts->blobs, driver->record, &handlers, driver);
 }

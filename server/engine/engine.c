@@ -73,6 +73,7 @@ struct engine *engine_new(const struct engine_parts *parts, struct error *err)
         .models = models_describe(parts->models),
         .tools = tools_describe(parts->tools),
         .sandbox = sandbox_pool_info(parts->sandboxes),
+        .runtimes = parts->runtimes,
         .corpora = parts->corpora,
     };
     engine->key = seal_key_open(store_directory(parts->store), err);

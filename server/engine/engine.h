@@ -16,6 +16,7 @@ struct engine_parts {
     struct store *store;
     struct blobs *blobs;
     struct sandbox_pool *sandboxes; /* Already checked. */
+    struct runtimes *runtimes;
     struct models *models;
     struct tools *tools;
     struct json corpora; /* As in catalog.h. */

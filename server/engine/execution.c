@@ -62,6 +62,7 @@ void machine_on_sandbox_ready(struct machine *machine, struct json info)
 
     json_put_str(&frame, "type", "start");
     json_put(&frame, "seed", record->seed);
+    json_put(&frame, "runtime", json_get(json_get(record->created, "runtime"), "name"));
     json_put_int(&frame, "output_kb", machine->policy.output_kb);
     json_open(&frame, "tools", '[');
     json_each (tool, record->tools)

@@ -7,6 +7,7 @@
 #include "server/engine/agent_spec.h"
 #include "server/engine/copy.h"
 #include "server/engine/inputs.h"
+#include "server/sandbox/runtime.h"
 
 #include <string.h>
 
@@ -210,8 +211,11 @@ struct record *origin_replay(const struct origin *origin, struct error *err)
     open_source(&data, "replay", source);
     json_close(&data, '}');
     json_put_merged(&data, "metadata", json_get(source->created, "metadata"), metadata);
-    json_put_members(&data, source->created,
-                     FIELDS("format", "kind", "family", "author", "replay", "fork", "metadata"));
+    runtimes_repin(origin->catalog->runtimes, &data, "runtime",
+                   json_get(source->created, "runtime"));
+    json_put_members(
+        &data, source->created,
+        FIELDS("runtime", "format", "kind", "family", "author", "replay", "fork", "metadata"));
     return begin_record(origin, &data);
 }
 
@@ -297,6 +301,8 @@ static int resolve_fork_agent(const struct origin *origin, struct agent_spec *sp
 
     if (field_get(origin->body, "", "agent", JSON_OBJECT, &changes, err) < 0)
         return -1;
+    if (!json_present(json_get(changes, "runtime")))
+        spec->inherited_runtime = json_get(source->created, "runtime");
     policy_load(json_get(source->agent, "policy"), &origin->catalog->ceiling, &policy);
     json_open(&inherited, NULL, '{');
     json_put_members(&inherited, source->agent, FIELDS("policy"));

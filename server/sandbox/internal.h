@@ -48,6 +48,8 @@ struct sandbox_pool {
 
     struct sandbox_list queued; /* Owned, and not started. */
     struct sandbox_list spares; /* Unowned; starting or warm, oldest first. */
+    /* Spares too: one for each spec with a runtime that was used lately. */
+    struct sandbox_list recent;
     int64_t spare_count;
     int64_t spares_wanted;
     long starting;

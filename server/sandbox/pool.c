@@ -10,6 +10,7 @@
 
 #define DEFAULT_SPARES 2
 #define MAX_SPARES 1024
+#define MAX_RECENT 4
 /* Starting is bound by the processors, so more at once would only make each start later. */
 #define STARTS_PER_PROCESSOR 2
 #define FIRST_BACKOFF_MS 100
@@ -41,6 +42,15 @@ static void schedule(struct sandbox_pool *pool)
     event_active(pool->schedule, EV_TIMEOUT, 0);
 }
 
+static struct sandbox *unstarted_recent(const struct sandbox_pool *pool)
+{
+    struct sandbox *spare = TAILQ_FIRST(&pool->recent);
+
+    while (spare && spare->state != SANDBOX_QUEUED)
+        spare = TAILQ_NEXT(spare, link);
+    return spare;
+}
+
 /* Starts what there is room for: sandboxes that someone waits for, and then spares. */
 static void on_schedule(evutil_socket_t fd, short what, void *arg)
 {
@@ -55,8 +65,10 @@ static void on_schedule(evutil_socket_t fd, short what, void *arg)
             sandbox = sandbox_new(pool, &pool->usual);
             enlist(&pool->spares, sandbox);
         } else {
-            return;
+            sandbox = unstarted_recent(pool);
         }
+        if (!sandbox)
+            return;
         pool->starting++;
         sandbox_start(sandbox);
     }
@@ -81,14 +93,37 @@ void pool_spare_closed(struct sandbox *sandbox, const struct error *why)
     evtimer_add(pool->backoff, &delay);
 }
 
+static bool same_spec(const struct sandbox_spec *a, const struct sandbox_spec *b)
+{
+    return a->memory_mb == b->memory_mb && a->max_processes == b->max_processes &&
+           a->workspace_mb == b->workspace_mb && a->runtime == b->runtime;
+}
+
+/* Takes the spec's spare if it has been started, and sees that there is one for the next run. */
+static struct sandbox *take_recent(struct sandbox_pool *pool, const struct sandbox_spec *spec)
+{
+    struct sandbox *spare = TAILQ_FIRST(&pool->recent);
+    int others = 0;
+
+    for (; spare && !same_spec(&spare->spec, spec); spare = TAILQ_NEXT(spare, link))
+        others++;
+    if (pool->spares_wanted == 0 ||
+        (spare && spare->state != SANDBOX_STARTING && spare->state != SANDBOX_WARM))
+        return NULL;
+    if (spare)
+        pool_unlist(spare);
+    else if (others == MAX_RECENT)
+        sandbox_release(TAILQ_FIRST(&pool->recent));
+    enlist(&pool->recent, sandbox_new(pool, spec));
+    return spare;
+}
+
 /* Takes a warm spare, or else the one that has been starting for longest. */
 static struct sandbox *take_spare(struct sandbox_pool *pool, const struct sandbox_spec *spec)
 {
     struct sandbox *best = NULL;
 
-    if (spec->memory_mb != pool->usual.memory_mb ||
-        spec->max_processes != pool->usual.max_processes ||
-        spec->workspace_mb != pool->usual.workspace_mb || spec->runtime != pool->usual.runtime)
+    if (!same_spec(spec, &pool->usual))
         return NULL;
     for (struct sandbox *spare = TAILQ_FIRST(&pool->spares); spare;
          spare = TAILQ_NEXT(spare, link)) {
@@ -108,7 +143,7 @@ static struct sandbox *take_spare(struct sandbox_pool *pool, const struct sandbo
 struct sandbox *sandbox_acquire(struct sandbox_pool *pool, const struct sandbox_spec *spec,
                                 const struct sandbox_handlers *handlers, void *arg)
 {
-    struct sandbox *sandbox = take_spare(pool, spec);
+    struct sandbox *sandbox = spec->runtime ? take_recent(pool, spec) : take_spare(pool, spec);
 
     if (!sandbox) {
         sandbox = sandbox_new(pool, spec);
@@ -144,6 +179,7 @@ struct sandbox_pool *sandbox_pool_new(struct event_base *base, struct json confi
     pool->spares_wanted = spares;
     TAILQ_INIT(&pool->queued);
     TAILQ_INIT(&pool->spares);
+    TAILQ_INIT(&pool->recent);
     pool->schedule = evtimer_new(base, on_schedule, pool);
     pool->backoff = evtimer_new(base, on_schedule, pool);
     return pool;
@@ -155,6 +191,8 @@ void sandbox_pool_free(struct sandbox_pool *pool)
         return;
     while (!TAILQ_EMPTY(&pool->spares))
         sandbox_release(TAILQ_FIRST(&pool->spares));
+    while (!TAILQ_EMPTY(&pool->recent))
+        sandbox_release(TAILQ_FIRST(&pool->recent));
     pool->backend->close(pool->backend_state);
     event_free(pool->schedule);
     event_free(pool->backoff);

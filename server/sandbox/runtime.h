@@ -20,3 +20,35 @@ struct runtime {
     char *interpreter; /* The program on this machine that built it. */
     struct buf manifest;
 };
+
+/* The runtimes of one data directory. Any thread may use it. A look-up costs a system call or two,
+ * and the first of each tree reads its manifest, so a build is seen as soon as it is published. */
+struct runtimes;
+
+/* `recipes` is from recipes_read(). `build_options` ends the command that an error suggests, and
+ * is "" or starts with a space. All three are copied. */
+struct runtimes *runtimes_new(const char *data_directory, struct json recipes,
+                              const char *build_options);
+void runtimes_free(struct runtimes *runtimes);
+/* Writes an object with a member for each name that is built or has a recipe:
+ * {"status": "built", "outdated" or "unbuilt"}, and if there is a tree, its pin's members. */
+void runtimes_describe(struct runtimes *runtimes, struct buf *out);
+
+/* The next three take a NULL `runtimes` as one in which nothing is built or can be. */
+
+/* Today's tree of that name. `*found` is NULL for a "default" that has no recipe and no tree: that
+ * is the standard library alone. Fails with `unknown_runtime` or `runtime_not_built`. */
+int runtimes_named(struct runtimes *runtimes, const char *name, const struct runtime **found,
+                   struct error *err);
+/* The tree that a journal's pin names, which is not trusted; `*found` is NULL if it names none.
+ * Fails with `runtime_missing`. */
+int runtimes_pinned(struct runtimes *runtimes, struct json pin, const struct runtime **found,
+                    struct error *err);
+/* Writes `pin`; or if its tree is gone and today's of that name is there, the pin of that. */
+void runtimes_repin(struct runtimes *runtimes, struct buf *out, const char *key, struct json pin);
+
+/* Writes {"name", "python", "digest", "packages"}. */
+void runtime_put_pin(struct buf *out, const char *key, const char *name,
+                     const struct runtime *runtime);
+/* Whether its compiled modules suit that version of Python, such as "3.11.9". */
+bool runtime_suits(const struct runtime *runtime, const char *python);

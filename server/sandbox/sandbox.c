@@ -3,6 +3,7 @@
 #include "base/mem.h"
 #include "server/sandbox/frame.h"
 #include "server/sandbox/internal.h"
+#include "server/sandbox/runtime.h"
 
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
@@ -94,6 +95,21 @@ static void take_died(struct sandbox *sandbox, struct json header)
     examine(sandbox, message[0] ? message : "the worker died");
 }
 
+/* A back end may not have the choice of interpreter: a container's is its image's. */
+static int check_python(struct sandbox *sandbox, struct json hello)
+{
+    const struct runtime *runtime = sandbox->spec.runtime;
+    char python[32];
+
+    json_copy(json_get(hello, "python"), python, sizeof(python));
+    if (!runtime || runtime_suits(runtime, python))
+        return 0;
+    return error_set(&sandbox->why, ERR_UNAVAILABLE, "sandbox_unavailable",
+                     "the runtime was built for Python %s, but the sandbox has Python %s; set the "
+                     "runtime's \"python\" to match, and build it again",
+                     runtime->python, python);
+}
+
 static void take_hello(struct sandbox *sandbox, struct json header)
 {
     char python[32];
@@ -135,11 +151,13 @@ static bool take_frame(struct sandbox *sandbox, const struct frame *frame)
     }
     if (sandbox->state == SANDBOX_ACTIVE)
         return tell_owner(sandbox, frame);
-    if (sandbox->state == SANDBOX_STARTING && json_is(type, "hello")) {
+    if (sandbox->state != SANDBOX_STARTING || !json_is(type, "hello")) {
+        error_set(&sandbox->why, ERR_INVALID, "worker_protocol",
+                  "the worker sent a frame out of turn");
+    } else if (check_python(sandbox, frame->header) == 0) {
         take_hello(sandbox, frame->header);
         return true;
     }
-    error_set(&sandbox->why, ERR_INVALID, "worker_protocol", "the worker sent a frame out of turn");
     close_now(sandbox);
     return false;
 }

@@ -12,13 +12,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+RUNTIME = "/opt/runtime"
+
 
 class Refresher:
     """Python trusts a directory's time stamp, which is too coarse to show a file just written."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
         for directory in list(sys.path_importer_cache):
-            if not str(directory).startswith((sys.prefix, sys.base_prefix)):
+            if not str(directory).startswith((sys.prefix, sys.base_prefix, RUNTIME)):
                 sys.path_importer_cache.pop(directory, None)
 
 
@@ -61,8 +63,13 @@ def prepare(workspace: str) -> None:
     when_imported("linecache", patch_linecache)
     when_imported("inspect", patch_inspect)
 
-    import site
+    if RUNTIME in sys.path:
+        from . import packages
 
-    site.main()
+        packages.install()
+    else:
+        import site
+
+        site.main()
     vars(builtins).update(exit=sys.exit, quit=sys.exit)  # Those of `site` close standard input.
     sys.path.append(workspace)  # Last, so that a file there cannot hide a library.

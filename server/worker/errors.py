@@ -107,10 +107,12 @@ def to_json(error: BaseException, compiled: bool) -> str:
     name = type(error).__name__
     text = values.shorten(text_of(error), MAX_MESSAGE)
     message = f"{name}: {text}" if text else name
+    missing = isinstance(error, ModuleNotFoundError)
+    where = f' in the runtime "{session.runtime}"' if missing else ""
     fields = {
         "code": code_of(error) if compiled or isinstance(error, MemoryError) else "syntax_error",
         "type": values.shorten(name, 200),
-        "message": values.shorten(message, MAX_MESSAGE + 400),
+        "message": values.shorten(message, MAX_MESSAGE + 400) + where,
         "traceback": values.shorten(format_traceback(error, message), MAX_TRACEBACK),
     }
     return "{" + ",".join(f'"{key}":{values.quote(value)}' for key, value in fields.items()) + "}"

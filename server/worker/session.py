@@ -34,6 +34,7 @@ class Step:
 channel: Channel
 step: Step
 seed = ""
+runtime = "default"
 pid = posix.getpid()
 last_call = 0
 sources: dict[str, str] = {}  # Each step's code, by the file name that it was compiled under.

@@ -165,6 +165,7 @@ def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:
         inputs.receive(channel, start)
         start = channel.next_command()
     session.seed = start["seed"]
+    session.runtime = start.get("runtime") or session.runtime
     provided = provide(start)
     namespace.update(start.pop("variables", None) or {})
     builtins.__import__ = first_import

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/mem.h"
 #include "server/sandbox/backend.h"
+#include "server/sandbox/runtime.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -92,6 +93,24 @@ static void add_file(struct command *command, enum command_fd fd, const char *pa
     ADD(command, path);
 }
 
+static const char *python_of(const struct host *host, const struct sandbox_spec *spec)
+{
+    return spec->runtime ? spec->runtime->interpreter : host->python;
+}
+
+static void add_python(struct command *command, const struct host *host,
+                       const struct sandbox_spec *spec)
+{
+    const char *python = python_of(host, spec);
+    scoped_free char *library = host_python_library(python);
+
+    if (strcmp(library, "/usr/lib") != 0)
+        ADD(command, "--ro-bind", python, python, "--ro-bind", library, library);
+    if (spec->runtime)
+        ADD(command, "--ro-bind", host->stages_runtimes ? RUNTIME_STAGE : spec->runtime->directory,
+            RUNTIME_MOUNT, "--setenv", "PYTHONPATH", RUNTIME_MOUNT);
+}
+
 static void add_file_system(struct command *command, const struct host *host,
                             const struct sandbox_spec *spec)
 {
@@ -105,9 +124,7 @@ static void add_file_system(struct command *command, const struct host *host,
     }
     for (size_t i = 0; i < countof(host_paths); i++)
         add_host_path(command, host_paths[i]);
-    if (strcmp(host->python_library, "/usr/lib") != 0)
-        ADD(command, "--ro-bind", host->python, host->python, "--ro-bind", host->python_library,
-            host->python_library);
+    add_python(command, host, spec);
     add_file(command, COMMAND_PASSWD, "/etc/passwd");
     add_file(command, COMMAND_GROUP, "/etc/group");
     add_file(command, COMMAND_HOSTS, "/etc/hosts");
@@ -159,7 +176,7 @@ void command_build(struct command *command, const struct host *host,
     add_isolation(command, host);
     add_file_system(command, host, spec);
     add_rlimits(command, host, spec);
-    ADD(command, "--", host->python, "-s", "-S", "-c", embedded_text(WORKER_BOOT));
+    ADD(command, "--", python_of(host, spec), "-s", "-S", "-c", embedded_text(WORKER_BOOT));
     add_owned(command, NULL);
 }
 

@@ -12,9 +12,11 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <libgen.h>
+#include <linux/capability.h>
 #include <pwd.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -87,6 +89,13 @@ static bool has_standard_library(const char *library)
     return any;
 }
 
+char *host_python_library(const char *python)
+{
+    scoped_free char *copy = xstrdup(python);
+
+    return xprintf("%s/lib", dirname(dirname(copy)));
+}
+
 static int find_python(struct host *host, struct json config, struct error *err)
 {
     scoped_free char *named = NULL;
@@ -101,15 +110,24 @@ static int find_python(struct host *host, struct json config, struct error *err)
     if (!host->python)
         return error_field(err, "invalid_field", "sandbox", "python", "cannot be found: %s", named);
 
-    scoped_free char *copy = xstrdup(host->python);
-    host->python_library = xprintf("%s/lib", dirname(dirname(copy)));
-    if (!is_machine_code(host->python) || !has_standard_library(host->python_library))
+    scoped_free char *library = host_python_library(host->python);
+    if (!is_machine_code(host->python) || !has_standard_library(library))
         return error_field(err, "invalid_field", "sandbox", "python",
                            "must be an installed interpreter, not a shim or a copy, which %s is "
                            "not; to find it, run: python3 -c 'import sys; "
                            "print(sys._base_executable)'",
                            host->python);
     return 0;
+}
+
+/* Root in a container often may not. */
+static bool may_mount(void)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+
+    return syscall(SYS_capget, &header, sets) == 0 &&
+           (sets[CAP_TO_INDEX(CAP_SYS_ADMIN)].effective & CAP_TO_MASK(CAP_SYS_ADMIN));
 }
 
 static int find_user(struct host *host, struct json config, struct error *err)
@@ -130,6 +148,7 @@ static int find_user(struct host *host, struct json config, struct error *err)
     if (geteuid() == 0) {
         host->uid = entry.pw_uid;
         host->gid = entry.pw_gid;
+        host->stages_runtimes = may_mount();
     } else if (name && entry.pw_uid != geteuid()) {
         return error_field(err, "invalid_field", "sandbox", "user",
                            "can name another user only if the server runs as root");
@@ -171,7 +190,6 @@ void host_free(struct host *host)
 {
     free(host->bwrap);
     free(host->python);
-    free(host->python_library);
     cgroup_home_close(&host->cgroups);
     buf_free(&host->filter);
 }
@@ -213,6 +231,9 @@ const char *host_remedy(const char *complaint)
         if (strstr(complaint, signs[i]))
             return namespace_remedy();
     }
+    if (strstr(complaint, "Permission denied") && strstr(complaint, "/packages"))
+        return "Run the server as a user other than root, or make DATA/runtimes a link to a "
+               "directory that the sandboxes' user can reach";
     if (strstr(complaint, "Permission denied"))
         return "The user that sandboxes run as (sandbox.user) must be able to reach and run "
                "sandbox.python";

@@ -2,6 +2,7 @@
 
 #include "base/mem.h"
 #include "server/sandbox/bubblewrap/command.h"
+#include "server/sandbox/runtime.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -75,6 +76,8 @@ static int spawn_monitor(struct jail *jail, const struct host *host,
             .group = group,
             .uid = host->uid,
             .gid = host->gid,
+            .bind_source = spec->runtime && host->stages_runtimes ? spec->runtime->directory : NULL,
+            .bind_target = RUNTIME_STAGE,
         };
         status = process_spawn(&options, &jail->monitor, err);
     }

@@ -15,6 +15,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -71,6 +72,13 @@ in_child static bool arrange_descriptors(const struct process_options *options)
     return syscall(SYS_close_range, count, ~0U, 0) == 0;
 }
 
+in_child static bool bind_privately(const struct process_options *options)
+{
+    return syscall(SYS_unshare, CLONE_NEWNS) == 0 &&
+           syscall(SYS_mount, NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) == 0 &&
+           syscall(SYS_mount, options->bind_source, options->bind_target, NULL, MS_BIND, NULL) == 0;
+}
+
 in_child static bool change_user(const struct process_options *options)
 {
     return syscall(SYS_setgroups, 0, NULL) == 0 &&
@@ -100,6 +108,8 @@ in_child static const char *execute(const struct process_options *options)
         return "set the cgroup of";
     if (!arrange_descriptors(options))
         return "set the descriptors (which needs Linux 5.9) of";
+    if (options->bind_source && !bind_privately(options))
+        return "mount the runtime for";
     if (options->uid != 0 && !change_user(options))
         return "set the user of";
     if (syscall(SYS_chdir, "/") < 0)

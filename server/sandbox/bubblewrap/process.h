@@ -24,6 +24,8 @@ struct process_options {
     pid_t group; /* The process group to join; 0 makes a new one. */
     uid_t uid;   /* If not 0, the child takes this and `gid`, and drops all other groups. */
     gid_t gid;
+    /* If set, the child first takes a mount namespace of its own, and binds one over the other. */
+    const char *bind_source, *bind_target;
 };
 
 /* Starts a program with an empty environment and default signals, without copying the caller's

@@ -63,6 +63,23 @@ static int command(struct request *request, struct api *api, engine_command *sen
     return 0;
 }
 
+/* With ?dry_run, `plan` says what `make` would do. */
+static int make_or_plan(struct request *request, struct api *api, engine_command *make,
+                        view_function *plan, struct error *err)
+{
+    struct view_query query = {.run = run_of(request), .catalog = engine_catalog(api->engine)};
+    bool dry_run = false;
+
+    if (query_bool(&request->query, "dry_run", &dry_run, err) < 0)
+        return -1;
+    if (!dry_run)
+        return command(request, api, make, 201, err);
+    if (request_json(request, &query.body, err) < 0)
+        return -1;
+    view_reply(api, request, plan, &query);
+    return 0;
+}
+
 static int list(struct request *request, struct api *api, view_function *view, struct error *err)
 {
     struct view_query query = {.run = run_of(request),
@@ -80,7 +97,7 @@ static int list(struct request *request, struct api *api, view_function *view, s
 
 static int runs_create(struct request *request, void *api, struct error *err)
 {
-    return command(request, api, engine_create, 201, err);
+    return make_or_plan(request, api, engine_create, view_run_plan, err);
 }
 
 static int runs_list(struct request *request, void *api, struct error *err)
@@ -130,17 +147,7 @@ static int runs_replay(struct request *request, void *api, struct error *err)
 
 static int runs_fork(struct request *request, void *api, struct error *err)
 {
-    struct view_query query = {.run = run_of(request)};
-    bool dry_run = false;
-
-    if (query_bool(&request->query, "dry_run", &dry_run, err) < 0)
-        return -1;
-    if (!dry_run)
-        return command(request, api, engine_fork, 201, err);
-    if (request_json(request, &query.body, err) < 0)
-        return -1;
-    view_reply(api, request, view_fork_plan, &query);
-    return 0;
+    return make_or_plan(request, api, engine_fork, view_fork_plan, err);
 }
 
 static int runs_decide(struct request *request, void *api, struct error *err)
@@ -167,7 +174,7 @@ const struct route api_routes[] = {
     {"GET", "/healthz", SCOPE_PUBLIC, health, NULL},
     {"GET", "/v1/runs", SCOPE_READ, runs_list,
      FIELDS("status", "kind", "family", "search", "limit", "cursor")},
-    {"POST", "/v1/runs", SCOPE_WRITE, runs_create, FIELDS("wait")},
+    {"POST", "/v1/runs", SCOPE_WRITE, runs_create, FIELDS("wait", "dry_run")},
     {"GET", "/v1/runs/{id}", SCOPE_READ, runs_show, FIELDS("wait")},
     {"GET", "/v1/runs/{id}/steps", SCOPE_READ, runs_steps, FIELDS("limit", "cursor")},
     {"GET", "/v1/runs/{id}/calls", SCOPE_READ, runs_calls, FIELDS("limit", "cursor")},

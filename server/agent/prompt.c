@@ -4,6 +4,7 @@
 #include "base/json_write.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "server/agent/reply.h"
 #include "server/agent/signature.h"
 
 #include <string.h>
@@ -283,6 +284,33 @@ static void add_skipped(struct buf *out, struct json skipped)
     }
 }
 
+static void add_review(struct buf *out, const struct observation *observation)
+{
+    scoped_free char *diff = json_strdup(observation->diff);
+    scoped_buf struct buf text = {0};
+    scoped_buf struct buf shown = {0};
+
+    json_each (item, observation->comments) {
+        scoped_free char *comment = json_strdup(item);
+        fill(&text, PROMPT("comment"), SLOTS("{comment}", comment));
+    }
+    text_shorten(out, buf_str(&text), text.len, OBSERVED_BYTES);
+    if (diff) {
+        text_shorten(&shown, diff, strlen(diff), OBSERVED_BYTES / 4);
+        fill(out, PROMPT("edited"), SLOTS("{diff}", buf_str(&shown)));
+    }
+}
+
+void prompt_repair(struct buf *out, struct json code, struct json problem)
+{
+    scoped_free char *source = json_strdup(code);
+    scoped_free char *cause = json_strdup(problem);
+    scoped_buf struct buf block = {0};
+
+    reply_render_code(&block, source, strlen(source));
+    fill(out, PROMPT("repair"), SLOTS("{problem}", cause ? cause : "", "{code}", buf_str(&block)));
+}
+
 void prompt_observation(struct buf *out, const struct observation *observation)
 {
     struct json error = json_get(observation->outcome, "error");
@@ -290,6 +318,7 @@ void prompt_observation(struct buf *out, const struct observation *observation)
     bool killed = json_true(json_get(observation->outcome, "killed"));
 
     buf_puts(out, "Observation:\n");
+    add_review(out, observation);
     if (json_is(code, "no_code"))
         buf_puts(out, PROMPT("no_code"));
     else if (json_is(code, "reply_cut_short"))

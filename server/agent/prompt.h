@@ -25,7 +25,12 @@ struct observation {
     /* An earlier step printed something else when the run's state was rebuilt, or 0. */
     int differing_step;
     int steps_left;
+    struct json diff;     /* A string, if the code that ran was not the model's own. */
+    struct json comments; /* An array of what reviewers said when they let something through. */
 };
+
+/* Asks for the code with its syntax error mended. Both are strings. */
+void prompt_repair(struct buf *out, struct json code, struct json problem);
 
 /* What the model is told after a step. Bounded, whatever the step printed. */
 void prompt_observation(struct buf *out, const struct observation *observation);

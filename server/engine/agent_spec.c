@@ -7,6 +7,7 @@
 #include "server/sandbox/runtime.h"
 
 #define DEFAULT_MAX_STEPS 20
+#define MAX_REPAIRS 3
 #define MAX_INSTRUCTIONS MIB
 
 static const char path[] = "agent";
@@ -108,17 +109,18 @@ int agent_spec_resolve(struct json request, bool needs_model, const struct catal
                        struct agent_spec *spec, struct error *err)
 {
     struct json instructions = {0};
-    int64_t max_steps = DEFAULT_MAX_STEPS;
+    int64_t max_steps = DEFAULT_MAX_STEPS, max_repairs = 0;
     struct policy policy;
     int style = 0;
 
-    if (fields_check(
-            request, path,
-            FIELDS("style", "model", "runtime", "tools", "instructions", "max_steps", "policy"),
-            err) < 0 ||
+    if (fields_check(request, path,
+                     FIELDS("style", "model", "runtime", "tools", "instructions", "max_steps",
+                            "max_repairs", "policy"),
+                     err) < 0 ||
         field_choice(request, path, "style", FIELDS("code"), &style, err) < 0 ||
         field_get(request, path, "instructions", JSON_STRING, &instructions, err) < 0 ||
         field_int(request, path, "max_steps", 1, MAX_STEPS, &max_steps, err) < 0 ||
+        field_int(request, path, "max_repairs", 0, MAX_REPAIRS, &max_repairs, err) < 0 ||
         policy_read(json_get(request, "policy"), &catalog->ceiling, &policy, err) < 0)
         return -1;
     if (instructions.len > MAX_INSTRUCTIONS)
@@ -131,6 +133,7 @@ int agent_spec_resolve(struct json request, bool needs_model, const struct catal
         return -1;
     json_put(&spec->agent, "instructions", instructions);
     json_put_int(&spec->agent, "max_steps", max_steps);
+    json_put_int(&spec->agent, "max_repairs", max_repairs);
     policy_write(&spec->agent, "policy", &policy);
     json_close(&spec->agent, '}');
     return 0;

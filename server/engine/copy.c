@@ -41,6 +41,10 @@ void copy_step_opening(struct record *to, const struct step *step, int64_t at)
     if (to->step_count < step->number || !record_last_step(to)->proposal.text)
         copy_event(to, EVENT_STEP_PROPOSED, step->proposal, 0, at);
     const struct step *copy = record_last_step(to);
+    while (copy->repair_count < step->repair_count)
+        copy_event(to, EVENT_STEP_REPAIRED, step->repairs[copy->repair_count], 0, at);
+    if (step->preview.text && !copy->preview.text)
+        copy_event(to, EVENT_STEP_PREVIEWED, step->preview, 0, at);
     if (step->start.text && !copy->start.text)
         copy_event(to, EVENT_STEP_STARTED, step->start, 0, at);
     while (copy->clock_count < step->clock_count)

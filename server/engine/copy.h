@@ -5,7 +5,7 @@
 
 /* Each adds what `to` lacks, so that a copy cut by a crash can be finished. */
 
-/* The step up to its execution: message, reply, proposal, start and clock readings. */
+/* The step up to its execution: message, reply, proposal, review, start and clock readings. */
 void copy_step_opening(struct record *to, const struct step *step, int64_t at);
 /* The call's request and outcome, in the last step of `to`. Returns the copy. */
 struct call *copy_call(struct record *to, const struct call *call, int64_t at);

@@ -48,6 +48,7 @@ struct driver {
 
     struct transfer *sandbox;
     struct model_call *model;
+    struct scan *scan;
     LIST_HEAD(, sending) sendings;
 };
 
@@ -135,6 +136,15 @@ static void on_reply(void *arg, const struct model_reply *reply, const struct er
     driver_pump(driver);
 }
 
+static void on_scanned(void *arg, struct json report, const char *failure)
+{
+    struct driver *driver = arg;
+
+    driver->scan = NULL;
+    machine_on_scan(driver->machine, report, failure);
+    driver_pump(driver);
+}
+
 static void on_sandbox_ready(void *arg, struct json info)
 {
     struct driver *driver = arg;
@@ -216,6 +226,13 @@ static void stop_model(struct driver *driver)
     driver->model = NULL;
 }
 
+static void stop_scan(struct driver *driver)
+{
+    if (driver->scan)
+        scan_cancel(driver->scan);
+    driver->scan = NULL;
+}
+
 static void start_sandbox(struct driver *driver)
 {
     static const struct transfer_handlers handlers = {
@@ -246,6 +263,13 @@ static void carry_out(struct driver *driver, const struct command *command)
         break;
     case COMMAND_MODEL_STOP:
         stop_model(driver);
+        break;
+    case COMMAND_SCAN_START:
+        driver->scan =
+            scanner_submit(driver->host->scanner, json_of(&command->data), on_scanned, driver);
+        break;
+    case COMMAND_SCAN_STOP:
+        stop_scan(driver);
         break;
     case COMMAND_SANDBOX_START:
         start_sandbox(driver);
@@ -349,6 +373,7 @@ void driver_free(struct driver *driver)
     error_set(&err, ERR_UNAVAILABLE, "shutting_down", "the server is shutting down");
     acknowledge_through(driver, INT64_MAX, &err);
     stop_model(driver);
+    stop_scan(driver);
     stop_sandbox(driver);
     stop_calls(driver, NULL);
     event_free(driver->timer);

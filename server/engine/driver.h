@@ -6,6 +6,7 @@
 
 #include "server/engine/engine.h"
 #include "server/engine/machine.h"
+#include "server/engine/scanner.h"
 #include "server/engine/seal.h"
 
 struct driver;
@@ -15,6 +16,7 @@ struct driver_host {
     const struct engine_parts *parts;
     const struct catalog *catalog;
     const struct seal_key *key;
+    struct scanner *scanner;
     /* The machine has had an input. May give it another, but may not free the driver. */
     void (*changed)(void *owner);
     /* A commit has ended, with the run in `status` if there is no error. */

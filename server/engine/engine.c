@@ -86,6 +86,11 @@ struct engine *engine_new(const struct engine_parts *parts, struct error *err)
     return NULL;
 }
 
+const struct catalog *engine_catalog(const struct engine *engine)
+{
+    return &engine->catalog;
+}
+
 void engine_stop(struct engine *engine, void (*stopped)(void *arg), void *arg)
 {
     scheduler_stop(engine->scheduler, stopped, arg);

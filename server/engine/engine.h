@@ -34,6 +34,9 @@ void engine_free(struct engine *engine);
 /* What this server seals journals with. */
 const struct seal_key *engine_key(const struct engine *engine);
 
+/* What the server offers; lives as long as the engine. */
+const struct catalog *engine_catalog(const struct engine *engine);
+
 /* Copied by the command that takes it. */
 struct engine_request {
     const char *run;             /* The run acted on; NULL for engine_create(). */

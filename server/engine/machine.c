@@ -126,6 +126,8 @@ static enum command_type stop_for(enum command_type type)
 {
     if (type <= COMMAND_MODEL_STOP)
         return COMMAND_MODEL_STOP;
+    if (type <= COMMAND_SCAN_STOP)
+        return COMMAND_SCAN_STOP;
     return type <= COMMAND_SANDBOX_STOP ? COMMAND_SANDBOX_STOP : COMMAND_CALL_STOP;
 }
 
@@ -221,11 +223,13 @@ void machine_diverge(struct machine *machine, int step, const struct difference 
     machine_emit(machine, EVENT_RUN_STOPPING, &data);
 }
 
-static void stop_model(struct machine *machine)
+static void stop_asking(struct machine *machine)
 {
     if (machine->asking_model)
         machine_stop_command(machine, COMMAND_MODEL_STOP, NULL);
-    machine->asking_model = false;
+    if (machine->scanning)
+        machine_stop_command(machine, COMMAND_SCAN_STOP, NULL);
+    machine->asking_model = machine->scanning = false;
 }
 
 /* Carries out run.stopping: everything ends now, but for a write in flight. */
@@ -235,7 +239,7 @@ static void wind_down(struct machine *machine)
     struct json error = json_get(record->stopping, "error");
     const struct step *last = record_last_step(record);
 
-    stop_model(machine);
+    stop_asking(machine);
     if (last && last->start.text && !last->outcome.text) {
         scoped_free char *code = json_strdup(json_get(error, "code"));
         scoped_free char *message = json_strdup(json_get(error, "message"));
@@ -295,7 +299,7 @@ void machine_suspend(struct machine *machine)
         emit_bare(machine, EVENT_RUN_SUSPENDED);
         machine->active = false;
     }
-    stop_model(machine);
+    stop_asking(machine);
     execution_drop(machine);
     effects_stop_reads(machine);
 }

@@ -33,6 +33,8 @@ struct machine_parts {
 enum command_type {
     COMMAND_MODEL_START, /* `data` is the messages. */
     COMMAND_MODEL_STOP,
+    COMMAND_SCAN_START, /* `data` is the frame for the scanner. */
+    COMMAND_SCAN_STOP,
     COMMAND_SANDBOX_START,
     COMMAND_SANDBOX_SEND, /* `data` is the frame's header. */
     COMMAND_SANDBOX_STOP,
@@ -79,6 +81,8 @@ int machine_decide(struct machine *machine, struct json body, const char *author
 void machine_on_time(struct machine *machine);
 void machine_on_reply(struct machine *machine, const struct model_reply *reply,
                       const struct error *err);
+/* As scan_done. */
+void machine_on_scan(struct machine *machine, struct json report, const char *failure);
 void machine_on_sandbox_ready(struct machine *machine, struct json info);
 /* What the running step left in /outputs, as transfer.h gives it. Its `done` frame follows. */
 void machine_on_captured(struct machine *machine, struct json files);

@@ -1,7 +1,8 @@
 /*
  * What the machine's files share:
  *   machine.c    the run's life, deadlines, events and commands
- *   steps.c      what each step does next: ask the model, propose, approve, observe
+ *   steps.c      what each step does next: ask the model, propose, observe
+ *   review.c     from proposed code to executed code: preview, repairs, approval
  *   execution.c  the sandbox: rebuilding, running a step, the worker's frames
  *   broker.c     matching the worker's calls with the journal
  *   effects.c    carrying out a new call: grants, the ledger, approval, doubt
@@ -64,6 +65,7 @@ struct machine {
     int64_t retry_at; /* When a call that could not go on wants another look, or 0. */
     bool active;
 
+    bool scanning;
     bool asking_model;
     int64_t asked_model_at;
 
@@ -100,6 +102,20 @@ void put_error(struct buf *out, const char *code, const char *message, int step)
 /* steps.c */
 
 void steps_advance(struct machine *machine);
+/* Takes `messages`. */
+void steps_ask_model(struct machine *machine, struct buf *messages);
+/* Writes the members that every event with a model's reply has. */
+void steps_put_reply(const struct machine *machine, struct buf *data,
+                     const struct model_reply *reply);
+bool reply_was_cut_short(const struct model_reply *reply);
+
+/* review.c */
+
+/* Works toward starting a step that has code. */
+void review_advance(struct machine *machine, const struct step *step);
+/* The answer to a request for a repair. */
+void review_on_reply(struct machine *machine, const struct model_reply *reply,
+                     const struct error *err);
 
 /* execution.c */
 

@@ -14,13 +14,29 @@
 #define MAX_FIGURE ((int64_t)1 << 44)
 
 const char *const event_type_names[] = {
-    "run.created",     "run.seeded",       "run.started",
-    "run.suspended",   "run.message",      "run.waiting",
-    "run.decided",     "run.stopping",     "run.finished",
-    "sandbox.started", "rebuild.differed", "model.replied",
-    "step.proposed",   "step.started",     "step.clock",
-    "step.finished",   "step.observed",    "call.requested",
-    "call.sent",       "call.finished",    NULL,
+    "run.created",
+    "run.seeded",
+    "run.started",
+    "run.suspended",
+    "run.message",
+    "run.waiting",
+    "run.decided",
+    "run.stopping",
+    "run.finished",
+    "sandbox.started",
+    "rebuild.differed",
+    "model.replied",
+    "step.proposed",
+    "step.repaired",
+    "step.previewed",
+    "step.started",
+    "step.clock",
+    "step.finished",
+    "step.observed",
+    "call.requested",
+    "call.sent",
+    "call.finished",
+    NULL,
 };
 const char *const run_status_names[] = {"queued", "running",   "waiting", "succeeded",
                                         "failed", "cancelled", NULL};
@@ -43,6 +59,8 @@ void record_free(struct record *record)
         free((char *)record->events[i].data.text);
     for (int i = 0; i < record->step_count; i++) {
         free(record->steps[i]->clock);
+        free(record->steps[i]->repairs);
+        free(record->steps[i]->comments);
         free(record->steps[i]);
     }
     for (int i = 0; i < record->call_count; i++)
@@ -140,6 +158,9 @@ static bool apply_decided(struct record *record, struct json data)
     if (record->status != RUN_WAITING || !step)
         return false;
     *(call ? &call->decision : &step->decision) = data;
+    if (json_type(json_get(data, "comment")) == JSON_STRING &&
+        !json_is(json_get(data, "decision"), "reject"))
+        *array_push(step->comments, step->comment_count) = json_get(data, "comment");
     if (call)
         call->asked = record->waiting;
     record->waiting = (struct json){0};
@@ -225,6 +246,22 @@ static void add_tokens(int64_t *total, struct json usage, const char *key)
         *total += tokens;
 }
 
+static void add_usage(struct record *record, struct json data)
+{
+    if (!from_journal(data)) {
+        add_tokens(&record->input_tokens, json_get(data, "usage"), "input_tokens");
+        add_tokens(&record->output_tokens, json_get(data, "usage"), "output_tokens");
+    }
+}
+
+static void set_code(struct step *step, struct json data)
+{
+    if (json_type(json_get(data, "code")) == JSON_STRING) {
+        step->code = json_get(data, "code");
+        step->preview = (struct json){0};
+    }
+}
+
 static void finish_step(struct record *record, struct step *step, const struct journal_event *event)
 {
     step->outcome = event->data;
@@ -280,14 +317,20 @@ static bool apply_to_step(struct record *record, const struct journal_event *eve
     case EVENT_MODEL_REPLIED:
         step->reply = data;
         step->replied_at = event->at;
-        if (!step->from_journal) {
-            add_tokens(&record->input_tokens, json_get(data, "usage"), "input_tokens");
-            add_tokens(&record->output_tokens, json_get(data, "usage"), "output_tokens");
-        }
+        add_usage(record, data);
         return true;
     case EVENT_STEP_PROPOSED:
         step->proposal = data;
+        set_code(step, data);
         return true;
+    case EVENT_STEP_REPAIRED:
+        *array_push(step->repairs, step->repair_count) = data;
+        set_code(step, data);
+        add_usage(record, data);
+        return step->proposal.text && !step->start.text;
+    case EVENT_STEP_PREVIEWED:
+        step->preview = data;
+        return step->proposal.text && !step->start.text;
     case EVENT_STEP_STARTED:
         step->start = data;
         step->started_at = event->at;

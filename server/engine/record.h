@@ -27,6 +27,8 @@ enum event_type {
     EVENT_REBUILD_DIFFERED,
     EVENT_MODEL_REPLIED,
     EVENT_STEP_PROPOSED,
+    EVENT_STEP_REPAIRED,
+    EVENT_STEP_PREVIEWED,
     EVENT_STEP_STARTED,
     EVENT_STEP_CLOCK,
     EVENT_STEP_FINISHED,
@@ -93,12 +95,18 @@ struct step {
     struct json message;     /* What a fork said to the model before this step. */
     struct json reply;       /* The data of model.replied. */
     struct json proposal;    /* The data of step.proposed. */
+    struct json code;        /* The proposal as repaired so far. */
+    struct json preview;     /* The data of step.previewed, for that code. */
     struct json decision;    /* The data of run.decided, if the code needed approval. */
     struct json start;       /* The data of step.started. */
     struct json outcome;     /* The data of step.finished. */
     struct json artifacts;   /* The outcome's list of files; see manifest.h. */
     struct json observation; /* A string. */
     bool killed, final, failed;
+    struct json *repairs; /* The data of each step.repaired. */
+    int repair_count;
+    struct json *comments; /* Strings, from decisions that let its code or a call go on. */
+    int comment_count;
     struct json *clock;
     int clock_count;
     size_t clock_bytes;

@@ -1,6 +1,10 @@
 #include "server/engine/render.h"
 
 #include "base/json_write.h"
+#include "base/mem.h"
+#include "server/engine/grants.h"
+
+#include <string.h>
 
 static void put_member(struct buf *out, struct json object, const char *key)
 {
@@ -25,6 +29,7 @@ void render_head(struct buf *out, const struct record *record)
     put_member(out, record->created, "task");
     put_member(out, record->created, "metadata");
     json_put(out, "agent", record->agent);
+    grants_write(out, "grants", record);
     put_list(out, record->created, "inputs");
     put_list(out, record->created, "corpora");
     if (json_present(record->fork)) {
@@ -37,6 +42,41 @@ void render_head(struct buf *out, const struct record *record)
         json_put_null(out, "fork");
     }
     json_close(out, '}');
+}
+
+static void put_review(struct buf *out, const struct step *step)
+{
+    put_member(out, step->preview, "preview");
+    json_put(out, "preview_unavailable", json_get(step->preview, "unavailable"));
+    put_member(out, step->preview, "diff");
+    put_member(out, step->preview, "added");
+}
+
+/* What the model said before its code: the nearest thing to the outcome that it expects. */
+static void put_intent(struct buf *out, const struct step *step)
+{
+    static const char *const openers[] = {"```", "~~~", "<code>"};
+    scoped_free char *said = json_strdup(json_get(step->proposal, "said"));
+
+    for (size_t i = 0; said && i < countof(openers); i++) {
+        char *opener = strstr(said, openers[i]);
+        if (opener)
+            *opener = '\0';
+    }
+    json_put_str(out, "intent", said && said[strspn(said, " \n")] ? said : NULL);
+}
+
+static void put_repairs(struct buf *out, const struct step *step)
+{
+    json_open(out, "repairs", '[');
+    for (int i = 0; i < step->repair_count; i++) {
+        json_open(out, NULL, '{');
+        put_member(out, step->repairs[i], "by");
+        put_member(out, step->repairs[i], "author");
+        put_member(out, step->repairs[i], "note");
+        json_close(out, '}');
+    }
+    json_close(out, ']');
 }
 
 static void put_waiting(struct buf *out, const struct record *record)
@@ -60,8 +100,10 @@ static void put_waiting(struct buf *out, const struct record *record)
         json_put(out, "arguments", call->arguments);
         json_put_str(out, "effect_id", *call->effect_id ? call->effect_id : NULL);
     } else {
-        put_member(out, step->proposal, "code");
+        json_put(out, "code", step->code);
     }
+    put_intent(out, step);
+    put_review(out, step);
     json_close(out, '}');
 }
 
@@ -161,6 +203,9 @@ void render_step(struct buf *out, const struct record *record, const struct step
     json_put(out, "model_ms", json_get(step->reply, "ms"));
     json_put(out, "proposed_code", json_get(step->proposal, "code"));
     json_put(out, "executed_code", json_get(step->start, "code"));
+    put_review(out, step);
+    put_repairs(out, step);
+    grants_write_used(out, "used", record, step);
     put_output(out, step, "stdout");
     put_output(out, step, "stderr");
     put_member(out, step->outcome, "result");

@@ -437,9 +437,13 @@ struct scheduler *scheduler_new(const struct engine_parts *parts, const struct c
     struct scheduler *scheduler = xalloc(sizeof(*scheduler));
     struct db *db = store_loop_db(parts->store);
     struct timeval interval = clock_timeval(EXPIRY_POLL_MS);
+    struct policy usual;
 
+    policy_load((struct json){0}, &parts->ceiling, &usual);
+    struct sandbox_spec spec = policy_sandbox(&usual);
     *scheduler = (struct scheduler){
-        .host = {parts, catalog, key, on_changed, on_committed, resident_free},
+        .host = {parts, catalog, key, scanner_new(parts->base, parts->sandboxes, &spec), on_changed,
+                 on_committed, resident_free},
         .committed = committed,
         .committed_arg = arg,
         .residents = TAILQ_HEAD_INITIALIZER(scheduler->residents),
@@ -483,6 +487,7 @@ void scheduler_free(struct scheduler *scheduler)
         next = STAILQ_NEXT(ticket, link);
         free(ticket);
     }
+    scanner_free(scheduler->host.scanner);
     event_free(scheduler->dispatch);
     event_free(scheduler->expiry);
     free(scheduler);

@@ -7,6 +7,8 @@
 #include "server/engine/context.h"
 #include "server/engine/copy.h"
 
+#include <string.h>
+
 static int max_steps(const struct record *record)
 {
     return (int)json_int(json_get(record->agent, "max_steps"), 0);
@@ -20,30 +22,50 @@ static void put_tokens(struct buf *out, const char *key, int64_t tokens)
         json_put_int(out, key, tokens);
 }
 
+bool reply_was_cut_short(const struct model_reply *reply)
+{
+    return strcmp(reply->finish_reason, "length") == 0;
+}
+
+void steps_put_reply(const struct machine *machine, struct buf *data,
+                     const struct model_reply *reply)
+{
+    json_put_str(data, "finish_reason", reply->finish_reason);
+    json_open(data, "usage", '{');
+    put_tokens(data, "input_tokens", reply->input_tokens);
+    put_tokens(data, "output_tokens", reply->output_tokens);
+    json_close(data, '}');
+    json_put_int(data, "ms", machine_now(machine) - machine->asked_model_at);
+    json_put_int(data, "attempts", reply->attempts);
+    json_put_buf(data, "text", &reply->text);
+    if (reply->reasoning.len)
+        json_put_buf(data, "reasoning", &reply->reasoning);
+}
+
 void machine_on_reply(struct machine *machine, const struct model_reply *reply,
                       const struct error *err)
 {
+    const struct step *last = record_last_step(machine->record);
     int number = machine->record->step_count + 1;
 
     machine->asking_model = false;
-    if (!reply) {
+    if (last && !last->outcome.text) {
+        review_on_reply(machine, reply, err);
+    } else if (reply) {
+        struct buf data = event_begin(number);
+        steps_put_reply(machine, &data, reply);
+        machine_emit(machine, EVENT_MODEL_REPLIED, &data);
+    } else {
         machine_fail(machine, number, err->code, "%s", err->message);
-        machine_advance(machine);
-        return;
     }
-    struct buf data = event_begin(number);
-    json_put_str(&data, "finish_reason", reply->finish_reason);
-    json_open(&data, "usage", '{');
-    put_tokens(&data, "input_tokens", reply->input_tokens);
-    put_tokens(&data, "output_tokens", reply->output_tokens);
-    json_close(&data, '}');
-    json_put_int(&data, "ms", machine_now(machine) - machine->asked_model_at);
-    json_put_int(&data, "attempts", reply->attempts);
-    json_put_buf(&data, "text", &reply->text);
-    if (reply->reasoning.len)
-        json_put_buf(&data, "reasoning", &reply->reasoning);
-    machine_emit(machine, EVENT_MODEL_REPLIED, &data);
     machine_advance(machine);
+}
+
+void steps_ask_model(struct machine *machine, struct buf *messages)
+{
+    machine->asking_model = true;
+    machine->asked_model_at = machine_now(machine);
+    machine_command(machine, COMMAND_MODEL_START, messages);
 }
 
 static void ask_model(struct machine *machine)
@@ -52,10 +74,8 @@ static void ask_model(struct machine *machine)
 
     if (machine->asking_model)
         return;
-    machine->asking_model = true;
-    machine->asked_model_at = machine_now(machine);
     context_write(&messages, machine->record);
-    machine_command(machine, COMMAND_MODEL_START, &messages);
+    steps_ask_model(machine, &messages);
 }
 
 static bool was_cut_short(const struct step *step)
@@ -98,24 +118,13 @@ static void propose_given(struct machine *machine, struct json code)
 
 static void start_step(struct machine *machine, const struct step *step)
 {
-    struct json code = json_get(step->proposal, "code");
-    struct json edited = json_get(step->decision, "code");
-
-    if (!code.text && was_cut_short(step)) {
+    if (step->code.text)
+        review_advance(machine, step);
+    else if (was_cut_short(step))
         execution_abort(machine, "reply_cut_short",
                         "The reply hit its token limit before its code was whole");
-    } else if (!code.text) {
+    else
         execution_abort(machine, "no_code", "The reply had no Python code block");
-    } else if (decision_is(step->decision, "reject")) {
-        scoped_free char *message = decision_rejection(step->decision, "The step's code");
-        execution_abort(machine, "rejected", message);
-    } else if (machine->policy.approval == APPROVAL_EVERY_STEP && !step->decision.text) {
-        decisions_wait(machine, "approval", NULL, "The policy asks for approval of every step.");
-    } else {
-        struct buf data = event_begin(step->number);
-        json_put(&data, "code", json_present(edited) ? edited : code);
-        machine_emit(machine, EVENT_STEP_STARTED, &data);
-    }
 }
 
 static void put_writes(struct buf *out, const struct record *record, const struct step *step)
@@ -137,16 +146,24 @@ static void observe(struct machine *machine, const struct step *step)
 {
     const struct record *record = machine->record;
     scoped_buf struct buf writes = {0};
+    scoped_buf struct buf comments = {0};
     scoped_buf struct buf text = {0};
     struct buf data = event_begin(step->number);
 
     put_writes(&writes, record, step);
-    prompt_observation(&text, &(struct observation){
-                                  .outcome = step->outcome,
-                                  .writes = json_of(&writes),
-                                  .differing_step = record->differing_step,
-                                  .steps_left = max_steps(record) - step->number,
-                              });
+    json_open(&comments, NULL, '[');
+    for (int i = 0; i < step->comment_count; i++)
+        json_put(&comments, NULL, step->comments[i]);
+    json_close(&comments, ']');
+    prompt_observation(
+        &text, &(struct observation){
+                   .outcome = step->outcome,
+                   .writes = json_of(&writes),
+                   .diff = step->start.text ? json_get(step->preview, "diff") : (struct json){0},
+                   .comments = json_of(&comments),
+                   .differing_step = record->differing_step,
+                   .steps_left = max_steps(record) - step->number,
+               });
     json_put_buf(&data, "observation", &text);
     machine_emit(machine, EVENT_STEP_OBSERVED, &data);
 }

@@ -3,6 +3,7 @@
 #include "base/json_write.h"
 #include "base/mem.h"
 #include "server/engine/artifacts.h"
+#include "server/engine/grants.h"
 #include "server/engine/ledger.h"
 #include "server/engine/origin.h"
 #include "server/engine/page.h"
@@ -215,6 +216,29 @@ int view_settled(struct db *db, const char *run, bool *settled, struct error *er
     if (runs_brief(db, run, &brief, err) < 0)
         return -1;
     *settled = status_index(brief.status) >= RUN_WAITING;
+    return 0;
+}
+
+int view_run_plan(struct db *db, const struct view_query *query, struct buf *out, struct error *err)
+{
+    char id[ID_SIZE];
+
+    id_new("run", id);
+    scoped_record struct record *record = origin_create(&(struct origin){.id = id,
+                                                                         .author = query->author,
+                                                                         .body = query->body,
+                                                                         .catalog = query->catalog,
+                                                                         .db = db},
+                                                        err);
+    if (!record)
+        return -1;
+    json_open(out, NULL, '{');
+    json_put(out, "agent", record->agent);
+    grants_write(out, "grants", record);
+    json_put(out, "runtime", json_get(record->created, "runtime"));
+    json_put(out, "inputs", json_get(record->created, "inputs"));
+    json_put(out, "prompt", record->prompt);
+    json_close(out, '}');
     return 0;
 }
 

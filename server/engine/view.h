@@ -7,12 +7,14 @@
 
 #include "base/json.h"
 
+struct catalog;
 struct db;
 
 struct view_query {
     const char *run;
     const char *author;                          /* The name of the caller's key. */
     const char *status, *kind, *family, *search; /* Filters of view_runs(); NULL for all. */
+    const struct catalog *catalog;               /* From engine_catalog(), for view_run_plan(). */
     const char *cursor; /* An earlier page's "next_cursor", or NULL. For steps, calls and events it
                            is the number of the last item already seen. */
     int limit;          /* 0 for the default. A page may end early to bound its size. */
@@ -29,6 +31,8 @@ view_function view_steps;
 view_function view_calls;
 view_function view_events;
 view_function view_artifacts;
+/* What a run created with this body would be granted and told. */
+view_function view_run_plan;
 /* Which recorded writes a fork with this body would keep or could reuse. */
 view_function view_fork_plan;
 

@@ -159,6 +159,11 @@ def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:
     channel.send(CALL, f'{{"type":"hello","python":"{sys.version.split()[0]}"}}')
 
     start = channel.next_command()
+    while start["type"] == "scan":
+        from . import scanning
+
+        channel.send(CALL, scanning.answer(start))
+        start = channel.next_command()
     if start["type"] == "input":
         from . import inputs
 

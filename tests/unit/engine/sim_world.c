@@ -16,7 +16,7 @@ struct process {
     struct ledger ledger;
     struct machine *machine;
     int model_step; /* Which step the model is writing, or 0. */
-    bool starting;
+    bool scanning, starting;
     struct sim_worker worker; /* Its program is NULL when there is no sandbox. */
     const struct call *calls[SIM_THREADS];
 };
@@ -148,6 +148,10 @@ static void carry_out(struct world *world, const struct command *command)
     case COMMAND_MODEL_STOP:
         process->model_step = 0;
         break;
+    case COMMAND_SCAN_START:
+    case COMMAND_SCAN_STOP:
+        process->scanning = command->type == COMMAND_SCAN_START;
+        break;
     case COMMAND_SANDBOX_START:
         CHECK(!process->starting && !process->worker.program);
         process->starting = true;
@@ -200,6 +204,15 @@ static bool answer_model(struct world *world)
     world->process.model_step = 0;
     machine_on_reply(world->process.machine, &reply, NULL);
     buf_free(&reply.text);
+    return true;
+}
+
+static bool answer_scan(struct world *world)
+{
+    if (!world->process.scanning)
+        return false;
+    world->process.scanning = false;
+    machine_on_scan(world->process.machine, JSON_LITERAL("{\"preview\":{}}"), NULL);
     return true;
 }
 
@@ -279,8 +292,8 @@ static bool decide(struct world *world)
 
 static void act(struct world *world)
 {
-    static bool (*const actions[])(struct world *) = {commit_one, give_slot,   answer_model,
-                                                      run_worker, answer_call, decide};
+    static bool (*const actions[])(struct world *) = {
+        commit_one, give_slot, answer_model, run_worker, answer_scan, answer_call, decide};
     struct machine *machine = world->process.machine;
     uint32_t first = chance(world, countof(actions));
     bool acted = false;

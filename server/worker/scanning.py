@@ -1,0 +1,77 @@
+"""Answers `scan` frames. The worker that does this parses code, and is never sent any to run."""
+
+from __future__ import annotations
+
+import ast
+import json
+import warnings
+from typing import Any
+
+from . import capabilities, repairs
+
+warnings.simplefilter("ignore")
+
+# ValueError is a NUL or a lone surrogate; the other two are nesting too deep for the parser.
+UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, SyntaxError):
+        return f"{type(error).__name__}: {error.msg} (line {error.lineno})"
+    return f"{type(error).__name__}: {error}"
+
+
+def repair(source: str) -> tuple[str, list[str], ast.Module]:
+    notes = []
+    try:
+        tree = repairs.parse(source)
+    except IndentationError:
+        if not (mended := repairs.reindent(source)):
+            raise
+        source, tree = mended[0], repairs.parse(mended[0])
+        notes.append(mended[1])
+    if mended := repairs.unshadow(source, tree):
+        source, tree = mended[0], repairs.parse(mended[0])
+        notes.append(mended[1])
+    return source, notes, tree
+
+
+def unified_diff(proposed: str, source: str) -> str:
+    import difflib
+
+    before, after = (text.removesuffix("\n").split("\n") for text in (proposed, source))
+    lines = difflib.unified_diff(before, after, "proposed", "executed", lineterm="")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def additions(
+    proposed: str, found: capabilities.Capabilities, tools: set[str]
+) -> dict[str, list[str]] | None:
+    try:
+        before = capabilities.find(repairs.parse(proposed), tools)
+    except UNREADABLE:
+        before = capabilities.spelled_in(proposed, found)
+    added = {kind: found[kind] - before[kind] for kind in capabilities.KINDS}
+    return capabilities.listed(added) if any(added.values()) else None
+
+
+def answer(request: dict[str, Any]) -> str:
+    source: str = request["code"]
+    tools = set(request["tools"])
+    reply: dict[str, Any] = {"type": "scanned"}
+    problem = None
+    try:
+        source, notes, tree = (
+            repair(source) if request["repair"] else (source, [], repairs.parse(source))
+        )
+        if notes:
+            reply |= {"code": source, "note": " ".join(notes)}
+    except UNREADABLE as error:
+        problem, tree = describe(error), ast.Module([], [])
+    found = capabilities.find(tree, tools)
+    reply["preview"] = {**capabilities.listed(found), "syntax_error": problem}
+    proposed = request.get("proposed", request["code"])
+    if proposed != source:
+        reply["diff"] = unified_diff(proposed, source)
+        reply["added"] = additions(proposed, found, tools)
+    return json.dumps(reply)

@@ -44,7 +44,8 @@ endfunction()
 
 include(cmake/embed.cmake)
 add_embedded(embedded storage/migrations/*.sql server/worker/*.py server/agent/prompts/*.txt
-             server/sandbox/recipes/*.json cli/*.py)
+             server/sandbox/recipes/*.json cli/*.py
+             docker/worker.Dockerfile docker/runtime.Dockerfile)
 
 add_layer(base base embedded PkgConfig::SYSTEM Threads::Threads m)
 add_layer(storage storage base)

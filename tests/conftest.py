@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.backends import sandbox_config
 from tests.support.server import Server
 from tests.support.services import Model, Tools
 
@@ -9,6 +10,12 @@ CENTS = {
     "required": ["cents"],
 }
 KEYED = {"type": "object", "properties": {"key": {}}}
+
+
+@pytest.fixture(scope="session", params=["bubblewrap", "docker"])
+def backend(request):
+    """The "sandbox" configuration of each back end in turn: `serve(sandbox=backend)`."""
+    return sandbox_config(request.param)
 
 
 @pytest.fixture

@@ -36,6 +36,8 @@ struct backend {
                    const struct worker_handlers *handlers, void *arg);
     /* Of a worker that has said hello: writes the `limits` of sandbox_handlers.ready. */
     void (*describe_limits)(void *worker, struct buf *out, const char *key);
+    /* A new allowance of processor time starts. NULL where `cpu_seconds` is never behind. */
+    void (*begin_allowance)(void *worker);
     /* Of an attached worker: processor time used so far, or a negative number if unknown. */
     double (*cpu_seconds)(void *worker);
     /* Finds out why an attached worker's stream ended, and calls `ended`, at once or later. */
@@ -45,3 +47,8 @@ struct backend {
 };
 
 extern const struct backend bubblewrap_backend;
+extern const struct backend docker_backend;
+
+/* Reasons for `ended`. `errors` is what the worker wrote to standard error. */
+void backend_blame_memory(struct error *why, const struct sandbox_spec *spec);
+void backend_blame_death(struct error *why, const char *errors, size_t len);

@@ -16,8 +16,8 @@
 #define FIRST_BACKOFF_MS 100
 #define MAX_BACKOFF_MS 30000
 
-static const char *const backend_names[] = {"bubblewrap", NULL};
-static const struct backend *const backends[] = {&bubblewrap_backend};
+static const char *const backend_names[] = {"bubblewrap", "docker", NULL};
+static const struct backend *const backends[] = {&bubblewrap_backend, &docker_backend};
 
 static void enlist(struct sandbox_list *list, struct sandbox *sandbox)
 {

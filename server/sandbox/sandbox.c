@@ -316,7 +316,10 @@ void sandbox_limit_cpu(struct sandbox *sandbox, double seconds)
     if (!is_usable(sandbox))
         return;
 
-    double used = sandbox->pool->backend->cpu_seconds(sandbox->worker);
+    const struct backend *backend = sandbox->pool->backend;
+    if (backend->begin_allowance)
+        backend->begin_allowance(sandbox->worker);
+    double used = backend->cpu_seconds(sandbox->worker);
     sandbox->cpu_allowed = fmax(used, 0) + seconds;
     watch_cpu(sandbox, seconds);
 }

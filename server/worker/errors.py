@@ -51,7 +51,7 @@ def code_of(error: BaseException) -> str:
         return "missing_dependency"
     if isinstance(error, MemoryError) or number == errno.ENOMEM:
         return "memory_limit"
-    if number in (errno.ENOSPC, errno.EDQUOT):
+    if number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return "workspace_limit"
     return "process_limit" if failed_to_spawn(error) else "exception"
 

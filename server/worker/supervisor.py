@@ -19,6 +19,7 @@ DONE = b"D"  # The same, and the step is over.
 CHUNK = 1 << 16
 MAX_BODY = 1 << 20
 TAIL_SECONDS = 0.1
+PR_SET_DUMPABLE = 4
 OUTPUTS = "/outputs"
 
 to_child = bytearray()
@@ -232,6 +233,15 @@ def become_step_process(commands: int, messages: int, out: int, err: int) -> Non
         posix._exit(70)
 
 
+def shield() -> None:
+    """As process 1, ends the sandbox when the server goes. Through /proc, code could prevent that
+    by rewriting this process's memory or by holding its input open."""
+    import ctypes
+
+    if ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) != 0:
+        sys.exit("the supervisor cannot shield itself")
+
+
 def main() -> None:
     # The supervisor keeps both ends of each pipe, so it sees neither an end of file nor EPIPE.
     commands, messages, out, err = (posix.pipe() for _ in range(4))
@@ -244,6 +254,8 @@ def main() -> None:
         become_step_process(commands[0], messages[1], out[1], err[1])
     for name in ("INT", "TERM", "HUP", "QUIT", "USR1", "USR2", "ALRM"):
         signal.signal(getattr(signal, "SIG" + name), signal.SIG_IGN)
+    if posix.getpid() == 1:
+        shield()
     supervisor = Supervisor(child, *ours)
     try:
         supervisor.run()

@@ -6,7 +6,6 @@
 #include "base/clock.h"
 #include "base/json_write.h"
 #include "base/mem.h"
-#include "base/text.h"
 #include "server/sandbox/backend.h"
 #include "server/sandbox/bubblewrap/guard.h"
 #include "server/sandbox/bubblewrap/jail.h"
@@ -14,12 +13,10 @@
 
 #include <event2/bufferevent.h>
 #include <event2/event.h>
-#include <inttypes.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#define COMPLAINT_LIMIT 500
 /* How long after the memory alarm the kernel is given to choose and count its victim. */
 #define ALARM_RECHECK_MS 100
 #define ALARM_RECHECKS 10
@@ -158,37 +155,26 @@ static void *worker_start(void *state, const struct sandbox_spec *spec,
 }
 
 /* Standard error is read only now. Its pipe bounds it until then. */
-static void read_complaint(const struct jail *jail, struct buf *out)
+static void read_complaint(const struct jail *jail, bool said_hello, struct error *why)
 {
-    scoped_buf struct buf visible = {0};
     char text[8 * KIB];
     ssize_t len = read(jail->errors, text, sizeof(text));
 
-    while (len > 0 && (text[len - 1] == '\n' || text[len - 1] == '.'))
-        len--;
-    if (len <= 0)
-        return;
-    text_visible(&visible, text, (size_t)len);
-    text_shorten(out, visible.data, visible.len, COMPLAINT_LIMIT);
+    backend_blame_death(why, text, len > 0 ? (size_t)len : 0);
+    const char *remedy = said_hello ? NULL : host_remedy(why->message);
+    if (remedy)
+        error_set(why, why->kind, why->code, "%s. %s", why->message, remedy);
 }
 
 static void worker_examine(void *handle, bool said_hello)
 {
     struct worker *worker = handle;
-    scoped_buf struct buf complaint = {0};
     struct error why;
 
-    if (worker->backend->host.has_cgroups && cgroup_ran_out_of_memory(&worker->jail.cgroup)) {
-        error_set(&why, ERR_TOO_LARGE, "memory_limit",
-                  "the sandbox ran out of memory (memory_mb is %" PRId64 ")",
-                  worker->spec.memory_mb);
-    } else {
-        read_complaint(&worker->jail, &complaint);
-        const char *remedy = said_hello ? NULL : host_remedy(buf_str(&complaint));
-        if (remedy)
-            buf_printf(&complaint, ". %s", remedy);
-        error_set(&why, ERR_INTERNAL, "worker_died", "%s", buf_str(&complaint));
-    }
+    if (worker->backend->host.has_cgroups && cgroup_ran_out_of_memory(&worker->jail.cgroup))
+        backend_blame_memory(&why, &worker->spec);
+    else
+        read_complaint(&worker->jail, said_hello, &why);
     worker->handlers->ended(worker->arg, &why);
 }
 

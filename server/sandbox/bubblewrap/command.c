@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/mem.h"
 #include "server/sandbox/backend.h"
+#include "server/sandbox/layout.h"
 #include "server/sandbox/runtime.h"
 
 #include <inttypes.h>
@@ -14,13 +15,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#define HOSTNAME "sandbox"
-#define USER "agent"
 #define USER_ID "1000"
-#define STACK_MB 8
-#define OPEN_FILES 1024
-/* Address space for libraries and reservations, which hold no memory. */
-#define MAPPINGS_MB 1024
 
 /* Programs and libraries. The rest of /usr, such as /usr/src and /usr/local/etc, is where servers
  * are often installed with their configuration. */
@@ -28,19 +23,6 @@ static const char *const host_paths[] = {
     "/usr/bin",          "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/share",
     "/usr/local/lib",    "/bin",      "/sbin",    "/lib",       "/lib64",       "/etc/ld.so.cache",
     "/etc/alternatives",
-};
-
-static const char *const environment[][2] = {
-    {"PATH", "/usr/bin:/bin"},
-    {"HOME", "/workspace"},
-    {"USER", USER},
-    {"LANG", "C.UTF-8"},
-    {"TZ", "UTC"},
-    {"PYTHONHASHSEED", "0"},
-    /* A thread or an arena for each of the host's processors would use up the limits. */
-    {"OMP_NUM_THREADS", "1"},
-    {"OPENBLAS_NUM_THREADS", "1"},
-    {"MALLOC_ARENA_MAX", "2"},
 };
 
 static void add_owned(struct command *command, char *argument)
@@ -62,18 +44,21 @@ static void add_number(struct command *command, const char *option, int64_t valu
     add_owned(command, xprintf("%" PRId64, value));
 }
 
+static void add_variable(void *command, const char *name, const char *value)
+{
+    ADD(command, "--setenv", name, value);
+}
+
 static void add_isolation(struct command *command, const struct host *host)
 {
     ADD(command, "--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc",
         "--unshare-uts", "--unshare-cgroup", "--new-session", "--die-with-parent", "--cap-drop",
-        "ALL", "--uid", USER_ID, "--gid", USER_ID, "--hostname", HOSTNAME, "--clearenv");
+        "ALL", "--uid", USER_ID, "--gid", USER_ID, "--hostname", LAYOUT_HOSTNAME, "--clearenv");
     /* The filter refuses new namespaces too. */
     if (host->disables_userns)
         ADD(command, "--disable-userns");
     add_number(command, "--seccomp", COMMAND_FILTER);
     add_number(command, "--info-fd", COMMAND_INFO);
-    for (size_t i = 0; i < countof(environment); i++)
-        ADD(command, "--setenv", environment[i][0], environment[i][1]);
 }
 
 /* A link is made again as a link, since it costs less than a mount. */
@@ -108,19 +93,17 @@ static void add_python(struct command *command, const struct host *host,
         ADD(command, "--ro-bind", python, python, "--ro-bind", library, library);
     if (spec->runtime)
         ADD(command, "--ro-bind", host->stages_runtimes ? RUNTIME_STAGE : spec->runtime->directory,
-            RUNTIME_MOUNT, "--setenv", "PYTHONPATH", RUNTIME_MOUNT);
+            RUNTIME_MOUNT);
 }
 
 static void add_file_system(struct command *command, const struct host *host,
                             const struct sandbox_spec *spec)
 {
-    static const char *const writable[] = {"/workspace", "/tmp", "/dev/shm", "/inputs", "/outputs"};
-
     ADD(command, "--proc", "/proc", "--dev", "/dev");
-    for (size_t i = 0; i < countof(writable); i++) {
+    for (const char *const *path = layout_writable; *path; path++) {
         if (host->sizes_tmpfs)
             add_number(command, "--size", spec->workspace_mb * (int64_t)MIB);
-        ADD(command, "--tmpfs", writable[i]);
+        ADD(command, "--tmpfs", *path);
     }
     for (size_t i = 0; i < countof(host_paths); i++)
         add_host_path(command, host_paths[i]);
@@ -130,7 +113,7 @@ static void add_file_system(struct command *command, const struct host *host,
     add_file(command, COMMAND_HOSTS, "/etc/hosts");
     /* Through a writable /proc/1/mem, code could make init outlive the server. */
     ADD(command, "--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/", "--chdir",
-        "/workspace");
+        LAYOUT_WORKSPACE);
 }
 
 /* No process can raise a hard limit, so one that is already lower stays. */
@@ -148,24 +131,19 @@ static void add_rlimits(struct command *command, const struct host *host,
                         const struct sandbox_spec *spec)
 {
     const int64_t mb = (int64_t)MIB;
-    int64_t data_mb = spec->memory_mb;
 
     ADD(command, PRLIMIT_PATH);
-    if (host->has_cgroups) {
-        /* The cgroup is the limit. RLIMIT_DATA only turns a hopeless allocation into a
-         * MemoryError, and leaves room for threads' stacks, which it counts though untouched. */
-        data_mb += MIN(spec->max_processes * STACK_MB, spec->memory_mb / 2);
-    } else {
+    if (!host->has_cgroups) {
         /* RLIMIT_DATA does not count shared mappings. */
-        add_rlimit(command, "as", RLIMIT_AS, (spec->memory_mb + MAPPINGS_MB) * mb);
+        add_rlimit(command, "as", RLIMIT_AS, (spec->memory_mb + LAYOUT_MAPPINGS_MB) * mb);
         if (host->counts_by_userns)
             add_rlimit(command, "nproc", RLIMIT_NPROC, spec->max_processes + HELPERS_INSIDE);
     }
     if (!host->sizes_tmpfs)
         add_rlimit(command, "fsize", RLIMIT_FSIZE, spec->workspace_mb * mb);
-    add_rlimit(command, "data", RLIMIT_DATA, data_mb * mb);
-    add_rlimit(command, "stack", RLIMIT_STACK, STACK_MB * mb);
-    add_rlimit(command, "nofile", RLIMIT_NOFILE, OPEN_FILES);
+    add_rlimit(command, "data", RLIMIT_DATA, layout_data_mb(spec, host->has_cgroups) * mb);
+    add_rlimit(command, "stack", RLIMIT_STACK, LAYOUT_STACK_MB * mb);
+    add_rlimit(command, "nofile", RLIMIT_NOFILE, LAYOUT_OPEN_FILES);
     add_rlimit(command, "core", RLIMIT_CORE, 0);
 }
 
@@ -174,6 +152,7 @@ void command_build(struct command *command, const struct host *host,
 {
     ADD(command, host->bwrap);
     add_isolation(command, host);
+    layout_environment(spec, add_variable, command);
     add_file_system(command, host, spec);
     add_rlimits(command, host, spec);
     ADD(command, "--", python_of(host, spec), "-s", "-S", "-c", embedded_text(WORKER_BOOT));
@@ -198,9 +177,9 @@ static int open_file(int *fd, const char *bytes, size_t len, struct error *err)
 
 int command_open_files(const struct host *host, int fds[COMMAND_FDS], struct error *err)
 {
-    static const char passwd[] = USER ":x:" USER_ID ":" USER_ID "::/workspace:/bin/sh\n";
-    static const char group[] = USER ":x:" USER_ID ":\n";
-    static const char hosts[] = "127.0.0.1 localhost " HOSTNAME "\n::1 localhost\n";
+    static const char passwd[] = LAYOUT_USER ":x:" USER_ID ":" USER_ID "::/workspace:/bin/sh\n";
+    static const char group[] = LAYOUT_USER ":x:" USER_ID ":\n";
+    static const char hosts[] = "127.0.0.1 localhost " LAYOUT_HOSTNAME "\n::1 localhost\n";
 
     if (open_file(&fds[COMMAND_FILTER], host->filter.data, host->filter.len, err) < 0 ||
         open_file(&fds[COMMAND_PASSWD], passwd, strlen(passwd), err) < 0 ||

@@ -5,8 +5,8 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "server/sandbox/backend.h"
-#include "server/sandbox/bubblewrap/filter.h"
 #include "server/sandbox/bubblewrap/process.h"
+#include "server/sandbox/filter.h"
 
 #include <elf.h>
 #include <fcntl.h>

@@ -2,8 +2,9 @@
  * An allow list. Anything else fails with ENOSYS, which libraries take as the sign to fall back:
  * from clone3, whose flags a filter cannot see, to clone, and from io_uring to epoll.
  */
-#include "server/sandbox/bubblewrap/filter.h"
+#include "server/sandbox/filter.h"
 
+#include "base/json_write.h"
 #include "base/mem.h"
 
 #include <asm/termbits.h>
@@ -80,42 +81,61 @@ static const struct {
     (CLONE_NEWNS | CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | \
      CLONE_NEWCGROUP)
 
-/* These return 0 or a negated error number, as libseccomp does. */
+/* Above every system call's number. */
+#define CALL_NUMBERS 1024
 
-static int allow_named(scmp_filter_ctx filter, const char *names)
+struct rule {
+    int call;
+    unsigned count;
+    struct scmp_arg_cmp conditions[2];
+};
+
+struct rules {
+    struct rule *items;
+    size_t count;
+};
+
+static void allow(struct rules *rules, struct rule rule)
+{
+    *array_push(rules->items, rules->count) = rule;
+}
+
+static void allow_named(struct rules *rules, const char *names)
 {
     scoped_free char *copy = xstrdup(names);
     char *rest = copy;
-    int status = 0;
 
-    for (const char *name; status == 0 && (name = strsep(&rest, " "));) {
+    for (const char *name; (name = strsep(&rest, " "));) {
         /* Negative if this architecture, or this libseccomp, has no such call. */
         int number = seccomp_syscall_resolve_name(name);
         if (number >= 0)
-            status = seccomp_rule_add(filter, SCMP_ACT_ALLOW, number, 0);
+            allow(rules, (struct rule){number});
     }
-    return status;
 }
 
-static int allow_by_argument(scmp_filter_ctx filter)
+/* The caller frees `items`. */
+static struct rules list_rules(bool memory_cgroup)
 {
-    int status = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(clone), 1,
-                                  SCMP_A0(SCMP_CMP_MASKED_EQ, NAMESPACE_FLAGS, 0));
+    struct rules rules = {0};
 
-    if (status == 0)
-        status = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socketpair), 1,
-                                  SCMP_A0(SCMP_CMP_EQ, AF_UNIX));
+    allow_named(&rules, ordinary_calls);
+    if (memory_cgroup)
+        allow_named(&rules, shared_memory_calls);
+    allow(&rules, (struct rule){SCMP_SYS(clone), 1, {{0, SCMP_CMP_MASKED_EQ, NAMESPACE_FLAGS, 0}}});
+    allow(&rules, (struct rule){SCMP_SYS(socketpair), 1, {{0, SCMP_CMP_EQ, AF_UNIX}}});
     /* The kernel reads only the low half of an ioctl's request. */
-    for (size_t i = 0; status == 0 && i < countof(ioctls); i++)
-        status = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(ioctl), 1,
-                                  SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, ioctls[i]));
-    for (size_t i = 0; status == 0 && i < countof(sockets); i++)
-        status = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 2,
-                                  SCMP_A0(SCMP_CMP_EQ, sockets[i].family),
-                                  SCMP_A2(SCMP_CMP_EQ, sockets[i].protocol));
-    return status;
+    for (size_t i = 0; i < countof(ioctls); i++)
+        allow(&rules,
+              (struct rule){SCMP_SYS(ioctl), 1, {{1, SCMP_CMP_MASKED_EQ, UINT32_MAX, ioctls[i]}}});
+    for (size_t i = 0; i < countof(sockets); i++)
+        allow(&rules, (struct rule){SCMP_SYS(socket),
+                                    2,
+                                    {{0, SCMP_CMP_EQ, sockets[i].family},
+                                     {2, SCMP_CMP_EQ, sockets[i].protocol}}});
+    return rules;
 }
 
+/* Returns 0 or a negated error number, as libseccomp does. */
 static int export(scmp_filter_ctx filter, struct buf *program)
 {
     scoped_fd int file = memfd_create("seccomp", MFD_CLOEXEC);
@@ -136,20 +156,84 @@ static int export(scmp_filter_ctx filter, struct buf *program)
 int filter_compile(bool memory_cgroup, struct buf *program, struct error *err)
 {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
+    struct rules rules = list_rules(memory_cgroup);
     int status = filter ? 0 : -ENOMEM;
 
     /* Calls of another ABI, such as i386 or x32, have other numbers. */
     if (status == 0)
         status = seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
-    if (status == 0)
-        status = allow_named(filter, ordinary_calls);
-    if (status == 0 && memory_cgroup)
-        status = allow_named(filter, shared_memory_calls);
-    if (status == 0)
-        status = allow_by_argument(filter);
+    for (size_t i = 0; status == 0 && i < rules.count; i++)
+        status = seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, rules.items[i].call,
+                                        rules.items[i].count, rules.items[i].conditions);
     if (status == 0)
         status = export(filter, program);
     seccomp_release(filter);
+    free(rules.items);
     errno = -status;
     return status < 0 ? error_errno(err, "cannot build the seccomp filter") : 0;
+}
+
+static void put_call(struct buf *out, int call)
+{
+    scoped_free char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, call);
+
+    if (name)
+        json_put_str(out, NULL, name);
+}
+
+static void put_rule(struct buf *out, const struct rule *rule)
+{
+    json_open(out, NULL, '{');
+    json_put_str(out, "action", "SCMP_ACT_ALLOW");
+    json_open(out, "names", '[');
+    put_call(out, rule->call);
+    json_close(out, ']');
+    json_open(out, "args", '[');
+    for (unsigned i = 0; i < rule->count; i++) {
+        const struct scmp_arg_cmp *condition = &rule->conditions[i];
+        json_open(out, NULL, '{');
+        json_put_int(out, "index", condition->arg);
+        json_put_str(out, "op",
+                     condition->op == SCMP_CMP_EQ ? "SCMP_CMP_EQ" : "SCMP_CMP_MASKED_EQ");
+        json_put_int(out, "value", (int64_t)condition->datum_a);
+        json_put_int(out, "valueTwo", (int64_t)condition->datum_b);
+        json_close(out, '}');
+    }
+    json_close(out, ']');
+    json_close(out, '}');
+}
+
+/* Docker 20.10 ignores defaultErrnoRet and gives EPERM, so the refused calls are named too. */
+static void put_refusals(struct buf *out, const struct rules *rules)
+{
+    bool listed[CALL_NUMBERS] = {0};
+
+    for (size_t i = 0; i < rules->count; i++)
+        listed[rules->items[i].call] = true;
+    json_open(out, NULL, '{');
+    json_put_str(out, "action", "SCMP_ACT_ERRNO");
+    json_put_int(out, "errnoRet", ENOSYS);
+    json_open(out, "names", '[');
+    for (int call = 0; call < CALL_NUMBERS; call++) {
+        if (!listed[call])
+            put_call(out, call);
+    }
+    json_close(out, ']');
+    json_close(out, '}');
+}
+
+void filter_write_profile(bool memory_cgroup, struct buf *out)
+{
+    struct rules rules = list_rules(memory_cgroup);
+
+    json_open(out, NULL, '{');
+    json_put_str(out, "defaultAction", "SCMP_ACT_ERRNO");
+    json_put_int(out, "defaultErrnoRet", ENOSYS);
+    json_open(out, "syscalls", '[');
+    for (size_t i = 0; i < rules.count; i++)
+        put_rule(out, &rules.items[i]);
+    put_refusals(out, &rules);
+    json_close(out, ']');
+    json_close(out, '}');
+    free(rules.items);
 }

@@ -9,3 +9,5 @@
 /* Appends the compiled seccomp program. Without `memory_cgroup`, it also refuses the calls that
  * hold memory which no rlimit counts. */
 int filter_compile(bool memory_cgroup, struct buf *program, struct error *err);
+/* Writes the same rules as a seccomp profile for Docker. */
+void filter_write_profile(bool memory_cgroup, struct buf *out);

@@ -1,0 +1,25 @@
+#include "server/sandbox/backend.h"
+
+#include "base/text.h"
+
+#include <inttypes.h>
+
+#define COMPLAINT_LIMIT 500
+
+void backend_blame_memory(struct error *why, const struct sandbox_spec *spec)
+{
+    error_set(why, ERR_TOO_LARGE, "memory_limit",
+              "the sandbox ran out of memory (memory_mb is %" PRId64 ")", spec->memory_mb);
+}
+
+void backend_blame_death(struct error *why, const char *errors, size_t len)
+{
+    scoped_buf struct buf visible = {0};
+    scoped_buf struct buf complaint = {0};
+
+    while (len > 0 && (errors[len - 1] == '\n' || errors[len - 1] == '.'))
+        len--;
+    text_visible(&visible, errors, len);
+    text_shorten(&complaint, buf_str(&visible), visible.len, COMPLAINT_LIMIT);
+    error_set(why, ERR_INTERNAL, "worker_died", "%s", buf_str(&complaint));
+}

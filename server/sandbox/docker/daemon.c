@@ -1,0 +1,143 @@
+#include "server/sandbox/docker/daemon.h"
+
+#include "base/crypto.h"
+#include "base/fields.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "server/sandbox/backend.h"
+#include "server/sandbox/docker/client.h"
+#include "server/sandbox/filter.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#define DEFAULT_SOCKET "/var/run/docker.sock"
+#define DEFAULT_BASE_IMAGE "debian:12-slim"
+#define UNIX_SCHEME "unix://"
+#define IMAGE_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/:@"
+
+static int choose_socket(struct daemon *daemon, struct error *err)
+{
+    const char *host = getenv("DOCKER_HOST");
+
+    if (!daemon->socket && host && *host) {
+        if (strncmp(host, UNIX_SCHEME, strlen(UNIX_SCHEME)) != 0)
+            return error_set(err, ERR_UNAVAILABLE, "sandbox_unavailable",
+                             "DOCKER_HOST must start with " UNIX_SCHEME
+                             "; change it, or name Docker's socket in sandbox.socket");
+        daemon->socket = xstrdup(host + strlen(UNIX_SCHEME));
+    }
+    if (!daemon->socket)
+        daemon->socket = xstrdup(DEFAULT_SOCKET);
+    if (daemon->socket[0] != '/' ||
+        strlen(daemon->socket) >= sizeof((struct sockaddr_un){0}.sun_path))
+        return error_field(err, "invalid_field", "sandbox", "socket",
+                           "must be an absolute path of at most 107 bytes");
+    return 0;
+}
+
+static int read_config(struct daemon *daemon, struct json config, struct error *err)
+{
+    const char *const *known = FIELDS(POOL_FIELDS, "socket", "base_image", "oci_runtime");
+
+    daemon->base_image = xstrdup(DEFAULT_BASE_IMAGE);
+    if (fields_check(config, "sandbox", known, err) < 0 ||
+        field_str(config, "sandbox", "socket", &daemon->socket, err) < 0 ||
+        field_str(config, "sandbox", "base_image", &daemon->base_image, err) < 0 ||
+        field_str(config, "sandbox", "oci_runtime", &daemon->oci_runtime, err) < 0)
+        return -1;
+    if (!*daemon->base_image || daemon->base_image[strspn(daemon->base_image, IMAGE_CHARACTERS)])
+        return error_field(err, "invalid_field", "sandbox", "base_image",
+                           "must name an image, such as " DEFAULT_BASE_IMAGE);
+    return choose_socket(daemon, err);
+}
+
+static int get(const struct daemon *daemon, const char *path, struct buf *text, struct json *out,
+               struct error *err)
+{
+    if (!client_ok(client_call(daemon->socket, "GET", path, (struct json){0}, text, err)))
+        return -1;
+    if (json_parse(buf_str(text), text->len, out, err) < 0)
+        return error_set(err, ERR_UNAVAILABLE, "sandbox_unavailable",
+                         "%s does not answer as Docker does", daemon->socket);
+    return 0;
+}
+
+/* The engine drops a limit that it cannot enforce, with no more than a warning. */
+static int read_abilities(struct daemon *daemon, struct error *err)
+{
+    scoped_buf struct buf text = {0};
+    struct json info;
+
+    if (get(daemon, "/info", &text, &info, err) < 0)
+        return -1;
+    if (daemon->oci_runtime &&
+        !json_present(json_get(json_get(info, "Runtimes"), daemon->oci_runtime)))
+        return error_field(err, "invalid_field", "sandbox", "oci_runtime",
+                           "is not one of the runtimes that `docker info` lists");
+    daemon->has_ipv6 = access("/proc/sys/net/ipv6", F_OK) == 0;
+    daemon->counts_cpu = !json_is(json_get(info, "CgroupDriver"), "none");
+    daemon->limits_memory = daemon->counts_cpu && json_true(json_get(info, "MemoryLimit"));
+    daemon->limits_processes = daemon->counts_cpu && json_true(json_get(info, "PidsLimit"));
+    if (!daemon->limits_memory || !daemon->limits_processes)
+        log_warn(NULL, "Docker lacks the cgroups to enforce every limit; see docs/sandbox.md");
+    else if (!json_true(json_get(info, "SwapLimit")))
+        log_warn(NULL, "Docker cannot limit swap here, so memory_mb does not count it");
+    return 0;
+}
+
+static int remove_orphans(const struct daemon *daemon, struct error *err)
+{
+    /* {"label":["NAME=VALUE"]} */
+    scoped_free char *path =
+        xprintf("/containers/json?all=1&filters=%%7B%%22label%%22:%%5B%%22" INSTANCE_LABEL
+                "%%3D%s%%22%%5D%%7D",
+                daemon->instance);
+    scoped_buf struct buf text = {0};
+    struct json containers;
+    char id[DIGEST_SIZE];
+
+    if (get(daemon, path, &text, &containers, err) < 0)
+        return -1;
+    json_each (container, containers) {
+        if (json_is(json_get(json_get(container, "Labels"), INSTANCE_LABEL), daemon->instance))
+            daemon_remove(daemon, json_copy(json_get(container, "Id"), id, sizeof(id)));
+    }
+    return 0;
+}
+
+int daemon_survey(struct daemon *daemon, struct json config, const char *instance,
+                  struct error *err)
+{
+    scoped_buf struct buf profile = {0};
+    char digest[DIGEST_SIZE];
+
+    sha256_hex(instance, strlen(instance), digest);
+    memcpy(daemon->instance, digest, sizeof(daemon->instance) - 1);
+    if (read_config(daemon, config, err) < 0 || read_abilities(daemon, err) < 0)
+        return -1;
+    filter_write_profile(daemon->limits_memory, &profile);
+    buf_printf(&daemon->seccomp, "seccomp=%s", buf_str(&profile));
+    return remove_orphans(daemon, err);
+}
+
+void daemon_free(struct daemon *daemon)
+{
+    free(daemon->socket);
+    free(daemon->base_image);
+    free(daemon->oci_runtime);
+    buf_free(&daemon->seccomp);
+}
+
+void daemon_remove(const struct daemon *daemon, const char *container)
+{
+    scoped_free char *path = xprintf("/containers/%s?force=1&v=1", container);
+    struct error err;
+    int status = client_call(daemon->socket, "DELETE", path, (struct json){0}, NULL, &err);
+
+    /* 409: it has ended, and the engine is already removing it. */
+    if (!client_ok(status) && status != 404 && status != 409)
+        log_warn(NULL, "cannot remove the container %s: %s", container, err.message);
+}

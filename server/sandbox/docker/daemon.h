@@ -1,0 +1,26 @@
+/* What the Docker engine and the configuration give to sandboxes. Fixed once surveyed. */
+#pragma once
+
+#include "base/json.h"
+
+#define INSTANCE_LABEL "reprise.instance"
+
+struct daemon {
+    char *socket;
+    char *base_image;
+    char *oci_runtime; /* NULL is the engine's default. */
+    char instance[17]; /* The value of INSTANCE_LABEL on this server's containers. */
+    bool limits_memory;
+    bool limits_processes;
+    bool counts_cpu;
+    bool has_ipv6;
+    struct buf seccomp; /* The security option that holds the profile. */
+};
+
+/* `config` is the "sandbox" object. Removes the containers that `instance` left. Blocks. Call
+ * daemon_free() even if this fails. */
+int daemon_survey(struct daemon *daemon, struct json config, const char *instance,
+                  struct error *err);
+void daemon_free(struct daemon *daemon);
+/* Kills and removes a container, if it is there. Blocks, and logs a failure. */
+void daemon_remove(const struct daemon *daemon, const char *container);

@@ -1,4 +1,5 @@
 #include "base/mem.h"
+#include "cli/attach.h"
 #include "cli/commands.h"
 #include "cli/follow.h"
 #include "cli/input.h"
@@ -51,7 +52,8 @@ static int run(const struct args *args, struct error *err)
     if (put_work(&body, args, err) < 0 || put_variables(&body, args, err) < 0)
         return -1;
     scoped_client struct client *client = client_open(args, CLIENT_RUNS_CODE, err);
-    if (!client || put_agent(&body, args, client_model(client), err) < 0)
+    if (!client || put_agent(&body, args, client_model(client), err) < 0 ||
+        put_inputs(&body, client, args, err) < 0)
         return -1;
     json_close(&body, '}');
     return follow_run(client, args, "/v1/runs", json_of(&body), 1, err);
@@ -73,6 +75,6 @@ const struct command run_command = {
         "happen, and the answer to standard output. Ctrl-C cancels the run. If no server\n"
         "answers and REPRISE_URL is not set, a temporary one is started.\n\n"
         "Exit status: 0 succeeded, 1 failed, 2 could not be run, 3 cancelled, 4 waiting.",
-    .syntax.groups = {flags, agent_flags, policy_flags, client_flags},
+    .syntax.groups = {flags, attach_flags, agent_flags, policy_flags, client_flags},
     .act = run,
 };

@@ -17,8 +17,8 @@
 
 static int read_sections(struct json root, struct config *config, struct error *err)
 {
-    const char *const *known =
-        FIELDS("models", "tools", "sandbox", "runtimes", "policy_ceiling", "max_active_runs");
+    const char *const *known = FIELDS("models", "tools", "sandbox", "runtimes", "corpora",
+                                      "policy_ceiling", "max_active_runs");
     int64_t active = DEFAULT_ACTIVE_RUNS;
     struct json ceiling = {0}, runtimes = {0};
 
@@ -28,6 +28,7 @@ static int read_sections(struct json root, struct config *config, struct error *
         field_get(root, "", "sandbox", JSON_OBJECT, &config->sandbox, err) < 0 ||
         field_get(root, "", "runtimes", JSON_OBJECT, &runtimes, err) < 0 ||
         recipes_read(runtimes, &config->recipes, err) < 0 ||
+        field_get(root, "", "corpora", JSON_OBJECT, &config->corpora, err) < 0 ||
         field_get(root, "", "policy_ceiling", JSON_OBJECT, &ceiling, err) < 0 ||
         field_int(root, "", "max_active_runs", 1, MAX_ACTIVE_RUNS, &active, err) < 0)
         return -1;

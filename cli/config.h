@@ -13,6 +13,7 @@ struct config {
     struct json models;
     struct json tools;
     struct json sandbox;
+    struct json corpora;
     struct buf recipes; /* From recipes_read(). */
     struct policy ceiling;
     int max_active_runs;

@@ -5,6 +5,7 @@
 #include "base/http_client.h"
 #include "base/log.h"
 #include "cli/config.h"
+#include "cli/corpora.h"
 #include "cli/runtime.h"
 #include "server/engine/engine.h"
 #include "server/http/address.h"
@@ -33,6 +34,7 @@ static const int stop_signals[] = {SIGTERM, SIGINT};
 
 struct service {
     struct config config;
+    struct buf corpora;
     struct engine_parts parts;
     struct http_client *client;
     struct api api;
@@ -111,6 +113,14 @@ static int open_store(struct service *service, const char *chosen, struct error 
     if (service->parts.store)
         service->parts.blobs = blobs_open(service->parts.base, directory, err);
     return service->parts.blobs ? 0 : -1;
+}
+
+static int open_corpora(struct service *service, struct error *err)
+{
+    if (corpora_load(service->parts.blobs, service->config.corpora, &service->corpora, err) < 0)
+        return config_blame(&service->config, err);
+    service->parts.corpora = json_of(&service->corpora);
+    return 0;
 }
 
 static int open_sandboxes(struct service *service, struct error *err)
@@ -219,7 +229,7 @@ struct service *service_open(const struct service_options *options, struct error
     service->socket = -1;
     prepare_process();
     if (address_parse(listen, &address, err) < 0 || configure(service, options, err) < 0 ||
-        open_store(service, options->data_directory, err) < 0 ||
+        open_store(service, options->data_directory, err) < 0 || open_corpora(service, err) < 0 ||
         bind_address(service, &address, err) < 0 || open_sandboxes(service, err) < 0 ||
         load_key(service, err) < 0 || start_serving(service, err) < 0) {
         service_close(service);
@@ -269,6 +279,7 @@ void service_close(struct service *service)
     if (parts->base)
         event_base_free(parts->base);
     config_free(&service->config);
+    buf_free(&service->corpora);
     free(service->new_key_path);
     free(service->url);
     free(service);

@@ -3,6 +3,7 @@
 #include "base/id.h"
 
 #include <errno.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>

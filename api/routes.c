@@ -1,7 +1,9 @@
 #include "api/api.h"
 
 #include "api/artifacts.h"
+#include "api/files.h"
 #include "api/reply.h"
+#include "api/transfer.h"
 #include "base/fields.h"
 #include "base/json_write.h"
 #include "server/engine/findings.h"
@@ -190,5 +192,14 @@ const struct route api_routes[] = {
     {"GET", "/v1/artifacts/{id}", SCOPE_READ, artifacts_show, NULL},
     {"GET", "/v1/artifacts/{id}/content", SCOPE_READ, artifacts_content, NULL},
     {"POST", "/v1/artifacts/{id}/promote", SCOPE_WRITE, artifacts_promote, NULL},
+    {"GET", "/v1/runs/{id}/verification", SCOPE_READ, runs_verify, NULL},
+    /* Not for a key that may only read: an export holds the seed, which no other route gives. */
+    {"GET", "/v1/runs/{id}/export", SCOPE_WRITE, runs_export, NULL},
+    {"POST", "/v1/imports", SCOPE_WRITE, imports_create, FIELDS("file")},
+    {"POST", "/v1/files", SCOPE_WRITE, files_create, NULL},
+    {"POST", "/v1/uploads", SCOPE_WRITE, uploads_create, NULL},
+    {"GET", "/v1/uploads/{id}", SCOPE_WRITE, uploads_show, NULL},
+    {"PUT", "/v1/uploads/{id}", SCOPE_WRITE, uploads_add, FIELDS("offset")},
+    {"DELETE", "/v1/uploads/{id}", SCOPE_WRITE, uploads_delete, NULL},
     {NULL},
 };

@@ -1,6 +1,7 @@
 #include "cli/service.h"
 
 #include "api/api.h"
+#include "api/files.h"
 #include "base/file.h"
 #include "base/http_client.h"
 #include "base/log.h"
@@ -260,6 +261,7 @@ void service_close(struct service *service)
         if (service->signals[i])
             event_free(service->signals[i]);
     listener_free(service->listener);
+    uploads_free(&service->api);
     if (service->socket >= 0)
         close(service->socket);
     if (service->api.engine)

@@ -3,6 +3,7 @@
 #include "base/fields.h"
 #include "base/json_write.h"
 #include "base/mem.h"
+#include "server/tools/hosts.h"
 
 #include <stddef.h>
 
@@ -67,7 +68,8 @@ static int read_values(struct json object, const char *path, struct policy *poli
         known[i + 2] = limits[i].name;
     if (fields_check(object, path, known, err) < 0 ||
         field_choice(object, path, "approval", approvals, &approval, err) < 0 ||
-        field_get(object, path, "allow_hosts", JSON_ARRAY, &policy->allow_hosts, err) < 0)
+        field_get(object, path, "allow_hosts", JSON_ARRAY, &policy->allow_hosts, err) < 0 ||
+        hosts_check(policy->allow_hosts, path, "allow_hosts", err) < 0)
         return -1;
     policy->approval = (enum approval)approval;
     for (const struct limit *limit = limits; limit < limits + countof(limits); limit++) {
@@ -90,14 +92,6 @@ int policy_read_ceiling(struct json config, struct policy *ceiling, struct error
     return read_values(config, "policy_ceiling", ceiling, err);
 }
 
-static bool has_host(struct json hosts, struct json wanted)
-{
-    json_each (host, hosts)
-        if (json_same(host, wanted))
-            return true;
-    return false;
-}
-
 int policy_read(struct json request, const struct policy *ceiling, struct policy *policy,
                 struct error *err)
 {
@@ -114,7 +108,7 @@ int policy_read(struct json request, const struct policy *ceiling, struct policy
         return error_field(err, code, path, "approval", "this server requires at least \"%s\"",
                            approvals[ceiling->approval]);
     json_each (host, policy->allow_hosts)
-        if (!has_host(ceiling->allow_hosts, host))
+        if (!hosts_contain(ceiling->allow_hosts, host))
             return error_field(err, code, path, "allow_hosts",
                                "%.*s is not within this server's ceiling", (int)host.len,
                                host.text);

@@ -19,6 +19,7 @@ struct engine_parts {
     struct runtimes *runtimes;
     struct models *models;
     struct tools *tools;
+    struct egress *egress;
     struct json corpora; /* As in catalog.h. */
     struct policy ceiling;
     int max_active_runs;

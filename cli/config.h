@@ -12,6 +12,7 @@ struct config {
     struct buf text;
     struct json models;
     struct json tools;
+    struct json secrets;
     struct json sandbox;
     struct json corpora;
     struct buf recipes; /* From recipes_read(). */

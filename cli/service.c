@@ -13,6 +13,7 @@
 #include "server/http/listener.h"
 #include "server/model/model.h"
 #include "server/sandbox/runtime.h"
+#include "server/tools/egress.h"
 #include "server/tools/tools.h"
 #include "storage/blobs.h"
 #include "storage/store.h"
@@ -101,6 +102,9 @@ static int configure(struct service *service, const struct service_options *opti
     if (!parts->models)
         return strncmp(err->field, "models", strlen("models")) == 0 ? config_blame(config, err)
                                                                     : -1;
+    parts->egress = egress_new(parts->base, config->ceiling.allow_hosts, config->secrets, err);
+    if (!parts->egress)
+        return config_blame(config, err);
     parts->tools = tools_new(service->client, config->tools, err);
     return parts->tools ? 0 : config_blame(config, err);
 }
@@ -272,6 +276,7 @@ void service_close(struct service *service)
     blobs_close(parts->blobs);
     if (parts->store)
         store_close(parts->store);
+    egress_free(parts->egress);
     if (parts->tools)
         tools_free(parts->tools);
     if (parts->models)

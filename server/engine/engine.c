@@ -3,6 +3,7 @@
 #include "base/json_write.h"
 #include "base/mem.h"
 #include "server/engine/scheduler.h"
+#include "server/tools/egress.h"
 #include "storage/store.h"
 
 #include <string.h>
@@ -72,6 +73,7 @@ struct engine *engine_new(const struct engine_parts *parts, struct error *err)
         .ceiling = parts->ceiling,
         .models = models_describe(parts->models),
         .tools = tools_describe(parts->tools),
+        .secrets = egress_secrets(parts->egress),
         .sandbox = sandbox_pool_info(parts->sandboxes),
         .runtimes = parts->runtimes,
         .corpora = parts->corpora,

@@ -6,6 +6,8 @@
 #include "server/engine/commit.h"
 #include "server/engine/transfer.h"
 #include "server/sandbox/runtime.h"
+#include "server/tools/egress.h"
+#include "server/tools/exchange.h"
 #include "storage/runs.h"
 #include "storage/store.h"
 
@@ -26,6 +28,7 @@ struct sending {
     struct driver *driver;
     const struct call *call;
     struct tool_call *handle;
+    struct egress_call *request; /* In place of `handle`. */
 };
 
 struct driver {
@@ -194,6 +197,12 @@ static void start_call(struct driver *driver, const struct call *call)
 
     *sending = (struct sending){.driver = driver, .call = call};
     LIST_INSERT_HEAD(&driver->sendings, sending, link);
+    if (exchange_is_target(call->target)) {
+        sending->request =
+            egress_start(driver->host->parts->egress, call->target, call->arguments,
+                         call->write ? call->effect_id : NULL, on_call_done, sending);
+        return;
+    }
     sending->handle = tool_start(driver->host->parts->tools, name, call->arguments,
                                  call->write ? call->effect_id : NULL, on_call_done, sending);
 }
@@ -205,7 +214,10 @@ static void stop_calls(struct driver *driver, const struct call *call)
         next = LIST_NEXT(sending, link);
         if (!call || sending->call == call) {
             LIST_REMOVE(sending, link);
-            tool_cancel(sending->handle);
+            if (sending->request)
+                egress_cancel(sending->request);
+            else
+                tool_cancel(sending->handle);
             free(sending);
         }
     }

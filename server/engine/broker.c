@@ -2,6 +2,7 @@
 
 #include "base/mem.h"
 #include "server/engine/copy.h"
+#include "server/tools/exchange.h"
 
 #include <stdio.h>
 
@@ -123,6 +124,8 @@ static void admit(struct machine *machine, const struct ask *ask)
 {
     struct record *record = machine->record;
     struct json effect = json_get(broker_tool(machine, ask->target), "effect");
+    bool reads = exchange_is_target(ask->target) ? exchange_is_read(ask->arguments)
+                                                 : json_is(effect, "read");
 
     if (record->call_count >= machine->policy.max_calls) {
         scoped_free char *message =
@@ -133,7 +136,7 @@ static void admit(struct machine *machine, const struct ask *ask)
     struct buf data = event_begin(machine->execution.step->number);
     json_put_int(&data, "call", record->call_count + 1);
     json_put(&data, "target", ask->target);
-    json_put_str(&data, "effect", json_is(effect, "read") ? "read" : "write");
+    json_put_str(&data, "effect", reads ? "read" : "write");
     json_put_str(&data, "match", ask->match);
     json_put_int(&data, "occurrence", ask->occurrence);
     json_put(&data, "arguments", ask->arguments);

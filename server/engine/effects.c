@@ -1,6 +1,7 @@
 #include "server/engine/machine_internal.h"
 
 #include "base/mem.h"
+#include "server/tools/exchange.h"
 #include "server/tools/schema.h"
 
 #include <string.h>
@@ -143,6 +144,18 @@ static void send_call(struct machine *machine, struct open_call *open)
     machine_command(machine, COMMAND_CALL_START, NULL)->call = call;
 }
 
+static int check_exchange(const struct machine *machine, const struct call *call, struct error *err)
+{
+    const struct exchange_grants grants = {
+        .hosts = machine->policy.allow_hosts,
+        .ceiling = machine->parts.catalog->ceiling.allow_hosts,
+        .secrets = json_get(machine->record->agent, "secrets"),
+        .vault = machine->parts.catalog->secrets,
+    };
+
+    return exchange_check(call->target, call->arguments, call->write, &grants, err);
+}
+
 /* A call needs both the run's pinned grant and today's configuration. */
 static int check_grant(struct machine *machine, struct open_call *open, struct error *err)
 {
@@ -153,6 +166,10 @@ static int check_grant(struct machine *machine, struct open_call *open, struct e
 
     if (open->granted)
         return 0;
+    if (exchange_is_target(call->target)) {
+        open->granted = check_exchange(machine, call, err) == 0;
+        return open->granted ? 0 : -1;
+    }
     if (!pinned.text)
         return error_set(err, ERR_FORBIDDEN, "tool_not_granted", "This run may not call %s", name);
     if (!today.text || (!call->write && !json_is(json_get(today, "effect"), "read")))
@@ -290,6 +307,19 @@ static void advance_unknown(struct machine *machine, struct open_call *open)
     }
 }
 
+/* An HTTP client would time out while a person decides, and might send its write again. So its
+ * sandbox goes at once, and the step runs again after the decision. */
+static void drop_waiting_clients(struct machine *machine)
+{
+    const struct open_call *open;
+
+    if (machine->record->status != RUN_WAITING)
+        return;
+    TAILQ_FOREACH (open, &machine->open_calls, link)
+        if (open->asked && exchange_is_target(open->call->target))
+            execution_drop(machine);
+}
+
 void effects_advance(struct machine *machine)
 {
     bool write_open = false;
@@ -316,6 +346,7 @@ void effects_advance(struct machine *machine)
             broker_answer(machine, open->asker, call);
         close_call(machine, open);
     }
+    drop_waiting_clients(machine);
 }
 
 void machine_on_call_done(struct machine *machine, const struct call *call,
@@ -328,6 +359,8 @@ void machine_on_call_done(struct machine *machine, const struct call *call,
     effects_find(machine, call)->in_flight = false;
     if (outcome->status == TOOL_SUCCEEDED)
         succeed(machine, call, outcome->result, NULL);
+    else if (!unknown && outcome->error.kind == ERR_FORBIDDEN)
+        conclude(machine, call, CALL_DENIED, outcome->error.code, outcome->error.message);
     else
         conclude(machine, call, unknown ? CALL_UNKNOWN : CALL_FAILED, outcome->error.code,
                  outcome->error.message);

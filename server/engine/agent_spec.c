@@ -80,6 +80,30 @@ static int resolve_tools(struct json request, const struct catalog *catalog,
     return 0;
 }
 
+static int resolve_secrets(struct json request, const struct catalog *catalog, struct buf *agent,
+                           struct error *err)
+{
+    scoped_map struct map seen = {0};
+    struct json names = {0};
+
+    if (field_get(request, path, "secrets", JSON_ARRAY, &names, err) < 0)
+        return -1;
+    json_open(agent, "secrets", '[');
+    json_each (item, names) {
+        scoped_free char *name = json_strdup(item);
+        if (!name)
+            return error_field(err, "invalid_field", path, "secrets", "expected names, not %s",
+                               json_type_name(json_type(item)));
+        if (map_count_up(&seen, name) > 1)
+            continue;
+        if (!json_get(catalog->secrets, name).text)
+            return unknown_name("unknown_secret", "secrets", name, catalog->secrets, err);
+        json_put_str(agent, NULL, name);
+    }
+    json_close(agent, ']');
+    return 0;
+}
+
 static int resolve_runtime(struct json request, const struct catalog *catalog,
                            struct agent_spec *spec, struct error *err)
 {
@@ -114,8 +138,8 @@ int agent_spec_resolve(struct json request, bool needs_model, const struct catal
     int style = 0;
 
     if (fields_check(request, path,
-                     FIELDS("style", "model", "runtime", "tools", "instructions", "max_steps",
-                            "max_repairs", "policy"),
+                     FIELDS("style", "model", "runtime", "tools", "secrets", "instructions",
+                            "max_steps", "max_repairs", "policy"),
                      err) < 0 ||
         field_choice(request, path, "style", FIELDS("code"), &style, err) < 0 ||
         field_get(request, path, "instructions", JSON_STRING, &instructions, err) < 0 ||
@@ -129,6 +153,7 @@ int agent_spec_resolve(struct json request, bool needs_model, const struct catal
     json_put_str(&spec->agent, "style", "code");
     if (resolve_runtime(request, catalog, spec, err) < 0 ||
         resolve_tools(request, catalog, spec, err) < 0 ||
+        resolve_secrets(request, catalog, &spec->agent, err) < 0 ||
         resolve_model(request, needs_model, catalog, &spec->agent, err) < 0)
         return -1;
     json_put(&spec->agent, "instructions", instructions);

@@ -8,6 +8,7 @@
 #include "server/engine/copy.h"
 #include "server/engine/inputs.h"
 #include "server/sandbox/runtime.h"
+#include "server/tools/hosts.h"
 
 #include <string.h>
 
@@ -289,12 +290,31 @@ static void put_earlier_tools(struct buf *data, const struct record *source, str
     json_close(data, ']');
 }
 
+/* Likewise the secrets whose placeholders those steps may read. */
+static void put_earlier_secrets(struct buf *data, const struct record *source)
+{
+    struct json lists[] = {json_get(source->agent, "secrets"),
+                           json_get(source->created, "earlier_secrets")};
+    scoped_map struct map seen = {0};
+
+    json_open(data, "earlier_secrets", '[');
+    for (size_t i = 0; i < countof(lists); i++) {
+        json_each (item, lists[i]) {
+            scoped_free char *name = json_strdup(item);
+            if (name && map_count_up(&seen, name) == 1)
+                json_put(data, NULL, item);
+        }
+    }
+    json_close(data, ']');
+}
+
 /* What the parent asked for is lowered to today's ceiling; what the fork asks for is refused. */
 static int resolve_fork_agent(const struct origin *origin, struct agent_spec *spec,
                               struct error *err)
 {
     const struct record *source = origin->source;
     scoped_buf struct buf inherited = {0};
+    scoped_buf struct buf hosts = {0};
     scoped_buf struct buf merged = {0};
     struct json changes = {0};
     struct policy policy;
@@ -304,6 +324,8 @@ static int resolve_fork_agent(const struct origin *origin, struct agent_spec *sp
     if (!json_present(json_get(changes, "runtime")))
         spec->inherited_runtime = json_get(source->created, "runtime");
     policy_load(json_get(source->agent, "policy"), &origin->catalog->ceiling, &policy);
+    hosts_put_within(&hosts, policy.allow_hosts, origin->catalog->ceiling.allow_hosts);
+    policy.allow_hosts = json_of(&hosts);
     json_open(&inherited, NULL, '{');
     json_put_members(&inherited, source->agent, FIELDS("policy"));
     policy_write(&inherited, "policy", &policy);
@@ -341,6 +363,7 @@ struct record *origin_fork(const struct origin *origin, struct error *err)
                     json_get(body, "metadata"));
     put_agent(&data, &spec, source->created, source->created);
     put_earlier_tools(&data, source, json_of(&spec.tools));
+    put_earlier_secrets(&data, source);
     put_edited_script(&data, source->script, from_step, code);
     json_put(&data, "variables", json_get(source->created, "variables"));
 

@@ -2,6 +2,7 @@
 
 #include "base/fields.h"
 #include "base/mem.h"
+#include "server/tools/vault.h"
 
 #include <string.h>
 
@@ -49,6 +50,27 @@ void execution_drop(struct machine *machine)
     end_execution(machine);
 }
 
+static void put_placeholders(struct buf *frame, struct json names)
+{
+    json_each (item, names) {
+        scoped_free char *name = json_strdup(item);
+        if (!name || !is_python_name(name))
+            continue;
+        scoped_free char *placeholder = vault_placeholder(name);
+        json_put_str(frame, name, placeholder);
+    }
+}
+
+/* Not HTTP requests, which the process that counts calls does not see. */
+static int count_tool_calls(const struct record *record, const struct step *step)
+{
+    int count = 0;
+
+    for (int i = 0; i < step->call_count; i++)
+        count += !exchange_is_target(record->calls[step->first_call + i]->target);
+    return count;
+}
+
 void machine_on_sandbox_ready(struct machine *machine, struct json info)
 {
     const struct record *record = machine->record;
@@ -70,6 +92,10 @@ void machine_on_sandbox_ready(struct machine *machine, struct json info)
     json_each (tool, json_get(record->created, "earlier_tools"))
         json_put(&frame, NULL, tool);
     json_close(&frame, ']');
+    json_open(&frame, "environment", '{');
+    put_placeholders(&frame, json_get(record->agent, "secrets"));
+    put_placeholders(&frame, json_get(record->created, "earlier_secrets"));
+    json_close(&frame, '}');
     json_put(&frame, "variables", json_get(record->created, "variables"));
     json_close(&frame, '}');
     machine_command(machine, COMMAND_SANDBOX_SEND, &frame);
@@ -101,7 +127,7 @@ static void execute(struct machine *machine, struct step *step)
                                                    : "live");
     json_put_int(&frame, "capture_bytes",
                  rebuilding ? 0 : machine->policy.workspace_mb * (int64_t)MIB);
-    json_put_int(&frame, "recorded_calls", step->call_count);
+    json_put_int(&frame, "recorded_calls", count_tool_calls(machine->record, step));
     json_open(&frame, "clock", '[');
     for (int i = 0; i < step->clock_count; i++)
         json_put(&frame, NULL, step->clock[i]);
@@ -305,6 +331,8 @@ static int on_frame(struct machine *machine, struct json frame, const char *body
         return -1;
     if (json_is(type, "output"))
         return on_output(&machine->execution, frame, body, len);
+    if (json_is(type, "clock"))
+        return record_clock(machine, frame);
     if (json_is(type, "call"))
         return record_clock(machine, frame) < 0 ? -1 : broker_on_call(machine, frame);
     return json_is(type, "done") ? on_done(machine, frame) : -1;

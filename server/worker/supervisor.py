@@ -1,14 +1,19 @@
 """Owns the stream to the server and collects output, so that logs outlive the code's process.
 
-Bytes from the server are passed on unread. The step process sends messages of one byte of kind,
-four of length and a payload.
+Frames from the server are passed on unread, but for the results of the proxy's calls. The step
+process sends messages of one byte of kind, four of length and a payload.
 """
 
+import _socket
 import gc
 import posix
 import select
 import sys
 from time import monotonic
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .proxy import Proxy
 
 signal = __import__("_signal")
 
@@ -22,14 +27,30 @@ TAIL_SECONDS = 0.1
 PR_SET_DUMPABLE = 4
 OUTPUTS = "/outputs"
 
+PROXY = ("127.0.0.1", 31280)
+FIRST_PROXY_CALL = 9 * 10**12  # Far above the ids that the step process uses.
+PROXY_RESULT = b'{"type":"result","id":9000000'
+TRUSTED_DIRECTORY = "/dev/shm"  # It must exist before the proxy has made its certificate.
+TRUSTED_BUNDLE = f"{TRUSTED_DIRECTORY}/reprise-authority.pem"
+
+from_server = bytearray()
 to_child = bytearray()
+to_proxy: list[bytearray] = []
 
 
 def receive() -> None:
     data = posix.read(0, CHUNK)
     if not data:
         raise ConnectionResetError
-    to_child.extend(data)
+    from_server.extend(data)
+    while len(from_server) >= (
+        end := 8 + int.from_bytes(from_server[:4], "big") + int.from_bytes(from_server[4:8], "big")
+    ):
+        if from_server.startswith(PROXY_RESULT, 8):
+            to_proxy.append(from_server[8:end])
+        else:
+            to_child.extend(from_server[:end])
+        del from_server[:end]
 
 
 def send(header: "bytes | bytearray", body: "bytes | bytearray" = b"") -> None:
@@ -117,6 +138,10 @@ class Supervisor:
         self.room = 0
         self.reaped = False
         self.tail_due = 0.0
+        self.proxy: Proxy | None = None
+        self.listener = _socket.socket()
+        self.listener.bind(PROXY)
+        self.listener.listen(1024)
         for fd in (1, commands, messages, out, err):
             posix.set_blocking(fd, False)
 
@@ -131,7 +156,7 @@ class Supervisor:
             waiting = self.in_step and any(output.tail for output in self.outputs)
             timeout = max(self.tail_due - monotonic(), 0) if waiting else None
             writers = [self.commands] if to_child else []
-            ready = select.select(readers, writers, [], timeout)[0]
+            ready = self.wait(readers, writers, timeout)
             if 0 in ready:
                 receive()
             if to_child:
@@ -144,6 +169,22 @@ class Supervisor:
             self.flush(monotonic() >= self.tail_due)
             if wakeup in ready and posix.read(wakeup, CHUNK) and self.reap():
                 return
+
+    def wait(self, readers: list[int], writers: list[int], timeout: "float | None") -> list[int]:
+        """Returns what can be read. The proxy does its work here."""
+        if self.proxy:
+            return self.proxy.wait(readers, writers, timeout)
+        ready = select.select([*readers, self.listener.fileno()], writers, [], timeout)[0]
+        if self.listener.fileno() in ready:
+            from . import proxy
+
+            self.proxy = proxy.Proxy(self)
+        return ready
+
+    def catch_up(self) -> None:
+        for _ in range(MAX_BODY // CHUNK):
+            if not self.read_child():
+                break
 
     def feed_child(self) -> None:
         try:
@@ -177,6 +218,8 @@ class Supervisor:
         send(payload)
         if kind == DONE:
             self.in_step = False
+            if self.proxy:
+                self.proxy.end_step()
             for output in self.outputs:
                 output.reset()
 
@@ -199,9 +242,7 @@ class Supervisor:
                 return True
 
     def report_death(self, code: int) -> None:
-        for _ in range(MAX_BODY // CHUNK):
-            if not self.read_child():
-                break
+        self.catch_up()
         for output in self.outputs:
             output.drain()
         self.flush(True)

@@ -8,7 +8,7 @@ import posix
 import sys
 
 from . import session, streams, values
-from .supervisor import CALL, signal
+from .supervisor import CALL, PROXY, TRUSTED_BUNDLE, TRUSTED_DIRECTORY, signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -145,6 +145,18 @@ def provide(start: dict[str, Any]) -> dict[str, Any]:
     return provided
 
 
+def set_environment(placeholders: dict[str, str]) -> None:
+    proxies = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+    variables = dict.fromkeys(proxies, f"http://{PROXY[0]}:{PROXY[1]}") | {
+        "SSL_CERT_DIR": TRUSTED_DIRECTORY,
+        "REQUESTS_CA_BUNDLE": TRUSTED_DIRECTORY,
+        "CURL_CA_BUNDLE": TRUSTED_BUNDLE,
+    }
+    for name, value in (placeholders | variables).items():
+        posix.environ[name.encode()] = value.encode()
+        posix.putenv(name, value)
+
+
 def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:
     channel = session.connect(reader, writer)
     values.lift_digit_limit()
@@ -170,6 +182,7 @@ def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:
         inputs.receive(channel, start)
         start = channel.next_command()
     session.seed = start["seed"]
+    set_environment(start.get("environment") or {})
     session.runtime = start.get("runtime") or session.runtime
     provided = provide(start)
     namespace.update(start.pop("variables", None) or {})

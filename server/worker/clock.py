@@ -11,7 +11,7 @@ from . import session
 from .lanes import current
 from .patching import replace, when_imported
 from .readings import Recording, Source
-from .supervisor import signal
+from .supervisor import CALL, PROXY, signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -122,6 +122,39 @@ def patch_datetime(module: Any) -> None:
     sys._clear_type_cache()
 
 
+def report() -> None:
+    """A call from the proxy carries no readings, so they must reach the journal ahead of it."""
+    if not in_child:
+        with session.channel.sending:
+            if session.step.open and (fragment := recording.take()) != "null":
+                session.channel.send(CALL, f'{{"type":"clock","clock":{fragment}}}')
+
+
+def is_proxy(connection: Any) -> bool:
+    try:
+        return bool(connection.getpeername() == PROXY)
+    except OSError:
+        return False
+
+
+def report_before(owner: Any, name: str, only_to_proxy: bool) -> None:
+    plain = getattr(owner, name)
+
+    def reporting(*args: Any, **options: Any) -> Any:
+        if recording.unsent and (not only_to_proxy or is_proxy(args[0])):
+            report()
+        return plain(*args, **options)
+
+    reporting.__name__ = reporting.__qualname__ = name
+    reporting.__doc__ = plain.__doc__
+    setattr(owner, name, reporting)
+
+
+def patch_socket(module: Any) -> None:
+    for name in ("send", "sendall", "sendmsg"):
+        report_before(module.socket, name, True)
+
+
 def begin_step() -> None:
     global recording
     recording = Recording(session.step)
@@ -148,3 +181,7 @@ def install() -> None:
         patch_converter(name)
     replace(time, "sleep", sleep)
     when_imported("_datetime", patch_datetime)
+    when_imported("socket", patch_socket)
+    when_imported("ssl", lambda module: report_before(module.SSLSocket, "send", True))
+    when_imported("subprocess", lambda module: report_before(module.Popen, "_execute_child", False))
+    report_before(posix, "system", False)

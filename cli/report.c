@@ -81,6 +81,23 @@ void report_step_start(FILE *out, struct json step)
         say_block(out, "  reply  | ", json_get(step, "model_output"));
 }
 
+static void report_files(FILE *out, struct json step)
+{
+    struct json artifacts = json_get(step, "artifacts");
+    struct json skipped = json_get(step, "skipped_outputs");
+
+    json_each (artifact, artifacts) {
+        say_member(out, "  file   | ", artifact, "path");
+        say_member(out, ", kept as ", artifact, "id");
+        fputc('\n', out);
+    }
+    json_each (entry, skipped) {
+        say_member(out, "  file   | ", entry, "path");
+        say_member(out, ", skipped: ", entry, "reason");
+        fputc('\n', out);
+    }
+}
+
 void report_step_end(FILE *out, struct json step)
 {
     struct json error = json_get(step, "error");
@@ -92,6 +109,7 @@ void report_step_end(FILE *out, struct json step)
         say_member(out, " ", call, "status");
         fputs(json_is(json_get(call, "source"), "journal") ? ", from the journal\n" : "\n", out);
     }
+    report_files(out, step);
     say_block(out, "  stdout | ", json_get(step, "stdout"));
     say_block(out, "  stderr | ", json_get(step, "stderr"));
     if (!json_true(json_get(step, "final")))

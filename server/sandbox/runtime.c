@@ -157,7 +157,7 @@ static bool is_subset(struct json some, struct json all)
 
     json_each (item, all) {
         scoped_free char *text = json_strdup(item);
-        map_count_up(&seen, text ? text : "");
+        map_put(&seen, text ? text : "", &seen);
     }
     json_each (item, some) {
         scoped_free char *text = json_strdup(item);

@@ -6,6 +6,8 @@ from decimal import Decimal
 
 import pytest
 
+from tests.support.runtimes import with_data_runtime
+
 PRELUDE = """
 import collections, dataclasses, datetime, decimal, enum, fractions, itertools, pathlib, uuid
 @dataclasses.dataclass
@@ -147,9 +149,7 @@ frame = pd.DataFrame({"k": ["x", "y", "x"], "n": [1, None, 3]})
 final_answer(np.eye(2, dtype=int), np.float32(1.5), np.datetime64("2020-01-02"), pd.NA,
              frame[:2], frame.n, frame.groupby("k").n.sum(), frame.groupby("k").sum())
 """
-    run = server.script(code)
-    if run["error"] and run["error"]["code"] == "missing_dependency":
-        pytest.skip("the sandbox's Python lacks numpy or pandas")
+    run = with_data_runtime(server).script(code, runtime="data")
     assert run["answer"] == [
         *([[1, 0], [0, 1]], 1.5, "2020-01-02", None),
         [{"k": "x", "n": 1}, {"k": "y", "n": None}],

@@ -1,0 +1,69 @@
+"""Runtimes for tests: a real one that is built once and cached, and an index of tiny wheels."""
+
+import functools
+import io
+import json
+import os
+import subprocess
+import tempfile
+import zipfile
+from pathlib import Path
+
+from tests.support.server import BINARY, ROOT
+from tests.support.services import Service
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reprise" / "tests"
+DATA_PACKAGES = json.loads((ROOT / "server/sandbox/recipes/data.json").read_text())
+HTTP_PACKAGES = [
+    *("requests==2.32.5", "certifi==2025.10.5", "charset-normalizer==3.4.4", "idna==3.11"),
+    *("urllib3==2.5.0", "httpx==0.28.1", "httpcore==1.0.9", "h11==0.16.0", "anyio==4.11.0"),
+    *("sniffio==1.3.1", "typing-extensions==4.15.0", "exceptiongroup==1.3.0"),
+]
+
+
+@functools.cache
+def cached_runtimes():
+    """Builds take turns, and one that finds the runtime up to date does nothing."""
+    with tempfile.NamedTemporaryFile("w") as config:
+        json.dump({"runtimes": {"data": {"packages": DATA_PACKAGES + HTTP_PACKAGES}}}, config)
+        config.flush()
+        command = [BINARY, "runtime", "build", "data", "--config", config.name, "--data", CACHE]
+        subprocess.run(command, check=True, timeout=900)
+    return CACHE / "runtimes"
+
+
+def with_data_runtime(server):
+    """Gives a server the runtime `data`: the shipped packages, requests and httpx."""
+    (server.data / "runtimes").symlink_to(cached_runtimes())
+    return server
+
+
+class Index(Service):
+    """A package index, by PEP 503."""
+
+    def __init__(self):
+        super().__init__()
+        self.files = {}
+
+    def add_wheel(self, name, version, files=None, requires=()):
+        """By default the wheel has a module of its name, which has `VERSION`."""
+        info = f"{name}-{version}.dist-info"
+        metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"]
+        members = (files or {f"{name}.py": f"VERSION = {version!r}\n"}) | {
+            f"{info}/METADATA": "".join(metadata + [f"Requires-Dist: {r}\n" for r in requires]),
+            f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+            f"{info}/RECORD": "",
+        }
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w") as wheel:
+            for path, text in members.items():
+                wheel.writestr(path, text)
+        self.files[f"{name}-{version}-py3-none-any.whl"] = content.getvalue()
+
+    def answer(self, exchange):
+        name = exchange.path.strip("/")
+        if name in self.files:
+            exchange.respond(self.files[name], headers={"Content-Type": "application/zip"})
+            return
+        links = [f'<a href="/{f}">{f}</a>' for f in self.files if f.startswith(f"{name}-")]
+        exchange.respond("".join(links).encode(), headers={"Content-Type": "text/html"})

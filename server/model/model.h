@@ -16,6 +16,15 @@ struct model_reply {
     int64_t input_tokens;      /* -1 where the provider did not say. */
     int64_t output_tokens;
     int attempts;
+    /* Native calls: an array of {"id", "name", "arguments"}, or empty. Ids are present and
+     * distinct. `arguments` is a string with the text that the model wrote, which may be anything.
+     */
+    struct buf tool_calls;
+    /* JSON that the provider needs back with this message, such as signed thinking; or empty. */
+    struct buf echo;
+    int64_t cached_tokens; /* Of the input tokens. */
+    double cost_usd;       /* Counts only if the model is priced. */
+    const char *model;     /* The configured name of the model that answered. */
 };
 
 /* One of `reply` and `err` is NULL. The codes are `model_error`, `model_unavailable` (retries ran
@@ -30,7 +39,8 @@ struct models *models_new(struct event_base *base, struct http_client *client, s
                           const char *model_flag, struct error *err);
 /* Every call must be done or cancelled. */
 void models_free(struct models *models);
-/* {NAME: {"provider", "model"}, …}, with no secret. */
+/* {NAME: {"provider", "model", "native_tools", "priced", "context_tokens"}, …}, with no secret.
+ * `priced` covers its fallbacks too. `context_tokens` is null if unknown. */
 struct json models_describe(const struct models *models);
 
 /* Asks for the next reply to `messages`, an array of {"role", "content"} with text content, which

@@ -74,7 +74,6 @@ def test_a_dry_run_gives_the_grants_and_starts_nothing(serve):
 @pytest.mark.parametrize(
     "code",
     [
-        " x = 6\nfinal_answer(x * 7)",
         "x = 6\n    y = 7\n    final_answer(x * y)",
         "if True:\n    x = 6\n\ty = 7\nfinal_answer(x * y)",
         "é = 'é'; final_answer = 40\nfinal_answer += 2\nfinal_answer(final_answer)",

@@ -106,12 +106,12 @@ class Model(Service):
     def conversations(self, task):
         """The `messages` of each request made for `task`."""
         every = (request.json["messages"] for request in list(self.requests))
-        return [messages for messages in every if task in messages[1]["content"]]
+        return [messages for messages in every if task in json.dumps(messages[:2])]
 
     def answer(self, exchange):
         messages = exchange.received.json["messages"]
         replies = next(
-            r for task, r in list(self.scripts.items()) if task in messages[1]["content"]
+            r for task, r in list(self.scripts.items()) if task in json.dumps(messages[:2])
         )
         reply = replies[min(sum(m["role"] == "assistant" for m in messages), len(replies) - 1)]
         if callable(reply):

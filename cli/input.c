@@ -11,6 +11,7 @@
 
 const struct flag agent_flags[] = {
     {"model", "NAME", "A model of the server's, or a provider's for a temporary server"},
+    {"runtime", "NAME", "The packages that the code may import, such as data"},
     {"tool", "NAME", "A tool that the run may call", .repeatable = true},
     {"instructions", "TEXT", "Added to the system prompt"},
     {"max-steps", "N", "Fail the task after this many steps"},
@@ -136,7 +137,8 @@ int put_agent(struct buf *out, const struct args *args, const char *model, struc
             json_put_str(out, NULL, tool);
         json_close(out, ']');
     }
-    if (put_text_flag(out, args, "instructions", err) < 0 ||
+    if (put_text_flag(out, args, "runtime", err) < 0 ||
+        put_text_flag(out, args, "instructions", err) < 0 ||
         put_json_flag(out, args, "max-steps", err) < 0)
         return -1;
     json_open(out, "policy", '{');

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.backends import sandbox_config
+from tests.support.runtimes import with_data_runtime
 from tests.support.server import Server
 from tests.support.services import Model, Tools
 
@@ -56,3 +57,9 @@ def serve(tmp_path, model, tools):
 @pytest.fixture
 def server(serve):
     return serve()
+
+
+@pytest.fixture
+def serve_data(serve):
+    """As `serve`, with the runtime `data`: numpy, pandas, matplotlib, requests and httpx."""
+    return lambda **options: with_data_runtime(serve(**options))

@@ -5,6 +5,7 @@
 #include "cli/client.h"
 #include "cli/commands.h"
 #include "cli/config.h"
+#include "cli/probes.h"
 #include "cli/terminal.h"
 #include "server/model/model.h"
 #include "server/tools/tools.h"
@@ -99,6 +100,25 @@ static void report_sandbox(struct json info)
     }
 }
 
+static void run_probes(struct doctor *doctor, struct sandbox_pool *pool, struct sandbox_spec spec)
+{
+    struct error err;
+    scoped_free char *named = data_directory(doctor->args, &err);
+    scoped_free char *data = named ? realpath(named, NULL) : NULL;
+    scoped_free char *database = data ? xprintf("%s/reprise.db", data) : NULL;
+    scoped_free char *config = doctor->config.path ? realpath(doctor->config.path, NULL) : NULL;
+    const char *paths[] = {config, database, NULL};
+    struct probe_site site = {doctor->base, pool, spec, config ? paths : paths + 1};
+
+    for (const struct probe *probe = probes; probe->name; probe++) {
+        fflush(stdout);
+        if (probe->run(&site, &err) == 0)
+            report("ok", probe->name, "%s", probe->finding);
+        else
+            fail(doctor, probe->name, &err, "see docs/sandbox.md before running untrusted code");
+    }
+}
+
 static void check_sandbox(struct doctor *doctor)
 {
     struct policy usual = {0};
@@ -109,11 +129,13 @@ static void check_sandbox(struct doctor *doctor)
         struct sandbox_spec spec = policy_sandbox(&usual);
         pool = sandbox_pool_new(doctor->base, doctor->config.sandbox, &spec, "doctor", &err);
     }
-    if (pool && sandbox_pool_check(pool, &err) == 0)
+    if (pool && sandbox_pool_check(pool, &err) == 0) {
         report_sandbox(sandbox_pool_info(pool));
-    else
+        run_probes(doctor, pool, policy_sandbox(&usual));
+    } else {
         fail(doctor, "sandbox", &err,
              "on Debian and Ubuntu, scripts/start installs what is needed; see docs/sandbox.md");
+    }
     if (pool)
         sandbox_pool_free(pool);
 }
@@ -216,8 +238,9 @@ static const struct flag flags[] = {
 const struct command doctor_command = {
     .name = "doctor",
     .summary = "Check that this machine can serve",
-    .syntax.about = "Checks the configuration and the data directory, starts a sandbox, and sends\n"
-                    "each model one tiny request. Exit status: 0 all is well, 1 a check failed.",
+    .syntax.about =
+        "Checks the configuration and the data directory, tests the sandbox, and sends\n"
+        "each model one tiny request. Exit status: 0 all is well, 1 a check failed.",
     .syntax.groups = {flags},
     .act = examine,
 };

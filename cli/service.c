@@ -138,8 +138,13 @@ static int open_sandboxes(struct service *service, struct error *err)
     parts->runtimes = runtime_catalog(&service->config, store_directory(parts->store));
     runtime_warn_of_outdated(parts->runtimes);
     struct sandbox_spec spec = policy_sandbox(&usual);
-    parts->sandboxes = sandbox_pool_new(parts->base, service->config.sandbox, &spec,
-                                        store_instance(parts->store), err);
+    struct stat data;
+    if (stat(store_directory(parts->store), &data) < 0)
+        return error_errno(err, "cannot read %s", store_directory(parts->store));
+    /* A server on a copy of the data must not take this one's sandboxes for its own leftovers. */
+    scoped_free char *instance =
+        xprintf("%s %ju", store_instance(parts->store), (uintmax_t)data.st_ino);
+    parts->sandboxes = sandbox_pool_new(parts->base, service->config.sandbox, &spec, instance, err);
     if (!parts->sandboxes)
         return *err->field ? config_blame(&service->config, err) : -1;
     return sandbox_pool_check(parts->sandboxes, err);

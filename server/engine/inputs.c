@@ -15,7 +15,7 @@ struct resolution {
     const struct catalog *catalog;
     char field[32]; /* Of the entry at hand. */
     int count, folder_count;
-    struct map files, folders;
+    struct map files, folders; /* Sets of paths. */
     struct buf inputs, corpora;
 };
 
@@ -37,16 +37,18 @@ static int claim_path(struct resolution *state, const char *path, struct error *
 {
     scoped_free char *folder = xstrdup(path);
 
-    if (map_count_up(&state->files, path) > 1)
+    if (map_get(&state->files, path))
         return error_field(err, "invalid_field", state->field, "path", "%s is given twice", path);
+    map_put(&state->files, path, state);
     if (map_get(&state->folders, path))
         return clash(state, path, err);
     for (char *slash; (slash = strrchr(folder, '/'));) {
         *slash = '\0';
         if (map_get(&state->files, folder))
             return clash(state, folder, err);
-        if (map_count_up(&state->folders, folder) > 1)
+        if (map_get(&state->folders, folder))
             break;
+        map_put(&state->folders, folder, state);
         if (++state->folder_count > MANIFEST_MAX_FILES)
             return too_many(err);
     }

@@ -51,6 +51,22 @@ static char *list_packages(struct json packages)
     return list.len ? buf_take(&list) : xstrdup(" only");
 }
 
+/* Appends `text` with the list's entries for `slot`, unless there are none. */
+static void add_list(struct buf *out, const char *text, const char *slot, struct json list)
+{
+    scoped_buf struct buf line = {0};
+
+    json_each (entry, list) {
+        buf_puts(&line, line.len ? ", " : "");
+        if (json_type(entry) == JSON_STRING)
+            json_decode(entry, &line);
+        else
+            json_minify(&line, entry);
+    }
+    if (line.len)
+        fill(out, text, SLOTS(slot, line.data));
+}
+
 void prompt_system(struct buf *out, struct json agent, struct json tools, struct json runtime)
 {
     scoped_free char *version = json_strdup(json_get(runtime, "python"));
@@ -61,10 +77,14 @@ void prompt_system(struct buf *out, struct json agent, struct json tools, struct
         xprintf("%g", json_double(json_get(json_get(agent, "policy"), "step_wall_seconds"), 0));
     scoped_free char *instructions = json_strdup(json_get(agent, "instructions"));
     scoped_buf struct buf signatures = {0};
+    struct json hosts = json_get(json_get(agent, "policy"), "allow_hosts");
 
     fill(out, PROMPT("system"),
-         SLOTS("{python}", python, "{packages}", packages, "{max_steps}", steps, "{step_seconds}",
+         SLOTS("{python}", python, "{packages}", packages, "{network}",
+               json_count(hosts) ? "" : "no network and ", "{max_steps}", steps, "{step_seconds}",
                seconds));
+    add_list(out, PROMPT("hosts"), "{hosts}", hosts);
+    add_list(out, PROMPT("secrets"), "{names}", json_get(agent, "secrets"));
     json_each (tool, tools) {
         if (signatures.len)
             buf_putc(&signatures, '\n');

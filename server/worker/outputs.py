@@ -12,6 +12,7 @@ from .supervisor import OUTPUTS, send
 PIECE = 256 << 10
 MAX_ENTRIES = 20_000
 MAX_PATH = 1024
+MAX_DEPTH = 64
 CLOCK_REALTIME_COARSE = 5
 NO_FOLLOW = posix.O_RDONLY | posix.O_NOFOLLOW | posix.O_NONBLOCK | posix.O_NOCTTY
 
@@ -63,9 +64,10 @@ class Walk:
     def entry(self, parent: int, name: bytes, path: bytes) -> None:
         status = posix.stat(name, dir_fd=parent, follow_symlinks=False)
         is_folder = _stat.S_ISDIR(status.st_mode)
-        if len(path) > MAX_PATH or not (is_folder or _stat.S_ISREG(status.st_mode)):
+        too_long = len(path) > MAX_PATH or path.count(b"/") > MAX_DEPTH
+        if too_long or not (is_folder or _stat.S_ISREG(status.st_mode)):
             if self.is_news(path, (status.st_ino,)):
-                self.skip(path, b"bad_name" if len(path) > MAX_PATH else b"not_a_file")
+                self.skip(path, b"bad_name" if too_long else b"not_a_file")
         elif is_folder or seen.get(path) != mark(status):
             fd = posix.open(name, NO_FOLLOW | (posix.O_DIRECTORY * is_folder), dir_fd=parent)
             try:

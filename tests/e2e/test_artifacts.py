@@ -78,6 +78,7 @@ os.symlink("/etc/passwd", "/outputs/link"); os.symlink("..", "/outputs/up")
 os.symlink("/dev/zero", "/outputs/device"); os.mkfifo("/outputs/pipe")
 write(b"latin\\xe9"); write("two\\nlines"); write("locked"); os.chmod("/outputs/locked", 0)
 write("sparse"); os.truncate("/outputs/sparse", 1 << 40); write("good")
+os.makedirs("/outputs/" + "d/" * 600)
 """
     run = box.script(WRITE + odd, "1")
     first, second = box.steps(run)
@@ -85,6 +86,7 @@ write("sparse"); os.truncate("/outputs/sparse", 1 << 40); write("good")
     assert skipped(first) == {
         **dict.fromkeys(["link", "up", "device", "pipe"], "not_a_file"),
         **dict.fromkeys(["latin\ufffd", "two\nlines"], "bad_name"),
+        "d/" * 65 + "d": "bad_name",
         "locked": "unreadable",
         "sparse": "too_large",
     }
@@ -100,6 +102,13 @@ def test_limits_are_reported_to_the_model(server, model):
     assert (len(first["artifacts"]), skipped(first)) == (1, {"b": "too_large"})
     assert (len(second["artifacts"]), skipped(second)) == (1000, {"n1000": "too_many"})
     assert '"b": too_large' in first["observation"]
+
+
+def test_a_run_has_a_limit_too(plain):
+    steps = [WRITE + f"write('a', chr({65 + i}) * (1 << 20))" for i in range(17)]
+    run = plain.script(*steps, policy={"workspace_mb": 1})
+    assert len(artifacts(plain, run)) == 16
+    assert skipped(plain.steps(run)[-1]) == {"a": "too_large"}
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,16 @@
+import contextlib
 import json
+import os
 import shlex
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from tests.support.durability import Gate, answer, failure
 from tests.support.runtimes import DATA_PACKAGES, Index, with_data_runtime
-from tests.support.server import BINARY, PATIENCE, clean_environment
+from tests.support.server import BINARY, PATIENCE, clean_environment, eventually
 from tests.support.services import block
 
 VERSION = "import tiny\nfinal_answer(tiny.VERSION)"
@@ -203,9 +206,35 @@ for attempt in (lambda: open("/opt/runtime/new", "w"), lambda: os.chmod(tiny.__f
 child = subprocess.check_output([sys.executable, "-c", "import tiny; print(tiny.VERSION)"])
 final_answer(refusals, inner.X, int(child), [p for p in sys.path if p.endswith("-packages")])
 """
-    # The second run takes the worker that the first one left warm.
-    for _ in range(2):
-        assert answer(server.script(code)) == [["EROFS", "EROFS"], 2, 1, []]
+    assert answer(server.script(code)) == [["EROFS", "EROFS"], 2, 1, []]
+
+
+def test_a_runtime_in_use_has_a_warm_worker(server, runtime, index, tmp_path):
+    def sandboxes():
+        found = set()
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                mounts = (process / "mountinfo").read_text()
+                if f"/{tmp_path.name}/" in mounts and f"{digest}/packages /opt/runtime " in mounts:
+                    found.add(os.readlink(process / "ns/pid"))
+        return found
+
+    digest = built(runtime("build", "empty", data=server.data, empty=recipe(index)))
+    code = "import os\nfinal_answer(os.readlink('/proc/self/ns/pid'))"
+    first = answer(server.script(code, runtime="empty"))
+    spares = eventually(lambda: sandboxes() - {first})
+    assert {answer(server.script(code, runtime="empty"))} == spares
+
+
+def test_a_sandbox_with_another_python_is_refused(server, runtime, index):
+    built(runtime("build", "empty", data=server.data, empty=recipe(index)))
+    path = server.data / "runtimes/names/empty/manifest.json"
+    manifest = json.loads(path.read_text())
+    path.unlink()
+    path.write_text(json.dumps(manifest | {"python": "3.1.4"}))
+    run = server.script("final_answer(1)", runtime="empty")
+    assert failure(run) == "sandbox_unavailable"
+    assert f"3.1.4, but the sandbox has Python {manifest['python']}" in run["error"]["message"]
 
 
 def test_data_packages_repeat_themselves_within_small_limits(serve):

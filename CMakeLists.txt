@@ -44,7 +44,7 @@ endfunction()
 
 include(cmake/embed.cmake)
 add_embedded(embedded storage/migrations/*.sql server/worker/*.py server/agent/prompts/*.txt
-             server/sandbox/recipes/*.json cli/*.py
+             server/sandbox/recipes/*.json cli/*.py web/assets/*
              docker/worker.Dockerfile docker/runtime.Dockerfile)
 
 add_layer(base base embedded PkgConfig::SYSTEM Threads::Threads m)
@@ -55,11 +55,12 @@ add_layer(model server/model base)
 add_layer(agent server/agent base)
 add_layer(engine server/engine agent model tools sandbox storage)
 add_layer(http server/http storage)
+add_layer(web web http engine)
 add_layer(api api http engine)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(reprise ${cli_sources})
-target_link_libraries(reprise PRIVATE api)
+target_link_libraries(reprise PRIVATE api web)
 
 if(REPRISE_TESTS)
   enable_testing()

@@ -9,6 +9,7 @@ struct api {
     struct store *store;
     struct blobs *blobs;
     struct engine *engine;
+    struct sessions *sessions;
     bool stopping;
     struct upload *uploads; /* Newest first; see files.h. */
     int imports;            /* Under way. */

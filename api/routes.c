@@ -3,6 +3,7 @@
 #include "api/artifacts.h"
 #include "api/files.h"
 #include "api/reply.h"
+#include "api/sign_in_links.h"
 #include "api/transfer.h"
 #include "base/fields.h"
 #include "base/json_write.h"
@@ -201,5 +202,6 @@ const struct route api_routes[] = {
     {"GET", "/v1/uploads/{id}", SCOPE_WRITE, uploads_show, NULL},
     {"PUT", "/v1/uploads/{id}", SCOPE_WRITE, uploads_add, FIELDS("offset")},
     {"DELETE", "/v1/uploads/{id}", SCOPE_WRITE, uploads_delete, NULL},
+    {"POST", "/v1/sign-in-links", SCOPE_READ, sign_in_links_create, NULL},
     {NULL},
 };

@@ -170,6 +170,12 @@ static int find_server(struct client *client, struct error *err)
         return error_set(err, err->kind, err->code, "REPRISE_URL: %s", err->message);
     if (url || (!has_config && !has_data && default_server_answers(client)))
         return 0;
+    if (client->need == CLIENT_LASTING)
+        return default_server_answers(client)
+                   ? 0
+                   : error_set(err, ERR_UNAVAILABLE, "unreachable",
+                               "no server answers at " DEFAULT_URL
+                               "; start one with `reprise serve`, or set REPRISE_URL");
     if (client->need == CLIENT_SCRATCH && !has_data && make_scratch(client, err) < 0)
         return -1;
     scoped_free char *directory = directory_of(client, err);
@@ -220,6 +226,11 @@ void client_release(struct client **client)
 struct connection *client_connection(const struct client *client)
 {
     return client->connection;
+}
+
+const char *client_url(const struct client *client)
+{
+    return connection_url(client->connection);
 }
 
 const char *client_model(const struct client *client)

@@ -14,6 +14,7 @@ enum client_need {
     CLIENT_BRIEF,     /* Share it. Every request must be safe to send twice. */
     CLIENT_RUNS_CODE, /* Wait: its models and tools are not ours, and it may stop at any time. */
     CLIENT_SCRATCH,   /* Likewise; but without --data, a temporary server's data is thrown away. */
+    CLIENT_LASTING,   /* Use no temporary server at all. */
 };
 
 #define scoped_client __attribute__((cleanup(client_release)))
@@ -23,6 +24,8 @@ struct client *client_open(const struct args *args, enum client_need need, struc
 /* Also stops the server, if it is the client's own. */
 void client_release(struct client **client);
 
+/* Without a slash at its end. */
+const char *client_url(const struct client *client);
 /* What to send as agent.model for --model, or NULL. It differs from the flag when that named a
  * provider's model, which the client's own server then has as its default. */
 const char *client_model(const struct client *client);

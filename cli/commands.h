@@ -25,6 +25,6 @@ struct command {
 
 extern const struct command cancel_command, decide_command, doctor_command, fork_command,
     list_command, replay_command, run_command, runtime_command, show_command;
-extern const struct command export_command, import_command, verify_command;
+extern const struct command export_command, import_command, login_command, verify_command;
 
 int serve_main(int argc, char **argv);

@@ -1,4 +1,5 @@
 /* reprise serve: runs the server in the foreground. */
+#include "base/mem.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/config.h"
@@ -8,6 +9,7 @@
 #include <getopt.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 static const char help[] =
     "Usage: reprise serve [OPTION]...\n"
@@ -94,6 +96,11 @@ int serve_main(int argc, char **argv)
     }
     /* Not through stdout's buffer: nobody need be reading, and that is no failure at exit. */
     dprintf(fileno(stdout), "Reprise is listening on %s\n", service_url(service));
+    /* Never into a log, where others could read it. */
+    if (isatty(STDERR_FILENO)) {
+        scoped_free char *link = service_sign_in_link(service);
+        fprintf(stderr, "Sign in to the run browser, once: %s\n", link);
+    }
     service_run(service);
     service_close(service);
     return 0;

@@ -2,6 +2,7 @@
 
 #include "api/api.h"
 #include "api/files.h"
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/http_client.h"
 #include "base/log.h"
@@ -9,18 +10,22 @@
 #include "cli/corpora.h"
 #include "cli/runtime.h"
 #include "server/engine/engine.h"
+#include "server/engine/seal.h"
 #include "server/http/address.h"
 #include "server/http/listener.h"
+#include "server/http/sessions.h"
 #include "server/model/model.h"
 #include "server/sandbox/runtime.h"
 #include "server/tools/egress.h"
 #include "server/tools/tools.h"
 #include "storage/blobs.h"
 #include "storage/store.h"
+#include "web/web.h"
 
 #include <event2/event.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -40,7 +45,8 @@ struct service {
     struct engine_parts parts;
     struct http_client *client;
     struct api api;
-    struct route_table tables[2];
+    struct web web;
+    struct route_table tables[3];
     struct auth auth;
     char *new_key_path; /* If this start made the key. */
     int socket;         /* Until the listener takes it. */
@@ -196,6 +202,23 @@ static void on_stop_signal(evutil_socket_t number, short what, void *arg)
     engine_stop(service->api.engine, on_engine_stopped, service);
 }
 
+static void add_browser(struct service *service)
+{
+    const struct engine_parts *parts = &service->parts;
+
+    service->auth.sessions = service->api.sessions = sessions_new(store_instance(parts->store));
+    service->web = (struct web){.store = parts->store,
+                                .blobs = parts->blobs,
+                                .engine = service->api.engine,
+                                .auth = &service->auth,
+                                .models = models_describe(parts->models),
+                                .tools = tools_describe(parts->tools),
+                                .runtimes = parts->runtimes};
+    snprintf(service->web.public_key, sizeof(service->web.public_key), "%s",
+             seal_public_key(engine_key(service->api.engine)));
+    service->tables[1] = (struct route_table){web_routes, &service->web, web_fail};
+}
+
 static int start_serving(struct service *service, struct error *err)
 {
     struct event_base *base = service->parts.base;
@@ -212,6 +235,7 @@ static int start_serving(struct service *service, struct error *err)
     if (!service->api.engine)
         return -1;
     service->tables[0] = (struct route_table){api_routes, &service->api};
+    add_browser(service);
     service->listener = listener_new(base, service->socket, &options, err);
     service->socket = -1;
     if (!service->listener)
@@ -255,6 +279,15 @@ const char *service_url(const struct service *service)
     return service->url;
 }
 
+char *service_sign_in_link(struct service *service)
+{
+    char token[DIGEST_SIZE];
+
+    ticket_issue(service->auth.sessions, TICKET_LINK, service->auth.admin_digest, clock_unix_ms(),
+                 token);
+    return xprintf("%s" LINK_PATH "%s", service->url, token);
+}
+
 void service_run(struct service *service)
 {
     while (!service->finished && event_base_loop(service->parts.base, EVLOOP_ONCE) == 0)
@@ -277,6 +310,10 @@ void service_close(struct service *service)
         engine_free(service->api.engine);
     if (parts->sandboxes)
         sandbox_pool_free(parts->sandboxes);
+    /* Pages that are still being written read runtimes and blobs. */
+    if (parts->store)
+        store_drain(parts->store);
+    sessions_free(service->auth.sessions);
     runtimes_free(parts->runtimes);
     blobs_close(parts->blobs);
     if (parts->store)

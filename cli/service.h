@@ -19,6 +19,8 @@ struct service_options {
 struct service *service_open(const struct service_options *options, struct error *err);
 /* "http://HOST:PORT", with the port that was bound. */
 const char *service_url(const struct service *service);
+/* A one-time link that signs a browser in as the administrator. The caller frees it. */
+char *service_sign_in_link(struct service *service);
 /* Serves until SIGTERM or SIGINT, then lets writes settle and sends the last replies. A second
  * signal ends the process at once. */
 void service_run(struct service *service);

@@ -1,0 +1,29 @@
+#include "api/sign_in_links.h"
+
+#include "base/clock.h"
+#include "base/fields.h"
+#include "base/json_write.h"
+#include "base/mem.h"
+#include "server/http/sessions.h"
+
+/* A path, as only the caller knows by what address the server is reached. */
+int sign_in_links_create(struct request *request, void *context, struct error *err)
+{
+    const struct api *api = context;
+    struct buf reply = {0};
+    struct json body;
+    char token[DIGEST_SIZE];
+
+    if (request_json(request, &body, err) < 0 ||
+        fields_check(body, "", (const char *const[]){NULL}, err) < 0)
+        return -1;
+    int64_t expires_at =
+        ticket_issue(api->sessions, TICKET_LINK, request->caller.key, clock_unix_ms(), token);
+    scoped_free char *path = xprintf(LINK_PATH "%s", token);
+    json_open(&reply, NULL, '{');
+    json_put_str(&reply, "path", path);
+    json_put_time(&reply, "expires_at", expires_at);
+    json_close(&reply, '}');
+    request_reply_json(request, 201, &reply);
+    return 0;
+}

@@ -1,0 +1,13 @@
+/* The only ways in which the browser finds runs, so the one place to say which a caller may see. */
+#pragma once
+
+#include "server/engine/record.h"
+#include "server/engine/view.h"
+#include "server/http/auth.h"
+
+/* Fails with `not_found`. Quick enough for the loop. */
+int access_run(struct db *db, const struct caller *caller, const char *id, struct error *err);
+struct record *access_record(struct db *db, const struct caller *caller, const char *id,
+                             struct error *err);
+int access_view(struct db *db, const struct caller *caller, view_function *view,
+                struct view_query query, struct buf *out, struct error *err);

@@ -1,0 +1,148 @@
+/* What a waiting run asks, with all that is needed to decide, and the form to answer it. */
+#include "base/json_write.h"
+#include "web/form.h"
+#include "web/pages.h"
+#include "web/show.h"
+
+static void write_tool(struct page *page, struct json target)
+{
+    json_each (tool, page->record->tools)
+        if (json_same(json_get(tool, "name"), target))
+            show_prose(&page->body, json_get(tool, "description"), SHOW_BRIEF);
+}
+
+static void write_subject(struct page *page, struct json waiting, const struct step *step)
+{
+    struct html *out = &page->body;
+    struct json target = json_get(waiting, "target"), intent = json_get(waiting, "intent");
+    bool whole = true;
+
+    if (json_present(target)) {
+        html(out, "<p class=\"caption\">Call</p><div class=\"target\"><code>{}</code>", target);
+        write_tool(page, target);
+        html(out, "</div>");
+        whole = show_value(out, "Arguments", json_get(waiting, "arguments"), SHOW_FULL);
+    }
+    if (json_present(json_get(waiting, "effect_id")))
+        html(out, "<p class=\"caption\">Idempotency key</p><p><code>{}</code></p>",
+             json_get(waiting, "effect_id"));
+    if (json_present(intent)) {
+        html(out, "<p class=\"caption\">What the model says the step is for</p>");
+        show_prose(out, intent, SHOW_BRIEF);
+    }
+    whole &=
+        show_code(out, json_present(target) ? "The code that makes the call" : "Code",
+                  json_present(target) ? json_get(step->start, "code") : json_get(waiting, "code"),
+                  SHOW_FULL);
+    write_diff(out, waiting, SHOW_FULL);
+    if (!whole)
+        html(out,
+             "<p class=\"notice bad\"><strong>This is too large to show in full.</strong> "
+             "<a href=\"/runs/{}/steps/{}/json\">Download the step</a> and read it before you "
+             "decide.</p>",
+             page->id, step->number);
+}
+
+static void write_comparison(struct page *page, struct json waiting)
+{
+    struct html *out = &page->body;
+    struct json preview = json_get(waiting, "preview");
+
+    html(out, "<div class=\"pair ruled\"><div><h3>What the code names</h3>");
+    if (json_present(preview)) {
+        write_capabilities(out, preview);
+        html(out, "<p class=\"quiet\">Read from the source; code can hide what it does. Only the "
+                  "policy binds it.</p>");
+    } else {
+        html(out, "<p class=\"quiet\">There is no preview. {}</p>",
+             json_get(waiting, "preview_unavailable"));
+    }
+    html(out, "</div><div><h3>What the policy grants</h3>");
+    write_grants(out, page->run);
+    html(out, "</div></div>");
+}
+
+static void write_form(struct page *page, struct json waiting, bool in_doubt)
+{
+    struct html *out = &page->body;
+    struct json code = json_get(waiting, "code");
+    bool fresh = !json_is(json_get(waiting, "id"), form_value(page, "id"));
+
+    html(out,
+         "<form class=\"ruled\" method=\"post\" action=\"/runs/{}/decisions\">"
+         "<input type=\"hidden\" name=\"id\" value=\"{}\">",
+         page->id, json_get(waiting, "id"));
+    form_token(out, page);
+    /* Not one-line fields, where Enter would press the first button. */
+    field_area(page, (struct field){"comment", "Comment (optional)", "The model sees it.",
+                                    .fresh = fresh});
+    if (in_doubt) {
+        field_area(page,
+                   (struct field){"result", "Result, if it happened",
+                                  "JSON that the code gets as the call's value; empty for None.",
+                                  .code = true, .fresh = fresh});
+        html(out,
+             "<div class=\"actions\"><button name=\"decision\" value=\"happened\">It "
+             "happened</button><button name=\"decision\" value=\"retry\">Send it again</button>"
+             "<button class=\"danger\" name=\"decision\" value=\"fail\">Fail the run</button>"
+             "</div></form>");
+        return;
+    }
+    if (json_present(code) && code.len <= SHOW_FULL) {
+        html(out, "<details{}><summary>Edit the code</summary>",
+             MARKUP_IF(!fresh && page->fault.code, " open"));
+        field_area(page, (struct field){"code", "Code", "Approving runs it as it stands here.",
+                                        code, .rows = 6, .code = true, .fresh = fresh});
+        form_original(out, "code", code);
+        html(out, "</details>");
+    }
+    html(out, "<div class=\"actions\"><button class=\"primary\" name=\"decision\" "
+              "value=\"approve\">Approve</button><button class=\"danger\" name=\"decision\" "
+              "value=\"reject\">Reject</button></div></form>");
+}
+
+void write_decision(struct page *page)
+{
+    struct html *out = &page->body;
+    struct json waiting = json_get(page->run, "waiting");
+    const struct step *step = record_last_step(page->record);
+    bool in_doubt = json_is(json_get(waiting, "reason"), "effect_in_doubt");
+
+    if (!step)
+        return;
+    html(out, "<section class=\"card outcome warn\" id=\"decision\"><h2>");
+    if (in_doubt)
+        html(out, "Did this write of step {} take place?", step->number);
+    else if (json_present(json_get(waiting, "target")))
+        html(out, "Step {} asks to make a call", step->number);
+    else
+        html(out, "Step {} asks to run this code", step->number);
+    html(out, "</h2>");
+    show_prose(out, json_get(waiting, "message"), SHOW_BRIEF);
+    if (json_present(json_get(waiting, "expires_at"))) {
+        html(out, "<p class=\"quiet\">Unless you decide, it is rejected: ");
+        show_time(out, json_get(waiting, "expires_at"));
+        html(out, ".</p>");
+    }
+    write_subject(page, waiting, step);
+    write_comparison(page, waiting);
+    if (page_may_write(page))
+        write_form(page, waiting, in_doubt);
+    html(out, "</section>");
+}
+
+int decision_read(struct page *page, struct error *err)
+{
+    struct buf *order = &page->order;
+
+    json_open(order, NULL, '{');
+    form_put_text(page, order, "id");
+    form_put_text(page, order, "decision");
+    form_put_text(page, order, "comment");
+    if (form_has(page, "decision", "approve") && form_edited(page, "code"))
+        json_put_str(order, "code", form_value(page, "code"));
+    if (form_put_json(page, order, "result", err) < 0)
+        return -1;
+    json_close(order, '}');
+    return 0;
+}

@@ -1,0 +1,139 @@
+/* Beside a run's steps: its figures, whether its record is sound, its inputs, grants and family. */
+#include "server/engine/verify.h"
+#include "web/access.h"
+#include "web/pages.h"
+#include "web/show.h"
+
+#define MAX_INPUTS 50
+#define MAX_RELATIVES 12
+
+static int write_verification(struct page *page, struct error *err)
+{
+    struct verification found = {0};
+    struct html *out = &page->body;
+    int status = verify_journal(page->db, page->id, page->web->public_key, &found, err);
+
+    html(out, "<dt>Journal</dt><dd>");
+    if (found.problem.code)
+        html(out, "<span class=\"badge bad\">not valid</span> {}", found.problem.message);
+    else if (found.sealed)
+        html(out, "<span class=\"badge good\">verified</span> {} events, signed", found.events);
+    else
+        html(out, "{} events; signed when the run ends", found.events);
+    html(out, "</dd>");
+    verification_free(&found);
+    return status;
+}
+
+static void write_figures(struct page *page)
+{
+    struct html *out = &page->body;
+    const struct record *record = page->record;
+    struct json sandbox = record->sandbox, imported = json_get(page->run, "imported");
+
+    if (record_ended(record)) {
+        html(out, "<dt>Took</dt><dd>");
+        show_duration(out, record->events[record->event_count - 1].at - record->events[0].at);
+        html(out, "</dd>");
+    }
+    if (!json_present(record->script))
+        html(out, "<dt>Model</dt><dd>{}</dd><dt>Tokens</dt><dd>{} in, {} out</dd>",
+             json_get(record->agent, "model"), record->input_tokens, record->output_tokens);
+    html(out, "<dt>Runtime</dt><dd>{}</dd>", json_get(record->agent, "runtime"));
+    if (json_present(sandbox))
+        html(out, "<dt>Sandbox</dt><dd>{}, Python {}</dd>", json_get(sandbox, "backend"),
+             json_get(sandbox, "python"));
+    if (json_present(imported)) {
+        html(out, "<dt>Imported</dt><dd>");
+        show_time(out, json_get(imported, "at"));
+        html(out, " by {}</dd>", json_get(imported, "by"));
+    }
+}
+
+static void write_input_files(struct html *out, struct json files)
+{
+    size_t count = 0;
+
+    html(out, "<p class=\"caption\">Files</p><ul class=\"plain\">");
+    json_each (file, files) {
+        if (++count > MAX_INPUTS)
+            continue;
+        html(out, "<li><code title=\"{}\">{}</code> <span class=\"quiet\">",
+             json_get(file, "digest"), json_get(file, "path"));
+        show_size(out, json_int(json_get(file, "size"), 0));
+        html(out, "</span></li>");
+    }
+    if (count > MAX_INPUTS)
+        html(out, "<li>and {} more</li>", count - MAX_INPUTS);
+    html(out, "</ul>");
+}
+
+static void write_filled(struct html *out, const char *caption, struct json value)
+{
+    if (json_count(value))
+        show_value(out, caption, value, SHOW_BRIEF);
+}
+
+static void write_inputs(struct page *page)
+{
+    struct html part = {0};
+    struct json files = json_get(page->run, "inputs");
+
+    write_filled(&part, "Variables", json_get(page->record->created, "variables"));
+    if (json_count(files))
+        write_input_files(&part, files);
+    write_filled(&part, "Corpora", json_get(page->run, "corpora"));
+    show_text(&part, "Instructions", json_get(page->record->agent, "instructions"), SHOW_BRIEF);
+    write_filled(&part, "Metadata", json_get(page->run, "metadata"));
+    if (part.markup.len) {
+        html(&page->body, "<section><h2>Inputs</h2>");
+        html_append(&page->body, &part);
+        html(&page->body, "</section>");
+    }
+    html_free(&part);
+}
+
+static int write_family(struct page *page, struct error *err)
+{
+    const struct view_query query = {.family = page->record->family, .limit = MAX_RELATIVES};
+    scoped_buf struct buf list = {0};
+    struct html *out = &page->body;
+
+    if (access_view(page->db, &page->request->caller, view_runs, query, &list, err) < 0)
+        return -1;
+    struct json runs = json_get(json_of(&list), "data");
+    if (json_count(runs) < 2)
+        return 0;
+    html(out, "<section><h2>Family</h2><ul class=\"plain\">");
+    json_each (run, runs) {
+        struct json id = json_get(run, "id");
+        html(out, "<li>");
+        show_status(out, json_get(run, "status"));
+        html(out, "{} ", json_get(run, "kind"));
+        if (json_is(id, page->id))
+            html(out, "<span class=\"quiet\">(this one)</span>");
+        else
+            show_run_link(out, id);
+        html(out, "</li>");
+    }
+    if (json_present(json_get(json_of(&list), "next_cursor")))
+        html(out, "<li><a href=\"/runs?family={}\">The whole family</a></li>", query.family);
+    html(out, "</ul></section>");
+    return 0;
+}
+
+int write_facts(struct page *page, struct error *err)
+{
+    html(&page->body, "<section><h2>Details</h2><dl>");
+    write_figures(page);
+    if (write_verification(page, err) < 0)
+        return -1;
+    html(&page->body, "</dl></section>");
+    if (write_family(page, err) < 0)
+        return -1;
+    write_inputs(page);
+    html(&page->body, "<section><h2>Policy</h2>");
+    write_grants(&page->body, page->run);
+    html(&page->body, "</section>");
+    return 0;
+}

@@ -1,0 +1,234 @@
+/* The files that steps made, and downloads. */
+#include "server/engine/artifacts.h"
+#include "server/engine/export.h"
+#include "server/engine/render.h"
+#include "server/http/download.h"
+#include "storage/store.h"
+#include "web/access.h"
+#include "web/form.h"
+#include "web/pages.h"
+#include "web/show.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define MAX_IMAGE_BYTES ((int64_t)(16 * MIB))
+/* How many files one page looks into, to see whether they are images. */
+#define MAX_LOOKS 100
+#define BRIEF_FILES 20
+
+/* Raster formats only: an SVG file can hold a script. NULL for anything else. */
+static const char *image_type(const struct buf *start)
+{
+    const char *bytes = start->data;
+
+    if (start->len < 12)
+        return NULL;
+    if (memcmp(bytes, "\x89PNG\r\n\x1a\n", 8) == 0)
+        return "image/png";
+    if (memcmp(bytes, "\xff\xd8\xff", 3) == 0)
+        return "image/jpeg";
+    if (memcmp(bytes, "GIF87a", 6) == 0 || memcmp(bytes, "GIF89a", 6) == 0)
+        return "image/gif";
+    return memcmp(bytes, "RIFF", 4) == 0 && memcmp(bytes + 8, "WEBP", 4) == 0 ? "image/webp" : NULL;
+}
+
+/* Blocks. NULL too if the file cannot be read, which downloading it reports. */
+static const char *image_type_of(const struct page *page, const struct blob *blob)
+{
+    scoped_buf struct buf start = {0};
+    struct error ignored;
+
+    if (blob->size > MAX_IMAGE_BYTES)
+        return NULL;
+    struct blob_source *source = blob_source_new(page->web->blobs, blob);
+    int status = blob_source_read(source, &start, &ignored);
+    blob_source_free(source);
+    return status > 0 ? image_type(&start) : NULL;
+}
+
+struct listing {
+    struct page *page;
+    size_t room;
+};
+
+static int write_file(void *arg, const struct artifact *file, struct error *err)
+{
+    struct listing *listing = arg;
+    struct page *page = listing->page;
+    struct html *out = &page->body;
+
+    if (!listing->room--)
+        return 1;
+    html(out, "<div class=\"file\" id=\"{}\">", file->id);
+    if (page->looks++ < MAX_LOOKS && image_type_of(page, &file->blob))
+        html(out, "<img src=\"/runs/{}/artifacts/{}/image\" alt=\"{}\">", page->id, file->id,
+             file->path);
+    html(out, "<div><a href=\"/runs/{}/artifacts/{}\"><code>{}</code></a> <span class=\"quiet\">",
+         page->id, file->id, file->path);
+    show_size(out, file->blob.size);
+    html(out, "</span> ");
+    if (file->promotion.at) {
+        html(out, "<span class=\"badge good\">promoted by {}</span>", file->promotion.author);
+    } else if (page_may_write(page)) {
+        html(out, "<form method=\"post\" action=\"/runs/{}/artifacts/{}/promote\">", page->id,
+             file->id);
+        form_token(out, page);
+        html(out, "<button aria-label=\"Promote {}\">Promote</button></form>", file->path);
+    }
+    html(out, "</div></div>");
+    return 0;
+}
+
+int write_step_files(struct page *page, const struct step *step, bool brief, struct error *err)
+{
+    struct json skipped = json_get(step->outcome, "skipped_outputs");
+    size_t count = json_count(step->artifacts);
+    struct listing listing = {page, brief ? BRIEF_FILES : count};
+
+    if (count)
+        html(&page->body, "<p class=\"caption\">Files</p>");
+    if (artifacts_of_step(page->db, page->record, step, write_file, &listing, err) < 0)
+        return -1;
+    if (brief && count > BRIEF_FILES)
+        html(&page->body, "<p class=\"quiet\">And {} more.</p>", count - BRIEF_FILES);
+    if (json_count(skipped))
+        show_value(&page->body, "Files that were not kept", skipped, SHOW_BRIEF);
+    return 0;
+}
+
+/* The caller has been allowed the run in the path, so the artifact must be that run's. */
+static int find_file(const struct page *page, struct artifact *file, struct error *err)
+{
+    const char *id = query_get(&page->request->segments, "artifact");
+    char run[ID_SIZE];
+
+    if (access_run(page->db, &page->request->caller, page->id, err) < 0)
+        return -1;
+    if (!artifact_id_run(id, run) || strcmp(run, page->id) != 0)
+        return error_set(err, ERR_NOT_FOUND, "not_found", "the run has no artifact %.80s", id);
+    return artifact_find(page->db, id, file, err);
+}
+
+int file_promote(struct page *page, struct error *err)
+{
+    struct artifact file = {0};
+
+    if (find_file(page, &file, err) < 0)
+        return -1;
+    snprintf(page->anchor, sizeof(page->anchor), "#step-%d", file.step);
+    return artifact_promote(page->db, &file, page->request->caller.name, err);
+}
+
+struct fetch {
+    struct page *page;
+    struct artifact file;
+    const char *type;
+    struct buf bytes;
+};
+
+static int read_file(struct db *db, void *arg, struct error *err)
+{
+    struct fetch *fetch = arg;
+
+    fetch->page->db = db;
+    return find_file(fetch->page, &fetch->file, err);
+}
+
+static int read_image(struct db *db, void *arg, struct error *err)
+{
+    struct fetch *fetch = arg;
+    int status = read_file(db, arg, err);
+
+    if (status < 0)
+        return -1;
+    fetch->type = image_type_of(fetch->page, &fetch->file.blob);
+    if (!fetch->type)
+        return error_set(err, ERR_NOT_FOUND, "not_found", "that artifact is not a raster image");
+    struct blob_source *source = blob_source_new(fetch->page->web->blobs, &fetch->file.blob);
+    while ((status = blob_source_read(source, &fetch->bytes, err)) > 0)
+        continue;
+    blob_source_free(source);
+    return status;
+}
+
+static int read_step(struct db *db, void *arg, struct error *err)
+{
+    struct fetch *fetch = arg;
+
+    fetch->page->db = db;
+    const struct step *step = page_load_step(fetch->page, err);
+    if (!step)
+        return -1;
+    fetch->type = "application/json";
+    render_step(&fetch->bytes, fetch->page->record, step, step->artifacts);
+    return 0;
+}
+
+static void on_fetched(void *arg, const struct error *err)
+{
+    struct fetch *fetch = arg;
+    struct request *request = fetch->page->request;
+
+    if (err) {
+        page_fail(fetch->page, err);
+    } else if (fetch->type) {
+        page_free(fetch->page);
+        request_set_header(request, "Content-Security-Policy", "default-src 'none'; sandbox");
+        request_set_header(request, "Cross-Origin-Resource-Policy", "same-origin");
+        request_reply(request, 200, fetch->type, &fetch->bytes);
+    } else {
+        download_blob(request, fetch->page->web->blobs, &fetch->file.blob, fetch->file.path);
+        page_free(fetch->page);
+    }
+    buf_free(&fetch->bytes);
+    free(fetch);
+}
+
+static int fetch_with(store_job *read, struct request *request, const struct web *web)
+{
+    struct fetch *fetch = xalloc(sizeof(*fetch));
+
+    fetch->page = page_new(web, request);
+    store_read(web->store, read, on_fetched, fetch);
+    return 0;
+}
+
+int file_download(struct request *request, void *web, struct error *err)
+{
+    return fetch_with(read_file, request, web);
+}
+
+int file_image(struct request *request, void *web, struct error *err)
+{
+    return fetch_with(read_image, request, web);
+}
+
+int step_download(struct request *request, void *web, struct error *err)
+{
+    return fetch_with(read_step, request, web);
+}
+
+static void read_export(void *exporter, blob_piece *done, void *arg)
+{
+    exporter_read(exporter, done, arg);
+}
+
+static void free_export(void *exporter)
+{
+    exporter_free(exporter);
+}
+
+int run_download(struct request *request, void *context, struct error *err)
+{
+    const struct web *web = context;
+    const char *id = query_get(&request->segments, "id");
+    scoped_free char *name = xprintf("%s.jsonl", id);
+
+    if (access_run(store_loop_db(web->store), &request->caller, id, err) < 0)
+        return -1;
+    download_reply(request,
+                   &(struct download){name, "application/x-ndjson", -1, read_export, free_export,
+                                      exporter_new(web->store, web->blobs, id)});
+    return 0;
+}

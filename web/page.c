@@ -1,0 +1,247 @@
+#include "web/page.h"
+
+#include "base/log.h"
+#include "base/mem.h"
+#include "server/http/problem.h"
+#include "server/http/sessions.h"
+#include "storage/store.h"
+#include "web/access.h"
+#include "web/form.h"
+#include "web/pages.h"
+
+#include <openssl/crypto.h>
+#include <string.h>
+
+#define POLICY                                                                   \
+    "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; " \
+    "base-uri 'none'; frame-ancestors 'none'"
+
+struct page *page_new(const struct web *web, struct request *request)
+{
+    struct page *page = xalloc(sizeof(*page));
+    const struct caller *caller = &request->caller;
+
+    *page = (struct page){.web = web, .request = request};
+    page->id = query_get(&request->segments, "id");
+    if (caller->scope != SCOPE_PUBLIC)
+        sessions_form_token(web->auth->sessions, *caller->session ? caller->session : caller->key,
+                            page->form_token);
+    return page;
+}
+
+void page_free(struct page *page)
+{
+    query_free(&page->typed);
+    record_free(page->record);
+    buf_free(&page->run_text);
+    buf_free(&page->order);
+    html_free(&page->body);
+    free(page);
+}
+
+static void reply(struct page *page, int status, struct buf *body)
+{
+    struct request *request = page->request;
+
+    request_set_header(request, "Content-Security-Policy", POLICY);
+    request_set_header(request, "Referrer-Policy", "same-origin");
+    request_set_header(request, "Cross-Origin-Opener-Policy", "same-origin");
+    if (status == 401)
+        request_set_header(request, "WWW-Authenticate", "Bearer");
+    page_free(page);
+    request_reply(request, status, "text/html; charset=utf-8", body);
+}
+
+void page_send(struct page *page, int status)
+{
+    struct html whole = {0};
+
+    layout_write(&whole, page);
+    reply(page, status, &whole.markup);
+}
+
+void page_redirect(struct page *page, const char *location)
+{
+    request_set_header(page->request, "Location", location);
+    reply(page, 303, &(struct buf){0});
+}
+
+void page_fail(struct page *page, const struct error *err)
+{
+    int status = problem_status(err);
+
+    if (err->kind == ERR_INTERNAL || err->kind == ERR_DISK_FULL)
+        log_error(NULL, "a page failed with %s: %s", err->code, err->message);
+    html_free(&page->body);
+    page->title = status_phrase(status);
+    page->refreshes = false;
+    page->fault.code = NULL;
+    html(&page->body,
+         "<div class=\"card narrow\"><h1>{}</h1><p>{}</p><p class=\"quiet\"><code>{}</code></p>"
+         "<p><a href=\"/runs\">Go to the runs</a></p></div>",
+         page->title, err->message, err->code);
+    page_send(page, status);
+}
+
+void web_fail(struct request *request, void *web, const struct error *err)
+{
+    struct page *page = page_new(web, request);
+
+    if (err->kind == ERR_UNAUTHORIZED)
+        sign_in_ask(page);
+    else
+        page_fail(page, err);
+}
+
+const char *page_parameter(const struct page *page, const char *name)
+{
+    return query_get(&page->request->query, name);
+}
+
+bool page_may_write(const struct page *page)
+{
+    return page->request->caller.scope >= SCOPE_WRITE;
+}
+
+int page_load_run(struct page *page, struct error *err)
+{
+    const struct caller *caller = &page->request->caller;
+
+    if (access_view(page->db, caller, view_run, (struct view_query){.run = page->id},
+                    &page->run_text, err) < 0)
+        return -1;
+    page->run = json_of(&page->run_text);
+    page->record = access_record(page->db, caller, page->id, err);
+    return page->record ? 0 : -1;
+}
+
+static const struct page_kind *kind_of(const struct page *page)
+{
+    return page->request->route->detail;
+}
+
+static int write_page(struct db *db, void *arg, struct error *err)
+{
+    struct page *page = arg;
+
+    page->db = db;
+    int status = kind_of(page)->write(page, err);
+    record_free(page->record); /* Here, as a large one takes time to free. */
+    page->record = NULL;
+    return status;
+}
+
+static void on_written(void *arg, const struct error *err)
+{
+    struct page *page = arg;
+
+    if (err)
+        page_fail(page, err);
+    else
+        page_send(page, page->fault.code ? problem_status(&page->fault) : 200);
+}
+
+int page_get(struct request *request, void *context, struct error *err)
+{
+    const struct web *web = context;
+
+    store_read(web->store, write_page, on_written, page_new(web, request));
+    return 0;
+}
+
+/* A browser says where a form came from. The token guards all but signing in, which has none. */
+static bool is_from_elsewhere(const struct request *request)
+{
+    const char *site = request_header(request, "Sec-Fetch-Site");
+    const char *origin = request_header(request, "Origin");
+    const char *host = request_header(request, "Host");
+
+    if (site)
+        return strcmp(site, "same-origin") != 0 && strcmp(site, "none") != 0;
+    if (!origin)
+        return false;
+    const char *authority = strstr(origin, "://");
+    return !authority || !host || strcmp(authority + strlen("://"), host) != 0;
+}
+
+int page_accept_form(struct page *page, struct error *err)
+{
+    size_t len = 0;
+    const char *body = request_body(page->request, &len);
+
+    if (is_from_elsewhere(page->request))
+        return error_set(err, ERR_FORBIDDEN, "foreign_form",
+                         "This form came from another site, so nothing was done.");
+    if (form_parse(&page->typed, body, len, err) < 0)
+        return -1;
+    const char *token = form_value(page, "csrf");
+    if (*page->form_token && (strlen(token) != DIGEST_SIZE - 1 ||
+                              CRYPTO_memcmp(token, page->form_token, DIGEST_SIZE) != 0))
+        return error_set(err, ERR_FORBIDDEN, "foreign_form",
+                         "This form is not from your present session, so nothing was done. Go "
+                         "back, reload the page and send it again.");
+    return 0;
+}
+
+static void on_commanded(void *arg, const char *run, const struct error *err)
+{
+    struct page *page = arg;
+
+    if (err) {
+        page->fault = *err;
+        store_read(page->web->store, write_page, on_written, page);
+        return;
+    }
+    scoped_free char *location = xprintf("/runs/%s%s", run, page->anchor);
+    page_redirect(page, location);
+}
+
+static int make_change(struct db *db, void *arg, struct error *err)
+{
+    struct page *page = arg;
+
+    page->db = db;
+    return kind_of(page)->change(page, err);
+}
+
+static void on_changed(void *arg, const struct error *err)
+{
+    const struct page *page = arg;
+
+    on_commanded(arg, page->id, err);
+}
+
+static void send_command(struct page *page)
+{
+    const char *once = form_value(page, "once");
+    struct engine_request order = {
+        .run = page->id, .body = json_of(&page->order), .author = page->request->caller.name};
+    char key[DIGEST_SIZE];
+
+    /* A double click makes one run; going back and changing the form makes another. */
+    if (*once) {
+        sha256_hex2(once, strlen(once), buf_str(&page->order), page->order.len, key);
+        order.idempotency_key = key;
+    }
+    kind_of(page)->command(page->web->engine, &order, on_commanded, page);
+}
+
+int page_post(struct request *request, void *context, struct error *err)
+{
+    const struct web *web = context;
+    struct page *page = page_new(web, request);
+    const struct page_kind *kind = kind_of(page);
+
+    if (page_accept_form(page, err) < 0 ||
+        (page->id && access_run(store_loop_db(web->store), &request->caller, page->id, err) < 0)) {
+        page_free(page);
+        return -1;
+    }
+    if (kind->read && kind->read(page, err) < 0)
+        on_commanded(page, NULL, err);
+    else if (kind->change)
+        store_write(web->store, make_change, on_changed, page);
+    else
+        send_command(page);
+    return 0;
+}

@@ -1,0 +1,67 @@
+/*
+ * One request's page. It is written off the loop, from one snapshot of the database. A form is
+ * checked and carried out first, and then leads on to a run or is shown again as it was typed.
+ */
+#pragma once
+
+#include "server/engine/engine.h"
+#include "server/engine/record.h"
+#include "web/html.h"
+#include "web/web.h"
+
+struct page {
+    const struct web *web;
+    struct request *request;
+    struct db *db;
+    const char *id;     /* The run in the path, or NULL. */
+    struct query typed; /* The fields of the form that was sent. */
+    struct error fault; /* Why it was refused, if there is a `code`. */
+    char form_token[DIGEST_SIZE];
+
+    /* Set by page_load_run(). */
+    struct record *record;
+    struct json run;
+    struct buf run_text;
+
+    /* What a page_writer makes. */
+    struct html body;
+    const char *title;
+    const char *section; /* The title of the navigation's current item. */
+    bool refreshes;      /* Has no effect on a page with a field. */
+    int looks;           /* How many files it has looked into. */
+
+    struct buf order; /* What a form asks for, as the API would take it. */
+    char anchor[32];  /* Where in the run's page a form leads. */
+};
+
+typedef int page_writer(struct page *page, struct error *err);
+
+/* A route's `detail`. A form has `read`, which writes the order, and one of `command` and `change`,
+ * which runs in a write job. */
+struct page_kind {
+    page_writer *write;
+    page_writer *read;
+    engine_command *command;
+    page_writer *change;
+};
+
+route_handler page_get, page_post;
+
+/* For routes that answer on the loop. The next three answer the request, and free. */
+struct page *page_new(const struct web *web, struct request *request);
+void page_send(struct page *page, int status);
+void page_fail(struct page *page, const struct error *err);
+void page_redirect(struct page *page, const char *location);
+void page_free(struct page *page);
+/* Reads the form into `typed`. Refuses one from another site, or without the caller's token. */
+int page_accept_form(struct page *page, struct error *err);
+
+/* A query parameter, or NULL. */
+const char *page_parameter(const struct page *page, const char *name);
+/* Loads the run in the path. After `journal_damaged`, `run` is still set. */
+int page_load_run(struct page *page, struct error *err);
+/* Whether to offer forms that change something. */
+bool page_may_write(const struct page *page);
+
+/* Wraps the body in the frame that every page has. */
+void layout_write(struct html *out, const struct page *page);

@@ -1,0 +1,41 @@
+/* The pages and forms that routes.c lists, and the larger parts that they share. */
+#pragma once
+
+#include "web/page.h"
+
+#define AGENT_HINT "JSON to merge over the agent, such as {\"policy\": {\"memory_mb\": 1024}}."
+
+page_writer runs_page, inbox_page, run_page, step_page, compare_page, findings_page;
+page_writer new_run_page, new_run_read;
+page_writer fork_page, fork_read;
+page_writer decision_read;
+page_writer finding_read, finding_add;
+page_writer file_promote;
+
+route_handler sign_in_page, sign_in_post, sign_out_post;
+/* Answers a request that has no valid key or session with the form to sign in. */
+void sign_in_ask(struct page *page);
+
+route_handler file_image, file_download, step_download, run_download;
+
+/* What the step ran, or else what was proposed for it. */
+struct json step_code(const struct step *step);
+/* As page_load_run(), and gives the step in the path. */
+const struct step *page_load_step(struct page *page, struct error *err);
+
+/* These add to the page of a loaded run. */
+
+/* Its title, status and origin, under which its other pages stand too. */
+void write_run_heading(struct page *page, const char *subpage);
+void write_decision(struct page *page);
+void write_timeline(struct page *page);
+int write_steps(struct page *page, struct error *err);
+int write_step_files(struct page *page, const struct step *step, bool brief, struct error *err);
+int write_findings(struct page *page, bool with_form, struct error *err);
+int write_facts(struct page *page, struct error *err);
+
+/* What a step's code names, what a diff adds to that, or what the step used. */
+void write_capabilities(struct html *out, struct json preview);
+void write_grants(struct html *out, struct json run);
+/* A diff, with a warning if it adds a capability. `holder` is a step or `waiting`. */
+void write_diff(struct html *out, struct json holder, size_t limit);

@@ -1,0 +1,70 @@
+#include "base/embedded.h"
+#include "base/fields.h"
+#include "web/pages.h"
+
+#define KIND(...) (&(const struct page_kind){__VA_ARGS__})
+
+struct asset {
+    const char *path;
+    const char *type;
+};
+
+static const struct asset stylesheet = {"web/assets/style.css", "text/css; charset=utf-8"};
+static const struct asset icon = {"web/assets/icon.svg", "image/svg+xml"};
+
+static int asset_get(struct request *request, void *web, struct error *err)
+{
+    const struct asset *asset = request->route->detail;
+    struct buf body = {0};
+
+    buf_puts(&body, embedded_text(asset->path));
+    request_reply(request, 200, asset->type, &body);
+    return 0;
+}
+
+static int home(struct request *request, void *web, struct error *err)
+{
+    page_redirect(page_new(web, request), "/runs");
+    return 0;
+}
+
+const struct route web_routes[] = {
+    {"GET", "/", SCOPE_PUBLIC, home},
+    {"GET", "/assets/style.css", SCOPE_PUBLIC, asset_get, NULL, &stylesheet},
+    {"GET", "/assets/icon.svg", SCOPE_PUBLIC, asset_get, NULL, &icon},
+    {"GET", "/sign-in", SCOPE_PUBLIC, sign_in_page, FIELDS("token")},
+    {"POST", "/sign-in", SCOPE_PUBLIC, sign_in_post},
+    {"POST", "/sign-out", SCOPE_READ, sign_out_post},
+
+    {"GET", "/runs", SCOPE_READ, page_get, FIELDS("search", "status", "kind", "family", "cursor"),
+     KIND(runs_page)},
+    {"GET", "/inbox", SCOPE_READ, page_get, FIELDS("cursor"), KIND(inbox_page)},
+    {"GET", "/findings", SCOPE_READ, page_get, FIELDS("run", "search", "cursor"),
+     KIND(findings_page)},
+    {"GET", "/runs/new", SCOPE_WRITE, page_get, NULL, KIND(new_run_page)},
+    {"POST", "/runs/new", SCOPE_WRITE, page_post, NULL,
+     KIND(new_run_page, new_run_read, engine_create)},
+
+    {"GET", "/runs/{id}", SCOPE_READ, page_get, FIELDS("from", "paused"), KIND(run_page)},
+    {"GET", "/runs/{id}/steps/{step}", SCOPE_READ, page_get, NULL, KIND(step_page)},
+    {"GET", "/runs/{id}/steps/{step}/json", SCOPE_READ, step_download},
+    /* As in the API: an export holds the seed. */
+    {"GET", "/runs/{id}/export", SCOPE_WRITE, run_download},
+    {"GET", "/runs/{id}/compare", SCOPE_READ, page_get, FIELDS("with"), KIND(compare_page)},
+    {"GET", "/runs/{id}/fork", SCOPE_WRITE, page_get, FIELDS("from_step"), KIND(fork_page)},
+    {"POST", "/runs/{id}/fork", SCOPE_WRITE, page_post, NULL,
+     KIND(fork_page, fork_read, engine_fork)},
+    {"POST", "/runs/{id}/replay", SCOPE_WRITE, page_post, NULL,
+     KIND(run_page, NULL, engine_replay)},
+    {"POST", "/runs/{id}/cancel", SCOPE_WRITE, page_post, NULL,
+     KIND(run_page, NULL, engine_cancel)},
+    {"POST", "/runs/{id}/decisions", SCOPE_WRITE, page_post, NULL,
+     KIND(run_page, decision_read, engine_decide)},
+    {"POST", "/runs/{id}/findings", SCOPE_WRITE, page_post, NULL,
+     KIND(run_page, finding_read, .change = finding_add)},
+    {"GET", "/runs/{id}/artifacts/{artifact}", SCOPE_READ, file_download},
+    {"GET", "/runs/{id}/artifacts/{artifact}/image", SCOPE_READ, file_image},
+    {"POST", "/runs/{id}/artifacts/{artifact}/promote", SCOPE_WRITE, page_post, NULL,
+     KIND(run_page, .change = file_promote)},
+    {NULL},
+};

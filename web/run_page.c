@@ -1,0 +1,242 @@
+/* A run: its outcome and cause first, then its steps. */
+#include "web/form.h"
+#include "web/pages.h"
+#include "web/show.h"
+
+#include <string.h>
+
+#define TITLE_BYTES 200
+#define OUTCOME_BYTES (64 * KIB)
+
+static void write_origin(struct html *out, struct json run)
+{
+    struct json fork = json_get(run, "fork"), replay = json_get(run, "replay");
+
+    if (json_present(fork)) {
+        html(out, " · fork of ");
+        show_run_link(out, json_get(fork, "of"));
+        html(out, " from step {}", json_get(fork, "from_step"));
+    } else if (json_present(replay)) {
+        html(out, " · replay of ");
+        show_run_link(out, json_get(replay, "of"));
+    }
+    if (json_present(json_get(run, "imported")))
+        html(out, " · <span class=\"badge plain\">imported</span>");
+}
+
+void write_run_heading(struct page *page, const char *subpage)
+{
+    struct html *out = &page->body;
+    struct json run = page->run;
+
+    page->title = subpage ? subpage : page->id;
+    html(out, "<p class=\"crumbs\"><a href=\"/runs\">Runs</a> / ");
+    if (subpage)
+        html(out, "<a class=\"id\" href=\"/runs/{}\">{}</a> / {}", page->id, page->id, subpage);
+    else
+        html(out, "<span class=\"id\">{}</span>", page->id);
+    html(out, "</p><h1>");
+    show_run_title(out, run, TITLE_BYTES);
+    html(out, "</h1><p class=\"byline\">");
+    show_status(out, json_get(run, "status"));
+    html(out, "Started ");
+    show_time(out, json_get(run, "created_at"));
+    html(out, " by {}", json_get(run, "author"));
+    write_origin(out, run);
+    html(out, "</p>");
+}
+
+static void write_actions(struct page *page)
+{
+    struct html *out = &page->body;
+    const struct record *record = page->record;
+    struct json source = json_get(json_present(record->fork) ? record->fork : record->replay, "of");
+    bool ended = record_ended(record);
+
+    html(out, "<div class=\"actions\">");
+    if (page_may_write(page) && ended) {
+        html(out,
+             "<a class=\"button{}\" href=\"/runs/{}/fork\">Fork</a>"
+             "<form method=\"post\" action=\"/runs/{}/replay\">",
+             MARKUP_IF(record->status == RUN_FAILED, " primary"), page->id, page->id);
+        form_token(out, page);
+        form_once(out);
+        html(out, "<button>Replay</button></form>");
+    } else if (page_may_write(page)) {
+        html(out, "<form method=\"post\" action=\"/runs/{}/cancel\">", page->id);
+        form_token(out, page);
+        html(out, "<button class=\"danger\">Cancel run</button></form>");
+    }
+    html(out, "<a class=\"button\" href=\"/runs/{}/compare?with={}\">Compare</a>", page->id,
+         source);
+    if (ended && page_may_write(page))
+        html(out, "<a class=\"button\" href=\"/runs/{}/export\">Export</a>", page->id);
+    html(out, "</div>");
+}
+
+static void write_difference(struct html *out, struct json difference)
+{
+    if (!json_present(difference))
+        return;
+    html(out,
+         "<p>The first difference is in <code>{}</code> of step {}.</p><div class=\"pair\"><div>",
+         json_get(difference, "field"), json_get(difference, "step"));
+    show_text(out, "Recorded", json_get(difference, "recorded"), SHOW_BRIEF);
+    html(out, "</div><div>");
+    show_text(out, "This time", json_get(difference, "replayed"), SHOW_BRIEF);
+    html(out, "</div></div>");
+}
+
+static void write_verdict(struct html *out, struct json replay)
+{
+    struct json verdict = json_get(replay, "verdict");
+
+    if (!json_present(verdict))
+        return;
+    html(out, "<section class=\"card\"><h2>Replay ");
+    show_status(out, verdict);
+    html(out, "</h2>");
+    if (json_is(verdict, "identical"))
+        html(out, "<p>The code ran again and did the same. Nothing was sent.</p>");
+    show_prose(out, json_get(replay, "reason"), SHOW_BRIEF);
+    write_difference(out, json_get(replay, "first_difference"));
+    html(out, "</section>");
+}
+
+/* What was done to the outside world is the first thing to know after the outcome. */
+static void write_effects(struct html *out, const struct record *record)
+{
+    int sent = 0, reused = 0, doubtful = 0;
+
+    for (int i = 0; i < record->call_count; i++) {
+        const struct call *call = record->calls[i];
+        bool done = call->write && call->status == CALL_SUCCEEDED;
+        sent += done && !call->from_journal;
+        reused += done && call->from_journal;
+        doubtful += call->write && (call->status == CALL_UNKNOWN || call->status == CALL_SENT);
+    }
+    if (!sent && !reused && !doubtful)
+        return;
+    html(out, "<p class=\"effects\">");
+    if (sent)
+        html(out, "<span class=\"badge warn\">{} write{} made</span> ", sent, sent == 1 ? "" : "s");
+    if (reused)
+        html(out, "<span class=\"badge info\">{} write{} reused, not sent again</span> ", reused,
+             reused == 1 ? "" : "s");
+    if (doubtful)
+        html(out, "<span class=\"badge bad\">{} write{} in doubt</span>", doubtful,
+             doubtful == 1 ? "" : "s");
+    html(out, "</p>");
+}
+
+static void write_cause(struct page *page, struct json error)
+{
+    struct html *out = &page->body;
+    const struct step *step = record_step(page->record, (int)json_int(json_get(error, "step"), 0));
+    const struct step *last = step ? step : record_last_step(page->record);
+    struct json raised = json_get(last ? last->outcome : (struct json){0}, "error");
+
+    html(out, "<h2>{}", page->record->status == RUN_FAILED ? "Failed" : "Cancelled");
+    if (step)
+        html(out, " at <a href=\"/runs/{}/steps/{}\">step {}</a>", page->id, step->number,
+             step->number);
+    html(out, " <code class=\"quiet\">{}</code></h2>", json_get(error, "code"));
+    show_prose(out, json_get(error, "message"), SHOW_BRIEF);
+    show_text(out, "The last step's error", json_get(raised, "traceback"), SHOW_BRIEF);
+    if (!json_present(page->record->replay))
+        write_difference(out, json_get(error, "difference"));
+}
+
+static void write_outcome(struct page *page)
+{
+    struct html *out = &page->body;
+    struct json answer = json_get(page->run, "answer");
+    enum run_status status = page->record->status;
+
+    html(out, "<section class=\"card outcome{}{}\">", MARKUP_IF(status == RUN_SUCCEEDED, " good"),
+         MARKUP_IF(status == RUN_FAILED, " bad"));
+    if (status != RUN_SUCCEEDED) {
+        write_cause(page, json_get(page->run, "error"));
+    } else {
+        html(out, "<h2>Answer</h2>");
+        if (json_type(answer) == JSON_STRING)
+            show_prose(out, answer, OUTCOME_BYTES);
+        else if (json_present(answer))
+            show_value(out, NULL, answer, OUTCOME_BYTES);
+        else
+            html(out, "<p class=\"quiet\">None</p>");
+    }
+    write_effects(out, page->record);
+    html(out, "</section>");
+}
+
+static void write_progress(struct page *page)
+{
+    html(&page->body, "<p class=\"notice info\" role=\"status\">{} ",
+         page->record->status == RUN_QUEUED ? "Waiting for its turn." : "Running.");
+    if (page->refreshes)
+        html(&page->body, "This page refreshes itself. <a href=\"/runs/{}?paused=1\">Pause</a></p>",
+             page->id);
+    else
+        html(&page->body, "This page is paused. <a href=\"/runs/{}\">Resume</a></p>", page->id);
+}
+
+/* The form that this was typed in is gone, or is now about something else. */
+static void write_unsent(struct page *page)
+{
+    static const char *const names[] = {"comment", "code", "result"};
+
+    for (size_t i = 0; i < countof(names); i++)
+        if (!form_blank(page, names[i]))
+            html(&page->body,
+                 "<p class=\"caption\">The {} that you typed</p><pre><code>{}</code></pre>",
+                 names[i], form_value(page, names[i]));
+}
+
+static int write_damaged(struct page *page, const struct error *err)
+{
+    write_run_heading(page, NULL);
+    html(&page->body,
+         "<section class=\"card outcome bad\"><h2>Its journal is damaged</h2><p>{}</p><p>What is "
+         "stored is not what this server wrote, so its steps are not shown.</p></section>",
+         err->message);
+    return 0;
+}
+
+int run_page(struct page *page, struct error *err)
+{
+    struct html *out = &page->body;
+
+    if (page_load_run(page, err) < 0)
+        return strcmp(err->code, "journal_damaged") == 0 ? write_damaged(page, err) : -1;
+    enum run_status status = page->record->status;
+    page->refreshes = status < RUN_WAITING && !page->request->query.count && !page->fault.code;
+    html(out, "<div class=\"heading\"><div>");
+    write_run_heading(page, NULL);
+    html(out, "</div>");
+    write_actions(page);
+    html(out, "</div>");
+    if (!json_is(json_get(page->record->waiting, "id"), form_value(page, "id")))
+        write_unsent(page);
+    write_verdict(out, json_get(page->run, "replay"));
+    if (status < RUN_WAITING)
+        write_progress(page);
+    else if (status == RUN_WAITING)
+        write_decision(page);
+    else
+        write_outcome(page);
+    html(out, "<div class=\"columns\"><div>");
+    if (json_get(page->run, "task").len > TITLE_BYTES) {
+        html(out, "<details class=\"card\"><summary>The whole task</summary>");
+        show_prose(out, json_get(page->run, "task"), OUTCOME_BYTES);
+        html(out, "</details>");
+    }
+    write_timeline(page);
+    if (write_steps(page, err) < 0 || write_findings(page, !page->refreshes, err) < 0)
+        return -1;
+    html(out, "</div><aside>");
+    if (write_facts(page, err) < 0)
+        return -1;
+    html(out, "</aside></div>");
+    return 0;
+}

@@ -1,0 +1,149 @@
+/* Lists of runs: all of them, and those that wait for a decision. */
+#include "base/fields.h"
+#include "web/access.h"
+#include "web/form.h"
+#include "web/pages.h"
+#include "web/show.h"
+
+#define TITLE_BYTES 160
+#define OUTCOME_BYTES 200
+
+static void write_waiting(struct html *out, struct json waiting)
+{
+    struct json target = json_get(waiting, "target");
+
+    if (json_is(json_get(waiting, "reason"), "effect_in_doubt"))
+        html(out, "Did this take place? <code>{} ", target);
+    else if (json_present(target))
+        html(out, "Approve <code>{} ", target);
+    else
+        html(out, "Approve step {}: <code>", json_get(waiting, "step"));
+    show_excerpt(out, json_get(waiting, json_present(target) ? "arguments" : "code"),
+                 OUTCOME_BYTES);
+    html(out, "</code>");
+}
+
+static void write_outcome(struct html *out, struct json run)
+{
+    struct json waiting = json_get(run, "waiting"), error = json_get(run, "error");
+
+    html(out, "<p class=\"outcome\">");
+    if (json_present(waiting))
+        write_waiting(out, waiting);
+    else
+        show_excerpt(out,
+                     json_present(error) ? json_get(error, "message") : json_get(run, "answer"),
+                     OUTCOME_BYTES);
+    html(out, "</p>");
+}
+
+static void write_row(struct html *out, struct json run)
+{
+    struct json id = json_get(run, "id"), kind = json_get(run, "kind");
+    struct json verdict = json_get(json_get(run, "replay"), "verdict");
+    struct json expiry = json_get(json_get(run, "waiting"), "expires_at");
+
+    html(out, "<li><div class=\"state\">");
+    show_status(out, json_get(run, "status"));
+    html(out, "</div><div class=\"what\"><a class=\"title\" href=\"/runs/{}\">", id);
+    show_run_title(out, run, TITLE_BYTES);
+    html(out, "</a> ");
+    if (!json_is(kind, "run"))
+        html(out, "<span class=\"badge plain\">{}</span> ", kind);
+    if (json_present(verdict))
+        show_status(out, verdict);
+    write_outcome(out, run);
+    html(out, "</div><div class=\"when\"><span>{}", json_present(expiry) ? "expires " : "");
+    show_time(out, json_present(expiry) ? expiry : json_get(run, "created_at"));
+    html(out, "</span> <span>");
+    show_count(out, json_int(json_get(run, "step_count"), 0), "step");
+    html(out, " · ");
+    show_run_link(out, id);
+    html(out, "</span></div></li>\n");
+}
+
+/* Leaves the view in `list`. */
+static int write_list(struct page *page, struct view_query query, const char *if_empty,
+                      struct buf *list, struct error *err)
+{
+    query.cursor = page_parameter(page, "cursor");
+    if (access_view(page->db, &page->request->caller, view_runs, query, list, err) < 0)
+        return -1;
+    struct json runs = json_get(json_of(list), "data");
+    if (!json_at(runs, 0).text) {
+        html(&page->body, "<p class=\"card empty\">{}</p>", if_empty);
+        return 0;
+    }
+    html(&page->body, "<ol class=\"card rows\">");
+    json_each (run, runs)
+        write_row(&page->body, run);
+    html(&page->body, "</ol>");
+    return 0;
+}
+
+static void write_filters(struct html *out, const struct view_query *query)
+{
+    html(out,
+         "<form class=\"filters\" action=\"/runs\" role=\"search\"><input type=\"search\" "
+         "name=\"search\" value=\"{}\" aria-label=\"Search\" placeholder=\"Search the runs\">"
+         "<select name=\"status\" aria-label=\"Status\">",
+         query->search);
+    field_options(out,
+                  FIELDS("", "Any status", "queued", "Queued", "running", "Running", "waiting",
+                         "Waiting", "succeeded", "Succeeded", "failed", "Failed", "cancelled",
+                         "Cancelled"),
+                  query->status);
+    html(out, "</select><select name=\"kind\" aria-label=\"Kind\">");
+    field_options(out,
+                  FIELDS("", "Any kind", "run", "First runs", "fork", "Forks", "replay", "Replays"),
+                  query->kind);
+    html(out, "</select><button>Search</button>");
+    if (query->family)
+        html(out,
+             "<input type=\"hidden\" name=\"family\" value=\"{}\"><p class=\"quiet\">Only the "
+             "family of <code>{}</code>. <a href=\"/runs\">Show all runs</a></p>",
+             query->family, query->family);
+    html(out, "</form>");
+}
+
+int runs_page(struct page *page, struct error *err)
+{
+    const struct view_query query = {.search = page_parameter(page, "search"),
+                                     .status = page_parameter(page, "status"),
+                                     .kind = page_parameter(page, "kind"),
+                                     .family = page_parameter(page, "family")};
+    scoped_buf struct buf list = {0};
+
+    page->title = page->section = "Runs";
+    html(&page->body, "<h1>Runs</h1>");
+    write_filters(&page->body, &query);
+    if (write_list(page, query,
+                   page->request->query.count ? "No run matches." : "There are no runs yet.", &list,
+                   err) < 0)
+        return -1;
+    struct json next = json_get(json_of(&list), "next_cursor");
+    if (json_present(next))
+        html(&page->body,
+             "<p class=\"more\"><a class=\"button\" rel=\"next\" href=\"/runs?search={}&amp;"
+             "status={}&amp;kind={}&amp;family={}&amp;cursor={}\">Older runs</a></p>",
+             query.search, query.status, query.kind, query.family, next);
+    return 0;
+}
+
+int inbox_page(struct page *page, struct error *err)
+{
+    scoped_buf struct buf list = {0};
+
+    page->title = page->section = "Inbox";
+    html(&page->body, "<h1>Inbox</h1><p class=\"quiet\">Runs that wait for a decision.</p>");
+    if (write_list(page, (struct view_query){.status = "waiting"}, "Nothing is waiting.", &list,
+                   err) < 0)
+        return -1;
+    struct json next = json_get(json_of(&list), "next_cursor");
+    if (json_present(next))
+        html(&page->body,
+             "<p class=\"more\"><a class=\"button\" rel=\"next\" href=\"/inbox?cursor={}\">Older "
+             "runs</a></p>",
+             next);
+    return 0;
+}

@@ -1,0 +1,145 @@
+/* Signing in with a key or a one-time link, and out again. All on the loop. */
+#include "base/clock.h"
+#include "base/mem.h"
+#include "server/http/sessions.h"
+#include "web/form.h"
+#include "web/pages.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#define SPENT_LINK "That link has been used, or has expired. `reprise login` prints a new one."
+
+/* Only to a page of ours: browsers take "//host" and "/\host" for another site. */
+static const char *safe_destination(const char *path)
+{
+    if (path[0] != '/' || !islower((unsigned char)path[1]))
+        return "/runs";
+    for (const char *at = path; *at; at++)
+        if (!isgraph((unsigned char)*at))
+            return "/runs";
+    return path;
+}
+
+static void send_key_form(struct page *page, int status, const char *next, const char *complaint)
+{
+    struct html *out = &page->body;
+
+    page->title = "Sign in";
+    html(out, "<form class=\"card narrow\" method=\"post\" action=\"/sign-in\"><h1>Sign in</h1>");
+    if (complaint)
+        html(out, "<p class=\"notice bad\" role=\"alert\">{}</p>", complaint);
+    html(out,
+         "<input type=\"hidden\" name=\"next\" value=\"{}\"><label class=\"field\"><span>API key"
+         "</span><input type=\"password\" name=\"key\" autocomplete=\"current-password\" required "
+         "autofocus></label><button class=\"primary\">Sign in</button><p class=\"quiet\">Or run "
+         "<code>reprise login</code>, which prints a link that signs you in.</p></form>",
+         safe_destination(next));
+    page_send(page, status);
+}
+
+void sign_in_ask(struct page *page)
+{
+    if (strcmp(page->request->route->method, "GET") == 0)
+        send_key_form(page, 401, request_target(page->request), NULL);
+    else
+        send_key_form(page, 401, "", "You are not signed in, so nothing was done.");
+}
+
+/* Opening a link does not use it up, since mail and chat programs open links by themselves. */
+int sign_in_page(struct request *request, void *web, struct error *err)
+{
+    struct page *page = page_new(web, request);
+    const char *token = page_parameter(page, "token");
+
+    if (!token) {
+        send_key_form(page, 200, "", NULL);
+    } else if (!ticket_key(page->web->auth->sessions, TICKET_LINK, token, clock_unix_ms())) {
+        send_key_form(page, 401, "", SPENT_LINK);
+    } else {
+        page->title = "Sign in";
+        html(&page->body,
+             "<form class=\"card narrow\" method=\"post\" action=\"/sign-in\"><h1>Sign in</h1>"
+             "<p>This link signs in one browser, once.</p><input type=\"hidden\" name=\"token\" "
+             "value=\"{}\"><button class=\"primary\" autofocus>Sign in</button></form>",
+             token);
+        page_send(page, 200);
+    }
+    return 0;
+}
+
+static bool is_https(const struct request *request)
+{
+    const char *origin = request_header(request, "Origin");
+
+    return origin && strncmp(origin, "https:", strlen("https:")) == 0;
+}
+
+static void set_cookie(const struct page *page, const char *token, int seconds)
+{
+    scoped_free char *cookie = xprintf("%s=%s; Path=/; Max-Age=%d; HttpOnly; SameSite=Lax%s",
+                                       sessions_cookie_name(page->web->auth->sessions), token,
+                                       seconds, is_https(page->request) ? "; Secure" : "");
+
+    request_set_header(page->request, "Set-Cookie", cookie);
+}
+
+static int identify_by_link(const struct page *page, struct caller *caller, struct error *err)
+{
+    const struct auth *auth = page->web->auth;
+    const char *token = form_value(page, "token");
+    const char *key = ticket_key(auth->sessions, TICKET_LINK, token, clock_unix_ms());
+    int status = key ? auth_identify_digest(auth, key, caller, err) : -1;
+
+    ticket_end(auth->sessions, TICKET_LINK, token);
+    return status;
+}
+
+static int identify_by_key(const struct page *page, struct caller *caller, struct error *err)
+{
+    char *header = xprintf("Bearer %s", form_value(page, "key"));
+
+    /* A pasted key often brings white space along. */
+    for (size_t len = strlen(header); isspace((unsigned char)header[len - 1]); len--)
+        header[len - 1] = '\0';
+    int status = auth_identify(page->web->auth, header, caller, err);
+    free(header);
+    return status;
+}
+
+int sign_in_post(struct request *request, void *web, struct error *err)
+{
+    struct page *page = page_new(web, request);
+    struct caller caller;
+    char token[DIGEST_SIZE];
+
+    if (page_accept_form(page, err) < 0) {
+        page_free(page);
+        return -1;
+    }
+    const char *next = safe_destination(form_value(page, "next"));
+    bool by_link = !form_blank(page, "token");
+    if ((by_link ? identify_by_link : identify_by_key)(page, &caller, err) < 0) {
+        send_key_form(page, 401, next,
+                      by_link ? SPENT_LINK : "This server does not know that key.");
+        return 0;
+    }
+    ticket_issue(page->web->auth->sessions, TICKET_SESSION, caller.key, clock_unix_ms(), token);
+    set_cookie(page, token, SESSION_SECONDS);
+    page_redirect(page, next);
+    return 0;
+}
+
+int sign_out_post(struct request *request, void *web, struct error *err)
+{
+    struct page *page = page_new(web, request);
+
+    if (page_accept_form(page, err) < 0) {
+        page_free(page);
+        return -1;
+    }
+    ticket_end(page->web->auth->sessions, TICKET_SESSION, request->caller.session);
+    set_cookie(page, "", 0);
+    page_redirect(page, "/sign-in");
+    return 0;
+}

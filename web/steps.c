@@ -1,0 +1,299 @@
+/* Steps: many in brief on a run's page, or one in full on its own. */
+#include "server/engine/render.h"
+#include "web/pages.h"
+#include "web/show.h"
+
+#include <limits.h>
+
+/* No further step or call is begun on a page of this size. */
+#define PAGE_BYTES (2 * MIB)
+#define BRIEF_CALLS 20
+/* In a longer run, only the last steps start unfolded. */
+#define ALL_OPEN 12
+#define LAST_OPEN 2
+
+struct shown {
+    struct page *page;
+    const struct step *step;
+    struct json json; /* As the API gives it. */
+    size_t limit;
+    bool whole;
+};
+
+struct json step_code(const struct step *step)
+{
+    return json_get(step->start.text ? step->start : step->proposal, "code");
+}
+
+static bool write_call(struct html *out, struct json call, size_t limit)
+{
+    struct json status = json_get(call, "status"), error = json_get(call, "error");
+    struct json finished = json_get(call, "finished_at"), key = json_get(call, "effect_id");
+    bool write = json_is(json_get(call, "effect"), "write");
+    bool recorded = json_is(json_get(call, "source"), "journal");
+    bool reused = write && recorded && json_is(status, "succeeded");
+
+    html(out, "<details class=\"call\"{}><summary><code><b>{}</b> ",
+         MARKUP_IF(json_present(error), " open"), json_get(call, "target"));
+    show_excerpt(out, json_get(call, "arguments"), 100);
+    html(out, "</code> <span class=\"tags\">");
+    if (reused)
+        html(out, "<span class=\"badge info\">write reused, not sent again</span> ");
+    else
+        html(out, "<span class=\"badge {}\">{}{}</span> ", write ? "warn" : "plain",
+             write ? "write" : "read", recorded ? ", from the journal" : "");
+    if (!json_is(status, "succeeded"))
+        show_status(out, status);
+    if (!recorded && json_present(finished))
+        show_duration(out, time_of(finished) - time_of(json_get(call, "started_at")));
+    html(out, "</span></summary>");
+    bool whole = show_value(out, "Arguments", json_get(call, "arguments"), limit);
+    whole &= show_value(out, "Result", json_get(call, "result"), limit);
+    whole &= show_text(out, "Error", json_get(error, "message"), limit);
+    if (json_present(key))
+        html(out, "<p class=\"quiet\">Idempotency key <code>{}</code></p>", key);
+    html(out, "</details>");
+    return whole;
+}
+
+static void write_calls(struct shown *shown)
+{
+    struct html *out = &shown->page->body;
+    int room = shown->limit == SHOW_BRIEF ? BRIEF_CALLS : INT_MAX, count = 0;
+    struct json calls = json_get(shown->json, "calls");
+
+    if (shown->step->call_count)
+        html(out, "<p class=\"caption\">Calls</p>");
+    json_each (call, calls) {
+        if (count == room || (count && out->markup.len > PAGE_BYTES))
+            break;
+        shown->whole &= write_call(out, call, shown->limit);
+        count++;
+    }
+    if (count < shown->step->call_count) {
+        html(out, "<p class=\"quiet\">And {} more.</p>", shown->step->call_count - count);
+        shown->whole = false;
+    }
+}
+
+static void write_summary(const struct shown *shown)
+{
+    struct html *out = &shown->page->body;
+    const struct step *step = shown->step;
+    struct json usage = json_get(step->reply, "usage");
+    bool writes = false;
+
+    for (int i = 0; i < step->call_count; i++)
+        writes |= shown->page->record->calls[step->first_call + i]->write;
+    html(out, "<summary><h3>Step {}</h3> ", step->number);
+    if (step->from_journal)
+        html(out, "<span class=\"badge plain\">from the journal</span> ");
+    if (step->failed || step->killed)
+        html(out, "<span class=\"badge bad\">{}</span> ", step->killed ? "killed" : "error");
+    if (step->final)
+        html(out, "<span class=\"badge good\">answer</span> ");
+    if (writes && !step->from_journal)
+        html(out, "<span class=\"badge warn\">write</span> ");
+    if (json_present(json_get(shown->json, "added")))
+        html(out, "<span class=\"badge warn\">a change adds capabilities</span> ");
+    html(out, "<code class=\"gist\">");
+    show_excerpt(out, step_code(step), 80);
+    html(out, "</code><span class=\"tags\">");
+    if (!step->from_journal && step->reply.text) {
+        html(out, "model ");
+        show_duration(out, json_int(json_get(step->reply, "ms"), 0));
+        if (json_present(json_get(usage, "output_tokens")))
+            html(out, ", {} + {} tokens", json_get(usage, "input_tokens"),
+                 json_get(usage, "output_tokens"));
+        html(out, "{}", step->started_at && step->finished_at ? " · " : "");
+    }
+    if (!step->from_journal && step->started_at && step->finished_at) {
+        html(out, "ran ");
+        show_duration(out, step->finished_at - step->started_at);
+    }
+    html(out, "</span></summary>");
+}
+
+/* What the model said before its code, or all of it if there was none. */
+static void write_words(struct shown *shown)
+{
+    struct html *out = &shown->page->body;
+    struct json step = shown->json, reasoning = json_get(step, "reasoning");
+
+    if (json_present(json_get(step, "message"))) {
+        html(out, "<p class=\"caption\">Said to the model</p>");
+        shown->whole &= show_prose(out, json_get(step, "message"), shown->limit);
+    }
+    html(out, "<div class=\"thought\">");
+    shown->whole &= show_prose(out, reasoning, shown->limit);
+    if (!json_present(json_get(step, "proposed_code")))
+        shown->whole &= show_prose(out, json_get(step, "model_output"), shown->limit);
+    html(out, "</div>");
+}
+
+static void write_code(struct shown *shown)
+{
+    struct html *out = &shown->page->body;
+    struct json step = shown->json, executed = json_get(step, "executed_code");
+    struct json repairs = json_get(step, "repairs"), decision = shown->step->decision;
+
+    if (json_present(executed))
+        shown->whole &= show_code(out, NULL, executed, shown->limit);
+    else
+        shown->whole &=
+            show_code(out, "Proposed, and not run", json_get(step, "proposed_code"), shown->limit);
+    write_diff(out, step, shown->limit);
+    json_each (repair, repairs) {
+        html(out, "<p class=\"quiet\">Changed by {} {}: ", json_get(repair, "by"),
+             json_get(repair, "author"));
+        show_excerpt(out, json_get(repair, "note"), SHOW_BRIEF);
+        html(out, "</p>");
+    }
+    if (json_present(json_get(decision, "author")))
+        html(out, "<p class=\"quiet\">{} by {}. {}</p>",
+             json_is(json_get(decision, "decision"), "approve") ? "Approved" : "Rejected",
+             json_get(decision, "author"), json_get(decision, "comment"));
+}
+
+static void write_output(struct shown *shown)
+{
+    struct html *out = &shown->page->body;
+    struct json step = shown->json, error = json_get(step, "error");
+    struct json traceback = json_get(error, "traceback");
+
+    shown->whole &= show_text(out, "Output", json_get(step, "stdout"), shown->limit);
+    shown->whole &= show_text(out, "Standard error", json_get(step, "stderr"), shown->limit);
+    if (shown->step->final)
+        shown->whole &= show_value(out, "Answer", json_get(step, "result"), shown->limit);
+    else
+        shown->whole &= show_text(out, "Value", json_get(step, "result_text"), shown->limit);
+    if (!json_present(error))
+        return;
+    html(out, "<div class=\"fault\"><p class=\"caption\">Error <code>{}</code></p>",
+         json_get(error, "code"));
+    shown->whole &= show_text(
+        out, NULL, json_present(traceback) ? traceback : json_get(error, "message"), shown->limit);
+    html(out, "</div>");
+}
+
+static void write_background(struct shown *shown)
+{
+    struct html *out = &shown->page->body;
+    struct json preview = json_get(shown->json, "preview");
+
+    html(out, "<div class=\"pair ruled\"><div><h3>What the code names</h3>");
+    if (json_present(preview))
+        write_capabilities(out, preview);
+    else
+        html(out, "<p class=\"quiet\">There is no preview. {}</p>",
+             json_get(shown->json, "preview_unavailable"));
+    html(out, "</div><div><h3>What it used</h3>");
+    write_capabilities(out, json_get(shown->json, "used"));
+    html(out, "</div></div>");
+    shown->whole &= show_text(out, "The model's reply, word for word",
+                              json_get(shown->json, "model_output"), shown->limit);
+    shown->whole &=
+        show_text(out, "What the model was told", shown->step->observation, shown->limit);
+}
+
+static void write_links(const struct shown *shown)
+{
+    struct page *page = shown->page;
+    bool brief = shown->limit == SHOW_BRIEF;
+    int number = shown->step->number;
+
+    html(&page->body, "<p class=\"links\">");
+    if (!shown->whole)
+        html(&page->body, "<span>Shortened here.</span> ");
+    html(&page->body, "<a href=\"/runs/{}/steps/{}{}\">{}</a> ", page->id, number,
+         MARKUP_IF(!brief, "/json"), brief ? "The whole step" : "Download as JSON");
+    if (record_ended(page->record) && page_may_write(page))
+        html(&page->body, "<a href=\"/runs/{}/fork?from_step={}\">Fork from here</a>", page->id,
+             number);
+    html(&page->body, "</p>");
+}
+
+static int write_step(struct page *page, const struct step *step, size_t limit, bool open,
+                      struct error *err)
+{
+    scoped_buf struct buf text = {0};
+
+    render_step(&text, page->record, step, (struct json){0});
+    struct shown shown = {page, step, json_of(&text), limit, true};
+    html(&page->body, "<details class=\"card step\" id=\"step-{}\"{}>", step->number,
+         MARKUP_IF(open || json_count(step->artifacts), " open"));
+    write_summary(&shown);
+    write_words(&shown);
+    write_code(&shown);
+    write_calls(&shown);
+    write_output(&shown);
+    if (write_step_files(page, step, limit == SHOW_BRIEF, err) < 0)
+        return -1;
+    if (limit != SHOW_BRIEF)
+        write_background(&shown);
+    write_links(&shown);
+    html(&page->body, "</details>\n");
+    return 0;
+}
+
+int write_steps(struct page *page, struct error *err)
+{
+    const struct record *record = page->record;
+    int count = record->step_count, number = 1;
+    size_t start = page->body.markup.len;
+
+    if (query_int(&page->request->query, "from", 1, count ? count : 1, &number, err) < 0)
+        return -1;
+    html(&page->body, "<section><h2>Steps</h2>");
+    if (!count)
+        html(&page->body, "<p class=\"card empty\">No step has begun.</p>");
+    if (number > 1)
+        html(&page->body, "<p class=\"more\"><a href=\"/runs/{}\">Back to step 1</a></p>",
+             page->id);
+    for (; number <= count && page->body.markup.len - start < PAGE_BYTES; number++)
+        if (write_step(page, record->steps[number - 1], SHOW_BRIEF,
+                       count <= ALL_OPEN || number > count - LAST_OPEN, err) < 0)
+            return -1;
+    if (number <= count)
+        html(
+            &page->body,
+            "<p class=\"more\"><a class=\"button\" rel=\"next\" href=\"/runs/{}?from={}\">Steps {} "
+            "to {}</a></p>",
+            page->id, number, number, count);
+    html(&page->body, "</section>");
+    return 0;
+}
+
+const struct step *page_load_step(struct page *page, struct error *err)
+{
+    int number = 0;
+
+    if (query_int(&page->request->segments, "step", 1, INT_MAX, &number, err) < 0 ||
+        page_load_run(page, err) < 0)
+        return NULL;
+    const struct step *step = record_step(page->record, number);
+    if (!step)
+        error_set(err, ERR_NOT_FOUND, "not_found", "%s has no step %d", page->id, number);
+    return step;
+}
+
+int step_page(struct page *page, struct error *err)
+{
+    const struct step *step = page_load_step(page, err);
+
+    if (!step)
+        return -1;
+    write_run_heading(page, "Step");
+    if (write_step(page, step, SHOW_FULL, true, err) < 0)
+        return -1;
+    html(&page->body, "<div class=\"actions\">");
+    if (step->number > 1)
+        html(&page->body,
+             "<a class=\"button\" rel=\"prev\" href=\"/runs/{}/steps/{}\">Previous</a>", page->id,
+             step->number - 1);
+    if (step->number < page->record->step_count)
+        html(&page->body, "<a class=\"button\" rel=\"next\" href=\"/runs/{}/steps/{}\">Next</a>",
+             page->id, step->number + 1);
+    html(&page->body, "</div>");
+    return 0;
+}

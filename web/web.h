@@ -1,0 +1,20 @@
+/* The run browser of docs/browser.md. */
+#pragma once
+
+#include "server/http/router.h"
+
+/* The routes' context. It must outlive the engine and the store, whose last completions use it. */
+struct web {
+    struct store *store;
+    struct blobs *blobs;
+    struct engine *engine;
+    char public_key[DIGEST_SIZE]; /* Of this server's seals. */
+    const struct auth *auth;
+    /* What a new run may name: objects that never change, as other threads read them. */
+    struct json models, tools;
+    struct runtimes *runtimes;
+};
+
+extern const struct route web_routes[];
+/* The route table's `fail`. */
+void web_fail(struct request *request, void *web, const struct error *err);

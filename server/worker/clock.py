@@ -124,7 +124,7 @@ def patch_datetime(module: Any) -> None:
 
 def report() -> None:
     """A call from the proxy carries no readings, so they must reach the journal ahead of it."""
-    if not in_child:
+    if recording.unsent and not in_child:
         with session.channel.sending:
             if session.step.open and (fragment := recording.take()) != "null":
                 session.channel.send(CALL, f'{{"type":"clock","clock":{fragment}}}')
@@ -145,9 +145,10 @@ def report_before(owner: Any, name: str, only_to_proxy: bool) -> None:
             report()
         return plain(*args, **options)
 
-    reporting.__name__ = reporting.__qualname__ = name
-    reporting.__doc__ = plain.__doc__
-    setattr(owner, name, reporting)
+    if isinstance(owner, type):
+        setattr(owner, name, reporting)
+    else:
+        replace(owner, name, reporting)
 
 
 def patch_socket(module: Any) -> None:
@@ -169,7 +170,7 @@ def install() -> None:
     begin_step()
     session.on_step.append(begin_step)
     session.take_clock = lambda: recording.take()
-    posix.register_at_fork(after_in_child=enter_child)
+    posix.register_at_fork(before=report, after_in_child=enter_child)
     patch_counter("time", WALL)
     patch_counter("monotonic", STEADY)
     patch_counter("perf_counter", STEADY)

@@ -5,7 +5,10 @@
 #include "base/mem.h"
 
 #include <ctype.h>
+#include <stdint.h>
 #include <string.h>
+
+#define OPENING_BYTES 4
 
 struct needle {
     struct needle *next; /* No longer than this one. */
@@ -21,6 +24,21 @@ static unsigned char fold(int byte)
     return (unsigned char)(byte >= 'A' && byte <= 'Z' ? byte + ('a' - 'A') : byte);
 }
 
+/* The hash of the first bytes, or -1 if they must be decoded before they can be compared. */
+static int opening(const char *text)
+{
+    static const bool escapes[256] = {
+        ['+'] = true, ['%'] = true, ['&'] = true, ['\\'] = true, ['\r'] = true, ['\n'] = true};
+    uint32_t hash = 0;
+
+    for (size_t i = 0; i < OPENING_BYTES && text[i]; i++) {
+        if (escapes[(unsigned char)text[i]])
+            return -1;
+        hash = hash << 8 | fold(text[i]);
+    }
+    return (int)(hash * 2654435761U >> 16);
+}
+
 static struct needle *add_needle(struct scrubber *scrubber, const char *text, size_t len,
                                  const char *stand_in)
 {
@@ -31,6 +49,8 @@ static struct needle *add_needle(struct scrubber *scrubber, const char *text, si
         place = &(*place)->next;
     *needle = (struct needle){*place, xmemdup(text, len), xstrdup(stand_in), len};
     *place = needle;
+    if (opening(text) >= 0)
+        scrubber->openings[opening(text)] = true;
     return needle;
 }
 
@@ -77,7 +97,7 @@ void scrubber_free(struct scrubber *scrubber)
             free(needle);
         }
     }
-    *scrubber = (struct scrubber){0};
+    memset(scrubber, 0, sizeof(*scrubber));
 }
 
 /* The readers below take text that ends in a NUL, and return the end of what they read, or NULL. */
@@ -97,7 +117,8 @@ static const char *read_number(const char *at, int base, int least, int most, in
 
 static const char *read_entity(const char *at, int *byte)
 {
-    static const char *const named[] = {"&amp;", "<lt;", ">gt;", "\"quot;", "'apos;"};
+    static const char *const named[] = {"amp;", "lt;", "gt;", "quot;", "apos;"};
+    static const unsigned char meant[] = "&<>\"'";
 
     if (*at == '#') {
         bool hex = fold(at[1]) == 'x';
@@ -105,9 +126,9 @@ static const char *read_entity(const char *at, int *byte)
         return at && *at == ';' ? at + 1 : NULL;
     }
     for (size_t i = 0; i < countof(named); i++) {
-        *byte = (unsigned char)named[i][0];
-        if (strncmp(at, named[i] + 1, strlen(named[i] + 1)) == 0)
-            return at + strlen(named[i] + 1);
+        *byte = meant[i];
+        if (strncmp(at, named[i], strlen(named[i])) == 0)
+            return at + strlen(named[i]);
     }
     return NULL;
 }
@@ -177,16 +198,26 @@ static const struct needle *find(const struct needle *needle, const char *at, co
     return needle;
 }
 
+static const struct needle *find_at(const struct scrubber *scrubber, const char *at,
+                                    const char **end)
+{
+    int hash = opening(at), byte;
+
+    if (hash >= 0 && !scrubber->openings[hash])
+        return NULL;
+    const struct needle *found = find(scrubber->by_first_byte[fold(*at)], at, end);
+    if (!found && read_escape(at, &byte))
+        found = find(scrubber->by_first_byte[fold(byte)], at, end);
+    return found;
+}
+
 void scrubber_apply(const struct scrubber *scrubber, struct buf *text)
 {
     const char *copied = buf_str(text), *stop = copied + text->len;
     struct buf clean = {0};
 
     for (const char *at = copied, *end = NULL; scrubber->used && at < stop;) {
-        const struct needle *found = find(scrubber->by_first_byte[fold(*at)], at, &end);
-        int byte;
-        if (!found && read_escape(at, &byte))
-            found = find(scrubber->by_first_byte[fold(byte)], at, &end);
+        const struct needle *found = find_at(scrubber, at, &end);
         if (!found) {
             at++;
             continue;

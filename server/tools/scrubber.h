@@ -12,6 +12,7 @@
 /* `{0}` has no secrets. */
 struct scrubber {
     struct needle *by_first_byte[256];
+    bool openings[1 << 16]; /* By a hash of the first bytes, to pass over plain text quickly. */
     bool used;
 };
 

@@ -279,3 +279,35 @@ def test_code_reaches_a_server_of_its_own(start):
     run = run_code(server, code)
     assert answer_of(run) == [True, True]
     assert server.calls(run) == []
+
+
+def test_a_body_arrives_whole_however_it_is_framed(start, site):
+    code = """
+        import http.client, random, socket, urllib.parse
+        draw = random.Random(4)
+        proxy = urllib.parse.urlsplit(os.environ["http_proxy"])
+        connection = socket.create_connection((proxy.hostname, proxy.port))
+        sent = []
+        for _ in range(40):
+            pieces = [b"\\r\\n", b"0", b'"', b"\\xff", b"\\0", "é".encode(), b"a" * 300]
+            chunks = draw.choices(pieces, k=draw.randint(1, 6))
+            body = b"".join(chunks)
+            framed = b"Content-Length: %d\\r\\n\\r\\n%s" % (len(body), body)
+            if draw.random() < 0.6:
+                framed = b"transfer-encoding: Chunked\\r\\n\\r\\n"
+                framed += b"".join(b"%X;n=1\\r\\n%s\\r\\n" % (len(c), c) for c in chunks)
+                framed += draw.choice([b"0\\r\\n\\r\\n", b"0\\r\\nTrailing: 1\\r\\n\\r\\n"])
+            message = f"PUT {url} HTTP/1.1\\r\\n".encode() + framed
+            cut = draw.randrange(len(message))
+            connection.sendall(message[:cut])
+            connection.sendall(message[cut:])
+            reply = http.client.HTTPResponse(connection)
+            reply.begin()
+            assert reply.read() == body
+            sent.append(body.hex())
+        connection.sendall(f"PUT {url} HTTP/1.1\\r\\nContent-Length: -1\\r\\n\\r\\n".encode())
+        final_answer([sent, connection.recv(12).decode()])
+    """
+    sent, refusal = answer_of(run_code(start(), code, hosts=[site.host], url=site.url))
+    assert [request.body.hex() for request in site.requests] == sent
+    assert refusal == "HTTP/1.1 400"

@@ -21,7 +21,7 @@ static void test_examples(void)
     check_scrubbed("ab/cd ef", "AB\\/cd+ef,ab%252Fcd%20ef,ab/cd e", "#,#,ab/cd e");
     check_scrubbed("a%41\\&lt;b", "a%41\\&lt;b a%2541%5C%26lt%3Bb a%41\\\\&amp;lt;b", "# # #");
     check_scrubbed("abcdefgh", "6162636465666768 YWJj\r\nZGVm\\nZ2g=", "# #=");
-    check_scrubbed("???>>>???", "Pz8_Pj4-Pz8_ Pz8%2FPj4%2BPz8\\/", "# #");
+    check_scrubbed("??\?>>>???", "Pz8_Pj4-Pz8_ Pz8%2FPj4%2BPz8\\/", "# #");
     check_scrubbed("abcdefgh", "%\\u00&#x&#1;abcdefg\\", "%\\u00&#x&#1;abcdefg\\");
 }
 

@@ -82,8 +82,8 @@ void write_grants(struct html *out, struct json run)
     write_tools(out, json_get(grants, "tools"));
     write_granted(out, "Hosts", json_get(grants, "hosts"));
     write_granted(out, "Secrets", json_get(grants, "secrets"));
-    write_mounts(out, json_get(grants, "mounts"), "Reads", "read");
-    write_mounts(out, json_get(grants, "mounts"), "Writes", "write");
+    write_mounts(out, json_get(grants, "mounts"), "Read-only", "read");
+    write_mounts(out, json_get(grants, "mounts"), "Writable", "write");
     html(out, "<dt>Approval</dt><dd>{}</dd></dl><details><summary>Limits</summary><dl>",
          json_get(limits, "approval"));
     json_each_member (name, value, limits)

@@ -120,7 +120,7 @@ void write_decision(struct page *page)
     html(out, "</h2>");
     show_prose(out, json_get(waiting, "message"), SHOW_BRIEF);
     if (json_present(json_get(waiting, "expires_at"))) {
-        html(out, "<p class=\"quiet\">Unless you decide, it is rejected: ");
+        html(out, "<p class=\"quiet\">Unless someone decides, it is rejected ");
         show_time(out, json_get(waiting, "expires_at"));
         html(out, ".</p>");
     }

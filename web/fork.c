@@ -33,13 +33,11 @@ static void write_writes(struct html *out, struct json writes, const char *title
 
 static void write_plan(struct html *out, struct json plan, int from_step)
 {
-    size_t before;
-
     html(out, "<aside><section><h2>What the fork will do</h2><p>");
     if (from_step > 1)
         html(out, "Steps before {} are rebuilt from the journal, and send nothing. ", from_step);
     html(out, "From step {} on it runs live.</p>", from_step);
-    before = out->markup.len;
+    size_t before = out->markup.len;
     write_writes(out, json_get(plan, "kept"), "Kept", "Made by earlier steps; not sent again.");
     write_writes(out, json_get(plan, "reusable"), "Reusable",
                  "A call with the same arguments gets the recorded result, and is not sent.");
@@ -81,7 +79,7 @@ static void write_editor(struct page *page, struct json plan, int from_step)
     field_area(page, (struct field){"code", "Code", NULL, code, .rows = 8, .code = true});
     if (has_model)
         field_area(page, (struct field){"message", "Message to the model (optional)",
-                                        "Is said before this step."});
+                                        "The model reads it before this step."});
     field_select(page, (struct field){"writes", "A write that matches no recorded one"},
                  FIELDS("", asks ? "Ask me first (default)" : "Send it (default)", "ask",
                         "Always ask me first", "live", "Always send it", "deny", "Refuse it"));
@@ -115,15 +113,15 @@ int fork_page(struct page *page, struct error *err)
         return -1;
     from_step = (int)json_int(json_get(json_of(&plan), "from_step"), 1);
     write_run_heading(page, "Fork");
+    html(&page->body, "<div class=\"columns aside-first\">");
+    write_plan(&page->body, json_of(&plan), from_step);
     html(&page->body,
-         "<div class=\"columns\"><div><form class=\"filters\" action=\"/runs/{}/fork\"><label>Fork "
+         "<div><form class=\"filters\" action=\"/runs/{}/fork\"><label>Fork "
          "from step <input type=\"number\" name=\"from_step\" value=\"{}\" min=\"1\" max=\"{}\">"
          "</label><button>Show</button></form>",
          page->id, from_step, page->record->step_count + 1);
     write_editor(page, json_of(&plan), from_step);
-    html(&page->body, "</div>");
-    write_plan(&page->body, json_of(&plan), from_step);
-    html(&page->body, "</div>");
+    html(&page->body, "</div></div>");
     return 0;
 }
 

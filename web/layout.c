@@ -49,8 +49,8 @@ void layout_write(struct html *out, const struct page *page)
         write_navigation(out, page);
     html(out, "</header>\n<main id=\"main\">");
     if (page->fault.code)
-        html(out,
-             "<p class=\"notice bad\" role=\"alert\"><strong>Nothing was done.</strong> {}</p>",
+        html(out, "<p class=\"notice bad\" role=\"alert\">{}{}</p>",
+             MARKUP_IF(page->typed.count, "<strong>Nothing was done.</strong> "),
              page->fault.message);
     html_append(out, &page->body);
     html(out, "</main></body></html>\n");

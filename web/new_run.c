@@ -72,10 +72,9 @@ int new_run_page(struct page *page, struct error *err)
     if (has_model)
         write_names(page, "model", "Model", page->web->models);
     write_names(page, "runtime", "Runtime", json_of(&runtimes));
-    field_select(page, (struct field){"approval", "Ask for approval"},
-                 FIELDS("", "As the server requires", "writes", "Before each write", "every_step",
-                        "Before each step and write"));
-    field_line(page, (struct field){"max_steps", "Most steps"});
+    field_select(page, (struct field){"approval", "Approval"},
+                 FIELDS("", "As required", "writes", "Writes", "every_step", "Steps and writes"));
+    field_line(page, (struct field){"max_steps", "Step limit"});
     html(out, "</div><details{}><summary>More settings</summary>",
          MARKUP_IF(page->fault.code, " open"));
     field_area(page, (struct field){"instructions", "Instructions", "Added to the system prompt."});

@@ -84,9 +84,12 @@ bool show_prose(struct html *out, struct json text, size_t limit)
 {
     scoped_buf struct buf shown = {0};
     bool whole = shortened(&shown, text, limit);
+    size_t start = strspn(buf_str(&shown), "\n"), end = shown.len;
 
-    if (shown.len)
-        html(out, "<p class=\"prose\">{}</p>", &shown);
+    while (end > start && shown.data[end - 1] == '\n')
+        end--;
+    if (end > start)
+        html(out, "<p class=\"prose\">{}</p>", html_bytes(shown.data + start, end - start));
     return whole;
 }
 
@@ -262,7 +265,9 @@ void show_time(struct html *out, struct json time)
     char text[TIME_TEXT_SIZE];
 
     html(out, "<time datetime=\"{}\" title=\"{}\">", time, time);
-    if (minutes >= 48 * 60)
+    if (minutes >= 48 * 60 && ago < 0)
+        html(out, "in {} days", (minutes + 12 * 60) / (24 * 60));
+    else if (minutes >= 48 * 60)
         html(out, "{}", html_bytes(text, strcspn(json_copy(time, text, sizeof(text)), "T")));
     else if (minutes == 0)
         html(out, "{}", ago < 0 ? "within a minute" : "just now");

@@ -119,16 +119,21 @@ static void write_words(struct shown *shown)
 {
     struct html *out = &shown->page->body;
     struct json step = shown->json, reasoning = json_get(step, "reasoning");
+    scoped_buf struct buf intent = {0};
 
     if (json_present(json_get(step, "message"))) {
         html(out, "<p class=\"caption\">Said to the model</p>");
         shown->whole &= show_prose(out, json_get(step, "message"), shown->limit);
     }
-    html(out, "<div class=\"thought\">");
+    html(out, "<div class=\"quiet\">");
     shown->whole &= show_prose(out, reasoning, shown->limit);
-    if (!json_present(json_get(step, "proposed_code")))
-        shown->whole &= show_prose(out, json_get(step, "model_output"), shown->limit);
     html(out, "</div>");
+    render_intent(&intent, NULL, shown->step);
+    shown->whole &=
+        show_prose(out,
+                   json_present(json_get(step, "proposed_code")) ? json_of(&intent)
+                                                                 : json_get(step, "model_output"),
+                   shown->limit);
 }
 
 static void write_code(struct shown *shown)

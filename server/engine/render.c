@@ -52,8 +52,7 @@ static void put_review(struct buf *out, const struct step *step)
     put_member(out, step->preview, "added");
 }
 
-/* What the model said before its code: the nearest thing to the outcome that it expects. */
-static void put_intent(struct buf *out, const struct step *step)
+void render_intent(struct buf *out, const char *key, const struct step *step)
 {
     static const char *const openers[] = {"```", "~~~", "<code>"};
     scoped_free char *said = json_strdup(json_get(step->proposal, "said"));
@@ -63,7 +62,7 @@ static void put_intent(struct buf *out, const struct step *step)
         if (opener)
             *opener = '\0';
     }
-    json_put_str(out, "intent", said && said[strspn(said, " \n")] ? said : NULL);
+    json_put_str(out, key, said && said[strspn(said, " \n")] ? said : NULL);
 }
 
 static void put_repairs(struct buf *out, const struct step *step)
@@ -102,7 +101,7 @@ static void put_waiting(struct buf *out, const struct record *record)
     } else {
         json_put(out, "code", step->code);
     }
-    put_intent(out, step);
+    render_intent(out, "intent", step);
     put_review(out, step);
     json_close(out, '}');
 }

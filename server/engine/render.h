@@ -11,3 +11,5 @@ void render_state(struct buf *out, const struct record *record);
 void render_step(struct buf *out, const struct record *record, const struct step *step,
                  struct json artifacts);
 void render_call(struct buf *out, const struct call *call);
+/* What the model said before its code: the nearest thing to the outcome that it expects. */
+void render_intent(struct buf *out, const char *key, const struct step *step);

@@ -34,4 +34,4 @@ def sandbox_config(name):
     if isinstance(settings, str):
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(settings)
     # Each spare costs a container's start, and most tests would never use it.
-    return settings | {"warm_workers": 0}
+    return settings | {"warm_workers": 0, "oci_runtime": os.environ.get("REPRISE_OCI_RUNTIME")}

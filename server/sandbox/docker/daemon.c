@@ -118,6 +118,7 @@ int daemon_survey(struct daemon *daemon, struct json config, const char *instanc
     memcpy(daemon->instance, digest, sizeof(daemon->instance) - 1);
     if (read_config(daemon, config, err) < 0 || read_abilities(daemon, err) < 0)
         return -1;
+    log_info(NULL, "workers are containers with the label " INSTANCE_LABEL "=%s", daemon->instance);
     filter_write_profile(daemon->limits_memory, &profile);
     buf_printf(&daemon->seccomp, "seccomp=%s", buf_str(&profile));
     return remove_orphans(daemon, err);

@@ -74,8 +74,10 @@ static void write_form(struct page *page, struct json waiting, bool in_doubt)
          page->id, json_get(waiting, "id"));
     form_token(out, page);
     /* Not one-line fields, where Enter would press the first button. */
-    field_area(page, (struct field){"comment", "Comment (optional)", "The model sees it.",
-                                    .fresh = fresh});
+    field_area(page,
+               (struct field){"comment", "Comment (optional)",
+                              json_present(page->record->script) ? NULL : "The model sees it.",
+                              .fresh = fresh});
     if (in_doubt) {
         field_area(page,
                    (struct field){"result", "Result, if it happened",

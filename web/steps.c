@@ -84,7 +84,7 @@ static void write_summary(const struct shown *shown)
     bool writes = false;
 
     for (int i = 0; i < step->call_count; i++)
-        writes |= shown->page->record->calls[step->first_call + i]->write;
+        writes |= shown->page->record->calls[step->first_call + i]->sends > 0;
     html(out, "<summary><h3>Step {}</h3> ", step->number);
     if (step->from_journal)
         html(out, "<span class=\"badge plain\">from the journal</span> ");
@@ -92,7 +92,7 @@ static void write_summary(const struct shown *shown)
         html(out, "<span class=\"badge bad\">{}</span> ", step->killed ? "killed" : "error");
     if (step->final)
         html(out, "<span class=\"badge good\">answer</span> ");
-    if (writes && !step->from_journal)
+    if (writes)
         html(out, "<span class=\"badge warn\">write</span> ");
     if (json_present(json_get(shown->json, "added")))
         html(out, "<span class=\"badge warn\">a change adds capabilities</span> ");
@@ -154,10 +154,13 @@ static void write_code(struct shown *shown)
         show_excerpt(out, json_get(repair, "note"), SHOW_BRIEF);
         html(out, "</p>");
     }
-    if (json_present(json_get(decision, "author")))
-        html(out, "<p class=\"quiet\">{} by {}. {}</p>",
-             json_is(json_get(decision, "decision"), "approve") ? "Approved" : "Rejected",
-             json_get(decision, "author"), json_get(decision, "comment"));
+    if (json_is(json_get(decision, "decision"), "approve"))
+        html(out, "<p class=\"quiet\">Approved by {}.</p>", json_get(decision, "author"));
+    else if (json_present(json_get(decision, "author")))
+        html(out, "<p class=\"quiet\">Rejected by {}.</p>", json_get(decision, "author"));
+    for (int i = 0; i < shown->step->comment_count; i++)
+        shown->whole &=
+            show_text(out, "A reviewer's comment", shown->step->comments[i], shown->limit);
 }
 
 static void write_output(struct shown *shown)

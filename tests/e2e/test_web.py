@@ -211,6 +211,30 @@ def test_long_runs_and_huge_output_give_bounded_pages(server, visitor):
     assert sum(len(p.find("details", **{"class": "card step"})) for p in (first, rest)) == 50
 
 
+def test_requests_inputs_and_imported_runs(serve, tools):
+    hosts = {"allow_hosts": [tools.url.removeprefix("http://")]}
+    server, elsewhere = serve(policy_ceiling=hosts), serve()
+    visitor = Visitor(server).sign_in()
+    code = f"import urllib.request\nurllib.request.urlopen('{tools.url}/pay', b'[42]').status"
+    digest = server.post("/v1/files", b"a,b", 201)["digest"]
+    run = server.run(
+        script=[code],
+        inputs=[{"path": "<i>.csv", "file": digest}],
+        agent={"policy": hosts | {"approval": "writes"}},
+    )
+    page = visitor.show(run)
+    asked = page.text.split("The code that makes the call")[0]
+    for words in ('"method": "POST"', f'"url": "{tools.url}/pay"', '"body": "[42]"'):
+        assert words in asked
+    assert "<i>.csv 3 bytes" in page.text
+    assert visitor.submit(page.form("/decisions"), decision="approve")["answer"] == 200
+
+    elsewhere.post("/v1/imports", visitor.fetch("GET", f"/runs/{run['id']}/export").body, 201)
+    text = Visitor(elsewhere).sign_in().show(run).text
+    assert "Importedjust now by admin" in text
+    assert "1 write made" in text
+
+
 def test_a_changed_journal_is_reported(server, visitor):
     run = server.script("final_answer(1)")
     assert "verified" in visitor.show(run).text

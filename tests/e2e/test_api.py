@@ -300,7 +300,13 @@ def test_keys(shared):
 
 
 def test_unknown_routes_and_methods(shared):
-    for path in ("/", "//x/v1/runs", "/v1/runs/", "/v1/runs//steps", f"/v1/runs/{NO_RUN}/steps/1"):
+    for path in (
+        "/v1",
+        "//x/v1/runs",
+        "/v1/runs/",
+        "/v1/runs//steps",
+        f"/v1/runs/{NO_RUN}/steps/1",
+    ):
         problem(shared.request("GET", path), 404, "not_found")
     for method in ("PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "BREW"):
         response = shared.request(method, "/v1/runs")

@@ -19,6 +19,16 @@
 #define HELPERS_INSIDE 1
 /* The OCI runtime has threads of its own in the container until it has started the worker. */
 #define TASKS_TO_START 32
+/* Under gVisor the cgroup counts gVisor's own threads, and it crashes when it cannot have one. */
+#define GVISOR_TASKS 256
+#define GVISOR_TASKS_PER_PROCESS 8
+
+static int64_t task_limit(const struct daemon *daemon, const struct sandbox_spec *spec)
+{
+    if (daemon->is_gvisor)
+        return GVISOR_TASKS + GVISOR_TASKS_PER_PROCESS * spec->max_processes;
+    return spec->max_processes + HELPERS_INSIDE;
+}
 
 static void put_strings(struct buf *out, const char *key, const char *const *strings)
 {
@@ -106,7 +116,7 @@ static void put_host_config(struct buf *out, const struct daemon *daemon,
     put_file_system(out, spec);
     json_put_int(out, "Memory", spec->memory_mb * (int64_t)MIB);
     json_put_int(out, "MemorySwap", spec->memory_mb * (int64_t)MIB);
-    json_put_int(out, "PidsLimit", MAX(spec->max_processes + HELPERS_INSIDE, TASKS_TO_START));
+    json_put_int(out, "PidsLimit", MAX(task_limit(daemon, spec), TASKS_TO_START));
     json_put(out, "LogConfig", JSON_LITERAL("{\"Type\":\"none\"}"));
     json_put_bool(out, "AutoRemove", true);
     json_close(out, '}');
@@ -147,7 +157,7 @@ static int start(const struct daemon *daemon, const char *name, const struct san
                  struct error *err)
 {
     scoped_buf struct buf update = {0};
-    int64_t tasks = spec->max_processes + HELPERS_INSIDE;
+    int64_t tasks = task_limit(daemon, spec);
 
     if (act(daemon, name, "start", (struct json){0}, err) < 0)
         return -1;

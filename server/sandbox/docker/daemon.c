@@ -65,6 +65,22 @@ static int get(const struct daemon *daemon, const char *path, struct buf *text, 
     return 0;
 }
 
+static int read_oci_runtime(struct daemon *daemon, struct json info, struct error *err)
+{
+    char usual[128];
+    const char *name = daemon->oci_runtime;
+
+    if (!name)
+        name = json_copy(json_get(info, "DefaultRuntime"), usual, sizeof(usual));
+    struct json entry = json_get(json_get(info, "Runtimes"), name);
+    if (daemon->oci_runtime && !json_present(entry))
+        return error_field(err, "invalid_field", "sandbox", "oci_runtime",
+                           "is not one of the runtimes that `docker info` lists");
+    scoped_free char *program = json_strdup(json_get(entry, "path"));
+    daemon->is_gvisor = strstr(name, "runsc") || (program && strstr(program, "runsc"));
+    return 0;
+}
+
 /* The engine drops a limit that it cannot enforce, with no more than a warning. */
 static int read_abilities(struct daemon *daemon, struct error *err)
 {
@@ -73,10 +89,8 @@ static int read_abilities(struct daemon *daemon, struct error *err)
 
     if (get(daemon, "/info", &text, &info, err) < 0)
         return -1;
-    if (daemon->oci_runtime &&
-        !json_present(json_get(json_get(info, "Runtimes"), daemon->oci_runtime)))
-        return error_field(err, "invalid_field", "sandbox", "oci_runtime",
-                           "is not one of the runtimes that `docker info` lists");
+    if (read_oci_runtime(daemon, info, err) < 0)
+        return -1;
     daemon->has_ipv6 = access("/proc/sys/net/ipv6", F_OK) == 0;
     daemon->counts_cpu = !json_is(json_get(info, "CgroupDriver"), "none");
     daemon->limits_memory = daemon->counts_cpu && json_true(json_get(info, "MemoryLimit"));

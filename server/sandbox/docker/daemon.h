@@ -14,6 +14,7 @@ struct daemon {
     bool limits_processes;
     bool counts_cpu;
     bool has_ipv6;
+    bool is_gvisor;
     struct buf seccomp; /* The security option that holds the profile. */
 };
 

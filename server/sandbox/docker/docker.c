@@ -196,7 +196,8 @@ static void worker_describe_limits(void *handle, struct buf *out, const char *ke
 
     json_open(out, key, '{');
     json_put_str(out, "memory_mb", daemon->limits_memory ? "cgroup" : "rlimit");
-    json_put_str(out, "max_processes", daemon->limits_processes ? "cgroup" : "none");
+    json_put_str(out, "max_processes",
+                 daemon->limits_processes && !daemon->is_gvisor ? "cgroup" : "none");
     json_put_str(out, "workspace_mb", "tmpfs");
     json_put_str(out, "step_cpu_seconds", daemon->counts_cpu ? "sampled" : "none");
     json_close(out, '}');

@@ -1,5 +1,6 @@
 #include "api/api.h"
 
+#include "api/agents.h"
 #include "api/artifacts.h"
 #include "api/files.h"
 #include "api/reply.h"
@@ -153,6 +154,11 @@ static int runs_fork(struct request *request, void *api, struct error *err)
     return make_or_plan(request, api, engine_fork, view_fork_plan, err);
 }
 
+static int runs_follow_up(struct request *request, void *api, struct error *err)
+{
+    return command(request, api, engine_follow_up, 201, err);
+}
+
 static int runs_decide(struct request *request, void *api, struct error *err)
 {
     return command(request, api, engine_decide, 200, err);
@@ -185,6 +191,7 @@ const struct route api_routes[] = {
     {"POST", "/v1/runs/{id}/cancel", SCOPE_WRITE, runs_cancel, FIELDS("wait")},
     {"POST", "/v1/runs/{id}/replay", SCOPE_WRITE, runs_replay, FIELDS("wait")},
     {"POST", "/v1/runs/{id}/fork", SCOPE_WRITE, runs_fork, FIELDS("wait", "dry_run")},
+    {"POST", "/v1/runs/{id}/follow_up", SCOPE_WRITE, runs_follow_up, FIELDS("wait")},
     {"POST", "/v1/runs/{id}/decisions", SCOPE_WRITE, runs_decide, FIELDS("wait")},
     {"GET", "/v1/runs/{id}/findings", SCOPE_READ, findings_index, FIELDS("limit", "cursor")},
     {"POST", "/v1/runs/{id}/findings", SCOPE_WRITE, findings_create, NULL},
@@ -203,5 +210,9 @@ const struct route api_routes[] = {
     {"PUT", "/v1/uploads/{id}", SCOPE_WRITE, uploads_add, FIELDS("offset")},
     {"DELETE", "/v1/uploads/{id}", SCOPE_WRITE, uploads_delete, NULL},
     {"POST", "/v1/sign-in-links", SCOPE_READ, sign_in_links_create, NULL},
+    {"GET", "/v1/agents", SCOPE_READ, agents_index, FIELDS("limit", "cursor")},
+    {"GET", "/v1/agents/{name}", SCOPE_READ, agents_show, NULL},
+    {"PUT", "/v1/agents/{name}", SCOPE_WRITE, agents_store, NULL},
+    {"DELETE", "/v1/agents/{name}", SCOPE_WRITE, agents_remove, NULL},
     {NULL},
 };

@@ -38,7 +38,8 @@ static void write_figures(struct page *page)
     }
     if (!json_present(record->script))
         html(out, "<dt>Model</dt><dd>{}</dd><dt>Tokens</dt><dd>{} in, {} out</dd>",
-             json_get(record->agent, "model"), record->input_tokens, record->output_tokens);
+             json_get(record->agent, "model"), record->usage.input_tokens,
+             record->usage.output_tokens);
     html(out, "<dt>Runtime</dt><dd>{}</dd>", json_get(record->agent, "runtime"));
     if (json_present(sandbox))
         html(out, "<dt>Sandbox</dt><dd>{}, Python {}</dd>", json_get(sandbox, "backend"),

@@ -1,16 +1,13 @@
 #include "server/agent/prompt.h"
 
-#include "base/embedded.h"
 #include "base/json_write.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "server/agent/reply.h"
 #include "server/agent/signature.h"
+#include "server/agent/template.h"
 
 #include <string.h>
-
-#define PROMPT(name) embedded_text("server/agent/prompts/" name ".txt")
-#define SLOTS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* Shared by a step's output, value and error. */
 #define OBSERVED_BYTES (14 * KIB)
@@ -20,23 +17,6 @@
 #define VARIABLE_BYTES 300
 #define INPUT_LIST_BYTES (3 * KIB)
 #define MAX_SKIPPED_LISTED 5
-
-/* Appends `text` with each slot replaced. `slots` alternates "{name}" and its value. Values are
- * not searched for slots. */
-static void fill(struct buf *out, const char *text, const char *const *slots)
-{
-    while (*text) {
-        const char *const *slot = slots;
-        while (*slot && strncmp(text, *slot, strlen(*slot)) != 0)
-            slot += 2;
-        if (*slot) {
-            buf_puts(out, slot[1]);
-            text += strlen(*slot);
-        } else {
-            buf_putc(out, *text++);
-        }
-    }
-}
 
 static char *list_packages(struct json packages)
 {
@@ -64,7 +44,7 @@ static void add_list(struct buf *out, const char *text, const char *slot, struct
             json_minify(&line, entry);
     }
     if (line.len)
-        fill(out, text, SLOTS(slot, line.data));
+        template_fill(out, text, SLOTS(slot, line.data));
 }
 
 void prompt_system(struct buf *out, struct json agent, struct json tools, struct json runtime)
@@ -79,10 +59,10 @@ void prompt_system(struct buf *out, struct json agent, struct json tools, struct
     scoped_buf struct buf signatures = {0};
     struct json hosts = json_get(json_get(agent, "policy"), "allow_hosts");
 
-    fill(out, PROMPT("system"),
-         SLOTS("{python}", python, "{packages}", packages, "{network}",
-               json_count(hosts) ? "" : "no network and ", "{max_steps}", steps, "{step_seconds}",
-               seconds));
+    template_fill(out, PROMPT("system"),
+                  SLOTS("{python}", python, "{packages}", packages, "{network}",
+                        json_count(hosts) ? "" : "no network and ", "{max_steps}", steps,
+                        "{step_seconds}", seconds));
     add_list(out, PROMPT("hosts"), "{hosts}", hosts);
     add_list(out, PROMPT("secrets"), "{names}", json_get(agent, "secrets"));
     json_each (tool, tools) {
@@ -91,9 +71,9 @@ void prompt_system(struct buf *out, struct json agent, struct json tools, struct
         signature_write(&signatures, tool);
     }
     if (signatures.len)
-        fill(out, PROMPT("tools"), SLOTS("{tools}", signatures.data));
+        template_fill(out, PROMPT("tools"), SLOTS("{tools}", signatures.data));
     if (instructions && *instructions)
-        fill(out, PROMPT("instructions"), SLOTS("{instructions}", instructions));
+        template_fill(out, PROMPT("instructions"), SLOTS("{instructions}", instructions));
 }
 
 static const char *python_type(struct json value)
@@ -161,7 +141,7 @@ void prompt_task(struct buf *out, struct json task, struct json variables)
     if (count > MAX_VARIABLES_LISTED)
         buf_printf(&list, "\n- and %zu more, in globals()", count - MAX_VARIABLES_LISTED);
     if (count)
-        fill(out, PROMPT("variables"), SLOTS("{variables}", list.data));
+        template_fill(out, PROMPT("variables"), SLOTS("{variables}", list.data));
 }
 
 void prompt_inputs(struct buf *out, struct json inputs)
@@ -181,7 +161,7 @@ void prompt_inputs(struct buf *out, struct json inputs)
     if (unlisted)
         buf_printf(&list, "\n- and %zu more, under /inputs", unlisted);
     if (list.len)
-        fill(out, PROMPT("inputs"), SLOTS("{files}", list.data));
+        template_fill(out, PROMPT("inputs"), SLOTS("{files}", list.data));
 }
 
 struct section {
@@ -312,12 +292,12 @@ static void add_review(struct buf *out, const struct observation *observation)
 
     json_each (item, observation->comments) {
         scoped_free char *comment = json_strdup(item);
-        fill(&text, PROMPT("comment"), SLOTS("{comment}", comment));
+        template_fill(&text, PROMPT("comment"), SLOTS("{comment}", comment));
     }
     text_shorten(out, buf_str(&text), text.len, OBSERVED_BYTES);
     if (diff) {
         text_shorten(&shown, diff, strlen(diff), OBSERVED_BYTES / 4);
-        fill(out, PROMPT("edited"), SLOTS("{diff}", buf_str(&shown)));
+        template_fill(out, PROMPT("edited"), SLOTS("{diff}", buf_str(&shown)));
     }
 }
 
@@ -328,24 +308,17 @@ void prompt_repair(struct buf *out, struct json code, struct json problem)
     scoped_buf struct buf block = {0};
 
     reply_render_code(&block, source, strlen(source));
-    fill(out, PROMPT("repair"), SLOTS("{problem}", cause ? cause : "", "{code}", buf_str(&block)));
+    template_fill(out, PROMPT("repair"),
+                  SLOTS("{problem}", cause ? cause : "", "{code}", buf_str(&block)));
 }
 
-void prompt_observation(struct buf *out, const struct observation *observation)
+void prompt_notes(struct buf *out, const struct observation *observation)
 {
     struct json error = json_get(observation->outcome, "error");
-    struct json code = json_get(error, "code");
     bool killed = json_true(json_get(observation->outcome, "killed"));
 
-    buf_puts(out, "Observation:\n");
     add_review(out, observation);
-    if (json_is(code, "no_code"))
-        buf_puts(out, PROMPT("no_code"));
-    else if (json_is(code, "reply_cut_short"))
-        buf_puts(out, PROMPT("reply_cut_short"));
-    else
-        add_sections(out, observation->outcome);
-    add_advice(out, code);
+    add_advice(out, json_get(error, "code"));
     add_skipped(out, json_get(observation->outcome, "skipped_outputs"));
     if (killed)
         buf_puts(out, PROMPT("killed"));
@@ -353,10 +326,26 @@ void prompt_observation(struct buf *out, const struct observation *observation)
         add_writes(out, observation->writes);
     if (observation->differing_step) {
         scoped_free char *step = xprintf("%d", observation->differing_step);
-        fill(out, PROMPT("differing"), SLOTS("{step}", step));
+        template_fill(out, PROMPT("differing"), SLOTS("{step}", step));
     }
+}
+
+void prompt_observation(struct buf *out, const struct observation *observation)
+{
+    struct json error = json_get(observation->outcome, "error");
+    struct json code = json_get(error, "code");
+
+    buf_puts(out, "Observation:\n");
+    if (json_is(code, "no_code"))
+        buf_puts(out, PROMPT("no_code"));
+    else if (json_is(code, "reply_cut_short"))
+        buf_puts(out, PROMPT("reply_cut_short"));
+    else
+        add_sections(out, observation->outcome);
+    prompt_notes(out, observation);
+    buf_puts(out, observation->verdict ? observation->verdict : "");
     if (observation->steps_left == 1)
         buf_puts(out, PROMPT("last_step"));
-    else if (!json_present(error))
+    else if (!json_present(error) && !observation->verdict)
         buf_puts(out, PROMPT("next")); /* Without it, small models print the answer and stall. */
 }

@@ -25,6 +25,7 @@ struct observation {
     /* An earlier step printed something else when the run's state was rebuilt, or 0. */
     int differing_step;
     int steps_left;
+    const char *verdict;  /* What became of the step's final answer, if it gave one; or NULL. */
     struct json diff;     /* A string, if the code that ran was not the model's own. */
     struct json comments; /* An array of what reviewers said when they let something through. */
 };
@@ -32,5 +33,7 @@ struct observation {
 /* Asks for the code with its syntax error mended. Both are strings. */
 void prompt_repair(struct buf *out, struct json code, struct json problem);
 
+/* The part of an observation that is not what the step printed or gave. */
+void prompt_notes(struct buf *out, const struct observation *observation);
 /* What the model is told after a step. Bounded, whatever the step printed. */
 void prompt_observation(struct buf *out, const struct observation *observation);

@@ -4,11 +4,19 @@
 #include "base/json_write.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "server/engine/agent_tools.h"
 #include "server/sandbox/runtime.h"
+#include "server/tools/hosts.h"
+#include "server/tools/schema.h"
+
+#include <string.h>
 
 #define DEFAULT_MAX_STEPS 20
 #define MAX_REPAIRS 3
-#define MAX_INSTRUCTIONS MIB
+#define MAX_SLOTS 32
+#define MAX_TEXT MIB
+#define MAX_SCHEMA (256 * KIB)
+#define MAX_CHECKS (64 * KIB)
 
 static const char path[] = "agent";
 
@@ -19,21 +27,8 @@ void agent_spec_free(struct agent_spec *spec)
     buf_free(&spec->runtime);
 }
 
-static int unknown_name(const char *code, const char *key, const char *name, struct json offered,
-                        struct error *err)
-{
-    scoped_buf struct buf names = {0};
-
-    json_each_member (known, unused, offered) {
-        buf_puts(&names, names.len ? ", " : "");
-        json_decode(known, &names);
-    }
-    return error_field(err, code, path, key, "\"%.100s\" is not configured; this server has: %s",
-                       name, names.len ? names.data : "none");
-}
-
 static int resolve_model(struct json request, bool needs_model, const struct catalog *catalog,
-                         struct buf *agent, struct error *err)
+                         const struct policy *policy, struct buf *agent, struct error *err)
 {
     scoped_free char *name = NULL;
 
@@ -47,36 +42,13 @@ static int resolve_model(struct json request, bool needs_model, const struct cat
             "this server has no model. Start it with --model, and OPENAI_API_KEY, "
             "OPENAI_BASE_URL or HF_TOKEN set; or post a \"script\", which needs none");
     if (name && !json_get(catalog->models, name).text)
-        return unknown_name("unknown_model", "model", name, catalog->models, err);
+        return agent_unknown_name("unknown_model", "model", name, catalog->models, err);
+    if (name && policy_limits_cost(policy) &&
+        !json_true(json_get(json_get(catalog->models, name), "priced")))
+        return error_field(
+            err, "invalid_field", "agent.policy", "max_cost_usd",
+            "cannot be kept, because the model \"%.100s\" has no price in the configuration", name);
     json_put_str(agent, "model", name);
-    return 0;
-}
-
-static int resolve_tools(struct json request, const struct catalog *catalog,
-                         struct agent_spec *spec, struct error *err)
-{
-    scoped_map struct map seen = {0};
-    struct json names = {0};
-
-    if (field_get(request, path, "tools", JSON_ARRAY, &names, err) < 0)
-        return -1;
-    json_open(&spec->agent, "tools", '[');
-    json_open(&spec->tools, NULL, '[');
-    json_each (item, names) {
-        scoped_free char *name = json_strdup(item);
-        if (!name)
-            return error_field(err, "invalid_field", path, "tools", "expected names, not %s",
-                               json_type_name(json_type(item)));
-        if (map_count_up(&seen, name) > 1)
-            continue;
-        struct json tool = json_get(catalog->tools, name);
-        if (!tool.text)
-            return unknown_name("unknown_tool", "tools", name, catalog->tools, err);
-        json_put_str(&spec->agent, NULL, name);
-        json_put(&spec->tools, NULL, tool);
-    }
-    json_close(&spec->agent, ']');
-    json_close(&spec->tools, ']');
     return 0;
 }
 
@@ -97,7 +69,7 @@ static int resolve_secrets(struct json request, const struct catalog *catalog, s
         if (map_count_up(&seen, name) > 1)
             continue;
         if (!json_get(catalog->secrets, name).text)
-            return unknown_name("unknown_secret", "secrets", name, catalog->secrets, err);
+            return agent_unknown_name("unknown_secret", "secrets", name, catalog->secrets, err);
         json_put_str(agent, NULL, name);
     }
     json_close(agent, ']');
@@ -129,37 +101,180 @@ static int resolve_runtime(struct json request, const struct catalog *catalog,
     return 0;
 }
 
+/* Copies a member that needs no more than its type and size checked, if it is there. */
+static int pass_on(struct json request, const char *key, enum json_type type, size_t limit,
+                   struct buf *agent, struct error *err)
+{
+    struct json value = {0};
+
+    if (field_get(request, path, key, type, &value, err) < 0)
+        return -1;
+    if (value.len > limit)
+        return error_field(err, "invalid_field", path, key, "is longer than %zu bytes", limit);
+    json_put_optional(agent, key, value);
+    return 0;
+}
+
+static int check_prompts(struct json prompts, struct error *err)
+{
+    static const char where[] = "agent.prompts";
+    static const char *const names[] = {"system", "task", "planning", "best_effort", NULL};
+    scoped_free char *task = json_strdup(json_get(prompts, "task"));
+    struct json text;
+
+    if (fields_check(prompts, where, names, err) < 0)
+        return -1;
+    for (const char *const *name = names; *name; name++)
+        if (field_get(prompts, where, *name, JSON_STRING, &text, err) < 0)
+            return -1;
+    if (task && !strstr(task, "{task}"))
+        return error_field(err, "invalid_field", where, "task", "must hold {task}");
+    /* Each slot may be filled with megabytes. */
+    json_each_member (key, value, prompts) {
+        int slots = 0;
+        for (size_t at = 0; at + 1 < value.len; at++)
+            slots += value.text[at] == '{' && strchr("dit", value.text[at + 1]);
+        if (slots > MAX_SLOTS)
+            return error_field(err, "invalid_field", where, NULL,
+                               "a template has more than %d slots", MAX_SLOTS);
+    }
+    return 0;
+}
+
+static int resolve_conduct(struct json request, struct buf *agent, struct error *err)
+{
+    static const char *const styles[] = {"code", "tool_calling", NULL};
+    struct json schema = json_get(request, "answer_schema"),
+                checks = json_get(request, "answer_checks");
+    int64_t max_steps = DEFAULT_MAX_STEPS, max_repairs = 0, planning = 0;
+    int style = 0;
+
+    if (field_choice(request, path, "style", styles, &style, err) < 0 ||
+        field_int(request, path, "max_steps", 1, MAX_STEPS, &max_steps, err) < 0 ||
+        field_int(request, path, "max_repairs", 0, MAX_REPAIRS, &max_repairs, err) < 0 ||
+        field_int(request, path, "planning_interval", 0, MAX_STEPS, &planning, err) < 0 ||
+        pass_on(request, "name", JSON_STRING, 130, agent, err) < 0 ||
+        pass_on(request, "version", JSON_NUMBER, 18, agent, err) < 0 ||
+        pass_on(request, "description", JSON_STRING, 16 * KIB, agent, err) < 0 ||
+        pass_on(request, "instructions", JSON_STRING, MAX_TEXT, agent, err) < 0 ||
+        pass_on(request, "prompts", JSON_OBJECT, MAX_TEXT, agent, err) < 0 ||
+        pass_on(request, "structured_replies", JSON_BOOL, KIB, agent, err) < 0 ||
+        pass_on(request, "best_effort_answer", JSON_BOOL, KIB, agent, err) < 0 ||
+        pass_on(request, "vision", JSON_BOOL, KIB, agent, err) < 0 ||
+        pass_on(request, "answer_schema", JSON_OBJECT, MAX_SCHEMA, agent, err) < 0 ||
+        pass_on(request, "answer_checks", JSON_ARRAY, MAX_CHECKS, agent, err) < 0 ||
+        check_prompts(json_get(request, "prompts"), err) < 0 ||
+        (json_present(schema) && schema_check(schema, "agent.answer_schema", err) < 0))
+        return -1;
+    json_each (check, checks)
+        if (json_type(check) != JSON_STRING)
+            return error_field(err, "invalid_field", path, "answer_checks",
+                               "expected Python sources");
+    if (style && json_true(json_get(request, "structured_replies")))
+        return error_field(err, "invalid_field", path, "structured_replies",
+                           "goes only with the code style");
+    json_put_str(agent, "style", styles[style]);
+    json_put_int(agent, "max_steps", max_steps);
+    json_put_int(agent, "max_repairs", max_repairs);
+    json_put_int(agent, "planning_interval", planning);
+    return 0;
+}
+
+void agent_spec_lower(struct buf *out, struct json agent, const struct policy *ceiling)
+{
+    scoped_buf struct buf hosts = {0};
+    struct policy policy;
+
+    policy_load(json_get(agent, "policy"), ceiling, &policy);
+    hosts_put_within(&hosts, policy.allow_hosts, ceiling->allow_hosts);
+    policy.allow_hosts = json_of(&hosts);
+    json_open(out, NULL, '{');
+    json_put_members(out, agent, FIELDS("policy"));
+    policy_write(out, "policy", &policy);
+    json_close(out, '}');
+}
+
+void agent_spec_of_child(struct buf *out, struct json parent, struct json entry)
+{
+    scoped_buf struct buf defaults = {0};
+    scoped_buf struct buf own = {0};
+    scoped_buf struct buf imposed = {0};
+
+    json_open(&defaults, NULL, '{');
+    json_put(&defaults, "model", json_get(parent, "model"));
+    json_put(&defaults, "runtime", json_get(parent, "runtime"));
+    json_open(&defaults, "policy", '{');
+    json_put_members(&defaults, json_get(parent, "policy"), FIELDS("allow_hosts"));
+    json_close(&defaults, '}');
+    json_close(&defaults, '}');
+    json_put_merged(&own, NULL, json_of(&defaults), entry);
+    json_open(&imposed, NULL, '{');
+    json_put_optional(&imposed, "bind", json_get(parent, "bind"));
+    json_close(&imposed, '}');
+    json_put_merged(out, NULL, json_of(&own), json_of(&imposed));
+}
+
+static int check_within(struct json parent, struct json child, const char *key, struct error *err)
+{
+    struct json wanted = json_get(child, key), granted = json_get(parent, key);
+
+    json_each (name, wanted) {
+        bool found = false;
+        json_each (other, granted)
+            found |= json_same(name, other);
+        if (!found)
+            return error_field(err, "exceeds_parent", path, key,
+                               "%.*s is not granted to the agent that calls this one",
+                               (int)name.len, name.text);
+    }
+    return 0;
+}
+
+static int check_children(const struct agent_spec *spec, const struct catalog *catalog,
+                          const struct policy *policy, struct error *err)
+{
+    struct json parent = json_of(&spec->agent), entries = json_get(parent, "agents");
+    struct catalog narrowed = *catalog;
+
+    narrowed.ceiling = *policy;
+    json_each (entry, entries) {
+        scoped_agent_spec struct agent_spec child = {.depth = spec->depth + 1,
+                                                     .inherited_runtime = json_of(&spec->runtime)};
+        scoped_buf struct buf request = {0};
+        scoped_free char *name = json_strdup(json_get(entry, "name"));
+        if (child.depth > MAX_AGENT_DEPTH)
+            return error_field(err, "invalid_field", path, "agents", "are nested more than %d deep",
+                               MAX_AGENT_DEPTH);
+        agent_spec_of_child(&request, parent, entry);
+        if (agent_spec_resolve(json_of(&request), true, &narrowed, &child, err) < 0 ||
+            check_within(parent, json_of(&child.agent), "tools", err) < 0 ||
+            check_within(parent, json_of(&child.agent), "secrets", err) < 0)
+            return error_field(err, err->code, "agent.agents", name, "%s", err->message);
+    }
+    return 0;
+}
+
 int agent_spec_resolve(struct json request, bool needs_model, const struct catalog *catalog,
                        struct agent_spec *spec, struct error *err)
 {
-    struct json instructions = {0};
-    int64_t max_steps = DEFAULT_MAX_STEPS, max_repairs = 0;
     struct policy policy;
-    int style = 0;
 
-    if (fields_check(request, path,
-                     FIELDS("style", "model", "runtime", "tools", "secrets", "instructions",
-                            "max_steps", "max_repairs", "policy"),
-                     err) < 0 ||
-        field_choice(request, path, "style", FIELDS("code"), &style, err) < 0 ||
-        field_get(request, path, "instructions", JSON_STRING, &instructions, err) < 0 ||
-        field_int(request, path, "max_steps", 1, MAX_STEPS, &max_steps, err) < 0 ||
-        field_int(request, path, "max_repairs", 0, MAX_REPAIRS, &max_repairs, err) < 0 ||
-        policy_read(json_get(request, "policy"), &catalog->ceiling, &policy, err) < 0)
-        return -1;
-    if (instructions.len > MAX_INSTRUCTIONS)
-        return error_field(err, "invalid_field", path, "instructions", "is longer than 1 MiB");
     json_open(&spec->agent, NULL, '{');
-    json_put_str(&spec->agent, "style", "code");
-    if (resolve_runtime(request, catalog, spec, err) < 0 ||
-        resolve_tools(request, catalog, spec, err) < 0 ||
+    if (fields_check(request, path,
+                     FIELDS("name", "version", "description", "style", "model", "runtime", "tools",
+                            "bind", "caller_tools", "agents", "secrets", "instructions", "prompts",
+                            "max_steps", "max_repairs", "planning_interval", "structured_replies",
+                            "best_effort_answer", "vision", "answer_schema", "answer_checks",
+                            "policy"),
+                     err) < 0 ||
+        resolve_conduct(request, &spec->agent, err) < 0 ||
+        policy_read(json_get(request, "policy"), &catalog->ceiling, &policy, err) < 0 ||
+        resolve_runtime(request, catalog, spec, err) < 0 ||
+        agent_tools_resolve(request, catalog, spec, err) < 0 ||
         resolve_secrets(request, catalog, &spec->agent, err) < 0 ||
-        resolve_model(request, needs_model, catalog, &spec->agent, err) < 0)
+        resolve_model(request, needs_model, catalog, &policy, &spec->agent, err) < 0)
         return -1;
-    json_put(&spec->agent, "instructions", instructions);
-    json_put_int(&spec->agent, "max_steps", max_steps);
-    json_put_int(&spec->agent, "max_repairs", max_repairs);
     policy_write(&spec->agent, "policy", &policy);
     json_close(&spec->agent, '}');
-    return 0;
+    return check_children(spec, catalog, &policy, err);
 }

@@ -119,6 +119,25 @@ static void await_call(struct open_call *open, const struct ask *ask)
     open->asker = ask->id;
 }
 
+/* What the caller bound wins, and is journalled, approved and matched in the ledger with the rest.
+ */
+static void put_arguments(struct buf *data, const struct record *record, const struct ask *ask)
+{
+    scoped_free char *target = json_strdup(ask->target);
+    struct json bound = json_get(json_get(record->agent, "bind"), target);
+
+    json_open(data, "arguments", '{');
+    json_each_member (key, value, ask->arguments) {
+        scoped_free char *name = bound.text ? json_strdup(key) : NULL;
+        if (!name || !json_get(bound, name).text) {
+            json_put_key(data, key);
+            json_put(data, NULL, value);
+        }
+    }
+    json_put_members(data, bound, NULL);
+    json_close(data, '}');
+}
+
 /* Journals a call that no record has. effects.c takes it from here. */
 static void admit(struct machine *machine, const struct ask *ask)
 {
@@ -139,7 +158,7 @@ static void admit(struct machine *machine, const struct ask *ask)
     json_put_str(&data, "effect", reads ? "read" : "write");
     json_put_str(&data, "match", ask->match);
     json_put_int(&data, "occurrence", ask->occurrence);
-    json_put(&data, "arguments", ask->arguments);
+    put_arguments(&data, record, ask);
     machine_emit(machine, EVENT_CALL_REQUESTED, &data);
     await_call(effects_open(machine, record->calls[record->call_count - 1]), ask);
 }

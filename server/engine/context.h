@@ -3,5 +3,9 @@
 
 #include "server/engine/record.h"
 
-/* Writes the array of messages that asks for the record's next step. */
-void context_write(struct buf *out, const struct record *record);
+/* Writes the request of model_start() for the record's next step, or with `question` for a reply
+ * in plain words to that. Returns a generous estimate of its tokens. */
+int64_t context_write(struct buf *out, const struct record *record, const char *question);
+
+/* How to make the conversation smaller than it now is. Returns false if nothing more can go. */
+bool context_shrink(const struct record *record, int *shortened, int *dropped);

@@ -33,8 +33,10 @@ static void copy_value(struct record *to, enum event_type type, const struct ste
 void copy_step_opening(struct record *to, const struct step *step, int64_t at)
 {
     if (to->step_count < step->number) {
-        if (step->message.text && !to->message.text)
-            copy_value(to, EVENT_RUN_MESSAGE, step, "text", step->message, at);
+        if (step->preface.message.text && !to->preface.message.text)
+            copy_event(to, EVENT_RUN_MESSAGE, step->preface.message, 0, at);
+        if (step->preface.plan.text && !to->preface.plan.text)
+            copy_event(to, EVENT_RUN_PLANNED, step->preface.plan, 0, at);
         if (step->reply.text)
             copy_event(to, EVENT_MODEL_REPLIED, step->reply, 0, at);
     }
@@ -69,8 +71,16 @@ struct call *copy_call(struct record *to, const struct call *call, int64_t at)
 
 void copy_observation(struct record *to, const struct step *step, int64_t at)
 {
-    if (step->observation.text && !record_last_step(to)->observation.text)
-        copy_value(to, EVENT_STEP_OBSERVED, step, "observation", step->observation, at);
+    scoped_buf struct buf data = {0};
+
+    if (!step->observation.text || record_last_step(to)->observation.text)
+        return;
+    json_open(&data, NULL, '{');
+    json_put_int(&data, "step", step->number);
+    json_put(&data, "observation", step->observation);
+    json_put_optional(&data, "results", step->results);
+    json_close(&data, '}');
+    copy_event(to, EVENT_STEP_OBSERVED, json_of(&data), 0, at);
 }
 
 void copy_step(struct record *to, const struct record *from, const struct step *step, int64_t at)

@@ -14,7 +14,7 @@ void decisions_wait(struct machine *machine, const char *reason, const struct ca
     const struct record *record = machine->record;
     scoped_free char *id =
         xprintf("wait%s_%" PRId64, strchr(record->id, '_'), record->event_count + 1);
-    struct buf data = event_begin(record->step_count);
+    struct buf data = event_begin(record->step_count + (strcmp(reason, "next_step") == 0));
 
     json_put_str(&data, "id", id);
     json_put_str(&data, "reason", reason);
@@ -23,7 +23,7 @@ void decisions_wait(struct machine *machine, const char *reason, const struct ca
         json_put_int(&data, "call", call->number);
     if (call && call->write)
         json_put_int(&data, "alike", effects_count_alike(machine, call));
-    if (strcmp(reason, "approval") == 0)
+    if (strcmp(reason, "effect_in_doubt") != 0)
         json_put_int(&data, "expires_at",
                      machine_now(machine) +
                          (int64_t)(machine->policy.approval_expiry_seconds * 1000));
@@ -56,32 +56,69 @@ char *decision_rejection(struct json decision, const char *what)
     scoped_free char *comment = json_strdup(json_get(decision, "comment"));
 
     if (json_true(json_get(decision, "expired")))
-        return xprintf("%s was rejected, because nobody approved it in time", what);
+        return xprintf("%s was rejected, because nobody decided on it in time", what);
     return xprintf("%s was rejected by a reviewer%s%s", what, comment ? ": " : "",
                    comment ? comment : "");
 }
 
+static const struct choice {
+    const char *reason, *decision;
+    const char *field; /* The one member besides "comment" that may go with it, or NULL. */
+    bool required;
+} choices[] = {
+    {"approval", "approve", "code"},
+    {"approval", "reject"},
+    {"effect_in_doubt", "happened", "result"},
+    {"effect_in_doubt", "retry"},
+    {"effect_in_doubt", "fail"},
+    {"question", "answer", "answer", true},
+    {"question", "reject"},
+    {"call", "answer", "answer"},
+    {"call", "raise", "error", true},
+    {"next_step", "run", "code", true},
+    {"next_step", "finish", "answer"},
+};
+
+static const struct choice *find_choice(const struct record *record, struct json body,
+                                        struct error *err)
+{
+    scoped_buf struct buf offered = {0};
+
+    for (const struct choice *choice = choices; choice < choices + countof(choices); choice++) {
+        if (!json_is(json_get(record->waiting, "reason"), choice->reason))
+            continue;
+        if (decision_is(body, choice->decision))
+            return choice;
+        buf_printf(&offered, "%s%s", offered.len ? ", " : "", choice->decision);
+    }
+    error_field(err, "invalid_field", "", "decision", "expected one of: %s", buf_str(&offered));
+    return NULL;
+}
+
 static int check_decision(const struct record *record, struct json body, struct error *err)
 {
-    bool approval = json_is(json_get(record->waiting, "reason"), "approval");
-    struct json comment = {0}, code = {0};
-    int choice = 0;
+    static const char *const fields[] = {"code", "result", "answer", "error"};
+    struct json comment = {0}, text = {0};
 
     if (field_require(body, "", "decision", err) < 0 ||
-        field_choice(body, "", "decision",
-                     approval ? FIELDS("approve", "reject") : FIELDS("happened", "retry", "fail"),
-                     &choice, err) < 0 ||
         field_get(body, "", "comment", JSON_STRING, &comment, err) < 0 ||
-        field_get(body, "", "code", JSON_STRING, &code, err) < 0)
+        field_get(body, "", "code", JSON_STRING, &text, err) < 0 ||
+        field_get(body, "", "error", JSON_STRING, &text, err) < 0)
+        return -1;
+    const struct choice *choice = find_choice(record, body, err);
+    if (!choice || (choice->required && field_require(body, "", choice->field, err) < 0))
         return -1;
     if (comment.len > MAX_COMMENT)
         return error_field(err, "invalid_field", "", "comment", "is longer than %zu KiB",
                            MAX_COMMENT / KIB);
-    if (code.text && (record_awaited_call(record) || !decision_is(body, "approve")))
+    if (json_present(json_get(body, "code")) && record_awaited_call(record))
         return error_field(err, "invalid_field", "", "code",
-                           "goes only with the approval of a step's code");
-    if (json_present(json_get(body, "result")) && !decision_is(body, "happened"))
-        return error_field(err, "invalid_field", "", "result", "goes only with \"happened\"");
+                           "goes only with a step, not with a call");
+    for (size_t i = 0; i < countof(fields); i++)
+        if (json_present(json_get(body, fields[i])) &&
+            (!choice->field || strcmp(fields[i], choice->field) != 0))
+            return error_field(err, "invalid_field", "", fields[i], "does not go with \"%s\"",
+                               choice->decision);
     return 0;
 }
 
@@ -90,7 +127,9 @@ int machine_decide(struct machine *machine, struct json body, const char *author
     const struct record *record = machine->record;
     scoped_free char *id = NULL;
 
-    if (fields_check(body, "", FIELDS("id", "decision", "comment", "code", "result"), err) < 0 ||
+    if (fields_check(body, "",
+                     FIELDS("id", "decision", "comment", "code", "result", "answer", "error"),
+                     err) < 0 ||
         field_require(body, "", "id", err) < 0 || field_str(body, "", "id", &id, err) < 0)
         return -1;
     /* An approval that comes after its time, but before the timer, is late too. */

@@ -295,6 +295,11 @@ static void carry_out(struct driver *driver, const struct command *command)
     case COMMAND_CALL_START:
         start_call(driver, command->call);
         break;
+    case COMMAND_CHILD_START:
+    case COMMAND_CHILD_CANCEL:
+        driver->host->order_child(driver->owner, command->call,
+                                  command->type == COMMAND_CHILD_CANCEL);
+        break;
     case COMMAND_CALL_STOP:
         stop_calls(driver, command->call);
         break;

@@ -21,6 +21,8 @@ struct driver_host {
     void (*changed)(void *owner);
     /* A commit has ended, with the run in `status` if there is no error. */
     void (*committed)(void *owner, enum run_status status, const struct error *err);
+    /* Has a sub-agent started or cancelled, on a later turn of the loop. */
+    void (*order_child)(void *owner, const struct call *call, bool cancel);
     /* Nothing is left to do, or the run could not be created. Must free the driver. */
     void (*finished)(void *owner);
 };

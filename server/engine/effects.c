@@ -16,6 +16,7 @@ struct open_call *effects_open(struct machine *machine, struct call *call)
     struct open_call *open = xalloc(sizeof(*open));
 
     open->call = call;
+    open->kind = tool_kind_of(broker_tool(machine, call->target));
     TAILQ_INSERT_TAIL(&machine->open_calls, open, link);
     machine->open_count++;
     return open;
@@ -162,7 +163,8 @@ static int check_grant(struct machine *machine, struct open_call *open, struct e
     const struct call *call = open->call;
     scoped_free char *name = json_strdup(call->target);
     struct json pinned = broker_tool(machine, call->target);
-    struct json today = json_get(machine->parts.catalog->tools, name);
+    struct json today =
+        open->kind == TOOL_KIND_OUTSIDE ? json_get(machine->parts.catalog->tools, name) : pinned;
 
     if (open->granted)
         return 0;
@@ -197,7 +199,7 @@ static const char *reason_to_ask(const struct machine *machine, const struct cal
                                  const struct ledger_entry *match)
 {
     const struct record *record = machine->record;
-    struct json writes = json_get(record->fork, "writes");
+    struct json writes = json_get(record->guard, "writes");
     scoped_free char *target = json_strdup(call->target);
     const struct step *killed = map_get(&record->killed_targets, target);
 
@@ -206,7 +208,7 @@ static const char *reason_to_ask(const struct machine *machine, const struct cal
     if (killed && !(killed->from_journal && json_is(writes, "live")))
         return "A step that was killed wrote to this target, and this write may repeat it in other "
                "words.";
-    if (json_is(writes, "ask") || (json_present(record->fork) && !json_present(writes) &&
+    if (json_is(writes, "ask") || (record->guard.text && !json_present(writes) &&
                                    ledger_has_others(machine->parts.ledger, record->id)))
         return "This fork's write matches none that its family has recorded.";
     return machine->policy.approval >= APPROVAL_WRITES
@@ -238,18 +240,49 @@ static void route_write(struct machine *machine, struct open_call *open)
     char digest[DIGEST_SIZE];
 
     /* Otherwise every write in the ledger is this run's own, and already used. */
-    if (json_present(record->fork) || record->killed_steps)
+    if (record->guard.text || record->killed_steps)
         match = ledger_match(machine->parts.ledger, record, write_digest(call, digest));
     if (match && match->status == CALL_SUCCEEDED)
         succeed(machine, call, json_of(&match->result), match);
     else if (match && match->in_flight)
         look_again_at(machine, machine_now(machine) + SIBLING_POLL_MS);
-    else if (json_is(json_get(record->fork, "writes"), "deny"))
-        conclude(machine, call, CALL_DENIED, "write_denied", "This fork may not make new writes");
+    else if (json_is(json_get(record->guard, "writes"), "deny"))
+        conclude(machine, call, CALL_DENIED, "write_denied", "This run may not make new writes");
     else if (match && is_overtaken(machine, call))
         decisions_wait(machine, "approval", call, reason_to_ask(machine, call, match));
     else
         send_or_ask(machine, open, reason_to_ask(machine, call, match));
+}
+
+/* Takes the answer of a person or of the caller, if there is one. */
+static bool take_answer(struct machine *machine, const struct call *call)
+{
+    if (decision_is(call->decision, "answer")) {
+        succeed(machine, call, json_get(call->decision, "answer"), NULL);
+    } else if (decision_is(call->decision, "raise")) {
+        scoped_free char *message = json_strdup(json_get(call->decision, "error"));
+        conclude(machine, call, CALL_FAILED, "tool_error", message);
+    } else if (decision_is(call->decision, "reject")) {
+        scoped_free char *message = decision_rejection(call->decision, "The call");
+        conclude(machine, call, CALL_REJECTED, "rejected", message);
+    }
+    return call_settled(call);
+}
+
+static void carry_out(struct machine *machine, struct open_call *open)
+{
+    const struct call *call = open->call;
+
+    if (open->kind == TOOL_KIND_AGENT)
+        delegation_begin(machine, open);
+    else if (open->kind == TOOL_KIND_QUESTION)
+        decisions_wait(machine, "question", call, "The agent asks a question.");
+    else if (open->kind == TOOL_KIND_CALLER)
+        decisions_wait(machine, "call", call, "The caller runs this tool itself.");
+    else if (call->write)
+        route_write(machine, open);
+    else
+        send_or_ask(machine, open, NULL);
 }
 
 /* `has_turn` says that no earlier write is open, or that there is room for another read. */
@@ -258,21 +291,21 @@ static void advance_requested(struct machine *machine, struct open_call *open, b
     const struct call *call = open->call;
     struct error err;
 
+    /* Starting a child takes no slot, so threads can start several while their run is parked. */
+    bool may_act = open->kind != TOOL_KIND_AGENT ? machine->active && has_turn
+                                                 : (machine->active || machine->record->parked) &&
+                                                       delegation_may_begin(machine);
+
     if (call->step->outcome.text) {
         stop_read(machine, open);
         conclude(machine, call, CALL_CANCELLED, "cancelled", "The step ended before the call did");
-    } else if (decision_is(call->decision, "reject")) {
-        scoped_free char *message = decision_rejection(call->decision, "The call");
-        conclude(machine, call, CALL_REJECTED, "rejected", message);
-    } else if (!open->asked || open->in_flight || !machine->active || !has_turn ||
+    } else if (take_answer(machine, call) || !open->asked || open->in_flight || !may_act ||
                machine->execution.unmade) {
         return;
     } else if (check_grant(machine, open, &err) < 0) {
         conclude(machine, call, CALL_DENIED, err.code, err.message);
-    } else if (call->write) {
-        route_write(machine, open);
     } else {
-        send_or_ask(machine, open, NULL);
+        carry_out(machine, open);
     }
 }
 
@@ -329,9 +362,11 @@ void effects_advance(struct machine *machine)
     for (struct open_call *open = TAILQ_FIRST(&machine->open_calls), *next; open; open = next) {
         const struct call *call = open->call;
         next = TAILQ_NEXT(open, link);
-        if (call->status == CALL_REQUESTED)
+        if (call->status == CALL_REQUESTED && !*call->child)
             advance_requested(machine, open,
                               call->write ? !write_open : reads < MAX_READS_IN_FLIGHT);
+        if (call->status == CALL_REQUESTED && *call->child)
+            delegation_advance(machine, open);
         if (call->status == CALL_SENT && !open->in_flight)
             conclude(machine, call, CALL_UNKNOWN, "server_crashed",
                      "the server stopped while the write was being sent");
@@ -339,7 +374,7 @@ void effects_advance(struct machine *machine)
             advance_unknown(machine, open);
         if (!call_settled(call)) {
             write_open |= call->write;
-            reads += !call->write;
+            reads += !call->write && open->kind != TOOL_KIND_AGENT;
             continue;
         }
         if (open->asked)

@@ -166,6 +166,12 @@ void engine_fork(struct engine *engine, const struct engine_request *request, en
     make_run(engine, "fork", origin_fork, request, done, arg);
 }
 
+void engine_follow_up(struct engine *engine, const struct engine_request *request,
+                      engine_done *done, void *arg)
+{
+    make_run(engine, "follow_up", origin_follow_up, request, done, arg);
+}
+
 static int apply_decision(struct machine *machine, const struct errand *errand, struct error *err)
 {
     return machine_decide(machine, json_of(&errand->body), errand->author, err);

@@ -43,7 +43,7 @@ struct engine_request {
     const char *run;             /* The run acted on; NULL for engine_create(). */
     struct json body;            /* As docs/api.md describes; may be absent. */
     const char *author;          /* The name of the caller's key. */
-    const char *idempotency_key; /* Or NULL. Create, replay and fork only. */
+    const char *idempotency_key; /* Or NULL. Only for the commands that make a run. */
 };
 
 /* Runs once, when the change is on disk or has been refused; perhaps before the command returns.
@@ -55,6 +55,7 @@ typedef void engine_command(struct engine *engine, const struct engine_request *
 engine_command engine_create;
 engine_command engine_replay;
 engine_command engine_fork;
+engine_command engine_follow_up;
 engine_command engine_decide;
 /* Cancelling a run that has ended changes nothing, and is no error. */
 engine_command engine_cancel;

@@ -2,6 +2,7 @@
 
 #include "base/fields.h"
 #include "base/mem.h"
+#include "server/engine/images.h"
 #include "server/tools/vault.h"
 
 #include <string.h>
@@ -9,6 +10,7 @@
 #define MAX_START_ATTEMPTS 3
 #define MAX_CLOCK_FRAGMENT (512 * KIB)
 #define MAX_CLOCK_PER_STEP (8 * MIB)
+#define MAX_CALL_RESULTS MIB
 #define MAX_SKIPPED ((int64_t)1 << 40)
 /* A rebuild gets more time than the step had, since a recovering server is a busy one. */
 #define REBUILD_TIME_FACTOR 3
@@ -132,6 +134,7 @@ static void execute(struct machine *machine, struct step *step)
     for (int i = 0; i < step->clock_count; i++)
         json_put(&frame, NULL, step->clock[i]);
     json_close(&frame, ']');
+    json_put_optional(&frame, "answer_checks", json_get(step->start, "answer_checks"));
     json_put(&frame, "code", json_get(step->start, "code"));
     json_close(&frame, '}');
     machine_command(machine, COMMAND_SANDBOX_SEND, &frame)->cpu_seconds =
@@ -244,6 +247,14 @@ static bool is_text_or_null(struct json value)
     return !json_present(value) || json_type(value) == JSON_STRING;
 }
 
+static bool is_text_list(struct json list)
+{
+    json_each (item, list)
+        if (json_type(item) != JSON_STRING)
+            return false;
+    return !json_present(list) || (json_type(list) == JSON_ARRAY && list.len <= MAX_CALL_RESULTS);
+}
+
 static bool is_valid_done(struct json frame, const struct step *step)
 {
     struct json result = json_get(frame, "result"), error = json_get(frame, "error");
@@ -251,6 +262,8 @@ static bool is_valid_done(struct json frame, const struct step *step)
 
     if (json_int(json_get(frame, "step"), 0) != step->number ||
         !is_text_or_null(json_get(frame, "result_text")) ||
+        !is_text_list(json_get(frame, "call_results")) ||
+        images_check(json_get(frame, "images"), &err) < 0 ||
         (result.text && json_parse(result.text, result.len, &result, &err) < 0))
         return false;
     return !json_present(error) ||
@@ -270,6 +283,8 @@ static struct buf outcome_of(const struct execution *execution, struct json fram
 
     json_put(&data, "result", json_get(frame, "result"));
     json_put(&data, "result_text", json_get(frame, "result_text"));
+    json_put_optional(&data, "call_results", json_get(frame, "call_results"));
+    json_put_optional(&data, "images", json_get(frame, "images"));
     if (!json_present(error)) {
         json_put_null(&data, "error");
         return data;

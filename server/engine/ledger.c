@@ -80,7 +80,8 @@ const struct ledger_entry *ledger_match(const struct ledger *ledger, const struc
     for (const struct ledger_entry *entry = map_get(&ledger->by_digest, digest); entry;
          entry = entry->next_alike) {
         const struct call *user = map_get(&record->calls_by_effect, entry->effect_id);
-        if (entry->status == CALL_FAILED || (user && !user->step->killed))
+        if (entry->status == CALL_FAILED || (user && !user->step->killed) ||
+            map_get(&record->inherited_effects, entry->effect_id))
             continue;
         if (entry->status == CALL_SUCCEEDED)
             return entry;

@@ -178,9 +178,9 @@ void put_error(struct buf *out, const char *code, const char *message, int step)
     json_close(out, '}');
 }
 
-/* The step that the run is at, which may not have begun. */
-static int current_step(const struct record *record)
+int machine_current_step(const struct machine *machine)
 {
+    const struct record *record = machine->record;
     const struct step *last = record_last_step(record);
 
     return last && !last->outcome.text ? last->number : record->step_count + 1;
@@ -225,11 +225,12 @@ void machine_diverge(struct machine *machine, int step, const struct difference 
 
 static void stop_asking(struct machine *machine)
 {
-    if (machine->asking_model)
+    if (machine->asking)
         machine_stop_command(machine, COMMAND_MODEL_STOP, NULL);
     if (machine->scanning)
         machine_stop_command(machine, COMMAND_SCAN_STOP, NULL);
-    machine->asking_model = machine->scanning = false;
+    machine->asking = QUESTION_NONE;
+    machine->scanning = false;
 }
 
 /* Carries out run.stopping: everything ends now, but for a write in flight. */
@@ -247,7 +248,8 @@ static void wind_down(struct machine *machine)
     }
     execution_drop(machine);
     effects_advance(machine);
-    if (effects_in_flight(machine))
+    machine->active = false;
+    if (effects_in_flight(machine) || delegation_pending(machine))
         return;
     struct buf data = event_begin(0);
     json_put_members(&data, record->stopping, NULL);
@@ -261,14 +263,19 @@ void machine_advance(struct machine *machine)
     for (int64_t seen = -1; seen != record->event_count && !record_ended(record);) {
         seen = record->event_count;
         if (record->bytes > MAX_JOURNAL_BYTES)
-            machine_fail(machine, current_step(record), "journal_limit",
+            machine_fail(machine, machine_current_step(machine), "journal_limit",
                          "The run's journal grew past %zu MiB", MAX_JOURNAL_BYTES / MIB);
         if (record->stopping.text) {
             wind_down(machine);
             continue;
         }
         effects_advance(machine);
-        if (machine->active && !record->stopping.text)
+        delegation_park(machine);
+        if (!machine->active || record->stopping.text)
+            continue;
+        if (machine->parts.tape)
+            repeating_advance(machine);
+        else
             steps_advance(machine);
     }
     if (record_ended(record)) {
@@ -283,19 +290,23 @@ void machine_start(struct machine *machine)
 
     if (machine->active || record->status > RUN_RUNNING)
         return;
+    if (record->parked || record->stopping.text) {
+        machine_advance(machine);
+        return;
+    }
     struct buf data = event_begin(0);
     json_put_bool(&data, "recovery", record->status == RUN_RUNNING);
     machine_emit(machine, EVENT_RUN_STARTED, &data);
     machine->active = true;
     if (record->recoveries > MAX_RECOVERIES)
-        machine_fail(machine, current_step(record), "recovery_limit",
+        machine_fail(machine, machine_current_step(machine), "recovery_limit",
                      "The server crashed %d times while this run made no progress", MAX_RECOVERIES);
     machine_advance(machine);
 }
 
 void machine_suspend(struct machine *machine)
 {
-    if (machine->active && !machine->record->stopping.text) {
+    if (machine->active) {
         emit_bare(machine, EVENT_RUN_SUSPENDED);
         machine->active = false;
     }
@@ -317,7 +328,7 @@ void machine_cancel(struct machine *machine, const char *author)
     if (!is_over(machine->record)) {
         struct buf data = event_begin(0);
         json_put_str(&data, "status", "cancelled");
-        put_error(&data, "cancelled", "The run was cancelled", current_step(machine->record));
+        put_error(&data, "cancelled", "The run was cancelled", machine_current_step(machine));
         json_put_str(&data, "author", author);
         machine_emit(machine, EVENT_RUN_STOPPING, &data);
     }
@@ -372,7 +383,7 @@ static bool has_come(const struct machine *machine, int64_t deadline)
 void machine_on_time(struct machine *machine)
 {
     if (has_come(machine, run_deadline(machine)))
-        machine_fail(machine, current_step(machine->record), "run_wall_limit",
+        machine_fail(machine, machine_current_step(machine), "run_wall_limit",
                      "The run was stopped at its limit of %g seconds",
                      machine->policy.run_wall_seconds);
     if (has_come(machine, step_deadline(machine))) {

@@ -31,7 +31,7 @@ struct machine_parts {
 
 /* A stop comes even if its start was held back and then dropped. No input follows a stop. */
 enum command_type {
-    COMMAND_MODEL_START, /* `data` is the messages. */
+    COMMAND_MODEL_START, /* `data` is the request. */
     COMMAND_MODEL_STOP,
     COMMAND_SCAN_START, /* `data` is the frame for the scanner. */
     COMMAND_SCAN_STOP,
@@ -39,7 +39,9 @@ enum command_type {
     COMMAND_SANDBOX_SEND, /* `data` is the frame's header. */
     COMMAND_SANDBOX_STOP,
     COMMAND_CALL_START,
-    COMMAND_CALL_STOP, /* Reads only. */
+    COMMAND_CALL_STOP,   /* Reads only. */
+    COMMAND_CHILD_START, /* For the child of `call`. Either may be repeated. */
+    COMMAND_CHILD_CANCEL,
 };
 
 struct command {
@@ -89,5 +91,8 @@ void machine_on_captured(struct machine *machine, struct json files);
 /* The frame is not trusted. */
 void machine_on_frame(struct machine *machine, struct json header, const char *body, size_t len);
 void machine_on_sandbox_closed(struct machine *machine, const struct error *why);
+/* `report` has the members of call.finished that children.c writes. One that is stale is ignored.
+ */
+void machine_on_child_ended(struct machine *machine, struct json report);
 void machine_on_call_done(struct machine *machine, const struct call *call,
                           const struct tool_outcome *outcome);

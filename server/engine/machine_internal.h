@@ -1,17 +1,21 @@
 /*
  * What the machine's files share:
  *   machine.c    the run's life, deadlines, events and commands
- *   steps.c      what each step does next: ask the model, propose, observe
+ *   steps.c      what each step does next: plan, propose, observe, end the run
+ *   asking.c     requests to the model: budgets, compaction, replies
+ *   repeating.c  the same for a replay, which has a tape instead
  *   review.c     from proposed code to executed code: preview, repairs, approval
  *   execution.c  the sandbox: rebuilding, running a step, the worker's frames
  *   broker.c     matching the worker's calls with the journal
  *   effects.c    carrying out a new call: grants, the ledger, approval, doubt
- *   decisions.c  waiting for a person
+ *   delegation.c calls to sub-agents
+ *   decisions.c  waiting for a person or the caller
  * Nothing outside the record survives a crash, so all of it must be safe to lose.
  */
 #pragma once
 
 #include "base/json_write.h"
+#include "server/engine/agent_tools.h"
 #include "server/engine/capture.h"
 #include "server/engine/compare.h"
 #include "server/engine/machine.h"
@@ -20,6 +24,15 @@ enum sandbox_state {
     SANDBOX_NONE,
     SANDBOX_STARTING,
     SANDBOX_READY,
+};
+
+/* What the model is being asked for. */
+enum question {
+    QUESTION_NONE,
+    QUESTION_STEP,
+    QUESTION_REPAIR,
+    QUESTION_PLAN,
+    QUESTION_BEST_EFFORT,
 };
 
 /* A call as the worker made it. */
@@ -54,6 +67,8 @@ struct open_call {
     int64_t asker;
     bool granted, idempotent, needs_approval;
     bool in_flight;
+    enum tool_kind kind;
+    enum command_type child_order; /* The last one given, if it is a sub-agent's. */
 };
 
 struct machine {
@@ -66,8 +81,8 @@ struct machine {
     bool active;
 
     bool scanning;
-    bool asking_model;
-    int64_t asked_model_at;
+    enum question asking;
+    int64_t asked_at, asked_tokens;
 
     enum sandbox_state sandbox;
     int built;         /* The sandbox has the state of the steps up to this one. */
@@ -82,6 +97,8 @@ struct machine {
 
 int64_t machine_now(const struct machine *machine);
 int64_t machine_active_ms(const struct machine *machine);
+/* The step that the run is at, which may not have begun. */
+int machine_current_step(const struct machine *machine);
 /* Does all that the record and the machine's state call for. Every input ends with it. */
 void machine_advance(struct machine *machine);
 /* Opens an event's data, with its step unless that is 0. */
@@ -102,11 +119,23 @@ void put_error(struct buf *out, const char *code, const char *message, int step)
 /* steps.c */
 
 void steps_advance(struct machine *machine);
-/* Takes `messages`. */
-void steps_ask_model(struct machine *machine, struct buf *messages);
+/* Writes the "error" of a run that has used up its steps. */
+void steps_put_exhaustion(struct buf *out, const struct record *record);
+
+/* repeating.c */
+
+void repeating_advance(struct machine *machine);
+
+/* asking.c */
+
+/* Asks about the run's conversation, unless a question is under way. */
+void asking_begin(struct machine *machine, enum question question);
+/* Takes `request`, of about that many tokens. Fails the run instead if its budget is spent. */
+void asking_send(struct machine *machine, enum question question, struct buf *request,
+                 int64_t tokens);
 /* Writes the members that every event with a model's reply has. */
-void steps_put_reply(const struct machine *machine, struct buf *data,
-                     const struct model_reply *reply);
+void asking_put_reply(const struct machine *machine, struct buf *data,
+                      const struct model_reply *reply);
 bool reply_was_cut_short(const struct model_reply *reply);
 
 /* review.c */
@@ -151,9 +180,19 @@ bool effects_in_flight(const struct machine *machine);
 int effects_count_alike(const struct machine *machine, const struct call *call);
 void effects_free(struct machine *machine);
 
+/* delegation.c */
+
+bool delegation_may_begin(const struct machine *machine);
+void delegation_begin(struct machine *machine, struct open_call *open);
+/* For a call that has a child: keeps the child started, or cancelled once the step has ended. */
+void delegation_advance(struct machine *machine, struct open_call *open);
+/* Gives up the run's slot while it only waits for children, and asks for one again after. */
+void delegation_park(struct machine *machine);
+bool delegation_pending(const struct machine *machine);
+
 /* decisions.c */
 
-/* Parks the run, to decide on `call`, or if that is NULL on the last step's code. */
+/* Parks the run, to decide on `call`, or if that is NULL on a step's code. */
 void decisions_wait(struct machine *machine, const char *reason, const struct call *call,
                     const char *message);
 /* When the awaited approval expires, or 0. */

@@ -13,8 +13,9 @@ struct origin {
     const char *author;
     struct json body; /* As docs/api.md describes. */
     const struct catalog *catalog;
-    const struct record *source; /* The run to replay or fork. */
-    struct db *db; /* Where a body's "inputs" are looked up. May be NULL if it has none. */
+    const struct record *source; /* The run that this one comes from, if any. */
+    struct db
+        *db; /* Where inputs and stored agents are looked up. May be NULL if there are none. */
 };
 
 typedef struct record *origin_function(const struct origin *origin, struct error *err);
@@ -22,6 +23,9 @@ typedef struct record *origin_function(const struct origin *origin, struct error
 origin_function origin_create;
 origin_function origin_replay;
 origin_function origin_fork;
+origin_function origin_follow_up;
+/* Its `body` is the number of the source's call that the child answers. */
+origin_function origin_child;
 
 /* Checks a fork's own fields, and gives the first step that it does anew. */
 int origin_fork_step(const struct record *source, struct json body, int *from_step,

@@ -5,6 +5,7 @@
 #include "base/mem.h"
 #include "server/tools/hosts.h"
 
+#include <math.h>
 #include <stddef.h>
 
 #define DAY 86400.0
@@ -26,6 +27,8 @@ static const struct limit limits[] = {
     {LIMIT(step_cpu_seconds), false, 0.01, 30, 600, 7 * DAY},
     {LIMIT(run_wall_seconds), false, 0.01, 900, DAY, 365 * DAY},
     {LIMIT(approval_expiry_seconds), false, 0.01, 7 * DAY, 90 * DAY, 3650 * DAY},
+    {LIMIT(max_tokens), false, 0, INFINITY, INFINITY, 1e15},
+    {LIMIT(max_cost_usd), false, 0, INFINITY, INFINITY, 1e9},
     {LIMIT(memory_mb), true, 16, 512, 4096, 1 << 20},
     {LIMIT(max_processes), true, 1, 64, 512, 1 << 15},
     {LIMIT(workspace_mb), true, 1, 256, 2048, 1 << 20},
@@ -138,6 +141,16 @@ void policy_write(struct buf *out, const char *key, const struct policy *policy)
     json_put(out, "allow_hosts", policy->allow_hosts);
     json_put_str(out, "approval", approvals[policy->approval]);
     json_close(out, '}');
+}
+
+bool policy_limits_tokens(const struct policy *policy)
+{
+    return isfinite(policy->max_tokens);
+}
+
+bool policy_limits_cost(const struct policy *policy)
+{
+    return isfinite(policy->max_cost_usd);
 }
 
 struct sandbox_spec policy_sandbox(const struct policy *policy)

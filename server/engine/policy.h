@@ -16,6 +16,8 @@ struct policy {
     double step_cpu_seconds;
     double run_wall_seconds;
     double approval_expiry_seconds;
+    double max_tokens;   /* Infinite where there is no budget. */
+    double max_cost_usd; /* Likewise. */
     int64_t memory_mb;
     int64_t max_processes;
     int64_t workspace_mb;
@@ -34,4 +36,6 @@ int policy_read(struct json request, const struct policy *ceiling, struct policy
 /* Reads what policy_write() stored, and lowers it to today's ceiling. */
 void policy_load(struct json stored, const struct policy *ceiling, struct policy *policy);
 void policy_write(struct buf *out, const char *key, const struct policy *policy);
+bool policy_limits_tokens(const struct policy *policy);
+bool policy_limits_cost(const struct policy *policy);
 struct sandbox_spec policy_sandbox(const struct policy *policy);

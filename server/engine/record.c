@@ -14,30 +14,17 @@
 #define MAX_FIGURE ((int64_t)1 << 44)
 
 const char *const event_type_names[] = {
-    "run.created",
-    "run.seeded",
-    "run.started",
-    "run.suspended",
-    "run.message",
-    "run.waiting",
-    "run.decided",
-    "run.stopping",
-    "run.finished",
-    "sandbox.started",
-    "rebuild.differed",
-    "model.replied",
-    "step.proposed",
-    "step.repaired",
-    "step.previewed",
-    "step.started",
-    "step.clock",
-    "step.finished",
-    "step.observed",
-    "call.requested",
-    "call.sent",
-    "call.finished",
-    NULL,
+    "run.created",     "run.seeded",       "run.started",
+    "run.suspended",   "run.parked",       "run.message",
+    "run.planned",     "run.compacted",    "run.waiting",
+    "run.decided",     "run.stopping",     "run.finished",
+    "sandbox.started", "rebuild.differed", "model.replied",
+    "step.proposed",   "step.repaired",    "step.previewed",
+    "step.started",    "step.clock",       "step.finished",
+    "step.observed",   "call.requested",   "call.delegated",
+    "call.sent",       "call.finished",    NULL,
 };
+const char *const run_kind_names[] = {"run", "replay", "fork", "follow_up", "child", NULL};
 const char *const run_status_names[] = {"queued", "running",   "waiting", "succeeded",
                                         "failed", "cancelled", NULL};
 const char *const call_status_names[] = {"pending",  "pending", "unknown",   "succeeded", "failed",
@@ -70,6 +57,7 @@ void record_free(struct record *record)
     free(record->calls);
     map_free(&record->calls_by_match);
     map_free(&record->calls_by_effect);
+    map_free(&record->inherited_effects);
     map_free(&record->killed_targets);
     free(record);
 }
@@ -119,6 +107,41 @@ struct call *record_find_call(const struct record *record, int step, const char 
     return map_get(&record->calls_by_match, name);
 }
 
+bool record_calls_tools(const struct record *record)
+{
+    return json_is(json_get(record->agent, "style"), "tool_calling");
+}
+
+bool record_interactive(const struct record *record)
+{
+    return json_true(json_get(record->created, "interactive"));
+}
+
+void record_put_effects(struct buf *out, const char *key, const struct record *record,
+                        bool in_any_step)
+{
+    json_open(out, key, '[');
+    for (int i = 0; i < record->call_count; i++) {
+        const struct call *call = record->calls[i];
+        struct json nested = json_get(*call->child ? call->outcome : (struct json){0}, "effects");
+        if (call->step->killed && !in_any_step)
+            continue;
+        if (*call->effect_id)
+            json_put_str(out, NULL, call->effect_id);
+        json_each (effect, nested)
+            json_put(out, NULL, effect);
+    }
+    json_close(out, ']');
+}
+
+static void note_effects(struct map *map, struct json effects, void *user)
+{
+    char id[ID_SIZE];
+
+    json_each (effect, effects)
+        map_put(map, json_copy(effect, id, sizeof(id)), user);
+}
+
 bool call_settled(const struct call *call)
 {
     return call->status >= CALL_SUCCEEDED;
@@ -134,6 +157,12 @@ static bool from_journal(struct json data)
     return json_is(json_get(data, "source"), "journal");
 }
 
+static void add_usage(struct record *record, struct json data)
+{
+    if (!from_journal(data))
+        usage_add(&record->usage, json_get(data, "usage"));
+}
+
 static bool apply_created(struct record *record, struct json data)
 {
     record->created = data;
@@ -144,6 +173,13 @@ static bool apply_created(struct record *record, struct json data)
     record->prompt = json_get(data, "prompt");
     record->replay = json_get(data, "replay");
     record->fork = json_get(data, "fork");
+    record->parent = json_get(data, "parent");
+    if (json_present(record->fork))
+        record->guard = record->fork;
+    else if (json_true(json_get(record->parent, "guarded")))
+        record->guard = record->parent;
+    note_effects(&record->inherited_effects, json_get(record->parent, "used"), record);
+    record->earlier_steps = (int)(json_int(json_get(data, "earlier_steps"), 0) & 0xFFFF);
     record->inputs = json_get(data, "inputs");
     json_copy(json_get(data, "family"), record->family, sizeof(record->family));
     return json_int(json_get(data, "format"), 0) == JOURNAL_FORMAT &&
@@ -155,6 +191,12 @@ static bool apply_decided(struct record *record, struct json data)
     struct call *call = record_awaited_call(record);
     struct step *step = record_last_step(record);
 
+    if (json_is(json_get(record->waiting, "reason"), "next_step")) {
+        record->next_step = data;
+        record->waiting = (struct json){0};
+        record->status = RUN_QUEUED;
+        return true;
+    }
     if (record->status != RUN_WAITING || !step)
         return false;
     *(call ? &call->decision : &step->decision) = data;
@@ -180,14 +222,24 @@ static bool apply_to_run(struct record *record, const struct journal_event *even
         record->seed = json_get(data, "seed");
         return true;
     case EVENT_RUN_STARTED:
-        record->recoveries += record->status == RUN_RUNNING;
+        record->recoveries += record->status == RUN_RUNNING && !record->parked;
         record->status = RUN_RUNNING;
         return true;
     case EVENT_RUN_SUSPENDED:
         record->status = RUN_QUEUED;
         return true;
     case EVENT_RUN_MESSAGE:
-        record->message = json_get(data, "text");
+        record->preface.message = data;
+        return true;
+    case EVENT_RUN_PLANNED:
+        record->preface.plan = data;
+        add_usage(record, data);
+        return true;
+    case EVENT_RUN_COMPACTED:
+        record->shortened = (int)json_int(json_get(data, "shortened"), 0);
+        record->dropped = (int)json_int(json_get(data, "dropped"), 0);
+        return record->dropped >= 0 && record->dropped <= record->step_count;
+    case EVENT_RUN_PARKED:
         return true;
     case EVENT_RUN_WAITING:
         record->waiting = data;
@@ -203,6 +255,7 @@ static bool apply_to_run(struct record *record, const struct journal_event *even
     case EVENT_RUN_FINISHED:
         status = choice_index(json_get(data, "status"), run_status_names);
         record->finished = data;
+        add_usage(record, data);
         record->waiting = (struct json){0};
         record->status = status < 0 ? RUN_QUEUED : (enum run_status)status;
         return record_ended(record);
@@ -230,28 +283,13 @@ static struct step *step_for(struct record *record, const struct journal_event *
     *step = (struct step){
         .number = (int)number,
         .from_journal = from_journal(event->data),
-        .message = record->message,
+        .preface = record->preface,
         .first_call = record->call_count,
     };
-    record->message = (struct json){0};
+    record->preface = (struct preface){0};
+    record->next_step = (struct json){0};
     *array_push(record->steps, record->step_count) = step;
     return step;
-}
-
-static void add_tokens(int64_t *total, struct json usage, const char *key)
-{
-    int64_t tokens = json_int(json_get(usage, key), 0);
-
-    if (tokens > 0 && tokens < MAX_FIGURE && *total < MAX_FIGURE)
-        *total += tokens;
-}
-
-static void add_usage(struct record *record, struct json data)
-{
-    if (!from_journal(data)) {
-        add_tokens(&record->input_tokens, json_get(data, "usage"), "input_tokens");
-        add_tokens(&record->output_tokens, json_get(data, "usage"), "output_tokens");
-    }
 }
 
 static void set_code(struct step *step, struct json data)
@@ -344,6 +382,7 @@ static bool apply_to_step(struct record *record, const struct journal_event *eve
         return step->proposal.text && manifest_valid(step->artifacts);
     case EVENT_STEP_OBSERVED:
         step->observation = json_get(data, "observation");
+        step->results = json_get(data, "results");
         record->differing_step = 0;
         return true;
     default:
@@ -363,6 +402,10 @@ static bool apply_to_call(struct record *record, struct journal_event *event)
     if (event->in_ledger)
         map_put(&record->calls_by_effect,
                 json_copy(effect_id, call->effect_id, sizeof(call->effect_id)), call);
+    if (json_get(event->data, "child").text)
+        json_copy(json_get(event->data, "child"), call->child, sizeof(call->child));
+    if (event->type == EVENT_CALL_DELEGATED)
+        return id_valid("run", call->child);
     if (event->type == EVENT_CALL_SENT) {
         call->status = CALL_SENT;
         call->sends++;
@@ -375,6 +418,10 @@ static bool apply_to_call(struct record *record, struct journal_event *event)
     call->outcome = event->data;
     call->from_journal = from_journal(event->data);
     call->finished_at = event->at;
+    if (*call->child) {
+        note_effects(&record->calls_by_effect, json_get(event->data, "effects"), call);
+        add_usage(record, event->data);
+    }
     return true;
 }
 
@@ -400,13 +447,16 @@ static bool add(struct record *record, enum event_type type, int64_t at, struct 
         at < 0 || at > MAX_FIGURE)
         return false;
     /* The gap before run.started is time that the server was down. */
-    if (record->status == RUN_RUNNING && type != EVENT_RUN_STARTED && at > event[-1].at &&
-        record->active_ms < MAX_FIGURE)
+    if (record->status == RUN_RUNNING && !record->parked && type != EVENT_RUN_STARTED &&
+        at > event[-1].at && record->active_ms < MAX_FIGURE)
         record->active_ms += at - event[-1].at;
     if (type == EVENT_MODEL_REPLIED || type == EVENT_STEP_FINISHED || type == EVENT_CALL_FINISHED)
         record->recoveries = 0;
-    if (type < EVENT_MODEL_REPLIED)
-        return apply_to_run(record, event);
+    if (type < EVENT_MODEL_REPLIED) {
+        bool fits = apply_to_run(record, event);
+        record->parked = type == EVENT_RUN_PARKED || (record->parked && type > EVENT_RUN_FINISHED);
+        return fits;
+    }
     return type <= EVENT_CALL_REQUESTED ? apply_to_step(record, event)
                                         : apply_to_call(record, event);
 }

@@ -9,6 +9,7 @@
 #include "base/id.h"
 #include "base/json.h"
 #include "base/map.h"
+#include "server/engine/usage.h"
 #include "storage/journal.h"
 
 #define JOURNAL_FORMAT 1
@@ -18,7 +19,10 @@ enum event_type {
     EVENT_RUN_SEEDED,
     EVENT_RUN_STARTED,
     EVENT_RUN_SUSPENDED,
+    EVENT_RUN_PARKED,
     EVENT_RUN_MESSAGE,
+    EVENT_RUN_PLANNED,
+    EVENT_RUN_COMPACTED,
     EVENT_RUN_WAITING,
     EVENT_RUN_DECIDED,
     EVENT_RUN_STOPPING,
@@ -34,6 +38,7 @@ enum event_type {
     EVENT_STEP_FINISHED,
     EVENT_STEP_OBSERVED,
     EVENT_CALL_REQUESTED,
+    EVENT_CALL_DELEGATED,
     EVENT_CALL_SENT,
     EVENT_CALL_FINISHED,
 };
@@ -62,6 +67,7 @@ enum call_status {
 /* NULL-terminated, and in the order of their enums. */
 extern const char *const event_type_names[];
 extern const char *const run_status_names[];
+extern const char *const run_kind_names[];
 extern const char *const call_status_names[];
 
 struct journal_event {
@@ -80,6 +86,7 @@ struct call {
     enum call_status status;
     int sends;
     char effect_id[ID_SIZE]; /* "" for a read, and for a write that was never sent. */
+    char child[ID_SIZE];     /* The sub-agent's run, or "". */
     struct json target, arguments;
     struct json request;  /* The data of call.requested. */
     struct json outcome;  /* The data of the latest call.finished. */
@@ -88,11 +95,17 @@ struct call {
     int64_t started_at, finished_at;
 };
 
+/* What was said between a step and the one before it. Either may be absent. */
+struct preface {
+    struct json message; /* The data of run.message: a fork's message, or a follow-up's task. */
+    struct json plan;    /* The data of run.planned. */
+};
+
 /* Each slice is absent until the step gets that far. */
 struct step {
     int number;
     bool from_journal;
-    struct json message;     /* What a fork said to the model before this step. */
+    struct preface preface;
     struct json reply;       /* The data of model.replied. */
     struct json proposal;    /* The data of step.proposed. */
     struct json code;        /* The proposal as repaired so far. */
@@ -102,6 +115,7 @@ struct step {
     struct json outcome;     /* The data of step.finished. */
     struct json artifacts;   /* The outcome's list of files; see manifest.h. */
     struct json observation; /* A string. */
+    struct json results;     /* A string for each of the proposal's tool calls. */
     bool killed, final, failed;
     struct json *repairs; /* The data of each step.repaired. */
     int repair_count;
@@ -128,20 +142,28 @@ struct record {
     struct json created; /* The data of run.created, and its most used members. */
     struct json kind, agent, tools, script, prompt, replay, fork;
     struct json inputs; /* A list of files; see manifest.h. */
+    struct json parent; /* Of a sub-agent's run. */
+    struct json
+        guard; /* The `fork` or `parent` whose "writes" applies; absent if writes are free. */
+    int earlier_steps; /* Those of the tasks that this one follows up. */
     struct json seed;
 
     enum run_status status;
     struct json waiting, stopping, finished, sandbox; /* The data of the events of those names. */
-    struct json message;                              /* For the next step. */
+    struct preface preface;                           /* Of the next step. */
     int differing_step; /* Printed something else in a rebuild, and the model has not been told. */
     int recoveries;     /* Since the run last got anywhere. */
     int killed_steps;
     int64_t active_ms; /* Time spent running, up to the last event. */
-    int64_t input_tokens, output_tokens;
+    struct usage usage;
+    bool parked;            /* Running, but only by way of its sub-agents. */
+    int shortened, dropped; /* The last steps that the model is sent in part, and not at all. */
+    struct json next_step; /* The data of a run.decided that says how an interactive run goes on. */
 
     struct map calls_by_match;
-    struct map calls_by_effect; /* The latest call with each effect id. */
-    struct map killed_targets;  /* By target, the last killed step that wrote to it. */
+    struct map calls_by_effect; /* The latest call that made each write, or whose sub-agent did. */
+    struct map inherited_effects; /* Those that a sub-agent's ancestors had used when it began. */
+    struct map killed_targets;    /* By target, the last killed step that wrote to it. */
 };
 
 struct record *record_new(const char *id);
@@ -170,6 +192,13 @@ struct call *record_find_call(const struct record *record, int step, const char 
                               int occurrence);
 /* The call that the run is waiting on, or NULL. */
 struct call *record_awaited_call(const struct record *record);
+
+bool record_calls_tools(const struct record *record);
+bool record_interactive(const struct record *record);
+/* Writes an array of the effect ids that the run and its sub-agents have used, in steps that count
+ * or, with `in_any_step`, in any. */
+void record_put_effects(struct buf *out, const char *key, const struct record *record,
+                        bool in_any_step);
 
 bool call_settled(const struct call *call);
 /* Whether the step ran, and its effect on the Python state is part of the run. */

@@ -32,6 +32,9 @@ void render_head(struct buf *out, const struct record *record)
     grants_write(out, "grants", record);
     put_list(out, record->created, "inputs");
     put_list(out, record->created, "corpora");
+    json_put_bool(out, "interactive", record_interactive(record));
+    json_put(out, "follows", json_get(json_get(record->created, "follows"), "of"));
+    json_put(out, "parent", json_get(record->parent, "run"));
     if (json_present(record->fork)) {
         json_open(out, "fork", '{');
         put_member(out, record->fork, "of");
@@ -83,7 +86,7 @@ static void put_waiting(struct buf *out, const struct record *record)
     const struct call *call = record_awaited_call(record);
     const struct step *step = record_last_step(record);
 
-    if (!record->waiting.text || !step) {
+    if (!record->waiting.text) {
         json_put_null(out, "waiting");
         return;
     }
@@ -93,6 +96,12 @@ static void put_waiting(struct buf *out, const struct record *record)
     put_member(out, record->waiting, "step");
     put_member(out, record->waiting, "message");
     json_put_time(out, "expires_at", json_int(json_get(record->waiting, "expires_at"), 0));
+    if (!step || json_is(json_get(record->waiting, "reason"), "next_step")) {
+        json_close(out, '}');
+        return;
+    }
+    if (json_is(json_get(record->waiting, "reason"), "question"))
+        json_put(out, "question", json_get(call ? call->arguments : (struct json){0}, "question"));
     if (call) {
         json_put_int(out, "call", call->number);
         json_put(out, "target", call->target);
@@ -150,10 +159,7 @@ void render_state(struct buf *out, const struct record *record)
     put_member(out, record->finished, "answer");
     put_run_error(out, record);
     json_put_int(out, "step_count", record->step_count);
-    json_open(out, "usage", '{');
-    json_put_int(out, "input_tokens", record->input_tokens);
-    json_put_int(out, "output_tokens", record->output_tokens);
-    json_close(out, '}');
+    usage_write(out, "usage", &record->usage);
     put_waiting(out, record);
     put_replay(out, record);
     json_put(out, "sandbox", record->sandbox);
@@ -175,6 +181,7 @@ void render_call(struct buf *out, const struct call *call)
     json_put_str(out, "effect_id", *call->effect_id ? call->effect_id : NULL);
     json_put_str(out, "status", call_status_names[call->status]);
     json_put_str(out, "source", call->from_journal ? "journal" : "live");
+    json_put_str(out, "child", *call->child ? call->child : NULL);
     put_member(out, call->outcome, "result");
     put_member(out, concluded ? call->outcome : (struct json){0}, "error");
     json_put_time(out, "started_at", call->started_at);
@@ -195,9 +202,12 @@ void render_step(struct buf *out, const struct record *record, const struct step
     json_open(out, NULL, '{');
     json_put_int(out, "number", step->number);
     json_put_str(out, "source", step->from_journal ? "journal" : "live");
-    json_put(out, "message", step->message);
+    json_put(out, "message", json_get(step->preface.message, "text"));
+    json_put(out, "plan", json_get(step->preface.plan, "text"));
     json_put(out, "model_output", json_get(step->reply, "text"));
     json_put(out, "reasoning", reasoning.text ? reasoning : json_get(step->proposal, "reasoning"));
+    put_member(out, step->proposal, "tool_calls");
+    put_member(out, step->reply, "model");
     put_member(out, step->reply, "usage");
     json_put(out, "model_ms", json_get(step->reply, "ms"));
     json_put(out, "proposed_code", json_get(step->proposal, "code"));
@@ -209,6 +219,7 @@ void render_step(struct buf *out, const struct record *record, const struct step
     put_output(out, step, "stderr");
     put_member(out, step->outcome, "result");
     put_member(out, step->outcome, "result_text");
+    put_member(out, step->outcome, "images");
     json_put_bool(out, "final", step->final);
     put_member(out, step->outcome, "error");
     json_put_bool(out, "killed", step->killed);

@@ -85,16 +85,19 @@ void machine_on_scan(struct machine *machine, struct json report, const char *fa
 static void request_repair(struct machine *machine, const struct step *step, struct json problem)
 {
     scoped_buf struct buf text = {0};
-    struct buf messages = {0};
+    struct buf request = {0};
 
     prompt_repair(&text, step->code, problem);
-    json_open(&messages, NULL, '[');
-    json_open(&messages, NULL, '{');
-    json_put_str(&messages, "role", "user");
-    json_put_buf(&messages, "content", &text);
-    json_close(&messages, '}');
-    json_close(&messages, ']');
-    steps_ask_model(machine, &messages);
+    json_open(&request, NULL, '{');
+    json_put_str(&request, "run", machine->record->id);
+    json_open(&request, "messages", '[');
+    json_open(&request, NULL, '{');
+    json_put_str(&request, "role", "user");
+    json_put_buf(&request, "content", &text);
+    json_close(&request, '}');
+    json_close(&request, ']');
+    json_close(&request, '}');
+    asking_send(machine, QUESTION_REPAIR, &request, (int64_t)request.len / 3);
 }
 
 void review_on_reply(struct machine *machine, const struct model_reply *reply,
@@ -115,7 +118,7 @@ void review_on_reply(struct machine *machine, const struct model_reply *reply,
     if (parsed.code.len)
         json_put_buf(&data, "code", &parsed.code);
     if (reply)
-        steps_put_reply(machine, &data, reply);
+        asking_put_reply(machine, &data, reply);
     machine_emit(machine, EVENT_STEP_REPAIRED, &data);
 }
 
@@ -161,7 +164,7 @@ void review_advance(struct machine *machine, const struct step *step)
     int64_t max_repairs = json_int(json_get(machine->record->agent, "max_repairs"), 0);
     const char *reason = step->decision.text ? NULL : reason_to_ask(machine, step);
 
-    if (machine->scanning || machine->asking_model)
+    if (machine->scanning || machine->asking)
         return;
     if (decision_is(step->decision, "reject")) {
         scoped_free char *message = decision_rejection(step->decision, "The step's code");
@@ -178,6 +181,9 @@ void review_advance(struct machine *machine, const struct step *step)
     } else {
         struct buf data = event_begin(step->number);
         json_put(&data, "code", step->code);
+        /* Pinned, so that the step ends the same way in a fork that has other checks. */
+        json_put_optional(&data, "answer_checks",
+                          json_get(machine->record->agent, "answer_checks"));
         machine_emit(machine, EVENT_STEP_STARTED, &data);
     }
 }

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "server/engine/children.h"
 #include "server/engine/damaged.h"
 #include "storage/runs.h"
 #include "storage/store.h"
@@ -51,6 +52,7 @@ struct scheduler {
     TAILQ_HEAD(, resident) residents;
     int resident_count, slots_taken;
     STAILQ_HEAD(, ticket) queue; /* A run that needs no slot by its turn is passed over. */
+    struct children *children;
     struct event *dispatch, *expiry;
     bool stopping;
     void (*stopped)(void *arg);
@@ -78,13 +80,31 @@ static void dispatch_soon(struct scheduler *scheduler)
     event_active(scheduler->dispatch, 0, 0);
 }
 
-static void enqueue(void *arg, const char *id)
+static struct ticket *ticket_new(const char *id)
 {
-    struct scheduler *scheduler = arg;
     struct ticket *ticket = xalloc(sizeof(*ticket));
 
     snprintf(ticket->id, sizeof(ticket->id), "%s", id);
+    return ticket;
+}
+
+static void enqueue(void *arg, const char *id)
+{
+    struct scheduler *scheduler = arg;
+    struct ticket *ticket = ticket_new(id);
+
     STAILQ_INSERT_TAIL(&scheduler->queue, ticket, link);
+}
+
+/* Work that has begun goes before work that has not, so that little is ever half done. */
+static void enqueue_resident(struct scheduler *scheduler, const struct record *record)
+{
+    struct ticket *ticket = ticket_new(record->id);
+
+    if (record->active_ms || json_present(record->parent))
+        STAILQ_INSERT_HEAD(&scheduler->queue, ticket, link);
+    else
+        STAILQ_INSERT_TAIL(&scheduler->queue, ticket, link);
 }
 
 static void set_slot(struct resident *resident, bool held)
@@ -168,6 +188,8 @@ static void on_committed(void *owner, enum run_status status, const struct error
 {
     struct resident *resident = owner;
     struct scheduler *scheduler = resident->scheduler;
+    const struct record *record = driver_record(resident->driver);
+    char parent[ID_SIZE];
 
     if (scheduler->stopping)
         dispatch_soon(scheduler);
@@ -175,12 +197,21 @@ static void on_committed(void *owner, enum run_status status, const struct error
         return;
     if (status == RUN_QUEUED && !resident->in_queue && !resident->has_slot) {
         resident->in_queue = true;
-        enqueue(scheduler, resident->id);
+        enqueue_resident(scheduler, record);
         dispatch_soon(scheduler);
     }
+    if (status > RUN_WAITING && *json_copy(json_get(record->parent, "run"), parent, sizeof(parent)))
+        children_ended(scheduler->children, parent, record->id);
     if (status >= RUN_WAITING)
         log_info(resident->id, "%s", run_status_names[status]);
     scheduler->committed(scheduler->committed_arg, resident->id, status >= RUN_WAITING);
+}
+
+static void order_child(void *owner, const struct call *call, bool cancel)
+{
+    struct resident *resident = owner;
+
+    children_order(resident->scheduler->children, resident->id, call, cancel);
 }
 
 static void run_errands(struct resident *resident)
@@ -312,14 +343,18 @@ static int submit_new(struct scheduler *scheduler, const char *source, struct er
     if (source && runs_brief(store_loop_db(scheduler->host.parts->store), source, &parent, err) < 0)
         return -1;
     memcpy(errand->source, parent.id, ID_SIZE);
-    id_new("run", id);
+    memcpy(id, errand->id, ID_SIZE);
+    if (!*id)
+        id_new("run", id);
     struct resident *resident = resident_new(scheduler, id, source ? parent.family : id);
     resident->origin = errand;
     STAILQ_INSERT_TAIL(&resident->errands, errand, link);
     if (source || json_present(json_get(json_of(&errand->body), "inputs")))
         start_reading(resident);
     else
-        on_read(resident, make_record(NULL, resident, err) < 0 ? err : NULL);
+        on_read(resident,
+                make_record(store_loop_db(scheduler->host.parts->store), resident, err) < 0 ? err
+                                                                                            : NULL);
     return 0;
 }
 
@@ -328,9 +363,11 @@ static int submit(struct scheduler *scheduler, const char *run, struct errand *e
 {
     if (scheduler->stopping)
         return error_set(err, ERR_UNAVAILABLE, "shutting_down", "the server is shutting down");
-    if (errand->make)
+    if (errand->make && !*errand->id)
         return submit_new(scheduler, run, errand, err);
-    struct resident *resident = find_or_read(scheduler, run, err);
+    struct resident *resident = find_or_read(scheduler, errand->make ? errand->id : run, err);
+    if (!resident && errand->make && err->kind == ERR_NOT_FOUND)
+        return submit_new(scheduler, run, errand, err);
     if (!resident)
         return -1;
     STAILQ_INSERT_TAIL(&resident->errands, errand, link);
@@ -443,11 +480,12 @@ struct scheduler *scheduler_new(const struct engine_parts *parts, const struct c
     struct sandbox_spec spec = policy_sandbox(&usual);
     *scheduler = (struct scheduler){
         .host = {parts, catalog, key, scanner_new(parts->base, parts->sandboxes, &spec), on_changed,
-                 on_committed, resident_free},
+                 on_committed, order_child, resident_free},
         .committed = committed,
         .committed_arg = arg,
         .residents = TAILQ_HEAD_INITIALIZER(scheduler->residents),
         .queue = STAILQ_HEAD_INITIALIZER(scheduler->queue),
+        .children = children_new(parts->base, parts->store, scheduler),
         .dispatch = event_new(parts->base, -1, 0, on_dispatch, scheduler),
         .expiry = event_new(parts->base, -1, EV_PERSIST, on_expiry_poll, scheduler),
     };
@@ -487,6 +525,7 @@ void scheduler_free(struct scheduler *scheduler)
         next = STAILQ_NEXT(ticket, link);
         free(ticket);
     }
+    children_free(scheduler->children);
     scanner_free(scheduler->host.scanner);
     event_free(scheduler->dispatch);
     event_free(scheduler->expiry);

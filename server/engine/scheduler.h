@@ -15,8 +15,9 @@ struct errand {
     /* Set for an errand that makes a new run, from `source` unless that is "". */
     origin_function *make;
     char source[ID_SIZE];
+    char id[ID_SIZE]; /* Unless "", the new run's id; if that run exists, it is the one acted on. */
     struct claim claim;
-    /* Otherwise an input for the machine. */
+    /* An input for the machine, or NULL. */
     int (*apply)(struct machine *machine, const struct errand *errand, struct error *err);
 
     char *author;

@@ -1,102 +1,26 @@
 #include "server/engine/machine_internal.h"
 
-#include "base/fields.h"
 #include "base/mem.h"
-#include "server/agent/prompt.h"
+#include "server/agent/briefing.h"
 #include "server/agent/reply.h"
-#include "server/engine/context.h"
-#include "server/engine/copy.h"
-
-#include <string.h>
+#include "server/engine/proposal.h"
+#include "server/tools/schema.h"
 
 static int max_steps(const struct record *record)
 {
     return (int)json_int(json_get(record->agent, "max_steps"), 0);
 }
 
-static void put_tokens(struct buf *out, const char *key, int64_t tokens)
+static int steps_taken(const struct record *record)
 {
-    if (tokens < 0)
-        json_put_null(out, key);
-    else
-        json_put_int(out, key, tokens);
-}
-
-bool reply_was_cut_short(const struct model_reply *reply)
-{
-    return strcmp(reply->finish_reason, "length") == 0;
-}
-
-void steps_put_reply(const struct machine *machine, struct buf *data,
-                     const struct model_reply *reply)
-{
-    json_put_str(data, "finish_reason", reply->finish_reason);
-    json_open(data, "usage", '{');
-    put_tokens(data, "input_tokens", reply->input_tokens);
-    put_tokens(data, "output_tokens", reply->output_tokens);
-    json_close(data, '}');
-    json_put_int(data, "ms", machine_now(machine) - machine->asked_model_at);
-    json_put_int(data, "attempts", reply->attempts);
-    json_put_buf(data, "text", &reply->text);
-    if (reply->reasoning.len)
-        json_put_buf(data, "reasoning", &reply->reasoning);
-}
-
-void machine_on_reply(struct machine *machine, const struct model_reply *reply,
-                      const struct error *err)
-{
-    const struct step *last = record_last_step(machine->record);
-    int number = machine->record->step_count + 1;
-
-    machine->asking_model = false;
-    if (last && !last->outcome.text) {
-        review_on_reply(machine, reply, err);
-    } else if (reply) {
-        struct buf data = event_begin(number);
-        steps_put_reply(machine, &data, reply);
-        machine_emit(machine, EVENT_MODEL_REPLIED, &data);
-    } else {
-        machine_fail(machine, number, err->code, "%s", err->message);
-    }
-    machine_advance(machine);
-}
-
-void steps_ask_model(struct machine *machine, struct buf *messages)
-{
-    machine->asking_model = true;
-    machine->asked_model_at = machine_now(machine);
-    machine_command(machine, COMMAND_MODEL_START, messages);
-}
-
-static void ask_model(struct machine *machine)
-{
-    struct buf messages = {0};
-
-    if (machine->asking_model)
-        return;
-    context_write(&messages, machine->record);
-    steps_ask_model(machine, &messages);
-}
-
-static bool was_cut_short(const struct step *step)
-{
-    return json_is(json_get(step->reply, "finish_reason"), "length");
+    return record->step_count - record->earlier_steps;
 }
 
 static void propose_from_reply(struct machine *machine, const struct step *step)
 {
-    scoped_buf struct buf text = {0};
-    scoped_reply struct reply reply = {0};
     struct buf data = event_begin(step->number);
 
-    json_decode(json_get(step->reply, "text"), &text);
-    reply_parse(buf_str(&text), text.len, was_cut_short(step), &reply);
-    json_put_str(&data, "by", "model");
-    if (reply.code.len)
-        json_put_buf(&data, "code", &reply.code);
-    json_put_buf(&data, "said", &reply.said);
-    if (reply.reasoning.len)
-        json_put_buf(&data, "reasoning", &reply.reasoning);
+    proposal_from_reply(&data, machine->record, step);
     machine_emit(machine, EVENT_STEP_PROPOSED, &data);
 }
 
@@ -120,11 +44,26 @@ static void start_step(struct machine *machine, const struct step *step)
 {
     if (step->code.text)
         review_advance(machine, step);
-    else if (was_cut_short(step))
+    else if (step_was_cut_short(step))
         execution_abort(machine, "reply_cut_short",
                         "The reply hit its token limit before its code was whole");
     else
         execution_abort(machine, "no_code", "The reply had no Python code block");
+}
+
+/* Without the arguments that the caller bound, which the model must not see. */
+static void put_own_arguments(struct buf *out, const struct record *record, const struct call *call)
+{
+    scoped_free char *target = json_strdup(call->target);
+    struct json bound = json_get(json_get(record->agent, "bind"), target);
+
+    json_open(out, "arguments", '{');
+    json_each_member (key, value, call->arguments) {
+        scoped_free char *name = json_strdup(key);
+        if (!json_get(bound, name).text)
+            json_put(out, name, value);
+    }
+    json_close(out, '}');
 }
 
 static void put_writes(struct buf *out, const struct record *record, const struct step *step)
@@ -136,18 +75,21 @@ static void put_writes(struct buf *out, const struct record *record, const struc
             continue;
         json_open(out, NULL, '{');
         json_put(out, "target", call->target);
-        json_put(out, "arguments", call->arguments);
+        put_own_arguments(out, record, call);
         json_close(out, '}');
     }
     json_close(out, ']');
 }
 
-static void observe(struct machine *machine, const struct step *step)
+/* `problem` is why the step's final answer was refused, or NULL. */
+static void observe(struct machine *machine, const struct step *step, const char *problem)
 {
     const struct record *record = machine->record;
     scoped_buf struct buf writes = {0};
     scoped_buf struct buf comments = {0};
+    scoped_buf struct buf verdict = {0};
     scoped_buf struct buf text = {0};
+    scoped_buf struct buf results = {0};
     struct buf data = event_begin(step->number);
 
     put_writes(&writes, record, step);
@@ -155,26 +97,54 @@ static void observe(struct machine *machine, const struct step *step)
     for (int i = 0; i < step->comment_count; i++)
         json_put(&comments, NULL, step->comments[i]);
     json_close(&comments, ']');
-    prompt_observation(
-        &text, &(struct observation){
-                   .outcome = step->outcome,
-                   .writes = json_of(&writes),
-                   .diff = step->start.text ? json_get(step->preview, "diff") : (struct json){0},
-                   .comments = json_of(&comments),
-                   .differing_step = record->differing_step,
-                   .steps_left = max_steps(record) - step->number,
-               });
+    if (step->final)
+        briefing_answer(&verdict, problem);
+    const struct observation observation = {
+        .outcome = step->outcome,
+        .writes = json_of(&writes),
+        .diff = step->start.text ? json_get(step->preview, "diff") : (struct json){0},
+        .comments = json_of(&comments),
+        .differing_step = record->differing_step,
+        .steps_left = max_steps(record) - steps_taken(record),
+        .verdict = verdict.data,
+    };
+    struct json calls = json_get(step->proposal, "tool_calls");
+    if (calls.text || (record_calls_tools(record) && step->reply.text))
+        briefing_results(&text, &results, calls, &observation);
+    else
+        prompt_observation(&text, &observation);
     json_put_buf(&data, "observation", &text);
+    if (calls.text)
+        json_put(&data, "results", json_of(&results));
     machine_emit(machine, EVENT_STEP_OBSERVED, &data);
 }
 
-static void succeed(struct machine *machine, const struct step *last)
+static void succeed(struct machine *machine, struct json answer)
 {
     struct buf data = event_begin(0);
 
     json_put_str(&data, "status", "succeeded");
-    json_put(&data, "answer", json_get(last->outcome, "result"));
+    json_put(&data, "answer", answer);
     machine_emit(machine, EVENT_RUN_FINISHED, &data);
+}
+
+/* The worker is not trusted to have checked it. */
+static void conclude_with(struct machine *machine, const struct step *step)
+{
+    struct json schema = json_get(machine->record->agent, "answer_schema");
+    struct json result = json_get(step->outcome, "result");
+    struct json answer = result.text ? result : JSON_LITERAL("null");
+    scoped_buf struct buf canonical = {0};
+    struct error err;
+
+    if (!json_present(schema) || (json_canonical(&canonical, answer, &err) == 0 &&
+                                  schema_validate(schema, answer, &err) == 0))
+        succeed(machine, answer);
+    else if (json_present(machine->record->script))
+        machine_fail(machine, step->number, "answer_refused",
+                     "The answer does not fit its schema: %s", err.message);
+    else
+        observe(machine, step, err.message);
 }
 
 static void fail_as_step_did(struct machine *machine, const struct step *step)
@@ -186,94 +156,111 @@ static void fail_as_step_did(struct machine *machine, const struct step *step)
     machine_fail(machine, step->number, code, "%s", message);
 }
 
-/* Ends the run or begins its next step. `last` is NULL or has finished. */
-static void after_step(struct machine *machine, const struct step *last)
+void steps_put_exhaustion(struct buf *out, const struct record *record)
 {
-    const struct record *record = machine->record;
-    bool scripted = json_present(record->script);
-    /* How a fork's copied steps ended was its parent's fate, not its own. */
-    bool own = last && !last->from_journal;
-    struct json given = scripted ? json_at(record->script, (size_t)record->step_count)
-                        : own    ? (struct json){0}
-                                 : json_get(record->fork, "code");
+    scoped_free char *message =
+        xprintf("The agent gave no final answer within %d steps", max_steps(record));
 
-    if (own && scripted && last->failed)
-        fail_as_step_did(machine, last);
-    else if (own && (last->final || (scripted && !given.text)))
-        succeed(machine, last);
-    else if (!scripted && record->step_count >= max_steps(record))
-        machine_fail(machine, record->step_count, "max_steps",
-                     "The agent gave no final answer within %d steps", max_steps(record));
-    else if (!scripted && last && !last->observation.text)
-        observe(machine, last);
-    else if (json_present(given))
-        propose_given(machine, given);
-    else
-        ask_model(machine);
+    put_error(out, "max_steps", message, record->step_count);
 }
 
-static void finish_replay(struct machine *machine)
+static void exhaust(struct machine *machine)
 {
-    const struct record *tape = machine->parts.tape;
     struct buf data = event_begin(0);
 
-    json_put_members(&data, tape->finished,
-                     FIELDS("author", "verdict", "reason", "first_difference"));
-    json_put_str(&data, "verdict", tape->killed_steps ? "inconclusive" : "identical");
-    for (int i = 0; i < tape->step_count; i++) {
-        if (tape->steps[i]->killed) {
-            scoped_free char *reason =
-                xprintf("Step %d was stopped before its end, so it cannot be run again; every step "
-                        "that could was identical",
-                        i + 1);
-            json_put_str(&data, "reason", reason);
-            break;
-        }
-    }
+    json_put_str(&data, "status", "failed");
+    steps_put_exhaustion(&data, machine->record);
     machine_emit(machine, EVENT_RUN_FINISHED, &data);
 }
 
-/* A replay takes from its tape all that a live run gets from a model or a person. */
-static void advance_replay(struct machine *machine, struct step *last)
+/* How a fork's copied steps ended was its parent's fate, not its own. */
+static bool is_own(const struct step *step)
 {
-    struct record *record = machine->record;
-    const struct record *tape = machine->parts.tape;
-    bool between = !last || last->outcome.text;
-    const struct step *recorded = record_step(tape, record->step_count + between);
-    int64_t now = machine_now(machine);
+    return step && !step->from_journal;
+}
 
-    if (last && between) {
-        const struct step *twin = record_step(tape, last->number);
-        struct difference found = compare_outcome(twin->outcome, last->outcome);
-        if (!found.field)
-            found = compare_output(twin->outcome, last->outcome);
-        if (!found.field)
-            found = compare_artifacts(twin->outcome, last->outcome);
-        if (found.field) {
-            machine_diverge(machine, last->number, &found);
-            return;
-        }
-        copy_observation(record, twin, now);
-    }
-    if (!recorded || !recorded->outcome.text) {
-        finish_replay(machine);
-    } else if (!step_in_state(recorded)) {
-        copy_step(record, tape, recorded, now);
-    } else {
-        copy_step_opening(record, recorded, now);
-        execution_advance(machine, record_last_step(record));
-    }
+static struct json forks_code(const struct record *record)
+{
+    return is_own(record_last_step(record)) ? (struct json){0} : json_get(record->fork, "code");
+}
+
+static void continue_script(struct machine *machine, const struct step *last)
+{
+    struct json code = json_at(machine->record->script, (size_t)machine->record->step_count);
+
+    if (is_own(last) && last->failed)
+        fail_as_step_did(machine, last);
+    else if (last && (!code.text || (is_own(last) && last->final)))
+        conclude_with(machine, last);
+    else
+        propose_given(machine, code);
+}
+
+/* Neither an error nor a final answer ends an interactive run: its caller does. */
+static void continue_interactive(struct machine *machine)
+{
+    const struct record *record = machine->record;
+    struct json order = record->next_step;
+
+    if (json_present(forks_code(record)))
+        propose_given(machine, forks_code(record));
+    else if (decision_is(order, "finish"))
+        succeed(machine, json_get(order, "answer"));
+    else if (decision_is(order, "run") && record->step_count < MAX_STEPS)
+        propose_given(machine, json_get(order, "code"));
+    else if (decision_is(order, "run"))
+        machine_fail(machine, record->step_count, "max_steps", "A run can have %d steps",
+                     MAX_STEPS);
+    else if (order.text)
+        machine_fail(machine, record->step_count + 1, "expired",
+                     "The caller sent no next step in time");
+    else
+        decisions_wait(machine, "next_step", NULL, "The caller supplies this run's steps.");
+}
+
+static bool plan_is_due(const struct record *record)
+{
+    int64_t interval = json_int(json_get(record->agent, "planning_interval"), 0);
+
+    return interval > 0 && steps_taken(record) % interval == 0 && !record->preface.plan.text;
+}
+
+static void continue_task(struct machine *machine, const struct step *last)
+{
+    const struct record *record = machine->record;
+    bool exhausted = steps_taken(record) >= max_steps(record);
+
+    if (is_own(last) && last->final && !last->observation.text)
+        conclude_with(machine, last);
+    else if (exhausted && !json_true(json_get(record->agent, "best_effort_answer")))
+        exhaust(machine);
+    else if (last && !last->observation.text)
+        observe(machine, last, NULL);
+    else if (exhausted)
+        asking_begin(machine, QUESTION_BEST_EFFORT);
+    else if (json_present(forks_code(record)))
+        propose_given(machine, forks_code(record));
+    else
+        asking_begin(machine, plan_is_due(record) ? QUESTION_PLAN : QUESTION_STEP);
+}
+
+static void begin_step(struct machine *machine, const struct step *last)
+{
+    if (record_interactive(machine->record))
+        continue_interactive(machine);
+    else if (json_present(machine->record->script))
+        continue_script(machine, last);
+    else
+        continue_task(machine, last);
 }
 
 void steps_advance(struct machine *machine)
 {
     struct step *last = record_last_step(machine->record);
 
-    if (machine->parts.tape) {
-        advance_replay(machine, last);
-    } else if (!last || last->outcome.text) {
+    if (!last || last->outcome.text) {
         if (!machine->open_count)
-            after_step(machine, last);
+            begin_step(machine, last);
     } else if (!last->proposal.text) {
         propose_from_reply(machine, last);
     } else if (!last->start.text) {

@@ -40,6 +40,9 @@ static const struct rule rules[] = {
     {EVENT_RUN_CREATED, "fork", "from_step", JSON_NUMBER, REQUIRED},
     {EVENT_RUN_SEEDED, NULL, "seed", JSON_STRING, REQUIRED},
     {EVENT_RUN_MESSAGE, NULL, "text", JSON_STRING, REQUIRED},
+    {EVENT_RUN_CREATED, "follows", "of", JSON_STRING, REQUIRED},
+    {EVENT_RUN_CREATED, "parent", "run", JSON_STRING, REQUIRED},
+    {EVENT_RUN_PLANNED, NULL, "text", JSON_STRING, REQUIRED},
     {EVENT_RUN_FINISHED, "error", "code", JSON_STRING, REQUIRED},
     {EVENT_RUN_FINISHED, "error", "message", JSON_STRING, REQUIRED},
     {EVENT_RUN_FINISHED, NULL, "verdict", JSON_STRING, OPTIONAL},
@@ -117,12 +120,12 @@ static int check_created(const struct record *record, struct error *err)
     bool is_replay = json_is(record->kind, "replay"), is_fork = json_is(record->kind, "fork");
     bool scripted = json_present(record->script);
 
-    if ((!is_replay && !is_fork && !json_is(record->kind, "run")) ||
+    if (choice_index(record->kind, run_kind_names) < 0 ||
         is_replay != json_present(record->replay) || is_fork != json_present(record->fork))
         return error_field(err, "invalid_field", NULL, "kind", "does not fit how the run began");
     if (scripted == json_present(json_get(record->created, "task")))
         return error_field(err, "invalid_field", NULL, "task", "expected a task or a script");
-    if (scripted && !json_count(record->script))
+    if (scripted && !json_count(record->script) != record_interactive(record))
         return error_field(err, "invalid_field", NULL, "script", "has no steps");
     json_each (step, record->script)
         if (json_type(step) != JSON_STRING)

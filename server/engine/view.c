@@ -61,26 +61,25 @@ static int list_run(void *arg, const struct run_row *row, struct error *err)
     return put_run(page->out, row, err);
 }
 
-static int status_index(const char *name)
+static int name_index(const char *const *names, const char *name)
 {
-    for (int i = 0; run_status_names[i]; i++)
-        if (strcmp(run_status_names[i], name) == 0)
+    for (int i = 0; names[i]; i++)
+        if (strcmp(names[i], name) == 0)
             return i;
     return -1;
 }
 
 int view_runs(struct db *db, const struct view_query *query, struct buf *out, struct error *err)
 {
-    if (query->status && status_index(query->status) < 0)
+    if (query->status && name_index(run_status_names, query->status) < 0)
         return error_field(
             err, "invalid_parameter", "", "status",
             "expected one of: queued, running, waiting, succeeded, failed, cancelled");
     if (query->cursor && !id_valid("run", query->cursor))
         return page_bad_cursor(err);
-    if (query->kind && strcmp(query->kind, "run") != 0 && strcmp(query->kind, "replay") != 0 &&
-        strcmp(query->kind, "fork") != 0)
+    if (query->kind && name_index(run_kind_names, query->kind) < 0)
         return error_field(err, "invalid_parameter", "", "kind",
-                           "expected one of: run, replay, fork");
+                           "expected one of: run, replay, fork, follow_up, child");
     struct run_filter filter = {query->cursor, query->status, query->kind, query->family,
                                 query->search};
     struct page page = page_begin(out, query, DEFAULT_RUNS);
@@ -215,7 +214,7 @@ int view_settled(struct db *db, const char *run, bool *settled, struct error *er
 
     if (runs_brief(db, run, &brief, err) < 0)
         return -1;
-    *settled = status_index(brief.status) >= RUN_WAITING;
+    *settled = name_index(run_status_names, brief.status) >= RUN_WAITING;
     return 0;
 }
 

@@ -57,7 +57,7 @@ def dotted(node: ast.AST, aliases: dict[str, str]) -> str:
 
 
 def read_imports(nodes: list[ast.AST], found: Capabilities) -> dict[str, str]:
-    aliases = {}
+    aliases: dict[str, str] = {}
     for node in nodes:
         if isinstance(node, ast.Import):
             found["imports"].update(name.name for name in node.names)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posix
 
-from . import streams
+from . import streams, values
 from .channel import Channel
 from .supervisor import BEGIN, CALL, DONE
 
@@ -26,7 +26,9 @@ class Step:
         self.mode: str = command.get("mode", "live")
         self.clock: list[dict[str, list[int]] | None] = command.get("clock") or []
         self.recorded_calls: int = command.get("recorded_calls", 0)
+        self.answer_checks: list[str] = command.get("answer_checks") or []
         self.calls = 0
+        self.extras: dict[str, list[str]] = {}  # More members for `done`.
         self.open = True
         self.final = False
 
@@ -102,10 +104,15 @@ def call(name: str, target: str, arguments: str) -> dict[str, Any]:
 
 
 def send_done(result: str, text: str, error: str) -> None:
+    extras = "".join(
+        f',"{name}":[{",".join(map(values.quote, items))}]'
+        for name, items in step.extras.items()
+        if not (step.final and name == "images")
+    )
     channel.send(
         DONE,
         f'{{"type":"done","step":{step.number},"final":{"true" if step.final else "false"},'
-        f'"result":{result},"result_text":{text},"error":{error},"clock":{take_clock()}}}',
+        f'"result":{result},"result_text":{text},"error":{error},"clock":{take_clock()}{extras}}}',
     )
 
 

@@ -45,9 +45,25 @@ def final_answer(*answers: object, **named: object) -> NoReturn:
     answer: object = answers[0] if len(answers) == 1 else answers or named or None
     if len(named) == 1 and named.keys() <= {"answer", "final_answer", "result", "value", "output"}:
         (answer,) = named.values()
+    if session.step.answer_checks:
+        from . import answers as checks
+
+        checks.check(answer, session.step.answer_checks)
     encoded = values.Encoder("the answer").encode(answer)
     session.finish_with_answer(encoded, values.quote(values.describe(answer)))
     raise session.Finished
+
+
+def call_tools(*calls: Any, **options: Any) -> list[str]:
+    from . import calling
+
+    return calling.call_tools(*calls, **options)
+
+
+def show_image(image: object) -> None:
+    from . import images
+
+    images.show_image(image)
 
 
 def compile_step(source: str, filename: str) -> list[CodeType]:
@@ -140,7 +156,13 @@ def provide(start: dict[str, Any]) -> dict[str, Any]:
         from . import tools
 
         provided |= {tool["name"]: tools.make(tool) for tool in start["tools"]}
-    for name, function in (provided | {"exit": sys.exit, "quit": sys.exit}).items():
+    extras = {
+        "exit": sys.exit,
+        "quit": sys.exit,
+        "call_tools": call_tools,
+        "show_image": show_image,
+    }
+    for name, function in (provided | extras).items():
         vars(builtins).setdefault(name, function)
     return provided
 

@@ -56,6 +56,15 @@ CREATE TABLE promotions (
     PRIMARY KEY (run, artifact)
 ) STRICT, WITHOUT ROWID;
 
+CREATE TABLE agents (
+    name       TEXT NOT NULL,
+    version    INTEGER NOT NULL, -- From 1.
+    author     TEXT NOT NULL,
+    at         INTEGER NOT NULL,
+    definition TEXT NOT NULL,    -- A request's "agent", with the agents that it names filled in.
+    PRIMARY KEY (name, version)
+) STRICT;
+
 CREATE TABLE findings (
     number INTEGER PRIMARY KEY,
     id     TEXT NOT NULL UNIQUE,

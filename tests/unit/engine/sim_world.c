@@ -141,7 +141,7 @@ static void carry_out(struct world *world, const struct command *command)
 
     switch (command->type) {
     case COMMAND_MODEL_START:
-        process->model_step = (int)json_count(json_of(&command->data)) / 2;
+        process->model_step = (int)json_count(json_get(json_of(&command->data), "messages")) / 2;
         CHECK(process->model_step == world->disk->step_count + 1);
         world->outside->model_requests++;
         break;
@@ -166,6 +166,10 @@ static void carry_out(struct world *world, const struct command *command)
         break;
     case COMMAND_CALL_START:
         start_call(world, command->call);
+        break;
+    case COMMAND_CHILD_START:
+    case COMMAND_CHILD_CANCEL:
+        CHECK(!"the generated programs call no sub-agent");
         break;
     case COMMAND_CALL_STOP:
         CHECK(!command->call->write);

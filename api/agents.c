@@ -1,0 +1,49 @@
+#include "api/agents.h"
+
+#include "api/reply.h"
+#include "server/engine/stored_agents.h"
+
+#define MAX_PAGE 1000
+
+static struct view_query query_of(struct request *request, struct api *api)
+{
+    return (struct view_query){.run = query_get(&request->segments, "name"),
+                               .cursor = query_get(&request->query, "cursor"),
+                               .catalog = engine_catalog(api->engine)};
+}
+
+int agents_index(struct request *request, void *api, struct error *err)
+{
+    struct view_query query = query_of(request, api);
+
+    if (query_int(&request->query, "limit", 1, MAX_PAGE, &query.limit, err) < 0)
+        return -1;
+    view_reply(api, request, view_agents, &query);
+    return 0;
+}
+
+int agents_show(struct request *request, void *api, struct error *err)
+{
+    struct view_query query = query_of(request, api);
+
+    view_reply(api, request, view_agent, &query);
+    return 0;
+}
+
+int agents_store(struct request *request, void *api, struct error *err)
+{
+    struct view_query query = query_of(request, api);
+
+    if (request_json(request, &query.body, err) < 0)
+        return -1;
+    change_reply(api, request, stored_agent_put, &query, 200);
+    return 0;
+}
+
+int agents_remove(struct request *request, void *api, struct error *err)
+{
+    struct view_query query = query_of(request, api);
+
+    change_reply(api, request, stored_agent_delete, &query, 200);
+    return 0;
+}

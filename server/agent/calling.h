@@ -1,0 +1,31 @@
+/*
+ * Agents that call tools instead of writing code. Their calls are turned into a step of Python, so
+ * that they are previewed, approved, journalled and replayed like any other. No I/O.
+ * A call is {"id", "name", "arguments"}, where `arguments` is a string, as the model wrote it.
+ */
+#pragma once
+
+#include "base/json.h"
+
+/* Writes the array of {"name", "description", "parameters"} that the model may call, with
+ * final_answer last. `answer_schema` may be absent. */
+void calling_put_tools(struct buf *out, const char *key, struct json tools,
+                       struct json answer_schema);
+
+/* Writes an array of the calls that `text` spells out as JSON. Their ids are made from `step`. */
+void calling_find_in_text(struct buf *out, const char *text, size_t len, struct json tools,
+                          int step);
+/* Writes the calls in the order of their results: as given, but with a final answer last. */
+void calling_put_ordered(struct buf *out, struct json calls);
+/* Appends the calls as the text protocol spells them. */
+void calling_as_text(struct buf *out, struct json calls);
+/* Appends Python whose value is a list with each of the ordered calls' results, as text. */
+void calling_as_python(struct buf *out, struct json calls, struct json tools);
+
+/* A reply that is itself the answer, as JSON: its text, or with a schema the value that it spells.
+ */
+void calling_put_plain_answer(struct buf *out, const char *text, size_t len,
+                              struct json answer_schema);
+void calling_answer_as_python(struct buf *out, struct json answer);
+/* The JSON value that is all of `text`, but for a code fence around it; or absent. */
+struct json calling_whole_json(const char *text, size_t len);

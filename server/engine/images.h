@@ -1,0 +1,7 @@
+/* Images for a model, which travel as data URLs. No I/O. */
+#pragma once
+
+#include "base/json.h"
+
+/* Checks that `images`, unless absent or null, is an array of PNG, JPEG, GIF or WebP data URLs. */
+int images_check(struct json images, struct error *err);

@@ -271,7 +271,7 @@ static void carry_out(struct driver *driver, const struct command *command)
 {
     switch (command->type) {
     case COMMAND_MODEL_START:
-        start_model(driver, json_of(&command->data));
+        start_model(driver, json_get(json_of(&command->data), "messages"));
         break;
     case COMMAND_MODEL_STOP:
         stop_model(driver);

@@ -80,7 +80,10 @@ def test_finished_runs_leave_no_process_or_cgroup(serve):
         server, "import subprocess\nsubprocess.Popen(['sleep', '60'], start_new_session=True).pid"
     )
     assert failure(server, STUBBORN, step_wall_seconds=0.1) == "step_wall_limit"
-    eventually(lambda: len(descendants(pid)) == 1 and not cgroups_of(pid))  # The guard stays.
+    # The guard stays, and the four processes of the sandbox that previews code.
+    eventually(
+        lambda: len(descendants(pid)) == 5 and len({*map(os.path.basename, cgroups_of(pid))}) <= 1
+    )
 
 
 def test_dead_warm_workers_are_replaced(serve):

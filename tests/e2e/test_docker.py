@@ -83,7 +83,13 @@ def test_a_warm_container_is_confined_used_once_and_removed(serve, sandbox):
         "workspace_mb": "tmpfs",
         "step_cpu_seconds": "sampled",
     }
-    eventually(lambda: (now := containers(label)) and warm not in now)
+    code = """
+        import re
+        re.search("([0-9a-f]{12})[0-9a-f]{52}/hostname", open("/proc/self/mountinfo").read())[1]
+    """
+    used = answer(server, code)
+    # What stays is the sandbox that previews code, and a new spare.
+    eventually(lambda: len(now := containers(label)) == 2 and used not in now)
     server.stop()
     eventually(lambda: not containers(label))
 

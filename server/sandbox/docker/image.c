@@ -39,26 +39,32 @@ static int write_context(struct tar *tar, const struct runtime *runtime, struct 
     return tar_end(tar, err);
 }
 
+static const char *last_line(struct buf *text)
+{
+    while (text->len > 0 && text->data[text->len - 1] == '\n')
+        buf_truncate(text, text->len - 1);
+    const char *newline = strrchr(buf_str(text), '\n');
+    return newline ? newline + 1 : buf_str(text);
+}
+
 /* A build that fails still has the status 200. The cause is among its lines of progress. */
 static int read_progress(char *lines, struct error *err)
 {
-    char complaint[400] = "";
-    char text[sizeof(complaint)];
+    scoped_buf struct buf complaints = {0}; /* Of the current step; they come in any pieces. */
     struct json item;
 
     for (const char *line; (line = strsep(&lines, "\n"));) {
         if (json_parse(line, strlen(line), &item, err) < 0)
             continue;
-        json_copy(json_get(item, "stream"), text, sizeof(text));
-        if (strncmp(text, RED, strlen(RED)) == 0) {
-            const char *said = text + strlen(RED);
-            *(char *)mempcpy(complaint, said, strcspn(said, "\n\033")) = '\0';
-        } else if (strncmp(text, "Step ", 5) == 0) {
-            complaint[0] = '\0';
-        }
-        if (*json_copy(json_get(item, "error"), text, sizeof(text)))
-            return error_set(err, ERR_UNAVAILABLE, "sandbox_unavailable", "%s",
-                             *complaint ? complaint : text);
+        scoped_free char *text = json_strdup(json_get(item, "stream"));
+        scoped_free char *failure = json_strdup(json_get(item, "error"));
+        if (failure)
+            return error_set(err, ERR_UNAVAILABLE, "sandbox_unavailable", "%.400s",
+                             complaints.len ? last_line(&complaints) : failure);
+        if (text && strncmp(text, RED, strlen(RED)) == 0)
+            buf_add(&complaints, text + strlen(RED), strcspn(text + strlen(RED), "\033"));
+        else if (text && strncmp(text, "Step ", strlen("Step ")) == 0)
+            buf_free(&complaints);
     }
     return 0;
 }

@@ -52,7 +52,8 @@ static int put_header(struct tar *tar, const char *name, char type, const struct
     unsigned sum = 0;
 
     memcpy(header.name, name, strnlen(name, sizeof(header.name)));
-    strcpy(header.mode, type == DIRTYPE || info->st_mode & S_IXUSR ? "0000755" : "0000644");
+    memcpy(header.mode, type == DIRTYPE || info->st_mode & S_IXUSR ? "0000755" : "0000644",
+           sizeof(header.mode));
     write_number(header.size, type == DIRTYPE || type == SYMTYPE ? 0 : (uint64_t)info->st_size);
     /* Python trusts a compiled file only if its source has the time that it had. */
     write_number(header.mtime, (uint64_t)MAX(info->st_mtime, 0));

@@ -4,6 +4,9 @@
 #include <stdbool.h>
 
 #define ID_SIZE 48
+/* For the name of a project or a key. */
+#define NAME_SIZE 64
+#define DEFAULT_PROJECT "default"
 
 /* Each id sorts after the last that this process made. `prefix` has at most 8 bytes. */
 void id_new(const char *prefix, char out[ID_SIZE]);

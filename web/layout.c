@@ -45,7 +45,7 @@ void layout_write(struct html *out, const struct page *page)
          "content</a><header class=\"top\"><a class=\"brand\" href=\"/runs\">"
          "<img src=\"/assets/icon.svg\" alt=\"\" width=\"22\" height=\"22\">Reprise</a>",
          page->title);
-    if (page->request->caller.scope != SCOPE_PUBLIC)
+    if (page->request->caller.scopes)
         write_navigation(out, page);
     html(out, "</header>\n<main id=\"main\">");
     if (page->fault.code)

@@ -23,7 +23,7 @@ struct page *page_new(const struct web *web, struct request *request)
 
     *page = (struct page){.web = web, .request = request};
     page->id = query_get(&request->segments, "id");
-    if (caller->scope != SCOPE_PUBLIC)
+    if (caller->scopes)
         sessions_form_token(web->auth->sessions, *caller->session ? caller->session : caller->key,
                             page->form_token);
     return page;
@@ -100,7 +100,7 @@ const char *page_parameter(const struct page *page, const char *name)
 
 bool page_may_write(const struct page *page)
 {
-    return page->request->caller.scope >= SCOPE_WRITE;
+    return caller_may(&page->request->caller, SCOPE_RUN);
 }
 
 int page_load_run(struct page *page, struct error *err)

@@ -52,7 +52,7 @@ int auth_identify_digest(const struct auth *auth, const char digest[DIGEST_SIZE]
     if (CRYPTO_memcmp(digest, auth->admin_digest, DIGEST_SIZE) != 0)
         return error_set(err, ERR_UNAUTHORIZED, "unauthorized",
                          "this server does not know that key");
-    *caller = (struct caller){.name = "admin", .scope = SCOPE_WRITE};
+    *caller = (struct caller){.name = "admin", .project = DEFAULT_PROJECT, .scopes = ~0U};
     memcpy(caller->key, digest, DIGEST_SIZE);
     return 0;
 }

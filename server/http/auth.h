@@ -3,20 +3,30 @@
 
 #include "base/crypto.h"
 #include "base/error.h"
+#include "base/id.h"
 
-/* Each includes those before it. */
+/* What a route needs. A caller has a set of them. */
 enum scope {
-    SCOPE_PUBLIC,
-    SCOPE_READ,
-    SCOPE_WRITE,
+    SCOPE_PUBLIC = 0,
+    SCOPE_READ = 1 << 0,
+    SCOPE_RUN = 1 << 1,    /* Make, fork and cancel runs; bring files; store agents. */
+    SCOPE_REVIEW = 1 << 2, /* Decide and promote. */
+    SCOPE_ADMIN = 1 << 3,  /* Manage one project. */
+    SCOPE_SERVER = 1 << 4, /* What spans projects: the server's administrator alone has it. */
 };
 
 struct caller {
-    char name[64]; /* The key's name; "" on a public route. */
-    enum scope scope;
+    char name[NAME_SIZE];      /* The key's name; "" on a public route. */
+    char project[NAME_SIZE];   /* All that the request may see or change is this project's. */
+    unsigned scopes;           /* With those that they include. */
     char key[DIGEST_SIZE];     /* The key's digest. */
     char session[DIGEST_SIZE]; /* The cookie's token; "" if the key itself was sent. */
 };
+
+static inline bool caller_may(const struct caller *caller, enum scope scope)
+{
+    return (caller->scopes & scope) == scope;
+}
 
 struct auth {
     char admin_digest[DIGEST_SIZE];

@@ -121,7 +121,7 @@ static int route_request(const struct route_table *tables, const struct auth *au
     }
     if (!route)
         return error_set(err, ERR_NOT_FOUND, "not_found", "there is no route %.200s", path);
-    if (request->caller.scope < route->scope)
+    if (!caller_may(&request->caller, route->scope))
         return error_set(err, ERR_FORBIDDEN, "forbidden", "this key may not use %s %s",
                          route->method, route->path);
     if (take_segments(route->path, path, &request->segments, err) < 0 ||

@@ -1,13 +1,21 @@
 /* Putting a reply together, whichever provider sends it. */
 #include "server/model/provider.h"
 
+#include "base/id.h"
 #include "base/json_write.h"
+#include "base/map.h"
 #include "base/mem.h"
 #include "base/text.h"
 
 #include <string.h>
 
 #define ESCAPE_LEN 6
+#define PARTS_MAX 1024
+
+bool json_has_text(struct json value)
+{
+    return json_type(value) == JSON_STRING && value.len > 2;
+}
 
 static bool ends_in_high_surrogate(const struct buf *string)
 {
@@ -71,6 +79,67 @@ bool answer_parse(const char *text, size_t len, struct json *out)
     return valid;
 }
 
+struct part *answer_add_part(struct answer *answer, enum part_kind kind, int64_t index)
+{
+    if (answer->part_count == PARTS_MAX) {
+        answer_fail(answer, FAULT_PERMANENT, "the reply has more than 1024 calls and blocks");
+        return NULL;
+    }
+    struct part *part = array_push(answer->parts, answer->part_count);
+    part->kind = kind;
+    part->index = index;
+    return part;
+}
+
+size_t answer_size(const struct answer *answer)
+{
+    return answer->text.text.len + answer->reasoning.text.len + answer->part_bytes;
+}
+
+void answer_read_count(struct json usage, const char *key, int64_t *count)
+{
+    int64_t value = json_int(json_get(usage, key), -1);
+
+    if (value >= 0 && value <= INT32_MAX)
+        *count = value;
+}
+
+static void put_call(struct buf *calls, const struct part *call, struct map *ids)
+{
+    const char *id = buf_str(&call->id);
+    char fresh[ID_SIZE];
+
+    if (!*id || !utf8_valid(id, call->id.len) || map_count_up(ids, id) > 1) {
+        id_new("call", fresh);
+        id = fresh;
+    }
+    if (!calls->len)
+        json_open(calls, NULL, '[');
+    json_open(calls, NULL, '{');
+    json_put_str(calls, "id", id);
+    json_put_buf(calls, "name", &call->name);
+    json_put_buf(calls, "arguments", &call->text.text);
+    json_close(calls, '}');
+}
+
+void answer_finish(struct answer *answer, struct buf *calls)
+{
+    scoped_map struct map ids = {0};
+
+    joined_finish(&answer->text);
+    joined_finish(&answer->reasoning);
+    for (size_t i = 0; i < answer->part_count; i++) {
+        struct part *part = &answer->parts[i];
+        joined_finish(&part->text);
+        if (!utf8_valid(buf_str(&part->extra), part->extra.len))
+            buf_free(&part->extra);
+        if (part->kind == PART_CALL && (part->name.len || part->text.text.len))
+            put_call(calls, part, &ids);
+    }
+    if (calls->len)
+        json_close(calls, ']');
+}
+
 void answer_fail(struct answer *answer, enum fault fault, const char *words)
 {
     if (answer->fault)
@@ -83,6 +152,13 @@ void answer_reset(struct answer *answer)
 {
     buf_free(&answer->text.text);
     buf_free(&answer->reasoning.text);
+    for (size_t i = 0; i < answer->part_count; i++) {
+        buf_free(&answer->parts[i].id);
+        buf_free(&answer->parts[i].name);
+        buf_free(&answer->parts[i].text.text);
+        buf_free(&answer->parts[i].extra);
+    }
+    free(answer->parts);
     buf_free(&answer->words);
     free(answer->rejected);
     *answer = (struct answer){.input_tokens = -1, .output_tokens = -1};

@@ -5,6 +5,7 @@
 #include "base/http_client.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "server/model/cost.h"
 #include "server/model/retry.h"
 
 #include <event2/event.h>
@@ -37,8 +38,9 @@ struct model_call {
     struct models *models;
     struct model *model; /* NULL if the name is unknown. */
     char *name;
-    char *messages;
-    size_t messages_len;
+    char *request, *run;
+    struct prompt prompt; /* Borrows `request`. */
+    void (*watch)(void *arg, const char *text, size_t len);
     model_done *done;
     void *arg;
     struct event *timer; /* Starts the next attempt, or ends one that lingers. */
@@ -61,7 +63,8 @@ void model_cancel(struct model_call *call)
     http_cancel(call->attempt.transfer);
     attempt_reset(&call->attempt);
     event_free(call->timer);
-    free(call->messages);
+    free(call->request);
+    free(call->run);
     free(call->name);
     free(call);
 }
@@ -83,9 +86,15 @@ static void succeed(struct model_call *call)
 {
     struct answer *answer = &call->attempt.answer;
     const struct secrets *secrets = &call->model->endpoint.secrets;
+    scoped_buf struct buf calls = {0};
+    scoped_buf struct buf echo = {0};
 
-    joined_finish(&answer->text);
-    joined_finish(&answer->reasoning);
+    for (size_t i = 0; i < answer->part_count; i++)
+        secrets_scrub(secrets, SHORTEST_KEY_IN_REPLY, &answer->parts[i].text.text);
+    answer_finish(answer, &calls);
+    call->model->provider->write_echo(call->model, answer, &echo);
+    secrets_scrub(secrets, SHORTEST_KEY_IN_REPLY, &calls);
+    secrets_scrub(secrets, SHORTEST_KEY_IN_REPLY, &echo);
     secrets_scrub(secrets, SHORTEST_KEY_IN_REPLY, &answer->text.text);
     secrets_scrub(secrets, SHORTEST_KEY_IN_REPLY, &answer->reasoning.text);
     struct model_reply reply = {
@@ -95,6 +104,11 @@ static void succeed(struct model_call *call)
         .input_tokens = answer->input_tokens,
         .output_tokens = answer->output_tokens,
         .attempts = call->attempts,
+        .tool_calls = calls,
+        .echo = echo,
+        .cached_tokens = answer->cached_tokens,
+        .cost_usd = cost_of(&call->model->price, &call->prompt, answer),
+        .model = call->model->name,
     };
     call->done(call->arg, &reply, NULL);
     model_cancel(call);
@@ -104,7 +118,7 @@ static bool within_limits(struct attempt *attempt)
 {
     struct answer *answer = &attempt->answer;
 
-    if (answer->text.text.len + answer->reasoning.text.len > MODEL_MAX_TEXT_MIB * MIB ||
+    if (answer_size(answer) > MODEL_MAX_TEXT_MIB * MIB ||
         attempt->received > (attempt->streaming ? STREAM_MAX : DOCUMENT_MAX))
         answer_fail(answer, FAULT_PERMANENT, "the reply is too long; the limit is 8 MiB of text");
     return !answer->fault;
@@ -127,7 +141,7 @@ static bool on_data(void *arg, struct http_transfer *transfer, const char *bytes
     struct model_call *call = arg;
     struct attempt *attempt = &call->attempt;
     struct answer *answer = &attempt->answer;
-    size_t text_before = answer->text.text.len;
+    size_t size_before = answer_size(answer);
 
     attempt->received += len;
     if (!attempt->streaming)
@@ -137,7 +151,7 @@ static bool on_data(void *arg, struct http_transfer *transfer, const char *bytes
     if (sse_feed(&attempt->stream, bytes, len, on_event, call) == SSE_TOO_LARGE)
         attempt->received = STREAM_MAX + 1;
     int64_t linger_ms = answer->ended ? LINGER_ENDED_MS : LINGER_FINISHED_MS;
-    bool news = linger_ms != attempt->linger_ms || answer->text.text.len != text_before;
+    bool news = linger_ms != attempt->linger_ms || answer_size(answer) != size_before;
     if (answer->finish_reason && news) {
         attempt->linger_ms = linger_ms;
         set_timer(call, linger_ms);
@@ -195,13 +209,19 @@ static bool adapt(struct model_call *call, const char *fault)
     struct model *model = call->model;
     const struct answer *answer = &call->attempt.answer;
 
+    if (call->prompt.reply_schema.text && answer->blames_this_schema) {
+        log_warn(call->run, "%s; asking without a schema for the reply", fault);
+        model->refuses_schemas |= answer->blames_schemas;
+        call->prompt.reply_schema = (struct json){0};
+        return true;
+    }
     /* Calls in flight together meet the same rejection, and only the first changes anything. */
     if (call->attempt.revision != model->revision)
         return answer->rejected || answer->fault == FAULT_PERMANENT;
     if (!answer->rejected || !model->provider->adapt(model, answer->rejected))
         return false;
     model->revision++;
-    log_warn(NULL, "%s; no longer sending \"%s\"", fault, answer->rejected);
+    log_warn(call->run, "%s; no longer sending \"%s\"", fault, answer->rejected);
     return true;
 }
 
@@ -217,6 +237,11 @@ static int64_t plan_retry(struct model_call *call, const struct http_transfer *t
 
     if (kind == FAULT_OVERFLOW)
         return error_set(err, ERR_TOO_LARGE, "context_overflow", "%s", fault);
+    if (call->prompt.tools.text && call->attempt.answer.blames_tools)
+        return error_set(err, ERR_UNPROCESSABLE, "model_error",
+                         "%s (if it has no native tool calls, set \"native_tools\": false in "
+                         "models.%s)",
+                         fault, call->model->name);
     if (adapt(call, fault))
         return 0;
     if (advice && http_status(transfer) >= 400)
@@ -234,7 +259,7 @@ static int64_t plan_retry(struct model_call *call, const struct http_transfer *t
     if (wait < 0)
         wait = retry_backoff_ms(call->retries);
     call->retries++;
-    log_warn(NULL, "%s; retry %d of %" PRId64 " in %" PRId64 " ms", fault, call->retries,
+    log_warn(call->run, "%s; retry %d of %" PRId64 " in %" PRId64 " ms", fault, call->retries,
              call->model->max_retries, wait);
     return wait;
 }
@@ -265,7 +290,9 @@ static void start_attempt(struct model_call *call)
     const struct model *model = call->model;
     scoped_buf struct buf body = {0};
 
-    model->provider->write_request(model, (struct json){call->messages, call->messages_len}, &body);
+    if (model->refuses_schemas)
+        call->prompt.reply_schema = (struct json){0};
+    model->provider->write_request(model, &call->prompt, &body);
     struct http_outgoing request = {
         .method = "POST",
         .url = model->endpoint.url,
@@ -295,16 +322,23 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
         fail(call, &err);
 }
 
-struct model_call *model_start(struct models *models, const char *name, struct json messages,
+struct model_call *model_start(struct models *models, const char *name, struct json request,
                                model_done *done, void *arg)
 {
     struct model_call *call = xalloc(sizeof(*call));
+    char *copy = xmemdup(request.text, request.len);
 
+    request.text = copy;
+    struct json tools = json_get(request, "tools"), schema = json_get(request, "reply_schema");
     *call = (struct model_call){
         .models = models,
         .name = xstrdup(name),
-        .messages = xmemdup(messages.text, messages.len),
-        .messages_len = messages.len,
+        .request = copy,
+        .run = json_strdup(json_get(request, "run")),
+        .prompt.messages =
+            json_type(request) == JSON_ARRAY ? request : json_get(request, "messages"),
+        .prompt.tools = json_at(tools, 0).text ? tools : (struct json){0},
+        .prompt.reply_schema = json_present(schema) ? schema : (struct json){0},
         .done = done,
         .arg = arg,
         .timer = evtimer_new(models->base, on_timer, call),
@@ -312,4 +346,9 @@ struct model_call *model_start(struct models *models, const char *name, struct j
     attempt_reset(&call->attempt);
     event_active(call->timer, EV_TIMEOUT, 0);
     return call;
+}
+
+void model_watch_text(struct model_call *call, void (*fn)(void *arg, const char *text, size_t len))
+{
+    call->watch = fn;
 }

@@ -43,9 +43,25 @@ void models_free(struct models *models);
  * `priced` covers its fallbacks too. `context_tokens` is null if unknown. */
 struct json models_describe(const struct models *models);
 
-/* Asks for the next reply to `messages`, an array of {"role", "content"} with text content, which
- * is copied. Retries what can be retried. `done` runs once, and never before this returns. */
-struct model_call *model_start(struct models *models, const char *name, struct json messages,
+/*
+ * Asks for the next reply. Waits its turn, retries what can be retried, and falls back. `done` runs
+ * once, and never before this returns. `request` is copied, and has these members:
+ *   run           The run's id, for log lines. Optional.
+ *   messages      The conversation, which any provider may have written.
+ *   tools         [{"name", "description", "parameters"}], offered for native calls. Optional.
+ *   reply_schema  A JSON Schema for the reply's text. Optional, and not every model obeys it.
+ * A message has:
+ *   role          "system", "user", "assistant" or "tool". A user's may follow a tool's.
+ *   content       A string, which may be empty.
+ *   images        Data URLs in base64. Optional, for a user.
+ *   tool_calls, echo   As in the reply. Optional, for an assistant.
+ *   tool_call_id  For a tool. Every call needs its result, before any other message.
+ */
+struct model_call *model_start(struct models *models, const char *name, struct json request,
                                model_done *done, void *arg);
+/* Passes the reply's text to `fn` as it arrives, with model_start()'s `arg`, in whole characters
+ * and without keys. A NULL `text` withdraws all so far: another attempt follows. The reply has the
+ * last word. `fn` must not cancel the call. */
+void model_watch_text(struct model_call *call, void (*fn)(void *arg, const char *text, size_t len));
 /* No callback follows. Not to be called from `done`. */
 void model_cancel(struct model_call *call);

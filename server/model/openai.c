@@ -4,7 +4,9 @@
 #include "base/fields.h"
 #include "base/json_write.h"
 #include "base/mem.h"
+#include "server/model/openai_calls.h"
 #include "server/model/openai_error.h"
+#include "server/model/openai_request.h"
 
 #include <string.h>
 
@@ -32,16 +34,6 @@ static void configure(struct model *model, struct json config)
         json_put(&ours, "temperature", json_get(config, "temperature"));
     json_close(&ours, '}');
     json_put_merged(&model->parameters, NULL, json_of(&ours), extra);
-}
-
-static void write_request(const struct model *model, struct json messages, struct buf *body)
-{
-    json_open(body, NULL, '{');
-    if (model->id)
-        json_put_str(body, "model", model->id);
-    json_put_members(body, json_of(&model->parameters), NULL);
-    json_put(body, "messages", messages);
-    json_close(body, '}');
 }
 
 static const char *other_limit_name(const char *name)
@@ -85,7 +77,7 @@ static void read_refusal(struct json holder, struct answer *answer)
 {
     struct json refusal = json_get(holder, "refusal");
 
-    answer->refused |= json_type(refusal) == JSON_STRING && refusal.len > 2;
+    answer->refused |= json_has_text(refusal);
     joined_add(&answer->text, refusal);
 }
 
@@ -120,39 +112,49 @@ static void read_finish(struct json reason, struct answer *answer)
 
     if (choice_index(reason, FIELDS("error", "abort")) >= 0)
         answer_fail(answer, FAULT_TRANSIENT, "the provider broke off its reply");
-    else if (json_type(reason) == JSON_STRING && reason.len > 2)
+    else if (json_is(reason, "tool_calls"))
+        answer->finish_reason = "stop";
+    else if (json_has_text(reason))
         answer->finish_reason = index < 0 ? "other" : known[index];
 }
 
-static void read_count(struct json usage, const char *key, int64_t *count)
+static void read_usage(struct json usage, struct answer *answer)
 {
-    int64_t value = json_int(json_get(usage, key), -1);
+    struct json details = json_get(usage, "prompt_tokens_details");
+    int64_t total = 0;
 
-    if (value >= 0 && value <= INT32_MAX)
-        *count = value;
+    answer_read_count(usage, "prompt_tokens", &answer->input_tokens);
+    answer_read_count(usage, "completion_tokens", &answer->output_tokens);
+    answer_read_count(usage, "prompt_cache_hit_tokens", &answer->cached_tokens);
+    answer_read_count(details, "cached_tokens", &answer->cached_tokens);
+    answer_read_count(details, "cache_write_tokens", &answer->cache_write_tokens);
+    /* Gemini bills thinking as output, and counts it in the total alone. */
+    answer_read_count(usage, "total_tokens", &total);
+    if (answer->input_tokens > 0 && answer->output_tokens >= 0 &&
+        total > answer->input_tokens + answer->output_tokens)
+        answer->output_tokens = total - answer->input_tokens;
 }
 
 /* A whole completion and a chunk of one differ only in where the message is. */
 static void read_completion(const struct model *model, struct json document, const char *text,
                             struct answer *answer)
 {
-    struct json usage = json_get(document, "usage");
-
     if (openai_is_error(document)) {
         openai_read_error(model, 200, document, text, answer);
         return;
     }
-    read_count(usage, "prompt_tokens", &answer->input_tokens);
-    read_count(usage, "completion_tokens", &answer->output_tokens);
+    read_usage(json_get(document, "usage"), answer);
     json_each (choice, json_get(document, "choices")) {
         if (json_int(json_get(choice, "index"), 0) != 0)
             continue;
         struct json message = json_get(choice, "delta");
         /* A last chunk may repeat the whole message. */
-        if (!json_present(message) && answer->text.text.len == 0)
+        bool whole = !json_present(message) && !answer->text.text.len && !answer->part_count;
+        if (whole)
             message = json_get(choice, "message");
         answer->started |= json_type(message) == JSON_OBJECT;
         read_message(message, answer);
+        openai_read_calls(message, whole, answer);
         if (json_count(json_get(choice, "error")) > 0)
             openai_read_error(model, 200, choice, text, answer);
         read_finish(json_get(choice, "finish_reason"), answer);
@@ -211,7 +213,8 @@ const struct provider openai_provider = {
     .path = "/chat/completions",
     .authorize = authorize,
     .configure = configure,
-    .write_request = write_request,
+    .write_request = openai_write_request,
+    .write_echo = openai_write_echo,
     .read_event = read_event,
     .read_body = read_body,
     .adapt = adapt,

@@ -33,6 +33,22 @@ static const char *const rejection_signs[] = {
     "unsupported", "not support",   "unrecognized", "unknown",         "unexpected",
     "not allowed", "not permitted", "deprecated",   "extra_forbidden", NULL,
 };
+static const char *const no_tools_signs[] = {
+    "support tool",
+    "support function",
+    "tool choice requires",
+    "tools param requires",
+    "function calling is not",
+    "tool calling is not",
+    "tool use is not",
+    NULL,
+};
+static const char *const schema_signs[] = {
+    "response_format", "json_schema",       "output_config.format",
+    "output format",   "structured output", NULL,
+};
+/* The model takes schemas, but not this one. */
+static const char *const bad_schema_signs[] = {"invalid schema", "format.schema", NULL};
 
 static bool mentions(const char *text, const char *const *signs)
 {
@@ -156,6 +172,21 @@ void openai_read_error(const struct model *model, int status, struct json docume
     bool about_request =
         status == 400 || status == 422 || (status == 500 && strcasestr(words, "unsupported param"));
     json_copy(json_get(error, "param"), param, sizeof(param));
-    if (answer->fault != FAULT_OVERFLOW && about_request && mentions(signs, rejection_signs))
-        answer->rejected = first_parameter(model, *param ? param : words);
+    if (answer->fault == FAULT_OVERFLOW)
+        return;
+    const char *subject = *param ? param : words;
+    bool rejection = about_request && mentions(signs, rejection_signs);
+    if (rejection)
+        answer->rejected = first_parameter(model, subject);
+    /* "tools[0]…" or "tools.0…" is about one tool's definition. */
+    const char *tools = find_word(subject, "tools");
+    answer->blames_tools = mentions(words, no_tools_signs) ||
+                           (rejection && !answer->rejected && tools && tools[5] != '[' &&
+                            !(tools[5] == '.' && isdigit((unsigned char)tools[6])));
+    if ((about_request || status == 404 || status == 500) &&
+        (mentions(words, schema_signs) || mentions(param, schema_signs) ||
+         (rejection && !answer->rejected && find_word(words, "output_config")))) {
+        answer->blames_this_schema = true;
+        answer->blames_schemas = !mentions(words, bad_schema_signs);
+    }
 }

@@ -4,6 +4,7 @@
 #include "base/json_write.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "server/model/cost.h"
 
 #include <string.h>
 
@@ -55,7 +56,12 @@ static int read_settings(struct model *model, struct json config, const char *pa
     struct json extra = {0};
 
     model->max_retries = DEFAULT_RETRIES;
-    if (field_str(config, path, "model", &model->id, err) < 0 ||
+    model->native_tools = true;
+    if (field_bool(config, path, "native_tools", &model->native_tools, err) < 0 ||
+        field_int(config, path, "context_tokens", 256, INT32_MAX, &model->context_tokens, err) <
+            0 ||
+        price_read(&model->price, config, path, err) < 0 ||
+        field_str(config, path, "model", &model->id, err) < 0 ||
         field_int(config, path, "max_tokens", 1, INT32_MAX, &max_tokens, err) < 0 ||
         field_double(config, path, "temperature", 0, 100, &temperature, err) < 0 ||
         field_get(config, path, "extra_body", JSON_OBJECT, &extra, err) < 0 ||
@@ -84,7 +90,8 @@ static int add_model(struct models *models, const char *name, struct json config
     map_put(&models->by_name, name, model);
     if (fields_check(config, path,
                      FIELDS("provider", "base_url", "model", "api_key", "headers", "max_tokens",
-                            "temperature", "extra_body", "timeout_seconds", "max_retries"),
+                            "temperature", "extra_body", "timeout_seconds", "max_retries",
+                            "native_tools", "context_tokens", "price"),
                      err) < 0 ||
         read_provider(model, config, path, err) < 0 ||
         read_endpoint(model, config, path, err) < 0 || read_settings(model, config, path, err) < 0)
@@ -196,6 +203,12 @@ struct models *models_new(struct event_base *base, struct http_client *client, s
         json_open(out, model->name, '{');
         json_put_str(out, "provider", model->provider->name);
         json_put_str(out, "model", model->id ? model->id : "");
+        json_put_bool(out, "native_tools", model->native_tools);
+        json_put_bool(out, "priced", model->price.known);
+        if (model->context_tokens)
+            json_put_int(out, "context_tokens", model->context_tokens);
+        else
+            json_put_null(out, "context_tokens");
         json_close(out, '}');
     }
     json_close(out, '}');

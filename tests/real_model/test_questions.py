@@ -96,7 +96,9 @@ def check_guarantees(server, run):
         assert (run["status"], run["error"]["code"]) == ("failed", "max_steps"), run
         assert len(steps) == AGENT["max_steps"] and not steps[-1]["final"]
     replay = server.replay(run)
-    assert replay["replay"]["verdict"] == "identical", replay
+    # A step that a limit killed stopped at no fixed point, so there is nothing to compare it with.
+    verdict = "inconclusive" if any(step["killed"] for step in steps) else "identical"
+    assert replay["replay"]["verdict"] == verdict, replay
     assert replay["answer"] == run["answer"]
 
 

@@ -8,6 +8,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
 
 struct json json_of(const struct buf *written)
 {
@@ -228,6 +229,16 @@ char *json_copy(struct json string, char *out, size_t size)
 
     snprintf(out, size, "%s", text ? text : "");
     return out;
+}
+
+int64_t json_time(struct json time)
+{
+    char text[40];
+    struct tm parts = {0};
+    const char *rest = strptime(json_copy(time, text, sizeof(text)), "%Y-%m-%dT%H:%M:%S", &parts);
+
+    return rest && *rest == '.' ? (int64_t)timegm(&parts) * 1000 + strtol(rest + 1, NULL, 10) % 1000
+                                : 0;
 }
 
 double json_double(struct json number, double fallback)

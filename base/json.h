@@ -73,4 +73,6 @@ char *json_strdup(struct json string);
 char *json_copy(struct json string, char *out, size_t size);
 /* The value of a whole number that fits, else `fallback`. */
 int64_t json_int(struct json number, int64_t fallback);
+/* Unix milliseconds of a time that json_put_time() wrote, else 0. */
+int64_t json_time(struct json time);
 double json_double(struct json number, double fallback);

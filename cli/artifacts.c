@@ -29,32 +29,14 @@ static void print_row(struct json artifact)
     say(stdout, ROW, id, step, status, size, path);
 }
 
-static int fetch(struct client *client, const char *run, struct buf *artifacts, struct error *err)
-{
-    scoped_response struct response page = {0};
-    size_t count = 0;
-
-    json_open(artifacts, NULL, '[');
-    do {
-        if (client_get(client, &page, err, "/v1/runs/%s/artifacts?cursor=%zu", run, count) < 0)
-            return -1;
-        struct json data = json_get(page.json, "data");
-        json_each (artifact, data) {
-            json_put(artifacts, NULL, artifact);
-            count++;
-        }
-    } while (json_present(json_get(page.json, "next_cursor")));
-    json_close(artifacts, ']');
-    return 0;
-}
-
 static int list(const struct args *args, struct error *err)
 {
     const char *run = run_operand(args, err);
     scoped_client struct client *client = run ? client_open(args, CLIENT_BRIEF, err) : NULL;
     scoped_buf struct buf artifacts = {0};
 
-    if (!client || fetch(client, run, &artifacts, err) < 0)
+    scoped_free char *path = client ? xprintf("/v1/runs/%s/artifacts?limit=1000", run) : NULL;
+    if (!client || client_list(client, path, INT64_MAX, &artifacts, err) < 0)
         return -1;
     if (args_value(args, "json")) {
         say_json(stdout, json_of(&artifacts));

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/id.h"
+#include "base/json_write.h"
 #include "base/mem.h"
 #include "cli/config.h"
 #include "cli/own_server.h"
@@ -221,6 +222,26 @@ void client_release(struct client **client)
     free((*client)->scratch);
     free(*client);
     *client = NULL;
+}
+
+int client_list(struct client *client, const char *path, int64_t enough, struct buf *items,
+                struct error *err)
+{
+    scoped_response struct response page = {0};
+
+    json_open(items, NULL, '[');
+    do {
+        scoped_free char *cursor = json_strdup(json_get(page.json, "next_cursor"));
+        if (client_get(client, &page, err, "%s%s%s", path, cursor ? "&cursor=" : "",
+                       cursor ? cursor : "") < 0)
+            return -1;
+        struct json data = json_get(page.json, "data");
+        json_each (item, data)
+            if (enough-- > 0)
+                json_put(items, NULL, item);
+    } while (enough > 0 && json_present(json_get(page.json, "next_cursor")));
+    json_close(items, ']');
+    return 0;
 }
 
 struct connection *client_connection(const struct client *client)

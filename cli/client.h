@@ -41,6 +41,10 @@ int client_post(struct client *client, struct json body, struct response *respon
                 struct error *err, const char *path_format, ...)
     __attribute__((format(printf, 5, 6)));
 
+/* Writes an array of a paged list's items, until there are `enough`. `path` has a query. */
+int client_list(struct client *client, const char *path, int64_t enough, struct buf *items,
+                struct error *err);
+
 /* For requests that are not JSON both ways. They are not tried again. */
 struct connection *client_connection(const struct client *client);
 

@@ -27,4 +27,6 @@ extern const struct command cancel_command, decide_command, doctor_command, fork
     list_command, replay_command, run_command, runtime_command, show_command;
 extern const struct command export_command, import_command, login_command, verify_command;
 
+extern const struct command agent_command, eval_command, follow_up_command;
+
 int serve_main(int argc, char **argv);

@@ -14,6 +14,7 @@ static int decide(const struct args *args, struct error *err)
     if (!id || put_text_flag(&body, args, "id", err) < 0 ||
         put_text_flag(&body, args, "comment", err) < 0 ||
         put_file_flag(&body, args, "code", err) < 0 ||
+        put_json_flag(&body, args, "answer", err) < 0 ||
         put_json_flag(&body, args, "result", err) < 0)
         return -1;
     scoped_client struct client *client = client_open(args, CLIENT_RUNS_CODE, err);
@@ -37,6 +38,7 @@ static const struct flag flags[] = {
     {"comment", "TEXT", "Kept with the decision"},
     {"code", "FILE", "With approve: run this Python in place of the step's code"},
     {"result", "VALUE", "With happened: what the call returned; JSON, or else text"},
+    {"answer", "VALUE", "With answer: the reply to a question; JSON, or else text"},
     {"model", "NAME", "The provider's model, for a temporary server"},
     {0},
 };
@@ -47,6 +49,7 @@ const struct command decide_command = {
     .syntax = {"RUN DECISION", 2, 2},
     .syntax.about = "Answers a waiting run, and follows it as `reprise run` does. DECISION is\n"
                     "  approve or reject         for an approval\n"
+                    "  answer or reject          for a question\n"
                     "  happened, retry or fail   for a write whose outcome is in doubt",
     .syntax.groups = {flags, client_flags},
     .act = decide,

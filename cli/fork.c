@@ -76,6 +76,6 @@ const struct command fork_command = {
     .syntax.about =
         "Starts a new run with the earlier steps of one that has ended, and follows it as\n"
         "`reprise run` does. What is not given stays as it was.",
-    .syntax.groups = {flags, agent_flags, policy_flags, client_flags},
+    .syntax.groups = {flags, base_agent_flags, agent_flags, policy_flags, client_flags},
     .act = fork_run,
 };

@@ -36,34 +36,10 @@ static void add_parameter(struct buf *query, const char *name, const char *value
     curl_free(escaped);
 }
 
-/* Writes an array of up to `limit` runs. */
-static int fetch(struct client *client, const char *status, int64_t limit, struct buf *runs,
-                 struct error *err)
-{
-    scoped_response struct response page = {0};
-
-    json_open(runs, NULL, '[');
-    do {
-        scoped_free char *cursor = json_strdup(json_get(page.json, "next_cursor"));
-        scoped_buf struct buf query = {0};
-        buf_printf(&query, "limit=%" PRId64, limit < PAGE_MAX ? limit : PAGE_MAX);
-        add_parameter(&query, "status", status);
-        add_parameter(&query, "cursor", cursor);
-        if (client_get(client, &page, err, "/v1/runs?%s", buf_str(&query)) < 0)
-            return -1;
-        struct json data = json_get(page.json, "data");
-        json_each (run, data) {
-            json_put(runs, NULL, run);
-            limit--;
-        }
-    } while (limit > 0 && json_present(json_get(page.json, "next_cursor")));
-    json_close(runs, ']');
-    return 0;
-}
-
 static int list(const struct args *args, struct error *err)
 {
     const char *given = args_value(args, "limit");
+    scoped_buf struct buf path = {0};
     scoped_buf struct buf runs = {0};
     struct json number = {0};
 
@@ -72,8 +48,11 @@ static int list(const struct args *args, struct error *err)
     int64_t limit = given ? json_int(number, 0) : DEFAULT_LIMIT;
     if (limit < 1)
         return usage_error(err, "--limit takes a whole number from 1, not '%s'", given);
+    buf_printf(&path, "/v1/runs?limit=%" PRId64, limit < PAGE_MAX ? limit : PAGE_MAX);
+    add_parameter(&path, "status", args_value(args, "status"));
+    add_parameter(&path, "search", args_value(args, "search"));
     scoped_client struct client *client = client_open(args, CLIENT_BRIEF, err);
-    if (!client || fetch(client, args_value(args, "status"), limit, &runs, err) < 0)
+    if (!client || client_list(client, path.data, limit, &runs, err) < 0)
         return -1;
     if (args_value(args, "json")) {
         say_json(stdout, json_of(&runs));
@@ -87,6 +66,7 @@ static int list(const struct args *args, struct error *err)
 
 static const struct flag flags[] = {
     {"status", "STATUS", "Only queued, running, waiting, succeeded, failed or cancelled"},
+    {"search", "WORDS", "Only those whose task, code, output or findings have them all"},
     {"limit", "N", "At most this many; 20 by default"},
     {0},
 };

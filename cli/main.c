@@ -9,10 +9,10 @@
 static const struct command serve_command = {"serve", "Start the server", .main = serve_main};
 
 static const struct command *const commands[] = {
-    &serve_command,   &run_command,    &list_command,   &show_command,      &cancel_command,
-    &replay_command,  &fork_command,   &decide_command, &artifacts_command, &download_command,
-    &promote_command, &verify_command, &export_command, &import_command,    &runtime_command,
-    &login_command,   &doctor_command,
+    &serve_command,  &run_command,       &list_command,      &show_command,    &cancel_command,
+    &replay_command, &fork_command,      &follow_up_command, &decide_command,  &agent_command,
+    &eval_command,   &artifacts_command, &download_command,  &promote_command, &verify_command,
+    &export_command, &import_command,    &runtime_command,   &login_command,   &doctor_command,
 };
 
 static void print_usage(FILE *out)

@@ -16,6 +16,8 @@ static const struct decision {
 } decisions[] = {
     {"approval", "approve", "Go ahead"},
     {"approval", "reject", "Refuse, and say why with --comment TEXT"},
+    {"question", "answer", "Reply, with --answer VALUE"},
+    {"question", "reject", "Decline to"},
     {"effect_in_doubt", "happened", "It took place; give its result with --result JSON"},
     {"effect_in_doubt", "retry", "Send it again under the same key"},
     {"effect_in_doubt", "fail", "Fail the run"},

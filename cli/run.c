@@ -13,12 +13,10 @@ static int put_work(struct buf *body, const struct args *args, struct error *err
 
     if (!task == !path)
         return usage_error(err, "give either a TASK or --script FILE");
-    if (task && strcmp(task, "-") == 0)
-        return put_file(body, "task", task, err);
-    if (task) {
-        json_put_str(body, "task", task);
-        return require_utf8("the task", task, err);
-    }
+    if (task)
+        return put_task(body, task, args, err);
+    if (args_value(args, "image"))
+        return usage_error(err, "--image goes with a TASK");
     json_open(body, "script", '[');
     for (size_t i = 0; (path = args_nth(args, "script", i)); i++)
         if (put_file(body, NULL, path, err) < 0)
@@ -75,6 +73,7 @@ const struct command run_command = {
         "happen, and the answer to standard output. Ctrl-C cancels the run. If no server\n"
         "answers and REPRISE_URL is not set, a temporary one is started.\n\n"
         "Exit status: 0 succeeded, 1 failed, 2 could not be run, 3 cancelled, 4 waiting.",
-    .syntax.groups = {flags, attach_flags, agent_flags, policy_flags, client_flags},
+    .syntax.groups = {flags, task_flags, attach_flags, base_agent_flags, agent_flags, policy_flags,
+                      client_flags},
     .act = run,
 };

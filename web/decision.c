@@ -90,6 +90,14 @@ static void write_form(struct page *page, struct json waiting, bool in_doubt)
              "</div></form>");
         return;
     }
+    if (json_is(json_get(waiting, "reason"), "question")) {
+        field_area(page, (struct field){"answer", "Answer", .fresh = fresh});
+        html(out, "<div class=\"actions\"><button class=\"primary\" name=\"decision\" "
+                  "value=\"answer\">Answer</button>"
+                  "<button class=\"danger\" name=\"decision\" "
+                  "value=\"reject\">Decline</button></div></form>");
+        return;
+    }
     if (json_present(code) && code.len <= SHOW_FULL) {
         html(out, "<details{}><summary>Edit the code</summary>",
              MARKUP_IF(!fresh && page->fault.code, " open"));
@@ -103,6 +111,12 @@ static void write_form(struct page *page, struct json waiting, bool in_doubt)
               "value=\"reject\">Reject</button></div></form>");
 }
 
+bool waits_for_caller(struct json waiting)
+{
+    return json_is(json_get(waiting, "reason"), "next_step") ||
+           json_is(json_get(waiting, "reason"), "call");
+}
+
 void write_decision(struct page *page)
 {
     struct html *out = &page->body;
@@ -110,24 +124,32 @@ void write_decision(struct page *page)
     const struct step *step = record_last_step(page->record);
     bool in_doubt = json_is(json_get(waiting, "reason"), "effect_in_doubt");
 
-    if (!step)
+    if (!step || waits_for_caller(waiting)) {
+        html(out, "<section class=\"card outcome warn\"><h2>Waiting for the program that started "
+                  "it</h2></section>");
         return;
+    }
     html(out, "<section class=\"card outcome warn\" id=\"decision\"><h2>");
     if (in_doubt)
         html(out, "Did this write of step {} take place?", step->number);
+    else if (json_present(json_get(waiting, "question")))
+        html(out, "Step {} asks a question", step->number);
     else if (json_present(json_get(waiting, "target")))
         html(out, "Step {} asks to make a call", step->number);
     else
         html(out, "Step {} asks to run this code", step->number);
     html(out, "</h2>");
-    show_prose(out, json_get(waiting, "message"), SHOW_BRIEF);
+    show_prose(out, json_get(waiting, json_get(waiting, "question").text ? "question" : "message"),
+               SHOW_FULL);
     if (json_present(json_get(waiting, "expires_at"))) {
         html(out, "<p class=\"quiet\">Unless someone decides, it is rejected ");
         show_time(out, json_get(waiting, "expires_at"));
         html(out, ".</p>");
     }
-    write_subject(page, waiting, step);
-    write_comparison(page, waiting);
+    if (!json_get(waiting, "question").text) {
+        write_subject(page, waiting, step);
+        write_comparison(page, waiting);
+    }
     if (page_may_write(page))
         write_form(page, waiting, in_doubt);
     html(out, "</section>");
@@ -141,6 +163,8 @@ int decision_read(struct page *page, struct error *err)
     form_put_text(page, order, "id");
     form_put_text(page, order, "decision");
     form_put_text(page, order, "comment");
+    if (form_has(page, "decision", "answer"))
+        form_put_text(page, order, "answer");
     if (form_has(page, "decision", "approve") && form_edited(page, "code"))
         json_put_str(order, "code", form_value(page, "code"));
     if (form_put_json(page, order, "result", err) < 0)

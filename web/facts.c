@@ -40,6 +40,8 @@ static void write_figures(struct page *page)
         html(out, "<dt>Model</dt><dd>{}</dd><dt>Tokens</dt><dd>{} in, {} out</dd>",
              json_get(record->agent, "model"), record->usage.input_tokens,
              record->usage.output_tokens);
+    if (record->usage.priced)
+        html(out, "<dt>Cost</dt><dd>${}</dd>", json_get(json_get(page->run, "usage"), "cost_usd"));
     html(out, "<dt>Runtime</dt><dd>{}</dd>", json_get(record->agent, "runtime"));
     if (json_present(sandbox))
         html(out, "<dt>Sandbox</dt><dd>{}, Python {}</dd>", json_get(sandbox, "backend"),

@@ -27,6 +27,8 @@ const struct step *page_load_step(struct page *page, struct error *err);
 
 /* Its title, status and origin, under which its other pages stand too. */
 void write_run_heading(struct page *page, const char *subpage);
+/* Whether it is a program, not a person, that the run waits for. */
+bool waits_for_caller(struct json waiting);
 void write_decision(struct page *page);
 void write_timeline(struct page *page);
 int write_steps(struct page *page, struct error *err);

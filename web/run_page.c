@@ -16,6 +16,12 @@ static void write_origin(struct html *out, struct json run)
         html(out, " · fork of ");
         show_run_link(out, json_get(fork, "of"));
         html(out, " from step {}", json_get(fork, "from_step"));
+    } else if (json_present(json_get(run, "follows"))) {
+        html(out, " · follows ");
+        show_run_link(out, json_get(run, "follows"));
+    } else if (json_present(json_get(run, "parent"))) {
+        html(out, " · sub-agent of ");
+        show_run_link(out, json_get(run, "parent"));
     } else if (json_present(replay)) {
         html(out, " · replay of ");
         show_run_link(out, json_get(replay, "of"));

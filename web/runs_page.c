@@ -12,6 +12,14 @@ static void write_waiting(struct html *out, struct json waiting)
 {
     struct json target = json_get(waiting, "target");
 
+    if (waits_for_caller(waiting)) {
+        html(out, "Waiting for the program that started it");
+        return;
+    }
+    if (json_get(waiting, "question").text) {
+        show_excerpt(out, json_get(waiting, "question"), OUTCOME_BYTES);
+        return;
+    }
     if (json_is(json_get(waiting, "reason"), "effect_in_doubt"))
         html(out, "Did this take place? <code>{} ", target);
     else if (json_present(target))
@@ -95,7 +103,8 @@ static void write_filters(struct html *out, const struct view_query *query)
                   query->status);
     html(out, "</select><select name=\"kind\" aria-label=\"Kind\">");
     field_options(out,
-                  FIELDS("", "Any kind", "run", "First runs", "fork", "Forks", "replay", "Replays"),
+                  FIELDS("", "Any kind", "run", "First runs", "fork", "Forks", "replay", "Replays",
+                         "follow_up", "Follow-ups", "child", "Sub-agents"),
                   query->kind);
     html(out, "</select><button>Search</button>");
     if (query->family)

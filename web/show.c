@@ -7,7 +7,6 @@
 #include "base/text.h"
 
 #include <string.h>
-#include <time.h>
 
 #define ONE_LINE 72
 /* Deeper values stay on one line, so that indentation cannot multiply the size. */
@@ -249,18 +248,9 @@ void show_run_title(struct html *out, struct json run, size_t limit)
         html(out, "Script");
 }
 
-int64_t time_of(struct json time)
-{
-    char text[TIME_TEXT_SIZE];
-    struct tm parts = {0};
-    const char *rest = strptime(json_copy(time, text, sizeof(text)), "%Y-%m-%dT%H:%M:%S", &parts);
-
-    return rest ? (int64_t)timegm(&parts) * 1000 + (int64_t)(strtod(rest, NULL) * 1000 + 0.5) : 0;
-}
-
 void show_time(struct html *out, struct json time)
 {
-    int64_t ago = (clock_unix_ms() - time_of(time)) / 1000;
+    int64_t ago = (clock_unix_ms() - json_time(time)) / 1000;
     int64_t minutes = llabs(ago) / 60;
     char text[TIME_TEXT_SIZE];
 

@@ -33,8 +33,6 @@ void show_run_link(struct html *out, struct json id);
 /* A run's task, or what stands for it. */
 void show_run_title(struct html *out, struct json run, size_t limit);
 
-/* Unix milliseconds from RFC 3339 in UTC; 0 for anything else. */
-int64_t time_of(struct json time);
 /* How long ago or from now, with the exact time on hover. */
 void show_time(struct html *out, struct json time);
 void show_duration(struct html *out, int64_t ms);

@@ -45,11 +45,16 @@ static bool write_call(struct html *out, struct json call, size_t limit)
     if (!json_is(status, "succeeded"))
         show_status(out, status);
     if (!recorded && json_present(finished))
-        show_duration(out, time_of(finished) - time_of(json_get(call, "started_at")));
+        show_duration(out, json_time(finished) - json_time(json_get(call, "started_at")));
     html(out, "</span></summary>");
     bool whole = show_value(out, "Arguments", json_get(call, "arguments"), limit);
     whole &= show_value(out, "Result", json_get(call, "result"), limit);
     whole &= show_text(out, "Error", json_get(error, "message"), limit);
+    if (json_present(json_get(call, "child"))) {
+        html(out, "<p>Sub-agent ");
+        show_run_link(out, json_get(call, "child"));
+        html(out, "</p>");
+    }
     if (json_present(key))
         html(out, "<p class=\"quiet\">Idempotency key <code>{}</code></p>", key);
     html(out, "</details>");
@@ -124,6 +129,10 @@ static void write_words(struct shown *shown)
     if (json_present(json_get(step, "message"))) {
         html(out, "<p class=\"caption\">Said to the model</p>");
         shown->whole &= show_prose(out, json_get(step, "message"), shown->limit);
+    }
+    if (json_present(json_get(step, "plan"))) {
+        html(out, "<p class=\"caption\">Plan</p>");
+        shown->whole &= show_prose(out, json_get(step, "plan"), shown->limit);
     }
     html(out, "<div class=\"quiet\">");
     shown->whole &= show_prose(out, reasoning, shown->limit);

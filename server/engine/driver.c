@@ -223,11 +223,11 @@ static void stop_calls(struct driver *driver, const struct call *call)
     }
 }
 
-static void start_model(struct driver *driver, struct json messages)
+static void start_model(struct driver *driver, struct json request)
 {
     scoped_free char *name = json_strdup(json_get(driver->record->agent, "model"));
 
-    driver->model = model_start(driver->host->parts->models, name ? name : "default", messages,
+    driver->model = model_start(driver->host->parts->models, name ? name : "default", request,
                                 on_reply, driver);
 }
 
@@ -271,7 +271,7 @@ static void carry_out(struct driver *driver, const struct command *command)
 {
     switch (command->type) {
     case COMMAND_MODEL_START:
-        start_model(driver, json_get(json_of(&command->data), "messages"));
+        start_model(driver, json_of(&command->data));
         break;
     case COMMAND_MODEL_STOP:
         stop_model(driver);

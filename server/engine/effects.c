@@ -210,7 +210,7 @@ static const char *reason_to_ask(const struct machine *machine, const struct cal
                "words.";
     if (json_is(writes, "ask") || (record->guard.text && !json_present(writes) &&
                                    ledger_has_others(machine->parts.ledger, record->id)))
-        return "This fork's write matches none that its family has recorded.";
+        return "This write matches none that the run's family has recorded.";
     return machine->policy.approval >= APPROVAL_WRITES
                ? "The policy asks for approval of every write."
                : NULL;

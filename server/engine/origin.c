@@ -157,8 +157,10 @@ struct record *origin_finish(const struct origin *origin, struct buf *created, c
 static int check_work(struct json body, bool *interactive, struct error *err)
 {
     bool has_task = json_present(json_get(body, "task"));
+    int writes = 0;
 
-    if (field_bool(body, "", "interactive", interactive, err) < 0 ||
+    if (field_choice(body, "", "writes", FIELDS("ask", "live", "deny"), &writes, err) < 0 ||
+        field_bool(body, "", "interactive", interactive, err) < 0 ||
         origin_check_text(body, "task", err) < 0 || images_check(json_get(body, "images"), err) < 0)
         return -1;
     if (!has_task && json_present(json_get(body, "images")))
@@ -180,7 +182,7 @@ struct record *origin_create(const struct origin *origin, struct error *err)
 
     if (fields_check(body, "",
                      FIELDS("task", "script", "interactive", "agent", "variables", "images",
-                            "inputs", "metadata"),
+                            "inputs", "writes", "metadata"),
                      err) < 0 ||
         check_work(body, &interactive, err) < 0 || origin_check_metadata(body, err) < 0 ||
         stored_agents_expand(origin->db, json_get(body, "agent"), &agent, err) < 0 ||
@@ -193,6 +195,8 @@ struct record *origin_create(const struct origin *origin, struct error *err)
         return NULL;
     struct buf data = origin_open(origin, "run");
     json_put_bool(&data, "interactive", interactive);
+    if (json_present(json_get(body, "writes")) && !json_is(json_get(body, "writes"), "live"))
+        json_put(&data, "writes", json_get(body, "writes"));
     json_put(&data, "metadata", or_empty_object(json_get(body, "metadata")));
     origin_put_agent(&data, origin, &spec, body, json_of(&files));
     json_put(&data, "script", interactive ? JSON_LITERAL("[]") : json_get(body, "script"));

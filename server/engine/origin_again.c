@@ -163,6 +163,8 @@ static struct record *go_on_from(const struct origin *origin, const struct agent
 {
     const struct record *source = origin->source;
 
+    if (!json_present(json_get(origin->body, "writes")))
+        json_put_optional(data, "writes", json_get(source->created, "writes"));
     json_put_bool(data, "interactive", record_interactive(source));
     json_put_merged(data, "metadata", json_get(source->created, "metadata"),
                     json_get(origin->body, "metadata"));

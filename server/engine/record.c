@@ -174,7 +174,9 @@ static bool apply_created(struct record *record, struct json data)
     record->replay = json_get(data, "replay");
     record->fork = json_get(data, "fork");
     record->parent = json_get(data, "parent");
-    if (json_present(record->fork))
+    if (json_present(json_get(data, "writes")))
+        record->guard = data;
+    else if (json_present(record->fork))
         record->guard = record->fork;
     else if (json_true(json_get(record->parent, "guarded")))
         record->guard = record->parent;

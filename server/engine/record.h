@@ -144,7 +144,7 @@ struct record {
     struct json inputs; /* A list of files; see manifest.h. */
     struct json parent; /* Of a sub-agent's run. */
     struct json
-        guard; /* The `fork` or `parent` whose "writes" applies; absent if writes are free. */
+        guard; /* Whichever object has the "writes" that applies; absent if writes are free. */
     int earlier_steps; /* Those of the tasks that this one follows up. */
     struct json seed;
 

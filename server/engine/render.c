@@ -34,6 +34,7 @@ void render_head(struct buf *out, const struct record *record)
     put_list(out, record->created, "corpora");
     json_put_bool(out, "interactive", record_interactive(record));
     json_put(out, "follows", json_get(json_get(record->created, "follows"), "of"));
+    json_put_int(out, "earlier_steps", record->earlier_steps);
     json_put(out, "parent", json_get(record->parent, "run"));
     if (json_present(record->fork)) {
         json_open(out, "fork", '{');

@@ -303,6 +303,8 @@ int view_fork_plan(struct db *db, const struct view_query *query, struct buf *ou
     if (status == 0)
         status = sort_writes(db, &ledger, source, from_step, lists, err);
     if (!json_present(writes))
+        writes = json_get(source->created, "writes");
+    if (!json_present(writes))
         writes =
             ledger_has_others(&ledger, "") ? JSON_LITERAL("\"ask\"") : JSON_LITERAL("\"live\"");
     json_open(out, NULL, '{');

@@ -111,7 +111,7 @@ def test_a_refused_answer_goes_back_with_the_other_results(server, model):
     task = model.task(
         calls(("charge", {"cents": 1}), ("final_answer", {"answer": "x"})), "41", final(42)
     )
-    agent = AGENT | {"answer_schema": schema, "answer_checks": ["assert answer > 41, 'too small'"]}
+    agent = AGENT | {"answer_schema": schema, "answer_checks": ["assert answer != 41, 'too small'"]}
 
     assert server.run(task=task, agent=agent)["answer"] == 42
     paid, refusal = results(model, task)

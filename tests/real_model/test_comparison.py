@@ -38,10 +38,8 @@ def measure(name, solve, cases):
     with ThreadPoolExecutor(AT_ONCE) as pool:
         answers, inputs, outputs = zip(*pool.map(solve, cases), strict=True)
     right = sum(map(is_right, answers, cases))
-    print(
-        f"{name}: {right} of {len(cases)} right; {sum(inputs)} input and {sum(outputs)} output tokens",
-        flush=True,
-    )
+    tokens = f"{sum(inputs)} input and {sum(outputs)} output tokens"
+    print(f"{name}: {right} of {len(cases)} right; {tokens}", flush=True)
     return sum(inputs)
 
 

@@ -43,8 +43,9 @@ def test_questions(cases, server):
     with ThreadPoolExecutor(AT_ONCE) as pool:
         runs = list(pool.map(lambda case: answer(server, case), cases))
 
+    right = sum(map(is_right, (run["answer"] for run in runs), cases))
     print(
-        f"Score: {sum(is_right(run['answer'], case) for run, case in zip(runs, cases, strict=True))} of {len(runs)} right; "
+        f"Score: {right} of {len(runs)} right; "
         f"{sum(run['status'] == 'succeeded' for run in runs)} answered; "
         f"{sum(run['step_count'] for run in runs)} steps; "
         f"{sum(run['usage']['input_tokens'] for run in runs)} input and "

@@ -5,6 +5,7 @@
 #include "base/http_client.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "base/text.h"
 #include "server/model/cost.h"
 #include "server/model/retry.h"
 
@@ -30,6 +31,7 @@ struct attempt {
     bool streaming;
     struct buf body; /* Kept until an event shows that this is a stream, whatever its label. */
     size_t received;
+    size_t shown; /* Bytes of the text that the watcher has had. */
     int64_t linger_ms;
     struct answer answer;
 };
@@ -45,6 +47,9 @@ struct model_call {
     void *arg;
     struct event *timer; /* Starts the next attempt, or ends one that lingers. */
     int attempts, retries;
+    struct ticket ticket;
+    struct json reply_schema; /* As asked for; a model's rejection clears only the prompt's. */
+    char *first_failure;      /* Set once a fallback has taken over. */
     struct attempt attempt;
 };
 
@@ -61,6 +66,8 @@ void model_cancel(struct model_call *call)
     if (!call)
         return;
     http_cancel(call->attempt.transfer);
+    gate_leave(&call->ticket);
+    free(call->first_failure);
     attempt_reset(&call->attempt);
     event_free(call->timer);
     free(call->request);
@@ -82,6 +89,39 @@ static void fail(struct model_call *call, const struct error *err)
     model_cancel(call);
 }
 
+/* Where the text from `from` stops being safe to show: at a key, or what may become one. */
+static size_t before_secret(const struct secrets *secrets, const struct buf *text, size_t from)
+{
+    for (size_t at = from; at < text->len; at++)
+        for (size_t i = 0; i < secrets->count; i++) {
+            const char *key = secrets->values[i];
+            if (key[0] != text->data[at])
+                continue;
+            size_t len = strlen(key), left = text->len - at;
+            if (len >= SHORTEST_KEY_IN_REPLY &&
+                memcmp(text->data + at, key, len < left ? len : left) == 0)
+                return at;
+        }
+    return text->len;
+}
+
+/* Text from a key or a broken character on waits until the reply is `whole`, and so is clean. */
+static void show_text(struct model_call *call, bool whole)
+{
+    const struct buf *text = &call->attempt.answer.text.text;
+    size_t from = call->attempt.shown, end = from, step;
+    uint32_t character;
+
+    if (!call->watch)
+        return;
+    size_t limit = whole ? text->len : before_secret(&call->model->endpoint.secrets, text, from);
+    while (end < limit && (step = utf8_decode(text->data + end, limit - end, &character)))
+        end += step;
+    call->attempt.shown = end;
+    if (end > from)
+        call->watch(call->arg, text->data + from, end - from);
+}
+
 static void succeed(struct model_call *call)
 {
     struct answer *answer = &call->attempt.answer;
@@ -97,6 +137,7 @@ static void succeed(struct model_call *call)
     secrets_scrub(secrets, SHORTEST_KEY_IN_REPLY, &echo);
     secrets_scrub(secrets, SHORTEST_KEY_IN_REPLY, &answer->text.text);
     secrets_scrub(secrets, SHORTEST_KEY_IN_REPLY, &answer->reasoning.text);
+    show_text(call, true);
     struct model_reply reply = {
         .text = answer->text.text,
         .reasoning = answer->reasoning.text,
@@ -150,6 +191,7 @@ static bool on_data(void *arg, struct http_transfer *transfer, const char *bytes
         return attempt->received < ERROR_BODY_MAX;
     if (sse_feed(&attempt->stream, bytes, len, on_event, call) == SSE_TOO_LARGE)
         attempt->received = STREAM_MAX + 1;
+    show_text(call, false);
     int64_t linger_ms = answer->ended ? LINGER_ENDED_MS : LINGER_FINISHED_MS;
     bool news = linger_ms != attempt->linger_ms || answer_size(answer) != size_before;
     if (answer->finish_reason && news) {
@@ -264,28 +306,53 @@ static int64_t plan_retry(struct model_call *call, const struct http_transfer *t
     return wait;
 }
 
+/* Moves the call to the next model, or leaves `err` as the call's error. An overflow is the
+ * caller's to mend. */
+static bool fall_back(struct model_call *call, struct error *err)
+{
+    struct model *next = call->model->fallback;
+
+    if (!next || call->attempt.answer.fault == FAULT_OVERFLOW) {
+        if (call->first_failure)
+            error_set(err, err->kind, err->code, "%s; it was the fallback after %s", err->message,
+                      call->first_failure);
+        return false;
+    }
+    log_warn(call->run, "%s; falling back on \"%s\"", err->message, next->name);
+    if (!call->first_failure)
+        call->first_failure = xstrdup(err->message);
+    call->model = next;
+    call->retries = 0;
+    call->prompt.reply_schema = call->reply_schema;
+    return true;
+}
+
 static void on_done(void *arg, struct http_transfer *transfer, const struct error *transfer_err)
 {
     struct model_call *call = arg;
     struct error err;
 
     call->attempt.transfer = NULL;
+    gate_leave(&call->ticket);
     conclude(call, http_status(transfer), transfer_err);
     if (!call->attempt.answer.fault) {
         succeed(call);
         return;
     }
     int64_t wait = plan_retry(call, transfer, &err);
-    if (wait < 0) {
+    if (wait < 0 && !fall_back(call, &err)) {
         fail(call, &err);
         return;
     }
+    if (call->attempt.shown)
+        call->watch(call->arg, NULL, 0);
     attempt_reset(&call->attempt);
     set_timer(call, wait);
 }
 
-static void start_attempt(struct model_call *call)
+static void start_attempt(void *arg)
 {
+    struct model_call *call = arg;
     static const struct http_handlers handlers = {on_data, on_done};
     const struct model *model = call->model;
     scoped_buf struct buf body = {0};
@@ -315,11 +382,12 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
         succeed(call);
         return;
     }
-    call->model = models_find(call->models, call->name, &err);
-    if (call->model)
-        start_attempt(call);
-    else
+    if (!call->model && !(call->model = models_find(call->models, call->name, &err))) {
         fail(call, &err);
+        return;
+    }
+    struct model *owner = call->model->alias_of ? call->model->alias_of : call->model;
+    gate_enter(&owner->gate, call->models->base, &call->ticket);
 }
 
 struct model_call *model_start(struct models *models, const char *name, struct json request,
@@ -338,11 +406,13 @@ struct model_call *model_start(struct models *models, const char *name, struct j
         .prompt.messages =
             json_type(request) == JSON_ARRAY ? request : json_get(request, "messages"),
         .prompt.tools = json_at(tools, 0).text ? tools : (struct json){0},
-        .prompt.reply_schema = json_present(schema) ? schema : (struct json){0},
+        .ticket = {.admit = start_attempt, .arg = call},
+        .reply_schema = json_present(schema) ? schema : (struct json){0},
         .done = done,
         .arg = arg,
         .timer = evtimer_new(models->base, on_timer, call),
     };
+    call->prompt.reply_schema = call->reply_schema;
     attempt_reset(&call->attempt);
     event_active(call->timer, EV_TIMEOUT, 0);
     return call;

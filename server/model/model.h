@@ -40,7 +40,7 @@ struct models *models_new(struct event_base *base, struct http_client *client, s
 /* Every call must be done or cancelled. */
 void models_free(struct models *models);
 /* {NAME: {"provider", "model", "native_tools", "priced", "context_tokens"}, …}, with no secret.
- * `priced` covers its fallbacks too. `context_tokens` is null if unknown. */
+ * The last three cover its fallbacks too. `context_tokens` is null if unknown. */
 struct json models_describe(const struct models *models);
 
 /*

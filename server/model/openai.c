@@ -10,13 +10,6 @@
 
 #include <string.h>
 
-static void authorize(struct endpoint *endpoint, const char *key)
-{
-    scoped_free char *value = xprintf("Bearer %s", key);
-
-    endpoint_set_header(endpoint, "Authorization", value);
-}
-
 static void configure(struct model *model, struct json config)
 {
     struct json extra = json_get(config, "extra_body");
@@ -209,9 +202,7 @@ static void read_body(const struct model *model, int status, const struct buf *b
 
 const struct provider openai_provider = {
     .name = "openai",
-    .default_base_url = "https://api.openai.com/v1",
     .path = "/chat/completions",
-    .authorize = authorize,
     .configure = configure,
     .write_request = openai_write_request,
     .write_echo = openai_write_echo,

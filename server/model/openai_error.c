@@ -15,6 +15,8 @@ static const char *const overflow_signs[] = {
     "context window",
     "available context size",
     "prompt is too long",
+    "exceed context limit",
+    "request_too_large",
     "maximum model length",
     "input token count",
     "`inputs` tokens + `max_new_tokens`",
@@ -22,7 +24,8 @@ static const char *const overflow_signs[] = {
 };
 /* No wait cures these, though they come as 429. */
 static const char *const hopeless_signs[] = {
-    "insufficient_quota", "billing_hard_limit", "billing_not_active", "request too large", NULL,
+    "insufficient_quota", "billing_hard_limit", "billing_not_active",
+    "billing_error",      "request too large",  NULL,
 };
 /* For an error that has no status of its own. */
 static const char *const client_signs[] = {
@@ -31,7 +34,8 @@ static const char *const client_signs[] = {
 };
 static const char *const rejection_signs[] = {
     "unsupported", "not support",   "unrecognized", "unknown",         "unexpected",
-    "not allowed", "not permitted", "deprecated",   "extra_forbidden", NULL,
+    "not allowed", "not permitted", "deprecated",   "extra_forbidden", "may only be set",
+    NULL,
 };
 static const char *const no_tools_signs[] = {
     "support tool",

@@ -3,6 +3,7 @@
 
 #include "base/endpoint.h"
 #include "base/sse.h"
+#include "server/model/gate.h"
 
 #define MODEL_MAX_TEXT_MIB 8
 #define PART_LABEL_SIZE 256
@@ -16,6 +17,8 @@ struct price {
 struct model {
     char *name;
     char *id; /* The provider's name for it; NULL if the server is left to choose. */
+    bool needs_id;
+    const char *preset; /* The configuration's "provider". */
     const struct provider *provider;
     struct endpoint endpoint;
     struct buf parameters; /* An object: the request's members but for the model and messages. */
@@ -28,6 +31,10 @@ struct model {
     bool signs_calls;     /* It refuses past calls that have no signature. */
     bool refuses_schemas; /* Learnt from a rejection. */
     struct price price;
+    struct gate gate;
+    char *fallback_name;
+    struct model *fallback;
+    struct model *alias_of; /* For a default that --model chose: they share that one's gate. */
 };
 
 /* The members of model_start()'s request. What is not to be sent is absent. */
@@ -57,8 +64,9 @@ enum part_kind {
 /* A piece of a reply that is put together from many events. */
 struct part {
     enum part_kind kind;
-    int64_t index; /* The provider's, or -1. */
-    struct buf id, name;
+    int64_t index;           /* The provider's, or -1. */
+    struct buf id, name;     /* The id of thinking is its signature. */
+    size_t text_bytes;       /* A text block's share of the answer's text. */
     struct joined_text text; /* A call's arguments, or the thinking. */
     struct buf extra;        /* JSON for the echo. */
 };
@@ -84,9 +92,7 @@ struct answer {
 
 struct provider {
     const char *name;
-    const char *default_base_url;
     const char *path; /* Under the base URL. */
-    void (*authorize)(struct endpoint *endpoint, const char *key);
     /* Fills `parameters` from the operator's checked configuration. */
     void (*configure)(struct model *model, struct json config);
     void (*write_request)(const struct model *model, const struct prompt *prompt, struct buf *body);
@@ -101,7 +107,7 @@ struct provider {
     bool (*adapt)(struct model *model, const char *rejected);
 };
 
-extern const struct provider openai_provider;
+extern const struct provider anthropic_provider, openai_provider;
 
 /* Whether `value` is a string other than "". */
 bool json_has_text(struct json value);

@@ -5,48 +5,16 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "server/model/cost.h"
+#include "server/model/presets.h"
 
 #include <string.h>
 
 #define DEFAULT_TIMEOUT_SECONDS 600
 #define DEFAULT_RETRIES 4
 #define HF_ROUTER "https://router.huggingface.co/"
-#define HOW_TO_NAME_ONE \
-    "pass --model, with OPENAI_BASE_URL, OPENAI_API_KEY or HF_TOKEN in the environment"
-
-static const struct provider *const providers[] = {&openai_provider};
-
-static int read_provider(struct model *model, struct json config, const char *path,
-                         struct error *err)
-{
-    const char *names[countof(providers) + 1] = {0};
-    int index = 0;
-
-    for (size_t i = 0; i < countof(providers); i++)
-        names[i] = providers[i]->name;
-    if (field_choice(config, path, "provider", names, &index, err) < 0)
-        return -1;
-    model->provider = providers[index];
-    return 0;
-}
-
-static int read_endpoint(struct model *model, struct json config, const char *path,
-                         struct error *err)
-{
-    scoped_free char *url = xstrdup(model->provider->default_base_url);
-    scoped_free char *key = NULL;
-
-    if (field_secret(config, path, "base_url", &url, err) < 0 ||
-        field_secret(config, path, "api_key", &key, err) < 0 ||
-        endpoint_set_url(&model->endpoint, url, model->provider->path, path, "base_url", err) < 0)
-        return -1;
-    endpoint_set_header(&model->endpoint, "Content-Type", "application/json");
-    if (key && *key) {
-        model->provider->authorize(&model->endpoint, key);
-        secrets_add(&model->endpoint.secrets, key);
-    }
-    return endpoint_read_headers(&model->endpoint, config, path, err);
-}
+#define HOW_TO_NAME_ONE                                                                  \
+    "pass --model, with OPENAI_BASE_URL, OPENAI_API_KEY, ANTHROPIC_API_KEY or HF_TOKEN " \
+    "in the environment"
 
 static int read_settings(struct model *model, struct json config, const char *path,
                          struct error *err)
@@ -61,16 +29,21 @@ static int read_settings(struct model *model, struct json config, const char *pa
         field_int(config, path, "context_tokens", 256, INT32_MAX, &model->context_tokens, err) <
             0 ||
         price_read(&model->price, config, path, err) < 0 ||
-        field_str(config, path, "model", &model->id, err) < 0 ||
+        field_str(config, path, "fallback", &model->fallback_name, err) < 0 ||
+        field_int(config, path, "max_concurrency", 1, 1000000, &model->gate.max_concurrency, err) <
+            0 ||
+        field_double(config, path, "requests_per_minute", 0.01, 1e9, &model->gate.per_minute, err) <
+            0 ||
         field_int(config, path, "max_tokens", 1, INT32_MAX, &max_tokens, err) < 0 ||
         field_double(config, path, "temperature", 0, 100, &temperature, err) < 0 ||
         field_get(config, path, "extra_body", JSON_OBJECT, &extra, err) < 0 ||
         field_double(config, path, "timeout_seconds", 0.01, 86400, &seconds, err) < 0 ||
         field_int(config, path, "max_retries", 0, 100, &model->max_retries, err) < 0)
         return -1;
-    if (json_get(extra, "model").text || json_get(extra, "messages").text)
-        return error_field(err, "invalid_field", path, "extra_body",
-                           "may not set \"model\" or \"messages\"");
+    for (const char *const *key = FIELDS("model", "messages", "system", "tools"); *key; key++)
+        if (json_get(extra, *key).text)
+            return error_field(err, "invalid_field", path, "extra_body", "may not set \"%s\"",
+                               *key);
     model->timeout_ms = (int64_t)(seconds * 1000);
     model->provider->configure(model, config);
     return 0;
@@ -91,16 +64,18 @@ static int add_model(struct models *models, const char *name, struct json config
     if (fields_check(config, path,
                      FIELDS("provider", "base_url", "model", "api_key", "headers", "max_tokens",
                             "temperature", "extra_body", "timeout_seconds", "max_retries",
-                            "native_tools", "context_tokens", "price"),
+                            "native_tools", "context_tokens", "price", "api_version", "fallback",
+                            "max_concurrency", "requests_per_minute"),
                      err) < 0 ||
-        read_provider(model, config, path, err) < 0 ||
-        read_endpoint(model, config, path, err) < 0 || read_settings(model, config, path, err) < 0)
+        field_str(config, path, "model", &model->id, err) < 0)
         return -1;
     if (id) {
         free(model->id);
         model->id = xstrdup(id);
     }
-    if (!model->id && !json_present(json_get(config, "base_url")))
+    if (preset_apply(model, config, path, err) < 0 || read_settings(model, config, path, err) < 0)
+        return -1;
+    if (!model->id && model->needs_id)
         return field_require(config, path, "model", err);
     return 0;
 }
@@ -123,6 +98,13 @@ static int add_from_environment(struct models *models, const char *id, struct er
         key = "HF_TOKEN";
         url = url ? url : HF_ROUTER "v1";
     }
+    bool anthropic = variable("ANTHROPIC_API_KEY") && !variable("OPENAI_BASE_URL") &&
+                     (!key || (id && strncmp(id, "claude", 6) == 0));
+    const char *url_variable = anthropic ? "ANTHROPIC_BASE_URL" : "OPENAI_BASE_URL";
+    if (anthropic) {
+        key = "ANTHROPIC_API_KEY";
+        url = variable(url_variable);
+    }
     if (!url && !key)
         return 0;
     if (!id && !variable("OPENAI_BASE_URL")) {
@@ -130,6 +112,7 @@ static int add_from_environment(struct models *models, const char *id, struct er
         return 0;
     }
     json_open(&config, NULL, '{');
+    json_put_str(&config, "provider", anthropic ? "anthropic" : "openai");
     json_put_str(&config, "base_url", url);
     if (key) {
         json_open(&config, "api_key", '{');
@@ -139,7 +122,7 @@ static int add_from_environment(struct models *models, const char *id, struct er
     json_close(&config, '}');
     if (add_model(models, "default", json_of(&config), id, err) == 0)
         return 0;
-    const char *culprit = strstr(err->field, "base_url") ? "OPENAI_BASE_URL" : key;
+    const char *culprit = strstr(err->field, "base_url") ? url_variable : key;
     return error_set(err, ERR_INVALID, err->code, "%s%s", culprit,
                      err->message + strlen(err->field));
 }
@@ -152,8 +135,13 @@ static int add_default(struct models *models, struct json config, const char *fl
 
     if (!id && !json_present(configured))
         id = variable("REPRISE_MODEL") ? variable("REPRISE_MODEL") : variable("OPENAI_MODEL");
-    if (id && json_present(json_get(config, id)))
-        return add_model(models, "default", json_get(config, id), NULL, err);
+    if (id && json_present(json_get(config, id))) {
+        struct model *original = map_get(&models->by_name, id);
+        if (add_model(models, "default", json_get(config, id), NULL, err) < 0)
+            return -1;
+        models->all[models->count - 1]->alias_of = original;
+        return 0;
+    }
     if (json_present(configured))
         return add_model(models, "default", configured, id, err);
     if (add_from_environment(models, id, err) < 0)
@@ -161,9 +149,55 @@ static int add_default(struct models *models, struct json config, const char *fl
     if (flag && !map_get(&models->by_name, "default"))
         return error_set(err, ERR_INVALID, "unknown_model",
                          "--model %s: nothing says where that model is; set OPENAI_BASE_URL, "
-                         "OPENAI_API_KEY or HF_TOKEN",
+                         "OPENAI_API_KEY, ANTHROPIC_API_KEY or HF_TOKEN",
                          flag);
     return 0;
+}
+
+static int link_fallbacks(struct models *models, struct error *err)
+{
+    for (size_t i = 0; i < models->count; i++) {
+        struct model *model = models->all[i];
+        /* --model has displaced the default that this one fell back on. */
+        const struct model *usual = map_get(&models->by_name, "default");
+        bool displaced = usual && usual->alias_of && (model == usual || model == usual->alias_of);
+        if (!model->fallback_name || (displaced && strcmp(model->fallback_name, "default") == 0))
+            continue;
+        scoped_free char *path = xprintf("models.%s", model->name);
+        model->fallback = map_get(&models->by_name, model->fallback_name);
+        if (!model->fallback)
+            return error_field(err, "unknown_model", path, "fallback",
+                               "no model is configured as \"%s\"", model->fallback_name);
+        for (const struct model *next = model->fallback; next; next = next->fallback)
+            if (next == model)
+                return error_field(err, "invalid_field", path, "fallback",
+                                   "leads back to this model");
+    }
+    return 0;
+}
+
+/* A request must suit whichever model answers it, so the fallbacks count too. */
+static void describe(const struct model *model, struct buf *out)
+{
+    bool native_tools = true, priced = true;
+    int64_t context = 0;
+
+    for (const struct model *next = model; next; next = next->fallback) {
+        native_tools &= next->native_tools;
+        priced &= next->price.known;
+        if (next->context_tokens && (!context || next->context_tokens < context))
+            context = next->context_tokens;
+    }
+    json_open(out, model->name, '{');
+    json_put_str(out, "provider", model->preset);
+    json_put_str(out, "model", model->id ? model->id : "");
+    json_put_bool(out, "native_tools", native_tools);
+    json_put_bool(out, "priced", priced);
+    if (context)
+        json_put_int(out, "context_tokens", context);
+    else
+        json_put_null(out, "context_tokens");
+    json_close(out, '}');
 }
 
 static int add_all(struct models *models, struct json config, const char *flag, struct error *err)
@@ -193,24 +227,14 @@ struct models *models_new(struct event_base *base, struct http_client *client, s
 
     models->base = base;
     models->client = client;
-    if (add_all(models, config, model_flag && *model_flag ? model_flag : NULL, err) < 0) {
+    if (add_all(models, config, model_flag && *model_flag ? model_flag : NULL, err) < 0 ||
+        link_fallbacks(models, err) < 0) {
         models_free(models);
         return NULL;
     }
     json_open(out, NULL, '{');
-    for (size_t i = 0; i < models->count; i++) {
-        const struct model *model = models->all[i];
-        json_open(out, model->name, '{');
-        json_put_str(out, "provider", model->provider->name);
-        json_put_str(out, "model", model->id ? model->id : "");
-        json_put_bool(out, "native_tools", model->native_tools);
-        json_put_bool(out, "priced", model->price.known);
-        if (model->context_tokens)
-            json_put_int(out, "context_tokens", model->context_tokens);
-        else
-            json_put_null(out, "context_tokens");
-        json_close(out, '}');
-    }
+    for (size_t i = 0; i < models->count; i++)
+        describe(models->all[i], out);
     json_close(out, '}');
     return models;
 }
@@ -223,6 +247,8 @@ void models_free(struct models *models)
         struct model *model = models->all[i];
         endpoint_free(&model->endpoint);
         buf_free(&model->parameters);
+        gate_free(&model->gate);
+        free(model->fallback_name);
         free(model->name);
         free(model->id);
         free(model);

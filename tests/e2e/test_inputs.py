@@ -21,18 +21,25 @@ import hashlib, pathlib
  for p in pathlib.Path("/inputs").rglob("*") if p.is_file()}
 """
 TAMPER = """
-import mmap, os, subprocess
+import ctypes, mmap, os, subprocess
 path, parent = "/inputs/d/a.txt", os.getppid()
 def chmod_then(action):
     for target in ("/inputs", "/inputs/d", path):
         os.chmod(target, 0o777)
     action()
+def native(name, *arguments):
+    if getattr(ctypes.CDLL(None), name)(*arguments) < 0:
+        raise OSError
 reading = os.open(path, os.O_RDONLY)
+how = (ctypes.c_uint64 * 3)(os.O_TRUNC)
 attempts = {
     "write": lambda: open(path, "w"),
     "append": lambda: open(path, "a"),
     "truncate": lambda: os.truncate(path, 0),
     "truncating open": lambda: os.open(path, os.O_RDONLY | os.O_TRUNC),
+    "truncate(2)": lambda: native("truncate", path.encode(), 0),
+    "open with no access": lambda: os.open(path, os.O_ACCMODE | os.O_TRUNC),
+    "openat2": lambda: native("syscall", 437, -1, path.encode(), how, ctypes.c_size_t(24)),
     "map": lambda: mmap.mmap(reading, 0),
     "unlink": lambda: os.unlink(path),
     "rename": lambda: os.rename(path, "/inputs/d/b.txt"),
@@ -86,6 +93,24 @@ def test_code_cannot_change_inputs(box):
     run = box.run(script=[TAMPER], inputs=[upload(box, "d/a.txt", b"original")])
     if run["sandbox"]["limits"]["inputs"] == "none":
         pytest.skip("this kernel cannot enforce it, and the run says so")
+    assert answer(run) == [[], "original"]
+
+
+def test_nor_with_the_landlock_of_linux_6_1(box):
+    """A run with no inputs has not restricted itself, so its code can, as an old kernel would."""
+    prepare = """
+import os
+from _reprise import inputs
+os.mkdir("/inputs/d")
+with open("/inputs/d/a.txt", "w") as file:
+    file.write("original")
+assert inputs.restrict(newest_version=2), "no Landlock"
+"""
+    run = box.script(prepare, TAMPER)
+    if run["error"] and "no Landlock" in run["error"]["message"]:
+        given = box.run(script=["1"], inputs=[upload(box, "a", b"")])
+        assert given["sandbox"]["limits"]["inputs"] == "none"
+        pytest.skip("this kernel has no Landlock")
     assert answer(run) == [[], "original"]
 
 

@@ -94,6 +94,8 @@ void machine_emit(struct machine *machine, enum event_type type, struct buf *dat
     json_close(data, '}');
     record_append(record, type, machine_now(machine), json_of(data));
     buf_free(data);
+    if (machine->active)
+        machine->last_active_at = last_event_at(machine);
     while (machine->ledgered < record->event_count) {
         struct stored_event event = record_event(record, ++machine->ledgered);
         if (event.in_ledger)
@@ -355,11 +357,12 @@ static int64_t step_deadline(const struct machine *machine)
     return machine->active && execution->step ? when_active(machine, execution->deadline) : 0;
 }
 
+/* Parked code runs on, so nothing that it can add to the journal may put this off. */
 static int64_t eviction_deadline(const struct machine *machine)
 {
     return machine->active || machine->sandbox == SANDBOX_NONE || effects_in_flight(machine)
                ? 0
-               : last_event_at(machine) + PARKED_SANDBOX_MS;
+               : machine->last_active_at + PARKED_SANDBOX_MS;
 }
 
 int64_t machine_deadline(const struct machine *machine)

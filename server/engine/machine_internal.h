@@ -79,6 +79,7 @@ struct machine {
     int64_t ledgered; /* How many events the ledger has seen. */
     int64_t retry_at; /* When a call that could not go on wants another look, or 0. */
     bool active;
+    int64_t last_active_at; /* Of the last event made with a slot. */
 
     bool scanning;
     enum question asking;

@@ -340,7 +340,12 @@ static void on_committed(void *arg, const struct error *err)
             log_error(driver->record->id, "cannot commit, and will keep trying: %s", err->message);
         driver->retry_at = now(driver) + COMMIT_RETRY_MS;
         machine_suspend(driver->machine);
-        acknowledge_through(driver, INT64_MAX, err);
+        struct error held;
+        error_set(&held, err->kind, err->code,
+                  "%s. The request is held in memory, and takes effect as soon as it can be "
+                  "stored; if the server stops first, it is lost",
+                  err->message);
+        acknowledge_through(driver, INT64_MAX, &held);
     } else {
         driver->durable = driver->commit_events;
         machine_on_durable(driver->machine, driver->durable);

@@ -13,6 +13,7 @@
 #include <string.h>
 
 #define EXPIRY_POLL_MS 500
+#define POLLS_PER_RETRY 4
 
 /* While any member is in memory, this ledger is the truth, since it is ahead of the database. */
 struct family {
@@ -51,7 +52,9 @@ struct scheduler {
     struct map residents_by_id, families;
     TAILQ_HEAD(, resident) residents;
     int resident_count, slots_taken;
-    STAILQ_HEAD(, ticket) queue; /* A run that needs no slot by its turn is passed over. */
+    STAILQ_HEAD(, ticket) queue;  /* A run that needs no slot by its turn is passed over. */
+    STAILQ_HEAD(, ticket) unread; /* Runs that could not be read, and will be queued again. */
+    unsigned polls;
     struct children *children;
     struct event *dispatch, *expiry;
     bool stopping;
@@ -105,6 +108,14 @@ static void enqueue_resident(struct scheduler *scheduler, const struct record *r
         STAILQ_INSERT_HEAD(&scheduler->queue, ticket, link);
     else
         STAILQ_INSERT_TAIL(&scheduler->queue, ticket, link);
+}
+
+static void retry_later(struct scheduler *scheduler, const char *id, const struct error *err)
+{
+    if (err->kind != ERR_DISK_FULL && strcmp(err->code, "storage_error") != 0)
+        return;
+    struct ticket *ticket = ticket_new(id);
+    STAILQ_INSERT_TAIL(&scheduler->unread, ticket, link);
 }
 
 static void set_slot(struct resident *resident, bool held)
@@ -283,6 +294,7 @@ static void give_up(struct resident *resident, const struct error *err)
         log_error(resident->id, "cannot read the run: %s", err->message);
         if (strcmp(err->code, "journal_damaged") == 0)
             damaged_run_fail(resident->scheduler->host.parts->store, resident->id, err);
+        retry_later(resident->scheduler, resident->id, err);
     }
     while ((errand = STAILQ_FIRST(&resident->errands))) {
         STAILQ_REMOVE_HEAD(&resident->errands, link);
@@ -393,6 +405,7 @@ static void start_next(struct scheduler *scheduler)
     struct resident *resident = find_or_read(scheduler, ticket->id, &err);
     if (!resident) {
         log_error(ticket->id, "cannot start the run: %s", err.message);
+        retry_later(scheduler, ticket->id, &err);
         return;
     }
     resident->in_queue = false;
@@ -464,6 +477,10 @@ static void on_expiry_poll(evutil_socket_t fd, short what, void *arg)
     if (runs_due(store_loop_db(scheduler->host.parts->store), clock_unix_ms(), wake, scheduler,
                  &err) < 0)
         log_error(NULL, "cannot look for expired approvals: %s", err.message);
+    if (++scheduler->polls % POLLS_PER_RETRY == 0 && !STAILQ_EMPTY(&scheduler->unread)) {
+        STAILQ_CONCAT(&scheduler->queue, &scheduler->unread);
+        dispatch_soon(scheduler);
+    }
 }
 
 struct scheduler *scheduler_new(const struct engine_parts *parts, const struct catalog *catalog,
@@ -485,6 +502,7 @@ struct scheduler *scheduler_new(const struct engine_parts *parts, const struct c
         .committed_arg = arg,
         .residents = TAILQ_HEAD_INITIALIZER(scheduler->residents),
         .queue = STAILQ_HEAD_INITIALIZER(scheduler->queue),
+        .unread = STAILQ_HEAD_INITIALIZER(scheduler->unread),
         .children = children_new(parts->base, parts->store, scheduler),
         .dispatch = event_new(parts->base, -1, 0, on_dispatch, scheduler),
         .expiry = event_new(parts->base, -1, EV_PERSIST, on_expiry_poll, scheduler),
@@ -521,6 +539,7 @@ void scheduler_free(struct scheduler *scheduler)
     store_drain(scheduler->host.parts->store);
     while (!TAILQ_EMPTY(&scheduler->residents))
         resident_free(TAILQ_FIRST(&scheduler->residents));
+    STAILQ_CONCAT(&scheduler->queue, &scheduler->unread);
     for (struct ticket *ticket = STAILQ_FIRST(&scheduler->queue), *next; ticket; ticket = next) {
         next = STAILQ_NEXT(ticket, link);
         free(ticket);

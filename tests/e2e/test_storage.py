@@ -132,7 +132,9 @@ def test_an_approved_write_is_not_sent_until_its_intent_is_stored(disk, server, 
     run = server.script("charge(1)['receipt']", tools=TOOLS, policy={"approval": "writes"})
     disk.fill()
     body = {"id": run["waiting"]["id"], "decision": "approve"}
-    assert server.post(f"/v1/runs/{run['id']}/decisions", body, 507)["code"] == "disk_full"
+    problem = server.post(f"/v1/runs/{run['id']}/decisions", body, 507)
+    assert problem["code"] == "disk_full"
+    assert "takes effect" in problem["detail"]
     assert charged(tools) == []
     disk.free()
     eventually(lambda: server.wait(run)["status"] != "waiting")
@@ -181,6 +183,18 @@ def test_a_damaged_journal_fails_its_own_run_and_sends_nothing(server, tools):
     assert failure(server.wait(run)) == "journal_damaged"
     assert answer(server.script("1")) == 1
     assert charged(tools) == []
+
+
+def test_a_run_that_cannot_be_read_for_a_while_goes_on_afterwards(server, tools):
+    tools.handlers["lookup"] = gate = Gate()
+    run = server.submit(script=["lookup()\ncharge(1)['receipt']"], agent=AGENT)
+    gate.wait()
+    server.kill()
+    sql(server.data / "reprise.db", "ALTER TABLE events RENAME TO elsewhere")
+    server.start()
+    eventually(lambda: "cannot read the run" in server.log)
+    sql(server.data / "reprise.db", "ALTER TABLE elsewhere RENAME TO events")
+    assert answer(server.wait(run)) == 1
 
 
 def test_an_idempotency_key_outlives_a_crash(server):

@@ -1,11 +1,11 @@
 #include "server/engine/export.h"
 
+#include "base/base64.h"
 #include "base/json_write.h"
 #include "server/engine/run_blobs.h"
 #include "storage/imports.h"
 #include "storage/store.h"
 
-#include <openssl/evp.h>
 #include <string.h>
 
 struct exporter {
@@ -154,12 +154,12 @@ static int write_blob_piece(struct exporter *exporter, struct error *err)
         exporter->source = blob_source_new(exporter->blobs, blob);
     if (blob_source_read(exporter->source, &bytes, err) < 0)
         return -1;
-    scoped_free char *text = xalloc(bytes.len / 3 * 4 + 5);
-    EVP_EncodeBlock((unsigned char *)text, (const unsigned char *)buf_str(&bytes), (int)bytes.len);
+    scoped_buf struct buf text = {0};
+    base64_encode(&text, buf_str(&bytes), bytes.len);
     struct buf line = line_begin();
     json_put_str(&line, "blob", blob->digest);
     json_put_int(&line, "offset", exporter->offset);
-    json_put_str(&line, "base64", text);
+    json_put_str(&line, "base64", buf_str(&text));
     line_end(&line, &exporter->piece);
     exporter->offset += (int64_t)bytes.len;
     if (exporter->offset == blob->size) {

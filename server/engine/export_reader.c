@@ -1,12 +1,12 @@
 #include "server/engine/export_reader.h"
 
+#include "base/base64.h"
 #include "base/fields.h"
 #include "server/engine/export.h"
 #include "server/engine/seal.h"
 #include "server/engine/vet.h"
 
 #include <inttypes.h>
-#include <openssl/evp.h>
 #include <string.h>
 
 #define MAX_HEADER (4 * KIB)
@@ -115,19 +115,6 @@ static int read_event(struct export_reader *reader, struct json line, struct err
     return 0;
 }
 
-/* Returns the number of bytes, or -1. `bytes` has room for as many as `text` has. */
-static int decode_base64(const struct buf *text, unsigned char *bytes)
-{
-    const char *start = buf_str(text);
-    size_t digits =
-        strspn(start, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/");
-    size_t padding = strspn(start + digits, "=");
-
-    if (digits + padding != text->len || padding > 2 || text->len % 4)
-        return -1;
-    return EVP_DecodeBlock(bytes, (const unsigned char *)start, (int)text->len) - (int)padding;
-}
-
 static int read_blob_piece(struct export_reader *reader, struct json line, struct error *err)
 {
     const struct blob *wanted = &reader->found.blobs.items[reader->blobs_read]->blob;
@@ -143,17 +130,17 @@ static int read_blob_piece(struct export_reader *reader, struct json line, struc
     if (fields_check(line, "", FIELDS("blob", "offset", "base64"), err) < 0)
         return -1;
     json_decode(json_get(line, "base64"), &text);
-    scoped_free unsigned char *bytes = xalloc(text.len + 1);
-    int len = decode_base64(&text, bytes);
-    if (len < 0 || len > wanted->size - reader->offset)
+    scoped_buf struct buf bytes = {0};
+    if (!base64_decode(&bytes, buf_str(&text), text.len) ||
+        (int64_t)bytes.len > wanted->size - reader->offset)
         return invalid(err, "this piece of the file %s is not base64, or goes past the file's size",
                        wanted->digest);
     if (reader->draft_count == reader->blobs_read)
         *array_push(reader->drafts, reader->draft_count) = blob_draft_new(reader->blobs);
     struct blob_draft *draft = reader->drafts[reader->blobs_read];
-    if (blob_draft_add(draft, bytes, (size_t)len, err) < 0)
+    if (blob_draft_add(draft, buf_str(&bytes), bytes.len, err) < 0)
         return -1;
-    reader->offset += len;
+    reader->offset += (int64_t)bytes.len;
     if (reader->offset < wanted->size)
         return 0;
     if (blob_draft_end(draft, &got, err) < 0)

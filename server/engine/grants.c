@@ -3,8 +3,7 @@
 #include "base/fields.h"
 #include "base/json_write.h"
 #include "base/mem.h"
-
-#include <string.h>
+#include "server/tools/exchange.h"
 
 static void put_mount(struct buf *out, const char *path, const char *access)
 {
@@ -55,11 +54,11 @@ enum use {
     USED_DENIED
 };
 
-static enum use use_of(const struct call *call, const char *target)
+static enum use use_of(const struct call *call)
 {
     if (call->status == CALL_DENIED || call->status == CALL_REJECTED)
         return USED_DENIED;
-    return strstr(target, "://") ? USED_HOST : USED_TOOL;
+    return exchange_is_target(call->target) ? USED_HOST : USED_TOOL;
 }
 
 void grants_write_used(struct buf *out, const char *key, const struct record *record,
@@ -74,7 +73,7 @@ void grants_write_used(struct buf *out, const char *key, const struct record *re
         for (int i = 0; i < step->call_count; i++) {
             const struct call *call = record->calls[step->first_call + i];
             scoped_free char *target = json_strdup(call->target);
-            if (use_of(call, target) == use && map_count_up(&seen, target) == 1)
+            if (use_of(call) == use && map_count_up(&seen, target) == 1)
                 json_put_str(out, NULL, target);
         }
         json_close(out, ']');

@@ -338,7 +338,7 @@ def test_unknown_ids(shared, run):
         ("GET /v1/runs/a%00b", "invalid_parameter", "id"),
         ("POST /v1/runs?wait=-1", "invalid_parameter", "wait"),
         ("POST /v1/runs?wait=nan", "invalid_parameter", "wait"),
-        ("POST /v1/runs?dry_run=true", "unknown_parameter", "dry_run"),
+        ("POST /v1/runs?dry_run=maybe", "invalid_parameter", "dry_run"),
         (f"POST /v1/runs/{NO_RUN}/fork?dry_run=yes", "invalid_parameter", "dry_run"),
     ],
 )

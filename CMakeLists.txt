@@ -33,7 +33,7 @@ include_directories(${PROJECT_SOURCE_DIR})
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(SYSTEM REQUIRED IMPORTED_TARGET libevent libcurl sqlite3 libcrypto libseccomp
-                  libpcre2-8)
+                  libpcre2-8 libevent_openssl libssl)
 
 # One library a folder. Each names only the layers below it.
 function(add_layer name folder)

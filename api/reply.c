@@ -94,6 +94,8 @@ void run_reply_start(void *arg, const char *run, const struct error *err)
         return;
     }
     reply->run = xstrdup(run);
+    if (id_valid("run", run))
+        memcpy(reply->request->run, run, strlen(run) + 1);
     if (left <= 0 || !is_under_way(reply) || !request_hold(reply->request, send_run, reply)) {
         send_run(reply);
         return;

@@ -3,6 +3,7 @@
 #include "api/agents.h"
 #include "api/artifacts.h"
 #include "api/files.h"
+#include "api/operations.h"
 #include "api/reply.h"
 #include "api/sign_in_links.h"
 #include "api/transfer.h"
@@ -181,10 +182,12 @@ static int findings_create(struct request *request, void *api, struct error *err
 
 const struct route api_routes[] = {
     {"GET", "/healthz", SCOPE_PUBLIC, health, NULL},
+    {"GET", "/readyz", SCOPE_PUBLIC, readiness, NULL},
     {"GET", "/v1/runs", SCOPE_READ, runs_list,
      FIELDS("status", "kind", "family", "search", "limit", "cursor")},
     {"POST", "/v1/runs", SCOPE_RUN, runs_create, FIELDS("wait", "dry_run")},
     {"GET", "/v1/runs/{id}", SCOPE_READ, runs_show, FIELDS("wait")},
+    {"DELETE", "/v1/runs/{id}", SCOPE_ADMIN, runs_delete, FIELDS("family")},
     {"GET", "/v1/runs/{id}/steps", SCOPE_READ, runs_steps, FIELDS("limit", "cursor")},
     {"GET", "/v1/runs/{id}/calls", SCOPE_READ, runs_calls, FIELDS("limit", "cursor")},
     {"GET", "/v1/runs/{id}/events", SCOPE_READ, runs_events, FIELDS("limit", "cursor")},

@@ -1,6 +1,8 @@
 /* The server's log: one JSON object a line, on standard error. Safe from any thread. */
 #pragma once
 
+#include "base/json.h"
+
 enum log_level {
     LOG_LEVEL_INFO,
     LOG_LEVEL_WARN,
@@ -12,6 +14,8 @@ void log_set_level(enum log_level level);
 /* `run` is the id of the run concerned, or NULL. */
 void log_line(enum log_level level, const char *run, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+/* A line with the members of `fields`, an object, after its message. */
+void log_fields(enum log_level level, const char *message, struct json fields);
 
 #define log_info(...) log_line(LOG_LEVEL_INFO, __VA_ARGS__)
 #define log_warn(...) log_line(LOG_LEVEL_WARN, __VA_ARGS__)

@@ -142,7 +142,9 @@ static int start_or_share(struct client *client, const char *directory, struct e
     if (classify_model(client, err) < 0)
         return -1;
     const char *model = client->model_is_default ? args_value(client->args, "model") : NULL;
-    for (int tries = 1; !(client->own = own_server_start(directory, config, model, err)); tries++) {
+    bool paused = client->need == CLIENT_BRIEF;
+    for (int tries = 1; !(client->own = own_server_start(directory, config, model, paused, err));
+         tries++) {
         if (strcmp(err->code, "data_borrowed") != 0)
             return -1;
         scoped_free char *url = own_server_of_another(directory);

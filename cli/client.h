@@ -11,7 +11,7 @@ extern const struct flag client_flags[];
 
 /* What to do while another command's temporary server has the data directory. */
 enum client_need {
-    CLIENT_BRIEF,     /* Share it. Every request must be safe to send twice. */
+    CLIENT_BRIEF,     /* Share it. Requests must be safe to send twice. Our own is paused. */
     CLIENT_RUNS_CODE, /* Wait: its models and tools are not ours, and it may stop at any time. */
     CLIENT_SCRATCH,   /* Likewise; but without --data, a temporary server's data is thrown away. */
     CLIENT_LASTING,   /* Use no temporary server at all. */

@@ -26,6 +26,7 @@ struct command {
 extern const struct command cancel_command, decide_command, doctor_command, fork_command,
     list_command, replay_command, run_command, runtime_command, show_command;
 extern const struct command export_command, import_command, login_command, verify_command;
+extern const struct command backup_command, delete_command;
 
 extern const struct command agent_command, eval_command, follow_up_command;
 

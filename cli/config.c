@@ -13,12 +13,15 @@
 #define MAX_FILE (16 * MIB)
 #define DEFAULT_ACTIVE_RUNS 256
 #define MAX_ACTIVE_RUNS 100000
+#define MAX_DRAIN_SECONDS 86400
+#define MAX_RETENTION_DAYS 36500
 #define KEY_VARIABLE "REPRISE_API_KEY"
 
 static int read_sections(struct json root, struct config *config, struct error *err)
 {
-    const char *const *known = FIELDS("models", "tools", "secrets", "sandbox", "runtimes",
-                                      "corpora", "policy_ceiling", "max_active_runs");
+    const char *const *known =
+        FIELDS("models", "tools", "secrets", "sandbox", "runtimes", "corpora", "policy_ceiling",
+               "max_active_runs", "tls", "log_level", "drain_seconds", "retention_days");
     int64_t active = DEFAULT_ACTIVE_RUNS;
     struct json ceiling = {0}, runtimes = {0};
 
@@ -31,6 +34,13 @@ static int read_sections(struct json root, struct config *config, struct error *
         recipes_read(runtimes, &config->recipes, err) < 0 ||
         field_get(root, "", "corpora", JSON_OBJECT, &config->corpora, err) < 0 ||
         field_get(root, "", "policy_ceiling", JSON_OBJECT, &ceiling, err) < 0 ||
+        field_get(root, "", "tls", JSON_OBJECT, &config->tls, err) < 0 ||
+        field_choice(root, "", "log_level", FIELDS("info", "warn", "error"), &config->log_level,
+                     err) < 0 ||
+        field_int(root, "", "drain_seconds", 0, MAX_DRAIN_SECONDS, &config->drain_seconds, err) <
+            0 ||
+        field_int(root, "", "retention_days", 1, MAX_RETENTION_DAYS, &config->retention_days, err) <
+            0 ||
         field_int(root, "", "max_active_runs", 1, MAX_ACTIVE_RUNS, &active, err) < 0)
         return -1;
     config->max_active_runs = (int)active;

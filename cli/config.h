@@ -18,6 +18,10 @@ struct config {
     struct buf recipes; /* From recipes_read(). */
     struct policy ceiling;
     int max_active_runs;
+    struct json tls;
+    int log_level; /* An `enum log_level`. */
+    int64_t drain_seconds;
+    int64_t retention_days; /* 0 keeps runs for ever. */
 };
 
 #define scoped_config __attribute__((cleanup(config_free)))

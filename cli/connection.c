@@ -107,6 +107,9 @@ static CURL *prepare(struct connection *connection, const char *path, struct buf
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, SILENCE_SECONDS);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, body);
+    const char *authorities = getenv("SSL_CERT_FILE");
+    if (authorities && *authorities)
+        curl_easy_setopt(curl, CURLOPT_CAINFO, authorities);
     if (connection->loopback)
         curl_easy_setopt(curl, CURLOPT_NOPROXY, "*");
     return curl;

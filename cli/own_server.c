@@ -72,7 +72,7 @@ static _Noreturn void become_server(const struct own_server *server, pid_t paren
 {
     if (prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 && getppid() == parent && setsid() >= 0 &&
         dup2(server->turn, STDIN_FILENO) >= 0 && dup2(output, STDOUT_FILENO) >= 0 &&
-        dup2(server->log, STDERR_FILENO) >= 0)
+        dup2(server->log, STDERR_FILENO) >= 0 && setenv(OWN_SERVER_VARIABLE, "1", 1) == 0)
         execv("/proc/self/exe", (char *const *)argv);
     perror("cannot start this program again");
     _exit(STATUS_TROUBLE);
@@ -138,13 +138,15 @@ static int spawn(struct own_server *server, const char *const *argv, struct erro
 }
 
 struct own_server *own_server_start(const char *data_directory, const char *config,
-                                    const char *model, struct error *err)
+                                    const char *model, bool paused, struct error *err)
 {
-    const char *argv[11] = {program_invocation_name, "serve",  "--listen",
+    const char *argv[12] = {program_invocation_name, "serve",  "--listen",
                             "127.0.0.1:0",           "--data", data_directory};
     const char **more = argv + 6;
     struct own_server *server = xalloc(sizeof(*server));
 
+    if (paused)
+        *more++ = "--paused";
     if (config) {
         *more++ = "--config";
         *more++ = config;

@@ -7,12 +7,17 @@
 
 #include "base/error.h"
 
+#include <stdbool.h>
+
+/* Set in its environment, which is how `serve` knows that it is one. */
+#define OWN_SERVER_VARIABLE "REPRISE_TEMPORARY_SERVER"
+
 struct own_server;
 
 /* `config` and `model` may be NULL. Fails with `data_borrowed` while another command has its turn,
  * and otherwise with the server's own words. */
 struct own_server *own_server_start(const char *data_directory, const char *config,
-                                    const char *model, struct error *err);
+                                    const char *model, bool paused, struct error *err);
 const char *own_server_url(const struct own_server *server);
 /* Waits for it to end, and shows its log unless it ended well. Accepts NULL. */
 void own_server_stop(struct own_server *server);

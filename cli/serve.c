@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/config.h"
+#include "cli/own_server.h"
 #include "cli/service.h"
 #include "server/http/address.h"
 
@@ -19,6 +20,7 @@ static const char help[] =
     "  --data DIR          default: $REPRISE_DATA, or ~/.local/share/reprise\n"
     "  --listen HOST:PORT  default: " CONFIG_DEFAULT_LISTEN "; port 0 picks a free one\n"
     "  --model NAME        the default model: a configured name, or the provider's own\n"
+    "  --paused            answer requests, but start and resume no run\n"
     "  --help              show this text\n"
     "\n"
     "The administrator's key is $REPRISE_API_KEY, or else is kept in DIR/admin.key.\n";
@@ -43,9 +45,13 @@ static int read_options(int argc, char **argv, struct service_options *options, 
                         struct error *err)
 {
     static const struct option known[] = {
-        {"config", required_argument, NULL, 'c'}, {"data", required_argument, NULL, 'd'},
-        {"listen", required_argument, NULL, 'l'}, {"model", required_argument, NULL, 'm'},
-        {"help", no_argument, NULL, 'h'},         {NULL},
+        {"config", required_argument, NULL, 'c'},
+        {"data", required_argument, NULL, 'd'},
+        {"listen", required_argument, NULL, 'l'},
+        {"model", required_argument, NULL, 'm'},
+        {"paused", no_argument, NULL, 'p'},
+        {"help", no_argument, NULL, 'h'},
+        {NULL},
     };
     struct address address;
     int index = 0;
@@ -54,6 +60,8 @@ static int read_options(int argc, char **argv, struct service_options *options, 
     for (int option; (option = getopt_long(argc, argv, ":h", known, &index)) != -1;) {
         if (option == 'h')
             *wants_help = true;
+        else if (option == 'p')
+            options->paused = true;
         else if (option == '?')
             return misuse(err, "unknown option",
                           optopt ? (char[]){'-', (char)optopt, 0} : argv[optind - 1]);
@@ -77,7 +85,7 @@ static int read_options(int argc, char **argv, struct service_options *options, 
 
 int serve_main(int argc, char **argv)
 {
-    struct service_options options = {0};
+    struct service_options options = {.temporary = getenv(OWN_SERVER_VARIABLE) != NULL};
     bool wants_help = false;
     struct error err;
 

@@ -14,6 +14,7 @@
 #include "server/http/address.h"
 #include "server/http/listener.h"
 #include "server/http/sessions.h"
+#include "server/http/tls.h"
 #include "server/model/model.h"
 #include "server/sandbox/runtime.h"
 #include "server/tools/egress.h"
@@ -35,9 +36,10 @@
 #define IDLE_MS 120000
 #define STALL_MS 30000
 #define LAST_REPLIES_MS 5000
+#define DRAIN_POLL_MS 50
 #define MAX_CONNECTIONS 16384
 
-static const int stop_signals[] = {SIGTERM, SIGINT};
+static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
 
 struct service {
     struct config config;
@@ -52,7 +54,10 @@ struct service {
     int socket;         /* Until the listener takes it. */
     char *url;
     struct listener *listener;
-    struct event *signals[countof(stop_signals)];
+    struct event *signals[countof(handled_signals)];
+    struct tls *tls;
+    struct event *drain_poll; /* Once draining has begun. */
+    int64_t drain_ends_ms;
     bool finished;
 };
 
@@ -98,7 +103,18 @@ static int configure(struct service *service, const struct service_options *opti
     if (config_load(options->config_path, config, err) < 0)
         return -1;
     parts->ceiling = config->ceiling;
-    parts->max_active_runs = config->max_active_runs;
+    parts->max_active_runs = options->paused ? 0 : config->max_active_runs;
+    log_set_level(config->log_level);
+    if (options->temporary) {
+        config->tls = (struct json){0};
+        config->drain_seconds = config->retention_days = 0;
+    }
+    parts->retention_days = config->retention_days;
+    if (json_present(config->tls)) {
+        service->tls = tls_new(config->tls, err);
+        if (!service->tls)
+            return config_blame(config, err);
+    }
     parts->base = event_base_new();
     if (!parts->base)
         return error_errno(err, "cannot create the event loop");
@@ -190,16 +206,58 @@ static void on_engine_stopped(void *arg)
     listener_drain(service->listener, LAST_REPLIES_MS, on_drained, service);
 }
 
-static void on_stop_signal(evutil_socket_t number, short what, void *arg)
+static void stop(struct service *service)
 {
-    struct service *service = arg;
-
-    if (service->api.stopping)
-        _exit(128 + number);
+    if (service->drain_poll)
+        event_del(service->drain_poll);
     service->api.stopping = true;
     log_info(NULL, "shutting down; unfinished runs go on at the next start");
     listener_stop_accepting(service->listener);
     engine_stop(service->api.engine, on_engine_stopped, service);
+}
+
+static void on_drain_poll(evutil_socket_t fd, short what, void *arg)
+{
+    struct service *service = arg;
+
+    if (!engine_drain(service->api.engine) || clock_monotonic_ms() >= service->drain_ends_ms)
+        stop(service);
+}
+
+static void start_draining(struct service *service)
+{
+    struct timeval interval = clock_timeval(DRAIN_POLL_MS);
+
+    log_info(NULL, "draining; active runs: %d", engine_drain(service->api.engine));
+    service->drain_ends_ms = clock_monotonic_ms() + service->config.drain_seconds * 1000;
+    service->drain_poll = event_new(service->parts.base, -1, EV_PERSIST, on_drain_poll, service);
+    event_add(service->drain_poll, &interval);
+}
+
+static void reload(struct service *service)
+{
+    struct error err;
+
+    if (!service->tls)
+        log_info(NULL, "SIGHUP changes nothing, as TLS is not configured");
+    else if (tls_reload(service->tls, &err) < 0)
+        log_error(NULL, "keeping the old certificate: %s", err.message);
+    else
+        log_info(NULL, "reloaded the certificate");
+}
+
+static void on_signal(evutil_socket_t number, short what, void *arg)
+{
+    struct service *service = arg;
+
+    if (number == SIGHUP)
+        reload(service);
+    else if (service->api.stopping)
+        _exit(128 + number);
+    else if (number == SIGTERM && service->config.drain_seconds && !service->drain_poll)
+        start_draining(service);
+    else
+        stop(service);
 }
 
 static void add_browser(struct service *service)
@@ -226,7 +284,8 @@ static int start_serving(struct service *service, struct error *err)
                                              .auth = &service->auth,
                                              .max_connections = connection_limit(),
                                              .idle_ms = IDLE_MS,
-                                             .stall_ms = STALL_MS};
+                                             .stall_ms = STALL_MS,
+                                             .tls = service->tls};
 
     service->api = (struct api){.base = base,
                                 .store = service->parts.store,
@@ -240,8 +299,8 @@ static int start_serving(struct service *service, struct error *err)
     service->socket = -1;
     if (!service->listener)
         return -1;
-    for (size_t i = 0; i < countof(stop_signals); i++) {
-        service->signals[i] = evsignal_new(base, stop_signals[i], on_stop_signal, service);
+    for (size_t i = 0; i < countof(handled_signals); i++) {
+        service->signals[i] = evsignal_new(base, handled_signals[i], on_signal, service);
         evsignal_add(service->signals[i], NULL);
     }
     return 0;
@@ -250,7 +309,7 @@ static int start_serving(struct service *service, struct error *err)
 static int bind_address(struct service *service, struct address *address, struct error *err)
 {
     service->socket = address_listen(address, err);
-    service->url = address_url(address);
+    service->url = address_url(address, service->tls ? "https" : "http");
     return service->socket < 0 ? -1 : 0;
 }
 
@@ -302,7 +361,10 @@ void service_close(struct service *service)
     for (size_t i = 0; i < countof(service->signals); i++)
         if (service->signals[i])
             event_free(service->signals[i]);
+    if (service->drain_poll)
+        event_free(service->drain_poll);
     listener_free(service->listener);
+    tls_free(service->tls);
     uploads_free(&service->api);
     if (service->socket >= 0)
         close(service->socket);

@@ -3,6 +3,8 @@
 
 #include "base/error.h"
 
+#include <stdbool.h>
+
 struct service;
 
 /* NULL stands for the default. */
@@ -11,17 +13,19 @@ struct service_options {
     const char *data_directory;
     const char *listen; /* HOST:PORT or [IPV6]:PORT. Port 0 picks a free one. */
     const char *model;  /* --model. */
+    bool paused;        /* Start no run. */
+    bool temporary;     /* Serve one command: in plain text, and with no draining or retention. */
 };
 
 /* Checks the configuration, binds the address, takes the data directory, checks the sandbox and
  * takes up unfinished runs. Call from the main thread. It sets up the process for serving: umask,
  * descriptor limit and signals. So a client that wants a server of its own runs one as a child. */
 struct service *service_open(const struct service_options *options, struct error *err);
-/* "http://HOST:PORT", with the port that was bound. */
+/* "http://HOST:PORT" or "https://…", with the port that was bound. */
 const char *service_url(const struct service *service);
 /* A one-time link that signs a browser in as the administrator. The caller frees it. */
 char *service_sign_in_link(struct service *service);
-/* Serves until SIGTERM or SIGINT, then lets writes settle and sends the last replies. A second
- * signal ends the process at once. */
+/* Serves until SIGTERM or SIGINT, then drains, lets writes settle and sends the last replies.
+ * A further signal ends the draining, and after that the process. SIGHUP reloads TLS's files. */
 void service_run(struct service *service);
 void service_close(struct service *service);

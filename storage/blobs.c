@@ -8,6 +8,7 @@
 #include <openssl/evp.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -104,6 +105,27 @@ struct offload *blobs_pool(const struct blobs *blobs)
     return blobs->pool;
 }
 
+static int lock_path(const char *path, int mode, struct error *err)
+{
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (fd >= 0 && TEMP_FAILURE_RETRY(flock(fd, mode)) == 0)
+        return fd;
+    if (errno == EWOULDBLOCK)
+        error_set(err, ERR_CONFLICT, "data_locked", "%s is in use", path);
+    else
+        error_errno(err, "cannot lock %s", path);
+    close_indirect(&fd);
+    return -1;
+}
+
+int blobs_lock(const char *directory, int mode, struct error *err)
+{
+    scoped_free char *path = xprintf("%s/blobs", directory);
+
+    return lock_path(path, mode, err);
+}
+
 bool blob_digest_valid(const char *digest)
 {
     return strspn(digest, "0123456789abcdef") == DIGEST_SIZE - 1 && !digest[DIGEST_SIZE - 1];
@@ -167,8 +189,12 @@ int blob_draft_end(struct blob_draft *draft, struct blob *blob, struct error *er
 int blob_draft_publish(struct blob_draft *draft, struct error *err)
 {
     scoped_free char *path = blob_path(draft->blobs, draft->blob.digest);
+    scoped_fd int lock = lock_path(draft->blobs->directory, LOCK_SH, err);
 
-    if (rename(draft->path, path) < 0)
+    if (lock < 0)
+        return -1;
+    /* Its time starts the grace in which nothing need name it. */
+    if (utimensat(AT_FDCWD, draft->path, NULL, 0) < 0 || rename(draft->path, path) < 0)
         return error_errno(err, "cannot store the file %s", draft->blob.digest);
     free(draft->path);
     draft->path = NULL;

@@ -33,6 +33,10 @@ void blobs_close(struct blobs *blobs);
 /* The threads for work on files. */
 struct offload *blobs_pool(const struct blobs *blobs);
 
+/* Takes flock()'s `mode` on the data directory's blobs, and returns their directory's descriptor,
+ * which holds it. Whoever removes a blob has it alone. With LOCK_NB, may fail with ERR_CONFLICT. */
+int blobs_lock(const char *directory, int mode, struct error *err);
+
 /* Whether it is 64 lower-case hexadecimal digits. */
 bool blob_digest_valid(const char *digest);
 

@@ -2,6 +2,7 @@
 
 #include "base/mem.h"
 #include "storage/db.h"
+#include "storage/removal.h"
 
 #include <stdio.h>
 
@@ -9,9 +10,13 @@
 
 int journal_append(struct db *db, const struct stored_event *event, struct error *err)
 {
+    struct json data = {event->data, event->data_len};
+
+    if (removal_note_blobs(db, event->run, event->type, data, err) < 0)
+        return -1;
     return db_run(db, err, "INSERT INTO events (" EVENT_COLUMNS ") VALUES (?, ?, ?, ?, ?, ?, ?)",
                   "sisisij", event->run, event->seq, event->type, event->at, event->hash,
-                  (int64_t)event->in_ledger, (struct json){event->data, event->data_len});
+                  (int64_t)event->in_ledger, data);
 }
 
 static int visit_rows(struct db *db, sqlite3_stmt *stmt, event_visitor *visit, void *arg,

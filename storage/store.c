@@ -1,5 +1,6 @@
 #include "storage/store.h"
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/mem.h"
 #include "storage/db.h"
@@ -18,6 +19,7 @@
 
 #define READERS 2
 #define MAX_GROUP 256
+#define DOUBT_MS 30000
 
 struct job {
     STAILQ_ENTRY(job) link;
@@ -51,6 +53,7 @@ struct store {
     size_t outstanding;                 /* Jobs whose completion has not run. */
     int finished_fd;
     struct event *on_finished;
+    _Atomic int64_t doubted_until_ms; /* After a failed commit. */
 
     pthread_mutex_t mutex; /* Guards the rest. */
     struct lane writes, reads;
@@ -81,7 +84,8 @@ static int write_one(struct db *db, struct job *job, struct error *err)
     return db_run(db, err, "RELEASE job", "");
 }
 
-static void write_group(struct db *db, struct jobs *group)
+/* Returns whether it committed. */
+static bool write_group(struct db *db, struct jobs *group)
 {
     struct error err;
     int status = db_run(db, &err, "BEGIN IMMEDIATE", "");
@@ -89,13 +93,14 @@ static void write_group(struct db *db, struct jobs *group)
     for (struct job *job = STAILQ_FIRST(group); job && status == 0; job = STAILQ_NEXT(job, link))
         status = write_one(db, job, &err);
     if (status == 0 && db_run(db, &err, "COMMIT", "") == 0)
-        return;
+        return true;
     roll_back(db);
     /* Even a job's own refusal may rest on an earlier job's write, which is now undone. */
     for (struct job *job = STAILQ_FIRST(group); job; job = STAILQ_NEXT(job, link)) {
         job->failed = true;
         job->err = err;
     }
+    return false;
 }
 
 static void read_one(struct db *db, struct job *job)
@@ -125,7 +130,8 @@ static void *thread_main(void *arg)
         }
         pthread_mutex_unlock(&store->mutex);
         if (is_writer)
-            write_group(thread->db, &group);
+            store->doubted_until_ms =
+                write_group(thread->db, &group) ? 0 : clock_monotonic_ms() + DOUBT_MS;
         else
             read_one(thread->db, STAILQ_FIRST(&group));
         pthread_mutex_lock(&store->mutex);
@@ -334,6 +340,11 @@ void store_close(struct store *store)
 struct db *store_loop_db(struct store *store)
 {
     return store->loop_db;
+}
+
+bool store_writable(const struct store *store)
+{
+    return clock_monotonic_ms() >= store->doubted_until_ms;
 }
 
 const char *store_directory(const struct store *store)

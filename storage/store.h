@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 
+#include <stdbool.h>
+
 struct db;
 struct event_base;
 struct store;
@@ -32,6 +34,9 @@ void store_write(struct store *store, store_job *job, store_done *done, void *ar
 void store_read(struct store *store, store_job *job, store_done *done, void *arg);
 /* A read-only connection for the loop itself, for lookups of one small row. */
 struct db *store_loop_db(struct store *store);
+
+/* False from a failed commit until one succeeds, or half a minute has passed without a try. */
+bool store_writable(const struct store *store);
 
 const char *store_directory(const struct store *store);
 /* A random name that the database was given when it was made. */

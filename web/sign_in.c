@@ -72,7 +72,7 @@ static bool is_https(const struct request *request)
 {
     const char *origin = request_header(request, "Origin");
 
-    return origin && strncmp(origin, "https:", strlen("https:")) == 0;
+    return request->over_tls || (origin && strncmp(origin, "https:", strlen("https:")) == 0);
 }
 
 static void set_cookie(const struct page *page, const char *token, int seconds)

@@ -2,6 +2,7 @@
 
 #include "base/json_write.h"
 #include "base/mem.h"
+#include "server/engine/retention.h"
 #include "server/engine/scheduler.h"
 #include "server/tools/egress.h"
 #include "storage/store.h"
@@ -22,6 +23,8 @@ struct engine {
     struct catalog catalog;
     struct seal_key *key;
     struct scheduler *scheduler;
+    struct retention *retention;
+    bool leaving; /* It is draining or stopping. */
     struct map watches;
 };
 
@@ -82,8 +85,10 @@ struct engine *engine_new(const struct engine_parts *parts, struct error *err)
     if (engine->key)
         engine->scheduler =
             scheduler_new(&engine->parts, &engine->catalog, engine->key, tell_watches, engine, err);
-    if (engine->scheduler)
+    if (engine->scheduler) {
+        engine->retention = retention_new(&engine->parts, engine->scheduler);
         return engine;
+    }
     engine_free(engine);
     return NULL;
 }
@@ -95,13 +100,43 @@ const struct catalog *engine_catalog(const struct engine *engine)
 
 void engine_stop(struct engine *engine, void (*stopped)(void *arg), void *arg)
 {
+    engine->leaving = true;
     scheduler_stop(engine->scheduler, stopped, arg);
+}
+
+int engine_drain(struct engine *engine)
+{
+    engine->leaving = true;
+    return scheduler_drain(engine->scheduler);
+}
+
+int engine_ready(const struct engine *engine, struct error *err)
+{
+    const char *cause = NULL;
+
+    if (engine->leaving)
+        return error_set(err, ERR_UNAVAILABLE, "shutting_down", "the server is shutting down");
+    if (!engine->parts.max_active_runs)
+        cause = "the server is paused";
+    else if (!store_writable(engine->parts.store))
+        cause = "the database cannot be written";
+    else if (!sandbox_pool_healthy(engine->parts.sandboxes))
+        cause = "sandboxes are failing to start";
+    return cause ? error_set(err, ERR_UNAVAILABLE, "not_ready", "%s", cause) : 0;
+}
+
+struct retention *engine_retention(const struct engine *engine)
+{
+    return engine->retention;
 }
 
 void engine_free(struct engine *engine)
 {
     if (!engine)
         return;
+    if (engine->scheduler)
+        scheduler_stop(engine->scheduler, NULL, NULL);
+    retention_free(engine->retention);
     scheduler_free(engine->scheduler);
     seal_key_free(engine->key);
     map_free(&engine->watches);

@@ -22,7 +22,8 @@ struct engine_parts {
     struct egress *egress;
     struct json corpora; /* As in catalog.h. */
     struct policy ceiling;
-    int max_active_runs;
+    int max_active_runs;    /* With 0, the engine is paused. */
+    int64_t retention_days; /* Or 0. */
 };
 
 /* Takes up every run that an earlier process left unfinished. */
@@ -30,6 +31,11 @@ struct engine *engine_new(const struct engine_parts *parts, struct error *err);
 /* Starts no more work, lets writes in flight settle and commits, then calls `stopped`, perhaps at
  * once. Unfinished runs go on at the next start. Later commands fail with `shutting_down`. */
 void engine_stop(struct engine *engine, void (*stopped)(void *arg), void *arg);
+/* From the first call on, refuses new runs and starts none. Returns how many are still active. */
+int engine_drain(struct engine *engine);
+/* Fails, with ERR_UNAVAILABLE and the cause, if a new run would not be carried out. */
+int engine_ready(const struct engine *engine, struct error *err);
+struct retention *engine_retention(const struct engine *engine);
 /* Completes outstanding commands. Every watch must have been removed by the time they have. */
 void engine_free(struct engine *engine);
 /* What this server seals journals with. */

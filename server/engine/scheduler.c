@@ -5,7 +5,7 @@
 #include "base/mem.h"
 #include "server/engine/children.h"
 #include "server/engine/damaged.h"
-#include "storage/runs.h"
+#include "storage/removal.h"
 #include "storage/store.h"
 
 #include <event2/event.h>
@@ -31,7 +31,7 @@ struct resident {
     struct family *family;
     struct driver *driver; /* NULL while it is being read. */
     STAILQ_HEAD(, errand) errands;
-    bool has_slot, in_queue;
+    bool has_slot, in_queue, committed;
 
     /* The reading job's own, until it ends. */
     struct errand *origin;
@@ -49,7 +49,7 @@ struct scheduler {
     struct driver_host host;
     void (*committed)(void *arg, const char *run, bool settled);
     void *committed_arg;
-    struct map residents_by_id, families;
+    struct map residents_by_id, families, locked_families;
     TAILQ_HEAD(, resident) residents;
     int resident_count, slots_taken;
     STAILQ_HEAD(, ticket) queue;  /* A run that needs no slot by its turn is passed over. */
@@ -57,7 +57,7 @@ struct scheduler {
     unsigned polls;
     struct children *children;
     struct event *dispatch, *expiry;
-    bool stopping;
+    bool stopping, draining;
     void (*stopped)(void *arg);
     void *stopped_arg;
 };
@@ -130,7 +130,8 @@ static void set_slot(struct resident *resident, bool held)
 
 static bool has_free_slot(const struct scheduler *scheduler)
 {
-    return !scheduler->stopping && scheduler->slots_taken < scheduler->host.parts->max_active_runs;
+    return !scheduler->stopping && !scheduler->draining &&
+           scheduler->slots_taken < scheduler->host.parts->max_active_runs;
 }
 
 static struct resident *resident_new(struct scheduler *scheduler, const char *id,
@@ -206,6 +207,7 @@ static void on_committed(void *owner, enum run_status status, const struct error
         dispatch_soon(scheduler);
     if (err)
         return;
+    resident->committed = true;
     if (status == RUN_QUEUED && !resident->in_queue && !resident->has_slot) {
         resident->in_queue = true;
         enqueue_resident(scheduler, record);
@@ -332,6 +334,16 @@ static void start_reading(struct resident *resident)
     store_read(resident->scheduler->host.parts->store, read_resident, on_read, resident);
 }
 
+static int find_run(struct scheduler *scheduler, const char *id, struct run_brief *run,
+                    struct error *err)
+{
+    if (runs_brief(store_loop_db(scheduler->host.parts->store), id, run, err) < 0)
+        return -1;
+    if (map_get(&scheduler->locked_families, run->family))
+        return error_set(err, ERR_CONFLICT, "family_busy", "the run's family is being deleted");
+    return 0;
+}
+
 static struct resident *find_or_read(struct scheduler *scheduler, const char *id, struct error *err)
 {
     struct resident *resident = map_get(&scheduler->residents_by_id, id);
@@ -339,7 +351,7 @@ static struct resident *find_or_read(struct scheduler *scheduler, const char *id
 
     if (resident)
         return resident;
-    if (runs_brief(store_loop_db(scheduler->host.parts->store), id, &run, err) < 0)
+    if (find_run(scheduler, id, &run, err) < 0)
         return NULL;
     resident = resident_new(scheduler, id, run.family);
     start_reading(resident);
@@ -352,7 +364,7 @@ static int submit_new(struct scheduler *scheduler, const char *source, struct er
     struct run_brief parent = {0};
     char id[ID_SIZE];
 
-    if (source && runs_brief(store_loop_db(scheduler->host.parts->store), source, &parent, err) < 0)
+    if (source && find_run(scheduler, source, &parent, err) < 0)
         return -1;
     memcpy(errand->source, parent.id, ID_SIZE);
     memcpy(id, errand->id, ID_SIZE);
@@ -373,7 +385,7 @@ static int submit_new(struct scheduler *scheduler, const char *source, struct er
 static int submit(struct scheduler *scheduler, const char *run, struct errand *errand,
                   struct error *err)
 {
-    if (scheduler->stopping)
+    if (scheduler->stopping || (scheduler->draining && errand->make && !*errand->id))
         return error_set(err, ERR_UNAVAILABLE, "shutting_down", "the server is shutting down");
     if (errand->make && !*errand->id)
         return submit_new(scheduler, run, errand, err);
@@ -531,6 +543,37 @@ void scheduler_stop(struct scheduler *scheduler, void (*stopped)(void *arg), voi
     dispatch_soon(scheduler);
 }
 
+int scheduler_drain(struct scheduler *scheduler)
+{
+    scheduler->draining = true;
+    return scheduler->slots_taken;
+}
+
+int scheduler_lock_family(struct scheduler *scheduler, const char *family, struct error *err)
+{
+    if (map_get(&scheduler->families, family) || map_get(&scheduler->locked_families, family) ||
+        removal_has_unfinished(store_loop_db(scheduler->host.parts->store), family, err) != 0)
+        return error_set(err, ERR_CONFLICT, "family_busy",
+                         "a run of this family has not ended, or is in use; cancel it, or wait");
+    map_put(&scheduler->locked_families, family, scheduler);
+    return 0;
+}
+
+void scheduler_unlock_family(struct scheduler *scheduler, const char *family)
+{
+    map_remove(&scheduler->locked_families, family);
+}
+
+bool scheduler_is_making(const struct scheduler *scheduler, const char *horizon)
+{
+    const struct resident *resident;
+
+    TAILQ_FOREACH (resident, &scheduler->residents, link)
+        if (resident->origin && !resident->committed && strcmp(resident->id, horizon) < 0)
+            return true;
+    return false;
+}
+
 void scheduler_free(struct scheduler *scheduler)
 {
     if (!scheduler)
@@ -544,6 +587,7 @@ void scheduler_free(struct scheduler *scheduler)
         next = STAILQ_NEXT(ticket, link);
         free(ticket);
     }
+    map_free(&scheduler->locked_families);
     children_free(scheduler->children);
     scanner_free(scheduler->host.scanner);
     event_free(scheduler->dispatch);

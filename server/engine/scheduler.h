@@ -34,6 +34,15 @@ struct scheduler *scheduler_new(const struct engine_parts *parts, const struct c
 /* As engine_stop() and engine_free(). */
 void scheduler_stop(struct scheduler *scheduler, void (*stopped)(void *arg), void *arg);
 void scheduler_free(struct scheduler *scheduler);
+/* As engine_drain(). */
+int scheduler_drain(struct scheduler *scheduler);
+
+/* Keeps a family out of memory, so that it gains no member and no event. Fails with `family_busy`
+ * if it is there now, or is locked already; and so do errands for it, until it is unlocked. */
+int scheduler_lock_family(struct scheduler *scheduler, const char *family, struct error *err);
+void scheduler_unlock_family(struct scheduler *scheduler, const char *family);
+/* Whether a new run whose id sorts before `horizon` has yet to reach the disk. */
+bool scheduler_is_making(const struct scheduler *scheduler, const char *horizon);
 
 /* Takes the errand. `run` is the run to act on or to start from, or NULL to create one. */
 void scheduler_submit(struct scheduler *scheduler, const char *run, struct errand *errand);

@@ -35,10 +35,10 @@ int address_parse(const char *text, struct address *address, struct error *err)
     return 0;
 }
 
-char *address_url(const struct address *address)
+char *address_url(const struct address *address, const char *scheme)
 {
-    return xprintf(strchr(address->host, ':') ? "http://[%s]:%d" : "http://%s:%d", address->host,
-                   address->port);
+    return xprintf(strchr(address->host, ':') ? "%s://[%s]:%d" : "%s://%s:%d", scheme,
+                   address->host, address->port);
 }
 
 /* Accepted sockets inherit TCP_NODELAY, without which a long reply stalls for 40 ms. */
@@ -73,7 +73,7 @@ int address_listen(struct address *address, struct error *err)
 {
     const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
     scoped_free char *port = xprintf("%d", address->port);
-    scoped_free char *url = address_url(address);
+    scoped_free char *url = address_url(address, "http");
     struct addrinfo *found = NULL;
     int status = getaddrinfo(address->host, port, &hints, &found);
     int fd = -1;

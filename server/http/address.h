@@ -12,5 +12,5 @@ struct address {
 int address_parse(const char *text, struct address *address, struct error *err);
 /* Returns a listening socket, and replaces port 0 with the one that was picked. May block. */
 int address_listen(struct address *address, struct error *err);
-/* "http://HOST:PORT". The caller frees it. */
-char *address_url(const struct address *address);
+/* "SCHEME://HOST:PORT". The caller frees it. */
+char *address_url(const struct address *address, const char *scheme);

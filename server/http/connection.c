@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "server/http/problem.h"
+#include "server/http/tls.h"
 
 #include <errno.h>
 #include <event2/buffer.h>
@@ -12,6 +13,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 
 /* Each time that this much arrives, a request gets another millisecond: 16 kB a second. */
@@ -39,6 +41,7 @@ struct connection {
     /* The request that is being read. */
     int64_t started_ms;
     size_t received;
+    size_t held; /* Its share of the set's `arriving`. */
     struct buf line;
     bool has_key;
 
@@ -68,6 +71,17 @@ static void set_deadline(struct connection *connection, int64_t ms)
     struct timeval delay = clock_timeval(ms);
 
     evtimer_add(connection->deadline, &delay);
+}
+
+bool connection_is_tls(const struct connection *connection)
+{
+    return connection->set->options->tls;
+}
+
+static void set_held(struct connection *connection, size_t held)
+{
+    connection->set->arriving += held - connection->held;
+    connection->held = held;
 }
 
 static size_t body_limit(const struct connection *connection)
@@ -121,6 +135,7 @@ static void scan_input(struct connection *connection, size_t offset)
         set_deadline(connection, connection->set->options->stall_ms);
     }
     connection->received += unread(connection) - offset;
+    set_held(connection, connection->received);
     while (connection->phase == PHASE_HEAD && offset < unread(connection)) {
         evbuffer_ptr_set(input, &at, offset, EVBUFFER_PTR_SET);
         ev_ssize_t got = evbuffer_copyout_from(input, &at, bytes, sizeof(bytes));
@@ -141,6 +156,13 @@ static bool is_flooded(struct connection *connection)
     return unread(connection) > body_limit(connection) + MAX_HEAD;
 }
 
+/* Small requests are always let in, so that large ones cannot shut anyone out. */
+static bool lacks_room(const struct connection *connection)
+{
+    return connection->set->arriving > MAX_ARRIVING &&
+           connection->received > MAX_HEAD + MAX_ANONYMOUS_BODY;
+}
+
 static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *info, void *arg)
 {
     struct connection *connection = arg;
@@ -148,7 +170,7 @@ static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *info
     if (!info->n_added || connection->phase > PHASE_BODY)
         return;
     scan_input(connection, unread(connection) - info->n_added);
-    if (is_flooded(connection))
+    if (is_flooded(connection) || lacks_room(connection))
         event_active(connection->review, EV_TIMEOUT, 0);
 }
 
@@ -179,6 +201,8 @@ static void discard_input(struct bufferevent *stream, void *arg)
 
 static void on_refusal_sent(struct bufferevent *stream, void *arg)
 {
+    if (connection_is_tls(arg))
+        tls_finish(stream);
     shutdown(bufferevent_getfd(stream), SHUT_WR);
     bufferevent_enable(stream, EV_READ);
 }
@@ -197,16 +221,24 @@ static void refuse(struct connection *connection, int status, const struct error
 {
     struct evbuffer *output = bufferevent_get_output(connection->stream);
     scoped_buf struct buf body = {0};
+    char id[REQUEST_ID_SIZE];
 
     connection->phase = PHASE_REFUSED;
-    problem_write(&body, status, why);
+    /* Chunks that evhttp has taken stay with it until the connection closes. */
+    set_held(connection, connection->held - MIN(connection->held, unread(connection)));
+    request_id_choose(NULL, id);
+    request_log(
+        &(struct request_summary){id, .status = status, .started_ms = connection->started_ms});
+    problem_write(&body, status, why, id);
     evbuffer_unfreeze(output, 1);
     evbuffer_drain(output, evbuffer_get_length(output));
-    evbuffer_freeze(output, 1);
+    /* As it was: only a plain socket's stream keeps it frozen. */
+    if (!connection_is_tls(connection))
+        evbuffer_freeze(output, 1);
     evbuffer_add_printf(output,
                         "HTTP/1.1 %d %s\r\nContent-Type: " PROBLEM_TYPE "\r\n"
-                        "Content-Length: %zu\r\n%sConnection: close\r\n\r\n%s",
-                        status, status_phrase(status), body.len,
+                        "Content-Length: %zu\r\nX-Request-Id: %s\r\n%sConnection: close\r\n\r\n%s",
+                        status, status_phrase(status), body.len, id,
                         status == 401 ? "WWW-Authenticate: Bearer\r\n" : "", body.data);
     discard_input(connection->stream, connection);
     bufferevent_setcb(connection->stream, discard_input, on_refusal_sent, on_refusal_event,
@@ -232,10 +264,14 @@ static void review_request(struct connection *connection)
 {
     int status = is_flooded(connection) ? 413 : pending_status(connection);
     struct error why;
+    bool acceptable = status == 0 || status == 100;
 
-    if (status == 0 || status == 100)
+    if (acceptable && !lacks_room(connection))
         return;
-    if (status == 413 && connection->has_key)
+    if (acceptable)
+        error_set(&why, ERR_UNAVAILABLE, "server_busy",
+                  "too many large requests are arriving at once; try again shortly");
+    else if (status == 413 && connection->has_key)
         error_set(&why, ERR_TOO_LARGE, "too_large", "the request's body is larger than %zu MiB",
                   MAX_BODY / MIB);
     else if (status == 413)
@@ -295,6 +331,7 @@ static void connection_free(struct connection *connection)
     event_free(connection->review);
     event_free(connection->deadline);
     buf_free(&connection->line);
+    set_held(connection, 0);
     LIST_REMOVE(connection, entry);
     connection->set->count--;
     free(connection);
@@ -306,6 +343,8 @@ static void on_close(struct evhttp_connection *http, void *arg)
     struct connections *set = connection->set;
     char address[ADDRESS_SIZE];
 
+    if (connection_is_tls(connection) && connection->phase == PHASE_IDLE)
+        tls_finish(connection->stream);
     if (connection->phase == PHASE_HANDLING) {
         /* evhttp frees an unanswered request only while it is still attached. */
         if (!evhttp_request_get_connection(connection->raw))
@@ -341,6 +380,8 @@ static void adopt(struct connection *connection)
     evbuffer_add_cb(bufferevent_get_output(connection->stream), on_output, connection);
     bufferevent_set_timeouts(connection->stream, NULL, &stall);
     await_request(connection);
+    if (connection_is_tls(connection))
+        set_deadline(connection, connection->set->options->stall_ms); /* For the handshake. */
 }
 
 static void on_review(evutil_socket_t fd, short what, void *arg)
@@ -358,7 +399,9 @@ struct bufferevent *connections_accept(struct connections *set, struct event_bas
     struct connection *connection = xalloc(sizeof(*connection));
 
     connection->set = set;
-    connection->stream = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
+    connection->stream = set->options->tls
+                             ? tls_accept(set->options->tls, base)
+                             : bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
     connection->review = evtimer_new(base, on_review, connection);
     connection->deadline = evtimer_new(base, on_deadline, connection);
     if (!connection->stream || !connection->review || !connection->deadline)
@@ -399,6 +442,7 @@ void connection_begin(struct connections *set, struct evhttp_request *raw, struc
     connection->link = link;
     *link = connection;
     evtimer_del(connection->deadline);
+    set_held(connection, 0);
     set->busy++;
 }
 
@@ -406,7 +450,8 @@ static void on_readable(evutil_socket_t fd, short what, void *arg)
 {
     struct connection *connection = arg;
     char byte;
-    ssize_t got = recv(fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT);
+    ssize_t got = connection_is_tls(connection) ? tls_look_ahead(connection->stream)
+                                                : recv(fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT);
 
     /* A pipelined request hides any hangup behind it, so that hold runs its course. */
     if (got > 0)

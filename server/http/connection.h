@@ -26,8 +26,9 @@ struct connections {
     LIST_HEAD(, connection) all;
     struct map by_address; /* Of evhttp's connection. */
     int count;
-    int busy;       /* How many owe a reply, or are sending one. */
-    bool releasing; /* Hold no request, and keep no connection alive. */
+    size_t arriving; /* The bytes held for requests that have not all come. */
+    int busy;        /* How many owe a reply, or are sending one. */
+    bool releasing;  /* Hold no request, and keep no connection alive. */
 };
 
 /* For evhttp_set_bevcb(). */
@@ -41,6 +42,7 @@ void connections_free(struct connections *set);
  * closes before connection_reply(). */
 void connection_begin(struct connections *set, struct evhttp_request *raw,
                       struct connection **link);
+bool connection_is_tls(const struct connection *connection);
 /* As request_hold(). */
 bool connection_hold(struct connection *connection, void (*release)(void *arg), void *arg);
 /* Takes the bytes of `body`. */

@@ -5,6 +5,8 @@
 #include "server/http/router.h"
 
 #define MAX_BODY (16 * MIB)
+/* Of all requests that are arriving. Past it, large ones are refused. */
+#define MAX_ARRIVING (256 * MIB)
 
 struct event_base;
 struct listener;
@@ -18,6 +20,7 @@ struct listener_options {
     /* How long a request may take to arrive, plus a second for each 16 kB of it; and how long a
      * client may read nothing of a reply. A request that is being handled has no deadline. */
     int64_t stall_ms;
+    struct tls *tls; /* NULL for plain text. */
 };
 
 /* Takes `fd`, from address_listen(), even if it fails. */

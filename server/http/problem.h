@@ -9,4 +9,4 @@
 int problem_status(const struct error *err);
 /* The reason phrase of a status that this server sends. */
 const char *status_phrase(int status);
-void problem_write(struct buf *out, int status, const struct error *err);
+void problem_write(struct buf *out, int status, const struct error *err, const char *request_id);

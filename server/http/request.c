@@ -1,5 +1,6 @@
 #include "server/http/request.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "server/http/connection.h"
 #include "server/http/problem.h"
@@ -8,17 +9,60 @@
 #include <event2/http.h>
 #include <string.h>
 
+/* "" for a method that no route can have. */
+static const char *method_of(struct evhttp_request *raw)
+{
+    switch (evhttp_request_get_command(raw)) {
+    case EVHTTP_REQ_GET:
+        return "GET";
+    case EVHTTP_REQ_HEAD:
+        return "HEAD";
+    case EVHTTP_REQ_POST:
+        return "POST";
+    case EVHTTP_REQ_PUT:
+        return "PUT";
+    case EVHTTP_REQ_PATCH:
+        return "PATCH";
+    case EVHTTP_REQ_DELETE:
+        return "DELETE";
+    default:
+        return "";
+    }
+}
+
 struct request *request_new(struct connections *set, struct evhttp_request *raw)
 {
     struct request *request = xalloc(sizeof(*request));
 
     request->raw = raw;
     connection_begin(set, raw, &request->connection);
+    request->method = method_of(raw);
+    request->started_ms = clock_monotonic_ms();
+    request->status = 200; /* As every streamed reply has. */
+    request->over_tls = connection_is_tls(request->connection);
+    request_id_choose(request_header(request, "X-Request-Id"), request->id);
+    request_set_header(request, "X-Request-Id", request->id);
     return request;
+}
+
+static void log_answer(const struct request *request)
+{
+    const char *named = query_get(&request->segments, "id");
+
+    request_log(&(struct request_summary){
+        .id = request->id,
+        .method = request->method,
+        .route = request->route ? request->route->path : NULL,
+        .key = request->caller.name,
+        .run = !*request->run && named && id_valid("run", named) ? named : request->run,
+        .status = request->status,
+        .started_ms = request->started_ms,
+    });
 }
 
 void request_free(struct request *request)
 {
+    log_answer(request);
     query_free(&request->segments);
     query_free(&request->query);
     free(request);
@@ -80,6 +124,7 @@ void request_set_header(struct request *request, const char *name, const char *v
 
 void request_reply(struct request *request, int status, const char *content_type, struct buf *body)
 {
+    request->status = status;
     request_set_header(request, "Content-Type", content_type);
     request_set_header(request, "Cache-Control", "no-store");
     request_set_header(request, "X-Content-Type-Options", "nosniff");
@@ -101,9 +146,9 @@ void request_fail(struct request *request, const struct error *err)
     struct buf body = {0};
 
     if (err->kind == ERR_INTERNAL || err->kind == ERR_DISK_FULL)
-        log_error(NULL, "a request failed with %s: %s", err->code, err->message);
+        log_error(NULL, "the request %s failed with %s: %s", request->id, err->code, err->message);
     if (err->kind == ERR_UNAUTHORIZED)
         request_set_header(request, "WWW-Authenticate", "Bearer");
-    problem_write(&body, status, err);
+    problem_write(&body, status, err, request->id);
     request_reply(request, status, PROBLEM_TYPE, &body);
 }

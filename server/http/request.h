@@ -4,9 +4,11 @@
  */
 #pragma once
 
+#include "base/id.h"
 #include "base/json.h"
 #include "server/http/auth.h"
 #include "server/http/query.h"
+#include "server/http/request_log.h"
 
 struct connection;
 struct connections;
@@ -17,10 +19,16 @@ struct request {
     struct caller caller;
     struct query segments; /* The route's {name} parts. */
     struct query query;
+    char id[REQUEST_ID_SIZE];
+    char run[ID_SIZE]; /* For the log: a run that it made, or "". */
+    bool over_tls;
 
     /* For server/http/ alone. `raw` is valid while there is a connection. */
     struct connection *connection;
     struct evhttp_request *raw;
+    const char *method;
+    int64_t started_ms;
+    int status;
 };
 
 /* For the listener. */

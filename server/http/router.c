@@ -11,26 +11,6 @@ struct match {
     struct buf allowed; /* The methods of other routes with this path. */
 };
 
-/* "" for a method that no route can have. HEAD is routed as GET. */
-static const char *method_of(struct evhttp_request *raw)
-{
-    switch (evhttp_request_get_command(raw)) {
-    case EVHTTP_REQ_GET:
-    case EVHTTP_REQ_HEAD:
-        return "GET";
-    case EVHTTP_REQ_POST:
-        return "POST";
-    case EVHTTP_REQ_PUT:
-        return "PUT";
-    case EVHTTP_REQ_PATCH:
-        return "PATCH";
-    case EVHTTP_REQ_DELETE:
-        return "DELETE";
-    default:
-        return "";
-    }
-}
-
 static const char *path_of(struct evhttp_request *raw)
 {
     const char *target = evhttp_request_get_uri(raw);
@@ -107,7 +87,7 @@ static int route_request(const struct route_table *tables, const struct auth *au
     const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(request->raw);
     const char *path = path_of(request->raw);
 
-    find_route(tables, method_of(request->raw), path, match);
+    find_route(tables, strcmp(request->method, "HEAD") == 0 ? "GET" : request->method, path, match);
     const struct route *route = match->route;
     bool browser = route && match->table->fail;
     request->route = route;

@@ -256,6 +256,16 @@ int sandbox_pool_check(struct sandbox_pool *pool, struct error *err)
     return -1;
 }
 
+bool sandbox_pool_healthy(const struct sandbox_pool *pool)
+{
+    const struct sandbox *spare;
+
+    TAILQ_FOREACH (spare, &pool->spares, link)
+        if (spare->state == SANDBOX_WARM)
+            return true;
+    return pool->backoff_ms <= FIRST_BACKOFF_MS;
+}
+
 struct json sandbox_pool_info(const struct sandbox_pool *pool)
 {
     return json_of(&pool->info);

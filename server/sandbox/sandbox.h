@@ -47,6 +47,8 @@ void sandbox_pool_free(struct sandbox_pool *pool);
 /* Runs the loop until a worker has started, or fails with the cause and its remedy. Call once,
  * before serving. */
 int sandbox_pool_check(struct sandbox_pool *pool, struct error *err);
+/* False while warm workers keep being lost, and none is left. */
+bool sandbox_pool_healthy(const struct sandbox_pool *pool);
 /* What `ready` said of the worker that the check started. */
 struct json sandbox_pool_info(const struct sandbox_pool *pool);
 

@@ -7,7 +7,7 @@ CREATE TABLE meta (
 
 INSERT INTO meta VALUES ('instance', lower(hex(randomblob(8))));
 
--- The journal. Rows are only ever added.
+-- The journal. Rows are only added, until their family is deleted.
 CREATE TABLE events (
     run       TEXT NOT NULL,
     seq       INTEGER NOT NULL, -- From 1, without gaps.
@@ -36,6 +36,8 @@ CREATE TABLE idempotency_keys (
     run     TEXT NOT NULL,
     PRIMARY KEY (author, key)
 ) STRICT, WITHOUT ROWID;
+
+CREATE INDEX idempotency_keys_by_run ON idempotency_keys (run);
 
 -- The blobs that a caller may name by digest. Their bytes are in the directory `blobs`.
 CREATE TABLE files (
@@ -119,6 +121,15 @@ CREATE TABLE run_heads (
     run  TEXT PRIMARY KEY,
     head TEXT NOT NULL
 ) STRICT;
+
+-- The blobs that each run's events name, which must be kept.
+CREATE TABLE run_blobs (
+    run    TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    PRIMARY KEY (run, digest)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX run_blobs_by_digest ON run_blobs (digest);
 
 CREATE VIRTUAL TABLE run_search USING fts5 (
     request, outcome, findings, columnsize = 0, tokenize = 'porter unicode61'

@@ -16,7 +16,7 @@ int main(void)
 
     for (size_t i = 0; i < countof(good); i++) {
         CHECK(address_parse(good[i], &address, &err) == 0);
-        scoped_free char *url = address_url(&address);
+        scoped_free char *url = address_url(&address, "http");
         CHECK_STR(url + strlen("http://"), good[i]);
     }
     for (size_t i = 0; i < countof(bad); i++) {

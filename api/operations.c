@@ -1,0 +1,45 @@
+#include "api/operations.h"
+
+#include "api/api.h"
+#include "base/json_write.h"
+#include "server/engine/retention.h"
+
+int readiness(struct request *request, void *context, struct error *err)
+{
+    const struct api *api = context;
+    struct buf body = {0};
+
+    if (engine_ready(api->engine, err) < 0)
+        return -1;
+    json_open(&body, NULL, '{');
+    json_put_str(&body, "status", "ready");
+    json_close(&body, '}');
+    request_reply_json(request, 200, &body);
+    return 0;
+}
+
+static void on_deleted(void *request, struct json deleted, const struct error *err)
+{
+    struct buf body = {0};
+
+    if (err) {
+        request_fail(request, err);
+        return;
+    }
+    json_open(&body, NULL, '{');
+    json_put(&body, "deleted", deleted);
+    json_close(&body, '}');
+    request_reply_json(request, 200, &body);
+}
+
+int runs_delete(struct request *request, void *context, struct error *err)
+{
+    const struct api *api = context;
+    bool whole_family = false;
+
+    if (query_bool(&request->query, "family", &whole_family, err) < 0)
+        return -1;
+    retention_delete(engine_retention(api->engine), query_get(&request->segments, "id"),
+                     whole_family, on_deleted, request);
+    return 0;
+}

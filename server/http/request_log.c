@@ -1,0 +1,50 @@
+#include "server/http/request_log.h"
+
+#include "base/clock.h"
+#include "base/id.h"
+#include "base/json_write.h"
+#include "base/log.h"
+
+#include <string.h>
+
+#define ID_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.:=/+"
+
+void request_id_choose(const char *offered, char id[REQUEST_ID_SIZE])
+{
+    size_t len = offered ? strspn(offered, ID_CHARACTERS) : 0;
+
+    if (len && len < REQUEST_ID_SIZE && !offered[len])
+        memcpy(id, offered, len + 1);
+    else
+        id_new("req", id);
+}
+
+static bool is_probe(const char *route)
+{
+    return route && (strcmp(route, "/healthz") == 0 || strcmp(route, "/readyz") == 0);
+}
+
+static void put_known(struct buf *out, const char *key, const char *text)
+{
+    if (text && *text)
+        json_put_str(out, key, text);
+}
+
+void request_log(const struct request_summary *summary)
+{
+    scoped_buf struct buf fields = {0};
+
+    if (is_probe(summary->route))
+        return;
+    json_open(&fields, NULL, '{');
+    json_put_str(&fields, "request_id", summary->id);
+    put_known(&fields, "method", summary->method);
+    put_known(&fields, "route", summary->route);
+    json_put_int(&fields, "status", summary->status);
+    json_put_int(&fields, "ms", clock_monotonic_ms() - summary->started_ms);
+    put_known(&fields, "key", summary->key);
+    put_known(&fields, "run", summary->run);
+    json_close(&fields, '}');
+    log_fields(summary->status >= 500 ? LOG_LEVEL_WARN : LOG_LEVEL_INFO, "request",
+               json_of(&fields));
+}

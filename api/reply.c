@@ -5,6 +5,7 @@
 #include "storage/store.h"
 
 #include <event2/event.h>
+#include <string.h>
 
 #define MAX_WAIT_SECONDS 3600
 

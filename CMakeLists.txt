@@ -62,6 +62,8 @@ file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(reprise ${cli_sources})
 target_link_libraries(reprise PRIVATE api web)
 
+include(cmake/package.cmake)
+
 if(REPRISE_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)

@@ -56,14 +56,7 @@ allow_user_namespaces() {
     "${unprivileged[@]}" bwrap --unshare-all --ro-bind / / true 2>/dev/null && return
     say "AppArmor denies bubblewrap user namespaces; installing $profile to allow them"
     install_packages apparmor
-    as_root tee "$profile" >/dev/null <<END
-abi <abi/4.0>,
-include <tunables/global>
-
-profile reprise-bwrap /usr/bin/bwrap flags=(unconfined) {
-  userns,
-}
-END
+    as_root install -m 644 packaging/reprise-bwrap "$profile"
     as_root apparmor_parser --replace "$profile" ||
         fail "cannot load $profile; inside a container, load it on the host"
 }

@@ -32,8 +32,12 @@ def provider(cases, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url, log = f"http://127.0.0.1:{port}/v1", tmp_path / "model.log"
+    # The requests that go at once share it, and smolagents' are long.
+    env = os.environ | {"REPRISE_LOCAL_CONTEXT": "20480"}
     with log.open("wb") as output:
-        process = subprocess.Popen([script, "--port", str(port)], stdout=output, stderr=output)
+        process = subprocess.Popen(
+            [script, "--port", str(port)], stdout=output, stderr=output, env=env
+        )
     try:
         eventually(lambda: is_ready(process, f"{url}/models", log), 600)
         yield {"base_url": url, "model": "local"}

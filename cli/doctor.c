@@ -158,13 +158,14 @@ static void on_deadline(evutil_socket_t fd, short what, void *arg)
 static void try_model(struct doctor *doctor, struct models *models, const char *name,
                       const char *model)
 {
-    struct json messages = JSON_LITERAL("[{\"role\":\"system\",\"content\":\"Be brief.\"},"
-                                        "{\"role\":\"user\",\"content\":\"Say OK.\"}]");
+    struct json request =
+        JSON_LITERAL("{\"messages\":[{\"role\":\"system\",\"content\":\"Be brief.\"},"
+                     "{\"role\":\"user\",\"content\":\"Say OK.\"}]}");
     struct trial trial = {0};
     bool late = false;
     int64_t began = clock_monotonic_ms();
     struct event *deadline = evtimer_new(doctor->base, on_deadline, &late);
-    struct model_call *call = model_start(models, name, messages, on_reply, &trial);
+    struct model_call *call = model_start(models, name, request, on_reply, &trial);
 
     evtimer_add(deadline, &(struct timeval){.tv_sec = MODEL_PATIENCE_SECONDS});
     while (!trial.over && !late)

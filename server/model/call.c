@@ -403,8 +403,7 @@ struct model_call *model_start(struct models *models, const char *name, struct j
         .name = xstrdup(name),
         .request = copy,
         .run = json_strdup(json_get(request, "run")),
-        .prompt.messages =
-            json_type(request) == JSON_ARRAY ? request : json_get(request, "messages"),
+        .prompt.messages = json_get(request, "messages"),
         .prompt.tools = json_at(tools, 0).text ? tools : (struct json){0},
         .ticket = {.admit = start_attempt, .arg = call},
         .reply_schema = json_present(schema) ? schema : (struct json){0},

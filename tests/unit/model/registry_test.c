@@ -75,9 +75,30 @@ static void test_configuration(void)
     expect("{\"default\": {}, \"default\": {}}", NULL, NULL, "models.default: appears twice");
 }
 
+static void test_presets_and_fallbacks(void)
+{
+    expect("{}", "claude-x", FIELDS("ANTHROPIC_API_KEY", "a", "OPENAI_API_KEY", "k"),
+           "https://api.anthropic.com/v1/messages claude-x x-api-key: a");
+    expect("{}", "m", FIELDS("ANTHROPIC_API_KEY", "a", "OPENAI_API_KEY", "k"),
+           "https://api.openai");
+    expect("{\"default\": {\"provider\": \"huggingface\"}}", "m", FIELDS("HF_TOKEN", "hf"),
+           HF PATH " m Authorization: Bearer hf");
+    expect("{\"default\": {\"provider\": \"anthropic\", \"base_url\": \"" LOCAL "\"}}", "m",
+           FIELDS("ANTHROPIC_API_KEY", "a"), LOCAL "/messages m anthropic-version");
+    expect("{\"default\": {\"provider\": \"vllm\"}}", NULL, NULL,
+           "http://127.0.0.1:8000/v1" PATH " - -");
+    expect("{\"default\": {\"provider\": \"azure\"}}", "m", NULL,
+           "models.default.base_url: is required");
+    expect("{\"default\": {\"fallback\": \"b\"}}", "m", NULL, "models.default.fallback: no model");
+    expect("{\"default\": {\"fallback\": \"b\"}, \"b\": {\"model\": \"b\", \"fallback\": "
+           "\"default\"}}",
+           "m", NULL, "models.default.fallback: leads back");
+}
+
 int main(void)
 {
     test_environment();
     test_configuration();
+    test_presets_and_fallbacks();
     return 0;
 }

@@ -44,6 +44,7 @@ endfunction()
 
 include(cmake/embed.cmake)
 add_embedded(embedded storage/migrations/*.sql server/worker/*.py server/agent/prompts/*.txt
+             server/tools/builtin/*.py
              server/sandbox/recipes/*.json cli/*.py web/assets/*
              docker/worker.Dockerfile docker/runtime.Dockerfile)
 

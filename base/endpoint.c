@@ -9,17 +9,6 @@
 
 #define LONG_VALUE 16
 
-static bool named_like_secret(const char *name)
-{
-    static const char *const words[] = {"auth",   "key",  "token",     "secret",
-                                        "cookie", "pass", "signature", "credential"};
-
-    for (size_t i = 0; i < countof(words); i++)
-        if (strcasestr(name, words[i]))
-            return true;
-    return false;
-}
-
 /* "" if the URL has no such part. */
 static char *url_part(CURLU *url, CURLUPart part, unsigned flags)
 {
@@ -39,7 +28,7 @@ static void note_url_secrets(struct secrets *secrets, CURLU *url)
     secrets_add(secrets, password);
     for (char *rest = query, *value; (value = strsep(&rest, "&"));) {
         const char *name = strsep(&value, "=");
-        if (!value || (!named_like_secret(name) && strlen(value) < LONG_VALUE) ||
+        if (!value || (!secrets_named_like_one(name) && strlen(value) < LONG_VALUE) ||
             strcmp(name, "api-version") == 0)
             continue;
         char *decoded = curl_easy_unescape(NULL, value, 0, NULL);
@@ -134,7 +123,7 @@ int endpoint_read_headers(struct endpoint *endpoint, struct json config, const c
             field_secret(headers, headers_path, name, &value, err) < 0)
             return -1;
         endpoint_set_header(endpoint, name, value);
-        if (json_type(source) == JSON_STRING && !named_like_secret(name))
+        if (json_type(source) == JSON_STRING && !secrets_named_like_one(name))
             continue;
         /* A service may echo "Bearer TOKEN" without its first word. */
         const char *space = strchr(value, ' ');

@@ -153,3 +153,14 @@ char *secrets_excerpt(const struct secrets *secrets, const struct buf *words)
     }
     return buf_take(&excerpt);
 }
+
+bool secrets_named_like_one(const char *name)
+{
+    static const char *const words[] = {"auth",   "key",  "token",     "secret",
+                                        "cookie", "pass", "signature", "credential"};
+
+    for (size_t i = 0; i < countof(words); i++)
+        if (strcasestr(name, words[i]))
+            return true;
+    return false;
+}

@@ -15,6 +15,8 @@ struct secrets {
 /* Adds a copy, with its percent-encoded and JSON-escaped spellings. */
 void secrets_add(struct secrets *secrets, const char *value);
 void secrets_free(struct secrets *secrets);
+/* Whether the name of a header, a query value or a variable suggests that its value is secret. */
+bool secrets_named_like_one(const char *name);
 
 /* Puts "[secret]" for each secret of at least `shortest` bytes. Returns whether there was one. */
 bool secrets_scrub(const struct secrets *secrets, size_t shortest, struct buf *text);

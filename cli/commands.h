@@ -29,5 +29,6 @@ extern const struct command export_command, import_command, login_command, verif
 extern const struct command backup_command, delete_command;
 
 extern const struct command agent_command, eval_command, follow_up_command;
+extern const struct command tool_command;
 
 int serve_main(int argc, char **argv);

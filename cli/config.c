@@ -19,15 +19,16 @@
 
 static int read_sections(struct json root, struct config *config, struct error *err)
 {
-    const char *const *known =
-        FIELDS("models", "tools", "secrets", "sandbox", "runtimes", "corpora", "policy_ceiling",
-               "max_active_runs", "tls", "log_level", "drain_seconds", "retention_days");
+    const char *const *known = FIELDS("models", "tools", "mcp_servers", "secrets", "sandbox",
+                                      "runtimes", "corpora", "policy_ceiling", "max_active_runs",
+                                      "tls", "log_level", "drain_seconds", "retention_days");
     int64_t active = DEFAULT_ACTIVE_RUNS;
     struct json ceiling = {0}, runtimes = {0};
 
     if (fields_check(root, "", known, err) < 0 ||
         field_get(root, "", "models", JSON_OBJECT, &config->models, err) < 0 ||
         field_get(root, "", "tools", JSON_OBJECT, &config->tools, err) < 0 ||
+        field_get(root, "", "mcp_servers", JSON_OBJECT, &config->mcp_servers, err) < 0 ||
         field_get(root, "", "secrets", JSON_OBJECT, &config->secrets, err) < 0 ||
         field_get(root, "", "sandbox", JSON_OBJECT, &config->sandbox, err) < 0 ||
         field_get(root, "", "runtimes", JSON_OBJECT, &runtimes, err) < 0 ||

@@ -12,6 +12,7 @@ struct config {
     struct buf text;
     struct json models;
     struct json tools;
+    struct json mcp_servers;
     struct json secrets;
     struct json sandbox;
     struct json corpora;

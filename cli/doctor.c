@@ -49,10 +49,10 @@ static int read_configuration(struct doctor *doctor, struct error *err)
     if (config_load(args_value(doctor->args, "config"), &doctor->config, err) < 0)
         return -1;
     struct tools *tools = tools_new(doctor->http, doctor->config.tools, err);
-    if (!tools)
-        return config_blame(&doctor->config, err);
+    bool valid =
+        tools && tools_add_servers(tools, doctor->base, doctor->config.mcp_servers, err) == 0;
     tools_free(tools);
-    return 0;
+    return valid ? 0 : config_blame(&doctor->config, err);
 }
 
 static bool check_configuration(struct doctor *doctor)

@@ -9,6 +9,7 @@
 #include "cli/config.h"
 #include "cli/corpora.h"
 #include "cli/runtime.h"
+#include "cli/tool_inspector.h"
 #include "server/engine/engine.h"
 #include "server/engine/seal.h"
 #include "server/http/address.h"
@@ -128,7 +129,18 @@ static int configure(struct service *service, const struct service_options *opti
     if (!parts->egress)
         return config_blame(config, err);
     parts->tools = tools_new(service->client, config->tools, err);
-    return parts->tools ? 0 : config_blame(config, err);
+    if (!parts->tools || tools_add_servers(parts->tools, parts->base, config->mcp_servers, err) < 0)
+        return config_blame(config, err);
+    return 0;
+}
+
+static int discover_tools(struct service *service, struct error *err)
+{
+    const struct tool_inspector inspector = {tool_inspect, &service->parts};
+
+    if (tools_discover(service->parts.tools, &inspector, err) < 0)
+        return config_blame(&service->config, err);
+    return 0;
 }
 
 static int open_store(struct service *service, const char *chosen, struct error *err)
@@ -324,7 +336,8 @@ struct service *service_open(const struct service_options *options, struct error
     if (address_parse(listen, &address, err) < 0 || configure(service, options, err) < 0 ||
         open_store(service, options->data_directory, err) < 0 || open_corpora(service, err) < 0 ||
         bind_address(service, &address, err) < 0 || open_sandboxes(service, err) < 0 ||
-        load_key(service, err) < 0 || start_serving(service, err) < 0) {
+        discover_tools(service, err) < 0 || load_key(service, err) < 0 ||
+        start_serving(service, err) < 0) {
         service_close(service);
         return NULL;
     }

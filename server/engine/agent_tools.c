@@ -77,6 +77,23 @@ static void put_unbound(struct buf *out, struct json tool, struct json bound)
     json_close(out, '}');
 }
 
+/* The name may be that of a tool which a failed MCP server would have listed. */
+static int unknown_tool(const char *key, const char *name, const struct catalog *catalog,
+                        struct error *err)
+{
+    bool is_server = json_get(catalog->mcp_servers, name).text;
+
+    json_each_member (server, state, catalog->mcp_servers) {
+        scoped_free char *fault = json_strdup(json_get(state, "error"));
+        if (fault && (!is_server || json_is(server, name)))
+            return error_field(err, is_server ? "tool_unavailable" : "unknown_tool", path, key,
+                               "\"%.100s\" is not available; the MCP server %.*s failed when "
+                               "Reprise started: %s",
+                               name, (int)server.len, server.text, fault);
+    }
+    return agent_unknown_name("unknown_tool", key, name, catalog->tools, err);
+}
+
 static int check_bind(struct json bind, const struct catalog *catalog, struct error *err)
 {
     scoped_buf struct buf canonical = {0};
@@ -87,7 +104,7 @@ static int check_bind(struct json bind, const struct catalog *catalog, struct er
         scoped_free char *name = json_strdup(key);
         struct json tool = json_get(catalog->tools, name);
         if (!tool.text)
-            return agent_unknown_name("unknown_tool", "bind", name, catalog->tools, err);
+            return unknown_tool("bind", name, catalog, err);
         if (json_type(bound) != JSON_OBJECT || json_count(bound) > 64)
             return error_field(err, "invalid_field", "agent.bind", name,
                                "expected an object of at most 64 arguments");
@@ -98,6 +115,39 @@ static int check_bind(struct json bind, const struct catalog *catalog, struct er
                                "a Python tool's arguments cannot be bound");
     }
     return 0;
+}
+
+static int add_named(struct json item, struct json bind, const struct catalog *catalog,
+                     struct map *taken, struct agent_spec *spec, struct error *err)
+{
+    scoped_free char *name = json_strdup(item);
+
+    if (!name)
+        return error_field(err, "invalid_field", path, "tools", "expected names, not %s",
+                           json_type_name(json_type(item)));
+    if (map_count_up(taken, name) > 1)
+        return 0;
+    struct json tool = json_get(catalog->tools, name);
+    if (!tool.text && !json_is(item, "ask_user"))
+        return unknown_tool("tools", name, catalog, err);
+    json_put_str(&spec->agent, NULL, name);
+    if (json_get(bind, name).text)
+        put_unbound(&spec->tools, tool, json_get(bind, name));
+    else
+        json_put(&spec->tools, NULL, tool.text ? tool : JSON_LITERAL(ASK_USER));
+    return 0;
+}
+
+/* The names that `item` stands for if it is that of a whole MCP server, and not of a tool. */
+static struct json tools_of_server(struct json item, const struct catalog *catalog)
+{
+    scoped_free char *name = json_strdup(item);
+    struct json server = name ? json_get(catalog->mcp_servers, name) : (struct json){0};
+
+    if (!server.text || json_present(json_get(server, "error")) ||
+        json_get(catalog->tools, name).text)
+        return (struct json){0};
+    return json_get(server, "tools");
 }
 
 static int add_configured(struct json request, const struct catalog *catalog, struct map *taken,
@@ -112,20 +162,12 @@ static int add_configured(struct json request, const struct catalog *catalog, st
     json_put_optional(&spec->agent, "bind", bind);
     json_open(&spec->agent, "tools", '[');
     json_each (item, names) {
-        scoped_free char *name = json_strdup(item);
-        if (!name)
-            return error_field(err, "invalid_field", path, "tools", "expected names, not %s",
-                               json_type_name(json_type(item)));
-        if (map_count_up(taken, name) > 1)
-            continue;
-        struct json tool = json_get(catalog->tools, name);
-        if (!tool.text && !json_is(item, "ask_user"))
-            return agent_unknown_name("unknown_tool", "tools", name, catalog->tools, err);
-        json_put_str(&spec->agent, NULL, name);
-        if (json_get(bind, name).text)
-            put_unbound(&spec->tools, tool, json_get(bind, name));
-        else
-            json_put(&spec->tools, NULL, tool.text ? tool : JSON_LITERAL(ASK_USER));
+        struct json members = tools_of_server(item, catalog);
+        if (!members.text && add_named(item, bind, catalog, taken, spec, err) < 0)
+            return -1;
+        json_each (member, members)
+            if (add_named(member, bind, catalog, taken, spec, err) < 0)
+                return -1;
     }
     json_close(&spec->agent, ']');
     return 0;

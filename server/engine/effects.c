@@ -157,6 +157,35 @@ static int check_exchange(const struct machine *machine, const struct call *call
     return exchange_check(call->target, call->arguments, call->write, &grants, err);
 }
 
+static int check_today(const struct machine *machine, const struct call *call, const char *name,
+                       struct json pinned, struct json today, struct error *err)
+{
+    const struct catalog *catalog = machine->parts.catalog;
+    scoped_free char *server = json_strdup(json_get(pinned, "server"));
+    scoped_free char *fault =
+        server ? json_strdup(json_get(json_get(catalog->mcp_servers, server), "error")) : NULL;
+    scoped_free char *host = json_strdup(json_get(today, "host"));
+    struct json todays_server = json_get(today, "server");
+    struct host_port to;
+
+    if (fault)
+        return error_set(err, ERR_FORBIDDEN, "tool_unavailable",
+                         "The MCP server %s failed when Reprise started: %s", server, fault);
+    /* A Python tool runs in the sandbox, so only a forged call names one. */
+    if (!today.text || (!call->write && !json_is(json_get(today, "effect"), "read")) ||
+        json_is(json_get(today, "type"), "python") ||
+        (server && todays_server.text && !json_is(todays_server, server)))
+        return error_set(err, ERR_FORBIDDEN, "tool_unavailable",
+                         "The tool %s is no longer configured as it was when the run began", name);
+    if (host && !(host_port_parse(host, strlen(host), &to) &&
+                  hosts_allow(machine->policy.allow_hosts, &to, "GET") &&
+                  hosts_allow(catalog->ceiling.allow_hosts, &to, "GET")))
+        return error_set(err, ERR_FORBIDDEN, "host_not_allowed",
+                         "%s() needs %s in the allow_hosts of the run and of the ceiling", name,
+                         host);
+    return 0;
+}
+
 /* A call needs both the run's pinned grant and today's configuration. */
 static int check_grant(struct machine *machine, struct open_call *open, struct error *err)
 {
@@ -174,9 +203,8 @@ static int check_grant(struct machine *machine, struct open_call *open, struct e
     }
     if (!pinned.text)
         return error_set(err, ERR_FORBIDDEN, "tool_not_granted", "This run may not call %s", name);
-    if (!today.text || (!call->write && !json_is(json_get(today, "effect"), "read")))
-        return error_set(err, ERR_FORBIDDEN, "tool_unavailable",
-                         "The tool %s is no longer configured as it was when the run began", name);
+    if (check_today(machine, call, name, pinned, today, err) < 0)
+        return -1;
     /* Today's schema: it is what the tool now expects, and an imported run's is not trusted. */
     if (schema_validate(json_get(today, "parameters"), call->arguments, err) < 0)
         return error_set(err, err->kind, err->code, "%s(): %s", name, err->message);

@@ -76,6 +76,7 @@ struct engine *engine_new(const struct engine_parts *parts, struct error *err)
         .ceiling = parts->ceiling,
         .models = models_describe(parts->models),
         .tools = tools_describe(parts->tools),
+        .mcp_servers = tools_servers(parts->tools),
         .secrets = egress_secrets(parts->egress),
         .sandbox = sandbox_pool_info(parts->sandboxes),
         .runtimes = parts->runtimes,

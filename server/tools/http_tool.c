@@ -1,7 +1,6 @@
 /* A tool that is a POST of its arguments. */
-#include "server/tools/kind.h"
+#include "server/tools/http_tool.h"
 
-#include "base/endpoint.h"
 #include "base/fields.h"
 #include "base/http_client.h"
 #include "base/json_write.h"
@@ -13,12 +12,6 @@
 #define ERROR_BODY_MAX (64 * KIB)
 
 _Static_assert(RESULT_MAX == (size_t)(int)TOOL_MAX_RESULT, "the message below names the limit");
-
-struct http_tool {
-    struct http_client *client;
-    char *name;
-    struct endpoint endpoint;
-};
 
 struct http_call {
     const struct http_tool *tool;
@@ -49,26 +42,34 @@ static void note_secret_url(struct endpoint *endpoint)
         secrets_add(&endpoint->secrets, segment);
 }
 
+int http_tool_read_endpoint(struct endpoint *endpoint, struct json config, const char *path,
+                            struct error *err)
+{
+    scoped_free char *url = NULL;
+
+    if (field_require(config, path, "url", err) < 0 ||
+        field_secret(config, path, "url", &url, err) < 0 ||
+        endpoint_set_url(endpoint, url, "", path, "url", err) < 0)
+        return -1;
+    if (json_type(json_get(config, "url")) == JSON_OBJECT)
+        note_secret_url(endpoint);
+    return endpoint_read_headers(endpoint, config, path, err);
+}
+
 static void *open_tool(struct http_client *client, const char *name, struct json config,
                        const char *path, struct error *err)
 {
     struct http_tool *tool = xalloc(sizeof(*tool));
-    scoped_free char *url = NULL;
 
     tool->client = client;
     tool->name = xstrdup(name);
     endpoint_set_header(&tool->endpoint, "Content-Type", "application/json");
     endpoint_set_header(&tool->endpoint, "Accept", "application/json, */*;q=0.5");
     if (fields_check(config, path, FIELDS(TOOL_COMMON_FIELDS, "url", "headers"), err) < 0 ||
-        field_require(config, path, "url", err) < 0 ||
-        field_secret(config, path, "url", &url, err) < 0 ||
-        endpoint_set_url(&tool->endpoint, url, "", path, "url", err) < 0 ||
-        endpoint_read_headers(&tool->endpoint, config, path, err) < 0) {
+        http_tool_read_endpoint(&tool->endpoint, config, path, err) < 0) {
         close_tool(tool);
         return NULL;
     }
-    if (json_type(json_get(config, "url")) == JSON_OBJECT)
-        note_secret_url(&tool->endpoint);
     return tool;
 }
 
@@ -157,9 +158,22 @@ static void on_done(void *arg, struct http_transfer *transfer, const struct erro
     cancel_call(call);
 }
 
+static const struct http_handlers handlers = {on_data, on_done};
+
+void *http_tool_get(const struct http_tool *tool, const char *url, int64_t timeout_ms,
+                    tool_done *done, void *arg)
+{
+    struct http_call *call = xalloc(sizeof(*call));
+    struct http_outgoing outgoing = {"GET", url, (const char *const *)tool->endpoint.headers,
+                                     .timeout_ms = timeout_ms};
+
+    *call = (struct http_call){.tool = tool, .done = done, .arg = arg};
+    call->transfer = http_start(tool->client, &outgoing, &handlers, call);
+    return call;
+}
+
 static void *start_call(void *state, const struct tool_request *request, tool_done *done, void *arg)
 {
-    static const struct http_handlers handlers = {on_data, on_done};
     const struct http_tool *tool = state;
     size_t count = tool->endpoint.header_count;
     struct http_call *call = xalloc(sizeof(*call));

@@ -7,6 +7,9 @@
 #define TOOL_COMMON_FIELDS \
     "type", "description", "parameters", "effect", "idempotent", "approval", "timeout_seconds"
 
+/* Ends inside a step of the default length. */
+#define TOOL_DEFAULT_SECONDS 25
+
 /* Borrowed until `start` returns. */
 struct tool_request {
     struct json arguments;
@@ -19,10 +22,31 @@ struct tool_kind {
     /* Reads the fields of this kind, and refuses unknown ones. Returns the tool's state. */
     void *(*open)(struct http_client *client, const char *name, struct json config,
                   const char *path, struct error *err);
+    /* May be NULL. Writes the members of the definition that the configuration need not give. */
+    int (*derive)(void *tool, const struct tool_inspector *inspector, struct buf *out,
+                  struct error *err);
     void (*close)(void *tool);
-    /* Returns the call's state. The contracts are those of tool_start() and tool_cancel(). */
+    /* Returns the call's state. The contracts are those of tool_start() and tool_cancel().
+     * Both are NULL for a kind that runs in the sandbox. */
     void *(*start)(void *tool, const struct tool_request *request, tool_done *done, void *arg);
     void (*cancel)(void *call);
 };
 
-extern const struct tool_kind http_tool_kind;
+extern const struct tool_kind http_tool_kind, python_tool_kind, search_tool_kind;
+
+/* A tool that the configuration's "tools" does not list. */
+struct tool_offer {
+    const char *name;
+    const struct tool_kind *kind;
+    void *state; /* Taken, even after a failure. NULL for a kind that has nothing to send. */
+    struct json derived; /* An object, as `derive` fills. */
+    struct json config;  /* The operator's settings, which win. May be absent. */
+    double seconds;      /* Unless those say otherwise. */
+};
+
+int tools_offer(struct tools *tools, const struct tool_offer *offer, struct error *err);
+/* Checks the values of TOOL_COMMON_FIELDS. */
+int tools_check_settings(struct json config, const char *path, struct error *err);
+
+/* Writes the `derived` of the built-in tool. */
+void python_tool_write_visit_webpage(struct buf *out);

@@ -5,15 +5,16 @@
 #include "base/map.h"
 #include "base/mem.h"
 #include "server/tools/kind.h"
+#include "server/tools/mcp/server.h"
 #include "server/tools/schema.h"
 
 #include <assert.h>
+#include <event2/event.h>
 #include <string.h>
 
-/* Ends inside a step of the default length. */
-#define DEFAULT_TIMEOUT_SECONDS 25
-
 struct tool {
+    char *name;
+    struct json config;
     const struct tool_kind *kind;
     void *state;
     int64_t timeout_ms;
@@ -24,6 +25,11 @@ struct tools {
     size_t count;
     struct map by_name;
     struct buf description;
+    struct http_client *client;
+    struct event_base *base;
+    struct mcp_server **servers;
+    size_t server_count;
+    struct buf server_summary;
 };
 
 struct tool_call {
@@ -33,7 +39,8 @@ struct tool_call {
     void *arg;
 };
 
-static const struct tool_kind *const kinds[] = {&http_tool_kind};
+static const struct tool_kind *const kinds[] = {&http_tool_kind, &python_tool_kind,
+                                                &search_tool_kind};
 
 static int read_parameters(struct json config, const char *path, struct json *parameters,
                            struct error *err)
@@ -50,8 +57,8 @@ static int read_parameters(struct json config, const char *path, struct json *pa
     return 0;
 }
 
-static int describe(struct buf *out, const char *name, const char *type, struct json config,
-                    const char *path, struct error *err)
+static int describe(struct buf *out, const char *name, const char *type, struct json derived,
+                    struct json config, const char *path, struct error *err)
 {
     static const char *const effects[] = {"write", "read", NULL};
     struct json description = JSON_LITERAL("\"\"");
@@ -60,8 +67,11 @@ static int describe(struct buf *out, const char *name, const char *type, struct 
     bool idempotent = false, approval = false;
     int effect = 0;
 
-    if (field_get(config, path, "description", JSON_STRING, &description, err) < 0 ||
-        read_parameters(config, path, &parameters, err) < 0 ||
+    if (field_get(derived, path, "description", JSON_STRING, &description, err) < 0 ||
+        field_get(config, path, "description", JSON_STRING, &description, err) < 0 ||
+        read_parameters(json_present(json_get(config, "parameters")) ? config : derived, path,
+                        &parameters, err) < 0 ||
+        field_choice(derived, path, "effect", effects, &effect, err) < 0 ||
         field_choice(config, path, "effect", effects, &effect, err) < 0 ||
         field_bool(config, path, "idempotent", &idempotent, err) < 0 ||
         field_bool(config, path, "approval", &approval, err) < 0)
@@ -75,16 +85,36 @@ static int describe(struct buf *out, const char *name, const char *type, struct 
     json_put_str(out, "effect", effects[effect]);
     json_put_bool(out, "idempotent", idempotent);
     json_put_bool(out, "approval", approval);
+    json_put_members(out, derived, FIELDS("description", "parameters", "effect"));
     json_close(out, '}');
     return 0;
 }
 
-static int add_tool(struct tools *tools, struct http_client *client, const char *name,
-                    struct json config, struct error *err)
+int tools_check_settings(struct json config, const char *path, struct error *err)
+{
+    scoped_buf struct buf unused = {0};
+    double seconds = 0;
+
+    if (field_double(config, path, "timeout_seconds", 0.01, 86400, &seconds, err) < 0)
+        return -1;
+    return describe(&unused, NULL, "", (struct json){0}, config, path, err);
+}
+
+static void keep(struct tools *tools, const struct tool_offer *offer)
+{
+    double seconds = json_double(json_get(offer->config, "timeout_seconds"), offer->seconds);
+    struct tool *tool = xalloc(sizeof(*tool));
+
+    *tool = (struct tool){xstrdup(offer->name), offer->config, offer->kind, offer->state,
+                          (int64_t)(seconds * 1000)};
+    *array_push(tools->all, tools->count) = tool;
+    map_put(&tools->by_name, offer->name, tool);
+}
+
+static int add_tool(struct tools *tools, const char *name, struct json config, struct error *err)
 {
     scoped_free char *path = xprintf("tools.%s", name);
     const char *types[countof(kinds) + 1] = {0};
-    double seconds = DEFAULT_TIMEOUT_SECONDS;
     int index = 0;
 
     if (!is_python_name(name) || strcmp(name, "final_answer") == 0)
@@ -94,17 +124,93 @@ static int add_tool(struct tools *tools, struct http_client *client, const char 
         return error_field(err, "duplicate_field", path, NULL, "appears twice");
     for (size_t i = 0; i < countof(kinds); i++)
         types[i] = kinds[i]->type;
-    if (field_choice(config, path, "type", types, &index, err) < 0 ||
-        field_double(config, path, "timeout_seconds", 0.01, 86400, &seconds, err) < 0)
+    if (field_choice(config, path, "type", types, &index, err) < 0)
         return -1;
-    void *state = kinds[index]->open(client, name, config, path, err);
+    void *state = kinds[index]->open(tools->client, name, config, path, err);
     if (!state)
         return -1;
-    struct tool *tool = xalloc(sizeof(*tool));
-    *tool = (struct tool){kinds[index], state, (int64_t)(seconds * 1000)};
-    *array_push(tools->all, tools->count) = tool;
-    map_put(&tools->by_name, name, tool);
-    return describe(&tools->description, name, tool->kind->type, config, path, err);
+    keep(tools, &(struct tool_offer){name, kinds[index], state, .config = config,
+                                     .seconds = TOOL_DEFAULT_SECONDS});
+    return tools_check_settings(config, path, err);
+}
+
+int tools_offer(struct tools *tools, const struct tool_offer *offer, struct error *err)
+{
+    if (map_get(&tools->by_name, offer->name))
+        error_set(err, ERR_CONFLICT, "duplicate_field", "the name %s is taken", offer->name);
+    else if (describe(&tools->description, offer->name, offer->kind->type, offer->derived,
+                      offer->config, offer->name, err) == 0) {
+        keep(tools, offer);
+        return 0;
+    }
+    if (offer->state)
+        offer->kind->close(offer->state);
+    return -1;
+}
+
+int tools_add_servers(struct tools *tools, struct event_base *base, struct json config,
+                      struct error *err)
+{
+    scoped_map struct map seen = {0};
+
+    tools->base = base;
+    json_each_member (key, item, config) {
+        scoped_free char *name = json_strdup(key);
+        if (map_count_up(&seen, name) > 1 || map_get(&tools->by_name, name))
+            return error_field(err, "duplicate_field", "mcp_servers", name,
+                               "is already the name of a server or a tool");
+        struct mcp_server *server = mcp_server_new(base, tools->client, name, item, err);
+        if (!server)
+            return -1;
+        *array_push(tools->servers, tools->server_count) = server;
+    }
+    return 0;
+}
+
+static int define(struct tools *tools, const struct tool *tool,
+                  const struct tool_inspector *inspector, struct error *err)
+{
+    scoped_free char *path = xprintf("tools.%s", tool->name);
+    scoped_buf struct buf derived = {0};
+
+    json_open(&derived, NULL, '{');
+    if (tool->kind->derive && tool->kind->derive(tool->state, inspector, &derived, err) < 0)
+        return error_field(err, "invalid_field", path, NULL, "%s", err->message);
+    json_close(&derived, '}');
+    return describe(&tools->description, tool->name, tool->kind->type, json_of(&derived),
+                    tool->config, path, err);
+}
+
+/* The operator's own tool of the same name takes its place. */
+static void offer_built_in(struct tools *tools)
+{
+    scoped_buf struct buf derived = {0};
+    struct error taken;
+
+    python_tool_write_visit_webpage(&derived);
+    tools_offer(tools,
+                &(struct tool_offer){"visit_webpage", &python_tool_kind, NULL, json_of(&derived)},
+                &taken);
+}
+
+int tools_discover(struct tools *tools, const struct tool_inspector *inspector, struct error *err)
+{
+    json_open(&tools->description, NULL, '{');
+    for (size_t i = 0; i < tools->count; i++)
+        if (define(tools, tools->all[i], inspector, err) < 0)
+            return -1;
+    for (size_t i = 0; i < tools->server_count; i++)
+        mcp_server_list(tools->servers[i]);
+    json_open(&tools->server_summary, NULL, '{');
+    for (size_t i = 0; i < tools->server_count; i++) {
+        while (mcp_server_is_listing(tools->servers[i]))
+            event_base_loop(tools->base, EVLOOP_ONCE);
+        mcp_server_offer(tools->servers[i], tools, &tools->server_summary);
+    }
+    json_close(&tools->server_summary, '}');
+    offer_built_in(tools);
+    json_close(&tools->description, '}');
+    return 0;
 }
 
 struct tools *tools_new(struct http_client *client, struct json config, struct error *err)
@@ -115,15 +221,14 @@ struct tools *tools_new(struct http_client *client, struct json config, struct e
         return NULL;
     }
     struct tools *tools = xalloc(sizeof(*tools));
-    json_open(&tools->description, NULL, '{');
+    tools->client = client;
     json_each_member (key, item, config) {
         scoped_free char *name = json_strdup(key);
-        if (add_tool(tools, client, name, item, err) < 0) {
+        if (add_tool(tools, name, item, err) < 0) {
             tools_free(tools);
             return NULL;
         }
     }
-    json_close(&tools->description, '}');
     return tools;
 }
 
@@ -132,9 +237,15 @@ void tools_free(struct tools *tools)
     if (!tools)
         return;
     for (size_t i = 0; i < tools->count; i++) {
-        tools->all[i]->kind->close(tools->all[i]->state);
+        if (tools->all[i]->state)
+            tools->all[i]->kind->close(tools->all[i]->state);
+        free(tools->all[i]->name);
         free(tools->all[i]);
     }
+    for (size_t i = 0; i < tools->server_count; i++)
+        mcp_server_free(tools->servers[i]);
+    free(tools->servers);
+    buf_free(&tools->server_summary);
     free(tools->all);
     map_free(&tools->by_name);
     buf_free(&tools->description);
@@ -144,6 +255,11 @@ void tools_free(struct tools *tools)
 struct json tools_describe(const struct tools *tools)
 {
     return json_of(&tools->description);
+}
+
+struct json tools_servers(const struct tools *tools)
+{
+    return json_of(&tools->server_summary);
 }
 
 static void on_done(void *arg, const struct tool_outcome *outcome)
@@ -159,7 +275,7 @@ struct tool_call *tool_start(struct tools *tools, const char *name, struct json 
     const struct tool *tool = map_get(&tools->by_name, name);
     struct tool_call *call = xalloc(sizeof(*call));
 
-    assert(tool);
+    assert(tool && tool->kind->start);
     struct tool_request request = {arguments, effect_id, tool->timeout_ms};
     *call = (struct tool_call){.kind = tool->kind, .done = done, .arg = arg};
     call->state = tool->kind->start(tool->state, &request, on_done, call);

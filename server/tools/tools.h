@@ -5,6 +5,9 @@
 
 #define TOOL_MAX_RESULT (16 * 1024 * 1024)
 
+#define TOOL_MAX_SOURCE ((size_t)256 << 10)
+
+struct event_base;
 struct http_client;
 struct tool_call;
 struct tools;
@@ -28,15 +31,31 @@ struct tool_outcome {
 /* The call is freed when this returns. */
 typedef void tool_done(void *arg, const struct tool_outcome *outcome);
 
-/* `config` is the configuration's "tools" object, or absent. */
+struct tool_inspector {
+    /* Writes the {"description", "parameters"} of a Python tool. `source` is a JSON string. */
+    int (*inspect)(void *arg, const char *name, struct json source, struct buf *found,
+                   struct error *err);
+    void *arg;
+};
+
+/* `config` is the configuration's "tools" object, or absent, and is borrowed. */
 struct tools *tools_new(struct http_client *client, struct json config, struct error *err);
+/* The same for "mcp_servers". None is started yet. */
+int tools_add_servers(struct tools *tools, struct event_base *base, struct json config,
+                      struct error *err);
+/* Runs the loop until every tool is defined. Call once, before serving and before the functions
+ * that describe or call. An MCP server that fails is logged, and is no error. */
+int tools_discover(struct tools *tools, const struct tool_inspector *inspector, struct error *err);
 /* Every call must be done or cancelled. */
 void tools_free(struct tools *tools);
 /* {NAME: {"name", "type", "description", "parameters", "effect", "idempotent", "approval"}, …}:
- * what a run pins and a model may see, so no address and no secret. `approval` is a boolean. */
+ * what a run pins and a model may see, so no URL and no secret. `approval` is a boolean. An MCP
+ * tool has `server` too; a Python tool `source`; and one under the egress policy `host`. */
 struct json tools_describe(const struct tools *tools);
+/* {NAME: {"tools": [NAME…], "error"}, …}, where `error` is null unless it failed at the start. */
+struct json tools_servers(const struct tools *tools);
 
-/* Sends one call, once, to a tool that tools_describe() lists. `effect_id` is NULL for a read.
+/* Sends one call, once, to a listed tool other than a Python one. `effect_id` is NULL for a read.
  * Everything is copied. `done` runs once, and never before this returns. */
 struct tool_call *tool_start(struct tools *tools, const char *name, struct json arguments,
                              const char *effect_id, tool_done *done, void *arg);

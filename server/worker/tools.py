@@ -60,9 +60,15 @@ def make(definition: dict[str, Any]) -> Callable[..., Any]:
             raise values.ToolError(result["error"]["message"], result["error"]["code"])
         return result.get("value")
 
+    def local(*positional: Any, **named: Any) -> Any:
+        from . import tool_source
+
+        return tool_source.load(name, definition["source"])(*positional, **named)
+
+    function = local if definition.get("type") == "python" else tool
     parameters = (key if key in required else f"{key}=None" for key in order)
-    vars(tool)["__text_signature__"] = f"({', '.join(parameters) or '**arguments'})"
-    tool.__name__ = tool.__qualname__ = name
-    tool.__module__ = "__main__"
-    tool.__doc__ = definition.get("description")
-    return tool
+    vars(function)["__text_signature__"] = f"({', '.join(parameters) or '**arguments'})"
+    function.__name__ = function.__qualname__ = name
+    function.__module__ = "__main__"
+    function.__doc__ = definition.get("description")
+    return function

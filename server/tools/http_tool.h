@@ -1,0 +1,19 @@
+/* What other kinds of tool share with the `http` one. Private to this folder. */
+#pragma once
+
+#include "base/endpoint.h"
+#include "server/tools/kind.h"
+
+/* Reads "url" and "headers". */
+int http_tool_read_endpoint(struct endpoint *endpoint, struct json config, const char *path,
+                            struct error *err);
+
+struct http_tool {
+    struct http_client *client;
+    char *name;
+    struct endpoint endpoint;
+};
+
+/* As http_tool_kind.start, but a GET of `url`. http_tool_kind.cancel cancels it. */
+void *http_tool_get(const struct http_tool *tool, const char *url, int64_t timeout_ms,
+                    tool_done *done, void *arg);

@@ -1,0 +1,331 @@
+#include "server/tools/mcp/server.h"
+
+#include "base/clock.h"
+#include "base/fields.h"
+#include "base/json_write.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "base/text.h"
+#include "server/tools/mcp/client.h"
+#include "server/tools/mcp/shapes.h"
+
+#include <string.h>
+
+#define DEFAULT_START_SECONDS 10
+#define MAX_TOOLS 1024
+#define MAX_ERROR_TEXT 800
+#define MAX_SHOWN_SCHEMA 1000
+
+struct mcp_server {
+    char *name, *path, *prefix;
+    struct json chosen, overrides;
+    bool trusts_hint;
+    double seconds, start_seconds;
+    struct mcp_client *client;
+    struct mcp_request *listing;
+    int64_t list_by;
+    struct buf listed; /* An array of the server's definitions, once the listing has ended. */
+    size_t listed_count;
+    char *fault; /* Why it has no tools. */
+};
+
+/* The slices are in the server's `listed`. */
+struct mcp_tool {
+    struct mcp_server *server;
+    struct json name, schema;
+};
+
+struct mcp_call {
+    const struct mcp_tool *tool;
+    struct mcp_request *request;
+    bool write;
+    tool_done *done;
+    void *arg;
+};
+
+static void judge_result(const struct mcp_server *server, struct json result, struct buf *value,
+                         struct tool_outcome *outcome)
+{
+    const struct secrets *secrets = mcp_client_secrets(server->client);
+    struct json type = json_get(result, "resultType");
+    scoped_buf struct buf raw = {0};
+    scoped_buf struct buf text = {0};
+
+    if (json_present(type) && !json_is(type, "complete")) {
+        error_set(&outcome->error, ERR_UNPROCESSABLE, "tool_error",
+                  "The MCP server %s asked for more input, which Reprise does not give",
+                  server->name);
+    } else if (json_true(json_get(result, "isError"))) {
+        mcp_add_text(&raw, result);
+        secrets_scrub(secrets, SECRET_SHORTEST, &raw);
+        text_shorten(&text, buf_str(&raw), raw.len, MAX_ERROR_TEXT);
+        error_set(&outcome->error, ERR_UNPROCESSABLE, "tool_error", "%s",
+                  text.len ? text.data : "The tool failed, and gave no reason");
+    } else {
+        mcp_put_value(&raw, result);
+        secrets_scrub_json(secrets, json_of(&raw), &text);
+        json_minify(value, json_of(&text));
+        *outcome = (struct tool_outcome){.status = TOOL_SUCCEEDED, .result = json_of(value)};
+    }
+}
+
+static void on_called(void *arg, const struct mcp_reply *reply)
+{
+    scoped_free struct mcp_call *call = arg;
+    const struct mcp_server *server = call->tool->server;
+    struct json result = json_get(reply->message, "result");
+    enum tool_status unanswered = call->write ? TOOL_UNKNOWN : TOOL_FAILED;
+    struct tool_outcome outcome = {.status = reply->in_doubt ? unanswered : TOOL_FAILED,
+                                   .transient = reply->transient};
+    scoped_buf struct buf value = {0};
+
+    if (result.text) {
+        judge_result(server, result, &value, &outcome);
+    } else {
+        scoped_free char *fault = mcp_reply_fault(server->client, reply);
+        error_set(&outcome.error, ERR_UNAVAILABLE,
+                  reply->message.text ? "tool_error" : reply->error.code,
+                  "The MCP server %s gave no result: %s", server->name, fault);
+    }
+    if (value.len > MCP_MAX_MESSAGE) {
+        outcome.status = unanswered;
+        error_set(&outcome.error, ERR_TOO_LARGE, "tool_result_too_large",
+                  "The MCP server %s gave a result of more than 16 MiB", server->name);
+    }
+    call->done(call->arg, &outcome);
+}
+
+static void *start_call(void *state, const struct tool_request *request, tool_done *done, void *arg)
+{
+    const struct mcp_tool *tool = state;
+    struct mcp_call *call = xalloc(sizeof(*call));
+    scoped_buf struct buf arguments = {0};
+    scoped_buf struct buf params = {0};
+
+    json_minify(&arguments, request->arguments);
+    json_open(&params, NULL, '{');
+    json_put(&params, "name", tool->name);
+    json_put(&params, "arguments", json_of(&arguments));
+    json_close(&params, '}');
+    struct mcp_ask ask = {"tools/call", json_of(&params), tool->schema, request->effect_id,
+                          request->timeout_ms};
+    *call = (struct mcp_call){
+        .tool = tool, .write = request->effect_id != NULL, .done = done, .arg = arg};
+    call->request = mcp_request_start(tool->server->client, &ask, on_called, call);
+    return call;
+}
+
+static void cancel_call(void *state)
+{
+    scoped_free struct mcp_call *call = state;
+
+    mcp_request_cancel(call->request);
+}
+
+const struct tool_kind mcp_tool_kind = {
+    .type = "mcp",
+    .close = free,
+    .start = start_call,
+    .cancel = cancel_call,
+};
+
+static bool is_chosen(const struct mcp_server *server, const char *name)
+{
+    json_each (choice, server->chosen)
+        if (json_is(choice, name))
+            return true;
+    return !server->chosen.text;
+}
+
+static void on_listed(void *arg, const struct mcp_reply *reply);
+
+static void ask_for_page(struct mcp_server *server, struct json cursor)
+{
+    scoped_buf struct buf params = {0};
+
+    json_open(&params, NULL, '{');
+    json_put_optional(&params, "cursor", cursor);
+    json_close(&params, '}');
+    struct mcp_ask ask = {"tools/list", json_of(&params),
+                          .timeout_ms = server->list_by - clock_monotonic_ms()};
+    server->listing = mcp_request_start(server->client, &ask, on_listed, server);
+}
+
+static void on_listed(void *arg, const struct mcp_reply *reply)
+{
+    struct mcp_server *server = arg;
+    struct json result = json_get(reply->message, "result");
+    struct json page = json_get(result, "tools"), cursor = json_get(result, "nextCursor");
+
+    server->listing = NULL;
+    json_each (tool, page) {
+        scoped_free char *name = json_strdup(json_get(tool, "name"));
+        if (name && is_chosen(server, name)) {
+            json_put(&server->listed, NULL, tool);
+            server->listed_count++;
+        }
+    }
+    if (!result.text)
+        server->fault = mcp_reply_fault(server->client, reply);
+    else if (server->listed_count > MAX_TOOLS || server->listed.len > MCP_MAX_MESSAGE)
+        server->fault =
+            xprintf("it lists more than %d tools or 16 MiB; choose some with \"tools\"", MAX_TOOLS);
+    else if (json_type(cursor) != JSON_STRING)
+        json_close(&server->listed, ']');
+    else if (clock_monotonic_ms() < server->list_by)
+        ask_for_page(server, cursor);
+    else
+        server->fault = xstrdup("its list of tools did not end in time");
+}
+
+void mcp_server_list(struct mcp_server *server)
+{
+    server->list_by = clock_monotonic_ms() + (int64_t)(server->start_seconds * 1000);
+    json_open(&server->listed, NULL, '[');
+    ask_for_page(server, (struct json){0});
+}
+
+bool mcp_server_is_listing(const struct mcp_server *server)
+{
+    return server->listing != NULL;
+}
+
+static void write_definition(struct buf *out, const struct mcp_server *server, struct json listed,
+                             const char *name)
+{
+    bool reads =
+        server->trusts_hint && json_true(json_get(json_get(listed, "annotations"), "readOnlyHint"));
+    scoped_buf struct buf description = {0};
+    scoped_buf struct buf returns = {0};
+    scoped_buf struct buf whole = {0};
+    struct error err;
+
+    json_decode(json_get(listed, "description"), &description);
+    if (json_present(json_get(listed, "outputSchema")))
+        json_minify(&returns, json_get(listed, "outputSchema"));
+    if (returns.len && returns.len <= MAX_SHOWN_SCHEMA)
+        buf_printf(&description, "\nReturns a value of this schema: %s", returns.data);
+    json_open(&whole, NULL, '{');
+    json_put_buf(&whole, "description", &description);
+    json_put_str(&whole, "effect", reads ? "read" : "write");
+    json_put_str(&whole, "server", server->name);
+    if (mcp_put_parameters(&whole, "parameters", json_get(listed, "inputSchema"), &err) < 0)
+        log_warn(NULL, "%s: only the outline of the arguments of %.200s is checked here: %s",
+                 server->path, name, err.message);
+    json_close(&whole, '}');
+    secrets_scrub_json(mcp_client_secrets(server->client), json_of(&whole), out);
+}
+
+static void offer_tool(struct mcp_server *server, struct json listed, struct tools *tools,
+                       struct buf *names)
+{
+    scoped_free char *own_name = json_strdup(json_get(listed, "name"));
+    scoped_free char *name = mcp_python_name(server->prefix, own_name);
+    scoped_buf struct buf definition = {0};
+    struct mcp_tool *tool = xalloc(sizeof(*tool));
+    struct error err;
+
+    *tool = (struct mcp_tool){server, json_get(listed, "name"), json_get(listed, "inputSchema")};
+    write_definition(&definition, server, listed, own_name);
+    struct tool_offer offer = {.name = name,
+                               .kind = &mcp_tool_kind,
+                               .state = tool,
+                               .derived = json_of(&definition),
+                               .config = json_get(server->overrides, own_name),
+                               .seconds = server->seconds};
+    if (tools_offer(tools, &offer, &err) == 0)
+        json_put_str(names, NULL, name);
+    else
+        log_warn(NULL, "%s: %.200s is left out; a \"prefix\" may help: %s", server->path, own_name,
+                 err.message);
+}
+
+static void warn_if_missing(const struct mcp_server *server, struct json wanted)
+{
+    scoped_free char *name = json_strdup(wanted);
+
+    json_each (tool, json_of(&server->listed))
+        if (json_is(json_get(tool, "name"), name))
+            return;
+    log_warn(NULL, "%s: names the tool %.200s, which is not offered", server->path, name);
+}
+
+void mcp_server_offer(struct mcp_server *server, struct tools *tools, struct buf *summary)
+{
+    json_open(summary, server->name, '{');
+    json_put_str(summary, "error", server->fault);
+    json_open(summary, "tools", '[');
+    if (server->fault) {
+        log_warn(NULL, "%s: its tools are unavailable until Reprise starts again: %s", server->path,
+                 server->fault);
+        mcp_client_free(server->client);
+        server->client = NULL;
+    } else {
+        json_each (tool, json_of(&server->listed))
+            offer_tool(server, tool, tools, summary);
+        json_each (name, server->chosen)
+            warn_if_missing(server, name);
+        json_each_member (name, unused, server->overrides)
+            warn_if_missing(server, name);
+    }
+    json_close(summary, ']');
+    json_close(summary, '}');
+}
+
+static int check_choices(const struct mcp_server *server, struct error *err)
+{
+    json_each (name, server->chosen)
+        if (json_type(name) != JSON_STRING)
+            return error_field(err, "invalid_field", server->path, "tools", "expected names");
+    json_each_member (key, settings, server->overrides) {
+        scoped_free char *name = json_strdup(key);
+        scoped_free char *path = xprintf("%s.overrides.%s", server->path, name);
+        if (fields_check(
+                settings, path,
+                FIELDS("description", "effect", "idempotent", "approval", "timeout_seconds"),
+                err) < 0 ||
+            tools_check_settings(settings, path, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+struct mcp_server *mcp_server_new(struct event_base *base, struct http_client *http,
+                                  const char *name, struct json config, struct error *err)
+{
+    struct mcp_server *server = xalloc(sizeof(*server));
+
+    *server = (struct mcp_server){.name = xstrdup(name),
+                                  .path = xprintf("mcp_servers.%s", name),
+                                  .prefix = xstrdup(""),
+                                  .seconds = TOOL_DEFAULT_SECONDS,
+                                  .start_seconds = DEFAULT_START_SECONDS};
+    const char *path = server->path;
+    if (field_double(config, path, "timeout_seconds", 0.01, 86400, &server->seconds, err) == 0 &&
+        field_double(config, path, "start_timeout_seconds", 0.01, 600, &server->start_seconds,
+                     err) == 0 &&
+        field_str(config, path, "prefix", &server->prefix, err) == 0 &&
+        field_bool(config, path, "trust_read_only_hint", &server->trusts_hint, err) == 0 &&
+        field_get(config, path, "tools", JSON_ARRAY, &server->chosen, err) == 0 &&
+        field_get(config, path, "overrides", JSON_OBJECT, &server->overrides, err) == 0 &&
+        check_choices(server, err) == 0)
+        server->client =
+            mcp_client_new(base, http, config, path, (int64_t)(server->start_seconds * 1000), err);
+    if (server->client)
+        return server;
+    mcp_server_free(server);
+    return NULL;
+}
+
+void mcp_server_free(struct mcp_server *server)
+{
+    if (server->listing)
+        mcp_request_cancel(server->listing);
+    mcp_client_free(server->client);
+    buf_free(&server->listed);
+    free(server->name);
+    free(server->path);
+    free(server->prefix);
+    free(server->fault);
+    free(server);
+}

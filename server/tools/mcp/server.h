@@ -1,0 +1,19 @@
+/* One configured MCP server, and its tools. */
+#pragma once
+
+#include "server/tools/kind.h"
+
+struct mcp_server;
+
+extern const struct tool_kind mcp_tool_kind;
+
+/* `config` is borrowed. Nothing is started yet. */
+struct mcp_server *mcp_server_new(struct event_base *base, struct http_client *http,
+                                  const char *name, struct json config, struct error *err);
+void mcp_server_free(struct mcp_server *server);
+
+/* Asks for the list of tools. The caller runs the loop until mcp_server_is_listing() is false. */
+void mcp_server_list(struct mcp_server *server);
+bool mcp_server_is_listing(const struct mcp_server *server);
+/* Adds the listed tools, and writes this server's member of tools_servers(). */
+void mcp_server_offer(struct mcp_server *server, struct tools *tools, struct buf *summary);

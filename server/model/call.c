@@ -330,7 +330,7 @@ static bool fall_back(struct model_call *call, struct error *err)
 static void on_done(void *arg, struct http_transfer *transfer, const struct error *transfer_err)
 {
     struct model_call *call = arg;
-    struct error err;
+    struct error err = {0};
 
     call->attempt.transfer = NULL;
     gate_leave(&call->ticket);

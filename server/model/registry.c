@@ -182,13 +182,13 @@ static void describe(const struct model *model, struct buf *out)
     bool native_tools = true, priced = true;
     int64_t context = 0;
 
+    json_open(out, model->name, '{');
     for (const struct model *next = model; next; next = next->fallback) {
         native_tools &= next->native_tools;
         priced &= next->price.known;
         if (next->context_tokens && (!context || next->context_tokens < context))
             context = next->context_tokens;
     }
-    json_open(out, model->name, '{');
     json_put_str(out, "provider", model->preset);
     json_put_str(out, "model", model->id ? model->id : "");
     json_put_bool(out, "native_tools", native_tools);

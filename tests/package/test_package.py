@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -69,11 +68,10 @@ def test_the_package_runs_in_a_clean_container(installed):
     relaxed = [
         f"--security-opt={name}=unconfined" for name in ("seccomp", "apparmor", "systempaths")
     ]
-    network = os.environ.get("REPRISE_PACKAGE_NETWORK", "bridge")
-    options = [*relaxed, f"--network={network}", "--env=http_proxy", "reprise-base:test"]
+    options = [*relaxed, "reprise-base:test"]
     container = call("docker", "create", *options, "sh", "-c", IN_CONTAINER).strip()
     try:
-        call("docker", "cp", Path(installed, "reprise.deb"), f"{container}:/tmp/reprise.deb")
+        call("docker", "cp", installed / "reprise.deb", f"{container}:/tmp/reprise.deb")
         said = call("docker", "start", "--attach", container)
     finally:
         call("docker", "rm", "--force", container)

@@ -59,6 +59,7 @@ struct service {
     struct tls *tls;
     struct event *drain_poll; /* Once draining has begun. */
     int64_t drain_ends_ms;
+    bool had_terminal;
     bool finished;
 };
 
@@ -262,7 +263,8 @@ static void on_signal(evutil_socket_t number, short what, void *arg)
 {
     struct service *service = arg;
 
-    if (number == SIGHUP)
+    /* SIGHUP also comes when a terminal closes. */
+    if (number == SIGHUP && (!service->had_terminal || isatty(STDERR_FILENO)))
         reload(service);
     else if (service->api.stopping)
         _exit(128 + number);
@@ -333,6 +335,7 @@ struct service *service_open(const struct service_options *options, struct error
 
     service->socket = -1;
     prepare_process();
+    service->had_terminal = isatty(STDERR_FILENO);
     if (address_parse(listen, &address, err) < 0 || configure(service, options, err) < 0 ||
         open_store(service, options->data_directory, err) < 0 || open_corpora(service, err) < 0 ||
         bind_address(service, &address, err) < 0 || open_sandboxes(service, err) < 0 ||

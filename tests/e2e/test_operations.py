@@ -1,5 +1,6 @@
 import contextlib
 import json
+import os
 import re
 import resource
 import select
@@ -64,6 +65,22 @@ def test_each_request_has_an_id_and_a_line(server):
     assert KEY not in server.log
 
 
+def test_a_server_stops_when_its_terminal_closes(tmp_path):
+    ours, theirs = os.openpty()
+    command = [BINARY, "serve", "--data", tmp_path, "--listen", "127.0.0.1:0"]
+    with subprocess.Popen(
+        command, env=clean_environment(), stdout=subprocess.PIPE, stderr=theirs
+    ) as process:
+        try:
+            process.stdout.readline()
+            os.close(theirs)
+            os.close(ours)
+            process.send_signal(signal.SIGHUP)
+            assert process.wait(PATIENCE) == 0
+        finally:
+            process.kill()
+
+
 def test_log_level(serve):
     server = serve(log_level="warn")
     server.script("1")
@@ -97,11 +114,11 @@ def test_what_outlasts_the_drain_waits_for_a_server_that_is_not_paused(serve, to
         capture_output=True,
         check=True,
     )
-    assert json.loads(shown.stdout)["status"] == "running"
+    assert json.loads(shown.stdout)["status"] == "queued"
     server.args = ["--paused"]
     server.start()
     assert server.request("GET", "/readyz").json["detail"] == "the server is paused"
-    assert server.get(f"/v1/runs/{run['id']}?wait=0.3")["status"] == "running"
+    assert server.get(f"/v1/runs/{run['id']}?wait=0.3")["status"] == "queued"
     assert len(tools.received("lookup")) == 1
     server.stop()
     server.args = []

@@ -9,6 +9,8 @@ struct api {
     struct store *store;
     struct blobs *blobs;
     struct engine *engine;
+    struct live *live;
+    const struct auth *auth;
     struct sessions *sessions;
     bool stopping;
     struct upload *uploads; /* Newest first; see files.h. */

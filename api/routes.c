@@ -2,6 +2,7 @@
 
 #include "api/agents.h"
 #include "api/artifacts.h"
+#include "api/events.h"
 #include "api/files.h"
 #include "api/operations.h"
 #include "api/reply.h"
@@ -132,6 +133,8 @@ static int runs_calls(struct request *request, void *api, struct error *err)
 
 static int runs_events(struct request *request, void *api, struct error *err)
 {
+    if (events_wanted(request))
+        return events_stream(request, api, err);
     return list(request, api, view_events, err);
 }
 

@@ -11,6 +11,7 @@
 #include "cli/runtime.h"
 #include "cli/tool_inspector.h"
 #include "server/engine/engine.h"
+#include "server/engine/live.h"
 #include "server/engine/seal.h"
 #include "server/http/address.h"
 #include "server/http/listener.h"
@@ -120,6 +121,7 @@ static int configure(struct service *service, const struct service_options *opti
     parts->base = event_base_new();
     if (!parts->base)
         return error_errno(err, "cannot create the event loop");
+    parts->live = live_new();
     service->client = http_client_new(parts->base);
     parts->models = models_new(parts->base, service->client, config->models, options->model, err);
     /* A model may come from the flag or the environment instead. */
@@ -304,6 +306,8 @@ static int start_serving(struct service *service, struct error *err)
     service->api = (struct api){.base = base,
                                 .store = service->parts.store,
                                 .blobs = service->parts.blobs,
+                                .live = service->parts.live,
+                                .auth = &service->auth,
                                 .engine = engine_new(&service->parts, err)};
     if (!service->api.engine)
         return -1;
@@ -396,6 +400,7 @@ void service_close(struct service *service)
     blobs_close(parts->blobs);
     if (parts->store)
         store_close(parts->store);
+    live_free(parts->live);
     egress_free(parts->egress);
     if (parts->tools)
         tools_free(parts->tools);

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "server/engine/commit.h"
+#include "server/engine/live.h"
 #include "server/engine/transfer.h"
 #include "server/sandbox/runtime.h"
 #include "server/tools/egress.h"
@@ -139,6 +140,14 @@ static void on_reply(void *arg, const struct model_reply *reply, const struct er
     driver_pump(driver);
 }
 
+static void on_model_text(void *arg, const char *text, size_t len)
+{
+    struct driver *driver = arg;
+
+    live_token(driver->host->parts->live, driver->record,
+               machine_step_being_written(driver->machine), text, len);
+}
+
 static void on_scanned(void *arg, struct json report, const char *failure)
 {
     struct driver *driver = arg;
@@ -159,7 +168,10 @@ static void on_sandbox_ready(void *arg, struct json info)
 static void on_frame(void *arg, struct json header, const char *body, size_t len)
 {
     struct driver *driver = arg;
+    int step = machine_step_being_run(driver->machine);
 
+    if (step)
+        live_frame(driver->host->parts->live, driver->record, step, header, body, len);
     machine_on_frame(driver->machine, header, body, len);
     driver_pump(driver);
 }
@@ -229,6 +241,8 @@ static void start_model(struct driver *driver, struct json request)
 
     driver->model = model_start(driver->host->parts->models, name ? name : "default", request,
                                 on_reply, driver);
+    if (machine_step_being_written(driver->machine))
+        model_watch_text(driver->model, on_model_text);
 }
 
 static void stop_model(struct driver *driver)

@@ -20,6 +20,7 @@ struct engine_parts {
     struct models *models;
     struct tools *tools;
     struct egress *egress;
+    struct live *live;
     struct json corpora; /* As in catalog.h. */
     struct policy ceiling;
     int max_active_runs;    /* With 0, the engine is paused. */

@@ -188,6 +188,18 @@ int machine_current_step(const struct machine *machine)
     return last && !last->outcome.text ? last->number : record->step_count + 1;
 }
 
+int machine_step_being_written(const struct machine *machine)
+{
+    return machine->asking == QUESTION_STEP ? machine->record->step_count + 1 : 0;
+}
+
+int machine_step_being_run(const struct machine *machine)
+{
+    const struct execution *execution = &machine->execution;
+
+    return execution->step && !execution->rebuilding ? execution->step->number : 0;
+}
+
 static bool is_over(const struct record *record)
 {
     return record->stopping.text || record_ended(record);

@@ -68,6 +68,10 @@ bool machine_active(const struct machine *machine);
 bool machine_idle(const struct machine *machine);
 /* When machine_on_time() is next due, or 0. */
 int64_t machine_deadline(const struct machine *machine);
+/* The step whose code the model is writing, or 0. */
+int machine_step_being_written(const struct machine *machine);
+/* The step that the sandbox is running, or 0; also 0 during a rebuild. */
+int machine_step_being_run(const struct machine *machine);
 
 /* The run has a slot. Does nothing to a run that is active, waiting or ended. */
 void machine_start(struct machine *machine);

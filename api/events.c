@@ -1,0 +1,261 @@
+#include "api/events.h"
+
+#include "base/clock.h"
+#include "base/mem.h"
+#include "server/engine/engine.h"
+#include "server/engine/live.h"
+#include "server/engine/view.h"
+#include "server/http/stream.h"
+#include "storage/store.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/queue.h>
+
+#define EVENTS_PER_READ 64
+#define MAX_HELD_BYTES (4 * MIB)
+/* Less than a heartbeat. A run can end with no commit, if its journal is damaged. */
+#define LOOK_AGAIN_MS 10000
+
+/* A live event that waits for the journal events before it. */
+struct held {
+    STAILQ_ENTRY(held) link;
+    const char *type;
+    int64_t after;
+    size_t len;
+    char data[];
+};
+
+struct follower {
+    struct api *api;
+    struct request *request; /* Until the stream takes it. */
+    struct stream *stream;
+    struct caller caller;
+    char *run;
+    struct engine_watch *watch;
+    struct live_listener *listener;
+    STAILQ_HEAD(, held) held;
+    size_t held_bytes;
+    int64_t sent; /* The number of the last journal event that the client has, or will get. */
+    int64_t read_at;
+    bool stale, reading, closed;
+
+    /* The reading job's own, until it ends. */
+    struct buf page, state;
+};
+
+bool events_wanted(const struct request *request)
+{
+    const char *accept = request_header(request, "Accept");
+
+    return accept && strcasestr(accept, "text/event-stream");
+}
+
+/* The stream has gone. What a read still uses is freed by a second call, when that ends. */
+static void follower_close(void *arg)
+{
+    struct follower *follower = arg;
+
+    engine_unwatch(follower->watch);
+    live_unlisten(follower->listener);
+    follower->watch = NULL;
+    follower->listener = NULL;
+    follower->closed = true;
+    if (follower->reading)
+        return;
+    for (struct held *held = STAILQ_FIRST(&follower->held), *next; held; held = next) {
+        next = STAILQ_NEXT(held, link);
+        free(held);
+    }
+    buf_free(&follower->page);
+    buf_free(&follower->state);
+    free(follower->run);
+    free(follower);
+}
+
+static void fail(struct follower *follower, const struct error *err)
+{
+    if (follower->stream)
+        stream_cut(follower->stream);
+    else
+        request_fail(follower->request, err);
+    follower_close(follower);
+}
+
+static void send_held(struct follower *follower)
+{
+    struct held *held;
+
+    while ((held = STAILQ_FIRST(&follower->held)) && held->after <= follower->sent) {
+        STAILQ_REMOVE_HEAD(&follower->held, link);
+        follower->held_bytes -= sizeof(*held) + held->len;
+        stream_send(follower->stream, 0, held->type, held->data, held->len);
+        free(held);
+    }
+}
+
+static void on_live(void *arg, const struct live_event *event)
+{
+    struct follower *follower = arg;
+    struct held *held = xalloc(sizeof(*held) + event->data.len);
+    struct error err;
+
+    *held = (struct held){.type = event->type, .after = event->after, .len = event->data.len};
+    memcpy(held->data, event->data.text, held->len);
+    STAILQ_INSERT_TAIL(&follower->held, held, link);
+    follower->held_bytes += sizeof(*held) + held->len;
+    if (follower->stream)
+        send_held(follower);
+    if (follower->held_bytes > MAX_HELD_BYTES) {
+        error_set(&err, ERR_UNAVAILABLE, "stream_behind", "the stream fell behind the run");
+        fail(follower, &err);
+    }
+}
+
+static int read_page(struct db *db, void *arg, struct error *err)
+{
+    struct follower *follower = arg;
+    char cursor[24];
+    struct view_query query = {.run = follower->run, .cursor = cursor, .limit = EVENTS_PER_READ};
+
+    snprintf(cursor, sizeof(cursor), "%" PRId64, follower->sent);
+    if (view_events(db, &query, &follower->page, err) < 0)
+        return -1;
+    return view_run(db, &query, &follower->state, err);
+}
+
+static void send_page(struct follower *follower, struct json events)
+{
+    char type[64];
+
+    send_held(follower);
+    json_each (event, events) {
+        follower->sent = json_int(json_get(event, "seq"), 0);
+        json_copy(json_get(event, "type"), type, sizeof(type));
+        type[strcspn(type, "\r\n")] = '\0';
+        stream_send(follower->stream, follower->sent, type, event.text, event.len);
+        send_held(follower);
+    }
+}
+
+static bool has_ended(struct json run)
+{
+    struct json status = json_get(run, "status");
+
+    return json_is(status, "succeeded") || json_is(status, "failed") ||
+           json_is(status, "cancelled");
+}
+
+static void read_if_due(void *arg);
+
+/* Returns false, having closed the follower, if the client wants no more. */
+static bool open_stream(struct follower *follower)
+{
+    static const struct stream_handlers handlers = {read_if_due, follower_close};
+
+    follower->stream = stream_start(follower->api->base, follower->request, &handlers, follower);
+    follower->request = NULL;
+    if (follower->stream)
+        return true;
+    follower_close(follower);
+    return false;
+}
+
+static void on_page(void *arg, const struct error *err)
+{
+    struct follower *follower = arg;
+
+    follower->reading = false;
+    if (follower->closed) {
+        follower_close(follower);
+        return;
+    }
+    if (err) {
+        fail(follower, err);
+        return;
+    }
+    if (!follower->stream && !open_stream(follower))
+        return;
+    struct json page = json_of(&follower->page), run = json_of(&follower->state);
+    bool more = json_present(json_get(page, "next_cursor"));
+    send_page(follower, json_get(page, "data"));
+    if (!more && has_ended(run)) {
+        stream_send(follower->stream, 0, "end", run.text, run.len);
+        stream_end(follower->stream);
+        follower_close(follower);
+        return;
+    }
+    buf_free(&follower->page);
+    buf_free(&follower->state);
+    follower->stale |= more;
+    read_if_due(follower);
+}
+
+static void start_read(struct follower *follower)
+{
+    follower->stale = false;
+    follower->reading = true;
+    follower->read_at = clock_monotonic_ms();
+    store_read(follower->api->store, read_page, on_page, follower);
+}
+
+/* Only for a client that has taken all so far, and whose key still holds. */
+static void read_if_due(void *arg)
+{
+    struct follower *follower = arg;
+    struct caller caller;
+    struct error err;
+
+    if (follower->reading || stream_busy(follower->stream) ||
+        (!follower->stale && clock_monotonic_ms() - follower->read_at < LOOK_AGAIN_MS))
+        return;
+    if (auth_identify_digest(follower->api->auth, follower->caller.key, &caller, &err) < 0)
+        fail(follower, &err);
+    else
+        start_read(follower);
+}
+
+static void on_commit(void *arg, bool settled)
+{
+    struct follower *follower = arg;
+
+    follower->stale = true;
+    read_if_due(follower);
+}
+
+static int read_position(const struct request *request, int64_t *after, struct error *err)
+{
+    const char *header = request_header(request, "Last-Event-ID");
+    bool resumes = header && *header;
+    const char *text = resumes ? header : query_get(&request->query, "cursor");
+
+    if (!text)
+        return 0;
+    if (!*text || strlen(text) > 9 || text[strspn(text, "0123456789")])
+        return error_field(err, resumes ? "invalid_header" : "invalid_parameter", NULL,
+                           resumes ? "Last-Event-ID" : "cursor", "expected an event's number");
+    *after = strtol(text, NULL, 10);
+    return 0;
+}
+
+int events_stream(struct request *request, void *context, struct error *err)
+{
+    struct api *api = context;
+    const char *run = query_get(&request->segments, "id");
+    int64_t after = 0;
+
+    if (read_position(request, &after, err) < 0)
+        return -1;
+    struct follower *follower = xalloc(sizeof(*follower));
+    *follower = (struct follower){.api = api,
+                                  .request = request,
+                                  .caller = request->caller,
+                                  .run = xstrdup(run),
+                                  .watch = engine_watch(api->engine, run, on_commit, follower),
+                                  .listener = live_listen(api->live, run, on_live, follower),
+                                  .held = STAILQ_HEAD_INITIALIZER(follower->held),
+                                  .sent = after};
+    start_read(follower);
+    return 0;
+}

@@ -75,14 +75,16 @@ void effects_stop_reads(struct machine *machine)
         stop_read(machine, open);
 }
 
-/* What the ledger knows a write by. Unlike a call's `match`, it overlooks nothing. */
+/* What the ledger knows a write by. Unlike a call's `match`, it overlooks no address. */
 static char *write_digest(const struct call *call, char digest[DIGEST_SIZE])
 {
     scoped_buf struct buf canonical = {0};
+    scoped_buf struct buf arguments = {0};
     struct error unused; /* The broker has canonicalised the same values. */
 
     json_canonical(&canonical, call->target, &unused);
-    json_canonical(&canonical, call->arguments, &unused);
+    json_canonical(&arguments, call->arguments, &unused);
+    compare_level_numbers(&canonical, json_of(&arguments));
     sha256_hex(canonical.data, canonical.len, digest);
     return digest;
 }

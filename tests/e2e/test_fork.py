@@ -140,6 +140,14 @@ def test_a_reworded_write_follows_the_forks_writes(server, tools, typo):
     assert answer(server.fork(typo, code=reworded, writes="live")) == 2
 
 
+def test_a_whole_number_matches_as_an_integer_or_a_float(server, tools):
+    run = server.script("charge(500.0, '1.0')\ntypo", **AGENT)
+    assert answer(server.fork(run, code="charge(500, '1.0')['receipt']", writes="live")) == 1
+    for other in ("charge(500, '1')", "charge(50, '1.0')"):
+        assert reason(server.fork(run, code=other)) == "approval"
+    assert charged(tools) == [500]
+
+
 def test_a_record_answers_once(server, tools):
     run = server.script("charge(1)", "charge(1)\ncharge(1)\ntypo", **AGENT)
     fork = server.fork(run, code="[charge(1)['receipt'] for _ in range(3)]")

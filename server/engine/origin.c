@@ -82,7 +82,8 @@ int origin_check_variables(struct json body, const struct agent_spec *spec, stru
         scoped_free char *name = json_strdup(key);
         if (!is_python_name(name) || strncmp(name, "__", 2) == 0)
             return error_field(err, "invalid_field", "variables", name,
-                               "is not a name that Python code can use");
+                               "expected a Python name of at most 128 ASCII letters, digits and "
+                               "underscores, that is no keyword and does not start with __");
         if (map_count_up(&taken, name) > 1)
             return error_field(err, "invalid_field", "variables", name,
                                "is already the name of a variable, a tool or final_answer");

@@ -158,8 +158,8 @@ static void fail_as_step_did(struct machine *machine, const struct step *step)
 
 void steps_put_exhaustion(struct buf *out, const struct record *record)
 {
-    scoped_free char *message =
-        xprintf("The agent gave no final answer within %d steps", max_steps(record));
+    scoped_free char *message = xprintf("The agent gave no final answer within %d step%s",
+                                        max_steps(record), max_steps(record) == 1 ? "" : "s");
 
     put_error(out, "max_steps", message, record->step_count);
 }

@@ -41,6 +41,7 @@ void grants_write(struct buf *out, const char *key, const struct record *record)
     put_mount(out, "/workspace", "write");
     put_mount(out, "/outputs", "write");
     put_mount(out, "/tmp", "write");
+    put_mount(out, "/dev/shm", "write");
     json_close(out, ']');
     json_open(out, "limits", '{');
     json_put_members(out, policy, FIELDS("allow_hosts"));

@@ -12,6 +12,7 @@ ANSWER = "final_answer"
 
 def parse(source: str) -> ast.Module:
     flags = ast.PyCF_ONLY_AST | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    source = source.removeprefix("\ufeff")
     tree: ast.Module = compile(source, "<step>", "exec", flags, dont_inherit=True)
     return tree
 
@@ -41,6 +42,25 @@ def reindent(source: str) -> tuple[str, str] | None:
         if attempt < 2 or not has_long_string(tree):
             return candidate, note
     return None
+
+
+def is_future(node: ast.stmt) -> bool:
+    return isinstance(node, ast.ImportFrom) and node.module == "__future__"
+
+
+def hoist_futures(source: str, tree: ast.Module) -> tuple[str, str] | None:
+    """A `__future__` import that began a reply's second block is not at the step's beginning."""
+    body = tree.body[ast.get_docstring(tree) is not None :]
+    futures = [node for node in body if is_future(node)]
+    if futures == body[: len(futures)]:
+        return None
+    lines = source.encode().splitlines(keepends=True)
+    numbers = {n for node in futures for n in range(node.lineno - 1, node.end_lineno or 0)}
+    first = [lines[n].rstrip() + b"\n" for n in sorted(numbers)]
+    if not all(map(is_future, parse(b"".join(first).decode()).body)):
+        return None  # Another statement shares the line.
+    rest = [line for n, line in enumerate(lines) if n not in numbers]
+    return b"".join(first + rest).decode(), "Moved the __future__ imports to the top."
 
 
 def is_stand_in(node: ast.AST) -> bool:

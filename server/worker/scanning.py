@@ -30,9 +30,10 @@ def repair(source: str) -> tuple[str, list[str], ast.Module]:
             raise
         source, tree = mended[0], repairs.parse(mended[0])
         notes.append(mended[1])
-    if mended := repairs.unshadow(source, tree):
-        source, tree = mended[0], repairs.parse(mended[0])
-        notes.append(mended[1])
+    for mend in (repairs.hoist_futures, repairs.unshadow):
+        if mended := mend(source, tree):
+            source, tree = mended[0], repairs.parse(mended[0])
+            notes.append(mended[1])
     return source, notes, tree
 
 

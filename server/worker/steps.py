@@ -69,6 +69,7 @@ def show_image(image: object) -> None:
 def compile_step(source: str, filename: str) -> list[CodeType]:
     """The statements and, apart so that its value can be had, a closing expression."""
     flags = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    source = source.removeprefix("\ufeff")  # As Python does for a file.
     tree: Any = compile(source, filename, "exec", flags | _ast.PyCF_ONLY_AST, dont_inherit=True)
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], _ast.Expr) else None
     parts = [compile(tree, filename, "exec", flags, dont_inherit=True)]
@@ -179,6 +180,14 @@ def set_environment(placeholders: dict[str, str]) -> None:
         posix.putenv(name, value)
 
 
+def close_inputs() -> None:
+    """A write to /inputs should fail in a run without inputs too."""
+    try:
+        posix.chmod("/inputs", 0o555)
+    except OSError:
+        return  # It is not ours, and holds nothing to protect.
+
+
 def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:
     channel = session.connect(reader, writer)
     values.lift_digit_limit()
@@ -203,6 +212,8 @@ def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:
 
         inputs.receive(channel, start)
         start = channel.next_command()
+    else:
+        close_inputs()
     session.seed = start["seed"]
     set_environment(start.get("environment") or {})
     session.runtime = start.get("runtime") or session.runtime

@@ -101,6 +101,7 @@ def test_nor_with_the_landlock_of_linux_6_1(box):
     prepare = """
 import os
 from _reprise import inputs
+os.chmod("/inputs", 0o755)
 os.mkdir("/inputs/d")
 with open("/inputs/d/a.txt", "w") as file:
     file.write("original")

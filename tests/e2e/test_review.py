@@ -78,6 +78,7 @@ def test_a_dry_run_gives_the_grants_and_starts_nothing(serve):
         "if True:\n    x = 6\n\ty = 7\nfinal_answer(x * y)",
         "é = 'é'; final_answer = 40\nfinal_answer += 2\nfinal_answer(final_answer)",
         "def final_answer(value):\n    print(value)\n    return value\nfinal_answer(42)",
+        "x = 42\nfrom __future__ import annotations\ny: Later = x\nfinal_answer(y)",
     ],
 )
 def test_mechanical_repairs_are_made_and_recorded(server, model, code):
@@ -91,6 +92,25 @@ def test_mechanical_repairs_are_made_and_recorded(server, model, code):
     replay = server.replay(run)
     assert replay["replay"]["verdict"] == "identical"
     assert server.steps(replay)[0]["repairs"] == step["repairs"]
+
+
+def test_a_step_saved_with_a_byte_order_mark_is_previewed_and_run(server):
+    run = server.script("\ufeffimport math\r\nmath.isqrt(49)\r\n")
+    assert run["answer"] == 7
+    assert server.steps(run)[0]["preview"]["imports"] == ["math"]
+
+
+def test_the_grants_name_every_folder_that_code_can_write_to(server):
+    run = server.script(
+        "import contextlib, glob, os\nwritable = []\n"
+        "for folder in glob.glob('/*') + glob.glob('/dev/*'):\n"
+        "    with contextlib.suppress(OSError):\n"
+        "        os.mkdir(folder + '/new')\n"
+        "        writable.append(folder)\n"
+        "sorted(writable)"
+    )
+    granted = [mount["path"] for mount in run["grants"]["mounts"] if mount["access"] == "write"]
+    assert run["answer"] == sorted(granted)
 
 
 def test_a_callers_own_code_is_never_repaired(server):

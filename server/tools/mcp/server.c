@@ -258,8 +258,6 @@ void mcp_server_offer(struct mcp_server *server, struct tools *tools, struct buf
     if (server->fault) {
         log_warn(NULL, "%s: its tools are unavailable until Reprise starts again: %s", server->path,
                  server->fault);
-        mcp_client_free(server->client);
-        server->client = NULL;
     } else {
         json_each (tool, json_of(&server->listed))
             offer_tool(server, tool, tools, summary);

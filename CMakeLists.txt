@@ -65,6 +65,11 @@ target_link_libraries(reprise PRIVATE api web)
 
 include(cmake/package.cmake)
 
+if(EXISTS ${PROJECT_SOURCE_DIR}/tests/bench) # Images are built without the tests.
+  add_executable(bare_evhttp EXCLUDE_FROM_ALL tests/bench/bare_evhttp.c)
+  target_link_libraries(bare_evhttp PRIVATE PkgConfig::SYSTEM)
+endif()
+
 if(REPRISE_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)

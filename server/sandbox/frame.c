@@ -1,12 +1,8 @@
 #include "server/sandbox/frame.h"
 
-#include "base/embedded.h"
-#include "base/mem.h"
-#include "server/sandbox/backend.h"
-
 #include <arpa/inet.h>
 #include <event2/buffer.h>
-#include <string.h>
+#include <stdlib.h>
 
 static int check_lengths(const char *direction, size_t header, size_t body, struct error *err)
 {
@@ -69,21 +65,4 @@ int frame_write(struct evbuffer *output, struct json header, const char *body, s
     add(output, header.text, header.len);
     add(output, body, body_len);
     return 0;
-}
-
-void frame_write_bundle(struct evbuffer *output)
-{
-    scoped_buf struct buf bundle = {0};
-
-    for (const struct embedded *file = embedded_files; file->path; file++) {
-        if (strncmp(file->path, WORKER_FOLDER, strlen(WORKER_FOLDER)) != 0 ||
-            strcmp(file->path, WORKER_BOOT) == 0)
-            continue;
-        const char *name = file->path + strlen(WORKER_FOLDER);
-        buf_add(&bundle, name, strlen(name) - strlen(".py"));
-        buf_putc(&bundle, '\0');
-        buf_add(&bundle, file->text, strlen(file->text) + 1);
-    }
-    add_length(output, bundle.len);
-    add(output, bundle.data, bundle.len);
 }

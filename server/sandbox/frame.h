@@ -20,5 +20,3 @@ int frame_peek(struct evbuffer *input, struct frame *frame, struct error *err);
 /* Appends a frame. Fails with `worker_protocol`, and appends nothing, if it is too large. */
 int frame_write(struct evbuffer *output, struct json header, const char *body, size_t body_len,
                 struct error *err);
-/* Appends what the boot program reads before any frame: the rest of the worker's source. */
-void frame_write_bundle(struct evbuffer *output);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/sandbox/backend.h"
+#include "server/sandbox/bundle.h"
 
 #include <sys/queue.h>
 
@@ -56,6 +57,7 @@ struct sandbox_pool {
     struct event *schedule;
     struct event *backoff; /* No spare is started while this is pending. */
     int64_t backoff_ms;
+    struct bundles bundles;
     struct buf info;
 };
 

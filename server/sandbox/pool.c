@@ -196,6 +196,7 @@ void sandbox_pool_free(struct sandbox_pool *pool)
     pool->backend->close(pool->backend_state);
     event_free(pool->schedule);
     event_free(pool->backoff);
+    bundles_free(&pool->bundles);
     buf_free(&pool->info);
     free(pool);
 }

@@ -151,6 +151,10 @@ static bool take_frame(struct sandbox *sandbox, const struct frame *frame)
     }
     if (sandbox->state == SANDBOX_ACTIVE)
         return tell_owner(sandbox, frame);
+    if (sandbox->state == SANDBOX_STARTING &&
+        bundles_take_frame(&sandbox->pool->bundles, sandbox->spec.runtime, frame,
+                           bufferevent_get_output(sandbox->stream)))
+        return true;
     if (sandbox->state != SANDBOX_STARTING || !json_is(type, "hello")) {
         error_set(&sandbox->why, ERR_INVALID, "worker_protocol",
                   "the worker sent a frame out of turn");
@@ -220,7 +224,6 @@ static void on_attached(void *arg, struct bufferevent *stream)
     bufferevent_setcb(stream, on_readable, NULL, on_stream_event, sandbox);
     bufferevent_set_max_single_write(stream, 256 * KIB);
     bufferevent_enable(stream, EV_READ | EV_WRITE);
-    frame_write_bundle(bufferevent_get_output(stream));
 }
 
 /* Sleeps for as long as the sandbox would need to use `seconds` with every processor busy. */

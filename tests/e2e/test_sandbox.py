@@ -389,9 +389,10 @@ def test_a_run_sees_nothing_of_an_earlier_run_or_of_its_neighbour(box):
         (FORGE + r"forge(b'\xff garbage')", "worker_protocol"),
         (FORGE + "forge(b'[' * 100000)", "worker_protocol"),
         (FORGE + """forge(b'{"type": "hello"}')""", "worker_protocol"),
+        (FORGE + """forge(b'{"type": "compiled"}')""", "worker_protocol"),
         (FORGE + "forge(b'{}' + b' ' * (17 << 20))", "worker_protocol"),
     ],
-    ids=["exit", "crash", "garbage", "deep", "out-of-turn", "oversized"],
+    ids=["exit", "crash", "garbage", "deep", "out-of-turn", "bytecode", "oversized"],
 )
 def test_a_broken_worker_harms_only_its_own_run(box, code, wanted):
     assert failure(box, code) == wanted

@@ -1,0 +1,17 @@
+"""A client for the Reprise agent server. The smolagents executor is in `.smolagents`."""
+
+from .client import Client
+from .errors import APIError, ConnectionFailed, RepriseError
+from .shapes import Event, File, Run, Step, Waiting
+
+__all__ = [
+    "APIError",
+    "Client",
+    "ConnectionFailed",
+    "Event",
+    "File",
+    "RepriseError",
+    "Run",
+    "Step",
+    "Waiting",
+]

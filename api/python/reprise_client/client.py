@@ -1,0 +1,190 @@
+"""The routes, as methods."""
+
+import http.client
+import io
+import math
+import os
+import time
+import urllib.parse
+import uuid
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from .errors import APIError, RepriseError
+from .shapes import Event, File, Object, Run, Step
+from .wire import BROKEN, Wire, read_events
+
+PART_BYTES = 8 << 20
+LONG_POLL_SECONDS = 30
+UNDER_WAY = ("queued", "running")
+
+
+def path_of(run: Run | str) -> str:
+    return "/v1/runs/" + urllib.parse.quote(run if isinstance(run, str) else run["id"], safe="")
+
+
+class Client:
+    """Threads may share one. `url` and `api_key` default to REPRISE_URL and REPRISE_API_KEY.
+
+    A method that takes `wait` returns once the run has ended or is waiting for a decision; with
+    `wait=False`, as soon as the server has recorded the request. Other keywords are the fields of
+    the request, under the API's own names.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        timeout: float = 60,
+        retries: int = 6,
+    ) -> None:
+        key = (api_key or os.environ.get("REPRISE_API_KEY", "")).strip()
+        if not key:
+            raise RepriseError("there is no API key: pass api_key, or set REPRISE_API_KEY")
+        url = url or os.environ.get("REPRISE_URL") or "http://127.0.0.1:7420"
+        self._wire = Wire(url, key, timeout, retries)
+
+    def run(
+        self,
+        task: str | None = None,
+        *,
+        wait: bool = True,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> Run:
+        return self._make("/v1/runs", {"task": task, **fields}, wait, idempotency_key)
+
+    def replay(
+        self, run: Run | str, *, wait: bool = True, idempotency_key: str | None = None
+    ) -> Run:
+        return self._make(f"{path_of(run)}/replay", {}, wait, idempotency_key)
+
+    def fork(
+        self,
+        run: Run | str,
+        *,
+        wait: bool = True,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> Run:
+        return self._make(f"{path_of(run)}/fork", fields, wait, idempotency_key)
+
+    def follow_up(
+        self,
+        run: Run | str,
+        task: str,
+        *,
+        wait: bool = True,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> Run:
+        body = {"task": task, **fields}
+        return self._make(f"{path_of(run)}/follow_up", body, wait, idempotency_key)
+
+    def decide(self, run: Run, decision: str, *, wait: bool = True, **fields: Any) -> Run:
+        """Decides what `run` shows as `waiting`, and never a later matter: if the run has moved
+        on, even through this decision with its reply lost, the code is `stale_decision`."""
+        if not run["waiting"]:
+            raise RepriseError(f"{run['id']} is not waiting for a decision: it is {run['status']}")
+        body = {"id": run["waiting"]["id"], "decision": decision, **fields}
+        return self._post(f"{path_of(run)}/decisions", body, wait)
+
+    def cancel(self, run: Run | str, *, wait: bool = True) -> Run:
+        return self._post(f"{path_of(run)}/cancel", {}, wait)
+
+    def get(self, run: Run | str) -> Run:
+        found: Run = self._wire.call("GET", path_of(run))
+        return found
+
+    def wait(self, run: Run | str, timeout: float = math.inf) -> Run:
+        """Raises `TimeoutError` if the run is still under way after `timeout` seconds."""
+        deadline = time.monotonic() + timeout
+        while True:
+            left = max(0, min(deadline - time.monotonic(), LONG_POLL_SECONDS))
+            found: Run = self._wire.call("GET", path_of(run), wait=left)
+            if found["status"] not in UNDER_WAY:
+                return found
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"{found['id']} is still {found['status']}")
+
+    def stream(self, run: Run | str, after: str | None = None) -> Iterator[Event]:
+        """Events from the start, or after the one whose id is `after`. The last is `end`, which
+        holds the run. Reconnects with no gap and no repeat in the journal's events."""
+        failures = 0
+        while True:
+            headers = {"Accept": "text/event-stream"} | ({"Last-Event-ID": after} if after else {})
+            try:
+                with self._wire.open("GET", f"{path_of(run)}/events", headers=headers) as reply:
+                    failures = 0
+                    for event in read_events(reply):
+                        after = event.id or after
+                        yield event
+                        if event.type == "end":
+                            return
+                raise ConnectionError("the stream ended before the run")
+            except (APIError, *BROKEN) as error:
+                failures += 1
+                self._wire.pause_or_raise(error, failures)
+
+    def steps(self, run: Run | str, after: int = 0) -> list[Step]:
+        return list(self._items(f"{path_of(run)}/steps", {"cursor": after or None}))
+
+    def download(self, artifact: Object | str) -> bytes:
+        name = artifact if isinstance(artifact, str) else artifact["id"]
+        return self._wire.fetch("GET", f"/v1/artifacts/{urllib.parse.quote(name, safe='')}/content")
+
+    def upload(self, source: bytes | str | os.PathLike[str]) -> File:
+        """Stores these bytes, or the file at this path, for a run's `inputs`."""
+        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(0)
+            if size > PART_BYTES:
+                return self._upload_in_parts(file, size)
+            stored: File = self._wire.call("POST", "/v1/files", body=file.read())
+            return stored
+
+    def _upload_in_parts(self, file: BinaryIO, size: int) -> File:
+        upload = self._wire.call("POST", "/v1/uploads", body={"size": size})
+        path = f"/v1/uploads/{upload['id']}"
+        failures = 0
+        while not upload["digest"]:
+            offset = file.seek(upload["received"])
+            part = file.read(min(PART_BYTES, size - offset))
+            if not part and offset < size:
+                self._wire.fetch("DELETE", path)
+                raise RepriseError("the file shrank while it was being uploaded")
+            try:
+                upload = self._wire.call("PUT", path, query={"offset": offset}, body=part)
+                failures = 0
+            except APIError as error:
+                if error.status != http.client.CONFLICT:
+                    raise
+                # The part had arrived, and only its reply was lost.
+                failures += 1
+                self._wire.pause_or_raise(ConnectionError(error), failures)
+                upload = self._wire.call("GET", path)
+        return {"digest": upload["digest"], "size": size}
+
+    def _make(self, path: str, body: Object, wait: bool, key: str | None) -> Run:
+        return self._post(path, body, wait, {"Idempotency-Key": key or str(uuid.uuid4())})
+
+    def _post(
+        self, path: str, body: Object, wait: bool, headers: dict[str, str] | None = None
+    ) -> Run:
+        seconds = LONG_POLL_SECONDS if wait else 0
+        run: Run = self._wire.call("POST", path, body=body, headers=headers, wait=seconds)
+        return self.wait(run) if wait and run["status"] in UNDER_WAY else run
+
+    def _items(self, path: str, query: Object) -> Iterator[Any]:
+        while True:
+            page = self._wire.call("GET", path, query=query)
+            yield from page["data"]
+            if page["next_cursor"] is None:
+                return
+            query = query | {"cursor": page["next_cursor"]}
+
+    # Last, because from here on it hides the built-in `list` from annotations.
+    def list(self, **filters: str | int) -> Iterator[Run]:
+        """Every run that matches, newest first, fetched a page at a time."""
+        return self._items("/v1/runs", filters)

@@ -18,3 +18,6 @@ struct api {
 };
 
 extern const struct route api_routes[];
+
+/* Leaves `*out` alone if the header is absent. It is valid until the handler returns. */
+int read_idempotency_key(const struct request *request, const char **out, struct error *err);

@@ -2,6 +2,7 @@
 
 #include "api/agents.h"
 #include "api/artifacts.h"
+#include "api/chat.h"
 #include "api/events.h"
 #include "api/files.h"
 #include "api/operations.h"
@@ -37,7 +38,7 @@ static int health(struct request *request, void *context, struct error *err)
     return 0;
 }
 
-static int read_idempotency_key(const struct request *request, const char **out, struct error *err)
+int read_idempotency_key(const struct request *request, const char **out, struct error *err)
 {
     const char *key = request_header(request, "Idempotency-Key");
     size_t len = 0;
@@ -216,6 +217,9 @@ const struct route api_routes[] = {
     {"PUT", "/v1/uploads/{id}", SCOPE_RUN, uploads_add, FIELDS("offset")},
     {"DELETE", "/v1/uploads/{id}", SCOPE_RUN, uploads_delete, NULL},
     {"POST", "/v1/sign-in-links", SCOPE_READ, sign_in_links_create, NULL},
+    {"POST", "/v1/chat/completions", SCOPE_RUN, chat_complete, .error_extra = chat_error_extra},
+    {"GET", "/v1/models", SCOPE_READ, chat_models, .error_extra = chat_error_extra},
+    {"GET", "/v1/models/{name}", SCOPE_READ, chat_model, .error_extra = chat_error_extra},
     {"GET", "/v1/agents", SCOPE_READ, agents_index, FIELDS("limit", "cursor")},
     {"GET", "/v1/agents/{name}", SCOPE_READ, agents_show, NULL},
     {"PUT", "/v1/agents/{name}", SCOPE_RUN, agents_store, NULL},

@@ -4,10 +4,9 @@
 
 #include <string.h>
 
-#define MAX_IMAGES 20
 #define BASE64 "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/="
 
-static bool is_image(struct json value)
+bool image_is_valid(struct json value)
 {
     /* Each goes on into the Base64 of the format's first bytes. */
     static const char *const starts[] = {
@@ -33,7 +32,7 @@ int images_check(struct json images, struct error *err)
                            MAX_IMAGES);
     json_each (image, images) {
         count++;
-        if (!is_image(image))
+        if (!image_is_valid(image))
             return error_field(
                 err, "invalid_field", "", "images",
                 "image %d is not a PNG, JPEG, GIF or WebP of the type that it names, "

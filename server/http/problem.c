@@ -64,7 +64,7 @@ const char *status_phrase(int status)
     return phrases[i].phrase;
 }
 
-void problem_write(struct buf *out, int status, const struct error *err, const char *request_id)
+void problem_open(struct buf *out, int status, const struct error *err, const char *request_id)
 {
     json_open(out, NULL, '{');
     json_put_str(out, "type", "about:blank");
@@ -75,6 +75,11 @@ void problem_write(struct buf *out, int status, const struct error *err, const c
     if (*err->field)
         json_put_str(out, "field", err->field);
     json_put_str(out, "request_id", request_id);
+}
+
+void problem_write(struct buf *out, int status, const struct error *err, const char *request_id)
+{
+    problem_open(out, status, err, request_id);
     json_close(out, '}');
     buf_putc(out, '\n');
 }

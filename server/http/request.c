@@ -1,9 +1,11 @@
 #include "server/http/request.h"
 
 #include "base/clock.h"
+#include "base/json_write.h"
 #include "base/log.h"
 #include "server/http/connection.h"
 #include "server/http/problem.h"
+#include "server/http/router.h"
 
 #include <event2/buffer.h>
 #include <event2/http.h>
@@ -149,6 +151,10 @@ void request_fail(struct request *request, const struct error *err)
         log_error(NULL, "the request %s failed with %s: %s", request->id, err->code, err->message);
     if (err->kind == ERR_UNAUTHORIZED)
         request_set_header(request, "WWW-Authenticate", "Bearer");
-    problem_write(&body, status, err, request->id);
+    problem_open(&body, status, err, request->id);
+    if (request->route && request->route->error_extra)
+        request->route->error_extra(&body, err);
+    json_close(&body, '}');
+    buf_putc(&body, '\n');
     request_reply(request, status, PROBLEM_TYPE, &body);
 }

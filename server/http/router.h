@@ -6,13 +6,17 @@
 /* Returns 0 having taken the request, or -1 to have it answered with `err`. */
 typedef int route_handler(struct request *request, void *context, struct error *err);
 
+/* Adds members to a problem document, for clients that expect another shape. */
+typedef void route_error_extra(struct buf *out, const struct error *err);
+
 struct route {
     const char *method; /* A GET route answers HEAD too. */
     const char *path;   /* A segment such as {id} matches any that is not empty. */
     enum scope scope;
     route_handler *handler;
-    const char *const *parameters; /* Of the query; NULL-terminated, or NULL for none. */
-    const void *detail;            /* For a handler that serves several routes. */
+    const char *const *parameters;  /* Of the query; NULL-terminated, or NULL for none. */
+    const void *detail;             /* For a handler that serves several routes. */
+    route_error_extra *error_extra; /* Or NULL. */
 };
 
 /* One layer's routes, ended by one whose method is NULL, and what their handlers are given. */

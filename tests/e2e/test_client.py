@@ -206,25 +206,42 @@ def test_a_tool_runs_once_though_replies_are_lost(server):
     assert entries == [(1, "none")]
 
 
-def test_a_reviewer_can_reject_a_step_and_cancel_the_run(client):
-    entries = []
-    executor = RepriseExecutor(client, agent={"policy": {"approval": "every_step"}})
-    codes = ("book(1)", "book(2)", "book(3)", "Out of steps", "final_answer('anew')")
+def test_a_reviewer_can_reject_a_call_and_cancel_the_run(client, tools):
+    executor = RepriseExecutor(
+        client, agent={"tools": ["charge"], "policy": {"approval": "writes"}}
+    )
+    codes = ("charge(1)", "charge(2)", "charge(3)", "Out of steps", "final_answer('anew')")
 
     def review():
         def pending():
             runs = client.list(status="waiting")
             return next((r for r in runs if r["waiting"]["reason"] == "approval"), None)
 
-        client.decide(eventually(pending), "approve")  # The executor's own first step.
         client.decide(eventually(pending), "reject", comment="Too dear")
         client.cancel(eventually(pending))
 
     reviewer = threading.Thread(target=review)
     reviewer.start()
-    with agent_on(executor, *codes, tools=[ledger_tool(entries)]) as agent:
+    with agent_on(executor, *codes) as agent:
         agent.run("Book", max_steps=3)
         reviewer.join()
         errors = [str(step.error) for step in agent.memory.steps[1:4]]
         assert "Too dear" in errors[0] and all("has ended" in error for error in errors[1:])
-        assert agent.run("Again") == "anew" and entries == []
+        assert agent.run("Again") == "anew" and tools.requests == []
+
+
+def test_a_stream_resumes_with_no_gap_and_no_repeat(server):
+    run = server.script("print(1)", "final_answer(ask_user('How many?'))", tools=["ask_user"])
+    server.decide(run, "answer", answer=2**70)
+
+    class Cutting(Relay):
+        def answer(self, exchange):
+            sent = exchange.received
+            whole = server.request("GET", sent.path, None, dict(sent.headers)).body
+            events = whole.split(b"\n\n")
+            exchange.respond(whole if len(events) < 5 else b"\n\n".join(events[:4])[:-5])
+
+    with Cutting(server) as relay:
+        *events, end = Client(relay.url, KEY).stream(run)
+    assert [event.data for event in events] == server.events(run) and len(relay.requests) > 2
+    assert (end.type, end.data["answer"]) == ("end", 2**70)

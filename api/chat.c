@@ -1,0 +1,277 @@
+#include "api/chat.h"
+
+#include "api/reply.h"
+#include "base/clock.h"
+#include "base/json_write.h"
+#include "base/mem.h"
+#include "server/http/problem.h"
+#include "server/http/stream.h"
+#include "storage/store.h"
+
+#include <string.h>
+
+struct chat {
+    struct api *api;
+    struct request *request; /* Until it is answered, or the stream takes it. */
+    struct stream *stream;
+    struct caller caller;
+    struct chat_options options;
+    char *model, *run;
+    int64_t created;
+    struct engine_watch *watch;
+};
+
+void chat_error_extra(struct buf *out, const struct error *err)
+{
+    int status = problem_status(err);
+
+    json_open(out, "error", '{');
+    json_put_str(out, "message", err->message);
+    json_put_str(out, "type",
+                 status >= 500   ? "server_error"
+                 : status == 429 ? "rate_limit_error"
+                 : status == 422 ? "run_error"
+                                 : "invalid_request_error");
+    json_put_str(out, "param", *err->field ? err->field : NULL);
+    json_put_str(out, "code", err->code);
+    json_close(out, '}');
+}
+
+static void chat_free(struct chat *chat)
+{
+    if (chat->watch)
+        engine_unwatch(chat->watch);
+    free(chat->model);
+    free(chat->run);
+    free(chat);
+}
+
+static void send_event(struct chat *chat, struct buf *event)
+{
+    json_close(event, '}');
+    stream_send(chat->stream, 0, NULL, event->data, event->len);
+    buf_free(event);
+}
+
+static void fail(struct chat *chat, const struct error *err)
+{
+    struct buf event = {0};
+
+    if (!chat->stream) {
+        request_fail(chat->request, err);
+        return;
+    }
+    json_open(&event, NULL, '{');
+    chat_error_extra(&event, err);
+    send_event(chat, &event);
+    stream_end(chat->stream);
+}
+
+/* Leaves the object and its "choices" open. */
+static struct buf open_completion(const struct chat *chat)
+{
+    struct buf out = {0};
+
+    json_open(&out, NULL, '{');
+    json_put_str(&out, "id", chat->run);
+    json_put_str(&out, "object", chat->stream ? "chat.completion.chunk" : "chat.completion");
+    json_put_int(&out, "created", chat->created);
+    json_put_str(&out, "model", chat->model);
+    json_open(&out, "choices", '[');
+    return out;
+}
+
+static void put_choice(struct buf *out, const char *key, const char *role, const struct buf *text,
+                       const char *finish_reason)
+{
+    json_open(out, NULL, '{');
+    json_put_int(out, "index", 0);
+    json_open(out, key, '{');
+    if (role)
+        json_put_str(out, "role", role);
+    if (text)
+        json_put_buf(out, "content", text);
+    json_close(out, '}');
+    json_put_null(out, "logprobs");
+    json_put_str(out, "finish_reason", finish_reason);
+    json_close(out, '}');
+}
+
+static void put_usage(struct buf *out, struct json run)
+{
+    int64_t input = json_int(json_get(json_get(run, "usage"), "input_tokens"), 0);
+    int64_t output = json_int(json_get(json_get(run, "usage"), "output_tokens"), 0);
+
+    json_open(out, "usage", '{');
+    json_put_int(out, "prompt_tokens", input);
+    json_put_int(out, "completion_tokens", output);
+    json_put_int(out, "total_tokens", input + output);
+    json_close(out, '}');
+}
+
+static void send_delta(struct chat *chat, const char *role, const struct buf *text,
+                       const char *finish_reason)
+{
+    struct buf event = open_completion(chat);
+
+    put_choice(&event, "delta", role, text, finish_reason);
+    json_close(&event, ']');
+    if (chat->options.include_usage)
+        json_put_null(&event, "usage");
+    send_event(chat, &event);
+}
+
+static void answer(struct chat *chat, struct json run)
+{
+    struct json value = json_get(run, "answer");
+    scoped_buf struct buf out = open_completion(chat);
+    scoped_buf struct buf text = {0};
+
+    if (json_type(value) == JSON_STRING)
+        json_decode(value, &text);
+    else
+        json_minify(&text, value);
+    if (!chat->stream)
+        put_choice(&out, "message", "assistant", &text, "stop");
+    json_close(&out, ']');
+    put_usage(&out, run);
+    if (!chat->stream) {
+        json_close(&out, '}');
+        request_reply_json(chat->request, 200, &out);
+        return;
+    }
+    send_delta(chat, NULL, &text, NULL);
+    send_delta(chat, NULL, NULL, "stop");
+    if (chat->options.include_usage)
+        send_event(chat, &out);
+    stream_send(chat->stream, 0, NULL, "[DONE]", strlen("[DONE]"));
+    stream_end(chat->stream);
+}
+
+/* A run that waits is an error too: a program would take any content for the answer. */
+static int require_answer(const char *id, struct json run, struct error *err)
+{
+    struct json status = json_get(run, "status"), waiting = json_get(run, "waiting");
+    struct json error = json_get(run, "error"), question = json_get(waiting, "question");
+    struct json matter = json_present(waiting) ? waiting : error;
+    scoped_free char *why = json_strdup(question.text ? question : json_get(matter, "message"));
+    char code[64];
+
+    if (json_is(status, "succeeded"))
+        return 0;
+    if (json_present(waiting))
+        return error_set(err, ERR_UNPROCESSABLE, "run_waiting",
+                         "%s is waiting (%s): %.600s\nDecide in the run browser, or at "
+                         "/v1/runs/%s/decisions. Asking again would start another run.",
+                         id, json_copy(json_get(waiting, "reason"), code, sizeof(code)),
+                         why ? why : "", id);
+    return error_set(err, ERR_UNPROCESSABLE, "run_failed", "%s ended with %s: %.800s", id,
+                     json_copy(json_get(error, "code"), code, sizeof(code)), why ? why : "");
+}
+
+/* Answers, and frees the chat, unless the run is under way. */
+static void look(void *arg, bool settled)
+{
+    struct chat *chat = arg;
+    const struct view_query query = {.run = chat->run};
+    scoped_buf struct buf run = {0};
+    struct error err;
+
+    if (!settled)
+        return;
+    int failed = view_run(store_loop_db(chat->api->store), &query, &run, &err);
+    struct json status = json_get(json_of(&run), "status");
+    if (!failed && (json_is(status, "queued") || json_is(status, "running")))
+        return;
+    if (failed || require_answer(chat->run, json_of(&run), &err) < 0)
+        fail(chat, &err);
+    else
+        answer(chat, json_of(&run));
+    chat_free(chat);
+}
+
+/* Nobody is left to tell. */
+static void on_cancelled(void *arg, const char *run, const struct error *err)
+{
+}
+
+/* The client has left, or the server is stopping, in which case the run goes on at its start. */
+static void abandon(void *arg)
+{
+    struct chat *chat = arg;
+    struct error err;
+
+    if (chat->watch)
+        engine_unwatch(chat->watch);
+    chat->watch = NULL;
+    if (!chat->api->stopping)
+        engine_cancel(chat->api->engine,
+                      &(struct engine_request){.run = chat->run, .author = chat->caller.name},
+                      on_cancelled, NULL);
+    if (chat->request) {
+        error_set(&err, ERR_UNAVAILABLE, "shutting_down",
+                  "the server is shutting down; %s goes on when it starts again", chat->run);
+        request_fail(chat->request, &err);
+    }
+    chat_free(chat);
+}
+
+static bool hold(struct chat *chat)
+{
+    static const struct stream_handlers handlers = {NULL, abandon};
+
+    if (!chat->options.stream)
+        return request_hold(chat->request, abandon, chat);
+    chat->stream = stream_start(chat->api->base, chat->request, &handlers, chat);
+    chat->request = NULL;
+    if (chat->stream)
+        send_delta(chat, "assistant", &(struct buf){0}, NULL);
+    return chat->stream;
+}
+
+static void on_created(void *arg, const char *run, const struct error *err)
+{
+    struct chat *chat = arg;
+    struct error unknown;
+
+    if (err) {
+        error_set(&unknown, ERR_NOT_FOUND, "model_not_found",
+                  "no stored agent is named \"%.100s\"; /v1/models lists them", chat->model);
+        fail(chat, strcmp(err->code, "unknown_agent") == 0 ? &unknown : err);
+        chat_free(chat);
+        return;
+    }
+    chat->run = xstrdup(run);
+    request_set_header(chat->request, "Reprise-Run-Id", run);
+    /* From here on, a retry would be another run, which would repeat this one's writes. */
+    request_set_header(chat->request, "X-Should-Retry", "false");
+    if (!hold(chat)) {
+        abandon(chat);
+        return;
+    }
+    chat->watch = engine_watch(chat->api->engine, run, look, chat);
+    look(chat, true);
+}
+
+int chat_complete(struct request *request, void *context, struct error *err)
+{
+    struct api *api = context;
+    struct engine_request order = {.author = request->caller.name};
+    struct chat_options options = {0};
+    scoped_buf struct buf run = {0};
+    struct json body;
+
+    if (read_idempotency_key(request, &order.idempotency_key, err) < 0 ||
+        request_json(request, &body, err) < 0 || chat_translate(body, &options, &run, err) < 0)
+        return -1;
+    struct chat *chat = xalloc(sizeof(*chat));
+    *chat = (struct chat){.api = api,
+                          .request = request,
+                          .caller = request->caller,
+                          .options = options,
+                          .model = json_strdup(json_get(body, "model")),
+                          .created = clock_unix_ms() / 1000};
+    order.body = json_of(&run);
+    engine_create(api->engine, &order, on_created, chat);
+    return 0;
+}

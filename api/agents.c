@@ -5,16 +5,15 @@
 
 #define MAX_PAGE 1000
 
-static struct view_query query_of(struct request *request, struct api *api)
+static struct view_query query_of(struct request *request)
 {
     return (struct view_query){.run = query_get(&request->segments, "name"),
-                               .cursor = query_get(&request->query, "cursor"),
-                               .catalog = engine_catalog(api->engine)};
+                               .cursor = query_get(&request->query, "cursor")};
 }
 
 int agents_index(struct request *request, void *api, struct error *err)
 {
-    struct view_query query = query_of(request, api);
+    struct view_query query = query_of(request);
 
     if (query_int(&request->query, "limit", 1, MAX_PAGE, &query.limit, err) < 0)
         return -1;
@@ -24,7 +23,7 @@ int agents_index(struct request *request, void *api, struct error *err)
 
 int agents_show(struct request *request, void *api, struct error *err)
 {
-    struct view_query query = query_of(request, api);
+    struct view_query query = query_of(request);
 
     view_reply(api, request, view_agent, &query);
     return 0;
@@ -32,7 +31,7 @@ int agents_show(struct request *request, void *api, struct error *err)
 
 int agents_store(struct request *request, void *api, struct error *err)
 {
-    struct view_query query = query_of(request, api);
+    struct view_query query = query_of(request);
 
     if (request_json(request, &query.body, err) < 0)
         return -1;
@@ -42,7 +41,7 @@ int agents_store(struct request *request, void *api, struct error *err)
 
 int agents_remove(struct request *request, void *api, struct error *err)
 {
-    struct view_query query = query_of(request, api);
+    struct view_query query = query_of(request);
 
     change_reply(api, request, stored_agent_delete, &query, 200);
     return 0;

@@ -12,7 +12,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#define MAX_UPLOADS 64
+#define MAX_UPLOADS 64 /* Of one project. */
 #define MAX_PAUSE_MS ((int64_t)15 * 60 * 1000)
 #define MAX_AGE_MS ((int64_t)24 * 60 * 60 * 1000)
 
@@ -21,7 +21,7 @@ struct upload {
     struct upload *next;
     struct api *api;
     char id[ID_SIZE];
-    char *author;
+    char *author, *project;
     int64_t size, received, created_ms;
     struct event *expiry;
     struct blob_writer *writer;
@@ -38,6 +38,7 @@ static struct upload *upload_new(struct api *api, const struct request *request,
 
     *upload = (struct upload){.api = api,
                               .author = xstrdup(request->caller.name),
+                              .project = xstrdup(request->caller.project),
                               .size = size,
                               .created_ms = clock_monotonic_ms(),
                               .writer = blob_writer_new(api->blobs)};
@@ -59,6 +60,7 @@ static void upload_drop(struct upload *upload)
         event_free(upload->expiry);
     blob_writer_free(upload->writer);
     free(upload->author);
+    free(upload->project);
     free(upload);
 }
 
@@ -119,7 +121,7 @@ static int record_file(struct db *db, void *arg, struct error *err)
 {
     const struct upload *upload = arg;
 
-    return files_add(db, &upload->blob, upload->author, clock_unix_ms(), err);
+    return files_add(db, upload->project, &upload->blob, upload->author, clock_unix_ms(), err);
 }
 
 static void on_finished(void *arg, const struct blob *blob, const struct error *err)
@@ -162,12 +164,14 @@ int files_create(struct request *request, void *api, struct error *err)
     return 0;
 }
 
-static int make_room(struct api *api, struct error *err)
+static int make_room(struct api *api, const char *project, struct error *err)
 {
     struct upload *oldest_complete = NULL;
     int count = 0;
 
     for (struct upload *upload = api->uploads; upload; upload = upload->next) {
+        if (strcmp(upload->project, project) != 0)
+            continue;
         count++;
         if (upload->complete)
             oldest_complete = upload;
@@ -193,7 +197,8 @@ int uploads_create(struct request *request, void *context, struct error *err)
         return -1;
     if (json_double(json_get(body, "size"), 0) > (double)BLOB_MAX_BYTES)
         return error_set(err, ERR_TOO_LARGE, "too_large", "a file may have at most 1 GiB");
-    if (field_int(body, "", "size", 0, BLOB_MAX_BYTES, &size, err) < 0 || make_room(api, err) < 0)
+    if (field_int(body, "", "size", 0, BLOB_MAX_BYTES, &size, err) < 0 ||
+        make_room(api, request->caller.project, err) < 0)
         return -1;
     struct upload *upload = upload_new(api, request, size);
     id_new("upl", upload->id);
@@ -210,7 +215,7 @@ static struct upload *find(const struct api *api, const struct request *request,
     const char *id = query_get(&request->segments, "id");
 
     for (struct upload *upload = api->uploads; upload; upload = upload->next)
-        if (strcmp(upload->id, id) == 0 && strcmp(upload->author, request->caller.name) == 0)
+        if (strcmp(upload->id, id) == 0 && strcmp(upload->project, request->caller.project) == 0)
             return upload;
     error_set(
         err, ERR_NOT_FOUND, "not_found",

@@ -137,7 +137,7 @@ static void send_view(void *arg, const struct error *err)
     free(job);
 }
 
-static struct view_job *view_job_new(struct request *request, view_function *view,
+static struct view_job *view_job_new(struct api *api, struct request *request, view_function *view,
                                      const struct view_query *query, int status)
 {
     struct view_job *job = xalloc(sizeof(*job));
@@ -146,17 +146,19 @@ static struct view_job *view_job_new(struct request *request, view_function *vie
     buf_add(&job->body, query->body.text, query->body.len);
     job->query.body = json_of(&job->body);
     job->query.author = request->caller.name;
+    job->query.project = request->caller.project;
+    job->query.catalog = engine_catalog(api->engine, request->caller.project);
     return job;
 }
 
 void view_reply(struct api *api, struct request *request, view_function *view,
                 const struct view_query *query)
 {
-    store_read(api->store, run_view, send_view, view_job_new(request, view, query, 200));
+    store_read(api->store, run_view, send_view, view_job_new(api, request, view, query, 200));
 }
 
 void change_reply(struct api *api, struct request *request, view_function *change,
                   const struct view_query *query, int status)
 {
-    store_write(api->store, run_view, send_view, view_job_new(request, change, query, status));
+    store_write(api->store, run_view, send_view, view_job_new(api, request, change, query, status));
 }

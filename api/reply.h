@@ -14,7 +14,8 @@ struct run_reply *run_reply_new(struct api *api, struct request *request, int st
 engine_done run_reply_start;
 
 /* Takes the request, and answers with a view that is read off the loop. The body of `query` is
- * copied; its strings must last as long as the request. */
+ * copied; its strings must last as long as the request. Its author, project and catalog are
+ * the caller's. */
 void view_reply(struct api *api, struct request *request, view_function *view,
                 const struct view_query *query);
 /* The same for a function that writes: the answer comes once the change is durable. */

@@ -5,8 +5,10 @@
 #include "api/chat.h"
 #include "api/events.h"
 #include "api/files.h"
+#include "api/keys.h"
 #include "api/operations.h"
 #include "api/reply.h"
+#include "api/run_filters.h"
 #include "api/sign_in_links.h"
 #include "api/transfer.h"
 #include "base/fields.h"
@@ -58,7 +60,8 @@ int read_idempotency_key(const struct request *request, const char **out, struct
 static int command(struct request *request, struct api *api, engine_command *send, int status,
                    struct error *err)
 {
-    struct engine_request order = {.run = run_of(request), .author = request->caller.name};
+    struct engine_request order = {
+        .run = run_of(request), .author = request->caller.name, .project = request->caller.project};
 
     if ((status == 201 && read_idempotency_key(request, &order.idempotency_key, err) < 0) ||
         request_json(request, &order.body, err) < 0)
@@ -74,7 +77,7 @@ static int command(struct request *request, struct api *api, engine_command *sen
 static int make_or_plan(struct request *request, struct api *api, engine_command *make,
                         view_function *plan, struct error *err)
 {
-    struct view_query query = {.run = run_of(request), .catalog = engine_catalog(api->engine)};
+    struct view_query query = {.run = run_of(request)};
     bool dry_run = false;
 
     if (query_bool(&request->query, "dry_run", &dry_run, err) < 0)
@@ -90,9 +93,6 @@ static int make_or_plan(struct request *request, struct api *api, engine_command
 static int list(struct request *request, struct api *api, view_function *view, struct error *err)
 {
     struct view_query query = {.run = run_of(request),
-                               .status = query_get(&request->query, "status"),
-                               .kind = query_get(&request->query, "kind"),
-                               .family = query_get(&request->query, "family"),
                                .search = query_get(&request->query, "search"),
                                .cursor = query_get(&request->query, "cursor")};
 
@@ -105,11 +105,6 @@ static int list(struct request *request, struct api *api, view_function *view, s
 static int runs_create(struct request *request, void *api, struct error *err)
 {
     return make_or_plan(request, api, engine_create, view_run_plan, err);
-}
-
-static int runs_list(struct request *request, void *api, struct error *err)
-{
-    return list(request, api, view_runs, err);
 }
 
 static int runs_show(struct request *request, void *api, struct error *err)
@@ -187,8 +182,9 @@ static int findings_create(struct request *request, void *api, struct error *err
 const struct route api_routes[] = {
     {"GET", "/healthz", SCOPE_PUBLIC, health, NULL},
     {"GET", "/readyz", SCOPE_PUBLIC, readiness, NULL},
-    {"GET", "/v1/runs", SCOPE_READ, runs_list,
-     FIELDS("status", "kind", "family", "search", "limit", "cursor")},
+    {"GET", "/v1/runs", SCOPE_READ, runs_index,
+     FIELDS("status", "kind", "family", "search", "agent", "created_after", "created_before",
+            "metadata.*", "limit", "cursor")},
     {"POST", "/v1/runs", SCOPE_RUN, runs_create, FIELDS("wait", "dry_run")},
     {"GET", "/v1/runs/{id}", SCOPE_READ, runs_show, FIELDS("wait")},
     {"DELETE", "/v1/runs/{id}", SCOPE_ADMIN, runs_delete, FIELDS("family")},
@@ -216,6 +212,9 @@ const struct route api_routes[] = {
     {"GET", "/v1/uploads/{id}", SCOPE_RUN, uploads_show, NULL},
     {"PUT", "/v1/uploads/{id}", SCOPE_RUN, uploads_add, FIELDS("offset")},
     {"DELETE", "/v1/uploads/{id}", SCOPE_RUN, uploads_delete, NULL},
+    {"GET", "/v1/keys", SCOPE_ADMIN, keys_index, FIELDS("limit", "cursor")},
+    {"POST", "/v1/keys", SCOPE_ADMIN, keys_create, NULL},
+    {"DELETE", "/v1/keys/{name}", SCOPE_ADMIN, keys_delete, NULL},
     {"POST", "/v1/sign-in-links", SCOPE_READ, sign_in_links_create, NULL},
     {"POST", "/v1/chat/completions", SCOPE_RUN, chat_complete, .error_extra = chat_error_extra},
     {"GET", "/v1/models", SCOPE_READ, chat_models, .error_extra = chat_error_extra},

@@ -118,7 +118,8 @@ int imports_create(struct request *request, void *context, struct error *err)
 
     if (digest && body.len)
         return error_field(err, "invalid_parameter", NULL, "file", "cannot go with a body");
-    if (digest && files_get(store_loop_db(api->store), digest, &file, err) < 0)
+    if (digest &&
+        files_get(store_loop_db(api->store), request->caller.project, digest, &file, err) < 0)
         return -1;
     if (api->imports >= MAX_IMPORTS)
         return error_set(err, ERR_RATE, "too_many_imports",
@@ -128,7 +129,8 @@ int imports_create(struct request *request, void *context, struct error *err)
                                        engine_key(api->engine),
                                        request->caller.name,
                                        digest ? NULL : &body,
-                                       &file};
+                                       &file,
+                                       request->caller.project};
     struct task *task = task_new(api, request);
     api->imports++;
     task->importer = import_start(&order, on_imported, task);

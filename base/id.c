@@ -9,6 +9,7 @@
 
 #define TIME_DIGITS 13
 #define DIGITS 26
+#define COUNTER_BITS 15
 
 static const char alphabet[] = "0123456789abcdefghjkmnpqrstvwxyz";
 
@@ -17,7 +18,7 @@ static uint64_t next_stamp(void)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static uint64_t last;
-    uint64_t stamp = (uint64_t)clock_unix_ms() << 15;
+    uint64_t stamp = (uint64_t)clock_unix_ms() << COUNTER_BITS;
 
     pthread_mutex_lock(&lock);
     last = stamp = stamp > last ? stamp : last + 1;
@@ -44,4 +45,14 @@ bool id_valid(const char *prefix, const char *id)
 
     return strncmp(id, prefix, len) == 0 && id[len] == '_' &&
            strspn(id + len + 1, alphabet) == DIGITS && !id[len + 1 + DIGITS];
+}
+
+int64_t id_time(const char *id)
+{
+    const char *digits = id + strlen(id) - DIGITS;
+    int64_t time = 0;
+
+    for (int i = 0; i < TIME_DIGITS - COUNTER_BITS / 5; i++)
+        time = time * 32 + (strchrnul(alphabet, digits[i]) - alphabet);
+    return time;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #define ID_SIZE 48
 /* For the name of a project or a key. */
@@ -11,3 +12,5 @@
 /* Each id sorts after the last that this process made. `prefix` has at most 8 bytes. */
 void id_new(const char *prefix, char out[ID_SIZE]);
 bool id_valid(const char *prefix, const char *id);
+/* When a valid id was made, in Unix milliseconds. */
+int64_t id_time(const char *id);

@@ -16,6 +16,7 @@ struct config {
     struct json secrets;
     struct json sandbox;
     struct json corpora;
+    struct json projects;
     struct buf recipes; /* From recipes_read(). */
     struct policy ceiling;
     int max_active_runs;

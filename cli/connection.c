@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/mem.h"
+#include "server/http/auth.h"
 
 #include <arpa/inet.h>
 #include <curl/curl.h>
@@ -86,6 +87,14 @@ void connection_set_key(struct connection *connection, const char *key)
     connection->headers = NULL;
     for (size_t i = 0; i < countof(headers); i++)
         connection->headers = curl_slist_append(connection->headers, headers[i]);
+    const char *project = getenv(PROJECT_VARIABLE);
+    if (project && *project) {
+        char *header = xprintf(PROJECT_HEADER ": %s", project);
+        for (char *at = header; (at = strpbrk(at, "\r\n"));)
+            *at = '?';
+        connection->headers = curl_slist_append(connection->headers, header);
+        free(header);
+    }
 }
 
 static size_t collect(char *bytes, size_t size, size_t count, void *body)

@@ -20,6 +20,8 @@ struct connection *connection_new(const char *url, struct error *err);
 void connection_free(struct connection *connection);
 const char *connection_url(const struct connection *connection);
 bool connection_is_loopback(const struct connection *connection);
+/* Requests then carry the key, and the project that this variable names, if it is set. */
+#define PROJECT_VARIABLE "REPRISE_PROJECT"
 void connection_set_key(struct connection *connection, const char *key);
 /* Whether anything listens there. Sends no key. */
 bool connection_answers(struct connection *connection);

@@ -13,7 +13,7 @@ static const struct command *const commands[] = {
     &replay_command, &fork_command,      &follow_up_command, &decide_command,  &agent_command,
     &eval_command,   &artifacts_command, &download_command,  &promote_command, &verify_command,
     &export_command, &import_command,    &runtime_command,   &login_command,   &doctor_command,
-    &backup_command, &delete_command,    &tool_command,
+    &backup_command, &delete_command,    &tool_command,      &key_command,     &routes_command,
 };
 
 static void print_usage(FILE *out)

@@ -14,6 +14,7 @@
 #include "server/engine/live.h"
 #include "server/engine/seal.h"
 #include "server/http/address.h"
+#include "server/http/admission.h"
 #include "server/http/listener.h"
 #include "server/http/sessions.h"
 #include "server/http/tls.h"
@@ -106,6 +107,7 @@ static int configure(struct service *service, const struct service_options *opti
     if (config_load(options->config_path, config, err) < 0)
         return -1;
     parts->ceiling = config->ceiling;
+    parts->projects = config->projects;
     parts->max_active_runs = options->paused ? 0 : config->max_active_runs;
     log_set_level(config->log_level);
     if (options->temporary) {
@@ -284,10 +286,7 @@ static void add_browser(struct service *service)
     service->web = (struct web){.store = parts->store,
                                 .blobs = parts->blobs,
                                 .engine = service->api.engine,
-                                .auth = &service->auth,
-                                .models = models_describe(parts->models),
-                                .tools = tools_describe(parts->tools),
-                                .runtimes = parts->runtimes};
+                                .auth = &service->auth};
     snprintf(service->web.public_key, sizeof(service->web.public_key), "%s",
              seal_public_key(engine_key(service->api.engine)));
     service->tables[1] = (struct route_table){web_routes, &service->web, web_fail};
@@ -310,7 +309,12 @@ static int start_serving(struct service *service, struct error *err)
                                 .auth = &service->auth,
                                 .engine = engine_new(&service->parts, err)};
     if (!service->api.engine)
-        return -1;
+        return strncmp(err->field, "projects", strlen("projects")) == 0
+                   ? config_blame(&service->config, err)
+                   : -1;
+    service->auth.store = service->parts.store;
+    service->auth.projects = engine_projects(service->api.engine);
+    service->auth.admission = admission_new(&service->auth);
     service->tables[0] = (struct route_table){api_routes, &service->api};
     add_browser(service);
     service->listener = listener_new(base, service->socket, &options, err);
@@ -401,6 +405,7 @@ void service_close(struct service *service)
     if (parts->store)
         store_close(parts->store);
     live_free(parts->live);
+    admission_free(service->auth.admission);
     egress_free(parts->egress);
     if (parts->tools)
         tools_free(parts->tools);

@@ -4,15 +4,15 @@
 
 #define COLUMNS "name, version, author, at, definition"
 
-int agents_put(struct db *db, const struct agent_row *row, struct error *err)
+int agents_put(struct db *db, const char *project, const struct agent_row *row, struct error *err)
 {
     return db_run(
         db, err,
-        "INSERT INTO agents (" COLUMNS ") "
-        "SELECT ?1, ifnull((SELECT max(version) FROM agents WHERE name = ?1), 0) + 1, ?2, ?3, ?4 "
-        "WHERE ?4 IS NOT (SELECT definition FROM agents WHERE name = ?1 ORDER BY version DESC "
-        "LIMIT 1)",
-        "ssij", row->name, row->author, row->at, row->definition);
+        "INSERT INTO agents (project, " COLUMNS ") SELECT ?5, ?1, "
+        "ifnull((SELECT max(version) FROM agents WHERE project = ?5 AND name = ?1), 0) + 1, "
+        "?2, ?3, ?4 WHERE ?4 IS NOT (SELECT definition FROM agents "
+        "WHERE project = ?5 AND name = ?1 ORDER BY version DESC LIMIT 1)",
+        "ssijs", row->name, row->author, row->at, row->definition, project);
 }
 
 /* Returns how many rows were visited. */
@@ -33,14 +33,14 @@ static int visit_rows(struct db *db, sqlite3_stmt *stmt, agent_visitor *visit, v
     return more < 0 ? -1 : count;
 }
 
-int agents_get(struct db *db, const char *name, int64_t version, agent_visitor *visit, void *arg,
-               struct error *err)
+int agents_get(struct db *db, const char *project, const char *name, int64_t version,
+               agent_visitor *visit, void *arg, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(
-        db, err,
-        "SELECT " COLUMNS
-        " FROM agents WHERE name = ?1 AND ?2 IN (0, version) ORDER BY version DESC LIMIT 1",
-        "si", name, version);
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT " COLUMNS " FROM agents WHERE project = ?3 AND name = ?1 AND ?2 IN (0, "
+                 "version) ORDER BY version DESC LIMIT 1",
+                 "sis", name, version, project);
     int count = visit_rows(db, stmt, visit, arg, err);
 
     if (count == 0)
@@ -49,19 +49,21 @@ int agents_get(struct db *db, const char *name, int64_t version, agent_visitor *
     return count < 0 ? -1 : 0;
 }
 
-int agents_list(struct db *db, const char *after, agent_visitor *visit, void *arg,
-                struct error *err)
+int agents_list(struct db *db, const char *project, const char *after, agent_visitor *visit,
+                void *arg, struct error *err)
 {
     scoped_stmt sqlite3_stmt *stmt =
         db_query(db, err,
-                 "SELECT name, max(version), author, at, definition FROM agents WHERE name > ? "
+                 "SELECT name, max(version), author, at, definition FROM agents "
+                 "WHERE project = ? AND name > ? "
                  "GROUP BY name ORDER BY name",
-                 "s", after ? after : "");
+                 "ss", project, after ? after : "");
 
     return visit_rows(db, stmt, visit, arg, err) < 0 ? -1 : 0;
 }
 
-int agents_delete(struct db *db, const char *name, struct error *err)
+int agents_delete(struct db *db, const char *project, const char *name, struct error *err)
 {
-    return db_run(db, err, "DELETE FROM agents WHERE name = ?", "s", name);
+    return db_run(db, err, "DELETE FROM agents WHERE project = ? AND name = ?", "ss", project,
+                  name);
 }

@@ -1,4 +1,4 @@
-/* Stored agents. A version is never changed. */
+/* Each project's stored agents. A version is never changed. */
 #pragma once
 
 #include "base/json.h"
@@ -18,12 +18,12 @@ struct agent_row {
 typedef int agent_visitor(void *arg, const struct agent_row *row);
 
 /* Adds the name's next version, unless its latest has the same definition. */
-int agents_put(struct db *db, const struct agent_row *row, struct error *err);
+int agents_put(struct db *db, const char *project, const struct agent_row *row, struct error *err);
 /* `version` 0 is the latest. Fails with `not_found`. */
-int agents_get(struct db *db, const char *name, int64_t version, agent_visitor *visit, void *arg,
-               struct error *err);
+int agents_get(struct db *db, const char *project, const char *name, int64_t version,
+               agent_visitor *visit, void *arg, struct error *err);
 /* The latest version of each name after `after`, which may be NULL. */
-int agents_list(struct db *db, const char *after, agent_visitor *visit, void *arg,
-                struct error *err);
+int agents_list(struct db *db, const char *project, const char *after, agent_visitor *visit,
+                void *arg, struct error *err);
 /* Every version. */
-int agents_delete(struct db *db, const char *name, struct error *err);
+int agents_delete(struct db *db, const char *project, const char *name, struct error *err);

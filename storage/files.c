@@ -4,17 +4,18 @@
 
 #include <stdio.h>
 
-int files_add(struct db *db, const struct blob *blob, const char *author, int64_t at,
-              struct error *err)
+int files_add(struct db *db, const char *project, const struct blob *blob, const char *author,
+              int64_t at, struct error *err)
 {
-    return db_run(db, err, "INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?)", "sisi", blob->digest,
-                  blob->size, author, at);
+    return db_run(db, err, "INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?, ?)", "ssisi",
+                  blob->digest, project, blob->size, author, at);
 }
 
-int files_get(struct db *db, const char *digest, struct blob *blob, struct error *err)
+int files_get(struct db *db, const char *project, const char *digest, struct blob *blob,
+              struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
-        db_query(db, err, "SELECT size FROM files WHERE digest = ?", "s", digest);
+    scoped_stmt sqlite3_stmt *stmt = db_query(
+        db, err, "SELECT size FROM files WHERE digest = ? AND project = ?", "ss", digest, project);
     int found = db_step(db, stmt, err);
 
     if (found < 0)

@@ -17,8 +17,9 @@ struct finding {
     const char *text;
 };
 
-/* Any member may be NULL. */
+/* Any member but the project may be NULL. */
 struct finding_filter {
+    const char *project;
     const char *run;
     const char *search;
     const char *before; /* An id. */

@@ -150,7 +150,7 @@ void write_decision(struct page *page)
         write_subject(page, waiting, step);
         write_comparison(page, waiting);
     }
-    if (page_may_write(page))
+    if (page_may_review(page))
         write_form(page, waiting, in_doubt);
     html(out, "</section>");
 }

@@ -70,7 +70,7 @@ static int write_file(void *arg, const struct artifact *file, struct error *err)
     html(out, "</span> ");
     if (file->promotion.at) {
         html(out, "<span class=\"badge good\">promoted by {}</span>", file->promotion.author);
-    } else if (page_may_write(page)) {
+    } else if (page_may_review(page)) {
         html(out, "<form method=\"post\" action=\"/runs/{}/artifacts/{}/promote\">", page->id,
              file->id);
         form_token(out, page);

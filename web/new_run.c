@@ -26,10 +26,10 @@ static void write_names(struct page *page, const char *name, const char *label, 
 
 static void write_tools(struct page *page)
 {
-    if (!json_count(page->web->tools))
+    if (!json_count(page->catalog->tools))
         return;
     html(&page->body, "<fieldset><legend>Tools</legend>");
-    json_each_member (key, tool, page->web->tools) {
+    json_each_member (key, tool, page->catalog->tools) {
         scoped_free char *name = json_strdup(key);
         struct json effect = json_get(tool, "effect");
         html(&page->body,
@@ -43,11 +43,25 @@ static void write_tools(struct page *page)
     html(&page->body, "</fieldset>");
 }
 
+static void describe_runtimes(const struct catalog *catalog, struct buf *out)
+{
+    scoped_buf struct buf all = {0};
+
+    runtimes_describe(catalog->runtimes, &all);
+    json_open(out, NULL, '{');
+    json_each_member (key, runtime, json_of(&all)) {
+        scoped_free char *name = json_strdup(key);
+        if (catalog_has_runtime(catalog, name))
+            json_put(out, name, runtime);
+    }
+    json_close(out, '}');
+}
+
 int new_run_page(struct page *page, struct error *err)
 {
     struct html *out = &page->body;
     scoped_buf struct buf runtimes = {0};
-    bool has_model = json_count(page->web->models);
+    bool has_model = json_count(page->catalog->models);
 
     page->title = page->section = "New run";
     html(out, "<div class=\"medium\"><h1>New run</h1><form class=\"card\" method=\"post\" "
@@ -68,9 +82,9 @@ int new_run_page(struct page *page, struct error *err)
     html(out, "{}", MARKUP_IF(has_model, "</details>"));
     write_tools(page);
     html(out, "<div class=\"inline\">");
-    runtimes_describe(page->web->runtimes, &runtimes);
+    describe_runtimes(page->catalog, &runtimes);
     if (has_model)
-        write_names(page, "model", "Model", page->web->models);
+        write_names(page, "model", "Model", page->catalog->models);
     write_names(page, "runtime", "Runtime", json_of(&runtimes));
     field_select(page, (struct field){"approval", "Approval"},
                  FIELDS("", "As required", "writes", "Writes", "every_step", "Steps and writes"));

@@ -21,7 +21,8 @@ struct page *page_new(const struct web *web, struct request *request)
     struct page *page = xalloc(sizeof(*page));
     const struct caller *caller = &request->caller;
 
-    *page = (struct page){.web = web, .request = request};
+    *page = (struct page){
+        .web = web, .request = request, .catalog = engine_catalog(web->engine, caller->project)};
     page->id = query_get(&request->segments, "id");
     if (caller->scopes)
         sessions_form_token(web->auth->sessions, *caller->session ? caller->session : caller->key,
@@ -101,6 +102,11 @@ const char *page_parameter(const struct page *page, const char *name)
 bool page_may_write(const struct page *page)
 {
     return caller_may(&page->request->caller, SCOPE_RUN);
+}
+
+bool page_may_review(const struct page *page)
+{
+    return caller_may(&page->request->caller, SCOPE_REVIEW);
 }
 
 int page_load_run(struct page *page, struct error *err)
@@ -214,8 +220,10 @@ static void on_changed(void *arg, const struct error *err)
 static void send_command(struct page *page)
 {
     const char *once = form_value(page, "once");
-    struct engine_request order = {
-        .run = page->id, .body = json_of(&page->order), .author = page->request->caller.name};
+    struct engine_request order = {.run = page->id,
+                                   .body = json_of(&page->order),
+                                   .author = page->request->caller.name,
+                                   .project = page->request->caller.project};
     char key[DIGEST_SIZE];
 
     /* A double click makes one run; going back and changing the form makes another. */

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "server/engine/catalog.h"
 #include "server/engine/engine.h"
 #include "server/engine/record.h"
 #include "web/html.h"
@@ -12,6 +13,7 @@
 struct page {
     const struct web *web;
     struct request *request;
+    const struct catalog *catalog; /* Of the caller's project. */
     struct db *db;
     const char *id;     /* The run in the path, or NULL. */
     struct query typed; /* The fields of the form that was sent. */
@@ -62,6 +64,7 @@ const char *page_parameter(const struct page *page, const char *name);
 int page_load_run(struct page *page, struct error *err);
 /* Whether to offer forms that change something. */
 bool page_may_write(const struct page *page);
+bool page_may_review(const struct page *page);
 
 /* Wraps the body in the frame that every page has. */
 void layout_write(struct html *out, const struct page *page);

@@ -10,9 +10,6 @@ struct web {
     struct engine *engine;
     char public_key[DIGEST_SIZE]; /* Of this server's seals. */
     const struct auth *auth;
-    /* What a new run may name: objects that never change, as other threads read them. */
-    struct json models, tools;
-    struct runtimes *runtimes;
 };
 
 extern const struct route web_routes[];

@@ -76,6 +76,13 @@ static int resolve_secrets(struct json request, const struct catalog *catalog, s
     return 0;
 }
 
+/* Names no runtime but the project's own. */
+static int runtime_not_granted(const struct catalog *catalog, const char *name, struct error *err)
+{
+    return error_field(err, "unknown_runtime", path, "runtime",
+                       "the project %s has no runtime called \"%.100s\"", catalog->project, name);
+}
+
 static int resolve_runtime(struct json request, const struct catalog *catalog,
                            struct agent_spec *spec, struct error *err)
 {
@@ -85,10 +92,14 @@ static int resolve_runtime(struct json request, const struct catalog *catalog,
 
     if (field_str(request, path, "runtime", &name, err) < 0)
         return -1;
+    if (!catalog_has_runtime(catalog, name))
+        return runtime_not_granted(catalog, name, err);
     bool kept = json_is(json_get(pin, "name"), name) &&
                 runtimes_pinned(catalog->runtimes, pin, &runtime, err) == 0;
     if (!kept && runtimes_named(catalog->runtimes, name, &runtime, err) < 0)
-        return -1;
+        return catalog->granted_runtimes.text && strcmp(err->code, "unknown_runtime") == 0
+                   ? runtime_not_granted(catalog, name, err)
+                   : -1;
     json_put_str(&spec->agent, "runtime", name);
     if (runtime) {
         runtime_put_pin(&spec->runtime, NULL, name, runtime);

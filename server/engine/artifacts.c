@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/json_write.h"
+#include "storage/runs.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -55,6 +56,17 @@ static int take_if_wanted(void *arg, const struct artifact *artifact, struct err
 static int not_found(const char *id, struct error *err)
 {
     return error_set(err, ERR_NOT_FOUND, "not_found", "there is no artifact %.80s", id);
+}
+
+int artifact_check_project(struct db *db, const char *project, const char *id, struct error *err)
+{
+    char run[ID_SIZE];
+
+    if (!artifact_id_run(id, run))
+        return not_found(id, err);
+    if (runs_check_project(db, project, run, err) < 0)
+        return err->kind == ERR_NOT_FOUND ? not_found(id, err) : -1;
+    return 0;
 }
 
 int artifact_find(struct db *db, const char *id, struct artifact *artifact, struct error *err)

@@ -36,3 +36,5 @@ int artifacts_of_step(struct db *db, const struct record *record, const struct s
 
 /* Gives the run that an artifact's id belongs to. False if the id has another form. */
 bool artifact_id_run(const char *id, char run[ID_SIZE]);
+/* Fails with `not_found` unless the run that the id stands under is in the project. */
+int artifact_check_project(struct db *db, const char *project, const char *id, struct error *err);

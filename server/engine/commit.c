@@ -52,12 +52,13 @@ struct commit *commit_new(const struct record *record, int64_t after, const stru
     return commit;
 }
 
-int commit_store(struct db *db, const struct commit *commit, struct error *err)
+int commit_store(struct db *db, const char *project, const struct commit *commit, struct error *err)
 {
     const struct run_row *row = &commit->row;
     struct seal seal;
 
-    if ((row->head.text ? runs_insert(db, row, err) : runs_update(db, row, err)) < 0)
+    if ((row->head.text ? runs_insert(db, project, commit->items[0].event.at, row, err)
+                        : runs_update(db, row, err)) < 0)
         return -1;
     if ((commit->request_words.len &&
          search_set_request(db, row->id, commit->request_words.data, err) < 0) ||

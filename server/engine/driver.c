@@ -35,6 +35,7 @@ struct sending {
 struct driver {
     const struct driver_host *host;
     void *owner;
+    const struct catalog *catalog;
     struct record *record, *tape;
     struct machine *machine;
     int64_t clock_offset; /* From monotonic time to Unix time, fixed so that deadlines hold. */
@@ -71,14 +72,16 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
     driver_pump(driver);
 }
 
-struct driver *driver_new(const struct driver_host *host, void *owner, struct record *record,
-                          struct record *tape, struct ledger *ledger, struct claim *claim)
+struct driver *driver_new(const struct driver_host *host, void *owner,
+                          const struct catalog *catalog, struct record *record, struct record *tape,
+                          struct ledger *ledger, struct claim *claim)
 {
     struct driver *driver = xalloc(sizeof(*driver));
 
     *driver = (struct driver){
         .host = host,
         .owner = owner,
+        .catalog = catalog,
         .record = record,
         .tape = tape,
         .clock_offset = clock_unix_ms() - clock_monotonic_ms(),
@@ -92,7 +95,7 @@ struct driver *driver_new(const struct driver_host *host, void *owner, struct re
     }
     memcpy(driver->claimed_run, record->id, ID_SIZE);
     driver->machine = machine_new(
-        &(struct machine_parts){record, tape, ledger, host->catalog, driver->durable, now, driver});
+        &(struct machine_parts){record, tape, ledger, catalog, driver->durable, now, driver});
     return driver;
 }
 
@@ -238,11 +241,18 @@ static void stop_calls(struct driver *driver, const struct call *call)
 static void start_model(struct driver *driver, struct json request)
 {
     scoped_free char *name = json_strdup(json_get(driver->record->agent, "model"));
+    const char *model = name ? name : "default";
+    struct error err;
 
-    driver->model = model_start(driver->host->parts->models, name ? name : "default", request,
-                                on_reply, driver);
-    if (machine_step_being_written(driver->machine))
-        model_watch_text(driver->model, on_model_text);
+    if (json_get(driver->catalog->models, model).text) {
+        driver->model = model_start(driver->host->parts->models, model, request, on_reply, driver);
+        if (machine_step_being_written(driver->machine))
+            model_watch_text(driver->model, on_model_text);
+        return;
+    }
+    error_set(&err, ERR_INVALID, "unknown_model",
+              "no model is configured as \"%.100s\" for this run's project", model);
+    machine_on_reply(driver->machine, NULL, &err);
 }
 
 static void stop_model(struct driver *driver)
@@ -259,6 +269,19 @@ static void stop_scan(struct driver *driver)
     driver->scan = NULL;
 }
 
+static int find_runtime(const struct driver *driver, const struct runtime **found,
+                        struct error *err)
+{
+    struct json pin = json_get(driver->record->created, "runtime");
+    scoped_free char *name = json_strdup(json_get(pin, "name"));
+
+    if (!catalog_has_runtime(driver->catalog, name ? name : "default"))
+        return error_set(err, ERR_UNAVAILABLE, "runtime_missing",
+                         "The run needs the runtime \"%.100s\", which its project is not granted",
+                         name);
+    return runtimes_pinned(driver->host->parts->runtimes, pin, found, err);
+}
+
 static void start_sandbox(struct driver *driver)
 {
     static const struct transfer_handlers handlers = {
@@ -266,8 +289,7 @@ static void start_sandbox(struct driver *driver)
     struct sandbox_spec spec = policy_sandbox(machine_policy(driver->machine));
     struct error err;
 
-    if (runtimes_pinned(driver->host->parts->runtimes, json_get(driver->record->created, "runtime"),
-                        &spec.runtime, &err) < 0) {
+    if (find_runtime(driver, &spec.runtime, &err) < 0) {
         machine_on_sandbox_closed(driver->machine, &err);
         return;
     }
@@ -332,9 +354,10 @@ static int store_commit(struct db *db, void *arg, struct error *err)
     const struct claim *claim = &driver->claim;
 
     if (driver->durable == 0 && claim->key &&
-        runs_claim_key(db, claim->author, claim->key, claim->request, driver->claimed_run, err) < 0)
+        runs_claim_key(db, claim->project, claim->key, claim->request, driver->claimed_run, err) <
+            0)
         return -1;
-    return is_repeat(driver) ? 0 : commit_store(db, driver->commit, err);
+    return is_repeat(driver) ? 0 : commit_store(db, driver->claim.project, driver->commit, err);
 }
 
 static void on_committed(void *arg, const struct error *err)
@@ -416,7 +439,6 @@ void driver_free(struct driver *driver)
     machine_free(driver->machine);
     record_free(driver->record);
     record_free(driver->tape);
-    free(driver->claim.author);
     free(driver->claim.key);
     free(driver);
 }

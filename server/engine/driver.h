@@ -6,6 +6,7 @@
 
 #include "server/engine/engine.h"
 #include "server/engine/machine.h"
+#include "server/engine/projects.h"
 #include "server/engine/scanner.h"
 #include "server/engine/seal.h"
 
@@ -14,7 +15,6 @@ struct driver;
 /* What every driver shares. The callbacks get the driver's `owner`. */
 struct driver_host {
     const struct engine_parts *parts;
-    const struct catalog *catalog;
     const struct seal_key *key;
     struct scanner *scanner;
     /* The machine has had an input. May give it another, but may not free the driver. */
@@ -27,16 +27,18 @@ struct driver_host {
     void (*finished)(void *owner);
 };
 
-/* Makes a new run's creation conditional on an Idempotency-Key. */
+/* Places a new run in a project, and makes its creation conditional on an Idempotency-Key. */
 struct claim {
-    char *author, *key;
+    const char *project; /* Outlives the driver. */
+    char *key;
     char request[DIGEST_SIZE];
 };
 
-/* Takes `record`, `tape` and the claim's strings. `claim` is NULL unless the run is new; its `key`
+/* Takes `record`, `tape` and the claim's key. `claim` is NULL unless the run is new; its `key`
  * may be NULL. Nothing happens before driver_pump(). */
-struct driver *driver_new(const struct driver_host *host, void *owner, struct record *record,
-                          struct record *tape, struct ledger *ledger, struct claim *claim);
+struct driver *driver_new(const struct driver_host *host, void *owner,
+                          const struct catalog *catalog, struct record *record, struct record *tape,
+                          struct ledger *ledger, struct claim *claim);
 /* No commit may be under way. Acknowledgements still owed are failed. */
 void driver_free(struct driver *driver);
 

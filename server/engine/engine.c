@@ -20,7 +20,7 @@ struct engine_watch {
 
 struct engine {
     struct engine_parts parts;
-    struct catalog catalog;
+    struct projects *projects;
     struct seal_key *key;
     struct scheduler *scheduler;
     struct retention *retention;
@@ -72,7 +72,7 @@ struct engine *engine_new(const struct engine_parts *parts, struct error *err)
     struct engine *engine = xalloc(sizeof(*engine));
 
     engine->parts = *parts;
-    engine->catalog = (struct catalog){
+    const struct catalog whole = {
         .ceiling = parts->ceiling,
         .models = models_describe(parts->models),
         .tools = tools_describe(parts->tools),
@@ -82,10 +82,12 @@ struct engine *engine_new(const struct engine_parts *parts, struct error *err)
         .runtimes = parts->runtimes,
         .corpora = parts->corpora,
     };
-    engine->key = seal_key_open(store_directory(parts->store), err);
+    engine->projects = projects_new(parts->projects, &whole, err);
+    if (engine->projects)
+        engine->key = seal_key_open(store_directory(parts->store), err);
     if (engine->key)
         engine->scheduler =
-            scheduler_new(&engine->parts, &engine->catalog, engine->key, tell_watches, engine, err);
+            scheduler_new(&engine->parts, engine->projects, engine->key, tell_watches, engine, err);
     if (engine->scheduler) {
         engine->retention = retention_new(&engine->parts, engine->scheduler);
         return engine;
@@ -94,9 +96,14 @@ struct engine *engine_new(const struct engine_parts *parts, struct error *err)
     return NULL;
 }
 
-const struct catalog *engine_catalog(const struct engine *engine)
+const struct projects *engine_projects(const struct engine *engine)
 {
-    return &engine->catalog;
+    return engine->projects;
+}
+
+const struct catalog *engine_catalog(const struct engine *engine, const char *project)
+{
+    return projects_catalog(engine->projects, project);
 }
 
 void engine_stop(struct engine *engine, void (*stopped)(void *arg), void *arg)
@@ -140,6 +147,7 @@ void engine_free(struct engine *engine)
     retention_free(engine->retention);
     scheduler_free(engine->scheduler);
     seal_key_free(engine->key);
+    projects_free(engine->projects);
     map_free(&engine->watches);
     free(engine);
 }
@@ -168,7 +176,6 @@ static void claim_key(struct errand *errand, const char *route,
     const struct buf *body =
         json_canonical(&canonical, request->body, &err) < 0 ? &errand->body : &canonical;
 
-    errand->claim.author = xstrdup(request->author);
     errand->claim.key = xstrdup(request->idempotency_key);
     sha256_hex2(prefix, strlen(prefix), buf_str(body), body->len, errand->claim.request);
 }
@@ -179,6 +186,7 @@ static void make_run(struct engine *engine, const char *route, origin_function *
     struct errand *errand = errand_new(request, done, arg);
 
     errand->make = make;
+    errand->project = request->project;
     if (request->idempotency_key)
         claim_key(errand, route, request);
     scheduler_submit(engine->scheduler, request->run, errand);

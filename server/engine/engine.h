@@ -21,7 +21,8 @@ struct engine_parts {
     struct tools *tools;
     struct egress *egress;
     struct live *live;
-    struct json corpora; /* As in catalog.h. */
+    struct json corpora;  /* As in catalog.h. */
+    struct json projects; /* The configuration's. */
     struct policy ceiling;
     int max_active_runs;    /* With 0, the engine is paused. */
     int64_t retention_days; /* Or 0. */
@@ -42,8 +43,9 @@ void engine_free(struct engine *engine);
 /* What this server seals journals with. */
 const struct seal_key *engine_key(const struct engine *engine);
 
-/* What the server offers; lives as long as the engine. */
-const struct catalog *engine_catalog(const struct engine *engine);
+/* What the server offers each project, and one of them. Both live as long as the engine. */
+const struct projects *engine_projects(const struct engine *engine);
+const struct catalog *engine_catalog(const struct engine *engine, const char *project);
 
 /* Copied by the command that takes it. */
 struct engine_request {
@@ -51,6 +53,7 @@ struct engine_request {
     struct json body;            /* As docs/api.md describes; may be absent. */
     const char *author;          /* The name of the caller's key. */
     const char *idempotency_key; /* Or NULL. Only for the commands that make a run. */
+    const char *project;         /* The caller's. Only engine_create() reads it. */
 };
 
 /* Runs once, when the change is on disk or has been refused; perhaps before the command returns.

@@ -71,7 +71,7 @@ static int list_finding(void *arg, const struct finding *finding)
 
 int view_findings(struct db *db, const struct view_query *query, struct buf *out, struct error *err)
 {
-    struct finding_filter filter = {query->run, query->search, query->cursor};
+    struct finding_filter filter = {query->project, query->run, query->search, query->cursor};
     struct run_brief run;
 
     if (query->cursor && !id_valid("note", query->cursor))

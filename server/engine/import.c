@@ -16,7 +16,7 @@ struct importer {
     struct store *store;
     struct offload *pool;
     const struct seal_key *key;
-    char *author;
+    char *author, *project;
     struct buf bytes;
     struct blob_source *source; /* Or NULL. */
     struct export_reader *reader;
@@ -35,6 +35,7 @@ static int discard(void *arg, struct error *err)
     blob_source_free(importer->source);
     buf_free(&importer->bytes);
     free(importer->author);
+    free(importer->project);
     free(importer);
     return 0;
 }
@@ -93,9 +94,19 @@ static int admit(struct db *db, void *arg, struct error *err)
     struct run_brief existing;
 
     importer->is_new = runs_brief(db, record->id, &existing, err) < 0;
+    if (importer->is_new && err->kind != ERR_NOT_FOUND)
+        return -1;
+    int elsewhere = importer->is_new
+                        ? runs_family_elsewhere(db, importer->project, record->family, err)
+                        : strcmp(existing.project, importer->project) != 0;
+    if (elsewhere)
+        return elsewhere < 0 ? -1
+                             : error_set(err, ERR_CONFLICT, "run_exists",
+                                         "%s, or its family, is in another project of this server",
+                                         record->id);
     if (!importer->is_new)
         return require_same(db, record, err);
-    if (err->kind != ERR_NOT_FOUND || imports_census(db, record->family, &census, err) < 0)
+    if (imports_census(db, record->family, &census, err) < 0)
         return -1;
     if (census.made_here)
         return error_set(err, ERR_CONFLICT, "family_is_local",
@@ -143,7 +154,9 @@ static int store_run(struct db *db, void *arg, struct error *err)
         return -1;
     if (!importer->is_new)
         return 0;
-    return commit_store(db, importer->commit, err) < 0 ? -1 : store_origin(db, importer, err);
+    return commit_store(db, importer->project, importer->commit, err) < 0
+               ? -1
+               : store_origin(db, importer, err);
 }
 
 static void on_stored(void *arg, const struct error *err)
@@ -212,6 +225,7 @@ struct importer *import_start(const struct import_order *order, import_done *don
                                   .pool = blobs_pool(order->blobs),
                                   .key = order->key,
                                   .author = xstrdup(order->author),
+                                  .project = xstrdup(order->project),
                                   .reader = export_reader_new(order->blobs),
                                   .done = done,
                                   .arg = arg};

@@ -15,6 +15,7 @@ struct import_order {
     const char *author;      /* Copied. */
     struct buf *bytes;       /* The export, which is taken; or NULL, and then */
     const struct blob *file; /* the blob that holds it. */
+    const char *project;     /* Copied. */
 };
 
 /* `is_new` is false if the same journal was here already. Besides export_reader.h's errors, there

@@ -115,6 +115,8 @@ static int find_promoted(const struct resolution *state, const char *id, struct 
     struct artifact artifact;
     char run[ID_SIZE];
 
+    if (artifact_check_project(state->db, state->catalog->project, id, err) < 0)
+        return blame(state, "artifact", "unknown_artifact", err);
     if (artifact_id_run(id, run) && promotions_get(state->db, run, id, &promotion, err) < 0)
         return -1;
     *blob = promotion.blob;
@@ -147,7 +149,7 @@ static int add_entry(struct resolution *state, struct json entry, struct error *
     if (field_require(entry, state->field, "path", err) < 0 ||
         (artifact.text && find_promoted(state, name, &blob, err) < 0))
         return -1;
-    if (file.text && files_get(state->db, name, &blob, err) < 0)
+    if (file.text && files_get(state->db, state->catalog->project, name, &blob, err) < 0)
         return blame(state, "file", "unknown_file", err);
     json_decode(given, &path);
     return add_file(state, &path, &blob, err);

@@ -186,7 +186,8 @@ struct record *origin_create(const struct origin *origin, struct error *err)
                             "inputs", "writes", "metadata"),
                      err) < 0 ||
         check_work(body, &interactive, err) < 0 || origin_check_metadata(body, err) < 0 ||
-        stored_agents_expand(origin->db, json_get(body, "agent"), &agent, err) < 0 ||
+        stored_agents_expand(origin->db, origin->catalog->project, json_get(body, "agent"), &agent,
+                             err) < 0 ||
         agent_spec_resolve(json_of(&agent), json_present(json_get(body, "task")), origin->catalog,
                            &spec, err) < 0 ||
         origin_check_variables(body, &spec, err) < 0 ||

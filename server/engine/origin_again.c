@@ -145,7 +145,8 @@ static int resolve_agent(const struct origin *origin, struct agent_spec *spec, s
     scoped_buf struct buf inherited = {0};
     scoped_buf struct buf merged = {0};
 
-    if (stored_agents_expand(origin->db, json_get(origin->body, "agent"), &changes, err) < 0)
+    if (stored_agents_expand(origin->db, origin->catalog->project, json_get(origin->body, "agent"),
+                             &changes, err) < 0)
         return -1;
     if (!json_present(json_get(json_of(&changes), "runtime")))
         spec->inherited_runtime = json_get(source->created, "runtime");

@@ -5,6 +5,7 @@
 #include "base/mem.h"
 #include "server/engine/children.h"
 #include "server/engine/damaged.h"
+#include "server/engine/queue.h"
 #include "storage/removal.h"
 #include "storage/store.h"
 
@@ -31,7 +32,8 @@ struct resident {
     struct family *family;
     struct driver *driver; /* NULL while it is being read. */
     STAILQ_HEAD(, errand) errands;
-    bool has_slot, in_queue, committed;
+    struct lane *lane; /* Its project's. */
+    bool has_slot, arriving, committed;
 
     /* The reading job's own, until it ends. */
     struct errand *origin;
@@ -40,8 +42,9 @@ struct resident {
     struct ledger ledger;
 };
 
-struct ticket {
-    STAILQ_ENTRY(ticket) link;
+/* A run that could not be read, and will be queued again. */
+struct unread {
+    struct lane *lane;
     char id[ID_SIZE];
 };
 
@@ -52,8 +55,9 @@ struct scheduler {
     struct map residents_by_id, families, locked_families;
     TAILQ_HEAD(, resident) residents;
     int resident_count, slots_taken;
-    STAILQ_HEAD(, ticket) queue;  /* A run that needs no slot by its turn is passed over. */
-    STAILQ_HEAD(, ticket) unread; /* Runs that could not be read, and will be queued again. */
+    struct queue *queue; /* A run that needs no slot by its turn is passed over. */
+    struct unread *unread;
+    size_t unread_count;
     unsigned polls;
     struct children *children;
     struct event *dispatch, *expiry;
@@ -64,7 +68,6 @@ struct scheduler {
 
 static void errand_free(struct errand *errand)
 {
-    free(errand->claim.author);
     free(errand->claim.key);
     free(errand->author);
     buf_free(&errand->body);
@@ -83,45 +86,36 @@ static void dispatch_soon(struct scheduler *scheduler)
     event_active(scheduler->dispatch, 0, 0);
 }
 
-static struct ticket *ticket_new(const char *id)
+static void enqueue(void *arg, const char *id, const char *project)
 {
-    struct ticket *ticket = xalloc(sizeof(*ticket));
+    struct queue *queue = arg;
 
-    snprintf(ticket->id, sizeof(ticket->id), "%s", id);
-    return ticket;
+    queue_add(queue, queue_lane(queue, project), id, false);
 }
 
-static void enqueue(void *arg, const char *id)
+static void set_arriving(struct resident *resident, bool arriving)
 {
-    struct scheduler *scheduler = arg;
-    struct ticket *ticket = ticket_new(id);
-
-    STAILQ_INSERT_TAIL(&scheduler->queue, ticket, link);
+    resident->lane->arriving += arriving - resident->arriving;
+    resident->arriving = arriving;
 }
 
-/* Work that has begun goes before work that has not, so that little is ever half done. */
-static void enqueue_resident(struct scheduler *scheduler, const struct record *record)
-{
-    struct ticket *ticket = ticket_new(record->id);
-
-    if (record->active_ms || json_present(record->parent))
-        STAILQ_INSERT_HEAD(&scheduler->queue, ticket, link);
-    else
-        STAILQ_INSERT_TAIL(&scheduler->queue, ticket, link);
-}
-
-static void retry_later(struct scheduler *scheduler, const char *id, const struct error *err)
+static void retry_later(struct scheduler *scheduler, struct lane *lane, const char *id,
+                        const struct error *err)
 {
     if (err->kind != ERR_DISK_FULL && strcmp(err->code, "storage_error") != 0)
         return;
-    struct ticket *ticket = ticket_new(id);
-    STAILQ_INSERT_TAIL(&scheduler->unread, ticket, link);
+    struct unread *run = array_push(scheduler->unread, scheduler->unread_count);
+    run->lane = lane;
+    snprintf(run->id, sizeof(run->id), "%s", id);
 }
 
 static void set_slot(struct resident *resident, bool held)
 {
     struct scheduler *scheduler = resident->scheduler;
 
+    if (held)
+        set_arriving(resident, false);
+    resident->lane->active += held - resident->has_slot;
     scheduler->slots_taken += held - resident->has_slot;
     if (held != resident->has_slot)
         dispatch_soon(scheduler);
@@ -135,7 +129,7 @@ static bool has_free_slot(const struct scheduler *scheduler)
 }
 
 static struct resident *resident_new(struct scheduler *scheduler, const char *id,
-                                     const char *family_id)
+                                     const char *family_id, struct lane *lane)
 {
     struct resident *resident = xalloc(sizeof(*resident));
     struct family *family = map_get(&scheduler->families, family_id);
@@ -148,6 +142,7 @@ static struct resident *resident_new(struct scheduler *scheduler, const char *id
     family->members++;
     resident->scheduler = scheduler;
     resident->family = family;
+    resident->lane = lane;
     snprintf(resident->id, sizeof(resident->id), "%s", id);
     STAILQ_INIT(&resident->errands);
     map_put(&scheduler->residents_by_id, id, resident);
@@ -163,6 +158,7 @@ static void resident_free(void *owner)
     struct family *family = resident->family;
 
     set_slot(resident, false);
+    set_arriving(resident, false);
     map_remove(&scheduler->residents_by_id, resident->id);
     TAILQ_REMOVE(&scheduler->residents, resident, link);
     scheduler->resident_count--;
@@ -188,7 +184,7 @@ static void on_changed(void *owner)
     } else if (!driver_stalled(resident->driver) && !machine_active(machine)) {
         /* Starting at once saves a commit, and reading the run again. */
         if (driver_record(resident->driver)->status == RUN_QUEUED && has_free_slot(scheduler) &&
-            STAILQ_EMPTY(&scheduler->queue))
+            lane_has_room(resident->lane) && !queue_ready(scheduler->queue))
             set_slot(resident, true);
         if (resident->has_slot)
             machine_start(machine);
@@ -208,9 +204,13 @@ static void on_committed(void *owner, enum run_status status, const struct error
     if (err)
         return;
     resident->committed = true;
-    if (status == RUN_QUEUED && !resident->in_queue && !resident->has_slot) {
-        resident->in_queue = true;
-        enqueue_resident(scheduler, record);
+    set_arriving(resident, false);
+    if (status >= RUN_WAITING)
+        queue_remove(scheduler->queue, resident->id);
+    if (status == RUN_QUEUED && !resident->has_slot) {
+        /* Work that has begun goes before work that has not, so that little is ever half done. */
+        queue_add(scheduler->queue, resident->lane, resident->id,
+                  record->active_ms || json_present(record->parent));
         dispatch_soon(scheduler);
     }
     if (status > RUN_WAITING && *json_copy(json_get(record->parent, "run"), parent, sizeof(parent)))
@@ -252,10 +252,10 @@ static int make_record(struct db *db, struct resident *resident, struct error *e
 
     if (*errand->source && !source)
         return -1;
-    resident->record = errand->make(&(struct origin){resident->id, clock_unix_ms(), errand->author,
-                                                     json_of(&errand->body),
-                                                     resident->scheduler->host.catalog, source, db},
-                                    err);
+    resident->record =
+        errand->make(&(struct origin){resident->id, clock_unix_ms(), errand->author,
+                                      json_of(&errand->body), resident->lane->catalog, source, db},
+                     err);
     if (resident->record && json_present(resident->record->replay))
         resident->tape = source;
     else
@@ -296,7 +296,7 @@ static void give_up(struct resident *resident, const struct error *err)
         log_error(resident->id, "cannot read the run: %s", err->message);
         if (strcmp(err->code, "journal_damaged") == 0)
             damaged_run_fail(resident->scheduler->host.parts->store, resident->id, err);
-        retry_later(resident->scheduler, resident->id, err);
+        retry_later(resident->scheduler, resident->lane, resident->id, err);
     }
     while ((errand = STAILQ_FIRST(&resident->errands))) {
         STAILQ_REMOVE_HEAD(&resident->errands, link);
@@ -322,9 +322,9 @@ static void on_read(void *arg, const struct error *err)
     else
         family->ledger = resident->ledger;
     family->loaded = true;
-    resident->driver =
-        driver_new(&resident->scheduler->host, resident, resident->record, resident->tape,
-                   &family->ledger, resident->origin ? &resident->origin->claim : NULL);
+    resident->driver = driver_new(&resident->scheduler->host, resident, resident->lane->catalog,
+                                  resident->record, resident->tape, &family->ledger,
+                                  resident->origin ? &resident->origin->claim : NULL);
     run_errands(resident);
 }
 
@@ -353,9 +353,24 @@ static struct resident *find_or_read(struct scheduler *scheduler, const char *id
         return resident;
     if (find_run(scheduler, id, &run, err) < 0)
         return NULL;
-    resident = resident_new(scheduler, id, run.family);
+    resident = resident_new(scheduler, id, run.family, queue_lane(scheduler->queue, run.project));
     start_reading(resident);
     return resident;
+}
+
+/* Answers and frees an errand that repeats an earlier one. Returns whether it did; or -1. */
+static int answer_repeat(struct db *db, struct errand *errand, struct error *err)
+{
+    const struct claim *claim = &errand->claim;
+    char run[ID_SIZE];
+    int found =
+        claim->key ? runs_find_key(db, claim->project, claim->key, claim->request, run, err) : 0;
+
+    if (found > 0) {
+        errand->done(errand->arg, run, NULL);
+        errand_free(errand);
+    }
+    return found;
 }
 
 static int submit_new(struct scheduler *scheduler, const char *source, struct errand *errand,
@@ -366,11 +381,23 @@ static int submit_new(struct scheduler *scheduler, const char *source, struct er
 
     if (source && find_run(scheduler, source, &parent, err) < 0)
         return -1;
+    if (!source && !errand->project)
+        return error_set(err, ERR_INTERNAL, "internal_error",
+                         "a new run needs its caller's project");
+    struct lane *lane = queue_lane(scheduler->queue, source ? parent.project : errand->project);
+    errand->claim.project = lane->project;
+    int repeated = answer_repeat(store_loop_db(scheduler->host.parts->store), errand, err);
+    if (repeated)
+        return repeated < 0 ? -1 : 0;
+    /* A sub-agent, whose id is given, is part of work that has been accepted. */
+    if (!*errand->id && lane_admit(lane, err) < 0)
+        return -1;
     memcpy(errand->source, parent.id, ID_SIZE);
     memcpy(id, errand->id, ID_SIZE);
     if (!*id)
         id_new("run", id);
-    struct resident *resident = resident_new(scheduler, id, source ? parent.family : id);
+    struct resident *resident = resident_new(scheduler, id, source ? parent.family : id, lane);
+    set_arriving(resident, true);
     resident->origin = errand;
     STAILQ_INSERT_TAIL(&resident->errands, errand, link);
     if (source || json_present(json_get(json_of(&errand->body), "inputs")))
@@ -380,6 +407,15 @@ static int submit_new(struct scheduler *scheduler, const char *source, struct er
                 make_record(store_loop_db(scheduler->host.parts->store), resident, err) < 0 ? err
                                                                                             : NULL);
     return 0;
+}
+
+/* A sub-agent's id comes from a journal, which may have been imported. */
+static int check_same_project(const struct resident *resident, const char *parent,
+                              struct error *err)
+{
+    struct db *db = store_loop_db(resident->scheduler->host.parts->store);
+
+    return runs_check_project(db, resident->lane->project, parent, err);
 }
 
 static int submit(struct scheduler *scheduler, const char *run, struct errand *errand,
@@ -392,7 +428,7 @@ static int submit(struct scheduler *scheduler, const char *run, struct errand *e
     struct resident *resident = find_or_read(scheduler, errand->make ? errand->id : run, err);
     if (!resident && errand->make && err->kind == ERR_NOT_FOUND)
         return submit_new(scheduler, run, errand, err);
-    if (!resident)
+    if (!resident || (errand->make && check_same_project(resident, run, err) < 0))
         return -1;
     STAILQ_INSERT_TAIL(&resident->errands, errand, link);
     if (resident->driver)
@@ -408,19 +444,16 @@ void scheduler_submit(struct scheduler *scheduler, const char *run, struct erran
         errand_fail(errand, &err);
 }
 
-static void start_next(struct scheduler *scheduler)
+static void start_run(struct scheduler *scheduler, struct lane *lane, const char *id)
 {
-    scoped_free struct ticket *ticket = STAILQ_FIRST(&scheduler->queue);
     struct error err;
+    struct resident *resident = find_or_read(scheduler, id, &err);
 
-    STAILQ_REMOVE_HEAD(&scheduler->queue, link);
-    struct resident *resident = find_or_read(scheduler, ticket->id, &err);
     if (!resident) {
-        log_error(ticket->id, "cannot start the run: %s", err.message);
-        retry_later(scheduler, ticket->id, &err);
+        log_error(id, "cannot start the run: %s", err.message);
+        retry_later(scheduler, lane, id, &err);
         return;
     }
-    resident->in_queue = false;
     set_slot(resident, true);
     if (resident->driver)
         driver_pump(resident->driver);
@@ -457,9 +490,11 @@ static void on_dispatch(evutil_socket_t fd, short what, void *arg)
 {
     struct scheduler *scheduler = arg;
     void (*stopped)(void *) = scheduler->stopped;
+    char id[ID_SIZE];
+    struct lane *lane;
 
-    while (has_free_slot(scheduler) && !STAILQ_EMPTY(&scheduler->queue))
-        start_next(scheduler);
+    while (has_free_slot(scheduler) && (lane = queue_take(scheduler->queue, id)))
+        start_run(scheduler, lane, id);
     make_room(scheduler);
     if (stopped && all_stopped(scheduler)) {
         scheduler->stopped = NULL;
@@ -489,13 +524,17 @@ static void on_expiry_poll(evutil_socket_t fd, short what, void *arg)
     if (runs_due(store_loop_db(scheduler->host.parts->store), clock_unix_ms(), wake, scheduler,
                  &err) < 0)
         log_error(NULL, "cannot look for expired approvals: %s", err.message);
-    if (++scheduler->polls % POLLS_PER_RETRY == 0 && !STAILQ_EMPTY(&scheduler->unread)) {
-        STAILQ_CONCAT(&scheduler->queue, &scheduler->unread);
+    if (++scheduler->polls % POLLS_PER_RETRY == 0 && scheduler->unread_count) {
+        for (size_t i = 0; i < scheduler->unread_count; i++)
+            queue_add(scheduler->queue, scheduler->unread[i].lane, scheduler->unread[i].id, false);
+        free(scheduler->unread);
+        scheduler->unread = NULL;
+        scheduler->unread_count = 0;
         dispatch_soon(scheduler);
     }
 }
 
-struct scheduler *scheduler_new(const struct engine_parts *parts, const struct catalog *catalog,
+struct scheduler *scheduler_new(const struct engine_parts *parts, const struct projects *projects,
                                 const struct seal_key *key,
                                 void (*committed)(void *arg, const char *run, bool settled),
                                 void *arg, struct error *err)
@@ -508,19 +547,18 @@ struct scheduler *scheduler_new(const struct engine_parts *parts, const struct c
     policy_load((struct json){0}, &parts->ceiling, &usual);
     struct sandbox_spec spec = policy_sandbox(&usual);
     *scheduler = (struct scheduler){
-        .host = {parts, catalog, key, scanner_new(parts->base, parts->sandboxes, &spec), on_changed,
+        .host = {parts, key, scanner_new(parts->base, parts->sandboxes, &spec), on_changed,
                  on_committed, order_child, resident_free},
         .committed = committed,
         .committed_arg = arg,
         .residents = TAILQ_HEAD_INITIALIZER(scheduler->residents),
-        .queue = STAILQ_HEAD_INITIALIZER(scheduler->queue),
-        .unread = STAILQ_HEAD_INITIALIZER(scheduler->unread),
+        .queue = queue_new(projects),
         .children = children_new(parts->base, parts->store, scheduler),
         .dispatch = event_new(parts->base, -1, 0, on_dispatch, scheduler),
         .expiry = event_new(parts->base, -1, EV_PERSIST, on_expiry_poll, scheduler),
     };
-    if (runs_with_status(db, "running", enqueue, scheduler, err) < 0 ||
-        runs_with_status(db, "queued", enqueue, scheduler, err) < 0) {
+    if (runs_with_status(db, "running", enqueue, scheduler->queue, err) < 0 ||
+        runs_with_status(db, "queued", enqueue, scheduler->queue, err) < 0) {
         scheduler_free(scheduler);
         return NULL;
     }
@@ -582,11 +620,8 @@ void scheduler_free(struct scheduler *scheduler)
     store_drain(scheduler->host.parts->store);
     while (!TAILQ_EMPTY(&scheduler->residents))
         resident_free(TAILQ_FIRST(&scheduler->residents));
-    STAILQ_CONCAT(&scheduler->queue, &scheduler->unread);
-    for (struct ticket *ticket = STAILQ_FIRST(&scheduler->queue), *next; ticket; ticket = next) {
-        next = STAILQ_NEXT(ticket, link);
-        free(ticket);
-    }
+    queue_free(scheduler->queue);
+    free(scheduler->unread);
     map_free(&scheduler->locked_families);
     children_free(scheduler->children);
     scanner_free(scheduler->host.scanner);

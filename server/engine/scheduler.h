@@ -16,6 +16,7 @@ struct errand {
     origin_function *make;
     char source[ID_SIZE];
     char id[ID_SIZE]; /* Unless "", the new run's id; if that run exists, it is the one acted on. */
+    const char *project; /* Of a run that has no source. Read before scheduler_submit() returns. */
     struct claim claim;
     /* An input for the machine, or NULL. */
     int (*apply)(struct machine *machine, const struct errand *errand, struct error *err);
@@ -26,8 +27,8 @@ struct errand {
     void *arg;
 };
 
-/* `committed` is called after each commit. The parts and the catalog are borrowed. */
-struct scheduler *scheduler_new(const struct engine_parts *parts, const struct catalog *catalog,
+/* `committed` is called after each commit. The parts and the projects are borrowed. */
+struct scheduler *scheduler_new(const struct engine_parts *parts, const struct projects *projects,
                                 const struct seal_key *key,
                                 void (*committed)(void *arg, const char *run, bool settled),
                                 void *arg, struct error *err);

@@ -14,15 +14,16 @@
 #define MAX_BYTES (2 * MIB)
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
 
-static int find(struct db *db, const char *reference, agent_visitor *visit, void *arg,
-                struct error *err)
+static int find(struct db *db, const char *project, const char *reference, agent_visitor *visit,
+                void *arg, struct error *err)
 {
     const char *at = strchrnul(reference, '@');
     scoped_free char *name = xmemdup(reference, (size_t)(at - reference));
     char *end = NULL;
     int64_t version = *at ? strtoll(at + 1, &end, 10) : 0;
 
-    return agents_get(db, name, *at && (*end || version < 1) ? -1 : version, visit, arg, err);
+    return agents_get(db, project, name, *at && (*end || version < 1) ? -1 : version, visit, arg,
+                      err);
 }
 
 static int put_row(void *out, const struct agent_row *row)
@@ -39,7 +40,7 @@ static int put_row(void *out, const struct agent_row *row)
 
 int view_agent(struct db *db, const struct view_query *query, struct buf *out, struct error *err)
 {
-    return find(db, query->run, put_row, out, err);
+    return find(db, query->project, query->run, put_row, out, err);
 }
 
 static int list_row(void *arg, const struct agent_row *row)
@@ -56,7 +57,9 @@ int view_agents(struct db *db, const struct view_query *query, struct buf *out, 
 {
     struct page page = page_begin(out, query, 100);
 
-    return agents_list(db, query->cursor, list_row, &page, err) < 0 ? -1 : page_end(&page);
+    return agents_list(db, query->project, query->cursor, list_row, &page, err) < 0
+               ? -1
+               : page_end(&page);
 }
 
 static int put_named(void *out, const struct agent_row *row)
@@ -69,7 +72,8 @@ static int put_named(void *out, const struct agent_row *row)
     return 0;
 }
 
-static int expand(struct db *db, struct json agent, int depth, struct buf *out, struct error *err)
+static int expand(struct db *db, const char *project, struct json agent, int depth, struct buf *out,
+                  struct error *err)
 {
     bool is_name = json_type(agent) == JSON_STRING;
     scoped_free char *reference = json_strdup(is_name ? agent : json_get(agent, "extends"));
@@ -85,7 +89,7 @@ static int expand(struct db *db, struct json agent, int depth, struct buf *out, 
     if (!reference && json_present(json_get(agent, "extends")))
         return error_field(err, "invalid_field", "agent", "extends",
                            "expected a stored agent's name");
-    if (reference && find(db, reference, put_named, &stored, err) < 0)
+    if (reference && find(db, project, reference, put_named, &stored, err) < 0)
         return err->kind == ERR_NOT_FOUND
                    ? error_field(err, "unknown_agent", "agent", NULL, "%s", err->message)
                    : -1;
@@ -96,7 +100,7 @@ static int expand(struct db *db, struct json agent, int depth, struct buf *out, 
     if (json_type(helpers) == JSON_ARRAY) {
         json_open(&own, "agents", '[');
         json_each (helper, helpers)
-            if (expand(db, helper, depth + 1, &own, err) < 0)
+            if (expand(db, project, helper, depth + 1, &own, err) < 0)
                 return -1;
         json_close(&own, ']');
     }
@@ -107,9 +111,10 @@ static int expand(struct db *db, struct json agent, int depth, struct buf *out, 
                : 0;
 }
 
-int stored_agents_expand(struct db *db, struct json agent, struct buf *out, struct error *err)
+int stored_agents_expand(struct db *db, const char *project, struct json agent, struct buf *out,
+                         struct error *err)
 {
-    return expand(db, agent, 0, out, err);
+    return expand(db, project, agent, 0, out, err);
 }
 
 int stored_agent_put(struct db *db, const struct view_query *query, struct buf *out,
@@ -130,7 +135,7 @@ int stored_agent_put(struct db *db, const struct view_query *query, struct buf *
         fields_check(query->body, "", FIELDS("name", "version", "author", "created_at", "agent"),
                      err) < 0)
         return -1;
-    if (stored_agents_expand(db, agent, &expanded, err) < 0 ||
+    if (stored_agents_expand(db, query->project, agent, &expanded, err) < 0 ||
         agent_spec_resolve(json_of(&expanded), false, query->catalog, &spec, err) < 0)
         return -1;
     scoped_buf struct buf members = {0};
@@ -139,7 +144,8 @@ int stored_agent_put(struct db *db, const struct view_query *query, struct buf *
     json_close(&members, '}');
     json_minify(&definition, json_of(&members));
     if (agents_put(
-            db, &(struct agent_row){name, 0, query->author, clock_unix_ms(), json_of(&definition)},
+            db, query->project,
+            &(struct agent_row){name, 0, query->author, clock_unix_ms(), json_of(&definition)},
             err) < 0)
         return -1;
     return view_agent(db, query, out, err);
@@ -148,7 +154,7 @@ int stored_agent_put(struct db *db, const struct view_query *query, struct buf *
 int stored_agent_delete(struct db *db, const struct view_query *query, struct buf *out,
                         struct error *err)
 {
-    return agents_get(db, query->run, 0, put_row, out, err) < 0
+    return agents_get(db, query->project, query->run, 0, put_row, out, err) < 0
                ? -1
-               : agents_delete(db, query->run, err);
+               : agents_delete(db, query->project, query->run, err);
 }

@@ -16,4 +16,5 @@ view_function stored_agent_delete;
 
 /* Writes a request's "agent" with every stored agent that it names filled in, so that a run does
  * not depend on later versions. Writes nothing for an absent one. */
-int stored_agents_expand(struct db *db, struct json agent, struct buf *out, struct error *err);
+int stored_agents_expand(struct db *db, const char *project, struct json agent, struct buf *out,
+                         struct error *err);

@@ -80,8 +80,15 @@ int view_runs(struct db *db, const struct view_query *query, struct buf *out, st
     if (query->kind && name_index(run_kind_names, query->kind) < 0)
         return error_field(err, "invalid_parameter", "", "kind",
                            "expected one of: run, replay, fork, follow_up, child");
-    struct run_filter filter = {query->cursor, query->status, query->kind, query->family,
-                                query->search};
+    struct run_filter filter = {.project = query->project,
+                                .before = query->cursor,
+                                .status = query->status,
+                                .kind = query->kind,
+                                .family = query->family,
+                                .search = query->search,
+                                .agent = query->agent,
+                                .created = query->created,
+                                .metadata = query->body};
     struct page page = page_begin(out, query, DEFAULT_RUNS);
     return runs_list(db, &filter, list_run, &page, err) < 0 ? -1 : page_end(&page);
 }

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/clock.h"
 #include "base/json.h"
 
 struct catalog;
@@ -12,9 +13,12 @@ struct db;
 
 struct view_query {
     const char *run;
+    const char *project;                         /* The caller's. Lists hold only what is in it. */
     const char *author;                          /* The name of the caller's key. */
     const char *status, *kind, *family, *search; /* Filters of view_runs(); NULL for all. */
-    const struct catalog *catalog;               /* From engine_catalog(), for view_run_plan(). */
+    const char *agent; /* Likewise, and so are `created`, and metadata in `body`. */
+    struct time_span created;
+    const struct catalog *catalog; /* The project's. */
     const char *cursor; /* An earlier page's "next_cursor", or NULL. For steps, calls and events it
                            is the number of the last item already seen. */
     int limit;          /* 0 for the default. A page may end early to bound its size. */

@@ -1,13 +1,26 @@
 #include "server/http/auth.h"
 
 #include "base/clock.h"
+#include "server/engine/projects.h"
 #include "server/http/sessions.h"
+#include "storage/keys.h"
+#include "storage/store.h"
 
 #include <openssl/crypto.h>
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
 #define SCHEME "Bearer "
+
+const char *const key_scope_names[] = {"read", "run", "review", "admin", NULL};
+
+const char *scope_name(enum scope scope)
+{
+    if (scope == SCOPE_PUBLIC)
+        return "public";
+    return scope == SCOPE_SERVER ? "server" : key_scope_names[__builtin_ctz(scope)];
+}
 
 void auth_init(struct auth *auth, const char *admin_key)
 {
@@ -46,13 +59,57 @@ int auth_identify_cookie(const struct auth *auth, const char *cookie, struct cal
     return 0;
 }
 
+/* Whoever may act on a run is answered with it, so every key may read. */
+static unsigned with_included(unsigned scopes)
+{
+    return scopes | SCOPE_READ | (scopes & SCOPE_ADMIN ? SCOPE_RUN | SCOPE_REVIEW : 0);
+}
+
+static int identify_stored(const struct auth *auth, const char *digest, struct caller *caller,
+                           struct error *err)
+{
+    struct key_row row;
+    int found = auth->store ? keys_find(store_loop_db(auth->store), digest, &row, err) : 0;
+
+    if (found < 0)
+        return -1;
+    if (!found)
+        return error_set(err, ERR_UNAUTHORIZED, "unauthorized",
+                         "this server does not know that key");
+    if (row.revoked_at)
+        return error_set(err, ERR_UNAUTHORIZED, "unauthorized", KEY_REVOKED);
+    if (!projects_find(auth->projects, row.project))
+        return error_set(err, ERR_UNAUTHORIZED, "unauthorized",
+                         "the key's project, %s, is no longer in the configuration", row.project);
+    *caller = (struct caller){.scopes = with_included(row.scopes)};
+    memcpy(caller->name, row.name, NAME_SIZE);
+    memcpy(caller->project, row.project, NAME_SIZE);
+    return 0;
+}
+
 int auth_identify_digest(const struct auth *auth, const char digest[DIGEST_SIZE],
                          struct caller *caller, struct error *err)
 {
-    if (CRYPTO_memcmp(digest, auth->admin_digest, DIGEST_SIZE) != 0)
-        return error_set(err, ERR_UNAUTHORIZED, "unauthorized",
-                         "this server does not know that key");
-    *caller = (struct caller){.name = "admin", .project = DEFAULT_PROJECT, .scopes = ~0U};
+    if (CRYPTO_memcmp(digest, auth->admin_digest, DIGEST_SIZE) == 0)
+        *caller =
+            (struct caller){ADMIN_NAME, DEFAULT_PROJECT, with_included(SCOPE_ADMIN | SCOPE_SERVER)};
+    else if (identify_stored(auth, digest, caller, err) < 0)
+        return -1;
     memcpy(caller->key, digest, DIGEST_SIZE);
+    return 0;
+}
+
+int auth_enter_project(const struct auth *auth, struct caller *caller, const char *project,
+                       struct error *err)
+{
+    if (!project || strcmp(project, caller->project) == 0)
+        return 0;
+    if (!caller_may(caller, SCOPE_SERVER))
+        return error_set(err, ERR_FORBIDDEN, "forbidden", "this key acts only in the project %s",
+                         caller->project);
+    if (!auth->projects || !projects_find(auth->projects, project))
+        return error_set(err, ERR_INVALID, "unknown_project",
+                         "the configuration has no project called \"%.80s\"", project);
+    snprintf(caller->project, NAME_SIZE, "%s", project);
     return 0;
 }

@@ -15,6 +15,14 @@ enum scope {
     SCOPE_SERVER = 1 << 4, /* What spans projects: the server's administrator alone has it. */
 };
 
+/* The scopes that a key can be given, in the order of their bits, which are stored. NULL-ended. */
+extern const char *const key_scope_names[];
+const char *scope_name(enum scope scope);
+
+#define ADMIN_NAME "admin"
+#define KEY_REVOKED "that key has been revoked"
+#define PROJECT_HEADER "Reprise-Project"
+
 struct caller {
     char name[NAME_SIZE];      /* The key's name; "" on a public route. */
     char project[NAME_SIZE];   /* All that the request may see or change is this project's. */
@@ -31,6 +39,10 @@ static inline bool caller_may(const struct caller *caller, enum scope scope)
 struct auth {
     char admin_digest[DIGEST_SIZE];
     struct sessions *sessions; /* Borrowed. NULL if no browser can sign in. */
+    /* Borrowed. Without these three there is only the administrator's key, and no limit. */
+    struct store *store;
+    const struct projects *projects;
+    struct admission *admission;
 };
 
 void auth_init(struct auth *auth, const char *admin_key);
@@ -44,3 +56,7 @@ int auth_identify_cookie(const struct auth *auth, const char *cookie, struct cal
 /* The same for a key's digest. Every way of identifying a caller ends here. */
 int auth_identify_digest(const struct auth *auth, const char digest[DIGEST_SIZE],
                          struct caller *caller, struct error *err);
+/* Moves the server's administrator into another project. Any other caller may name only its own.
+ * Does nothing if `project` is NULL. */
+int auth_enter_project(const struct auth *auth, struct caller *caller, const char *project,
+                       struct error *err);

@@ -473,6 +473,11 @@ bool connection_hold(struct connection *connection, void (*release)(void *arg), 
     return true;
 }
 
+void connection_release(struct connection *connection)
+{
+    end_hold(connection);
+}
+
 static void on_reply_sent(struct evhttp_request *raw, void *arg)
 {
     struct connection *connection = arg;

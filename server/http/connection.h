@@ -45,6 +45,8 @@ void connection_begin(struct connections *set, struct evhttp_request *raw,
 bool connection_is_tls(const struct connection *connection);
 /* As request_hold(). */
 bool connection_hold(struct connection *connection, void (*release)(void *arg), void *arg);
+/* Ends the hold, if there is one. */
+void connection_release(struct connection *connection);
 /* Takes the bytes of `body`. */
 void connection_reply(struct connection *connection, int status, struct buf *body);
 

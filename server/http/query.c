@@ -22,12 +22,24 @@ int query_add(struct query *query, const char *name, const char *value, size_t l
     return 0;
 }
 
+static char *decode_name(const char *encoded)
+{
+    size_t size = 0;
+    char *name = evhttp_uridecode(encoded, 1, &size);
+
+    if (name && strlen(name) == size && utf8_valid(name, size))
+        return name;
+    free(name);
+    return NULL;
+}
+
 static int check_known(const char *name, const char *const *known, struct error *err)
 {
     scoped_buf struct buf list = {0};
 
     for (size_t i = 0; known && known[i]; i++) {
-        if (strcmp(name, known[i]) == 0)
+        size_t fixed = strcspn(known[i], "*");
+        if (known[i][fixed] ? strncmp(name, known[i], fixed) == 0 : strcmp(name, known[i]) == 0)
             return 0;
         buf_printf(&list, "%s%s", i ? ", " : "", known[i]);
     }
@@ -42,7 +54,10 @@ int query_parse(struct query *query, const char *text, const char *const *known,
     char *rest = NULL;
 
     for (char *value = strtok_r(copy, "&", &rest); value; value = strtok_r(NULL, "&", &rest)) {
-        const char *name = strsep(&value, "=");
+        scoped_free char *name = decode_name(strsep(&value, "="));
+        if (!name)
+            return error_set(err, ERR_INVALID, "invalid_parameter",
+                             "a query parameter's name is not percent-encoded text");
         if (check_known(name, known, err) < 0)
             return -1;
         if (query_get(query, name))

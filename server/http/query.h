@@ -20,7 +20,8 @@ struct query {
 };
 
 /* Adds the parameters in `text`, which may be NULL. Refuses one that is repeated, empty, or not
- * among the NULL-terminated `known`, which may be NULL too. */
+ * among the NULL-terminated `known`, which may be NULL too. There, "a.*" stands for every name
+ * that starts with "a.". */
 int query_parse(struct query *query, const char *text, const char *const *known, struct error *err);
 /* Adds `len` bytes of percent-encoded `value`, which must stand for UTF-8 without a NUL. */
 int query_add(struct query *query, const char *name, const char *value, size_t len,

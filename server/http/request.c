@@ -11,6 +11,8 @@
 #include <event2/http.h>
 #include <string.h>
 
+#define USUAL_RETRY_SECONDS 2
+
 /* "" for a method that no route can have. */
 static const char *method_of(struct evhttp_request *raw)
 {
@@ -65,6 +67,8 @@ static void log_answer(const struct request *request)
 void request_free(struct request *request)
 {
     log_answer(request);
+    if (request->admitted.le_prev)
+        LIST_REMOVE(request, admitted);
     query_free(&request->segments);
     query_free(&request->query);
     free(request);
@@ -115,7 +119,8 @@ int request_json(const struct request *request, struct json *body, struct error 
 
 bool request_hold(struct request *request, void (*release)(void *arg), void *arg)
 {
-    return request->connection && connection_hold(request->connection, release, arg);
+    return request->connection && !request->revoked &&
+           connection_hold(request->connection, release, arg);
 }
 
 void request_set_header(struct request *request, const char *name, const char *value)
@@ -124,8 +129,28 @@ void request_set_header(struct request *request, const char *name, const char *v
         evhttp_add_header(evhttp_request_get_output_headers(request->raw), name, value);
 }
 
+static void replace_with_refusal(struct request *request, struct buf *body)
+{
+    struct error err;
+
+    error_set(&err, ERR_UNAUTHORIZED, "unauthorized", KEY_REVOKED);
+    request_set_header(request, "WWW-Authenticate", "Bearer");
+    buf_free(body);
+    problem_write(body, 401, &err, request->id);
+}
+
 void request_reply(struct request *request, int status, const char *content_type, struct buf *body)
 {
+    if (request->revoked) {
+        replace_with_refusal(request, body);
+        status = 401;
+        content_type = PROBLEM_TYPE;
+    }
+    if (status == 429) {
+        scoped_free char *seconds =
+            xprintf("%d", request->retry_after ? request->retry_after : USUAL_RETRY_SECONDS);
+        request_set_header(request, "Retry-After", seconds);
+    }
     request->status = status;
     request_set_header(request, "Content-Type", content_type);
     request_set_header(request, "Cache-Control", "no-store");

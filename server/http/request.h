@@ -10,6 +10,8 @@
 #include "server/http/query.h"
 #include "server/http/request_log.h"
 
+#include <sys/queue.h>
+
 struct connection;
 struct connections;
 struct evhttp_request;
@@ -29,6 +31,9 @@ struct request {
     const char *method;
     int64_t started_ms;
     int status;
+    LIST_ENTRY(request) admitted; /* See admission.h. */
+    bool revoked;                 /* Its key has been, since it came. */
+    int retry_after;              /* Seconds, for a 429; 0 if they are not known. */
 };
 
 /* For the listener. */

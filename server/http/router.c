@@ -1,6 +1,7 @@
 #include "server/http/router.h"
 
 #include "base/mem.h"
+#include "server/http/admission.h"
 
 #include <event2/http.h>
 #include <string.h>
@@ -78,7 +79,9 @@ static int identify(const struct auth *auth, struct request *request, bool brows
 
     if (browser && !key)
         return auth_identify_cookie(auth, request_header(request, "Cookie"), &request->caller, err);
-    return auth_identify(auth, key, &request->caller, err);
+    if (auth_identify(auth, key, &request->caller, err) < 0)
+        return -1;
+    return auth_enter_project(auth, &request->caller, request_header(request, PROJECT_HEADER), err);
 }
 
 static int route_request(const struct route_table *tables, const struct auth *auth,
@@ -102,10 +105,14 @@ static int route_request(const struct route_table *tables, const struct auth *au
     if (!route)
         return error_set(err, ERR_NOT_FOUND, "not_found", "there is no route %.200s", path);
     if (!caller_may(&request->caller, route->scope))
-        return error_set(err, ERR_FORBIDDEN, "forbidden", "this key may not use %s %s",
-                         route->method, route->path);
-    if (take_segments(route->path, path, &request->segments, err) < 0 ||
-        query_parse(&request->query, evhttp_uri_get_query(uri), route->parameters, err) < 0)
+        return error_set(err, ERR_FORBIDDEN, "forbidden",
+                         "%s %s needs the scope %s, which this key lacks", route->method,
+                         route->path, scope_name(route->scope));
+    struct admission *admission = route->scope == SCOPE_PUBLIC ? NULL : auth->admission;
+    if ((admission && admission_charge(admission, request, err) < 0) ||
+        take_segments(route->path, path, &request->segments, err) < 0 ||
+        query_parse(&request->query, evhttp_uri_get_query(uri), route->parameters, err) < 0 ||
+        (admission && admission_grant(admission, request, err) < 0))
         return -1;
     return route->handler(request, match->table->context, err);
 }

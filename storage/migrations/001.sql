@@ -29,22 +29,37 @@ CREATE TABLE seals (
     PRIMARY KEY (run, public_key)
 ) STRICT, WITHOUT ROWID;
 
+-- API keys. Rows are never removed, so that a name in a record stands for one key.
+CREATE TABLE keys (
+    project    TEXT NOT NULL,
+    name       TEXT NOT NULL,
+    digest     TEXT NOT NULL UNIQUE, -- SHA-256 of the key, which is 256 random bits.
+    scopes     INTEGER NOT NULL,     -- The sum of read 1, run 2, review 4 and admin 8.
+    author     TEXT NOT NULL,
+    at         INTEGER NOT NULL,
+    revoked_by TEXT,
+    revoked_at INTEGER,
+    PRIMARY KEY (project, name)
+) STRICT, WITHOUT ROWID;
+
 CREATE TABLE idempotency_keys (
-    author  TEXT NOT NULL,
+    project TEXT NOT NULL,
     key     TEXT NOT NULL,
     request TEXT NOT NULL, -- A digest of the route and the body.
     run     TEXT NOT NULL,
-    PRIMARY KEY (author, key)
+    PRIMARY KEY (project, key)
 ) STRICT, WITHOUT ROWID;
 
 CREATE INDEX idempotency_keys_by_run ON idempotency_keys (run);
 
 -- The blobs that a caller may name by digest. Their bytes are in the directory `blobs`.
 CREATE TABLE files (
-    digest TEXT PRIMARY KEY,
-    size   INTEGER NOT NULL,
-    author TEXT NOT NULL, -- Who brought it first, and when.
-    at     INTEGER NOT NULL
+    digest  TEXT NOT NULL,
+    project TEXT NOT NULL,
+    size    INTEGER NOT NULL,
+    author  TEXT NOT NULL, -- Who brought it to the project first, and when.
+    at      INTEGER NOT NULL,
+    PRIMARY KEY (digest, project)
 ) STRICT, WITHOUT ROWID;
 
 -- The artifacts that may be other runs' inputs.
@@ -59,24 +74,27 @@ CREATE TABLE promotions (
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE agents (
+    project    TEXT NOT NULL,
     name       TEXT NOT NULL,
     version    INTEGER NOT NULL, -- From 1.
     author     TEXT NOT NULL,
     at         INTEGER NOT NULL,
     definition TEXT NOT NULL,    -- A request's "agent", with the agents that it names filled in.
-    PRIMARY KEY (name, version)
+    PRIMARY KEY (project, name, version)
 ) STRICT;
 
 CREATE TABLE findings (
-    number INTEGER PRIMARY KEY,
-    id     TEXT NOT NULL UNIQUE,
-    run    TEXT NOT NULL,
-    step   INTEGER,
-    author TEXT NOT NULL,
-    at     INTEGER NOT NULL,
-    text   TEXT NOT NULL
+    number  INTEGER PRIMARY KEY,
+    id      TEXT NOT NULL UNIQUE,
+    project TEXT NOT NULL,
+    run     TEXT NOT NULL,
+    step    INTEGER,
+    author  TEXT NOT NULL,
+    at      INTEGER NOT NULL,
+    text    TEXT NOT NULL
 ) STRICT;
 
+CREATE INDEX findings_by_project ON findings (project);
 CREATE INDEX findings_by_run ON findings (run);
 
 CREATE VIRTUAL TABLE finding_search USING fts5 (
@@ -104,7 +122,10 @@ CREATE TABLE imports (
 CREATE TABLE runs (
     number  INTEGER PRIMARY KEY, -- In order of arrival; the run's row in run_search.
     id      TEXT NOT NULL UNIQUE,
-    family  TEXT NOT NULL,
+    project TEXT NOT NULL,       -- Not in the journal: an imported run is in its importer's.
+    at      INTEGER NOT NULL,    -- When it was created.
+    agent   TEXT,                -- The name of its stored agent.
+    family  TEXT NOT NULL,       -- All of a family is in one project.
     kind    TEXT NOT NULL,
     status  TEXT NOT NULL,
     wake_at INTEGER,      -- When a waiting run's approval expires.
@@ -112,9 +133,25 @@ CREATE TABLE runs (
 ) STRICT;
 
 CREATE INDEX runs_by_status ON runs (status, id);
-CREATE INDEX runs_by_kind ON runs (kind, id);
 CREATE INDEX runs_by_family ON runs (family, id);
 CREATE INDEX runs_by_wake_at ON runs (wake_at) WHERE wake_at IS NOT NULL;
+
+CREATE INDEX runs_listed ON runs (project, at, id);
+CREATE INDEX runs_listed_by_status ON runs (project, status, at, id);
+CREATE INDEX runs_listed_by_kind ON runs (project, kind, at, id);
+CREATE INDEX runs_listed_by_agent ON runs (project, agent, at, id) WHERE agent IS NOT NULL;
+
+-- Each string, number and boolean at the top of a run's metadata, as text.
+CREATE TABLE run_labels (
+    project TEXT NOT NULL,
+    name    TEXT NOT NULL,
+    value   TEXT NOT NULL,
+    at      INTEGER NOT NULL,
+    run     TEXT NOT NULL,
+    PRIMARY KEY (project, name, value, at, run)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX run_labels_by_run ON run_labels (run);
 
 -- The members that never change, kept apart so that a commit does not write the task again.
 CREATE TABLE run_heads (

@@ -1,0 +1,136 @@
+#include "server/http/admission.h"
+
+#include "base/clock.h"
+#include "base/map.h"
+#include "base/mem.h"
+#include "server/engine/artifacts.h"
+#include "server/engine/projects.h"
+#include "server/http/connection.h"
+#include "server/http/router.h"
+#include "storage/runs.h"
+#include "storage/store.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#define MINUTE_MS 60000.0
+
+/* Holds a minute's requests when full, and fills evenly. */
+struct bucket {
+    struct bucket *next;
+    double tokens;
+    int64_t filled_ms;
+};
+
+struct admission {
+    const struct auth *auth;
+    struct bucket *buckets;
+    struct map buckets_by_project;
+    LIST_HEAD(, request) admitted;
+};
+
+/* What a {segment} of a route's path names, by the segment before it. */
+static const struct collection {
+    const char *name;
+    /* NULL where a name means something only within the caller's project, or within the run
+     * before it, so that no look-up can leave them. */
+    int (*check)(struct db *db, const char *project, const char *id, struct error *err);
+} collections[] = {
+    {"runs", runs_check_project},
+    {"artifacts", artifact_check_project},
+    {"steps", NULL},
+    {"uploads", NULL},
+    {"agents", NULL},
+    {"models", NULL},
+    {"keys", NULL},
+};
+
+struct admission *admission_new(const struct auth *auth)
+{
+    struct admission *admission = xalloc(sizeof(*admission));
+
+    admission->auth = auth;
+    return admission;
+}
+
+void admission_free(struct admission *admission)
+{
+    if (!admission)
+        return;
+    for (struct bucket *bucket = admission->buckets, *next; bucket; bucket = next) {
+        next = bucket->next;
+        free(bucket);
+    }
+    map_free(&admission->buckets_by_project);
+    free(admission);
+}
+
+int admission_charge(struct admission *admission, struct request *request, struct error *err)
+{
+    const char *project = request->caller.project;
+    int64_t rate = projects_catalog(admission->auth->projects, project)->limits.requests_per_minute;
+    struct bucket *bucket = map_get(&admission->buckets_by_project, project);
+    double per_ms = (double)rate / MINUTE_MS;
+    int64_t now = clock_monotonic_ms();
+
+    /* The key that floods a project must not keep its administrator from revoking it. */
+    if (request->route->scope >= SCOPE_ADMIN)
+        return 0;
+    if (!bucket) {
+        bucket = xalloc(sizeof(*bucket));
+        *bucket = (struct bucket){admission->buckets, (double)rate, now};
+        admission->buckets = bucket;
+        map_put(&admission->buckets_by_project, project, bucket);
+    }
+    bucket->tokens =
+        fmin((double)rate, bucket->tokens + (double)(now - bucket->filled_ms) * per_ms);
+    bucket->filled_ms = now;
+    if (bucket->tokens >= 1) {
+        bucket->tokens--;
+        return 0;
+    }
+    request->retry_after = (int)ceil((1 - bucket->tokens) / per_ms / 1000);
+    return error_set(err, ERR_RATE, "rate_limited",
+                     "the project %s may send %" PRId64 " requests a minute; try again in %d s",
+                     project, rate, request->retry_after);
+}
+
+static int check_segment(const struct admission *admission, const struct request *request,
+                         const struct query_item *segment, struct error *err)
+{
+    for (size_t i = 0; i < countof(collections); i++) {
+        const struct collection *collection = &collections[i];
+        scoped_free char *pattern = xprintf("/%s/{%s}", collection->name, segment->name);
+        if (strstr(request->route->path, pattern))
+            return collection->check
+                       ? collection->check(store_loop_db(admission->auth->store),
+                                           request->caller.project, segment->value, err)
+                       : 0;
+    }
+    return error_set(err, ERR_INTERNAL, "internal_error",
+                     "server/http/admission.c does not say who owns {%s} in %s", segment->name,
+                     request->route->path);
+}
+
+int admission_grant(struct admission *admission, struct request *request, struct error *err)
+{
+    for (size_t i = 0; i < request->segments.count; i++)
+        if (check_segment(admission, request, &request->segments.items[i], err) < 0)
+            return -1;
+    LIST_INSERT_HEAD(&admission->admitted, request, admitted);
+    return 0;
+}
+
+void admission_revoke(struct admission *admission, const char *digest)
+{
+    for (struct request *request = LIST_FIRST(&admission->admitted), *next; request;
+         request = next) {
+        next = LIST_NEXT(request, admitted);
+        if (strcmp(request->caller.key, digest) != 0)
+            continue;
+        request->revoked = true;
+        if (request->connection)
+            connection_release(request->connection);
+    }
+}

@@ -110,8 +110,10 @@ static void judge_status(const struct http_call *call, int status, struct tool_o
 {
     scoped_free char *words = secrets_excerpt(&call->tool->endpoint.secrets, &call->body);
 
-    /* A gateway's 502 or 504 does not say what the service behind it did. */
-    outcome->status = call->write && (status == 502 || status == 504) ? TOOL_UNKNOWN : TOOL_FAILED;
+    /* A gateway's 502 or 504 does not say what the service behind it did, and 302 and 303 are how
+     * many services send a client on to the result of a POST that they have carried out. */
+    bool doubtful = status == 302 || status == 303 || status == 502 || status == 504;
+    outcome->status = call->write && doubtful ? TOOL_UNKNOWN : TOOL_FAILED;
     outcome->transient = status == 408 || status == 409 || status == 429 || status >= 500;
     error_set(&outcome->error, ERR_UNPROCESSABLE, "tool_error", "%s answered HTTP %d%s%s%s",
               call->tool->name, status,

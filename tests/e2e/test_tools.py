@@ -72,6 +72,8 @@ def oversized(exchange):
 
 
 NO_WHOLE_REPLY = {
+    "302": reply(b"", 302, {"Location": "/read"}),
+    "303": reply(b"", 303, {"Location": "/read"}),
     "502": reply(b"", 502),
     "504": reply(b"", 504),
     "hang-up": lambda exchange: exchange.hang_up(),

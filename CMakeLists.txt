@@ -55,7 +55,7 @@ add_layer(tools server/tools base)
 add_layer(model server/model base)
 add_layer(agent server/agent base)
 add_layer(engine server/engine agent model tools sandbox storage)
-add_layer(http server/http storage)
+add_layer(http server/http engine)
 add_layer(web web http engine)
 add_layer(api api http engine)
 

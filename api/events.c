@@ -31,7 +31,6 @@ struct follower {
     struct api *api;
     struct request *request; /* Until the stream takes it. */
     struct stream *stream;
-    struct caller caller;
     char *run;
     struct engine_watch *watch;
     struct live_listener *listener;
@@ -200,19 +199,13 @@ static void start_read(struct follower *follower)
     store_read(follower->api->store, read_page, on_page, follower);
 }
 
-/* Only for a client that has taken all so far, and whose key still holds. */
+/* Only for a client that has taken all so far. */
 static void read_if_due(void *arg)
 {
     struct follower *follower = arg;
-    struct caller caller;
-    struct error err;
 
-    if (follower->reading || stream_busy(follower->stream) ||
-        (!follower->stale && clock_monotonic_ms() - follower->read_at < LOOK_AGAIN_MS))
-        return;
-    if (auth_identify_digest(follower->api->auth, follower->caller.key, &caller, &err) < 0)
-        fail(follower, &err);
-    else
+    if (!follower->reading && !stream_busy(follower->stream) &&
+        (follower->stale || clock_monotonic_ms() - follower->read_at >= LOOK_AGAIN_MS))
         start_read(follower);
 }
 
@@ -250,7 +243,6 @@ int events_stream(struct request *request, void *context, struct error *err)
     struct follower *follower = xalloc(sizeof(*follower));
     *follower = (struct follower){.api = api,
                                   .request = request,
-                                  .caller = request->caller,
                                   .run = xstrdup(run),
                                   .watch = engine_watch(api->engine, run, on_commit, follower),
                                   .listener = live_listen(api->live, run, on_live, follower),

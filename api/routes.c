@@ -6,6 +6,7 @@
 #include "api/events.h"
 #include "api/files.h"
 #include "api/keys.h"
+#include "api/metrics.h"
 #include "api/operations.h"
 #include "api/reply.h"
 #include "api/run_filters.h"
@@ -66,6 +67,7 @@ static int command(struct request *request, struct api *api, engine_command *sen
     if ((status == 201 && read_idempotency_key(request, &order.idempotency_key, err) < 0) ||
         request_json(request, &order.body, err) < 0)
         return -1;
+    order.traceparent = request_header(request, "traceparent");
     struct run_reply *reply = run_reply_new(api, request, status, err);
     if (!reply)
         return -1;
@@ -181,6 +183,7 @@ static int findings_create(struct request *request, void *api, struct error *err
 
 const struct route api_routes[] = {
     {"GET", "/healthz", SCOPE_PUBLIC, health, NULL},
+    {"GET", "/metrics", SCOPE_SERVER, metrics_show, NULL},
     {"GET", "/readyz", SCOPE_PUBLIC, readiness, NULL},
     {"GET", "/v1/runs", SCOPE_READ, runs_index,
      FIELDS("status", "kind", "family", "search", "agent", "created_after", "created_before",

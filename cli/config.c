@@ -19,9 +19,10 @@
 
 static int read_sections(struct json root, struct config *config, struct error *err)
 {
-    const char *const *known = FIELDS(
-        "models", "tools", "mcp_servers", "secrets", "sandbox", "runtimes", "corpora", "projects",
-        "policy_ceiling", "max_active_runs", "tls", "log_level", "drain_seconds", "retention_days");
+    const char *const *known =
+        FIELDS("models", "tools", "mcp_servers", "secrets", "sandbox", "runtimes", "corpora",
+               "projects", "webhooks", "otlp", "policy_ceiling", "max_active_runs", "tls",
+               "log_level", "drain_seconds", "retention_days");
     int64_t active = DEFAULT_ACTIVE_RUNS;
     struct json ceiling = {0}, runtimes = {0};
 
@@ -35,6 +36,8 @@ static int read_sections(struct json root, struct config *config, struct error *
         recipes_read(runtimes, &config->recipes, err) < 0 ||
         field_get(root, "", "projects", JSON_OBJECT, &config->projects, err) < 0 ||
         field_get(root, "", "corpora", JSON_OBJECT, &config->corpora, err) < 0 ||
+        field_get(root, "", "webhooks", JSON_OBJECT, &config->webhooks, err) < 0 ||
+        field_get(root, "", "otlp", JSON_OBJECT, &config->otlp, err) < 0 ||
         field_get(root, "", "policy_ceiling", JSON_OBJECT, &ceiling, err) < 0 ||
         field_get(root, "", "tls", JSON_OBJECT, &config->tls, err) < 0 ||
         field_choice(root, "", "log_level", FIELDS("info", "warn", "error"), &config->log_level,

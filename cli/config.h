@@ -17,6 +17,8 @@ struct config {
     struct json sandbox;
     struct json corpora;
     struct json projects;
+    struct json webhooks;
+    struct json otlp;
     struct buf recipes; /* From recipes_read(). */
     struct policy ceiling;
     int max_active_runs;

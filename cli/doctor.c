@@ -7,6 +7,7 @@
 #include "cli/config.h"
 #include "cli/probes.h"
 #include "cli/terminal.h"
+#include "server/engine/webhooks_config.h"
 #include "server/model/model.h"
 #include "server/tools/tools.h"
 #include "storage/store.h"
@@ -52,6 +53,9 @@ static int read_configuration(struct doctor *doctor, struct error *err)
     bool valid =
         tools && tools_add_servers(tools, doctor->base, doctor->config.mcp_servers, err) == 0;
     tools_free(tools);
+    struct webhook_list webhooks = {0};
+    valid = valid && webhook_list_read(doctor->config.webhooks, &webhooks, err) == 0;
+    webhook_list_free(&webhooks);
     return valid ? 0 : config_blame(&doctor->config, err);
 }
 

@@ -12,7 +12,10 @@
 #include "cli/tool_inspector.h"
 #include "server/engine/engine.h"
 #include "server/engine/live.h"
+#include "server/engine/metrics.h"
 #include "server/engine/seal.h"
+#include "server/engine/traces.h"
+#include "server/engine/webhooks.h"
 #include "server/http/address.h"
 #include "server/http/admission.h"
 #include "server/http/listener.h"
@@ -133,6 +136,13 @@ static int configure(struct service *service, const struct service_options *opti
     parts->egress = egress_new(parts->base, config->ceiling.allow_hosts, config->secrets, err);
     if (!parts->egress)
         return config_blame(config, err);
+    parts->webhooks = webhooks_new(parts->base, config->webhooks, err);
+    if (!parts->webhooks)
+        return config_blame(config, err);
+    parts->traces =
+        traces_new(parts->base, service->client, config->otlp, models_describe(parts->models), err);
+    if (!parts->traces)
+        return json_present(config->otlp) ? config_blame(config, err) : -1;
     parts->tools = tools_new(service->client, config->tools, err);
     if (!parts->tools || tools_add_servers(parts->tools, parts->base, config->mcp_servers, err) < 0)
         return config_blame(config, err);
@@ -315,6 +325,8 @@ static int start_serving(struct service *service, struct error *err)
     service->auth.store = service->parts.store;
     service->auth.projects = engine_projects(service->api.engine);
     service->auth.admission = admission_new(&service->auth);
+    metrics_start();
+    webhooks_start(service->parts.webhooks, service->parts.store);
     service->tables[0] = (struct route_table){api_routes, &service->api};
     add_browser(service);
     service->listener = listener_new(base, service->socket, &options, err);
@@ -375,6 +387,7 @@ void service_run(struct service *service)
 {
     while (!service->finished && event_base_loop(service->parts.base, EVLOOP_ONCE) == 0)
         continue;
+    traces_flush(service->parts.traces);
 }
 
 void service_close(struct service *service)
@@ -399,6 +412,8 @@ void service_close(struct service *service)
     /* Pages that are still being written read runtimes and blobs. */
     if (parts->store)
         store_drain(parts->store);
+    webhooks_free(parts->webhooks);
+    traces_free(parts->traces);
     sessions_free(service->auth.sessions);
     runtimes_free(parts->runtimes);
     blobs_close(parts->blobs);

@@ -21,6 +21,7 @@ struct catalog {
     struct runtimes *runtimes;    /* The one part that grows, as runtimes are built. May be NULL. */
     struct json corpora;          /* By name, {"version", "files"}; see manifest.h. */
     struct json granted_runtimes; /* An array of names; absent for all. */
+    const struct webhook_list *webhooks; /* Of all projects. May be NULL. */
 };
 
 /* Every project has "default". */

@@ -5,7 +5,10 @@
 #include "base/mem.h"
 #include "server/engine/commit.h"
 #include "server/engine/live.h"
+#include "server/engine/metrics.h"
+#include "server/engine/traces.h"
 #include "server/engine/transfer.h"
+#include "server/engine/webhooks.h"
 #include "server/sandbox/runtime.h"
 #include "server/tools/egress.h"
 #include "server/tools/exchange.h"
@@ -44,6 +47,8 @@ struct driver {
     int64_t durable;
     struct commit *commit; /* Under way. */
     int64_t commit_events;
+    int64_t commit_began;
+    struct notices *notices;
     enum run_status commit_status;
     bool stalled;
     int64_t retry_at;
@@ -53,6 +58,7 @@ struct driver {
 
     struct transfer *sandbox;
     struct model_call *model;
+    int64_t model_began;
     struct scan *scan;
     LIST_HEAD(, sending) sendings;
 };
@@ -137,7 +143,9 @@ static void acknowledge_through(struct driver *driver, int64_t events, const str
 static void on_reply(void *arg, const struct model_reply *reply, const struct error *err)
 {
     struct driver *driver = arg;
+    scoped_free char *name = json_strdup(json_get(driver->record->agent, "model"));
 
+    metrics_count_reply(name, reply, now(driver) - driver->model_began);
     driver->model = NULL;
     machine_on_reply(driver->machine, reply, err);
     driver_pump(driver);
@@ -245,6 +253,7 @@ static void start_model(struct driver *driver, struct json request)
     struct error err;
 
     if (json_get(driver->catalog->models, model).text) {
+        driver->model_began = now(driver);
         driver->model = model_start(driver->host->parts->models, model, request, on_reply, driver);
         if (machine_step_being_written(driver->machine))
             model_watch_text(driver->model, on_model_text);
@@ -293,12 +302,15 @@ static void start_sandbox(struct driver *driver)
         machine_on_sandbox_closed(driver->machine, &err);
         return;
     }
+    metrics_add(METRIC_SANDBOXES, 1, NULL, NULL);
     driver->sandbox = transfer_new(driver->host->parts->sandboxes, &spec,
                                    driver->host->parts->blobs, driver->record, &handlers, driver);
 }
 
 static void stop_sandbox(struct driver *driver)
 {
+    if (driver->sandbox)
+        metrics_add(METRIC_SANDBOXES, -1, NULL, NULL);
     transfer_free(driver->sandbox);
     driver->sandbox = NULL;
 }
@@ -357,7 +369,28 @@ static int store_commit(struct db *db, void *arg, struct error *err)
         runs_claim_key(db, claim->project, claim->key, claim->request, driver->claimed_run, err) <
             0)
         return -1;
-    return is_repeat(driver) ? 0 : commit_store(db, driver->claim.project, driver->commit, err);
+    if (is_repeat(driver))
+        return 0;
+    return commit_store(db, claim->project, driver->commit, err) < 0
+               ? -1
+               : notices_store(db, driver->notices, err);
+}
+
+static void report_commit(struct driver *driver, const struct error *err)
+{
+    const struct engine_parts *parts = driver->host->parts;
+
+    notices_release(driver->notices);
+    driver->notices = NULL;
+    if (err && err->kind != ERR_UNPROCESSABLE)
+        metrics_add(METRIC_COMMIT_FAILURES, 1, NULL, NULL);
+    if (err || is_repeat(driver))
+        return;
+    metrics_add(METRIC_COMMIT_SECONDS, (double)(now(driver) - driver->commit_began) / 1000, NULL,
+                NULL);
+    metrics_count_events(driver->record, driver->durable, driver->commit_events);
+    if (driver->commit_status > RUN_WAITING)
+        traces_add(parts->traces, parts->store, driver->record->id);
 }
 
 static void on_committed(void *arg, const struct error *err)
@@ -366,6 +399,7 @@ static void on_committed(void *arg, const struct error *err)
 
     commit_free(driver->commit);
     driver->commit = NULL;
+    report_commit(driver, err);
     if (driver->durable == 0 && (err || is_repeat(driver))) {
         acknowledge_through(driver, INT64_MAX, err);
         driver->host->finished(driver->owner);
@@ -395,6 +429,9 @@ static void on_committed(void *arg, const struct error *err)
 static void start_commit(struct driver *driver)
 {
     driver->commit = commit_new(driver->record, driver->durable, driver->host->key);
+    driver->notices = notices_new(driver->host->parts->webhooks, driver->catalog->project,
+                                  driver->record, driver->durable);
+    driver->commit_began = now(driver);
     driver->commit_events = driver->record->event_count;
     driver->commit_status = driver->record->status;
     store_write(driver->host->parts->store, store_commit, on_committed, driver);

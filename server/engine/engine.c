@@ -4,6 +4,8 @@
 #include "base/mem.h"
 #include "server/engine/retention.h"
 #include "server/engine/scheduler.h"
+#include "server/engine/traces_spans.h"
+#include "server/engine/webhooks.h"
 #include "server/tools/egress.h"
 #include "storage/store.h"
 
@@ -81,6 +83,7 @@ struct engine *engine_new(const struct engine_parts *parts, struct error *err)
         .sandbox = sandbox_pool_info(parts->sandboxes),
         .runtimes = parts->runtimes,
         .corpora = parts->corpora,
+        .webhooks = webhooks_list(parts->webhooks),
     };
     engine->projects = projects_new(parts->projects, &whole, err);
     if (engine->projects)
@@ -187,6 +190,8 @@ static void make_run(struct engine *engine, const char *route, origin_function *
 
     errand->make = make;
     errand->project = request->project;
+    if (traceparent_valid(request->traceparent))
+        errand->traceparent = xstrdup(request->traceparent);
     if (request->idempotency_key)
         claim_key(errand, route, request);
     scheduler_submit(engine->scheduler, request->run, errand);

@@ -21,6 +21,8 @@ struct engine_parts {
     struct tools *tools;
     struct egress *egress;
     struct live *live;
+    struct webhooks *webhooks;
+    struct traces *traces;
     struct json corpora;  /* As in catalog.h. */
     struct json projects; /* The configuration's. */
     struct policy ceiling;
@@ -53,6 +55,7 @@ struct engine_request {
     struct json body;            /* As docs/api.md describes; may be absent. */
     const char *author;          /* The name of the caller's key. */
     const char *idempotency_key; /* Or NULL. Only for the commands that make a run. */
+    const char *traceparent;     /* That header's value, or NULL. Likewise. */
     const char *project;         /* The caller's. Only engine_create() reads it. */
 };
 

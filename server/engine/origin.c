@@ -7,6 +7,7 @@
 #include "server/engine/images.h"
 #include "server/engine/inputs.h"
 #include "server/engine/stored_agents.h"
+#include "server/engine/webhooks_config.h"
 
 #include <string.h>
 
@@ -100,6 +101,8 @@ struct buf origin_open(const struct origin *origin, const char *kind)
     json_put_str(&data, "kind", kind);
     json_put_str(&data, "family", origin->source ? origin->source->family : origin->id);
     json_put_str(&data, "author", origin->author);
+    if (origin->traceparent)
+        json_put_str(&data, "traceparent", origin->traceparent);
     return data;
 }
 
@@ -182,10 +185,12 @@ struct record *origin_create(const struct origin *origin, struct error *err)
     bool interactive = false;
 
     if (fields_check(body, "",
-                     FIELDS("task", "script", "interactive", "agent", "variables", "images",
-                            "inputs", "writes", "metadata"),
+                     FIELDS("task", "webhook", "script", "interactive", "agent", "variables",
+                            "images", "inputs", "writes", "metadata"),
                      err) < 0 ||
         check_work(body, &interactive, err) < 0 || origin_check_metadata(body, err) < 0 ||
+        webhook_list_check(origin->catalog->webhooks, origin->catalog->project,
+                           json_get(body, "webhook"), err) < 0 ||
         stored_agents_expand(origin->db, origin->catalog->project, json_get(body, "agent"), &agent,
                              err) < 0 ||
         agent_spec_resolve(json_of(&agent), json_present(json_get(body, "task")), origin->catalog,
@@ -204,6 +209,7 @@ struct record *origin_create(const struct origin *origin, struct error *err)
     json_put(&data, "script", interactive ? JSON_LITERAL("[]") : json_get(body, "script"));
     json_put(&data, "variables", or_empty_object(json_get(body, "variables")));
     json_put_optional(&data, "images", json_get(body, "images"));
+    json_put_optional(&data, "webhook", json_get(body, "webhook"));
     random_hex(seed);
     return origin_finish(origin, &data, seed);
 }

@@ -16,6 +16,7 @@ struct origin {
     const struct record *source; /* The run that this one comes from, if any. */
     struct db
         *db; /* Where inputs and stored agents are looked up. May be NULL if there are none. */
+    const char *traceparent; /* A valid one, or NULL. */
 };
 
 typedef struct record *origin_function(const struct origin *origin, struct error *err);

@@ -43,7 +43,7 @@ struct record *origin_replay(const struct origin *origin, struct error *err)
                    json_get(source->created, "runtime"));
     json_put_members(&data, source->created,
                      FIELDS("runtime", "format", "kind", "family", "author", "replay", "fork",
-                            "follows", "parent", "metadata"));
+                            "follows", "parent", "metadata", "webhook", "traceparent"));
     return origin_finish(origin, &data, NULL);
 }
 

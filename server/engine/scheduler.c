@@ -70,6 +70,7 @@ static void errand_free(struct errand *errand)
 {
     free(errand->claim.key);
     free(errand->author);
+    free(errand->traceparent);
     buf_free(&errand->body);
     free(errand);
 }
@@ -252,10 +253,10 @@ static int make_record(struct db *db, struct resident *resident, struct error *e
 
     if (*errand->source && !source)
         return -1;
-    resident->record =
-        errand->make(&(struct origin){resident->id, clock_unix_ms(), errand->author,
-                                      json_of(&errand->body), resident->lane->catalog, source, db},
-                     err);
+    resident->record = errand->make(
+        &(struct origin){resident->id, clock_unix_ms(), errand->author, json_of(&errand->body),
+                         resident->lane->catalog, source, db, .traceparent = errand->traceparent},
+        err);
     if (resident->record && json_present(resident->record->replay))
         resident->tape = source;
     else

@@ -18,6 +18,7 @@ struct errand {
     char id[ID_SIZE]; /* Unless "", the new run's id; if that run exists, it is the one acted on. */
     const char *project; /* Of a run that has no source. Read before scheduler_submit() returns. */
     struct claim claim;
+    char *traceparent; /* Or NULL. */
     /* An input for the machine, or NULL. */
     int (*apply)(struct machine *machine, const struct errand *errand, struct error *err);
 

@@ -4,6 +4,8 @@
 #include "base/id.h"
 #include "base/json_write.h"
 #include "base/log.h"
+#include "base/mem.h"
+#include "server/engine/metrics.h"
 
 #include <string.h>
 
@@ -30,10 +32,21 @@ static void put_known(struct buf *out, const char *key, const char *text)
         json_put_str(out, key, text);
 }
 
+static void count(const struct request_summary *summary)
+{
+    scoped_free char *code = xprintf("%d", summary->status);
+    scoped_free char *route = summary->route && *summary->route
+                                  ? xprintf("%s %s", summary->method, summary->route)
+                                  : NULL;
+
+    metrics_add(METRIC_HTTP_REQUESTS, 1, route ? route : "none", code);
+}
+
 void request_log(const struct request_summary *summary)
 {
     scoped_buf struct buf fields = {0};
 
+    count(summary);
     if (is_probe(summary->route))
         return;
     json_open(&fields, NULL, '{');

@@ -2,7 +2,6 @@
 
 #include "base/base64.h"
 #include "base/http_client.h"
-#include "base/ip.h"
 #include "base/json_write.h"
 #include "base/mem.h"
 #include "base/text.h"
@@ -73,12 +72,8 @@ static bool may_connect(void *arg, const struct ip *ip)
 {
     struct egress_call *call = arg;
     const struct exchange *request = &call->request;
-    struct host_port resolved = {.port = request->to.port};
+    bool permitted = hosts_permit_address(call->egress->ceiling, &request->to, request->method, ip);
 
-    ip_format(ip, resolved.host);
-    bool permitted = ip_is_public(ip) ||
-                     hosts_name(call->egress->ceiling, &request->to, request->method) ||
-                     hosts_name(call->egress->ceiling, &resolved, request->method);
     call->address_permitted |= permitted;
     call->address_refused |= !permitted;
     return permitted;

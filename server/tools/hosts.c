@@ -178,6 +178,16 @@ bool hosts_name(struct json hosts, const struct host_port *to, const char *metho
     return any_covers(hosts, &(struct entry){.at = *to}, method, false);
 }
 
+bool hosts_permit_address(struct json hosts, const struct host_port *to, const char *method,
+                          const struct ip *ip)
+{
+    struct host_port resolved = {.port = to->port};
+
+    ip_format(ip, resolved.host);
+    return ip_is_public(ip) || hosts_name(hosts, to, method) ||
+           hosts_name(hosts, &resolved, method);
+}
+
 bool hosts_reach(struct json hosts, const struct host_port *to)
 {
     struct entry outer;

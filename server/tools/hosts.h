@@ -9,6 +9,8 @@
 #define HOSTS_MAX 256
 #define METHOD_SIZE 24
 
+struct ip;
+
 struct host_port {
     char host[256]; /* Lower case, no final dot; an address as ip_format() spells it. */
     int port;       /* 0 if none was given. */
@@ -26,6 +28,9 @@ int hosts_check(struct json hosts, const char *path, const char *key, struct err
 bool hosts_allow(struct json hosts, const struct host_port *to, const char *method);
 /* The same, but no wildcard counts. */
 bool hosts_name(struct json hosts, const struct host_port *to, const char *method);
+/* Whether a request for `to` may connect to `ip`: it is public, or `hosts` names one of the two. */
+bool hosts_permit_address(struct json hosts, const struct host_port *to, const char *method,
+                          const struct ip *ip);
 /* Whether any method at all is allowed. */
 bool hosts_reach(struct json hosts, const struct host_port *to);
 /* Whether `hosts` allows every request that `entry` does. */

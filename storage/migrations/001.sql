@@ -172,6 +172,24 @@ CREATE VIRTUAL TABLE run_search USING fts5 (
     request, outcome, findings, columnsize = 0, tokenize = 'porter unicode61'
 );
 
+-- Webhook messages that are still to be delivered, each written with the event that it announces.
+CREATE TABLE outbox (
+    id       TEXT PRIMARY KEY, -- The header webhook-id.
+    run      TEXT NOT NULL,
+    webhook  TEXT NOT NULL,    -- Its name in the configuration.
+    url      TEXT NOT NULL,    -- The run's own, or '' for the configured one.
+    body     TEXT NOT NULL,
+    failures INTEGER NOT NULL,
+    due_at   INTEGER NOT NULL
+) STRICT;
+
+CREATE INDEX outbox_by_due_at ON outbox (webhook, due_at);
+CREATE INDEX outbox_by_run ON outbox (run);
+
+CREATE TRIGGER outbox_follows_runs AFTER DELETE ON runs BEGIN
+    DELETE FROM outbox WHERE run = old.id;
+END;
+
 -- For people with an SQL prompt.
 CREATE VIEW steps AS
 SELECT run,

@@ -1,0 +1,92 @@
+#include "api/metrics.h"
+
+#include "base/file.h"
+#include "base/mem.h"
+#include "server/engine/metrics.h"
+#include "server/engine/record.h"
+#include "storage/outbox.h"
+#include "storage/runs.h"
+#include "storage/store.h"
+
+#include <dirent.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+/* The figures that are read off the loop. */
+struct scrape {
+    struct request *request;
+    int64_t runs[RUN_WAITING + 1];
+    int64_t backlog, memory, open_files;
+};
+
+static int64_t resident_bytes(void)
+{
+    scoped_buf struct buf text = {0};
+    struct error ignored;
+
+    file_read("/proc/self/statm", KIB, &text, &ignored);
+    const char *second = strchr(buf_str(&text), ' ');
+    return second ? strtol(second, NULL, 10) * sysconf(_SC_PAGESIZE) : 0;
+}
+
+static int64_t count_open_files(void)
+{
+    DIR *directory = opendir("/proc/self/fd");
+    int64_t count = 0;
+
+    /* With no descriptor to spare, all are in use. */
+    if (!directory)
+        return sysconf(_SC_OPEN_MAX);
+    for (const struct dirent *entry; (entry = readdir(directory));)
+        count += entry->d_name[0] != '.';
+    closedir(directory);
+    return count - 1;
+}
+
+static void count_run(void *arg, const char *id, const char *project)
+{
+    ++*(int64_t *)arg;
+}
+
+static int read_figures(struct db *db, void *arg, struct error *err)
+{
+    struct scrape *scrape = arg;
+
+    scrape->memory = resident_bytes();
+    scrape->open_files = count_open_files();
+    for (size_t i = 0; i < countof(scrape->runs); i++)
+        if (runs_with_status(db, run_status_names[i], count_run, &scrape->runs[i], err) < 0)
+            return -1;
+    return outbox_count(db, &scrape->backlog, err);
+}
+
+static void on_figures(void *arg, const struct error *err)
+{
+    scoped_free struct scrape *scrape = arg;
+    struct buf body = {0};
+
+    if (err) {
+        request_fail(scrape->request, err);
+        return;
+    }
+    for (size_t i = 0; i < countof(scrape->runs); i++)
+        metrics_set(METRIC_RUNS, (double)scrape->runs[i], run_status_names[i]);
+    metrics_set(METRIC_WEBHOOK_BACKLOG, (double)scrape->backlog, NULL);
+    metrics_set(METRIC_CPU, (double)clock() / CLOCKS_PER_SEC, NULL);
+    metrics_set(METRIC_MEMORY, (double)scrape->memory, NULL);
+    metrics_set(METRIC_OPEN_FILES, (double)scrape->open_files, NULL);
+    metrics_set(METRIC_MAX_FILES, (double)sysconf(_SC_OPEN_MAX), NULL);
+    metrics_write(&body);
+    request_reply(scrape->request, 200, "text/plain; version=0.0.4; charset=utf-8", &body);
+}
+
+int metrics_show(struct request *request, void *context, struct error *err)
+{
+    const struct api *api = context;
+    struct scrape *scrape = xalloc(sizeof(*scrape));
+
+    scrape->request = request;
+    store_read(api->store, read_figures, on_figures, scrape);
+    return 0;
+}

@@ -19,6 +19,8 @@
 #include <string.h>
 
 #define COMMIT_RETRY_MS 500
+/* A preview is usually quicker than a commit, so a reply waits this long to share one with it. */
+#define SCAN_PATIENCE_MS 5
 
 struct acknowledgement {
     STAILQ_ENTRY(acknowledgement) link;
@@ -60,6 +62,7 @@ struct driver {
     struct model_call *model;
     int64_t model_began;
     struct scan *scan;
+    int64_t scan_due;
     LIST_HEAD(, sending) sendings;
 };
 
@@ -327,6 +330,7 @@ static void carry_out(struct driver *driver, const struct command *command)
     case COMMAND_SCAN_START:
         driver->scan =
             scanner_submit(driver->host->scanner, json_of(&command->data), on_scanned, driver);
+        driver->scan_due = now(driver) + SCAN_PATIENCE_MS;
         break;
     case COMMAND_SCAN_STOP:
         stop_scan(driver);
@@ -437,6 +441,13 @@ static void start_commit(struct driver *driver)
     store_write(driver->host->parts->store, store_commit, on_committed, driver);
 }
 
+static int64_t next_commit_at(const struct driver *driver)
+{
+    if (driver->stalled)
+        return driver->retry_at;
+    return driver->scan ? driver->scan_due : 0;
+}
+
 void driver_pump(struct driver *driver)
 {
     driver->host->changed(driver->owner);
@@ -445,12 +456,13 @@ void driver_pump(struct driver *driver)
         machine_command_free(command);
     }
     bool unstored = driver->durable < driver->record->event_count;
-    bool resting = driver->stalled && now(driver) < driver->retry_at;
+    int64_t commit_at = next_commit_at(driver);
+    bool resting = now(driver) < commit_at;
     if (unstored && !driver->commit && !resting)
         start_commit(driver);
     acknowledge_through(driver, driver->durable, NULL);
 
-    int64_t deadline = resting ? driver->retry_at : machine_deadline(driver->machine);
+    int64_t deadline = resting ? commit_at : machine_deadline(driver->machine);
     struct timeval delay = clock_timeval(deadline - now(driver));
     if (deadline)
         evtimer_add(driver->timer, &delay);

@@ -37,7 +37,7 @@ channel: Channel
 step: Step
 seed = ""
 runtime = "default"
-pid = posix.getpid()
+pid = 0  # Of the step process.
 last_call = 0
 sources: dict[str, str] = {}  # Each step's code, by the file name that it was compiled under.
 threads: set[object] = set()  # One member for each thread besides the main one.
@@ -50,7 +50,8 @@ def take_clock() -> str:
 
 
 def connect(reader: int, writer: int) -> Channel:
-    global channel
+    global channel, pid
+    pid = posix.getpid()
     channel = Channel(reader, writer)
     posix.register_at_fork(after_in_child=channel.close)
     return channel

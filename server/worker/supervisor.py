@@ -287,6 +287,7 @@ def main() -> None:
     # The supervisor keeps both ends of each pipe, so it sees neither an end of file nor EPIPE.
     commands, messages, out, err = (posix.pipe() for _ in range(4))
     ours = (commands[1], messages[0], out[0], err[0])
+    __import__("_reprise.steps")  # Before the fork, so that fewer pages are copied after it.
     gc.freeze()  # Keeps the collector from copying the pages that the two processes share.
     child = posix.fork()
     if child == 0:

@@ -55,6 +55,7 @@ struct sandbox_pool {
     int64_t spares_wanted;
     long starting;
     struct event *schedule;
+    struct event *refill;  /* While this is pending, a spare is started only if none is left. */
     struct event *backoff; /* No spare is started while this is pending. */
     int64_t backoff_ms;
     struct bundles bundles;

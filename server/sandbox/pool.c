@@ -13,6 +13,8 @@
 #define MAX_RECENT 4
 /* Starting is bound by the processors, so more at once would only make each start later. */
 #define STARTS_PER_PROCESSOR 2
+/* A start would compete with the run that took the spare, and many runs are over by then. */
+#define REFILL_DELAY_MS 25
 #define FIRST_BACKOFF_MS 100
 #define MAX_BACKOFF_MS 30000
 
@@ -51,6 +53,14 @@ static struct sandbox *unstarted_recent(const struct sandbox_pool *pool)
     return spare;
 }
 
+static bool wants_spare(const struct sandbox_pool *pool)
+{
+    bool can_wait = pool->spare_count > 0 && evtimer_pending(pool->refill, NULL);
+
+    return pool->spare_count < pool->spares_wanted && !can_wait &&
+           !evtimer_pending(pool->backoff, NULL);
+}
+
 /* Starts what there is room for: sandboxes that someone waits for, and then spares. */
 static void on_schedule(evutil_socket_t fd, short what, void *arg)
 {
@@ -60,8 +70,7 @@ static void on_schedule(evutil_socket_t fd, short what, void *arg)
         struct sandbox *sandbox = TAILQ_FIRST(&pool->queued);
         if (sandbox) {
             pool_unlist(sandbox);
-        } else if (pool->spare_count < pool->spares_wanted &&
-                   !evtimer_pending(pool->backoff, NULL)) {
+        } else if (wants_spare(pool)) {
             sandbox = sandbox_new(pool, &pool->usual);
             enlist(&pool->spares, sandbox);
         } else {
@@ -121,10 +130,16 @@ static struct sandbox *take_recent(struct sandbox_pool *pool, const struct sandb
 /* Takes a warm spare, or else the one that has been starting for longest. */
 static struct sandbox *take_spare(struct sandbox_pool *pool, const struct sandbox_spec *spec)
 {
+    struct timeval delay = clock_timeval(REFILL_DELAY_MS);
     struct sandbox *best = NULL;
 
     if (!same_spec(spec, &pool->usual))
         return NULL;
+    /* A pool that is not full is in demand, and is refilled at once. */
+    if (pool->spare_count == pool->spares_wanted && pool->starting == 0)
+        evtimer_add(pool->refill, &delay);
+    else
+        evtimer_del(pool->refill);
     for (struct sandbox *spare = TAILQ_FIRST(&pool->spares); spare;
          spare = TAILQ_NEXT(spare, link)) {
         if (spare->state == SANDBOX_WARM) {
@@ -181,6 +196,7 @@ struct sandbox_pool *sandbox_pool_new(struct event_base *base, struct json confi
     TAILQ_INIT(&pool->spares);
     TAILQ_INIT(&pool->recent);
     pool->schedule = evtimer_new(base, on_schedule, pool);
+    pool->refill = evtimer_new(base, on_schedule, pool);
     pool->backoff = evtimer_new(base, on_schedule, pool);
     return pool;
 }
@@ -195,6 +211,7 @@ void sandbox_pool_free(struct sandbox_pool *pool)
         sandbox_release(TAILQ_FIRST(&pool->recent));
     pool->backend->close(pool->backend_state);
     event_free(pool->schedule);
+    event_free(pool->refill);
     event_free(pool->backoff);
     bundles_free(&pool->bundles);
     buf_free(&pool->info);

@@ -45,7 +45,7 @@ endfunction()
 include(cmake/embed.cmake)
 add_embedded(embedded storage/migrations/*.sql server/worker/*.py server/agent/prompts/*.txt
              server/tools/builtin/*.py
-             server/sandbox/recipes/*.json cli/*.py web/assets/*
+             server/sandbox/recipes/*.json cli/*.py web/assets/* api/openapi.json
              docker/worker.Dockerfile docker/runtime.Dockerfile)
 
 add_layer(base base embedded PkgConfig::SYSTEM Threads::Threads m)

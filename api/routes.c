@@ -12,6 +12,7 @@
 #include "api/run_filters.h"
 #include "api/sign_in_links.h"
 #include "api/transfer.h"
+#include "base/embedded.h"
 #include "base/fields.h"
 #include "base/json_write.h"
 #include "server/engine/findings.h"
@@ -38,6 +39,15 @@ static int health(struct request *request, void *context, struct error *err)
     json_put_str(&body, "status", "ok");
     json_close(&body, '}');
     request_reply_json(request, 200, &body);
+    return 0;
+}
+
+static int openapi(struct request *request, void *context, struct error *err)
+{
+    struct buf body = {0};
+
+    buf_puts(&body, embedded_text("api/openapi.json"));
+    request_reply(request, 200, "application/json", &body);
     return 0;
 }
 
@@ -181,9 +191,11 @@ static int findings_create(struct request *request, void *api, struct error *err
     return 0;
 }
 
+/* openapi.json describes each, and a test holds it to this table. */
 const struct route api_routes[] = {
     {"GET", "/healthz", SCOPE_PUBLIC, health, NULL},
     {"GET", "/metrics", SCOPE_SERVER, metrics_show, NULL},
+    {"GET", "/openapi.json", SCOPE_PUBLIC, openapi, NULL},
     {"GET", "/readyz", SCOPE_PUBLIC, readiness, NULL},
     {"GET", "/v1/runs", SCOPE_READ, runs_index,
      FIELDS("status", "kind", "family", "search", "agent", "created_after", "created_before",

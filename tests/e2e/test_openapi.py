@@ -1,0 +1,137 @@
+"""The real server against its OpenAPI document, by schemathesis. The document's paths, methods,
+query parameters and scopes are held to the route table by tests/unit/api/openapi_test.c."""
+
+import os
+
+import pytest
+import schemathesis
+from hypothesis import HealthCheck, Phase, given, seed, settings
+from schemathesis import GenerationMode
+from schemathesis.checks import not_a_server_error
+from schemathesis.specs.openapi.checks import (
+    content_type_conformance,
+    response_schema_conformance,
+    status_code_conformance,
+)
+
+from tests.support.server import KEY
+from tests.support.services import block
+
+EXAMPLES = int(os.environ.get("REPRISE_EXAMPLES", "5"))
+CHECKS = [
+    not_a_server_error,
+    status_code_conformance,
+    content_type_conformance,
+    response_schema_conformance,
+]
+HEADERS = {"Authorization": f"Bearer {KEY}"}
+CODE = "open('/outputs/a', 'w').close()\nfinal_answer(charge(1))"
+
+
+@pytest.fixture
+def server(serve, model):
+    model.scripts[""] = [block(CODE)]  # For any task.
+    return serve(policy_ceiling={"allow_hosts": []})
+
+
+@pytest.fixture
+def operations(server):
+    schema = schemathesis.openapi.from_url(f"{server.url}/openapi.json")
+    schema.validate()
+    found = (result.ok() for result in schema.get_all_operations())
+    return {operation.definition.raw["operationId"]: operation for operation in found}
+
+
+def test_every_operation_succeeds_as_described(server, operations):
+    unused = set(operations)
+
+    def call(name, target=None, headers=None, **parts):
+        operation = operations[name]
+        unused.discard(name)
+        path = {parameter.name: target for parameter in operation.path_parameters}
+        case = operation.Case(path_parameters=path, **parts)
+        reply = case.call_and_validate(headers=HEADERS | (headers or {}), checks=CHECKS)
+        assert reply.status_code < 300, reply.text
+        if isinstance(parts.get("body"), dict):
+            assert operation.body[0].is_valid(parts["body"])
+        return reply.json() if reply.headers["content-type"] == ["application/json"] else reply
+
+    wait, plan = {"wait": 100}, {"dry_run": "true"}
+    call("storeAgent", "clerk", body={"tools": ["charge"]})
+    request = {"task": "Charge", "agent": {"extends": "clerk", "policy": {"approval": "writes"}}}
+    call("createRun", query=plan, body=request)
+    waiting = call("createRun", query=wait, body=request)
+    run = waiting["id"]
+    call("listSteps", run)
+    call("decide", run, query=wait, body={"id": waiting["waiting"]["id"], "decision": "approve"})
+    call("replayRun", run, query=wait)
+    call("forkRun", run, query=plan)
+    call("listSteps", call("forkRun", run, query=wait, body={"code": "charge('x')"})["id"])
+    call("cancelRun", call("followUpRun", run, query=wait, body={"task": "More"})["id"])
+    call("createFinding", run, body={"text": "Fine", "step": 1})
+    for name in ("getRun", "listSteps", "listCalls", "listEvents", "listRunFindings", "verifyRun"):
+        call(name, run)
+    call("listEvents", run, headers={"Accept": "text/event-stream"})
+    artifact = call("listArtifacts", run)["data"][0]["id"]
+    for name in ("getArtifact", "downloadArtifact", "promoteArtifact"):
+        call(name, artifact)
+
+    file = call("createFile", body=b"ab")["digest"]
+    upload = call("createUpload", body={"size": 2})["id"]
+    call("addPart", upload, query={"offset": 0}, body=b"a")
+    call("getUpload", upload)
+    call("deleteUpload", upload)
+    failing = {"script": ["1 / 0"], "inputs": [{"path": "a", "file": file}]}
+    failed = call("createRun", query=wait, body=failing)["id"]
+    call("listSteps", failed)
+    exported = call("exportRun", failed).content
+    call("deleteRun", failed)
+    call("importRun", body=exported)
+
+    call("createRun", query=wait, body={"interactive": True})
+    chat = {"model": "clerk", "messages": [{"role": "user", "content": "Charge"}]}
+    call("createChatCompletion", body=chat)
+    call("getModel", "clerk")
+    call("getAgent", "clerk")
+    if "createKey" in operations:
+        call("createKey", body={"name": "reader", "scopes": ["read"]})
+        call("revokeKey", "reader")
+    for name in sorted(unused - {"deleteAgent"}):
+        call(name)
+    call("deleteAgent", "clerk")
+
+
+@pytest.mark.parametrize("mode", list(GenerationMode))
+def test_generated_requests_get_described_replies(server, operations, mode):
+    assert server.request("PUT", "/v1/agents/clerk", {"tools": ["charge"]}).status == 200
+    run = server.run(task="Charge", agent="clerk")
+    real = {
+        "runs": run["id"],
+        "artifacts": server.steps(run)[0]["artifacts"][0]["id"],
+        "uploads": server.post("/v1/uploads", {"size": 100}, 201)["id"],
+        "agents": "clerk",
+        "models": "clerk",
+    }
+
+    def fuzz(operation):
+        @seed(7)
+        @settings(
+            max_examples=EXAMPLES,
+            database=None,
+            deadline=None,
+            phases=[Phase.generate],
+            suppress_health_check=list(HealthCheck),
+        )
+        @given(case=operation.as_strategy(generation_mode=mode))
+        def attempt(case):
+            case.call_and_validate(headers=HEADERS, checks=CHECKS)
+            # A made-up id gets no further than 404.
+            if case.path_parameters and (target := real.get(operation.path.split("/")[2])):
+                case.path_parameters = dict.fromkeys(case.path_parameters, target)
+                case.call_and_validate(headers=HEADERS, checks=CHECKS)
+
+        attempt()
+
+    for operation in sorted(operations.values(), key=lambda o: o.method.upper() == "DELETE"):
+        if mode == GenerationMode.POSITIVE or operation.query or operation.body:
+            fuzz(operation)

@@ -147,3 +147,18 @@ def test_a_stopping_server_keeps_the_run_and_forbids_a_retry(server, sdk, model)
     assert (
         server.start().wait({"id": caught.value.response.headers["reprise-run-id"]})["answer"] == 1
     )
+
+
+def test_a_key_reaches_only_its_own_projects_agents(serve, model):
+    server = serve(projects={"shop": {"models": ["default"]}})
+    server.request("PUT", "/v1/agents/clerk", {})
+    key = server.post("/v1/keys", {"name": "ui", "project": "shop", "scopes": ["read", "run"]}, 201)
+    server.request("PUT", "/v1/agents/seller", {}, key=key["key"])
+    with openai.OpenAI(base_url=f"{server.url}/v1", api_key=key["key"]) as sdk:
+        assert [model.id for model in sdk.models.list()] == ["seller"]
+        for refused in (lambda: ask(sdk, "Hello"), lambda: sdk.models.retrieve("clerk")):
+            with pytest.raises(openai.NotFoundError):
+                refused()
+        run = ask(sdk, model.task(block("final_answer(1)")), model="seller").id
+    assert server.request("GET", f"/v1/runs/{run}", key=key["key"]).json["author"] == "ui"
+    assert server.items("/v1/runs") == []

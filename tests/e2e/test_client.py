@@ -160,9 +160,9 @@ def test_smolagents_runs_its_code_here_and_its_tools_at_home(client):
         executor,
         "day = book(prices[0], 'tea').day\nprint('booked', day)\nbook({'cents': 2}).day",
         "print('before')\nbook(-1)",
-        "report = helper(task='Double it', additional_args={'n': 21})\nprint(report)",
+        "report = helper(task='Double it', additional_args={'n': 21})\nprint(report)\nbook = 0",
         "try:\n    final_answer({'answer': day, 'big': 2**80})\nexcept Exception:\n    pass",
-        "final_answer([day, extra, added(3, note='late').day])",
+        "final_answer([day, extra, added(3, note='late').day, book(4).day])",
         tools=[ledger_tool(entries)],
         managed_agents=[helper],
     ) as agent:
@@ -173,13 +173,13 @@ def test_smolagents_runs_its_code_here_and_its_tools_at_home(client):
         assert "42" in delegated.observations
 
         agent.tools["added"] = ledger_tool(entries)
-        assert agent.run("Again", additional_args={"extra": "it's\n"}) == [1, "it's\n", 3]
+        assert agent.run("Again", additional_args={"extra": "it's\n"}) == [1, "it's\n", 3, 4]
     helper.cleanup()
 
     run = client.get(executor.run)
-    assert (run["status"], run["answer"]) == ("succeeded", [1, "it's\n", 3])
+    assert (run["status"], run["answer"]) == ("succeeded", [1, "it's\n", 3, 4])
     assert client.replay(run)["replay"]["verdict"] == "identical"
-    assert entries == [(150, "tea"), (2, "none"), (3, "late")]
+    assert entries == [(150, "tea"), (2, "none"), (3, "late"), (4, "none")]
 
 
 def test_smolagents_goes_on_after_a_limit_and_uses_its_own_final_answer(client):

@@ -93,9 +93,8 @@ def test_every_operation_succeeds_as_described(server, operations):
     call("createChatCompletion", body=chat)
     call("getModel", "clerk")
     call("getAgent", "clerk")
-    if "createKey" in operations:
-        call("createKey", body={"name": "reader", "scopes": ["read"]})
-        call("revokeKey", "reader")
+    call("createKey", body={"name": "reader", "scopes": ["read"]})
+    call("revokeKey", "reader")
     for name in sorted(unused - {"deleteAgent"}):
         call(name)
     call("deleteAgent", "clerk")

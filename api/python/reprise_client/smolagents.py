@@ -4,6 +4,7 @@ Each piece of code is a step of one interactive run. Values go to the sandbox as
 that would change them, as pickles. They come back as JSON only: the sandbox is not trusted.
 """
 
+import ast
 import base64
 import contextlib
 import inspect
@@ -65,6 +66,14 @@ def assignment(name: str, value: object) -> str:
     return f"globals()[{name!r}] = _unpack(__import__('json').loads({text!r}))"
 
 
+def names_set_by(code: str) -> set[str]:
+    try:
+        names = [node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)]
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return set()
+    return {name.id for name in names if not isinstance(name.ctx, ast.Load)}
+
+
 def parameters_of(tool: Any) -> list[str]:
     """In the order in which the tool takes them by position."""
     declared = list(getattr(tool, "inputs", {}))
@@ -91,6 +100,7 @@ class Session:
         self.run = run
         self.answer: object = None
         self.wrapped: set[str] = set()  # The tools whose results the sandbox unpacks.
+        self.variables: set[str] = set()  # Those that it has been sent.
 
     def decide(self, decision: str, **fields: Any) -> None:
         try:
@@ -131,7 +141,6 @@ class RepriseExecutor(PythonExecutor):  # type: ignore[misc]
         self._session: Session | None = None
         self._tools: dict[str, Any] = {}
         self._variables: dict[str, str] = {}  # As code.
-        self._setup_due = True
         self._busy = threading.Lock()
 
     @property
@@ -142,7 +151,8 @@ class RepriseExecutor(PythonExecutor):  # type: ignore[misc]
     def send_variables(self, variables: dict[str, Any]) -> None:
         self._require_idle()
         self._variables |= {name: assignment(name, value) for name, value in variables.items()}
-        self._setup_due |= bool(variables)
+        if self._session:
+            self._session.variables -= variables.keys()
 
     def send_tools(self, tools: dict[str, Any]) -> None:
         """CodeAgent calls this as each `agent.run()` begins. Only then is a run that has ended
@@ -150,7 +160,6 @@ class RepriseExecutor(PythonExecutor):  # type: ignore[misc]
         self._require_idle()
         if self._session and self.client.get(self._session.run)["finished_at"]:
             self._session = None
-        self._setup_due |= tools.keys() != self._tools.keys()
         self._tools = dict(tools)
 
     def __call__(self, code_action: str) -> CodeOutput:
@@ -158,10 +167,10 @@ class RepriseExecutor(PythonExecutor):  # type: ignore[misc]
         with self._busy:
             self.state["_print_outputs"] = ""
             session = self._session or self._start()
-            if self._setup_due:
-                self._check(self._step(session, self._setup(session)))
-                self._setup_due = False
+            self._set_up(session)
             step = self._step(session, code_action)
+            # The sandbox gives a tool its name back, but not its wrapper.
+            session.wrapped -= names_set_by(code_action)
         logs = truncate_content(step["stdout"] + step["stderr"], self._max_logs)
         self.state["_print_outputs"] = logs
         self._check(step)
@@ -184,19 +193,21 @@ class RepriseExecutor(PythonExecutor):  # type: ignore[misc]
         agent = self._agent | {"caller_tools": [*own, {"name": LATE_TOOL}]}
         run = self.client.run(interactive=True, agent=agent, **self._fields)
         self._session = Session(self.client, run)
-        self._setup_due = True
         weakref.finalize(self, self._session.abandon)
         return self._session
 
-    def _setup(self, session: Session) -> str:
+    def _set_up(self, session: Session) -> None:
+        """Sends what the sandbox lacks, as a step."""
         declared = {tool["name"] for tool in session.run["agent"]["caller_tools"]}
-        lines = [PRELUDE]
-        for name in sorted(self._tools.keys() - {"final_answer"}):
+        lines = []
+        for name in sorted(self._tools.keys() - session.wrapped - {"final_answer"}):
             late = f"lambda *a, **k: {LATE_TOOL}(name={name!r}, args=a, kwargs=k)"
-            if name not in session.wrapped:
-                lines.append(f"{name} = _unpacking({name if name in declared else late})")
-        session.wrapped |= self._tools.keys()
-        return "\n".join([*lines, *self._variables.values()])
+            lines.append(f"{name} = _unpacking({name if name in declared else late})")
+        lines += [code for name, code in self._variables.items() if name not in session.variables]
+        if lines:
+            self._check(self._step(session, "\n".join([PRELUDE, *lines])))
+        session.wrapped = set(self._tools)
+        session.variables = set(self._variables)
 
     def _step(self, session: Session, code: str) -> Step:
         done = session.run["step_count"]

@@ -43,13 +43,11 @@ static void check_parameters(const struct route *route, struct json parameters)
 
 static void check_scope(const struct route *route, struct json security)
 {
-    static const char *const names[] = {"read", "run", "review", "admin", "server"};
     struct json named = json_at(json_get(json_at(security, 0), "key"), 0);
-    unsigned scope = SCOPE_PUBLIC;
 
-    for (unsigned bit = 0; bit < countof(names); bit++)
-        scope |= (unsigned)json_is(named, names[bit]) << bit;
-    expect(scope == route->scope, route, "names the wrong scope", "");
+    expect(route->scope == SCOPE_PUBLIC ? !json_count(security)
+                                        : json_is(named, scope_name(route->scope)),
+           route, "names the wrong scope", "");
 }
 
 int main(void)

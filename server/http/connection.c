@@ -524,6 +524,8 @@ void connection_reply(struct connection *connection, int status, struct buf *bod
     }
     buf_free(body);
     evhttp_request_set_on_complete_cb(raw, on_reply_sent, connection);
+    /* The time that the handler took is not the reader's delay. */
+    event_base_update_cache_time(bufferevent_get_base(connection->stream));
     evhttp_send_reply(raw, status, status_phrase(status), NULL);
 }
 

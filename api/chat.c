@@ -256,7 +256,8 @@ static void on_created(void *arg, const char *run, const struct error *err)
 int chat_complete(struct request *request, void *context, struct error *err)
 {
     struct api *api = context;
-    struct engine_request order = {.author = request->caller.name,
+    struct engine_request order = {.traceparent = request_header(request, "traceparent"),
+                                   .author = request->caller.name,
                                    .project = request->caller.project};
     struct chat_options options = {0};
     scoped_buf struct buf run = {0};

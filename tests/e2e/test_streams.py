@@ -22,14 +22,14 @@ class Event:
 
 
 class Stream:
-    def __init__(self, server, run, last=None, query="", window=None):
+    def __init__(self, server, run, last=None, query="", window=None, key=KEY):
         self.connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=PATIENCE)
         if window:
             self.connection.sock = socket.socket()
             self.connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, window)
             self.connection.sock.settimeout(PATIENCE)
             self.connection.sock.connect(("127.0.0.1", server.port))
-        headers = ACCEPT | {"Authorization": f"Bearer {KEY}"}
+        headers = ACCEPT | {"Authorization": f"Bearer {key}"}
         if last is not None:
             headers["Last-Event-ID"] = str(last)
         self.connection.request("GET", f"/v1/runs/{run['id']}/events{query}", headers=headers)
@@ -140,6 +140,22 @@ os.write(2, b'bad')"""
     events += stream.until("step.finished")
     assert (output(events), output(events, "stderr")) == ("café\n\nid: 99\n", "bad")
     assert not output(stream.until())
+
+
+def test_a_stream_is_for_the_run_s_project_and_stops_with_its_key(serve):
+    server = serve(projects={"blue": {}})
+    own, other = (
+        server.post("/v1/keys", {"name": name, "project": name, "scopes": ["read"]}, 201)["key"]
+        for name in ("default", "blue")
+    )
+    run = server.script("1", policy={"approval": "every_step"})
+    path = f"/v1/runs/{run['id']}/events"
+    assert server.request("GET", path, headers=ACCEPT, key=other).status == 404
+    stream = Stream(server, run, key=own)
+    stream.until("run.waiting")
+    assert server.request("DELETE", "/v1/keys/default").status < 300
+    server.cancel(run)
+    assert stream.until() == []
 
 
 def test_a_slow_reader_is_dropped_and_can_resume(server):

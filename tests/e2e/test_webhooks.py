@@ -83,6 +83,24 @@ def test_a_message_arrives_after_its_receiver_and_the_server_were_down(serve):
     assert request.headers["webhook-id"] in server.log
 
 
+def test_a_project_s_webhook_hears_of_its_runs_alone_also_after_a_restart(serve, tools):
+    server = serve(projects={"blue": {}}, webhooks={"a": hook(tools, "a", projects=["blue"])})
+    key = server.post("/v1/keys", {"name": "b", "project": "blue", "scopes": ["admin"]}, 201)["key"]
+    body = {"script": ["1"], "agent": {"policy": {"approval": "every_step"}}}
+    run = server.request("POST", f"/v1/runs?wait={PATIENCE}", body, key=key).json
+    server.script("1")
+    settle(server)
+    server.stop()
+    server.start().request("POST", f"/v1/runs/{run['id']}/cancel?wait={PATIENCE}", key=key)
+    settle(server)
+    heard = [verified(request)["data"] for request in tools.requests]
+    assert [(data["id"], data["project"], data["status"]) for data in heard] == [
+        (run["id"], "blue", "waiting"),
+        (run["id"], "blue", "cancelled"),
+    ]
+    assert server.request("GET", "/metrics", key=key).status == 403
+
+
 def test_a_redirect_is_a_failure_and_410_is_final(serve, tools):
     def move_once(exchange):
         first = len(tools.received("moved")) == 1

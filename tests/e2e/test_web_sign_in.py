@@ -59,7 +59,7 @@ def test_a_link_works_once_and_not_by_being_opened(server):
     assert (late.send(form).status, late.cookie) == (401, None)
     assert "has been used" in late.open(path, 401).text
     assert server.request("POST", "/v1/sign-in-links", key=None).status == 401
-    assert "sign-in" not in server.log
+    assert path.split("token=")[1] not in server.log
 
 
 def test_serve_prints_a_link_on_a_terminal(tmp_path):
@@ -85,7 +85,8 @@ def test_forms_need_their_own_token_and_site(server):
     form = visitor.show(run).form("/decisions")
     token = other.show(run).form("/decisions").fields["csrf"]
     actions = ["/runs/new", "/sign-out", *(f"/runs/{run['id']}/{name}" for name in FORMS)]
-    for action in actions:
+    artifact = f"/art_{run['id'].removeprefix('run_')}_1_1/"
+    for action in (action.replace("/a/", artifact) for action in actions):
         for wrong in ({}, {"csrf": token}):
             assert visitor.send(Form(action, wrong), decision="approve").status == 403, action
         assert Visitor(server).send(Form(action, form.fields)).status == 401

@@ -144,6 +144,16 @@ void json_put_members(struct buf *out, struct json object, const char *const *ex
     }
 }
 
+void json_splice(struct buf *out, struct json object)
+{
+    struct json key = {0}, first = {0};
+
+    if (!json_next(object, &key, &first))
+        return;
+    begin(out, NULL);
+    buf_add(out, key.text, (size_t)(object.text + object.len - 1 - key.text));
+}
+
 void json_minify(struct buf *out, struct json value)
 {
     bool in_string = false;

@@ -30,6 +30,8 @@ void json_put_key(struct buf *out, struct json key);
 /* Copies an object's members into the object being written, but for those that the
  * NULL-terminated `except` names. `except` may be NULL. */
 void json_put_members(struct buf *out, struct json object, const char *const *except);
+/* The same for every member, in one copy: white space between them is kept. */
+void json_splice(struct buf *out, struct json object);
 
 /* Appends the value without white space between tokens, so on one line. */
 void json_minify(struct buf *out, struct json value);

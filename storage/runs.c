@@ -48,9 +48,13 @@ int runs_insert(struct db *db, const char *project, int64_t at, const struct run
 
 int runs_update(struct db *db, const struct run_row *row, struct error *err)
 {
+    if (db_run(db, err, "UPDATE runs SET state = ? WHERE id = ?", "js", row->state, row->id) < 0)
+        return -1;
+    /* Apart, since setting a column writes a page of each of its indexes, changed or not. */
     return db_run(db, err,
-                  "UPDATE runs SET status = ?, wake_at = nullif(?, 0), state = ? WHERE id = ?",
-                  "sijs", row->status, row->wake_at, row->state, row->id);
+                  "UPDATE runs SET status = ?1, wake_at = nullif(?2, 0) "
+                  "WHERE id = ?3 AND (status != ?1 OR wake_at IS NOT nullif(?2, 0))",
+                  "sis", row->status, row->wake_at, row->id);
 }
 
 static int visit_row(sqlite3_stmt *stmt, run_visitor *visit, void *arg, struct error *err)

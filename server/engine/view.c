@@ -40,8 +40,8 @@ static int put_run(void *arg, const struct run_row *row, struct error *err)
     struct buf *out = arg;
 
     json_open(out, NULL, '{');
-    json_put_members(out, row->head, NULL);
-    json_put_members(out, row->state, NULL);
+    json_splice(out, row->head);
+    json_splice(out, row->state);
     json_close(out, '}');
     return 0;
 }

@@ -1,4 +1,5 @@
-/* The files that steps made, and downloads. */
+/* The files that steps made, images, and downloads. */
+#include "base/base64.h"
 #include "server/engine/artifacts.h"
 #include "server/engine/export.h"
 #include "server/engine/render.h"
@@ -9,6 +10,7 @@
 #include "web/pages.h"
 #include "web/show.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -97,6 +99,47 @@ int write_step_files(struct page *page, const struct step *step, bool brief, str
     return 0;
 }
 
+/* The images that the model saw with a step: its follow-up task's, then those its code showed. */
+static struct json step_image(const struct step *step, size_t index)
+{
+    struct json given = json_get(step->preface.message, "images");
+    size_t count = json_count(given);
+
+    return index < count ? json_at(given, index)
+                         : json_at(json_get(step->outcome, "images"), index - count);
+}
+
+void write_step_images(struct page *page, const struct step *step, bool shown_by_code)
+{
+    size_t given = json_count(json_get(step->preface.message, "images"));
+    size_t first = shown_by_code ? given : 0;
+    size_t count = shown_by_code ? json_count(json_get(step->outcome, "images")) : given;
+
+    if (count && shown_by_code)
+        html(&page->body, "<p class=\"caption\">Images that the code showed</p>");
+    for (size_t number = first + 1; number <= first + count; number++)
+        html(&page->body,
+             "<div class=\"file\"><img loading=\"lazy\" src=\"/runs/{}/steps/{}/images/{}\" "
+             "alt=\"Image {} of step {}\"></div>",
+             page->id, step->number, number, number, step->number);
+}
+
+void write_task_images(struct page *page)
+{
+    size_t count = json_count(json_get(page->record->created, "images"));
+
+    if (!count)
+        return;
+    html(&page->body, "<section class=\"card\"><h2>Images in the {}task</h2>",
+         page->record->earlier_steps ? "first " : "");
+    for (size_t number = 1; number <= count; number++)
+        html(&page->body,
+             "<div class=\"file\"><img loading=\"lazy\" src=\"/runs/{}/images/{}\" "
+             "alt=\"Image {} of the task\"></div>",
+             page->id, number, number);
+    html(&page->body, "</section>");
+}
+
 /* The caller has been allowed the run in the path, so the artifact must be that run's. */
 static int find_file(const struct page *page, struct artifact *file, struct error *err)
 {
@@ -165,6 +208,30 @@ static int read_step(struct db *db, void *arg, struct error *err)
     return 0;
 }
 
+/* An image in the journal: a step's if the path names one, and otherwise the task's. */
+static int read_journal_image(struct db *db, void *arg, struct error *err)
+{
+    struct fetch *fetch = arg;
+    struct page *page = fetch->page;
+    bool of_step = query_get(&page->request->segments, "step") != NULL;
+    int number = 0;
+
+    page->db = db;
+    const struct step *step = of_step ? page_load_step(page, err) : NULL;
+    if ((of_step ? !step : page_load_run(page, err) < 0) ||
+        query_int(&page->request->segments, "image", 1, INT_MAX, &number, err) < 0)
+        return -1;
+    size_t index = (size_t)number - 1;
+    scoped_free char *url = json_strdup(
+        step ? step_image(step, index) : json_at(json_get(page->record->created, "images"), index));
+    const char *comma = url ? strchr(url, ',') : NULL;
+    if (comma && base64_decode(&fetch->bytes, comma + 1, strlen(comma + 1)))
+        fetch->type = image_type(&fetch->bytes);
+    return fetch->type
+               ? 0
+               : error_set(err, ERR_NOT_FOUND, "not_found", "there is no such raster image");
+}
+
 static void on_fetched(void *arg, const struct error *err)
 {
     struct fetch *fetch = arg;
@@ -202,6 +269,11 @@ int file_download(struct request *request, void *web, struct error *err)
 int file_image(struct request *request, void *web, struct error *err)
 {
     return fetch_with(read_image, request, web);
+}
+
+int journal_image(struct request *request, void *web, struct error *err)
+{
+    return fetch_with(read_journal_image, request, web);
 }
 
 int step_download(struct request *request, void *web, struct error *err)

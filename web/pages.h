@@ -16,7 +16,7 @@ route_handler sign_in_page, sign_in_post, sign_out_post;
 /* Answers a request that has no valid key or session with the form to sign in. */
 void sign_in_ask(struct page *page);
 
-route_handler file_image, file_download, step_download, run_download;
+route_handler file_image, journal_image, file_download, step_download, run_download;
 
 /* What the step ran, or else what was proposed for it. */
 struct json step_code(const struct step *step);
@@ -33,6 +33,9 @@ void write_decision(struct page *page);
 void write_timeline(struct page *page);
 int write_steps(struct page *page, struct error *err);
 int write_step_files(struct page *page, const struct step *step, bool brief, struct error *err);
+/* Those that the step's code showed, or else those of the follow-up task before it. */
+void write_step_images(struct page *page, const struct step *step, bool shown_by_code);
+void write_task_images(struct page *page);
 int write_findings(struct page *page, bool with_form, struct error *err);
 int write_facts(struct page *page, struct error *err);
 

@@ -48,6 +48,8 @@ const struct route web_routes[] = {
     {"GET", "/runs/{id}", SCOPE_READ, page_get, FIELDS("from", "paused"), KIND(run_page)},
     {"GET", "/runs/{id}/steps/{step}", SCOPE_READ, page_get, NULL, KIND(step_page)},
     {"GET", "/runs/{id}/steps/{step}/json", SCOPE_READ, step_download},
+    {"GET", "/runs/{id}/steps/{step}/images/{image}", SCOPE_READ, journal_image},
+    {"GET", "/runs/{id}/images/{image}", SCOPE_READ, journal_image},
     /* As in the API: an export holds the seed. */
     {"GET", "/runs/{id}/export", SCOPE_RUN, run_download},
     {"GET", "/runs/{id}/compare", SCOPE_READ, page_get, FIELDS("with"), KIND(compare_page)},

@@ -163,6 +163,7 @@ static void write_outcome(struct page *page)
          MARKUP_IF(status == RUN_FAILED, " bad"));
     if (status != RUN_SUCCEEDED) {
         write_cause(page, json_get(page->run, "error"));
+        show_value(out, "Its best-effort answer", answer, OUTCOME_BYTES);
     } else {
         html(out, "<h2>Answer</h2>");
         if (json_type(answer) == JSON_STRING)
@@ -190,7 +191,7 @@ static void write_progress(struct page *page)
 /* The form that this was typed in is gone, or is now about something else. */
 static void write_unsent(struct page *page)
 {
-    static const char *const names[] = {"comment", "code", "result"};
+    static const char *const names[] = {"comment", "code", "result", "answer"};
 
     for (size_t i = 0; i < countof(names); i++)
         if (!form_blank(page, names[i]))
@@ -237,6 +238,7 @@ int run_page(struct page *page, struct error *err)
         show_prose(out, json_get(page->run, "task"), OUTCOME_BYTES);
         html(out, "</details>");
     }
+    write_task_images(page);
     write_timeline(page);
     if (write_steps(page, err) < 0 || write_findings(page, !page->refreshes, err) < 0)
         return -1;

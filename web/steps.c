@@ -129,6 +129,7 @@ static void write_words(struct shown *shown)
     if (json_present(json_get(step, "message"))) {
         html(out, "<p class=\"caption\">Said to the model</p>");
         shown->whole &= show_prose(out, json_get(step, "message"), shown->limit);
+        write_step_images(shown->page, shown->step, false);
     }
     if (json_present(json_get(step, "plan"))) {
         html(out, "<p class=\"caption\">Plan</p>");
@@ -238,12 +239,15 @@ static int write_step(struct page *page, const struct step *step, size_t limit, 
     render_step(&text, page->record, step, (struct json){0});
     struct shown shown = {page, step, json_of(&text), limit, true};
     html(&page->body, "<details class=\"card step\" id=\"step-{}\"{}>", step->number,
-         MARKUP_IF(open || json_count(step->artifacts), " open"));
+         MARKUP_IF(open || json_count(step->artifacts) ||
+                       json_count(json_get(step->outcome, "images")),
+                   " open"));
     write_summary(&shown);
     write_words(&shown);
     write_code(&shown);
     write_calls(&shown);
     write_output(&shown);
+    write_step_images(page, step, true);
     if (write_step_files(page, step, limit == SHOW_BRIEF, err) < 0)
         return -1;
     if (limit != SHOW_BRIEF)

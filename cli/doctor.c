@@ -189,7 +189,8 @@ static void try_model(struct doctor *doctor, struct models *models, const char *
     fail(doctor, "model", &trial.err,
          strcmp(trial.err.code, "model_unavailable") == 0
              ? "check that the provider is up, and its base_url or OPENAI_BASE_URL"
-             : "check the key (api_key, OPENAI_API_KEY or HF_TOKEN) and the model's name");
+             : "check the key (api_key, OPENAI_API_KEY, ANTHROPIC_API_KEY or HF_TOKEN) and the "
+               "model's name");
 }
 
 static void check_models(struct doctor *doctor)
@@ -205,7 +206,8 @@ static void check_models(struct doctor *doctor)
     struct json described = models_describe(models);
     if (json_count(described) == 0)
         report("note", "model", "%s",
-               "none is named, so only scripts can run; set OPENAI_API_KEY and pass --model");
+               "none is named, so only scripts can run; set OPENAI_API_KEY or ANTHROPIC_API_KEY, "
+               "and pass --model");
     json_each_member (key, value, described) {
         scoped_free char *name = json_strdup(key);
         scoped_free char *model = one_line(json_get(value, "model"), FINDING_WIDTH);

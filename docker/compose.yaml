@@ -12,6 +12,7 @@ services:
       - REPRISE_API_KEY
       - OPENAI_API_KEY
       - OPENAI_BASE_URL
+      - ANTHROPIC_API_KEY
       - HF_TOKEN
       - REPRISE_MODEL
     volumes:

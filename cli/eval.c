@@ -102,11 +102,37 @@ static int count_writes(struct client *client, const char *run, int64_t after_st
     return 0;
 }
 
-/* NULL if the run passed. The caller frees it. */
-static char *failure_of(struct json run, struct json expected)
+/* Sets `*reason` if a sub-agent of the run waits for a person, which the run's status hides. */
+static int find_waiting_child(struct client *client, struct json run, char **reason,
+                              struct error *err)
 {
-    scoped_free char *reason = json_strdup(json_get(json_get(run, "waiting"), "reason"));
+    scoped_response struct response calls = {0};
+    char id[ID_SIZE];
 
+    if (run_settled(run) || !json_at(json_get(json_get(run, "agent"), "agents"), 0).text ||
+        !id_valid("run", json_copy(json_get(run, "id"), id, sizeof(id))))
+        return 0;
+    if (client_get(client, &calls, err, "/v1/runs/%s/calls", id) < 0)
+        return -1;
+    struct json data = json_get(calls.json, "data");
+    json_each (call, data) {
+        scoped_response struct response child = {0};
+        if (*reason || !json_is(json_get(call, "status"), "pending") ||
+            !id_valid("run", json_copy(json_get(call, "child"), id, sizeof(id))))
+            continue;
+        /* A call names its child a moment before that is made. */
+        if (client_get(client, &child, err, "/v1/runs/%s", id) < 0)
+            return strcmp(err->code, "not_found") == 0 ? 0 : -1;
+        *reason = json_strdup(json_get(json_get(child.json, "waiting"), "reason"));
+        if (find_waiting_child(client, child.json, reason, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* NULL if the run passed. The caller frees it. */
+static char *failure_of(struct json run, const char *reason, struct json expected)
+{
     if (reason)
         return xprintf("waiting_for_%s", reason);
     if (!json_is(json_get(run, "status"), "succeeded"))
@@ -117,12 +143,12 @@ static char *failure_of(struct json run, struct json expected)
 }
 
 static int finish_trial(struct evaluation *evaluation, size_t number, struct response *run,
-                        struct error *err)
+                        const char *reason, struct error *err)
 {
     struct trial *trial = &evaluation->trials[number];
     const struct eval_case *subject =
         &evaluation->cases.items[number / evaluation->contender_count];
-    scoped_free char *failure = failure_of(run->json, json_of(&subject->expected));
+    scoped_free char *failure = failure_of(run->json, reason, json_of(&subject->expected));
     int64_t earlier = json_int(json_get(run->json, "earlier_steps"), 0), writes = 0;
     struct buf *out = &trial->result;
 
@@ -160,8 +186,12 @@ static int poll_trials(struct evaluation *evaluation, struct error *err)
         if (!*evaluation->trials[i].run)
             continue;
         if (client_get(evaluation->client, &run, err, "/v1/runs/%s?wait=%s",
-                       evaluation->trials[i].run, wait) < 0 ||
-            (run_settled(run.json) && finish_trial(evaluation, i, &run, err) < 0))
+                       evaluation->trials[i].run, wait) < 0)
+            return -1;
+        scoped_free char *reason = json_strdup(json_get(json_get(run.json, "waiting"), "reason"));
+        if (find_waiting_child(evaluation->client, run.json, &reason, err) < 0 ||
+            ((reason || run_settled(run.json)) &&
+             finish_trial(evaluation, i, &run, reason, err) < 0))
             return -1;
         wait = "0";
     }

@@ -13,8 +13,10 @@ static struct json find_tool(struct json tools, struct json name)
 {
     scoped_free char *text = json_strdup(name);
 
+    if (!text)
+        return (struct json){0};
     json_each (tool, tools)
-        if (text && json_is(json_get(tool, "name"), text))
+        if (json_is(json_get(tool, "name"), text))
             return tool;
     return (struct json){0};
 }
@@ -91,19 +93,24 @@ void calling_find_in_text(struct buf *out, const char *text, size_t len, struct 
 {
     static const char tag[] = "<tool_call>";
     const char *end = text + len, *after = text;
-    bool tagged = memmem(text, len, tag, strlen(tag)) != NULL;
+    const char *next_tag = memmem(text, len, tag, strlen(tag));
+    bool tagged = next_tag != NULL;
     int count = 0;
 
     json_open(out, NULL, '[');
     for (const char *at; (at = memchr(after, '{', (size_t)(end - after)));) {
         bool after_tag = memmem(after, (size_t)(at - after), tag, strlen(tag)) != NULL;
+        if (next_tag && next_tag < at)
+            next_tag = memmem(at, (size_t)(end - at), tag, strlen(tag));
+        /* A stray brace in prose must not swallow the calls after it. */
+        const char *limit = next_tag && !after_tag ? next_tag : end;
         struct json call = {0};
         struct error err;
-        after = object_end(at, end);
+        after = object_end(at, limit);
         if (after)
             json_parse(at, (size_t)(after - at), &call, &err);
         else
-            after = end;
+            after = limit;
         if (json_type(json_get(call, "function")) == JSON_OBJECT)
             call = json_get(call, "function");
         struct json name = json_get(call, "name"), arguments = json_get(call, "arguments");
@@ -161,6 +168,24 @@ static struct json arguments_of(struct json call, struct buf *text, struct error
     buf_truncate(text, 0);
     buf_add(text, object.text, object.len);
     return json_of(text);
+}
+
+/* Some models give an object's members as the arguments. Absent if there are none. */
+static struct json answer_among(struct json arguments)
+{
+    struct json answer = json_get(arguments, "answer");
+
+    return answer.text || json_same(arguments, JSON_LITERAL("{}")) ? answer : arguments;
+}
+
+void calling_put_final_answer(struct buf *out, struct json calls)
+{
+    json_each (call, calls) {
+        scoped_buf struct buf text = {0};
+        struct error err;
+        if (is_final(call) && !out->len)
+            json_put_optional(out, NULL, answer_among(arguments_of(call, &text, &err)));
+    }
 }
 
 void calling_as_text(struct buf *out, struct json calls)
@@ -247,11 +272,11 @@ static int add_call(struct buf *out, struct json call, struct json tools, bool i
         return error_set(err, ERR_INVALID, "invalid_arguments",
                          "Only the first final answer counts");
     if (is_final(call)) {
-        struct json answer = json_get(arguments, "answer");
-        if (!answer.text && json_same(arguments, JSON_LITERAL("{}")))
+        struct json answer = answer_among(arguments);
+        if (!answer.text)
             return error_set(err, ERR_INVALID, "invalid_arguments",
                              FINAL " needs its argument, answer");
-        calling_answer_as_python(out, answer.text ? answer : arguments);
+        calling_answer_as_python(out, answer);
         return 0;
     }
     if (!find_tool(tools, json_get(call, "name")).text)

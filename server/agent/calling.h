@@ -26,6 +26,8 @@ void calling_as_python(struct buf *out, struct json calls, struct json tools);
  */
 void calling_put_plain_answer(struct buf *out, const char *text, size_t len,
                               struct json answer_schema);
+/* Writes the answer of the first call to final_answer that gives one, or nothing. */
+void calling_put_final_answer(struct buf *out, struct json calls);
 void calling_answer_as_python(struct buf *out, struct json answer);
 /* The JSON value that is all of `text`, but for a code fence around it; or absent. */
 struct json calling_whole_json(const char *text, size_t len);

@@ -14,6 +14,7 @@
 #define DEFAULT_MAX_STEPS 20
 #define MAX_REPAIRS 3
 #define MAX_SLOTS 32
+#define MAX_SUB_AGENTS 256 /* At all depths together. */
 #define MAX_TEXT MIB
 #define MAX_SCHEMA (256 * KIB)
 #define MAX_CHECKS (64 * KIB)
@@ -37,10 +38,10 @@ static int resolve_model(struct json request, bool needs_model, const struct cat
     if (!name && needs_model)
         name = xstrdup("default");
     if (name && !json_count(catalog->models))
-        return error_field(
-            err, "unknown_model", path, "model",
-            "this server has no model. Start it with --model, and OPENAI_API_KEY, "
-            "OPENAI_BASE_URL or HF_TOKEN set; or post a \"script\", which needs none");
+        return error_field(err, "unknown_model", path, "model",
+                           "this server has no model. Start it with --model, and OPENAI_API_KEY, "
+                           "ANTHROPIC_API_KEY, OPENAI_BASE_URL or HF_TOKEN set; or post a "
+                           "\"script\", which needs none");
     if (name && !json_get(catalog->models, name).text)
         return agent_unknown_name("unknown_model", "model", name, catalog->models, err);
     if (name && policy_limits_cost(policy) &&
@@ -205,11 +206,35 @@ void agent_spec_lower(struct buf *out, struct json agent, const struct policy *c
     json_close(out, '}');
 }
 
+/* A merge would let a child add to an object that its parent bound, or replace a null. */
+static void put_bindings(struct buf *out, struct json own, struct json imposed)
+{
+    json_open(out, "bind", '{');
+    json_each_member (key, bound, imposed) {
+        scoped_free char *tool = json_strdup(key);
+        struct json more = json_get(own, tool);
+        json_open(out, tool, '{');
+        json_put_members(out, bound, NULL);
+        json_each_member (argument, value, more) {
+            scoped_free char *name = json_strdup(argument);
+            if (!json_get(bound, name).text)
+                json_put(out, name, value);
+        }
+        json_close(out, '}');
+    }
+    json_each_member (key, bound, own) {
+        scoped_free char *tool = json_strdup(key);
+        if (!json_get(imposed, tool).text)
+            json_put(out, tool, bound);
+    }
+    json_close(out, '}');
+}
+
 void agent_spec_of_child(struct buf *out, struct json parent, struct json entry)
 {
     scoped_buf struct buf defaults = {0};
     scoped_buf struct buf own = {0};
-    scoped_buf struct buf imposed = {0};
+    struct json bind = json_get(entry, "bind"), imposed = json_get(parent, "bind");
 
     json_open(&defaults, NULL, '{');
     json_put(&defaults, "model", json_get(parent, "model"));
@@ -219,10 +244,14 @@ void agent_spec_of_child(struct buf *out, struct json parent, struct json entry)
     json_close(&defaults, '}');
     json_close(&defaults, '}');
     json_put_merged(&own, NULL, json_of(&defaults), entry);
-    json_open(&imposed, NULL, '{');
-    json_put_optional(&imposed, "bind", json_get(parent, "bind"));
-    json_close(&imposed, '}');
-    json_put_merged(out, NULL, json_of(&own), json_of(&imposed));
+    /* What is amiss with the entry's own, agent_spec_resolve() will name. */
+    bool malformed = json_present(bind) && (json_type(bind) != JSON_OBJECT || bind.len > MAX_BIND);
+    bool as_it_is = malformed || !imposed.text;
+    json_open(out, NULL, '{');
+    json_put_members(out, json_of(&own), as_it_is ? NULL : FIELDS("bind"));
+    if (!as_it_is)
+        put_bindings(out, bind, imposed);
+    json_close(out, '}');
 }
 
 static int check_within(struct json parent, struct json child, const char *key, struct error *err)
@@ -241,12 +270,25 @@ static int check_within(struct json parent, struct json child, const char *key, 
     return 0;
 }
 
+static size_t count_descendants(struct json agent, int depth)
+{
+    struct json entries = json_get(agent, "agents");
+    size_t count = 0;
+
+    json_each (entry, entries)
+        count += 1 + (depth < MAX_AGENT_DEPTH ? count_descendants(entry, depth + 1) : 0);
+    return count;
+}
+
 static int check_children(const struct agent_spec *spec, const struct catalog *catalog,
                           const struct policy *policy, struct error *err)
 {
     struct json parent = json_of(&spec->agent), entries = json_get(parent, "agents");
     struct catalog narrowed = *catalog;
 
+    if (count_descendants(parent, spec->depth) > MAX_SUB_AGENTS)
+        return error_field(err, "invalid_field", path, "agents", "are more than %d in all",
+                           MAX_SUB_AGENTS);
     narrowed.ceiling = *policy;
     json_each (entry, entries) {
         scoped_agent_spec struct agent_spec child = {.depth = spec->depth + 1,
@@ -287,5 +329,5 @@ int agent_spec_resolve(struct json request, bool needs_model, const struct catal
         return -1;
     policy_write(&spec->agent, "policy", &policy);
     json_close(&spec->agent, '}');
-    return check_children(spec, catalog, &policy, err);
+    return spec->children_checked ? 0 : check_children(spec, catalog, &policy, err);
 }

@@ -4,14 +4,16 @@
 #include "server/engine/catalog.h"
 
 #define MAX_STEPS 1000
-#define MAX_AGENT_DEPTH 3 /* Of sub-agents below a run's own agent. */
+#define MAX_AGENT_DEPTH 3   /* Of sub-agents below a run's own agent. */
+#define MAX_BIND (64 * KIB) /* Every sub-agent gets a copy. */
 
 struct agent_spec {
     struct buf agent;   /* An object that is itself a valid request. */
     struct buf tools;   /* An array of the granted tools' definitions. */
     struct buf runtime; /* {"name", "python"}, and "digest" and "packages" if it has a tree. */
     struct json inherited_runtime; /* Input: a pin to be kept, while its tree exists. */
-    int depth;                     /* Input: how many agents stand above this one. */
+    bool children_checked; /* Input: they were, against limits that have since been partly spent. */
+    int depth;             /* Input: how many agents stand above this one. */
 };
 
 /* `spec` starts zeroed but for its input, and is freed even on failure. */

@@ -98,6 +98,8 @@ static int check_bind(struct json bind, const struct catalog *catalog, struct er
 {
     scoped_buf struct buf canonical = {0};
 
+    if (bind.len > MAX_BIND)
+        return error_field(err, "invalid_field", path, "bind", "is larger than 64 KiB");
     if (json_canonical(&canonical, bind, err) < 0)
         return error_field(err, "duplicate_field", path, "bind", "%s", err->message);
     json_each_member (key, bound, bind) {

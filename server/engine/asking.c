@@ -105,8 +105,8 @@ static void put_usage(const struct machine *machine, struct buf *data,
     put_tokens(data, "output_tokens", reply->output_tokens);
     if (reply->cached_tokens > 0)
         json_put_int(data, "cached_tokens", reply->cached_tokens);
-    /* A budget must bind even where a provider keeps no count. */
-    if (reply->input_tokens < 0 || reply->output_tokens < 0)
+    /* A budget must bind even where a provider keeps no count, or gives it as 0. */
+    if (reply->input_tokens <= 0 || reply->output_tokens < 0)
         json_put_int(data, "estimated_tokens",
                      machine->asked_tokens +
                          (int64_t)(reply->text.len + reply->reasoning.len + reply->tool_calls.len) /
@@ -145,25 +145,43 @@ static void record_plan(struct machine *machine, const struct model_reply *reply
     machine_emit(machine, EVENT_RUN_PLANNED, &data);
 }
 
+/* A model that has called tools so far may well give this answer by a call too. */
+static void read_best_effort(struct buf *answer, const struct record *record,
+                             const struct model_reply *reply)
+{
+    scoped_reply struct reply parsed = {0};
+    scoped_buf struct buf found = {0};
+    struct json calls = json_of(&reply->tool_calls);
+
+    reply_parse(buf_str(&reply->text), reply->text.len, false, &parsed);
+    if (record_calls_tools(record) && !json_at(calls, 0).text) {
+        calling_find_in_text(&found, buf_str(&parsed.said), parsed.said.len, record->tools, 0);
+        calls = json_of(&found);
+    }
+    if (json_at(calls, 0).text)
+        calling_put_final_answer(answer, calls);
+    else if (reply->text.len)
+        calling_put_plain_answer(answer, buf_str(&parsed.said), parsed.said.len,
+                                 json_get(record->agent, "answer_schema"));
+}
+
 /* The run still fails: the answer has had no check but its schema. `reply` may be NULL. */
 static void finish_with_best_effort(struct machine *machine, const struct model_reply *reply)
 {
     struct json schema = json_get(machine->record->agent, "answer_schema");
-    scoped_reply struct reply parsed = {0};
     scoped_buf struct buf answer = {0};
     struct buf data = event_begin(0);
     struct error err;
 
     json_put_str(&data, "status", "failed");
     steps_put_exhaustion(&data, machine->record);
-    if (reply)
+    if (reply) {
         put_usage(machine, &data, reply);
-    if (reply && reply->text.len) {
-        reply_parse(reply->text.data, reply->text.len, false, &parsed);
-        calling_put_plain_answer(&answer, parsed.said.data, parsed.said.len, schema);
-        if (!json_present(schema) || schema_validate(schema, json_of(&answer), &err) == 0)
-            json_put(&data, "answer", json_of(&answer));
+        read_best_effort(&answer, machine->record, reply);
     }
+    if (answer.len &&
+        (!json_present(schema) || schema_validate(schema, json_of(&answer), &err) == 0))
+        json_put(&data, "answer", json_of(&answer));
     machine_emit(machine, EVENT_RUN_FINISHED, &data);
 }
 

@@ -119,21 +119,32 @@ static void await_call(struct open_call *open, const struct ask *ask)
     open->asker = ask->id;
 }
 
-/* What the caller bound wins, and is journalled, approved and matched in the ledger with the rest.
- */
-static void put_arguments(struct buf *data, const struct record *record, const struct ask *ask)
+struct json broker_put_unbound(struct buf *out, const struct record *record, struct json target,
+                               struct json arguments)
 {
-    scoped_free char *target = json_strdup(ask->target);
-    struct json bound = json_get(json_get(record->agent, "bind"), target);
+    scoped_free char *tool = json_strdup(target);
+    struct json bound = json_get(json_get(record->agent, "bind"), tool);
+    scoped_map struct map names = {0};
 
-    json_open(data, "arguments", '{');
-    json_each_member (key, value, ask->arguments) {
+    json_each_member (key, value, bound) {
+        scoped_free char *name = json_strdup(key);
+        map_put(&names, name, out);
+    }
+    json_each_member (key, value, arguments) {
         scoped_free char *name = bound.text ? json_strdup(key) : NULL;
-        if (!name || !json_get(bound, name).text) {
-            json_put_key(data, key);
-            json_put(data, NULL, value);
+        if (!name || !map_get(&names, name)) {
+            json_put_key(out, key);
+            json_put(out, NULL, value);
         }
     }
+    return bound;
+}
+
+/* What the caller bound wins, and is journalled, approved and matched like the rest. */
+static void put_arguments(struct buf *data, const struct record *record, const struct ask *ask)
+{
+    json_open(data, "arguments", '{');
+    struct json bound = broker_put_unbound(data, record, ask->target, ask->arguments);
     json_put_members(data, bound, NULL);
     json_close(data, '}');
 }

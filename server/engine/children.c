@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/json_write.h"
 #include "base/mem.h"
+#include "server/engine/lineage.h"
 #include "storage/store.h"
 
 #include <event2/event.h>
@@ -61,7 +62,13 @@ static void put_failure(struct buf *report, const char *cause)
 static void deliver(void *arg, const struct error *err)
 {
     struct order *order = arg;
+    struct timeval delay = clock_timeval(RETRY_MS);
 
+    /* Trouble with the disk says nothing of how the child fared. */
+    if (err && (err->kind == ERR_DISK_FULL || err->kind == ERR_INTERNAL)) {
+        evtimer_add(order->timer, &delay);
+        return;
+    }
     if (err) {
         open_report(order, "failed");
         put_failure(&order->report, err->message);
@@ -84,16 +91,18 @@ static int read_report(struct db *db, void *arg, struct error *err)
     if (!child || !record_ended(child))
         return child ? 0 : -1;
     struct json answer = json_get(child->finished, "answer");
-    scoped_free char *cause = json_strdup(json_get(json_get(child->finished, "error"), "message"));
+    scoped_buf struct buf cause = {0};
+    json_decode(json_get(json_get(child->finished, "error"), "message"), &cause);
+    lineage_describe_writes(&cause, child);
     /* A best-effort answer is what the sub-agent was set up to give. */
     bool answered = child->status == RUN_SUCCEEDED || json_present(answer);
     open_report(order, answered ? "succeeded" : "failed");
     if (answered)
         json_put(&order->report, "result", answer);
     else
-        put_failure(&order->report, cause ? cause : "");
+        put_failure(&order->report, buf_str(&cause));
     usage_write(&order->report, "usage", &child->usage);
-    record_put_effects(&order->report, "effects", child, true);
+    lineage_put_writes(&order->report, child);
     json_close(&order->report, '}');
     return 0;
 }
@@ -101,12 +110,9 @@ static int read_report(struct db *db, void *arg, struct error *err)
 static void on_carried_out(void *arg, const char *run, const struct error *err)
 {
     struct order *order = arg;
-    struct timeval delay = clock_timeval(RETRY_MS);
 
     if (!err)
         store_read(order->children->store, read_report, deliver, order);
-    else if (err->kind == ERR_DISK_FULL || err->kind == ERR_INTERNAL)
-        evtimer_add(order->timer, &delay);
     else
         deliver(order, err);
 }

@@ -79,6 +79,11 @@ void machine_on_child_ended(struct machine *machine, struct json report)
         json_put_str(&data, "source", "live");
         json_put_members(&data, report, NULL);
         machine_emit(machine, EVENT_CALL_FINISHED, &data);
+        /* Code that was told of the failure would retry. */
+        if (json_true(json_get(report, "in_doubt")))
+            machine_fail(machine, open->call->step->number, "effect_in_doubt",
+                         "It is not known whether a write of the sub-agent %s took place",
+                         open->call->child);
     }
     machine_advance(machine);
 }

@@ -109,11 +109,18 @@ static struct buf call_event_begin(const struct call *call, const char *effect_i
     return data;
 }
 
+static char *effect_id_for(const struct machine *machine, const struct call *call)
+{
+    return xprintf("eff%s_%d", strchr(machine->record->id, '_'), call->number);
+}
+
 /* `reused` is the recorded write that answers the call, or NULL. */
 static void succeed(struct machine *machine, const struct call *call, struct json result,
                     const struct ledger_entry *reused)
 {
-    struct buf data = call_event_begin(call, reused ? reused->effect_id : call->effect_id);
+    /* A write that the caller ran was never sent, and enters the ledger only now. */
+    scoped_free char *own = call->write ? effect_id_for(machine, call) : xstrdup("");
+    struct buf data = call_event_begin(call, reused ? reused->effect_id : own);
 
     json_put_str(&data, "status", "succeeded");
     json_put_str(&data, "source", reused ? "journal" : "live");
@@ -136,9 +143,12 @@ static void send_call(struct machine *machine, struct open_call *open)
 {
     const struct call *call = open->call;
 
+    if (open->kind == TOOL_KIND_CALLER) {
+        decisions_wait(machine, "call", call, "The caller runs this tool itself.");
+        return;
+    }
     if (call->write) {
-        scoped_free char *effect_id =
-            xprintf("eff%s_%d", strchr(machine->record->id, '_'), call->number);
+        scoped_free char *effect_id = effect_id_for(machine, call);
         struct buf data = call_event_begin(call, effect_id);
         machine_emit(machine, EVENT_CALL_SENT, &data);
         ledger_entry(machine->parts.ledger, effect_id)->in_flight = true;
@@ -235,7 +245,8 @@ static const char *reason_to_ask(const struct machine *machine, const struct cal
 
     if (match)
         return "The same write was sent before, and it is not known whether it took place.";
-    if (killed && !(killed->from_journal && json_is(writes, "live")))
+    if ((killed && record_guards_against(record, killed)) ||
+        map_get(&record->inherited_targets, target))
         return "A step that was killed wrote to this target, and this write may repeat it in other "
                "words.";
     if (json_is(writes, "ask") || (record->guard.text && !json_present(writes) &&
@@ -269,8 +280,7 @@ static void route_write(struct machine *machine, struct open_call *open)
     const struct ledger_entry *match = NULL;
     char digest[DIGEST_SIZE];
 
-    /* Otherwise every write in the ledger is this run's own, and already used. */
-    if (record->guard.text || record->killed_steps)
+    if (record->in_fork || record->killed_steps || record->inherited_effects.root)
         match = ledger_match(machine->parts.ledger, record, write_digest(call, digest));
     if (match && match->status == CALL_SUCCEEDED)
         succeed(machine, call, json_of(&match->result), match);
@@ -307,8 +317,10 @@ static void carry_out(struct machine *machine, struct open_call *open)
         delegation_begin(machine, open);
     else if (open->kind == TOOL_KIND_QUESTION)
         decisions_wait(machine, "question", call, "The agent asks a question.");
-    else if (open->kind == TOOL_KIND_CALLER)
-        decisions_wait(machine, "call", call, "The caller runs this tool itself.");
+    /* A caller has seen each call of a killed step, and needs no guard against those. */
+    else if (open->kind == TOOL_KIND_CALLER && !machine->record->guard.text &&
+             machine->policy.approval < APPROVAL_WRITES)
+        send_call(machine, open);
     else if (call->write)
         route_write(machine, open);
     else

@@ -40,6 +40,10 @@ int ledger_add(void *arg, const struct stored_event *event, struct error *err)
     if (json_parse_wrapped(event->data, event->data_len, &data, err) < 0)
         return error_set(err, ERR_CONFLICT, "journal_damaged", "a write's record in %s is damaged",
                          event->run);
+    if (!json_get(data, "effect_id").text) {
+        ledger->delegated = true;
+        return 0;
+    }
     struct ledger_entry *entry =
         ledger_entry(ledger, json_copy(json_get(data, "effect_id"), effect_id, sizeof(effect_id)));
     /* A copy stands in for a write only where the run that sent it is not here, as after an import.
@@ -79,9 +83,7 @@ const struct ledger_entry *ledger_match(const struct ledger *ledger, const struc
 
     for (const struct ledger_entry *entry = map_get(&ledger->by_digest, digest); entry;
          entry = entry->next_alike) {
-        const struct call *user = map_get(&record->calls_by_effect, entry->effect_id);
-        if (entry->status == CALL_FAILED || (user && !user->step->killed) ||
-            map_get(&record->inherited_effects, entry->effect_id))
+        if (entry->status == CALL_FAILED || !record_may_reuse(record, entry->effect_id))
             continue;
         if (entry->status == CALL_SUCCEEDED)
             return entry;
@@ -106,5 +108,5 @@ bool ledger_has_others(const struct ledger *ledger, const char *run)
     for (size_t i = 0; i < ledger->count; i++)
         if (ledger->entries[i]->status != CALL_FAILED && strcmp(ledger->entries[i]->run, run) != 0)
             return true;
-    return false;
+    return ledger->delegated;
 }

@@ -19,6 +19,8 @@ struct ledger {
     size_t count;
     struct map by_effect;
     struct map by_digest;
+    bool
+        delegated; /* A sub-agent wrote. After an import, its run and its entries may be missing. */
 };
 
 /* Takes in an event whose `in_ledger` is set; an event_visitor whose `arg` is the ledger. */
@@ -26,7 +28,7 @@ int ledger_add(void *arg, const struct stored_event *event, struct error *err);
 void ledger_free(struct ledger *ledger);
 
 struct ledger_entry *ledger_entry(const struct ledger *ledger, const char *effect_id);
-/* A write with this digest that `record` has not used in a step that still counts: one that
+/* A write with this digest that `record` may reuse: one that
  * succeeded if there is any, else one whose outcome is open, else NULL. */
 const struct ledger_entry *ledger_match(const struct ledger *ledger, const struct record *record,
                                         const char *digest);

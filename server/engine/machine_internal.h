@@ -169,6 +169,9 @@ bool broker_missed_call(struct machine *machine);
 void broker_answer(struct machine *machine, int64_t asker, const struct call *call);
 /* The pinned definition of a tool that the run may call, or absent. */
 struct json broker_tool(const struct machine *machine, struct json target);
+/* Writes the members of `arguments` that the caller has not bound, and returns the bound ones. */
+struct json broker_put_unbound(struct buf *out, const struct record *record, struct json target,
+                               struct json arguments);
 
 /* effects.c */
 

@@ -106,12 +106,28 @@ struct buf origin_open(const struct origin *origin, const char *kind)
     return data;
 }
 
+/* The opening words of `source`, unless a fork of its first task has another template for them. */
+static struct json told_before(const struct record *source, struct json agent, struct json request)
+{
+    if (!source)
+        return (struct json){0};
+    const struct preface *first =
+        source->step_count ? &source->steps[0]->preface : &source->preface;
+    bool is_first_task = request.text == source->created.text && !source->earlier_steps &&
+                         !json_true(json_get(first->message, "task"));
+    struct json template = json_get(json_get(agent, "prompts"), "task");
+
+    if (is_first_task && template.text &&
+        !json_same(template, json_get(json_get(source->agent, "prompts"), "task")))
+        return (struct json){0};
+    return json_get(source->prompt, "task");
+}
+
 void origin_put_agent(struct buf *data, const struct origin *origin, const struct agent_spec *spec,
                       struct json request, struct json files)
 {
     struct json agent = json_of(&spec->agent), task = json_get(request, "task");
-    struct json told = json_get(
-        origin->source && !spec->depth ? origin->source->prompt : (struct json){0}, "task");
+    struct json told = spec->depth ? (struct json){0} : told_before(origin->source, agent, request);
     scoped_free char *model = json_strdup(json_get(agent, "model"));
     scoped_buf struct buf system = {0};
     scoped_buf struct buf opening = {0};

@@ -183,7 +183,7 @@ static struct record *go_on_from(const struct origin *origin, const struct agent
 
 /* Says `text` before the record's next step, after whatever `earlier`, a run.message, said. */
 static void add_message(struct record *record, struct json earlier, const struct buf *text,
-                        struct json images)
+                        struct json images, bool is_task)
 {
     scoped_buf struct buf joined = {0};
     scoped_buf struct buf data = {0};
@@ -195,6 +195,7 @@ static void add_message(struct record *record, struct json earlier, const struct
         return;
     json_open(&data, NULL, '{');
     json_put_buf(&data, "text", &joined);
+    json_put_bool(&data, "task", is_task || json_true(json_get(earlier, "task")));
     json_put_optional(&data, "images", json_present(images) ? images : json_get(earlier, "images"));
     json_close(&data, '}');
     record_append(record, EVENT_RUN_MESSAGE, record->events[0].at, json_of(&data));
@@ -234,9 +235,9 @@ struct record *origin_fork(const struct origin *origin, struct error *err)
     struct record *record = go_on_from(origin, &spec, source->created, &data, from_step - 1);
     /* A new message replaces an earlier fork's at this step, but never a follow-up's task. */
     json_decode(json_get(body, "message"), &message);
-    bool keeps = !message.len || (source->earlier_steps && from_step == source->earlier_steps + 1);
-    add_message(record, keeps ? message_before(source, from_step) : (struct json){0}, &message,
-                (struct json){0});
+    struct json earlier = message_before(source, from_step);
+    bool keeps = !message.len || json_true(json_get(earlier, "task"));
+    add_message(record, keeps ? earlier : (struct json){0}, &message, (struct json){0}, false);
     return record;
 }
 
@@ -263,8 +264,11 @@ struct record *origin_follow_up(const struct origin *origin, struct error *err)
     open_source(&data, "follows", source);
     json_close(&data, '}');
     json_put_int(&data, "earlier_steps", steps);
+    if (!json_get(source->created, "writes").text &&
+        json_is(json_get(source->guard, "writes"), "deny"))
+        json_put_str(&data, "writes", "deny");
     struct record *record = go_on_from(origin, &spec, body, &data, steps);
     briefing_task(&task, json_of(&spec.agent), json_get(body, "task"), (struct json){0});
-    add_message(record, message_before(source, steps + 1), &task, json_get(body, "images"));
+    add_message(record, message_before(source, steps + 1), &task, json_get(body, "images"), true);
     return record;
 }

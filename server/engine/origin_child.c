@@ -2,6 +2,7 @@
 
 #include "base/json_write.h"
 #include "base/mem.h"
+#include "server/engine/lineage.h"
 
 #include <math.h>
 #include <string.h>
@@ -31,32 +32,20 @@ static int resolve_agent(const struct origin *origin, const struct call *call,
     left->max_tokens = fmax(0, left->max_tokens - (double)parent->usage.charged_tokens);
     left->max_cost_usd = fmax(0, floor((left->max_cost_usd - parent->usage.cost_usd) * 1e6) / 1e6);
     left->run_wall_seconds =
-        fmax(1, floor(left->run_wall_seconds - (double)parent->active_ms / 1000));
+        fmin(left->run_wall_seconds,
+             fmax(1, floor(left->run_wall_seconds - (double)parent->active_ms / 1000)));
     agent_spec_of_child(&request, parent->agent, entry_of(parent, call));
     agent_spec_lower(&lowered, json_of(&request), left);
     return agent_spec_resolve(json_of(&lowered), true, &narrowed, spec, err);
 }
 
-/* Wherever the parent could be repeating itself, so could the child. */
 static void put_parent(struct buf *data, const struct record *parent, const struct call *call)
 {
-    struct json inherited = json_get(parent->parent, "used");
-    bool guarded = parent->guard.text || parent->killed_steps;
-    scoped_buf struct buf own = {0};
-
     json_open(data, "parent", '{');
     json_put_str(data, "run", parent->id);
     json_put_int(data, "step", call->step->number);
     json_put_int(data, "call", call->number);
-    json_put_bool(data, "guarded", guarded);
-    json_put(data, "writes", json_get(parent->guard, "writes"));
-    record_put_effects(&own, NULL, parent, false);
-    json_open(data, "used", '[');
-    json_each (effect, inherited)
-        json_put(data, NULL, effect);
-    json_each (effect, json_of(&own))
-        json_put(data, NULL, effect);
-    json_close(data, ']');
+    lineage_put_inheritance(data, parent);
     json_close(data, '}');
 }
 
@@ -65,8 +54,10 @@ struct record *origin_child(const struct origin *origin, struct error *err)
     const struct record *parent = origin->source;
     const struct call *call = parent->calls[json_int(origin->body, 0) - 1];
     struct json variables = json_get(call->arguments, "variables");
-    scoped_agent_spec struct agent_spec spec = {
-        .depth = 1, .inherited_runtime = json_get(parent->created, "runtime")};
+    scoped_agent_spec struct agent_spec spec = {.depth = 1,
+                                                .children_checked = true,
+                                                .inherited_runtime =
+                                                    json_get(parent->created, "runtime")};
     scoped_free char *author = json_strdup(json_get(parent->created, "author"));
     struct origin own = *origin;
     char seed[DIGEST_SIZE];

@@ -58,6 +58,7 @@ void record_free(struct record *record)
     map_free(&record->calls_by_match);
     map_free(&record->calls_by_effect);
     map_free(&record->inherited_effects);
+    map_free(&record->inherited_targets);
     map_free(&record->killed_targets);
     free(record);
 }
@@ -117,29 +118,32 @@ bool record_interactive(const struct record *record)
     return json_true(json_get(record->created, "interactive"));
 }
 
-void record_put_effects(struct buf *out, const char *key, const struct record *record,
-                        bool in_any_step)
+bool record_may_reuse(const struct record *record, const char *effect_id)
 {
-    json_open(out, key, '[');
-    for (int i = 0; i < record->call_count; i++) {
-        const struct call *call = record->calls[i];
-        struct json nested = json_get(*call->child ? call->outcome : (struct json){0}, "effects");
-        if (call->step->killed && !in_any_step)
-            continue;
-        if (*call->effect_id)
-            json_put_str(out, NULL, call->effect_id);
-        json_each (effect, nested)
-            json_put(out, NULL, effect);
-    }
-    json_close(out, ']');
+    const struct call *user = map_get(&record->calls_by_effect, effect_id);
+    bool inherited = map_get(&record->inherited_effects, effect_id) != NULL;
+
+    return user ? user->step->killed : inherited != record->in_fork;
 }
 
-static void note_effects(struct map *map, struct json effects, void *user)
+bool record_guards_against(const struct record *record, const struct step *step)
 {
-    char id[ID_SIZE];
+    return step->killed &&
+           !(step->from_journal && json_is(json_get(record->guard, "writes"), "live"));
+}
 
-    json_each (effect, effects)
-        map_put(map, json_copy(effect, id, sizeof(id)), user);
+static void note_names(struct map *map, struct json names, void *value)
+{
+    json_each (item, names) {
+        scoped_free char *name = json_strdup(item);
+        if (name)
+            map_put(map, name, value);
+    }
+}
+
+bool call_may_have_written(const struct call *call)
+{
+    return *call->effect_id && call->status != CALL_FAILED;
 }
 
 bool call_settled(const struct call *call)
@@ -180,7 +184,10 @@ static bool apply_created(struct record *record, struct json data)
         record->guard = record->fork;
     else if (json_true(json_get(record->parent, "guarded")))
         record->guard = record->parent;
-    note_effects(&record->inherited_effects, json_get(record->parent, "used"), record);
+    record->in_fork = json_present(record->fork) || json_get(record->parent, "used").text;
+    note_names(&record->inherited_effects,
+               json_get(record->parent, record->in_fork ? "used" : "lost"), record);
+    note_names(&record->inherited_targets, json_get(record->parent, "killed_targets"), record);
     record->earlier_steps = (int)(json_int(json_get(data, "earlier_steps"), 0) & 0xFFFF);
     record->inputs = json_get(data, "inputs");
     json_copy(json_get(data, "family"), record->family, sizeof(record->family));
@@ -314,8 +321,9 @@ static void finish_step(struct record *record, struct step *step, const struct j
     for (int i = 0; step->killed && i < step->call_count; i++) {
         const struct call *call = record->calls[step->first_call + i];
         scoped_free char *target = json_strdup(call->target);
-        if (*call->effect_id && call->status != CALL_FAILED)
+        if (call_may_have_written(call))
             map_put(&record->killed_targets, target, step);
+        note_names(&record->killed_targets, json_get(call->outcome, "targets"), step);
     }
 }
 
@@ -421,7 +429,11 @@ static bool apply_to_call(struct record *record, struct journal_event *event)
     call->from_journal = from_journal(event->data);
     call->finished_at = event->at;
     if (*call->child) {
-        note_effects(&record->calls_by_effect, json_get(event->data, "effects"), call);
+        struct json targets = json_get(event->data, "targets");
+        event->in_ledger |= json_at(targets, 0).text != NULL;
+        note_names(&record->calls_by_effect, json_get(event->data, "effects"), call);
+        if (call->step->killed)
+            note_names(&record->killed_targets, targets, call->step);
         add_usage(record, event->data);
     }
     return true;

@@ -162,8 +162,11 @@ struct record {
 
     struct map calls_by_match;
     struct map calls_by_effect; /* The latest call that made each write, or whose sub-agent did. */
-    struct map inherited_effects; /* Those that a sub-agent's ancestors had used when it began. */
-    struct map killed_targets;    /* By target, the last killed step that wrote to it. */
+    struct map killed_targets;  /* By target, the last killed step that wrote to it. */
+    bool in_fork;               /* It is one, or a sub-agent below one. */
+    /* From a sub-agent's ancestors: the writes that they had used if in a fork, and otherwise those
+     * that their killed steps made; and the targets of their killed steps. */
+    struct map inherited_effects, inherited_targets;
 };
 
 struct record *record_new(const char *id);
@@ -195,11 +198,13 @@ struct call *record_awaited_call(const struct record *record);
 
 bool record_calls_tools(const struct record *record);
 bool record_interactive(const struct record *record);
-/* Writes an array of the effect ids that the run and its sub-agents have used, in steps that count
- * or, with `in_any_step`, in any. */
-void record_put_effects(struct buf *out, const char *key, const struct record *record,
-                        bool in_any_step);
+/* Whether a write of the family may answer a new call: in a fork any that no step which counts has
+ * used, and elsewhere only one that a killed step made. */
+bool record_may_reuse(const struct record *record, const char *effect_id);
+/* Whether a new write could be the step's own, in other words. */
+bool record_guards_against(const struct record *record, const struct step *step);
 
+bool call_may_have_written(const struct call *call);
 bool call_settled(const struct call *call);
 /* Whether the step ran, and its effect on the Python state is part of the run. */
 bool step_in_state(const struct step *step);

@@ -8,7 +8,10 @@
 
 static int max_steps(const struct record *record)
 {
-    return (int)json_int(json_get(record->agent, "max_steps"), 0);
+    int asked = (int)json_int(json_get(record->agent, "max_steps"), 0);
+    int room = MAX_STEPS - record->earlier_steps;
+
+    return asked < room ? asked : room;
 }
 
 static int steps_taken(const struct record *record)
@@ -51,21 +54,6 @@ static void start_step(struct machine *machine, const struct step *step)
         execution_abort(machine, "no_code", "The reply had no Python code block");
 }
 
-/* Without the arguments that the caller bound, which the model must not see. */
-static void put_own_arguments(struct buf *out, const struct record *record, const struct call *call)
-{
-    scoped_free char *target = json_strdup(call->target);
-    struct json bound = json_get(json_get(record->agent, "bind"), target);
-
-    json_open(out, "arguments", '{');
-    json_each_member (key, value, call->arguments) {
-        scoped_free char *name = json_strdup(key);
-        if (!json_get(bound, name).text)
-            json_put(out, name, value);
-    }
-    json_close(out, '}');
-}
-
 static void put_writes(struct buf *out, const struct record *record, const struct step *step)
 {
     json_open(out, NULL, '[');
@@ -75,7 +63,9 @@ static void put_writes(struct buf *out, const struct record *record, const struc
             continue;
         json_open(out, NULL, '{');
         json_put(out, "target", call->target);
-        put_own_arguments(out, record, call);
+        json_open(out, "arguments", '{');
+        broker_put_unbound(out, record, call->target, call->arguments);
+        json_close(out, '}');
         json_close(out, '}');
     }
     json_close(out, ']');

@@ -12,6 +12,8 @@
 
 #define MAX_NAME (ID_SIZE - 1) /* A name is also a cursor. */
 #define MAX_BYTES (2 * MIB)
+/* Of stored agents read for one request, which may override all that makes them large. */
+#define MAX_READ (4 * MAX_BYTES)
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
 
 static int find(struct db *db, const char *project, const char *reference, agent_visitor *visit,
@@ -72,8 +74,8 @@ static int put_named(void *out, const struct agent_row *row)
     return 0;
 }
 
-static int expand(struct db *db, const char *project, struct json agent, int depth, struct buf *out,
-                  struct error *err)
+static int expand(struct db *db, const char *project, struct json agent, int depth, size_t *read,
+                  struct buf *out, struct error *err)
 {
     bool is_name = json_type(agent) == JSON_STRING;
     scoped_free char *reference = json_strdup(is_name ? agent : json_get(agent, "extends"));
@@ -93,6 +95,9 @@ static int expand(struct db *db, const char *project, struct json agent, int dep
         return err->kind == ERR_NOT_FOUND
                    ? error_field(err, "unknown_agent", "agent", NULL, "%s", err->message)
                    : -1;
+    *read += stored.len + KIB;
+    if (*read > MAX_READ)
+        return error_field(err, "invalid_field", "agent", "agents", "are too many, or too large");
     json_open(&own, NULL, '{');
     json_put_members(&own, agent,
                      json_type(helpers) == JSON_ARRAY ? FIELDS("extends", "agents")
@@ -100,7 +105,7 @@ static int expand(struct db *db, const char *project, struct json agent, int dep
     if (json_type(helpers) == JSON_ARRAY) {
         json_open(&own, "agents", '[');
         json_each (helper, helpers)
-            if (expand(db, project, helper, depth + 1, &own, err) < 0)
+            if (expand(db, project, helper, depth + 1, read, &own, err) < 0)
                 return -1;
         json_close(&own, ']');
     }
@@ -114,7 +119,9 @@ static int expand(struct db *db, const char *project, struct json agent, int dep
 int stored_agents_expand(struct db *db, const char *project, struct json agent, struct buf *out,
                          struct error *err)
 {
-    return expand(db, project, agent, 0, out, err);
+    size_t read = 0;
+
+    return expand(db, project, agent, 0, &read, out, err);
 }
 
 int stored_agent_put(struct db *db, const struct view_query *query, struct buf *out,

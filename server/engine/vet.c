@@ -3,6 +3,7 @@
 #include "base/fields.h"
 #include "base/json_write.h"
 #include "base/mem.h"
+#include "server/engine/images.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -138,7 +139,8 @@ static int check_created(const struct record *record, struct error *err)
 static int check_event(const struct record *record, const struct journal_event *event,
                        struct error *err)
 {
-    if (check_text(event->data, err) < 0)
+    /* A provider would fetch an image that is given by its address. */
+    if (check_text(event->data, err) < 0 || images_check(json_get(event->data, "images"), err) < 0)
         return -1;
     for (const struct rule *rule = rules; rule < rules + countof(rules); rule++)
         if (rule->event == event->type && check_rule(rule, event->data, err) < 0)

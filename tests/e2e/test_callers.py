@@ -70,3 +70,16 @@ def test_an_abandoned_interactive_run_expires(server):
     run = server.run(interactive=True, agent={"policy": {"approval_expiry_seconds": 0.05}})
     error = eventually(lambda: server.get(f"/v1/runs/{run['id']}")["error"])
     assert error["code"] == "expired"
+
+
+def test_a_callers_write_is_reused_denied_and_approved_like_any(server):
+    agent = {"caller_tools": [{"name": "pay"}]}
+    script = ["final_answer(pay(cents=5))"]
+    run = server.decide(server.run(script=script, agent=agent), "answer", answer="paid")
+
+    assert server.fork(run)["answer"] == "paid"
+    other = server.fork(run, code="pay(cents=6)")
+    assert other["waiting"]["reason"] == "approval"
+    assert server.decide(other, "approve")["waiting"]["reason"] == "call"
+    denied = server.run(script=script, agent=agent, writes="deny")
+    assert server.calls(denied)[0]["status"] == "denied"

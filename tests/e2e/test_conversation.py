@@ -171,12 +171,19 @@ def test_a_spent_budget_ends_the_run_with_its_record_whole(serve, model, policy,
     assert server.replay(run)["replay"]["verdict"] == "identical"
 
 
-def test_a_budget_binds_where_the_provider_counts_nothing(server, model):
+@pytest.mark.parametrize("usage", [None, {"prompt_tokens": 0, "completion_tokens": 0}])
+def test_a_budget_binds_where_the_provider_counts_nothing(serve, model, usage):
     def uncounted(exchange):
-        exchange.stream({"choices": [{"delta": {"content": block("1")}, "finish_reason": "stop"}]})
+        choice = {"delta": {"content": block("1")}, "finish_reason": "stop"}
+        exchange.stream({"choices": [choice], "usage": usage})
 
-    run = server.run(task=model.task(uncounted), agent={"policy": {"max_tokens": 100}})
-    assert (run["error"]["code"], run["step_count"]) == ("token_budget", 1)
+    server = serve(models={"default": model.config(price={"input": 1000, "output": 1000})})
+    for policy, code in [({"max_tokens": 100}, "token"), ({"max_cost_usd": 0.1}, "cost")]:
+        run = server.run(task=model.task(uncounted), agent={"policy": policy})
+        assert (run["error"]["code"], run["step_count"]) == (f"{code}_budget", 1)
+    tokens = len(model.requests[-1].body) / 3
+    assert run["usage"]["estimated_tokens"] == pytest.approx(tokens, rel=0.2)
+    assert run["usage"]["cost_usd"] == pytest.approx(tokens / 1000, rel=0.2)
 
 
 def talkative(model, room):

@@ -1,3 +1,4 @@
+import json
 import threading
 
 import pytest
@@ -110,3 +111,44 @@ def test_a_forks_child_repeats_no_write(server, model, tools):
     refused = server.fork(fixed, from_step=3, code=f"clerk('{same}')", writes="deny")
     assert server.calls(children(server, refused)[-1])[0]["status"] == "denied"
     assert len(tools.received("charge")) == 3
+
+
+def test_a_grandchilds_own_budget_is_lowered_to_what_is_left(server, model):
+    leaf = model.task(block("final_answer(7)"))
+    middle = model.task(block(f"final_answer(inner('{leaf}'))"))
+    policy = {"max_tokens": 1000}
+    outer = {"name": "outer", "agents": [{"name": "inner", "policy": policy}]}
+    task = model.task(block(f"final_answer(outer('{middle}'))"))
+    run = server.run(task=task, agent={"agents": [outer], "policy": policy})
+
+    assert run["answer"] == 7
+    assert [c["agent"]["policy"]["max_tokens"] for c in children(server, run)] == [890, 780]
+
+
+@pytest.mark.parametrize("bound", [None, {"tenant": "acme"}])
+def test_a_child_cannot_change_a_bound_value(server, model, tools, bound):
+    child = {"name": "helper", "tools": ["lookup"], "bind": {"lookup": {"key": {"or": 1}, "n": 2}}}
+    code = f"helper('{model.task(block('final_answer(lookup())'))}')"
+    server.script(code, tools=["lookup"], bind={"lookup": {"key": bound}}, agents=[child])
+    assert tools.received("lookup")[0].json == {"key": bound, "n": 2}
+
+
+def test_definitions_that_multiply_are_refused(server):
+    def refusal(agent):
+        return server.post("/v1/runs", {"script": ["1"], "agent": agent}, 400)["field"]
+
+    leaves = [{"name": f"a{n}"} for n in range(16)]
+    assert refusal({"agents": [leaf | {"agents": leaves} for leaf in leaves]}) == "agent.agents"
+    assert refusal({"bind": {"lookup": {"key": "x" * 70_000}}}) == "agent.bind"
+    assert server.request("PUT", "/v1/agents/big", {"instructions": "x" * 10**6}).status < 300
+    emptied = [leaf | {"extends": "big", "instructions": ""} for leaf in leaves]
+    assert refusal({"agents": emptied}) == "agent.agents"
+
+
+def test_eval_does_not_wait_for_a_child_that_asks(server, model, tmp_path):
+    task = model.task(block(f"helper('{model.task(block('ask_user(str(1))'))}')"))
+    agent = {"tools": ["ask_user"], "agents": [{"name": "helper", "tools": ["ask_user"]}]}
+    (tmp_path / "tasks.jsonl").write_text(json.dumps({"task": task}))
+    (tmp_path / "agent.json").write_text(json.dumps(agent))
+    done = server.cli("eval", "tasks.jsonl", "--agent", "agent.json", cwd=tmp_path, timeout=30)
+    assert "waiting_for_question" in done.stdout

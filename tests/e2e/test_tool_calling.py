@@ -118,3 +118,22 @@ def test_a_refused_answer_goes_back_with_the_other_results(server, model):
     assert "receipt" in paid and "not accepted" in refusal
     assert "too small" in model.conversations(task)[-1][-1]["content"]
     assert model.requests[0].json["tools"][-1]["function"]["parameters"]["$defs"] == schema["$defs"]
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        calls(("final_answer", {"answer": 7}), text="Here it is."),
+        '<tool_call>{"name": "final_answer", "arguments": {"answer": 7}}</tool_call>',
+    ],
+    ids=["native", "text"],
+)
+def test_a_best_effort_answer_may_come_as_a_call(server, model, last):
+    agent = {"style": "tool_calling", "tools": ["lookup"], "best_effort_answer": True}
+    run = server.run(task=model.task(calls(("lookup", {})), last), agent=agent | {"max_steps": 1})
+    assert (run["error"]["code"], run["answer"]) == ("max_steps", 7)
+
+
+def test_a_stray_brace_hides_no_call(server, model):
+    reply = 'It ends in {. <tool_call>{"name": "final_answer", "arguments": {"answer": 7}}'
+    assert server.run(task=model.task(reply), agent={"style": "tool_calling"})["answer"] == 7

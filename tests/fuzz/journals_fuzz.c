@@ -1,0 +1,62 @@
+/* An imported journal whose maker hashed it properly: lines of {"type", "data"}. If it is accepted,
+ * it is shown, replayed and forked. */
+#include "server/engine/context.h"
+#include "server/engine/origin.h"
+#include "server/engine/render.h"
+#include "server/engine/vet.h"
+#include "tests/fuzz/catalog.h"
+
+static bool restore(struct record *record, struct json line)
+{
+    struct json data = json_get(line, "data");
+    scoped_free char *type = json_strdup(json_get(line, "type"));
+    int count = (int)record->event_count;
+    char hash[DIGEST_SIZE];
+    struct error err;
+
+    if (!type || !data.text)
+        return true;
+    scoped_free char *prefix =
+        xprintf("%s\n" RUN_ID "\n%d\n%s\n1\n", count ? record->events[count - 1].hash : "",
+                count + 1, type);
+    sha256_hex2(prefix, strlen(prefix), data.text, data.len, hash);
+    struct stored_event event = {RUN_ID, count + 1, type, 1, hash, false, data.text, data.len};
+    return record_restore(record, &event, &err) == 0 && vet_last_event(record, &err) == 0;
+}
+
+static void show(const struct record *record)
+{
+    scoped_buf struct buf out = {0};
+
+    json_open(&out, NULL, '[');
+    render_head(&out, record);
+    render_state(&out, record);
+    for (int i = 0; i < record->call_count; i++)
+        render_call(&out, record->calls[i]);
+    context_write(&out, record, NULL);
+    json_close(&out, ']');
+    check_written(&out);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    origin_function *const ways[] = {origin_replay, origin_fork, origin_follow_up};
+    const struct json bodies[] = {{0}, {0}, JSON_LITERAL("{\"task\":\"t\"}")};
+    const struct catalog catalog = small_catalog();
+    scoped_record struct record *record = record_new(RUN_ID);
+    struct error err;
+
+    for (struct input input = input_of(data, size); input.at < input.end;)
+        if (!restore(record, input_json(&input)))
+            return 0;
+    if (!record_ended(record))
+        return 0;
+    show(record);
+    for (size_t i = 0; i < countof(ways); i++) {
+        scoped_record struct record *next =
+            ways[i](&(struct origin){RUN_ID, 1, "fuzz", bodies[i], &catalog, record}, &err);
+        if (next)
+            show(next);
+    }
+    return 0;
+}

@@ -26,7 +26,7 @@ static void settle(struct machine *machine, const struct record *record)
                                  &(struct tool_outcome){TOOL_SUCCEEDED, JSON_LITERAL("1")});
         else if (command->type == COMMAND_MODEL_START)
             machine_on_reply(machine,
-                             &(struct model_reply){.text = {(char[]){"<code>1</code>"}, 14},
+                             &(struct model_reply){.text = {(char[]){"```py\n1\n```"}, 11},
                                                    .finish_reason = "stop"},
                              NULL);
         machine_command_free(command);
@@ -51,6 +51,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         machine_new(&(struct machine_parts){record, NULL, &ledger, &catalog, 0, now});
     machine_start(machine);
     settle(machine, record);
+    CHECK(machine_active(machine) && record->steps[0]->start.text);
     for (struct input input = input_of(data, size);
          input.at < input.end && machine_active(machine);) {
         struct json frame = input_json(&input);

@@ -109,9 +109,14 @@ static struct buf call_event_begin(const struct call *call, const char *effect_i
     return data;
 }
 
+/* With part of its digest, so that a run restored from an old backup cannot give one write the key
+ * that another had. */
 static char *effect_id_for(const struct machine *machine, const struct call *call)
 {
-    return xprintf("eff%s_%d", strchr(machine->record->id, '_'), call->number);
+    char digest[DIGEST_SIZE];
+
+    return xprintf("eff%s_%d_%.8s", strchr(machine->record->id, '_'), call->number,
+                   write_digest(call, digest));
 }
 
 /* `reused` is the recorded write that answers the call, or NULL. */

@@ -1,11 +1,9 @@
-#include "server/engine/scheduler.h"
+#include "server/engine/resident.h"
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/mem.h"
 #include "server/engine/children.h"
-#include "server/engine/damaged.h"
-#include "server/engine/queue.h"
 #include "storage/removal.h"
 #include "storage/store.h"
 
@@ -16,73 +14,7 @@
 #define EXPIRY_POLL_MS 500
 #define POLLS_PER_RETRY 4
 
-/* While any member is in memory, this ledger is the truth, since it is ahead of the database. */
-struct family {
-    char id[ID_SIZE];
-    struct ledger ledger;
-    bool loaded;
-    int members;
-};
-
-/* A run that is in memory, or being read. */
-struct resident {
-    TAILQ_ENTRY(resident) link;
-    struct scheduler *scheduler;
-    char id[ID_SIZE];
-    struct family *family;
-    struct driver *driver; /* NULL while it is being read. */
-    STAILQ_HEAD(, errand) errands;
-    struct lane *lane; /* Its project's. */
-    bool has_slot, arriving, committed;
-
-    /* The reading job's own, until it ends. */
-    struct errand *origin;
-    bool read_ledger;
-    struct record *record, *tape;
-    struct ledger ledger;
-};
-
-/* A run that could not be read, and will be queued again. */
-struct unread {
-    struct lane *lane;
-    char id[ID_SIZE];
-};
-
-struct scheduler {
-    struct driver_host host;
-    void (*committed)(void *arg, const char *run, bool settled);
-    void *committed_arg;
-    struct map residents_by_id, families, locked_families;
-    TAILQ_HEAD(, resident) residents;
-    int resident_count, slots_taken;
-    struct queue *queue; /* A run that needs no slot by its turn is passed over. */
-    struct unread *unread;
-    size_t unread_count;
-    unsigned polls;
-    struct children *children;
-    struct event *dispatch, *expiry;
-    bool stopping, draining;
-    void (*stopped)(void *arg);
-    void *stopped_arg;
-};
-
-static void errand_free(struct errand *errand)
-{
-    free(errand->claim.key);
-    free(errand->author);
-    free(errand->traceparent);
-    buf_free(&errand->body);
-    free(errand);
-}
-
-static void errand_fail(struct errand *errand, const struct error *err)
-{
-    if (errand->done)
-        errand->done(errand->arg, NULL, err);
-    errand_free(errand);
-}
-
-static void dispatch_soon(struct scheduler *scheduler)
+void scheduler_dispatch_soon(struct scheduler *scheduler)
 {
     event_active(scheduler->dispatch, 0, 0);
 }
@@ -94,14 +26,14 @@ static void enqueue(void *arg, const char *id, const char *project)
     queue_add(queue, queue_lane(queue, project), id, false);
 }
 
-static void set_arriving(struct resident *resident, bool arriving)
+void resident_set_arriving(struct resident *resident, bool arriving)
 {
     resident->lane->arriving += arriving - resident->arriving;
     resident->arriving = arriving;
 }
 
-static void retry_later(struct scheduler *scheduler, struct lane *lane, const char *id,
-                        const struct error *err)
+void scheduler_retry_later(struct scheduler *scheduler, struct lane *lane, const char *id,
+                           const struct error *err)
 {
     if (err->kind != ERR_DISK_FULL && strcmp(err->code, "storage_error") != 0)
         return;
@@ -110,16 +42,16 @@ static void retry_later(struct scheduler *scheduler, struct lane *lane, const ch
     snprintf(run->id, sizeof(run->id), "%s", id);
 }
 
-static void set_slot(struct resident *resident, bool held)
+void resident_set_slot(struct resident *resident, bool held)
 {
     struct scheduler *scheduler = resident->scheduler;
 
     if (held)
-        set_arriving(resident, false);
+        resident_set_arriving(resident, false);
     resident->lane->active += held - resident->has_slot;
     scheduler->slots_taken += held - resident->has_slot;
     if (held != resident->has_slot)
-        dispatch_soon(scheduler);
+        scheduler_dispatch_soon(scheduler);
     resident->has_slot = held;
 }
 
@@ -127,51 +59,6 @@ static bool has_free_slot(const struct scheduler *scheduler)
 {
     return !scheduler->stopping && !scheduler->draining &&
            scheduler->slots_taken < scheduler->host.parts->max_active_runs;
-}
-
-static struct resident *resident_new(struct scheduler *scheduler, const char *id,
-                                     const char *family_id, struct lane *lane)
-{
-    struct resident *resident = xalloc(sizeof(*resident));
-    struct family *family = map_get(&scheduler->families, family_id);
-
-    if (!family) {
-        family = xalloc(sizeof(*family));
-        snprintf(family->id, sizeof(family->id), "%s", family_id);
-        map_put(&scheduler->families, family_id, family);
-    }
-    family->members++;
-    resident->scheduler = scheduler;
-    resident->family = family;
-    resident->lane = lane;
-    snprintf(resident->id, sizeof(resident->id), "%s", id);
-    STAILQ_INIT(&resident->errands);
-    map_put(&scheduler->residents_by_id, id, resident);
-    TAILQ_INSERT_TAIL(&scheduler->residents, resident, link);
-    scheduler->resident_count++;
-    return resident;
-}
-
-static void resident_free(void *owner)
-{
-    struct resident *resident = owner;
-    struct scheduler *scheduler = resident->scheduler;
-    struct family *family = resident->family;
-
-    set_slot(resident, false);
-    set_arriving(resident, false);
-    map_remove(&scheduler->residents_by_id, resident->id);
-    TAILQ_REMOVE(&scheduler->residents, resident, link);
-    scheduler->resident_count--;
-    driver_free(resident->driver);
-    if (--family->members == 0) {
-        map_remove(&scheduler->families, family->id);
-        ledger_free(&family->ledger);
-        free(family);
-    }
-    free(resident);
-    if (scheduler->stopping)
-        dispatch_soon(scheduler);
 }
 
 static void on_changed(void *owner)
@@ -186,11 +73,11 @@ static void on_changed(void *owner)
         /* Starting at once saves a commit, and reading the run again. */
         if (driver_record(resident->driver)->status == RUN_QUEUED && has_free_slot(scheduler) &&
             lane_has_room(resident->lane) && !queue_ready(scheduler->queue))
-            set_slot(resident, true);
+            resident_set_slot(resident, true);
         if (resident->has_slot)
             machine_start(machine);
     }
-    set_slot(resident, machine_active(machine));
+    resident_set_slot(resident, machine_active(machine));
 }
 
 static void on_committed(void *owner, enum run_status status, const struct error *err)
@@ -201,18 +88,18 @@ static void on_committed(void *owner, enum run_status status, const struct error
     char parent[ID_SIZE];
 
     if (scheduler->stopping)
-        dispatch_soon(scheduler);
+        scheduler_dispatch_soon(scheduler);
     if (err)
         return;
     resident->committed = true;
-    set_arriving(resident, false);
+    resident_set_arriving(resident, false);
     if (status >= RUN_WAITING)
         queue_remove(scheduler->queue, resident->id);
     if (status == RUN_QUEUED && !resident->has_slot) {
         /* Work that has begun goes before work that has not, so that little is ever half done. */
         queue_add(scheduler->queue, resident->lane, resident->id,
                   record->active_ms || json_present(record->parent));
-        dispatch_soon(scheduler);
+        scheduler_dispatch_soon(scheduler);
     }
     if (status > RUN_WAITING && *json_copy(json_get(record->parent, "run"), parent, sizeof(parent)))
         children_ended(scheduler->children, parent, record->id);
@@ -228,234 +115,17 @@ static void order_child(void *owner, const struct call *call, bool cancel)
     children_order(resident->scheduler->children, resident->id, call, cancel);
 }
 
-static void run_errands(struct resident *resident)
-{
-    struct errand *errand;
-    struct error err;
-
-    while ((errand = STAILQ_FIRST(&resident->errands))) {
-        STAILQ_REMOVE_HEAD(&resident->errands, link);
-        if (errand->apply && errand->apply(driver_machine(resident->driver), errand, &err) < 0) {
-            errand_fail(errand, &err);
-            continue;
-        }
-        if (errand->done)
-            driver_acknowledge(resident->driver, errand->done, errand->arg);
-        errand_free(errand);
-    }
-    driver_pump(resident->driver);
-}
-
-static int make_record(struct db *db, struct resident *resident, struct error *err)
-{
-    const struct errand *errand = resident->origin;
-    struct record *source = *errand->source ? record_load(db, errand->source, err) : NULL;
-
-    if (*errand->source && !source)
-        return -1;
-    resident->record = errand->make(
-        &(struct origin){resident->id, clock_unix_ms(), errand->author, json_of(&errand->body),
-                         resident->lane->catalog, source, db, .traceparent = errand->traceparent},
-        err);
-    if (resident->record && json_present(resident->record->replay))
-        resident->tape = source;
-    else
-        record_free(source);
-    return resident->record ? 0 : -1;
-}
-
-static int read_record(struct db *db, struct resident *resident, struct error *err)
-{
-    char source[ID_SIZE];
-    const struct record *record = resident->record = record_load(db, resident->id, err);
-
-    if (!record)
-        return -1;
-    if (!json_present(record->replay) || record_ended(record))
-        return 0;
-    resident->tape =
-        record_load(db, json_copy(json_get(record->replay, "of"), source, sizeof(source)), err);
-    return resident->tape ? 0 : -1;
-}
-
-static int read_resident(struct db *db, void *arg, struct error *err)
-{
-    struct resident *resident = arg;
-
-    if ((resident->origin ? make_record(db, resident, err) : read_record(db, resident, err)) < 0)
-        return -1;
-    return resident->read_ledger
-               ? journal_read_ledger(db, resident->family->id, ledger_add, &resident->ledger, err)
-               : 0;
-}
-
-static void give_up(struct resident *resident, const struct error *err)
-{
-    struct errand *errand;
-
-    if (!resident->origin) {
-        log_error(resident->id, "cannot read the run: %s", err->message);
-        if (strcmp(err->code, "journal_damaged") == 0)
-            damaged_run_fail(resident->scheduler->host.parts->store, resident->id, err);
-        retry_later(resident->scheduler, resident->lane, resident->id, err);
-    }
-    while ((errand = STAILQ_FIRST(&resident->errands))) {
-        STAILQ_REMOVE_HEAD(&resident->errands, link);
-        errand_fail(errand, err);
-    }
-    record_free(resident->record);
-    record_free(resident->tape);
-    ledger_free(&resident->ledger);
-    resident_free(resident);
-}
-
-static void on_read(void *arg, const struct error *err)
-{
-    struct resident *resident = arg;
-    struct family *family = resident->family;
-
-    if (err) {
-        give_up(resident, err);
-        return;
-    }
-    if (family->loaded)
-        ledger_free(&resident->ledger);
-    else
-        family->ledger = resident->ledger;
-    family->loaded = true;
-    resident->driver = driver_new(&resident->scheduler->host, resident, resident->lane->catalog,
-                                  resident->record, resident->tape, &family->ledger,
-                                  resident->origin ? &resident->origin->claim : NULL);
-    run_errands(resident);
-}
-
-static void start_reading(struct resident *resident)
-{
-    resident->read_ledger = !resident->family->loaded;
-    store_read(resident->scheduler->host.parts->store, read_resident, on_read, resident);
-}
-
-static int find_run(struct scheduler *scheduler, const char *id, struct run_brief *run,
-                    struct error *err)
-{
-    if (runs_brief(store_loop_db(scheduler->host.parts->store), id, run, err) < 0)
-        return -1;
-    if (map_get(&scheduler->locked_families, run->family))
-        return error_set(err, ERR_CONFLICT, "family_busy", "the run's family is being deleted");
-    return 0;
-}
-
-static struct resident *find_or_read(struct scheduler *scheduler, const char *id, struct error *err)
-{
-    struct resident *resident = map_get(&scheduler->residents_by_id, id);
-    struct run_brief run;
-
-    if (resident)
-        return resident;
-    if (find_run(scheduler, id, &run, err) < 0)
-        return NULL;
-    resident = resident_new(scheduler, id, run.family, queue_lane(scheduler->queue, run.project));
-    start_reading(resident);
-    return resident;
-}
-
-/* Answers and frees an errand that repeats an earlier one. Returns whether it did; or -1. */
-static int answer_repeat(struct db *db, struct errand *errand, struct error *err)
-{
-    const struct claim *claim = &errand->claim;
-    char run[ID_SIZE];
-    int found =
-        claim->key ? runs_find_key(db, claim->project, claim->key, claim->request, run, err) : 0;
-
-    if (found > 0) {
-        errand->done(errand->arg, run, NULL);
-        errand_free(errand);
-    }
-    return found;
-}
-
-static int submit_new(struct scheduler *scheduler, const char *source, struct errand *errand,
-                      struct error *err)
-{
-    struct run_brief parent = {0};
-    char id[ID_SIZE];
-
-    if (source && find_run(scheduler, source, &parent, err) < 0)
-        return -1;
-    if (!source && !errand->project)
-        return error_set(err, ERR_INTERNAL, "internal_error",
-                         "a new run needs its caller's project");
-    struct lane *lane = queue_lane(scheduler->queue, source ? parent.project : errand->project);
-    errand->claim.project = lane->project;
-    int repeated = answer_repeat(store_loop_db(scheduler->host.parts->store), errand, err);
-    if (repeated)
-        return repeated < 0 ? -1 : 0;
-    /* A sub-agent, whose id is given, is part of work that has been accepted. */
-    if (!*errand->id && lane_admit(lane, err) < 0)
-        return -1;
-    memcpy(errand->source, parent.id, ID_SIZE);
-    memcpy(id, errand->id, ID_SIZE);
-    if (!*id)
-        id_new("run", id);
-    struct resident *resident = resident_new(scheduler, id, source ? parent.family : id, lane);
-    set_arriving(resident, true);
-    resident->origin = errand;
-    STAILQ_INSERT_TAIL(&resident->errands, errand, link);
-    if (source || json_present(json_get(json_of(&errand->body), "inputs")))
-        start_reading(resident);
-    else
-        on_read(resident,
-                make_record(store_loop_db(scheduler->host.parts->store), resident, err) < 0 ? err
-                                                                                            : NULL);
-    return 0;
-}
-
-/* A sub-agent's id comes from a journal, which may have been imported. */
-static int check_same_project(const struct resident *resident, const char *parent,
-                              struct error *err)
-{
-    struct db *db = store_loop_db(resident->scheduler->host.parts->store);
-
-    return runs_check_project(db, resident->lane->project, parent, err);
-}
-
-static int submit(struct scheduler *scheduler, const char *run, struct errand *errand,
-                  struct error *err)
-{
-    if (scheduler->stopping || (scheduler->draining && errand->make && !*errand->id))
-        return error_set(err, ERR_UNAVAILABLE, "shutting_down", "the server is shutting down");
-    if (errand->make && !*errand->id)
-        return submit_new(scheduler, run, errand, err);
-    struct resident *resident = find_or_read(scheduler, errand->make ? errand->id : run, err);
-    if (!resident && errand->make && err->kind == ERR_NOT_FOUND)
-        return submit_new(scheduler, run, errand, err);
-    if (!resident || (errand->make && check_same_project(resident, run, err) < 0))
-        return -1;
-    STAILQ_INSERT_TAIL(&resident->errands, errand, link);
-    if (resident->driver)
-        run_errands(resident);
-    return 0;
-}
-
-void scheduler_submit(struct scheduler *scheduler, const char *run, struct errand *errand)
-{
-    struct error err;
-
-    if (submit(scheduler, run, errand, &err) < 0)
-        errand_fail(errand, &err);
-}
-
 static void start_run(struct scheduler *scheduler, struct lane *lane, const char *id)
 {
     struct error err;
-    struct resident *resident = find_or_read(scheduler, id, &err);
+    struct resident *resident = resident_find_or_read(scheduler, id, &err);
 
     if (!resident) {
         log_error(id, "cannot start the run: %s", err.message);
-        retry_later(scheduler, lane, id, &err);
+        scheduler_retry_later(scheduler, lane, id, &err);
         return;
     }
-    set_slot(resident, true);
+    resident_set_slot(resident, true);
     if (resident->driver)
         driver_pump(resident->driver);
 }
@@ -531,7 +201,7 @@ static void on_expiry_poll(evutil_socket_t fd, short what, void *arg)
         free(scheduler->unread);
         scheduler->unread = NULL;
         scheduler->unread_count = 0;
-        dispatch_soon(scheduler);
+        scheduler_dispatch_soon(scheduler);
     }
 }
 
@@ -564,7 +234,7 @@ struct scheduler *scheduler_new(const struct engine_parts *parts, const struct p
         return NULL;
     }
     event_add(scheduler->expiry, &interval);
-    dispatch_soon(scheduler);
+    scheduler_dispatch_soon(scheduler);
     return scheduler;
 }
 
@@ -579,7 +249,7 @@ void scheduler_stop(struct scheduler *scheduler, void (*stopped)(void *arg), voi
         if (resident->driver)
             driver_pump(resident->driver);
     }
-    dispatch_soon(scheduler);
+    scheduler_dispatch_soon(scheduler);
 }
 
 int scheduler_drain(struct scheduler *scheduler)

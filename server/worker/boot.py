@@ -7,10 +7,10 @@ import sys
 del sys.path[0]  # No file in the workspace may stand in for a module that the worker needs.
 
 
-def read(size: int) -> bytes:
-    data = b""
-    while len(data) < size:
-        data += posix.read(0, size - len(data)) or sys.exit("the worker's source was cut short")
+def read(size: int) -> bytearray:
+    rest = memoryview(data := bytearray(size))
+    while rest:
+        rest = rest[posix.readv(0, [rest]) or sys.exit("the worker's source was cut short") :]
     return data
 
 
@@ -21,7 +21,7 @@ def send(kind: bytes, body: bytes) -> None:
         data = data[posix.write(1, data) :]
 
 
-def load() -> bytes:
+def load() -> "bytes | bytearray":
     send(b"boot", b"")
     header, body = map(read, divmod(int.from_bytes(read(8), "big"), 1 << 32))
     if b"source" in header:
@@ -29,8 +29,9 @@ def load() -> bytes:
         sources = {f"_reprise.{parts[i]}": parts[i + 1] for i in range(0, len(parts) - 1, 2)}
         sources["_reprise"] = "__path__ = []"
         codes = ((n, compile(text, f"<{n}>", "exec", optimize=2)) for n, text in sources.items())
-        body = marshal.dumps({name: marshal.dumps(code) for name, code in codes})
-        send(b"compiled", body)
+        compiled = marshal.dumps({name: marshal.dumps(code) for name, code in codes})
+        send(b"compiled", compiled)
+        return compiled
     return body
 
 

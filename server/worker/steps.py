@@ -93,10 +93,11 @@ def evaluate(parts: list[CodeType], namespace: dict[str, Any]) -> object:
 def refill_reserve() -> None:
     try:
         if not reserve:
-            bytes(3 * RESERVE_BYTES)  # Never take the last of it: the code needs room to free more.
+            # In this order, malloc maps the reserve, and clears none of its heap for it.
             reserve.append(bytes(RESERVE_BYTES))
+            bytes(2 * RESERVE_BYTES)  # Never take the last of it: the code needs room to free more.
     except MemoryError:
-        return
+        reserve.clear()
 
 
 def report(error: BaseException, compiled: bool) -> str:

@@ -241,7 +241,7 @@ def test_an_approval_that_expires_is_a_rejection(server, tools, approval, crashe
     if crashes:
         crash(server)
     eventually(lambda: server.wait(run)["status"] == "failed")
-    assert "nobody approved it in time" in server.wait(run)["error"]["message"]
+    assert "nobody decided on it in time" in server.wait(run)["error"]["message"]
     assert decide(server, run, id=asked["id"], decision="approve").status == 409
     assert charged(tools) == []
 

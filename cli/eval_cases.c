@@ -30,16 +30,29 @@ static struct json either(struct json line, const char *key, const char *other)
     return json_get(line, json_get(line, key).text ? key : other);
 }
 
+/* The parser sees one line at a time, and calls each the first. */
+static int drop_line_number(struct error *err)
+{
+    static const char words[] = "line 1, ";
+    char *at = strstr(err->message, words);
+
+    if (at)
+        memmove(at, at + strlen(words), strlen(at + strlen(words)) + 1);
+    return -1;
+}
+
 static int read_line(struct eval_cases *cases, const char *text, size_t len, size_t number,
                      struct error *err)
 {
     static const char *const passed_on[] = {"variables", "inputs", "images"};
     struct json line;
 
+    if (text[strspn(text, " \t")] == '[')
+        return error_set(err, ERR_INVALID, "usage", "expected one object a line, not an array");
     if (json_parse(text, len, &line, err) < 0)
-        return -1;
+        return drop_line_number(err);
     struct json task = either(line, "task", "question"), id = json_get(line, "id");
-    if (json_type(task) != JSON_STRING)
+    if (json_type(task) != JSON_STRING || json_is(task, ""))
         return error_set(err, ERR_INVALID, "usage",
                          "expected an object with a \"task\" or a \"question\"");
     char *label = json_type(id) == JSON_NUMBER ? xmemdup(id.text, id.len) : json_strdup(id);

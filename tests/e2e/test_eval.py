@@ -111,3 +111,12 @@ def test_agents_questions_and_follow_ups_from_the_command_line(server, model, tm
     assert len(json.loads(server.cli("list", "--search", "more", "--json").stdout)) == 1
     assert server.cli("agent", "delete", "asker").returncode == 0
     assert server.cli("agent", "get", "asker").returncode == 2
+
+
+def test_a_bad_line_is_named_before_any_run_starts(server, tmp_path):
+    faults = {'{"task": }': "at column 10", "[": "not an array", '{"task": ""}': '"question"'}
+    for line, words in faults.items():
+        (tmp_path / "tasks.jsonl").write_text(f'{{"task": "Go."}}\n{line}\n')
+        said = server.cli("eval", tmp_path / "tasks.jsonl").stderr
+        assert "tasks.jsonl, line 2" in said and words in said
+    assert not server.items("/v1/runs")

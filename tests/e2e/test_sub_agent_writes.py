@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.durability import answer, charged, failure, reason
+from tests.support.durability import answer, charged, failure, reason, sql
 from tests.support.exports import export_of
 from tests.support.server import eventually
 from tests.support.services import block
@@ -86,3 +86,39 @@ def test_a_fork_of_an_imported_parent_repeats_no_write_of_its_child(serve, model
     for member in (child, run):
         third.post("/v1/imports", export_of(first, member), 201)
     assert answer(third.fork(run)) == 1 and charged(tools) == [5]
+
+
+# The commits of a call to a sub-agent, in order, each by an event in it.
+COMMITS = [
+    "NEW.type = 'call.delegated'",
+    "NEW.type = 'run.created' AND NEW.data LIKE '%\"kind\":\"child\"%'",
+    "NEW.type = 'call.sent'",
+    "NEW.type = 'run.finished'",
+    "NEW.type = 'call.finished' AND NEW.data LIKE '%\"child\"%'",
+    "NEW.type = 'run.finished'",
+]
+
+
+def test_a_crash_before_each_commit_of_a_sub_agents_call(serve, model, tools):
+    server = serve(max_active_runs=1)
+    database, run = server.data / "reprise.db", None
+    for condition in COMMITS:
+        server.kill()
+        sql(database, "DROP TRIGGER IF EXISTS halt")
+        action = "BEGIN SELECT RAISE(ABORT, 'halt'); END"
+        sql(database, f"CREATE TRIGGER halt BEFORE INSERT ON events WHEN {condition} {action}")
+        seen = len(server.log)
+        server.start()
+        code = f"final_answer(clerk('{paying(model, 5)}'))"
+        run = run or server.submit(script=[code], agent=MANAGER)
+        # A run's first commit is refused without a word in the log.
+        if "run.created" in condition:
+            eventually(lambda run=run: any(call["child"] for call in server.calls(run)))
+        else:
+            eventually(lambda seen=seen: "cannot commit" in server.log[seen:], 30)
+    server.kill()
+    sql(database, "DROP TRIGGER halt")
+    server.start()
+
+    assert answer(server.wait(run)) == 1 and charged(tools) == [5]
+    assert len(server.items("/v1/runs")) == 2

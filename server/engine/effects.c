@@ -322,9 +322,8 @@ static void carry_out(struct machine *machine, struct open_call *open)
         delegation_begin(machine, open);
     else if (open->kind == TOOL_KIND_QUESTION)
         decisions_wait(machine, "question", call, "The agent asks a question.");
-    /* A caller has seen each call of a killed step, and needs no guard against those. */
-    else if (open->kind == TOOL_KIND_CALLER && !machine->record->guard.text &&
-             machine->policy.approval < APPROVAL_WRITES)
+    /* A caller sees each call before it runs it, and needs a guard only in a fork or if it asks. */
+    else if (open->kind == TOOL_KIND_CALLER && !machine->record->guard.text)
         send_call(machine, open);
     else if (call->write)
         route_write(machine, open);

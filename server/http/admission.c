@@ -40,6 +40,7 @@ static const struct collection {
     {"runs", runs_check_project},
     {"artifacts", artifact_check_project},
     {"steps", NULL},
+    {"images", NULL},
     {"uploads", NULL},
     {"agents", NULL},
     {"models", NULL},

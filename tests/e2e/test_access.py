@@ -11,6 +11,7 @@ import pytest
 from tests.support.access import holding, make_key, member, refusal
 from tests.support.pages import CHART, Form, Visitor
 from tests.support.server import BINARY, KEY, PATIENCE, Server
+from tests.support.services import block
 
 PROJECTS = {"red": {"models": ["default"], "tools": ["charge"]}, "blue": {"tools": ["lookup"]}}
 HOLDS = {
@@ -22,7 +23,7 @@ HOLDS = {
 # A route that changes something needs more than `read`, and few routes need no key at all.
 PUBLIC = {"/", "/healthz", "/readyz", "/sign-in", "/openapi.json"}
 ONLY_SIGN_IN = {"/sign-out", "/v1/sign-in-links"}
-WRITES_FILE = f"totals = [1, 2, 3]\n{CHART}final_answer('crimson')"
+PNG_URL = "data:image/png;base64,iVBORw0KGgoAAAAAAAAA"
 
 
 def routes():
@@ -30,16 +31,19 @@ def routes():
     return [tuple(line.split()) for line in listing.stdout.splitlines()]
 
 
-def furnish(server, owner):
+def furnish(server, owner, model):
     """Something of the owner's for each collection. A route with a {segment} after any other word
     needs a line here, and one in server/http/admission.c."""
-    run = owner.run(script=[WRITES_FILE], metadata={"ticket": "T-17"})
+    drawing = f"totals = [1, 2, 3]\n{CHART}show_image('/outputs/chart.png')"
+    task = model.task(block(drawing), block("final_answer('crimson')"))
+    run = owner.run(task=task, images=[PNG_URL], metadata={"ticket": "T-17"})
     owner.post(f"/v1/runs/{run['id']}/findings", {"text": "crimson"}, 201)
     assert owner.request("PUT", "/v1/agents/crimson", {"max_steps": 3}).status == 200
     make_key(server, "crimson", "read", project="red")
     return {
         "runs": run["id"],
         "steps": "1",
+        "images": "1",
         "artifacts": owner.items(f"/v1/runs/{run['id']}/artifacts")[0]["id"],
         "uploads": owner.post("/v1/uploads", {"size": 1}, 201)["id"],
         "agents": "crimson",
@@ -48,13 +52,13 @@ def furnish(server, owner):
     }
 
 
-def test_every_route_with_every_kind_of_key(serve):
+def test_every_route_with_every_kind_of_key(serve, model):
     server = serve(projects=PROJECTS)
     keys = {scope: make_key(server, f"may-{scope}", scope, project="red") for scope in HOLDS}
     revoked = make_key(server, "gone", "admin")
     assert server.request("DELETE", "/v1/keys/gone").status == 200
     stranger = make_key(server, "may-admin", "admin", project="blue")
-    things = furnish(server, holding(server, keys["admin"]))
+    things = furnish(server, holding(server, keys["admin"]), model)
     # Deletions come last, and a run's after all others, so that each route has its object.
     table = sorted(routes(), key=lambda r: (r[0] == "DELETE", "/runs/" in r[1]))
     assert len(table) > 60
@@ -100,10 +104,10 @@ def test_every_route_with_every_kind_of_key(serve):
             assert response.status != 403 or b"foreign_form" in response.body, route
 
 
-def test_ids_in_queries_and_bodies_stay_in_their_project(serve):
+def test_ids_in_queries_and_bodies_stay_in_their_project(serve, model):
     server = serve(projects=PROJECTS)
     red, blue = member(server, "red"), member(server, "blue")
-    things = furnish(server, red)
+    things = furnish(server, red, model)
     run, artifact = things["runs"], things["artifacts"]
     assert red.post(f"/v1/artifacts/{artifact}/promote")["promoted_by"] == "owner"
     export = red.request("GET", f"/v1/runs/{run}/export").body

@@ -72,7 +72,7 @@ def test_an_abandoned_interactive_run_expires(server):
     assert error["code"] == "expired"
 
 
-def test_a_callers_write_is_reused_denied_and_approved_like_any(server):
+def test_a_callers_write_is_reused_by_a_fork_and_obeys_writes(server):
     agent = {"caller_tools": [{"name": "pay"}]}
     script = ["final_answer(pay(cents=5))"]
     run = server.decide(server.run(script=script, agent=agent), "answer", answer="paid")

@@ -14,7 +14,7 @@
 /* Starting is bound by the processors, so more at once would only make each start later. */
 #define STARTS_PER_PROCESSOR 2
 /* A start would compete with the run that took the spare, and many runs are over by then. */
-#define REFILL_DELAY_MS 25
+#define REFILL_DELAY_MS 50
 #define FIRST_BACKOFF_MS 100
 #define MAX_BACKOFF_MS 30000
 

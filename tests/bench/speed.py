@@ -24,9 +24,15 @@ CLIENTS = 8
 LOOPS = 5_000_000
 
 
+def warm_up(server):
+    """Until SQLite's log has its lasting size, each commit also has to extend the file."""
+    solve(server, 200)
+
+
 def twenty_steps(model):
     with serving(model) as server:
-        ours = median_ms(lambda: solve(server, 20), 21, pause=0.1)
+        warm_up(server)
+        ours = median_ms(lambda: solve(server, 20), 21, pause=0.15)
     solver = smolagent_solver(model)
     theirs = median_ms(lambda: solver(20), 9)
     yield Figure(
@@ -56,6 +62,7 @@ def smolagents_rate(model, together):
 
 def throughput(model):
     with serving(model) as server, ThreadPoolExecutor(CLIENTS) as clients:
+        warm_up(server)
         ours = sum(clients.map(rate, [lambda steps: solve(server, steps)] * CLIENTS))
     one = rate(smolagent_solver(model))
     cores = len(os.sched_getaffinity(0))
@@ -70,7 +77,7 @@ def throughput(model):
 
 def first_result(model):
     for name, sandbox, times, pause in (
-        ("bubblewrap", {}, 31, 0.1),
+        ("bubblewrap", {}, 31, 0.15),
         ("Docker", docker_settings(), 11, 1.0),
     ):
         measure, target = f"Request to first result, warm pool, {name}", "Under 10 ms"
@@ -78,6 +85,7 @@ def first_result(model):
             yield Figure(measure, sandbox.splitlines()[0], target, None)
             continue
         with serving(model, sandbox=sandbox) as server:
+            warm_up(server)
             took = median_ms(lambda server=server: solve(server, 1), times, pause)
         yield Figure(measure, f"{took:.1f} ms", target, took < 10)
 
@@ -85,9 +93,9 @@ def first_result(model):
 def step_growth(model):
     times, sizes = {2: [], 200: []}, {}
     with serving(model) as server:
-        solve(server, 1)
+        warm_up(server)
         for _ in range(7):
-            time.sleep(0.1)
+            time.sleep(0.15)
             model.ask("requests")
             solve(server, 201)
             requests = {turn: (at, size) for turn, at, size in model.ask("requests")}

@@ -31,9 +31,12 @@ static void test_writer(void)
     json_close(&out, ']');
     json_put_optional(&out, "absent", (struct json){0});
     json_put_members(&out, parse("{\"c\": 1.50, \"d\": 2}"), (const char *[]){"d", NULL});
+    json_splice(&out, parse("{ }"));
+    json_splice(&out, parse("{ \"e\":[],\"f\":0}"));
     json_close(&out, '}');
     CHECK_STR(out.data, "{\"a\\\"\":\"\\u0000\\u001f\\n\\\\\uFFFD[\",\"b\":[-9223372036854775808,"
-                        "0.1,null,false,null,\"1970-01-02T00:00:00.001Z\",null],\"c\":1.50}");
+                        "0.1,null,false,null,\"1970-01-02T00:00:00.001Z\",null],\"c\":1.50,"
+                        "\"e\":[],\"f\":0}");
 }
 
 static void test_minify(void)

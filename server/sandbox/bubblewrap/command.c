@@ -117,34 +117,41 @@ static void add_file_system(struct command *command, const struct host *host,
 }
 
 /* No process can raise a hard limit, so one that is already lower stays. */
-static void add_rlimit(struct command *command, const char *name, int resource, int64_t value)
+static uint64_t within_ours(int resource, int64_t value)
 {
     struct rlimit ours = {.rlim_max = RLIM_INFINITY};
 
     getrlimit(resource, &ours);
-    add_owned(command, xprintf("--%s=%ju", name, (uintmax_t)MIN((rlim_t)value, ours.rlim_max)));
+    return MIN((rlim_t)value, ours.rlim_max);
 }
 
-/* These are set inside the sandbox. Set outside, RLIMIT_NPROC would pass to the user namespace as
- * a cap on all of the user's sandboxes together. */
+static void add_rlimit(struct command *command, int resource, int64_t value)
+{
+    *array_push(command->limits, command->limit_count) =
+        (struct process_limit){resource, within_ours(resource, value)};
+}
+
 static void add_rlimits(struct command *command, const struct host *host,
                         const struct sandbox_spec *spec)
 {
     const int64_t mb = (int64_t)MIB;
 
-    ADD(command, PRLIMIT_PATH);
-    if (!host->has_cgroups) {
-        /* RLIMIT_DATA does not count shared mappings. */
-        add_rlimit(command, "as", RLIMIT_AS, (spec->memory_mb + LAYOUT_MAPPINGS_MB) * mb);
-        if (host->counts_by_userns)
-            add_rlimit(command, "nproc", RLIMIT_NPROC, spec->max_processes + HELPERS_INSIDE);
-    }
+    /* RLIMIT_DATA does not count shared mappings. */
+    if (!host->has_cgroups)
+        add_rlimit(command, RLIMIT_AS, (spec->memory_mb + LAYOUT_MAPPINGS_MB) * mb);
     if (!host->sizes_tmpfs)
-        add_rlimit(command, "fsize", RLIMIT_FSIZE, spec->workspace_mb * mb);
-    add_rlimit(command, "data", RLIMIT_DATA, layout_data_mb(spec, host->has_cgroups) * mb);
-    add_rlimit(command, "stack", RLIMIT_STACK, LAYOUT_STACK_MB * mb);
-    add_rlimit(command, "nofile", RLIMIT_NOFILE, LAYOUT_OPEN_FILES);
-    add_rlimit(command, "core", RLIMIT_CORE, 0);
+        add_rlimit(command, RLIMIT_FSIZE, spec->workspace_mb * mb);
+    add_rlimit(command, RLIMIT_DATA, layout_data_mb(spec, host->has_cgroups) * mb);
+    add_rlimit(command, RLIMIT_STACK, LAYOUT_STACK_MB * mb);
+    add_rlimit(command, RLIMIT_NOFILE, LAYOUT_OPEN_FILES);
+    add_rlimit(command, RLIMIT_CORE, 0);
+    /* This one is set inside the sandbox, at the price of another program's start. Set outside, it
+     * would pass to the user namespace as a cap on all of the user's sandboxes together. */
+    if (!host->has_cgroups && host->counts_by_userns) {
+        uint64_t tasks = within_ours(RLIMIT_NPROC, spec->max_processes + HELPERS_INSIDE);
+        ADD(command, PRLIMIT_PATH);
+        add_owned(command, xprintf("--nproc=%" PRIu64, tasks));
+    }
 }
 
 void command_build(struct command *command, const struct host *host,
@@ -164,6 +171,7 @@ void command_free(struct command *command)
     for (size_t i = 0; i < command->count; i++)
         free(command->argv[i]);
     free((void *)command->argv);
+    free(command->limits);
     *command = (struct command){0};
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/sandbox/bubblewrap/host.h"
+#include "server/sandbox/bubblewrap/process.h"
 #include "server/sandbox/sandbox.h"
 
 /* Processes in a sandbox that do not count against max_processes: bwrap's init and the worker's
@@ -24,6 +25,8 @@ enum command_fd {
 struct command {
     char **argv;
     size_t count;
+    struct process_limit *limits; /* For bwrap itself, and so for all that it starts. */
+    size_t limit_count;
 };
 
 void command_build(struct command *command, const struct host *host,

@@ -79,6 +79,16 @@ in_child static bool bind_privately(const struct process_options *options)
            syscall(SYS_mount, options->bind_source, options->bind_target, NULL, MS_BIND, NULL) == 0;
 }
 
+in_child static bool set_limits(const struct process_options *options)
+{
+    for (size_t i = 0; i < options->limit_count; i++) {
+        const uint64_t both[] = {options->limits[i].value, options->limits[i].value};
+        if (syscall(SYS_prlimit64, 0, options->limits[i].resource, both, NULL) < 0)
+            return false;
+    }
+    return true;
+}
+
 in_child static bool change_user(const struct process_options *options)
 {
     return syscall(SYS_setgroups, 0, NULL) == 0 &&
@@ -110,6 +120,8 @@ in_child static const char *execute(const struct process_options *options)
         return "set the descriptors (which needs Linux 5.9) of";
     if (options->bind_source && !bind_privately(options))
         return "mount the runtime for";
+    if (!set_limits(options))
+        return "set the limits of";
     if (options->uid != 0 && !change_user(options))
         return "set the user of";
     if (syscall(SYS_chdir, "/") < 0)

@@ -4,6 +4,7 @@
 #include "base/error.h"
 
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 #define PROCESS_MAX_FDS 16
@@ -15,12 +16,19 @@ struct process {
 
 #define NO_PROCESS ((struct process){.pidfd = -1})
 
+struct process_limit {
+    int resource;
+    uint64_t value; /* Both soft and hard. */
+};
+
 struct process_options {
     char *const *argv; /* The first is the program's path. */
     const int *fds;    /* Become descriptors 0, 1, 2, …; nothing else is inherited. */
     size_t fd_count;
     const int *cgroup_fds; /* The child writes "0" to each, to join that cgroup. */
     size_t cgroup_count;
+    const struct process_limit *limits;
+    size_t limit_count;
     pid_t group; /* The process group to join; 0 makes a new one. */
     uid_t uid;   /* If not 0, the child takes this and `gid`, and drops all other groups. */
     gid_t gid;

@@ -15,7 +15,7 @@
 /* Every table with a column `run`. tests/e2e/test_retention.py holds this to the schema. */
 static const char *const run_tables[] = {
     "events",  "seals",     "idempotency_keys", "promotions", "findings",
-    "imports", "run_heads", "run_blobs",        "run_labels",
+    "imports", "run_heads", "run_blobs",        "run_labels", "outbox",
 };
 
 int removal_note_blobs(struct db *db, const char *run, const char *type, struct json data,

@@ -186,10 +186,6 @@ CREATE TABLE outbox (
 CREATE INDEX outbox_by_due_at ON outbox (webhook, due_at);
 CREATE INDEX outbox_by_run ON outbox (run);
 
-CREATE TRIGGER outbox_follows_runs AFTER DELETE ON runs BEGIN
-    DELETE FROM outbox WHERE run = old.id;
-END;
-
 -- For people with an SQL prompt.
 CREATE VIEW steps AS
 SELECT run,

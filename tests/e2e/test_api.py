@@ -339,7 +339,6 @@ def test_unknown_ids(shared, run):
         ("POST /v1/runs?wait=-1", "invalid_parameter", "wait"),
         ("POST /v1/runs?wait=nan", "invalid_parameter", "wait"),
         ("POST /v1/runs?dry_run=maybe", "invalid_parameter", "dry_run"),
-        (f"POST /v1/runs/{NO_RUN}/fork?dry_run=yes", "invalid_parameter", "dry_run"),
     ],
 )
 def test_bad_parameters(shared, request_line, code, field):

@@ -12,28 +12,11 @@ from pathlib import Path
 import pytest
 
 from tests.support import server as support
+from tests.support.processes import descendants, processes
 from tests.support.sandbox import STUBBORN, answer, failure, limits
 from tests.support.server import Server, eventually
 
 NOBODY = 65534
-
-
-def processes():
-    """The fields of each process's stat file that follow its name, by pid."""
-    found = {}
-    for entry in Path("/proc").glob("[0-9]*"):
-        try:
-            found[int(entry.name)] = (entry / "stat").read_text().rpartition(")")[2].split()
-        except OSError:
-            continue
-    return found
-
-
-def descendants(pid):
-    table, found = processes(), {pid}
-    while more := {child for child, stat in table.items() if int(stat[1]) in found} - found:
-        found |= more
-    return found - {pid}
 
 
 def living():

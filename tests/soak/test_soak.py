@@ -12,10 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.support.durability import TOOLS, sql
+from tests.support.processes import descendants
 from tests.support.server import KEY, eventually
 from tests.support.services import block
 
 SECONDS = float(os.environ.get("REPRISE_SOAK_SECONDS", "900"))
+PR_SET_NAME = 15
 CLIENTS = 3
 PAUSE = 0.25  # Bounds the rate, so that the load is the same on a fast machine.
 STEPS = [
@@ -23,15 +25,6 @@ STEPS = [
     "print(lookup(n)); total += 1",
     "final_answer(total)",
 ]
-
-
-def descendants(pid):
-    found = []
-    with contextlib.suppress(OSError):
-        for task in Path(f"/proc/{pid}/task").iterdir():
-            for child in (task / "children").read_text().split():
-                found += [int(child), *descendants(child)]
-    return found
 
 
 def measure(server):
@@ -105,8 +98,8 @@ class Load:
     def killed_worker(self, rng):
         """The step names its process, so that no other run's is hit."""
         name = f"victim{rng.randrange(10**8)}"
-        code = f"open('/proc/self/comm', 'w').write('{name}')\nimport time; time.sleep(25)"
-        run, _ = self.submit(script=[STEPS[0], code])
+        code = f"import ctypes, time\nctypes.CDLL(None).prctl({PR_SET_NAME}, b'{name}')"
+        run, _ = self.submit(script=[STEPS[0], code + "\ntime.sleep(25)"])
 
         def victim():
             for pid in descendants(self.server.process.pid):

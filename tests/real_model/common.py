@@ -1,6 +1,8 @@
 import pytest
 
 MAX_STEPS = 3
+# A slow machine is no reason for a run to fail.
+AGENT = {"max_steps": MAX_STEPS, "policy": {"run_wall_seconds": 7200}}
 SAMPLING = {"max_tokens": 400, "temperature": 0}
 AT_ONCE = 4
 
@@ -13,7 +15,7 @@ def is_right(answer, case):
 
 
 def answer(server, case):
-    run = server.run(task=case["question"], agent={"max_steps": MAX_STEPS})
+    run = server.run(task=case["question"], agent=AGENT)
     while run["status"] in ("queued", "running"):
         run = server.wait(run)
     outcome = run["error"]["code"] if run["error"] else repr(run["answer"])[:60]

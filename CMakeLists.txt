@@ -38,6 +38,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(SYSTEM REQUIRED IMPORTED_TARGET libevent libcurl sqlite3 libcrypto libseccomp
                   libpcre2-8 libevent_openssl libssl)
+find_library(WSLAY wslay REQUIRED) # Debian's package has no file for pkg-config.
 
 # One library a folder. Each names only the layers below it.
 function(add_layer name folder)
@@ -49,12 +50,13 @@ endfunction()
 include(cmake/embed.cmake)
 add_embedded(embedded storage/migrations/*.sql server/worker/*.py server/agent/prompts/*.txt
              server/tools/builtin/*.py
-             server/sandbox/recipes/*.json cli/*.py web/assets/* api/openapi.json
+             server/sandbox/recipes/*.json server/sandbox/kubernetes/*.py
+             cli/*.py web/assets/* api/openapi.json
              docker/worker.Dockerfile docker/runtime.Dockerfile)
 
 add_layer(base base embedded PkgConfig::SYSTEM Threads::Threads m)
 add_layer(storage storage base)
-add_layer(sandbox server/sandbox base)
+add_layer(sandbox server/sandbox base ${WSLAY})
 add_layer(tools server/tools base)
 add_layer(model server/model base)
 add_layer(agent server/agent base)

@@ -296,7 +296,7 @@ static void set_message(struct http_transfer *transfer, const struct http_outgoi
 
 static void set_connection(CURL *easy, const struct http_outgoing *request)
 {
-    const char *authorities = getenv("SSL_CERT_FILE");
+    const char *authorities = request->authority ?: getenv("SSL_CERT_FILE");
 
     /* One request to a connection, so that a stall or a reset harms no other. */
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
@@ -314,8 +314,10 @@ static void set_connection(CURL *easy, const struct http_outgoing *request)
     if (authorities && *authorities)
         curl_easy_setopt(easy, CURLOPT_CAINFO, authorities);
     /* With a directory as well, libcurl parses the whole bundle anew for each connection. */
-    if (curl_version_info(CURLVERSION_NOW)->cainfo)
+    if (request->authority || curl_version_info(CURLVERSION_NOW)->cainfo)
         curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
+    if (request->direct)
+        curl_easy_setopt(easy, CURLOPT_PROXY, "");
 }
 
 struct http_transfer *http_start(struct http_client *client, const struct http_outgoing *request,
@@ -383,6 +385,14 @@ const char *http_response_header(const struct http_transfer *transfer, const cha
         if (strcasecmp(found, name) == 0)
             return value;
     return NULL;
+}
+
+bool http_peer(const struct http_transfer *transfer, struct ip *ip)
+{
+    char *text = NULL;
+
+    curl_easy_getinfo(transfer->easy, CURLINFO_PRIMARY_IP, &text);
+    return text && ip_parse(text, ip);
 }
 
 bool http_may_have_sent(const struct http_transfer *transfer)

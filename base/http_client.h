@@ -27,6 +27,10 @@ struct http_outgoing {
     bool fresh_connection;
     /* Asks for no Content-Encoding, undoes one that comes anyway, and fails if it cannot. */
     bool decompress;
+    /* No proxy is used. */
+    bool direct;
+    /* A file of the only certificate authorities to trust, or NULL for the system's. */
+    const char *authority;
     /* If set, it is asked about each address before a connection is made, and no proxy is used.
      * A connection that is used again is not checked, so give such requests their own client. */
     bool (*may_connect)(void *arg, const struct ip *ip);
@@ -56,5 +60,7 @@ int http_status(const struct http_transfer *transfer);
 const char *http_response_header(const struct http_transfer *transfer, const char *name);
 /* Steps to the response's next header, starting from a NULL `*name`. */
 bool http_next_header(const struct http_transfer *transfer, const char **name, const char **value);
+/* The address that the response came from. */
+bool http_peer(const struct http_transfer *transfer, struct ip *ip);
 /* False only when it is certain that no byte of the request left this machine. */
 bool http_may_have_sent(const struct http_transfer *transfer);

@@ -30,6 +30,6 @@ extern const struct command backup_command, delete_command;
 
 extern const struct command agent_command, eval_command, follow_up_command;
 extern const struct command tool_command;
-extern const struct command key_command, routes_command;
+extern const struct command key_command, routes_command, seccomp_profile_command;
 
 int serve_main(int argc, char **argv);

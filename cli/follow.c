@@ -1,6 +1,7 @@
 #include "cli/follow.h"
 
 #include "base/id.h"
+#include "base/mem.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
 
@@ -13,6 +14,7 @@
 struct progress {
     int64_t started; /* The last step whose code has been shown. */
     int64_t ended;   /* The last step whose outcome has. */
+    bool delayed;    /* That it waits for a sandbox has been said. */
 };
 
 static volatile sig_atomic_t interrupted;
@@ -38,6 +40,16 @@ static void show_step(struct json step, struct json run, struct progress *shown)
         report_step_end(stderr, step);
         shown->ended = number;
     }
+}
+
+static void show_delay(struct json run, struct progress *shown)
+{
+    scoped_free char *cause = one_line(json_get(run, "sandbox_delay"), KIB);
+    bool delayed = json_present(json_get(run, "sandbox_delay"));
+
+    if (delayed && !shown->delayed)
+        say(stderr, "Waiting for a sandbox: %s\n", cause);
+    shown->delayed = delayed;
 }
 
 static int show_new_steps(struct client *client, const char *id, struct json run,
@@ -100,6 +112,7 @@ int follow_run(struct client *client, const struct args *args, const char *path,
                          : client_get(client, &run, err, "/v1/runs/%s?wait=" POLL_SECONDS, id);
         if (status < 0 || show_new_steps(client, id, run.json, &shown, err) < 0)
             return -1;
+        show_delay(run.json, &shown);
     } while (interrupted ? !run_ended(run.json) : !run_settled(run.json));
     report_outcome(stderr, client, run.json);
     print_result(args, run.json);

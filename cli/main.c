@@ -9,11 +9,19 @@
 static const struct command serve_command = {"serve", "Start the server", .main = serve_main};
 
 static const struct command *const commands[] = {
-    &serve_command,  &run_command,       &list_command,      &show_command,    &cancel_command,
-    &replay_command, &fork_command,      &follow_up_command, &decide_command,  &agent_command,
-    &eval_command,   &artifacts_command, &download_command,  &promote_command, &verify_command,
-    &export_command, &import_command,    &runtime_command,   &login_command,   &doctor_command,
-    &backup_command, &delete_command,    &tool_command,      &key_command,     &routes_command,
+    &serve_command,    &run_command,
+    &list_command,     &show_command,
+    &cancel_command,   &replay_command,
+    &fork_command,     &follow_up_command,
+    &decide_command,   &agent_command,
+    &eval_command,     &artifacts_command,
+    &download_command, &promote_command,
+    &verify_command,   &export_command,
+    &import_command,   &runtime_command,
+    &login_command,    &doctor_command,
+    &backup_command,   &delete_command,
+    &tool_command,     &key_command,
+    &routes_command,   &seccomp_profile_command,
 };
 
 static void print_usage(FILE *out)
@@ -22,7 +30,7 @@ static void print_usage(FILE *out)
           "Runs code-writing agents in a sandbox, and keeps every step.\n\nCommands:\n",
           out);
     for (size_t i = 0; i < countof(commands); i++)
-        fprintf(out, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
+        fprintf(out, "  %-15s %s\n", commands[i]->name, commands[i]->summary);
     fputs("\n`reprise COMMAND --help` describes one; `reprise --version` prints the version.\n"
           "REPRISE_URL and REPRISE_API_KEY choose a server other than the local one.\n",
           out);

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.backends import sandbox_config
+from tests.support.backends import BACKENDS, sandbox_config
 from tests.support.runtimes import with_data_runtime
 from tests.support.server import Server
 from tests.support.services import Model, Tools
@@ -13,7 +13,7 @@ CENTS = {
 KEYED = {"type": "object", "properties": {"key": {}}}
 
 
-@pytest.fixture(scope="session", params=["bubblewrap", "docker"])
+@pytest.fixture(scope="session", params=BACKENDS)
 def backend(request):
     """The "sandbox" configuration of each back end in turn: `serve(sandbox=backend)`."""
     return sandbox_config(request.param)

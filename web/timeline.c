@@ -57,7 +57,8 @@ static enum activity activity_of(const struct state *state, const struct journal
     if (state->waiting)
         return ON_PERSON;
     if (!state->running ||
-        (next && (next->type == EVENT_SANDBOX_STARTED || next->type == EVENT_RUN_STARTED)))
+        (next && (next->type == EVENT_SANDBOX_DELAYED || next->type == EVENT_SANDBOX_STARTED ||
+                  next->type == EVENT_RUN_STARTED)))
         return ON_OTHER;
     if (state->in_step)
         return state->calls ? ON_CALLS : ON_CODE;

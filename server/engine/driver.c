@@ -76,7 +76,13 @@ static int64_t now(void *arg)
 static void on_timer(evutil_socket_t fd, short what, void *arg)
 {
     struct driver *driver = arg;
+    struct error why;
 
+    /* A step whose node has just gone must not be blamed for the time that this takes to tell. */
+    if (driver->sandbox && transfer_is_missing(driver->sandbox)) {
+        error_set(&why, ERR_UNAVAILABLE, "sandbox_lost", "the sandbox has fallen silent");
+        machine_on_sandbox_closed(driver->machine, &why);
+    }
     machine_on_time(driver->machine);
     driver_pump(driver);
 }
@@ -168,6 +174,14 @@ static void on_scanned(void *arg, struct json report, const char *failure)
 
     driver->scan = NULL;
     machine_on_scan(driver->machine, report, failure);
+    driver_pump(driver);
+}
+
+static void on_sandbox_delayed(void *arg, const char *cause)
+{
+    struct driver *driver = arg;
+
+    machine_on_sandbox_delayed(driver->machine, cause);
     driver_pump(driver);
 }
 
@@ -297,7 +311,7 @@ static int find_runtime(const struct driver *driver, const struct runtime **foun
 static void start_sandbox(struct driver *driver)
 {
     static const struct transfer_handlers handlers = {
-        {on_sandbox_ready, on_frame, on_sandbox_closed}, on_captured};
+        {on_sandbox_ready, on_frame, on_sandbox_closed, on_sandbox_delayed}, on_captured};
     struct sandbox_spec spec = policy_sandbox(machine_policy(driver->machine));
     struct error err;
 
@@ -328,8 +342,8 @@ static void carry_out(struct driver *driver, const struct command *command)
         stop_model(driver);
         break;
     case COMMAND_SCAN_START:
-        driver->scan =
-            scanner_submit(driver->host->scanner, json_of(&command->data), on_scanned, driver);
+        driver->scan = scanner_submit(driver->host->scanner, json_of(&command->data), on_scanned,
+                                      on_sandbox_delayed, driver);
         driver->scan_due = now(driver) + SCAN_PATIENCE_MS;
         break;
     case COMMAND_SCAN_STOP:

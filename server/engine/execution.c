@@ -8,6 +8,8 @@
 #include <string.h>
 
 #define MAX_START_ATTEMPTS 3
+/* Code may be what gets its pod evicted, each time. */
+#define MAX_LOSSES 10
 #define MAX_CLOCK_FRAGMENT (512 * KIB)
 #define MAX_CLOCK_PER_STEP (8 * MIB)
 #define MAX_CALL_RESULTS MIB
@@ -204,9 +206,36 @@ void execution_lost(struct machine *machine, const char *code, const char *messa
         execution_abort(machine, code, message);
 }
 
+static void emit_message(struct machine *machine, enum event_type type, const char *message)
+{
+    struct buf data = event_begin(machine_current_step(machine));
+
+    json_put_str(&data, "message", message);
+    machine_emit(machine, type, &data);
+}
+
+void machine_on_sandbox_delayed(struct machine *machine, const char *cause)
+{
+    if (!json_is(machine->record->sandbox_delay, cause))
+        emit_message(machine, EVENT_SANDBOX_DELAYED, cause);
+}
+
+/* The step is left interrupted, as by a crash, and so runs again on its recorded calls. */
+static void start_over(struct machine *machine, const struct error *why)
+{
+    emit_message(machine, EVENT_SANDBOX_LOST, why->message);
+    execution_drop(machine);
+    if (machine->record->losses >= MAX_LOSSES)
+        machine_fail(machine, machine_current_step(machine), why->code,
+                     "The run lost %d sandboxes while it made no progress. The last: %s",
+                     MAX_LOSSES, why->message);
+}
+
 void machine_on_sandbox_closed(struct machine *machine, const struct error *why)
 {
-    if (machine->sandbox == SANDBOX_STARTING && ++machine->failed_starts >= MAX_START_ATTEMPTS)
+    if (strcmp(why->code, "sandbox_lost") == 0)
+        start_over(machine, why);
+    else if (machine->sandbox == SANDBOX_STARTING && ++machine->failed_starts >= MAX_START_ATTEMPTS)
         machine_fail(machine, machine->record->step_count, why->code, "%s", why->message);
     else
         execution_lost(machine, why->code, why->message);

@@ -89,6 +89,8 @@ void machine_on_reply(struct machine *machine, const struct model_reply *reply,
                       const struct error *err);
 /* As scan_done. */
 void machine_on_scan(struct machine *machine, struct json report, const char *failure);
+/* The run's sandbox, or the one that reads its code, cannot start yet. */
+void machine_on_sandbox_delayed(struct machine *machine, const char *cause);
 void machine_on_sandbox_ready(struct machine *machine, struct json info);
 /* What the running step left in /outputs, as transfer.h gives it. Its `done` frame follows. */
 void machine_on_captured(struct machine *machine, struct json files);

@@ -14,15 +14,35 @@
 #define MAX_FIGURE ((int64_t)1 << 44)
 
 const char *const event_type_names[] = {
-    "run.created",     "run.seeded",       "run.started",
-    "run.suspended",   "run.parked",       "run.message",
-    "run.planned",     "run.compacted",    "run.waiting",
-    "run.decided",     "run.stopping",     "run.finished",
-    "sandbox.started", "rebuild.differed", "model.replied",
-    "step.proposed",   "step.repaired",    "step.previewed",
-    "step.started",    "step.clock",       "step.finished",
-    "step.observed",   "call.requested",   "call.delegated",
-    "call.sent",       "call.finished",    NULL,
+    "run.created",
+    "run.seeded",
+    "run.started",
+    "run.suspended",
+    "run.parked",
+    "run.message",
+    "run.planned",
+    "run.compacted",
+    "run.waiting",
+    "run.decided",
+    "run.stopping",
+    "run.finished",
+    "sandbox.delayed",
+    "sandbox.started",
+    "sandbox.lost",
+    "rebuild.differed",
+    "model.replied",
+    "step.proposed",
+    "step.repaired",
+    "step.previewed",
+    "step.started",
+    "step.clock",
+    "step.finished",
+    "step.observed",
+    "call.requested",
+    "call.delegated",
+    "call.sent",
+    "call.finished",
+    NULL,
 };
 const char *const run_kind_names[] = {"run", "replay", "fork", "follow_up", "child", NULL};
 const char *const run_status_names[] = {"queued", "running",   "waiting", "succeeded",
@@ -268,8 +288,14 @@ static bool apply_to_run(struct record *record, const struct journal_event *even
         record->waiting = (struct json){0};
         record->status = status < 0 ? RUN_QUEUED : (enum run_status)status;
         return record_ended(record);
+    case EVENT_SANDBOX_DELAYED:
+        record->sandbox_delay = json_get(data, "message");
+        return true;
     case EVENT_SANDBOX_STARTED:
         record->sandbox = data;
+        return true;
+    case EVENT_SANDBOX_LOST:
+        record->losses++;
         return true;
     default:
         record->differing_step = (int)json_int(json_get(data, "step"), 0);
@@ -465,7 +491,9 @@ static bool add(struct record *record, enum event_type type, int64_t at, struct 
         at > event[-1].at && record->active_ms < MAX_FIGURE)
         record->active_ms += at - event[-1].at;
     if (type == EVENT_MODEL_REPLIED || type == EVENT_STEP_FINISHED || type == EVENT_CALL_FINISHED)
-        record->recoveries = 0;
+        record->recoveries = record->losses = 0;
+    if (type == EVENT_SANDBOX_STARTED || type == EVENT_STEP_PREVIEWED)
+        record->sandbox_delay = (struct json){0};
     if (type < EVENT_MODEL_REPLIED) {
         bool fits = apply_to_run(record, event);
         record->parked = type == EVENT_RUN_PARKED || (record->parked && type > EVENT_RUN_FINISHED);

@@ -27,7 +27,9 @@ enum event_type {
     EVENT_RUN_DECIDED,
     EVENT_RUN_STOPPING,
     EVENT_RUN_FINISHED,
+    EVENT_SANDBOX_DELAYED,
     EVENT_SANDBOX_STARTED,
+    EVENT_SANDBOX_LOST,
     EVENT_REBUILD_DIFFERED,
     EVENT_MODEL_REPLIED,
     EVENT_STEP_PROPOSED,
@@ -152,7 +154,8 @@ struct record {
     struct json waiting, stopping, finished, sandbox; /* The data of the events of those names. */
     struct preface preface;                           /* Of the next step. */
     int differing_step; /* Printed something else in a rebuild, and the model has not been told. */
-    int recoveries;     /* Since the run last got anywhere. */
+    struct json sandbox_delay; /* Why a sandbox that it needs has not started: a string. */
+    int recoveries, losses; /* Of the server and of a sandbox, since the run last got anywhere. */
     int killed_steps;
     int64_t active_ms; /* Time spent running, up to the last event. */
     struct usage usage;

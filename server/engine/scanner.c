@@ -5,6 +5,7 @@
 #include "base/mem.h"
 
 #include <event2/event.h>
+#include <string.h>
 #include <sys/queue.h>
 
 #define SCAN_CPU_SECONDS 5
@@ -14,6 +15,7 @@ struct scan {
     STAILQ_ENTRY(scan) link;
     struct buf request;
     scan_done *done; /* NULL once cancelled. */
+    scan_delayed *delayed;
     void *arg;
 };
 
@@ -60,16 +62,23 @@ static void proceed(struct scanner *scanner)
     sandbox_send(scanner->sandbox, json_of(&STAILQ_FIRST(&scanner->scans)->request), NULL, 0);
 }
 
-static void lose_sandbox(struct scanner *scanner, const char *why)
+/* Fails the scan that the sandbox was busy with, or all that waited for it to start. */
+static void lose_sandbox(struct scanner *scanner, const char *why, bool fails_scans)
 {
-    bool blame_first = scanner->busy || !scanner->ready;
     scoped_free char *failure = xstrdup(why);
+    int failing = scanner->busy;
+    const struct scan *scan;
+
+    if (!scanner->ready)
+        STAILQ_FOREACH(scan, &scanner->scans, link)
+    failing++;
 
     log_warn(NULL, "the sandbox that previews code has ended: %s", why);
     sandbox_release(scanner->sandbox);
     scanner->sandbox = NULL;
-    scanner->ready = false;
-    if (blame_first && !STAILQ_EMPTY(&scanner->scans))
+    scanner->ready = scanner->busy = false;
+    evtimer_del(scanner->timeout);
+    for (; fails_scans && failing > 0 && !STAILQ_EMPTY(&scanner->scans); failing--)
         finish_first(scanner, (struct json){0}, failure);
     proceed(scanner);
 }
@@ -87,7 +96,7 @@ static void on_frame(void *arg, struct json header, const char *body, size_t len
     struct scanner *scanner = arg;
 
     if (!scanner->busy || !json_is(json_get(header, "type"), "scanned")) {
-        lose_sandbox(scanner, "the worker broke the protocol");
+        lose_sandbox(scanner, "the worker broke the protocol", true);
         return;
     }
     finish_first(scanner, header, NULL);
@@ -96,15 +105,25 @@ static void on_frame(void *arg, struct json header, const char *body, size_t len
 
 static void on_closed(void *arg, const struct error *why)
 {
-    lose_sandbox(arg, why->message);
+    lose_sandbox(arg, why->message, strcmp(why->code, "sandbox_lost") != 0);
+}
+
+static void on_delayed(void *arg, const char *cause)
+{
+    const struct scanner *scanner = arg;
+    const struct scan *scan;
+
+    STAILQ_FOREACH(scan, &scanner->scans, link)
+    if (scan->done)
+        scan->delayed(scan->arg, cause);
 }
 
 static void on_timeout(evutil_socket_t fd, short what, void *arg)
 {
-    lose_sandbox(arg, "reading the code took too long");
+    lose_sandbox(arg, "reading the code took too long", true);
 }
 
-static const struct sandbox_handlers handlers = {on_ready, on_frame, on_closed};
+static const struct sandbox_handlers handlers = {on_ready, on_frame, on_closed, on_delayed};
 
 struct scanner *scanner_new(struct event_base *base, struct sandbox_pool *pool,
                             const struct sandbox_spec *spec)
@@ -133,11 +152,11 @@ void scanner_free(struct scanner *scanner)
 }
 
 struct scan *scanner_submit(struct scanner *scanner, struct json request, scan_done *done,
-                            void *arg)
+                            scan_delayed *delayed, void *arg)
 {
     struct scan *scan = xalloc(sizeof(*scan));
 
-    *scan = (struct scan){.done = done, .arg = arg};
+    *scan = (struct scan){.done = done, .delayed = delayed, .arg = arg};
     buf_add(&scan->request, request.text, request.len);
     STAILQ_INSERT_TAIL(&scanner->scans, scan, link);
     proceed(scanner);

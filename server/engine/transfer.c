@@ -201,11 +201,18 @@ static void on_frame(void *arg, struct json header, const char *body, size_t len
         transfer->handlers->sandbox.frame(transfer->arg, header, body, len);
 }
 
+static void on_delayed(void *arg, const char *cause)
+{
+    struct transfer *transfer = arg;
+
+    transfer->handlers->sandbox.delayed(transfer->arg, cause);
+}
+
 struct transfer *transfer_new(struct sandbox_pool *pool, const struct sandbox_spec *spec,
                               struct blobs *blobs, const struct record *record,
                               const struct transfer_handlers *handlers, void *arg)
 {
-    static const struct sandbox_handlers ours = {on_ready, on_frame, on_closed};
+    static const struct sandbox_handlers ours = {on_ready, on_frame, on_closed, on_delayed};
     struct transfer *transfer = xalloc(sizeof(*transfer));
 
     *transfer =
@@ -224,6 +231,11 @@ void transfer_send(struct transfer *transfer, struct json header, const char *bo
         sandbox_limit_cpu(transfer->sandbox, cpu_seconds);
     }
     sandbox_send(transfer->sandbox, header, body, len);
+}
+
+bool transfer_is_missing(const struct transfer *transfer)
+{
+    return transfer->sandbox && sandbox_is_missing(transfer->sandbox);
 }
 
 void transfer_free(struct transfer *transfer)

@@ -27,5 +27,7 @@ struct transfer *transfer_new(struct sandbox_pool *pool, const struct sandbox_sp
 /* As sandbox_send(). A `cpu_seconds` above 0 marks an `exec` frame, and is the step's allowance. */
 void transfer_send(struct transfer *transfer, struct json header, const char *body, size_t len,
                    double cpu_seconds);
+/* As sandbox_is_missing(). */
+bool transfer_is_missing(const struct transfer *transfer);
 /* As sandbox_release(). */
 void transfer_free(struct transfer *transfer);

@@ -47,6 +47,8 @@ static const struct rule rules[] = {
     {EVENT_RUN_FINISHED, "error", "code", JSON_STRING, REQUIRED},
     {EVENT_RUN_FINISHED, "error", "message", JSON_STRING, REQUIRED},
     {EVENT_RUN_FINISHED, NULL, "verdict", JSON_STRING, OPTIONAL},
+    {EVENT_SANDBOX_DELAYED, NULL, "message", JSON_STRING, REQUIRED},
+    {EVENT_SANDBOX_LOST, NULL, "message", JSON_STRING, REQUIRED},
     {EVENT_MODEL_REPLIED, NULL, "text", JSON_STRING, OPTIONAL},
     {EVENT_MODEL_REPLIED, NULL, "reasoning", JSON_STRING, OPTIONAL},
     {EVENT_STEP_PROPOSED, NULL, "code", JSON_STRING, OPTIONAL},
@@ -126,7 +128,8 @@ static int check_created(const struct record *record, struct error *err)
         return error_field(err, "invalid_field", NULL, "kind", "does not fit how the run began");
     if (scripted == json_present(json_get(record->created, "task")))
         return error_field(err, "invalid_field", NULL, "task", "expected a task or a script");
-    if (scripted && !json_count(record->script) != record_interactive(record))
+    /* An interactive run, and no other, begins with an empty script. */
+    if (scripted && (json_count(record->script) == 0) != record_interactive(record))
         return error_field(err, "invalid_field", NULL, "script", "has no steps");
     json_each (step, record->script)
         if (json_type(step) != JSON_STRING)

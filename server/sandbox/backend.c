@@ -6,6 +6,14 @@
 
 #define COMPLAINT_LIMIT 500
 
+void cpu_meter_add(struct cpu_meter *meter, double total_seconds)
+{
+    if (meter->sample_is_current)
+        meter->charged += total_seconds - meter->sample;
+    meter->sample = total_seconds;
+    meter->sample_is_current = true;
+}
+
 void backend_blame_memory(struct error *why, const struct sandbox_spec *spec)
 {
     error_set(why, ERR_TOO_LARGE, "memory_limit",

@@ -15,14 +15,17 @@
 
 struct bufferevent;
 
-/* Neither is called before `start` returns, nor after `stop`. Either may call `stop`. */
+/* None is called before `start` returns, nor after `stop`. Any may call `stop`. */
 struct worker_handlers {
     /* `stream` carries the worker's bare standard input and output. It stays the back end's, and
      * is valid until `stop`. */
     void (*attached)(void *arg, struct bufferevent *stream);
     /* The worker could not be started, or has been examined. `why` is `memory_limit` if that ended
-     * it. Otherwise its message is what is known, with the remedy if there is one, or is empty. */
+     * it, and `sandbox_lost` if its machine or its stream was taken away. Otherwise its message is
+     * what is known, with the remedy if there is one, or is empty. */
     void (*ended)(void *arg, const struct error *why);
+    /* As that of sandbox_handlers, and only before `attached`. */
+    void (*delayed)(void *arg, const char *cause);
 };
 
 struct backend {
@@ -44,10 +47,30 @@ struct backend {
     void (*examine)(void *worker, bool said_hello);
     /* Kills the worker, at any stage, and frees it in the background. */
     void (*stop)(void *worker);
+
+    /* The rest are for a back end whose workers are on other machines. */
+
+    /* How many may be starting. If 0, this machine's processors decide. */
+    int starts_at_once;
+    /* It ends a worker that takes too long to be attached, and says why. */
+    bool keeps_deadline;
+    /* As sandbox_is_missing(). */
+    bool (*is_missing)(void *worker);
 };
 
 extern const struct backend bubblewrap_backend;
 extern const struct backend docker_backend;
+extern const struct backend kubernetes_backend;
+
+/* Processor time that is known only from samples. What was used between the last sample before an
+ * allowance and the first within it may be an earlier step's, and so is charged to neither. */
+struct cpu_meter {
+    double charged;
+    double sample;
+    bool sample_is_current; /* Cleared when an allowance begins. */
+};
+
+void cpu_meter_add(struct cpu_meter *meter, double total_seconds);
 
 /* Reasons for `ended`. `errors` is what the worker wrote to standard error. */
 void backend_blame_memory(struct error *why, const struct sandbox_spec *spec);

@@ -113,6 +113,12 @@ static void allow_named(struct rules *rules, const char *names)
     }
 }
 
+/* The kernel reads only the low half of the request. */
+static void allow_ioctl(struct rules *rules, unsigned long request)
+{
+    allow(rules, (struct rule){SCMP_SYS(ioctl), 1, {{1, SCMP_CMP_MASKED_EQ, UINT32_MAX, request}}});
+}
+
 /* The caller frees `items`. */
 static struct rules list_rules(bool memory_cgroup)
 {
@@ -123,10 +129,8 @@ static struct rules list_rules(bool memory_cgroup)
         allow_named(&rules, shared_memory_calls);
     allow(&rules, (struct rule){SCMP_SYS(clone), 1, {{0, SCMP_CMP_MASKED_EQ, NAMESPACE_FLAGS, 0}}});
     allow(&rules, (struct rule){SCMP_SYS(socketpair), 1, {{0, SCMP_CMP_EQ, AF_UNIX}}});
-    /* The kernel reads only the low half of an ioctl's request. */
     for (size_t i = 0; i < countof(ioctls); i++)
-        allow(&rules,
-              (struct rule){SCMP_SYS(ioctl), 1, {{1, SCMP_CMP_MASKED_EQ, UINT32_MAX, ioctls[i]}}});
+        allow_ioctl(&rules, ioctls[i]);
     for (size_t i = 0; i < countof(sockets); i++)
         allow(&rules, (struct rule){SCMP_SYS(socket),
                                     2,
@@ -222,10 +226,9 @@ static void put_refusals(struct buf *out, const struct rules *rules)
     json_close(out, '}');
 }
 
-void filter_write_profile(bool memory_cgroup, struct buf *out)
+/* Frees the rules. */
+static void write_profile(struct rules rules, struct buf *out)
 {
-    struct rules rules = list_rules(memory_cgroup);
-
     json_open(out, NULL, '{');
     json_put_str(out, "defaultAction", "SCMP_ACT_ERRNO");
     json_put_int(out, "defaultErrnoRet", ENOSYS);
@@ -236,4 +239,20 @@ void filter_write_profile(bool memory_cgroup, struct buf *out)
     json_close(out, ']');
     json_close(out, '}');
     free(rules.items);
+}
+
+void filter_write_profile(bool memory_cgroup, struct buf *out)
+{
+    write_profile(list_rules(memory_cgroup), out);
+}
+
+void filter_write_pod_profile(struct buf *out)
+{
+    struct rules rules = list_rules(true);
+
+    allow(&rules,
+          (struct rule){SCMP_SYS(unshare), 1, {{0, SCMP_CMP_EQ, CLONE_NEWUSER | CLONE_NEWNET}}});
+    allow_ioctl(&rules, SIOCGIFFLAGS);
+    allow_ioctl(&rules, SIOCSIFFLAGS);
+    write_profile(rules, out);
 }

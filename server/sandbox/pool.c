@@ -18,8 +18,9 @@
 #define FIRST_BACKOFF_MS 100
 #define MAX_BACKOFF_MS 30000
 
-static const char *const backend_names[] = {"bubblewrap", "docker", NULL};
-static const struct backend *const backends[] = {&bubblewrap_backend, &docker_backend};
+static const char *const backend_names[] = {"bubblewrap", "docker", "kubernetes", NULL};
+static const struct backend *const backends[] = {&bubblewrap_backend, &docker_backend,
+                                                 &kubernetes_backend};
 
 static void enlist(struct sandbox_list *list, struct sandbox *sandbox)
 {
@@ -65,8 +66,9 @@ static bool wants_spare(const struct sandbox_pool *pool)
 static void on_schedule(evutil_socket_t fd, short what, void *arg)
 {
     struct sandbox_pool *pool = arg;
+    long most = pool->backend->starts_at_once ?: pool->processors * STARTS_PER_PROCESSOR;
 
-    while (pool->starting < pool->processors * STARTS_PER_PROCESSOR) {
+    while (pool->starting < most) {
         struct sandbox *sandbox = TAILQ_FIRST(&pool->queued);
         if (sandbox) {
             pool_unlist(sandbox);

@@ -49,12 +49,17 @@ static bool said_hello(const struct sandbox *sandbox)
     return sandbox->info.len > 0;
 }
 
+static bool is_loss(const struct error *why)
+{
+    return strcmp(why->code, "sandbox_lost") == 0;
+}
+
 /* Closes with `sandbox->why`. The sandbox may have been freed when this returns. */
 static void close_now(struct sandbox *sandbox)
 {
     struct error why = sandbox->why;
 
-    if (!said_hello(sandbox))
+    if (!said_hello(sandbox) && !is_loss(&why))
         error_set(&why, ERR_UNAVAILABLE, "sandbox_unavailable", "cannot start a sandbox: %s",
                   why.message);
     stop(sandbox);
@@ -69,7 +74,7 @@ static void on_ended(void *arg, const struct error *why)
     struct sandbox *sandbox = arg;
     struct error *ours = &sandbox->why;
 
-    if (!ours->code || strcmp(why->code, "memory_limit") == 0)
+    if (!ours->code || strcmp(why->code, "memory_limit") == 0 || is_loss(why))
         *ours = *why;
     else if (why->message[0])
         error_set(ours, ours->kind, ours->code, "%s: %s", ours->message, why->message);
@@ -221,9 +226,18 @@ static void on_attached(void *arg, struct bufferevent *stream)
     struct sandbox *sandbox = arg;
 
     sandbox->stream = stream;
+    arm(sandbox->timer, (int64_t)START_SECONDS * 1000);
     bufferevent_setcb(stream, on_readable, NULL, on_stream_event, sandbox);
     bufferevent_set_max_single_write(stream, 256 * KIB);
     bufferevent_enable(stream, EV_READ | EV_WRITE);
+}
+
+static void on_delayed(void *arg, const char *cause)
+{
+    struct sandbox *sandbox = arg;
+
+    if (sandbox->handlers && sandbox->handlers->delayed)
+        sandbox->handlers->delayed(sandbox->arg, cause);
 }
 
 /* Sleeps for as long as the sandbox would need to use `seconds` with every processor busy. */
@@ -271,11 +285,12 @@ struct sandbox *sandbox_new(struct sandbox_pool *pool, const struct sandbox_spec
 
 void sandbox_start(struct sandbox *sandbox)
 {
-    static const struct worker_handlers handlers = {on_attached, on_ended};
+    static const struct worker_handlers handlers = {on_attached, on_ended, on_delayed};
     struct sandbox_pool *pool = sandbox->pool;
 
     set_state(sandbox, SANDBOX_STARTING);
-    arm(sandbox->timer, (int64_t)START_SECONDS * 1000);
+    if (!pool->backend->keeps_deadline)
+        arm(sandbox->timer, (int64_t)START_SECONDS * 1000);
     sandbox->worker = pool->backend->start(pool->backend_state, &sandbox->spec, &handlers, sandbox);
 }
 
@@ -325,6 +340,13 @@ void sandbox_limit_cpu(struct sandbox *sandbox, double seconds)
     double used = backend->cpu_seconds(sandbox->worker);
     sandbox->cpu_allowed = fmax(used, 0) + seconds;
     watch_cpu(sandbox, seconds);
+}
+
+bool sandbox_is_missing(const struct sandbox *sandbox)
+{
+    const struct backend *backend = sandbox->pool->backend;
+
+    return sandbox->stream && backend->is_missing && backend->is_missing(sandbox->worker);
 }
 
 void sandbox_release(struct sandbox *sandbox)

@@ -32,8 +32,10 @@ struct sandbox_handlers {
     void (*frame)(void *arg, struct json header, const char *body, size_t body_len);
     /* The last callback, after every frame that came whole. The owner still releases the sandbox.
      * Codes: `sandbox_unavailable` (it never became ready), `worker_died`, `worker_protocol`,
-     * `memory_limit`, `step_cpu_limit`. */
+     * `memory_limit`, `step_cpu_limit`, and `sandbox_lost`, which is no fault of the code's. */
     void (*closed)(void *arg, const struct error *why);
+    /* Before `ready`, and again and again while the start is held up. May be NULL. */
+    void (*delayed)(void *arg, const char *cause);
 };
 
 /* `config` is the configuration's "sandbox" object, or absent. Workers that fit `usual` are kept
@@ -63,5 +65,8 @@ void sandbox_pause(struct sandbox *sandbox, bool paused);
 /* Closes the sandbox with `step_cpu_limit` once its processes have used `seconds` more of
  * processor time. Replaces the earlier allowance. */
 void sandbox_limit_cpu(struct sandbox *sandbox, double seconds);
+/* Whether it has been silent for longer than a sound one is, though not yet for long enough to be
+ * closed as lost. */
+bool sandbox_is_missing(const struct sandbox *sandbox);
 /* Kills every process in the sandbox. No callback follows. May be called from its callbacks. */
 void sandbox_release(struct sandbox *sandbox);

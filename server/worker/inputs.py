@@ -121,6 +121,15 @@ def create(path: bytes, folders: set[bytes]) -> int:
     return posix.open(ROOT + b"/" + path, posix.O_WRONLY | posix.O_CREAT | posix.O_EXCL, 0o444)
 
 
+def is_ours(folder: bytes) -> bool:
+    """A pod's volumes are root's, though their owner may be shown as this user."""
+    try:
+        posix.chmod(folder, 0o755)
+    except PermissionError:
+        return False
+    return True
+
+
 def store(channel: Channel, frame: dict[str, Any]) -> None:
     folders = {ROOT}
     while frame["type"] == "input":
@@ -132,7 +141,7 @@ def store(channel: Channel, frame: dict[str, Any]) -> None:
             channel.send(CALL, '{"type":"taken"}')
         posix.utime(fd, (MODIFIED, MODIFIED))
         posix.close(fd)
-    for folder in folders:
+    for folder in folders if is_ours(ROOT) else folders - {ROOT}:
         posix.utime(folder, (MODIFIED, MODIFIED))
         posix.chmod(folder, 0o555)
 

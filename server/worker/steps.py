@@ -185,8 +185,12 @@ def close_inputs() -> None:
     """A write to /inputs should fail in a run without inputs too."""
     try:
         posix.chmod("/inputs", 0o555)
+    except PermissionError:  # A pod's volumes are root's.
+        from . import inputs
+
+        inputs.protection()
     except OSError:
-        return  # It is not ours, and holds nothing to protect.
+        return  # It holds nothing to protect.
 
 
 def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:

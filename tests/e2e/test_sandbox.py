@@ -10,7 +10,7 @@ import threading
 
 import pytest
 
-from tests.support.backends import sandbox_config
+from tests.support.backends import BACKENDS, sandbox_config
 from tests.support.sandbox import STUBBORN, answer, failure
 from tests.support.server import KEY, Server, eventually
 from tests.support.services import Tools
@@ -83,7 +83,7 @@ class Neighbourhood:
         assert self.tools.requests[-1].json == {"files": ["intact"], "children": 10}
 
 
-@pytest.fixture(scope="module", params=["bubblewrap", "bubblewrap-rlimits", "docker"])
+@pytest.fixture(scope="module", params=[*BACKENDS, "bubblewrap-rlimits"])
 def neighbourhood(request, tmp_path_factory):
     name, _, rlimits = request.param.partition("-")
     sandbox = sandbox_config(name) | ({"cgroup": False} if rlimits else {})

@@ -6,7 +6,10 @@ import subprocess
 
 import pytest
 
+from tests.support import cluster
+
 BASE_IMAGE = "reprise-base:test"
+BACKENDS = os.environ.get("REPRISE_BACKENDS", "bubblewrap,docker").split(",")
 
 
 def docker(*arguments, **options):
@@ -28,6 +31,8 @@ def docker_settings():
 
 
 def sandbox_config(name):
+    if name == "kubernetes":
+        return cluster.shared_settings()
     if name != "docker":
         return {"backend": name}
     settings = docker_settings()

@@ -54,9 +54,7 @@ struct worker {
     struct error failure; /* Why it was killed or never started, if it has a code. */
 
     struct feed *statistics;
-    double cpu_sample;
-    double cpu_charged;
-    bool cpu_sample_is_current; /* It was taken during the present allowance. */
+    struct cpu_meter cpu;
 };
 
 static int reap(void *job, struct error *err)
@@ -148,8 +146,7 @@ static void worker_examine(void *handle, bool said_hello)
     evtimer_add(worker->verdict, &(struct timeval){.tv_sec = known ? 0 : VERDICT_SECONDS});
 }
 
-/* The engine samples about once a second. What was used between the last sample before an
- * allowance and the first within it may be an earlier step's, and so is charged to neither. */
+/* The engine samples about once a second. */
 static void on_statistics(void *arg, struct json sample)
 {
     struct worker *worker = arg;
@@ -159,12 +156,8 @@ static void on_statistics(void *arg, struct json sample)
     /* If the container is still there, its processor time can no longer be limited. */
     if (!json_present(sample))
         kill_worker(worker);
-    if (seconds <= 0)
-        return;
-    if (worker->cpu_sample_is_current)
-        worker->cpu_charged += seconds - worker->cpu_sample;
-    worker->cpu_sample = seconds;
-    worker->cpu_sample_is_current = true;
+    if (seconds > 0)
+        cpu_meter_add(&worker->cpu, seconds);
 }
 
 /* Sampling costs the engine work, so it starts only when there is code to run. */
@@ -173,7 +166,7 @@ static void worker_begin_allowance(void *handle)
     struct worker *worker = handle;
     const struct docker *backend = worker->backend;
 
-    worker->cpu_sample_is_current = false;
+    worker->cpu.sample_is_current = false;
     if (worker->statistics || !backend->daemon.counts_cpu)
         return;
     scoped_free char *path = xprintf("/containers/%s/stats", worker->name);
@@ -187,7 +180,7 @@ static double worker_cpu_seconds(void *handle)
 {
     const struct worker *worker = handle;
 
-    return worker->backend->daemon.counts_cpu ? worker->cpu_charged : -1;
+    return worker->backend->daemon.counts_cpu ? worker->cpu.charged : -1;
 }
 
 static void worker_describe_limits(void *handle, struct buf *out, const char *key)

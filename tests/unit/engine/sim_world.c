@@ -294,13 +294,22 @@ static bool decide(struct world *world)
     return true;
 }
 
+/* The sandbox's node goes away, while the server and its calls go on. */
+static bool lose_sandbox(struct world *world)
+{
+    if (!world->process.starting && !world->process.worker.program)
+        return false;
+    world->outside->losses++;
+    machine_on_sandbox_closed(world->process.machine, &(struct error){.code = "sandbox_lost"});
+    return true;
+}
+
 static void act(struct world *world)
 {
     static bool (*const actions[])(struct world *) = {
         commit_one, give_slot, answer_model, run_worker, answer_scan, answer_call, decide};
     struct machine *machine = world->process.machine;
     uint32_t first = chance(world, countof(actions));
-    bool acted = false;
 
     world->outside->now++;
     for (struct command *command; (command = machine_next_command(machine));) {
@@ -311,6 +320,7 @@ static void act(struct world *world)
         machine_suspend(machine);
         return;
     }
+    bool acted = chance(world, 80) == 0 && lose_sandbox(world);
     for (size_t i = 0; i < countof(actions) && !acted; i++)
         acted = actions[(first + i) % countof(actions)](world);
     if (acted || world->disk_stuck)

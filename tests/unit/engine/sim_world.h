@@ -15,7 +15,7 @@ struct sim_outside {
     int writes[SIM_WRITES];         /* How often each took place. */
     char keys[SIM_WRITES][ID_SIZE]; /* Under which effect id. */
     int model_requests, tool_requests;
-    int crashes, doubts, approvals, resends;
+    int crashes, losses, doubts, approvals, resends;
     bool approves; /* Otherwise the operator cancels a run that asks. */
 };
 

@@ -6,7 +6,7 @@
 #define PROGRAMS 25
 
 static struct {
-    int runs, crashes, doubts, approvals, resends, killed, reused;
+    int runs, crashes, losses, doubts, approvals, resends, killed, reused;
 } totals;
 
 static struct record *run(struct sim_outside *outside, origin_function *make, struct json body,
@@ -17,6 +17,7 @@ static struct record *run(struct sim_outside *outside, origin_function *make, st
 
     totals.runs++;
     totals.crashes += outside->crashes - before.crashes;
+    totals.losses += outside->losses - before.losses;
     totals.doubts += outside->doubts - before.doubts;
     totals.approvals += outside->approvals - before.approvals;
     totals.resends += outside->resends - before.resends;
@@ -125,10 +126,12 @@ int main(int argc, char **argv)
 
     for (uint64_t seed = 1; seed <= programs; seed++)
         check_program(seed);
-    printf("%d runs, %d crashes, %d doubts, %d resends, %d approvals, %d killed steps, %d reused "
+    printf("%d runs, %d crashes, %d lost sandboxes, %d doubts, %d resends, %d approvals, %d killed "
+           "steps, %d reused "
            "writes\n",
-           totals.runs, totals.crashes, totals.doubts, totals.resends, totals.approvals,
-           totals.killed, totals.reused);
-    CHECK(totals.doubts && totals.resends && totals.approvals && totals.killed && totals.reused);
+           totals.runs, totals.crashes, totals.losses, totals.doubts, totals.resends,
+           totals.approvals, totals.killed, totals.reused);
+    CHECK(totals.losses && totals.doubts && totals.resends && totals.approvals && totals.killed &&
+          totals.reused);
     return 0;
 }

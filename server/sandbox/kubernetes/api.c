@@ -1,0 +1,156 @@
+#include "server/sandbox/kubernetes/api.h"
+
+#include "base/fields.h"
+#include "base/http_client.h"
+#include "base/mem.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define CALL_TIMEOUT_MS 15000
+/* A connection that has died in silence must not hold a watch for long. */
+#define WATCH_TIMEOUT_MS 20000
+#define MAX_REPLY (16 * MIB)
+#define ONLY_METADATA(kind)                                                                     \
+    "Accept: application/json;as=PartialObjectMetadata" kind ";g=meta.k8s.io;v=v1,application/" \
+                                                             "json"
+
+struct api_call {
+    struct api *api;
+    struct http_transfer *transfer;
+    struct buf body;
+    api_event *event;
+    api_done *done;
+    void *arg;
+};
+
+void api_open(struct api *api, struct event_base *base, struct cluster *cluster)
+{
+    *api = (struct api){base, http_client_new(base), cluster};
+}
+
+void api_close(struct api *api)
+{
+    http_client_free(api->http);
+}
+
+static void call_free(struct api_call *call)
+{
+    buf_free(&call->body);
+    free(call);
+}
+
+static void pass_on_events(struct api_call *call)
+{
+    const char *line = call->body.data, *end = line + call->body.len;
+    struct json event;
+    struct error err;
+
+    for (const char *newline; (newline = memchr(line, '\n', (size_t)(end - line)));
+         line = newline + 1)
+        if (json_parse(line, (size_t)(newline - line), &event, &err) == 0)
+            call->event(call->arg, event);
+    buf_drop(&call->body, (size_t)(line - call->body.data));
+}
+
+static bool on_data(void *arg, struct http_transfer *transfer, const char *bytes, size_t len)
+{
+    struct api_call *call = arg;
+
+    buf_add(&call->body, bytes, len);
+    if (call->event && http_status(transfer) == 200 && memchr(bytes, '\n', len))
+        pass_on_events(call);
+    return call->body.len <= MAX_REPLY;
+}
+
+void api_explain(struct api_reply *reply, const char *body, size_t len)
+{
+    char message[500] = "";
+    struct error err;
+
+    if (json_parse(body, len, &reply->body, &err) < 0)
+        reply->body = (struct json){0};
+    if (reply->status / 100 == 2)
+        return;
+    json_copy(json_get(reply->body, "message"), message, sizeof(message));
+    snprintf(reply->trouble, sizeof(reply->trouble), "Kubernetes answered %d%s%s%s", reply->status,
+             *message ? ": " : "", message,
+             reply->status == 401 ? "; it does not accept the token" : "");
+}
+
+static void on_done(void *arg, struct http_transfer *transfer, const struct error *err)
+{
+    struct api_call *call = arg;
+    struct api_reply reply = {0};
+
+    if (err) {
+        snprintf(reply.trouble, sizeof(reply.trouble), "cannot reach Kubernetes at %.200s: %.300s",
+                 call->api->cluster->server, err->message);
+    } else {
+        reply.status = http_status(transfer);
+        http_peer(transfer, &call->api->address);
+        api_explain(&reply, buf_str(&call->body), call->body.len);
+    }
+    call->done(call->arg, &reply);
+    call_free(call);
+}
+
+static struct api_call *start(struct api_call wanted, const char *method, const char *path,
+                              const char *accept, struct json body)
+{
+    static const struct http_handlers handlers = {on_data, on_done};
+    struct api_call *call = xalloc(sizeof(*call));
+    struct cluster *cluster = wanted.api->cluster;
+    scoped_free char *authorization = cluster_authorization(cluster);
+    scoped_free char *url =
+        xprintf("%s/api/v1/namespaces/%s/pods%s", cluster->server, cluster->namespace, path);
+    const struct http_outgoing request = {
+        .method = method,
+        .url = url,
+        .headers = FIELDS(authorization, accept, "Content-Type: application/json"),
+        .body = body.text,
+        .body_len = body.len,
+        .timeout_ms = wanted.event ? WATCH_TIMEOUT_MS : CALL_TIMEOUT_MS,
+        .direct = true,
+        .authority = cluster->authority,
+    };
+
+    *call = wanted;
+    call->transfer = http_start(call->api->http, &request, &handlers, call);
+    return call;
+}
+
+struct api_call *api_call(struct api *api, const char *method, const char *path, struct json body,
+                          api_done *done, void *arg)
+{
+    const char *accept = *path == '?'                 ? ONLY_METADATA("List")
+                         : strcmp(method, "GET") != 0 ? ONLY_METADATA("")
+                                                      : "Accept: application/json";
+
+    return start((struct api_call){api, .done = done, .arg = arg}, method, path, accept, body);
+}
+
+struct api_call *api_watch(struct api *api, const char *path, api_event *event, api_done *done,
+                           void *arg)
+{
+    return start((struct api_call){api, .event = event, .done = done, .arg = arg}, "GET", path,
+                 "Accept: application/json", (struct json){0});
+}
+
+void api_cancel(struct api_call *call)
+{
+    if (!call)
+        return;
+    http_cancel(call->transfer);
+    call_free(call);
+}
+
+bool api_may_pass(const struct api_reply *reply)
+{
+    /* A quota is freed as other runs end. It has no reason of its own in the API. */
+    if (reply->status == 403)
+        return strstr(reply->trouble, "exceeded quota") ||
+               strstr(reply->trouble, "status unknown for quota");
+    return reply->status == 0 || reply->status == 409 || reply->status == 429 ||
+           reply->status >= 500;
+}

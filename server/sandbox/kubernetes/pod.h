@@ -1,0 +1,29 @@
+/* One sandbox's pod: what is asked for, and what its status means. No I/O. */
+#pragma once
+
+#include "server/sandbox/kubernetes/cluster.h"
+#include "server/sandbox/sandbox.h"
+
+#define WORKER_LABEL "app.kubernetes.io/name"
+#define WORKER_LABEL_VALUE "reprise-worker"
+#define INSTANCE_LABEL "reprise.instance"
+#define POD_CONTAINER "worker"
+
+enum pod_phase {
+    POD_PENDING, /* Or its state could not be read just now. */
+    POD_HIDDEN,  /* The server may not read it. */
+    POD_RUNNING,
+    POD_FAILED, /* It cannot start, or its container ended by a fault of its own. */
+    POD_OUT_OF_MEMORY,
+    POD_LOST, /* Deleted, evicted, past its deadline, cut off, or gone with its node. */
+};
+
+struct pod_state {
+    enum pod_phase phase;
+    char cause[900]; /* "" if it runs, or is pending in the ordinary way. */
+};
+
+void pod_write(struct buf *out, const struct cluster *cluster, const char *name,
+               const struct sandbox_spec *spec);
+/* An absent `pod` is one that no longer exists. */
+void pod_read(struct json pod, struct pod_state *state);

@@ -5,7 +5,7 @@ import urllib.request
 
 import pytest
 
-from tests.real_model.common import SAMPLING
+from tests.real_model.common import AT_ONCE, SAMPLING
 from tests.support.server import ROOT, Server, eventually
 
 
@@ -32,8 +32,8 @@ def provider(cases, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url, log = f"http://127.0.0.1:{port}/v1", tmp_path / "model.log"
-    # The requests that go at once share it, and smolagents' are long.
-    env = os.environ | {"REPRISE_LOCAL_CONTEXT": "20480"}
+    # The requests that go at once each get a share, and smolagents' are long.
+    env = os.environ | {"REPRISE_LOCAL_CONTEXT": "20480", "LLAMA_ARG_N_PARALLEL": str(AT_ONCE)}
     with log.open("wb") as output:
         process = subprocess.Popen(
             [script, "--port", str(port)], stdout=output, stderr=output, env=env

@@ -28,10 +28,13 @@ def with_smolagents(provider, key, case):
         provider["model"], provider["base_url"], key, client_kwargs={"timeout": 3600}, **SAMPLING
     )
     agent = smolagents.CodeAgent([], model, max_steps=MAX_STEPS, verbosity_level=-1)
-    result = agent.run(case["question"], return_full_result=True)
-    used = result.token_usage
-    print(f"smolagents: {str(result.output)[:60]!r} for {case['answer']:g}", flush=True)
-    return result.output, used.input_tokens, used.output_tokens
+    try:
+        output = agent.run(case["question"])
+    except smolagents.AgentError as error:
+        output = error
+    used = [step.token_usage for step in agent.memory.steps if getattr(step, "token_usage", None)]
+    print(f"smolagents: {str(output)[:300]!r} for {case['answer']:g}", flush=True)
+    return output, sum(u.input_tokens for u in used), sum(u.output_tokens for u in used)
 
 
 def measure(name, solve, cases):

@@ -108,6 +108,38 @@ def test_a_write_is_not_repeated_after_a_crash_and_a_lost_session_is_renewed(ser
     assert shop.charged == [1, 2, 3]
 
 
+def over_http(service, on_call, path="mcp"):
+    """Makes `service` a server of the current revision, with the one tool `act`."""
+
+    def handle(exchange):
+        request = exchange.received.json
+        if request["method"] == "tools/call":
+            status, body = on_call(request["params"]["arguments"])
+        else:
+            listed = [{"name": "act", "inputSchema": {"type": "object"}}]
+            status, body = 200, {"result": {"supportedVersions": [CURRENT], "tools": listed}}
+        exchange.respond({"id": request["id"]} | body, status)
+
+    service.handlers[path] = handle
+
+
+def test_only_a_definite_refusal_fails_a_write(serve, tools):
+    over_http(tools, lambda given: (given["status"], {"result": None, "error": given}))
+    server = serve(mcp_servers={"shop": {"url": f"{tools.url}/mcp"}})
+    doubtful = [(303, 0), (500, 0), (524, 0), *((200, c) for c in (-32603, -32000, -32001, -32800))]
+    definite = [(307, 0), (403, 0), (503, 0), (200, -32602)]
+    code = f"""for status, code in {definite + doubtful}:
+    try: act(status=status, code=code)
+    except ToolError as error: print(error)"""
+    run = server.script(code, tools=["shop"])
+    for _ in doubtful:
+        assert reason(run) == "effect_in_doubt"
+        run = server.decide(run, "happened", result=None)
+    statuses = [call["status"] for call in server.calls(run)]
+    assert statuses == ["failed"] * len(definite) + ["succeeded"] * len(doubtful)
+    assert "307, a redirect that is not followed" in server.steps(run)[0]["stdout"]
+
+
 def test_names_schemas_and_the_environment(serve):
     server = serve(mcp_servers={"shop": stand_in("--silent")}, env={"PRIVATE": "not for tools"})
     names = "[class_()['name'], _2_step()['name'], odd(1)['name']]"

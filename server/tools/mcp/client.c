@@ -183,7 +183,7 @@ static void on_greeted(void *arg, const struct mcp_reply *reply)
 static void on_initialized(void *arg, const struct mcp_reply *reply)
 {
     struct mcp_client *client = arg;
-    struct json result = json_get(reply->message, "result");
+    struct json result = mcp_result(reply->message);
     int index = choice_index(json_get(result, "protocolVersion"), earlier_versions);
 
     client->greeting = NULL;
@@ -215,7 +215,7 @@ static void initialize(evutil_socket_t fd, short what, void *arg)
 static void on_discovered(void *arg, const struct mcp_reply *reply)
 {
     struct mcp_client *client = arg;
-    struct json versions = json_get(json_get(reply->message, "result"), "supportedVersions");
+    struct json versions = json_get(mcp_result(reply->message), "supportedVersions");
 
     client->discovery = NULL;
     json_each (version, versions)
@@ -377,7 +377,8 @@ char *mcp_reply_fault(const struct mcp_client *client, const struct mcp_reply *r
         return xstrdup(reply->error.message);
     json_decode(json_get(json_get(reply->message, "error"), "message"), &words);
     scoped_free char *excerpt = secrets_excerpt(mcp_client_secrets(client), &words);
-    return xprintf("it refused the request: %s", excerpt);
+    return xprintf("it %s: %s", mcp_broke_off(reply->message) ? "broke off" : "refused the request",
+                   excerpt);
 }
 
 const struct secrets *mcp_client_secrets(const struct mcp_client *client)

@@ -105,6 +105,13 @@ static bool on_data(void *arg, struct http_transfer *transfer, const char *bytes
     return !post->too_large;
 }
 
+/* A tool reports its own failure in a result. So a 500 is the server's or a gateway's, as when it
+ * is stopped in mid-call, and does not say what the tool did. 302 and 303 may follow a success. */
+static bool leaves_doubt(int status)
+{
+    return status == 302 || status == 303 || (status >= 500 && status != 501 && status != 503);
+}
+
 static void judge(struct post *post, const struct error *err, struct mcp_reply *reply)
 {
     int status = http_status(post->transfer);
@@ -120,10 +127,10 @@ static void judge(struct post *post, const struct error *err, struct mcp_reply *
                        status >= 500 || reply->stale;
     if (status >= 300) {
         scoped_free char *words = secrets_excerpt(&post->link->endpoint.secrets, &post->body);
-        /* A gateway's 502 or 504 does not say what the server behind it did. */
-        reply->in_doubt = status == 502 || status == 504;
-        error_set(&reply->error, ERR_UNAVAILABLE, "tool_error", "it answered HTTP %d%s%s", status,
-                  *words ? ": " : "", words);
+        reply->in_doubt = leaves_doubt(status);
+        error_set(&reply->error, ERR_UNAVAILABLE, "tool_error", "it answered HTTP %d%s%s%s", status,
+                  status < 400 ? ", a redirect that is not followed" : "", *words ? ": " : "",
+                  words);
     } else if (post->response.text) {
         *reply = (struct mcp_reply){.message = post->response};
     } else if (post->too_large) {

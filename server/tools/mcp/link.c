@@ -2,9 +2,38 @@
 
 #include "base/json_write.h"
 
+/* The first is JSON-RPC's. The others are what the official SDKs send. */
+enum {
+    INTERNAL_ERROR = -32603,
+    CONNECTION_CLOSED = -32000,
+    REQUEST_TIMEOUT = -32001,
+    REQUEST_CANCELLED = -32800,
+};
+
 bool mcp_is_response(struct json message)
 {
     return json_get(message, "result").text || json_type(json_get(message, "error")) == JSON_OBJECT;
+}
+
+struct json mcp_result(struct json response)
+{
+    /* Some servers write both members, with null or an empty value for the one that is void. */
+    bool is_error = json_type(json_get(response, "error")) == JSON_OBJECT;
+
+    return is_error ? (struct json){0} : json_get(response, "result");
+}
+
+bool mcp_broke_off(struct json response)
+{
+    switch (json_int(json_get(json_get(response, "error"), "code"), 0)) {
+    case INTERNAL_ERROR:
+    case CONNECTION_CLOSED:
+    case REQUEST_TIMEOUT:
+    case REQUEST_CANCELLED:
+        return true;
+    default:
+        return false;
+    }
 }
 
 bool mcp_answer_request(struct json message, struct buf *out)

@@ -60,5 +60,9 @@ extern const struct mcp_transport mcp_http_transport, mcp_stdio_transport;
 
 /* Whether `message` answers a request, rather than making one. */
 bool mcp_is_response(struct json message);
+/* Absent if `response` is an error. */
+struct json mcp_result(struct json response);
+/* Whether `response` is an error that may have come after the server began to act. */
+bool mcp_broke_off(struct json response);
 /* If the server's `message` is a request, writes the answer and returns true. */
 bool mcp_answer_request(struct json message, struct buf *out);

@@ -73,9 +73,10 @@ static void on_called(void *arg, const struct mcp_reply *reply)
 {
     scoped_free struct mcp_call *call = arg;
     const struct mcp_server *server = call->tool->server;
-    struct json result = json_get(reply->message, "result");
+    struct json result = mcp_result(reply->message);
     enum tool_status unanswered = call->write ? TOOL_UNKNOWN : TOOL_FAILED;
-    struct tool_outcome outcome = {.status = reply->in_doubt ? unanswered : TOOL_FAILED,
+    bool in_doubt = reply->in_doubt || mcp_broke_off(reply->message);
+    struct tool_outcome outcome = {.status = in_doubt ? unanswered : TOOL_FAILED,
                                    .transient = reply->transient};
     scoped_buf struct buf value = {0};
 
@@ -154,7 +155,7 @@ static void ask_for_page(struct mcp_server *server, struct json cursor)
 static void on_listed(void *arg, const struct mcp_reply *reply)
 {
     struct mcp_server *server = arg;
-    struct json result = json_get(reply->message, "result");
+    struct json result = mcp_result(reply->message);
     struct json page = json_get(result, "tools"), cursor = json_get(result, "nextCursor");
 
     server->listing = NULL;

@@ -10,6 +10,7 @@
 
 #define RESULT_MAX ((size_t)16 * MIB)
 #define ERROR_BODY_MAX (64 * KIB)
+#define SHORTEST_TOKEN 16
 
 _Static_assert(RESULT_MAX == (size_t)(int)TOOL_MAX_RESULT, "the message below names the limit");
 
@@ -31,15 +32,18 @@ static void close_tool(void *state)
     free(tool);
 }
 
-/* The last segment of a secret URL is often a token, as in a webhook's. */
-static void note_secret_url(struct endpoint *endpoint)
+void http_tool_note_secret_url(struct endpoint *endpoint, struct json config)
 {
+    if (json_type(json_get(config, "url")) != JSON_OBJECT)
+        return;
     scoped_free char *address = xmemdup(endpoint->url, strcspn(endpoint->url, "?#"));
-    const char *segment = strrchr(address, '/') + 1;
+    char *rest = strchr(strchr(address, '/') + strlen("//"), '/');
 
     secrets_add(&endpoint->secrets, endpoint->url);
-    if (strlen(segment) >= 16)
-        secrets_add(&endpoint->secrets, segment);
+    /* A segment of the path is often a token, as in a webhook's, and a 404 repeats the path. */
+    for (const char *segment; (segment = strsep(&rest, "/"));)
+        if (strlen(segment) >= SHORTEST_TOKEN && (!rest || strpbrk(segment, "0123456789")))
+            secrets_add(&endpoint->secrets, segment);
 }
 
 int http_tool_read_endpoint(struct endpoint *endpoint, struct json config, const char *path,
@@ -51,8 +55,7 @@ int http_tool_read_endpoint(struct endpoint *endpoint, struct json config, const
         field_secret(config, path, "url", &url, err) < 0 ||
         endpoint_set_url(endpoint, url, "", path, "url", err) < 0)
         return -1;
-    if (json_type(json_get(config, "url")) == JSON_OBJECT)
-        note_secret_url(endpoint);
+    http_tool_note_secret_url(endpoint, config);
     return endpoint_read_headers(endpoint, config, path, err);
 }
 

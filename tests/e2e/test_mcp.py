@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.durability import answer, crash, reason
+from tests.support.durability import answer, crash, events, reason
 from tests.support.server import PATIENCE, ROOT, Server, eventually
 
 SDK = str(ROOT / "tests/support/mcp_sdk_server.py")
@@ -138,6 +138,16 @@ def test_only_a_definite_refusal_fails_a_write(serve, tools):
     statuses = [call["status"] for call in server.calls(run)]
     assert statuses == ["failed"] * len(definite) + ["succeeded"] * len(doubtful)
     assert "307, a redirect that is not followed" in server.steps(run)[0]["stdout"]
+
+
+def test_secrets_in_a_path_are_scrubbed_and_our_own_words_are_not(serve, tools):
+    path = "s/0123456789abcdef/mcp"
+    over_http(tools, lambda given: (404, {"error": f"Cannot POST /{path}"}), path)
+    config = {"url": {"env": "URL"}, "headers": {"X-Password": "shop", "X-Key": "write"}}
+    server = serve(mcp_servers={"shop": config}, env={"URL": f"{tools.url}/{path}"})
+    run = server.script(CAUGHT.format("act()"), tools=["shop"])
+    assert "Cannot POST /s/[secret]/mcp" in answer(run)[1]
+    assert events(server, run, "run.created")[0]["tools"][0]["server"] == "shop"
 
 
 def test_names_schemas_and_the_environment(serve):

@@ -47,6 +47,15 @@ def test_visit_webpage(serve, tools, model):
     assert "image/png, not text" in visit("image")["error"]["message"]
 
 
+def test_a_search_engines_secret_url_is_scrubbed(serve, tools):
+    tools.answer = lambda exchange: exchange.respond(exchange.path.encode(), 404)
+    config = {"web_search": {"type": "web_search", "provider": "searxng", "url": {"env": "URL"}}}
+    env = {"URL": f"{tools.url}/0123456789abcdef"}
+    server = serve(tools=config, policy_ceiling=hosts_of(tools), env=env)
+    run = server.script("web_search('a')", tools=["web_search"], policy=hosts_of(tools))
+    assert "HTTP 404: /[secret]/search" in run["error"]["message"]
+
+
 @pytest.mark.parametrize("provider", ["searxng", "brave"])
 def test_web_search(serve, tools, provider):
     def search(exchange):

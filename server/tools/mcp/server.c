@@ -191,14 +191,16 @@ bool mcp_server_is_listing(const struct mcp_server *server)
     return server->listing != NULL;
 }
 
+/* Only the server's words are scrubbed, since a password may be the server's own name. */
 static void write_definition(struct buf *out, const struct mcp_server *server, struct json listed,
                              const char *name)
 {
     bool reads =
         server->trusts_hint && json_true(json_get(json_get(listed, "annotations"), "readOnlyHint"));
+    const struct secrets *secrets = mcp_client_secrets(server->client);
     scoped_buf struct buf description = {0};
     scoped_buf struct buf returns = {0};
-    scoped_buf struct buf whole = {0};
+    scoped_buf struct buf schema = {0};
     struct error err;
 
     json_decode(json_get(listed, "description"), &description);
@@ -206,15 +208,17 @@ static void write_definition(struct buf *out, const struct mcp_server *server, s
         json_minify(&returns, json_get(listed, "outputSchema"));
     if (returns.len && returns.len <= MAX_SHOWN_SCHEMA)
         buf_printf(&description, "\nReturns a value of this schema: %s", returns.data);
-    json_open(&whole, NULL, '{');
-    json_put_buf(&whole, "description", &description);
-    json_put_str(&whole, "effect", reads ? "read" : "write");
-    json_put_str(&whole, "server", server->name);
-    if (mcp_put_parameters(&whole, "parameters", json_get(listed, "inputSchema"), &err) < 0)
+    secrets_scrub(secrets, SECRET_SHORTEST, &description);
+    if (json_present(json_get(listed, "inputSchema")))
+        secrets_scrub_json(secrets, json_get(listed, "inputSchema"), &schema);
+    json_open(out, NULL, '{');
+    json_put_buf(out, "description", &description);
+    json_put_str(out, "effect", reads ? "read" : "write");
+    json_put_str(out, "server", server->name);
+    if (mcp_put_parameters(out, "parameters", json_of(&schema), &err) < 0)
         log_warn(NULL, "%s: only the outline of the arguments of %.200s is checked here: %s",
                  server->path, name, err.message);
-    json_close(&whole, '}');
-    secrets_scrub_json(mcp_client_secrets(server->client), json_of(&whole), out);
+    json_close(out, '}');
 }
 
 static void offer_tool(struct mcp_server *server, struct json listed, struct tools *tools,

@@ -26,10 +26,12 @@ static void write_names(struct page *page, const char *name, const char *label, 
 
 static void write_tools(struct page *page)
 {
-    if (!json_count(page->catalog->tools))
+    struct json tools = catalog_toolset(page->catalog)->tools;
+
+    if (!json_count(tools))
         return;
     html(&page->body, "<fieldset><legend>Tools</legend>");
-    json_each_member (key, tool, page->catalog->tools) {
+    json_each_member (key, tool, tools) {
         scoped_free char *name = json_strdup(key);
         struct json effect = json_get(tool, "effect");
         html(&page->body,

@@ -78,23 +78,23 @@ static void put_unbound(struct buf *out, struct json tool, struct json bound)
 }
 
 /* The name may be that of a tool which a failed MCP server would have listed. */
-static int unknown_tool(const char *key, const char *name, const struct catalog *catalog,
+static int unknown_tool(const char *key, const char *name, const struct toolset *offered,
                         struct error *err)
 {
-    bool is_server = json_get(catalog->mcp_servers, name).text;
+    bool is_server = json_get(offered->mcp_servers, name).text;
 
-    json_each_member (server, state, catalog->mcp_servers) {
+    json_each_member (server, state, offered->mcp_servers) {
         scoped_free char *fault = json_strdup(json_get(state, "error"));
         if (fault && (!is_server || json_is(server, name)))
             return error_field(err, is_server ? "tool_unavailable" : "unknown_tool", path, key,
                                "\"%.100s\" is not available; the MCP server %.*s failed when "
-                               "Reprise started: %s",
+                               "Reprise started, and is being tried again: %s",
                                name, (int)server.len, server.text, fault);
     }
-    return agent_unknown_name("unknown_tool", key, name, catalog->tools, err);
+    return agent_unknown_name("unknown_tool", key, name, offered->tools, err);
 }
 
-static int check_bind(struct json bind, const struct catalog *catalog, struct error *err)
+static int check_bind(struct json bind, const struct toolset *offered, struct error *err)
 {
     scoped_buf struct buf canonical = {0};
 
@@ -104,9 +104,9 @@ static int check_bind(struct json bind, const struct catalog *catalog, struct er
         return error_field(err, "duplicate_field", path, "bind", "%s", err->message);
     json_each_member (key, bound, bind) {
         scoped_free char *name = json_strdup(key);
-        struct json tool = json_get(catalog->tools, name);
+        struct json tool = json_get(offered->tools, name);
         if (!tool.text)
-            return unknown_tool("bind", name, catalog, err);
+            return unknown_tool("bind", name, offered, err);
         if (json_type(bound) != JSON_OBJECT || json_count(bound) > 64)
             return error_field(err, "invalid_field", "agent.bind", name,
                                "expected an object of at most 64 arguments");
@@ -119,7 +119,7 @@ static int check_bind(struct json bind, const struct catalog *catalog, struct er
     return 0;
 }
 
-static int add_named(struct json item, struct json bind, const struct catalog *catalog,
+static int add_named(struct json item, struct json bind, const struct toolset *offered,
                      struct map *taken, struct agent_spec *spec, struct error *err)
 {
     scoped_free char *name = json_strdup(item);
@@ -129,9 +129,9 @@ static int add_named(struct json item, struct json bind, const struct catalog *c
                            json_type_name(json_type(item)));
     if (map_count_up(taken, name) > 1)
         return 0;
-    struct json tool = json_get(catalog->tools, name);
+    struct json tool = json_get(offered->tools, name);
     if (!tool.text && !json_is(item, "ask_user"))
-        return unknown_tool("tools", name, catalog, err);
+        return unknown_tool("tools", name, offered, err);
     json_put_str(&spec->agent, NULL, name);
     if (json_get(bind, name).text)
         put_unbound(&spec->tools, tool, json_get(bind, name));
@@ -141,34 +141,34 @@ static int add_named(struct json item, struct json bind, const struct catalog *c
 }
 
 /* The names that `item` stands for if it is that of a whole MCP server, and not of a tool. */
-static struct json tools_of_server(struct json item, const struct catalog *catalog)
+static struct json tools_of_server(struct json item, const struct toolset *offered)
 {
     scoped_free char *name = json_strdup(item);
-    struct json server = name ? json_get(catalog->mcp_servers, name) : (struct json){0};
+    struct json server = name ? json_get(offered->mcp_servers, name) : (struct json){0};
 
     if (!server.text || json_present(json_get(server, "error")) ||
-        json_get(catalog->tools, name).text)
+        json_get(offered->tools, name).text)
         return (struct json){0};
     return json_get(server, "tools");
 }
 
-static int add_configured(struct json request, const struct catalog *catalog, struct map *taken,
+static int add_configured(struct json request, const struct toolset *offered, struct map *taken,
                           struct agent_spec *spec, struct error *err)
 {
     struct json names = {0}, bind = {0};
 
     if (field_get(request, path, "tools", JSON_ARRAY, &names, err) < 0 ||
         field_get(request, path, "bind", JSON_OBJECT, &bind, err) < 0 ||
-        check_bind(bind, catalog, err) < 0)
+        check_bind(bind, offered, err) < 0)
         return -1;
     json_put_optional(&spec->agent, "bind", bind);
     json_open(&spec->agent, "tools", '[');
     json_each (item, names) {
-        struct json members = tools_of_server(item, catalog);
-        if (!members.text && add_named(item, bind, catalog, taken, spec, err) < 0)
+        struct json members = tools_of_server(item, offered);
+        if (!members.text && add_named(item, bind, offered, taken, spec, err) < 0)
             return -1;
         json_each (member, members)
-            if (add_named(member, bind, catalog, taken, spec, err) < 0)
+            if (add_named(member, bind, offered, taken, spec, err) < 0)
                 return -1;
     }
     json_close(&spec->agent, ']');
@@ -250,7 +250,7 @@ int agent_tools_resolve(struct json request, const struct catalog *catalog, stru
     scoped_map struct map taken = {0};
 
     json_open(&spec->tools, NULL, '[');
-    if (add_configured(request, catalog, &taken, spec, err) < 0 ||
+    if (add_configured(request, catalog_toolset(catalog), &taken, spec, err) < 0 ||
         add_own(request, "caller_tools", add_caller_tool, &taken, spec, err) < 0 ||
         add_own(request, "agents", add_sub_agent, &taken, spec, err) < 0)
         return -1;

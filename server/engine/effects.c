@@ -178,16 +178,19 @@ static int check_today(const struct machine *machine, const struct call *call, c
                        struct json pinned, struct json today, struct error *err)
 {
     const struct catalog *catalog = machine->parts.catalog;
+    struct json servers = catalog_toolset(catalog)->mcp_servers;
     scoped_free char *server = json_strdup(json_get(pinned, "server"));
     scoped_free char *fault =
-        server ? json_strdup(json_get(json_get(catalog->mcp_servers, server), "error")) : NULL;
+        server ? json_strdup(json_get(json_get(servers, server), "error")) : NULL;
     scoped_free char *host = json_strdup(json_get(today, "host"));
     struct json todays_server = json_get(today, "server");
     struct host_port to;
 
     if (fault)
-        return error_set(err, ERR_FORBIDDEN, "tool_unavailable",
-                         "The MCP server %s failed when Reprise started: %s", server, fault);
+        return error_set(
+            err, ERR_FORBIDDEN, "tool_unavailable",
+            "The MCP server %s failed when Reprise started, and is being tried again: %s", server,
+            fault);
     /* A Python tool runs in the sandbox, so only a forged call names one. */
     if (!today.text || (!call->write && !json_is(json_get(today, "effect"), "read")) ||
         json_is(json_get(today, "type"), "python") ||
@@ -209,8 +212,8 @@ static int check_grant(struct machine *machine, struct open_call *open, struct e
     const struct call *call = open->call;
     scoped_free char *name = json_strdup(call->target);
     struct json pinned = broker_tool(machine, call->target);
-    struct json today =
-        open->kind == TOOL_KIND_OUTSIDE ? json_get(machine->parts.catalog->tools, name) : pinned;
+    struct json tools = catalog_toolset(machine->parts.catalog)->tools;
+    struct json today = open->kind == TOOL_KIND_OUTSIDE ? json_get(tools, name) : pinned;
 
     if (open->granted)
         return 0;

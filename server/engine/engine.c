@@ -69,6 +69,15 @@ static void tell_watches(void *arg, const char *run, bool settled)
     }
 }
 
+static void on_tools_grown(void *arg)
+{
+    struct engine *engine = arg;
+    const struct tools *tools = engine->parts.tools;
+
+    projects_offer_tools(engine->projects,
+                         &(struct toolset){tools_describe(tools), tools_servers(tools)});
+}
+
 struct engine *engine_new(const struct engine_parts *parts, struct error *err)
 {
     struct engine *engine = xalloc(sizeof(*engine));
@@ -77,8 +86,7 @@ struct engine *engine_new(const struct engine_parts *parts, struct error *err)
     const struct catalog whole = {
         .ceiling = parts->ceiling,
         .models = models_describe(parts->models),
-        .tools = tools_describe(parts->tools),
-        .mcp_servers = tools_servers(parts->tools),
+        .first_tools = &(struct toolset){tools_describe(parts->tools), tools_servers(parts->tools)},
         .secrets = egress_secrets(parts->egress),
         .sandbox = sandbox_pool_info(parts->sandboxes),
         .runtimes = parts->runtimes,
@@ -93,6 +101,7 @@ struct engine *engine_new(const struct engine_parts *parts, struct error *err)
             scheduler_new(&engine->parts, engine->projects, engine->key, tell_watches, engine, err);
     if (engine->scheduler) {
         engine->retention = retention_new(&engine->parts, engine->scheduler);
+        tools_watch(parts->tools, on_tools_grown, engine);
         return engine;
     }
     engine_free(engine);
@@ -145,6 +154,7 @@ void engine_free(struct engine *engine)
 {
     if (!engine)
         return;
+    tools_watch(engine->parts.tools, NULL, NULL);
     if (engine->scheduler)
         scheduler_stop(engine->scheduler, NULL, NULL);
     retention_free(engine->retention);

@@ -1,13 +1,16 @@
 /* The configuration's "projects": for each, the part of the server's catalog that it is granted,
- * and its limits. They never change while serving, so any thread may read them. */
+ * and its limits. Any thread may read them. */
 #pragma once
 
 #include "server/engine/catalog.h"
 
 struct projects;
 
-/* `section` may be absent. It, and what `whole` points to, are borrowed. Errors name the field. */
+/* `section` may be absent. It, and what `whole` points to, are borrowed; the tools are copied.
+ * Errors name the field. */
 struct projects *projects_new(struct json section, const struct catalog *whole, struct error *err);
+/* Gives each project its part of the server's tools anew, and copies it. On the event loop. */
+void projects_offer_tools(struct projects *projects, const struct toolset *whole);
 /* Accepts NULL. */
 void projects_free(struct projects *projects);
 

@@ -45,6 +45,8 @@ struct tool_offer {
 };
 
 int tools_offer(struct tools *tools, const struct tool_offer *offer, struct error *err);
+/* Makes known what has been offered since tools_discover() began. */
+void tools_announce(struct tools *tools);
 /* Checks the values of TOOL_COMMON_FIELDS. */
 int tools_check_settings(struct json config, const char *path, struct error *err);
 

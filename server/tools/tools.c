@@ -24,12 +24,15 @@ struct tools {
     struct tool **all;
     size_t count;
     struct map by_name;
+    struct buf definitions; /* An object that is left open. */
     struct buf description;
     struct http_client *client;
     struct event_base *base;
     struct mcp_server **servers;
     size_t server_count;
     struct buf server_summary;
+    void (*grown)(void *arg);
+    void *arg;
 };
 
 struct tool_call {
@@ -134,11 +137,21 @@ static int add_tool(struct tools *tools, const char *name, struct json config, s
     return tools_check_settings(config, path, err);
 }
 
+/* A tool's name wins over a server's. So a late tool may not take that of a server which is up:
+ * it would inherit the grants and the runs that name that server. */
+static bool is_taken(const struct tools *tools, const char *name)
+{
+    struct json server = json_get(tools_servers(tools), name);
+
+    return map_get(&tools->by_name, name) ||
+           (server.text && !json_present(json_get(server, "error")));
+}
+
 int tools_offer(struct tools *tools, const struct tool_offer *offer, struct error *err)
 {
-    if (map_get(&tools->by_name, offer->name))
+    if (is_taken(tools, offer->name))
         error_set(err, ERR_CONFLICT, "duplicate_field", "the name %s is taken", offer->name);
-    else if (describe(&tools->description, offer->name, offer->kind->type, offer->derived,
+    else if (describe(&tools->definitions, offer->name, offer->kind->type, offer->derived,
                       offer->config, offer->name, err) == 0) {
         keep(tools, offer);
         return 0;
@@ -177,7 +190,7 @@ static int define(struct tools *tools, const struct tool *tool,
     if (tool->kind->derive && tool->kind->derive(tool->state, inspector, &derived, err) < 0)
         return error_field(err, "invalid_field", path, NULL, "%s", err->message);
     json_close(&derived, '}');
-    return describe(&tools->description, tool->name, tool->kind->type, json_of(&derived),
+    return describe(&tools->definitions, tool->name, tool->kind->type, json_of(&derived),
                     tool->config, path, err);
 }
 
@@ -195,22 +208,40 @@ static void offer_built_in(struct tools *tools)
 
 int tools_discover(struct tools *tools, const struct tool_inspector *inspector, struct error *err)
 {
-    json_open(&tools->description, NULL, '{');
+    json_open(&tools->definitions, NULL, '{');
     for (size_t i = 0; i < tools->count; i++)
         if (define(tools, tools->all[i], inspector, err) < 0)
             return -1;
     for (size_t i = 0; i < tools->server_count; i++)
         mcp_server_list(tools->servers[i]);
-    json_open(&tools->server_summary, NULL, '{');
     for (size_t i = 0; i < tools->server_count; i++) {
         while (mcp_server_is_listing(tools->servers[i]))
             event_base_loop(tools->base, EVLOOP_ONCE);
-        mcp_server_offer(tools->servers[i], tools, &tools->server_summary);
+        mcp_server_offer(tools->servers[i], tools);
     }
-    json_close(&tools->server_summary, '}');
     offer_built_in(tools);
-    json_close(&tools->description, '}');
+    tools_announce(tools);
     return 0;
+}
+
+void tools_announce(struct tools *tools)
+{
+    buf_free(&tools->description);
+    buf_add(&tools->description, tools->definitions.data, tools->definitions.len);
+    json_close(&tools->description, '}');
+    buf_free(&tools->server_summary);
+    json_open(&tools->server_summary, NULL, '{');
+    for (size_t i = 0; i < tools->server_count; i++)
+        mcp_server_summarize(tools->servers[i], &tools->server_summary);
+    json_close(&tools->server_summary, '}');
+    if (tools->grown)
+        tools->grown(tools->arg);
+}
+
+void tools_watch(struct tools *tools, void (*grown)(void *arg), void *arg)
+{
+    tools->grown = grown;
+    tools->arg = arg;
 }
 
 struct tools *tools_new(struct http_client *client, struct json config, struct error *err)
@@ -248,6 +279,7 @@ void tools_free(struct tools *tools)
     buf_free(&tools->server_summary);
     free(tools->all);
     map_free(&tools->by_name);
+    buf_free(&tools->definitions);
     buf_free(&tools->description);
     free(tools);
 }

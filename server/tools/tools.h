@@ -44,15 +44,18 @@ struct tools *tools_new(struct http_client *client, struct json config, struct e
 int tools_add_servers(struct tools *tools, struct event_base *base, struct json config,
                       struct error *err);
 /* Runs the loop until every tool is defined. Call once, before serving and before the functions
- * that describe or call. An MCP server that fails is logged, and is no error. */
+ * that describe or call. An MCP server that fails is logged and tried again, and is no error. */
 int tools_discover(struct tools *tools, const struct tool_inspector *inspector, struct error *err);
+/* `grown` is called when such a server has added its tools, and what tools_describe() and
+ * tools_servers() gave before is gone. No tool is ever changed or removed. NULL ends the watch. */
+void tools_watch(struct tools *tools, void (*grown)(void *arg), void *arg);
 /* Every call must be done or cancelled. */
 void tools_free(struct tools *tools);
 /* {NAME: {"name", "type", "description", "parameters", "effect", "idempotent", "approval"}, …}:
  * what a run pins and a model may see, so no URL and no secret. `approval` is a boolean. An MCP
  * tool has `server` too; a Python tool `source`; and one under the egress policy `host`. */
 struct json tools_describe(const struct tools *tools);
-/* {NAME: {"tools": [NAME…], "error"}, …}, where `error` is null unless it failed at the start. */
+/* {NAME: {"tools": [NAME…], "error"}, …}, where `error` is null once it has listed its tools. */
 struct json tools_servers(const struct tools *tools);
 
 /* Sends one call, once, to a listed tool other than a Python one. `effect_id` is NULL for a read.

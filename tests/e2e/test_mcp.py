@@ -234,6 +234,32 @@ def test_servers_that_fail_at_the_start(serve, shop):
     assert server.replay(run)["replay"]["verdict"] == "identical"
 
 
+def test_servers_that_come_late_are_taken_up(serve, tools, tmp_path):
+    gate, local = tmp_path / "gate", stand_in()
+    script = 'test -e "$0" && exec "$@"'
+    local |= {"command": "sh", "args": ["-c", script, str(gate), local["command"], *local["args"]]}
+    tools.handlers["mcp"] = lambda exchange: exchange.respond(b"", 503)
+    server = serve(
+        mcp_servers={
+            "local": local,
+            "remote": {"url": f"{tools.url}/mcp"},
+            "die": stand_in(tools=[]),
+        },
+        projects={"default": {"tools": ["remote", "about", "die", "misspelt"]}},
+    )
+    request = {"script": ["1"], "agent": {"tools": ["remote"]}}
+    assert server.post("/v1/runs", request, 400)["code"] == "tool_unavailable"
+    gate.touch()
+    over_http(tools, lambda given: (200, {"result": {"structuredContent": given}}))
+    eventually(lambda: server.log.count("its tools are now available") == 2)
+    run = server.script("final_answer([act(n=1), about()['name']])", tools=["remote", "about"])
+    assert answer(run) == [{"n": 1}, "about"]
+    assert "misspelt" in server.log
+    assert "the name die is taken" in server.log
+    request["agent"]["tools"] = ["flood"]
+    assert server.post("/v1/runs", request, 400)["code"] == "unknown_tool"
+
+
 @pytest.mark.parametrize(
     ("config", "words"),
     [

@@ -8,10 +8,12 @@
 
 static inline struct catalog small_catalog(void)
 {
+    static const char tools[] =
+        "{\"charge\":{\"name\":\"charge\",\"effect\":\"write\",\"parameters\":{}}}";
+    static const struct toolset toolset = {{tools, sizeof(tools) - 1}};
     struct catalog catalog = {
         .models = JSON_LITERAL("{\"default\":{\"native_tools\":true}}"),
-        .tools = JSON_LITERAL(
-            "{\"charge\":{\"name\":\"charge\",\"effect\":\"write\",\"parameters\":{}}}"),
+        .first_tools = &toolset,
         .sandbox = JSON_LITERAL("{\"python\":\"3\"}"),
     };
     struct error err;

@@ -9,9 +9,12 @@
 #include "server/tools/mcp/client.h"
 #include "server/tools/mcp/shapes.h"
 
+#include <event2/event.h>
 #include <string.h>
 
 #define DEFAULT_START_SECONDS 10
+#define FIRST_RETRY_MS 250
+#define LONGEST_RETRY_MS 30000
 #define MAX_TOOLS 1024
 #define MAX_ERROR_TEXT 800
 #define MAX_SHOWN_SCHEMA 1000
@@ -26,7 +29,11 @@ struct mcp_server {
     int64_t list_by;
     struct buf listed; /* An array of the server's definitions, once the listing has ended. */
     size_t listed_count;
-    char *fault; /* Why it has no tools. */
+    char *fault;        /* Why it has no tools. */
+    struct buf offered; /* An array of their names here. */
+    struct tools *late; /* Set once it has missed the start. */
+    struct event *retry;
+    int64_t retry_ms;
 };
 
 /* The slices are in the server's `listed`. */
@@ -139,6 +146,39 @@ static bool is_chosen(const struct mcp_server *server, const char *name)
 }
 
 static void on_listed(void *arg, const struct mcp_reply *reply);
+static void offer_all(struct mcp_server *server, struct tools *tools);
+
+static void retry_later(struct mcp_server *server)
+{
+    struct timeval delay = clock_timeval(server->retry_ms);
+
+    evtimer_add(server->retry, &delay);
+    server->retry_ms =
+        server->retry_ms < LONGEST_RETRY_MS / 2 ? 2 * server->retry_ms : LONGEST_RETRY_MS;
+}
+
+/* Takes `fault`, which is NULL if the list is whole. */
+static void end_listing(struct mcp_server *server, char *fault)
+{
+    scoped_free char *earlier = server->fault;
+
+    server->fault = fault;
+    if (fault)
+        buf_free(&server->listed);
+    else
+        json_close(&server->listed, ']');
+    if (!server->late)
+        return;
+    if (fault) {
+        if (strcmp(fault, earlier) != 0)
+            log_warn(NULL, "%s: its tools are still unavailable: %s", server->path, fault);
+        retry_later(server);
+        return;
+    }
+    offer_all(server, server->late);
+    tools_announce(server->late);
+    log_info(NULL, "%s: its tools are now available", server->path);
+}
 
 static void ask_for_page(struct mcp_server *server, struct json cursor)
 {
@@ -167,23 +207,30 @@ static void on_listed(void *arg, const struct mcp_reply *reply)
         }
     }
     if (!result.text)
-        server->fault = mcp_reply_fault(server->client, reply);
+        end_listing(server, mcp_reply_fault(server->client, reply));
     else if (server->listed_count > MAX_TOOLS || server->listed.len > MCP_MAX_MESSAGE)
-        server->fault =
-            xprintf("it lists more than %d tools or 16 MiB; choose some with \"tools\"", MAX_TOOLS);
+        end_listing(server,
+                    xprintf("it lists more than %d tools or 16 MiB; choose some with \"tools\"",
+                            MAX_TOOLS));
     else if (json_type(cursor) != JSON_STRING)
-        json_close(&server->listed, ']');
+        end_listing(server, NULL);
     else if (clock_monotonic_ms() < server->list_by)
         ask_for_page(server, cursor);
     else
-        server->fault = xstrdup("its list of tools did not end in time");
+        end_listing(server, xstrdup("its list of tools did not end in time"));
 }
 
 void mcp_server_list(struct mcp_server *server)
 {
     server->list_by = clock_monotonic_ms() + (int64_t)(server->start_seconds * 1000);
+    server->listed_count = 0;
     json_open(&server->listed, NULL, '[');
     ask_for_page(server, (struct json){0});
+}
+
+static void on_retry(evutil_socket_t fd, short what, void *arg)
+{
+    mcp_server_list(arg);
 }
 
 bool mcp_server_is_listing(const struct mcp_server *server)
@@ -221,8 +268,7 @@ static void write_definition(struct buf *out, const struct mcp_server *server, s
     json_close(out, '}');
 }
 
-static void offer_tool(struct mcp_server *server, struct json listed, struct tools *tools,
-                       struct buf *names)
+static void offer_tool(struct mcp_server *server, struct json listed, struct tools *tools)
 {
     scoped_free char *own_name = json_strdup(json_get(listed, "name"));
     scoped_free char *name = mcp_python_name(server->prefix, own_name);
@@ -239,7 +285,7 @@ static void offer_tool(struct mcp_server *server, struct json listed, struct too
                                .config = json_get(server->overrides, own_name),
                                .seconds = server->seconds};
     if (tools_offer(tools, &offer, &err) == 0)
-        json_put_str(names, NULL, name);
+        json_put_str(&server->offered, NULL, name);
     else
         log_warn(NULL, "%s: %.200s is left out; a \"prefix\" may help: %s", server->path, own_name,
                  err.message);
@@ -255,23 +301,35 @@ static void warn_if_missing(const struct mcp_server *server, struct json wanted)
     log_warn(NULL, "%s: names the tool %.200s, which is not offered", server->path, name);
 }
 
-void mcp_server_offer(struct mcp_server *server, struct tools *tools, struct buf *summary)
+static void offer_all(struct mcp_server *server, struct tools *tools)
+{
+    json_open(&server->offered, NULL, '[');
+    json_each (tool, json_of(&server->listed))
+        offer_tool(server, tool, tools);
+    json_close(&server->offered, ']');
+    json_each (name, server->chosen)
+        warn_if_missing(server, name);
+    json_each_member (name, unused, server->overrides)
+        warn_if_missing(server, name);
+}
+
+void mcp_server_offer(struct mcp_server *server, struct tools *tools)
+{
+    if (!server->fault) {
+        offer_all(server, tools);
+        return;
+    }
+    log_warn(NULL, "%s: its tools are unavailable, and it will be tried again: %s", server->path,
+             server->fault);
+    server->late = tools;
+    retry_later(server);
+}
+
+void mcp_server_summarize(const struct mcp_server *server, struct buf *summary)
 {
     json_open(summary, server->name, '{');
     json_put_str(summary, "error", server->fault);
-    json_open(summary, "tools", '[');
-    if (server->fault) {
-        log_warn(NULL, "%s: its tools are unavailable until Reprise starts again: %s", server->path,
-                 server->fault);
-    } else {
-        json_each (tool, json_of(&server->listed))
-            offer_tool(server, tool, tools, summary);
-        json_each (name, server->chosen)
-            warn_if_missing(server, name);
-        json_each_member (name, unused, server->overrides)
-            warn_if_missing(server, name);
-    }
-    json_close(summary, ']');
+    json_put(summary, "tools", server->fault ? JSON_LITERAL("[]") : json_of(&server->offered));
     json_close(summary, '}');
 }
 
@@ -302,7 +360,9 @@ struct mcp_server *mcp_server_new(struct event_base *base, struct http_client *h
                                   .path = xprintf("mcp_servers.%s", name),
                                   .prefix = xstrdup(""),
                                   .seconds = TOOL_DEFAULT_SECONDS,
-                                  .start_seconds = DEFAULT_START_SECONDS};
+                                  .start_seconds = DEFAULT_START_SECONDS,
+                                  .retry = evtimer_new(base, on_retry, server),
+                                  .retry_ms = FIRST_RETRY_MS};
     const char *path = server->path;
     if (field_double(config, path, "timeout_seconds", 0.01, 86400, &server->seconds, err) == 0 &&
         field_double(config, path, "start_timeout_seconds", 0.01, 600, &server->start_seconds,
@@ -325,7 +385,9 @@ void mcp_server_free(struct mcp_server *server)
     if (server->listing)
         mcp_request_cancel(server->listing);
     mcp_client_free(server->client);
+    event_free(server->retry);
     buf_free(&server->listed);
+    buf_free(&server->offered);
     free(server->name);
     free(server->path);
     free(server->prefix);

@@ -15,5 +15,8 @@ void mcp_server_free(struct mcp_server *server);
 /* Asks for the list of tools. The caller runs the loop until mcp_server_is_listing() is false. */
 void mcp_server_list(struct mcp_server *server);
 bool mcp_server_is_listing(const struct mcp_server *server);
-/* Adds the listed tools, and writes this server's member of tools_servers(). */
-void mcp_server_offer(struct mcp_server *server, struct tools *tools, struct buf *summary);
+/* Adds the listed tools. If the listing failed, it is tried again until it succeeds; the tools are
+ * added then, and tools_announce() is called. */
+void mcp_server_offer(struct mcp_server *server, struct tools *tools);
+/* Writes this server's member of tools_servers(). */
+void mcp_server_summarize(const struct mcp_server *server, struct buf *summary);

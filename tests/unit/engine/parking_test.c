@@ -31,11 +31,14 @@ static void call_charge(struct machine *machine)
 /* Code that goes on calling while its run waits does not keep its sandbox any longer for it. */
 int main(void)
 {
+    struct toolset toolset = {
+        .tools = JSON_LITERAL("{\"charge\":{\"name\":\"charge\",\"description\":\"\","
+                              "\"parameters\":{\"type\":\"object\"},\"effect\":\"write\"}}"),
+    };
     struct catalog catalog = {
         .models = JSON_LITERAL("{}"),
         .sandbox = JSON_LITERAL("{\"python\":\"3\"}"),
-        .tools = JSON_LITERAL("{\"charge\":{\"name\":\"charge\",\"description\":\"\","
-                              "\"parameters\":{\"type\":\"object\"},\"effect\":\"write\"}}"),
+        .first_tools = &toolset,
     };
     struct json body = JSON_LITERAL("{\"script\":[\"1\"],\"agent\":{\"tools\":[\"charge\"],"
                                     "\"policy\":{\"approval\":\"writes\"}}}");

@@ -24,6 +24,7 @@ struct process {
 struct world {
     struct sim_outside *outside;
     struct catalog catalog;
+    struct toolset toolset;
     const struct record *source;
     struct record *disk;
     bool disk_stuck;
@@ -342,7 +343,8 @@ struct record *sim_run(struct sim_outside *outside, origin_function *make, struc
     CHECK(policy_read_ceiling((struct json){0}, &world.catalog.ceiling, &err) == 0);
     world.catalog.models = JSON_LITERAL("{\"default\":{}}");
     world.catalog.sandbox = JSON_LITERAL("{\"python\":\"3\"}");
-    world.catalog.tools = JSON_LITERAL("{" TOOL("charge", "write", "false") "," TOOL(
+    world.catalog.first_tools = &world.toolset;
+    world.toolset.tools = JSON_LITERAL("{" TOOL("charge", "write", "false") "," TOOL(
         "upsert", "write", "true") "," TOOL("lookup", "read", "false") "}");
     id_new("run", id);
     world.disk =

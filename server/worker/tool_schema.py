@@ -23,7 +23,7 @@ def of_hint(hint: Any) -> Schema:
     if origin is typing.Annotated:
         return of_hint(parts[0])
     if origin is typing.Literal:
-        return {"enum": [part for part in parts if type(part) in PLAIN]}
+        return {"enum": list(parts)} if all(type(part) in PLAIN for part in parts) else {}
     if origin in (typing.Union, types.UnionType):
         return {"anyOf": [of_hint(part) for part in parts]}
     if not isinstance(origin, type):

@@ -1,7 +1,6 @@
 """Finds the tool in a Python tool's source: to call it in a run, or to describe it at the start."""
 
 from __future__ import annotations
-import __future__
 
 import ast
 import inspect
@@ -11,7 +10,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from . import tool_schema, tool_shim
+from . import tool_outline, tool_schema, tool_shim
 
 loaded: dict[tuple[str, str], Callable[..., Any]] = {}
 loading = threading.RLock()
@@ -44,10 +43,11 @@ def find(name: str, namespace: dict[str, Any]) -> Any:
     classes = {k: v for k, v in own.items() if is_tool(v) and isinstance(v, type)}
     leaves = {k: v for k, v in classes.items() if not v.__subclasses__()}
     functions = {k: v for k, v in own.items() if inspect.isfunction(v) and k[0] != "_"}
-    for key, value in (instances | leaves | classes | functions).items():
+    wrapped = {k: v for k, v in own.items() if hasattr(v, "__wrapped__") and k[0] != "_"}
+    for key, value in (instances | leaves | classes | functions | wrapped).items():
         if name in (key, getattr(value, "name", None)):
             return value
-    candidates = instances or leaves or functions
+    candidates = instances or leaves or functions or wrapped
     if len(candidates) == 1:
         return next(iter(candidates.values()))
     found = f"could mean any of {', '.join(candidates)}" if candidates else "has no tool"
@@ -64,28 +64,30 @@ def load(name: str, source: str) -> Callable[..., Any]:
         return loaded[name, source]
 
 
-def describe(name: str, source: str) -> dict[str, Any]:
-    """This sandbox has no network, and not the packages of the runs that will call the tool.
-    So a statement that fails is passed over, unless there is no tool without it."""
-    tree, filename, namespace = prepare(name, source)
-    flags = __future__.annotations.compiler_flag
-    failures = []
-    for statement in tree.body:
+def describable(kind: type, failures: list[tool_outline.Failure]) -> Any:
+    """A Tool subclass itself if it has all that is shown of it, or else an instance."""
+    # A run will have the instance that the source could not make here.
+    if not any(kind.__name__ in failure.calls for failure in failures):
         try:
-            exec(compile(ast.Module([statement], []), filename, "exec", flags, True), namespace)
-        except Exception as error:
-            failures.append(f"line {statement.lineno} raised {type(error).__name__}: {error}")
-            if isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
-                raise RuntimeError("; ".join(failures)) from None
+            inspect.signature(kind).bind()
+        except TypeError as error:
+            raise TypeError(
+                f"{kind.__name__}() is {error}; end the source with an instance of it"
+            ) from None
+    return kind if hasattr(kind, "description") and hasattr(kind, "inputs") else kind()
+
+
+def describe(name: str, source: str) -> dict[str, Any]:
+    tree, filename, namespace = prepare(name, source)
+    failures = tool_outline.run(name, tree, filename, namespace)
     try:
         found = find(name, namespace)
-    except LookupError as error:
-        raise LookupError("; ".join([str(error), *failures])) from None
-    if isinstance(found, type):
-        inspect.signature(found).bind()
-        if not (hasattr(found, "description") and hasattr(found, "inputs")):
-            found = found()
-    if isinstance(found, tool_shim.FunctionTool):
-        found = found.function
-    text, schema = tool_schema.of_tool(found) if is_tool(found) else tool_schema.of_function(found)
+        if isinstance(found, type):
+            found = describable(found, failures)
+        if isinstance(found, tool_shim.FunctionTool):
+            found = found.function
+        of = tool_schema.of_tool if is_tool(found) else tool_schema.of_function
+        text, schema = of(found)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise LookupError("; ".join([str(error), *(f.words for f in failures)])) from None
     return {"description": text, "parameters": schema}

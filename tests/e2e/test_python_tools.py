@@ -114,6 +114,47 @@ def test_the_source_runs_in_sandboxes_alone_and_may_need_a_package(serve, tmp_pa
     assert not trace.exists()
 
 
+NEEDS_PACKAGES = """
+import functools, os
+from smolagents import Tool, tool
+from absent_package import BaseModel, Index, retry
+
+class Order(BaseModel):
+    cents: int
+
+@tool
+@retry(times=3)
+def fetch(page: int, *, key: str = os.environ["KEY"], size: int = 5): ...
+
+class Retriever(Tool):
+    name = "retrieve"
+    description = "Finds."
+    inputs = {"query": {"type": "string"}}
+    shared = Index()
+
+    def __init__(self, documents):
+        self.index = Index(documents)
+
+    def forward(self, query): ...
+
+retriever = Retriever(["a"])
+
+@functools.cache
+def double(n: int):
+    return 2 * n
+"""
+
+
+def test_tools_are_described_without_the_packages_that_they_need(serve):
+    names = ["fetch", "retrieve", "double"]
+    server = serve(tools=dict.fromkeys(names, python(NEEDS_PACKAGES)))
+    pinned = events(server, server.script("1", tools=names), "run.created")[0]["tools"]
+    fetch, retrieve, double = (tool["parameters"] for tool in pinned)
+    assert fetch["properties"]["key"] == {"type": "string"}
+    assert fetch["properties"]["size"] == {"type": "integer", "default": 5}
+    assert [p["required"] for p in (fetch, retrieve, double)] == [["page"], ["query"], ["n"]]
+
+
 def test_a_forged_call_to_a_python_tool_is_denied(serve):
     server = serve(tools={"bill": python(PLAIN)})
     call = """session.call('bill', '"bill"', '{"url": "", "cents": []}')"""
@@ -127,6 +168,8 @@ def test_a_forged_call_to_a_python_tool_is_denied(serve):
         (python("def f(:"), "tools.f: SyntaxError"),
         (python("def a(): pass\ndef b(): pass"), "could mean any of a, b"),
         (python("from absent import Base\nclass F(Base): pass"), "No module named 'absent'"),
+        (python("class F(Absent): inputs = {}\ndef helper(): pass"), "'Absent' is not defined"),
+        (python(SUBCLASS + "    def __init__(self, n): pass"), "end the source with an instance"),
         (python("def f(): pass") | {"sha256": "0" * 64}, "tools.f.sha256: the source has changed"),
         ({"type": "python"}, "either source or file"),
     ],

@@ -3,8 +3,6 @@
 #include "api/reply.h"
 #include "server/engine/stored_agents.h"
 
-#define MAX_PAGE 1000
-
 static struct view_query query_of(struct request *request)
 {
     return (struct view_query){.run = query_get(&request->segments, "name"),
@@ -15,7 +13,7 @@ int agents_index(struct request *request, void *api, struct error *err)
 {
     struct view_query query = query_of(request);
 
-    if (query_int(&request->query, "limit", 1, MAX_PAGE, &query.limit, err) < 0)
+    if (view_read_limit(request, &query, err) < 0)
         return -1;
     view_reply(api, request, view_agents, &query);
     return 0;

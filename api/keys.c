@@ -14,7 +14,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define MAX_PAGE 1000
 #define PREFIX "rpk_"
 
 struct change {
@@ -168,7 +167,7 @@ int keys_index(struct request *request, void *api, struct error *err)
 {
     struct view_query query = {.cursor = query_get(&request->query, "cursor")};
 
-    if (query_int(&request->query, "limit", 1, MAX_PAGE, &query.limit, err) < 0)
+    if (view_read_limit(request, &query, err) < 0)
         return -1;
     view_reply(api, request, view_keys, &query);
     return 0;

@@ -7,6 +7,7 @@
 #include <event2/event.h>
 #include <string.h>
 
+#define MAX_PAGE 1000
 #define MAX_WAIT_SECONDS 3600
 
 struct run_reply {
@@ -149,6 +150,11 @@ static struct view_job *view_job_new(struct api *api, struct request *request, v
     job->query.project = request->caller.project;
     job->query.catalog = engine_catalog(api->engine, request->caller.project);
     return job;
+}
+
+int view_read_limit(const struct request *request, struct view_query *query, struct error *err)
+{
+    return query_int(&request->query, "limit", 1, MAX_PAGE, &query->limit, err);
 }
 
 void view_reply(struct api *api, struct request *request, view_function *view,

@@ -13,6 +13,9 @@ struct run_reply *run_reply_new(struct api *api, struct request *request, int st
 /* Says which run, or that there is none. `arg` is the run_reply, which this takes. */
 engine_done run_reply_start;
 
+/* Reads the request's ?limit, the size of a page, into `query`. */
+int view_read_limit(const struct request *request, struct view_query *query, struct error *err);
+
 /* Takes the request, and answers with a view that is read off the loop. The body of `query` is
  * copied; its strings must last as long as the request. Its author, project and catalog are
  * the caller's. */

@@ -20,7 +20,6 @@
 #include <ctype.h>
 #include <string.h>
 
-#define MAX_PAGE 1000
 #define MAX_IDEMPOTENCY_KEY 255
 
 static const char *run_of(const struct request *request)
@@ -108,7 +107,7 @@ static int list(struct request *request, struct api *api, view_function *view, s
                                .search = query_get(&request->query, "search"),
                                .cursor = query_get(&request->query, "cursor")};
 
-    if (query_int(&request->query, "limit", 1, MAX_PAGE, &query.limit, err) < 0)
+    if (view_read_limit(request, &query, err) < 0)
         return -1;
     view_reply(api, request, view, &query);
     return 0;

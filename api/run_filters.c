@@ -6,7 +6,6 @@
 
 #include <string.h>
 
-#define MAX_PAGE 1000
 #define MAX_METADATA_FILTERS 16
 #define METADATA "metadata."
 
@@ -50,7 +49,7 @@ int runs_index(struct request *request, void *api, struct error *err)
                                .agent = query_get(given, "agent"),
                                .cursor = query_get(given, "cursor")};
 
-    if (query_int(given, "limit", 1, MAX_PAGE, &query.limit, err) < 0 ||
+    if (view_read_limit(request, &query, err) < 0 ||
         read_time(given, "created_after", &created.after, err) < 0 ||
         read_time(given, "created_before", &created.before, err) < 0 ||
         read_metadata(given, &metadata, err) < 0)

@@ -83,12 +83,5 @@ def peak_mib(server):
     return proc_mib(server.process.pid, "status", "VmHWM")
 
 
-def descendants(pid):
-    for children in Path(f"/proc/{pid}/task").glob("*/children"):
-        for child in children.read_text().split():
-            yield int(child)
-            yield from descendants(child)
-
-
 def say(text):
     print(text, file=sys.stderr, flush=True)

@@ -10,7 +10,6 @@ from pathlib import Path
 from tests.bench.clone import clone, copy_id, prefix
 from tests.bench.harness import (
     Figure,
-    descendants,
     elapsed_ms,
     median_ms,
     peak_mib,
@@ -19,6 +18,7 @@ from tests.bench.harness import (
     solve,
 )
 from tests.bench.model import answer, task
+from tests.support.processes import descendants
 from tests.support.server import BINARY, KEY, eventually
 
 AT_ONCE = 1000
@@ -37,7 +37,7 @@ def thousand(model):
         await_held(model, AT_ONCE)
         time.sleep(0.5)
         machine = (free - proc_mib("", "meminfo", "MemAvailable")) / AT_ONCE
-        processes = list(descendants(server.process.pid))
+        processes = descendants(server.process.pid)
         assert len(processes) >= 2 * AT_ONCE
         each = sum(proc_mib(pid, "smaps_rollup", "Pss") for pid in processes) / AT_ONCE
         model.ask("release")

@@ -170,9 +170,11 @@ int put_task(struct buf *out, const char *task, const struct args *args, struct 
 {
     const char *path;
 
-    if (require_utf8("the task", task, err) < 0 ||
-        (strcmp(task, "-") == 0 ? put_file(out, "task", task, err)
-                                : put_text(out, "task", task, err)) < 0)
+    if (require_utf8("the task", task, err) < 0)
+        return -1;
+    if (strcmp(task, "-") != 0)
+        json_put_str(out, "task", task);
+    else if (put_file(out, "task", task, err) < 0)
         return -1;
     if (!args_value(args, "image"))
         return 0;

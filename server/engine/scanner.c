@@ -10,6 +10,7 @@
 
 #define SCAN_CPU_SECONDS 5
 #define SCAN_WALL_MS 30000
+#define MAX_LOSSES 3
 
 struct scan {
     STAILQ_ENTRY(scan) link;
@@ -25,6 +26,7 @@ struct scanner {
     struct sandbox *sandbox;
     bool ready;
     bool busy; /* With the first of `scans`. */
+    int losses; /* Of its sandbox, since a scan last ended. */
     struct event *timeout;
     STAILQ_HEAD(, scan) scans;
 };
@@ -37,6 +39,7 @@ static void finish_first(struct scanner *scanner, struct json report, const char
 
     STAILQ_REMOVE_HEAD(&scanner->scans, link);
     scanner->busy = false;
+    scanner->losses = 0;
     evtimer_del(scanner->timeout);
     if (scan->done)
         scan->done(scan->arg, report, failure);
@@ -105,7 +108,10 @@ static void on_frame(void *arg, struct json header, const char *body, size_t len
 
 static void on_closed(void *arg, const struct error *why)
 {
-    lose_sandbox(arg, why->message, strcmp(why->code, "sandbox_lost") != 0);
+    struct scanner *scanner = arg;
+    bool try_again = strcmp(why->code, "sandbox_lost") == 0 && ++scanner->losses < MAX_LOSSES;
+
+    lose_sandbox(scanner, why->message, !try_again);
 }
 
 static void on_delayed(void *arg, const char *cause)

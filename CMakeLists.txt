@@ -74,6 +74,7 @@ include(cmake/package.cmake)
 if(EXISTS ${PROJECT_SOURCE_DIR}/tests/bench) # Images are built without the tests.
   add_executable(bare_evhttp EXCLUDE_FROM_ALL tests/bench/bare_evhttp.c)
   target_link_libraries(bare_evhttp PRIVATE PkgConfig::SYSTEM)
+  add_executable(pause EXCLUDE_FROM_ALL tests/kubernetes/node/pause.c) # For clang-tidy.
 endif()
 
 if(REPRISE_TESTS)

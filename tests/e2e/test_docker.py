@@ -8,8 +8,8 @@ import uuid
 import pytest
 
 from tests.support.backends import BASE_IMAGE, docker, sandbox_config
-from tests.support.sandbox import STUBBORN, answer
-from tests.support.server import BINARY, PATIENCE, Server, clean_environment, eventually
+from tests.support.sandbox import STUBBORN, answer, refusal
+from tests.support.server import Server, eventually
 
 
 @pytest.fixture
@@ -42,23 +42,6 @@ def containers(label):
 
 def label_of(server):
     return "reprise.instance=" + server.log.split("reprise.instance=")[1][:16]
-
-
-def refusal(tmp_path, sandbox, **env):
-    """What a server says when it will not start."""
-    config = tmp_path / "config.json"
-    config.write_text(json.dumps({"sandbox": sandbox}))
-    command = [BINARY, "serve", "--config", config, "--data", tmp_path / "data"]
-    done = subprocess.run(
-        [*command, "--listen", "127.0.0.1:0"],
-        env=clean_environment(**env),
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE,
-        check=False,
-    )
-    assert (done.returncode, done.stdout) == (1, ""), done.stderr
-    return done.stderr
 
 
 def test_a_warm_container_is_confined_used_once_and_removed(serve, sandbox):

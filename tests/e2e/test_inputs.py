@@ -96,8 +96,10 @@ def test_code_cannot_change_inputs(box):
     assert answer(run) == [[], "original"]
 
 
-def test_nor_with_the_landlock_of_linux_6_1(box):
+def test_nor_with_the_landlock_of_linux_6_1(box, backend):
     """A run with no inputs has not restricted itself, so its code can, as an old kernel would."""
+    if backend["backend"] == "kubernetes":
+        pytest.skip("in a pod, a run with no inputs has restricted itself too")
     prepare = """
 import os
 from _reprise import inputs

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.durability import Gate, answer, failure
-from tests.support.runtimes import DATA_PACKAGES, Index, with_data_runtime
+from tests.support.runtimes import DATA_PACKAGES, Index, publish_runtimes, with_data_runtime
 from tests.support.server import BINARY, PATIENCE, clean_environment, eventually
 from tests.support.services import block
 
@@ -195,6 +195,7 @@ def test_a_runtime_is_read_only_and_complete(serve, backend, runtime, index):
     index.add_wheel("tiny", "3.0", files | {"more.pth": "more\n", "more/inner.py": "X = 2\n"})
     server = serve(sandbox=backend)
     built(runtime("build", "default", data=server.data, default=recipe(index, "tiny==3.0")))
+    publish_runtimes(server)
     code = """
 import errno, fractions, inner, os, subprocess, sys, tiny
 refusals = []

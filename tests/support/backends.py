@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from tests.support import cluster
+from tests.support.server import BASE_IMAGE
 
-BASE_IMAGE = "reprise-base:test"
 BACKENDS = os.environ.get("REPRISE_BACKENDS", "bubblewrap,docker").split(",")
 
 

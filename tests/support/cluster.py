@@ -1,15 +1,15 @@
-"""The cluster of `scripts/cluster`, and namespaces in it that are made from the shipped manifests."""
+"""The cluster of `scripts/cluster`, and namespaces in it made from the shipped manifests."""
 
 import functools
 import json
 import subprocess
 import uuid
 
-from tests.support.server import BINARY, ROOT, eventually
+from tests.support.server import BASE_IMAGE, BINARY, ROOT, eventually
 
 STATE = ROOT / "build-cluster"
 MANIFESTS = ROOT / "docker/kubernetes"
-WORKER_IMAGE = "reprise-worker:test"
+WORKER_IMAGE = "reprise-worker:0.1.0"  # As in the manifests.
 PROFILES = "/var/lib/kubelet/seccomp/reprise"
 KUBECTL = [STATE / "kubectl", f"--kubeconfig={STATE}/kubeconfig", f"--cache-dir={STATE}/cache"]
 
@@ -37,6 +37,17 @@ def prepare_node(node):
     on_node(node, install, input=output(BINARY, "seccomp-profile"))
 
 
+def build(image, dockerfile, base, context):
+    file = ROOT / "docker" / dockerfile
+    output("docker", "build", "-q", "-t", image, "-f", file, f"--build-arg=BASE={base}", context)
+
+
+def publish_runtime(tree):
+    image = f"reprise-runtime:{tree.name}"
+    build(image, "runtime.Dockerfile", WORKER_IMAGE, tree)
+    cluster("load", image)
+
+
 class Namespace:
     """A copy of `docker/kubernetes/workers`, whose Role is given to an account of its own."""
 
@@ -62,8 +73,12 @@ class Namespace:
     def pods(self):
         return {pod["metadata"]["name"]: pod for pod in self.get("pods")["items"]}
 
-    def token(self, account="server", *options):
-        return self.kubectl("create", "token", account, "--duration=6h", *options)
+    def run_pods(self):
+        """Of one server with no spares. Its first pod is the one that previews code."""
+        return dict(sorted(self.pods().items())[1:])
+
+    def token(self, account="server"):
+        return self.kubectl("create", "token", account, "--duration=6h")
 
     def config(self, **settings):
         return {
@@ -84,8 +99,7 @@ class Namespace:
 
 @functools.cache
 def prepare():
-    build = ["docker", "build", "-q", "-t", WORKER_IMAGE, "--build-arg", "BASE=reprise-base:test"]
-    output(*build, "-", input=(ROOT / "docker/worker.Dockerfile").read_text())
+    build(WORKER_IMAGE, "worker.Dockerfile", BASE_IMAGE, ROOT / "docker")
     prepare_node("main")
 
 

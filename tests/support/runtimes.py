@@ -9,6 +9,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+from tests.support import cluster
 from tests.support.server import BINARY, ROOT
 from tests.support.services import Service
 
@@ -35,7 +36,15 @@ def cached_runtimes():
 def with_data_runtime(server):
     """Gives a server the runtime `data`: the shipped packages, requests and httpx."""
     (server.data / "runtimes").symlink_to(cached_runtimes())
+    publish_runtimes(server)
     return server
+
+
+def publish_runtimes(server):
+    """On Kubernetes, it is the operator who makes a runtime's image."""
+    if server.config.get("sandbox", {}).get("backend") == "kubernetes":
+        for name in (server.data / "runtimes/names").iterdir():
+            cluster.publish_runtime(name.resolve())
 
 
 class Index(Service):

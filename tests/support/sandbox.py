@@ -1,6 +1,10 @@
 """What the tests of sandboxes share."""
 
+import json
+import subprocess
 from textwrap import dedent
+
+from tests.support.server import BINARY, PATIENCE, clean_environment
 
 STUBBORN = """
 import signal
@@ -21,6 +25,23 @@ def failure(server, code, **policy):
     run = server.script(dedent(code), policy=policy)
     assert run["status"] == "failed", run["answer"]
     return run["error"]["code"]
+
+
+def refusal(tmp_path, sandbox, **env):
+    """What a server says when it will not start."""
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps({"sandbox": sandbox}))
+    command = [BINARY, "serve", "--config", config, "--data", tmp_path / "data"]
+    done = subprocess.run(
+        [*command, "--listen", "127.0.0.1:0"],
+        env=clean_environment(**env),
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        check=False,
+    )
+    assert (done.returncode, done.stdout) == (1, ""), done.stderr
+    return done.stderr
 
 
 def limits(server):

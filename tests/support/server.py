@@ -11,6 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("REPRISE_BINARY", ROOT / "build" / "reprise"))
+BASE_IMAGE = "reprise-base:test"  # Made by scripts/base-image.
 KEY = "test-key-0123456789"
 PATIENCE = 120
 

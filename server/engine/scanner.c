@@ -25,7 +25,7 @@ struct scanner {
     struct sandbox_spec spec;
     struct sandbox *sandbox;
     bool ready;
-    bool busy; /* With the first of `scans`. */
+    bool busy;  /* With the first of `scans`. */
     int losses; /* Of its sandbox, since a scan last ended. */
     struct event *timeout;
     STAILQ_HEAD(, scan) scans;
@@ -73,8 +73,8 @@ static void lose_sandbox(struct scanner *scanner, const char *why, bool fails_sc
     const struct scan *scan;
 
     if (!scanner->ready)
-        STAILQ_FOREACH(scan, &scanner->scans, link)
-    failing++;
+        STAILQ_FOREACH (scan, &scanner->scans, link)
+            failing++;
 
     log_warn(NULL, "the sandbox that previews code has ended: %s", why);
     sandbox_release(scanner->sandbox);
@@ -119,9 +119,9 @@ static void on_delayed(void *arg, const char *cause)
     const struct scanner *scanner = arg;
     const struct scan *scan;
 
-    STAILQ_FOREACH(scan, &scanner->scans, link)
-    if (scan->done)
-        scan->delayed(scan->arg, cause);
+    STAILQ_FOREACH (scan, &scanner->scans, link)
+        if (scan->done)
+            scan->delayed(scan->arg, cause);
 }
 
 static void on_timeout(evutil_socket_t fd, short what, void *arg)

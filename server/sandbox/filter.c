@@ -39,7 +39,7 @@ static const char ordinary_calls[] =
     /* Processes and threads */
     "fork vfork execve execveat exit exit_group wait4 waitid getpid getppid gettid getpgid getpgrp "
     "setpgid getsid setsid pidfd_open prctl arch_prctl set_tid_address set_robust_list rseq "
-    "getrlimit setrlimit prlimit64 getrusage times getpriority setpriority getcpu sched_yield "
+    "getrlimit setrlimit getrusage times getpriority setpriority getcpu sched_yield "
     "sched_getaffinity sched_setaffinity sched_getparam sched_getscheduler sched_getattr "
     "sched_get_priority_max sched_get_priority_min "
     /* Identity, which cannot change: there is one user and no capability */
@@ -128,6 +128,8 @@ static struct rules list_rules(bool memory_cgroup)
     if (memory_cgroup)
         allow_named(&rules, shared_memory_calls);
     allow(&rules, (struct rule){SCMP_SYS(clone), 1, {{0, SCMP_CMP_MASKED_EQ, NAMESPACE_FLAGS, 0}}});
+    /* Only of the caller: a limit of processor time would kill even the sandbox's process 1. */
+    allow(&rules, (struct rule){SCMP_SYS(prlimit64), 1, {{0, SCMP_CMP_EQ, 0}}});
     allow(&rules, (struct rule){SCMP_SYS(socketpair), 1, {{0, SCMP_CMP_EQ, AF_UNIX}}});
     for (size_t i = 0; i < countof(ioctls); i++)
         allow_ioctl(&rules, ioctls[i]);

@@ -87,6 +87,7 @@ static void examine(struct sandbox *sandbox, const char *what)
     error_set(&sandbox->why, ERR_INTERNAL, "worker_died", "%s", what);
     set_state(sandbox, SANDBOX_ENDING);
     event_del(sandbox->turn);
+    event_del(sandbox->timer);
     bufferevent_setcb(sandbox->stream, NULL, NULL, NULL, NULL);
     bufferevent_disable(sandbox->stream, EV_READ | EV_WRITE);
     sandbox->pool->backend->examine(sandbox->worker, said_hello(sandbox));

@@ -83,10 +83,10 @@ def guard_truncation() -> bool:
     return True
 
 
-def restrict(newest_version: int = len(WRITE_RIGHTS)) -> bool:
+def restrict(oldest_version: int = 1, newest_version: int = len(WRITE_RIGHTS)) -> bool:
     """Leaves this process and its children able to write anywhere that they could but /inputs."""
     version = min(call("syscall", CREATE_RULESET, None, 0, QUERY_VERSION), newest_version)
-    if version < 1:
+    if version < oldest_version:
         return False
     rights = WRITE_RIGHTS[version - 1].to_bytes(8, sys.byteorder)
     ruleset = call("syscall", CREATE_RULESET, rights, len(rights), 0)
@@ -104,9 +104,9 @@ def restrict(newest_version: int = len(WRITE_RIGHTS)) -> bool:
     return restricted and (version == len(WRITE_RIGHTS) or guard_truncation())
 
 
-def protection() -> str:
+def protection(oldest_version: int = 1) -> str:
     try:
-        return "landlock" if restrict() else "none"
+        return "landlock" if restrict(oldest_version) else "none"
     except (ImportError, AttributeError, OSError):
         return "none"
 

@@ -188,7 +188,7 @@ def close_inputs() -> None:
     except PermissionError:  # A pod's volumes are root's.
         from . import inputs
 
-        inputs.protection()
+        inputs.protection(oldest_version=2)  # Version 1 would forbid moves between folders.
     except OSError:
         return  # It holds nothing to protect.
 

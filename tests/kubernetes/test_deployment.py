@@ -30,6 +30,7 @@ class Both(Model, Tools):
         exchange.respond("receipt-1")
 both = Both()
 both.scripts["Charge the card"] = {REPLIES!r}
+both.scripts[""] = ["Here"]  # For `doctor`.
 threading.Event().wait()
 """
 CONFIG = {
@@ -133,12 +134,8 @@ def deployment(tmp_path):
 
 def test_the_manifests_run_the_main_job(deployment):
     server = deployment
-    assert (
-        "FAIL"
-        not in inside("reprise", "doctor", "--config", "/etc/reprise/config.json", input="").split(
-            "model"
-        )[0]
-    )
+    checked = inside("reprise", "doctor", "--config", "/etc/reprise/config.json", input="")
+    assert "kubernetes, Python" in checked and "FAIL" not in checked
     run = server.run(task="Charge the card", agent={"tools": ["charge"]})
     assert (answer(run), run["sandbox"]["backend"]) == ("receipt-1", "kubernetes")
     assert "succeeded" in inside("reprise", "list", input="")

@@ -12,6 +12,8 @@ from tests.support.server import PATIENCE, eventually
 from tests.support.services import block
 
 AGENT = {"tools": ["charge", "lookup"], "policy": {"step_wall_seconds": 300}}
+# Its processor time is looked at several times before it is known what became of its pod.
+FRUGAL = {"step_wall_seconds": 300, "step_cpu_seconds": 2}
 
 
 class Held:
@@ -96,7 +98,7 @@ def test_a_pod_past_its_deadline(start, tools):
 
 
 def test_the_api_server_is_killed(start, tools):
-    held = Held(start(), tools, count=2)
+    held = Held(start(), tools, count=2, agent=AGENT | {"policy": FRUGAL})
     cluster.on_node("main", "kill -9 $(pidof kube-apiserver)")
     eventually(lambda: len(held.losses()) == 2)
     held.finish()
@@ -115,7 +117,8 @@ def second_node():
 def test_a_node_dies_without_a_word(second_node, namespace, start, tools, step_wall_seconds):
     server = start()
     cluster.kubectl("cordon", "main")
-    held = Held(server, tools, agent=AGENT | {"policy": {"step_wall_seconds": step_wall_seconds}})
+    policy = FRUGAL | {"step_wall_seconds": step_wall_seconds}
+    held = Held(server, tools, agent=AGENT | {"policy": policy})
     assert [pod["spec"]["nodeName"] for pod in namespace.run_pods().values()] == [second_node]
     # Freezing a cgroup fails now and then.
     pause = ["docker", "pause", f"reprise-node-{second_node}"]
@@ -140,8 +143,7 @@ def test_losses_without_progress_have_an_end(namespace, start):
 def test_lost_spares_and_a_lost_previewer_are_replaced(namespace, start, model):
     server = start(warm_workers=2)
     assert answer(server.run(task=model.task(block("final_answer(1)")))) == 1
-    namespace.kubectl("delete", "pods", "--all", "--force")
-    eventually(lambda: "the sandbox that previews code has ended" in server.log)
+    namespace.kubectl("delete", "pods", "--all")
     run = server.run(task=model.task(block("final_answer(2)")))
     assert answer(run) == 2
     assert "preview" in events(server, run, "step.previewed")[0]

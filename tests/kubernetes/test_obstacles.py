@@ -60,8 +60,8 @@ def test_a_runtime_waits_for_its_image(start):
     server = start()
     config = server.directory / "recipes.json"
     config.write_text(json.dumps({"runtimes": {"bare": {"packages": []}}}))
-    server.cli("runtime", "build", "bare", "--config", config, "--data", server.data, check=True)
-    digest = (server.data / "runtimes/names/bare").resolve().name
+    server.cli("runtime", "build", "bare", "--config", config, "--data", server.data)
+    digest = (server.data / "runtimes/names/bare").resolve(strict=True).name
     cluster.on_node("main", f"ctr images list -q | grep {digest} | xargs -r ctr images remove")
     run = server.submit(script=["final_answer(7)"], agent={"runtime": "bare"})
     delay = delay_of(server, run)

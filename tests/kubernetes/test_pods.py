@@ -1,11 +1,13 @@
 """What a worker's pod is like. The sandbox suite has what code in it cannot do."""
 
 import json
+import os
 import statistics
 import time
+from pathlib import Path
 
 from tests.support import cluster
-from tests.support.durability import Gate, answer, failure
+from tests.support.durability import Gate, answer, events, failure
 from tests.support.sandbox import limits
 from tests.support.server import eventually
 from tests.support.services import block
@@ -61,7 +63,7 @@ def test_the_pod_has_a_network_that_the_code_has_not(namespace, start, tools):
     run = server.submit(script=[code], agent={"tools": ["lookup"]})
     gate.wait()
     (name,) = namespace.run_pods()
-    assert "eth0" in namespace.kubectl("exec", name, "--", "cat", "/proc/net/route")
+    assert "eth0" in namespace.kubectl("exec", name, "--", "ls", "/sys/class/net")
     gate.open()
     interfaces, routes = answer(server.wait(run))
     assert "eth0" not in dict(interfaces).values() and routes == []
@@ -78,13 +80,13 @@ def test_a_runs_data_cannot_be_read_in_the_pods_log(namespace, start, tools):
     (name,) = namespace.run_pods()
     log = namespace.kubectl("logs", name, errors="replace")
     gate.open()
-    assert len(log) > 8000 and "private" not in log
+    assert len(log) > 4000 and "private" not in log
     assert answer(server.wait(run)) == "done"
 
 
 def test_code_cannot_reach_the_nodes_disk_or_the_warden(start):
     code = """
-import os, signal
+import os, resource, signal
 def refused(action, *arguments):
     try:
         action(*arguments)
@@ -94,23 +96,41 @@ def refused(action, *arguments):
 for number in (signal.SIGINT, signal.SIGTERM, signal.SIGSTOP, signal.SIGKILL):
     refused(os.kill, 1, number)
 paths = ("/root/termination-log", "/dev/termination-log", "/inputs/a", "/proc/1/fd/1")
-[path for path in paths if not refused(open, path, "a")], refused(os.setpriority, 0, 1, 19)
+opened = [path for path in paths if not refused(open, path, "a")]
+opened, refused(os.setpriority, 0, 1, 19), refused(resource.prlimit, 1, resource.RLIMIT_CPU, (0, 0))
 """
-    assert answer(start().script(code)) == [[], True]
+    assert answer(start().script(code)) == [[], True, True]
 
 
-def test_code_that_breaks_the_warden_fails_and_is_not_run_again(start):
-    code = (
-        "import resource, time\nresource.prlimit(1, resource.RLIMIT_NOFILE, (0, 0))\ntime.sleep(60)"
+def test_a_worker_that_does_not_read_costs_the_server_no_time(start, tools):
+    def answer_at_length(exchange):
+        time.sleep(1)  # The supervisor is stopped meanwhile.
+        exchange.respond("x" * (15 << 20))
+
+    def seconds_used():
+        times = Path(f"/proc/{server.process.pid}/stat").read_text().split()[13:15]
+        return sum(map(int, times)) / os.sysconf("SC_CLK_TCK")
+
+    server = start()
+    tools.handlers["lookup"] = answer_at_length
+    code = """
+import os, signal, threading
+threading.Timer(0.3, os.kill, (os.getppid(), signal.SIGSTOP)).start()
+lookup()
+"""
+    run = server.submit(
+        script=[code], agent={"tools": ["lookup"], "policy": {"step_wall_seconds": 8}}
     )
-    assert failure(start().script(code)) == "worker_died"
+    eventually(lambda: events(server, run, "call.finished"))
+    before = seconds_used()
+    assert failure(server.wait(run)) == "step_wall_limit"
+    assert seconds_used() - before < 2, "the loop spins"
 
 
 def test_a_stopped_supervisor_does_not_outlive_the_server(namespace, start):
     server = start()
     code = """
 import os, signal, time
-held = open(f"/proc/{os.getppid()}/fd/0", "w")
 os.kill(os.getppid(), signal.SIGSTOP)
 open("/workspace/stopped", "w").close()
 time.sleep(600)

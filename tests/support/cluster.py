@@ -58,6 +58,7 @@ class Namespace:
         kubectl("apply", "-f-", input=manifests)
         self.kubectl("create", "rolebinding", "server", "--role=reprise", self.account("server"))
         eventually(lambda: self.get("quota", "workers")["status"].get("used"))
+        eventually(lambda: "default" in self.kubectl("get", "serviceaccounts"))
         self.server = kubectl("config", "view", "-ojsonpath={.clusters[0].cluster.server}")
 
     def account(self, name):
@@ -75,7 +76,8 @@ class Namespace:
 
     def run_pods(self):
         """Of one server with no spares. Its first pod is the one that previews code."""
-        return dict(sorted(self.pods().items())[1:])
+        pods = sorted(self.pods().items())
+        return dict([item for item in pods if "deletionTimestamp" not in item[1]["metadata"]][1:])
 
     def token(self, account="server"):
         return self.kubectl("create", "token", account, "--duration=6h")

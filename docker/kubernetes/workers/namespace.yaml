@@ -7,13 +7,6 @@ metadata:
     pod-security.kubernetes.io/warn: restricted
 ---
 apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: default
-  namespace: reprise-workers
-automountServiceAccountToken: false
----
-apiVersion: v1
 kind: ResourceQuota
 metadata:
   name: workers
@@ -25,7 +18,6 @@ spec:
     limits.memory: 150Gi
     services: "0"
     persistentvolumeclaims: "0"
-    secrets: "0"
 ---
 # Has effect only where the network plugin enforces policies.
 apiVersion: networking.k8s.io/v1

@@ -1,5 +1,6 @@
 #include "server/sandbox/kubernetes/api.h"
 
+#include "base/clock.h"
 #include "base/fields.h"
 #include "base/http_client.h"
 #include "base/mem.h"
@@ -10,10 +11,11 @@
 #define CALL_TIMEOUT_MS 15000
 /* A connection that has died in silence must not hold a watch for long. */
 #define WATCH_TIMEOUT_MS 20000
+#define WARY_MS 60000
 #define MAX_REPLY (16 * MIB)
 #define ONLY_METADATA(kind)                                                                     \
     "Accept: application/json;as=PartialObjectMetadata" kind ";g=meta.k8s.io;v=v1,application/" \
-                                                             "json"
+    "json"
 
 struct api_call {
     struct api *api;
@@ -84,6 +86,8 @@ static void on_done(void *arg, struct http_transfer *transfer, const struct erro
     struct api_reply reply = {0};
 
     if (err) {
+        if (!call->event) /* A watch ends by its timeout. */
+            api_note_outage(call->api);
         snprintf(reply.trouble, sizeof(reply.trouble), "cannot reach Kubernetes at %.200s: %.300s",
                  call->api->cluster->server, err->message);
     } else {
@@ -145,12 +149,18 @@ void api_cancel(struct api_call *call)
     call_free(call);
 }
 
-bool api_may_pass(const struct api_reply *reply)
+void api_note_outage(struct api *api)
 {
+    api->wary_until = clock_monotonic_ms() + WARY_MS;
+}
+
+bool api_may_pass(const struct api *api, const struct api_reply *reply)
+{
+    int status = reply->status;
+
     /* A quota is freed as other runs end. It has no reason of its own in the API. */
-    if (reply->status == 403)
-        return strstr(reply->trouble, "exceeded quota") ||
+    if (status == 401 || status == 403)
+        return clock_monotonic_ms() < api->wary_until || strstr(reply->trouble, "exceeded quota") ||
                strstr(reply->trouble, "status unknown for quota");
-    return reply->status == 0 || reply->status == 409 || reply->status == 429 ||
-           reply->status >= 500;
+    return status == 0 || status == 409 || status == 429 || status >= 500;
 }

@@ -12,6 +12,7 @@ struct api {
     struct cluster *cluster;
     /* Where the last reply came from. Streams go there too, so names are looked up in one way. */
     struct ip address;
+    int64_t wary_until; /* See api_note_outage(). */
 };
 
 struct api_reply {
@@ -41,5 +42,8 @@ void api_cancel(struct api_call *call);
 
 /* Fills `trouble` from a status and a body. */
 void api_explain(struct api_reply *reply, const char *body, size_t len);
+/* An API server that has just started refuses everyone until it has read its roles. So for a minute
+ * after a connection has broken, a refusal is not taken as final. */
+void api_note_outage(struct api *api);
 /* Whether the same request may fare better later. */
-bool api_may_pass(const struct api_reply *reply);
+bool api_may_pass(const struct api *api, const struct api_reply *reply);

@@ -91,16 +91,20 @@ void collector_keep(struct collector *collector, const char *name)
     map_put(&collector->kept, name, collector);
 }
 
-void collector_remove(struct collector *collector, const char *name)
+static void delete_pod(struct collector *collector, const char *name, const char *query)
 {
     struct deletion *deletion = xalloc(sizeof(*deletion));
 
-    map_remove(&collector->kept, name);
     deletion->collector = collector;
-    /* With a grace period, a pod whose node is gone would stay for ever. */
-    deletion->path = xprintf("/%s?gracePeriodSeconds=0", name);
+    deletion->path = xprintf("/%s%s", name, query);
     TAILQ_INSERT_TAIL(&collector->waiting, deletion, link);
     delete_more(collector);
+}
+
+void collector_remove(struct collector *collector, const char *name)
+{
+    map_remove(&collector->kept, name);
+    delete_pod(collector, name, "");
 }
 
 static api_done on_listed;
@@ -136,8 +140,9 @@ static void on_listed(void *arg, const struct api_reply *reply)
     json_each (pod, pods) {
         scoped_free char *name = json_strdup(json_get(json_get(pod, "metadata"), "name"));
         collector->found += collector->list == SWEEP_OURS;
+        /* With a grace period, a pod whose node is gone would stay for ever. */
         if (name && !map_get(&collector->kept, name))
-            collector_remove(collector, name);
+            delete_pod(collector, name, "?gracePeriodSeconds=0");
     }
     if (more && *more)
         list_from(collector, more);

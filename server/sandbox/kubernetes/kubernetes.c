@@ -164,6 +164,8 @@ static void on_link_closed(void *arg)
     struct worker *worker = arg;
     const struct api_reply *why = &worker->report.closure;
 
+    if (why->status == 0 && !worker->report.worker_ended)
+        api_note_outage(&worker->backend->api);
     if (worker->stage == STAGE_EXAMINED) {
         examine_closed(worker);
     } else if (worker->stage == STAGE_ATTACHING) {
@@ -171,7 +173,8 @@ static void on_link_closed(void *arg)
         worker->link = NULL;
         /* If it is the pod that has changed, its state will say so. */
         worker->stage = STAGE_PENDING;
-        take_refusal(worker, why, why->status != 401 && why->status != 403);
+        bool denied = why->status == 401 || why->status == 403;
+        take_refusal(worker, why, !denied || api_may_pass(&worker->backend->api, why));
     }
 }
 
@@ -205,7 +208,7 @@ static void on_created(void *arg, const struct api_reply *reply)
     worker->creation = NULL;
     /* If it exists, an earlier request got through after all. */
     if (*reply->trouble && !json_is(json_get(reply->body, "reason"), "AlreadyExists")) {
-        take_refusal(worker, reply, api_may_pass(reply));
+        take_refusal(worker, reply, api_may_pass(&worker->backend->api, reply));
         return;
     }
     worker->stage = STAGE_PENDING;

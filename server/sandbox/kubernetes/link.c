@@ -124,8 +124,13 @@ static void on_drained(void *arg)
 {
     struct link *link = arg;
 
-    if (!link->report->closed && !attach_is_full(link->attach))
-        send_from(link, bufferevent_get_input(link->ours));
+    /* Left enabled at its watermark, it would call back without a pause. */
+    if (link->report->closed || attach_is_full(link->attach)) {
+        bufferevent_disable(link->ours, EV_READ);
+        return;
+    }
+    send_from(link, bufferevent_get_input(link->ours));
+    bufferevent_enable(link->ours, EV_READ);
 }
 
 static void on_written_to(struct bufferevent *ours, void *arg)

@@ -34,7 +34,7 @@ static void take_pod(struct observer *observer, struct json pod)
 
 static void take_trouble(struct observer *observer, const struct api_reply *reply)
 {
-    observer->state.phase = api_may_pass(reply) ? POD_PENDING : POD_HIDDEN;
+    observer->state.phase = api_may_pass(observer->api, reply) ? POD_PENDING : POD_HIDDEN;
     snprintf(observer->state.cause, sizeof(observer->state.cause), "%s", reply->trouble);
     event_active(observer->tell, EV_TIMEOUT, 0);
 }

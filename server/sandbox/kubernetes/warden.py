@@ -2,7 +2,7 @@
 
 Kubernetes gives every pod a network, has no limit on one pod's processes, and tells a client
 nothing timely of processor time. This supplies all three from inside. Agent code can neither signal
-this process nor read it; if code makes it fail, the pod ends.
+this process nor read it, and if it fails, the pod ends.
 """
 
 import ctypes
@@ -70,6 +70,8 @@ def leave_network() -> None:
         if libc.unshare(NEW_USER_AND_NETWORK) != 0:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         maps = {"setgroups": "deny", "uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
+        if not os.path.exists("/proc/self/setgroups"):  # As under gVisor.
+            del maps["setgroups"]
         for name, text in maps.items():
             with open(f"/proc/self/{name}", "w") as file:
                 file.write(text)
@@ -161,7 +163,8 @@ def start_worker(orders: "dict[str, Any]") -> tuple[int, int, int]:
     for fd in theirs:
         os.close(fd)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Orphans come here, and must leave no zombie.
-    os.set_blocking(to_worker, False)
+    for fd in (to_worker, output, errors):
+        os.set_blocking(fd, False)  # Code may fill or empty them between a poll and its use.
     return to_worker, output, errors
 
 
@@ -179,19 +182,21 @@ def relay(orders: "dict[str, Any]", sender: Sender, cpu: Gauge) -> "NoReturn":
         if unwritten:
             poll.register(to_worker, select.POLLOUT)
         for fd, events in poll.poll(SAMPLE_SECONDS * 1000):
-            if fd == 0 and events & select.POLLHUP:
-                sys.exit(0)
-            elif fd == 0:
-                unwritten = os.read(0, CHUNK) or sys.exit(0)
-            elif fd == to_worker:
-                try:
+            try:
+                if fd == 0 and events & select.POLLHUP:
+                    sys.exit(0)
+                elif fd == 0:
+                    unwritten = os.read(0, CHUNK) or sys.exit(0)
+                elif fd == to_worker:
                     unwritten = unwritten[os.write(fd, unwritten) :]
-                except BrokenPipeError:
-                    unwritten = b""
-            elif data := os.read(fd, CHUNK):
-                sender.send(sources[fd], data)
-            else:
-                del sources[fd]
+                elif data := os.read(fd, CHUNK):
+                    sender.send(sources[fd], data)
+                else:
+                    del sources[fd]
+            except BlockingIOError:
+                continue
+            except BrokenPipeError:
+                unwritten = b""
         waited = time.monotonic() - reported_at
         used = (cpu.read() or 0) if waited >= SAMPLE_SECONDS else reported
         if used - reported > SAMPLE_SECONDS / 10 or waited >= orders["report_seconds"]:

@@ -64,13 +64,15 @@ static void test_statuses(void)
     CHECK(state.phase == POD_LOST);
 }
 
+static struct api api;
+
 static bool may_pass(int status, const char *body)
 {
     struct api_reply reply = {status};
 
     api_explain(&reply, body, strlen(body));
     CHECK(*reply.trouble);
-    return api_may_pass(&reply);
+    return api_may_pass(&api, &reply);
 }
 
 static void test_refusals(void)
@@ -79,6 +81,8 @@ static void test_refusals(void)
     CHECK(may_pass(429, "") && may_pass(503, "<html>"));
     CHECK(!may_pass(403, "{\"message\":\"failed quota: workers: must specify limits.cpu\"}"));
     CHECK(!may_pass(401, "") && !may_pass(404, "{}") && !may_pass(422, "{}"));
+    api_note_outage(&api);
+    CHECK(may_pass(401, "") && may_pass(403, "{}") && !may_pass(422, "{}"));
 }
 
 /* However the stream is cut up, it is what Python's hashlib gives. */

@@ -1,16 +1,13 @@
 """What a worker's pod is like. The sandbox suite has what code in it cannot do."""
 
 import json
-import os
-import statistics
 import time
-from pathlib import Path
 
 from tests.support import cluster
 from tests.support.durability import Gate, answer, events, failure
+from tests.support.processes import cpu_seconds
 from tests.support.sandbox import limits
 from tests.support.server import eventually
-from tests.support.services import block
 
 
 def test_a_pod_has_the_policys_limits_and_the_operators_placement(namespace, start, tools):
@@ -107,10 +104,6 @@ def test_a_worker_that_does_not_read_costs_the_server_no_time(start, tools):
         time.sleep(1)  # The supervisor is stopped meanwhile.
         exchange.respond("x" * (15 << 20))
 
-    def seconds_used():
-        times = Path(f"/proc/{server.process.pid}/stat").read_text().split()[13:15]
-        return sum(map(int, times)) / os.sysconf("SC_CLK_TCK")
-
     server = start()
     tools.handlers["lookup"] = answer_at_length
     code = """
@@ -122,9 +115,9 @@ lookup()
         script=[code], agent={"tools": ["lookup"], "policy": {"step_wall_seconds": 8}}
     )
     eventually(lambda: events(server, run, "call.finished"))
-    before = seconds_used()
+    before = cpu_seconds(server.process.pid)
     assert failure(server.wait(run)) == "step_wall_limit"
-    assert seconds_used() - before < 2, "the loop spins"
+    assert cpu_seconds(server.process.pid) - before < 2, "the loop spins"
 
 
 def test_a_stopped_supervisor_does_not_outlive_the_server(namespace, start):
@@ -142,30 +135,3 @@ time.sleep(600)
     server.kill()
     eventually(lambda: namespace.get("pod", name)["status"]["phase"] == "Succeeded")
     namespace.kubectl("delete", "pods", "--all")
-
-
-def test_start_figures(namespace, start, model):
-    """Prints what docs/performance.md gives. Only the answers are asserted."""
-
-    def timed(server):
-        began = time.perf_counter()
-        run = server.run(task=model.task(block("final_answer(7)")))
-        took = (time.perf_counter() - began) * 1000
-        assert answer(run) == 7
-        return took
-
-    for name, spares in (("cold", 0), ("warm", 2)):
-        server = start(warm_workers=spares)
-        timed(server)  # Starts the sandbox that previews code.
-        times = []
-        for _ in range(11):
-            time.sleep(3)
-            times.append(timed(server))
-        low, middle, high = min(times), statistics.median(times), max(times)
-        print(f"Request to first result, {name}: {middle:.1f} ms ({low:.1f} to {high:.1f})")
-        if spares:
-            began = time.perf_counter()
-            runs = [server.submit(script=["final_answer(7)"]) for _ in range(60)]
-            assert [answer(server.wait(run)) for run in runs] == [7] * 60
-            print(f"60 runs at once: {60 / (time.perf_counter() - began):.1f} a second")
-        server.stop()

@@ -1,5 +1,6 @@
 """The machine's processes."""
 
+import os
 from pathlib import Path
 
 
@@ -12,6 +13,11 @@ def processes():
         except OSError:
             continue
     return found
+
+
+def cpu_seconds(pid):
+    """Of all its threads, without its children."""
+    return sum(map(int, processes()[pid][11:13])) / os.sysconf("SC_CLK_TCK")
 
 
 def descendants(pid):

@@ -132,6 +132,44 @@ def deployment(tmp_path):
         cluster.prepare_node("main")
 
 
+def set_arguments(arguments):
+    container = {"name": "reprise", "args": arguments}
+    patch = {"spec": {"template": {"spec": {"containers": [container]}}}}
+    kubectl("patch", "statefulset", "reprise", "--patch", json.dumps(patch))
+
+
+def check_restoring(server, run):
+    """As docs/scale.md says."""
+    waiting = server.script("final_answer(ask_user('Go on?'))", tools=["ask_user"])
+    inside("reprise", "backup", "/data/backup", input="")
+    backup = inside("sh", "-c", "tar -C /data/backup -cz . | base64", input="")
+
+    kubectl("scale", "statefulset", "reprise", "--replicas=0")
+    kubectl("delete", "pvc", "data-reprise-0")
+    cluster.kubectl("wait", "pv/local", "--for=jsonpath={.status.phase}=Released")
+    cluster.cluster("up")  # Offers an empty volume.
+    set_arguments(
+        ["serve", "--paused", "--listen=0.0.0.0:7420", "--config=/etc/reprise/config.json"]
+    )
+    kubectl("scale", "statefulset", "reprise", "--replicas=1")
+    server.connect()
+    assert server.items("/v1/runs") == []
+
+    inside(
+        "sh",
+        "-c",
+        "mkdir -m 700 /data/restored && base64 -d | tar -C /data/restored -xz",
+        input=backup,
+    )
+    kubectl("set", "env", "statefulset/reprise", "REPRISE_DATA=/data/restored")
+    server.connect()
+    assert "INVALID" not in inside("reprise", "verify", "--all", input="")
+    set_arguments(None)
+    server.connect()
+    assert answer(server.decide(waiting, "answer", answer="yes")) == "yes"
+    assert server.replay(run)["replay"]["verdict"] == "identical"
+
+
 def test_the_manifests_run_the_main_job(deployment):
     server = deployment
     checked = inside("reprise", "doctor", "--config", "/etc/reprise/config.json", input="")
@@ -142,7 +180,6 @@ def test_the_manifests_run_the_main_job(deployment):
 
     slow = server.submit(script=["import time\ntime.sleep(8)\nfinal_answer('awake')"])
     eventually(lambda: events(server, slow, "sandbox.started"))
-    inside("reprise", "backup", "/data/backup", input="")
     kubectl("delete", "pod", "reprise-0")
     server.connect()
     assert answer(server.wait(slow)) == "awake"
@@ -151,6 +188,8 @@ def test_the_manifests_run_the_main_job(deployment):
     assert answer(mended) == ["receipt-1", "again"]
     assert json.loads(inside("cat", "/data/charges", input="")) == {"cents": 500}
     assert failure(server.script("open('/data/reprise.db')")) == "exception"
+
+    check_restoring(server, run)
 
     account = "--as=system:serviceaccount:reprise:reprise"
     for request in (

@@ -28,6 +28,11 @@ def at_once(server, steps):
     return took / 1000, cpu_seconds(server.process.pid) - before
 
 
+def describe_steps(seconds, used):
+    steps = PODS * STEPS
+    return f"{steps / seconds:.0f} steps a second, at {used / steps * 1000:.2f} ms of the server"
+
+
 @pytest.mark.parametrize("spares", [0, 2], ids=["cold", "warm"])
 def test_first_result(namespace, instant, spares):
     with serving(instant, sandbox=namespace.config(warm_workers=spares)) as server:
@@ -55,6 +60,13 @@ def test_steps_in_warm_pods(namespace, instant):
         idle = (cpu_seconds(server.process.pid) - idle) / 20
         memory = proc_mib(server.process.pid, "status", "VmRSS")
         seconds, used = at_once(server, STEPS)
-    steps = PODS * STEPS
     print(f"With {PODS} idle pods, the server has {memory:.0f} MiB and {idle:.2%} of a processor")
-    print(f"{steps / seconds:.0f} steps a second, at {used / steps * 1000:.2f} ms of the server")
+    print(describe_steps(seconds, used))
+
+
+def test_steps_without_pods(instant):
+    """What the journal sustains when no cluster takes the cores."""
+    with serving(instant, sandbox={"warm_workers": PODS}) as server:
+        solve(server, 200)
+        time.sleep(5)
+        print(describe_steps(*at_once(server, STEPS)))

@@ -11,6 +11,10 @@
 #define SCAN_CPU_SECONDS 5
 #define SCAN_WALL_MS 30000
 #define MAX_LOSSES 3
+/* Requests go ahead of replies, or a pod's round trip would bound the steps of all runs together.
+ */
+#define MAX_SENT 64
+#define MAX_SENT_BYTES MIB
 
 struct scan {
     STAILQ_ENTRY(scan) link;
@@ -18,6 +22,7 @@ struct scan {
     scan_done *done; /* NULL once cancelled. */
     scan_delayed *delayed;
     void *arg;
+    bool suspect; /* One of several that a sandbox had when it ended, so it is sent alone. */
 };
 
 struct scanner {
@@ -25,7 +30,7 @@ struct scanner {
     struct sandbox_spec spec;
     struct sandbox *sandbox;
     bool ready;
-    bool busy;  /* With the first of `scans`. */
+    int sent;   /* How many of the first `scans` the sandbox has. */
     int losses; /* Of its sandbox, since a scan last ended. */
     struct event *timeout;
     STAILQ_HEAD(, scan) scans;
@@ -38,7 +43,7 @@ static void finish_first(struct scanner *scanner, struct json report, const char
     struct scan *scan = STAILQ_FIRST(&scanner->scans);
 
     STAILQ_REMOVE_HEAD(&scanner->scans, link);
-    scanner->busy = false;
+    scanner->sent -= scanner->sent > 0;
     scanner->losses = 0;
     evtimer_del(scanner->timeout);
     if (scan->done)
@@ -47,39 +52,61 @@ static void finish_first(struct scanner *scanner, struct json report, const char
     free(scan);
 }
 
+static void send_ahead(struct scanner *scanner)
+{
+    const struct scan *first = STAILQ_FIRST(&scanner->scans), *scan;
+    size_t bytes = 0;
+    int position = 0;
+
+    STAILQ_FOREACH (scan, &scanner->scans, link) {
+        bytes += scan->request.len;
+        if (scan != first && (first->suspect || position == MAX_SENT || bytes > MAX_SENT_BYTES))
+            return;
+        if (position++ == scanner->sent) {
+            sandbox_send(scanner->sandbox, json_of(&scan->request), NULL, 0);
+            scanner->sent++;
+        }
+    }
+}
+
 static void proceed(struct scanner *scanner)
 {
     struct timeval limit = clock_timeval(SCAN_WALL_MS);
 
-    while (!scanner->busy && !STAILQ_EMPTY(&scanner->scans) && !STAILQ_FIRST(&scanner->scans)->done)
+    while (!scanner->sent && !STAILQ_EMPTY(&scanner->scans) && !STAILQ_FIRST(&scanner->scans)->done)
         finish_first(scanner, (struct json){0}, NULL);
-    if (scanner->busy || STAILQ_EMPTY(&scanner->scans))
+    if (STAILQ_EMPTY(&scanner->scans))
         return;
     if (!scanner->sandbox)
         scanner->sandbox = sandbox_acquire(scanner->pool, &scanner->spec, &handlers, scanner);
     if (!scanner->ready)
         return;
-    scanner->busy = true;
-    evtimer_add(scanner->timeout, &limit);
-    sandbox_limit_cpu(scanner->sandbox, SCAN_CPU_SECONDS);
-    sandbox_send(scanner->sandbox, json_of(&STAILQ_FIRST(&scanner->scans)->request), NULL, 0);
+    /* A scan's limits start when it becomes the first. */
+    if (!evtimer_pending(scanner->timeout, NULL)) {
+        evtimer_add(scanner->timeout, &limit);
+        sandbox_limit_cpu(scanner->sandbox, SCAN_CPU_SECONDS);
+    }
+    send_ahead(scanner);
 }
 
-/* Fails the scan that the sandbox was busy with, or all that waited for it to start. */
+/* Fails the one scan that the sandbox had, or all that waited for it to start. If it had several,
+ * the first may be blameless, with its reply still on the way. */
 static void lose_sandbox(struct scanner *scanner, const char *why, bool fails_scans)
 {
     scoped_free char *failure = xstrdup(why);
-    int failing = scanner->busy;
-    const struct scan *scan;
+    int failing = scanner->sent == 1, position = 0;
+    struct scan *scan;
 
-    if (!scanner->ready)
-        STAILQ_FOREACH (scan, &scanner->scans, link)
-            failing++;
+    STAILQ_FOREACH (scan, &scanner->scans, link) {
+        failing += !scanner->ready;
+        scan->suspect |= position++ < scanner->sent;
+    }
 
     log_warn(NULL, "the sandbox that previews code has ended: %s", why);
     sandbox_release(scanner->sandbox);
     scanner->sandbox = NULL;
-    scanner->ready = scanner->busy = false;
+    scanner->ready = false;
+    scanner->sent = 0;
     evtimer_del(scanner->timeout);
     for (; fails_scans && failing > 0 && !STAILQ_EMPTY(&scanner->scans); failing--)
         finish_first(scanner, (struct json){0}, failure);
@@ -98,7 +125,7 @@ static void on_frame(void *arg, struct json header, const char *body, size_t len
 {
     struct scanner *scanner = arg;
 
-    if (!scanner->busy || !json_is(json_get(header, "type"), "scanned")) {
+    if (!scanner->sent || !json_is(json_get(header, "type"), "scanned")) {
         lose_sandbox(scanner, "the worker broke the protocol", true);
         return;
     }

@@ -1,6 +1,6 @@
 /*
  * Reads steps' code before it runs, with Python's own parser, in one shared sandbox that is never
- * given code to run. Requests are answered one at a time, in order. All on the event loop.
+ * given code to run. Requests are answered in order. All on the event loop.
  */
 #pragma once
 

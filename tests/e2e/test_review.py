@@ -1,7 +1,13 @@
 """What an operator sees before a step runs: its preview, its repairs and the run's grants."""
 
+import os
+import signal
+
 import pytest
 
+from tests.support.durability import events
+from tests.support.processes import descendants, processes
+from tests.support.server import eventually
 from tests.support.services import block
 
 NOTHING = {k: [] for k in ("tools", "imports", "hosts", "paths", "subprocesses", "dynamic")}
@@ -56,6 +62,35 @@ def test_code_that_cannot_be_read_harms_no_other_preview(server):
     (large,) = server.steps(server.script(f"len('{'x' * 300000}')"))
     assert large["result"] == 300000 and "256 KiB" in large["preview_unavailable"]
     assert server.steps(server.script("import json"))[0]["preview"]["imports"] == ["json"]
+
+
+def hold_previews(serve, count):
+    """Runs whose previews wait on a stopped process, each with an import of its own, and its id."""
+    server = serve(sandbox={"warm_workers": 0})
+    server.run(script=["0"], agent={"policy": EVERY_STEP})
+    below, table = descendants(server.process.pid), processes()
+    parents = {int(table[pid][1]) for pid in below}
+    (previewer,) = (pid for pid in below - parents if int(table[pid][1]) in below)
+    os.kill(previewer, signal.SIGSTOP)
+    agent = {"policy": EVERY_STEP}
+    runs = [server.submit(script=[f"import m{n}"], agent=agent) for n in range(count)]
+    eventually(lambda: all(events(server, run, "step.proposed") for run in runs))
+    return server, runs, previewer
+
+
+@pytest.mark.parametrize("then", [signal.SIGCONT, signal.SIGKILL], ids=["resumed", "killed"])
+def test_previews_under_way_together_each_reach_their_own_run(serve, then):
+    server, runs, previewer = hold_previews(serve, 70)
+    os.kill(previewer, then)
+    imports = [server.wait(run)["waiting"]["preview"]["imports"] for run in runs]
+    assert imports == [[f"m{n}"] for n in range(70)]
+
+
+def test_a_preview_that_was_alone_when_its_worker_died_is_not_tried_again(serve):
+    server, (run,), previewer = hold_previews(serve, 1)
+    os.kill(previewer, signal.SIGKILL)
+    (step,) = server.steps(server.wait(run))
+    assert "SIGKILL" in step["preview_unavailable"]
 
 
 def test_a_dry_run_gives_the_grants_and_starts_nothing(serve):

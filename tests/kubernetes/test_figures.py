@@ -33,6 +33,14 @@ def describe_steps(seconds, used):
     return f"{steps / seconds:.0f} steps a second, at {used / steps * 1000:.2f} ms of the server"
 
 
+def test_steps_without_pods(instant):
+    """What the journal sustains. First, since ending pods keeps the cores busy for a while."""
+    with serving(instant, sandbox={"warm_workers": PODS}) as server:
+        solve(server, 200)
+        time.sleep(5)
+        print(describe_steps(*at_once(server, STEPS)))
+
+
 @pytest.mark.parametrize("spares", [0, 2], ids=["cold", "warm"])
 def test_first_result(namespace, instant, spares):
     with serving(instant, sandbox=namespace.config(warm_workers=spares)) as server:
@@ -62,11 +70,3 @@ def test_steps_in_warm_pods(namespace, instant):
         seconds, used = at_once(server, STEPS)
     print(f"With {PODS} idle pods, the server has {memory:.0f} MiB and {idle:.2%} of a processor")
     print(describe_steps(seconds, used))
-
-
-def test_steps_without_pods(instant):
-    """What the journal sustains when no cluster takes the cores."""
-    with serving(instant, sandbox={"warm_workers": PODS}) as server:
-        solve(server, 200)
-        time.sleep(5)
-        print(describe_steps(*at_once(server, STEPS)))

@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -132,39 +134,34 @@ def deployment(tmp_path):
         cluster.prepare_node("main")
 
 
-def set_arguments(arguments):
-    container = {"name": "reprise", "args": arguments}
-    patch = {"spec": {"template": {"spec": {"containers": [container]}}}}
-    kubectl("patch", "statefulset", "reprise", "--patch", json.dumps(patch))
-
-
 def check_restoring(server, run):
-    """As docs/scale.md says."""
+    """With the very commands of docs/scale.md."""
+    manual = (ROOT / "docs/scale.md").read_text()
+    back_up, restore, unpause = re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)
+    env = os.environ | {
+        "PATH": f"{cluster.STATE}:{os.environ['PATH']}",
+        "KUBECONFIG": str(cluster.STATE / "kubeconfig"),
+        "KUBECACHEDIR": str(cluster.STATE / "cache"),
+        "k": "kubectl -n reprise",
+    }
+
+    def shell(commands):
+        return cluster.output("sh", "-ec", commands, env=env, cwd=server.directory, input="")
+
     waiting = server.script("final_answer(ask_user('Go on?'))", tools=["ask_user"])
-    inside("reprise", "backup", "/data/backup", input="")
-    backup = inside("sh", "-c", "tar -C /data/backup -cz . | base64", input="")
-
-    kubectl("scale", "statefulset", "reprise", "--replicas=0")
-    kubectl("delete", "pvc", "data-reprise-0")
-    cluster.kubectl("wait", "pv/local", "--for=jsonpath={.status.phase}=Released")
-    cluster.cluster("up")  # Offers an empty volume.
-    set_arguments(
-        ["serve", "--paused", "--listen=0.0.0.0:7420", "--config=/etc/reprise/config.json"]
-    )
-    kubectl("scale", "statefulset", "reprise", "--replicas=1")
+    shell(back_up)
+    later = server.script("1")
+    with ThreadPoolExecutor() as background:
+        restored = background.submit(shell, restore)
+        released = "--for=jsonpath={.status.phase}=Released"
+        cluster.kubectl("wait", "pv/local", released, "--timeout=300s")
+        cluster.cluster("up")  # Offers an empty volume.
+        assert run["id"] in restored.result()
     server.connect()
-    assert server.items("/v1/runs") == []
+    assert "paused" in server.request("GET", "/readyz").json["detail"]
+    assert server.request("GET", f"/v1/runs/{later['id']}").status == 404
 
-    inside(
-        "sh",
-        "-c",
-        "mkdir -m 700 /data/restored && base64 -d | tar -C /data/restored -xz",
-        input=backup,
-    )
-    kubectl("set", "env", "statefulset/reprise", "REPRISE_DATA=/data/restored")
-    server.connect()
-    assert "INVALID" not in inside("reprise", "verify", "--all", input="")
-    set_arguments(None)
+    shell(unpause)
     server.connect()
     assert answer(server.decide(waiting, "answer", answer="yes")) == "yes"
     assert server.replay(run)["replay"]["verdict"] == "identical"

@@ -11,8 +11,7 @@
 #define SCAN_CPU_SECONDS 5
 #define SCAN_WALL_MS 30000
 #define MAX_LOSSES 3
-/* Requests go ahead of replies, or a pod's round trip would bound the steps of all runs together.
- */
+/* Requests go ahead of replies, or one pod's round trip would bound the steps of all runs. */
 #define MAX_SENT 64
 #define MAX_SENT_BYTES MIB
 
@@ -22,7 +21,7 @@ struct scan {
     scan_done *done; /* NULL once cancelled. */
     scan_delayed *delayed;
     void *arg;
-    bool suspect; /* One of several that a sandbox had when it ended, so it is sent alone. */
+    bool suspect; /* A sandbox had it when it ended, so it is sent alone. */
 };
 
 struct scanner {
@@ -43,7 +42,8 @@ static void finish_first(struct scanner *scanner, struct json report, const char
     struct scan *scan = STAILQ_FIRST(&scanner->scans);
 
     STAILQ_REMOVE_HEAD(&scanner->scans, link);
-    scanner->sent -= scanner->sent > 0;
+    if (scanner->sent)
+        scanner->sent--;
     scanner->losses = 0;
     evtimer_del(scanner->timeout);
     if (scan->done)
@@ -98,8 +98,10 @@ static void lose_sandbox(struct scanner *scanner, const char *why, bool fails_sc
     struct scan *scan;
 
     STAILQ_FOREACH (scan, &scanner->scans, link) {
-        failing += !scanner->ready;
-        scan->suspect |= position++ < scanner->sent;
+        if (!scanner->ready)
+            failing++;
+        else if (position++ < scanner->sent)
+            scan->suspect = true;
     }
 
     log_warn(NULL, "the sandbox that previews code has ended: %s", why);

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.support.durability import events
-from tests.support.processes import descendants, processes
+from tests.support.processes import descendants
 from tests.support.server import eventually
 from tests.support.services import block
 
@@ -68,9 +68,8 @@ def hold_previews(serve, count):
     """Runs whose previews wait on a stopped process, each with an import of its own, and its id."""
     server = serve(sandbox={"warm_workers": 0})
     server.run(script=["0"], agent={"policy": EVERY_STEP})
-    below, table = descendants(server.process.pid), processes()
-    parents = {int(table[pid][1]) for pid in below}
-    (previewer,) = (pid for pid in below - parents if int(table[pid][1]) in below)
+    nested = {pid for child in descendants(server.process.pid) for pid in descendants(child)}
+    (previewer,) = (pid for pid in nested if not descendants(pid))
     os.kill(previewer, signal.SIGSTOP)
     agent = {"policy": EVERY_STEP}
     runs = [server.submit(script=[f"import m{n}"], agent=agent) for n in range(count)]

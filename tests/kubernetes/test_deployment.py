@@ -156,8 +156,10 @@ def check_restoring(server, run):
         released = "--for=jsonpath={.status.phase}=Released"
         cluster.kubectl("wait", "pv/local", released, "--timeout=300s")
         cluster.cluster("up")  # Offers an empty volume.
-        assert run["id"] in restored.result()
+        verified = restored.result()
+    assert run["id"] in verified and "INVALID" not in verified
     server.connect()
+    assert "charges" not in inside("ls", "/data", input=""), "the old volume was not lost"
     assert "paused" in server.request("GET", "/readyz").json["detail"]
     assert server.request("GET", f"/v1/runs/{later['id']}").status == 404
 

@@ -36,44 +36,72 @@ include_directories(${PROJECT_SOURCE_DIR})
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(SYSTEM REQUIRED IMPORTED_TARGET libevent libcurl sqlite3 libcrypto libseccomp
-                  libpcre2-8 libevent_openssl libssl)
+pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto)
+pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
+pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent)
+pkg_check_modules(PCRE REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(SECCOMP REQUIRED IMPORTED_TARGET libseccomp)
+pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
+pkg_check_modules(TLS REQUIRED IMPORTED_TARGET libevent_openssl libssl)
 find_library(WSLAY wslay REQUIRED) # Debian's package has no file for pkg-config.
-
-# One library a folder. Each names only the layers below it.
-function(add_layer name folder)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.c)
-  add_library(${name} STATIC ${sources})
-  target_link_libraries(${name} PUBLIC ${ARGN})
-endfunction()
 
 include(cmake/embed.cmake)
 add_embedded(embedded storage/migrations/*.sql server/worker/*.py server/agent/prompts/*.txt
              server/tools/builtin/*.py
              server/sandbox/recipes/*.json server/sandbox/kubernetes/*.py
-             cli/*.py web/assets/* api/openapi.json
+             cli/commands/*.py web/assets/* api/openapi.json
              docker/worker.Dockerfile docker/runtime.Dockerfile)
 
-add_layer(base base embedded PkgConfig::SYSTEM Threads::Threads m)
-add_layer(storage storage base)
-add_layer(sandbox server/sandbox base ${WSLAY})
-add_layer(tools server/tools base)
-add_layer(model server/model base)
-add_layer(agent server/agent base)
-add_layer(engine server/engine agent model tools sandbox storage)
-add_layer(http server/http engine)
-add_layer(web web http engine)
-add_layer(api api http engine)
+# A library of the folder's C files, named as the folder is. A folder inside it that has been made a
+# library already is left out.
+function(add_layer folder)
+  get_filename_component(name ${folder} NAME)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${folder}/*.c)
+  foreach(inner IN LISTS layers)
+    if(inner MATCHES "^${folder}/")
+      list(FILTER sources EXCLUDE REGEX "^${inner}/")
+    endif()
+  endforeach()
+  list(FILTER sources EXCLUDE REGEX "^cli/main\\.c$")
+  add_library(${name} STATIC ${sources})
+  target_link_libraries(${name} PUBLIC ${ARGN})
+  set(layers ${layers} ${folder} PARENT_SCOPE)
+endfunction()
 
-file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
-add_executable(reprise ${cli_sources})
-target_link_libraries(reprise PRIVATE api web)
+# From the top down, as in docs/architecture.md. Each names only libraries below it.
+add_layer(server/http archive notify PkgConfig::TLS)
+add_layer(server/archive runner)
+add_layer(server/notify runner)
+add_layer(server/runner views machine notify archive)
+add_layer(server/views request)
+add_layer(server/request model tools egress sandbox storage agent)
+add_layer(server/model io policy)
+add_layer(server/tools io policy)
+add_layer(server/egress io policy)
+add_layer(server/sandbox io policy PkgConfig::SECCOMP ${WSLAY})
+add_layer(storage io journal PkgConfig::SQLITE)
+add_layer(base/io base PkgConfig::EVENT PkgConfig::CURL)
+# These do no I/O.
+add_layer(server/machine journal agent)
+add_layer(server/journal policy)
+add_layer(server/agent policy)
+add_layer(server/policy schema)
+add_layer(server/schema base PkgConfig::PCRE)
+add_layer(base embedded PkgConfig::CRYPTO Threads::Threads m)
+# The fronts, and what wires them to the rest.
+add_layer(api http)
+add_layer(web http)
+add_layer(server api web)
+add_layer(cli server)
+
+add_executable(reprise cli/main.c)
+target_link_libraries(reprise PRIVATE cli)
 
 include(cmake/package.cmake)
 
 if(EXISTS ${PROJECT_SOURCE_DIR}/tests/bench) # Images are built without the tests.
   add_executable(bare_evhttp EXCLUDE_FROM_ALL tests/bench/bare_evhttp.c)
-  target_link_libraries(bare_evhttp PRIVATE PkgConfig::SYSTEM)
+  target_link_libraries(bare_evhttp PRIVATE PkgConfig::EVENT)
   add_executable(pause EXCLUDE_FROM_ALL tests/kubernetes/node/pause.c) # For clang-tidy.
 endif()
 

@@ -1,8 +1,8 @@
 #include "api/artifacts.h"
 
-#include "base/fields.h"
-#include "server/engine/artifacts.h"
+#include "base/json/fields.h"
 #include "server/http/download.h"
+#include "storage/artifacts.h"
 #include "storage/store.h"
 
 #include <string.h>

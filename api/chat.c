@@ -2,7 +2,7 @@
 
 #include "api/reply.h"
 #include "base/clock.h"
-#include "base/json_write.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 #include "server/http/problem.h"
 #include "server/http/stream.h"

@@ -1,9 +1,9 @@
 #include "api/chat.h"
 
 #include "api/reply.h"
-#include "base/json_write.h"
+#include "base/json/write.h"
 #include "base/mem.h"
-#include "server/engine/stored_agents.h"
+#include "server/request/stored_agents.h"
 
 #include <time.h>
 

@@ -1,9 +1,9 @@
 #include "api/chat.h"
 
-#include "base/fields.h"
-#include "base/json_write.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
 #include "base/mem.h"
-#include "server/engine/images.h"
+#include "server/journal/images.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -2,10 +2,10 @@
 
 #include "base/clock.h"
 #include "base/mem.h"
-#include "server/engine/engine.h"
-#include "server/engine/live.h"
-#include "server/engine/view.h"
 #include "server/http/stream.h"
+#include "server/runner/live.h"
+#include "server/runner/runner.h"
+#include "server/views/view.h"
 #include "storage/store.h"
 
 #include <inttypes.h>

@@ -1,12 +1,12 @@
 #include "api/files.h"
 
 #include "base/clock.h"
-#include "base/fields.h"
 #include "base/id.h"
-#include "base/json_write.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
 #include "storage/blob_stream.h"
-#include "storage/files.h"
 #include "storage/store.h"
+#include "storage/tables/files.h"
 
 #include <event2/event.h>
 #include <inttypes.h>

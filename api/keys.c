@@ -2,14 +2,14 @@
 
 #include "api/reply.h"
 #include "base/clock.h"
-#include "base/fields.h"
-#include "base/json_write.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
 #include "base/log.h"
-#include "server/engine/page.h"
-#include "server/engine/projects.h"
 #include "server/http/admission.h"
-#include "storage/keys.h"
+#include "server/request/projects.h"
+#include "server/views/page.h"
 #include "storage/store.h"
+#include "storage/tables/keys.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -2,11 +2,11 @@
 
 #include "base/file.h"
 #include "base/mem.h"
-#include "server/engine/metrics.h"
-#include "server/engine/record.h"
-#include "storage/outbox.h"
-#include "storage/runs.h"
+#include "server/journal/record.h"
+#include "server/notify/metrics.h"
 #include "storage/store.h"
+#include "storage/tables/outbox.h"
+#include "storage/tables/runs.h"
 
 #include <dirent.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 #include "api/operations.h"
 
 #include "api/api.h"
-#include "base/json_write.h"
-#include "server/engine/retention.h"
+#include "base/json/write.h"
+#include "server/archive/retention.h"
 
 int readiness(struct request *request, void *context, struct error *err)
 {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "api/api.h"
-#include "server/engine/engine.h"
-#include "server/engine/view.h"
+#include "server/runner/runner.h"
+#include "server/views/view.h"
 
 struct run_reply;
 

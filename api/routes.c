@@ -1,6 +1,7 @@
 #include "api/api.h"
 
 #include "api/agents.h"
+#include "api/archive.h"
 #include "api/artifacts.h"
 #include "api/chat.h"
 #include "api/events.h"
@@ -11,11 +12,10 @@
 #include "api/reply.h"
 #include "api/run_filters.h"
 #include "api/sign_in_links.h"
-#include "api/transfer.h"
 #include "base/embedded.h"
-#include "base/fields.h"
-#include "base/json_write.h"
-#include "server/engine/findings.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
+#include "server/views/findings.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 #include "api/sign_in_links.h"
 
 #include "base/clock.h"
-#include "base/fields.h"
-#include "base/json_write.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 #include "server/http/sessions.h"
 

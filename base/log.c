@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/json_write.h"
+#include "base/json/write.h"
 #include "base/text.h"
 
 #include <stdarg.h>

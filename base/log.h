@@ -1,7 +1,7 @@
 /* The server's log: one JSON object a line, on standard error. Safe from any thread. */
 #pragma once
 
-#include "base/json.h"
+#include "base/json/json.h"
 
 enum log_level {
     LOG_LEVEL_INFO,

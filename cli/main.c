@@ -1,7 +1,7 @@
 /* Picks the subcommand. */
 #include "base/mem.h"
-#include "cli/artifacts.h"
-#include "cli/commands.h"
+#include "cli/commands/artifacts.h"
+#include "cli/commands/commands.h"
 #include "cli/terminal.h"
 
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "cli/terminal.h"
 
-#include "base/json_write.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 #include "base/text.h"
 

@@ -1,7 +1,7 @@
 /* Printing text that came from users, models or workers. None of it can steer a terminal. */
 #pragma once
 
-#include "base/json.h"
+#include "base/json/json.h"
 
 #include <stdio.h>
 

@@ -7,8 +7,8 @@
 
 #include "base/buf.h"
 #include "base/crypto.h"
+#include "base/io/offload.h"
 #include "base/mem.h"
-#include "base/offload.h"
 
 #include <stdbool.h>
 #include <stdint.h>

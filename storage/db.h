@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "base/json.h"
+#include "base/json/json.h"
 
 #include <sqlite3.h>
 

@@ -1,6 +1,6 @@
 #include "web/access.h"
 
-#include "storage/runs.h"
+#include "storage/tables/runs.h"
 
 int access_run(struct db *db, const struct caller *caller, const char *id, struct error *err)
 {

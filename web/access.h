@@ -1,9 +1,9 @@
 /* The only ways in which the browser finds runs, so the one place to say which a caller may see. */
 #pragma once
 
-#include "server/engine/record.h"
-#include "server/engine/view.h"
 #include "server/http/auth.h"
+#include "server/journal/record.h"
+#include "server/views/view.h"
 
 /* Fails with `not_found`. Quick enough for the loop. */
 int access_run(struct db *db, const struct caller *caller, const char *id, struct error *err);

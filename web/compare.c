@@ -1,5 +1,5 @@
 /* Two runs side by side, from their first difference. */
-#include "server/engine/compare.h"
+#include "server/machine/compare.h"
 
 #include "web/access.h"
 #include "web/pages.h"

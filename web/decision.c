@@ -1,5 +1,5 @@
 /* What a waiting run asks, with all that is needed to decide, and the form to answer it. */
-#include "base/json_write.h"
+#include "base/json/write.h"
 #include "web/form.h"
 #include "web/pages.h"
 #include "web/show.h"

@@ -1,5 +1,5 @@
 /* Beside a run's steps: its figures, whether its record is sound, its inputs, grants and family. */
-#include "server/engine/verify.h"
+#include "server/archive/verify.h"
 #include "web/access.h"
 #include "web/pages.h"
 #include "web/show.h"

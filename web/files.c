@@ -1,9 +1,9 @@
 /* The files that steps made, images, and downloads. */
 #include "base/base64.h"
-#include "server/engine/artifacts.h"
-#include "server/engine/export.h"
-#include "server/engine/render.h"
+#include "server/archive/export.h"
 #include "server/http/download.h"
+#include "server/views/render.h"
+#include "storage/artifacts.h"
 #include "storage/store.h"
 #include "web/access.h"
 #include "web/form.h"

@@ -1,7 +1,7 @@
 /* Findings: searching them all, and listing and adding those of a run. */
-#include "server/engine/findings.h"
+#include "server/views/findings.h"
 
-#include "base/json_write.h"
+#include "base/json/write.h"
 #include "web/access.h"
 #include "web/form.h"
 #include "web/pages.h"

@@ -1,6 +1,6 @@
 /* The form to fork a run: an editor for the step, beside what the fork would do about writes. */
-#include "base/fields.h"
-#include "base/json_write.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
 #include "web/access.h"
 #include "web/form.h"
 #include "web/pages.h"

@@ -1,6 +1,6 @@
 #include "web/form.h"
 
-#include "base/json_write.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 
 #include <string.h>

@@ -14,7 +14,7 @@
  */
 #pragma once
 
-#include "base/json.h"
+#include "base/json/json.h"
 
 /* `{0}` is empty. */
 struct html {

@@ -1,6 +1,6 @@
 /* The form for a new run. */
-#include "base/fields.h"
-#include "base/json_write.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
 #include "server/sandbox/runtime.h"
 #include "web/form.h"
 #include "web/pages.h"

@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "server/engine/catalog.h"
-#include "server/engine/engine.h"
-#include "server/engine/record.h"
+#include "server/journal/record.h"
+#include "server/policy/catalog.h"
+#include "server/runner/runner.h"
 #include "web/html.h"
 #include "web/web.h"
 

@@ -1,5 +1,5 @@
 #include "base/embedded.h"
-#include "base/fields.h"
+#include "base/json/fields.h"
 #include "web/pages.h"
 
 #define KIND(...) (&(const struct page_kind){__VA_ARGS__})

@@ -1,5 +1,5 @@
 /* Lists of runs: all of them, and those that wait for a decision. */
-#include "base/fields.h"
+#include "base/json/fields.h"
 #include "web/access.h"
 #include "web/form.h"
 #include "web/pages.h"

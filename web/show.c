@@ -1,8 +1,8 @@
 #include "web/show.h"
 
 #include "base/clock.h"
-#include "base/fields.h"
-#include "base/json_write.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
 #include "base/map.h"
 #include "base/text.h"
 

@@ -1,5 +1,5 @@
 /* Steps: many in brief on a run's page, or one in full on its own. */
-#include "server/engine/render.h"
+#include "server/views/render.h"
 #include "web/pages.h"
 #include "web/show.h"
 

@@ -1,6 +1,6 @@
 #include "server/agent/briefing.h"
 
-#include "base/json_write.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 #include "server/agent/calling.h"
 #include "server/agent/signature.h"

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "base/json.h"
+#include "base/json/json.h"
 
 /* Writes the array of {"name", "description", "parameters"} that the model may call, with
  * final_answer last. `answer_schema` may be absent. */

@@ -1,6 +1,6 @@
 #include "server/agent/prompt.h"
 
-#include "base/json_write.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "server/agent/reply.h"

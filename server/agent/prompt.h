@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "base/json.h"
+#include "base/json/json.h"
 
 /* `agent` is the resolved agent: "instructions", "max_steps" and "policy" among others. `tools` is
  * an array of what tools_describe() lists. `runtime` is {"python", "packages"?}. */

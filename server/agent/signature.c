@@ -1,7 +1,7 @@
 #include "server/agent/signature.h"
 
-#include "base/fields.h"
-#include "base/json_write.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
 #include "base/map.h"
 #include "base/mem.h"
 

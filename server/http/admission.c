@@ -3,12 +3,12 @@
 #include "base/clock.h"
 #include "base/map.h"
 #include "base/mem.h"
-#include "server/engine/artifacts.h"
-#include "server/engine/projects.h"
 #include "server/http/connection.h"
 #include "server/http/router.h"
-#include "storage/runs.h"
+#include "server/request/projects.h"
+#include "storage/artifacts.h"
 #include "storage/store.h"
+#include "storage/tables/runs.h"
 
 #include <inttypes.h>
 #include <math.h>

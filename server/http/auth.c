@@ -1,10 +1,10 @@
 #include "server/http/auth.h"
 
 #include "base/clock.h"
-#include "server/engine/projects.h"
 #include "server/http/sessions.h"
-#include "storage/keys.h"
+#include "server/request/projects.h"
 #include "storage/store.h"
+#include "storage/tables/keys.h"
 
 #include <openssl/crypto.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "server/http/problem.h"
 
-#include "base/json_write.h"
+#include "base/json/write.h"
 
 int problem_status(const struct error *err)
 {

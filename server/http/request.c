@@ -1,7 +1,7 @@
 #include "server/http/request.h"
 
 #include "base/clock.h"
-#include "base/json_write.h"
+#include "base/json/write.h"
 #include "base/log.h"
 #include "server/http/connection.h"
 #include "server/http/problem.h"

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/id.h"
-#include "base/json.h"
+#include "base/json/json.h"
 #include "server/http/auth.h"
 #include "server/http/query.h"
 #include "server/http/request_log.h"

@@ -2,10 +2,10 @@
 
 #include "base/clock.h"
 #include "base/id.h"
-#include "base/json_write.h"
+#include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
-#include "server/engine/metrics.h"
+#include "server/notify/metrics.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 #include "server/http/tls.h"
 
-#include "base/fields.h"
+#include "base/json/fields.h"
 #include "base/mem.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* TLS 1.2 and later for the listener. */
 #pragma once
 
-#include "base/json.h"
+#include "base/json/json.h"
 
 struct bufferevent;
 struct event_base;

@@ -2,7 +2,7 @@
 #include "server/model/provider.h"
 
 #include "base/id.h"
-#include "base/json_write.h"
+#include "base/json/write.h"
 #include "base/map.h"
 #include "base/mem.h"
 #include "base/text.h"

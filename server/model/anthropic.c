@@ -1,8 +1,8 @@
 /* Anthropic's Messages API. Its errors have one of the shapes that openai_error.c reads. */
 #include "server/model/provider.h"
 
-#include "base/fields.h"
-#include "base/json_write.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 #include "server/model/anthropic_request.h"
 #include "server/model/openai_error.h"

@@ -1,7 +1,7 @@
 #include "server/model/anthropic_request.h"
 
-#include "base/fields.h"
-#include "base/json_write.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 #include "server/model/history.h"
 

@@ -2,7 +2,7 @@
 #include "server/model/registry.h"
 
 #include "base/clock.h"
-#include "base/http_client.h"
+#include "base/io/http_client.h"
 #include "base/log.h"
 #include "base/mem.h"
 #include "base/text.h"

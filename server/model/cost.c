@@ -1,6 +1,6 @@
 #include "server/model/cost.h"
 
-#include "base/fields.h"
+#include "base/json/fields.h"
 #include "base/mem.h"
 
 #define PRICE_MAX 1e6

@@ -1,6 +1,6 @@
 #include "server/model/history.h"
 
-#include "base/json_write.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Language models, by the names that the operator gave them. All on the event loop. */
 #pragma once
 
-#include "base/json.h"
+#include "base/json/json.h"
 
 struct event_base;
 struct http_client;

@@ -1,8 +1,8 @@
 /* Chat completions, as OpenAI and the servers that follow it speak them. */
 #include "server/model/provider.h"
 
-#include "base/fields.h"
-#include "base/json_write.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 #include "server/model/openai_calls.h"
 #include "server/model/openai_error.h"

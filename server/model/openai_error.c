@@ -1,6 +1,6 @@
 #include "server/model/openai_error.h"
 
-#include "base/fields.h"
+#include "base/json/fields.h"
 #include "base/mem.h"
 
 #include <ctype.h>

@@ -1,7 +1,7 @@
 #include "server/model/openai_request.h"
 
-#include "base/fields.h"
-#include "base/json_write.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
 #include "server/model/history.h"
 
 /* What Gemini takes in place of a signature, for a call that another model made. */

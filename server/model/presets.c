@@ -1,6 +1,6 @@
 #include "server/model/presets.h"
 
-#include "base/fields.h"
+#include "base/json/fields.h"
 #include "base/mem.h"
 
 #include <curl/curl.h>

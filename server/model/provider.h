@@ -1,8 +1,8 @@
 /* What a provider implements: one API's wire format. It does no I/O. Private to this folder. */
 #pragma once
 
-#include "base/endpoint.h"
-#include "base/sse.h"
+#include "base/io/endpoint.h"
+#include "base/io/sse.h"
 #include "server/model/gate.h"
 
 #define MODEL_MAX_TEXT_MIB 8

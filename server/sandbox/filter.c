@@ -4,7 +4,7 @@
  */
 #include "server/sandbox/filter.h"
 
-#include "base/json_write.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 
 #include <asm/termbits.h>

@@ -1,5 +1,5 @@
 #include "base/clock.h"
-#include "base/fields.h"
+#include "base/json/fields.h"
 #include "base/log.h"
 #include "base/mem.h"
 #include "server/sandbox/internal.h"

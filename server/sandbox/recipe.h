@@ -1,7 +1,7 @@
 /* What runtimes are built from: the configuration's "runtimes", over the recipes that we ship. */
 #pragma once
 
-#include "base/json.h"
+#include "base/json/json.h"
 
 #define RUNTIME_NAME_SIZE 65
 

@@ -1,7 +1,7 @@
 #include "server/sandbox/runtime.h"
 
 #include "base/file.h"
-#include "base/json_write.h"
+#include "base/json/write.h"
 #include "base/log.h"
 #include "base/map.h"
 #include "base/mem.h"

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/crypto.h"
-#include "base/json.h"
+#include "base/json/json.h"
 
 /* Where a back end mounts `directory`, read-only. It also sets PYTHONPATH to this. */
 #define RUNTIME_MOUNT "/opt/runtime"

@@ -1,5 +1,5 @@
 #include "base/clock.h"
-#include "base/json_write.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 #include "server/sandbox/frame.h"
 #include "server/sandbox/internal.h"

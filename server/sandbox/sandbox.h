@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "base/json.h"
+#include "base/json/json.h"
 
 #define FRAME_MAX_HEADER (17 * 1024 * 1024)
 #define FRAME_MAX_BODY (1024 * 1024)

@@ -1,9 +1,9 @@
 /* A tool that is a POST of its arguments. */
 #include "server/tools/http_tool.h"
 
-#include "base/fields.h"
-#include "base/http_client.h"
-#include "base/json_write.h"
+#include "base/io/http_client.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 
 #include <string.h>

@@ -1,7 +1,7 @@
 /* What other kinds of tool share with the `http` one. Private to this folder. */
 #pragma once
 
-#include "base/endpoint.h"
+#include "base/io/endpoint.h"
 #include "server/tools/kind.h"
 
 /* Reads "url" and "headers". */

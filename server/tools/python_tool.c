@@ -3,9 +3,9 @@
 
 #include "base/crypto.h"
 #include "base/embedded.h"
-#include "base/fields.h"
 #include "base/file.h"
-#include "base/json_write.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 #include "base/text.h"
 

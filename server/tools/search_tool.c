@@ -1,8 +1,8 @@
 /* A tool that asks a search engine. The server sends the query, so no sandbox has the key. */
 #include "server/tools/http_tool.h"
 
-#include "base/fields.h"
-#include "base/json_write.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 
 #include <curl/curl.h>

@@ -1,12 +1,12 @@
 #include "server/tools/tools.h"
 
-#include "base/fields.h"
-#include "base/json_write.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "server/schema/schema.h"
 #include "server/tools/kind.h"
 #include "server/tools/mcp/server.h"
-#include "server/tools/schema.h"
 
 #include <assert.h>
 #include <event2/event.h>

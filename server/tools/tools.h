@@ -1,7 +1,7 @@
 /* The tools that the operator configured, and sending one call to one. All on the event loop. */
 #pragma once
 
-#include "base/json.h"
+#include "base/json/json.h"
 
 #define TOOL_MAX_RESULT (16 * 1024 * 1024)
 

@@ -1,9 +1,9 @@
 /* Hosts, addresses, queries and forms as text; then a list of hosts, a target and a request as
  * three lines of JSON. Nothing is sent. */
-#include "base/fields.h"
 #include "base/ip.h"
-#include "server/tools/exchange.h"
-#include "server/tools/hosts.h"
+#include "base/json/fields.h"
+#include "server/policy/exchange.h"
+#include "server/policy/hosts.h"
 #include "tests/fuzz/fuzz.h"
 #include "web/form.h"
 

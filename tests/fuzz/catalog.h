@@ -1,7 +1,7 @@
 /* A server with one model and one tool, for the targets that need a run. */
 #pragma once
 
-#include "server/engine/catalog.h"
+#include "server/policy/catalog.h"
 #include "tests/fuzz/fuzz.h"
 
 #define RUN_ID "run_00000000000000000000000000"

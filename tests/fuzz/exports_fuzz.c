@@ -1,6 +1,6 @@
 /* The file format of an export. Its hashes stop most changes early; journals_fuzz.c goes on from
  * there. */
-#include "server/engine/export_reader.h"
+#include "server/archive/export_reader.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

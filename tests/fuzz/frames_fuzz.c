@@ -1,6 +1,6 @@
 /* A hostile worker's frames, one a line, given to a running step. */
-#include "server/engine/machine.h"
-#include "server/engine/origin.h"
+#include "server/machine/machine.h"
+#include "server/request/origin.h"
 #include "tests/fuzz/catalog.h"
 
 static int64_t now(void *arg)

@@ -1,7 +1,7 @@
 /* What the fuzz targets share. */
 #pragma once
 
-#include "base/json_write.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 #include "tests/unit/check.h"
 

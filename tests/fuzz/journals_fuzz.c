@@ -1,9 +1,9 @@
 /* An imported journal whose maker hashed it properly: lines of {"type", "data"}. If it is accepted,
  * it is shown, replayed and forked. */
-#include "server/engine/context.h"
-#include "server/engine/origin.h"
-#include "server/engine/render.h"
-#include "server/engine/vet.h"
+#include "server/journal/event_schema.h"
+#include "server/machine/context.h"
+#include "server/request/origin.h"
+#include "server/views/render.h"
 #include "tests/fuzz/catalog.h"
 
 static bool restore(struct record *record, struct json line)

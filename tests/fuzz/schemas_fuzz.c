@@ -1,6 +1,6 @@
 /* A schema on the first line, and a value on each of the others. */
 #include "server/agent/signature.h"
-#include "server/tools/schema.h"
+#include "server/schema/schema.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

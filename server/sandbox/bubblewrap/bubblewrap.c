@@ -4,7 +4,7 @@
  * worker's jail belongs to the first, then to the loop, then to the second.
  */
 #include "base/clock.h"
-#include "base/json_write.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 #include "server/sandbox/backend.h"
 #include "server/sandbox/bubblewrap/guard.h"

@@ -1,7 +1,7 @@
 /* What this machine and the configuration give to sandboxes. Fixed once it has been surveyed. */
 #pragma once
 
-#include "base/json.h"
+#include "base/json/json.h"
 #include "server/sandbox/bubblewrap/cgroup.h"
 
 #include <sys/types.h>

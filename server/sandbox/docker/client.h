@@ -2,7 +2,7 @@
  * version is accepted by both Docker 20.10 and Docker 29. */
 #pragma once
 
-#include "base/json.h"
+#include "base/json/json.h"
 
 /* Does not block. The descriptor does not either. */
 int client_connect(const char *socket_path, struct error *err);

@@ -1,8 +1,8 @@
 #include "server/sandbox/docker/container.h"
 
 #include "base/embedded.h"
-#include "base/fields.h"
-#include "base/json_write.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 #include "server/sandbox/backend.h"
 #include "server/sandbox/docker/client.h"

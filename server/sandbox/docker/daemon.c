@@ -1,7 +1,7 @@
 #include "server/sandbox/docker/daemon.h"
 
 #include "base/crypto.h"
-#include "base/fields.h"
+#include "base/json/fields.h"
 #include "base/log.h"
 #include "base/mem.h"
 #include "server/sandbox/backend.h"

@@ -1,7 +1,7 @@
 /* What the Docker engine and the configuration give to sandboxes. Fixed once surveyed. */
 #pragma once
 
-#include "base/json.h"
+#include "base/json/json.h"
 
 #define INSTANCE_LABEL "reprise.instance"
 

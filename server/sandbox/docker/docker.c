@@ -3,9 +3,9 @@
  * container's streams, events and statistics are read on the loop.
  */
 #include "base/id.h"
-#include "base/json_write.h"
+#include "base/io/offload.h"
+#include "base/json/write.h"
 #include "base/mem.h"
-#include "base/offload.h"
 #include "server/sandbox/backend.h"
 #include "server/sandbox/docker/container.h"
 #include "server/sandbox/docker/demux.h"

@@ -1,7 +1,7 @@
 /* A reply of the engine that goes on, a JSON object a line, read on the event loop. */
 #pragma once
 
-#include "base/json.h"
+#include "base/json/json.h"
 
 struct event_base;
 struct feed;

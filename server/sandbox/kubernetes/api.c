@@ -1,8 +1,8 @@
 #include "server/sandbox/kubernetes/api.h"
 
 #include "base/clock.h"
-#include "base/fields.h"
-#include "base/http_client.h"
+#include "base/io/http_client.h"
+#include "base/json/fields.h"
 #include "base/mem.h"
 
 #include <stdio.h>

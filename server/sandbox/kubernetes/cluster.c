@@ -1,8 +1,8 @@
 #include "server/sandbox/kubernetes/cluster.h"
 
 #include "base/crypto.h"
-#include "base/fields.h"
-#include "base/json_write.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
 #include "server/sandbox/backend.h"

@@ -2,7 +2,7 @@
  * and what its pods are to be like. */
 #pragma once
 
-#include "base/json.h"
+#include "base/json/json.h"
 
 struct cluster {
     char *server; /* An https URL, without a closing slash. */

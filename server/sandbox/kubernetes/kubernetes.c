@@ -5,7 +5,7 @@
  */
 #include "base/clock.h"
 #include "base/id.h"
-#include "base/json_write.h"
+#include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
 #include "server/sandbox/filter.h"

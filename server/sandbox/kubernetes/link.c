@@ -1,7 +1,7 @@
 #include "server/sandbox/kubernetes/link.h"
 
 #include "base/embedded.h"
-#include "base/json_write.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 #include "server/sandbox/frame.h"
 #include "server/sandbox/kubernetes/keystream.h"

@@ -1,8 +1,8 @@
 #include "server/sandbox/kubernetes/pod.h"
 
 #include "base/embedded.h"
-#include "base/fields.h"
-#include "base/json_write.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 #include "server/sandbox/layout.h"
 #include "server/sandbox/runtime.h"

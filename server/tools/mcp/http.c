@@ -2,11 +2,11 @@
 #include "server/tools/mcp/link.h"
 
 #include "base/base64.h"
-#include "base/fields.h"
-#include "base/http_client.h"
+#include "base/io/http_client.h"
+#include "base/io/sse.h"
+#include "base/json/fields.h"
 #include "base/mem.h"
-#include "base/sse.h"
-#include "server/tools/exchange.h"
+#include "server/policy/exchange.h"
 #include "server/tools/http_tool.h"
 
 #include <ctype.h>

@@ -1,6 +1,6 @@
 #include "server/tools/mcp/link.h"
 
-#include "base/json_write.h"
+#include "base/json/write.h"
 
 /* The first is JSON-RPC's. The others are what the official SDKs send. */
 enum {

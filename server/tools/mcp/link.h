@@ -1,7 +1,7 @@
 /* How JSON-RPC messages reach an MCP server. No callback runs before its `send` returns. */
 #pragma once
 
-#include "base/secrets.h"
+#include "base/io/secrets.h"
 #include "server/tools/tools.h"
 
 #define MCP_CURRENT "2026-07-28"

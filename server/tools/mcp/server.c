@@ -1,8 +1,8 @@
 #include "server/tools/mcp/server.h"
 
 #include "base/clock.h"
-#include "base/fields.h"
-#include "base/json_write.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
 #include "base/text.h"

@@ -1,9 +1,9 @@
 #include "server/tools/mcp/shapes.h"
 
-#include "base/fields.h"
-#include "base/json_write.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
 #include "base/mem.h"
-#include "server/tools/schema.h"
+#include "server/schema/schema.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* What an MCP server says, in the shapes that Reprise uses. No I/O. */
 #pragma once
 
-#include "base/json.h"
+#include "base/json/json.h"
 
 /* A Python name that does not hide `final_answer`. The caller frees it. */
 char *mcp_python_name(const char *prefix, const char *name);

@@ -2,7 +2,7 @@
 #include "server/tools/mcp/link.h"
 
 #include "base/clock.h"
-#include "base/fields.h"
+#include "base/json/fields.h"
 #include "base/mem.h"
 #include "server/tools/mcp/child.h"
 

@@ -1,5 +1,5 @@
-#include "base/fields.h"
 #include "base/file.h"
+#include "base/json/fields.h"
 #include "base/mem.h"
 #include "tests/unit/check.h"
 

@@ -1,5 +1,5 @@
 /* Properties of the JSON functions over generated and damaged documents. */
-#include "base/json_write.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "tests/unit/check.h"

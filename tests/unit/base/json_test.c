@@ -1,5 +1,5 @@
 /* The validator and the walker, by example. */
-#include "base/json.h"
+#include "base/json/json.h"
 #include "base/mem.h"
 #include "tests/unit/check.h"
 

@@ -1,5 +1,5 @@
 /* The writer, the canonical form and merging, by example. */
-#include "base/json_write.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 #include "tests/unit/check.h"
 

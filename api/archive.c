@@ -1,0 +1,138 @@
+#include "api/archive.h"
+
+#include "api/reply.h"
+#include "server/archive/export.h"
+#include "server/archive/import.h"
+#include "server/archive/verify.h"
+#include "server/http/download.h"
+#include "storage/store.h"
+#include "storage/tables/files.h"
+
+/* Each holds a journal in memory. */
+#define MAX_IMPORTS 8
+
+struct task {
+    struct api *api;
+    struct request *request;
+    struct verifier *verifier;
+    struct importer *importer;
+};
+
+static struct task *task_new(struct api *api, struct request *request)
+{
+    struct task *task = xalloc(sizeof(*task));
+
+    *task = (struct task){api, request};
+    return task;
+}
+
+static void task_free(struct task *task)
+{
+    task->api->imports -= task->importer != NULL;
+    free(task);
+}
+
+/* If it is the client that has left, nobody sees the reply. */
+static void give_up(void *arg)
+{
+    struct task *task = arg;
+    struct error err;
+
+    if (task->verifier)
+        verify_cancel(task->verifier);
+    else
+        import_cancel(task->importer);
+    error_set(&err, ERR_UNAVAILABLE, "shutting_down", "the server is shutting down");
+    request_fail(task->request, &err);
+    task_free(task);
+}
+
+static int hold(struct task *task)
+{
+    if (!request_hold(task->request, give_up, task))
+        give_up(task);
+    return 0;
+}
+
+static void on_verified(void *arg, const struct verification *found, const struct error *err)
+{
+    struct task *task = arg;
+    struct buf body = {0};
+
+    if (err) {
+        request_fail(task->request, err);
+    } else {
+        verification_write(&body, found);
+        request_reply_json(task->request, 200, &body);
+    }
+    task_free(task);
+}
+
+int runs_verify(struct request *request, void *context, struct error *err)
+{
+    struct api *api = context;
+    struct task *task = task_new(api, request);
+
+    task->verifier = verify_start(api->store, api->blobs, query_get(&request->segments, "id"),
+                                  seal_public_key(engine_key(api->engine)), on_verified, task);
+    return hold(task);
+}
+
+static void read_export(void *exporter, blob_piece *done, void *arg)
+{
+    exporter_read(exporter, done, arg);
+}
+
+static void free_export(void *exporter)
+{
+    exporter_free(exporter);
+}
+
+int runs_export(struct request *request, void *context, struct error *err)
+{
+    struct api *api = context;
+    const char *run = query_get(&request->segments, "id");
+    scoped_free char *name = xprintf("%s.jsonl", run);
+
+    download_reply(request,
+                   &(struct download){name, "application/x-ndjson", -1, read_export, free_export,
+                                      exporter_new(api->store, api->blobs, run)});
+    return 0;
+}
+
+static void on_imported(void *arg, const char *run, bool is_new, const struct error *err)
+{
+    struct task *task = arg;
+    struct error unused; /* The route takes no ?wait, which is all that could be wrong. */
+
+    run_reply_start(run_reply_new(task->api, task->request, is_new ? 201 : 200, &unused), run, err);
+    task_free(task);
+}
+
+int imports_create(struct request *request, void *context, struct error *err)
+{
+    struct api *api = context;
+    const char *digest = query_get(&request->query, "file");
+    scoped_buf struct buf body = request_take_body(request);
+    struct blob file;
+
+    if (digest && body.len)
+        return error_field(err, "invalid_parameter", NULL, "file", "cannot go with a body");
+    if (digest &&
+        files_get(store_loop_db(api->store), request->caller.project, digest, &file, err) < 0)
+        return -1;
+    if (api->imports >= MAX_IMPORTS)
+        return error_set(err, ERR_RATE, "too_many_imports",
+                         "%d imports are under way; send it again shortly", MAX_IMPORTS);
+    const struct import_order order = {api->store,
+                                       api->blobs,
+                                       engine_key(api->engine),
+                                       request->caller.name,
+                                       digest ? NULL : &body,
+                                       &file,
+                                       request->caller.project};
+    struct task *task = task_new(api, request);
+    api->imports++;
+    task->importer = import_start(&order, on_imported, task);
+    return hold(task);
+}

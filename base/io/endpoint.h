@@ -1,0 +1,26 @@
+/* An HTTP service that the operator configured: its address, its headers and their secrets. */
+#pragma once
+
+#include "base/io/secrets.h"
+
+/* Starts as `{0}`. */
+struct endpoint {
+    char *url;
+    char *origin;   /* Such as "https://example.com:443": fit for messages. */
+    char **headers; /* "Name: value", NULL-terminated once there is one. */
+    size_t header_count;
+    struct secrets secrets;
+};
+
+/* Sets the URL, with its path made to end in `suffix`, which may be "". A password in it is a
+ * secret, and so is a query value that is long or named like one. `path` and `key` name the field
+ * for the error. */
+int endpoint_set_url(struct endpoint *endpoint, const char *url, const char *suffix,
+                     const char *path, const char *key, struct error *err);
+/* Adds a header, or replaces the one of that name. */
+void endpoint_set_header(struct endpoint *endpoint, const char *name, const char *value);
+/* Sets the headers in the member "headers" of `config`. A value is a secret if it comes from the
+ * environment or a file, or if the header is named like one. */
+int endpoint_read_headers(struct endpoint *endpoint, struct json config, const char *path,
+                          struct error *err);
+void endpoint_free(struct endpoint *endpoint);

@@ -1,0 +1,401 @@
+#include "base/io/http_client.h"
+
+#include "base/buf.h"
+#include "base/clock.h"
+#include "base/ip.h"
+#include "base/mem.h"
+
+#include <arpa/inet.h>
+#include <assert.h>
+#include <ctype.h>
+#include <curl/curl.h>
+#include <event2/event.h>
+#include <string.h>
+#include <sys/queue.h>
+
+#define CONNECT_TIMEOUT_MS 10000L
+#define HEADERS_MAX (128 * KIB)
+#define IDLE_CONNECTIONS 256L
+
+struct http_transfer {
+    struct http_client *client;
+    CURL *easy;
+    struct curl_slist *request_headers;
+    struct buf headers; /* Of the response: name, NUL, value, NUL, and so on. */
+    const struct http_handlers *handlers;
+    bool (*may_connect)(void *arg, const struct ip *ip);
+    void *arg;
+    const char *refusal; /* Why the request cannot be sent. */
+    bool queued, cancelled, sent;
+    TAILQ_ENTRY(http_transfer) link;
+    char detail[CURL_ERROR_SIZE];
+};
+
+struct http_client {
+    struct event_base *base;
+    CURLM *multi;
+    struct event *timer;
+    /* libcurl may not be entered from its own callbacks, so transfers wait here to be added to it
+     * or, if they were cancelled from such a callback, removed. */
+    TAILQ_HEAD(, http_transfer) queue;
+    struct event *queue_ready;
+    bool inside_curl;
+};
+
+static void enqueue(struct http_transfer *transfer)
+{
+    transfer->queued = true;
+    TAILQ_INSERT_TAIL(&transfer->client->queue, transfer, link);
+    event_active(transfer->client->queue_ready, 0, 0);
+}
+
+static void transfer_free(struct http_transfer *transfer)
+{
+    if (transfer->queued)
+        TAILQ_REMOVE(&transfer->client->queue, transfer, link);
+    curl_multi_remove_handle(transfer->client->multi, transfer->easy);
+    curl_easy_cleanup(transfer->easy);
+    curl_slist_free_all(transfer->request_headers);
+    buf_free(&transfer->headers);
+    free(transfer);
+}
+
+/* The message names no URL, which may hold a secret. ERR_INVALID means that a retry is futile. */
+static void explain(const struct http_transfer *transfer, CURLcode code, struct error *err)
+{
+    long cause = 0;
+
+    curl_easy_getinfo(transfer->easy, CURLINFO_OS_ERRNO, &cause);
+    if (transfer->refusal)
+        error_set(err, ERR_INVALID, "http_failed", "%s", transfer->refusal);
+    else if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
+        error_set(err, ERR_INVALID, "http_failed", "%s", transfer->detail);
+    else if (code == CURLE_OPERATION_TIMEDOUT)
+        error_set(err, ERR_UNAVAILABLE, "http_timeout", "timed out %s",
+                  transfer->sent ? "waiting for the response" : "while connecting");
+    else if (code == CURLE_GOT_NOTHING || code == CURLE_PARTIAL_FILE)
+        error_set(err, ERR_UNAVAILABLE, "http_failed",
+                  "the connection closed before the response was complete");
+    else
+        error_set(err, ERR_UNAVAILABLE, "http_failed", "%s%s%s", curl_easy_strerror(code),
+                  cause ? ": " : "", cause ? strerror((int)cause) : "");
+}
+
+static void finish(struct http_transfer *transfer, CURLcode code)
+{
+    struct error err;
+
+    if (code != CURLE_OK)
+        explain(transfer, code, &err);
+    if (!transfer->cancelled)
+        transfer->handlers->done(transfer->arg, transfer, code == CURLE_OK ? NULL : &err);
+    transfer_free(transfer);
+}
+
+static void on_ready(evutil_socket_t fd, short what, void *arg)
+{
+    struct http_client *client = arg;
+    int flags = (what & EV_READ ? CURL_CSELECT_IN : 0) | (what & EV_WRITE ? CURL_CSELECT_OUT : 0);
+    int count;
+
+    client->inside_curl = true;
+    curl_multi_socket_action(client->multi, fd < 0 ? CURL_SOCKET_TIMEOUT : fd, flags, &count);
+    client->inside_curl = false;
+    for (CURLMsg *message; (message = curl_multi_info_read(client->multi, &count));) {
+        char *transfer = NULL;
+        curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &transfer);
+        finish((struct http_transfer *)transfer, message->data.result);
+    }
+}
+
+static void on_queue_ready(evutil_socket_t fd, short what, void *arg)
+{
+    struct http_client *client = arg;
+    struct http_transfer *transfer = TAILQ_FIRST(&client->queue);
+
+    if (!transfer)
+        return;
+    TAILQ_REMOVE(&client->queue, transfer, link);
+    transfer->queued = false;
+    if (!TAILQ_EMPTY(&client->queue))
+        event_active(client->queue_ready, 0, 0);
+    if (transfer->cancelled || transfer->refusal ||
+        curl_multi_add_handle(client->multi, transfer->easy) != CURLM_OK)
+        finish(transfer, CURLE_FAILED_INIT);
+}
+
+static int watch_socket(CURL *easy, curl_socket_t fd, int what, void *arg, void *watcher)
+{
+    struct http_client *client = arg;
+    int events = (what & CURL_POLL_IN ? EV_READ : 0) | (what & CURL_POLL_OUT ? EV_WRITE : 0);
+    struct event *event = NULL;
+
+    if (watcher)
+        event_free(watcher);
+    if (what != CURL_POLL_REMOVE) {
+        event = event_new(client->base, fd, (short)(events | EV_PERSIST), on_ready, client);
+        event_add(event, NULL);
+    }
+    curl_multi_assign(client->multi, fd, event);
+    return 0;
+}
+
+static int set_timer(CURLM *multi, long ms, void *arg)
+{
+    struct http_client *client = arg;
+    struct timeval delay = clock_timeval(ms);
+
+    return ms < 0 ? evtimer_del(client->timer) : evtimer_add(client->timer, &delay);
+}
+
+struct http_client *http_client_new(struct event_base *base)
+{
+    struct http_client *client = xalloc(sizeof(*client));
+
+    if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+        abort();
+    client->base = base;
+    client->multi = curl_multi_init();
+    client->timer = evtimer_new(base, on_ready, client);
+    client->queue_ready = event_new(base, -1, 0, on_queue_ready, client);
+    assert(client->multi && client->timer && client->queue_ready);
+    TAILQ_INIT(&client->queue);
+    curl_multi_setopt(client->multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
+    curl_multi_setopt(client->multi, CURLMOPT_SOCKETDATA, client);
+    curl_multi_setopt(client->multi, CURLMOPT_TIMERFUNCTION, set_timer);
+    curl_multi_setopt(client->multi, CURLMOPT_TIMERDATA, client);
+    curl_multi_setopt(client->multi, CURLMOPT_MAXCONNECTS, IDLE_CONNECTIONS);
+    return client;
+}
+
+void http_client_free(struct http_client *client)
+{
+    if (!client)
+        return;
+    for (struct http_transfer *next, *left = TAILQ_FIRST(&client->queue); left; left = next) {
+        next = TAILQ_NEXT(left, link);
+        transfer_free(left);
+    }
+    curl_multi_cleanup(client->multi);
+    event_free(client->timer);
+    event_free(client->queue_ready);
+    free(client);
+    curl_global_cleanup();
+}
+
+static size_t on_body(char *bytes, size_t size, size_t len, void *arg)
+{
+    struct http_transfer *transfer = arg;
+
+    if (transfer->cancelled || len == 0)
+        return 0;
+    return transfer->handlers->data(transfer->arg, transfer, bytes, len) ? len : 0;
+}
+
+static size_t on_header(char *line, size_t size, size_t len, void *arg)
+{
+    struct buf *headers = &((struct http_transfer *)arg)->headers;
+    const char *colon = memchr(line, ':', len);
+    const char *end = line + len;
+
+    if (headers->len + len > HEADERS_MAX || memchr(line, '\0', len))
+        return 0;
+    if (len > 5 && memcmp(line, "HTTP/", 5) == 0) {
+        buf_truncate(headers, 0); /* Those so far were an interim response's. */
+    } else if (colon) {
+        const char *value = colon + 1;
+        while (value < end && isspace((unsigned char)*value))
+            value++;
+        while (value < end && isspace((unsigned char)end[-1]))
+            end--;
+        buf_printf(headers, "%.*s%c%.*s%c", (int)(colon - line), line, 0, (int)(end - value), value,
+                   0);
+    }
+    return len;
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): libcurl fixes the signature. */
+static int on_connected(void *arg, char *peer, char *local, int peer_port, int local_port)
+{
+    struct http_transfer *transfer = arg;
+
+    transfer->sent = true;
+    return transfer->cancelled ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
+}
+
+static curl_socket_t open_socket(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
+{
+    struct http_transfer *transfer = arg;
+    struct ip ip;
+
+    if (transfer->cancelled || !ip_from_socket(&address->addr, &ip) ||
+        !transfer->may_connect(transfer->arg, &ip))
+        return CURL_SOCKET_BAD;
+    return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+}
+
+static void set_guard(struct http_transfer *transfer, const struct http_outgoing *request)
+{
+    transfer->may_connect = request->may_connect;
+    if (!request->may_connect)
+        return;
+    /* Through a proxy, only the proxy's address would be seen. */
+    curl_easy_setopt(transfer->easy, CURLOPT_PROXY, "");
+    curl_easy_setopt(transfer->easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
+    curl_easy_setopt(transfer->easy, CURLOPT_OPENSOCKETDATA, transfer);
+}
+
+static bool is_loopback(const char *host)
+{
+    const char *dot = strrchr(host, '.');
+    struct in_addr address;
+
+    if (inet_pton(AF_INET, host, &address) == 1)
+        return ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+    return strcmp(host, "[::1]") == 0 || strcasecmp(dot ? dot + 1 : host, "localhost") == 0;
+}
+
+static void set_url(struct http_transfer *transfer, const char *text)
+{
+    CURLU *url = curl_url();
+    char *host = NULL;
+
+    if ((strncasecmp(text, "http://", 7) != 0 && strncasecmp(text, "https://", 8) != 0) ||
+        curl_url_set(url, CURLUPART_URL, text, 0) != CURLUE_OK ||
+        curl_url_get(url, CURLUPART_HOST, &host, 0) != CURLUE_OK)
+        transfer->refusal = "the address is not an http or https URL";
+    else if (is_loopback(host))
+        curl_easy_setopt(transfer->easy, CURLOPT_PROXY, "");
+    curl_easy_setopt(transfer->easy, CURLOPT_URL, text);
+    curl_free(host);
+    curl_url_cleanup(url);
+}
+
+static void set_message(struct http_transfer *transfer, const struct http_outgoing *request)
+{
+    CURL *easy = transfer->easy;
+    const char *method = request->method ? request->method : "GET";
+
+    transfer->request_headers = curl_slist_append(NULL, "Expect:");
+    for (const char *const *header = request->headers; header && *header; header++) {
+        if (strpbrk(*header, "\r\n"))
+            transfer->refusal = "a header holds a line break";
+        transfer->request_headers = curl_slist_append(transfer->request_headers, *header);
+    }
+    curl_easy_setopt(easy, CURLOPT_HTTPHEADER, transfer->request_headers);
+    if (strcmp(method, "HEAD") == 0) {
+        curl_easy_setopt(easy, CURLOPT_NOBODY, 1L);
+    } else if (request->body_len || strcmp(method, "GET") != 0) {
+        curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body_len);
+        curl_easy_setopt(easy, CURLOPT_COPYPOSTFIELDS, request->body ? request->body : "");
+    }
+    if (!*method || method[strspn(method, "ABCDEFGHIJKLMNOPQRSTUVWXYZ")])
+        transfer->refusal = "the method is not a word in capitals";
+    curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, method);
+}
+
+static void set_connection(CURL *easy, const struct http_outgoing *request)
+{
+    const char *authorities = request->authority ?: getenv("SSL_CERT_FILE");
+
+    /* One request to a connection, so that a stall or a reset harms no other. */
+    curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT, (long)request->fresh_connection);
+    curl_easy_setopt(easy, CURLOPT_FORBID_REUSE, (long)request->fresh_connection);
+    curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)request->timeout_ms);
+    curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, CONNECT_TIMEOUT_MS);
+    curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, (long)(16 * KIB));
+#if CURL_AT_LEAST_VERSION(7, 87, 0)
+    /* Otherwise a cancel blocks the loop until a name lookup has ended. */
+    curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
+#endif
+    if (authorities && *authorities)
+        curl_easy_setopt(easy, CURLOPT_CAINFO, authorities);
+    /* With a directory as well, libcurl parses the whole bundle anew for each connection. */
+    if (request->authority || curl_version_info(CURLVERSION_NOW)->cainfo)
+        curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
+    if (request->direct)
+        curl_easy_setopt(easy, CURLOPT_PROXY, "");
+}
+
+struct http_transfer *http_start(struct http_client *client, const struct http_outgoing *request,
+                                 const struct http_handlers *handlers, void *arg)
+{
+    struct http_transfer *transfer = xalloc(sizeof(*transfer));
+    CURL *easy = curl_easy_init();
+
+    assert(easy);
+    *transfer =
+        (struct http_transfer){.client = client, .easy = easy, .handlers = handlers, .arg = arg};
+    set_url(transfer, request->url);
+    set_message(transfer, request);
+    set_connection(easy, request);
+    set_guard(transfer, request);
+    if (request->decompress)
+        curl_easy_setopt(easy, CURLOPT_ACCEPT_ENCODING, "identity");
+    curl_easy_setopt(easy, CURLOPT_USERAGENT, "reprise/" REPRISE_VERSION);
+    curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, transfer->detail);
+    curl_easy_setopt(easy, CURLOPT_PRIVATE, transfer);
+    curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
+    curl_easy_setopt(easy, CURLOPT_WRITEDATA, transfer);
+    curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header);
+    curl_easy_setopt(easy, CURLOPT_HEADERDATA, transfer);
+    curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, on_connected);
+    curl_easy_setopt(easy, CURLOPT_PREREQDATA, transfer);
+    enqueue(transfer);
+    return transfer;
+}
+
+void http_cancel(struct http_transfer *transfer)
+{
+    if (!transfer)
+        return;
+    transfer->cancelled = true;
+    if (!transfer->client->inside_curl)
+        transfer_free(transfer);
+    else if (!transfer->queued)
+        enqueue(transfer);
+}
+
+int http_status(const struct http_transfer *transfer)
+{
+    long status = 0;
+
+    curl_easy_getinfo(transfer->easy, CURLINFO_RESPONSE_CODE, &status);
+    return (int)status;
+}
+
+bool http_next_header(const struct http_transfer *transfer, const char **name, const char **value)
+{
+    const char *start = buf_str(&transfer->headers);
+
+    *name = *name ? *value + strlen(*value) + 1 : start;
+    if (*name == start + transfer->headers.len)
+        return false;
+    *value = *name + strlen(*name) + 1;
+    return true;
+}
+
+const char *http_response_header(const struct http_transfer *transfer, const char *name)
+{
+    for (const char *found = NULL, *value = NULL; http_next_header(transfer, &found, &value);)
+        if (strcasecmp(found, name) == 0)
+            return value;
+    return NULL;
+}
+
+bool http_peer(const struct http_transfer *transfer, struct ip *ip)
+{
+    char *text = NULL;
+
+    curl_easy_getinfo(transfer->easy, CURLINFO_PRIMARY_IP, &text);
+    return text && ip_parse(text, ip);
+}
+
+bool http_may_have_sent(const struct http_transfer *transfer)
+{
+    return transfer->sent;
+}

@@ -1,0 +1,154 @@
+#include "base/io/offload.h"
+
+#include "base/mem.h"
+
+#include <errno.h>
+#include <event2/event.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <sys/eventfd.h>
+#include <sys/queue.h>
+
+struct job {
+    STAILQ_ENTRY(job) link;
+    offload_job *run;
+    offload_done *done;
+    void *arg;
+    bool failed;
+    struct error err;
+};
+STAILQ_HEAD(jobs, job);
+
+struct offload {
+    pthread_t *threads;
+    int thread_count;
+    size_t outstanding; /* Jobs whose completion has not run. */
+    int finished_fd;
+    struct event *on_finished;
+
+    pthread_mutex_t mutex; /* Guards the rest. */
+    pthread_cond_t wake;
+    struct jobs waiting, finished;
+    bool closing;
+};
+
+static void *thread_main(void *arg)
+{
+    struct offload *pool = arg;
+
+    pthread_mutex_lock(&pool->mutex);
+    while (!pool->closing) {
+        struct job *job = STAILQ_FIRST(&pool->waiting);
+        if (!job) {
+            pthread_cond_wait(&pool->wake, &pool->mutex);
+            continue;
+        }
+        STAILQ_REMOVE_HEAD(&pool->waiting, link);
+        pthread_mutex_unlock(&pool->mutex);
+        job->failed = job->run(job->arg, &job->err) < 0;
+        pthread_mutex_lock(&pool->mutex);
+        STAILQ_INSERT_TAIL(&pool->finished, job, link);
+        eventfd_write(pool->finished_fd, 1);
+    }
+    pthread_mutex_unlock(&pool->mutex);
+    return NULL;
+}
+
+static void complete_jobs(evutil_socket_t fd, short what, void *arg)
+{
+    struct offload *pool = arg;
+    struct jobs finished = STAILQ_HEAD_INITIALIZER(finished);
+    eventfd_t count;
+
+    pthread_mutex_lock(&pool->mutex);
+    eventfd_read(pool->finished_fd, &count);
+    STAILQ_CONCAT(&finished, &pool->finished);
+    pthread_mutex_unlock(&pool->mutex);
+    for (struct job *job = STAILQ_FIRST(&finished), *next; job; job = next) {
+        next = STAILQ_NEXT(job, link);
+        pool->outstanding--;
+        if (job->done)
+            job->done(job->arg, job->failed ? &job->err : NULL);
+        free(job);
+    }
+}
+
+static int start(struct offload *pool, struct event_base *base, int threads, struct error *err)
+{
+    sigset_t all, before;
+    int cause = 0;
+
+    if (pool->finished_fd < 0)
+        return error_errno(err, "cannot make an event descriptor");
+    pool->on_finished =
+        event_new(base, pool->finished_fd, EV_READ | EV_PERSIST, complete_jobs, pool);
+    event_add(pool->on_finished, NULL);
+    /* Signals belong to the loop's thread. */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    while (!cause && pool->thread_count < threads) {
+        cause = pthread_create(&pool->threads[pool->thread_count], NULL, thread_main, pool);
+        pool->thread_count += !cause;
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    errno = cause;
+    return cause ? error_errno(err, "cannot start a thread") : 0;
+}
+
+struct offload *offload_new(struct event_base *base, int threads, struct error *err)
+{
+    struct offload *pool = xalloc(sizeof(*pool));
+
+    *pool = (struct offload){
+        .threads = xalloc((size_t)threads * sizeof(pthread_t)),
+        .finished_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+        .mutex = PTHREAD_MUTEX_INITIALIZER,
+        .wake = PTHREAD_COND_INITIALIZER,
+        .waiting = STAILQ_HEAD_INITIALIZER(pool->waiting),
+        .finished = STAILQ_HEAD_INITIALIZER(pool->finished),
+    };
+    if (start(pool, base, threads, err) == 0)
+        return pool;
+    offload_free(pool);
+    return NULL;
+}
+
+void offload_free(struct offload *pool)
+{
+    if (!pool)
+        return;
+    offload_drain(pool);
+    pthread_mutex_lock(&pool->mutex);
+    pool->closing = true;
+    pthread_cond_broadcast(&pool->wake);
+    pthread_mutex_unlock(&pool->mutex);
+    for (int i = 0; i < pool->thread_count; i++)
+        pthread_join(pool->threads[i], NULL);
+    if (pool->on_finished)
+        event_free(pool->on_finished);
+    close_indirect(&pool->finished_fd);
+    free(pool->threads);
+    free(pool);
+}
+
+void offload_run(struct offload *pool, offload_job *job, offload_done *done, void *arg)
+{
+    struct job *entry = xalloc(sizeof(*entry));
+
+    *entry = (struct job){.run = job, .done = done, .arg = arg};
+    pool->outstanding++;
+    pthread_mutex_lock(&pool->mutex);
+    STAILQ_INSERT_TAIL(&pool->waiting, entry, link);
+    pthread_mutex_unlock(&pool->mutex);
+    pthread_cond_signal(&pool->wake);
+}
+
+void offload_drain(struct offload *pool)
+{
+    while (pool->outstanding) {
+        poll(&(struct pollfd){.fd = pool->finished_fd, .events = POLLIN}, 1, -1);
+        complete_jobs(pool->finished_fd, EV_READ, pool);
+    }
+}

@@ -1,0 +1,268 @@
+/* Walks text that json_parse.c has accepted, and so checks no syntax. */
+#include "base/json/json.h"
+
+#include "base/mem.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+struct json json_of(const struct buf *written)
+{
+    return written->len ? (struct json){written->data, written->len} : (struct json){0};
+}
+
+enum json_type json_type(struct json value)
+{
+    if (!value.text)
+        return JSON_ABSENT;
+    switch (value.text[0]) {
+    case '{':
+        return JSON_OBJECT;
+    case '[':
+        return JSON_ARRAY;
+    case '"':
+        return JSON_STRING;
+    case 'n':
+        return JSON_NULL;
+    case 't':
+    case 'f':
+        return JSON_BOOL;
+    default:
+        return JSON_NUMBER;
+    }
+}
+
+const char *json_type_name(enum json_type type)
+{
+    static const char *const names[] = {"nothing",  "null",     "a boolean", "a number",
+                                        "a string", "an array", "an object"};
+
+    return names[type];
+}
+
+bool json_present(struct json value)
+{
+    return json_type(value) > JSON_NULL;
+}
+
+bool json_true(struct json value)
+{
+    return value.text && value.text[0] == 't';
+}
+
+bool json_same(struct json a, struct json b)
+{
+    return a.len == b.len && (!a.text || !b.text || memcmp(a.text, b.text, a.len) == 0);
+}
+
+static bool is_separator(char byte)
+{
+    return byte == ',' || byte == ':' || (unsigned char)byte <= ' ';
+}
+
+static const char *skip_separators(const char *at)
+{
+    while (is_separator(*at))
+        at++;
+    return at;
+}
+
+static const char *skip_string(const char *at, const char *end)
+{
+    for (;;) {
+        at = memchr(at + 1, '"', (size_t)(end - at - 1));
+        size_t backslashes = 0;
+        while (*(at - 1 - backslashes) == '\\')
+            backslashes++;
+        if (backslashes % 2 == 0)
+            return at + 1;
+    }
+}
+
+/* The value that starts at `at`, inside a container that ends at `end`. */
+static struct json value_at(const char *at, const char *end)
+{
+    const char *start = at;
+    int depth = 0;
+
+    do {
+        if (*at == '"') {
+            at = skip_string(at, end);
+        } else if (*at == '{' || *at == '[') {
+            depth++;
+            at++;
+        } else if (*at == '}' || *at == ']') {
+            depth--;
+            at++;
+        } else if (depth > 0) {
+            at++;
+        } else {
+            while (!is_separator(*at) && *at != '}' && *at != ']')
+                at++;
+        }
+    } while (depth > 0);
+    return (struct json){start, (size_t)(at - start)};
+}
+
+bool json_next(struct json container, struct json *key, struct json *item)
+{
+    if (json_type(container) != (key ? JSON_OBJECT : JSON_ARRAY))
+        return false;
+    const char *end = container.text + container.len;
+    const char *at = skip_separators(item->text ? item->text + item->len : container.text + 1);
+    if (at == end - 1)
+        return false;
+    if (key) {
+        *key = value_at(at, end);
+        at = skip_separators(at + key->len);
+    }
+    *item = value_at(at, end);
+    return true;
+}
+
+struct json json_get(struct json object, const char *key)
+{
+    json_each_member (name, item, object)
+        if (json_is(name, key))
+            return item;
+    return (struct json){0};
+}
+
+struct json json_at(struct json array, size_t index)
+{
+    json_each (item, array)
+        if (index-- == 0)
+            return item;
+    return (struct json){0};
+}
+
+size_t json_count(struct json array_or_object)
+{
+    struct json key, item = {0};
+    size_t count = 0;
+
+    while (
+        json_next(array_or_object, json_type(array_or_object) == JSON_OBJECT ? &key : NULL, &item))
+        count++;
+    return count;
+}
+
+static uint32_t read_hex4(const char *at)
+{
+    char digits[5] = {at[0], at[1], at[2], at[3], '\0'};
+
+    return (uint32_t)strtoul(digits, NULL, 16);
+}
+
+/* `at` follows a backslash. Returns the end of the escape. */
+static const char *decode_escape(const char *at, struct buf *out)
+{
+    static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
+
+    if (*at != 'u') {
+        buf_putc(out, meanings[strchr(letters, *at) - letters]);
+        return at + 1;
+    }
+    uint32_t character = read_hex4(at + 1);
+    at += 5;
+    if ((character & 0xFC00) == 0xD800 && at[0] == '\\' && at[1] == 'u' &&
+        (read_hex4(at + 2) & 0xFC00) == 0xDC00) {
+        character = 0x10000 + ((character & 0x3FF) << 10) + (read_hex4(at + 2) & 0x3FF);
+        at += 6;
+    } else if ((character & 0xF800) == 0xD800) {
+        character = UNICODE_REPLACEMENT;
+    }
+    utf8_encode(out, character);
+    return at;
+}
+
+void json_decode(struct json string, struct buf *out)
+{
+    if (json_type(string) != JSON_STRING)
+        return;
+    const char *at = string.text + 1;
+    const char *end = string.text + string.len - 1;
+    for (const char *escape; (escape = memchr(at, '\\', (size_t)(end - at)));) {
+        buf_add(out, at, (size_t)(escape - at));
+        at = decode_escape(escape + 1, out);
+    }
+    buf_add(out, at, (size_t)(end - at));
+}
+
+bool json_is(struct json value, const char *text)
+{
+    size_t len = strlen(text);
+
+    /* An escape takes at most six bytes for one. */
+    if (json_type(value) != JSON_STRING || value.len - 2 < len || value.len - 2 > len * 6)
+        return false;
+    if (!memchr(value.text, '\\', value.len))
+        return value.len - 2 == len && memcmp(value.text + 1, text, len) == 0;
+    scoped_buf struct buf decoded = {0};
+    json_decode(value, &decoded);
+    return decoded.len == len && memcmp(buf_str(&decoded), text, len) == 0;
+}
+
+char *json_strdup(struct json string)
+{
+    scoped_buf struct buf decoded = {0};
+    struct buf clean = {0};
+
+    if (json_type(string) != JSON_STRING)
+        return NULL;
+    json_decode(string, &decoded);
+    for (size_t at = 0; at < decoded.len; at += strlen(decoded.data + at) + 1) {
+        buf_puts(&clean, decoded.data + at);
+        if (at + strlen(decoded.data + at) < decoded.len)
+            utf8_encode(&clean, UNICODE_REPLACEMENT);
+    }
+    return buf_take(&clean);
+}
+
+char *json_copy(struct json string, char *out, size_t size)
+{
+    scoped_free char *text = json_strdup(string);
+
+    snprintf(out, size, "%s", text ? text : "");
+    return out;
+}
+
+int64_t json_time(struct json time)
+{
+    char text[40];
+    struct tm parts = {0};
+    const char *rest = strptime(json_copy(time, text, sizeof(text)), "%Y-%m-%dT%H:%M:%S", &parts);
+
+    return rest && *rest == '.' ? (int64_t)timegm(&parts) * 1000 + strtol(rest + 1, NULL, 10) % 1000
+                                : 0;
+}
+
+double json_double(struct json number, double fallback)
+{
+    if (json_type(number) != JSON_NUMBER)
+        return fallback;
+    scoped_free char *text = xmemdup(number.text, number.len);
+    return strtod(text, NULL);
+}
+
+int64_t json_int(struct json number, int64_t fallback)
+{
+    char text[32];
+    char *end;
+
+    if (json_type(number) != JSON_NUMBER || number.len >= sizeof(text))
+        return fallback;
+    memcpy(text, number.text, number.len);
+    text[number.len] = '\0';
+    errno = 0;
+    int64_t value = strtoll(text, &end, 10);
+    if (!*end)
+        return errno ? fallback : value;
+    /* Some encoders write 30 as 30.0 or 3e1. */
+    double real = strtod(text, NULL);
+    return real == floor(real) && fabs(real) < 0x1p53 ? (int64_t)real : fallback;
+}

@@ -1,8 +1,0 @@
-/* A flat walk over validated JSON, in linear time however deep it nests. */
-#pragma once
-
-#include "base/json.h"
-
-/* Steps to the next string, number or literal at any depth, members' names included, starting from
- * an absent `*token`. */
-bool json_next_scalar(struct json value, struct json *token);

@@ -1,9 +1,0 @@
-/* The flags that give a run its input files. */
-#pragma once
-
-#include "cli/client.h"
-
-extern const struct flag attach_flags[];
-
-/* Uploads what --input names, and writes the request's "inputs" if there are any. */
-int put_inputs(struct buf *body, struct client *client, const struct args *args, struct error *err);

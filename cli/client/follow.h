@@ -1,0 +1,12 @@
+/* Sets a run going and stays with it. */
+#pragma once
+
+#include "cli/client/client.h"
+
+/* POSTs `body` to `path`, whose reply is a run. Shows its steps from `first_step` on standard error
+ * until it has ended or is waiting, then its answer (or with --json the run) on standard output.
+ * Ctrl-C cancels it. Returns the exit status, or -1. */
+int follow_run(struct client *client, const struct args *args, const char *path, struct json body,
+               int64_t first_step, struct error *err);
+/* Cancels a run and waits for it to end, which leaves it in `run`. */
+int cancel_run(struct client *client, const char *id, struct response *run, struct error *err);

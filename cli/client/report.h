@@ -1,0 +1,20 @@
+/* Runs and steps, as people read them. */
+#pragma once
+
+#include "cli/client/client.h"
+
+#include <stdio.h>
+
+/* Whether the run has ended, and whether it has ended or is waiting. */
+bool run_ended(struct json run);
+bool run_settled(struct json run);
+/* The exit status that stands for a settled run. A replay is judged by its verdict. */
+int run_exit_status(struct json run);
+
+/* A step's heading and code, then its calls, output and error. */
+void report_step_start(FILE *out, struct json step);
+void report_step_end(FILE *out, struct json step);
+/* The status, with the error, the verdict, or what is to be decided and the commands for that. */
+void report_outcome(FILE *out, const struct client *client, struct json run);
+/* `prefix`, then "target(arguments)" on one line, with no newline. */
+void report_call(FILE *out, const char *prefix, struct json call, size_t width);

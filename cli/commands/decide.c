@@ -1,0 +1,56 @@
+#include "base/mem.h"
+#include "cli/client/follow.h"
+#include "cli/client/input.h"
+#include "cli/commands/commands.h"
+
+static int decide(const struct args *args, struct error *err)
+{
+    const char *id = run_operand(args, err);
+    scoped_response struct response run = {0};
+    scoped_buf struct buf body = {0};
+
+    json_open(&body, NULL, '{');
+    json_put_str(&body, "decision", args->operands[1]);
+    if (!id || put_text_flag(&body, args, "id", err) < 0 ||
+        put_text_flag(&body, args, "comment", err) < 0 ||
+        put_file_flag(&body, args, "code", err) < 0 ||
+        put_json_flag(&body, args, "answer", err) < 0 ||
+        put_json_flag(&body, args, "result", err) < 0)
+        return -1;
+    scoped_client struct client *client = client_open(args, CLIENT_RUNS_CODE, err);
+    if (!client || client_get(client, &run, err, "/v1/runs/%s", id) < 0)
+        return -1;
+    struct json waiting = json_get(run.json, "waiting");
+    scoped_free char *status = json_strdup(json_get(run.json, "status"));
+    if (!json_present(waiting))
+        return error_set(err, ERR_CONFLICT, "refused", "%s is not waiting: its status is %s", id,
+                         status ? status : "unknown");
+    if (!args_value(args, "id"))
+        json_put(&body, "id", json_get(waiting, "id"));
+    json_close(&body, '}');
+    scoped_free char *path = xprintf("/v1/runs/%s/decisions", id);
+    return follow_run(client, args, path, json_of(&body), json_int(json_get(waiting, "step"), 1),
+                      err);
+}
+
+static const struct flag flags[] = {
+    {"id", "ID", "Decide only if this is still what the run waits for"},
+    {"comment", "TEXT", "Kept with the decision"},
+    {"code", "FILE", "With approve: run this Python in place of the step's code"},
+    {"result", "VALUE", "With happened: what the call returned; JSON, or else text"},
+    {"answer", "VALUE", "With answer: the reply to a question; JSON, or else text"},
+    {"model", "NAME", "The provider's model, for a temporary server"},
+    {0},
+};
+
+const struct command decide_command = {
+    .name = "decide",
+    .summary = "Answer a run that is waiting",
+    .syntax = {"RUN DECISION", 2, 2},
+    .syntax.about = "Answers a waiting run, and follows it as `reprise run` does. DECISION is\n"
+                    "  approve or reject         for an approval\n"
+                    "  answer or reject          for a question\n"
+                    "  happened, retry or fail   for a write whose outcome is in doubt",
+    .syntax.groups = {flags, client_flags},
+    .act = decide,
+};

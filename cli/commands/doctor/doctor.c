@@ -1,0 +1,253 @@
+/* Tries each part that a server needs, as the server would use it. */
+#include "base/clock.h"
+#include "base/io/http_client.h"
+#include "base/mem.h"
+#include "cli/client/client.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/doctor/probes.h"
+#include "cli/terminal.h"
+#include "server/config.h"
+#include "server/model/model.h"
+#include "server/request/webhook_config.h"
+#include "server/tools/tools.h"
+#include "storage/store.h"
+
+#include <event2/event.h>
+#include <signal.h>
+#include <string.h>
+
+#define MODEL_PATIENCE_SECONDS 60
+#define FINDING_WIDTH 200
+
+struct doctor {
+    const struct args *args;
+    struct config config;
+    struct event_base *base;
+    struct http_client *http;
+    bool failed;
+};
+
+/* One request to one model. */
+struct trial {
+    bool over;
+    bool answered;
+    struct error err;
+};
+
+#define report(mark, part, format, ...) \
+    say(stdout, "%-5s %-14s " format "\n", mark, part, __VA_ARGS__)
+
+static void fail(struct doctor *doctor, const char *part, const struct error *err,
+                 const char *remedy)
+{
+    doctor->failed = true;
+    report("FAIL", part, "%s", err->message);
+    report("", "", "Remedy: %s", remedy);
+}
+
+static int read_configuration(struct doctor *doctor, struct error *err)
+{
+    if (config_load(args_value(doctor->args, "config"), &doctor->config, err) < 0)
+        return -1;
+    struct tools *tools = tools_new(doctor->http, doctor->config.tools, err);
+    bool valid =
+        tools && tools_add_servers(tools, doctor->base, doctor->config.mcp_servers, err) == 0;
+    tools_free(tools);
+    struct webhook_list webhooks = {0};
+    valid = valid && webhook_list_read(doctor->config.webhooks, &webhooks, err) == 0;
+    webhook_list_free(&webhooks);
+    return valid ? 0 : config_blame(&doctor->config, err);
+}
+
+static bool check_configuration(struct doctor *doctor)
+{
+    struct error err;
+
+    if (read_configuration(doctor, &err) < 0) {
+        fail(doctor, "configuration", &err,
+             "correct it (see docs/configuration.md); the sandbox and models are checked then");
+        return false;
+    }
+    report("ok", "configuration", "%s",
+           doctor->config.path ? doctor->config.path : "no file, so the defaults");
+    return true;
+}
+
+static void check_data(struct doctor *doctor)
+{
+    struct error err = {0};
+    scoped_free char *directory = data_directory(doctor->args, &err);
+
+    if (!directory)
+        fail(doctor, "data", &err, "name a directory with --data");
+    else if (store_inspect(directory, &err) == 0)
+        report("ok", "data", "%s", directory);
+    else if (err.kind == ERR_NOT_FOUND)
+        report("ok", "data", "%s has no runs yet", directory);
+    else if (strcmp(err.code, "data_too_new") == 0)
+        fail(doctor, "data", &err, "upgrade Reprise, or choose another directory with --data");
+    else
+        fail(doctor, "data", &err, "let this user write there, or choose another with --data");
+}
+
+static void report_sandbox(struct json info)
+{
+    scoped_free char *backend = one_line(json_get(info, "backend"), FINDING_WIDTH);
+    scoped_free char *python = one_line(json_get(info, "python"), FINDING_WIDTH);
+    struct json limits = json_get(info, "limits");
+
+    report("ok", "sandbox", "%s, Python %s; its limits are enforced thus:", backend, python);
+    json_each_member (key, value, limits) {
+        scoped_free char *name = one_line(key, FINDING_WIDTH);
+        scoped_free char *means = one_line(value, FINDING_WIDTH);
+        report("", "", "%s: %s", name, means);
+    }
+}
+
+static void run_probes(struct doctor *doctor, struct sandbox_pool *pool, struct sandbox_spec spec)
+{
+    struct error err;
+    scoped_free char *named = data_directory(doctor->args, &err);
+    scoped_free char *data = named ? realpath(named, NULL) : NULL;
+    scoped_free char *database = data ? xprintf("%s/reprise.db", data) : NULL;
+    scoped_free char *config = doctor->config.path ? realpath(doctor->config.path, NULL) : NULL;
+    const char *paths[] = {config, database, NULL};
+    struct probe_site site = {doctor->base, pool, spec, config ? paths : paths + 1};
+
+    for (const struct probe *probe = probes; probe->name; probe++) {
+        fflush(stdout);
+        if (probe->run(&site, &err) == 0)
+            report("ok", probe->name, "%s", probe->finding);
+        else
+            fail(doctor, probe->name, &err, "see docs/sandbox.md before running untrusted code");
+    }
+}
+
+static void check_sandbox(struct doctor *doctor)
+{
+    struct policy usual = {0};
+    struct sandbox_pool *pool = NULL;
+    struct error err;
+
+    if (policy_read((struct json){0}, &doctor->config.ceiling, &usual, &err) == 0) {
+        struct sandbox_spec spec = policy_sandbox(&usual);
+        pool = sandbox_pool_new(doctor->base, doctor->config.sandbox, &spec, "doctor", &err);
+    }
+    if (pool && sandbox_pool_check(pool, &err) == 0) {
+        report_sandbox(sandbox_pool_info(pool));
+        run_probes(doctor, pool, policy_sandbox(&usual));
+    } else {
+        fail(doctor, "sandbox", &err,
+             "on Debian and Ubuntu, scripts/start installs what is needed; see docs/sandbox.md");
+    }
+    if (pool)
+        sandbox_pool_free(pool);
+}
+
+static void on_reply(void *arg, const struct model_reply *reply, const struct error *err)
+{
+    struct trial *trial = arg;
+
+    trial->over = true;
+    trial->answered = !err;
+    if (err)
+        trial->err = *err;
+}
+
+static void on_deadline(evutil_socket_t fd, short what, void *arg)
+{
+    *(bool *)arg = true;
+}
+
+static void try_model(struct doctor *doctor, struct models *models, const char *name,
+                      const char *model)
+{
+    struct json request =
+        JSON_LITERAL("{\"messages\":[{\"role\":\"system\",\"content\":\"Be brief.\"},"
+                     "{\"role\":\"user\",\"content\":\"Say OK.\"}]}");
+    struct trial trial = {0};
+    bool late = false;
+    int64_t began = clock_monotonic_ms();
+    struct event *deadline = evtimer_new(doctor->base, on_deadline, &late);
+    struct model_call *call = model_start(models, name, request, on_reply, &trial);
+
+    evtimer_add(deadline, &(struct timeval){.tv_sec = MODEL_PATIENCE_SECONDS});
+    while (!trial.over && !late)
+        event_base_loop(doctor->base, EVLOOP_ONCE);
+    event_free(deadline);
+    if (!trial.over) {
+        model_cancel(call);
+        error_set(&trial.err, ERR_UNAVAILABLE, "model_unavailable", "no reply in %d seconds",
+                  MODEL_PATIENCE_SECONDS);
+    }
+    if (trial.answered) {
+        report("ok", "model", "%s (%s) answered in %.1f s", name, model,
+               (double)(clock_monotonic_ms() - began) / 1000);
+        return;
+    }
+    error_set(&trial.err, trial.err.kind, trial.err.code, "%s: %s", name, trial.err.message);
+    fail(doctor, "model", &trial.err,
+         strcmp(trial.err.code, "model_unavailable") == 0
+             ? "check that the provider is up, and its base_url or OPENAI_BASE_URL"
+             : "check the key (api_key, OPENAI_API_KEY, ANTHROPIC_API_KEY or HF_TOKEN) and the "
+               "model's name");
+}
+
+static void check_models(struct doctor *doctor)
+{
+    struct error err;
+    struct models *models = models_new(doctor->base, doctor->http, doctor->config.models,
+                                       args_value(doctor->args, "model"), &err);
+
+    if (!models) {
+        fail(doctor, "model", &err, "docs/models.md says how to name a model");
+        return;
+    }
+    struct json described = models_describe(models);
+    if (json_count(described) == 0)
+        report("note", "model", "%s",
+               "none is named, so only scripts can run; set OPENAI_API_KEY or ANTHROPIC_API_KEY, "
+               "and pass --model");
+    json_each_member (key, value, described) {
+        scoped_free char *name = json_strdup(key);
+        scoped_free char *model = one_line(json_get(value, "model"), FINDING_WIDTH);
+        fflush(stdout);
+        try_model(doctor, models, name, model);
+    }
+    models_free(models);
+}
+
+static int examine(const struct args *args, struct error *err)
+{
+    struct doctor doctor = {.args = args, .base = event_base_new()};
+
+    signal(SIGPIPE, SIG_IGN);
+    doctor.http = http_client_new(doctor.base);
+    bool configured = check_configuration(&doctor);
+    check_data(&doctor);
+    if (configured) {
+        check_sandbox(&doctor);
+        check_models(&doctor);
+    }
+    http_client_free(doctor.http);
+    event_base_free(doctor.base);
+    config_free(&doctor.config);
+    return doctor.failed ? STATUS_FAILED : STATUS_OK;
+}
+
+static const struct flag flags[] = {
+    {"config", "FILE", "The configuration to check"},
+    {"data", "DIR", "The data directory to check"},
+    {"model", "NAME", "The provider's model, as for `reprise serve`"},
+    {0},
+};
+
+const struct command doctor_command = {
+    .name = "doctor",
+    .summary = "Check that this machine can serve",
+    .syntax.about =
+        "Checks the configuration and the data directory, tests the sandbox, and sends\n"
+        "each model one tiny request. Exit status: 0 all is well, 1 a check failed.",
+    .syntax.groups = {flags},
+    .act = examine,
+};

@@ -1,0 +1,188 @@
+#include "cli/commands/eval/cases.h"
+
+#include "base/json/fields.h"
+#include "base/mem.h"
+#include "cli/client/input.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <string.h>
+
+#define TOLERANCE 1e-6
+
+static struct eval_case *add_case(struct eval_cases *cases, char *label, struct json expected)
+{
+    struct eval_case *added = array_push(cases->items, cases->count);
+
+    added->label = label;
+    json_put_optional(&added->expected, NULL, expected);
+    json_open(&added->request, NULL, '{');
+    json_put_str(&added->request, "writes", "deny");
+    json_open(&added->request, "metadata", '{');
+    json_put_str(&added->request, "eval_case", label);
+    json_close(&added->request, '}');
+    return added;
+}
+
+/* Public task sets say "question" and "answer". */
+static struct json either(struct json line, const char *key, const char *other)
+{
+    return json_get(line, json_get(line, key).text ? key : other);
+}
+
+/* The parser sees one line at a time, and calls each the first. */
+static int drop_line_number(struct error *err)
+{
+    static const char words[] = "line 1, ";
+    char *at = strstr(err->message, words);
+
+    if (at)
+        memmove(at, at + strlen(words), strlen(at + strlen(words)) + 1);
+    return -1;
+}
+
+static int read_line(struct eval_cases *cases, const char *text, size_t len, size_t number,
+                     struct error *err)
+{
+    static const char *const passed_on[] = {"variables", "inputs", "images"};
+    struct json line;
+
+    if (text[strspn(text, " \t")] == '[')
+        return error_set(err, ERR_INVALID, "usage", "expected one object a line, not an array");
+    if (json_parse(text, len, &line, err) < 0)
+        return drop_line_number(err);
+    struct json task = either(line, "task", "question"), id = json_get(line, "id");
+    if (json_type(task) != JSON_STRING || json_is(task, ""))
+        return error_set(err, ERR_INVALID, "usage",
+                         "expected an object with a \"task\" or a \"question\"");
+    char *label = json_type(id) == JSON_NUMBER ? xmemdup(id.text, id.len) : json_strdup(id);
+    struct eval_case *added = add_case(cases, label ? label : xprintf("line %zu", number),
+                                       either(line, "expected", "answer"));
+    json_put(&added->request, "task", task);
+    for (size_t i = 0; i < countof(passed_on); i++)
+        json_put_optional(&added->request, passed_on[i], json_get(line, passed_on[i]));
+    json_close(&added->request, '}');
+    return 0;
+}
+
+int eval_cases_read(struct eval_cases *cases, const char *path, struct error *err)
+{
+    scoped_buf struct buf text = {0};
+    size_t number = 0;
+
+    if (read_text_file(path, &text, err) < 0)
+        return -1;
+    for (const char *line = buf_str(&text); *line;) {
+        size_t len = strcspn(line, "\n");
+        number++;
+        if (strspn(line, " \t") < len && read_line(cases, line, len, number, err) < 0)
+            return error_set(err, ERR_INVALID, "usage", "%s, line %zu: %s", path, number,
+                             err->message);
+        line += len + (line[len] == '\n');
+    }
+    return 0;
+}
+
+int eval_cases_add_run(struct eval_cases *cases, struct client *client, const char *id,
+                       struct error *err)
+{
+    scoped_response struct response run = {0};
+
+    if (!id_valid("run", id))
+        return usage_error(err, "'%s' is not a run's id", id);
+    if (client_get(client, &run, err, "/v1/runs/%s", id) < 0)
+        return -1;
+    bool succeeded = json_is(json_get(run.json, "status"), "succeeded");
+    struct eval_case *added =
+        add_case(cases, xstrdup(id), succeeded ? json_get(run.json, "answer") : (struct json){0});
+    memcpy(added->run, id, strlen(id) + 1);
+    json_put_int(&added->request, "from_step",
+                 json_int(json_get(run.json, "earlier_steps"), 0) + 1);
+    json_close(&added->request, '}');
+    return 0;
+}
+
+void eval_cases_free(struct eval_cases *cases)
+{
+    for (size_t i = 0; i < cases->count; i++) {
+        free(cases->items[i].label);
+        buf_free(&cases->items[i].request);
+        buf_free(&cases->items[i].expected);
+    }
+    free(cases->items);
+}
+
+static void add_trimmed(struct buf *out, struct json string)
+{
+    json_decode(string, out);
+    buf_drop(out, strspn(buf_str(out), " \t\r\n"));
+    while (out->len && isspace((unsigned char)out->data[out->len - 1]))
+        buf_truncate(out, out->len - 1);
+}
+
+/* The number that the value is or spells, which may point into `room`; or absent. */
+static struct json as_number(struct json value, struct buf *room)
+{
+    struct error unused;
+
+    json_decode(value, room);
+    if (room->len)
+        json_parse(room->data, room->len, &value, &unused);
+    return json_type(value) == JSON_NUMBER ? value : (struct json){0};
+}
+
+static bool is_whole(struct json number)
+{
+    for (size_t i = 0; i < number.len; i++)
+        if (strchr(".eE", number.text[i]))
+            return false;
+    return true;
+}
+
+static bool numbers_match(struct json expected, struct json answer)
+{
+    double wanted = json_double(expected, NAN), got = json_double(answer, NAN);
+
+    if (is_whole(expected) && is_whole(answer))
+        return json_same(expected, answer);
+    /* Whole values have no rounding to forgive, however large. */
+    if (wanted == floor(wanted) && got == floor(got))
+        return wanted == got;
+    return fabs(wanted - got) <= TOLERANCE * fabs(wanted);
+}
+
+static bool containers_match(struct json expected, struct json answer)
+{
+    struct json other = {0};
+
+    if (json_count(expected) != json_count(answer))
+        return false;
+    json_each (item, expected)
+        if (!json_next(answer, NULL, &other) || !eval_answer_matches(item, other))
+            return false;
+    json_each_member (key, item, expected) {
+        scoped_free char *name = json_strdup(key);
+        if (!eval_answer_matches(item, json_get(answer, name)))
+            return false;
+    }
+    return true;
+}
+
+bool eval_answer_matches(struct json expected, struct json answer)
+{
+    scoped_buf struct buf left = {0};
+    scoped_buf struct buf right = {0};
+
+    if (json_type(expected) == JSON_NUMBER || json_type(answer) == JSON_NUMBER) {
+        struct json wanted = as_number(expected, &left), got = as_number(answer, &right);
+        return wanted.text && got.text && numbers_match(wanted, got);
+    }
+    if (json_type(expected) != json_type(answer))
+        return false;
+    if (json_type(expected) != JSON_STRING)
+        return json_type(expected) >= JSON_ARRAY ? containers_match(expected, answer)
+                                                 : json_same(expected, answer);
+    add_trimmed(&left, expected);
+    add_trimmed(&right, answer);
+    return json_same(json_of(&left), json_of(&right));
+}

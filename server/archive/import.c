@@ -1,0 +1,245 @@
+#include "server/archive/import.h"
+
+#include "base/clock.h"
+#include "base/json/write.h"
+#include "base/log.h"
+#include "server/archive/export_reader.h"
+#include "server/runner/commit.h"
+#include "server/views/render.h"
+#include "storage/store.h"
+#include "storage/tables/imports.h"
+#include "storage/tables/runs.h"
+
+#include <string.h>
+
+struct importer {
+    struct store *store;
+    struct offload *pool;
+    const struct seal_key *key;
+    char *author, *project;
+    struct buf bytes;
+    struct blob_source *source; /* Or NULL. */
+    struct export_reader *reader;
+    bool all_read, is_new;
+    struct commit *commit;
+    import_done *done; /* NULL once cancelled. */
+    void *arg;
+};
+
+static int discard(void *arg, struct error *err)
+{
+    struct importer *importer = arg;
+
+    commit_free(importer->commit);
+    export_reader_free(importer->reader);
+    blob_source_free(importer->source);
+    buf_free(&importer->bytes);
+    free(importer->author);
+    free(importer->project);
+    free(importer);
+    return 0;
+}
+
+static void finish(void *arg, const struct error *err)
+{
+    struct importer *importer = arg;
+
+    if (importer->done)
+        importer->done(importer->arg, err ? NULL : export_reader_record(importer->reader)->id,
+                       importer->is_new, err);
+    offload_run(importer->pool, discard, NULL, importer);
+}
+
+/* Finishes the import unless it can go on. */
+static bool goes_on(struct importer *importer, const struct error *err)
+{
+    bool stops = err || !importer->done;
+
+    if (stops)
+        finish(importer, err);
+    return !stops;
+}
+
+struct tail {
+    const char *hash;
+    bool same;
+};
+
+static int compare_tail(void *arg, const struct stored_event *event, struct error *err)
+{
+    struct tail *tail = arg;
+
+    tail->same = strcmp(event->hash, tail->hash) == 0;
+    return !tail->same;
+}
+
+static int require_same(struct db *db, const struct record *record, struct error *err)
+{
+    struct tail tail = {record->events[record->event_count - 1].hash};
+
+    if (journal_read(db, record->id, record->event_count - 1, compare_tail, &tail, err) < 0)
+        return -1;
+    return tail.same ? 0
+                     : error_set(err, ERR_CONFLICT, "run_exists",
+                                 "this server has another journal under the id %s", record->id);
+}
+
+/* A family's ledger decides which of its writes are sent. A file has no say in that for runs that
+ * were made here, nor while the ledger is in use. */
+static int admit(struct db *db, void *arg, struct error *err)
+{
+    struct importer *importer = arg;
+    const struct record *record = export_reader_record(importer->reader);
+    struct family_census census;
+    struct run_brief existing;
+
+    importer->is_new = runs_brief(db, record->id, &existing, err) < 0;
+    if (importer->is_new && err->kind != ERR_NOT_FOUND)
+        return -1;
+    int elsewhere = importer->is_new
+                        ? runs_family_elsewhere(db, importer->project, record->family, err)
+                        : strcmp(existing.project, importer->project) != 0;
+    if (elsewhere)
+        return elsewhere < 0 ? -1
+                             : error_set(err, ERR_CONFLICT, "run_exists",
+                                         "%s, or its family, is in another project of this server",
+                                         record->id);
+    if (!importer->is_new)
+        return require_same(db, record, err);
+    if (imports_census(db, record->family, &census, err) < 0)
+        return -1;
+    if (census.made_here)
+        return error_set(err, ERR_CONFLICT, "family_is_local",
+                         "%s belongs to the family %s, which has runs that were made on this "
+                         "server, and an import may not change their ledger of writes; import it "
+                         "into another data directory",
+                         record->id, record->family);
+    if (census.under_way)
+        return error_set(err, ERR_CONFLICT, "family_busy",
+                         "a run of the family %s is under way; import %s when it has ended",
+                         record->family, record->id);
+    return 0;
+}
+
+static int store_origin(struct db *db, const struct importer *importer, struct error *err)
+{
+    const struct record *record = export_reader_record(importer->reader);
+    const struct verification *found = export_reader_findings(importer->reader);
+    struct import_row row = {record->id, importer->author, clock_unix_ms(),
+                             found->seals[0].public_key};
+    scoped_buf struct buf usual = {0}, head = {0};
+
+    for (size_t i = 0; i < found->seal_count; i++)
+        if (journal_add_seal(db, record->id, &found->seals[i], err) < 0)
+            return -1;
+    render_head(&usual, record);
+    json_open(&head, NULL, '{');
+    json_put_members(&head, json_of(&usual), NULL);
+    json_open(&head, "imported", '{');
+    json_put_str(&head, "by", row.author);
+    json_put_time(&head, "at", row.at);
+    json_put_str(&head, "signer", row.public_key);
+    json_close(&head, '}');
+    json_close(&head, '}');
+    row.head = json_of(&head);
+    return imports_add(db, &row, err);
+}
+
+static int store_run(struct db *db, void *arg, struct error *err)
+{
+    struct importer *importer = arg;
+
+    /* Again, since the first look was in another transaction. */
+    if (admit(db, importer, err) < 0)
+        return -1;
+    if (!importer->is_new)
+        return 0;
+    return commit_store(db, importer->project, importer->commit, err) < 0
+               ? -1
+               : store_origin(db, importer, err);
+}
+
+static void on_stored(void *arg, const struct error *err)
+{
+    struct importer *importer = arg;
+
+    if (!err && importer->is_new)
+        log_info(export_reader_record(importer->reader)->id, "imported by %s", importer->author);
+    finish(importer, err);
+}
+
+static int publish(void *arg, struct error *err)
+{
+    struct importer *importer = arg;
+
+    importer->commit = commit_new(export_reader_record(importer->reader), 0, importer->key);
+    return export_reader_publish(importer->reader, err);
+}
+
+static void on_published(void *arg, const struct error *err)
+{
+    struct importer *importer = arg;
+
+    if (goes_on(importer, err))
+        store_write(importer->store, store_run, on_stored, importer);
+}
+
+static void on_admitted(void *arg, const struct error *err)
+{
+    struct importer *importer = arg;
+
+    if (goes_on(importer, err))
+        offload_run(importer->pool, publish, on_published, importer);
+}
+
+static int read_piece(void *arg, struct error *err)
+{
+    struct importer *importer = arg;
+    struct buf *bytes = &importer->bytes;
+    int more = importer->source ? blob_source_read(importer->source, bytes, err) : 0;
+
+    if (more < 0 || export_reader_feed(importer->reader, buf_str(bytes), bytes->len, err) < 0)
+        return -1;
+    buf_free(bytes);
+    importer->all_read = !more;
+    return more ? 0 : export_reader_end(importer->reader, err);
+}
+
+static void on_read(void *arg, const struct error *err)
+{
+    struct importer *importer = arg;
+
+    if (!goes_on(importer, err))
+        return;
+    if (importer->all_read)
+        store_read(importer->store, admit, on_admitted, importer);
+    else
+        offload_run(importer->pool, read_piece, on_read, importer);
+}
+
+struct importer *import_start(const struct import_order *order, import_done *done, void *arg)
+{
+    struct importer *importer = xalloc(sizeof(*importer));
+
+    *importer = (struct importer){.store = order->store,
+                                  .pool = blobs_pool(order->blobs),
+                                  .key = order->key,
+                                  .author = xstrdup(order->author),
+                                  .project = xstrdup(order->project),
+                                  .reader = export_reader_new(order->blobs),
+                                  .done = done,
+                                  .arg = arg};
+    if (order->bytes) {
+        importer->bytes = *order->bytes;
+        *order->bytes = (struct buf){0};
+    } else {
+        importer->source = blob_source_new(order->blobs, order->file);
+    }
+    offload_run(importer->pool, read_piece, on_read, importer);
+    return importer;
+}
+
+void import_cancel(struct importer *importer)
+{
+    importer->done = NULL;
+}

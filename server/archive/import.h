@@ -1,0 +1,28 @@
+/* Taking in another server's run. Nothing is stored until the whole file has passed, and nothing of
+ * it is executed. All on the event loop. */
+#pragma once
+
+#include "server/journal/seal.h"
+#include "storage/blobs.h"
+
+struct importer;
+struct store;
+
+struct import_order {
+    struct store *store;
+    struct blobs *blobs;
+    const struct seal_key *key;
+    const char *author;      /* Copied. */
+    struct buf *bytes;       /* The export, which is taken; or NULL, and then */
+    const struct blob *file; /* the blob that holds it. */
+    const char *project;     /* Copied. */
+};
+
+/* `is_new` is false if the same journal was here already. Besides export_reader.h's errors, there
+ * are `run_exists`, `family_is_local` and `family_busy`. */
+typedef void import_done(void *arg, const char *run, bool is_new, const struct error *err);
+
+/* `done` runs once, after this has returned, and the importer is then freed. */
+struct importer *import_start(const struct import_order *order, import_done *done, void *arg);
+/* In place of `done`. A run whose commit has begun is stored all the same. */
+void import_cancel(struct importer *importer);

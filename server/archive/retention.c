@@ -1,0 +1,188 @@
+#include "server/archive/retention.h"
+
+#include "base/clock.h"
+#include "base/json/write.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "server/archive/sweep.h"
+#include "server/runner/scheduler.h"
+#include "storage/store.h"
+#include "storage/tables/removal.h"
+
+#include <event2/event.h>
+#include <stdio.h>
+
+#define INTERVAL_MS ((int64_t)15 * 60 * 1000)
+#define DAY_MS ((int64_t)24 * 3600 * 1000)
+
+struct retention {
+    const struct engine_parts *parts;
+    struct scheduler *scheduler;
+    struct sweep *sweep;
+    struct event *timer;
+    bool stopping;
+
+    /* The pass in the background, which deletes one family a commit. */
+    int64_t before_ms;
+    char cursor[ID_SIZE];
+    bool seen_all;
+    char **expired;
+    size_t count;
+};
+
+struct deletion {
+    struct retention *retention;
+    char family[ID_SIZE];
+    struct removal removal;
+    struct buf deleted;
+    retention_done *done;
+    void *arg;
+};
+
+static void note_deleted(void *deleted, const char *id)
+{
+    json_put_str(deleted, NULL, id);
+}
+
+static int delete_rows(struct db *db, void *arg, struct error *err)
+{
+    struct deletion *deletion = arg;
+
+    json_open(&deletion->deleted, NULL, '[');
+    int status = removal_delete(db, &deletion->removal, note_deleted, &deletion->deleted, err);
+    json_close(&deletion->deleted, ']');
+    return status;
+}
+
+static void on_rows_deleted(void *arg, const struct error *err)
+{
+    struct deletion *deletion = arg;
+    bool expired = deletion->removal.before_ms;
+
+    scheduler_unlock_family(deletion->retention->scheduler, deletion->family);
+    if (!err)
+        log_info(deletion->family, "deleted with its family, %s",
+                 expired ? "being older than retention_days" : "on request");
+    if (!err && !expired)
+        sweep_request(deletion->retention->sweep);
+    deletion->done(deletion->arg, err ? (struct json){0} : json_of(&deletion->deleted), err);
+    buf_free(&deletion->deleted);
+    free(deletion);
+}
+
+/* Calls `done` later, unless it fails. */
+static int start_deletion(struct retention *retention, struct removal removal, retention_done *done,
+                          void *arg, struct error *err)
+{
+    if (scheduler_lock_family(retention->scheduler, removal.family, err) < 0)
+        return -1;
+    struct deletion *deletion = xalloc(sizeof(*deletion));
+    *deletion = (struct deletion){retention, .removal = removal, .done = done, .arg = arg};
+    snprintf(deletion->family, sizeof(deletion->family), "%s", removal.family);
+    deletion->removal.family = deletion->family;
+    store_write(retention->parts->store, delete_rows, on_rows_deleted, deletion);
+    return 0;
+}
+
+void retention_delete(struct retention *retention, const char *run, bool whole_family,
+                      retention_done *done, void *arg)
+{
+    struct run_brief brief;
+    struct error err;
+
+    if (runs_brief(store_loop_db(retention->parts->store), run, &brief, &err) < 0 ||
+        start_deletion(retention, (struct removal){brief.family, !whole_family}, done, arg, &err) <
+            0)
+        done(arg, (struct json){0}, &err);
+}
+
+static void go_on(struct retention *retention);
+
+static void note_expired(void *arg, const char *family)
+{
+    struct retention *retention = arg;
+
+    *array_push(retention->expired, retention->count) = xstrdup(family);
+}
+
+static int find_expired(struct db *db, void *arg, struct error *err)
+{
+    struct retention *retention = arg;
+    int seen = removal_find_expired(db, retention->before_ms, retention->cursor, note_expired,
+                                    retention, err);
+
+    retention->seen_all = seen == 0;
+    return seen < 0 ? -1 : 0;
+}
+
+static void on_progress(void *arg, const struct error *err)
+{
+    struct retention *retention = arg;
+
+    /* A family may have come to life, or gone, since it was found. */
+    if (err && err->kind != ERR_CONFLICT && err->kind != ERR_NOT_FOUND) {
+        log_warn(NULL, "cannot delete old runs: %s", err->message);
+        retention->seen_all = true;
+    }
+    go_on(retention);
+}
+
+static void on_expired_deleted(void *retention, struct json deleted, const struct error *err)
+{
+    on_progress(retention, err);
+}
+
+static void go_on(struct retention *retention)
+{
+    struct timeval interval = clock_timeval(INTERVAL_MS);
+    struct error busy;
+
+    while (retention->count) {
+        scoped_free char *family = retention->expired[--retention->count];
+        struct removal removal = {family, .before_ms = retention->before_ms};
+        if (!retention->stopping &&
+            start_deletion(retention, removal, on_expired_deleted, retention, &busy) == 0)
+            return;
+    }
+    free(retention->expired);
+    retention->expired = NULL;
+    if (retention->stopping)
+        return;
+    if (!retention->seen_all) {
+        store_read(retention->parts->store, find_expired, on_progress, retention);
+        return;
+    }
+    sweep_request(retention->sweep);
+    evtimer_add(retention->timer, &interval);
+}
+
+static void start_pass(evutil_socket_t fd, short what, void *arg)
+{
+    struct retention *retention = arg;
+
+    retention->before_ms = clock_unix_ms() - retention->parts->retention_days * DAY_MS;
+    retention->cursor[0] = '\0';
+    retention->seen_all = !retention->parts->retention_days;
+    go_on(retention);
+}
+
+struct retention *retention_new(const struct engine_parts *parts, struct scheduler *scheduler)
+{
+    struct retention *retention = xalloc(sizeof(*retention));
+
+    *retention = (struct retention){parts, scheduler, sweep_new(parts, scheduler),
+                                    evtimer_new(parts->base, start_pass, retention)};
+    if (parts->max_active_runs)
+        event_active(retention->timer, EV_TIMEOUT, 0);
+    return retention;
+}
+
+void retention_free(struct retention *retention)
+{
+    if (!retention)
+        return;
+    retention->stopping = true;
+    sweep_free(retention->sweep);
+    event_free(retention->timer);
+    free(retention);
+}

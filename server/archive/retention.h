@@ -1,0 +1,20 @@
+/* Deleting families: on request, and in the background once they are old. All on the event loop. */
+#pragma once
+
+#include "server/runner/runner.h"
+
+struct retention;
+struct scheduler;
+
+/* `deleted` is an array of ids, borrowed until this returns; it is absent with an error. */
+typedef void retention_done(void *arg, struct json deleted, const struct error *err);
+
+/* Deletes the run's family; unless `whole_family`, only if that is the run alone. Fails with
+ * `family_busy` or `has_family`. Calls `done` once, perhaps before it returns. */
+void retention_delete(struct retention *retention, const char *run, bool whole_family,
+                      retention_done *done, void *arg);
+
+/* For the engine. Both are borrowed. While the server is paused, nothing is done unasked. */
+struct retention *retention_new(const struct engine_parts *parts, struct scheduler *scheduler);
+/* Completes outstanding deletions. Accepts NULL. */
+void retention_free(struct retention *retention);

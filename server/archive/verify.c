@@ -1,0 +1,286 @@
+#include "server/archive/verify.h"
+
+#include "base/json/write.h"
+#include "server/journal/seal.h"
+#include "server/views/render.h"
+#include "storage/blob_stream.h"
+#include "storage/store.h"
+#include "storage/tables/runs.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#define damage(found, ...) \
+    error_set(&(found)->problem, ERR_CONFLICT, "journal_damaged", __VA_ARGS__)
+
+struct check {
+    struct record *record;
+    struct verification *found;
+};
+
+struct verifier {
+    struct blobs *blobs;
+    char *run;
+    char *public_key;
+    struct verification found;
+    struct blob_reader *reader;
+    size_t blobs_checked;
+    bool in_store;
+    verify_done *done; /* NULL once cancelled. */
+    void *arg;
+};
+
+void verification_free(struct verification *found)
+{
+    free(found->seals);
+    run_blobs_free(&found->blobs);
+    *found = (struct verification){0};
+}
+
+void verification_write(struct buf *out, const struct verification *found)
+{
+    json_open(out, NULL, '{');
+    json_put_bool(out, "valid", !found->problem.code);
+    json_put_int(out, "events", found->events);
+    json_put_str(out, "head", *found->head ? found->head : NULL);
+    json_put_bool(out, "sealed", found->sealed);
+    json_open(out, "signers", '[');
+    for (size_t i = 0; i < found->seal_count; i++)
+        json_put_str(out, NULL, found->seals[i].public_key);
+    json_close(out, ']');
+    if (found->first_bad_event)
+        json_put_int(out, "first_bad_event", found->first_bad_event);
+    else
+        json_put_null(out, "first_bad_event");
+    json_put_str(out, "problem", found->problem.code ? found->problem.message : NULL);
+    json_close(out, '}');
+}
+
+static int restore(struct check *check, const struct stored_event *event, struct error *err)
+{
+    struct record *record = check->record;
+
+    if (record_restore(record, event, err) < 0)
+        return -1;
+    /* The hash does not cover this flag, and clearing it would hide a write from forks. */
+    if (record->events[event->seq - 1].in_ledger != event->in_ledger)
+        return error_set(err, ERR_CONFLICT, "journal_damaged",
+                         "event %" PRId64 " of %s was %s the ledger of writes", event->seq,
+                         record->id, event->in_ledger ? "put into" : "taken out of");
+    return run_blobs_add(&check->found->blobs, record, event->seq, err);
+}
+
+static int check_event(void *arg, const struct stored_event *event, struct error *err)
+{
+    struct check *check = arg;
+    struct verification *found = check->found;
+    struct error problem;
+
+    if (restore(check, event, &problem) < 0) {
+        found->problem = problem;
+        found->first_bad_event = found->events + 1;
+        return 1;
+    }
+    found->events++;
+    snprintf(found->head, sizeof(found->head), "%s", event->hash);
+    return 0;
+}
+
+static int check_seals(struct db *db, const struct check *check, const char *public_key,
+                       struct error *err)
+{
+    struct verification *found = check->found;
+    const char *run = check->record->id;
+    bool has_ours = false;
+    size_t stored = 0;
+
+    if (journal_read_seals(db, run, &found->seals, &stored, err) < 0)
+        return -1;
+    for (size_t i = 0; i < stored; i++) {
+        bool ours = strcmp(found->seals[i].public_key, public_key) == 0;
+        has_ours |= ours;
+        if (!seal_valid(&found->seals[i], run, found->head))
+            continue;
+        found->sealed |= ours;
+        found->seals[found->seal_count++] = found->seals[i];
+    }
+    if (!found->events || (stored && !record_ended(check->record))) {
+        found->first_bad_event = found->events + 1;
+        damage(found, "event %" PRId64 " of %s is missing: the journal was cut short",
+               found->first_bad_event, run);
+    } else if (has_ours && !found->sealed) {
+        damage(found, "the seal of %s does not sign its last event, so the journal was rewritten",
+               run);
+    } else if (record_ended(check->record) && !found->sealed) {
+        damage(found, "%s has ended, but has no seal by this server's key", run);
+    } else if (found->seal_count < stored) {
+        damage(found, "another server's seal of %s does not sign its last event", run);
+    }
+    return 0;
+}
+
+/* The name of a member of the row's part that is not as the journal has it, or NULL. The row may
+ * lack members that a later version than its writer's shows. The caller frees it. */
+static char *disagreement(struct json part, struct json wanted, struct json other_part)
+{
+    json_each_member (key, value, part) {
+        char *name = json_strdup(key);
+        struct json right = json_get(wanted, name);
+        if (right.text ? !json_same(value, right) : json_get(other_part, name).text != NULL)
+            return name;
+        free(name);
+    }
+    return NULL;
+}
+
+static char *row_disagreement(const struct run_row *row, const struct record *record)
+{
+    scoped_buf struct buf head = {0}, state = {0};
+
+    if (strcmp(row->status, run_status_names[record->status]) != 0 ||
+        !json_get(row->state, "status").text)
+        return xstrdup("status");
+    if (strcmp(row->family, record->family) != 0)
+        return xstrdup("family");
+    if (!json_get(row->state, "answer").text)
+        return xstrdup("answer");
+    if (!json_get(row->head, "task").text)
+        return xstrdup("task");
+    render_head(&head, record);
+    render_state(&state, record);
+    char *name = disagreement(row->head, json_of(&head), json_of(&state));
+    return name ? name : disagreement(row->state, json_of(&state), json_of(&head));
+}
+
+static int check_row(void *arg, const struct run_row *row, struct error *err)
+{
+    const struct check *check = arg;
+    scoped_free char *name = row_disagreement(row, check->record);
+
+    if (name)
+        damage(check->found, "the index and the journal of %s disagree on its %s",
+               check->record->id, name);
+    return 0;
+}
+
+static int check_index(struct db *db, struct check *check, struct error *err)
+{
+    const char *run = check->record->id;
+
+    if (runs_get(db, run, check_row, check, err) == 0)
+        return 0;
+    if (err->kind != ERR_NOT_FOUND && strcmp(err->code, "journal_damaged") != 0)
+        return -1;
+    damage(check->found, "the index's row for %s is missing or damaged", run);
+    return 0;
+}
+
+int verify_journal(struct db *db, const char *run, const char *public_key,
+                   struct verification *found, struct error *err)
+{
+    scoped_record struct record *record = record_new(run);
+    struct check check = {record, found};
+    struct run_brief brief;
+
+    if (journal_read(db, run, 0, check_event, &check, err) < 0)
+        return -1;
+    if (found->problem.code)
+        return 0;
+    if ((!found->events && runs_brief(db, run, &brief, err) < 0) ||
+        check_seals(db, &check, public_key, err) < 0)
+        return -1;
+    return found->problem.code ? 0 : check_index(db, &check, err);
+}
+
+static void verifier_free(struct verifier *verifier)
+{
+    blob_reader_free(verifier->reader);
+    verification_free(&verifier->found);
+    free(verifier->public_key);
+    free(verifier->run);
+    free(verifier);
+}
+
+static void finish(struct verifier *verifier, const struct error *err)
+{
+    if (verifier->done)
+        verifier->done(verifier->arg, err ? NULL : &verifier->found, err);
+    verifier_free(verifier);
+}
+
+static void check_next_blob(struct verifier *verifier);
+
+static void on_piece(void *arg, const struct buf *piece, const struct error *err)
+{
+    struct verifier *verifier = arg;
+    struct verification *found = &verifier->found;
+
+    if (err && strcmp(err->code, "blob_damaged") == 0) {
+        found->first_bad_event = found->blobs.items[verifier->blobs_checked]->seq;
+        damage(found, "event %" PRId64 " of %s: %s", found->first_bad_event, verifier->run,
+               err->message);
+        finish(verifier, NULL);
+    } else if (err) {
+        finish(verifier, err);
+    } else if (piece->len) {
+        blob_read(verifier->reader, on_piece, verifier);
+    } else {
+        verifier->blobs_checked++;
+        check_next_blob(verifier);
+    }
+}
+
+static void check_next_blob(struct verifier *verifier)
+{
+    const struct run_blobs *list = &verifier->found.blobs;
+
+    if (verifier->blobs_checked == list->count) {
+        finish(verifier, NULL);
+        return;
+    }
+    blob_reader_free(verifier->reader);
+    verifier->reader =
+        blob_reader_new(verifier->blobs, &list->items[verifier->blobs_checked]->blob);
+    blob_read(verifier->reader, on_piece, verifier);
+}
+
+static int read_journal(struct db *db, void *arg, struct error *err)
+{
+    struct verifier *verifier = arg;
+
+    return verify_journal(db, verifier->run, verifier->public_key, &verifier->found, err);
+}
+
+static void on_journal(void *arg, const struct error *err)
+{
+    struct verifier *verifier = arg;
+
+    verifier->in_store = false;
+    if (err || !verifier->done || verifier->found.problem.code)
+        finish(verifier, err);
+    else
+        check_next_blob(verifier);
+}
+
+struct verifier *verify_start(struct store *store, struct blobs *blobs, const char *run,
+                              const char *public_key, verify_done *done, void *arg)
+{
+    struct verifier *verifier = xalloc(sizeof(*verifier));
+
+    *verifier = (struct verifier){.blobs = blobs,
+                                  .run = xstrdup(run),
+                                  .public_key = xstrdup(public_key),
+                                  .in_store = true,
+                                  .done = done,
+                                  .arg = arg};
+    store_read(store, read_journal, on_journal, verifier);
+    return verifier;
+}
+
+void verify_cancel(struct verifier *verifier)
+{
+    verifier->done = NULL;
+    if (!verifier->in_store)
+        verifier_free(verifier);
+}

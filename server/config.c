@@ -1,0 +1,150 @@
+#include "server/config.h"
+
+#include "base/file.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
+#include "base/mem.h"
+#include "server/sandbox/recipe.h"
+
+#include <errno.h>
+#include <pwd.h>
+#include <unistd.h>
+
+#define MAX_FILE (16 * MIB)
+#define DEFAULT_ACTIVE_RUNS 256
+#define MAX_ACTIVE_RUNS 100000
+#define MAX_DRAIN_SECONDS 86400
+#define MAX_RETENTION_DAYS 36500
+#define KEY_VARIABLE "REPRISE_API_KEY"
+
+static int read_sections(struct json root, struct config *config, struct error *err)
+{
+    const char *const *known =
+        FIELDS("models", "tools", "mcp_servers", "secrets", "sandbox", "runtimes", "corpora",
+               "projects", "webhooks", "otlp", "policy_ceiling", "max_active_runs", "tls",
+               "log_level", "drain_seconds", "retention_days");
+    int64_t active = DEFAULT_ACTIVE_RUNS;
+    struct json ceiling = {0}, runtimes = {0};
+
+    if (fields_check(root, "", known, err) < 0 ||
+        field_get(root, "", "models", JSON_OBJECT, &config->models, err) < 0 ||
+        field_get(root, "", "tools", JSON_OBJECT, &config->tools, err) < 0 ||
+        field_get(root, "", "mcp_servers", JSON_OBJECT, &config->mcp_servers, err) < 0 ||
+        field_get(root, "", "secrets", JSON_OBJECT, &config->secrets, err) < 0 ||
+        field_get(root, "", "sandbox", JSON_OBJECT, &config->sandbox, err) < 0 ||
+        field_get(root, "", "runtimes", JSON_OBJECT, &runtimes, err) < 0 ||
+        recipes_read(runtimes, &config->recipes, err) < 0 ||
+        field_get(root, "", "projects", JSON_OBJECT, &config->projects, err) < 0 ||
+        field_get(root, "", "corpora", JSON_OBJECT, &config->corpora, err) < 0 ||
+        field_get(root, "", "webhooks", JSON_OBJECT, &config->webhooks, err) < 0 ||
+        field_get(root, "", "otlp", JSON_OBJECT, &config->otlp, err) < 0 ||
+        field_get(root, "", "policy_ceiling", JSON_OBJECT, &ceiling, err) < 0 ||
+        field_get(root, "", "tls", JSON_OBJECT, &config->tls, err) < 0 ||
+        field_choice(root, "", "log_level", FIELDS("info", "warn", "error"), &config->log_level,
+                     err) < 0 ||
+        field_int(root, "", "drain_seconds", 0, MAX_DRAIN_SECONDS, &config->drain_seconds, err) <
+            0 ||
+        field_int(root, "", "retention_days", 1, MAX_RETENTION_DAYS, &config->retention_days, err) <
+            0 ||
+        field_int(root, "", "max_active_runs", 1, MAX_ACTIVE_RUNS, &active, err) < 0)
+        return -1;
+    config->max_active_runs = (int)active;
+    return policy_read_ceiling(ceiling, &config->ceiling, err);
+}
+
+int config_load(const char *path, struct config *config, struct error *err)
+{
+    struct json root = {0};
+
+    if (path) {
+        config->path = xstrdup(path);
+        if (file_read(path, MAX_FILE, &config->text, err) < 0)
+            return -1;
+        if (json_parse(buf_str(&config->text), config->text.len, &root, err) < 0)
+            return config_blame(config, err);
+    }
+    return read_sections(root, config, err) < 0 ? config_blame(config, err) : 0;
+}
+
+void config_free(struct config *config)
+{
+    free(config->path);
+    buf_free(&config->text);
+    buf_free(&config->recipes);
+    *config = (struct config){0};
+}
+
+int config_blame(const struct config *config, struct error *err)
+{
+    if (config->path)
+        error_set(err, err->kind, err->code, "%s: %s", config->path, err->message);
+    return -1;
+}
+
+/* NULL if it is unset or empty. */
+static const char *variable(const char *name)
+{
+    const char *value = getenv(name);
+
+    return value && *value ? value : NULL;
+}
+
+char *config_default_data_directory(struct error *err)
+{
+    const char *chosen = variable("REPRISE_DATA");
+    const char *shared = variable("XDG_DATA_HOME");
+    const char *home = variable("HOME");
+
+    if (chosen)
+        return xstrdup(chosen);
+    if (shared)
+        return xprintf("%s/reprise", shared);
+    if (!home) {
+        const struct passwd *user = getpwuid(getuid());
+        home = user ? user->pw_dir : NULL;
+    }
+    if (home)
+        return xprintf("%s/.local/share/reprise", home);
+    error_set(err, ERR_INVALID, "missing_field",
+              "there is no home directory to keep data in; set REPRISE_DATA");
+    return NULL;
+}
+
+char *config_admin_key_path(const char *data_directory)
+{
+    return xprintf("%s/admin.key", data_directory);
+}
+
+/* Reads the key by the rules of any other secret. `kind` is "env" or "file". */
+static char *read_key(const char *kind, const char *source, struct error *err)
+{
+    scoped_buf struct buf wrapper = {0};
+    char *key = NULL;
+
+    json_open(&wrapper, NULL, '{');
+    json_open(&wrapper, "key", '{');
+    json_put_str(&wrapper, kind, source);
+    json_close(&wrapper, '}');
+    json_close(&wrapper, '}');
+    if (field_secret(json_of(&wrapper), "", "key", &key, err) < 0) {
+        error_set(err, err->kind, err->code, "%s: %s", source, err->message);
+        return NULL;
+    }
+    if (*key)
+        return key;
+    free(key);
+    error_set(err, ERR_INVALID, "invalid_field", "%s: the key is blank", source);
+    return NULL;
+}
+
+char *config_admin_key(const char *data_directory, struct error *err)
+{
+    if (variable(KEY_VARIABLE))
+        return read_key("env", KEY_VARIABLE, err);
+    scoped_free char *path = config_admin_key_path(data_directory);
+    if (access(path, F_OK) == 0 || errno != ENOENT)
+        return read_key("file", path, err);
+    error_set(err, ERR_NOT_FOUND, "not_found", KEY_VARIABLE " is not set, and %s does not exist",
+              path);
+    return NULL;
+}

@@ -1,0 +1,46 @@
+/* The configuration file, and the defaults that the server and its clients agree on. */
+#pragma once
+
+#include "base/json/json.h"
+#include "server/policy/policy.h"
+
+#define CONFIG_DEFAULT_LISTEN "127.0.0.1:7420"
+
+/* The sections borrow `text`, and may be absent. Their modules' constructors check them. */
+struct config {
+    char *path; /* NULL if there is no file. */
+    struct buf text;
+    struct json models;
+    struct json tools;
+    struct json mcp_servers;
+    struct json secrets;
+    struct json sandbox;
+    struct json corpora;
+    struct json projects;
+    struct json webhooks;
+    struct json otlp;
+    struct buf recipes; /* From recipes_read(). */
+    struct policy ceiling;
+    int max_active_runs;
+    struct json tls;
+    int log_level; /* An `enum log_level`. */
+    int64_t drain_seconds;
+    int64_t retention_days; /* 0 keeps runs for ever. */
+};
+
+#define scoped_config __attribute__((cleanup(config_free)))
+
+/* Fills a zeroed `config`; a NULL `path` gives the defaults. An error names the file and the
+ * field. Call config_free() whatever the outcome. */
+int config_load(const char *path, struct config *config, struct error *err);
+void config_free(struct config *config);
+/* Puts the file's name before an error that a constructor found in a section. Returns -1. */
+int config_blame(const struct config *config, struct error *err);
+
+/* $REPRISE_DATA, else ${XDG_DATA_HOME:-~/.local/share}/reprise. The caller frees it. */
+char *config_default_data_directory(struct error *err);
+/* DIR/admin.key, which holds the administrator's key and a newline. The caller frees it. */
+char *config_admin_key_path(const char *data_directory);
+/* $REPRISE_API_KEY if it is set and not empty, else what that file holds; ERR_NOT_FOUND if there
+ * is neither. The caller frees it. */
+char *config_admin_key(const char *data_directory, struct error *err);

@@ -1,0 +1,297 @@
+#include "server/egress/egress.h"
+
+#include "base/base64.h"
+#include "base/io/http_client.h"
+#include "base/json/write.h"
+#include "base/mem.h"
+#include "base/text.h"
+#include "server/egress/vault.h"
+
+#include <string.h>
+
+#define TIMEOUT_MS 120000
+#define MAX_REPLY_HEADERS 256
+/* A body is kept as text only if that makes it no longer than this, so that it fits a frame. */
+#define MAX_ESCAPED_BODY (14 * MIB)
+
+struct egress {
+    /* Its own, because a connection that is used again is not checked again. */
+    struct http_client *client;
+    struct json ceiling;
+    struct vault *vault;
+};
+
+struct egress_call {
+    struct egress *egress;
+    struct exchange request;
+    char *origin;
+    bool write;
+    struct http_transfer *transfer;
+    bool address_refused, address_permitted;
+    struct buf body;
+    tool_done *done;
+    void *arg;
+};
+
+struct egress *egress_new(struct event_base *base, struct json ceiling, struct json secrets,
+                          struct error *err)
+{
+    struct vault *vault = vault_new(secrets, err);
+
+    if (!vault)
+        return NULL;
+    struct egress *egress = xalloc(sizeof(*egress));
+    *egress = (struct egress){http_client_new(base), ceiling, vault};
+    return egress;
+}
+
+void egress_free(struct egress *egress)
+{
+    if (!egress)
+        return;
+    http_client_free(egress->client);
+    vault_free(egress->vault);
+    free(egress);
+}
+
+struct json egress_secrets(const struct egress *egress)
+{
+    return vault_describe(egress->vault);
+}
+
+void egress_cancel(struct egress_call *call)
+{
+    http_cancel(call->transfer);
+    exchange_free(&call->request);
+    buf_free(&call->body);
+    free(call->origin);
+    free(call);
+}
+
+static bool may_connect(void *arg, const struct ip *ip)
+{
+    struct egress_call *call = arg;
+    const struct exchange *request = &call->request;
+    bool permitted = hosts_permit_address(call->egress->ceiling, &request->to, request->method, ip);
+
+    call->address_permitted |= permitted;
+    call->address_refused |= !permitted;
+    return permitted;
+}
+
+static bool on_data(void *arg, struct http_transfer *transfer, const char *bytes, size_t len)
+{
+    struct egress_call *call = arg;
+
+    buf_add(&call->body, bytes, len);
+    return call->body.len <= EXCHANGE_MAX_BODY;
+}
+
+static char *scrubbed(const struct egress_call *call, const char *text)
+{
+    struct buf copy = {0};
+
+    buf_puts(&copy, text);
+    vault_scrub(call->egress->vault, &copy);
+    return buf_take(&copy);
+}
+
+static bool is_passed_on(const struct egress_call *call, const char *name)
+{
+    bool describes_encoding =
+        strcasecmp(name, "Content-Length") == 0 || strcasecmp(name, "Content-Encoding") == 0;
+
+    return is_header_name(name) && !is_hop_header(name) &&
+           (!describes_encoding || strcmp(call->request.method, "HEAD") == 0);
+}
+
+/* Writes the first header with all others of its name, and clears their names. */
+static void put_header(struct buf *out, const struct egress_call *call, const char **names,
+                       const char **values, size_t count)
+{
+    const char *name = names[0];
+    scoped_free char *key = scrubbed(call, name);
+    bool repeated = false;
+
+    for (size_t i = 1; i < count; i++)
+        repeated |= names[i] && strcasecmp(names[i], name) == 0;
+    if (repeated)
+        json_open(out, key, '[');
+    for (size_t i = 0; i < count; i++) {
+        if (!names[i] || strcasecmp(names[i], name) != 0)
+            continue;
+        scoped_free char *value = scrubbed(call, values[i]);
+        json_put_str(out, repeated ? NULL : key, value);
+        names[i] = NULL;
+    }
+    if (repeated)
+        json_close(out, ']');
+}
+
+static bool put_headers(struct buf *out, const struct egress_call *call)
+{
+    const char *names[MAX_REPLY_HEADERS], *values[MAX_REPLY_HEADERS];
+    size_t count = 0;
+
+    for (const char *name = NULL, *value; http_next_header(call->transfer, &name, &value);) {
+        if (count == MAX_REPLY_HEADERS)
+            return false;
+        names[count] = name;
+        values[count] = value;
+        count += is_passed_on(call, name);
+    }
+    json_open(out, "headers", '{');
+    for (size_t i = 0; i < count; i++)
+        if (names[i])
+            put_header(out, call, names + i, values + i, count - i);
+    json_close(out, '}');
+    return true;
+}
+
+static bool is_text(const struct buf *body)
+{
+    size_t escaped = body->len;
+
+    for (size_t i = 0; i < body->len; i++) {
+        unsigned char byte = (unsigned char)body->data[i];
+        if (byte < ' ' && byte != '\t' && byte != '\r' && byte != '\n')
+            return false;
+        escaped += byte < ' ' || byte == '"' || byte == '\\';
+    }
+    return escaped <= MAX_ESCAPED_BODY && utf8_valid(buf_str(body), body->len);
+}
+
+/* False if the reply is too large. */
+static bool write_result(struct egress_call *call, struct buf *out)
+{
+    scoped_buf struct buf encoded = {0};
+
+    vault_scrub(call->egress->vault, &call->body);
+    json_open(out, NULL, '{');
+    json_put_int(out, "status", http_status(call->transfer));
+    if (call->body.len > EXCHANGE_MAX_BODY || !put_headers(out, call))
+        return false;
+    if (is_text(&call->body)) {
+        json_put_buf(out, "body", &call->body);
+    } else {
+        base64_encode(&encoded, call->body.data, call->body.len);
+        json_put_buf(out, "body_base64", &encoded);
+    }
+    json_close(out, '}');
+    return out->len <= (size_t)(int)TOOL_MAX_RESULT;
+}
+
+static void explain_failure(const struct egress_call *call, const struct error *cause,
+                            struct error *err)
+{
+    scoped_free char *words = scrubbed(call, cause->message);
+
+    if (http_may_have_sent(call->transfer))
+        error_set(err, ERR_UNAVAILABLE, cause->code, "%s gave no whole reply: %s", call->origin,
+                  words);
+    else if (call->address_refused && !call->address_permitted)
+        error_set(err, ERR_FORBIDDEN, "address_not_allowed",
+                  "%s is at an address that is not public, and this server's ceiling does not "
+                  "name it",
+                  call->origin);
+    else
+        error_set(err, ERR_UNAVAILABLE, "host_unreachable", "%s could not be reached: %s",
+                  call->origin, words);
+}
+
+static void on_done(void *arg, struct http_transfer *transfer, const struct error *err)
+{
+    struct egress_call *call = arg;
+    int status = http_status(transfer);
+    scoped_buf struct buf result = {0};
+    struct tool_outcome outcome = {
+        .status = call->write && http_may_have_sent(transfer) ? TOOL_UNKNOWN : TOOL_FAILED,
+        .transient = true,
+    };
+
+    if (err && call->body.len <= EXCHANGE_MAX_BODY) {
+        explain_failure(call, err, &outcome.error);
+    } else if (call->write && (status == 502 || status == 504)) {
+        /* A gateway's 502 or 504 does not say what the service behind it did. */
+        error_set(&outcome.error, ERR_UNAVAILABLE, "http_failed", "%s answered HTTP %d",
+                  call->origin, status);
+    } else if (err || !write_result(call, &result)) {
+        error_set(&outcome.error, ERR_TOO_LARGE, "response_too_large",
+                  "%s answered HTTP %d, but with more than 10 MiB or %d headers", call->origin,
+                  status, MAX_REPLY_HEADERS);
+    } else {
+        outcome = (struct tool_outcome){.status = TOOL_SUCCEEDED, .result = json_of(&result)};
+    }
+    call->transfer = NULL;
+    call->done(call->arg, &outcome);
+    egress_cancel(call);
+}
+
+static bool has_header(const struct exchange *request, const char *name)
+{
+    for (size_t i = 0; i < request->header_count; i++)
+        if (strcasecmp(request->headers[i].name, name) == 0)
+            return true;
+    return false;
+}
+
+/* NULL-terminated, in libcurl's notation: "Name;" is an empty header, and "Name:" is none. */
+static char **header_lines(const struct egress_call *call, const char *effect_id)
+{
+    const struct exchange *request = &call->request;
+    /* A secret that came back a few bytes at a time would get past the scrubber. */
+    bool whole_only = vault_trusts(call->egress->vault, &request->to);
+    char **lines = NULL;
+    size_t count = 0;
+
+    for (size_t i = 0; i < request->header_count; i++) {
+        const char *name = request->headers[i].name, *value = request->headers[i].value;
+        if (whole_only && (!strcasecmp(name, "Range") || !strcasecmp(name, "Request-Range") ||
+                           !strcasecmp(name, "X-MS-Range")))
+            continue;
+        *array_push(lines, count) =
+            value[strspn(value, " \t")] ? xprintf("%s: %s", name, value) : xprintf("%s;", name);
+    }
+    if (effect_id && !has_header(request, "Idempotency-Key"))
+        *array_push(lines, count) = xprintf("Idempotency-Key: %s", effect_id);
+    if (!has_header(request, "Content-Type"))
+        *array_push(lines, count) = xstrdup("Content-Type:");
+    *array_push(lines, count) = NULL;
+    return lines;
+}
+
+struct egress_call *egress_start(struct egress *egress, struct json target, struct json arguments,
+                                 const char *effect_id, tool_done *done, void *arg)
+{
+    static const struct http_handlers handlers = {on_data, on_done};
+    struct egress_call *call = xalloc(sizeof(*call));
+    struct exchange *request = &call->request;
+    struct error err;
+
+    *call = (struct egress_call){.egress = egress,
+                                 .origin = json_strdup(target),
+                                 .write = effect_id != NULL,
+                                 .done = done,
+                                 .arg = arg};
+    if (exchange_read(target, arguments, request, &err) < 0)
+        abort(); /* exchange_check() has read the same call. */
+    vault_fill(egress->vault, request);
+    scoped_free char *url = xprintf("%s%s", request->address, request->query);
+    scoped_free char **lines = header_lines(call, effect_id);
+    struct http_outgoing outgoing = {
+        .method = request->method,
+        .url = url,
+        .headers = (const char *const *)lines,
+        .body = request->body.data,
+        .body_len = request->body.len,
+        .timeout_ms = TIMEOUT_MS,
+        .fresh_connection = call->write,
+        .decompress = true,
+        .may_connect = may_connect,
+    };
+    call->transfer = http_start(egress->client, &outgoing, &handlers, call);
+    for (char **line = lines; *line; line++)
+        free(*line);
+    buf_free(&request->body);
+    return call;
+}

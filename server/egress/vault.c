@@ -1,0 +1,293 @@
+#include "server/egress/vault.h"
+
+#include "base/base64.h"
+#include "base/crypto.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
+#include "base/map.h"
+#include "base/mem.h"
+#include "server/egress/scrubber.h"
+
+#include <ctype.h>
+#include <curl/curl.h>
+#include <string.h>
+
+#define MAX_SECRETS 256
+#define MAX_VALUE (8 * KIB)
+#define PLACEHOLDER_LEAD "reprise_secret_"
+#define BASIC "Basic "
+
+#define deny(err, ...) error_set(err, ERR_FORBIDDEN, "secret_not_allowed", __VA_ARGS__)
+
+struct secret {
+    char *placeholder, *value;
+};
+
+struct vault {
+    struct secret *secrets;
+    size_t count;
+    struct buf described;
+    struct scrubber scrubber;
+};
+
+char *vault_placeholder(const char *name)
+{
+    char digest[DIGEST_SIZE];
+
+    /* The digest keeps one name's placeholder from being the start of another's. */
+    sha256_hex(name, strlen(name), digest);
+    return xprintf(PLACEHOLDER_LEAD "%s_%.8s", name, digest);
+}
+
+static int check_name(const char *name, struct error *err)
+{
+    static const char *const taken[] = {
+        "PATH",       "HOME",        "USER",         "LANG",           "TZ",
+        "HTTP_PROXY", "HTTPS_PROXY", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE",
+    };
+
+    if (!is_python_name(name))
+        return error_field(err, "invalid_field", "secrets", name,
+                           "expected the name of an environment variable, such as API_KEY");
+    for (size_t i = 0; i < countof(taken); i++)
+        if (strcasecmp(name, taken[i]) == 0)
+            return error_field(err, "invalid_field", "secrets", name,
+                               "a sandbox needs this variable for itself");
+    return 0;
+}
+
+static bool is_usable_value(const char *value)
+{
+    size_t len = 0;
+
+    while (isprint((unsigned char)value[len]))
+        len++;
+    return !value[len] && len >= SCRUBBER_SHORTEST && len <= MAX_VALUE;
+}
+
+static int add_secret(struct vault *vault, const char *name, struct json config, struct error *err)
+{
+    scoped_free char *path = xprintf("secrets.%s", name);
+    struct secret *secret = array_push(vault->secrets, vault->count);
+    struct json hosts = {0};
+    bool allow_http = false;
+
+    if (check_name(name, err) < 0 ||
+        fields_check(config, path, FIELDS("value", "hosts", "allow_http"), err) < 0 ||
+        field_require(config, path, "value", err) < 0 ||
+        field_secret(config, path, "value", &secret->value, err) < 0 ||
+        field_get(config, path, "hosts", JSON_ARRAY, &hosts, err) < 0 ||
+        hosts_check(hosts, path, "hosts", err) < 0 ||
+        field_bool(config, path, "allow_http", &allow_http, err) < 0)
+        return -1;
+    if (!is_usable_value(secret->value))
+        return error_field(err, "invalid_field", path, "value",
+                           "expected %d to %zu printable ASCII characters", SCRUBBER_SHORTEST,
+                           MAX_VALUE);
+    if (!json_count(hosts))
+        return error_field(err, "invalid_field", path, "hosts",
+                           "expected the hosts that this secret may be sent to");
+    secret->placeholder = vault_placeholder(name);
+    scrubber_add(&vault->scrubber, secret->value, secret->placeholder);
+    json_open(&vault->described, name, '{');
+    json_put(&vault->described, "hosts", hosts);
+    json_put_bool(&vault->described, "allow_http", allow_http);
+    json_close(&vault->described, '}');
+    return 0;
+}
+
+static int add_secrets(struct vault *vault, struct json config, struct error *err)
+{
+    scoped_map struct map seen = {0};
+
+    if (json_count(config) > MAX_SECRETS)
+        return error_field(err, "invalid_field", "", "secrets", "has more than %d", MAX_SECRETS);
+    json_open(&vault->described, NULL, '{');
+    json_each_member (key, entry, config) {
+        scoped_free char *name = json_strdup(key);
+        if (map_count_up(&seen, name) > 1)
+            return error_field(err, "duplicate_field", "secrets", name, "is given twice");
+        if (add_secret(vault, name, entry, err) < 0)
+            return -1;
+    }
+    json_close(&vault->described, '}');
+    return 0;
+}
+
+struct vault *vault_new(struct json config, struct error *err)
+{
+    struct vault *vault = xalloc(sizeof(*vault));
+
+    if (add_secrets(vault, config, err) == 0)
+        return vault;
+    vault_free(vault);
+    return NULL;
+}
+
+void vault_free(struct vault *vault)
+{
+    if (!vault)
+        return;
+    for (size_t i = 0; i < vault->count; i++) {
+        free(vault->secrets[i].placeholder);
+        free(vault->secrets[i].value);
+    }
+    free(vault->secrets);
+    buf_free(&vault->described);
+    scrubber_free(&vault->scrubber);
+    free(vault);
+}
+
+struct json vault_describe(const struct vault *vault)
+{
+    return json_of(&vault->described);
+}
+
+/* The "user:password" of Basic credentials, for the caller to free; NULL for any other value. */
+static char *basic_credentials(const char *value)
+{
+    scoped_buf struct buf plain = {0};
+
+    if (strncasecmp(value, BASIC, strlen(BASIC)) != 0)
+        return NULL;
+    value += strlen(BASIC);
+    value += strspn(value, " ");
+    if (!base64_decode(&plain, value, strlen(value)) || strlen(buf_str(&plain)) != plain.len)
+        return NULL;
+    return buf_take(&plain);
+}
+
+static bool is_to_be_filled(const struct exchange *exchange, const char *placeholder)
+{
+    for (size_t i = 0; i < exchange->header_count; i++) {
+        scoped_free char *plain = basic_credentials(exchange->headers[i].value);
+        if (strstr(plain ? plain : exchange->headers[i].value, placeholder))
+            return true;
+    }
+    return strstr(exchange->query, placeholder) != NULL;
+}
+
+static bool is_misplaced(const struct exchange *exchange, const char *placeholder)
+{
+    for (size_t i = 0; i < exchange->header_count; i++)
+        if (strcasestr(exchange->headers[i].name, placeholder))
+            return true;
+    return strcasestr(exchange->address, placeholder) ||
+           memmem(buf_str(&exchange->body), exchange->body.len, placeholder, strlen(placeholder));
+}
+
+static bool is_listed(struct json names, const char *name)
+{
+    json_each (item, names)
+        if (json_is(item, name))
+            return true;
+    return false;
+}
+
+static int check_use(const char *name, struct json secret, struct json granted,
+                     const struct exchange *exchange, struct error *err)
+{
+    scoped_free char *placeholder = vault_placeholder(name);
+    const struct host_port *to = &exchange->to;
+
+    if (is_misplaced(exchange, placeholder))
+        return deny(err, "The secret %s may only stand in a header's value or the query", name);
+    if (!is_to_be_filled(exchange, placeholder))
+        return 0;
+    if (!is_listed(granted, name))
+        return deny(err, "This run was not granted the secret %s", name);
+    if (!secret.text)
+        return deny(err, "The secret %s is no longer configured", name);
+    if (!hosts_allow(json_get(secret, "hosts"), to, exchange->method))
+        return deny(err, "The secret %s may not go with a %s to %s, port %d", name,
+                    exchange->method, to->host, to->port);
+    if (!exchange->secure && !host_is_loopback(to->host) &&
+        !json_true(json_get(secret, "allow_http")))
+        return deny(err, "The secret %s may only be sent over HTTPS", name);
+    return 0;
+}
+
+int vault_check(struct json described, struct json granted, const struct exchange *exchange,
+                struct error *err)
+{
+    if (!is_misplaced(exchange, PLACEHOLDER_LEAD) && !is_to_be_filled(exchange, PLACEHOLDER_LEAD))
+        return 0;
+    json_each_member (key, secret, described) {
+        scoped_free char *name = json_strdup(key);
+        if (check_use(name, secret, granted, exchange, err) < 0)
+            return -1;
+    }
+    json_each (item, granted) {
+        scoped_free char *name = json_strdup(item);
+        if (name && !json_get(described, name).text &&
+            check_use(name, (struct json){0}, granted, exchange, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static const struct secret *secret_at(const struct vault *vault, const char *text)
+{
+    for (const struct secret *it = vault->secrets; it < vault->secrets + vault->count; it++)
+        if (strncmp(text, it->placeholder, strlen(it->placeholder)) == 0)
+            return it;
+    return NULL;
+}
+
+/* Replaces `*text`, and says whether it held a placeholder. */
+static bool fill(const struct vault *vault, char **text, bool in_query)
+{
+    struct buf filled = {0};
+    bool found = false;
+
+    for (const char *at = *text; *at;) {
+        bool lead = strncmp(at, PLACEHOLDER_LEAD, strlen(PLACEHOLDER_LEAD)) == 0;
+        const struct secret *secret = lead ? secret_at(vault, at) : NULL;
+        if (!secret) {
+            buf_putc(&filled, *at++);
+            continue;
+        }
+        char *escaped = in_query ? curl_easy_escape(NULL, secret->value, 0) : NULL;
+        buf_puts(&filled, escaped ? escaped : secret->value);
+        curl_free(escaped);
+        at += strlen(secret->placeholder);
+        found = true;
+    }
+    free(*text);
+    *text = buf_take(&filled);
+    return found;
+}
+
+void vault_fill(const struct vault *vault, struct exchange *exchange)
+{
+    if (!vault->count)
+        return;
+    fill(vault, &exchange->query, true);
+    for (size_t i = 0; i < exchange->header_count; i++) {
+        char **value = &exchange->headers[i].value;
+        scoped_free char *plain = basic_credentials(*value);
+        if (!plain) {
+            fill(vault, value, false);
+        } else if (fill(vault, &plain, false)) {
+            struct buf encoded = {0};
+            buf_puts(&encoded, BASIC);
+            base64_encode(&encoded, plain, strlen(plain));
+            free(*value);
+            *value = buf_take(&encoded);
+        }
+    }
+}
+
+bool vault_trusts(const struct vault *vault, const struct host_port *to)
+{
+    /* By whatever method: a POST can store what a GET then fetches. */
+    json_each_member (name, secret, vault_describe(vault))
+        if (hosts_reach(json_get(secret, "hosts"), to))
+            return true;
+    return false;
+}
+
+void vault_scrub(const struct vault *vault, struct buf *text)
+{
+    scrubber_apply(&vault->scrubber, text);
+}

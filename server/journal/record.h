@@ -1,0 +1,213 @@
+/*
+ * A run's journal in memory, and what follows from it. The engine, the views, replay and fork all
+ * read a run through this one fold. Only adding an event changes a record; every JSON slice here
+ * points into an event, and lives as long as the record. No I/O. docs/journal.md lists the events.
+ */
+#pragma once
+
+#include "base/crypto.h"
+#include "base/id.h"
+#include "base/json/json.h"
+#include "base/map.h"
+#include "server/journal/usage.h"
+#include "storage/tables/journal.h"
+
+#define JOURNAL_FORMAT 1
+
+enum event_type {
+    EVENT_RUN_CREATED,
+    EVENT_RUN_SEEDED,
+    EVENT_RUN_STARTED,
+    EVENT_RUN_SUSPENDED,
+    EVENT_RUN_PARKED,
+    EVENT_RUN_MESSAGE,
+    EVENT_RUN_PLANNED,
+    EVENT_RUN_COMPACTED,
+    EVENT_RUN_WAITING,
+    EVENT_RUN_DECIDED,
+    EVENT_RUN_STOPPING,
+    EVENT_RUN_FINISHED,
+    EVENT_SANDBOX_DELAYED,
+    EVENT_SANDBOX_STARTED,
+    EVENT_SANDBOX_LOST,
+    EVENT_REBUILD_DIFFERED,
+    EVENT_MODEL_REPLIED,
+    EVENT_STEP_PROPOSED,
+    EVENT_STEP_REPAIRED,
+    EVENT_STEP_PREVIEWED,
+    EVENT_STEP_STARTED,
+    EVENT_STEP_CLOCK,
+    EVENT_STEP_FINISHED,
+    EVENT_STEP_OBSERVED,
+    EVENT_CALL_REQUESTED,
+    EVENT_CALL_DELEGATED,
+    EVENT_CALL_SENT,
+    EVENT_CALL_FINISHED,
+};
+
+enum run_status {
+    RUN_QUEUED,
+    RUN_RUNNING,
+    RUN_WAITING,
+    RUN_SUCCEEDED,
+    RUN_FAILED,
+    RUN_CANCELLED,
+};
+
+/* From CALL_SUCCEEDED on, a call is settled. */
+enum call_status {
+    CALL_REQUESTED,
+    CALL_SENT,
+    CALL_UNKNOWN,
+    CALL_SUCCEEDED,
+    CALL_FAILED,
+    CALL_REJECTED,
+    CALL_DENIED,
+    CALL_CANCELLED,
+};
+
+/* NULL-terminated, and in the order of their enums. */
+extern const char *const event_type_names[];
+extern const char *const run_status_names[];
+extern const char *const run_kind_names[];
+extern const char *const call_status_names[];
+
+struct journal_event {
+    enum event_type type;
+    int64_t at;
+    bool in_ledger;
+    struct json data; /* Owned. */
+    char hash[DIGEST_SIZE];
+};
+
+struct call {
+    int number;
+    struct step *step;
+    bool write;
+    bool from_journal;
+    enum call_status status;
+    int sends;
+    char effect_id[ID_SIZE]; /* "" for a read, and for a write that was never sent. */
+    char child[ID_SIZE];     /* The sub-agent's run, or "". */
+    struct json target, arguments;
+    struct json request;  /* The data of call.requested. */
+    struct json outcome;  /* The data of the latest call.finished. */
+    struct json decision; /* The data of a run.decided that has not been acted on. */
+    struct json asked;    /* The data of the run.waiting that it answers. */
+    int64_t started_at, finished_at;
+};
+
+/* What was said between a step and the one before it. Either may be absent. */
+struct preface {
+    struct json message; /* The data of run.message: a fork's message, or a follow-up's task. */
+    struct json plan;    /* The data of run.planned. */
+};
+
+/* Each slice is absent until the step gets that far. */
+struct step {
+    int number;
+    bool from_journal;
+    struct preface preface;
+    struct json reply;       /* The data of model.replied. */
+    struct json proposal;    /* The data of step.proposed. */
+    struct json code;        /* The proposal as repaired so far. */
+    struct json preview;     /* The data of step.previewed, for that code. */
+    struct json decision;    /* The data of run.decided, if the code needed approval. */
+    struct json start;       /* The data of step.started. */
+    struct json outcome;     /* The data of step.finished. */
+    struct json artifacts;   /* The outcome's list of files; see manifest.h. */
+    struct json observation; /* A string. */
+    struct json results;     /* A string for each of the proposal's tool calls. */
+    bool killed, final, failed;
+    struct json *repairs; /* The data of each step.repaired. */
+    int repair_count;
+    struct json *comments; /* Strings, from decisions that let its code or a call go on. */
+    int comment_count;
+    struct json *clock;
+    int clock_count;
+    size_t clock_bytes;
+    int first_call, call_count; /* A range of the record's `calls`. */
+    int64_t replied_at, started_at, finished_at;
+};
+
+struct record {
+    char id[ID_SIZE];
+    char family[ID_SIZE];
+    struct journal_event *events; /* The event numbered N is at N - 1; steps and calls likewise. */
+    int64_t event_count;
+    size_t bytes;
+    struct step **steps;
+    int step_count;
+    struct call **calls;
+    int call_count;
+
+    struct json created; /* The data of run.created, and its most used members. */
+    struct json kind, agent, tools, script, prompt, replay, fork;
+    struct json inputs; /* A list of files; see manifest.h. */
+    struct json parent; /* Of a sub-agent's run. */
+    struct json
+        guard; /* Whichever object has the "writes" that applies; absent if writes are free. */
+    int earlier_steps; /* Those of the tasks that this one follows up. */
+    struct json seed;
+
+    enum run_status status;
+    struct json waiting, stopping, finished, sandbox; /* The data of the events of those names. */
+    struct preface preface;                           /* Of the next step. */
+    int differing_step; /* Printed something else in a rebuild, and the model has not been told. */
+    struct json sandbox_delay; /* Why a sandbox that it needs has not started: a string. */
+    int recoveries, losses; /* Of the server and of a sandbox, since the run last got anywhere. */
+    int killed_steps;
+    int64_t active_ms; /* Time spent running, up to the last event. */
+    struct usage usage;
+    bool parked;            /* Running, but only by way of its sub-agents. */
+    int shortened, dropped; /* The last steps that the model is sent in part, and not at all. */
+    struct json next_step; /* The data of a run.decided that says how an interactive run goes on. */
+
+    struct map calls_by_match;
+    struct map calls_by_effect; /* The latest call that made each write, or whose sub-agent did. */
+    struct map killed_targets;  /* By target, the last killed step that wrote to it. */
+    bool in_fork;               /* It is one, or a sub-agent below one. */
+    /* From a sub-agent's ancestors: the writes that they had used if in a fork, and otherwise those
+     * that their killed steps made; and the targets of their killed steps. */
+    struct map inherited_effects, inherited_targets;
+};
+
+struct record *record_new(const char *id);
+void record_free(struct record *record);
+#define scoped_record __attribute__((cleanup(record_free_indirect)))
+void record_free_indirect(struct record **record);
+
+/* Adds an event that the engine made, and which must therefore fit. Copies `data`. */
+void record_append(struct record *record, enum event_type type, int64_t at, struct json data);
+/* Adds an event from a database or a file; an event_visitor whose `arg` is the record. Fails with
+ * `journal_damaged` unless its number, hash and content follow from the events before it, after
+ * which the record may only be freed. */
+int record_restore(void *arg, const struct stored_event *event, struct error *err);
+/* Reads a run's whole journal. Fails with `not_found` or `journal_damaged`. */
+struct record *record_load(struct db *db, const char *id, struct error *err);
+/* The event numbered `seq`, as it is stored. Stays valid until the record is freed, but for `hash`,
+ * which moves when an event is added. */
+struct stored_event record_event(const struct record *record, int64_t seq);
+
+bool record_ended(const struct record *record);
+/* NULL if there is no such step. */
+struct step *record_step(const struct record *record, int number);
+struct step *record_last_step(const struct record *record);
+/* The call that was a step's `occurrence`th with this digest of target and arguments, or NULL. */
+struct call *record_find_call(const struct record *record, int step, const char *match,
+                              int occurrence);
+/* The call that the run is waiting on, or NULL. */
+struct call *record_awaited_call(const struct record *record);
+
+bool record_calls_tools(const struct record *record);
+bool record_interactive(const struct record *record);
+/* Whether a write of the family may answer a new call: in a fork any that no step which counts has
+ * used, and elsewhere only one that a killed step made. */
+bool record_may_reuse(const struct record *record, const char *effect_id);
+/* Whether a new write could be the step's own, in other words. */
+bool record_guards_against(const struct record *record, const struct step *step);
+
+bool call_may_have_written(const struct call *call);
+bool call_settled(const struct call *call);
+/* Whether the step ran, and its effect on the Python state is part of the run. */
+bool step_in_state(const struct step *step);

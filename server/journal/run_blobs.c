@@ -1,0 +1,49 @@
+#include "server/journal/run_blobs.h"
+
+#include "server/journal/manifest.h"
+
+#include <inttypes.h>
+
+static bool add_item(struct run_blobs *list, struct json item, int64_t seq)
+{
+    struct blob blob = manifest_blob(item);
+    struct run_blob *known = map_get(&list->by_digest, blob.digest);
+
+    if (known)
+        return known->blob.size == blob.size;
+    known = xalloc(sizeof(*known));
+    *known = (struct run_blob){blob, seq};
+    *array_push(list->items, list->count) = known;
+    map_put(&list->by_digest, blob.digest, known);
+    return true;
+}
+
+int run_blobs_add(struct run_blobs *list, const struct record *record, int64_t seq,
+                  struct error *err)
+{
+    const struct journal_event *event = &record->events[seq - 1];
+
+    if (event->type != EVENT_RUN_CREATED && event->type != EVENT_STEP_FINISHED)
+        return 0;
+    const char *key = event->type == EVENT_RUN_CREATED ? "inputs" : "artifacts";
+    struct json items = json_get(event->data, key);
+    bool fits = manifest_valid(items);
+    for (struct json item = {0}; fits && json_next(items, NULL, &item);)
+        fits = add_item(list, item, seq);
+    if (fits)
+        return 0;
+    return error_set(err, ERR_CONFLICT, "journal_damaged",
+                     "event %" PRId64
+                     " of %s has %s that are not files with a safe path, a digest and "
+                     "one size",
+                     seq, record->id, key);
+}
+
+void run_blobs_free(struct run_blobs *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        free(list->items[i]);
+    free(list->items);
+    map_free(&list->by_digest);
+    *list = (struct run_blobs){0};
+}

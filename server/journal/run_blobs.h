@@ -1,0 +1,21 @@
+/* The blobs that a journal names: its inputs and its steps' artifacts. No I/O. */
+#pragma once
+
+#include "server/journal/record.h"
+#include "storage/blobs.h"
+
+/* Each digest once, in the order first named. `{0}` is empty. */
+struct run_blobs {
+    struct run_blob {
+        struct blob blob;
+        int64_t seq; /* The event that first names it. */
+    } * *items;
+    size_t count;
+    struct map by_digest;
+};
+
+/* Adds those that one event names. Fails with `journal_damaged` for an item that is not a path, a
+ * digest and a size, or that gives a known digest another size. */
+int run_blobs_add(struct run_blobs *list, const struct record *record, int64_t seq,
+                  struct error *err);
+void run_blobs_free(struct run_blobs *list);

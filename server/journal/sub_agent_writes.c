@@ -1,0 +1,144 @@
+#include "server/journal/sub_agent_writes.h"
+
+#include "base/json/write.h"
+#include "base/mem.h"
+
+#define MAX_DESCRIBED 1024
+
+static struct json reported(const struct call *call, const char *key)
+{
+    return json_get(*call->child ? call->outcome : (struct json){0}, key);
+}
+
+/* Adds to an array the effect ids of the steps that were killed, or of those that were not. */
+static void add_effects(struct buf *out, const struct record *record, bool killed)
+{
+    for (int i = 0; i < record->call_count; i++) {
+        const struct call *call = record->calls[i];
+        struct json nested = reported(call, "effects");
+        if (call->step->killed != killed)
+            continue;
+        if (*call->effect_id)
+            json_put_str(out, NULL, call->effect_id);
+        json_each (effect, nested)
+            json_put(out, NULL, effect);
+    }
+}
+
+static void add_once(struct buf *out, struct map *seen, struct json target)
+{
+    scoped_free char *name = json_strdup(target);
+
+    if (name && map_count_up(seen, name) == 1)
+        json_put(out, NULL, target);
+}
+
+static void add_targets(struct buf *out, struct map *seen, const struct call *call)
+{
+    struct json nested = reported(call, "targets");
+
+    if (call_may_have_written(call))
+        add_once(out, seen, call->target);
+    json_each (target, nested)
+        add_once(out, seen, target);
+}
+
+static void put_used(struct buf *out, const struct record *parent)
+{
+    struct json inherited = json_get(parent->parent, "used");
+
+    json_open(out, "used", '[');
+    json_each (effect, inherited)
+        json_put(out, NULL, effect);
+    add_effects(out, parent, false);
+    json_close(out, ']');
+}
+
+/* The writes of killed steps that no later step has taken over. */
+static void put_lost(struct buf *out, const struct record *parent)
+{
+    struct json inherited = json_get(parent->parent, "lost");
+    scoped_buf struct buf candidates = {0};
+    char id[ID_SIZE];
+
+    json_open(&candidates, NULL, '[');
+    json_each (effect, inherited)
+        json_put(&candidates, NULL, effect);
+    add_effects(&candidates, parent, true);
+    json_close(&candidates, ']');
+    json_open(out, "lost", '[');
+    json_each (effect, json_of(&candidates))
+        if (record_may_reuse(parent, json_copy(effect, id, sizeof(id))))
+            json_put(out, NULL, effect);
+    json_close(out, ']');
+}
+
+static void put_killed_targets(struct buf *out, const struct record *parent)
+{
+    struct json inherited = json_get(parent->parent, "killed_targets");
+    scoped_map struct map seen = {0};
+
+    json_open(out, "killed_targets", '[');
+    json_each (target, inherited)
+        add_once(out, &seen, target);
+    for (int i = 0; i < parent->call_count; i++)
+        if (record_guards_against(parent, parent->calls[i]->step))
+            add_targets(out, &seen, parent->calls[i]);
+    json_close(out, ']');
+}
+
+void lineage_put_inheritance(struct buf *out, const struct record *parent)
+{
+    json_put_bool(out, "guarded", parent->guard.text != NULL);
+    json_put(out, "writes", json_get(parent->guard, "writes"));
+    if (parent->in_fork)
+        put_used(out, parent);
+    else
+        put_lost(out, parent);
+    put_killed_targets(out, parent);
+}
+
+static void put_targets(struct buf *out, const char *key, const struct record *record)
+{
+    scoped_map struct map seen = {0};
+
+    json_open(out, key, '[');
+    for (int i = 0; i < record->call_count; i++)
+        add_targets(out, &seen, record->calls[i]);
+    json_close(out, ']');
+}
+
+void lineage_put_writes(struct buf *out, const struct record *child)
+{
+    bool in_doubt = false;
+
+    json_open(out, "effects", '[');
+    add_effects(out, child, false);
+    add_effects(out, child, true);
+    json_close(out, ']');
+    put_targets(out, "targets", child);
+    for (int i = 0; i < child->call_count; i++) {
+        const struct call *call = child->calls[i];
+        in_doubt |= call->status == CALL_SENT || call->status == CALL_UNKNOWN ||
+                    json_true(reported(call, "in_doubt"));
+    }
+    json_put_bool(out, "in_doubt", in_doubt);
+}
+
+void lineage_describe_writes(struct buf *out, const struct record *child)
+{
+    scoped_buf struct buf targets = {0};
+    const char *separator = ". It had already written to: ";
+    size_t start = out->len;
+
+    put_targets(&targets, NULL, child);
+    json_each (target, json_of(&targets)) {
+        buf_puts(out, separator);
+        if (out->len - start > MAX_DESCRIBED) {
+            buf_puts(out, "and more");
+            return;
+        }
+        json_decode(target, out);
+        separator = ", ";
+    }
+}

@@ -1,0 +1,143 @@
+#include "server/machine/compare.h"
+
+#include "base/json/scan.h"
+#include "base/json/write.h"
+#include "base/mem.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#define SHOWN_BYTES 2000
+#define SHOWN_BEFORE 200
+
+void compare_mask_addresses(struct buf *out, struct json value)
+{
+    static const char lead[] = " at 0x";
+
+    if (!value.text)
+        return;
+    const char *at = value.text, *end = value.text + value.len;
+    for (const char *found; (found = memmem(at, (size_t)(end - at), lead, strlen(lead)));) {
+        const char *digits = found + strlen(lead), *after = digits;
+        while (after < end && isxdigit((unsigned char)*after))
+            after++;
+        buf_add(out, at, (size_t)(digits - at));
+        /* Shorter and longer numbers, such as offsets and account addresses, are data. */
+        at = after - digits >= 6 && after - digits <= 16 ? after : digits;
+    }
+    buf_add(out, at, (size_t)(end - at));
+}
+
+void compare_level_numbers(struct buf *out, struct json value)
+{
+    const char *copied = value.text;
+
+    for (struct json token = {0}; json_next_scalar(value, &token);) {
+        const char *end = token.text + token.len;
+        if (token.len > 2 && memcmp(end - 2, ".0", 2) == 0) {
+            buf_add(out, copied, (size_t)(end - 2 - copied));
+            copied = end;
+        }
+    }
+    buf_add(out, copied, (size_t)(value.text + value.len - copied));
+}
+
+static bool alike(struct json a, struct json b)
+{
+    scoped_buf struct buf left = {0};
+    scoped_buf struct buf right = {0};
+
+    if (json_same(a, b) || (!json_present(a) && !json_present(b)))
+        return true;
+    compare_mask_addresses(&left, a);
+    compare_mask_addresses(&right, b);
+    return json_same(json_of(&left), json_of(&right));
+}
+
+static bool alike_in(struct json a, struct json b, const char *key)
+{
+    return alike(json_get(a, key), json_get(b, key));
+}
+
+static struct difference differs_in(struct json recorded, struct json replayed, const char *key)
+{
+    return (struct difference){key, json_get(recorded, key), json_get(replayed, key)};
+}
+
+struct difference compare_outcome(struct json recorded, struct json replayed)
+{
+    struct difference error = differs_in(recorded, replayed, "error");
+
+    if (!alike_in(error.recorded, error.replayed, "code") ||
+        !alike_in(error.recorded, error.replayed, "type"))
+        return error;
+    if (!alike_in(recorded, replayed, "final"))
+        return differs_in(recorded, replayed, "final");
+    return (struct difference){0};
+}
+
+struct difference compare_output(struct json recorded, struct json replayed)
+{
+    /* Not the traceback or the result's repr, which vary with Python's version. */
+    static const char *const fields[] = {"stdout", "stderr", "result"};
+    struct difference error = differs_in(recorded, replayed, "error");
+
+    for (size_t i = 0; i < countof(fields); i++)
+        if (!alike_in(recorded, replayed, fields[i]))
+            return differs_in(recorded, replayed, fields[i]);
+    return alike_in(error.recorded, error.replayed, "message") ? (struct difference){0} : error;
+}
+
+struct difference compare_artifacts(struct json recorded, struct json replayed)
+{
+    struct difference found = differs_in(recorded, replayed, "artifacts");
+
+    return json_same(found.recorded, found.replayed) ? (struct difference){0} : found;
+}
+
+static void as_text(struct buf *out, struct json value)
+{
+    scoped_buf struct buf masked = {0};
+
+    compare_mask_addresses(&masked, value);
+    if (json_type(value) == JSON_STRING)
+        json_decode(json_of(&masked), out);
+    else
+        buf_add(out, masked.data, masked.len);
+}
+
+static void put_excerpt(struct buf *out, const char *key, const struct buf *text, size_t from)
+{
+    size_t len = text->len - from < SHOWN_BYTES ? text->len - from : SHOWN_BYTES;
+    scoped_buf struct buf excerpt = {0};
+
+    buf_puts(&excerpt, from ? "..." : "");
+    buf_add(&excerpt, buf_str(text) + from, len);
+    buf_puts(&excerpt, from + len < text->len ? "..." : "");
+    json_put_buf(out, key, &excerpt);
+}
+
+void difference_write(struct buf *out, const char *key, int step, const struct difference *found)
+{
+    scoped_buf struct buf recorded = {0};
+    scoped_buf struct buf replayed = {0};
+    size_t same = 0;
+
+    json_open(out, key, '{');
+    json_put_int(out, "step", step);
+    json_put_str(out, "field", found->field);
+    if (found->recorded.len <= SHOWN_BYTES && found->replayed.len <= SHOWN_BYTES) {
+        json_put(out, "recorded", found->recorded);
+        json_put(out, "replayed", found->replayed);
+    } else {
+        as_text(&recorded, found->recorded);
+        as_text(&replayed, found->replayed);
+        while (same < recorded.len && same < replayed.len &&
+               recorded.data[same] == replayed.data[same])
+            same++;
+        size_t from = same > SHOWN_BEFORE ? same - SHOWN_BEFORE : 0;
+        put_excerpt(out, "recorded", &recorded, from);
+        put_excerpt(out, "replayed", &replayed, from);
+    }
+    json_close(out, '}');
+}

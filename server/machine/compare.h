@@ -1,0 +1,23 @@
+/* Telling whether two executions of a step did the same. No I/O. */
+#pragma once
+
+#include "base/json/json.h"
+
+struct difference {
+    const char *field; /* NULL if there is none. */
+    struct json recorded, replayed;
+};
+
+/* Appends the text with each object address, the digits of " at 0x7f…", taken out. */
+void compare_mask_addresses(struct buf *out, struct json value);
+/* Appends the text with each whole number that Python wrote as a float, 5.0, as an integer. */
+void compare_level_numbers(struct buf *out, struct json value);
+/* Whether one step raised or gave the final answer, and the other did not, or raised otherwise.
+ * Both take the data of step.finished events. */
+struct difference compare_outcome(struct json recorded, struct json replayed);
+/* The same for what was printed, the result and the error's text. */
+struct difference compare_output(struct json recorded, struct json replayed);
+/* The files that were captured, which only a replay does again. */
+struct difference compare_artifacts(struct json recorded, struct json replayed);
+/* Writes {"step", "field", "recorded", "replayed"}, with long values cut to where they part. */
+void difference_write(struct buf *out, const char *key, int step, const struct difference *found);

@@ -1,0 +1,151 @@
+#include "server/machine/internal.h"
+
+#include "base/json/fields.h"
+#include "base/mem.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define MAX_COMMENT (16 * KIB)
+
+void decisions_wait(struct machine *machine, const char *reason, const struct call *call,
+                    const char *message)
+{
+    const struct record *record = machine->record;
+    scoped_free char *id =
+        xprintf("wait%s_%" PRId64, strchr(record->id, '_'), record->event_count + 1);
+    struct buf data = event_begin(record->step_count + (strcmp(reason, "next_step") == 0));
+
+    json_put_str(&data, "id", id);
+    json_put_str(&data, "reason", reason);
+    json_put_str(&data, "message", message);
+    if (call)
+        json_put_int(&data, "call", call->number);
+    if (call && call->write)
+        json_put_int(&data, "alike", effects_count_alike(machine, call));
+    if (strcmp(reason, "effect_in_doubt") != 0)
+        json_put_int(&data, "expires_at",
+                     machine_now(machine) +
+                         (int64_t)(machine->policy.approval_expiry_seconds * 1000));
+    machine_emit(machine, EVENT_RUN_WAITING, &data);
+    machine->active = false;
+}
+
+int64_t decisions_expiry(const struct record *record)
+{
+    return json_int(json_get(record->waiting, "expires_at"), 0);
+}
+
+void decisions_expire(struct machine *machine)
+{
+    struct buf data = event_begin(machine->record->step_count);
+
+    json_put(&data, "id", json_get(machine->record->waiting, "id"));
+    json_put_str(&data, "decision", "reject");
+    json_put_bool(&data, "expired", true);
+    machine_emit(machine, EVENT_RUN_DECIDED, &data);
+}
+
+bool decision_is(struct json decision, const char *word)
+{
+    return json_is(json_get(decision, "decision"), word);
+}
+
+char *decision_rejection(struct json decision, const char *what)
+{
+    scoped_free char *comment = json_strdup(json_get(decision, "comment"));
+
+    if (json_true(json_get(decision, "expired")))
+        return xprintf("%s was rejected, because nobody decided on it in time", what);
+    return xprintf("%s was rejected by a reviewer%s%s", what, comment ? ": " : "",
+                   comment ? comment : "");
+}
+
+static const struct choice {
+    const char *reason, *decision;
+    const char *field; /* The one member besides "comment" that may go with it, or NULL. */
+    bool required;
+} choices[] = {
+    {"approval", "approve", "code"},
+    {"approval", "reject"},
+    {"effect_in_doubt", "happened", "result"},
+    {"effect_in_doubt", "retry"},
+    {"effect_in_doubt", "fail"},
+    {"question", "answer", "answer", true},
+    {"question", "reject"},
+    {"call", "answer", "answer"},
+    {"call", "raise", "error", true},
+    {"next_step", "run", "code", true},
+    {"next_step", "finish", "answer"},
+};
+
+static const struct choice *find_choice(const struct record *record, struct json body,
+                                        struct error *err)
+{
+    scoped_buf struct buf offered = {0};
+
+    for (const struct choice *choice = choices; choice < choices + countof(choices); choice++) {
+        if (!json_is(json_get(record->waiting, "reason"), choice->reason))
+            continue;
+        if (decision_is(body, choice->decision))
+            return choice;
+        buf_printf(&offered, "%s%s", offered.len ? ", " : "", choice->decision);
+    }
+    error_field(err, "invalid_field", "", "decision", "expected one of: %s", buf_str(&offered));
+    return NULL;
+}
+
+static int check_decision(const struct record *record, struct json body, struct error *err)
+{
+    static const char *const fields[] = {"code", "result", "answer", "error"};
+    struct json comment = {0}, text = {0};
+
+    if (field_require(body, "", "decision", err) < 0 ||
+        field_get(body, "", "comment", JSON_STRING, &comment, err) < 0 ||
+        field_get(body, "", "code", JSON_STRING, &text, err) < 0 ||
+        field_get(body, "", "error", JSON_STRING, &text, err) < 0)
+        return -1;
+    const struct choice *choice = find_choice(record, body, err);
+    if (!choice || (choice->required && field_require(body, "", choice->field, err) < 0))
+        return -1;
+    if (comment.len > MAX_COMMENT)
+        return error_field(err, "invalid_field", "", "comment", "is longer than %zu KiB",
+                           MAX_COMMENT / KIB);
+    if (json_present(json_get(body, "code")) && record_awaited_call(record))
+        return error_field(err, "invalid_field", "", "code",
+                           "goes only with a step, not with a call");
+    for (size_t i = 0; i < countof(fields); i++)
+        if (json_present(json_get(body, fields[i])) &&
+            (!choice->field || strcmp(fields[i], choice->field) != 0))
+            return error_field(err, "invalid_field", "", fields[i], "does not go with \"%s\"",
+                               choice->decision);
+    return 0;
+}
+
+int machine_decide(struct machine *machine, struct json body, const char *author, struct error *err)
+{
+    const struct record *record = machine->record;
+    scoped_free char *id = NULL;
+
+    if (fields_check(body, "",
+                     FIELDS("id", "decision", "comment", "code", "result", "answer", "error"),
+                     err) < 0 ||
+        field_require(body, "", "id", err) < 0 || field_str(body, "", "id", &id, err) < 0)
+        return -1;
+    /* An approval that comes after its time, but before the timer, is late too. */
+    if (decisions_expiry(record) && decisions_expiry(record) <= machine_now(machine))
+        machine_on_time(machine);
+    if (!json_is(json_get(record->waiting, "id"), id))
+        return error_set(err, ERR_CONFLICT, "stale_decision",
+                         "the run is not waiting on %.80s: it is %s%s", id,
+                         run_status_names[record->status],
+                         record->status == RUN_WAITING ? " on something else" : "");
+    if (check_decision(record, body, err) < 0)
+        return -1;
+    struct buf data = event_begin(record->step_count);
+    json_put_str(&data, "author", author);
+    json_put_members(&data, body, NULL);
+    machine_emit(machine, EVENT_RUN_DECIDED, &data);
+    machine_advance(machine);
+    return 0;
+}

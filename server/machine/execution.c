@@ -1,0 +1,397 @@
+#include "server/machine/internal.h"
+
+#include "base/json/fields.h"
+#include "base/mem.h"
+#include "server/egress/vault.h"
+#include "server/journal/images.h"
+
+#include <string.h>
+
+#define MAX_START_ATTEMPTS 3
+/* Code may be what gets its pod evicted, each time. */
+#define MAX_LOSSES 10
+#define MAX_CLOCK_FRAGMENT (512 * KIB)
+#define MAX_CLOCK_PER_STEP (8 * MIB)
+#define MAX_CALL_RESULTS MIB
+#define MAX_SKIPPED ((int64_t)1 << 40)
+/* A rebuild gets more time than the step had, since a recovering server is a busy one. */
+#define REBUILD_TIME_FACTOR 3
+
+/* A worker cannot claim any other, so it cannot pose as a limit that the server keeps. */
+static const char *const worker_error_codes[] = {
+    "exception",    "syntax_error",    "exit",          "missing_dependency",
+    "memory_limit", "workspace_limit", "process_limit", NULL,
+};
+
+void execution_clear(struct execution *execution)
+{
+    capture_free(&execution->out);
+    capture_free(&execution->err);
+    buf_free(&execution->files);
+    map_free(&execution->occurrences);
+    map_free(&execution->made);
+    for (int i = 0; i < execution->held_count; i++)
+        free(execution->held[i].frame);
+    free(execution->held);
+    *execution = (struct execution){0};
+}
+
+static void end_execution(struct machine *machine)
+{
+    struct open_call *open;
+
+    execution_clear(&machine->execution);
+    TAILQ_FOREACH (open, &machine->open_calls, link)
+        open->asked = false;
+}
+
+void execution_drop(struct machine *machine)
+{
+    if (machine->sandbox != SANDBOX_NONE)
+        machine_stop_command(machine, COMMAND_SANDBOX_STOP, NULL);
+    machine->sandbox = SANDBOX_NONE;
+    machine->built = 0;
+    end_execution(machine);
+}
+
+static void put_placeholders(struct buf *frame, struct json names)
+{
+    json_each (item, names) {
+        scoped_free char *name = json_strdup(item);
+        if (!name || !is_python_name(name))
+            continue;
+        scoped_free char *placeholder = vault_placeholder(name);
+        json_put_str(frame, name, placeholder);
+    }
+}
+
+/* Not HTTP requests, which the process that counts calls does not see. */
+static int count_tool_calls(const struct record *record, const struct step *step)
+{
+    int count = 0;
+
+    for (int i = 0; i < step->call_count; i++)
+        count += !exchange_is_target(record->calls[step->first_call + i]->target);
+    return count;
+}
+
+void machine_on_sandbox_ready(struct machine *machine, struct json info)
+{
+    const struct record *record = machine->record;
+    struct buf data = event_begin(0);
+    struct buf frame = event_begin(0);
+
+    json_put_members(&data, info, NULL);
+    machine_emit(machine, EVENT_SANDBOX_STARTED, &data);
+    machine->sandbox = SANDBOX_READY;
+    machine->failed_starts = 0;
+
+    json_put_str(&frame, "type", "start");
+    json_put(&frame, "seed", record->seed);
+    json_put(&frame, "runtime", json_get(json_get(record->created, "runtime"), "name"));
+    json_put_int(&frame, "output_kb", machine->policy.output_kb);
+    json_open(&frame, "tools", '[');
+    json_each (tool, record->tools)
+        json_put(&frame, NULL, tool);
+    json_each (tool, json_get(record->created, "earlier_tools"))
+        json_put(&frame, NULL, tool);
+    json_close(&frame, ']');
+    json_open(&frame, "environment", '{');
+    put_placeholders(&frame, json_get(record->agent, "secrets"));
+    put_placeholders(&frame, json_get(record->created, "earlier_secrets"));
+    json_close(&frame, '}');
+    json_put(&frame, "variables", json_get(record->created, "variables"));
+    json_close(&frame, '}');
+    machine_command(machine, COMMAND_SANDBOX_SEND, &frame);
+    machine_advance(machine);
+}
+
+static void execute(struct machine *machine, struct step *step)
+{
+    bool rebuilding = step->outcome.text != NULL;
+    bool interrupted = step->call_count || step->clock_count;
+    double factor = rebuilding ? REBUILD_TIME_FACTOR : 1;
+    size_t output_limit = (size_t)machine->policy.output_kb * KIB;
+    struct buf frame = event_begin(step->number);
+
+    machine->execution = (struct execution){
+        .step = step,
+        .rebuilding = rebuilding,
+        .deadline = machine_active_ms(machine) +
+                    (int64_t)(machine->policy.step_wall_seconds * 1000 * factor),
+        .out = {.limit = output_limit},
+        .err = {.limit = output_limit},
+    };
+    broker_begin(machine);
+
+    json_put_str(&frame, "type", "exec");
+    json_put_str(&frame, "mode",
+                 rebuilding || machine->parts.tape ? "repeat"
+                 : interrupted                     ? "resume"
+                                                   : "live");
+    json_put_int(&frame, "capture_bytes",
+                 rebuilding ? 0 : machine->policy.workspace_mb * (int64_t)MIB);
+    json_put_int(&frame, "recorded_calls", count_tool_calls(machine->record, step));
+    json_open(&frame, "clock", '[');
+    for (int i = 0; i < step->clock_count; i++)
+        json_put(&frame, NULL, step->clock[i]);
+    json_close(&frame, ']');
+    json_put_optional(&frame, "answer_checks", json_get(step->start, "answer_checks"));
+    json_put(&frame, "code", json_get(step->start, "code"));
+    json_close(&frame, '}');
+    machine_command(machine, COMMAND_SANDBOX_SEND, &frame)->cpu_seconds =
+        machine->policy.step_cpu_seconds * factor;
+}
+
+void execution_advance(struct machine *machine, struct step *step)
+{
+    if (machine->sandbox == SANDBOX_NONE) {
+        machine->sandbox = SANDBOX_STARTING;
+        machine_command(machine, COMMAND_SANDBOX_START, NULL);
+    }
+    if (machine->sandbox != SANDBOX_READY || machine->execution.step)
+        return;
+    struct step *next = machine->record->steps[machine->built];
+    while (next != step && !step_in_state(next))
+        next = machine->record->steps[next->number];
+    execute(machine, next);
+}
+
+static struct buf outcome_begin(const struct execution *execution, const struct step *step,
+                                bool killed, bool final)
+{
+    static const struct capture silence = {0};
+    bool running = execution->step == step;
+    struct buf data = event_begin(step->number);
+
+    json_put_bool(&data, "killed", killed);
+    json_put_bool(&data, "final", final);
+    if (running && execution->files.len)
+        json_put_members(&data, json_of(&execution->files), NULL);
+    else
+        json_put(&data, "artifacts", JSON_LITERAL("[]"));
+    capture_write(running ? &execution->out : &silence, &data, "stdout");
+    capture_write(running ? &execution->err : &silence, &data, "stderr");
+    return data;
+}
+
+void execution_abort(struct machine *machine, const char *code, const char *message)
+{
+    const struct step *step = record_last_step(machine->record);
+    bool started = step->start.text != NULL;
+    struct buf data = outcome_begin(&machine->execution, step, started, false);
+
+    put_error(&data, code, message, 0);
+    machine_emit(machine, EVENT_STEP_FINISHED, &data);
+    if (started)
+        execution_drop(machine);
+}
+
+void execution_lost(struct machine *machine, const char *code, const char *message)
+{
+    const struct execution *execution = &machine->execution;
+    const struct step *step = execution->step;
+    bool out_of_time = !strcmp(code, "step_wall_limit") || !strcmp(code, "step_cpu_limit");
+
+    if (!step || !machine->active)
+        execution_drop(machine);
+    else if (machine->parts.tape && out_of_time)
+        machine_fail(machine, step->number, code, "%s", message);
+    else if (execution->rebuilding)
+        machine_fail(machine, step->number, "rebuild_diverged",
+                     "When the run's state was rebuilt, step %d did not finish: %s", step->number,
+                     message);
+    /* Held calls mean that the code went another way, and then waited for ever. */
+    else if (!execution->held_count || !broker_missed_call(machine))
+        execution_abort(machine, code, message);
+}
+
+static void emit_message(struct machine *machine, enum event_type type, const char *message)
+{
+    struct buf data = event_begin(machine_current_step(machine));
+
+    json_put_str(&data, "message", message);
+    machine_emit(machine, type, &data);
+}
+
+void machine_on_sandbox_delayed(struct machine *machine, const char *cause)
+{
+    if (!json_is(machine->record->sandbox_delay, cause))
+        emit_message(machine, EVENT_SANDBOX_DELAYED, cause);
+}
+
+/* The step is left interrupted, as by a crash, and so runs again on its recorded calls. */
+static void start_over(struct machine *machine, const struct error *why)
+{
+    emit_message(machine, EVENT_SANDBOX_LOST, why->message);
+    execution_drop(machine);
+    if (machine->record->losses >= MAX_LOSSES)
+        machine_fail(machine, machine_current_step(machine), why->code,
+                     "The run lost %d sandboxes while it made no progress. The last: %s",
+                     MAX_LOSSES, why->message);
+}
+
+void machine_on_sandbox_closed(struct machine *machine, const struct error *why)
+{
+    if (strcmp(why->code, "sandbox_lost") == 0)
+        start_over(machine, why);
+    else if (machine->sandbox == SANDBOX_STARTING && ++machine->failed_starts >= MAX_START_ATTEMPTS)
+        machine_fail(machine, machine->record->step_count, why->code, "%s", why->message);
+    else
+        execution_lost(machine, why->code, why->message);
+    machine_advance(machine);
+}
+
+static int on_output(struct execution *execution, struct json frame, const char *body, size_t len)
+{
+    int stream = choice_index(json_get(frame, "stream"), FIELDS("stdout", "stderr"));
+    int64_t skipped = json_int(json_get(frame, "skipped"), 0);
+
+    if (stream < 0 || skipped < 0 || skipped > MAX_SKIPPED)
+        return -1;
+    capture_add(stream ? &execution->err : &execution->out, (uint64_t)skipped, body, len);
+    return 0;
+}
+
+/* Readings are committed before whatever the code did with them. */
+static int record_clock(struct machine *machine, struct json frame)
+{
+    const struct execution *execution = &machine->execution;
+    struct json readings = json_get(frame, "clock");
+    struct error err;
+
+    if (!json_present(readings) || execution->rebuilding || machine->parts.tape)
+        return 0;
+    if (readings.len > MAX_CLOCK_FRAGMENT || execution->step->clock_bytes > MAX_CLOCK_PER_STEP ||
+        json_parse(readings.text, readings.len, &readings, &err) < 0)
+        return -1;
+    struct buf data = event_begin(execution->step->number);
+    json_put(&data, "readings", readings);
+    machine_emit(machine, EVENT_STEP_CLOCK, &data);
+    return 0;
+}
+
+static bool is_text_or_null(struct json value)
+{
+    return !json_present(value) || json_type(value) == JSON_STRING;
+}
+
+static bool is_text_list(struct json list)
+{
+    json_each (item, list)
+        if (json_type(item) != JSON_STRING)
+            return false;
+    return !json_present(list) || (json_type(list) == JSON_ARRAY && list.len <= MAX_CALL_RESULTS);
+}
+
+static bool is_valid_done(struct json frame, const struct step *step)
+{
+    struct json result = json_get(frame, "result"), error = json_get(frame, "error");
+    struct error err;
+
+    if (json_int(json_get(frame, "step"), 0) != step->number ||
+        !is_text_or_null(json_get(frame, "result_text")) ||
+        !is_text_list(json_get(frame, "call_results")) ||
+        images_check(json_get(frame, "images"), &err) < 0 ||
+        (result.text && json_parse(result.text, result.len, &result, &err) < 0))
+        return false;
+    return !json_present(error) ||
+           (!json_true(json_get(frame, "final")) &&
+            choice_index(json_get(error, "code"), worker_error_codes) >= 0 &&
+            json_type(json_get(error, "message")) == JSON_STRING &&
+            is_text_or_null(json_get(error, "type")) &&
+            is_text_or_null(json_get(error, "traceback")));
+}
+
+static struct buf outcome_of(const struct execution *execution, struct json frame)
+{
+    static const char *const error_fields[] = {"code", "type", "message", "traceback"};
+    struct json error = json_get(frame, "error");
+    struct buf data =
+        outcome_begin(execution, execution->step, false, json_true(json_get(frame, "final")));
+
+    json_put(&data, "result", json_get(frame, "result"));
+    json_put(&data, "result_text", json_get(frame, "result_text"));
+    json_put_optional(&data, "call_results", json_get(frame, "call_results"));
+    json_put_optional(&data, "images", json_get(frame, "images"));
+    if (!json_present(error)) {
+        json_put_null(&data, "error");
+        return data;
+    }
+    json_open(&data, "error", '{');
+    for (size_t i = 0; i < countof(error_fields); i++)
+        json_put(&data, error_fields[i], json_get(error, error_fields[i]));
+    json_close(&data, '}');
+    return data;
+}
+
+static void check_rebuilt(struct machine *machine, const struct step *step, struct buf *outcome)
+{
+    scoped_buf struct buf rebuilt = {0};
+
+    json_close(outcome, '}');
+    json_minify(&rebuilt, json_of(outcome));
+    struct difference found = compare_outcome(step->outcome, json_of(&rebuilt));
+    if (found.field) {
+        machine_diverge(machine, step->number, &found);
+        return;
+    }
+    found = compare_output(step->outcome, json_of(&rebuilt));
+    if (found.field) {
+        struct buf data = event_begin(step->number);
+        difference_write(&data, "difference", step->number, &found);
+        machine_emit(machine, EVENT_REBUILD_DIFFERED, &data);
+    }
+}
+
+static int on_done(struct machine *machine, struct json frame)
+{
+    const struct step *step = machine->execution.step;
+
+    if (!is_valid_done(frame, step) || record_clock(machine, frame) < 0)
+        return -1;
+    if (!machine->active) {
+        /* Another thread ended the step while a call awaits its decision. It will run again. */
+        execution_drop(machine);
+        return 0;
+    }
+    if (broker_missed_call(machine))
+        return 0;
+    scoped_buf struct buf outcome = outcome_of(&machine->execution, frame);
+    if (machine->execution.rebuilding)
+        check_rebuilt(machine, step, &outcome);
+    else
+        machine_emit(machine, EVENT_STEP_FINISHED, &outcome);
+    machine->built = step->number;
+    end_execution(machine);
+    return 0;
+}
+
+static int on_frame(struct machine *machine, struct json frame, const char *body, size_t len)
+{
+    struct json type = json_get(frame, "type");
+
+    if (!machine->execution.step)
+        return -1;
+    if (json_is(type, "output"))
+        return on_output(&machine->execution, frame, body, len);
+    if (json_is(type, "clock"))
+        return record_clock(machine, frame);
+    if (json_is(type, "call"))
+        return record_clock(machine, frame) < 0 ? -1 : broker_on_call(machine, frame);
+    return json_is(type, "done") ? on_done(machine, frame) : -1;
+}
+
+void machine_on_captured(struct machine *machine, struct json files)
+{
+    if (machine->execution.step)
+        json_put(&machine->execution.files, NULL, files);
+}
+
+void machine_on_frame(struct machine *machine, struct json header, const char *body, size_t len)
+{
+    if (on_frame(machine, header, body, len) < 0)
+        execution_lost(machine, "worker_protocol",
+                       "The worker sent a frame that breaks the protocol");
+    machine_advance(machine);
+}

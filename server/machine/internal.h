@@ -1,0 +1,207 @@
+/*
+ * What the machine's files share:
+ *   machine.c    the run's life, deadlines, events and commands
+ *   steps.c      what each step does next: plan, propose, observe, end the run
+ *   asking.c     requests to the model: budgets, compaction, replies
+ *   repeating.c  the same for a replay, which has a tape instead
+ *   review.c     from proposed code to executed code: preview, repairs, approval
+ *   execution.c  the sandbox: rebuilding, running a step, the worker's frames
+ *   broker.c     matching the worker's calls with the journal
+ *   effects.c    carrying out a new call: grants, the ledger, approval, doubt
+ *   delegation.c calls to sub-agents
+ *   decisions.c  waiting for a person or the caller
+ * Nothing outside the record survives a crash, so all of it must be safe to lose.
+ */
+#pragma once
+
+#include "base/json/write.h"
+#include "server/machine/capture.h"
+#include "server/machine/compare.h"
+#include "server/machine/machine.h"
+#include "server/request/agent_tools.h"
+
+enum sandbox_state {
+    SANDBOX_NONE,
+    SANDBOX_STARTING,
+    SANDBOX_READY,
+};
+
+/* What the model is being asked for. */
+enum question {
+    QUESTION_NONE,
+    QUESTION_STEP,
+    QUESTION_REPAIR,
+    QUESTION_PLAN,
+    QUESTION_BEST_EFFORT,
+};
+
+/* A call as the worker made it. */
+struct ask {
+    int64_t id;
+    struct json target, arguments;
+    char match[DIGEST_SIZE];
+    int occurrence;
+    char *frame; /* A held ask's own copy of the text that its slices point into. */
+};
+
+/* The step that the sandbox is running. */
+struct execution {
+    struct step *step; /* NULL if none. */
+    bool rebuilding;
+    int64_t deadline; /* In the run's active time, so that waiting pauses it. */
+    struct capture out, err;
+    struct buf files; /* From machine_on_captured(). */
+    struct map occurrences;
+    struct map made;  /* The recorded calls that the code has made again, by number. */
+    int unmade;       /* How many it has yet to make. */
+    struct ask *held; /* New calls that wait for those. */
+    int held_count;
+    size_t held_bytes;
+};
+
+/* A call that is not settled. */
+struct open_call {
+    TAILQ_ENTRY(open_call) link;
+    struct call *call;
+    bool asked; /* The running code waits for it, under the id `asker`. */
+    int64_t asker;
+    bool granted, idempotent, needs_approval;
+    bool in_flight;
+    enum tool_kind kind;
+    enum command_type child_order; /* The last one given, if it is a sub-agent's. */
+};
+
+struct machine {
+    struct machine_parts parts;
+    struct record *record;
+    struct policy policy;
+    TAILQ_HEAD(, command) commands;
+    int64_t ledgered; /* How many events the ledger has seen. */
+    int64_t retry_at; /* When a call that could not go on wants another look, or 0. */
+    bool active;
+    int64_t last_active_at; /* Of the last event made with a slot. */
+
+    bool scanning;
+    enum question asking;
+    int64_t asked_at, asked_tokens;
+
+    enum sandbox_state sandbox;
+    int built;         /* The sandbox has the state of the steps up to this one. */
+    int failed_starts; /* In a row. */
+    struct execution execution;
+
+    TAILQ_HEAD(, open_call) open_calls;
+    int open_count;
+};
+
+/* machine.c */
+
+int64_t machine_now(const struct machine *machine);
+int64_t machine_active_ms(const struct machine *machine);
+/* The step that the run is at, which may not have begun. */
+int machine_current_step(const struct machine *machine);
+/* Does all that the record and the machine's state call for. Every input ends with it. */
+void machine_advance(struct machine *machine);
+/* Opens an event's data, with its step unless that is 0. */
+struct buf event_begin(int step);
+/* Closes the data, adds the event and frees the buffer. */
+void machine_emit(struct machine *machine, enum event_type type, struct buf *data);
+/* Queues a command, which takes `data` if that is not NULL. */
+struct command *machine_command(struct machine *machine, enum command_type type, struct buf *data);
+/* Queues a stop ahead of everything, and drops the commands that it makes pointless. */
+void machine_stop_command(struct machine *machine, enum command_type stop, const struct call *call);
+/* Begins to end the run as failed, unless it is already stopping. */
+void machine_fail(struct machine *machine, int step, const char *code, const char *format, ...)
+    __attribute__((format(printf, 4, 5)));
+/* Fails a replay or a rebuild because of a difference. */
+void machine_diverge(struct machine *machine, int step, const struct difference *found);
+void put_error(struct buf *out, const char *code, const char *message, int step);
+
+/* steps.c */
+
+void steps_advance(struct machine *machine);
+/* Writes the "error" of a run that has used up its steps. */
+void steps_put_exhaustion(struct buf *out, const struct record *record);
+
+/* repeating.c */
+
+void repeating_advance(struct machine *machine);
+
+/* asking.c */
+
+/* Asks about the run's conversation, unless a question is under way. */
+void asking_begin(struct machine *machine, enum question question);
+/* Takes `request`, of about that many tokens. Fails the run instead if its budget is spent. */
+void asking_send(struct machine *machine, enum question question, struct buf *request,
+                 int64_t tokens);
+/* Writes the members that every event with a model's reply has. */
+void asking_put_reply(const struct machine *machine, struct buf *data,
+                      const struct model_reply *reply);
+bool reply_was_cut_short(const struct model_reply *reply);
+
+/* review.c */
+
+/* Works toward starting a step that has code. */
+void review_advance(struct machine *machine, const struct step *step);
+/* The answer to a request for a repair. */
+void review_on_reply(struct machine *machine, const struct model_reply *reply,
+                     const struct error *err);
+
+/* execution.c */
+
+/* Works toward running the step: a sandbox, then earlier steps, then this one. */
+void execution_advance(struct machine *machine, struct step *step);
+/* Ends the last step with an error, and with it the sandbox if the step had started. */
+void execution_abort(struct machine *machine, const char *code, const char *message);
+/* The running step has hit a limit or lost its worker. */
+void execution_lost(struct machine *machine, const char *code, const char *message);
+/* Gives up the sandbox. A step that was running is left interrupted. */
+void execution_drop(struct machine *machine);
+void execution_clear(struct execution *execution);
+
+/* broker.c */
+
+void broker_begin(struct machine *machine);
+/* Takes a `call` frame. Fails if it breaks the protocol. */
+int broker_on_call(struct machine *machine, struct json frame);
+/* Ends the run if the step, which has ended, left out a recorded call. Returns whether it did. */
+bool broker_missed_call(struct machine *machine);
+void broker_answer(struct machine *machine, int64_t asker, const struct call *call);
+/* The pinned definition of a tool that the run may call, or absent. */
+struct json broker_tool(const struct machine *machine, struct json target);
+/* Writes the members of `arguments` that the caller has not bound, and returns the bound ones. */
+struct json broker_put_unbound(struct buf *out, const struct record *record, struct json target,
+                               struct json arguments);
+
+/* effects.c */
+
+struct open_call *effects_open(struct machine *machine, struct call *call);
+struct open_call *effects_find(const struct machine *machine, const struct call *call);
+void effects_advance(struct machine *machine);
+void effects_stop_reads(struct machine *machine);
+bool effects_in_flight(const struct machine *machine);
+/* How many times the family has sent this same write. */
+int effects_count_alike(const struct machine *machine, const struct call *call);
+void effects_free(struct machine *machine);
+
+/* delegation.c */
+
+bool delegation_may_begin(const struct machine *machine);
+void delegation_begin(struct machine *machine, struct open_call *open);
+/* For a call that has a child: keeps the child started, or cancelled once the step has ended. */
+void delegation_advance(struct machine *machine, struct open_call *open);
+/* Gives up the run's slot while it only waits for children, and asks for one again after. */
+void delegation_park(struct machine *machine);
+bool delegation_pending(const struct machine *machine);
+
+/* decisions.c */
+
+/* Parks the run, to decide on `call`, or if that is NULL on a step's code. */
+void decisions_wait(struct machine *machine, const char *reason, const struct call *call,
+                    const char *message);
+/* When the awaited approval expires, or 0. */
+int64_t decisions_expiry(const struct record *record);
+void decisions_expire(struct machine *machine);
+bool decision_is(struct json decision, const char *word);
+/* Says that `what` was rejected, and why. The caller frees it. */
+char *decision_rejection(struct json decision, const char *what);

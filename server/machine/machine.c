@@ -1,0 +1,414 @@
+#include "server/machine/internal.h"
+
+#include "base/mem.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+/* A run that brings the server down must not do so for ever; one that is merely unlucky, during
+ * a spell of crashes, should still finish. */
+#define MAX_RECOVERIES 32
+#define MAX_JOURNAL_BYTES (256 * MIB)
+#define PARKED_SANDBOX_MS 60000
+
+struct machine *machine_new(const struct machine_parts *parts)
+{
+    struct machine *machine = xalloc(sizeof(*machine));
+    struct record *record = parts->record;
+    const struct step *last = record_last_step(record);
+
+    machine->parts = *parts;
+    machine->record = record;
+    machine->ledgered = record->event_count;
+    TAILQ_INIT(&machine->commands);
+    TAILQ_INIT(&machine->open_calls);
+    policy_load(json_get(record->agent, "policy"), &parts->catalog->ceiling, &machine->policy);
+    /* A copied step's calls are history, whatever became of them. */
+    for (int i = 0; last && !last->from_journal && i < last->call_count; i++)
+        if (!call_settled(record->calls[last->first_call + i]))
+            effects_open(machine, record->calls[last->first_call + i]);
+    return machine;
+}
+
+void machine_free(struct machine *machine)
+{
+    if (!machine)
+        return;
+    for (struct command *command = TAILQ_FIRST(&machine->commands), *next; command;
+         command = next) {
+        next = TAILQ_NEXT(command, link);
+        machine_command_free(command);
+    }
+    effects_free(machine);
+    execution_clear(&machine->execution);
+    free(machine);
+}
+
+int64_t machine_now(const struct machine *machine)
+{
+    return machine->parts.now(machine->parts.arg);
+}
+
+static int64_t last_event_at(const struct machine *machine)
+{
+    return machine->record->events[machine->record->event_count - 1].at;
+}
+
+int64_t machine_active_ms(const struct machine *machine)
+{
+    return machine->record->active_ms +
+           (machine->active ? machine_now(machine) - last_event_at(machine) : 0);
+}
+
+const struct policy *machine_policy(const struct machine *machine)
+{
+    return &machine->policy;
+}
+
+bool machine_active(const struct machine *machine)
+{
+    return machine->active;
+}
+
+bool machine_idle(const struct machine *machine)
+{
+    return !machine->active && machine->sandbox == SANDBOX_NONE && !effects_in_flight(machine) &&
+           TAILQ_EMPTY(&machine->commands);
+}
+
+struct buf event_begin(int step)
+{
+    struct buf data = {0};
+
+    json_open(&data, NULL, '{');
+    if (step)
+        json_put_int(&data, "step", step);
+    return data;
+}
+
+void machine_emit(struct machine *machine, enum event_type type, struct buf *data)
+{
+    struct record *record = machine->record;
+    struct error unused; /* Our own events are well formed. */
+
+    json_close(data, '}');
+    record_append(record, type, machine_now(machine), json_of(data));
+    buf_free(data);
+    if (machine->active)
+        machine->last_active_at = last_event_at(machine);
+    while (machine->ledgered < record->event_count) {
+        struct stored_event event = record_event(record, ++machine->ledgered);
+        if (event.in_ledger)
+            ledger_add(machine->parts.ledger, &event, &unused);
+    }
+}
+
+static void emit_bare(struct machine *machine, enum event_type type)
+{
+    struct buf data = event_begin(0);
+
+    machine_emit(machine, type, &data);
+}
+
+struct command *machine_command(struct machine *machine, enum command_type type, struct buf *data)
+{
+    struct command *command = xalloc(sizeof(*command));
+
+    command->type = type;
+    command->after = machine->record->event_count;
+    if (data) {
+        command->data = *data;
+        *data = (struct buf){0};
+    }
+    TAILQ_INSERT_TAIL(&machine->commands, command, link);
+    return command;
+}
+
+static enum command_type stop_for(enum command_type type)
+{
+    if (type <= COMMAND_MODEL_STOP)
+        return COMMAND_MODEL_STOP;
+    if (type <= COMMAND_SCAN_STOP)
+        return COMMAND_SCAN_STOP;
+    return type <= COMMAND_SANDBOX_STOP ? COMMAND_SANDBOX_STOP : COMMAND_CALL_STOP;
+}
+
+void machine_stop_command(struct machine *machine, enum command_type stop, const struct call *call)
+{
+    struct command *command, *next;
+
+    for (command = TAILQ_FIRST(&machine->commands); command; command = next) {
+        next = TAILQ_NEXT(command, link);
+        if (stop_for(command->type) == stop && command->call == call) {
+            TAILQ_REMOVE(&machine->commands, command, link);
+            machine_command_free(command);
+        }
+    }
+    command = xalloc(sizeof(*command));
+    *command = (struct command){.type = stop, .call = call};
+    TAILQ_INSERT_HEAD(&machine->commands, command, link);
+}
+
+struct command *machine_next_command(struct machine *machine)
+{
+    struct command *command = TAILQ_FIRST(&machine->commands);
+
+    if (!command || command->after > machine->parts.durable)
+        return NULL;
+    TAILQ_REMOVE(&machine->commands, command, link);
+    return command;
+}
+
+void machine_command_free(struct command *command)
+{
+    buf_free(&command->data);
+    free(command);
+}
+
+void machine_on_durable(struct machine *machine, int64_t events)
+{
+    machine->parts.durable = events;
+}
+
+void put_error(struct buf *out, const char *code, const char *message, int step)
+{
+    json_open(out, "error", '{');
+    json_put_str(out, "code", code);
+    json_put_str(out, "message", message);
+    if (step)
+        json_put_int(out, "step", step);
+    json_close(out, '}');
+}
+
+int machine_current_step(const struct machine *machine)
+{
+    const struct record *record = machine->record;
+    const struct step *last = record_last_step(record);
+
+    return last && !last->outcome.text ? last->number : record->step_count + 1;
+}
+
+int machine_step_being_written(const struct machine *machine)
+{
+    return machine->asking == QUESTION_STEP ? machine->record->step_count + 1 : 0;
+}
+
+int machine_step_being_run(const struct machine *machine)
+{
+    const struct execution *execution = &machine->execution;
+
+    return execution->step && !execution->rebuilding ? execution->step->number : 0;
+}
+
+static bool is_over(const struct record *record)
+{
+    return record->stopping.text || record_ended(record);
+}
+
+void machine_fail(struct machine *machine, int step, const char *code, const char *format, ...)
+{
+    char message[2048];
+    va_list args;
+
+    if (is_over(machine->record))
+        return;
+    va_start(args, format);
+    vsnprintf(message, sizeof(message), format, args);
+    va_end(args);
+    struct buf data = event_begin(0);
+    json_put_str(&data, "status", "failed");
+    put_error(&data, code, message, step);
+    machine_emit(machine, EVENT_RUN_STOPPING, &data);
+}
+
+void machine_diverge(struct machine *machine, int step, const struct difference *found)
+{
+    bool replay = machine->parts.tape != NULL;
+    scoped_free char *message =
+        xprintf("%s, step %d differed from its record in: %s",
+                replay ? "In the replay" : "When the run's state was rebuilt", step, found->field);
+
+    if (is_over(machine->record))
+        return;
+    struct buf data = event_begin(0);
+    json_put_str(&data, "status", "failed");
+    put_error(&data, replay ? "replay_diverged" : "rebuild_diverged", message, step);
+    difference_write(&data, "first_difference", step, found);
+    machine_emit(machine, EVENT_RUN_STOPPING, &data);
+}
+
+static void stop_asking(struct machine *machine)
+{
+    if (machine->asking)
+        machine_stop_command(machine, COMMAND_MODEL_STOP, NULL);
+    if (machine->scanning)
+        machine_stop_command(machine, COMMAND_SCAN_STOP, NULL);
+    machine->asking = QUESTION_NONE;
+    machine->scanning = false;
+}
+
+/* Carries out run.stopping: everything ends now, but for a write in flight. */
+static void wind_down(struct machine *machine)
+{
+    struct record *record = machine->record;
+    struct json error = json_get(record->stopping, "error");
+    const struct step *last = record_last_step(record);
+
+    stop_asking(machine);
+    if (last && last->start.text && !last->outcome.text) {
+        scoped_free char *code = json_strdup(json_get(error, "code"));
+        scoped_free char *message = json_strdup(json_get(error, "message"));
+        execution_abort(machine, code, message);
+    }
+    execution_drop(machine);
+    effects_advance(machine);
+    machine->active = false;
+    if (effects_in_flight(machine) || delegation_pending(machine))
+        return;
+    struct buf data = event_begin(0);
+    json_put_members(&data, record->stopping, NULL);
+    machine_emit(machine, EVENT_RUN_FINISHED, &data);
+}
+
+void machine_advance(struct machine *machine)
+{
+    struct record *record = machine->record;
+
+    for (int64_t seen = -1; seen != record->event_count && !record_ended(record);) {
+        seen = record->event_count;
+        if (record->bytes > MAX_JOURNAL_BYTES)
+            machine_fail(machine, machine_current_step(machine), "journal_limit",
+                         "The run's journal grew past %zu MiB", MAX_JOURNAL_BYTES / MIB);
+        if (record->stopping.text) {
+            wind_down(machine);
+            continue;
+        }
+        effects_advance(machine);
+        delegation_park(machine);
+        if (!machine->active || record->stopping.text)
+            continue;
+        if (machine->parts.tape)
+            repeating_advance(machine);
+        else
+            steps_advance(machine);
+    }
+    if (record_ended(record)) {
+        machine->active = false;
+        execution_drop(machine);
+    }
+}
+
+void machine_start(struct machine *machine)
+{
+    struct record *record = machine->record;
+
+    if (machine->active || record->status > RUN_RUNNING)
+        return;
+    if (record->parked || record->stopping.text) {
+        machine_advance(machine);
+        return;
+    }
+    struct buf data = event_begin(0);
+    json_put_bool(&data, "recovery", record->status == RUN_RUNNING);
+    machine_emit(machine, EVENT_RUN_STARTED, &data);
+    machine->active = true;
+    if (record->recoveries > MAX_RECOVERIES)
+        machine_fail(machine, machine_current_step(machine), "recovery_limit",
+                     "The server crashed %d times while this run made no progress", MAX_RECOVERIES);
+    machine_advance(machine);
+}
+
+void machine_suspend(struct machine *machine)
+{
+    if (machine->active) {
+        emit_bare(machine, EVENT_RUN_SUSPENDED);
+        machine->active = false;
+    }
+    stop_asking(machine);
+    execution_drop(machine);
+    effects_stop_reads(machine);
+}
+
+bool machine_evict(struct machine *machine)
+{
+    if (machine->active || machine->sandbox == SANDBOX_NONE || effects_in_flight(machine))
+        return false;
+    execution_drop(machine);
+    return true;
+}
+
+void machine_cancel(struct machine *machine, const char *author)
+{
+    if (!is_over(machine->record)) {
+        struct buf data = event_begin(0);
+        json_put_str(&data, "status", "cancelled");
+        put_error(&data, "cancelled", "The run was cancelled", machine_current_step(machine));
+        json_put_str(&data, "author", author);
+        machine_emit(machine, EVENT_RUN_STOPPING, &data);
+    }
+    machine_advance(machine);
+}
+
+/* The moment at which the run will have been active for `active_ms`. */
+static int64_t when_active(const struct machine *machine, int64_t active_ms)
+{
+    return last_event_at(machine) + active_ms - machine->record->active_ms;
+}
+
+static int64_t run_deadline(const struct machine *machine)
+{
+    return machine->active
+               ? when_active(machine, (int64_t)(machine->policy.run_wall_seconds * 1000))
+               : 0;
+}
+
+static int64_t step_deadline(const struct machine *machine)
+{
+    const struct execution *execution = &machine->execution;
+
+    return machine->active && execution->step ? when_active(machine, execution->deadline) : 0;
+}
+
+/* Parked code runs on, so nothing that it can add to the journal may put this off. */
+static int64_t eviction_deadline(const struct machine *machine)
+{
+    return machine->active || machine->sandbox == SANDBOX_NONE || effects_in_flight(machine)
+               ? 0
+               : machine->last_active_at + PARKED_SANDBOX_MS;
+}
+
+int64_t machine_deadline(const struct machine *machine)
+{
+    int64_t deadlines[] = {run_deadline(machine), step_deadline(machine),
+                           eviction_deadline(machine), decisions_expiry(machine->record),
+                           machine->active ? machine->retry_at : 0};
+    int64_t first = 0;
+
+    for (size_t i = 0; i < countof(deadlines) && !is_over(machine->record); i++)
+        if (deadlines[i] && (!first || deadlines[i] < first))
+            first = deadlines[i];
+    return first;
+}
+
+static bool has_come(const struct machine *machine, int64_t deadline)
+{
+    return deadline && deadline <= machine_now(machine) && !is_over(machine->record);
+}
+
+void machine_on_time(struct machine *machine)
+{
+    if (has_come(machine, run_deadline(machine)))
+        machine_fail(machine, machine_current_step(machine), "run_wall_limit",
+                     "The run was stopped at its limit of %g seconds",
+                     machine->policy.run_wall_seconds);
+    if (has_come(machine, step_deadline(machine))) {
+        scoped_free char *message = xprintf("The step was stopped at its limit of %g seconds",
+                                            machine->policy.step_wall_seconds);
+        execution_lost(machine, "step_wall_limit", message);
+    }
+    if (has_come(machine, eviction_deadline(machine)))
+        machine_evict(machine);
+    if (has_come(machine, decisions_expiry(machine->record)))
+        decisions_expire(machine);
+    machine_advance(machine);
+}

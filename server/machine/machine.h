@@ -1,0 +1,104 @@
+/*
+ * A run as a state machine with no I/O. Inputs go in; events are added to its record, and commands
+ * come out. What to do next is worked out from the record alone, so a live run, a recovery, a
+ * woken run, a fork and a replay are the same code.
+ *
+ * After any input the driver stores the record's new events, and takes commands until there is
+ * none. A command is held back until the events before it are durable.
+ */
+#pragma once
+
+#include "server/journal/ledger.h"
+#include "server/journal/record.h"
+#include "server/model/model.h"
+#include "server/policy/catalog.h"
+#include "server/tools/tools.h"
+
+#include <sys/queue.h>
+
+struct machine;
+
+/* All borrowed, and must outlive the machine. */
+struct machine_parts {
+    struct record *record;
+    const struct record *tape; /* The run that a replay repeats; otherwise NULL. */
+    struct ledger *ledger;     /* Shared by the family's machines. */
+    const struct catalog *catalog;
+    int64_t durable;           /* How many of the record's events are stored. */
+    int64_t (*now)(void *arg); /* Unix milliseconds; never goes back. */
+    void *arg;
+};
+
+/* A stop comes even if its start was held back and then dropped. No input follows a stop. */
+enum command_type {
+    COMMAND_MODEL_START, /* `data` is the request. */
+    COMMAND_MODEL_STOP,
+    COMMAND_SCAN_START, /* `data` is the frame for the scanner. */
+    COMMAND_SCAN_STOP,
+    COMMAND_SANDBOX_START,
+    COMMAND_SANDBOX_SEND, /* `data` is the frame's header. */
+    COMMAND_SANDBOX_STOP,
+    COMMAND_CALL_START,
+    COMMAND_CALL_STOP,   /* Reads only. */
+    COMMAND_CHILD_START, /* For the child of `call`. Either may be repeated. */
+    COMMAND_CHILD_CANCEL,
+};
+
+struct command {
+    enum command_type type;
+    struct buf data;
+    const struct call *call;
+    double cpu_seconds; /* With a frame that starts a step: its allowance. */
+    int64_t after;      /* The event that must be durable first. */
+    TAILQ_ENTRY(command) link;
+};
+
+struct machine *machine_new(const struct machine_parts *parts);
+void machine_free(struct machine *machine);
+
+/* The next command that may be carried out, for the caller to free; or NULL. */
+struct command *machine_next_command(struct machine *machine);
+void machine_command_free(struct command *command);
+void machine_on_durable(struct machine *machine, int64_t events);
+
+const struct policy *machine_policy(const struct machine *machine);
+/* Started, and not since parked, suspended or ended: it occupies a slot. */
+bool machine_active(const struct machine *machine);
+/* It has no sandbox and awaits no answer, so the journal is all there is to it. */
+bool machine_idle(const struct machine *machine);
+/* When machine_on_time() is next due, or 0. */
+int64_t machine_deadline(const struct machine *machine);
+/* The step whose code the model is writing, or 0. */
+int machine_step_being_written(const struct machine *machine);
+/* The step that the sandbox is running, or 0; also 0 during a rebuild. */
+int machine_step_being_run(const struct machine *machine);
+
+/* The run has a slot. Does nothing to a run that is active, waiting or ended. */
+void machine_start(struct machine *machine);
+/* Gives up the slot and the sandbox, to go on from the journal later. A write in flight settles. */
+void machine_suspend(struct machine *machine);
+/* Gives up an inactive run's sandbox, unless a call is in flight. Returns whether it did. */
+bool machine_evict(struct machine *machine);
+void machine_cancel(struct machine *machine, const char *author);
+/* `body` is the request of docs/api.md. A refused decision changes nothing. */
+int machine_decide(struct machine *machine, struct json body, const char *author,
+                   struct error *err);
+
+void machine_on_time(struct machine *machine);
+void machine_on_reply(struct machine *machine, const struct model_reply *reply,
+                      const struct error *err);
+/* As scan_done. */
+void machine_on_scan(struct machine *machine, struct json report, const char *failure);
+/* The run's sandbox, or the one that reads its code, cannot start yet. */
+void machine_on_sandbox_delayed(struct machine *machine, const char *cause);
+void machine_on_sandbox_ready(struct machine *machine, struct json info);
+/* What the running step left in /outputs, as transfer.h gives it. Its `done` frame follows. */
+void machine_on_captured(struct machine *machine, struct json files);
+/* The frame is not trusted. */
+void machine_on_frame(struct machine *machine, struct json header, const char *body, size_t len);
+void machine_on_sandbox_closed(struct machine *machine, const struct error *why);
+/* `report` has the members of call.finished that children.c writes. One that is stale is ignored.
+ */
+void machine_on_child_ended(struct machine *machine, struct json report);
+void machine_on_call_done(struct machine *machine, const struct call *call,
+                          const struct tool_outcome *outcome);

@@ -1,0 +1,218 @@
+#include "server/machine/internal.h"
+
+#include "base/mem.h"
+#include "server/agent/briefing.h"
+#include "server/agent/calling.h"
+#include "server/agent/reply.h"
+#include "server/machine/context.h"
+#include "server/schema/schema.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* The rest of the context is left for the reply. */
+#define FULL_PERCENT 85
+
+static struct json model_of(const struct machine *machine)
+{
+    scoped_free char *name = json_strdup(json_get(machine->record->agent, "model"));
+
+    return json_get(machine->parts.catalog->models, name ? name : "");
+}
+
+/* Fails the run if it has nothing left to spend. */
+static bool within_budget(struct machine *machine)
+{
+    const struct record *record = machine->record;
+    const struct policy *policy = &machine->policy;
+    int step = machine_current_step(machine);
+
+    if ((double)record->usage.charged_tokens >= policy->max_tokens)
+        machine_fail(machine, step, "token_budget",
+                     "The run has used %" PRId64 " tokens of its budget of %.0f",
+                     record->usage.charged_tokens, policy->max_tokens);
+    else if (record->usage.cost_usd >= policy->max_cost_usd)
+        machine_fail(machine, step, "cost_budget", "The run has spent $%.6g of its budget of $%.6g",
+                     record->usage.cost_usd, policy->max_cost_usd);
+    else if (policy_limits_cost(policy) && !json_true(json_get(model_of(machine), "priced")))
+        machine_fail(machine, step, "cost_budget",
+                     "The run's budget cannot be kept, because its model has no price");
+    return !record->stopping.text;
+}
+
+void asking_send(struct machine *machine, enum question question, struct buf *request,
+                 int64_t tokens)
+{
+    if (!within_budget(machine)) {
+        buf_free(request);
+        return;
+    }
+    machine->asking = question;
+    machine->asked_at = machine_now(machine);
+    machine->asked_tokens = tokens;
+    machine_command(machine, COMMAND_MODEL_START, request);
+}
+
+static bool compact(struct machine *machine, const char *reason)
+{
+    int shortened, dropped;
+
+    if (!context_shrink(machine->record, &shortened, &dropped))
+        return false;
+    struct buf data = event_begin(0);
+    json_put_str(&data, "reason", reason);
+    json_put_int(&data, "shortened", shortened);
+    json_put_int(&data, "dropped", dropped);
+    machine_emit(machine, EVENT_RUN_COMPACTED, &data);
+    return true;
+}
+
+void asking_begin(struct machine *machine, enum question question)
+{
+    int64_t room = json_int(json_get(model_of(machine), "context_tokens"), 0) * FULL_PERCENT / 100;
+    scoped_buf struct buf words = {0};
+    scoped_buf struct buf request = {0};
+
+    if (machine->asking)
+        return;
+    if (question == QUESTION_PLAN)
+        briefing_ask_plan(&words, machine->record->agent);
+    else if (question == QUESTION_BEST_EFFORT)
+        briefing_ask_best_effort(&words, machine->record->agent);
+    int64_t tokens = context_write(&request, machine->record, words.data);
+    if (!room || tokens <= room || !compact(machine, "near_limit"))
+        asking_send(machine, question, &request, tokens);
+}
+
+static void put_tokens(struct buf *out, const char *key, int64_t tokens)
+{
+    if (tokens < 0)
+        json_put_null(out, key);
+    else
+        json_put_int(out, key, tokens);
+}
+
+bool reply_was_cut_short(const struct model_reply *reply)
+{
+    return strcmp(reply->finish_reason, "length") == 0;
+}
+
+static void put_usage(const struct machine *machine, struct buf *data,
+                      const struct model_reply *reply)
+{
+    json_open(data, "usage", '{');
+    put_tokens(data, "input_tokens", reply->input_tokens);
+    put_tokens(data, "output_tokens", reply->output_tokens);
+    if (reply->cached_tokens > 0)
+        json_put_int(data, "cached_tokens", reply->cached_tokens);
+    /* A budget must bind even where a provider keeps no count, or gives it as 0. */
+    if (reply->input_tokens <= 0 || reply->output_tokens < 0)
+        json_put_int(data, "estimated_tokens",
+                     machine->asked_tokens +
+                         (int64_t)(reply->text.len + reply->reasoning.len + reply->tool_calls.len) /
+                             3);
+    if (json_true(json_get(model_of(machine), "priced")))
+        json_put_double(data, "cost_usd", reply->cost_usd);
+    json_close(data, '}');
+}
+
+void asking_put_reply(const struct machine *machine, struct buf *data,
+                      const struct model_reply *reply)
+{
+    json_put_str(data, "model", reply->model);
+    json_put_str(data, "finish_reason", reply->finish_reason);
+    put_usage(machine, data, reply);
+    json_put_int(data, "ms", machine_now(machine) - machine->asked_at);
+    json_put_int(data, "attempts", reply->attempts);
+    json_put_buf(data, "text", &reply->text);
+    if (reply->reasoning.len)
+        json_put_buf(data, "reasoning", &reply->reasoning);
+    json_put_optional(data, "tool_calls", json_of(&reply->tool_calls));
+    json_put_optional(data, "echo", json_of(&reply->echo));
+}
+
+static void record_plan(struct machine *machine, const struct model_reply *reply)
+{
+    scoped_reply struct reply parsed = {0};
+    scoped_buf struct buf told = {0};
+    struct buf data = event_begin(machine->record->step_count + 1);
+
+    asking_put_reply(machine, &data, reply);
+    reply_parse(buf_str(&reply->text), reply->text.len, false, &parsed);
+    if (reply->text.len)
+        briefing_plan(&told, buf_str(&parsed.said));
+    json_put_buf(&data, "told", &told);
+    machine_emit(machine, EVENT_RUN_PLANNED, &data);
+}
+
+/* A model that has called tools so far may well give this answer by a call too. */
+static void read_best_effort(struct buf *answer, const struct record *record,
+                             const struct model_reply *reply)
+{
+    scoped_reply struct reply parsed = {0};
+    scoped_buf struct buf found = {0};
+    struct json calls = json_of(&reply->tool_calls);
+
+    reply_parse(buf_str(&reply->text), reply->text.len, false, &parsed);
+    if (record_calls_tools(record) && !json_at(calls, 0).text) {
+        calling_find_in_text(&found, buf_str(&parsed.said), parsed.said.len, record->tools, 0);
+        calls = json_of(&found);
+    }
+    if (json_at(calls, 0).text)
+        calling_put_final_answer(answer, calls);
+    else if (reply->text.len)
+        calling_put_plain_answer(answer, buf_str(&parsed.said), parsed.said.len,
+                                 json_get(record->agent, "answer_schema"));
+}
+
+/* The run still fails: the answer has had no check but its schema. `reply` may be NULL. */
+static void finish_with_best_effort(struct machine *machine, const struct model_reply *reply)
+{
+    struct json schema = json_get(machine->record->agent, "answer_schema");
+    scoped_buf struct buf answer = {0};
+    struct buf data = event_begin(0);
+    struct error err;
+
+    json_put_str(&data, "status", "failed");
+    steps_put_exhaustion(&data, machine->record);
+    if (reply) {
+        put_usage(machine, &data, reply);
+        read_best_effort(&answer, machine->record, reply);
+    }
+    if (answer.len &&
+        (!json_present(schema) || schema_validate(schema, json_of(&answer), &err) == 0))
+        json_put(&data, "answer", json_of(&answer));
+    machine_emit(machine, EVENT_RUN_FINISHED, &data);
+}
+
+static void take_reply(struct machine *machine, enum question question,
+                       const struct model_reply *reply, const struct error *err)
+{
+    int number = machine->record->step_count + 1;
+
+    if (question == QUESTION_REPAIR) {
+        review_on_reply(machine, reply, err);
+    } else if (err && strcmp(err->code, "context_overflow") == 0 && compact(machine, "overflow")) {
+        return;
+    } else if (question == QUESTION_BEST_EFFORT) {
+        finish_with_best_effort(machine, reply);
+    } else if (err) {
+        machine_fail(machine, number, err->code, "%s", err->message);
+    } else if (question == QUESTION_PLAN) {
+        record_plan(machine, reply);
+    } else {
+        struct buf data = event_begin(number);
+        asking_put_reply(machine, &data, reply);
+        machine_emit(machine, EVENT_MODEL_REPLIED, &data);
+    }
+}
+
+void machine_on_reply(struct machine *machine, const struct model_reply *reply,
+                      const struct error *err)
+{
+    enum question question = machine->asking;
+
+    machine->asking = QUESTION_NONE;
+    take_reply(machine, question, reply, err);
+    machine_advance(machine);
+}

@@ -1,0 +1,189 @@
+#include "server/machine/internal.h"
+
+#include "base/mem.h"
+#include "server/agent/prompt.h"
+#include "server/agent/reply.h"
+
+/* Larger code would hold up every other run's preview. */
+#define MAX_SCANNED_CODE (256 * KIB)
+
+static int repairs_by(const struct step *step, const char *who)
+{
+    int count = 0;
+
+    for (int i = 0; i < step->repair_count; i++)
+        count += json_is(json_get(step->repairs[i], "by"), who);
+    return count;
+}
+
+static struct buf repair_begin(const struct step *step, const char *by, const char *note)
+{
+    struct buf data = event_begin(step->number);
+
+    json_put_str(&data, "by", by);
+    json_put_str(&data, "note", note);
+    return data;
+}
+
+static void record_no_preview(struct machine *machine, const struct step *step, const char *why)
+{
+    struct buf data = event_begin(step->number);
+
+    json_put_str(&data, "unavailable", why);
+    machine_emit(machine, EVENT_STEP_PREVIEWED, &data);
+}
+
+static void request_scan(struct machine *machine, const struct step *step)
+{
+    struct json proposed = json_get(step->proposal, "code");
+
+    if (step->code.len > MAX_SCANNED_CODE || proposed.len > MAX_SCANNED_CODE) {
+        record_no_preview(machine, step, "the code is larger than 256 KiB");
+        return;
+    }
+    struct buf frame = event_begin(0);
+    json_put_str(&frame, "type", "scan");
+    /* A person's code runs as they wrote it. */
+    json_put_bool(&frame, "repair", step->reply.text && !repairs_by(step, "reviewer"));
+    json_open(&frame, "tools", '[');
+    json_each (tool, machine->record->tools)
+        json_put(&frame, NULL, json_get(tool, "name"));
+    json_close(&frame, ']');
+    json_put(&frame, "code", step->code);
+    if (step->repair_count)
+        json_put(&frame, "proposed", proposed);
+    json_close(&frame, '}');
+    machine->scanning = true;
+    /* Reading code changes nothing, so it need not wait for a commit. */
+    machine_command(machine, COMMAND_SCAN_START, &frame)->after = 0;
+}
+
+void machine_on_scan(struct machine *machine, struct json report, const char *failure)
+{
+    const struct step *step = record_last_step(machine->record);
+    struct json code = json_get(report, "code");
+
+    machine->scanning = false;
+    if (json_type(code) == JSON_STRING) {
+        scoped_free char *note = json_strdup(json_get(report, "note"));
+        struct buf data = repair_begin(step, "reprise", note);
+        json_put(&data, "code", code);
+        machine_emit(machine, EVENT_STEP_REPAIRED, &data);
+    }
+    if (failure) {
+        record_no_preview(machine, step, failure);
+    } else {
+        struct buf data = event_begin(step->number);
+        json_put(&data, "preview", json_get(report, "preview"));
+        json_put_optional(&data, "diff", json_get(report, "diff"));
+        json_put_optional(&data, "added", json_get(report, "added"));
+        machine_emit(machine, EVENT_STEP_PREVIEWED, &data);
+    }
+    machine_advance(machine);
+}
+
+static void request_repair(struct machine *machine, const struct step *step, struct json problem)
+{
+    scoped_buf struct buf text = {0};
+    struct buf request = {0};
+
+    prompt_repair(&text, step->code, problem);
+    json_open(&request, NULL, '{');
+    json_put_str(&request, "run", machine->record->id);
+    json_open(&request, "messages", '[');
+    json_open(&request, NULL, '{');
+    json_put_str(&request, "role", "user");
+    json_put_buf(&request, "content", &text);
+    json_close(&request, '}');
+    json_close(&request, ']');
+    json_close(&request, '}');
+    asking_send(machine, QUESTION_REPAIR, &request, (int64_t)request.len / 3);
+}
+
+void review_on_reply(struct machine *machine, const struct model_reply *reply,
+                     const struct error *err)
+{
+    const struct step *step = record_last_step(machine->record);
+    scoped_reply struct reply parsed = {0};
+
+    if (reply)
+        reply_parse(buf_str(&reply->text), reply->text.len, reply_was_cut_short(reply), &parsed);
+    /* A failed repair leaves the step to fail as it would have. */
+    struct buf data =
+        repair_begin(step, "model",
+                     !reply            ? err->message
+                     : parsed.code.len ? "Asked to mend a syntax error."
+                                       : "Asked to mend a syntax error, and gave no code.");
+    json_put(&data, "author", json_get(machine->record->agent, "model"));
+    if (parsed.code.len)
+        json_put_buf(&data, "code", &parsed.code);
+    if (reply)
+        asking_put_reply(machine, &data, reply);
+    machine_emit(machine, EVENT_STEP_REPAIRED, &data);
+}
+
+static void record_edit(struct machine *machine, const struct step *step, struct json code)
+{
+    scoped_free char *comment = json_strdup(json_get(step->decision, "comment"));
+    struct buf data = repair_begin(step, "reviewer", comment ? comment : "Edited when approved.");
+
+    json_put(&data, "author", json_get(step->decision, "author"));
+    json_put(&data, "code", code);
+    machine_emit(machine, EVENT_STEP_REPAIRED, &data);
+}
+
+static bool is_new_edit(const struct step *step, struct json edited)
+{
+    scoped_buf struct buf before = {0};
+    scoped_buf struct buf after = {0};
+    struct error unused; /* Only objects can fail. */
+
+    if (!json_present(edited))
+        return false;
+    json_canonical(&before, step->code, &unused);
+    json_canonical(&after, edited, &unused);
+    return !json_same(json_of(&before), json_of(&after));
+}
+
+/* Why the step's code must be approved, or NULL. */
+static const char *reason_to_ask(const struct machine *machine, const struct step *step)
+{
+    if (repairs_by(step, "model") && json_present(json_get(step->preview, "added")))
+        return "A model's repair gave this code a capability that it did not have.";
+    if (repairs_by(step, "model") && json_present(json_get(step->preview, "unavailable")))
+        return "A model repaired this code, and the repair could not be checked.";
+    if (machine->policy.approval == APPROVAL_EVERY_STEP)
+        return "The policy asks for approval of every step.";
+    return NULL;
+}
+
+void review_advance(struct machine *machine, const struct step *step)
+{
+    struct json edited = json_get(step->decision, "code");
+    struct json problem = json_get(json_get(step->preview, "preview"), "syntax_error");
+    int64_t max_repairs = json_int(json_get(machine->record->agent, "max_repairs"), 0);
+    const char *reason = step->decision.text ? NULL : reason_to_ask(machine, step);
+
+    if (machine->scanning || machine->asking)
+        return;
+    if (decision_is(step->decision, "reject")) {
+        scoped_free char *message = decision_rejection(step->decision, "The step's code");
+        execution_abort(machine, "rejected", message);
+    } else if (is_new_edit(step, edited)) {
+        record_edit(machine, step, edited);
+    } else if (!step->preview.text) {
+        request_scan(machine, step);
+    } else if (json_present(problem) && step->reply.text && !step->decision.text &&
+               repairs_by(step, "model") < max_repairs) {
+        request_repair(machine, step, problem);
+    } else if (reason) {
+        decisions_wait(machine, "approval", NULL, reason);
+    } else {
+        struct buf data = event_begin(step->number);
+        json_put(&data, "code", step->code);
+        /* Pinned, so that the step ends the same way in a fork that has other checks. */
+        json_put_optional(&data, "answer_checks",
+                          json_get(machine->record->agent, "answer_checks"));
+        machine_emit(machine, EVENT_STEP_STARTED, &data);
+    }
+}

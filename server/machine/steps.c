@@ -1,0 +1,261 @@
+#include "server/machine/internal.h"
+
+#include "base/mem.h"
+#include "server/agent/briefing.h"
+#include "server/agent/reply.h"
+#include "server/machine/proposal.h"
+#include "server/schema/schema.h"
+
+static int max_steps(const struct record *record)
+{
+    int asked = (int)json_int(json_get(record->agent, "max_steps"), 0);
+    int room = MAX_STEPS - record->earlier_steps;
+
+    return asked < room ? asked : room;
+}
+
+static int steps_taken(const struct record *record)
+{
+    return record->step_count - record->earlier_steps;
+}
+
+static void propose_from_reply(struct machine *machine, const struct step *step)
+{
+    struct buf data = event_begin(step->number);
+
+    proposal_from_reply(&data, machine->record, step);
+    machine_emit(machine, EVENT_STEP_PROPOSED, &data);
+}
+
+static void propose_given(struct machine *machine, struct json code)
+{
+    struct buf data = event_begin(machine->record->step_count + 1);
+
+    json_put_str(&data, "by", "caller");
+    json_put(&data, "code", code);
+    if (!json_present(machine->record->script)) {
+        scoped_buf struct buf source = {0};
+        scoped_buf struct buf said = {0};
+        json_decode(code, &source);
+        reply_render_code(&said, buf_str(&source), source.len);
+        json_put_buf(&data, "said", &said);
+    }
+    machine_emit(machine, EVENT_STEP_PROPOSED, &data);
+}
+
+static void start_step(struct machine *machine, const struct step *step)
+{
+    if (step->code.text)
+        review_advance(machine, step);
+    else if (step_was_cut_short(step))
+        execution_abort(machine, "reply_cut_short",
+                        "The reply hit its token limit before its code was whole");
+    else
+        execution_abort(machine, "no_code", "The reply had no Python code block");
+}
+
+static void put_writes(struct buf *out, const struct record *record, const struct step *step)
+{
+    json_open(out, NULL, '[');
+    for (int i = 0; i < step->call_count; i++) {
+        const struct call *call = record->calls[step->first_call + i];
+        if (!call->write || call->status != CALL_SUCCEEDED)
+            continue;
+        json_open(out, NULL, '{');
+        json_put(out, "target", call->target);
+        json_open(out, "arguments", '{');
+        broker_put_unbound(out, record, call->target, call->arguments);
+        json_close(out, '}');
+        json_close(out, '}');
+    }
+    json_close(out, ']');
+}
+
+/* `problem` is why the step's final answer was refused, or NULL. */
+static void observe(struct machine *machine, const struct step *step, const char *problem)
+{
+    const struct record *record = machine->record;
+    scoped_buf struct buf writes = {0};
+    scoped_buf struct buf comments = {0};
+    scoped_buf struct buf verdict = {0};
+    scoped_buf struct buf text = {0};
+    scoped_buf struct buf results = {0};
+    struct buf data = event_begin(step->number);
+
+    put_writes(&writes, record, step);
+    json_open(&comments, NULL, '[');
+    for (int i = 0; i < step->comment_count; i++)
+        json_put(&comments, NULL, step->comments[i]);
+    json_close(&comments, ']');
+    if (step->final)
+        briefing_answer(&verdict, problem);
+    const struct observation observation = {
+        .outcome = step->outcome,
+        .writes = json_of(&writes),
+        .diff = step->start.text ? json_get(step->preview, "diff") : (struct json){0},
+        .comments = json_of(&comments),
+        .differing_step = record->differing_step,
+        .steps_left = max_steps(record) - steps_taken(record),
+        .verdict = verdict.data,
+    };
+    struct json calls = json_get(step->proposal, "tool_calls");
+    if (calls.text || (record_calls_tools(record) && step->reply.text))
+        briefing_results(&text, &results, calls, &observation);
+    else
+        prompt_observation(&text, &observation);
+    json_put_buf(&data, "observation", &text);
+    if (calls.text)
+        json_put(&data, "results", json_of(&results));
+    machine_emit(machine, EVENT_STEP_OBSERVED, &data);
+}
+
+static void succeed(struct machine *machine, struct json answer)
+{
+    struct buf data = event_begin(0);
+
+    json_put_str(&data, "status", "succeeded");
+    json_put(&data, "answer", answer);
+    machine_emit(machine, EVENT_RUN_FINISHED, &data);
+}
+
+/* The worker is not trusted to have checked it. */
+static void conclude_with(struct machine *machine, const struct step *step)
+{
+    struct json schema = json_get(machine->record->agent, "answer_schema");
+    struct json result = json_get(step->outcome, "result");
+    struct json answer = result.text ? result : JSON_LITERAL("null");
+    scoped_buf struct buf canonical = {0};
+    struct error err;
+
+    if (!json_present(schema) || (json_canonical(&canonical, answer, &err) == 0 &&
+                                  schema_validate(schema, answer, &err) == 0))
+        succeed(machine, answer);
+    else if (json_present(machine->record->script))
+        machine_fail(machine, step->number, "answer_refused",
+                     "The answer does not fit its schema: %s", err.message);
+    else
+        observe(machine, step, err.message);
+}
+
+static void fail_as_step_did(struct machine *machine, const struct step *step)
+{
+    struct json error = json_get(step->outcome, "error");
+    scoped_free char *code = json_strdup(json_get(error, "code"));
+    scoped_free char *message = json_strdup(json_get(error, "message"));
+
+    machine_fail(machine, step->number, code, "%s", message);
+}
+
+void steps_put_exhaustion(struct buf *out, const struct record *record)
+{
+    scoped_free char *message = xprintf("The agent gave no final answer within %d step%s",
+                                        max_steps(record), max_steps(record) == 1 ? "" : "s");
+
+    put_error(out, "max_steps", message, record->step_count);
+}
+
+static void exhaust(struct machine *machine)
+{
+    struct buf data = event_begin(0);
+
+    json_put_str(&data, "status", "failed");
+    steps_put_exhaustion(&data, machine->record);
+    machine_emit(machine, EVENT_RUN_FINISHED, &data);
+}
+
+/* How a fork's copied steps ended was its parent's fate, not its own. */
+static bool is_own(const struct step *step)
+{
+    return step && !step->from_journal;
+}
+
+static struct json forks_code(const struct record *record)
+{
+    return is_own(record_last_step(record)) ? (struct json){0} : json_get(record->fork, "code");
+}
+
+static void continue_script(struct machine *machine, const struct step *last)
+{
+    struct json code = json_at(machine->record->script, (size_t)machine->record->step_count);
+
+    if (is_own(last) && last->failed)
+        fail_as_step_did(machine, last);
+    else if (last && (!code.text || (is_own(last) && last->final)))
+        conclude_with(machine, last);
+    else
+        propose_given(machine, code);
+}
+
+/* Neither an error nor a final answer ends an interactive run: its caller does. */
+static void continue_interactive(struct machine *machine)
+{
+    const struct record *record = machine->record;
+    struct json order = record->next_step;
+
+    if (json_present(forks_code(record)))
+        propose_given(machine, forks_code(record));
+    else if (decision_is(order, "finish"))
+        succeed(machine, json_get(order, "answer"));
+    else if (decision_is(order, "run") && record->step_count < MAX_STEPS)
+        propose_given(machine, json_get(order, "code"));
+    else if (decision_is(order, "run"))
+        machine_fail(machine, record->step_count, "max_steps", "A run can have %d steps",
+                     MAX_STEPS);
+    else if (order.text)
+        machine_fail(machine, record->step_count + 1, "expired",
+                     "The caller sent no next step in time");
+    else
+        decisions_wait(machine, "next_step", NULL, "The caller supplies this run's steps.");
+}
+
+static bool plan_is_due(const struct record *record)
+{
+    int64_t interval = json_int(json_get(record->agent, "planning_interval"), 0);
+
+    return interval > 0 && steps_taken(record) % interval == 0 && !record->preface.plan.text;
+}
+
+static void continue_task(struct machine *machine, const struct step *last)
+{
+    const struct record *record = machine->record;
+    bool exhausted = steps_taken(record) >= max_steps(record);
+
+    if (is_own(last) && last->final && !last->observation.text)
+        conclude_with(machine, last);
+    else if (exhausted && !json_true(json_get(record->agent, "best_effort_answer")))
+        exhaust(machine);
+    else if (last && !last->observation.text)
+        observe(machine, last, NULL);
+    else if (exhausted)
+        asking_begin(machine, QUESTION_BEST_EFFORT);
+    else if (json_present(forks_code(record)))
+        propose_given(machine, forks_code(record));
+    else
+        asking_begin(machine, plan_is_due(record) ? QUESTION_PLAN : QUESTION_STEP);
+}
+
+static void begin_step(struct machine *machine, const struct step *last)
+{
+    if (record_interactive(machine->record))
+        continue_interactive(machine);
+    else if (json_present(machine->record->script))
+        continue_script(machine, last);
+    else
+        continue_task(machine, last);
+}
+
+void steps_advance(struct machine *machine)
+{
+    struct step *last = record_last_step(machine->record);
+
+    if (!last || last->outcome.text) {
+        if (!machine->open_count)
+            begin_step(machine, last);
+    } else if (!last->proposal.text) {
+        propose_from_reply(machine, last);
+    } else if (!last->start.text) {
+        start_step(machine, last);
+    } else {
+        execution_advance(machine, last);
+    }
+}

@@ -1,0 +1,89 @@
+#include "server/machine/internal.h"
+
+#include "base/mem.h"
+
+bool delegation_may_begin(const struct machine *machine)
+{
+    const struct open_call *open;
+
+    /* Each child may spend all that is left, so under a budget they take turns. */
+    if (!policy_limits_cost(&machine->policy) && !policy_limits_tokens(&machine->policy))
+        return true;
+    TAILQ_FOREACH (open, &machine->open_calls, link)
+        if (*open->call->child)
+            return false;
+    return true;
+}
+
+void delegation_begin(struct machine *machine, struct open_call *open)
+{
+    struct buf data = event_begin(open->call->step->number);
+    char child[ID_SIZE];
+
+    id_new("run", child);
+    json_put_int(&data, "call", open->call->number);
+    json_put_str(&data, "child", child);
+    machine_emit(machine, EVENT_CALL_DELEGATED, &data);
+}
+
+void delegation_advance(struct machine *machine, struct open_call *open)
+{
+    /* The call stays open until the child has ended, so that no crash can leave it running. */
+    enum command_type order =
+        open->call->step->outcome.text ? COMMAND_CHILD_CANCEL : COMMAND_CHILD_START;
+
+    if (open->child_order != order)
+        machine_command(machine, order, NULL)->call = open->call;
+    open->child_order = order;
+}
+
+void delegation_park(struct machine *machine)
+{
+    const struct record *record = machine->record;
+    const struct open_call *open;
+    int children = 0, others = 0;
+
+    TAILQ_FOREACH (open, &machine->open_calls, link) {
+        if (*open->call->child)
+            children++;
+        else if (open->kind != TOOL_KIND_AGENT)
+            others++;
+    }
+    bool blocked = children && !others;
+    if (record->stopping.text || (blocked ? !machine->active : !record->parked))
+        return;
+    struct buf data = event_begin(0);
+    machine_emit(machine, blocked ? EVENT_RUN_PARKED : EVENT_RUN_SUSPENDED, &data);
+    machine->active = false;
+}
+
+bool delegation_pending(const struct machine *machine)
+{
+    const struct open_call *open;
+
+    TAILQ_FOREACH (open, &machine->open_calls, link)
+        if (*open->call->child)
+            return true;
+    return false;
+}
+
+void machine_on_child_ended(struct machine *machine, struct json report)
+{
+    struct open_call *open;
+
+    TAILQ_FOREACH (open, &machine->open_calls, link) {
+        if (!*open->call->child || !json_is(json_get(report, "child"), open->call->child))
+            continue;
+        struct buf data = event_begin(open->call->step->number);
+        json_put_int(&data, "call", open->call->number);
+        json_put_str(&data, "source", "live");
+        json_put_members(&data, report, NULL);
+        machine_emit(machine, EVENT_CALL_FINISHED, &data);
+        /* Code that was told of the failure would retry. */
+        if (json_true(json_get(report, "in_doubt")))
+            machine_fail(machine, open->call->step->number, "effect_in_doubt",
+                         "It is not known whether a write of the sub-agent %s took place",
+                         open->call->child);
+    }
+    machine_advance(machine);
+}

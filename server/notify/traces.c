@@ -1,0 +1,303 @@
+#include "server/notify/traces.h"
+
+#include "base/clock.h"
+#include "base/id.h"
+#include "base/io/endpoint.h"
+#include "base/io/http_client.h"
+#include "base/json/fields.h"
+#include "base/json/write.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "server/notify/metrics.h"
+#include "server/notify/spans.h"
+#include "storage/store.h"
+
+#include <event2/event.h>
+#include <event2/http.h>
+#include <stdio.h>
+#include <string.h>
+
+#define MAX_QUEUED 4096
+#define BATCH_RUNS 64
+#define BATCH_BYTES MIB
+#define MAX_ATTEMPTS 6
+#define FIRST_PAUSE_MS 1000
+#define TIMEOUT_MS 10000
+#define FLUSH_MS 2000
+#define TRACES_PATH "/v1/traces"
+
+struct traces {
+    struct event_base *base;
+    struct http_client *client;
+    struct store *store;
+    struct json models;
+    struct endpoint endpoint; /* With no `url` if tracing is off. */
+    const char *service;
+    struct event *timer;
+
+    /* A ring of ids. One batch at a time is taken from its front, and stays there until it ends. */
+    char (*queue)[ID_SIZE];
+    size_t first, count;
+    size_t batch;
+    struct buf body;
+    struct http_transfer *transfer;
+    int failures;
+};
+
+/* NULL if it is unset or empty. */
+static const char *variable(const char *name)
+{
+    const char *value = getenv(name);
+
+    return value && *value ? value : NULL;
+}
+
+/* The one for traces if it is set, else the general one. */
+static const char *exporter_variable(const char *suffix)
+{
+    scoped_free char *own = xprintf("OTEL_EXPORTER_OTLP_TRACES_%s", suffix);
+    scoped_free char *general = xprintf("OTEL_EXPORTER_OTLP_%s", suffix);
+
+    return variable(own) ? variable(own) : variable(general);
+}
+
+static bool is_word(const char *value, const char *word)
+{
+    return value && strcasecmp(value, word) == 0;
+}
+
+/* "a=1,b=2", with values percent-encoded, is held to the rules of the configuration's headers. */
+static int read_header_list(struct endpoint *endpoint, const char *list, struct error *err)
+{
+    scoped_free char *copy = xstrdup(list ? list : "");
+    scoped_buf struct buf config = {0};
+
+    json_open(&config, NULL, '{');
+    json_open(&config, "headers", '{');
+    for (char *rest = copy, *value; (value = strsep(&rest, ","));) {
+        char *name = strsep(&value, "=");
+        name += strspn(name, " \t");
+        name[strcspn(name, " \t")] = '\0';
+        if (!*name)
+            continue;
+        if (!value)
+            return error_field(err, "invalid_field", "", "OTEL_EXPORTER_OTLP_HEADERS",
+                               "expected NAME=VALUE, with commas between");
+        scoped_free char *decoded = evhttp_uridecode(value, 0, NULL);
+        json_put_str(&config, name, decoded);
+    }
+    json_close(&config, '}');
+    json_close(&config, '}');
+    return endpoint_read_headers(endpoint, json_of(&config), "OTEL_EXPORTER_OTLP_HEADERS", err);
+}
+
+static int read_environment(struct endpoint *endpoint, struct error *err)
+{
+    const char *url = exporter_variable("ENDPOINT");
+    bool whole = variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") != NULL;
+
+    if (!url || is_word(variable("OTEL_SDK_DISABLED"), "true") ||
+        is_word(variable("OTEL_TRACES_EXPORTER"), "none"))
+        return 0;
+    if (is_word(exporter_variable("PROTOCOL"), "grpc")) {
+        log_warn(NULL, "no traces are sent: OTEL_EXPORTER_OTLP_PROTOCOL asks for gRPC, not HTTP");
+        return 0;
+    }
+    if (endpoint_set_url(endpoint, url, whole ? "" : TRACES_PATH, "", "OTEL_EXPORTER_OTLP_ENDPOINT",
+                         err) < 0)
+        return -1;
+    return read_header_list(endpoint, exporter_variable("HEADERS"), err);
+}
+
+static int read_config(struct endpoint *endpoint, struct json config, struct error *err)
+{
+    scoped_free char *url = NULL;
+
+    if (!json_present(config))
+        return read_environment(endpoint, err);
+    if (fields_check(config, "otlp", FIELDS("endpoint", "headers"), err) < 0 ||
+        field_require(config, "otlp", "endpoint", err) < 0 ||
+        field_str(config, "otlp", "endpoint", &url, err) < 0 ||
+        endpoint_set_url(endpoint, url, TRACES_PATH, "otlp", "endpoint", err) < 0)
+        return -1;
+    return endpoint_read_headers(endpoint, config, "otlp", err);
+}
+
+static void open_request(struct buf *out, const char *service)
+{
+    json_open(out, NULL, '{');
+    json_open(out, "resourceSpans", '[');
+    json_open(out, NULL, '{');
+    json_open(out, "resource", '{');
+    json_open(out, "attributes", '[');
+    spans_put_attribute(out, "service.name", service);
+    json_close(out, ']');
+    json_close(out, '}');
+    json_open(out, "scopeSpans", '[');
+    json_open(out, NULL, '{');
+    json_put(out, "scope", JSON_LITERAL("{\"name\":\"reprise\"}"));
+    json_open(out, "spans", '[');
+}
+
+/* Off the loop, which meanwhile touches only the queue behind the batch, and its count. */
+static int write_batch(struct db *db, void *arg, struct error *err)
+{
+    struct traces *traces = arg;
+    struct buf *out = &traces->body;
+    size_t taken = 0;
+
+    open_request(out, traces->service);
+    size_t opened = out->len;
+    while (taken < traces->batch && out->len < BATCH_BYTES) {
+        const char *run = traces->queue[(traces->first + taken++) % MAX_QUEUED];
+        if (spans_write(db, run, traces->models, out, err) < 0)
+            log_warn(run, "cannot trace the run: %s", err->message);
+    }
+    traces->batch = taken;
+    if (out->len == opened)
+        buf_free(out);
+    else
+        buf_puts(out, "]}]}]}");
+    return 0;
+}
+
+static void end_batch(struct traces *traces, const char *outcome)
+{
+    metrics_add(METRIC_TRACES, (double)traces->batch, outcome, NULL);
+    traces->first = (traces->first + traces->batch) % MAX_QUEUED;
+    traces->count -= traces->batch;
+    traces->failures = 0;
+    buf_free(&traces->body);
+    if (traces->count)
+        event_active(traces->timer, EV_TIMEOUT, 0);
+}
+
+static void on_done(void *arg, struct http_transfer *transfer, const struct error *err)
+{
+    struct traces *traces = arg;
+    int status = http_status(transfer);
+    bool transient = !status || status == 429 || (status >= 502 && status <= 504);
+
+    traces->transfer = NULL;
+    if (status / 100 == 2) {
+        end_batch(traces, "sent");
+    } else if (transient && ++traces->failures < MAX_ATTEMPTS) {
+        struct timeval pause = clock_timeval((int64_t)FIRST_PAUSE_MS << (traces->failures - 1));
+        evtimer_add(traces->timer, &pause);
+    } else {
+        if (status)
+            log_warn(NULL, "traces were dropped: %s answered HTTP %d", traces->endpoint.origin,
+                     status);
+        else
+            log_warn(NULL, "traces were dropped: %s gave no answer", traces->endpoint.origin);
+        end_batch(traces, "dropped");
+    }
+}
+
+static bool on_data(void *arg, struct http_transfer *transfer, const char *bytes, size_t len)
+{
+    return true;
+}
+
+static void post(struct traces *traces)
+{
+    static const struct http_handlers handlers = {on_data, on_done};
+    const struct http_outgoing outgoing = {.method = "POST",
+                                           .url = traces->endpoint.url,
+                                           .headers = (const char *const *)traces->endpoint.headers,
+                                           .body = traces->body.data,
+                                           .body_len = traces->body.len,
+                                           .timeout_ms = TIMEOUT_MS};
+
+    traces->transfer = http_start(traces->client, &outgoing, &handlers, traces);
+}
+
+static void on_written(void *arg, const struct error *err)
+{
+    struct traces *traces = arg;
+
+    if (!err && traces->body.len)
+        post(traces);
+    else
+        end_batch(traces, err ? "dropped" : "sent");
+}
+
+static void on_timer(evutil_socket_t fd, short what, void *arg)
+{
+    struct traces *traces = arg;
+
+    if (traces->failures) {
+        post(traces);
+        return;
+    }
+    traces->batch = traces->count < BATCH_RUNS ? traces->count : BATCH_RUNS;
+    store_read(traces->store, write_batch, on_written, traces);
+}
+
+void traces_add(struct traces *traces, struct store *store, const char *run)
+{
+    if (!traces->queue)
+        return;
+    if (traces->count == MAX_QUEUED) {
+        metrics_add(METRIC_TRACES, 1, "dropped", NULL);
+        return;
+    }
+    traces->store = store;
+    snprintf(traces->queue[(traces->first + traces->count) % MAX_QUEUED], ID_SIZE, "%s", run);
+    if (traces->count++ == 0)
+        event_active(traces->timer, EV_TIMEOUT, 0);
+}
+
+struct traces *traces_new(struct event_base *base, struct http_client *client, struct json config,
+                          struct json models, struct error *err)
+{
+    struct traces *traces = xalloc(sizeof(*traces));
+    const char *service = variable("OTEL_SERVICE_NAME");
+
+    *traces = (struct traces){.base = base,
+                              .client = client,
+                              .models = models,
+                              .service = service ? service : "reprise",
+                              .timer = evtimer_new(base, on_timer, traces)};
+    if (read_config(&traces->endpoint, config, err) < 0) {
+        traces_free(traces);
+        return NULL;
+    }
+    endpoint_set_header(&traces->endpoint, "Content-Type", "application/json");
+    if (traces->endpoint.url)
+        traces->queue = xalloc(MAX_QUEUED * sizeof(*traces->queue));
+    return traces;
+}
+
+static void on_flush_over(evutil_socket_t fd, short what, void *arg)
+{
+    *(bool *)arg = true;
+}
+
+void traces_flush(struct traces *traces)
+{
+    bool over = false;
+    struct event *deadline = evtimer_new(traces->base, on_flush_over, &over);
+    struct timeval patience = clock_timeval(FLUSH_MS);
+
+    evtimer_add(deadline, &patience);
+    while (!over && traces->count && !traces->failures &&
+           event_base_loop(traces->base, EVLOOP_ONCE) == 0)
+        continue;
+    event_free(deadline);
+}
+
+void traces_free(struct traces *traces)
+{
+    if (!traces)
+        return;
+    if (traces->store)
+        store_drain(traces->store);
+    if (traces->transfer)
+        http_cancel(traces->transfer);
+    event_free(traces->timer);
+    endpoint_free(&traces->endpoint);
+    buf_free(&traces->body);
+    free(traces->queue);
+    free(traces);
+}

@@ -1,0 +1,27 @@
+/* Tells other services that a run has ended or is waiting, by way of the outbox. On the loop. */
+#pragma once
+
+#include "server/request/webhook_config.h"
+
+struct event_base;
+struct store;
+struct webhooks;
+
+/* `config` is as for webhook_list_read(). */
+struct webhooks *webhooks_new(struct event_base *base, struct json config, struct error *err);
+/* Begins with what an earlier process left undelivered. */
+void webhooks_start(struct webhooks *webhooks, struct store *store);
+/* Call before the store closes. A message in flight is sent again at the next start. */
+void webhooks_free(struct webhooks *webhooks);
+const struct webhook_list *webhooks_list(const struct webhooks *webhooks);
+
+/* The messages that one commit owes. */
+struct notices;
+
+/* For the record's events numbered above `after`; NULL if they call for none. */
+struct notices *notices_new(struct webhooks *webhooks, const char *project,
+                            const struct record *record, int64_t after);
+/* Call in the store_write() job that stores those events. These two take NULL. */
+int notices_store(struct db *db, const struct notices *notices, struct error *err);
+/* Call when that job has ended, which starts their delivery. */
+void notices_release(struct notices *notices);

@@ -1,0 +1,259 @@
+#include "server/request/agent_tools.h"
+
+#include "base/json/fields.h"
+#include "base/json/write.h"
+#include "base/map.h"
+#include "base/mem.h"
+#include "server/schema/schema.h"
+
+#define MAX_OWN_TOOLS 256
+
+#define ASK_USER                                                                               \
+    "{\"name\":\"ask_user\",\"type\":\"question\",\"effect\":\"read\","                        \
+    "\"description\":\"Asks a person a question, and returns the answer.\","                   \
+    "\"parameters\":{\"type\":\"object\",\"properties\":{\"question\":{\"type\":\"string\"}}," \
+    "\"required\":[\"question\"],\"additionalProperties\":false}}"
+
+#define AGENT_PARAMETERS                                                                      \
+    "{\"type\":\"object\",\"properties\":{\"task\":{\"type\":\"string\",\"minLength\":1,"     \
+    "\"description\":"                                                                        \
+    "\"All that the agent needs to know; it sees nothing else of your work.\"},"              \
+    "\"variables\":{\"type\":\"object\",\"description\":\"Values to hand over, by name.\"}}," \
+    "\"required\":[\"task\"],\"additionalProperties\":false}"
+
+static const char path[] = "agent";
+
+enum tool_kind tool_kind_of(struct json definition)
+{
+    return (enum tool_kind)(
+        choice_index(json_get(definition, "type"), FIELDS("question", "caller", "agent")) + 1);
+}
+
+int agent_unknown_name(const char *code, const char *key, const char *name, struct json offered,
+                       struct error *err)
+{
+    scoped_buf struct buf names = {0};
+
+    json_each_member (known, unused, offered) {
+        buf_puts(&names, names.len ? ", " : "");
+        json_decode(known, &names);
+    }
+    return error_field(err, code, path, key, "\"%.100s\" is not configured; this server has: %s",
+                       name, names.len ? names.data : "none");
+}
+
+static bool is_bound(struct json bound, struct json name)
+{
+    scoped_free char *text = json_strdup(name);
+
+    return text && json_get(bound, text).text;
+}
+
+/* The definition, with no trace of its bound parameters. */
+static void put_unbound(struct buf *out, struct json tool, struct json bound)
+{
+    struct json schema = json_get(tool, "parameters");
+    struct json properties = json_get(schema, "properties"),
+                required = json_get(schema, "required");
+
+    json_open(out, NULL, '{');
+    json_put_members(out, tool, FIELDS("parameters"));
+    json_open(out, "parameters", '{');
+    json_put_members(out, schema, FIELDS("properties", "required"));
+    json_open(out, "properties", '{');
+    json_each_member (name, property, properties) {
+        if (!is_bound(bound, name)) {
+            json_put_key(out, name);
+            json_put(out, NULL, property);
+        }
+    }
+    json_close(out, '}');
+    json_open(out, "required", '[');
+    json_each (name, required)
+        if (!is_bound(bound, name))
+            json_put(out, NULL, name);
+    json_close(out, ']');
+    json_close(out, '}');
+    json_close(out, '}');
+}
+
+/* The name may be that of a tool which a failed MCP server would have listed. */
+static int unknown_tool(const char *key, const char *name, const struct toolset *offered,
+                        struct error *err)
+{
+    bool is_server = json_get(offered->mcp_servers, name).text;
+
+    json_each_member (server, state, offered->mcp_servers) {
+        scoped_free char *fault = json_strdup(json_get(state, "error"));
+        if (fault && (!is_server || json_is(server, name)))
+            return error_field(err, is_server ? "tool_unavailable" : "unknown_tool", path, key,
+                               "\"%.100s\" is not available; the MCP server %.*s failed when "
+                               "Reprise started, and is being tried again: %s",
+                               name, (int)server.len, server.text, fault);
+    }
+    return agent_unknown_name("unknown_tool", key, name, offered->tools, err);
+}
+
+static int check_bind(struct json bind, const struct toolset *offered, struct error *err)
+{
+    scoped_buf struct buf canonical = {0};
+
+    if (bind.len > MAX_BIND)
+        return error_field(err, "invalid_field", path, "bind", "is larger than 64 KiB");
+    if (json_canonical(&canonical, bind, err) < 0)
+        return error_field(err, "duplicate_field", path, "bind", "%s", err->message);
+    json_each_member (key, bound, bind) {
+        scoped_free char *name = json_strdup(key);
+        struct json tool = json_get(offered->tools, name);
+        if (!tool.text)
+            return unknown_tool("bind", name, offered, err);
+        if (json_type(bound) != JSON_OBJECT || json_count(bound) > 64)
+            return error_field(err, "invalid_field", "agent.bind", name,
+                               "expected an object of at most 64 arguments");
+        /* Its code shares the sandbox with the agent's, so nothing of it can be kept from the
+         * model. */
+        if (json_is(json_get(tool, "type"), "python"))
+            return error_field(err, "invalid_field", "agent.bind", name,
+                               "a Python tool's arguments cannot be bound");
+    }
+    return 0;
+}
+
+static int add_named(struct json item, struct json bind, const struct toolset *offered,
+                     struct map *taken, struct agent_spec *spec, struct error *err)
+{
+    scoped_free char *name = json_strdup(item);
+
+    if (!name)
+        return error_field(err, "invalid_field", path, "tools", "expected names, not %s",
+                           json_type_name(json_type(item)));
+    if (map_count_up(taken, name) > 1)
+        return 0;
+    struct json tool = json_get(offered->tools, name);
+    if (!tool.text && !json_is(item, "ask_user"))
+        return unknown_tool("tools", name, offered, err);
+    json_put_str(&spec->agent, NULL, name);
+    if (json_get(bind, name).text)
+        put_unbound(&spec->tools, tool, json_get(bind, name));
+    else
+        json_put(&spec->tools, NULL, tool.text ? tool : JSON_LITERAL(ASK_USER));
+    return 0;
+}
+
+/* The names that `item` stands for if it is that of a whole MCP server, and not of a tool. */
+static struct json tools_of_server(struct json item, const struct toolset *offered)
+{
+    scoped_free char *name = json_strdup(item);
+    struct json server = name ? json_get(offered->mcp_servers, name) : (struct json){0};
+
+    if (!server.text || json_present(json_get(server, "error")) ||
+        json_get(offered->tools, name).text)
+        return (struct json){0};
+    return json_get(server, "tools");
+}
+
+static int add_configured(struct json request, const struct toolset *offered, struct map *taken,
+                          struct agent_spec *spec, struct error *err)
+{
+    struct json names = {0}, bind = {0};
+
+    if (field_get(request, path, "tools", JSON_ARRAY, &names, err) < 0 ||
+        field_get(request, path, "bind", JSON_OBJECT, &bind, err) < 0 ||
+        check_bind(bind, offered, err) < 0)
+        return -1;
+    json_put_optional(&spec->agent, "bind", bind);
+    json_open(&spec->agent, "tools", '[');
+    json_each (item, names) {
+        struct json members = tools_of_server(item, offered);
+        if (!members.text && add_named(item, bind, offered, taken, spec, err) < 0)
+            return -1;
+        json_each (member, members)
+            if (add_named(member, bind, offered, taken, spec, err) < 0)
+                return -1;
+    }
+    json_close(&spec->agent, ']');
+    return 0;
+}
+
+/* Opens the definition of a function that the request itself names. */
+static int open_own(struct buf *out, struct json item, const char *where, struct map *taken,
+                    struct error *err)
+{
+    scoped_free char *name = NULL;
+    struct json description = JSON_LITERAL("\"\"");
+
+    if (field_require(item, where, "name", err) < 0 ||
+        field_str(item, where, "name", &name, err) < 0 ||
+        field_get(item, where, "description", JSON_STRING, &description, err) < 0)
+        return -1;
+    if (!is_python_name(name) || json_is(json_get(item, "name"), "final_answer") ||
+        map_count_up(taken, name) > 1)
+        return error_field(err, "invalid_field", where, "name",
+                           "\"%.100s\" is not a Python name, or is taken", name);
+    json_open(out, NULL, '{');
+    json_put_str(out, "name", name);
+    json_put(out, "description", description);
+    return 0;
+}
+
+static int add_caller_tool(struct json item, struct map *taken, struct buf *out, struct error *err)
+{
+    static const char where[] = "agent.caller_tools";
+    struct json parameters = JSON_LITERAL("{\"type\":\"object\"}");
+    int reads = 0;
+
+    if (fields_check(item, where, FIELDS("name", "description", "parameters", "effect"), err) < 0 ||
+        field_get(item, where, "parameters", JSON_OBJECT, &parameters, err) < 0 ||
+        field_choice(item, where, "effect", FIELDS("write", "read"), &reads, err) < 0 ||
+        schema_check(parameters, "agent.caller_tools.parameters", err) < 0 ||
+        open_own(out, item, where, taken, err) < 0)
+        return -1;
+    json_put_str(out, "type", "caller");
+    json_put_str(out, "effect", reads ? "read" : "write");
+    json_put(out, "parameters", parameters);
+    json_close(out, '}');
+    return 0;
+}
+
+static int add_sub_agent(struct json item, struct map *taken, struct buf *out, struct error *err)
+{
+    if (open_own(out, item, "agent.agents", taken, err) < 0)
+        return -1;
+    json_put_str(out, "type", "agent");
+    /* Its writes are its own run's, and are guarded there. */
+    json_put_str(out, "effect", "read");
+    json_put(out, "parameters", JSON_LITERAL(AGENT_PARAMETERS));
+    json_close(out, '}');
+    return 0;
+}
+
+static int add_own(struct json request, const char *key,
+                   int (*add)(struct json, struct map *, struct buf *, struct error *),
+                   struct map *taken, struct agent_spec *spec, struct error *err)
+{
+    struct json items = {0};
+
+    if (field_get(request, path, key, JSON_ARRAY, &items, err) < 0)
+        return -1;
+    if (json_count(items) > MAX_OWN_TOOLS)
+        return error_field(err, "invalid_field", path, key, "has more than %d", MAX_OWN_TOOLS);
+    json_put_optional(&spec->agent, key, items);
+    json_each (item, items)
+        if (add(item, taken, &spec->tools, err) < 0)
+            return -1;
+    return 0;
+}
+
+int agent_tools_resolve(struct json request, const struct catalog *catalog, struct agent_spec *spec,
+                        struct error *err)
+{
+    scoped_map struct map taken = {0};
+
+    json_open(&spec->tools, NULL, '[');
+    if (add_configured(request, catalog_toolset(catalog), &taken, spec, err) < 0 ||
+        add_own(request, "caller_tools", add_caller_tool, &taken, spec, err) < 0 ||
+        add_own(request, "agents", add_sub_agent, &taken, spec, err) < 0)
+        return -1;
+    json_close(&spec->tools, ']');
+    return 0;
+}

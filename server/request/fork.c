@@ -1,0 +1,274 @@
+#include "server/request/internal.h"
+
+#include "base/json/fields.h"
+#include "base/json/write.h"
+#include "base/mem.h"
+#include "server/agent/briefing.h"
+#include "server/journal/copy.h"
+#include "server/journal/images.h"
+#include "server/request/inputs.h"
+#include "server/request/stored_agents.h"
+#include "server/sandbox/runtime.h"
+
+/* Names the source by its last hash too, so that its record can be checked from this one. */
+static void open_source(struct buf *data, const char *key, const struct record *source)
+{
+    json_open(data, key, '{');
+    json_put_str(data, "of", source->id);
+    json_put_str(data, "head", source->events[source->event_count - 1].hash);
+}
+
+static int require_ended(const struct record *source, struct error *err)
+{
+    if (record_ended(source))
+        return 0;
+    return error_set(err, ERR_CONFLICT, "run_not_finished",
+                     "%s is still %s; wait for it to end, or cancel it", source->id,
+                     run_status_names[source->status]);
+}
+
+struct record *origin_replay(const struct origin *origin, struct error *err)
+{
+    const struct record *source = origin->source;
+    struct json metadata = json_get(origin->body, "metadata");
+
+    if (fields_check(origin->body, "", FIELDS("metadata"), err) < 0 ||
+        origin_check_metadata(origin->body, err) < 0 || require_ended(source, err) < 0)
+        return NULL;
+    struct buf data = origin_open(origin, "replay");
+    open_source(&data, "replay", source);
+    json_close(&data, '}');
+    json_put_merged(&data, "metadata", json_get(source->created, "metadata"), metadata);
+    runtimes_repin(origin->catalog->runtimes, &data, "runtime",
+                   json_get(source->created, "runtime"));
+    json_put_members(&data, source->created,
+                     FIELDS("runtime", "format", "kind", "family", "author", "replay", "fork",
+                            "follows", "parent", "metadata", "webhook", "traceparent"));
+    return origin_finish(origin, &data, NULL);
+}
+
+int origin_fork_step(const struct record *source, struct json body, int *from_step,
+                     struct error *err)
+{
+    const struct step *last = record_last_step(source);
+    bool scripted = json_present(source->script);
+    int64_t failed = json_int(json_get(json_get(source->finished, "error"), "step"), 0);
+    int64_t latest = source->step_count + (!last || last->outcome.text);
+    struct json code = {0};
+    int writes = 0;
+
+    if (fields_check(body, "",
+                     FIELDS("from_step", "code", "message", "agent", "metadata", "writes"),
+                     err) < 0 ||
+        field_get(body, "", "code", JSON_STRING, &code, err) < 0 ||
+        origin_check_text(body, "message", err) < 0 ||
+        field_choice(body, "", "writes", FIELDS("ask", "live", "deny"), &writes, err) < 0 ||
+        origin_check_metadata(body, err) < 0 || require_ended(source, err) < 0)
+        return -1;
+    if (scripted && json_present(json_get(body, "message")))
+        return error_field(err, "invalid_field", "", "message",
+                           "a script has no model to say it to");
+    /* Only new code can add a step to a script. */
+    int64_t script_steps = (int64_t)json_count(source->script) + (code.text != NULL);
+    if (scripted && !record_interactive(source) && latest > script_steps)
+        latest = script_steps;
+    if (latest > MAX_STEPS)
+        latest = MAX_STEPS;
+    int64_t step = failed > 0 ? failed : source->step_count;
+    step = step > latest ? latest : step;
+    /* The steps before a follow-up belong to another task, and are forked from its run. */
+    int64_t earliest = source->earlier_steps < latest ? source->earlier_steps + 1 : latest;
+    step = step < earliest ? earliest : step;
+    if (field_int(body, "", "from_step", earliest, latest, &step, err) < 0)
+        return -1;
+    *from_step = (int)step;
+    return 0;
+}
+
+static void put_edited_script(struct buf *data, struct json script, int from_step, struct json code)
+{
+    int number = 0;
+
+    if (!json_at(script, 0).text || !json_present(code)) {
+        json_put(data, "script", script);
+        return;
+    }
+    json_open(data, "script", '[');
+    json_each (step, script)
+        json_put(data, NULL, ++number == from_step ? code : step);
+    if (from_step > number)
+        json_put(data, NULL, code);
+    json_close(data, ']');
+}
+
+/* Tools that the fork may not call, but that its copied steps need to find when they are rebuilt.
+ */
+static void put_earlier_tools(struct buf *data, const struct record *source, struct json granted)
+{
+    struct json lists[] = {granted, source->tools, json_get(source->created, "earlier_tools")};
+    scoped_map struct map seen = {0};
+
+    json_open(data, "earlier_tools", '[');
+    for (size_t i = 0; i < countof(lists); i++) {
+        json_each (tool, lists[i]) {
+            scoped_free char *name = json_strdup(json_get(tool, "name"));
+            if (name && map_count_up(&seen, name) == 1 && i > 0)
+                json_put(data, NULL, tool);
+        }
+    }
+    json_close(data, ']');
+}
+
+/* Likewise the secrets whose placeholders those steps may read. */
+static void put_earlier_secrets(struct buf *data, const struct record *source)
+{
+    struct json lists[] = {json_get(source->agent, "secrets"),
+                           json_get(source->created, "earlier_secrets")};
+    scoped_map struct map seen = {0};
+
+    json_open(data, "earlier_secrets", '[');
+    for (size_t i = 0; i < countof(lists); i++) {
+        json_each (item, lists[i]) {
+            scoped_free char *name = json_strdup(item);
+            if (name && map_count_up(&seen, name) == 1)
+                json_put(data, NULL, item);
+        }
+    }
+    json_close(data, ']');
+}
+
+/* What the source asked for is lowered to today's ceiling; what the request asks for is refused. */
+static int resolve_agent(const struct origin *origin, struct agent_spec *spec, struct error *err)
+{
+    const struct record *source = origin->source;
+    scoped_buf struct buf changes = {0};
+    scoped_buf struct buf inherited = {0};
+    scoped_buf struct buf merged = {0};
+
+    if (stored_agents_expand(origin->db, origin->catalog->project, json_get(origin->body, "agent"),
+                             &changes, err) < 0)
+        return -1;
+    if (!json_present(json_get(json_of(&changes), "runtime")))
+        spec->inherited_runtime = json_get(source->created, "runtime");
+    agent_spec_lower(&inherited, source->agent, &origin->catalog->ceiling);
+    json_put_merged(&merged, NULL, json_of(&inherited), json_of(&changes));
+    if (agent_spec_resolve(json_of(&merged), !json_present(source->script), origin->catalog, spec,
+                           err) < 0)
+        return -1;
+    return inputs_check_fit(source->inputs, json_of(&spec->agent), err);
+}
+
+/* Closes `data` with all that the run inherits, and copies the source's first `steps` steps. */
+static struct record *go_on_from(const struct origin *origin, const struct agent_spec *spec,
+                                 struct json request, struct buf *data, int steps)
+{
+    const struct record *source = origin->source;
+
+    if (!json_present(json_get(origin->body, "writes")))
+        json_put_optional(data, "writes", json_get(source->created, "writes"));
+    json_put_bool(data, "interactive", record_interactive(source));
+    json_put_merged(data, "metadata", json_get(source->created, "metadata"),
+                    json_get(origin->body, "metadata"));
+    origin_put_agent(data, origin, spec, request, source->created);
+    put_earlier_tools(data, source, json_of(&spec->tools));
+    put_earlier_secrets(data, source);
+    put_edited_script(data, source->script, steps + 1, json_get(origin->body, "code"));
+    json_put(data, "variables", json_get(source->created, "variables"));
+    json_put_optional(data, "images", json_get(source->created, "images"));
+    struct record *record = origin_finish(origin, data, NULL);
+    for (int i = 0; i < steps; i++)
+        copy_step(record, source, source->steps[i], origin->at);
+    return record;
+}
+
+/* Says `text` before the record's next step, after whatever `earlier`, a run.message, said. */
+static void add_message(struct record *record, struct json earlier, const struct buf *text,
+                        struct json images, bool is_task)
+{
+    scoped_buf struct buf joined = {0};
+    scoped_buf struct buf data = {0};
+
+    json_decode(json_get(earlier, "text"), &joined);
+    buf_puts(&joined, joined.len && text->len ? "\n\n" : "");
+    buf_add(&joined, text->data, text->len);
+    if (!joined.len)
+        return;
+    json_open(&data, NULL, '{');
+    json_put_buf(&data, "text", &joined);
+    json_put_bool(&data, "task", is_task || json_true(json_get(earlier, "task")));
+    json_put_optional(&data, "images", json_present(images) ? images : json_get(earlier, "images"));
+    json_close(&data, '}');
+    record_append(record, EVENT_RUN_MESSAGE, record->events[0].at, json_of(&data));
+}
+
+static struct json message_before(const struct record *source, int step)
+{
+    return step > source->step_count ? source->preface.message
+                                     : source->steps[step - 1]->preface.message;
+}
+
+struct record *origin_fork(const struct origin *origin, struct error *err)
+{
+    const struct record *source = origin->source;
+    struct json body = origin->body;
+    scoped_agent_spec struct agent_spec spec = {0};
+    scoped_buf struct buf message = {0};
+    int from_step = 0;
+
+    if (origin_fork_step(source, body, &from_step, err) < 0 ||
+        resolve_agent(origin, &spec, err) < 0)
+        return NULL;
+    if (!json_present(source->script) &&
+        from_step - source->earlier_steps >
+            json_int(json_get(json_of(&spec.agent), "max_steps"), 0)) {
+        error_field(err, "invalid_field", "agent", "max_steps", "leaves no room for step %d",
+                    from_step);
+        return NULL;
+    }
+    struct buf data = origin_open(origin, "fork");
+    open_source(&data, "fork", source);
+    json_put_int(&data, "from_step", from_step);
+    json_put(&data, "writes", json_get(body, "writes"));
+    json_put(&data, "code", json_get(body, "code"));
+    json_close(&data, '}');
+    json_put_int(&data, "earlier_steps", source->earlier_steps);
+    struct record *record = go_on_from(origin, &spec, source->created, &data, from_step - 1);
+    /* A new message replaces an earlier fork's at this step, but never a follow-up's task. */
+    json_decode(json_get(body, "message"), &message);
+    struct json earlier = message_before(source, from_step);
+    bool keeps = !message.len || json_true(json_get(earlier, "task"));
+    add_message(record, keeps ? earlier : (struct json){0}, &message, (struct json){0}, false);
+    return record;
+}
+
+struct record *origin_follow_up(const struct origin *origin, struct error *err)
+{
+    const struct record *source = origin->source;
+    const struct step *last = record_last_step(source);
+    int steps = source->step_count - (last && !last->outcome.text);
+    struct json body = origin->body;
+    scoped_agent_spec struct agent_spec spec = {0};
+    scoped_buf struct buf task = {0};
+
+    if (fields_check(body, "", FIELDS("task", "images", "agent", "metadata"), err) < 0 ||
+        field_require(body, "", "task", err) < 0 || origin_check_text(body, "task", err) < 0 ||
+        images_check(json_get(body, "images"), err) < 0 || origin_check_metadata(body, err) < 0 ||
+        require_ended(source, err) < 0 || resolve_agent(origin, &spec, err) < 0)
+        return NULL;
+    if (json_present(source->script) || steps >= MAX_STEPS) {
+        error_set(err, ERR_CONFLICT, "cannot_follow_up",
+                  "%s has no conversation to continue, or one of %d steps", source->id, MAX_STEPS);
+        return NULL;
+    }
+    struct buf data = origin_open(origin, "follow_up");
+    open_source(&data, "follows", source);
+    json_close(&data, '}');
+    json_put_int(&data, "earlier_steps", steps);
+    if (!json_get(source->created, "writes").text &&
+        json_is(json_get(source->guard, "writes"), "deny"))
+        json_put_str(&data, "writes", "deny");
+    struct record *record = go_on_from(origin, &spec, body, &data, steps);
+    briefing_task(&task, json_of(&spec.agent), json_get(body, "task"), (struct json){0});
+    add_message(record, message_before(source, steps + 1), &task, json_get(body, "images"), true);
+    return record;
+}

@@ -1,0 +1,20 @@
+/* What the ways of beginning a run share: origin.c creates one, origin_again.c replays, forks or
+ * follows one up, and origin_child.c starts a sub-agent's. */
+#pragma once
+
+#include "server/request/agent_spec.h"
+#include "server/request/origin.h"
+
+int origin_check_text(struct json body, const char *key, struct error *err);
+int origin_check_metadata(struct json body, struct error *err);
+int origin_check_variables(struct json body, const struct agent_spec *spec, struct error *err);
+
+/* Opens the data of run.created. */
+struct buf origin_open(const struct origin *origin, const char *kind);
+/* Pins the agent and its prompt. `request` has "task" and "variables", and `files` what
+ * inputs_resolve() writes. A run that goes on from its source keeps that run's first message. */
+void origin_put_agent(struct buf *data, const struct origin *origin, const struct agent_spec *spec,
+                      struct json request, struct json files);
+/* Takes `created`. A NULL `seed` keeps the source's, so that a fork draws the same ids and its
+ * writes match. */
+struct record *origin_finish(const struct origin *origin, struct buf *created, const char *seed);

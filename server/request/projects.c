@@ -1,0 +1,288 @@
+#include "server/request/projects.h"
+
+#include "base/json/fields.h"
+#include "base/json/write.h"
+#include "base/log.h"
+#include "base/map.h"
+#include "base/mem.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define USUAL_REQUESTS_PER_MINUTE 600000
+#define USUAL_QUEUED_RUNS 1000000
+#define MAX_LIMIT 1000000000
+#define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyz0123456789"
+
+/* Kept to the end, as other threads may be reading it. A server adds one at most. */
+struct own_tools {
+    struct toolset set;
+    struct buf tools, mcp_servers;
+    struct own_tools *older;
+};
+
+struct project {
+    struct project *next;
+    struct catalog catalog;
+    struct buf models, secrets, corpora;
+    struct json tool_names; /* Absent for all. */
+    struct own_tools *tools;
+};
+
+struct projects {
+    struct project *all;
+    struct map by_name;
+    const struct catalog *removed;
+};
+
+/* As long as an id at most, since a name is also a cursor. */
+bool is_plain_name(const char *name)
+{
+    return strspn(name, ALPHANUMERIC) && !name[strspn(name, ALPHANUMERIC "_-.@")] &&
+           strlen(name) < ID_SIZE;
+}
+
+static int read_names(struct json settings, const char *path, const char *key, struct json *names,
+                      struct error *err)
+{
+    if (field_get(settings, path, key, JSON_ARRAY, names, err) < 0)
+        return -1;
+    json_each (name, *names)
+        if (json_type(name) != JSON_STRING)
+            return error_field(err, "invalid_field", path, key, "expected an array of names");
+    return 0;
+}
+
+/* Returns whether `offered` has a member of that name. */
+static bool keep_member(struct buf *kept, struct map *seen, struct json offered, struct json item)
+{
+    scoped_free char *name = json_strdup(item);
+    struct json member = json_get(offered, name);
+
+    if (member.text && map_count_up(seen, name) == 1)
+        json_put(kept, name, member);
+    return member.text != NULL;
+}
+
+/* Narrows `offered` to the members that the project's list `key` names. */
+static int narrow(struct json settings, const char *path, const char *key, bool all_by_default,
+                  struct json *offered, struct buf *kept, struct error *err)
+{
+    scoped_map struct map seen = {0};
+    struct json names = {0};
+
+    if (read_names(settings, path, key, &names, err) < 0)
+        return -1;
+    if (!names.text && all_by_default)
+        return 0;
+    json_open(kept, NULL, '{');
+    json_each (item, names) {
+        scoped_free char *name = json_strdup(item);
+        if (!keep_member(kept, &seen, *offered, item))
+            return error_field(err, "invalid_field", path, key,
+                               "\"%.100s\" is not among the server's %s", name, key);
+    }
+    json_close(kept, '}');
+    *offered = json_of(kept);
+    return 0;
+}
+
+/* The tools of an MCP server that is down are not known, so until it is up any name will do. */
+static int check_tool_names(const struct project *project, const struct toolset *whole,
+                            struct error *err)
+{
+    scoped_free char *path = xprintf("projects.%s", project->catalog.project);
+
+    json_each_member (name, server, whole->mcp_servers)
+        if (json_present(json_get(server, "error")))
+            return 0;
+    json_each (item, project->tool_names) {
+        scoped_free char *name = json_strdup(item);
+        if (!json_get(whole->tools, name).text && !json_get(whole->mcp_servers, name).text)
+            return error_field(err, "invalid_field", path, "tools",
+                               "\"%.100s\" is not among the server's tools", name);
+    }
+    return 0;
+}
+
+/* An MCP server's name grants all of its tools. */
+static void keep_named_tools(struct own_tools *own, struct json names, const struct toolset *whole)
+{
+    scoped_map struct map tools = {0};
+    scoped_map struct map servers = {0};
+
+    json_each (item, names) {
+        if (keep_member(&own->tools, &tools, whole->tools, item) ||
+            !keep_member(&own->mcp_servers, &servers, whole->mcp_servers, item))
+            continue;
+        scoped_free char *name = json_strdup(item);
+        struct json members = json_get(json_get(whole->mcp_servers, name), "tools");
+        json_each (member, members)
+            keep_member(&own->tools, &tools, whole->tools, member);
+    }
+}
+
+static void grant_tools(struct project *project, const struct toolset *whole)
+{
+    struct own_tools *own = xalloc(sizeof(*own));
+
+    json_open(&own->tools, NULL, '{');
+    json_open(&own->mcp_servers, NULL, '{');
+    if (project->tool_names.text) {
+        keep_named_tools(own, project->tool_names, whole);
+    } else {
+        json_splice(&own->tools, whole->tools);
+        json_splice(&own->mcp_servers, whole->mcp_servers);
+    }
+    json_close(&own->tools, '}');
+    json_close(&own->mcp_servers, '}');
+    own->set.tools = json_of(&own->tools);
+    own->set.mcp_servers = json_of(&own->mcp_servers);
+    own->older = project->tools;
+    project->tools = own;
+    if (own->older)
+        own->older->set.newer = &own->set;
+}
+
+static int configure(struct project *project, struct json settings, const struct toolset *whole,
+                     struct error *err)
+{
+    struct catalog *own = &project->catalog;
+    struct project_limits *limits = &own->limits;
+    scoped_free char *path = xprintf("projects.%s", own->project);
+    bool all = strcmp(own->project, DEFAULT_PROJECT) == 0;
+
+    *limits = (struct project_limits){USUAL_REQUESTS_PER_MINUTE, USUAL_QUEUED_RUNS, MAX_LIMIT};
+    own->granted_runtimes = all ? (struct json){0} : JSON_LITERAL("[]");
+    project->tool_names = all ? (struct json){0} : JSON_LITERAL("[]");
+    if (fields_check(settings, path,
+                     FIELDS("models", "tools", "secrets", "corpora", "runtimes",
+                            "requests_per_minute", "max_queued_runs", "max_active_runs"),
+                     err) < 0 ||
+        narrow(settings, path, "models", all, &own->models, &project->models, err) < 0 ||
+        read_names(settings, path, "tools", &project->tool_names, err) < 0 ||
+        check_tool_names(project, whole, err) < 0 ||
+        narrow(settings, path, "secrets", all, &own->secrets, &project->secrets, err) < 0 ||
+        narrow(settings, path, "corpora", all, &own->corpora, &project->corpora, err) < 0 ||
+        read_names(settings, path, "runtimes", &own->granted_runtimes, err) < 0 ||
+        field_int(settings, path, "requests_per_minute", 1, MAX_LIMIT, &limits->requests_per_minute,
+                  err) < 0 ||
+        field_int(settings, path, "max_queued_runs", 1, MAX_LIMIT, &limits->max_queued_runs, err) <
+            0)
+        return -1;
+    return field_int(settings, path, "max_active_runs", 1, MAX_LIMIT, &limits->max_active_runs,
+                     err);
+}
+
+static int add(struct projects *projects, const char *name, struct json settings,
+               const struct catalog *whole, struct error *err)
+{
+    struct project *project = xalloc(sizeof(*project));
+
+    *project = (struct project){projects->all, *whole};
+    projects->all = project;
+    snprintf(project->catalog.project, NAME_SIZE, "%s", name);
+    if (*name)
+        map_put(&projects->by_name, name, &project->catalog);
+    else
+        projects->removed = &project->catalog;
+    if (configure(project, settings, whole->first_tools, err) < 0)
+        return -1;
+    grant_tools(project, whole->first_tools);
+    project->catalog.first_tools = &project->tools->set;
+    return 0;
+}
+
+static int add_all(struct projects *projects, struct json section, const struct catalog *whole,
+                   struct error *err)
+{
+    json_each_member (key, settings, section) {
+        scoped_free char *name = json_strdup(key);
+        if (!is_plain_name(name))
+            return error_field(err, "invalid_field", "projects", name, PLAIN_NAME_RULE);
+        if (projects_find(projects, name))
+            return error_field(err, "duplicate_field", "projects", name, "appears twice");
+        if (add(projects, name, settings, whole, err) < 0)
+            return -1;
+    }
+    if (!projects_find(projects, DEFAULT_PROJECT) &&
+        add(projects, DEFAULT_PROJECT, (struct json){0}, whole, err) < 0)
+        return -1;
+    return add(projects, "", (struct json){0}, whole, err);
+}
+
+struct projects *projects_new(struct json section, const struct catalog *whole, struct error *err)
+{
+    struct projects *projects = xalloc(sizeof(*projects));
+
+    if (add_all(projects, section, whole, err) == 0)
+        return projects;
+    projects_free(projects);
+    return NULL;
+}
+
+void projects_offer_tools(struct projects *projects, const struct toolset *whole)
+{
+    struct error err;
+
+    for (struct project *project = projects->all; project; project = project->next) {
+        if (check_tool_names(project, whole, &err) < 0)
+            log_warn(NULL, "%s", err.message);
+        grant_tools(project, whole);
+    }
+}
+
+static void free_tools(struct own_tools *own)
+{
+    for (struct own_tools *older; own; own = older) {
+        older = own->older;
+        buf_free(&own->tools);
+        buf_free(&own->mcp_servers);
+        free(own);
+    }
+}
+
+void projects_free(struct projects *projects)
+{
+    if (!projects)
+        return;
+    for (struct project *project = projects->all, *next; project; project = next) {
+        next = project->next;
+        buf_free(&project->models);
+        free_tools(project->tools);
+        buf_free(&project->secrets);
+        buf_free(&project->corpora);
+        free(project);
+    }
+    map_free(&projects->by_name);
+    free(projects);
+}
+
+const struct catalog *projects_find(const struct projects *projects, const char *name)
+{
+    return map_get(&projects->by_name, name);
+}
+
+const struct catalog *projects_catalog(const struct projects *projects, const char *name)
+{
+    const struct catalog *catalog = projects_find(projects, name);
+
+    return catalog ? catalog : projects->removed;
+}
+
+const struct toolset *catalog_toolset(const struct catalog *catalog)
+{
+    const struct toolset *set = catalog->first_tools;
+
+    while (set->newer)
+        set = set->newer;
+    return set;
+}
+
+bool catalog_has_runtime(const struct catalog *catalog, const char *name)
+{
+    json_each (granted, catalog->granted_runtimes)
+        if (json_is(granted, name))
+            return true;
+    return !catalog->granted_runtimes.text || strcmp(name, "default") == 0;
+}

@@ -1,0 +1,15 @@
+/* A record's new events and its row in the index, taken on the loop and stored off it. */
+#pragma once
+
+#include "server/journal/record.h"
+#include "server/journal/seal.h"
+
+struct commit;
+
+/* Takes the events numbered above `after`; with 0, the run is new. Borrows their data, so the
+ * record must outlive the commit, but may grow meanwhile. An ended run is sealed with `key`. */
+struct commit *commit_new(const struct record *record, int64_t after, const struct seal_key *key);
+/* Call in a store_write() job. Only a new run needs its `project`. */
+int commit_store(struct db *db, const char *project, const struct commit *commit,
+                 struct error *err);
+void commit_free(struct commit *commit);

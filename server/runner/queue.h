@@ -1,0 +1,42 @@
+/*
+ * The runs that wait for a slot, in one lane for each project. A free slot goes to the lane that
+ * holds the fewest, and among equals to the one that has waited longest for its turn.
+ * For the scheduler alone.
+ */
+#pragma once
+
+#include "server/request/projects.h"
+
+#include <sys/queue.h>
+
+struct lane {
+    struct lane *next;
+    char project[NAME_SIZE];
+    const struct catalog *catalog;
+    TAILQ_HEAD(, ticket) tickets;
+    int64_t waiting;  /* How many tickets. */
+    int64_t arriving; /* The scheduler's count of new runs with neither ticket nor slot yet. */
+    int64_t active;   /* The scheduler's count of slots held. */
+    int64_t last_turn;
+};
+
+struct queue;
+
+struct queue *queue_new(const struct projects *projects);
+void queue_free(struct queue *queue);
+
+/* Lives as long as the queue. */
+struct lane *queue_lane(struct queue *queue, const char *project);
+/* Whether the project may have one more slot. */
+bool lane_has_room(const struct lane *lane);
+/* Fails with `queue_full` if the project may not add a run. */
+int lane_admit(const struct lane *lane, struct error *err);
+
+/* Adds the run at the front or the back of its lane, unless it is there. */
+void queue_add(struct queue *queue, struct lane *lane, const char *run, bool first);
+/* The run need not be there. */
+void queue_remove(struct queue *queue, const char *run);
+/* Whether queue_take() would give a run. */
+bool queue_ready(const struct queue *queue);
+/* Removes the run whose turn it is. Returns its lane, or NULL if none has a run and room. */
+struct lane *queue_take(struct queue *queue, char run[ID_SIZE]);

@@ -1,0 +1,302 @@
+#include "server/runner/loaded_run.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "server/runner/sub_agents.h"
+#include "storage/store.h"
+#include "storage/tables/removal.h"
+
+#include <event2/event.h>
+#include <stdio.h>
+#include <string.h>
+
+#define EXPIRY_POLL_MS 500
+#define POLLS_PER_RETRY 4
+
+void scheduler_dispatch_soon(struct scheduler *scheduler)
+{
+    event_active(scheduler->dispatch, 0, 0);
+}
+
+static void enqueue(void *arg, const char *id, const char *project)
+{
+    struct queue *queue = arg;
+
+    queue_add(queue, queue_lane(queue, project), id, false);
+}
+
+void resident_set_arriving(struct resident *resident, bool arriving)
+{
+    resident->lane->arriving += arriving - resident->arriving;
+    resident->arriving = arriving;
+}
+
+void scheduler_retry_later(struct scheduler *scheduler, struct lane *lane, const char *id,
+                           const struct error *err)
+{
+    if (err->kind != ERR_DISK_FULL && strcmp(err->code, "storage_error") != 0)
+        return;
+    struct unread *run = array_push(scheduler->unread, scheduler->unread_count);
+    run->lane = lane;
+    snprintf(run->id, sizeof(run->id), "%s", id);
+}
+
+void resident_set_slot(struct resident *resident, bool held)
+{
+    struct scheduler *scheduler = resident->scheduler;
+
+    if (held)
+        resident_set_arriving(resident, false);
+    resident->lane->active += held - resident->has_slot;
+    scheduler->slots_taken += held - resident->has_slot;
+    if (held != resident->has_slot)
+        scheduler_dispatch_soon(scheduler);
+    resident->has_slot = held;
+}
+
+static bool has_free_slot(const struct scheduler *scheduler)
+{
+    return !scheduler->stopping && !scheduler->draining &&
+           scheduler->slots_taken < scheduler->host.parts->max_active_runs;
+}
+
+static void on_changed(void *owner)
+{
+    struct resident *resident = owner;
+    struct scheduler *scheduler = resident->scheduler;
+    struct machine *machine = driver_machine(resident->driver);
+
+    if (scheduler->stopping) {
+        machine_suspend(machine);
+    } else if (!driver_stalled(resident->driver) && !machine_active(machine)) {
+        /* Starting at once saves a commit, and reading the run again. */
+        if (driver_record(resident->driver)->status == RUN_QUEUED && has_free_slot(scheduler) &&
+            lane_has_room(resident->lane) && !queue_ready(scheduler->queue))
+            resident_set_slot(resident, true);
+        if (resident->has_slot)
+            machine_start(machine);
+    }
+    resident_set_slot(resident, machine_active(machine));
+}
+
+static void on_committed(void *owner, enum run_status status, const struct error *err)
+{
+    struct resident *resident = owner;
+    struct scheduler *scheduler = resident->scheduler;
+    const struct record *record = driver_record(resident->driver);
+    char parent[ID_SIZE];
+
+    if (scheduler->stopping)
+        scheduler_dispatch_soon(scheduler);
+    if (err)
+        return;
+    resident->committed = true;
+    resident_set_arriving(resident, false);
+    if (status >= RUN_WAITING)
+        queue_remove(scheduler->queue, resident->id);
+    if (status == RUN_QUEUED && !resident->has_slot) {
+        /* Work that has begun goes before work that has not, so that little is ever half done. */
+        queue_add(scheduler->queue, resident->lane, resident->id,
+                  record->active_ms || json_present(record->parent));
+        scheduler_dispatch_soon(scheduler);
+    }
+    if (status > RUN_WAITING && *json_copy(json_get(record->parent, "run"), parent, sizeof(parent)))
+        children_ended(scheduler->children, parent, record->id);
+    if (status >= RUN_WAITING)
+        log_info(resident->id, "%s", run_status_names[status]);
+    scheduler->committed(scheduler->committed_arg, resident->id, status >= RUN_WAITING);
+}
+
+static void order_child(void *owner, const struct call *call, bool cancel)
+{
+    struct resident *resident = owner;
+
+    children_order(resident->scheduler->children, resident->id, call, cancel);
+}
+
+static void start_run(struct scheduler *scheduler, struct lane *lane, const char *id)
+{
+    struct error err;
+    struct resident *resident = resident_find_or_read(scheduler, id, &err);
+
+    if (!resident) {
+        log_error(id, "cannot start the run: %s", err.message);
+        scheduler_retry_later(scheduler, lane, id, &err);
+        return;
+    }
+    resident_set_slot(resident, true);
+    if (resident->driver)
+        driver_pump(resident->driver);
+}
+
+/* Parked runs keep their sandboxes only in the room that active runs leave. */
+static void make_room(struct scheduler *scheduler)
+{
+    int excess = scheduler->resident_count - scheduler->host.parts->max_active_runs;
+
+    for (struct resident *resident = TAILQ_FIRST(&scheduler->residents), *next;
+         resident && excess > 0; resident = next) {
+        next = TAILQ_NEXT(resident, link);
+        if (resident->has_slot)
+            continue;
+        excess--;
+        if (resident->driver && machine_evict(driver_machine(resident->driver)))
+            driver_pump(resident->driver);
+    }
+}
+
+/* Runs that cannot commit are left as a crash would leave them. */
+static bool all_stopped(const struct scheduler *scheduler)
+{
+    const struct resident *resident;
+
+    TAILQ_FOREACH (resident, &scheduler->residents, link)
+        if (!resident->driver || !driver_stalled(resident->driver))
+            return false;
+    return true;
+}
+
+static void on_dispatch(evutil_socket_t fd, short what, void *arg)
+{
+    struct scheduler *scheduler = arg;
+    void (*stopped)(void *) = scheduler->stopped;
+    char id[ID_SIZE];
+    struct lane *lane;
+
+    while (has_free_slot(scheduler) && (lane = queue_take(scheduler->queue, id)))
+        start_run(scheduler, lane, id);
+    make_room(scheduler);
+    if (stopped && all_stopped(scheduler)) {
+        scheduler->stopped = NULL;
+        stopped(scheduler->stopped_arg);
+    }
+}
+
+static int apply_time(struct machine *machine, const struct errand *errand, struct error *err)
+{
+    machine_on_time(machine);
+    return 0;
+}
+
+static void wake(void *arg, const char *id)
+{
+    struct errand *errand = xalloc(sizeof(*errand));
+
+    errand->apply = apply_time;
+    scheduler_submit(arg, id, errand);
+}
+
+static void on_expiry_poll(evutil_socket_t fd, short what, void *arg)
+{
+    struct scheduler *scheduler = arg;
+    struct error err;
+
+    if (runs_due(store_loop_db(scheduler->host.parts->store), clock_unix_ms(), wake, scheduler,
+                 &err) < 0)
+        log_error(NULL, "cannot look for expired approvals: %s", err.message);
+    if (++scheduler->polls % POLLS_PER_RETRY == 0 && scheduler->unread_count) {
+        for (size_t i = 0; i < scheduler->unread_count; i++)
+            queue_add(scheduler->queue, scheduler->unread[i].lane, scheduler->unread[i].id, false);
+        free(scheduler->unread);
+        scheduler->unread = NULL;
+        scheduler->unread_count = 0;
+        scheduler_dispatch_soon(scheduler);
+    }
+}
+
+struct scheduler *scheduler_new(const struct engine_parts *parts, const struct projects *projects,
+                                const struct seal_key *key,
+                                void (*committed)(void *arg, const char *run, bool settled),
+                                void *arg, struct error *err)
+{
+    struct scheduler *scheduler = xalloc(sizeof(*scheduler));
+    struct db *db = store_loop_db(parts->store);
+    struct timeval interval = clock_timeval(EXPIRY_POLL_MS);
+    struct policy usual;
+
+    policy_load((struct json){0}, &parts->ceiling, &usual);
+    struct sandbox_spec spec = policy_sandbox(&usual);
+    *scheduler = (struct scheduler){
+        .host = {parts, key, scanner_new(parts->base, parts->sandboxes, &spec), on_changed,
+                 on_committed, order_child, resident_free},
+        .committed = committed,
+        .committed_arg = arg,
+        .residents = TAILQ_HEAD_INITIALIZER(scheduler->residents),
+        .queue = queue_new(projects),
+        .children = children_new(parts->base, parts->store, scheduler),
+        .dispatch = event_new(parts->base, -1, 0, on_dispatch, scheduler),
+        .expiry = event_new(parts->base, -1, EV_PERSIST, on_expiry_poll, scheduler),
+    };
+    if (runs_with_status(db, "running", enqueue, scheduler->queue, err) < 0 ||
+        runs_with_status(db, "queued", enqueue, scheduler->queue, err) < 0) {
+        scheduler_free(scheduler);
+        return NULL;
+    }
+    event_add(scheduler->expiry, &interval);
+    scheduler_dispatch_soon(scheduler);
+    return scheduler;
+}
+
+void scheduler_stop(struct scheduler *scheduler, void (*stopped)(void *arg), void *arg)
+{
+    scheduler->stopping = true;
+    scheduler->stopped = stopped;
+    scheduler->stopped_arg = arg;
+    for (struct resident *resident = TAILQ_FIRST(&scheduler->residents), *next; resident;
+         resident = next) {
+        next = TAILQ_NEXT(resident, link);
+        if (resident->driver)
+            driver_pump(resident->driver);
+    }
+    scheduler_dispatch_soon(scheduler);
+}
+
+int scheduler_drain(struct scheduler *scheduler)
+{
+    scheduler->draining = true;
+    return scheduler->slots_taken;
+}
+
+int scheduler_lock_family(struct scheduler *scheduler, const char *family, struct error *err)
+{
+    if (map_get(&scheduler->families, family) || map_get(&scheduler->locked_families, family) ||
+        removal_has_unfinished(store_loop_db(scheduler->host.parts->store), family, err) != 0)
+        return error_set(err, ERR_CONFLICT, "family_busy",
+                         "a run of this family has not ended, or is in use; cancel it, or wait");
+    map_put(&scheduler->locked_families, family, scheduler);
+    return 0;
+}
+
+void scheduler_unlock_family(struct scheduler *scheduler, const char *family)
+{
+    map_remove(&scheduler->locked_families, family);
+}
+
+bool scheduler_is_making(const struct scheduler *scheduler, const char *horizon)
+{
+    const struct resident *resident;
+
+    TAILQ_FOREACH (resident, &scheduler->residents, link)
+        if (resident->origin && !resident->committed && strcmp(resident->id, horizon) < 0)
+            return true;
+    return false;
+}
+
+void scheduler_free(struct scheduler *scheduler)
+{
+    if (!scheduler)
+        return;
+    scheduler_stop(scheduler, NULL, NULL);
+    store_drain(scheduler->host.parts->store);
+    while (!TAILQ_EMPTY(&scheduler->residents))
+        resident_free(TAILQ_FIRST(&scheduler->residents));
+    queue_free(scheduler->queue);
+    free(scheduler->unread);
+    map_free(&scheduler->locked_families);
+    children_free(scheduler->children);
+    scanner_free(scheduler->host.scanner);
+    event_free(scheduler->dispatch);
+    event_free(scheduler->expiry);
+    free(scheduler);
+}

@@ -1,0 +1,12 @@
+/* The subset of JSON Schema that docs/tools.md states. No I/O. */
+#pragma once
+
+#include "base/json/json.h"
+
+/* Refuses a schema that is malformed or has a constraint that would not be enforced.
+ * `path` is where the schema stands, for the message. */
+int schema_check(struct json schema, const char *path, struct error *err);
+
+/* Checks an untrusted value against a schema that passed schema_check(). Fails with
+ * `invalid_arguments`, naming the part at fault. The work done is bounded. */
+int schema_validate(struct json schema, struct json value, struct error *err);

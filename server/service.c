@@ -1,0 +1,438 @@
+#include "server/service.h"
+
+#include "api/api.h"
+#include "api/files.h"
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/io/http_client.h"
+#include "base/log.h"
+#include "cli/commands/runtime.h"
+#include "server/config.h"
+#include "server/corpora.h"
+#include "server/egress/egress.h"
+#include "server/http/address.h"
+#include "server/http/admission.h"
+#include "server/http/listener.h"
+#include "server/http/sessions.h"
+#include "server/http/tls.h"
+#include "server/journal/seal.h"
+#include "server/model/model.h"
+#include "server/notify/metrics.h"
+#include "server/notify/traces.h"
+#include "server/notify/webhooks.h"
+#include "server/runner/live.h"
+#include "server/runner/runner.h"
+#include "server/sandbox/runtime.h"
+#include "server/tool_inspector.h"
+#include "server/tools/tools.h"
+#include "storage/blobs.h"
+#include "storage/store.h"
+#include "web/web.h"
+
+#include <event2/event.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Longer than common proxies keep an idle connection, so that they are the ones to close it. */
+#define IDLE_MS 120000
+#define STALL_MS 30000
+#define LAST_REPLIES_MS 5000
+#define DRAIN_POLL_MS 50
+#define MAX_CONNECTIONS 16384
+
+static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
+
+struct service {
+    struct config config;
+    struct buf corpora;
+    struct engine_parts parts;
+    struct http_client *client;
+    struct api api;
+    struct web web;
+    struct route_table tables[3];
+    struct auth auth;
+    char *new_key_path; /* If this start made the key. */
+    int socket;         /* Until the listener takes it. */
+    char *url;
+    struct listener *listener;
+    struct event *signals[countof(handled_signals)];
+    struct tls *tls;
+    struct event *drain_poll; /* Once draining has begun. */
+    int64_t drain_ends_ms;
+    bool had_terminal;
+    bool finished;
+};
+
+static void on_library_log(int severity, const char *message)
+{
+    log_warn(NULL, "libevent: %s", message);
+}
+
+static void prepare_process(void)
+{
+    struct rlimit files;
+    int fd;
+
+    /* If a standard stream is closed, a socket or the database would take its place. */
+    while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
+        continue;
+    if (fd >= 0)
+        close(fd);
+    umask(077);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    event_set_log_callback(on_library_log);
+}
+
+/* Clients get half of the descriptors, so that they cannot starve runs. */
+static int connection_limit(void)
+{
+    long half = sysconf(_SC_OPEN_MAX) / 2;
+
+    return half > 0 && half < MAX_CONNECTIONS ? (int)half : MAX_CONNECTIONS;
+}
+
+static int configure(struct service *service, const struct service_options *options,
+                     struct error *err)
+{
+    struct engine_parts *parts = &service->parts;
+    struct config *config = &service->config;
+
+    if (config_load(options->config_path, config, err) < 0)
+        return -1;
+    parts->ceiling = config->ceiling;
+    parts->projects = config->projects;
+    parts->max_active_runs = options->paused ? 0 : config->max_active_runs;
+    log_set_level(config->log_level);
+    if (options->temporary) {
+        config->tls = (struct json){0};
+        config->drain_seconds = config->retention_days = 0;
+    }
+    parts->retention_days = config->retention_days;
+    if (json_present(config->tls)) {
+        service->tls = tls_new(config->tls, err);
+        if (!service->tls)
+            return config_blame(config, err);
+    }
+    parts->base = event_base_new();
+    if (!parts->base)
+        return error_errno(err, "cannot create the event loop");
+    parts->live = live_new();
+    service->client = http_client_new(parts->base);
+    parts->models = models_new(parts->base, service->client, config->models, options->model, err);
+    /* A model may come from the flag or the environment instead. */
+    if (!parts->models)
+        return strncmp(err->field, "models", strlen("models")) == 0 ? config_blame(config, err)
+                                                                    : -1;
+    parts->egress = egress_new(parts->base, config->ceiling.allow_hosts, config->secrets, err);
+    if (!parts->egress)
+        return config_blame(config, err);
+    parts->webhooks = webhooks_new(parts->base, config->webhooks, err);
+    if (!parts->webhooks)
+        return config_blame(config, err);
+    parts->traces =
+        traces_new(parts->base, service->client, config->otlp, models_describe(parts->models), err);
+    if (!parts->traces)
+        return json_present(config->otlp) ? config_blame(config, err) : -1;
+    parts->tools = tools_new(service->client, config->tools, err);
+    if (!parts->tools || tools_add_servers(parts->tools, parts->base, config->mcp_servers, err) < 0)
+        return config_blame(config, err);
+    return 0;
+}
+
+static int discover_tools(struct service *service, struct error *err)
+{
+    const struct tool_inspector inspector = {tool_inspect, &service->parts};
+
+    if (tools_discover(service->parts.tools, &inspector, err) < 0)
+        return config_blame(&service->config, err);
+    return 0;
+}
+
+static int open_store(struct service *service, const char *chosen, struct error *err)
+{
+    scoped_free char *directory = chosen ? xstrdup(chosen) : config_default_data_directory(err);
+
+    if (directory)
+        service->parts.store = store_open(service->parts.base, directory, err);
+    if (service->parts.store)
+        service->parts.blobs = blobs_open(service->parts.base, directory, err);
+    return service->parts.blobs ? 0 : -1;
+}
+
+static int open_corpora(struct service *service, struct error *err)
+{
+    if (corpora_load(service->parts.blobs, service->config.corpora, &service->corpora, err) < 0)
+        return config_blame(&service->config, err);
+    service->parts.corpora = json_of(&service->corpora);
+    return 0;
+}
+
+static int open_sandboxes(struct service *service, struct error *err)
+{
+    struct engine_parts *parts = &service->parts;
+    struct policy usual;
+
+    if (policy_read((struct json){0}, &parts->ceiling, &usual, err) < 0)
+        return config_blame(&service->config, err);
+    parts->runtimes = runtime_catalog(&service->config, store_directory(parts->store));
+    runtime_warn_of_outdated(parts->runtimes);
+    struct sandbox_spec spec = policy_sandbox(&usual);
+    struct stat data;
+    if (stat(store_directory(parts->store), &data) < 0)
+        return error_errno(err, "cannot read %s", store_directory(parts->store));
+    /* A server on a copy of the data must not take this one's sandboxes for its own leftovers. */
+    scoped_free char *instance =
+        xprintf("%s %ju", store_instance(parts->store), (uintmax_t)data.st_ino);
+    parts->sandboxes = sandbox_pool_new(parts->base, service->config.sandbox, &spec, instance, err);
+    if (!parts->sandboxes)
+        return *err->field ? config_blame(&service->config, err) : -1;
+    return sandbox_pool_check(parts->sandboxes, err);
+}
+
+static int load_key(struct service *service, struct error *err)
+{
+    const char *directory = store_directory(service->parts.store);
+    scoped_free char *key = config_admin_key(directory, err);
+    char secret[DIGEST_SIZE];
+
+    if (!key && err->kind != ERR_NOT_FOUND)
+        return -1;
+    if (!key) {
+        random_hex(secret);
+        key = xprintf("rpk_%s", secret);
+        scoped_free char *line = xprintf("%s\n", key);
+        service->new_key_path = config_admin_key_path(directory);
+        if (file_publish(service->new_key_path, line, strlen(line), err) < 0)
+            return -1;
+    }
+    auth_init(&service->auth, key);
+    return 0;
+}
+
+static void on_drained(void *arg)
+{
+    struct service *service = arg;
+
+    service->finished = true;
+}
+
+static void on_engine_stopped(void *arg)
+{
+    struct service *service = arg;
+
+    listener_drain(service->listener, LAST_REPLIES_MS, on_drained, service);
+}
+
+static void stop(struct service *service)
+{
+    if (service->drain_poll)
+        event_del(service->drain_poll);
+    service->api.stopping = true;
+    log_info(NULL, "shutting down; unfinished runs go on at the next start");
+    listener_stop_accepting(service->listener);
+    engine_stop(service->api.engine, on_engine_stopped, service);
+}
+
+static void on_drain_poll(evutil_socket_t fd, short what, void *arg)
+{
+    struct service *service = arg;
+
+    if (!engine_drain(service->api.engine) || clock_monotonic_ms() >= service->drain_ends_ms)
+        stop(service);
+}
+
+static void start_draining(struct service *service)
+{
+    struct timeval interval = clock_timeval(DRAIN_POLL_MS);
+
+    log_info(NULL, "draining; active runs: %d", engine_drain(service->api.engine));
+    service->drain_ends_ms = clock_monotonic_ms() + service->config.drain_seconds * 1000;
+    service->drain_poll = event_new(service->parts.base, -1, EV_PERSIST, on_drain_poll, service);
+    event_add(service->drain_poll, &interval);
+}
+
+static void reload(struct service *service)
+{
+    struct error err;
+
+    if (!service->tls)
+        log_info(NULL, "SIGHUP changes nothing, as TLS is not configured");
+    else if (tls_reload(service->tls, &err) < 0)
+        log_error(NULL, "keeping the old certificate: %s", err.message);
+    else
+        log_info(NULL, "reloaded the certificate");
+}
+
+static void on_signal(evutil_socket_t number, short what, void *arg)
+{
+    struct service *service = arg;
+
+    /* SIGHUP also comes when a terminal closes. */
+    if (number == SIGHUP && (!service->had_terminal || isatty(STDERR_FILENO)))
+        reload(service);
+    else if (service->api.stopping)
+        _exit(128 + number);
+    else if (number == SIGTERM && service->config.drain_seconds && !service->drain_poll)
+        start_draining(service);
+    else
+        stop(service);
+}
+
+static void add_browser(struct service *service)
+{
+    const struct engine_parts *parts = &service->parts;
+
+    service->auth.sessions = service->api.sessions = sessions_new(store_instance(parts->store));
+    service->web = (struct web){.store = parts->store,
+                                .blobs = parts->blobs,
+                                .engine = service->api.engine,
+                                .auth = &service->auth};
+    snprintf(service->web.public_key, sizeof(service->web.public_key), "%s",
+             seal_public_key(engine_key(service->api.engine)));
+    service->tables[1] = (struct route_table){web_routes, &service->web, web_fail};
+}
+
+static int start_serving(struct service *service, struct error *err)
+{
+    struct event_base *base = service->parts.base;
+    const struct listener_options options = {.tables = service->tables,
+                                             .auth = &service->auth,
+                                             .max_connections = connection_limit(),
+                                             .idle_ms = IDLE_MS,
+                                             .stall_ms = STALL_MS,
+                                             .tls = service->tls};
+
+    service->api = (struct api){.base = base,
+                                .store = service->parts.store,
+                                .blobs = service->parts.blobs,
+                                .live = service->parts.live,
+                                .auth = &service->auth,
+                                .engine = engine_new(&service->parts, err)};
+    if (!service->api.engine)
+        return strncmp(err->field, "projects", strlen("projects")) == 0
+                   ? config_blame(&service->config, err)
+                   : -1;
+    service->auth.store = service->parts.store;
+    service->auth.projects = engine_projects(service->api.engine);
+    service->auth.admission = admission_new(&service->auth);
+    metrics_start();
+    webhooks_start(service->parts.webhooks, service->parts.store);
+    service->tables[0] = (struct route_table){api_routes, &service->api};
+    add_browser(service);
+    service->listener = listener_new(base, service->socket, &options, err);
+    service->socket = -1;
+    if (!service->listener)
+        return -1;
+    for (size_t i = 0; i < countof(handled_signals); i++) {
+        service->signals[i] = evsignal_new(base, handled_signals[i], on_signal, service);
+        evsignal_add(service->signals[i], NULL);
+    }
+    return 0;
+}
+
+static int bind_address(struct service *service, struct address *address, struct error *err)
+{
+    service->socket = address_listen(address, err);
+    service->url = address_url(address, service->tls ? "https" : "http");
+    return service->socket < 0 ? -1 : 0;
+}
+
+struct service *service_open(const struct service_options *options, struct error *err)
+{
+    const char *listen = options->listen ? options->listen : CONFIG_DEFAULT_LISTEN;
+    struct service *service = xalloc(sizeof(*service));
+    struct address address;
+
+    service->socket = -1;
+    prepare_process();
+    service->had_terminal = isatty(STDERR_FILENO);
+    if (address_parse(listen, &address, err) < 0 || configure(service, options, err) < 0 ||
+        open_store(service, options->data_directory, err) < 0 || open_corpora(service, err) < 0 ||
+        bind_address(service, &address, err) < 0 || open_sandboxes(service, err) < 0 ||
+        discover_tools(service, err) < 0 || load_key(service, err) < 0 ||
+        start_serving(service, err) < 0) {
+        service_close(service);
+        return NULL;
+    }
+    if (service->new_key_path)
+        log_info(NULL, "made an administrator's key, in %s", service->new_key_path);
+    return service;
+}
+
+const char *service_url(const struct service *service)
+{
+    return service->url;
+}
+
+char *service_sign_in_link(struct service *service)
+{
+    char token[DIGEST_SIZE];
+
+    ticket_issue(service->auth.sessions, TICKET_LINK, service->auth.admin_digest, clock_unix_ms(),
+                 token);
+    return xprintf("%s" LINK_PATH "%s", service->url, token);
+}
+
+void service_run(struct service *service)
+{
+    while (!service->finished && event_base_loop(service->parts.base, EVLOOP_ONCE) == 0)
+        continue;
+    traces_flush(service->parts.traces);
+}
+
+void service_close(struct service *service)
+{
+    struct engine_parts *parts = &service->parts;
+
+    /* From here on the loop does not run, so a signal has its default effect. */
+    for (size_t i = 0; i < countof(service->signals); i++)
+        if (service->signals[i])
+            event_free(service->signals[i]);
+    if (service->drain_poll)
+        event_free(service->drain_poll);
+    listener_free(service->listener);
+    tls_free(service->tls);
+    uploads_free(&service->api);
+    if (service->socket >= 0)
+        close(service->socket);
+    if (service->api.engine)
+        engine_free(service->api.engine);
+    if (parts->sandboxes)
+        sandbox_pool_free(parts->sandboxes);
+    /* Pages that are still being written read runtimes and blobs. */
+    if (parts->store)
+        store_drain(parts->store);
+    webhooks_free(parts->webhooks);
+    traces_free(parts->traces);
+    sessions_free(service->auth.sessions);
+    runtimes_free(parts->runtimes);
+    blobs_close(parts->blobs);
+    if (parts->store)
+        store_close(parts->store);
+    live_free(parts->live);
+    admission_free(service->auth.admission);
+    egress_free(parts->egress);
+    if (parts->tools)
+        tools_free(parts->tools);
+    if (parts->models)
+        models_free(parts->models);
+    if (service->client)
+        http_client_free(service->client);
+    if (parts->base)
+        event_base_free(parts->base);
+    config_free(&service->config);
+    buf_free(&service->corpora);
+    free(service->new_key_path);
+    free(service->url);
+    free(service);
+}

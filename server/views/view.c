@@ -1,0 +1,329 @@
+#include "server/views/view.h"
+
+#include "base/json/write.h"
+#include "base/mem.h"
+#include "server/journal/ledger.h"
+#include "server/request/origin.h"
+#include "server/views/grants.h"
+#include "server/views/page.h"
+#include "server/views/render.h"
+#include "storage/artifacts.h"
+#include "storage/tables/runs.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#define DEFAULT_RUNS 50
+#define DEFAULT_EVENTS 1000
+#define DEFAULT_ARTIFACTS 1000
+
+static void page_reached(struct page *page, int64_t number)
+{
+    snprintf(page->last, sizeof(page->last), "%" PRId64, number);
+}
+
+static int read_number_cursor(const char *cursor, int *after, struct error *err)
+{
+    *after = 0;
+    if (!cursor)
+        return 0;
+    if (!*cursor || strlen(cursor) > 9 || cursor[strspn(cursor, "0123456789")])
+        return page_bad_cursor(err);
+    *after = (int)strtol(cursor, NULL, 10);
+    return 0;
+}
+
+static int put_run(void *arg, const struct run_row *row, struct error *err)
+{
+    struct buf *out = arg;
+
+    json_open(out, NULL, '{');
+    json_splice(out, row->head);
+    json_splice(out, row->state);
+    json_close(out, '}');
+    return 0;
+}
+
+int view_run(struct db *db, const struct view_query *query, struct buf *out, struct error *err)
+{
+    return runs_get(db, query->run, put_run, out, err);
+}
+
+static int list_run(void *arg, const struct run_row *row, struct error *err)
+{
+    struct page *page = arg;
+
+    if (!page_takes(page, PAGE_BYTES))
+        return 1;
+    snprintf(page->last, sizeof(page->last), "%s", row->id);
+    return put_run(page->out, row, err);
+}
+
+static int name_index(const char *const *names, const char *name)
+{
+    for (int i = 0; names[i]; i++)
+        if (strcmp(names[i], name) == 0)
+            return i;
+    return -1;
+}
+
+int view_runs(struct db *db, const struct view_query *query, struct buf *out, struct error *err)
+{
+    if (query->status && name_index(run_status_names, query->status) < 0)
+        return error_field(
+            err, "invalid_parameter", "", "status",
+            "expected one of: queued, running, waiting, succeeded, failed, cancelled");
+    if (query->cursor && !id_valid("run", query->cursor))
+        return page_bad_cursor(err);
+    if (query->kind && name_index(run_kind_names, query->kind) < 0)
+        return error_field(err, "invalid_parameter", "", "kind",
+                           "expected one of: run, replay, fork, follow_up, child");
+    struct run_filter filter = {.project = query->project,
+                                .before = query->cursor,
+                                .status = query->status,
+                                .kind = query->kind,
+                                .family = query->family,
+                                .search = query->search,
+                                .agent = query->agent,
+                                .created = query->created,
+                                .metadata = query->body};
+    struct page page = page_begin(out, query, DEFAULT_RUNS);
+    return runs_list(db, &filter, list_run, &page, err) < 0 ? -1 : page_end(&page);
+}
+
+static int put_artifact(void *out, const struct artifact *artifact, struct error *err)
+{
+    artifact_write(out, artifact);
+    return 0;
+}
+
+/* Whether an artifact has been promoted is not in the record. */
+static int put_step(struct db *db, const struct record *record, const struct step *step,
+                    struct buf *out, struct error *err)
+{
+    scoped_buf struct buf artifacts = {0};
+
+    json_open(&artifacts, NULL, '[');
+    if (artifacts_of_step(db, record, step, put_artifact, &artifacts, err) < 0)
+        return -1;
+    json_close(&artifacts, ']');
+    render_step(out, record, step, json_of(&artifacts));
+    return 0;
+}
+
+static int view_numbered(struct db *db, const struct view_query *query, bool steps, struct buf *out,
+                         struct error *err)
+{
+    int after = 0;
+
+    if (read_number_cursor(query->cursor, &after, err) < 0)
+        return -1;
+    scoped_record struct record *record = record_load(db, query->run, err);
+    if (!record)
+        return -1;
+    struct page page = page_begin(out, query, INT_MAX);
+    int count = steps ? record->step_count : record->call_count;
+    for (int i = after; i < count && page_takes(&page, SIZE_MAX); i++) {
+        if (!steps)
+            render_call(out, record->calls[i]);
+        else if (put_step(db, record, record->steps[i], out, err) < 0)
+            return -1;
+        page_reached(&page, i + 1);
+    }
+    return page_end(&page);
+}
+
+int view_steps(struct db *db, const struct view_query *query, struct buf *out, struct error *err)
+{
+    return view_numbered(db, query, true, out, err);
+}
+
+int view_calls(struct db *db, const struct view_query *query, struct buf *out, struct error *err)
+{
+    return view_numbered(db, query, false, out, err);
+}
+
+struct artifact_page {
+    struct page page;
+    int after, passed;
+};
+
+static int list_artifact(void *arg, const struct artifact *artifact, struct error *err)
+{
+    struct artifact_page *list = arg;
+
+    if (++list->passed <= list->after)
+        return 0;
+    if (!page_takes(&list->page, PAGE_BYTES))
+        return 1;
+    artifact_write(list->page.out, artifact);
+    page_reached(&list->page, list->passed);
+    return 0;
+}
+
+int view_artifacts(struct db *db, const struct view_query *query, struct buf *out,
+                   struct error *err)
+{
+    struct artifact_page list = {0};
+    int status = 0;
+
+    if (read_number_cursor(query->cursor, &list.after, err) < 0)
+        return -1;
+    scoped_record struct record *record = record_load(db, query->run, err);
+    if (!record)
+        return -1;
+    list.page = page_begin(out, query, DEFAULT_ARTIFACTS);
+    for (int i = 0; i < record->step_count && status == 0; i++)
+        status = artifacts_of_step(db, record, record->steps[i], list_artifact, &list, err);
+    return status < 0 ? -1 : page_end(&list.page);
+}
+
+static int list_event(void *arg, const struct stored_event *event, struct error *err)
+{
+    struct page *page = arg;
+    struct json data = JSON_LITERAL("{}");
+
+    if (!page_takes(page, PAGE_BYTES))
+        return 1;
+    /* The seed foretells every token that the run's code draws from `secrets`. */
+    if (strcmp(event->type, event_type_names[EVENT_RUN_SEEDED]) != 0 &&
+        json_parse_wrapped(event->data, event->data_len, &data, err) < 0)
+        return error_set(err, ERR_CONFLICT, "journal_damaged",
+                         "event %" PRId64 " of %s is not JSON", event->seq, event->run);
+    json_open(page->out, NULL, '{');
+    json_put_int(page->out, "seq", event->seq);
+    json_put_str(page->out, "type", event->type);
+    json_put_time(page->out, "at", event->at);
+    json_put_str(page->out, "hash", event->hash);
+    json_put(page->out, "data", data);
+    json_close(page->out, '}');
+    page_reached(page, event->seq);
+    return 0;
+}
+
+int view_events(struct db *db, const struct view_query *query, struct buf *out, struct error *err)
+{
+    struct run_brief run;
+    int after = 0;
+
+    if (read_number_cursor(query->cursor, &after, err) < 0 ||
+        runs_brief(db, query->run, &run, err) < 0)
+        return -1;
+    struct page page = page_begin(out, query, DEFAULT_EVENTS);
+    return journal_read(db, query->run, after, list_event, &page, err) < 0 ? -1 : page_end(&page);
+}
+
+int view_settled(struct db *db, const char *run, bool *settled, struct error *err)
+{
+    struct run_brief brief;
+
+    if (runs_brief(db, run, &brief, err) < 0)
+        return -1;
+    *settled = name_index(run_status_names, brief.status) >= RUN_WAITING;
+    return 0;
+}
+
+int view_run_plan(struct db *db, const struct view_query *query, struct buf *out, struct error *err)
+{
+    char id[ID_SIZE];
+
+    id_new("run", id);
+    scoped_record struct record *record = origin_create(&(struct origin){.id = id,
+                                                                         .author = query->author,
+                                                                         .body = query->body,
+                                                                         .catalog = query->catalog,
+                                                                         .db = db},
+                                                        err);
+    if (!record)
+        return -1;
+    json_open(out, NULL, '{');
+    json_put(out, "agent", record->agent);
+    grants_write(out, "grants", record);
+    json_put(out, "runtime", json_get(record->created, "runtime"));
+    json_put(out, "inputs", json_get(record->created, "inputs"));
+    json_put(out, "prompt", record->prompt);
+    json_close(out, '}');
+    return 0;
+}
+
+enum plan_list {
+    PLAN_KEPT,
+    PLAN_REUSABLE,
+    PLAN_IN_DOUBT
+};
+
+static enum plan_list plan_list_of(const struct ledger_entry *entry, const struct record *source,
+                                   int from_step)
+{
+    const struct call *user = map_get(&source->calls_by_effect, entry->effect_id);
+
+    if (entry->status != CALL_SUCCEEDED)
+        return PLAN_IN_DOUBT;
+    return user && user->step->number < from_step && !user->step->killed ? PLAN_KEPT
+                                                                         : PLAN_REUSABLE;
+}
+
+static int sort_writes(struct db *db, const struct ledger *ledger, const struct record *source,
+                       int from_step, struct buf lists[3], struct error *err)
+{
+    /* Entries come run by run, so each sender is read once. */
+    scoped_record struct record *sender = NULL;
+
+    for (size_t i = 0; i < ledger->count; i++) {
+        const struct ledger_entry *entry = ledger->entries[i];
+        if (!sender || strcmp(sender->id, entry->run) != 0) {
+            record_free(sender);
+            sender = record_load(db, entry->run, err);
+            if (!sender)
+                return -1;
+        }
+        const struct call *call = map_get(&sender->calls_by_effect, entry->effect_id);
+        if (!call || entry->status == CALL_FAILED)
+            continue;
+        struct buf *list = &lists[plan_list_of(entry, source, from_step)];
+        json_open(list, NULL, '{');
+        json_put_str(list, "run", entry->run);
+        json_put_int(list, "step", call->step->number);
+        json_put(list, "target", call->target);
+        json_put(list, "arguments", call->arguments);
+        json_put_str(list, "effect_id", entry->effect_id);
+        json_close(list, '}');
+    }
+    return 0;
+}
+
+int view_fork_plan(struct db *db, const struct view_query *query, struct buf *out,
+                   struct error *err)
+{
+    static const char *const names[] = {"kept", "reusable", "in_doubt"};
+    scoped_record struct record *source = record_load(db, query->run, err);
+    struct json writes = json_get(query->body, "writes");
+    struct buf lists[countof(names)] = {0};
+    struct ledger ledger = {0};
+    int from_step = 0;
+
+    if (!source || origin_fork_step(source, query->body, &from_step, err) < 0)
+        return -1;
+    int status = journal_read_ledger(db, source->family, ledger_add, &ledger, err);
+    if (status == 0)
+        status = sort_writes(db, &ledger, source, from_step, lists, err);
+    if (!json_present(writes))
+        writes = json_get(source->created, "writes");
+    if (!json_present(writes))
+        writes =
+            ledger_has_others(&ledger, "") ? JSON_LITERAL("\"ask\"") : JSON_LITERAL("\"live\"");
+    json_open(out, NULL, '{');
+    json_put_int(out, "from_step", from_step);
+    json_put(out, "writes", writes);
+    for (size_t i = 0; i < countof(names); i++) {
+        json_open(out, names[i], '[');
+        buf_add(out, lists[i].data, lists[i].len);
+        json_close(out, ']');
+        buf_free(&lists[i]);
+    }
+    json_close(out, '}');
+    ledger_free(&ledger);
+    return status;
+}

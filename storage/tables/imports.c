@@ -1,0 +1,41 @@
+#include "storage/tables/imports.h"
+
+#include "storage/db.h"
+
+#include <stdio.h>
+
+int imports_add(struct db *db, const struct import_row *row, struct error *err)
+{
+    if (db_run(db, err, "INSERT INTO imports VALUES (?, ?, ?, ?)", "ssis", row->run, row->author,
+               row->at, row->public_key) < 0)
+        return -1;
+    return db_run(db, err, "UPDATE run_heads SET head = ? WHERE run = ?", "js", row->head,
+                  row->run);
+}
+
+int imports_origin(struct db *db, const char *run, struct seal *origin, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT public_key FROM imports WHERE run = ?", "s", run);
+    int found = db_step(db, stmt, err);
+
+    snprintf(origin->public_key, sizeof(origin->public_key), "%s",
+             found > 0 ? db_text(stmt, 0) : "");
+    return found < 0 ? -1 : 0;
+}
+
+int imports_census(struct db *db, const char *family, struct family_census *census,
+                   struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT max(kind != 'replay' AND imports.run IS NULL), "
+                 "max(status IN ('queued', 'running', 'waiting')) "
+                 "FROM runs LEFT JOIN imports ON imports.run = id WHERE family = ?",
+                 "s", family);
+
+    if (db_step(db, stmt, err) < 0)
+        return -1;
+    *census = (struct family_census){sqlite3_column_int(stmt, 0), sqlite3_column_int(stmt, 1)};
+    return 0;
+}

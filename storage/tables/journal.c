@@ -1,0 +1,89 @@
+#include "storage/tables/journal.h"
+
+#include "base/mem.h"
+#include "storage/db.h"
+#include "storage/tables/removal.h"
+
+#include <stdio.h>
+
+#define EVENT_COLUMNS "run, seq, type, at, hash, in_ledger, data"
+
+int journal_append(struct db *db, const struct stored_event *event, struct error *err)
+{
+    struct json data = {event->data, event->data_len};
+
+    if (removal_note_blobs(db, event->run, event->type, data, err) < 0)
+        return -1;
+    return db_run(db, err, "INSERT INTO events (" EVENT_COLUMNS ") VALUES (?, ?, ?, ?, ?, ?, ?)",
+                  "sisisij", event->run, event->seq, event->type, event->at, event->hash,
+                  (int64_t)event->in_ledger, data);
+}
+
+static int visit_rows(struct db *db, sqlite3_stmt *stmt, event_visitor *visit, void *arg,
+                      struct error *err)
+{
+    int more;
+
+    while ((more = db_step(db, stmt, err)) > 0) {
+        struct stored_event event = {
+            .run = db_text(stmt, 0),
+            .seq = sqlite3_column_int64(stmt, 1),
+            .type = db_text(stmt, 2),
+            .at = sqlite3_column_int64(stmt, 3),
+            .hash = db_text(stmt, 4),
+            .in_ledger = sqlite3_column_int(stmt, 5),
+            .data = db_text(stmt, 6),
+        };
+        event.data_len = (size_t)sqlite3_column_bytes(stmt, 6);
+        int verdict = visit(arg, &event, err);
+        if (verdict)
+            return verdict < 0 ? -1 : 0;
+    }
+    return more;
+}
+
+int journal_read(struct db *db, const char *run, int64_t after, event_visitor *visit, void *arg,
+                 struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt = db_query(
+        db, err, "SELECT " EVENT_COLUMNS " FROM events WHERE run = ? AND seq > ? ORDER BY seq",
+        "si", run, after);
+
+    return visit_rows(db, stmt, visit, arg, err);
+}
+
+int journal_read_ledger(struct db *db, const char *family, event_visitor *visit, void *arg,
+                        struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT " EVENT_COLUMNS " FROM events INDEXED BY events_in_ledger "
+                 "WHERE in_ledger AND run IN (SELECT id FROM runs WHERE family = ?) "
+                 "ORDER BY run, seq",
+                 "s", family);
+
+    return visit_rows(db, stmt, visit, arg, err);
+}
+
+int journal_add_seal(struct db *db, const char *run, const struct seal *seal, struct error *err)
+{
+    return db_run(db, err, "INSERT OR IGNORE INTO seals VALUES (?, ?, ?)", "sss", run,
+                  seal->public_key, seal->signature);
+}
+
+int journal_read_seals(struct db *db, const char *run, struct seal **seals, size_t *count,
+                       struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT public_key, signature FROM seals WHERE run = ?", "s", run);
+    int more;
+
+    *seals = NULL;
+    *count = 0;
+    while ((more = db_step(db, stmt, err)) > 0) {
+        struct seal *seal = array_push(*seals, *count);
+        snprintf(seal->public_key, sizeof(seal->public_key), "%s", db_text(stmt, 0));
+        snprintf(seal->signature, sizeof(seal->signature), "%s", db_text(stmt, 1));
+    }
+    return more;
+}

@@ -1,0 +1,88 @@
+#include "storage/tables/keys.h"
+
+#include "storage/db.h"
+
+#include <stdio.h>
+
+#define COLUMNS "project, name, digest, scopes, author, at, revoked_by, revoked_at"
+
+static int next_row(struct db *db, sqlite3_stmt *stmt, struct key_row *row, struct error *err)
+{
+    int found = db_step(db, stmt, err);
+
+    if (found <= 0)
+        return found;
+    snprintf(row->project, sizeof(row->project), "%s", db_text(stmt, 0));
+    snprintf(row->name, sizeof(row->name), "%s", db_text(stmt, 1));
+    snprintf(row->digest, sizeof(row->digest), "%s", db_text(stmt, 2));
+    row->scopes = (unsigned)sqlite3_column_int(stmt, 3);
+    snprintf(row->author, sizeof(row->author), "%s", db_text(stmt, 4));
+    row->at = sqlite3_column_int64(stmt, 5);
+    snprintf(row->revoked_by, sizeof(row->revoked_by), "%s", db_text(stmt, 6));
+    row->revoked_at = sqlite3_column_int64(stmt, 7);
+    return 1;
+}
+
+static int find_named(struct db *db, struct key_row *row, struct error *err)
+{
+    const struct key_row wanted = *row;
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT " COLUMNS " FROM keys WHERE project = ? AND name = ?", "ss",
+                 wanted.project, wanted.name);
+
+    return next_row(db, stmt, row, err);
+}
+
+int keys_add(struct db *db, const struct key_row *row, struct error *err)
+{
+    struct key_row earlier = *row;
+    int found = find_named(db, &earlier, err);
+
+    if (found < 0)
+        return -1;
+    if (found)
+        return error_set(err, ERR_CONFLICT, "key_exists",
+                         "the project %s %s a key called %s; a name is never used again, since "
+                         "records of decisions hold it",
+                         row->project, earlier.revoked_at ? "had" : "has", row->name);
+    return db_run(db, err, "INSERT INTO keys (" COLUMNS ") VALUES (?, ?, ?, ?, ?, ?, NULL, NULL)",
+                  "sssisi", row->project, row->name, row->digest, (int64_t)row->scopes, row->author,
+                  row->at);
+}
+
+int keys_find(struct db *db, const char *digest, struct key_row *row, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT " COLUMNS " FROM keys WHERE digest = ?", "s", digest);
+
+    return next_row(db, stmt, row, err);
+}
+
+int keys_list(struct db *db, const char *project, const char *after, key_visitor *visit, void *arg,
+              struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt = db_query(
+        db, err, "SELECT " COLUMNS " FROM keys WHERE project = ? AND name > ? ORDER BY name", "ss",
+        project, after ? after : "");
+    struct key_row row;
+    int more;
+
+    while ((more = next_row(db, stmt, &row, err)) > 0)
+        if (visit(arg, &row))
+            return 0;
+    return more;
+}
+
+int keys_revoke(struct db *db, struct key_row *row, struct error *err)
+{
+    if (db_run(db, err,
+               "UPDATE keys SET revoked_by = ?, revoked_at = ? "
+               "WHERE project = ? AND name = ? AND revoked_at IS NULL",
+               "siss", row->revoked_by, row->revoked_at, row->project, row->name) < 0)
+        return -1;
+    int found = find_named(db, row, err);
+    if (found == 0)
+        return error_set(err, ERR_NOT_FOUND, "not_found", "the project %s has no key called %s",
+                         row->project, row->name);
+    return found < 0 ? -1 : 0;
+}

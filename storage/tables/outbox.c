@@ -1,0 +1,58 @@
+#include "storage/tables/outbox.h"
+
+#include "storage/db.h"
+
+#define COLUMNS "id, run, webhook, url, body, failures, due_at"
+
+int outbox_add(struct db *db, const struct outbox_row *row, struct error *err)
+{
+    return db_run(db, err, "INSERT INTO outbox (" COLUMNS ") VALUES (?, ?, ?, ?, ?, ?, ?)",
+                  "sssssii", row->id, row->run, row->webhook, row->url, row->body, row->failures,
+                  row->due_at);
+}
+
+int outbox_due(struct db *db, const char *webhook, int64_t now, int64_t limit,
+               outbox_visitor *visit, void *arg, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt = db_query(
+        db, err,
+        "SELECT " COLUMNS " FROM outbox WHERE webhook = ? AND due_at <= ? ORDER BY due_at LIMIT ?",
+        "sii", webhook, now, limit);
+    int more;
+
+    while ((more = db_step(db, stmt, err)) > 0)
+        visit(arg,
+              &(struct outbox_row){db_text(stmt, 0), db_text(stmt, 1), db_text(stmt, 2),
+                                   db_text(stmt, 3), db_text(stmt, 4),
+                                   sqlite3_column_int64(stmt, 5), sqlite3_column_int64(stmt, 6)});
+    return more;
+}
+
+int outbox_postpone(struct db *db, const char *id, int64_t due_at, struct error *err)
+{
+    return db_run(db, err, "UPDATE outbox SET failures = failures + 1, due_at = ? WHERE id = ?",
+                  "is", due_at, id);
+}
+
+int outbox_remove(struct db *db, const char *id, struct error *err)
+{
+    return db_run(db, err, "DELETE FROM outbox WHERE id = ?", "s", id);
+}
+
+int outbox_remove_orphans(struct db *db, struct json webhooks, int64_t before, struct error *err)
+{
+    return db_run(
+        db, err,
+        "DELETE FROM outbox WHERE due_at < ? AND webhook NOT IN (SELECT key FROM json_each(?))",
+        "ij", before, webhooks);
+}
+
+int outbox_count(struct db *db, int64_t *count, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt = db_query(db, err, "SELECT count(*) FROM outbox", "");
+
+    if (db_step(db, stmt, err) <= 0)
+        return -1;
+    *count = sqlite3_column_int64(stmt, 0);
+    return 0;
+}

@@ -1,0 +1,130 @@
+#include "storage/tables/removal.h"
+
+#include "base/mem.h"
+#include "storage/db.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define MEMBERS "(SELECT id FROM runs WHERE family = ?1)"
+#define UNFINISHED "status IN ('queued', 'running', 'waiting')"
+#define LAST_CHANGE                                                                           \
+    "max(coalesce((SELECT at FROM events WHERE run = runs.id ORDER BY seq DESC LIMIT 1), 0)," \
+    "    coalesce((SELECT at FROM imports WHERE run = runs.id), 0))"
+
+/* Every table with a column `run`. tests/e2e/test_retention.py holds this to the schema. */
+static const char *const run_tables[] = {
+    "events",  "seals",     "idempotency_keys", "promotions", "findings",
+    "imports", "run_heads", "run_blobs",        "run_labels", "outbox",
+};
+
+int removal_note_blobs(struct db *db, const char *run, const char *type, struct json data,
+                       struct error *err)
+{
+    bool created = strcmp(type, "run.created") == 0;
+
+    if (!created && strcmp(type, "step.finished") != 0)
+        return 0;
+    struct json items = json_get(data, created ? "inputs" : "artifacts");
+    for (struct json item = {0}; json_next(items, NULL, &item);) {
+        scoped_free char *digest = json_strdup(json_get(item, "digest"));
+        if (digest &&
+            db_run(db, err, "INSERT OR IGNORE INTO run_blobs VALUES (?, ?)", "ss", run, digest) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int removal_has_unfinished(struct db *db, const char *family, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT 1 FROM runs WHERE family = ? AND +" UNFINISHED, "s", family);
+
+    return db_step(db, stmt, err);
+}
+
+static int check_members(struct db *db, const struct removal *removal, run_id_visitor *visit,
+                         void *arg, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt = db_query(db, err,
+                                              "SELECT id, " UNFINISHED ", " LAST_CHANGE
+                                              " FROM runs WHERE family = ? ORDER BY id",
+                                              "s", removal->family);
+    int found, count = 0;
+
+    for (; (found = db_step(db, stmt, err)) > 0; count++) {
+        if (sqlite3_column_int(stmt, 1))
+            return error_set(err, ERR_CONFLICT, "family_busy",
+                             "%s has not ended; cancel it, or wait", db_text(stmt, 0));
+        if (removal->before_ms && sqlite3_column_int64(stmt, 2) >= removal->before_ms)
+            return error_set(err, ERR_CONFLICT, "family_busy", "%s is too recent",
+                             db_text(stmt, 0));
+        visit(arg, db_text(stmt, 0));
+    }
+    if (found < 0)
+        return -1;
+    if (count == 0)
+        return error_set(err, ERR_NOT_FOUND, "not_found", "the run has been deleted");
+    if (count > 1 && removal->only_alone)
+        return error_set(err, ERR_CONFLICT, "has_family",
+                         "the run is one of a family of %d, which can only be deleted whole; to do "
+                         "that, give ?family=true (or --family)",
+                         count);
+    return 0;
+}
+
+int removal_delete(struct db *db, const struct removal *removal, run_id_visitor *visit, void *arg,
+                   struct error *err)
+{
+    if (check_members(db, removal, visit, arg, err) < 0)
+        return -1;
+    for (size_t i = 0; i < countof(run_tables); i++) {
+        scoped_free char *sql = xprintf("DELETE FROM %s WHERE run IN " MEMBERS, run_tables[i]);
+        if (db_run(db, err, sql, "s", removal->family) < 0)
+            return -1;
+    }
+    if (db_run(db, err,
+               "DELETE FROM run_search WHERE rowid IN (SELECT number FROM runs WHERE family = ?)",
+               "s", removal->family) < 0)
+        return -1;
+    return db_run(db, err, "DELETE FROM runs WHERE family = ?", "s", removal->family);
+}
+
+int removal_find_expired(struct db *db, int64_t before_ms, char cursor[ID_SIZE],
+                         run_id_visitor *visit, void *arg, struct error *err)
+{
+    scoped_free char *after = xstrdup(cursor);
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT family, max(" UNFINISHED " OR " LAST_CHANGE " >= ?) FROM runs "
+                 "WHERE family > ? GROUP BY family ORDER BY family LIMIT 256",
+                 "is", before_ms, after);
+    int found, count = 0;
+
+    for (; (found = db_step(db, stmt, err)) > 0; count++) {
+        snprintf(cursor, ID_SIZE, "%s", db_text(stmt, 0));
+        if (!sqlite3_column_int(stmt, 1))
+            visit(arg, cursor);
+    }
+    return found < 0 ? -1 : count;
+}
+
+int removal_blob_use(struct db *db, const char *digest, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT EXISTS (SELECT 1 FROM run_blobs WHERE digest = ?1),"
+                 "       EXISTS (SELECT 1 FROM files WHERE digest = ?1)",
+                 "s", digest);
+
+    if (db_step(db, stmt, err) < 0)
+        return -1;
+    if (sqlite3_column_int(stmt, 0))
+        return BLOB_NAMED;
+    return sqlite3_column_int(stmt, 1) ? BLOB_UPLOADED : BLOB_UNUSED;
+}
+
+int removal_forget_upload(struct db *db, const char *digest, struct error *err)
+{
+    return db_run(db, err, "DELETE FROM files WHERE digest = ?", "s", digest);
+}

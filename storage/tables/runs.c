@@ -1,0 +1,271 @@
+#include "storage/tables/runs.h"
+
+#include "base/mem.h"
+#include "storage/db.h"
+#include "storage/tables/search.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define COLUMNS "id, family, kind, status, wake_at, head, state"
+#define WITH_HEADS "CROSS JOIN run_heads ON run = id"
+
+static int add_labels(struct db *db, const char *project, int64_t at, const struct run_row *row,
+                      struct error *err)
+{
+    struct json metadata = json_get(row->head, "metadata");
+
+    if (json_type(metadata) != JSON_OBJECT)
+        return 0;
+    json_each_member (key, value, metadata) {
+        enum json_type type = json_type(value);
+        if (type != JSON_STRING && type != JSON_NUMBER && type != JSON_BOOL)
+            continue;
+        scoped_free char *name = json_strdup(key);
+        scoped_free char *text =
+            type == JSON_STRING ? json_strdup(value) : xmemdup(value.text, value.len);
+        if (db_run(db, err, "INSERT OR IGNORE INTO run_labels VALUES (?, ?, ?, ?, ?)", "sssis",
+                   project, name, text, at, row->id) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int runs_insert(struct db *db, const char *project, int64_t at, const struct run_row *row,
+                struct error *err)
+{
+    scoped_free char *agent = json_strdup(json_get(json_get(row->head, "agent"), "name"));
+
+    if (db_run(db, err,
+               "INSERT INTO runs (id, project, at, agent, family, kind, status, wake_at, state) "
+               "VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, 0), ?)",
+               "ssissssij", row->id, project, at, agent, row->family, row->kind, row->status,
+               row->wake_at, row->state) < 0 ||
+        add_labels(db, project, at, row, err) < 0)
+        return -1;
+    return db_run(db, err, "INSERT INTO run_heads VALUES (?, ?)", "sj", row->id, row->head);
+}
+
+int runs_update(struct db *db, const struct run_row *row, struct error *err)
+{
+    if (db_run(db, err, "UPDATE runs SET state = ? WHERE id = ?", "js", row->state, row->id) < 0)
+        return -1;
+    /* Apart, since setting a column writes a page of each of its indexes, changed or not. */
+    return db_run(db, err,
+                  "UPDATE runs SET status = ?1, wake_at = nullif(?2, 0) "
+                  "WHERE id = ?3 AND (status != ?1 OR wake_at IS NOT nullif(?2, 0))",
+                  "sis", row->status, row->wake_at, row->id);
+}
+
+static int visit_row(sqlite3_stmt *stmt, run_visitor *visit, void *arg, struct error *err)
+{
+    struct run_row row = {db_text(stmt, 0), db_text(stmt, 1), db_text(stmt, 2), db_text(stmt, 3),
+                          sqlite3_column_int64(stmt, 4)};
+
+    if (db_json(stmt, 5, &row.head, err) < 0 || db_json(stmt, 6, &row.state, err) < 0)
+        return -1;
+    return visit(arg, &row, err);
+}
+
+static int step_to_run(struct db *db, sqlite3_stmt *stmt, const char *id, struct error *err)
+{
+    int found = db_step(db, stmt, err);
+
+    if (found == 0)
+        return error_set(err, ERR_NOT_FOUND, "not_found", "there is no run %.80s", id);
+    return found < 0 ? -1 : 0;
+}
+
+int runs_get(struct db *db, const char *id, run_visitor *visit, void *arg, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT " COLUMNS " FROM runs " WITH_HEADS " WHERE id = ?", "s", id);
+
+    return step_to_run(db, stmt, id, err) < 0 || visit_row(stmt, visit, arg, err) < 0 ? -1 : 0;
+}
+
+/* Where a list is read from: the index that is likely to narrow it most. All but the first two
+ * hold their rows in the list's order, so that a page costs the same however many runs there are.
+ */
+static const char *list_source(const struct run_filter *filter, bool by_label)
+{
+    if (filter->search)
+        return "run_search CROSS JOIN runs ON number = run_search.rowid";
+    if (filter->family)
+        return "runs INDEXED BY runs_by_family";
+    if (by_label)
+        return "run_labels AS label CROSS JOIN runs ON id = label.run";
+    /* Most runs have succeeded, and most are of the kind "run". */
+    if (filter->status && strcmp(filter->status, "succeeded") != 0)
+        return "runs INDEXED BY runs_listed_by_status";
+    if (filter->agent)
+        return "runs INDEXED BY runs_listed_by_agent";
+    if (filter->kind)
+        return "runs INDEXED BY runs_listed_by_kind";
+    return filter->status ? "runs INDEXED BY runs_listed_by_status" : "runs INDEXED BY runs_listed";
+}
+
+/* Only fixed text goes into the statement, so there are few of them to cache. */
+static char *list_sql(const struct run_filter *filter)
+{
+    bool labelled = json_count(filter->metadata);
+    bool by_label = labelled && !filter->search && !filter->family;
+    const char *at = by_label ? "label.at" : "runs.at", *id = by_label ? "label.run" : "id";
+    struct buf sql = {0};
+
+    buf_printf(&sql,
+               "SELECT " COLUMNS " FROM %s CROSS JOIN run_heads ON run_heads.run = id "
+               "WHERE runs.project = ?1 AND %s > ?10 AND (%s, %s) < (?11, ?12)",
+               list_source(filter, by_label), at, at, id);
+    if (filter->search)
+        buf_puts(&sql, " AND run_search MATCH ?2 AND run_search.rowid < "
+                       "ifnull((SELECT number FROM runs WHERE id = ?3 AND project = ?1), 1 << 62)");
+    if (filter->family)
+        buf_puts(&sql, " AND family = ?4");
+    if (filter->status)
+        buf_puts(&sql, " AND status = ?5");
+    if (filter->kind)
+        buf_puts(&sql, " AND kind = ?6");
+    if (filter->agent)
+        buf_puts(&sql, " AND agent = ?7");
+    if (by_label)
+        buf_puts(&sql, " AND label.project = ?1 AND (label.name, label.value) = "
+                       "(SELECT key, value FROM json_each(?8) LIMIT 1)");
+    if (labelled)
+        buf_puts(&sql, " AND ?9 = (SELECT count(*) FROM json_each(?8) AS wanted CROSS JOIN "
+                       "run_labels AS has ON (has.project, has.name, has.value, has.at, has.run) = "
+                       "(?1, wanted.key, wanted.value, runs.at, runs.id))");
+    if (filter->search)
+        buf_puts(&sql, " ORDER BY run_search.rowid DESC");
+    else
+        buf_printf(&sql, " ORDER BY %s DESC, %s DESC", at, id);
+    return buf_take(&sql);
+}
+
+/* A list holds the runs whose time and id are less than these. */
+struct place {
+    int64_t at;
+    const char *id;
+};
+
+static int find_start(struct db *db, const struct run_filter *filter, struct place *start,
+                      struct error *err)
+{
+    *start = (struct place){filter->created.set ? filter->created.before : INT64_MAX, ""};
+    if (!filter->before || filter->search)
+        return 0;
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT at FROM runs WHERE id = ? AND project = ?", "ss", filter->before,
+                 filter->project);
+    int found = db_step(db, stmt, err);
+    /* The cursor's run may have been deleted since. */
+    int64_t at = found > 0 ? sqlite3_column_int64(stmt, 0) : id_time(filter->before);
+    if (at < start->at)
+        *start = (struct place){at, filter->before};
+    return found < 0 ? -1 : 0;
+}
+
+int runs_list(struct db *db, const struct run_filter *filter, run_visitor *visit, void *arg,
+              struct error *err)
+{
+    scoped_free char *match = filter->search ? search_query(filter->search, err) : NULL;
+    scoped_free char *sql = list_sql(filter);
+    struct place start;
+
+    if ((filter->search && !match) || find_start(db, filter, &start, err) < 0)
+        return -1;
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, sql, "sssssssjiiis", filter->project, match, filter->before,
+                 filter->family, filter->status, filter->kind, filter->agent, filter->metadata,
+                 (int64_t)json_count(filter->metadata),
+                 filter->created.set ? filter->created.after : INT64_MIN, start.at, start.id);
+    int more;
+
+    while ((more = db_step(db, stmt, err)) > 0) {
+        int verdict = visit_row(stmt, visit, arg, err);
+        if (verdict)
+            return verdict < 0 ? -1 : 0;
+    }
+    return more;
+}
+
+int runs_brief(struct db *db, const char *id, struct run_brief *brief, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT family, status, project FROM runs WHERE id = ?", "s", id);
+
+    if (step_to_run(db, stmt, id, err) < 0)
+        return -1;
+    snprintf(brief->id, sizeof(brief->id), "%s", id);
+    snprintf(brief->family, sizeof(brief->family), "%s", db_text(stmt, 0));
+    snprintf(brief->status, sizeof(brief->status), "%s", db_text(stmt, 1));
+    snprintf(brief->project, sizeof(brief->project), "%s", db_text(stmt, 2));
+    return 0;
+}
+
+int runs_check_project(struct db *db, const char *project, const char *id, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT 1 FROM runs WHERE id = ? AND project = ?", "ss", id, project);
+
+    return step_to_run(db, stmt, id, err);
+}
+
+int runs_family_elsewhere(struct db *db, const char *project, const char *family, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt = db_query(
+        db, err, "SELECT 1 FROM runs WHERE family = ? AND project != ?", "ss", family, project);
+
+    return db_step(db, stmt, err);
+}
+
+int runs_with_status(struct db *db, const char *status, run_place_visitor *visit, void *arg,
+                     struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT id, project FROM runs WHERE status = ? ORDER BY id", "s", status);
+    int more;
+
+    while ((more = db_step(db, stmt, err)) > 0)
+        visit(arg, db_text(stmt, 0), db_text(stmt, 1));
+    return more;
+}
+
+int runs_due(struct db *db, int64_t now, run_id_visitor *visit, void *arg, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT id FROM runs WHERE wake_at <= ? LIMIT 256", "i", now);
+    int more;
+
+    while ((more = db_step(db, stmt, err)) > 0)
+        visit(arg, db_text(stmt, 0));
+    return more;
+}
+
+int runs_find_key(struct db *db, const char *project, const char *key, const char *request,
+                  char run[ID_SIZE], struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT request, run FROM idempotency_keys WHERE project = ? AND key = ?",
+                 "ss", project, key);
+    int found = db_step(db, stmt, err);
+
+    if (found <= 0)
+        return found;
+    if (strcmp(db_text(stmt, 0), request) != 0)
+        return error_set(err, ERR_UNPROCESSABLE, "idempotency_key_reused",
+                         "this Idempotency-Key was used for a different request");
+    snprintf(run, ID_SIZE, "%s", db_text(stmt, 1));
+    return 1;
+}
+
+int runs_claim_key(struct db *db, const char *project, const char *key, const char *request,
+                   char run[ID_SIZE], struct error *err)
+{
+    int found = runs_find_key(db, project, key, request, run, err);
+
+    if (found)
+        return found < 0 ? -1 : 0;
+    return db_run(db, err, "INSERT INTO idempotency_keys VALUES (?, ?, ?, ?)", "ssss", project, key,
+                  request, run);
+}

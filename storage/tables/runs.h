@@ -1,0 +1,77 @@
+/* The index of runs. A lookup of one run fails with `not_found`. */
+#pragma once
+
+#include "base/clock.h"
+#include "base/id.h"
+#include "base/json/json.h"
+
+struct db;
+
+/* When read, it is borrowed until the visitor returns. */
+struct run_row {
+    const char *id;
+    const char *family;
+    const char *kind;
+    const char *status;
+    int64_t wake_at;   /* Or 0. */
+    struct json head;  /* An object. Written only by runs_insert(). */
+    struct json state; /* An object. */
+};
+
+/* Returns 0 to go on, 1 to stop, or -1 to fail. */
+typedef int run_visitor(void *arg, const struct run_row *row, struct error *err);
+
+int runs_insert(struct db *db, const char *project, int64_t at, const struct run_row *row,
+                struct error *err);
+int runs_update(struct db *db, const struct run_row *row, struct error *err);
+
+int runs_get(struct db *db, const char *id, run_visitor *visit, void *arg, struct error *err);
+
+/* Any member but the project may be NULL. */
+struct run_filter {
+    const char *project;
+    const char *before; /* A valid id. */
+    const char *status;
+    const char *kind;
+    const char *family;
+    const char *search; /* Words, as storage/tables/search.h reads them. */
+    const char *agent;
+    struct time_span created;
+    struct json metadata; /* An object of strings, all of which must match. */
+};
+
+/* Newest first; with `search`, by when they came to this server. */
+int runs_list(struct db *db, const struct run_filter *filter, run_visitor *visit, void *arg,
+              struct error *err);
+
+struct run_brief {
+    char id[ID_SIZE];
+    char family[ID_SIZE];
+    char status[16];
+    char project[NAME_SIZE];
+};
+
+int runs_brief(struct db *db, const char *id, struct run_brief *brief, struct error *err);
+
+/* Fails alike for a run that is in another project and for one that does not exist. */
+int runs_check_project(struct db *db, const char *project, const char *id, struct error *err);
+/* Whether a project other than this one has a run of the family; or -1. */
+int runs_family_elsewhere(struct db *db, const char *project, const char *family,
+                          struct error *err);
+
+typedef void run_id_visitor(void *arg, const char *id);
+typedef void run_place_visitor(void *arg, const char *id, const char *project);
+
+/* Oldest first. */
+int runs_with_status(struct db *db, const char *status, run_place_visitor *visit, void *arg,
+                     struct error *err);
+/* A batch of the runs whose `wake_at` has come. */
+int runs_due(struct db *db, int64_t now, run_id_visitor *visit, void *arg, struct error *err);
+
+/* Gives an idempotency key to `run`. If the same request took it before, `run` becomes the id of
+ * the run made then; if another did, this fails with `idempotency_key_reused`. */
+int runs_claim_key(struct db *db, const char *project, const char *key, const char *request,
+                   char run[ID_SIZE], struct error *err);
+/* The same, but takes nothing. Returns whether the key has been taken; or -1. */
+int runs_find_key(struct db *db, const char *project, const char *key, const char *request,
+                  char run[ID_SIZE], struct error *err);

@@ -1,0 +1,131 @@
+/* Frames about files, as a hostile worker might send them. */
+#include "base/json/write.h"
+#include "server/journal/manifest.h"
+#include "server/runner/output_files.h"
+#include "tests/unit/check.h"
+
+#include <event2/event.h>
+#include <ftw.h>
+
+#define ROOM 40
+
+static struct blobs *blobs;
+static int waits;
+
+static void on_stored(void *arg, const struct error *err)
+{
+    CHECK(!err);
+    waits--;
+}
+
+static int take(struct intake *intake, const char *header, const char *body, size_t len)
+{
+    int status = intake_take(intake, (struct json){header, strlen(header)}, body, len);
+
+    waits += status > 0;
+    offload_drain(blobs_pool(blobs));
+    CHECK(waits == 0);
+    return status < 0 ? -1 : 0;
+}
+
+static int file(struct intake *intake, const char *path, int size)
+{
+    scoped_free char *header = xprintf("{\"type\":\"file\",\"size\":%d}", size);
+
+    return take(intake, header, path, strlen(path));
+}
+
+static int piece(struct intake *intake, const char *bytes)
+{
+    return take(intake, "{\"type\":\"piece\"}", bytes, strlen(bytes));
+}
+
+static int abandon(struct intake *intake)
+{
+    return take(intake, "{\"type\":\"skipped\",\"reason\":\"unreadable\"}", "a", 1);
+}
+
+static void test_the_server_decides(const struct record *record)
+{
+    struct intake *intake = intake_new(blobs, record, ROOM, on_stored, NULL);
+    scoped_buf struct buf out = {0};
+
+    CHECK(file(intake, "../up", 1) == 0 && piece(intake, "x") == 0);
+    CHECK(file(intake, "a", 5) == 0 && piece(intake, "x") == 0 && abandon(intake) == 0);
+    CHECK(file(intake, "b", 3) == 0 && piece(intake, "a") == 0);
+    CHECK(intake_finish(intake, &out) < 0 && file(intake, "c", 1) < 0 && piece(intake, "bcd") < 0);
+    CHECK(piece(intake, "bc") == 0 && intake_finish(intake, &out) == 0);
+    CHECK_STR(out.data,
+              "{\"artifacts\":[{\"path\":\"b\",\"digest\":\"ba7816bf8f01cfea414140de5dae2223b00361a"
+              "396177a9cb410ff61f20015ad\",\"size\":3}],\"skipped_outputs\":[{\"path\":\"../up\","
+              "\"reason\":\"bad_name\"},{\"path\":\"a\",\"reason\":\"unreadable\"}]}");
+    intake_free(intake);
+}
+
+static int random_file(struct intake *intake, uint64_t *seed)
+{
+    char path[8] = "", bytes[24] = "";
+    uint32_t size = draw(seed, sizeof(bytes) - 1);
+
+    for (uint32_t i = 0, len = draw(seed, sizeof(path)); i < len; i++)
+        path[i] = "abab../\n\xFF"[draw(seed, 9)];
+    memset(bytes, 'x', draw(seed, 8) ? size : size + 1);
+    if (file(intake, path, (int)size) < 0)
+        return -1;
+    if (draw(seed, 8) == 0)
+        return abandon(intake);
+    return *bytes ? piece(intake, bytes) : 0;
+}
+
+/* Returns how many artifacts came of it. */
+static size_t check_random_step(const struct record *record, uint64_t *seed)
+{
+    struct intake *intake = intake_new(blobs, record, ROOM, on_stored, NULL);
+    scoped_buf struct buf out = {0};
+    int64_t total = 0;
+    int status = 0;
+
+    for (int i = 0; i < 8 && status == 0; i++)
+        status = random_file(intake, seed);
+    if (status == 0)
+        CHECK(intake_finish(intake, &out) == 0);
+    struct json artifacts = json_get(json_of(&out), "artifacts");
+    CHECK(manifest_valid(artifacts));
+    json_each (entry, artifacts) {
+        scoped_free char *path = json_strdup(json_get(entry, "path"));
+        scoped_free char *framed = xprintf("/%s/", path);
+        CHECK(!strstr(framed, "/../") && !strstr(framed, "/./") && !strstr(framed, "//"));
+        CHECK(!strchr(path, '\n'));
+        total += manifest_blob(entry).size;
+    }
+    CHECK(total <= ROOM);
+    intake_free(intake);
+    return json_count(artifacts);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+    return remove(path);
+}
+
+int main(void)
+{
+    char directory[] = "/tmp/reprise-intake-XXXXXX";
+    struct event_base *base = event_base_new();
+    scoped_record struct record *record = record_new("run");
+    uint64_t seed = 4;
+    size_t kept = 0;
+    struct error err;
+
+    CHECK(mkdtemp(directory));
+    blobs = blobs_open(base, directory, &err);
+    CHECK(blobs);
+    test_the_server_decides(record);
+    for (int i = 0; i < 150; i++)
+        kept += check_random_step(record, &seed);
+    CHECK(kept > 20);
+    blobs_close(blobs);
+    event_base_free(base);
+    CHECK(nftw(directory, remove_entry, 4, FTW_DEPTH | FTW_PHYS) == 0);
+    return 0;
+}

@@ -1,0 +1,74 @@
+#include "server/machine/machine.h"
+#include "server/request/origin.h"
+#include "tests/unit/check.h"
+
+static int64_t now(void *arg)
+{
+    return *(int64_t *)arg;
+}
+
+/* Takes every command, and says whether one stopped the sandbox. */
+static bool stops_sandbox(struct machine *machine)
+{
+    bool stopped = false;
+
+    machine_on_durable(machine, INT64_MAX);
+    for (struct command *command; (command = machine_next_command(machine));) {
+        stopped |= command->type == COMMAND_SANDBOX_STOP;
+        machine_command_free(command);
+    }
+    return stopped;
+}
+
+static void call_charge(struct machine *machine)
+{
+    machine_on_frame(machine,
+                     JSON_LITERAL("{\"type\":\"call\",\"id\":1,\"target\":\"charge\","
+                                  "\"arguments\":{}}"),
+                     NULL, 0);
+}
+
+/* Code that goes on calling while its run waits does not keep its sandbox any longer for it. */
+int main(void)
+{
+    struct toolset toolset = {
+        .tools = JSON_LITERAL("{\"charge\":{\"name\":\"charge\",\"description\":\"\","
+                              "\"parameters\":{\"type\":\"object\"},\"effect\":\"write\"}}"),
+    };
+    struct catalog catalog = {
+        .models = JSON_LITERAL("{}"),
+        .sandbox = JSON_LITERAL("{\"python\":\"3\"}"),
+        .first_tools = &toolset,
+    };
+    struct json body = JSON_LITERAL("{\"script\":[\"1\"],\"agent\":{\"tools\":[\"charge\"],"
+                                    "\"policy\":{\"approval\":\"writes\"}}}");
+    struct ledger ledger = {0};
+    int64_t time = 1000;
+    char id[ID_SIZE];
+    struct error err;
+
+    CHECK(policy_read_ceiling((struct json){0}, &catalog.ceiling, &err) == 0);
+    id_new("run", id);
+    struct record *record = origin_create(&(struct origin){id, time, "test", body, &catalog}, &err);
+    CHECK(record);
+    struct machine *machine =
+        machine_new(&(struct machine_parts){record, NULL, &ledger, &catalog, 0, now, &time});
+    machine_start(machine);
+    machine_on_scan(machine, JSON_LITERAL("{\"preview\":{}}"), NULL);
+    machine_on_sandbox_ready(machine, catalog.sandbox);
+    call_charge(machine);
+    CHECK(record->status == RUN_WAITING && !stops_sandbox(machine));
+
+    int64_t eviction = machine_deadline(machine);
+    time = eviction - 1;
+    call_charge(machine);
+    CHECK(record->call_count == 2 && !stops_sandbox(machine));
+    time = eviction;
+    machine_on_time(machine);
+    CHECK(stops_sandbox(machine) && record->status == RUN_WAITING);
+
+    machine_free(machine);
+    record_free(record);
+    ledger_free(&ledger);
+    return 0;
+}

@@ -1,0 +1,120 @@
+#include "tests/unit/server/runner/sim_worker.h"
+
+#include "base/json/write.h"
+#include "base/mem.h"
+#include "tests/unit/check.h"
+
+static void generate_calls(struct sim_step *step, int number, uint64_t *seed)
+{
+    static const char *const targets[] = {"charge", "upsert", "lookup"};
+    int threads = 1 + (int)draw(seed, SIM_THREADS);
+
+    for (int thread = 0; thread < threads; thread++)
+        for (int i = (int)draw(seed, SIM_CALLS + 1); i--;)
+            step->threads[thread][i] =
+                (struct sim_call){targets[draw(seed, countof(targets))],
+                                  (number * SIM_THREADS + thread) * SIM_CALLS + i};
+}
+
+void sim_program_generate(struct sim_program *program, uint64_t *seed)
+{
+    *program = (struct sim_program){.step_count = 1 + (int)draw(seed, SIM_STEPS)};
+    for (int i = 0; i < program->step_count; i++) {
+        struct sim_step *step = &program->steps[i];
+        if (i > 0 && step[-1].ending == SIM_HANGS)
+            *step = step[-1];
+        else
+            generate_calls(step, i, seed);
+        step->ending = i + 1 == program->step_count ? SIM_RETURNS : (enum sim_ending)draw(seed, 3);
+        /* A retry under a new reading would be a reworded write, which only a person can judge. */
+        step->reads_clock =
+            step->ending != SIM_HANGS && (i == 0 || step[-1].ending != SIM_HANGS) && draw(seed, 2);
+    }
+}
+
+static const struct sim_step *current(const struct sim_worker *worker)
+{
+    return &worker->program->steps[worker->step - 1];
+}
+
+void sim_worker_receive(struct sim_worker *worker, struct json frame, int64_t now)
+{
+    if (json_is(json_get(frame, "type"), "exec")) {
+        scoped_free char *code = json_strdup(json_get(frame, "code"));
+        struct json recorded = json_at(json_get(frame, "clock"), 0);
+        CHECK(worker->step == 0);
+        *worker = (struct sim_worker){worker->program, worker->state, (int)strtol(code, NULL, 10)};
+        CHECK(worker->step == json_int(json_get(frame, "step"), 0));
+        worker->clock_is_new = current(worker)->reads_clock && !recorded.text;
+        worker->clock = worker->clock_is_new ? now : json_int(recorded, 0);
+        CHECK(!worker->clock_is_new || !json_is(json_get(frame, "mode"), "repeat"));
+    } else if (json_is(json_get(frame, "type"), "result")) {
+        int64_t thread = json_int(json_get(frame, "id"), -1);
+        CHECK(thread >= 0 && thread < SIM_THREADS && worker->blocked[thread]);
+        CHECK(json_present(json_get(frame, "value")));
+        worker->blocked[thread] = false;
+        worker->position[thread]++;
+        worker->gained += json_int(json_get(frame, "value"), 0);
+    }
+}
+
+static void begin_frame(struct sim_worker *worker, const char *type, struct buf *frame)
+{
+    json_open(frame, NULL, '{');
+    json_put_str(frame, "type", type);
+    json_put_int(frame, "step", worker->step);
+    if (worker->clock_is_new)
+        json_put_int(frame, "clock", worker->clock);
+    worker->clock_is_new = false;
+}
+
+static void make_call(struct sim_worker *worker, int thread, bool alone, struct buf *frame)
+{
+    const struct sim_call *call = &current(worker)->threads[thread][worker->position[thread]];
+
+    worker->blocked[thread] = true;
+    begin_frame(worker, "call", frame);
+    json_put_int(frame, "id", thread);
+    json_put_str(frame, "target", call->target);
+    json_put_bool(frame, "alone", alone);
+    json_open(frame, "arguments", '{');
+    json_put_int(frame, "name", call->name);
+    json_put_int(frame, "state", worker->state);
+    json_put_int(frame, "clock", worker->clock);
+    json_close(frame, '}');
+    json_close(frame, '}');
+}
+
+static void finish(struct sim_worker *worker, struct buf *frame)
+{
+    worker->state = (worker->state * 31 + worker->gained + worker->step) % 1000003;
+    begin_frame(worker, "done", frame);
+    json_put_bool(frame, "final", worker->step == worker->program->step_count);
+    if (current(worker)->ending == SIM_RAISES)
+        json_put(frame, "error",
+                 JSON_LITERAL("{\"code\":\"exception\",\"message\":\"ValueError\"}"));
+    else
+        json_put_int(frame, "result", worker->state);
+    json_close(frame, '}');
+    worker->step = 0;
+}
+
+bool sim_worker_speak(struct sim_worker *worker, uint64_t *seed, struct buf *frame)
+{
+    int ready[SIM_THREADS], ready_count = 0, alive = 0;
+
+    if (!worker->step)
+        return false;
+    for (int thread = 0; thread < SIM_THREADS; thread++) {
+        if (!current(worker)->threads[thread][worker->position[thread]].target)
+            continue;
+        alive++;
+        if (!worker->blocked[thread])
+            ready[ready_count++] = thread;
+    }
+    if (ready_count)
+        make_call(worker, ready[draw(seed, (uint32_t)ready_count)], alive == 1, frame);
+    else if (!alive && current(worker)->ending != SIM_HANGS)
+        finish(worker, frame);
+    return frame->len > 0;
+}

@@ -1,0 +1,49 @@
+/* Generated programs, and a worker that runs them by the protocol of docs/worker-protocol.md. */
+#pragma once
+
+#include "base/json/json.h"
+
+#define SIM_STEPS 5
+#define SIM_THREADS 3
+#define SIM_CALLS 3
+#define SIM_WRITES (SIM_STEPS * SIM_THREADS * SIM_CALLS)
+
+enum sim_ending {
+    SIM_RETURNS,
+    SIM_RAISES,
+    SIM_HANGS
+};
+
+struct sim_call {
+    const char *target; /* NULL ends a thread. */
+    int name;           /* Below SIM_WRITES. A step that retries a killed one repeats its names. */
+};
+
+struct sim_step {
+    struct sim_call threads[SIM_THREADS][SIM_CALLS + 1];
+    bool reads_clock; /* The reading goes into every call's arguments. */
+    enum sim_ending ending;
+};
+
+/* The code of step N is the text of N. The last step gives the final answer. */
+struct sim_program {
+    int step_count;
+    struct sim_step steps[SIM_STEPS];
+};
+
+void sim_program_generate(struct sim_program *program, uint64_t *seed);
+
+/* `{0}` with a program is a fresh one. */
+struct sim_worker {
+    const struct sim_program *program;
+    int64_t state; /* Depends on every result so far, and goes into every call. */
+    int step;      /* 0 between steps. */
+    int64_t clock, gained;
+    bool clock_is_new;
+    int position[SIM_THREADS];
+    bool blocked[SIM_THREADS];
+};
+
+void sim_worker_receive(struct sim_worker *worker, struct json frame, int64_t now);
+/* Writes the next frame of a thread chosen at random. Returns false if all are blocked. */
+bool sim_worker_speak(struct sim_worker *worker, uint64_t *seed, struct buf *frame);

@@ -78,7 +78,7 @@ add_layer(server/request model tools egress sandbox storage agent)
 add_layer(server/model io policy)
 add_layer(server/tools io policy)
 add_layer(server/egress io policy)
-add_layer(server/sandbox io policy PkgConfig::SECCOMP ${WSLAY})
+add_layer(server/sandbox io policy PkgConfig::SECCOMP PkgConfig::TLS ${WSLAY})
 add_layer(storage io journal PkgConfig::SQLITE)
 add_layer(base/io base PkgConfig::EVENT PkgConfig::CURL)
 # These do no I/O.

@@ -1,7 +1,7 @@
 #include "api/agents.h"
 
 #include "api/reply.h"
-#include "server/request/stored_agents.h"
+#include "server/views/agents.h"
 
 static struct view_query query_of(struct request *request)
 {

@@ -3,7 +3,7 @@
 #include "api/reply.h"
 #include "base/json/write.h"
 #include "base/mem.h"
-#include "server/request/stored_agents.h"
+#include "server/views/agents.h"
 
 #include <time.h>
 

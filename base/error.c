@@ -46,5 +46,14 @@ int error_errno(struct error *err, const char *format, ...)
     va_end(args);
     if (cause == ENOSPC || cause == EDQUOT)
         return error_set(err, ERR_DISK_FULL, "disk_full", "%s: %s", detail, strerror(cause));
+    if (cause == EMFILE || cause == ENFILE || cause == EAGAIN || cause == ENOMEM ||
+        cause == ENOBUFS)
+        return error_set(err, ERR_EXHAUSTED, "resources_exhausted", "%s: %s", detail,
+                         strerror(cause));
     return error_set(err, ERR_INTERNAL, "system_error", "%s: %s", detail, strerror(cause));
+}
+
+bool error_is_ours(const struct error *err)
+{
+    return err->kind == ERR_INTERNAL || err->kind == ERR_DISK_FULL || err->kind == ERR_EXHAUSTED;
 }

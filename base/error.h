@@ -1,6 +1,8 @@
 /* Errors. A function that can fail returns -1 or NULL, and fills an error that its caller owns. */
 #pragma once
 
+#include <stdbool.h>
+
 /* Whose fault it is; decides the HTTP status. */
 enum error_kind {
     ERR_INTERNAL,
@@ -15,6 +17,7 @@ enum error_kind {
     ERR_RATE,
     ERR_UNAVAILABLE,
     ERR_DISK_FULL,
+    ERR_EXHAUSTED, /* Descriptors, processes or memory are short, which passes. */
 };
 
 struct error {
@@ -33,5 +36,9 @@ int error_set(struct error *err, enum error_kind kind, const char *code, const c
 int error_field(struct error *err, const char *code, const char *parent, const char *key,
                 const char *format, ...) __attribute__((format(printf, 5, 6)));
 
-/* Returns -1 with errno's text after the message: `disk_full` for ENOSPC, else `system_error`. */
+/* Returns -1 with errno's text after the message: `disk_full` for ENOSPC, `resources_exhausted`
+ * for EMFILE, ENFILE, EAGAIN, ENOMEM and ENOBUFS, and else `system_error`. */
 int error_errno(struct error *err, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Whether the server or its machine failed, so that the error says nothing about the request. */
+bool error_is_ours(const struct error *err);

@@ -77,3 +77,14 @@ int file_make_directory(const char *path, struct error *err)
     }
     return 0;
 }
+
+int file_read_part(int fd, const char *path, size_t size, struct buf *part, struct error *err)
+{
+    char chunk[64 * KIB];
+    ssize_t got = 1;
+
+    buf_truncate(part, 0);
+    while (part->len < size && (got = TEMP_FAILURE_RETRY(read(fd, chunk, sizeof(chunk)))) > 0)
+        buf_add(part, chunk, (size_t)got);
+    return got < 0 ? error_errno(err, "cannot read %s", path) : 0;
+}

@@ -14,3 +14,5 @@ int file_make_directory(const char *path, struct error *err);
 int file_sync_parent(const char *path, struct error *err);
 /* Writes every byte, or fails with errno set. */
 int file_write_all(int fd, const void *bytes, size_t len);
+/* Replaces `part` with about `size` more bytes of the file, or what is left. */
+int file_read_part(int fd, const char *path, size_t size, struct buf *part, struct error *err);

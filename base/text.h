@@ -23,3 +23,6 @@ bool text_is_invisible(uint32_t character);
 
 /* Appends text that is safe on a terminal: invisible characters and bad bytes become escapes. */
 void text_visible(struct buf *out, const char *text, size_t len);
+
+/* Appends a space and `word`, quoted for a POSIX shell if it needs to be. */
+void add_shell_word(struct buf *out, const char *word);

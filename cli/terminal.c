@@ -93,22 +93,3 @@ char *one_line(struct json value, size_t width)
     }
     return buf_take(&text);
 }
-
-void add_shell_word(struct buf *out, const char *word)
-{
-    static const char plain[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./:@,";
-
-    if (*word && !word[strspn(word, plain)]) {
-        buf_printf(out, " %s", word);
-        return;
-    }
-    buf_puts(out, " '");
-    for (; *word; word++) {
-        if (*word == '\'')
-            buf_puts(out, "'\\''");
-        else
-            buf_putc(out, *word);
-    }
-    buf_putc(out, '\'');
-}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/json/json.h"
+#include "base/text.h"
 
 #include <stdio.h>
 
@@ -16,5 +17,3 @@ void say_json(FILE *out, struct json value);
 /* A string's content or another value's JSON, on one line and cut to `width` characters. The caller
  * frees it. */
 char *one_line(struct json value, size_t width);
-/* Appends a space and `word`, quoted for a POSIX shell if it needs to be. */
-void add_shell_word(struct buf *out, const char *word);

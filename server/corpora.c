@@ -1,12 +1,14 @@
 #include "server/corpora.h"
 
+#include "base/file.h"
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/log.h"
 #include "base/map.h"
-#include "cli/client/transfer.h"
+#include "base/mem.h"
 #include "server/folder.h"
 #include "server/journal/manifest.h"
+#include "storage/blobs.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -22,7 +24,7 @@ static int copy_file(const struct blobs *blobs, const char *path, struct blob *b
     if (fd < 0)
         return error_errno(err, "cannot open %s", path);
     struct blob_draft *draft = blob_draft_new(blobs);
-    while ((status = read_part(fd, path, &part, err)) == 0 && part.len &&
+    while ((status = file_read_part(fd, path, MIB, &part, err)) == 0 && part.len &&
            (status = blob_draft_add(draft, part.data, part.len, err)) == 0)
         continue;
     if (status == 0)

@@ -1,5 +1,6 @@
 #include "server/folder.h"
 
+#include "base/mem.h"
 #include "server/journal/manifest.h"
 
 #include <errno.h>

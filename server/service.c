@@ -6,7 +6,6 @@
 #include "base/file.h"
 #include "base/io/http_client.h"
 #include "base/log.h"
-#include "cli/commands/runtime.h"
 #include "server/config.h"
 #include "server/corpora.h"
 #include "server/egress/egress.h"
@@ -22,7 +21,9 @@
 #include "server/notify/webhooks.h"
 #include "server/runner/live.h"
 #include "server/runner/runner.h"
+#include "server/runtimes.h"
 #include "server/sandbox/runtime.h"
+#include "server/sandbox/sandbox.h"
 #include "server/tool_inspector.h"
 #include "server/tools/tools.h"
 #include "storage/blobs.h"
@@ -186,7 +187,7 @@ static int open_sandboxes(struct service *service, struct error *err)
         return config_blame(&service->config, err);
     parts->runtimes = runtime_catalog(&service->config, store_directory(parts->store));
     runtime_warn_of_outdated(parts->runtimes);
-    struct sandbox_spec spec = policy_sandbox(&usual);
+    struct sandbox_spec spec = sandbox_spec_of(&usual);
     struct stat data;
     if (stat(store_directory(parts->store), &data) < 0)
         return error_errno(err, "cannot read %s", store_directory(parts->store));

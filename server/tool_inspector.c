@@ -101,7 +101,7 @@ int tool_inspect(void *parts, const char *name, struct json source, struct buf *
 
     if (policy_read((struct json){0}, &engine->ceiling, &usual, err) < 0)
         return -1;
-    struct sandbox_spec spec = policy_sandbox(&usual);
+    struct sandbox_spec spec = sandbox_spec_of(&usual);
     struct event *timeout = evtimer_new(engine->base, on_timeout, &inspection);
     evtimer_add(timeout, &limit);
     inspection.sandbox = sandbox_acquire(engine->sandboxes, &spec, &handlers, &inspection);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/json/write.h"
+#include "storage/tables/journal.h"
 #include "storage/tables/runs.h"
 
 #include <stdio.h>
@@ -75,7 +76,7 @@ int artifact_find(struct db *db, const char *id, struct artifact *artifact, stru
 
     if (!artifact_id_run(id, run))
         return not_found(id, err);
-    scoped_record struct record *record = record_load(db, run, err);
+    scoped_record struct record *record = journal_load(db, run, err);
     if (!record)
         return err->kind == ERR_NOT_FOUND ? not_found(id, err) : -1;
     const struct step *step = record_step(record, (int)strtol(id + PLACE_AT + 1, NULL, 10));

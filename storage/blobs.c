@@ -126,11 +126,6 @@ int blobs_lock(const char *directory, int mode, struct error *err)
     return lock_path(path, mode, err);
 }
 
-bool blob_digest_valid(const char *digest)
-{
-    return strspn(digest, "0123456789abcdef") == DIGEST_SIZE - 1 && !digest[DIGEST_SIZE - 1];
-}
-
 static char *blob_path(const struct blobs *blobs, const char *digest)
 {
     return xprintf("%s/%s", blobs->directory, digest);

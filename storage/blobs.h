@@ -9,18 +9,13 @@
 #include "base/crypto.h"
 #include "base/io/offload.h"
 #include "base/mem.h"
+#include "server/journal/manifest.h"
 
 #include <stdbool.h>
 #include <stdint.h>
 
-#define BLOB_MAX_BYTES ((int64_t)1 << 30)
 /* What one read gives at most. A multiple of 3, so that pieces in base64 need no padding. */
 #define BLOB_PIECE_BYTES (192 * KIB)
-
-struct blob {
-    char digest[DIGEST_SIZE];
-    int64_t size;
-};
 
 struct blobs;
 struct blob_draft;
@@ -36,9 +31,6 @@ struct offload *blobs_pool(const struct blobs *blobs);
 /* Takes flock()'s `mode` on the data directory's blobs, and returns their directory's descriptor,
  * which holds it. Whoever removes a blob has it alone. With LOCK_NB, may fail with ERR_CONFLICT. */
 int blobs_lock(const char *directory, int mode, struct error *err);
-
-/* Whether it is 64 lower-case hexadecimal digits. */
-bool blob_digest_valid(const char *digest);
 
 /* Does no I/O yet. With NULL it never does, and only gives the digest. After a failure, a draft may
  * only be freed. */

@@ -1,5 +1,6 @@
 #include "web/access.h"
 
+#include "storage/tables/journal.h"
 #include "storage/tables/runs.h"
 
 int access_run(struct db *db, const struct caller *caller, const char *id, struct error *err)
@@ -10,7 +11,7 @@ int access_run(struct db *db, const struct caller *caller, const char *id, struc
 struct record *access_record(struct db *db, const struct caller *caller, const char *id,
                              struct error *err)
 {
-    return access_run(db, caller, id, err) < 0 ? NULL : record_load(db, id, err);
+    return access_run(db, caller, id, err) < 0 ? NULL : journal_load(db, id, err);
 }
 
 int access_view(struct db *db, const struct caller *caller, view_function *view,

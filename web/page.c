@@ -71,7 +71,7 @@ void page_fail(struct page *page, const struct error *err)
 {
     int status = problem_status(err);
 
-    if (err->kind == ERR_INTERNAL || err->kind == ERR_DISK_FULL)
+    if (error_is_ours(err))
         log_error(NULL, "a page failed with %s: %s", err->code, err->message);
     html_free(&page->body);
     page->title = status_phrase(status);

@@ -1,5 +1,6 @@
 #include "cli/client/transfer.h"
 
+#include "base/file.h"
 #include "base/id.h"
 
 #include <errno.h>
@@ -18,17 +19,6 @@ int open_input(const char *path, struct error *err)
                                     : open(path, O_RDONLY | O_CLOEXEC);
 
     return fd < 0 ? error_errno(err, "cannot open %s", path) : fd;
-}
-
-int read_part(int fd, const char *path, struct buf *part, struct error *err)
-{
-    char chunk[64 * KIB];
-    ssize_t got = 1;
-
-    buf_truncate(part, 0);
-    while (part->len < PART_BYTES && (got = TEMP_FAILURE_RETRY(read(fd, chunk, sizeof(chunk)))) > 0)
-        buf_add(part, chunk, (size_t)got);
-    return got < 0 ? error_errno(err, "cannot read %s", path) : 0;
 }
 
 static int read_blob(const struct response *reply, const char *path, struct blob *blob,
@@ -61,7 +51,7 @@ static int upload_parts(struct client *client, int fd, const char *path, struct 
         scoped_free char *target = xprintf("/v1/uploads/%s?offset=%zu", id, offset);
         offset += part->len;
         if (connection_send(client_connection(client), "PUT", target, part, &reply, err) < 0 ||
-            read_part(fd, path, part, err) < 0)
+            file_read_part(fd, path, PART_BYTES, part, err) < 0)
             return -1;
     }
     return read_blob(&reply, path, blob, err);
@@ -73,7 +63,7 @@ int upload_file(struct client *client, const char *path, struct blob *blob, stru
     scoped_buf struct buf part = {0};
     scoped_fd int fd = open_input(path, err);
 
-    if (fd < 0 || read_part(fd, path, &part, err) < 0)
+    if (fd < 0 || file_read_part(fd, path, PART_BYTES, &part, err) < 0)
         return -1;
     if (part.len >= PART_BYTES)
         return upload_parts(client, fd, path, &part, blob, err);
@@ -90,7 +80,7 @@ int import_file(struct client *client, const char *path, struct response *run, s
     struct blob blob;
     int status = -1;
 
-    if (fd < 0 || read_part(fd, path, &part, err) < 0)
+    if (fd < 0 || file_read_part(fd, path, PART_BYTES, &part, err) < 0)
         return -1;
     if (part.len < PART_BYTES) {
         status = connection_send(connection, "POST", "/v1/imports", &part, run, err);

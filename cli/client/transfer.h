@@ -12,8 +12,5 @@ int download_file(struct client *client, const char *url_path, const char *path,
 
 /* Opens a file to read, or standard input for "-". Returns a descriptor for the caller to close. */
 int open_input(const char *path, struct error *err);
-/* Replaces `part` with the file's next few MiB, or what is left. */
-int read_part(int fd, const char *path, struct buf *part, struct error *err);
-
 /* Imports the export at `path`, and leaves the run in `run`. */
 int import_file(struct client *client, const char *path, struct response *run, struct error *err);

@@ -1,3 +1,4 @@
+#include "base/file.h"
 #include "base/json/write.h"
 #include "cli/client/transfer.h"
 #include "cli/commands/commands.h"
@@ -46,7 +47,7 @@ static int read_export(struct export_reader *reader, const char *path, struct er
     scoped_fd int fd = open_input(path, err);
 
     do {
-        if (fd < 0 || read_part(fd, path, &part, err) < 0 ||
+        if (fd < 0 || file_read_part(fd, path, MIB, &part, err) < 0 ||
             export_reader_feed(reader, buf_str(&part), part.len, err) < 0)
             return -1;
     } while (part.len);

@@ -5,6 +5,7 @@
 #include "server/journal/run_blobs.h"
 #include "storage/store.h"
 #include "storage/tables/imports.h"
+#include "storage/tables/journal.h"
 
 #include <string.h>
 
@@ -99,7 +100,7 @@ static int write_trailer(struct db *db, struct exporter *exporter, const struct 
 static int write_header(struct db *db, void *arg, struct error *err)
 {
     struct exporter *exporter = arg;
-    scoped_record struct record *record = record_load(db, exporter->run, err);
+    scoped_record struct record *record = journal_load(db, exporter->run, err);
 
     if (!record)
         return -1;

@@ -218,7 +218,7 @@ static int refuse(struct export_reader *reader, struct error *err)
     struct verification *found = &reader->found;
     bool keeps_code = err->kind == ERR_TOO_LARGE || strcmp(err->code, "export_too_new") == 0;
 
-    if (err->kind == ERR_INTERNAL || err->kind == ERR_DISK_FULL)
+    if (error_is_ours(err))
         return -1;
     error_set(err, keeps_code ? err->kind : ERR_INVALID, keeps_code ? err->code : "invalid_export",
               "line %" PRId64 ": %s", reader->line_number, err->message);

@@ -8,6 +8,7 @@
 #include "server/views/render.h"
 #include "storage/store.h"
 #include "storage/tables/imports.h"
+#include "storage/tables/journal.h"
 #include "storage/tables/runs.h"
 
 #include <string.h>

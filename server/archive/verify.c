@@ -5,6 +5,7 @@
 #include "server/views/render.h"
 #include "storage/blob_stream.h"
 #include "storage/store.h"
+#include "storage/tables/journal.h"
 #include "storage/tables/runs.h"
 
 #include <inttypes.h>

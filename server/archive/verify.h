@@ -2,6 +2,8 @@
 #pragma once
 
 #include "server/journal/run_blobs.h"
+#include "storage/blobs.h"
+#include "storage/tables/journal.h"
 
 struct store;
 struct verifier;

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "server/egress/vault.h"
 
+#include <curl/curl.h>
 #include <string.h>
 
 #define TIMEOUT_MS 120000
@@ -260,6 +261,24 @@ static char **header_lines(const struct egress_call *call, const char *effect_id
     return lines;
 }
 
+/* Whether libcurl, which will send the request, sees the same host and port in its URL. */
+static bool curl_agrees(const char *text, const struct host_port *to)
+{
+    CURLU *url = curl_url();
+    char *host = NULL, *port = NULL;
+    struct host_port seen;
+    bool same = curl_url_set(url, CURLUPART_URL, text, 0) == CURLUE_OK &&
+                curl_url_get(url, CURLUPART_HOST, &host, 0) == CURLUE_OK &&
+                curl_url_get(url, CURLUPART_PORT, &port, CURLU_DEFAULT_PORT) == CURLUE_OK &&
+                host_port_parse(host, strlen(host), &seen) && strcmp(seen.host, to->host) == 0 &&
+                strtol(port, NULL, 10) == to->port;
+
+    curl_free(host);
+    curl_free(port);
+    curl_url_cleanup(url);
+    return same;
+}
+
 struct egress_call *egress_start(struct egress *egress, struct json target, struct json arguments,
                                  const char *effect_id, tool_done *done, void *arg)
 {
@@ -280,7 +299,8 @@ struct egress_call *egress_start(struct egress *egress, struct json target, stru
     scoped_free char **lines = header_lines(call, effect_id);
     struct http_outgoing outgoing = {
         .method = request->method,
-        .url = url,
+        /* No request goes to a host other than the one that was judged. */
+        .url = curl_agrees(url, &request->to) ? url : "",
         .headers = (const char *const *)lines,
         .body = request->body.data,
         .body_len = request->body.len,

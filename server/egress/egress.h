@@ -1,7 +1,7 @@
 /* Sends the HTTP requests of sandboxes. All on the event loop. */
 #pragma once
 
-#include "server/tools/tools.h"
+#include "server/policy/tool_outcome.h"
 
 struct egress;
 struct egress_call;

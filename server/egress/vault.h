@@ -1,7 +1,7 @@
 /* The secrets that the operator lends to runs. Code holds a placeholder, never a value. */
 #pragma once
 
-#include "server/policy/exchange.h"
+#include "server/policy/placeholders.h"
 
 struct vault;
 
@@ -11,13 +11,7 @@ void vault_free(struct vault *vault);
 /* {NAME: {"hosts", "allow_http"}, …}, so no value. */
 struct json vault_describe(const struct vault *vault);
 
-/* Depends on the name alone, and needs no escaping anywhere. The caller frees it. */
-char *vault_placeholder(const char *name);
-/* Succeeds if every placeholder in the request is among the names `granted`, and stands where its
- * value may go. `described` is from vault_describe(). */
-int vault_check(struct json described, struct json granted, const struct exchange *exchange,
-                struct error *err);
-/* Puts values for the placeholders of a request that vault_check() has passed. */
+/* Puts values for the placeholders of a request that placeholders_check() has passed. */
 void vault_fill(const struct vault *vault, struct exchange *exchange);
 /* Whether any secret may be sent to this host, which could then send it back. */
 bool vault_trusts(const struct vault *vault, const struct host_port *to);

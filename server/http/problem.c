@@ -24,6 +24,7 @@ int problem_status(const struct error *err)
     case ERR_RATE:
         return 429;
     case ERR_UNAVAILABLE:
+    case ERR_EXHAUSTED:
         return 503;
     case ERR_DISK_FULL:
         return 507;

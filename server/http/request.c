@@ -172,7 +172,7 @@ void request_fail(struct request *request, const struct error *err)
     int status = problem_status(err);
     struct buf body = {0};
 
-    if (err->kind == ERR_INTERNAL || err->kind == ERR_DISK_FULL)
+    if (error_is_ours(err))
         log_error(NULL, "the request %s failed with %s: %s", request->id, err->code, err->message);
     if (err->kind == ERR_UNAUTHORIZED)
         request_set_header(request, "WWW-Authenticate", "Bearer");

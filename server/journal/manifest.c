@@ -6,6 +6,11 @@
 #include <limits.h>
 #include <string.h>
 
+bool blob_digest_valid(const char *digest)
+{
+    return strspn(digest, "0123456789abcdef") == DIGEST_SIZE - 1 && !digest[DIGEST_SIZE - 1];
+}
+
 static const char *name_fault(const char *name, size_t len)
 {
     if (len == 0)

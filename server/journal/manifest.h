@@ -2,11 +2,21 @@
  * {"path", "digest", "size"}. No I/O. */
 #pragma once
 
+#include "base/crypto.h"
 #include "base/json/json.h"
-#include "storage/blobs.h"
 
 #define MANIFEST_MAX_FILES 10000
 #define MANIFEST_MAX_PATH 1024
+#define BLOB_MAX_BYTES ((int64_t)1 << 30)
+
+/* A file's content, by its SHA-256. */
+struct blob {
+    char digest[DIGEST_SIZE];
+    int64_t size;
+};
+
+/* Whether it is 64 lower-case hexadecimal digits. */
+bool blob_digest_valid(const char *digest);
 
 /* Why the path cannot name a file inside a folder, as the end of a sentence; NULL if it can. */
 const char *manifest_path_fault(const char *path, size_t len);

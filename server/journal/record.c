@@ -541,19 +541,6 @@ int record_restore(void *arg, const struct stored_event *event, struct error *er
     return fits ? 0 : damaged(record, seq, "cannot follow the events before it", err);
 }
 
-struct record *record_load(struct db *db, const char *id, struct error *err)
-{
-    struct record *record = record_new(id);
-
-    if (journal_read(db, id, 0, record_restore, record, err) == 0) {
-        if (record->event_count)
-            return record;
-        error_set(err, ERR_NOT_FOUND, "not_found", "there is no run %.80s", id);
-    }
-    record_free(record);
-    return NULL;
-}
-
 struct stored_event record_event(const struct record *record, int64_t seq)
 {
     const struct journal_event *event = &record->events[seq - 1];

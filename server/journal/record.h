@@ -6,11 +6,11 @@
 #pragma once
 
 #include "base/crypto.h"
+#include "base/error.h"
 #include "base/id.h"
 #include "base/json/json.h"
 #include "base/map.h"
 #include "server/journal/usage.h"
-#include "storage/tables/journal.h"
 
 #define JOURNAL_FORMAT 1
 
@@ -71,6 +71,21 @@ extern const char *const event_type_names[];
 extern const char *const run_status_names[];
 extern const char *const run_kind_names[];
 extern const char *const call_status_names[];
+
+/* When read, it is borrowed until the visitor returns, and `data` has not been validated. */
+struct stored_event {
+    const char *run;
+    int64_t seq;
+    const char *type;
+    int64_t at;
+    const char *hash;
+    bool in_ledger;
+    const char *data;
+    size_t data_len;
+};
+
+/* Returns 0 to go on, 1 to stop, or -1 to fail. */
+typedef int event_visitor(void *arg, const struct stored_event *event, struct error *err);
 
 struct journal_event {
     enum event_type type;
@@ -183,8 +198,6 @@ void record_append(struct record *record, enum event_type type, int64_t at, stru
  * `journal_damaged` unless its number, hash and content follow from the events before it, after
  * which the record may only be freed. */
 int record_restore(void *arg, const struct stored_event *event, struct error *err);
-/* Reads a run's whole journal. Fails with `not_found` or `journal_damaged`. */
-struct record *record_load(struct db *db, const char *id, struct error *err);
 /* The event numbered `seq`, as it is stored. Stays valid until the record is freed, but for `hash`,
  * which moves when an event is added. */
 struct stored_event record_event(const struct record *record, int64_t seq);

@@ -1,5 +1,6 @@
 #include "server/journal/run_blobs.h"
 
+#include "base/mem.h"
 #include "server/journal/manifest.h"
 
 #include <inttypes.h>

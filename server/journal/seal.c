@@ -1,7 +1,6 @@
 #include "server/journal/seal.h"
 
 #include "base/crypto.h"
-#include "base/file.h"
 #include "base/mem.h"
 
 #include <openssl/evp.h>
@@ -16,7 +15,7 @@ struct seal_key {
     char public_key[2 * KEY_BYTES + 1];
 };
 
-static int generate(const char *path, struct buf *pem, struct error *err)
+int seal_key_generate(struct buf *pem, struct error *err)
 {
     EVP_PKEY *pair = EVP_PKEY_Q_keygen(NULL, NULL, "ED25519");
     BIO *out = BIO_new(BIO_s_mem());
@@ -30,28 +29,21 @@ static int generate(const char *path, struct buf *pem, struct error *err)
     EVP_PKEY_free(pair);
     if (!pem->len)
         return error_set(err, ERR_INTERNAL, "system_error", "OpenSSL cannot make an Ed25519 key");
-    return file_publish(path, pem->data, pem->len, err);
+    return 0;
 }
 
-struct seal_key *seal_key_open(const char *directory, struct error *err)
+struct seal_key *seal_key_parse(const struct buf *pem)
 {
-    scoped_free char *path = xprintf("%s/signing.key", directory);
-    scoped_buf struct buf pem = {0};
     unsigned char public_key[KEY_BYTES];
     size_t len = sizeof(public_key);
 
-    if (file_read(path, 16 * KIB, &pem, err) < 0 &&
-        (err->kind != ERR_NOT_FOUND || generate(path, &pem, err) < 0))
-        return NULL;
-    BIO *in = BIO_new_mem_buf(buf_str(&pem), (int)pem.len);
+    BIO *in = BIO_new_mem_buf(buf_str(pem), (int)pem->len);
     /* The empty passphrase keeps OpenSSL from asking at the terminal. */
     EVP_PKEY *pair = PEM_read_bio_PrivateKey(in, NULL, NULL, "");
     BIO_free(in);
     if (!pair || !EVP_PKEY_is_a(pair, "ED25519") ||
         !EVP_PKEY_get_raw_public_key(pair, public_key, &len)) {
         EVP_PKEY_free(pair);
-        error_set(err, ERR_INTERNAL, "system_error",
-                  "%s is not an Ed25519 private key in PEM; restore it from a backup", path);
         return NULL;
     }
     struct seal_key *key = xalloc(sizeof(*key));

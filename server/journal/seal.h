@@ -1,14 +1,23 @@
 /* Signing a finished journal's last hash with Ed25519. Safe on any thread. */
 #pragma once
 
+#include "base/buf.h"
 #include "base/error.h"
-#include "storage/tables/journal.h"
+
+#include <stdbool.h>
 
 struct seal_key;
 
-/* Reads DIRECTORY/signing.key, or makes it. It is kept out of the database, so that someone who
- * can change the database alone cannot sign what they changed. */
-struct seal_key *seal_key_open(const char *directory, struct error *err);
+/* Both are hexadecimal. */
+struct seal {
+    char public_key[65];
+    char signature[129];
+};
+
+/* Appends a new private key in PEM. */
+int seal_key_generate(struct buf *pem, struct error *err);
+/* NULL unless it is an Ed25519 private key in PEM. */
+struct seal_key *seal_key_parse(const struct buf *pem);
 void seal_key_free(struct seal_key *key);
 /* Hexadecimal. */
 const char *seal_public_key(const struct seal_key *key);

@@ -2,8 +2,8 @@
 
 #include "base/json/fields.h"
 #include "base/mem.h"
-#include "server/egress/vault.h"
 #include "server/journal/images.h"
+#include "server/policy/placeholders.h"
 
 #include <string.h>
 
@@ -60,7 +60,7 @@ static void put_placeholders(struct buf *frame, struct json names)
         scoped_free char *name = json_strdup(item);
         if (!name || !is_python_name(name))
             continue;
-        scoped_free char *placeholder = vault_placeholder(name);
+        scoped_free char *placeholder = placeholder_of(name);
         json_put_str(frame, name, placeholder);
     }
 }

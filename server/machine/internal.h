@@ -18,7 +18,6 @@
 #include "server/machine/capture.h"
 #include "server/machine/compare.h"
 #include "server/machine/machine.h"
-#include "server/request/agent_tools.h"
 
 enum sandbox_state {
     SANDBOX_NONE,

@@ -10,9 +10,9 @@
 
 #include "server/journal/ledger.h"
 #include "server/journal/record.h"
-#include "server/model/model.h"
 #include "server/policy/catalog.h"
-#include "server/tools/tools.h"
+#include "server/policy/model_reply.h"
+#include "server/policy/tool_outcome.h"
 
 #include <sys/queue.h>
 

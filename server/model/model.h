@@ -2,30 +2,12 @@
 #pragma once
 
 #include "base/json/json.h"
+#include "server/policy/model_reply.h"
 
 struct event_base;
 struct http_client;
 struct model_call;
 struct models;
-
-/* Borrowed until the callback returns. */
-struct model_reply {
-    struct buf text;
-    struct buf reasoning;      /* What the provider sent apart from the text. */
-    const char *finish_reason; /* "stop", "length", "content_filter" or "other". */
-    int64_t input_tokens;      /* -1 where the provider did not say. */
-    int64_t output_tokens;
-    int attempts;
-    /* Native calls: an array of {"id", "name", "arguments"}, or empty. Ids are present and
-     * distinct. `arguments` is a string with the text that the model wrote, which may be anything.
-     */
-    struct buf tool_calls;
-    /* JSON that the provider needs back with this message, such as signed thinking; or empty. */
-    struct buf echo;
-    int64_t cached_tokens; /* Of the input tokens. */
-    double cost_usd;       /* Counts only if the model is priced. */
-    const char *model;     /* The configured name of the model that answered. */
-};
 
 /* One of `reply` and `err` is NULL. The codes are `model_error`, `model_unavailable` (retries ran
  * out), `context_overflow` and `unknown_model`; the message holds the provider's own words, and

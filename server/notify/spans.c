@@ -3,6 +3,7 @@
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/journal/record.h"
+#include "storage/tables/journal.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -274,7 +275,7 @@ static bool is_own_reply(const struct journal_event *event)
 int spans_write(struct db *db, const char *run, struct json models, struct buf *out,
                 struct error *err)
 {
-    scoped_record struct record *record = record_load(db, run, err);
+    scoped_record struct record *record = journal_load(db, run, err);
     struct tracer tracer = {record, models, out, out->len + MAX_BYTES};
 
     if (!record || find_trace(db, &tracer, err) < 0)

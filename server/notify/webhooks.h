@@ -3,6 +3,7 @@
 
 #include "server/request/webhook_config.h"
 
+struct db;
 struct event_base;
 struct store;
 struct webhooks;

@@ -34,3 +34,13 @@ struct catalog {
 const struct toolset *catalog_toolset(const struct catalog *catalog);
 /* Every project has "default". */
 bool catalog_has_runtime(const struct catalog *catalog, const char *name);
+
+/* Who answers a call. */
+enum tool_kind {
+    TOOL_KIND_OUTSIDE, /* A configured tool, or a host. */
+    TOOL_KIND_QUESTION,
+    TOOL_KIND_CALLER,
+    TOOL_KIND_AGENT,
+};
+
+enum tool_kind tool_kind_of(struct json definition);

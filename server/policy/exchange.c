@@ -3,10 +3,9 @@
 #include "base/base64.h"
 #include "base/json/fields.h"
 #include "base/mem.h"
-#include "server/egress/vault.h"
+#include "server/policy/placeholders.h"
 
 #include <ctype.h>
-#include <curl/curl.h>
 #include <string.h>
 
 #define MAX_URL (32 * KIB)
@@ -51,24 +50,6 @@ bool is_hop_header(const char *name)
                                  "Upgrade"));
 }
 
-/* Whether libcurl, which will send the request, sees the same host and port in its URL. */
-static bool curl_agrees(const char *text, const struct host_port *to)
-{
-    CURLU *url = curl_url();
-    char *host = NULL, *port = NULL;
-    struct host_port seen;
-    bool same = curl_url_set(url, CURLUPART_URL, text, 0) == CURLUE_OK &&
-                curl_url_get(url, CURLUPART_HOST, &host, 0) == CURLUE_OK &&
-                curl_url_get(url, CURLUPART_PORT, &port, CURLU_DEFAULT_PORT) == CURLUE_OK &&
-                host_port_parse(host, strlen(host), &seen) && strcmp(seen.host, to->host) == 0 &&
-                strtol(port, NULL, 10) == to->port;
-
-    curl_free(host);
-    curl_free(port);
-    curl_url_cleanup(url);
-    return same;
-}
-
 static int read_url(struct json target, const struct buf *text, struct exchange *exchange,
                     struct error *err)
 {
@@ -91,7 +72,7 @@ static int read_url(struct json target, const struct buf *text, struct exchange 
     bool valid = host_port_parse(authority, len, &exchange->to);
     if (!exchange->to.port)
         exchange->to.port = exchange->secure ? 443 : 80;
-    if (!valid || !curl_agrees(url, &exchange->to))
+    if (!valid)
         return refuse(err, "%.300s does not name a host, or an address in its usual form", origin);
     if (!json_is(target, origin))
         return refuse(err, "The call's target is not the origin of its URL");
@@ -227,5 +208,5 @@ int exchange_check(struct json target, struct json arguments, bool write,
         return error_set(err, ERR_FORBIDDEN, "host_not_allowed",
                          "This server's ceiling no longer allows %s to %s", exchange.method,
                          origin);
-    return vault_check(grants->vault, grants->secrets, &exchange, err);
+    return placeholders_check(grants->vault, grants->secrets, &exchange, err);
 }

@@ -152,10 +152,3 @@ bool policy_limits_cost(const struct policy *policy)
 {
     return isfinite(policy->max_cost_usd);
 }
-
-struct sandbox_spec policy_sandbox(const struct policy *policy)
-{
-    return (struct sandbox_spec){.memory_mb = policy->memory_mb,
-                                 .max_processes = policy->max_processes,
-                                 .workspace_mb = policy->workspace_mb};
-}

@@ -1,8 +1,10 @@
 /* What a run may use. The operator sets a ceiling for each value, and a caller may be stricter. */
 #pragma once
 
+#include "base/error.h"
 #include "base/json/json.h"
-#include "server/sandbox/sandbox.h"
+
+#define MAX_STEPS 1000
 
 /* From the least strict to the most. */
 enum approval {
@@ -38,4 +40,3 @@ void policy_load(struct json stored, const struct policy *ceiling, struct policy
 void policy_write(struct buf *out, const char *key, const struct policy *policy);
 bool policy_limits_tokens(const struct policy *policy);
 bool policy_limits_cost(const struct policy *policy);
-struct sandbox_spec policy_sandbox(const struct policy *policy);

@@ -3,7 +3,6 @@
 
 #include "server/policy/catalog.h"
 
-#define MAX_STEPS 1000
 #define MAX_AGENT_DEPTH 3   /* Of sub-agents below a run's own agent. */
 #define MAX_BIND (64 * KIB) /* Every sub-agent gets a copy. */
 

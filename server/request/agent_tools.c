@@ -23,12 +23,6 @@
 
 static const char path[] = "agent";
 
-enum tool_kind tool_kind_of(struct json definition)
-{
-    return (enum tool_kind)(
-        choice_index(json_get(definition, "type"), FIELDS("question", "caller", "agent")) + 1);
-}
-
 int agent_unknown_name(const char *code, const char *key, const char *name, struct json offered,
                        struct error *err)
 {

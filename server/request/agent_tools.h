@@ -1,18 +1,8 @@
 /* The functions that an agent is granted: configured tools, ask_user, the caller's own tools and
- * sub-agents. For agent_spec.c, and for whoever reads a pinned definition. No I/O. */
+ * sub-agents. For agent_spec.c. */
 #pragma once
 
 #include "server/request/agent_spec.h"
-
-/* Who answers a call. */
-enum tool_kind {
-    TOOL_KIND_OUTSIDE, /* A configured tool, or a host. */
-    TOOL_KIND_QUESTION,
-    TOOL_KIND_CALLER,
-    TOOL_KIND_AGENT,
-};
-
-enum tool_kind tool_kind_of(struct json definition);
 
 /* Writes `spec->tools`, and the agent's members "tools", "bind", "caller_tools" and "agents". */
 int agent_tools_resolve(struct json request, const struct catalog *catalog, struct agent_spec *spec,

@@ -269,20 +269,3 @@ const struct catalog *projects_catalog(const struct projects *projects, const ch
 
     return catalog ? catalog : projects->removed;
 }
-
-const struct toolset *catalog_toolset(const struct catalog *catalog)
-{
-    const struct toolset *set = catalog->first_tools;
-
-    while (set->newer)
-        set = set->newer;
-    return set;
-}
-
-bool catalog_has_runtime(const struct catalog *catalog, const char *name)
-{
-    json_each (granted, catalog->granted_runtimes)
-        if (json_is(granted, name))
-            return true;
-    return !catalog->granted_runtimes.text || strcmp(name, "default") == 0;
-}

@@ -1,18 +1,11 @@
-/*
- * Stored agents as the API shows them: {"name", "version", "author", "created_at", "agent"}.
- * A query's `run` is the agent's name, or NAME@VERSION.
- */
+/* Agents that are stored under a name, as requests use them. */
 #pragma once
 
-#include "server/views/view.h"
+#include "storage/tables/agents.h"
 
-view_function view_agent;
-/* A page, by name. */
-view_function view_agents;
-/* Call these two in a store_write() job. Both give the agent. Putting takes the `body` and the
- * `catalog`. */
-view_function stored_agent_put;
-view_function stored_agent_delete;
+/* `reference` is NAME or NAME@VERSION. Fails with `not_found`. */
+int stored_agent_find(struct db *db, const char *project, const char *reference,
+                      agent_visitor *visit, void *arg, struct error *err);
 
 /* Writes a request's "agent" with every stored agent that it names filled in, so that a run does
  * not depend on later versions. Writes nothing for an absent one. */

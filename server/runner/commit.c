@@ -3,6 +3,7 @@
 #include "base/mem.h"
 #include "server/views/render.h"
 #include "server/views/search_text.h"
+#include "storage/tables/journal.h"
 #include "storage/tables/runs.h"
 #include "storage/tables/search.h"
 

@@ -3,6 +3,7 @@
 
 #include "server/journal/record.h"
 #include "server/journal/seal.h"
+#include "storage/tables/journal.h"
 
 struct commit;
 

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "server/egress/egress.h"
+#include "server/model/model.h"
 #include "server/notify/metrics.h"
 #include "server/notify/traces.h"
 #include "server/notify/webhooks.h"
@@ -12,6 +13,7 @@
 #include "server/runner/live.h"
 #include "server/runner/run_sandbox.h"
 #include "server/sandbox/runtime.h"
+#include "server/tools/tools.h"
 #include "storage/store.h"
 #include "storage/tables/runs.h"
 
@@ -312,7 +314,7 @@ static void start_sandbox(struct driver *driver)
 {
     static const struct transfer_handlers handlers = {
         {on_sandbox_ready, on_frame, on_sandbox_closed, on_sandbox_delayed}, on_captured};
-    struct sandbox_spec spec = policy_sandbox(machine_policy(driver->machine));
+    struct sandbox_spec spec = sandbox_spec_of(machine_policy(driver->machine));
     struct error err;
 
     if (find_runtime(driver, &spec.runtime, &err) < 0) {

@@ -5,6 +5,7 @@
 #include "base/mem.h"
 #include "server/runner/damaged.h"
 #include "storage/store.h"
+#include "storage/tables/journal.h"
 #include "storage/tables/runs.h"
 
 #include <stdio.h>
@@ -92,7 +93,7 @@ static void run_errands(struct resident *resident)
 static int make_record(struct db *db, struct resident *resident, struct error *err)
 {
     const struct errand *errand = resident->origin;
-    struct record *source = *errand->source ? record_load(db, errand->source, err) : NULL;
+    struct record *source = *errand->source ? journal_load(db, errand->source, err) : NULL;
 
     if (*errand->source && !source)
         return -1;
@@ -110,14 +111,14 @@ static int make_record(struct db *db, struct resident *resident, struct error *e
 static int read_record(struct db *db, struct resident *resident, struct error *err)
 {
     char source[ID_SIZE];
-    const struct record *record = resident->record = record_load(db, resident->id, err);
+    const struct record *record = resident->record = journal_load(db, resident->id, err);
 
     if (!record)
         return -1;
     if (!json_present(record->replay) || record_ended(record))
         return 0;
     resident->tape =
-        record_load(db, json_copy(json_get(record->replay, "of"), source, sizeof(source)), err);
+        journal_load(db, json_copy(json_get(record->replay, "of"), source, sizeof(source)), err);
     return resident->tape ? 0 : -1;
 }
 

@@ -4,9 +4,12 @@
 #include "base/mem.h"
 #include "server/archive/retention.h"
 #include "server/egress/egress.h"
+#include "server/model/model.h"
 #include "server/notify/spans.h"
 #include "server/notify/webhooks.h"
 #include "server/runner/scheduler.h"
+#include "server/tools/tools.h"
+#include "storage/signing_key.h"
 #include "storage/store.h"
 
 #include <string.h>
@@ -95,7 +98,7 @@ struct engine *engine_new(const struct engine_parts *parts, struct error *err)
     };
     engine->projects = projects_new(parts->projects, &whole, err);
     if (engine->projects)
-        engine->key = seal_key_open(store_directory(parts->store), err);
+        engine->key = signing_key_open(store_directory(parts->store), err);
     if (engine->key)
         engine->scheduler =
             scheduler_new(&engine->parts, engine->projects, engine->key, tell_watches, engine, err);

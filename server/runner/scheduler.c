@@ -216,7 +216,7 @@ struct scheduler *scheduler_new(const struct engine_parts *parts, const struct p
     struct policy usual;
 
     policy_load((struct json){0}, &parts->ceiling, &usual);
-    struct sandbox_spec spec = policy_sandbox(&usual);
+    struct sandbox_spec spec = sandbox_spec_of(&usual);
     *scheduler = (struct scheduler){
         .host = {parts, key, scanner_new(parts->base, parts->sandboxes, &spec), on_changed,
                  on_committed, order_child, resident_free},

@@ -5,6 +5,7 @@
 #include "base/mem.h"
 #include "server/journal/sub_agent_writes.h"
 #include "storage/store.h"
+#include "storage/tables/journal.h"
 
 #include <event2/event.h>
 #include <stdio.h>
@@ -65,7 +66,7 @@ static void deliver(void *arg, const struct error *err)
     struct timeval delay = clock_timeval(RETRY_MS);
 
     /* Trouble with the disk says nothing of how the child fared. */
-    if (err && (err->kind == ERR_DISK_FULL || err->kind == ERR_INTERNAL)) {
+    if (err && error_is_ours(err)) {
         evtimer_add(order->timer, &delay);
         return;
     }
@@ -86,7 +87,7 @@ static void deliver(void *arg, const struct error *err)
 static int read_report(struct db *db, void *arg, struct error *err)
 {
     struct order *order = arg;
-    scoped_record struct record *child = record_load(db, order->child, err);
+    scoped_record struct record *child = journal_load(db, order->child, err);
 
     if (!child || !record_ended(child))
         return child ? 0 : -1;

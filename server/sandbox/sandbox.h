@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/json/json.h"
+#include "server/policy/policy.h"
 
 #define FRAME_MAX_HEADER (17 * 1024 * 1024)
 #define FRAME_MAX_BODY (1024 * 1024)
@@ -22,6 +23,11 @@ struct sandbox_spec {
     int64_t workspace_mb;
     const struct runtime *runtime; /* See runtime.h. NULL is the standard library alone. */
 };
+
+static inline struct sandbox_spec sandbox_spec_of(const struct policy *policy)
+{
+    return (struct sandbox_spec){policy->memory_mb, policy->max_processes, policy->workspace_mb};
+}
 
 struct sandbox_handlers {
     /* The worker has said hello. `info` is {"backend", "python", "limits": {…}}, where `limits`

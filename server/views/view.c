@@ -8,6 +8,7 @@
 #include "server/views/page.h"
 #include "server/views/render.h"
 #include "storage/artifacts.h"
+#include "storage/tables/journal.h"
 #include "storage/tables/runs.h"
 
 #include <inttypes.h>
@@ -120,7 +121,7 @@ static int view_numbered(struct db *db, const struct view_query *query, bool ste
 
     if (read_number_cursor(query->cursor, &after, err) < 0)
         return -1;
-    scoped_record struct record *record = record_load(db, query->run, err);
+    scoped_record struct record *record = journal_load(db, query->run, err);
     if (!record)
         return -1;
     struct page page = page_begin(out, query, INT_MAX);
@@ -171,7 +172,7 @@ int view_artifacts(struct db *db, const struct view_query *query, struct buf *ou
 
     if (read_number_cursor(query->cursor, &list.after, err) < 0)
         return -1;
-    scoped_record struct record *record = record_load(db, query->run, err);
+    scoped_record struct record *record = journal_load(db, query->run, err);
     if (!record)
         return -1;
     list.page = page_begin(out, query, DEFAULT_ARTIFACTS);
@@ -275,7 +276,7 @@ static int sort_writes(struct db *db, const struct ledger *ledger, const struct 
         const struct ledger_entry *entry = ledger->entries[i];
         if (!sender || strcmp(sender->id, entry->run) != 0) {
             record_free(sender);
-            sender = record_load(db, entry->run, err);
+            sender = journal_load(db, entry->run, err);
             if (!sender)
                 return -1;
         }
@@ -298,7 +299,7 @@ int view_fork_plan(struct db *db, const struct view_query *query, struct buf *ou
                    struct error *err)
 {
     static const char *const names[] = {"kept", "reusable", "in_doubt"};
-    scoped_record struct record *source = record_load(db, query->run, err);
+    scoped_record struct record *source = journal_load(db, query->run, err);
     struct json writes = json_get(query->body, "writes");
     struct buf lists[countof(names)] = {0};
     struct ledger ledger = {0};

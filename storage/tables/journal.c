@@ -52,6 +52,19 @@ int journal_read(struct db *db, const char *run, int64_t after, event_visitor *v
     return visit_rows(db, stmt, visit, arg, err);
 }
 
+struct record *journal_load(struct db *db, const char *id, struct error *err)
+{
+    struct record *record = record_new(id);
+
+    if (journal_read(db, id, 0, record_restore, record, err) == 0) {
+        if (record->event_count)
+            return record;
+        error_set(err, ERR_NOT_FOUND, "not_found", "there is no run %.80s", id);
+    }
+    record_free(record);
+    return NULL;
+}
+
 int journal_read_ledger(struct db *db, const char *family, event_visitor *visit, void *arg,
                         struct error *err)
 {

@@ -130,12 +130,12 @@ static void check_sandbox(struct doctor *doctor)
     struct error err;
 
     if (policy_read((struct json){0}, &doctor->config.ceiling, &usual, &err) == 0) {
-        struct sandbox_spec spec = policy_sandbox(&usual);
+        struct sandbox_spec spec = sandbox_spec_of(&usual);
         pool = sandbox_pool_new(doctor->base, doctor->config.sandbox, &spec, "doctor", &err);
     }
     if (pool && sandbox_pool_check(pool, &err) == 0) {
         report_sandbox(sandbox_pool_info(pool));
-        run_probes(doctor, pool, policy_sandbox(&usual));
+        run_probes(doctor, pool, sandbox_spec_of(&usual));
     } else {
         fail(doctor, "sandbox", &err,
              "on Debian and Ubuntu, scripts/start installs what is needed; see docs/sandbox.md");

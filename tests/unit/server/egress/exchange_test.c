@@ -110,7 +110,7 @@ static void test_forged_calls(void)
 
 static void test_secrets_need_tls(void)
 {
-    scoped_free char *key = vault_placeholder("KEY");
+    scoped_free char *key = placeholder_of("KEY");
     scoped_free char *plain = xprintf("{'method':'GET','url':'http://a.test/?%s'}", key);
     scoped_free char *secure = xprintf("{'method':'GET','url':'https://a.test/?%s'}", key);
     const char *strict = "{'KEY':{'hosts':['a.test']}}";

@@ -1,7 +1,9 @@
 /* Frames about files, as a hostile worker might send them. */
 #include "base/json/write.h"
+#include "base/mem.h"
 #include "server/journal/manifest.h"
 #include "server/runner/output_files.h"
+#include "storage/blobs.h"
 #include "tests/unit/check.h"
 
 #include <event2/event.h>

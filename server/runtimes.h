@@ -1,4 +1,4 @@
-/* What `reprise runtime` shares with the server. */
+/* The runtimes that the configuration and the data directory offer. */
 #pragma once
 
 #include "server/config.h"

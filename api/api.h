@@ -3,12 +3,12 @@
 
 #include "server/http/router.h"
 
-/* The routes' context. It must outlive the engine and the store, whose last completions use it. */
+/* The routes' context. It must outlive the runner and the store, whose last completions use it. */
 struct api {
     struct event_base *base;
     struct store *store;
     struct blobs *blobs;
-    struct engine *engine;
+    struct runner *runner;
     struct live *live;
     const struct auth *auth;
     struct sessions *sessions;

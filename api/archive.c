@@ -74,7 +74,7 @@ int runs_verify(struct request *request, void *context, struct error *err)
     struct task *task = task_new(api, request);
 
     task->verifier = verify_start(api->store, api->blobs, query_get(&request->segments, "id"),
-                                  seal_public_key(engine_key(api->engine)), on_verified, task);
+                                  seal_public_key(runner_key(api->runner)), on_verified, task);
     return hold(task);
 }
 
@@ -126,7 +126,7 @@ int imports_create(struct request *request, void *context, struct error *err)
                          "%d imports are under way; send it again shortly", MAX_IMPORTS);
     const struct import_order order = {api->store,
                                        api->blobs,
-                                       engine_key(api->engine),
+                                       runner_key(api->runner),
                                        request->caller.name,
                                        digest ? NULL : &body,
                                        &file,

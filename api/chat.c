@@ -18,7 +18,7 @@ struct chat {
     struct chat_options options;
     char *model, *run;
     int64_t created;
-    struct engine_watch *watch;
+    struct runner_watch *watch;
 };
 
 void chat_error_extra(struct buf *out, const struct error *err)
@@ -40,7 +40,7 @@ void chat_error_extra(struct buf *out, const struct error *err)
 static void chat_free(struct chat *chat)
 {
     if (chat->watch)
-        engine_unwatch(chat->watch);
+        runner_unwatch(chat->watch);
     free(chat->model);
     free(chat->run);
     free(chat);
@@ -202,11 +202,11 @@ static void abandon(void *arg)
     struct error err;
 
     if (chat->watch)
-        engine_unwatch(chat->watch);
+        runner_unwatch(chat->watch);
     chat->watch = NULL;
     if (!chat->api->stopping)
-        engine_cancel(chat->api->engine,
-                      &(struct engine_request){.run = chat->run, .author = chat->caller.name},
+        runner_cancel(chat->api->runner,
+                      &(struct run_request){.run = chat->run, .author = chat->caller.name},
                       on_cancelled, NULL);
     if (chat->request) {
         error_set(&err, ERR_UNAVAILABLE, "shutting_down",
@@ -249,16 +249,16 @@ static void on_created(void *arg, const char *run, const struct error *err)
         abandon(chat);
         return;
     }
-    chat->watch = engine_watch(chat->api->engine, run, look, chat);
+    chat->watch = runner_watch(chat->api->runner, run, look, chat);
     look(chat, true);
 }
 
 int chat_complete(struct request *request, void *context, struct error *err)
 {
     struct api *api = context;
-    struct engine_request order = {.traceparent = request_header(request, "traceparent"),
-                                   .author = request->caller.name,
-                                   .project = request->caller.project};
+    struct run_request order = {.traceparent = request_header(request, "traceparent"),
+                                .author = request->caller.name,
+                                .project = request->caller.project};
     struct chat_options options = {0};
     scoped_buf struct buf run = {0};
     struct json body;
@@ -274,6 +274,6 @@ int chat_complete(struct request *request, void *context, struct error *err)
                           .model = json_strdup(json_get(body, "model")),
                           .created = clock_unix_ms() / 1000};
     order.body = json_of(&run);
-    engine_create(api->engine, &order, on_created, chat);
+    runner_create(api->runner, &order, on_created, chat);
     return 0;
 }

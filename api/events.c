@@ -32,7 +32,7 @@ struct follower {
     struct request *request; /* Until the stream takes it. */
     struct stream *stream;
     char *run;
-    struct engine_watch *watch;
+    struct runner_watch *watch;
     struct live_listener *listener;
     STAILQ_HEAD(, held) held;
     size_t held_bytes;
@@ -56,7 +56,7 @@ static void follower_close(void *arg)
 {
     struct follower *follower = arg;
 
-    engine_unwatch(follower->watch);
+    runner_unwatch(follower->watch);
     live_unlisten(follower->listener);
     follower->watch = NULL;
     follower->listener = NULL;
@@ -244,7 +244,7 @@ int events_stream(struct request *request, void *context, struct error *err)
     *follower = (struct follower){.api = api,
                                   .request = request,
                                   .run = xstrdup(run),
-                                  .watch = engine_watch(api->engine, run, on_commit, follower),
+                                  .watch = runner_watch(api->runner, run, on_commit, follower),
                                   .listener = live_listen(api->live, run, on_live, follower),
                                   .held = STAILQ_HEAD_INITIALIZER(follower->held),
                                   .sent = after};

@@ -9,7 +9,7 @@ int readiness(struct request *request, void *context, struct error *err)
     const struct api *api = context;
     struct buf body = {0};
 
-    if (engine_ready(api->engine, err) < 0)
+    if (runner_ready(api->runner, err) < 0)
         return -1;
     json_open(&body, NULL, '{');
     json_put_str(&body, "status", "ready");
@@ -39,7 +39,7 @@ int runs_delete(struct request *request, void *context, struct error *err)
 
     if (query_bool(&request->query, "family", &whole_family, err) < 0)
         return -1;
-    retention_delete(engine_retention(api->engine), query_get(&request->segments, "id"),
+    retention_delete(runner_retention(api->runner), query_get(&request->segments, "id"),
                      whole_family, on_deleted, request);
     return 0;
 }

@@ -16,7 +16,7 @@ struct run_reply {
     int status;
     int64_t deadline_ms;
     char *run;
-    struct engine_watch *watch;
+    struct runner_watch *watch;
     struct event *timer;
 };
 
@@ -38,7 +38,7 @@ struct run_reply *run_reply_new(struct api *api, struct request *request, int st
 static void run_reply_free(struct run_reply *reply)
 {
     if (reply->watch)
-        engine_unwatch(reply->watch);
+        runner_unwatch(reply->watch);
     if (reply->timer)
         event_free(reply->timer);
     free(reply->run);
@@ -104,7 +104,7 @@ void run_reply_start(void *arg, const char *run, const struct error *err)
     }
     /* No wake-up is lost: a commit that the check missed is announced on a later turn of the loop.
      */
-    reply->watch = engine_watch(reply->api->engine, run, on_run_changed, reply);
+    reply->watch = runner_watch(reply->api->runner, run, on_run_changed, reply);
     reply->timer = evtimer_new(reply->api->base, on_time_up, reply);
     evtimer_add(reply->timer, &delay);
 }
@@ -148,7 +148,7 @@ static struct view_job *view_job_new(struct api *api, struct request *request, v
     job->query.body = json_of(&job->body);
     job->query.author = request->caller.name;
     job->query.project = request->caller.project;
-    job->query.catalog = engine_catalog(api->engine, request->caller.project);
+    job->query.catalog = runner_catalog(api->runner, request->caller.project);
     return job;
 }
 

@@ -11,7 +11,7 @@ struct run_reply;
 struct run_reply *run_reply_new(struct api *api, struct request *request, int status,
                                 struct error *err);
 /* Says which run, or that there is none. `arg` is the run_reply, which this takes. */
-engine_done run_reply_start;
+runner_done run_reply_start;
 
 /* Reads the request's ?limit, the size of a page, into `query`. */
 int view_read_limit(const struct request *request, struct view_query *query, struct error *err);

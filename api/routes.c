@@ -67,10 +67,10 @@ int read_idempotency_key(const struct request *request, const char **out, struct
 }
 
 /* `status` is 201 for the commands that make a run. */
-static int command(struct request *request, struct api *api, engine_command *send, int status,
+static int command(struct request *request, struct api *api, runner_action *send, int status,
                    struct error *err)
 {
-    struct engine_request order = {
+    struct run_request order = {
         .run = run_of(request), .author = request->caller.name, .project = request->caller.project};
 
     if ((status == 201 && read_idempotency_key(request, &order.idempotency_key, err) < 0) ||
@@ -80,12 +80,12 @@ static int command(struct request *request, struct api *api, engine_command *sen
     struct run_reply *reply = run_reply_new(api, request, status, err);
     if (!reply)
         return -1;
-    send(api->engine, &order, run_reply_start, reply);
+    send(api->runner, &order, run_reply_start, reply);
     return 0;
 }
 
 /* With ?dry_run, `plan` says what `make` would do. */
-static int make_or_plan(struct request *request, struct api *api, engine_command *make,
+static int make_or_plan(struct request *request, struct api *api, runner_action *make,
                         view_function *plan, struct error *err)
 {
     struct view_query query = {.run = run_of(request)};
@@ -115,7 +115,7 @@ static int list(struct request *request, struct api *api, view_function *view, s
 
 static int runs_create(struct request *request, void *api, struct error *err)
 {
-    return make_or_plan(request, api, engine_create, view_run_plan, err);
+    return make_or_plan(request, api, runner_create, view_run_plan, err);
 }
 
 static int runs_show(struct request *request, void *api, struct error *err)
@@ -152,27 +152,27 @@ static int runs_artifacts(struct request *request, void *api, struct error *err)
 
 static int runs_cancel(struct request *request, void *api, struct error *err)
 {
-    return command(request, api, engine_cancel, 200, err);
+    return command(request, api, runner_cancel, 200, err);
 }
 
 static int runs_replay(struct request *request, void *api, struct error *err)
 {
-    return command(request, api, engine_replay, 201, err);
+    return command(request, api, runner_replay, 201, err);
 }
 
 static int runs_fork(struct request *request, void *api, struct error *err)
 {
-    return make_or_plan(request, api, engine_fork, view_fork_plan, err);
+    return make_or_plan(request, api, runner_fork, view_fork_plan, err);
 }
 
 static int runs_follow_up(struct request *request, void *api, struct error *err)
 {
-    return command(request, api, engine_follow_up, 201, err);
+    return command(request, api, runner_follow_up, 201, err);
 }
 
 static int runs_decide(struct request *request, void *api, struct error *err)
 {
-    return command(request, api, engine_decide, 200, err);
+    return command(request, api, runner_decide, 200, err);
 }
 
 static int findings_index(struct request *request, void *api, struct error *err)

@@ -6,22 +6,22 @@
 
 #include <string.h>
 
-static const struct command serve_command = {"serve", "Start the server", .main = serve_main};
+static const struct subcommand serve_subcommand = {"serve", "Start the server", .main = serve_main};
 
-static const struct command *const commands[] = {
-    &serve_command,    &run_command,
-    &list_command,     &show_command,
-    &cancel_command,   &replay_command,
-    &fork_command,     &follow_up_command,
-    &decide_command,   &agent_command,
-    &eval_command,     &artifacts_command,
-    &download_command, &promote_command,
-    &verify_command,   &export_command,
-    &import_command,   &runtime_command,
-    &login_command,    &doctor_command,
-    &backup_command,   &delete_command,
-    &tool_command,     &key_command,
-    &routes_command,   &seccomp_profile_command,
+static const struct subcommand *const commands[] = {
+    &serve_subcommand,    &run_subcommand,
+    &list_subcommand,     &show_subcommand,
+    &cancel_subcommand,   &replay_subcommand,
+    &fork_subcommand,     &follow_up_subcommand,
+    &decide_subcommand,   &agent_subcommand,
+    &eval_subcommand,     &artifacts_subcommand,
+    &download_subcommand, &promote_subcommand,
+    &verify_subcommand,   &export_subcommand,
+    &import_subcommand,   &runtime_subcommand,
+    &login_subcommand,    &doctor_subcommand,
+    &backup_subcommand,   &delete_subcommand,
+    &tool_subcommand,     &key_subcommand,
+    &routes_subcommand,   &seccomp_profile_subcommand,
 };
 
 static void print_usage(FILE *out)
@@ -36,7 +36,7 @@ static void print_usage(FILE *out)
           out);
 }
 
-static int perform(const struct command *command, int argc, char **argv)
+static int perform(const struct subcommand *command, int argc, char **argv)
 {
     scoped_args struct args args = {0};
     struct error err;
@@ -59,7 +59,7 @@ static int perform(const struct command *command, int argc, char **argv)
 static int dispatch(int argc, char **argv)
 {
     for (size_t i = 0; i < countof(commands); i++) {
-        const struct command *command = commands[i];
+        const struct subcommand *command = commands[i];
         if (strcmp(argv[0], command->name) == 0)
             return command->main ? command->main(argc, argv) : perform(command, argc, argv);
     }

@@ -6,5 +6,5 @@
 struct blobs;
 
 /* Takes the folders of the configuration's "corpora", which may be absent, into the blob store, and
- * writes them as the engine's catalog has them. Blocks, so call it before serving. */
+ * writes them as the runner's catalog has them. Blocks, so call it before serving. */
 int corpora_load(const struct blobs *blobs, struct json config, struct buf *out, struct error *err);

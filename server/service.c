@@ -51,7 +51,7 @@ static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
 struct service {
     struct config config;
     struct buf corpora;
-    struct engine_parts parts;
+    struct runner_parts parts;
     struct http_client *client;
     struct api api;
     struct web web;
@@ -105,7 +105,7 @@ static int connection_limit(void)
 static int configure(struct service *service, const struct service_options *options,
                      struct error *err)
 {
-    struct engine_parts *parts = &service->parts;
+    struct runner_parts *parts = &service->parts;
     struct config *config = &service->config;
 
     if (config_load(options->config_path, config, err) < 0)
@@ -180,7 +180,7 @@ static int open_corpora(struct service *service, struct error *err)
 
 static int open_sandboxes(struct service *service, struct error *err)
 {
-    struct engine_parts *parts = &service->parts;
+    struct runner_parts *parts = &service->parts;
     struct policy usual;
 
     if (policy_read((struct json){0}, &parts->ceiling, &usual, err) < 0)
@@ -227,7 +227,7 @@ static void on_drained(void *arg)
     service->finished = true;
 }
 
-static void on_engine_stopped(void *arg)
+static void on_runner_stopped(void *arg)
 {
     struct service *service = arg;
 
@@ -241,14 +241,14 @@ static void stop(struct service *service)
     service->api.stopping = true;
     log_info(NULL, "shutting down; unfinished runs go on at the next start");
     listener_stop_accepting(service->listener);
-    engine_stop(service->api.engine, on_engine_stopped, service);
+    runner_stop(service->api.runner, on_runner_stopped, service);
 }
 
 static void on_drain_poll(evutil_socket_t fd, short what, void *arg)
 {
     struct service *service = arg;
 
-    if (!engine_drain(service->api.engine) || clock_monotonic_ms() >= service->drain_ends_ms)
+    if (!runner_drain(service->api.runner) || clock_monotonic_ms() >= service->drain_ends_ms)
         stop(service);
 }
 
@@ -256,7 +256,7 @@ static void start_draining(struct service *service)
 {
     struct timeval interval = clock_timeval(DRAIN_POLL_MS);
 
-    log_info(NULL, "draining; active runs: %d", engine_drain(service->api.engine));
+    log_info(NULL, "draining; active runs: %d", runner_drain(service->api.runner));
     service->drain_ends_ms = clock_monotonic_ms() + service->config.drain_seconds * 1000;
     service->drain_poll = event_new(service->parts.base, -1, EV_PERSIST, on_drain_poll, service);
     event_add(service->drain_poll, &interval);
@@ -291,15 +291,15 @@ static void on_signal(evutil_socket_t number, short what, void *arg)
 
 static void add_browser(struct service *service)
 {
-    const struct engine_parts *parts = &service->parts;
+    const struct runner_parts *parts = &service->parts;
 
     service->auth.sessions = service->api.sessions = sessions_new(store_instance(parts->store));
     service->web = (struct web){.store = parts->store,
                                 .blobs = parts->blobs,
-                                .engine = service->api.engine,
+                                .runner = service->api.runner,
                                 .auth = &service->auth};
     snprintf(service->web.public_key, sizeof(service->web.public_key), "%s",
-             seal_public_key(engine_key(service->api.engine)));
+             seal_public_key(runner_key(service->api.runner)));
     service->tables[1] = (struct route_table){web_routes, &service->web, web_fail};
 }
 
@@ -318,13 +318,13 @@ static int start_serving(struct service *service, struct error *err)
                                 .blobs = service->parts.blobs,
                                 .live = service->parts.live,
                                 .auth = &service->auth,
-                                .engine = engine_new(&service->parts, err)};
-    if (!service->api.engine)
+                                .runner = runner_new(&service->parts, err)};
+    if (!service->api.runner)
         return strncmp(err->field, "projects", strlen("projects")) == 0
                    ? config_blame(&service->config, err)
                    : -1;
     service->auth.store = service->parts.store;
-    service->auth.projects = engine_projects(service->api.engine);
+    service->auth.projects = runner_projects(service->api.runner);
     service->auth.admission = admission_new(&service->auth);
     metrics_start();
     webhooks_start(service->parts.webhooks, service->parts.store);
@@ -393,7 +393,7 @@ void service_run(struct service *service)
 
 void service_close(struct service *service)
 {
-    struct engine_parts *parts = &service->parts;
+    struct runner_parts *parts = &service->parts;
 
     /* From here on the loop does not run, so a signal has its default effect. */
     for (size_t i = 0; i < countof(service->signals); i++)
@@ -406,8 +406,8 @@ void service_close(struct service *service)
     uploads_free(&service->api);
     if (service->socket >= 0)
         close(service->socket);
-    if (service->api.engine)
-        engine_free(service->api.engine);
+    if (service->api.runner)
+        runner_free(service->api.runner);
     if (parts->sandboxes)
         sandbox_pool_free(parts->sandboxes);
     /* Pages that are still being written read runtimes and blobs. */

@@ -1,4 +1,4 @@
-/* The whole server, wired together: store, models, tools, sandboxes, engine and listener. */
+/* The whole server, wired together: store, models, tools, sandboxes, runner and listener. */
 #pragma once
 
 #include "base/error.h"

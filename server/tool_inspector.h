@@ -3,6 +3,6 @@
 
 #include "server/runner/runner.h"
 
-/* A tool_inspector's function; `parts` is the struct engine_parts. Runs the loop until it knows. */
+/* A tool_inspector's function; `parts` is the struct runner_parts. Runs the loop until it knows. */
 int tool_inspect(void *parts, const char *name, struct json source, struct buf *found,
                  struct error *err);

@@ -14,7 +14,7 @@ bool form_blank(const struct page *page, const char *name);
 
 /* These add the field to `out` as a member of the same name, unless it is blank. */
 void form_put_text(const struct page *page, struct buf *out, const char *name);
-/* What is no number goes as a string, for the engine to refuse in its own words. */
+/* What is no number goes as a string, for the runner to refuse in its own words. */
 void form_put_number(const struct page *page, struct buf *out, const char *name);
 int form_put_json(const struct page *page, struct buf *out, const char *name, struct error *err);
 

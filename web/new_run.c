@@ -8,7 +8,7 @@
 
 #include <string.h>
 
-/* The choice among an object's members; "default" is what the engine takes when none is made. */
+/* The choice among an object's members; "default" is what the runner takes when none is made. */
 static void write_names(struct page *page, const char *name, const char *label, struct json names)
 {
     const char *chosen = form_value(page, name);

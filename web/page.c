@@ -22,7 +22,7 @@ struct page *page_new(const struct web *web, struct request *request)
     const struct caller *caller = &request->caller;
 
     *page = (struct page){
-        .web = web, .request = request, .catalog = engine_catalog(web->engine, caller->project)};
+        .web = web, .request = request, .catalog = runner_catalog(web->runner, caller->project)};
     page->id = query_get(&request->segments, "id");
     if (caller->scopes)
         sessions_form_token(web->auth->sessions, *caller->session ? caller->session : caller->key,
@@ -220,10 +220,10 @@ static void on_changed(void *arg, const struct error *err)
 static void send_command(struct page *page)
 {
     const char *once = form_value(page, "once");
-    struct engine_request order = {.run = page->id,
-                                   .body = json_of(&page->order),
-                                   .author = page->request->caller.name,
-                                   .project = page->request->caller.project};
+    struct run_request order = {.run = page->id,
+                                .body = json_of(&page->order),
+                                .author = page->request->caller.name,
+                                .project = page->request->caller.project};
     char key[DIGEST_SIZE];
 
     /* A double click makes one run; going back and changing the form makes another. */
@@ -231,7 +231,7 @@ static void send_command(struct page *page)
         sha256_hex2(once, strlen(once), buf_str(&page->order), page->order.len, key);
         order.idempotency_key = key;
     }
-    kind_of(page)->command(page->web->engine, &order, on_commanded, page);
+    kind_of(page)->command(page->web->runner, &order, on_commanded, page);
 }
 
 int page_post(struct request *request, void *context, struct error *err)

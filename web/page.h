@@ -43,7 +43,7 @@ typedef int page_writer(struct page *page, struct error *err);
 struct page_kind {
     page_writer *write;
     page_writer *read;
-    engine_command *command;
+    runner_action *command;
     page_writer *change;
 };
 

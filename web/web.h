@@ -3,11 +3,11 @@
 
 #include "server/http/router.h"
 
-/* The routes' context. It must outlive the engine and the store, whose last completions use it. */
+/* The routes' context. It must outlive the runner and the store, whose last completions use it. */
 struct web {
     struct store *store;
     struct blobs *blobs;
-    struct engine *engine;
+    struct runner *runner;
     char public_key[DIGEST_SIZE]; /* Of this server's seals. */
     const struct auth *auth;
 };

@@ -57,7 +57,7 @@ static int act(const struct args *args, struct error *err)
     return STATUS_OK;
 }
 
-const struct command agent_command = {
+const struct subcommand agent_subcommand = {
     .name = "agent",
     .summary = "List, print, store or delete stored agents",
     .syntax = {"list | get NAME | put NAME FILE | delete NAME", 1, 3},

@@ -79,7 +79,7 @@ static int promote(const struct args *args, struct error *err)
     return STATUS_OK;
 }
 
-const struct command artifacts_command = {
+const struct subcommand artifacts_subcommand = {
     .name = "artifacts",
     .summary = "List the files that a run made",
     .syntax.operands = "RUN",
@@ -95,7 +95,7 @@ static const struct flag download_flags[] = {
     {0},
 };
 
-const struct command download_command = {
+const struct subcommand download_subcommand = {
     .name = "download",
     .summary = "Save an artifact",
     .syntax.operands = "ARTIFACT",
@@ -106,7 +106,7 @@ const struct command download_command = {
     .act = download,
 };
 
-const struct command promote_command = {
+const struct subcommand promote_subcommand = {
     .name = "promote",
     .summary = "Let an artifact be another run's input",
     .syntax.operands = "ARTIFACT",

@@ -3,7 +3,7 @@
 
 #include "cli/commands/commands.h"
 
-extern const struct command artifacts_command, download_command, promote_command;
+extern const struct subcommand artifacts_subcommand, download_subcommand, promote_subcommand;
 
 /* Fails unless it has the form of an artifact's id, and so is safe in a URL. */
 int require_artifact_id(const char *id, struct error *err);

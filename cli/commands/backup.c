@@ -32,7 +32,7 @@ static int backup(const struct args *args, struct error *err)
     return STATUS_FAILED;
 }
 
-const struct command backup_command = {
+const struct subcommand backup_subcommand = {
     .name = "backup",
     .summary = "Copy the data directory, even while it is in use",
     .syntax = {"DIR", 1, 1},

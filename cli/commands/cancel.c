@@ -18,7 +18,7 @@ static int cancel(const struct args *args, struct error *err)
     return json_is(json_get(run.json, "status"), "cancelled") ? STATUS_OK : STATUS_FAILED;
 }
 
-const struct command cancel_command = {
+const struct subcommand cancel_subcommand = {
     .name = "cancel",
     .summary = "Cancel a run",
     .syntax = {"RUN", 1, 1},

@@ -13,7 +13,7 @@ enum exit_status {
     STATUS_INCONCLUSIVE = 5,
 };
 
-struct command {
+struct subcommand {
     const char *name;
     const char *summary;
     struct syntax syntax;
@@ -23,13 +23,15 @@ struct command {
     int (*main)(int argc, char **argv);
 };
 
-extern const struct command cancel_command, decide_command, doctor_command, fork_command,
-    list_command, replay_command, run_command, runtime_command, show_command;
-extern const struct command export_command, import_command, login_command, verify_command;
-extern const struct command backup_command, delete_command;
+extern const struct subcommand cancel_subcommand, decide_subcommand, doctor_subcommand,
+    fork_subcommand, list_subcommand, replay_subcommand, run_subcommand, runtime_subcommand,
+    show_subcommand;
+extern const struct subcommand export_subcommand, import_subcommand, login_subcommand,
+    verify_subcommand;
+extern const struct subcommand backup_subcommand, delete_subcommand;
 
-extern const struct command agent_command, eval_command, follow_up_command;
-extern const struct command tool_command;
-extern const struct command key_command, routes_command, seccomp_profile_command;
+extern const struct subcommand agent_subcommand, eval_subcommand, follow_up_subcommand;
+extern const struct subcommand tool_subcommand;
+extern const struct subcommand key_subcommand, routes_subcommand, seccomp_profile_subcommand;
 
 int serve_main(int argc, char **argv);

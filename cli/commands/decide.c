@@ -43,7 +43,7 @@ static const struct flag flags[] = {
     {0},
 };
 
-const struct command decide_command = {
+const struct subcommand decide_subcommand = {
     .name = "decide",
     .summary = "Answer a run that is waiting",
     .syntax = {"RUN DECISION", 2, 2},

@@ -32,7 +32,7 @@ static int delete_run(const struct args *args, struct error *err)
     return STATUS_OK;
 }
 
-const struct command delete_command = {
+const struct subcommand delete_subcommand = {
     .name = "delete",
     .summary = "Delete a finished run, or its family",
     .syntax = {"RUN", 1, 1},

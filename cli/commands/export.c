@@ -17,7 +17,7 @@ static const struct flag flags[] = {
     {0},
 };
 
-const struct command export_command = {
+const struct subcommand export_subcommand = {
     .name = "export",
     .summary = "Write a run and its files as one file",
     .syntax = {"RUN", 1, 1},

@@ -22,7 +22,7 @@ static int follow_up(const struct args *args, struct error *err)
                       json_int(json_get(earlier.json, "step_count"), 0) + 1, err);
 }
 
-const struct command follow_up_command = {
+const struct subcommand follow_up_subcommand = {
     .name = "follow-up",
     .summary = "Give a new task to a run that has ended",
     .syntax = {"RUN TASK", 2, 2},

@@ -69,7 +69,7 @@ static const struct flag flags[] = {
     {0},
 };
 
-const struct command fork_command = {
+const struct subcommand fork_subcommand = {
     .name = "fork",
     .summary = "Go on from a step of a run, without repeating its writes",
     .syntax = {"RUN", 1, 1},

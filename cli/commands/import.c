@@ -18,7 +18,7 @@ static int import(const struct args *args, struct error *err)
     return STATUS_OK;
 }
 
-const struct command import_command = {
+const struct subcommand import_subcommand = {
     .name = "import",
     .summary = "Take in a run that was exported",
     .syntax = {"FILE", 1, 1},

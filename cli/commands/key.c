@@ -116,7 +116,7 @@ static const struct flag flags[] = {
     {0},
 };
 
-const struct command key_command = {
+const struct subcommand key_subcommand = {
     .name = "key",
     .summary = "Create, list or revoke API keys",
     .syntax = {"create NAME | list | revoke NAME", 1, 2},

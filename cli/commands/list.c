@@ -71,7 +71,7 @@ static const struct flag flags[] = {
     {0},
 };
 
-const struct command list_command = {
+const struct subcommand list_subcommand = {
     .name = "list",
     .summary = "List runs",
     .syntax.about = "Lists runs, newest first.",

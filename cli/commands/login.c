@@ -22,7 +22,7 @@ static int login(const struct args *args, struct error *err)
     return STATUS_OK;
 }
 
-const struct command login_command = {
+const struct subcommand login_subcommand = {
     .name = "login",
     .summary = "Print a link that signs in to the run browser",
     .syntax = {"", 0, 0},

@@ -39,7 +39,7 @@ static int replay(const struct args *args, struct error *err)
     return client ? replay_run(client, args, args->operands[0], err) : -1;
 }
 
-const struct command replay_command = {
+const struct subcommand replay_subcommand = {
     .name = "replay",
     .summary = "Run a run's code again from its journal, and compare",
     .syntax = {"RUN|FILE", 1, 1},

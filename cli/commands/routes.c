@@ -17,7 +17,7 @@ static int print_routes(const struct args *args, struct error *err)
     return STATUS_OK;
 }
 
-const struct command routes_command = {
+const struct subcommand routes_subcommand = {
     .name = "routes",
     .summary = "List the server's routes and their scopes",
     .syntax.about = "Prints the method, the path and the scope of every route and page.",

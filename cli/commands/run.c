@@ -63,7 +63,7 @@ static const struct flag flags[] = {
     {0},
 };
 
-const struct command run_command = {
+const struct subcommand run_subcommand = {
     .name = "run",
     .summary = "Run a task or a script, and print its answer",
     .syntax.operands = "[TASK]",

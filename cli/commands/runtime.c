@@ -132,7 +132,7 @@ static const struct flag flags[] = {
     {0},
 };
 
-const struct command runtime_command = {
+const struct subcommand runtime_subcommand = {
     .name = "runtime",
     .summary = "Build or list sets of Python packages",
     .syntax.operands = "build NAME | list",

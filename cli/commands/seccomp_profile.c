@@ -11,7 +11,7 @@ static int print_profile(const struct args *args, struct error *err)
     return STATUS_OK;
 }
 
-const struct command seccomp_profile_command = {
+const struct subcommand seccomp_profile_subcommand = {
     .name = "seccomp-profile",
     .summary = "Print the seccomp profile of workers' pods",
     .syntax.about = "Prints the profile that each Kubernetes node needs as\n"

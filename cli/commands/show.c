@@ -45,7 +45,7 @@ static int show(const struct args *args, struct error *err)
     return STATUS_OK;
 }
 
-const struct command show_command = {
+const struct subcommand show_subcommand = {
     .name = "show",
     .summary = "Show a run and its steps",
     .syntax = {"RUN", 1, 1},

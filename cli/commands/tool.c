@@ -215,7 +215,7 @@ static int import(const struct args *args, struct error *err)
     return STATUS_OK;
 }
 
-const struct command tool_command = {
+const struct subcommand tool_subcommand = {
     .name = "tool",
     .summary = "Import a Python tool from the Hugging Face Hub",
     .syntax = {"import SPACE", 2, 2},

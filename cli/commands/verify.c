@@ -132,7 +132,7 @@ static const struct flag flags[] = {
     {0},
 };
 
-const struct command verify_command = {
+const struct subcommand verify_subcommand = {
     .name = "verify",
     .summary = "Check that runs or exports have not been changed",
     .syntax = {"[RUN|FILE]...", 0, SIZE_MAX},

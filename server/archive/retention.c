@@ -16,7 +16,7 @@
 #define DAY_MS ((int64_t)24 * 3600 * 1000)
 
 struct retention {
-    const struct engine_parts *parts;
+    const struct runner_parts *parts;
     struct scheduler *scheduler;
     struct sweep *sweep;
     struct event *timer;
@@ -166,7 +166,7 @@ static void start_pass(evutil_socket_t fd, short what, void *arg)
     go_on(retention);
 }
 
-struct retention *retention_new(const struct engine_parts *parts, struct scheduler *scheduler)
+struct retention *retention_new(const struct runner_parts *parts, struct scheduler *scheduler)
 {
     struct retention *retention = xalloc(sizeof(*retention));
 

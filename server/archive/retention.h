@@ -14,7 +14,7 @@ typedef void retention_done(void *arg, struct json deleted, const struct error *
 void retention_delete(struct retention *retention, const char *run, bool whole_family,
                       retention_done *done, void *arg);
 
-/* For the engine. Both are borrowed. While the server is paused, nothing is done unasked. */
-struct retention *retention_new(const struct engine_parts *parts, struct scheduler *scheduler);
+/* For the runner. Both are borrowed. While the server is paused, nothing is done unasked. */
+struct retention *retention_new(const struct runner_parts *parts, struct scheduler *scheduler);
 /* Completes outstanding deletions. Accepts NULL. */
 void retention_free(struct retention *retention);

@@ -22,7 +22,7 @@
 #define RETRY_MS 500
 
 struct sweep {
-    const struct engine_parts *parts;
+    const struct runner_parts *parts;
     const struct scheduler *scheduler;
     struct map corpora; /* The digests of their files. */
     struct event *retry;
@@ -197,7 +197,7 @@ void sweep_request(struct sweep *sweep)
     store_read(sweep->parts->store, find_spare, on_found, sweep);
 }
 
-struct sweep *sweep_new(const struct engine_parts *parts, const struct scheduler *scheduler)
+struct sweep *sweep_new(const struct runner_parts *parts, const struct scheduler *scheduler)
 {
     struct sweep *sweep = xalloc(sizeof(*sweep));
     char digest[DIGEST_SIZE];

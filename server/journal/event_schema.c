@@ -153,7 +153,7 @@ static int check_event(const struct record *record, const struct journal_event *
     return event->type == EVENT_RUN_CREATED ? check_created(record, err) : 0;
 }
 
-int vet_last_event(const struct record *record, struct error *err)
+int event_schema_check_last(const struct record *record, struct error *err)
 {
     if (check_event(record, &record->events[record->event_count - 1], err) == 0)
         return 0;

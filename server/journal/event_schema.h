@@ -1,6 +1,6 @@
 /*
  * The record checks that events can follow one another, and trusts what is in them, since the
- * engine made them. This checks what is in an event from outside, so that views, replays and forks
+ * runner made them. This checks what is in an event from outside, so that views, replays and forks
  * find what they rely on. No I/O.
  */
 #pragma once
@@ -8,4 +8,4 @@
 #include "server/journal/record.h"
 
 /* Checks the record's last event. Fails with `journal_damaged`. */
-int vet_last_event(const struct record *record, struct error *err);
+int event_schema_check_last(const struct record *record, struct error *err);

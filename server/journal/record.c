@@ -439,9 +439,9 @@ static bool apply_to_call(struct record *record, struct journal_event *event)
         map_put(&record->calls_by_effect,
                 json_copy(effect_id, call->effect_id, sizeof(call->effect_id)), call);
     if (json_get(event->data, "child").text)
-        json_copy(json_get(event->data, "child"), call->child, sizeof(call->child));
+        json_copy(json_get(event->data, "child"), call->sub_agent, sizeof(call->sub_agent));
     if (event->type == EVENT_CALL_DELEGATED)
-        return id_valid("run", call->child);
+        return id_valid("run", call->sub_agent);
     if (event->type == EVENT_CALL_SENT) {
         call->status = CALL_SENT;
         call->sends++;
@@ -454,7 +454,7 @@ static bool apply_to_call(struct record *record, struct journal_event *event)
     call->outcome = event->data;
     call->from_journal = from_journal(event->data);
     call->finished_at = event->at;
-    if (*call->child) {
+    if (*call->sub_agent) {
         struct json targets = json_get(event->data, "targets");
         event->in_ledger |= json_at(targets, 0).text != NULL;
         note_names(&record->calls_by_effect, json_get(event->data, "effects"), call);

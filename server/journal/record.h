@@ -1,5 +1,5 @@
 /*
- * A run's journal in memory, and what follows from it. The engine, the views, replay and fork all
+ * A run's journal in memory, and what follows from it. The runner, the views, replay and fork all
  * read a run through this one fold. Only adding an event changes a record; every JSON slice here
  * points into an event, and lives as long as the record. No I/O. docs/journal.md lists the events.
  */
@@ -103,7 +103,7 @@ struct call {
     enum call_status status;
     int sends;
     char effect_id[ID_SIZE]; /* "" for a read, and for a write that was never sent. */
-    char child[ID_SIZE];     /* The sub-agent's run, or "". */
+    char sub_agent[ID_SIZE]; /* The sub-agent's run, or "". */
     struct json target, arguments;
     struct json request;  /* The data of call.requested. */
     struct json outcome;  /* The data of the latest call.finished. */
@@ -192,7 +192,7 @@ void record_free(struct record *record);
 #define scoped_record __attribute__((cleanup(record_free_indirect)))
 void record_free_indirect(struct record **record);
 
-/* Adds an event that the engine made, and which must therefore fit. Copies `data`. */
+/* Adds an event that the runner made, and which must therefore fit. Copies `data`. */
 void record_append(struct record *record, enum event_type type, int64_t at, struct json data);
 /* Adds an event from a database or a file; an event_visitor whose `arg` is the record. Fails with
  * `journal_damaged` unless its number, hash and content follow from the events before it, after

@@ -7,7 +7,7 @@
 
 static struct json reported(const struct call *call, const char *key)
 {
-    return json_get(*call->child ? call->outcome : (struct json){0}, key);
+    return json_get(*call->sub_agent ? call->outcome : (struct json){0}, key);
 }
 
 /* Adds to an array the effect ids of the steps that were killed, or of those that were not. */
@@ -87,7 +87,7 @@ static void put_killed_targets(struct buf *out, const struct record *parent)
     json_close(out, ']');
 }
 
-void lineage_put_inheritance(struct buf *out, const struct record *parent)
+void sub_agent_put_inheritance(struct buf *out, const struct record *parent)
 {
     json_put_bool(out, "guarded", parent->guard.text != NULL);
     json_put(out, "writes", json_get(parent->guard, "writes"));
@@ -108,7 +108,7 @@ static void put_targets(struct buf *out, const char *key, const struct record *r
     json_close(out, ']');
 }
 
-void lineage_put_writes(struct buf *out, const struct record *child)
+void sub_agent_put_writes(struct buf *out, const struct record *child)
 {
     bool in_doubt = false;
 
@@ -125,7 +125,7 @@ void lineage_put_writes(struct buf *out, const struct record *child)
     json_put_bool(out, "in_doubt", in_doubt);
 }
 
-void lineage_describe_writes(struct buf *out, const struct record *child)
+void sub_agent_describe_writes(struct buf *out, const struct record *child)
 {
     scoped_buf struct buf targets = {0};
     const char *separator = ". It had already written to: ";

@@ -4,8 +4,8 @@
 #include "server/journal/record.h"
 
 /* Writes the members of a child's "parent" that keep it from repeating a write. */
-void lineage_put_inheritance(struct buf *out, const struct record *parent);
+void sub_agent_put_inheritance(struct buf *out, const struct record *parent);
 /* Writes the members of an ended child's report that say what it and its own children wrote. */
-void lineage_put_writes(struct buf *out, const struct record *child);
+void sub_agent_put_writes(struct buf *out, const struct record *child);
 /* Appends a sentence that names the targets it wrote to, if there are any. */
-void lineage_describe_writes(struct buf *out, const struct record *child);
+void sub_agent_describe_writes(struct buf *out, const struct record *child);

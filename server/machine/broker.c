@@ -100,7 +100,7 @@ void broker_answer(struct machine *machine, int64_t asker, const struct call *ca
     else
         json_put(&frame, "error", json_get(call->outcome, "error"));
     json_close(&frame, '}');
-    machine_command(machine, COMMAND_SANDBOX_SEND, &frame);
+    machine_queue_command(machine, COMMAND_SANDBOX_SEND, &frame);
 }
 
 struct json broker_tool(const struct machine *machine, struct json target)

@@ -62,7 +62,7 @@ void effects_free(struct machine *machine)
 static void stop_read(struct machine *machine, struct open_call *open)
 {
     if (open->in_flight && !open->call->write) {
-        machine_stop_command(machine, COMMAND_CALL_STOP, open->call);
+        machine_queue_stop(machine, COMMAND_CALL_STOP, open->call);
         open->in_flight = false;
     }
 }
@@ -159,7 +159,7 @@ static void send_call(struct machine *machine, struct open_call *open)
         ledger_entry(machine->parts.ledger, effect_id)->in_flight = true;
     }
     open->in_flight = true;
-    machine_command(machine, COMMAND_CALL_START, NULL)->call = call;
+    machine_queue_command(machine, COMMAND_CALL_START, NULL)->call = call;
 }
 
 static int check_exchange(const struct machine *machine, const struct call *call, struct error *err)
@@ -322,7 +322,7 @@ static void carry_out(struct machine *machine, struct open_call *open)
     const struct call *call = open->call;
 
     if (open->kind == TOOL_KIND_AGENT)
-        delegation_begin(machine, open);
+        sub_agents_begin(machine, open);
     else if (open->kind == TOOL_KIND_QUESTION)
         decisions_wait(machine, "question", call, "The agent asks a question.");
     /* A caller sees each call before it runs it, and needs a guard only in a fork or if it asks. */
@@ -343,7 +343,7 @@ static void advance_requested(struct machine *machine, struct open_call *open, b
     /* Starting a child takes no slot, so threads can start several while their run is parked. */
     bool may_act = open->kind != TOOL_KIND_AGENT ? machine->active && has_turn
                                                  : (machine->active || machine->record->parked) &&
-                                                       delegation_may_begin(machine);
+                                                       sub_agents_may_begin(machine);
 
     if (call->step->outcome.text) {
         stop_read(machine, open);
@@ -411,11 +411,11 @@ void effects_advance(struct machine *machine)
     for (struct open_call *open = TAILQ_FIRST(&machine->open_calls), *next; open; open = next) {
         const struct call *call = open->call;
         next = TAILQ_NEXT(open, link);
-        if (call->status == CALL_REQUESTED && !*call->child)
+        if (call->status == CALL_REQUESTED && !*call->sub_agent)
             advance_requested(machine, open,
                               call->write ? !write_open : reads < MAX_READS_IN_FLIGHT);
-        if (call->status == CALL_REQUESTED && *call->child)
-            delegation_advance(machine, open);
+        if (call->status == CALL_REQUESTED && *call->sub_agent)
+            sub_agents_advance(machine, open);
         if (call->status == CALL_SENT && !open->in_flight)
             conclude(machine, call, CALL_UNKNOWN, "server_crashed",
                      "the server stopped while the write was being sent");

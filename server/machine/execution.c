@@ -48,7 +48,7 @@ static void end_execution(struct machine *machine)
 void execution_drop(struct machine *machine)
 {
     if (machine->sandbox != SANDBOX_NONE)
-        machine_stop_command(machine, COMMAND_SANDBOX_STOP, NULL);
+        machine_queue_stop(machine, COMMAND_SANDBOX_STOP, NULL);
     machine->sandbox = SANDBOX_NONE;
     machine->built = 0;
     end_execution(machine);
@@ -102,7 +102,7 @@ void machine_on_sandbox_ready(struct machine *machine, struct json info)
     json_close(&frame, '}');
     json_put(&frame, "variables", json_get(record->created, "variables"));
     json_close(&frame, '}');
-    machine_command(machine, COMMAND_SANDBOX_SEND, &frame);
+    machine_queue_command(machine, COMMAND_SANDBOX_SEND, &frame);
     machine_advance(machine);
 }
 
@@ -139,7 +139,7 @@ static void execute(struct machine *machine, struct step *step)
     json_put_optional(&frame, "answer_checks", json_get(step->start, "answer_checks"));
     json_put(&frame, "code", json_get(step->start, "code"));
     json_close(&frame, '}');
-    machine_command(machine, COMMAND_SANDBOX_SEND, &frame)->cpu_seconds =
+    machine_queue_command(machine, COMMAND_SANDBOX_SEND, &frame)->cpu_seconds =
         machine->policy.step_cpu_seconds * factor;
 }
 
@@ -147,7 +147,7 @@ void execution_advance(struct machine *machine, struct step *step)
 {
     if (machine->sandbox == SANDBOX_NONE) {
         machine->sandbox = SANDBOX_STARTING;
-        machine_command(machine, COMMAND_SANDBOX_START, NULL);
+        machine_queue_command(machine, COMMAND_SANDBOX_START, NULL);
     }
     if (machine->sandbox != SANDBOX_READY || machine->execution.step)
         return;

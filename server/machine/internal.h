@@ -1,15 +1,15 @@
 /*
  * What the machine's files share:
- *   machine.c    the run's life, deadlines, events and commands
- *   steps.c      what each step does next: plan, propose, observe, end the run
- *   asking.c     requests to the model: budgets, compaction, replies
- *   repeating.c  the same for a replay, which has a tape instead
- *   review.c     from proposed code to executed code: preview, repairs, approval
- *   execution.c  the sandbox: rebuilding, running a step, the worker's frames
- *   broker.c     matching the worker's calls with the journal
- *   effects.c    carrying out a new call: grants, the ledger, approval, doubt
- *   delegation.c calls to sub-agents
- *   decisions.c  waiting for a person or the caller
+ *   machine.c        the run's life, deadlines, events and commands
+ *   steps.c          what each step does next: plan, propose, observe, end the run
+ *   model_requests.c requests to the model: budgets, compaction, replies
+ *   replay.c         the same for a replay, which has a tape instead
+ *   review.c         from proposed code to executed code: preview, repairs, approval
+ *   execution.c      the sandbox: rebuilding, running a step, the worker's frames
+ *   broker.c         matching the worker's calls with the journal
+ *   effects.c        carrying out a new call: grants, the ledger, approval, unknown outcomes
+ *   sub_agents.c     calls to sub-agents
+ *   decisions.c      waiting for a person or the caller
  * Nothing outside the record survives a crash, so all of it must be safe to lose.
  */
 #pragma once
@@ -67,20 +67,20 @@ struct open_call {
     bool granted, idempotent, needs_approval;
     bool in_flight;
     enum tool_kind kind;
-    enum command_type child_order; /* The last one given, if it is a sub-agent's. */
+    enum command_type sub_agent_order; /* The last one given, if it is a sub-agent's. */
 };
 
 struct machine {
     struct machine_parts parts;
     struct record *record;
     struct policy policy;
-    TAILQ_HEAD(, command) commands;
+    TAILQ_HEAD(, machine_command) commands;
     int64_t ledgered; /* How many events the ledger has seen. */
     int64_t retry_at; /* When a call that could not go on wants another look, or 0. */
     bool active;
     int64_t last_active_at; /* Of the last event made with a slot. */
 
-    bool scanning;
+    bool previewing;
     enum question asking;
     int64_t asked_at, asked_tokens;
 
@@ -106,9 +106,10 @@ struct buf event_begin(int step);
 /* Closes the data, adds the event and frees the buffer. */
 void machine_emit(struct machine *machine, enum event_type type, struct buf *data);
 /* Queues a command, which takes `data` if that is not NULL. */
-struct command *machine_command(struct machine *machine, enum command_type type, struct buf *data);
+struct machine_command *machine_queue_command(struct machine *machine, enum command_type type,
+                                              struct buf *data);
 /* Queues a stop ahead of everything, and drops the commands that it makes pointless. */
-void machine_stop_command(struct machine *machine, enum command_type stop, const struct call *call);
+void machine_queue_stop(struct machine *machine, enum command_type stop, const struct call *call);
 /* Begins to end the run as failed, unless it is already stopping. */
 void machine_fail(struct machine *machine, int step, const char *code, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
@@ -122,20 +123,20 @@ void steps_advance(struct machine *machine);
 /* Writes the "error" of a run that has used up its steps. */
 void steps_put_exhaustion(struct buf *out, const struct record *record);
 
-/* repeating.c */
+/* replay.c */
 
-void repeating_advance(struct machine *machine);
+void replay_advance(struct machine *machine);
 
-/* asking.c */
+/* model_requests.c */
 
 /* Asks about the run's conversation, unless a question is under way. */
-void asking_begin(struct machine *machine, enum question question);
+void model_requests_begin(struct machine *machine, enum question question);
 /* Takes `request`, of about that many tokens. Fails the run instead if its budget is spent. */
-void asking_send(struct machine *machine, enum question question, struct buf *request,
-                 int64_t tokens);
+void model_requests_send(struct machine *machine, enum question question, struct buf *request,
+                         int64_t tokens);
 /* Writes the members that every event with a model's reply has. */
-void asking_put_reply(const struct machine *machine, struct buf *data,
-                      const struct model_reply *reply);
+void model_requests_put_reply(const struct machine *machine, struct buf *data,
+                              const struct model_reply *reply);
 bool reply_was_cut_short(const struct model_reply *reply);
 
 /* review.c */
@@ -183,15 +184,15 @@ bool effects_in_flight(const struct machine *machine);
 int effects_count_alike(const struct machine *machine, const struct call *call);
 void effects_free(struct machine *machine);
 
-/* delegation.c */
+/* sub_agents.c */
 
-bool delegation_may_begin(const struct machine *machine);
-void delegation_begin(struct machine *machine, struct open_call *open);
+bool sub_agents_may_begin(const struct machine *machine);
+void sub_agents_begin(struct machine *machine, struct open_call *open);
 /* For a call that has a child: keeps the child started, or cancelled once the step has ended. */
-void delegation_advance(struct machine *machine, struct open_call *open);
+void sub_agents_advance(struct machine *machine, struct open_call *open);
 /* Gives up the run's slot while it only waits for children, and asks for one again after. */
-void delegation_park(struct machine *machine);
-bool delegation_pending(const struct machine *machine);
+void sub_agents_park(struct machine *machine);
+bool sub_agents_pending(const struct machine *machine);
 
 /* decisions.c */
 

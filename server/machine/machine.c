@@ -34,7 +34,7 @@ void machine_free(struct machine *machine)
 {
     if (!machine)
         return;
-    for (struct command *command = TAILQ_FIRST(&machine->commands), *next; command;
+    for (struct machine_command *command = TAILQ_FIRST(&machine->commands), *next; command;
          command = next) {
         next = TAILQ_NEXT(command, link);
         machine_command_free(command);
@@ -110,9 +110,10 @@ static void emit_bare(struct machine *machine, enum event_type type)
     machine_emit(machine, type, &data);
 }
 
-struct command *machine_command(struct machine *machine, enum command_type type, struct buf *data)
+struct machine_command *machine_queue_command(struct machine *machine, enum command_type type,
+                                              struct buf *data)
 {
-    struct command *command = xalloc(sizeof(*command));
+    struct machine_command *command = xalloc(sizeof(*command));
 
     command->type = type;
     command->after = machine->record->event_count;
@@ -128,14 +129,14 @@ static enum command_type stop_for(enum command_type type)
 {
     if (type <= COMMAND_MODEL_STOP)
         return COMMAND_MODEL_STOP;
-    if (type <= COMMAND_SCAN_STOP)
-        return COMMAND_SCAN_STOP;
+    if (type <= COMMAND_PREVIEW_STOP)
+        return COMMAND_PREVIEW_STOP;
     return type <= COMMAND_SANDBOX_STOP ? COMMAND_SANDBOX_STOP : COMMAND_CALL_STOP;
 }
 
-void machine_stop_command(struct machine *machine, enum command_type stop, const struct call *call)
+void machine_queue_stop(struct machine *machine, enum command_type stop, const struct call *call)
 {
-    struct command *command, *next;
+    struct machine_command *command, *next;
 
     for (command = TAILQ_FIRST(&machine->commands); command; command = next) {
         next = TAILQ_NEXT(command, link);
@@ -145,13 +146,13 @@ void machine_stop_command(struct machine *machine, enum command_type stop, const
         }
     }
     command = xalloc(sizeof(*command));
-    *command = (struct command){.type = stop, .call = call};
+    *command = (struct machine_command){.type = stop, .call = call};
     TAILQ_INSERT_HEAD(&machine->commands, command, link);
 }
 
-struct command *machine_next_command(struct machine *machine)
+struct machine_command *machine_next_command(struct machine *machine)
 {
-    struct command *command = TAILQ_FIRST(&machine->commands);
+    struct machine_command *command = TAILQ_FIRST(&machine->commands);
 
     if (!command || command->after > machine->parts.durable)
         return NULL;
@@ -159,7 +160,7 @@ struct command *machine_next_command(struct machine *machine)
     return command;
 }
 
-void machine_command_free(struct command *command)
+void machine_command_free(struct machine_command *command)
 {
     buf_free(&command->data);
     free(command);
@@ -237,14 +238,14 @@ void machine_diverge(struct machine *machine, int step, const struct difference 
     machine_emit(machine, EVENT_RUN_STOPPING, &data);
 }
 
-static void stop_asking(struct machine *machine)
+static void stop_model_and_preview(struct machine *machine)
 {
     if (machine->asking)
-        machine_stop_command(machine, COMMAND_MODEL_STOP, NULL);
-    if (machine->scanning)
-        machine_stop_command(machine, COMMAND_SCAN_STOP, NULL);
+        machine_queue_stop(machine, COMMAND_MODEL_STOP, NULL);
+    if (machine->previewing)
+        machine_queue_stop(machine, COMMAND_PREVIEW_STOP, NULL);
     machine->asking = QUESTION_NONE;
-    machine->scanning = false;
+    machine->previewing = false;
 }
 
 /* Carries out run.stopping: everything ends now, but for a write in flight. */
@@ -254,7 +255,7 @@ static void wind_down(struct machine *machine)
     struct json error = json_get(record->stopping, "error");
     const struct step *last = record_last_step(record);
 
-    stop_asking(machine);
+    stop_model_and_preview(machine);
     if (last && last->start.text && !last->outcome.text) {
         scoped_free char *code = json_strdup(json_get(error, "code"));
         scoped_free char *message = json_strdup(json_get(error, "message"));
@@ -263,7 +264,7 @@ static void wind_down(struct machine *machine)
     execution_drop(machine);
     effects_advance(machine);
     machine->active = false;
-    if (effects_in_flight(machine) || delegation_pending(machine))
+    if (effects_in_flight(machine) || sub_agents_pending(machine))
         return;
     struct buf data = event_begin(0);
     json_put_members(&data, record->stopping, NULL);
@@ -284,11 +285,11 @@ void machine_advance(struct machine *machine)
             continue;
         }
         effects_advance(machine);
-        delegation_park(machine);
+        sub_agents_park(machine);
         if (!machine->active || record->stopping.text)
             continue;
         if (machine->parts.tape)
-            repeating_advance(machine);
+            replay_advance(machine);
         else
             steps_advance(machine);
     }
@@ -324,7 +325,7 @@ void machine_suspend(struct machine *machine)
         emit_bare(machine, EVENT_RUN_SUSPENDED);
         machine->active = false;
     }
-    stop_asking(machine);
+    stop_model_and_preview(machine);
     execution_drop(machine);
     effects_stop_reads(machine);
 }

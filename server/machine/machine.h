@@ -33,32 +33,32 @@ struct machine_parts {
 enum command_type {
     COMMAND_MODEL_START, /* `data` is the request. */
     COMMAND_MODEL_STOP,
-    COMMAND_SCAN_START, /* `data` is the frame for the scanner. */
-    COMMAND_SCAN_STOP,
+    COMMAND_PREVIEW_START, /* `data` is the frame for the previewer. */
+    COMMAND_PREVIEW_STOP,
     COMMAND_SANDBOX_START,
     COMMAND_SANDBOX_SEND, /* `data` is the frame's header. */
     COMMAND_SANDBOX_STOP,
     COMMAND_CALL_START,
-    COMMAND_CALL_STOP,   /* Reads only. */
-    COMMAND_CHILD_START, /* For the child of `call`. Either may be repeated. */
-    COMMAND_CHILD_CANCEL,
+    COMMAND_CALL_STOP,       /* Reads only. */
+    COMMAND_SUB_AGENT_START, /* For the child of `call`. Either may be repeated. */
+    COMMAND_SUB_AGENT_CANCEL,
 };
 
-struct command {
+struct machine_command {
     enum command_type type;
     struct buf data;
     const struct call *call;
     double cpu_seconds; /* With a frame that starts a step: its allowance. */
     int64_t after;      /* The event that must be durable first. */
-    TAILQ_ENTRY(command) link;
+    TAILQ_ENTRY(machine_command) link;
 };
 
 struct machine *machine_new(const struct machine_parts *parts);
 void machine_free(struct machine *machine);
 
 /* The next command that may be carried out, for the caller to free; or NULL. */
-struct command *machine_next_command(struct machine *machine);
-void machine_command_free(struct command *command);
+struct machine_command *machine_next_command(struct machine *machine);
+void machine_command_free(struct machine_command *command);
 void machine_on_durable(struct machine *machine, int64_t events);
 
 const struct policy *machine_policy(const struct machine *machine);
@@ -87,18 +87,19 @@ int machine_decide(struct machine *machine, struct json body, const char *author
 void machine_on_time(struct machine *machine);
 void machine_on_reply(struct machine *machine, const struct model_reply *reply,
                       const struct error *err);
-/* As scan_done. */
-void machine_on_scan(struct machine *machine, struct json report, const char *failure);
+/* As preview_done. */
+void machine_on_preview(struct machine *machine, struct json report, const char *failure);
 /* The run's sandbox, or the one that reads its code, cannot start yet. */
 void machine_on_sandbox_delayed(struct machine *machine, const char *cause);
 void machine_on_sandbox_ready(struct machine *machine, struct json info);
-/* What the running step left in /outputs, as transfer.h gives it. Its `done` frame follows. */
+/* What the running step left in /outputs, as run_sandbox.h gives it. Its `done` frame follows. */
 void machine_on_captured(struct machine *machine, struct json files);
 /* The frame is not trusted. */
 void machine_on_frame(struct machine *machine, struct json header, const char *body, size_t len);
 void machine_on_sandbox_closed(struct machine *machine, const struct error *why);
-/* `report` has the members of call.finished that children.c writes. One that is stale is ignored.
+/* `report` has the members of call.finished that sub_agent_writes.h writes. One that is stale is
+ * ignored.
  */
-void machine_on_child_ended(struct machine *machine, struct json report);
+void machine_on_sub_agent_ended(struct machine *machine, struct json report);
 void machine_on_call_done(struct machine *machine, const struct call *call,
                           const struct tool_outcome *outcome);

@@ -40,8 +40,8 @@ static bool within_budget(struct machine *machine)
     return !record->stopping.text;
 }
 
-void asking_send(struct machine *machine, enum question question, struct buf *request,
-                 int64_t tokens)
+void model_requests_send(struct machine *machine, enum question question, struct buf *request,
+                         int64_t tokens)
 {
     if (!within_budget(machine)) {
         buf_free(request);
@@ -50,7 +50,7 @@ void asking_send(struct machine *machine, enum question question, struct buf *re
     machine->asking = question;
     machine->asked_at = machine_now(machine);
     machine->asked_tokens = tokens;
-    machine_command(machine, COMMAND_MODEL_START, request);
+    machine_queue_command(machine, COMMAND_MODEL_START, request);
 }
 
 static bool compact(struct machine *machine, const char *reason)
@@ -67,7 +67,7 @@ static bool compact(struct machine *machine, const char *reason)
     return true;
 }
 
-void asking_begin(struct machine *machine, enum question question)
+void model_requests_begin(struct machine *machine, enum question question)
 {
     int64_t room = json_int(json_get(model_of(machine), "context_tokens"), 0) * FULL_PERCENT / 100;
     scoped_buf struct buf words = {0};
@@ -81,7 +81,7 @@ void asking_begin(struct machine *machine, enum question question)
         briefing_ask_best_effort(&words, machine->record->agent);
     int64_t tokens = context_write(&request, machine->record, words.data);
     if (!room || tokens <= room || !compact(machine, "near_limit"))
-        asking_send(machine, question, &request, tokens);
+        model_requests_send(machine, question, &request, tokens);
 }
 
 static void put_tokens(struct buf *out, const char *key, int64_t tokens)
@@ -116,8 +116,8 @@ static void put_usage(const struct machine *machine, struct buf *data,
     json_close(data, '}');
 }
 
-void asking_put_reply(const struct machine *machine, struct buf *data,
-                      const struct model_reply *reply)
+void model_requests_put_reply(const struct machine *machine, struct buf *data,
+                              const struct model_reply *reply)
 {
     json_put_str(data, "model", reply->model);
     json_put_str(data, "finish_reason", reply->finish_reason);
@@ -137,7 +137,7 @@ static void record_plan(struct machine *machine, const struct model_reply *reply
     scoped_buf struct buf told = {0};
     struct buf data = event_begin(machine->record->step_count + 1);
 
-    asking_put_reply(machine, &data, reply);
+    model_requests_put_reply(machine, &data, reply);
     reply_parse(buf_str(&reply->text), reply->text.len, false, &parsed);
     if (reply->text.len)
         briefing_plan(&told, buf_str(&parsed.said));
@@ -202,7 +202,7 @@ static void take_reply(struct machine *machine, enum question question,
         record_plan(machine, reply);
     } else {
         struct buf data = event_begin(number);
-        asking_put_reply(machine, &data, reply);
+        model_requests_put_reply(machine, &data, reply);
         machine_emit(machine, EVENT_MODEL_REPLIED, &data);
     }
 }

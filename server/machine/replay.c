@@ -26,7 +26,7 @@ static void finish_replay(struct machine *machine)
 }
 
 /* A replay takes from its tape all that a live run gets from a model or a person. */
-void repeating_advance(struct machine *machine)
+void replay_advance(struct machine *machine)
 {
     struct record *record = machine->record;
     const struct step *last = record_last_step(record);

@@ -5,7 +5,7 @@
 #include "server/agent/reply.h"
 
 /* Larger code would hold up every other run's preview. */
-#define MAX_SCANNED_CODE (256 * KIB)
+#define MAX_PREVIEWED_CODE (256 * KIB)
 
 static int repairs_by(const struct step *step, const char *who)
 {
@@ -33,11 +33,11 @@ static void record_no_preview(struct machine *machine, const struct step *step, 
     machine_emit(machine, EVENT_STEP_PREVIEWED, &data);
 }
 
-static void request_scan(struct machine *machine, const struct step *step)
+static void request_preview(struct machine *machine, const struct step *step)
 {
     struct json proposed = json_get(step->proposal, "code");
 
-    if (step->code.len > MAX_SCANNED_CODE || proposed.len > MAX_SCANNED_CODE) {
+    if (step->code.len > MAX_PREVIEWED_CODE || proposed.len > MAX_PREVIEWED_CODE) {
         record_no_preview(machine, step, "the code is larger than 256 KiB");
         return;
     }
@@ -53,17 +53,17 @@ static void request_scan(struct machine *machine, const struct step *step)
     if (step->repair_count)
         json_put(&frame, "proposed", proposed);
     json_close(&frame, '}');
-    machine->scanning = true;
+    machine->previewing = true;
     /* Reading code changes nothing, so it need not wait for a commit. */
-    machine_command(machine, COMMAND_SCAN_START, &frame)->after = 0;
+    machine_queue_command(machine, COMMAND_PREVIEW_START, &frame)->after = 0;
 }
 
-void machine_on_scan(struct machine *machine, struct json report, const char *failure)
+void machine_on_preview(struct machine *machine, struct json report, const char *failure)
 {
     const struct step *step = record_last_step(machine->record);
     struct json code = json_get(report, "code");
 
-    machine->scanning = false;
+    machine->previewing = false;
     if (json_type(code) == JSON_STRING) {
         scoped_free char *note = json_strdup(json_get(report, "note"));
         struct buf data = repair_begin(step, "reprise", note);
@@ -97,7 +97,7 @@ static void request_repair(struct machine *machine, const struct step *step, str
     json_close(&request, '}');
     json_close(&request, ']');
     json_close(&request, '}');
-    asking_send(machine, QUESTION_REPAIR, &request, (int64_t)request.len / 3);
+    model_requests_send(machine, QUESTION_REPAIR, &request, (int64_t)request.len / 3);
 }
 
 void review_on_reply(struct machine *machine, const struct model_reply *reply,
@@ -118,7 +118,7 @@ void review_on_reply(struct machine *machine, const struct model_reply *reply,
     if (parsed.code.len)
         json_put_buf(&data, "code", &parsed.code);
     if (reply)
-        asking_put_reply(machine, &data, reply);
+        model_requests_put_reply(machine, &data, reply);
     machine_emit(machine, EVENT_STEP_REPAIRED, &data);
 }
 
@@ -164,7 +164,7 @@ void review_advance(struct machine *machine, const struct step *step)
     int64_t max_repairs = json_int(json_get(machine->record->agent, "max_repairs"), 0);
     const char *reason = step->decision.text ? NULL : reason_to_ask(machine, step);
 
-    if (machine->scanning || machine->asking)
+    if (machine->previewing || machine->asking)
         return;
     if (decision_is(step->decision, "reject")) {
         scoped_free char *message = decision_rejection(step->decision, "The step's code");
@@ -172,7 +172,7 @@ void review_advance(struct machine *machine, const struct step *step)
     } else if (is_new_edit(step, edited)) {
         record_edit(machine, step, edited);
     } else if (!step->preview.text) {
-        request_scan(machine, step);
+        request_preview(machine, step);
     } else if (json_present(problem) && step->reply.text && !step->decision.text &&
                repairs_by(step, "model") < max_repairs) {
         request_repair(machine, step, problem);

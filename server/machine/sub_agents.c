@@ -2,7 +2,7 @@
 
 #include "base/mem.h"
 
-bool delegation_may_begin(const struct machine *machine)
+bool sub_agents_may_begin(const struct machine *machine)
 {
     const struct open_call *open;
 
@@ -10,12 +10,12 @@ bool delegation_may_begin(const struct machine *machine)
     if (!policy_limits_cost(&machine->policy) && !policy_limits_tokens(&machine->policy))
         return true;
     TAILQ_FOREACH (open, &machine->open_calls, link)
-        if (*open->call->child)
+        if (*open->call->sub_agent)
             return false;
     return true;
 }
 
-void delegation_begin(struct machine *machine, struct open_call *open)
+void sub_agents_begin(struct machine *machine, struct open_call *open)
 {
     struct buf data = event_begin(open->call->step->number);
     char child[ID_SIZE];
@@ -26,25 +26,25 @@ void delegation_begin(struct machine *machine, struct open_call *open)
     machine_emit(machine, EVENT_CALL_DELEGATED, &data);
 }
 
-void delegation_advance(struct machine *machine, struct open_call *open)
+void sub_agents_advance(struct machine *machine, struct open_call *open)
 {
     /* The call stays open until the child has ended, so that no crash can leave it running. */
     enum command_type order =
-        open->call->step->outcome.text ? COMMAND_CHILD_CANCEL : COMMAND_CHILD_START;
+        open->call->step->outcome.text ? COMMAND_SUB_AGENT_CANCEL : COMMAND_SUB_AGENT_START;
 
-    if (open->child_order != order)
-        machine_command(machine, order, NULL)->call = open->call;
-    open->child_order = order;
+    if (open->sub_agent_order != order)
+        machine_queue_command(machine, order, NULL)->call = open->call;
+    open->sub_agent_order = order;
 }
 
-void delegation_park(struct machine *machine)
+void sub_agents_park(struct machine *machine)
 {
     const struct record *record = machine->record;
     const struct open_call *open;
     int children = 0, others = 0;
 
     TAILQ_FOREACH (open, &machine->open_calls, link) {
-        if (*open->call->child)
+        if (*open->call->sub_agent)
             children++;
         else if (open->kind != TOOL_KIND_AGENT)
             others++;
@@ -57,22 +57,22 @@ void delegation_park(struct machine *machine)
     machine->active = false;
 }
 
-bool delegation_pending(const struct machine *machine)
+bool sub_agents_pending(const struct machine *machine)
 {
     const struct open_call *open;
 
     TAILQ_FOREACH (open, &machine->open_calls, link)
-        if (*open->call->child)
+        if (*open->call->sub_agent)
             return true;
     return false;
 }
 
-void machine_on_child_ended(struct machine *machine, struct json report)
+void machine_on_sub_agent_ended(struct machine *machine, struct json report)
 {
     struct open_call *open;
 
     TAILQ_FOREACH (open, &machine->open_calls, link) {
-        if (!*open->call->child || !json_is(json_get(report, "child"), open->call->child))
+        if (!*open->call->sub_agent || !json_is(json_get(report, "child"), open->call->sub_agent))
             continue;
         struct buf data = event_begin(open->call->step->number);
         json_put_int(&data, "call", open->call->number);
@@ -83,7 +83,7 @@ void machine_on_child_ended(struct machine *machine, struct json report)
         if (json_true(json_get(report, "in_doubt")))
             machine_fail(machine, open->call->step->number, "effect_in_doubt",
                          "It is not known whether a write of the sub-agent %s took place",
-                         open->call->child);
+                         open->call->sub_agent);
     }
     machine_advance(machine);
 }

@@ -230,7 +230,7 @@ static void put_bindings(struct buf *out, struct json own, struct json imposed)
     json_close(out, '}');
 }
 
-void agent_spec_of_child(struct buf *out, struct json parent, struct json entry)
+void agent_spec_of_sub_agent(struct buf *out, struct json parent, struct json entry)
 {
     scoped_buf struct buf defaults = {0};
     scoped_buf struct buf own = {0};
@@ -298,7 +298,7 @@ static int check_children(const struct agent_spec *spec, const struct catalog *c
         if (child.depth > MAX_AGENT_DEPTH)
             return error_field(err, "invalid_field", path, "agents", "are nested more than %d deep",
                                MAX_AGENT_DEPTH);
-        agent_spec_of_child(&request, parent, entry);
+        agent_spec_of_sub_agent(&request, parent, entry);
         if (agent_spec_resolve(json_of(&request), true, &narrowed, &child, err) < 0 ||
             check_within(parent, json_of(&child.agent), "tools", err) < 0 ||
             check_within(parent, json_of(&child.agent), "secrets", err) < 0)
@@ -329,5 +329,5 @@ int agent_spec_resolve(struct json request, bool needs_model, const struct catal
         return -1;
     policy_write(&spec->agent, "policy", &policy);
     json_close(&spec->agent, '}');
-    return spec->children_checked ? 0 : check_children(spec, catalog, &policy, err);
+    return spec->sub_agents_checked ? 0 : check_children(spec, catalog, &policy, err);
 }

@@ -11,8 +11,9 @@ struct agent_spec {
     struct buf tools;   /* An array of the granted tools' definitions. */
     struct buf runtime; /* {"name", "python"}, and "digest" and "packages" if it has a tree. */
     struct json inherited_runtime; /* Input: a pin to be kept, while its tree exists. */
-    bool children_checked; /* Input: they were, against limits that have since been partly spent. */
-    int depth;             /* Input: how many agents stand above this one. */
+    bool sub_agents_checked; /* Input: they were, against limits that have since been partly spent.
+                              */
+    int depth;               /* Input: how many agents stand above this one. */
 };
 
 /* `spec` starts zeroed but for its input, and is freed even on failure. */
@@ -24,6 +25,6 @@ void agent_spec_free(struct agent_spec *spec);
 void agent_spec_lower(struct buf *out, struct json agent, const struct policy *ceiling);
 /* Writes the request for a sub-agent: its `entry` among the resolved `parent`'s "agents", with the
  * parent's model, runtime and limits where it has none, and always the parent's bound arguments. */
-void agent_spec_of_child(struct buf *out, struct json parent, struct json entry);
+void agent_spec_of_sub_agent(struct buf *out, struct json parent, struct json entry);
 
 #define scoped_agent_spec __attribute__((cleanup(agent_spec_free)))

@@ -1,5 +1,5 @@
-/* What the ways of beginning a run share: origin.c creates one, origin_again.c replays, forks or
- * follows one up, and origin_child.c starts a sub-agent's. */
+/* What the ways of beginning a run share: origin.c creates one, fork.c replays, forks or
+ * follows one up, and sub_agent.c starts a sub-agent's. */
 #pragma once
 
 #include "server/request/agent_spec.h"

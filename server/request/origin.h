@@ -26,7 +26,7 @@ origin_function origin_replay;
 origin_function origin_fork;
 origin_function origin_follow_up;
 /* Its `body` is the number of the source's call that the child answers. */
-origin_function origin_child;
+origin_function origin_sub_agent;
 
 /* Checks a fork's own fields, and gives the first step that it does anew. */
 int origin_fork_step(const struct record *source, struct json body, int *from_step,

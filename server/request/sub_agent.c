@@ -34,7 +34,7 @@ static int resolve_agent(const struct origin *origin, const struct call *call,
     left->run_wall_seconds =
         fmin(left->run_wall_seconds,
              fmax(1, floor(left->run_wall_seconds - (double)parent->active_ms / 1000)));
-    agent_spec_of_child(&request, parent->agent, entry_of(parent, call));
+    agent_spec_of_sub_agent(&request, parent->agent, entry_of(parent, call));
     agent_spec_lower(&lowered, json_of(&request), left);
     return agent_spec_resolve(json_of(&lowered), true, &narrowed, spec, err);
 }
@@ -45,17 +45,17 @@ static void put_parent(struct buf *data, const struct record *parent, const stru
     json_put_str(data, "run", parent->id);
     json_put_int(data, "step", call->step->number);
     json_put_int(data, "call", call->number);
-    lineage_put_inheritance(data, parent);
+    sub_agent_put_inheritance(data, parent);
     json_close(data, '}');
 }
 
-struct record *origin_child(const struct origin *origin, struct error *err)
+struct record *origin_sub_agent(const struct origin *origin, struct error *err)
 {
     const struct record *parent = origin->source;
     const struct call *call = parent->calls[json_int(origin->body, 0) - 1];
     struct json variables = json_get(call->arguments, "variables");
     scoped_agent_spec struct agent_spec spec = {.depth = 1,
-                                                .children_checked = true,
+                                                .sub_agents_checked = true,
                                                 .inherited_runtime =
                                                     json_get(parent->created, "runtime")};
     scoped_free char *author = json_strdup(json_get(parent->created, "author"));

@@ -36,10 +36,10 @@ struct commit *commit_new(const struct record *record, int64_t after, const stru
     }
     if (after == 0) {
         render_head(&commit->head, record);
-        words_of_request(&commit->request_words, record);
+        search_text_of_request(&commit->request_words, record);
     }
     if (record_ended(record))
-        words_of_outcome(&commit->outcome_words, record);
+        search_text_of_outcome(&commit->outcome_words, record);
     render_state(&commit->state, record);
     commit->row = (struct run_row){
         .id = record->id,

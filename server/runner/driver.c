@@ -22,12 +22,12 @@
 
 #define COMMIT_RETRY_MS 500
 /* A preview is usually quicker than a commit, so a reply waits this long to share one with it. */
-#define SCAN_PATIENCE_MS 5
+#define PREVIEW_PATIENCE_MS 5
 
 struct acknowledgement {
     STAILQ_ENTRY(acknowledgement) link;
     int64_t after;
-    engine_done *done;
+    runner_done *done;
     void *arg;
 };
 
@@ -60,11 +60,11 @@ struct driver {
     char claimed_run[ID_SIZE]; /* The run that holds the claim's key. */
     STAILQ_HEAD(, acknowledgement) acknowledgements;
 
-    struct transfer *sandbox;
+    struct run_sandbox *sandbox;
     struct model_call *model;
     int64_t model_began;
-    struct scan *scan;
-    int64_t scan_due;
+    struct preview *preview;
+    int64_t preview_due;
     LIST_HEAD(, sending) sendings;
 };
 
@@ -81,7 +81,7 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
     struct error why;
 
     /* A step whose node has just gone must not be blamed for the time that this takes to tell. */
-    if (driver->sandbox && transfer_is_missing(driver->sandbox)) {
+    if (driver->sandbox && run_sandbox_is_missing(driver->sandbox)) {
         error_set(&why, ERR_UNAVAILABLE, "sandbox_lost", "the sandbox has fallen silent");
         machine_on_sandbox_closed(driver->machine, &why);
     }
@@ -131,7 +131,7 @@ bool driver_stalled(const struct driver *driver)
     return driver->stalled;
 }
 
-void driver_acknowledge(struct driver *driver, engine_done *done, void *arg)
+void driver_acknowledge(struct driver *driver, runner_done *done, void *arg)
 {
     struct acknowledgement *owed = xalloc(sizeof(*owed));
 
@@ -170,12 +170,12 @@ static void on_model_text(void *arg, const char *text, size_t len)
                machine_step_being_written(driver->machine), text, len);
 }
 
-static void on_scanned(void *arg, struct json report, const char *failure)
+static void on_previewed(void *arg, struct json report, const char *failure)
 {
     struct driver *driver = arg;
 
-    driver->scan = NULL;
-    machine_on_scan(driver->machine, report, failure);
+    driver->preview = NULL;
+    machine_on_preview(driver->machine, report, failure);
     driver_pump(driver);
 }
 
@@ -290,11 +290,11 @@ static void stop_model(struct driver *driver)
     driver->model = NULL;
 }
 
-static void stop_scan(struct driver *driver)
+static void stop_preview(struct driver *driver)
 {
-    if (driver->scan)
-        scan_cancel(driver->scan);
-    driver->scan = NULL;
+    if (driver->preview)
+        preview_cancel(driver->preview);
+    driver->preview = NULL;
 }
 
 static int find_runtime(const struct driver *driver, const struct runtime **found,
@@ -312,7 +312,7 @@ static int find_runtime(const struct driver *driver, const struct runtime **foun
 
 static void start_sandbox(struct driver *driver)
 {
-    static const struct transfer_handlers handlers = {
+    static const struct run_sandbox_handlers handlers = {
         {on_sandbox_ready, on_frame, on_sandbox_closed, on_sandbox_delayed}, on_captured};
     struct sandbox_spec spec = sandbox_spec_of(machine_policy(driver->machine));
     struct error err;
@@ -322,19 +322,20 @@ static void start_sandbox(struct driver *driver)
         return;
     }
     metrics_add(METRIC_SANDBOXES, 1, NULL, NULL);
-    driver->sandbox = transfer_new(driver->host->parts->sandboxes, &spec,
-                                   driver->host->parts->blobs, driver->record, &handlers, driver);
+    driver->sandbox =
+        run_sandbox_new(driver->host->parts->sandboxes, &spec, driver->host->parts->blobs,
+                        driver->record, &handlers, driver);
 }
 
 static void stop_sandbox(struct driver *driver)
 {
     if (driver->sandbox)
         metrics_add(METRIC_SANDBOXES, -1, NULL, NULL);
-    transfer_free(driver->sandbox);
+    run_sandbox_free(driver->sandbox);
     driver->sandbox = NULL;
 }
 
-static void carry_out(struct driver *driver, const struct command *command)
+static void carry_out(struct driver *driver, const struct machine_command *command)
 {
     switch (command->type) {
     case COMMAND_MODEL_START:
@@ -343,19 +344,19 @@ static void carry_out(struct driver *driver, const struct command *command)
     case COMMAND_MODEL_STOP:
         stop_model(driver);
         break;
-    case COMMAND_SCAN_START:
-        driver->scan = scanner_submit(driver->host->scanner, json_of(&command->data), on_scanned,
-                                      on_sandbox_delayed, driver);
-        driver->scan_due = now(driver) + SCAN_PATIENCE_MS;
+    case COMMAND_PREVIEW_START:
+        driver->preview = previewer_submit(driver->host->previewer, json_of(&command->data),
+                                           on_previewed, on_sandbox_delayed, driver);
+        driver->preview_due = now(driver) + PREVIEW_PATIENCE_MS;
         break;
-    case COMMAND_SCAN_STOP:
-        stop_scan(driver);
+    case COMMAND_PREVIEW_STOP:
+        stop_preview(driver);
         break;
     case COMMAND_SANDBOX_START:
         start_sandbox(driver);
         break;
     case COMMAND_SANDBOX_SEND:
-        transfer_send(driver->sandbox, json_of(&command->data), NULL, 0, command->cpu_seconds);
+        run_sandbox_send(driver->sandbox, json_of(&command->data), NULL, 0, command->cpu_seconds);
         break;
     case COMMAND_SANDBOX_STOP:
         stop_sandbox(driver);
@@ -363,10 +364,10 @@ static void carry_out(struct driver *driver, const struct command *command)
     case COMMAND_CALL_START:
         start_call(driver, command->call);
         break;
-    case COMMAND_CHILD_START:
-    case COMMAND_CHILD_CANCEL:
+    case COMMAND_SUB_AGENT_START:
+    case COMMAND_SUB_AGENT_CANCEL:
         driver->host->order_child(driver->owner, command->call,
-                                  command->type == COMMAND_CHILD_CANCEL);
+                                  command->type == COMMAND_SUB_AGENT_CANCEL);
         break;
     case COMMAND_CALL_STOP:
         stop_calls(driver, command->call);
@@ -398,7 +399,7 @@ static int store_commit(struct db *db, void *arg, struct error *err)
 
 static void report_commit(struct driver *driver, const struct error *err)
 {
-    const struct engine_parts *parts = driver->host->parts;
+    const struct runner_parts *parts = driver->host->parts;
 
     notices_release(driver->notices);
     driver->notices = NULL;
@@ -461,13 +462,13 @@ static int64_t next_commit_at(const struct driver *driver)
 {
     if (driver->stalled)
         return driver->retry_at;
-    return driver->scan ? driver->scan_due : 0;
+    return driver->preview ? driver->preview_due : 0;
 }
 
 void driver_pump(struct driver *driver)
 {
     driver->host->changed(driver->owner);
-    for (struct command *command; (command = machine_next_command(driver->machine));) {
+    for (struct machine_command *command; (command = machine_next_command(driver->machine));) {
         carry_out(driver, command);
         machine_command_free(command);
     }
@@ -497,7 +498,7 @@ void driver_free(struct driver *driver)
     error_set(&err, ERR_UNAVAILABLE, "shutting_down", "the server is shutting down");
     acknowledge_through(driver, INT64_MAX, &err);
     stop_model(driver);
-    stop_scan(driver);
+    stop_preview(driver);
     stop_sandbox(driver);
     stop_calls(driver, NULL);
     event_free(driver->timer);

@@ -14,9 +14,9 @@ struct driver;
 
 /* What every driver shares. The callbacks get the driver's `owner`. */
 struct driver_host {
-    const struct engine_parts *parts;
+    const struct runner_parts *parts;
     const struct seal_key *key;
-    struct scanner *scanner;
+    struct previewer *previewer;
     /* The machine has had an input. May give it another, but may not free the driver. */
     void (*changed)(void *owner);
     /* A commit has ended, with the run in `status` if there is no error. */
@@ -47,6 +47,6 @@ const struct record *driver_record(const struct driver *driver);
 /* Whether the last commit failed, and is waiting to be tried again. */
 bool driver_stalled(const struct driver *driver);
 /* Calls `done` from a later driver_pump(), once the events so far are durable. */
-void driver_acknowledge(struct driver *driver, engine_done *done, void *arg);
+void driver_acknowledge(struct driver *driver, runner_done *done, void *arg);
 /* Acts on what the machine has put out. Call after each input. May free the driver. */
 void driver_pump(struct driver *driver);

@@ -11,26 +11,26 @@
 #include <stdio.h>
 #include <string.h>
 
-static void errand_free(struct errand *errand)
+static void run_command_free(struct run_command *run_command)
 {
-    free(errand->claim.key);
-    free(errand->author);
-    free(errand->traceparent);
-    buf_free(&errand->body);
-    free(errand);
+    free(run_command->claim.key);
+    free(run_command->author);
+    free(run_command->traceparent);
+    buf_free(&run_command->body);
+    free(run_command);
 }
 
-static void errand_fail(struct errand *errand, const struct error *err)
+static void run_command_fail(struct run_command *run_command, const struct error *err)
 {
-    if (errand->done)
-        errand->done(errand->arg, NULL, err);
-    errand_free(errand);
+    if (run_command->done)
+        run_command->done(run_command->arg, NULL, err);
+    run_command_free(run_command);
 }
 
-static struct resident *resident_new(struct scheduler *scheduler, const char *id,
-                                     const char *family_id, struct lane *lane)
+static struct loaded_run *loaded_run_new(struct scheduler *scheduler, const char *id,
+                                         const char *family_id, struct lane *lane)
 {
-    struct resident *resident = xalloc(sizeof(*resident));
+    struct loaded_run *loaded_run = xalloc(sizeof(*loaded_run));
     struct family *family = map_get(&scheduler->families, family_id);
 
     if (!family) {
@@ -39,144 +39,148 @@ static struct resident *resident_new(struct scheduler *scheduler, const char *id
         map_put(&scheduler->families, family_id, family);
     }
     family->members++;
-    resident->scheduler = scheduler;
-    resident->family = family;
-    resident->lane = lane;
-    snprintf(resident->id, sizeof(resident->id), "%s", id);
-    STAILQ_INIT(&resident->errands);
-    map_put(&scheduler->residents_by_id, id, resident);
-    TAILQ_INSERT_TAIL(&scheduler->residents, resident, link);
-    scheduler->resident_count++;
-    return resident;
+    loaded_run->scheduler = scheduler;
+    loaded_run->family = family;
+    loaded_run->lane = lane;
+    snprintf(loaded_run->id, sizeof(loaded_run->id), "%s", id);
+    STAILQ_INIT(&loaded_run->run_commands);
+    map_put(&scheduler->loaded_runs_by_id, id, loaded_run);
+    TAILQ_INSERT_TAIL(&scheduler->loaded_runs, loaded_run, link);
+    scheduler->loaded_run_count++;
+    return loaded_run;
 }
 
-void resident_free(void *owner)
+void loaded_run_free(void *owner)
 {
-    struct resident *resident = owner;
-    struct scheduler *scheduler = resident->scheduler;
-    struct family *family = resident->family;
+    struct loaded_run *loaded_run = owner;
+    struct scheduler *scheduler = loaded_run->scheduler;
+    struct family *family = loaded_run->family;
 
-    resident_set_slot(resident, false);
-    resident_set_arriving(resident, false);
-    map_remove(&scheduler->residents_by_id, resident->id);
-    TAILQ_REMOVE(&scheduler->residents, resident, link);
-    scheduler->resident_count--;
-    driver_free(resident->driver);
+    loaded_run_set_slot(loaded_run, false);
+    loaded_run_set_arriving(loaded_run, false);
+    map_remove(&scheduler->loaded_runs_by_id, loaded_run->id);
+    TAILQ_REMOVE(&scheduler->loaded_runs, loaded_run, link);
+    scheduler->loaded_run_count--;
+    driver_free(loaded_run->driver);
     if (--family->members == 0) {
         map_remove(&scheduler->families, family->id);
         ledger_free(&family->ledger);
         free(family);
     }
-    free(resident);
+    free(loaded_run);
     if (scheduler->stopping)
         scheduler_dispatch_soon(scheduler);
 }
 
-static void run_errands(struct resident *resident)
+static void run_run_commands(struct loaded_run *loaded_run)
 {
-    struct errand *errand;
+    struct run_command *run_command;
     struct error err;
 
-    while ((errand = STAILQ_FIRST(&resident->errands))) {
-        STAILQ_REMOVE_HEAD(&resident->errands, link);
-        if (errand->apply && errand->apply(driver_machine(resident->driver), errand, &err) < 0) {
-            errand_fail(errand, &err);
+    while ((run_command = STAILQ_FIRST(&loaded_run->run_commands))) {
+        STAILQ_REMOVE_HEAD(&loaded_run->run_commands, link);
+        if (run_command->apply &&
+            run_command->apply(driver_machine(loaded_run->driver), run_command, &err) < 0) {
+            run_command_fail(run_command, &err);
             continue;
         }
-        if (errand->done)
-            driver_acknowledge(resident->driver, errand->done, errand->arg);
-        errand_free(errand);
+        if (run_command->done)
+            driver_acknowledge(loaded_run->driver, run_command->done, run_command->arg);
+        run_command_free(run_command);
     }
-    driver_pump(resident->driver);
+    driver_pump(loaded_run->driver);
 }
 
-static int make_record(struct db *db, struct resident *resident, struct error *err)
+static int make_record(struct db *db, struct loaded_run *loaded_run, struct error *err)
 {
-    const struct errand *errand = resident->origin;
-    struct record *source = *errand->source ? journal_load(db, errand->source, err) : NULL;
+    const struct run_command *run_command = loaded_run->origin;
+    struct record *source =
+        *run_command->source ? journal_load(db, run_command->source, err) : NULL;
 
-    if (*errand->source && !source)
+    if (*run_command->source && !source)
         return -1;
-    resident->record = errand->make(
-        &(struct origin){resident->id, clock_unix_ms(), errand->author, json_of(&errand->body),
-                         resident->lane->catalog, source, db, .traceparent = errand->traceparent},
-        err);
-    if (resident->record && json_present(resident->record->replay))
-        resident->tape = source;
+    loaded_run->record =
+        run_command->make(&(struct origin){loaded_run->id, clock_unix_ms(), run_command->author,
+                                           json_of(&run_command->body), loaded_run->lane->catalog,
+                                           source, db, .traceparent = run_command->traceparent},
+                          err);
+    if (loaded_run->record && json_present(loaded_run->record->replay))
+        loaded_run->tape = source;
     else
         record_free(source);
-    return resident->record ? 0 : -1;
+    return loaded_run->record ? 0 : -1;
 }
 
-static int read_record(struct db *db, struct resident *resident, struct error *err)
+static int read_record(struct db *db, struct loaded_run *loaded_run, struct error *err)
 {
     char source[ID_SIZE];
-    const struct record *record = resident->record = journal_load(db, resident->id, err);
+    const struct record *record = loaded_run->record = journal_load(db, loaded_run->id, err);
 
     if (!record)
         return -1;
     if (!json_present(record->replay) || record_ended(record))
         return 0;
-    resident->tape =
+    loaded_run->tape =
         journal_load(db, json_copy(json_get(record->replay, "of"), source, sizeof(source)), err);
-    return resident->tape ? 0 : -1;
+    return loaded_run->tape ? 0 : -1;
 }
 
-static int read_resident(struct db *db, void *arg, struct error *err)
+static int read_loaded_run(struct db *db, void *arg, struct error *err)
 {
-    struct resident *resident = arg;
+    struct loaded_run *loaded_run = arg;
 
-    if ((resident->origin ? make_record(db, resident, err) : read_record(db, resident, err)) < 0)
+    if ((loaded_run->origin ? make_record(db, loaded_run, err) : read_record(db, loaded_run, err)) <
+        0)
         return -1;
-    return resident->read_ledger
-               ? journal_read_ledger(db, resident->family->id, ledger_add, &resident->ledger, err)
-               : 0;
+    return loaded_run->read_ledger ? journal_read_ledger(db, loaded_run->family->id, ledger_add,
+                                                         &loaded_run->ledger, err)
+                                   : 0;
 }
 
-static void give_up(struct resident *resident, const struct error *err)
+static void give_up(struct loaded_run *loaded_run, const struct error *err)
 {
-    struct errand *errand;
+    struct run_command *run_command;
 
-    if (!resident->origin) {
-        log_error(resident->id, "cannot read the run: %s", err->message);
+    if (!loaded_run->origin) {
+        log_error(loaded_run->id, "cannot read the run: %s", err->message);
         if (strcmp(err->code, "journal_damaged") == 0)
-            damaged_run_fail(resident->scheduler->host.parts->store, resident->id, err);
-        scheduler_retry_later(resident->scheduler, resident->lane, resident->id, err);
+            damaged_run_fail(loaded_run->scheduler->host.parts->store, loaded_run->id, err);
+        scheduler_retry_later(loaded_run->scheduler, loaded_run->lane, loaded_run->id, err);
     }
-    while ((errand = STAILQ_FIRST(&resident->errands))) {
-        STAILQ_REMOVE_HEAD(&resident->errands, link);
-        errand_fail(errand, err);
+    while ((run_command = STAILQ_FIRST(&loaded_run->run_commands))) {
+        STAILQ_REMOVE_HEAD(&loaded_run->run_commands, link);
+        run_command_fail(run_command, err);
     }
-    record_free(resident->record);
-    record_free(resident->tape);
-    ledger_free(&resident->ledger);
-    resident_free(resident);
+    record_free(loaded_run->record);
+    record_free(loaded_run->tape);
+    ledger_free(&loaded_run->ledger);
+    loaded_run_free(loaded_run);
 }
 
 static void on_read(void *arg, const struct error *err)
 {
-    struct resident *resident = arg;
-    struct family *family = resident->family;
+    struct loaded_run *loaded_run = arg;
+    struct family *family = loaded_run->family;
 
     if (err) {
-        give_up(resident, err);
+        give_up(loaded_run, err);
         return;
     }
     if (family->loaded)
-        ledger_free(&resident->ledger);
+        ledger_free(&loaded_run->ledger);
     else
-        family->ledger = resident->ledger;
+        family->ledger = loaded_run->ledger;
     family->loaded = true;
-    resident->driver = driver_new(&resident->scheduler->host, resident, resident->lane->catalog,
-                                  resident->record, resident->tape, &family->ledger,
-                                  resident->origin ? &resident->origin->claim : NULL);
-    run_errands(resident);
+    loaded_run->driver = driver_new(
+        &loaded_run->scheduler->host, loaded_run, loaded_run->lane->catalog, loaded_run->record,
+        loaded_run->tape, &family->ledger, loaded_run->origin ? &loaded_run->origin->claim : NULL);
+    run_run_commands(loaded_run);
 }
 
-static void start_reading(struct resident *resident)
+static void start_reading(struct loaded_run *loaded_run)
 {
-    resident->read_ledger = !resident->family->loaded;
-    store_read(resident->scheduler->host.parts->store, read_resident, on_read, resident);
+    loaded_run->read_ledger = !loaded_run->family->loaded;
+    store_read(loaded_run->scheduler->host.parts->store, read_loaded_run, on_read, loaded_run);
 }
 
 static int find_run(struct scheduler *scheduler, const char *id, struct run_brief *run,
@@ -189,104 +193,108 @@ static int find_run(struct scheduler *scheduler, const char *id, struct run_brie
     return 0;
 }
 
-struct resident *resident_find_or_read(struct scheduler *scheduler, const char *id,
-                                       struct error *err)
+struct loaded_run *loaded_run_find_or_read(struct scheduler *scheduler, const char *id,
+                                           struct error *err)
 {
-    struct resident *resident = map_get(&scheduler->residents_by_id, id);
+    struct loaded_run *loaded_run = map_get(&scheduler->loaded_runs_by_id, id);
     struct run_brief run;
 
-    if (resident)
-        return resident;
+    if (loaded_run)
+        return loaded_run;
     if (find_run(scheduler, id, &run, err) < 0)
         return NULL;
-    resident = resident_new(scheduler, id, run.family, queue_lane(scheduler->queue, run.project));
-    start_reading(resident);
-    return resident;
+    loaded_run =
+        loaded_run_new(scheduler, id, run.family, queue_lane(scheduler->queue, run.project));
+    start_reading(loaded_run);
+    return loaded_run;
 }
 
-/* Answers and frees an errand that repeats an earlier one. Returns whether it did; or -1. */
-static int answer_repeat(struct db *db, struct errand *errand, struct error *err)
+/* Answers and frees a command that repeats an earlier one. Returns whether it did; or -1. */
+static int answer_repeat(struct db *db, struct run_command *run_command, struct error *err)
 {
-    const struct claim *claim = &errand->claim;
+    const struct claim *claim = &run_command->claim;
     char run[ID_SIZE];
     int found =
         claim->key ? runs_find_key(db, claim->project, claim->key, claim->request, run, err) : 0;
 
     if (found > 0) {
-        errand->done(errand->arg, run, NULL);
-        errand_free(errand);
+        run_command->done(run_command->arg, run, NULL);
+        run_command_free(run_command);
     }
     return found;
 }
 
-static int submit_new(struct scheduler *scheduler, const char *source, struct errand *errand,
-                      struct error *err)
+static int submit_new(struct scheduler *scheduler, const char *source,
+                      struct run_command *run_command, struct error *err)
 {
     struct run_brief parent = {0};
     char id[ID_SIZE];
 
     if (source && find_run(scheduler, source, &parent, err) < 0)
         return -1;
-    if (!source && !errand->project)
+    if (!source && !run_command->project)
         return error_set(err, ERR_INTERNAL, "internal_error",
                          "a new run needs its caller's project");
-    struct lane *lane = queue_lane(scheduler->queue, source ? parent.project : errand->project);
-    errand->claim.project = lane->project;
-    int repeated = answer_repeat(store_loop_db(scheduler->host.parts->store), errand, err);
+    struct lane *lane =
+        queue_lane(scheduler->queue, source ? parent.project : run_command->project);
+    run_command->claim.project = lane->project;
+    int repeated = answer_repeat(store_loop_db(scheduler->host.parts->store), run_command, err);
     if (repeated)
         return repeated < 0 ? -1 : 0;
     /* A sub-agent, whose id is given, is part of work that has been accepted. */
-    if (!*errand->id && lane_admit(lane, err) < 0)
+    if (!*run_command->id && lane_admit(lane, err) < 0)
         return -1;
-    memcpy(errand->source, parent.id, ID_SIZE);
-    memcpy(id, errand->id, ID_SIZE);
+    memcpy(run_command->source, parent.id, ID_SIZE);
+    memcpy(id, run_command->id, ID_SIZE);
     if (!*id)
         id_new("run", id);
-    struct resident *resident = resident_new(scheduler, id, source ? parent.family : id, lane);
-    resident_set_arriving(resident, true);
-    resident->origin = errand;
-    STAILQ_INSERT_TAIL(&resident->errands, errand, link);
-    if (source || json_present(json_get(json_of(&errand->body), "inputs")))
-        start_reading(resident);
+    struct loaded_run *loaded_run =
+        loaded_run_new(scheduler, id, source ? parent.family : id, lane);
+    loaded_run_set_arriving(loaded_run, true);
+    loaded_run->origin = run_command;
+    STAILQ_INSERT_TAIL(&loaded_run->run_commands, run_command, link);
+    if (source || json_present(json_get(json_of(&run_command->body), "inputs")))
+        start_reading(loaded_run);
     else
-        on_read(resident,
-                make_record(store_loop_db(scheduler->host.parts->store), resident, err) < 0 ? err
-                                                                                            : NULL);
+        on_read(loaded_run,
+                make_record(store_loop_db(scheduler->host.parts->store), loaded_run, err) < 0
+                    ? err
+                    : NULL);
     return 0;
 }
 
 /* A sub-agent's id comes from a journal, which may have been imported. */
-static int check_same_project(const struct resident *resident, const char *parent,
+static int check_same_project(const struct loaded_run *loaded_run, const char *parent,
                               struct error *err)
 {
-    struct db *db = store_loop_db(resident->scheduler->host.parts->store);
+    struct db *db = store_loop_db(loaded_run->scheduler->host.parts->store);
 
-    return runs_check_project(db, resident->lane->project, parent, err);
+    return runs_check_project(db, loaded_run->lane->project, parent, err);
 }
 
-static int submit(struct scheduler *scheduler, const char *run, struct errand *errand,
+static int submit(struct scheduler *scheduler, const char *run, struct run_command *run_command,
                   struct error *err)
 {
-    if (scheduler->stopping || (scheduler->draining && errand->make && !*errand->id))
+    if (scheduler->stopping || (scheduler->draining && run_command->make && !*run_command->id))
         return error_set(err, ERR_UNAVAILABLE, "shutting_down", "the server is shutting down");
-    if (errand->make && !*errand->id)
-        return submit_new(scheduler, run, errand, err);
-    struct resident *resident =
-        resident_find_or_read(scheduler, errand->make ? errand->id : run, err);
-    if (!resident && errand->make && err->kind == ERR_NOT_FOUND)
-        return submit_new(scheduler, run, errand, err);
-    if (!resident || (errand->make && check_same_project(resident, run, err) < 0))
+    if (run_command->make && !*run_command->id)
+        return submit_new(scheduler, run, run_command, err);
+    struct loaded_run *loaded_run =
+        loaded_run_find_or_read(scheduler, run_command->make ? run_command->id : run, err);
+    if (!loaded_run && run_command->make && err->kind == ERR_NOT_FOUND)
+        return submit_new(scheduler, run, run_command, err);
+    if (!loaded_run || (run_command->make && check_same_project(loaded_run, run, err) < 0))
         return -1;
-    STAILQ_INSERT_TAIL(&resident->errands, errand, link);
-    if (resident->driver)
-        run_errands(resident);
+    STAILQ_INSERT_TAIL(&loaded_run->run_commands, run_command, link);
+    if (loaded_run->driver)
+        run_run_commands(loaded_run);
     return 0;
 }
 
-void scheduler_submit(struct scheduler *scheduler, const char *run, struct errand *errand)
+void scheduler_submit(struct scheduler *scheduler, const char *run, struct run_command *run_command)
 {
     struct error err;
 
-    if (submit(scheduler, run, errand, &err) < 0)
-        errand_fail(errand, &err);
+    if (submit(scheduler, run, run_command, &err) < 0)
+        run_command_fail(run_command, &err);
 }

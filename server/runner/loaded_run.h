@@ -1,5 +1,5 @@
-/* What the scheduler's two files share: resident.c brings runs into memory and hands them their
- * errands, and scheduler.c gives out the slots. */
+/* What the scheduler's two files share: loaded_run.c brings runs into memory and hands them their
+ * run_commands, and scheduler.c gives out the slots. */
 #pragma once
 
 #include "server/runner/queue.h"
@@ -14,18 +14,18 @@ struct family {
 };
 
 /* A run that is in memory, or being read. */
-struct resident {
-    TAILQ_ENTRY(resident) link;
+struct loaded_run {
+    TAILQ_ENTRY(loaded_run) link;
     struct scheduler *scheduler;
     char id[ID_SIZE];
     struct family *family;
     struct driver *driver; /* NULL while it is being read. */
-    STAILQ_HEAD(, errand) errands;
+    STAILQ_HEAD(, run_command) run_commands;
     struct lane *lane; /* Its project's. */
     bool has_slot, arriving, committed;
 
     /* The reading job's own, until it ends. */
-    struct errand *origin;
+    struct run_command *origin;
     bool read_ledger;
     struct record *record, *tape;
     struct ledger ledger;
@@ -41,9 +41,9 @@ struct scheduler {
     struct driver_host host;
     void (*committed)(void *arg, const char *run, bool settled);
     void *committed_arg;
-    struct map residents_by_id, families, locked_families;
-    TAILQ_HEAD(, resident) residents;
-    int resident_count, slots_taken;
+    struct map loaded_runs_by_id, families, locked_families;
+    TAILQ_HEAD(, loaded_run) loaded_runs;
+    int loaded_run_count, slots_taken;
     struct queue *queue; /* A run that needs no slot by its turn is passed over. */
     struct unread *unread;
     size_t unread_count;
@@ -56,13 +56,13 @@ struct scheduler {
 };
 
 /* Starts reading the run, unless it is in memory. */
-struct resident *resident_find_or_read(struct scheduler *scheduler, const char *id,
-                                       struct error *err);
-void resident_free(void *owner);
+struct loaded_run *loaded_run_find_or_read(struct scheduler *scheduler, const char *id,
+                                           struct error *err);
+void loaded_run_free(void *owner);
 
 /* These two keep the lane's and the scheduler's counts. */
-void resident_set_slot(struct resident *resident, bool held);
-void resident_set_arriving(struct resident *resident, bool arriving);
+void loaded_run_set_slot(struct loaded_run *loaded_run, bool held);
+void loaded_run_set_arriving(struct loaded_run *loaded_run, bool arriving);
 void scheduler_dispatch_soon(struct scheduler *scheduler);
 /* Queues a run that could not be read again, if the fault may pass. */
 void scheduler_retry_later(struct scheduler *scheduler, struct lane *lane, const char *id,

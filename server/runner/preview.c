@@ -8,149 +8,151 @@
 #include <string.h>
 #include <sys/queue.h>
 
-#define SCAN_CPU_SECONDS 5
-#define SCAN_WALL_MS 30000
+#define PREVIEW_CPU_SECONDS 5
+#define PREVIEW_WALL_MS 30000
 #define MAX_LOSSES 3
 /* Requests go ahead of replies, or one pod's round trip would bound the steps of all runs. */
 #define MAX_SENT 64
 #define MAX_SENT_BYTES MIB
 
-struct scan {
-    STAILQ_ENTRY(scan) link;
+struct preview {
+    STAILQ_ENTRY(preview) link;
     struct buf request;
-    scan_done *done; /* NULL once cancelled. */
-    scan_delayed *delayed;
+    preview_done *done; /* NULL once cancelled. */
+    preview_delayed *delayed;
     void *arg;
     bool suspect; /* A sandbox had it when it ended, so it is sent alone. */
 };
 
-struct scanner {
+struct previewer {
     struct sandbox_pool *pool;
     struct sandbox_spec spec;
     struct sandbox *sandbox;
     bool ready;
-    int sent;   /* How many of the first `scans` the sandbox has. */
-    int losses; /* Of its sandbox, since a scan last ended. */
+    int sent;   /* How many of the first `previews` the sandbox has. */
+    int losses; /* Of its sandbox, since a preview last ended. */
     struct event *timeout;
-    STAILQ_HEAD(, scan) scans;
+    STAILQ_HEAD(, preview) previews;
 };
 
 static const struct sandbox_handlers handlers;
 
-static void finish_first(struct scanner *scanner, struct json report, const char *failure)
+static void finish_first(struct previewer *previewer, struct json report, const char *failure)
 {
-    struct scan *scan = STAILQ_FIRST(&scanner->scans);
+    struct preview *preview = STAILQ_FIRST(&previewer->previews);
 
-    STAILQ_REMOVE_HEAD(&scanner->scans, link);
-    if (scanner->sent)
-        scanner->sent--;
-    scanner->losses = 0;
-    evtimer_del(scanner->timeout);
-    if (scan->done)
-        scan->done(scan->arg, report, failure);
-    buf_free(&scan->request);
-    free(scan);
+    STAILQ_REMOVE_HEAD(&previewer->previews, link);
+    if (previewer->sent)
+        previewer->sent--;
+    previewer->losses = 0;
+    evtimer_del(previewer->timeout);
+    if (preview->done)
+        preview->done(preview->arg, report, failure);
+    buf_free(&preview->request);
+    free(preview);
 }
 
-static void send_ahead(struct scanner *scanner)
+static void send_ahead(struct previewer *previewer)
 {
-    const struct scan *first = STAILQ_FIRST(&scanner->scans), *scan;
+    const struct preview *first = STAILQ_FIRST(&previewer->previews), *preview;
     size_t bytes = 0;
     int position = 0;
 
-    STAILQ_FOREACH (scan, &scanner->scans, link) {
-        bytes += scan->request.len;
-        if (scan != first && (first->suspect || position == MAX_SENT || bytes > MAX_SENT_BYTES))
+    STAILQ_FOREACH (preview, &previewer->previews, link) {
+        bytes += preview->request.len;
+        if (preview != first && (first->suspect || position == MAX_SENT || bytes > MAX_SENT_BYTES))
             return;
-        if (position++ == scanner->sent) {
-            sandbox_send(scanner->sandbox, json_of(&scan->request), NULL, 0);
-            scanner->sent++;
+        if (position++ == previewer->sent) {
+            sandbox_send(previewer->sandbox, json_of(&preview->request), NULL, 0);
+            previewer->sent++;
         }
     }
 }
 
-static void proceed(struct scanner *scanner)
+static void proceed(struct previewer *previewer)
 {
-    struct timeval limit = clock_timeval(SCAN_WALL_MS);
+    struct timeval limit = clock_timeval(PREVIEW_WALL_MS);
 
-    while (!scanner->sent && !STAILQ_EMPTY(&scanner->scans) && !STAILQ_FIRST(&scanner->scans)->done)
-        finish_first(scanner, (struct json){0}, NULL);
-    if (STAILQ_EMPTY(&scanner->scans))
+    while (!previewer->sent && !STAILQ_EMPTY(&previewer->previews) &&
+           !STAILQ_FIRST(&previewer->previews)->done)
+        finish_first(previewer, (struct json){0}, NULL);
+    if (STAILQ_EMPTY(&previewer->previews))
         return;
-    if (!scanner->sandbox)
-        scanner->sandbox = sandbox_acquire(scanner->pool, &scanner->spec, &handlers, scanner);
-    if (!scanner->ready)
+    if (!previewer->sandbox)
+        previewer->sandbox =
+            sandbox_acquire(previewer->pool, &previewer->spec, &handlers, previewer);
+    if (!previewer->ready)
         return;
-    /* A scan's limits start when it becomes the first. */
-    if (!evtimer_pending(scanner->timeout, NULL)) {
-        evtimer_add(scanner->timeout, &limit);
-        sandbox_limit_cpu(scanner->sandbox, SCAN_CPU_SECONDS);
+    /* A preview's limits start when it becomes the first. */
+    if (!evtimer_pending(previewer->timeout, NULL)) {
+        evtimer_add(previewer->timeout, &limit);
+        sandbox_limit_cpu(previewer->sandbox, PREVIEW_CPU_SECONDS);
     }
-    send_ahead(scanner);
+    send_ahead(previewer);
 }
 
-/* Fails the one scan that the sandbox had, or all that waited for it to start. If it had several,
- * the first may be blameless, with its reply still on the way. */
-static void lose_sandbox(struct scanner *scanner, const char *why, bool fails_scans)
+/* Fails the one preview that the sandbox had, or all that waited for it to start. If it had
+ * several, the first may be blameless, with its reply still on the way. */
+static void lose_sandbox(struct previewer *previewer, const char *why, bool fails_previews)
 {
     scoped_free char *failure = xstrdup(why);
-    int failing = scanner->sent == 1, position = 0;
-    struct scan *scan;
+    int failing = previewer->sent == 1, position = 0;
+    struct preview *preview;
 
-    STAILQ_FOREACH (scan, &scanner->scans, link) {
-        if (!scanner->ready)
+    STAILQ_FOREACH (preview, &previewer->previews, link) {
+        if (!previewer->ready)
             failing++;
-        else if (position++ < scanner->sent)
-            scan->suspect = true;
+        else if (position++ < previewer->sent)
+            preview->suspect = true;
     }
 
     log_warn(NULL, "the sandbox that previews code has ended: %s", why);
-    sandbox_release(scanner->sandbox);
-    scanner->sandbox = NULL;
-    scanner->ready = false;
-    scanner->sent = 0;
-    evtimer_del(scanner->timeout);
-    for (; fails_scans && failing > 0 && !STAILQ_EMPTY(&scanner->scans); failing--)
-        finish_first(scanner, (struct json){0}, failure);
-    proceed(scanner);
+    sandbox_release(previewer->sandbox);
+    previewer->sandbox = NULL;
+    previewer->ready = false;
+    previewer->sent = 0;
+    evtimer_del(previewer->timeout);
+    for (; fails_previews && failing > 0 && !STAILQ_EMPTY(&previewer->previews); failing--)
+        finish_first(previewer, (struct json){0}, failure);
+    proceed(previewer);
 }
 
 static void on_ready(void *arg, struct json info)
 {
-    struct scanner *scanner = arg;
+    struct previewer *previewer = arg;
 
-    scanner->ready = true;
-    proceed(scanner);
+    previewer->ready = true;
+    proceed(previewer);
 }
 
 static void on_frame(void *arg, struct json header, const char *body, size_t len)
 {
-    struct scanner *scanner = arg;
+    struct previewer *previewer = arg;
 
-    if (!scanner->sent || !json_is(json_get(header, "type"), "scanned")) {
-        lose_sandbox(scanner, "the worker broke the protocol", true);
+    if (!previewer->sent || !json_is(json_get(header, "type"), "scanned")) {
+        lose_sandbox(previewer, "the worker broke the protocol", true);
         return;
     }
-    finish_first(scanner, header, NULL);
-    proceed(scanner);
+    finish_first(previewer, header, NULL);
+    proceed(previewer);
 }
 
 static void on_closed(void *arg, const struct error *why)
 {
-    struct scanner *scanner = arg;
-    bool try_again = strcmp(why->code, "sandbox_lost") == 0 && ++scanner->losses < MAX_LOSSES;
+    struct previewer *previewer = arg;
+    bool try_again = strcmp(why->code, "sandbox_lost") == 0 && ++previewer->losses < MAX_LOSSES;
 
-    lose_sandbox(scanner, why->message, !try_again);
+    lose_sandbox(previewer, why->message, !try_again);
 }
 
 static void on_delayed(void *arg, const char *cause)
 {
-    const struct scanner *scanner = arg;
-    const struct scan *scan;
+    const struct previewer *previewer = arg;
+    const struct preview *preview;
 
-    STAILQ_FOREACH (scan, &scanner->scans, link)
-        if (scan->done)
-            scan->delayed(scan->arg, cause);
+    STAILQ_FOREACH (preview, &previewer->previews, link)
+        if (preview->done)
+            preview->delayed(preview->arg, cause);
 }
 
 static void on_timeout(evutil_socket_t fd, short what, void *arg)
@@ -160,45 +162,45 @@ static void on_timeout(evutil_socket_t fd, short what, void *arg)
 
 static const struct sandbox_handlers handlers = {on_ready, on_frame, on_closed, on_delayed};
 
-struct scanner *scanner_new(struct event_base *base, struct sandbox_pool *pool,
-                            const struct sandbox_spec *spec)
+struct previewer *previewer_new(struct event_base *base, struct sandbox_pool *pool,
+                                const struct sandbox_spec *spec)
 {
-    struct scanner *scanner = xalloc(sizeof(*scanner));
+    struct previewer *previewer = xalloc(sizeof(*previewer));
 
-    *scanner = (struct scanner){
+    *previewer = (struct previewer){
         .pool = pool,
         .spec = *spec,
-        .timeout = evtimer_new(base, on_timeout, scanner),
-        .scans = STAILQ_HEAD_INITIALIZER(scanner->scans),
+        .timeout = evtimer_new(base, on_timeout, previewer),
+        .previews = STAILQ_HEAD_INITIALIZER(previewer->previews),
     };
-    return scanner;
+    return previewer;
 }
 
-void scanner_free(struct scanner *scanner)
+void previewer_free(struct previewer *previewer)
 {
-    if (!scanner)
+    if (!previewer)
         return;
-    while (!STAILQ_EMPTY(&scanner->scans))
-        finish_first(scanner, (struct json){0}, NULL);
-    if (scanner->sandbox)
-        sandbox_release(scanner->sandbox);
-    event_free(scanner->timeout);
-    free(scanner);
+    while (!STAILQ_EMPTY(&previewer->previews))
+        finish_first(previewer, (struct json){0}, NULL);
+    if (previewer->sandbox)
+        sandbox_release(previewer->sandbox);
+    event_free(previewer->timeout);
+    free(previewer);
 }
 
-struct scan *scanner_submit(struct scanner *scanner, struct json request, scan_done *done,
-                            scan_delayed *delayed, void *arg)
+struct preview *previewer_submit(struct previewer *previewer, struct json request,
+                                 preview_done *done, preview_delayed *delayed, void *arg)
 {
-    struct scan *scan = xalloc(sizeof(*scan));
+    struct preview *preview = xalloc(sizeof(*preview));
 
-    *scan = (struct scan){.done = done, .delayed = delayed, .arg = arg};
-    buf_add(&scan->request, request.text, request.len);
-    STAILQ_INSERT_TAIL(&scanner->scans, scan, link);
-    proceed(scanner);
-    return scan;
+    *preview = (struct preview){.done = done, .delayed = delayed, .arg = arg};
+    buf_add(&preview->request, request.text, request.len);
+    STAILQ_INSERT_TAIL(&previewer->previews, preview, link);
+    proceed(previewer);
+    return preview;
 }
 
-void scan_cancel(struct scan *scan)
+void preview_cancel(struct preview *preview)
 {
-    scan->done = NULL;
+    preview->done = NULL;
 }

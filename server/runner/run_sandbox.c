@@ -9,11 +9,11 @@
 /* Pieces of input that may be on their way at once. */
 #define WINDOW 8
 
-struct transfer {
+struct run_sandbox {
     struct sandbox *sandbox; /* NULL once it has failed. */
     struct blobs *blobs;
     const struct record *record;
-    const struct transfer_handlers *handlers;
+    const struct run_sandbox_handlers *handlers;
     void *arg;
 
     /* Until the inputs are in place. */
@@ -23,226 +23,228 @@ struct transfer {
     bool reading;
     int untaken;
 
-    int64_t room;          /* For the running step's files; 0 if it is to send none. */
-    struct intake *intake; /* From the step's first file on. */
+    int64_t room;                      /* For the running step's files; 0 if it is to send none. */
+    struct output_files *output_files; /* From the step's first file on. */
 };
 
-static void stop(struct transfer *transfer)
+static void stop(struct run_sandbox *run_sandbox)
 {
-    sandbox_release(transfer->sandbox);
-    blob_reader_free(transfer->reader);
-    intake_free(transfer->intake);
-    transfer->sandbox = NULL;
-    transfer->reader = NULL;
-    transfer->intake = NULL;
+    sandbox_release(run_sandbox->sandbox);
+    blob_reader_free(run_sandbox->reader);
+    output_files_free(run_sandbox->output_files);
+    run_sandbox->sandbox = NULL;
+    run_sandbox->reader = NULL;
+    run_sandbox->output_files = NULL;
 }
 
-/* The transfer may have been freed when this returns. */
+/* The run_sandbox may have been freed when this returns. */
 static void on_closed(void *arg, const struct error *why)
 {
-    struct transfer *transfer = arg;
+    struct run_sandbox *run_sandbox = arg;
     struct error copy = *why;
 
-    stop(transfer);
-    transfer->handlers->sandbox.closed(transfer->arg, &copy);
+    stop(run_sandbox);
+    run_sandbox->handlers->sandbox.closed(run_sandbox->arg, &copy);
 }
 
-static void break_off(struct transfer *transfer)
+static void break_off(struct run_sandbox *run_sandbox)
 {
     struct error why;
 
     error_set(&why, ERR_INVALID, "worker_protocol",
               "The worker sent a frame about files that breaks the protocol");
-    on_closed(transfer, &why);
+    on_closed(run_sandbox, &why);
 }
 
-static void next_input(struct transfer *transfer)
+static void next_input(struct run_sandbox *run_sandbox)
 {
     scoped_buf struct buf header = {0};
 
-    blob_reader_free(transfer->reader);
-    transfer->reader = NULL;
-    if (!json_next(transfer->record->inputs, NULL, &transfer->input)) {
-        sandbox_send(transfer->sandbox, JSON_LITERAL("{\"type\":\"seal\"}"), NULL, 0);
+    blob_reader_free(run_sandbox->reader);
+    run_sandbox->reader = NULL;
+    if (!json_next(run_sandbox->record->inputs, NULL, &run_sandbox->input)) {
+        sandbox_send(run_sandbox->sandbox, JSON_LITERAL("{\"type\":\"seal\"}"), NULL, 0);
         return;
     }
-    struct blob blob = manifest_blob(transfer->input);
-    transfer->reader = blob_reader_new(transfer->blobs, &blob);
+    struct blob blob = manifest_blob(run_sandbox->input);
+    run_sandbox->reader = blob_reader_new(run_sandbox->blobs, &blob);
     json_open(&header, NULL, '{');
     json_put_str(&header, "type", "input");
-    json_put(&header, "path", json_get(transfer->input, "path"));
+    json_put(&header, "path", json_get(run_sandbox->input, "path"));
     json_close(&header, '}');
-    sandbox_send(transfer->sandbox, json_of(&header), NULL, 0);
+    sandbox_send(run_sandbox->sandbox, json_of(&header), NULL, 0);
 }
 
 static blob_piece on_piece;
 
-static void read_on(struct transfer *transfer)
+static void read_on(struct run_sandbox *run_sandbox)
 {
-    if (!transfer->reader || transfer->reading || transfer->untaken >= WINDOW)
+    if (!run_sandbox->reader || run_sandbox->reading || run_sandbox->untaken >= WINDOW)
         return;
-    transfer->reading = true;
-    blob_read(transfer->reader, on_piece, transfer);
+    run_sandbox->reading = true;
+    blob_read(run_sandbox->reader, on_piece, run_sandbox);
 }
 
 static void on_piece(void *arg, const struct buf *piece, const struct error *err)
 {
-    struct transfer *transfer = arg;
+    struct run_sandbox *run_sandbox = arg;
     struct error why;
 
-    transfer->reading = false;
+    run_sandbox->reading = false;
     if (err) {
-        scoped_free char *path = json_strdup(json_get(transfer->input, "path"));
+        scoped_free char *path = json_strdup(json_get(run_sandbox->input, "path"));
         error_set(&why, err->kind, err->code, "Cannot read the input %s: %s", path, err->message);
-        on_closed(transfer, &why);
+        on_closed(run_sandbox, &why);
         return;
     }
     if (piece->len) {
-        transfer->untaken++;
-        sandbox_send(transfer->sandbox, JSON_LITERAL("{\"type\":\"piece\"}"), piece->data,
+        run_sandbox->untaken++;
+        sandbox_send(run_sandbox->sandbox, JSON_LITERAL("{\"type\":\"piece\"}"), piece->data,
                      piece->len);
     } else {
-        next_input(transfer);
+        next_input(run_sandbox);
     }
-    read_on(transfer);
+    read_on(run_sandbox);
 }
 
 static void on_ready(void *arg, struct json info)
 {
-    struct transfer *transfer = arg;
+    struct run_sandbox *run_sandbox = arg;
 
-    if (!json_at(transfer->record->inputs, 0).text) {
-        transfer->handlers->sandbox.ready(transfer->arg, info);
+    if (!json_at(run_sandbox->record->inputs, 0).text) {
+        run_sandbox->handlers->sandbox.ready(run_sandbox->arg, info);
         return;
     }
-    buf_add(&transfer->info, info.text, info.len);
-    next_input(transfer);
-    read_on(transfer);
+    buf_add(&run_sandbox->info, info.text, info.len);
+    next_input(run_sandbox);
+    read_on(run_sandbox);
 }
 
 /* The worker's word on this can be taken, since it has run no agent code yet. */
-static void on_sealed(struct transfer *transfer, struct json header)
+static void on_sealed(struct run_sandbox *run_sandbox, struct json header)
 {
     struct json limit = json_is(json_get(header, "by"), "landlock")
                             ? JSON_LITERAL("{\"limits\":{\"inputs\":\"landlock\"}}")
                             : JSON_LITERAL("{\"limits\":{\"inputs\":\"none\"}}");
     scoped_buf struct buf info = {0};
 
-    json_put_merged(&info, NULL, json_of(&transfer->info), limit);
-    buf_free(&transfer->info);
-    transfer->handlers->sandbox.ready(transfer->arg, json_of(&info));
+    json_put_merged(&info, NULL, json_of(&run_sandbox->info), limit);
+    buf_free(&run_sandbox->info);
+    run_sandbox->handlers->sandbox.ready(run_sandbox->arg, json_of(&info));
 }
 
-static void on_input_frame(struct transfer *transfer, struct json type, struct json header)
+static void on_input_frame(struct run_sandbox *run_sandbox, struct json type, struct json header)
 {
-    if (json_is(type, "taken") && transfer->untaken > 0) {
-        transfer->untaken--;
-        read_on(transfer);
-    } else if (json_is(type, "sealed") && !transfer->reader) {
-        on_sealed(transfer, header);
+    if (json_is(type, "taken") && run_sandbox->untaken > 0) {
+        run_sandbox->untaken--;
+        read_on(run_sandbox);
+    } else if (json_is(type, "sealed") && !run_sandbox->reader) {
+        on_sealed(run_sandbox, header);
     } else {
-        break_off(transfer);
+        break_off(run_sandbox);
     }
 }
 
 static void on_stored(void *arg, const struct error *err)
 {
-    struct transfer *transfer = arg;
+    struct run_sandbox *run_sandbox = arg;
     struct error why;
 
     if (!err) {
-        sandbox_pause(transfer->sandbox, false);
+        sandbox_pause(run_sandbox->sandbox, false);
         return;
     }
     error_set(&why, err->kind, err->code, "Cannot store the step's files: %s", err->message);
-    on_closed(transfer, &why);
+    on_closed(run_sandbox, &why);
 }
 
-static void on_file_frame(struct transfer *transfer, struct json header, const char *body,
+static void on_file_frame(struct run_sandbox *run_sandbox, struct json header, const char *body,
                           size_t len)
 {
-    if (!transfer->intake && transfer->room > 0)
-        transfer->intake =
-            intake_new(transfer->blobs, transfer->record, transfer->room, on_stored, transfer);
-    int status = transfer->intake ? intake_take(transfer->intake, header, body, len) : -1;
+    if (!run_sandbox->output_files && run_sandbox->room > 0)
+        run_sandbox->output_files = output_files_new(run_sandbox->blobs, run_sandbox->record,
+                                                     run_sandbox->room, on_stored, run_sandbox);
+    int status = run_sandbox->output_files
+                     ? output_files_take(run_sandbox->output_files, header, body, len)
+                     : -1;
     if (status < 0)
-        break_off(transfer);
+        break_off(run_sandbox);
     else if (status > 0)
-        sandbox_pause(transfer->sandbox, true);
+        sandbox_pause(run_sandbox->sandbox, true);
 }
 
-static int end_step(struct transfer *transfer)
+static int end_step(struct run_sandbox *run_sandbox)
 {
     scoped_buf struct buf files = {0};
 
-    transfer->room = 0;
-    if (!transfer->intake)
+    run_sandbox->room = 0;
+    if (!run_sandbox->output_files)
         return 0;
-    if (intake_finish(transfer->intake, &files) < 0)
+    if (output_files_finish(run_sandbox->output_files, &files) < 0)
         return -1;
-    intake_free(transfer->intake);
-    transfer->intake = NULL;
-    transfer->handlers->captured(transfer->arg, json_of(&files));
+    output_files_free(run_sandbox->output_files);
+    run_sandbox->output_files = NULL;
+    run_sandbox->handlers->captured(run_sandbox->arg, json_of(&files));
     return 0;
 }
 
 static void on_frame(void *arg, struct json header, const char *body, size_t len)
 {
-    struct transfer *transfer = arg;
+    struct run_sandbox *run_sandbox = arg;
     struct json type = json_get(header, "type");
 
-    if (transfer->info.len)
-        on_input_frame(transfer, type, header);
+    if (run_sandbox->info.len)
+        on_input_frame(run_sandbox, type, header);
     else if (choice_index(type, FIELDS("file", "piece", "skipped")) >= 0)
-        on_file_frame(transfer, header, body, len);
-    else if (json_is(type, "done") && end_step(transfer) < 0)
-        break_off(transfer);
+        on_file_frame(run_sandbox, header, body, len);
+    else if (json_is(type, "done") && end_step(run_sandbox) < 0)
+        break_off(run_sandbox);
     else
-        transfer->handlers->sandbox.frame(transfer->arg, header, body, len);
+        run_sandbox->handlers->sandbox.frame(run_sandbox->arg, header, body, len);
 }
 
 static void on_delayed(void *arg, const char *cause)
 {
-    struct transfer *transfer = arg;
+    struct run_sandbox *run_sandbox = arg;
 
-    transfer->handlers->sandbox.delayed(transfer->arg, cause);
+    run_sandbox->handlers->sandbox.delayed(run_sandbox->arg, cause);
 }
 
-struct transfer *transfer_new(struct sandbox_pool *pool, const struct sandbox_spec *spec,
-                              struct blobs *blobs, const struct record *record,
-                              const struct transfer_handlers *handlers, void *arg)
+struct run_sandbox *run_sandbox_new(struct sandbox_pool *pool, const struct sandbox_spec *spec,
+                                    struct blobs *blobs, const struct record *record,
+                                    const struct run_sandbox_handlers *handlers, void *arg)
 {
     static const struct sandbox_handlers ours = {on_ready, on_frame, on_closed, on_delayed};
-    struct transfer *transfer = xalloc(sizeof(*transfer));
+    struct run_sandbox *run_sandbox = xalloc(sizeof(*run_sandbox));
 
-    *transfer =
-        (struct transfer){.blobs = blobs, .record = record, .handlers = handlers, .arg = arg};
-    transfer->sandbox = sandbox_acquire(pool, spec, &ours, transfer);
-    return transfer;
+    *run_sandbox =
+        (struct run_sandbox){.blobs = blobs, .record = record, .handlers = handlers, .arg = arg};
+    run_sandbox->sandbox = sandbox_acquire(pool, spec, &ours, run_sandbox);
+    return run_sandbox;
 }
 
-void transfer_send(struct transfer *transfer, struct json header, const char *body, size_t len,
-                   double cpu_seconds)
+void run_sandbox_send(struct run_sandbox *run_sandbox, struct json header, const char *body,
+                      size_t len, double cpu_seconds)
 {
-    if (!transfer->sandbox)
+    if (!run_sandbox->sandbox)
         return;
     if (cpu_seconds > 0) {
-        transfer->room = json_int(json_get(header, "capture_bytes"), 0);
-        sandbox_limit_cpu(transfer->sandbox, cpu_seconds);
+        run_sandbox->room = json_int(json_get(header, "capture_bytes"), 0);
+        sandbox_limit_cpu(run_sandbox->sandbox, cpu_seconds);
     }
-    sandbox_send(transfer->sandbox, header, body, len);
+    sandbox_send(run_sandbox->sandbox, header, body, len);
 }
 
-bool transfer_is_missing(const struct transfer *transfer)
+bool run_sandbox_is_missing(const struct run_sandbox *run_sandbox)
 {
-    return transfer->sandbox && sandbox_is_missing(transfer->sandbox);
+    return run_sandbox->sandbox && sandbox_is_missing(run_sandbox->sandbox);
 }
 
-void transfer_free(struct transfer *transfer)
+void run_sandbox_free(struct run_sandbox *run_sandbox)
 {
-    if (!transfer)
+    if (!run_sandbox)
         return;
-    stop(transfer);
-    buf_free(&transfer->info);
-    free(transfer);
+    stop(run_sandbox);
+    buf_free(&run_sandbox->info);
+    free(run_sandbox);
 }

@@ -9,25 +9,25 @@
 #include "server/sandbox/sandbox.h"
 
 struct blobs;
-struct transfer;
+struct run_sandbox;
 
-struct transfer_handlers {
+struct run_sandbox_handlers {
     /* For a run with inputs, the `limits` of `ready` say how "inputs" are kept from change.
      * `closed` may also have the code of a failure to read or store a blob. */
     struct sandbox_handlers sandbox;
-    /* Comes just before the `done` frame of a step that left files, with what intake_finish()
-     * writes. May not free the transfer. */
+    /* Comes just before the `done` frame of a step that left files, with what output_files_finish()
+     * writes. May not free the run_sandbox. */
     void (*captured)(void *arg, struct json files);
 };
 
-/* Acquires a sandbox. `record` and `handlers` must outlive the transfer. */
-struct transfer *transfer_new(struct sandbox_pool *pool, const struct sandbox_spec *spec,
-                              struct blobs *blobs, const struct record *record,
-                              const struct transfer_handlers *handlers, void *arg);
+/* Acquires a sandbox. `record` and `handlers` must outlive the run_sandbox. */
+struct run_sandbox *run_sandbox_new(struct sandbox_pool *pool, const struct sandbox_spec *spec,
+                                    struct blobs *blobs, const struct record *record,
+                                    const struct run_sandbox_handlers *handlers, void *arg);
 /* As sandbox_send(). A `cpu_seconds` above 0 marks an `exec` frame, and is the step's allowance. */
-void transfer_send(struct transfer *transfer, struct json header, const char *body, size_t len,
-                   double cpu_seconds);
+void run_sandbox_send(struct run_sandbox *run_sandbox, struct json header, const char *body,
+                      size_t len, double cpu_seconds);
 /* As sandbox_is_missing(). */
-bool transfer_is_missing(const struct transfer *transfer);
+bool run_sandbox_is_missing(const struct run_sandbox *run_sandbox);
 /* As sandbox_release(). */
-void transfer_free(struct transfer *transfer);
+void run_sandbox_free(struct run_sandbox *run_sandbox);

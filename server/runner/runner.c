@@ -14,17 +14,17 @@
 
 #include <string.h>
 
-/* The watches of one run are a list whose first is in the engine's map. */
-struct engine_watch {
-    struct engine *engine;
+/* The watches of one run are a list whose first is in the runner's map. */
+struct runner_watch {
+    struct runner *runner;
     char *run;
     void (*changed)(void *arg, bool settled);
     void *arg;
-    struct engine_watch *next, *previous;
+    struct runner_watch *next, *previous;
 };
 
-struct engine {
-    struct engine_parts parts;
+struct runner {
+    struct runner_parts parts;
     struct projects *projects;
     struct seal_key *key;
     struct scheduler *scheduler;
@@ -33,20 +33,20 @@ struct engine {
     struct map watches;
 };
 
-struct engine_watch *engine_watch(struct engine *engine, const char *run,
+struct runner_watch *runner_watch(struct runner *runner, const char *run,
                                   void (*changed)(void *arg, bool settled), void *arg)
 {
-    struct engine_watch *watch = xalloc(sizeof(*watch));
+    struct runner_watch *watch = xalloc(sizeof(*watch));
 
     *watch =
-        (struct engine_watch){engine, xstrdup(run), changed, arg, map_get(&engine->watches, run)};
+        (struct runner_watch){runner, xstrdup(run), changed, arg, map_get(&runner->watches, run)};
     if (watch->next)
         watch->next->previous = watch;
-    map_put(&engine->watches, run, watch);
+    map_put(&runner->watches, run, watch);
     return watch;
 }
 
-void engine_unwatch(struct engine_watch *watch)
+void runner_unwatch(struct runner_watch *watch)
 {
     if (!watch)
         return;
@@ -55,18 +55,18 @@ void engine_unwatch(struct engine_watch *watch)
     if (watch->previous)
         watch->previous->next = watch->next;
     else if (watch->next)
-        map_put(&watch->engine->watches, watch->run, watch->next);
+        map_put(&watch->runner->watches, watch->run, watch->next);
     else
-        map_remove(&watch->engine->watches, watch->run);
+        map_remove(&watch->runner->watches, watch->run);
     free(watch->run);
     free(watch);
 }
 
 static void tell_watches(void *arg, const char *run, bool settled)
 {
-    struct engine *engine = arg;
+    struct runner *runner = arg;
 
-    for (struct engine_watch *watch = map_get(&engine->watches, run), *next; watch; watch = next) {
+    for (struct runner_watch *watch = map_get(&runner->watches, run), *next; watch; watch = next) {
         next = watch->next;
         watch->changed(watch->arg, settled);
     }
@@ -74,18 +74,18 @@ static void tell_watches(void *arg, const char *run, bool settled)
 
 static void on_tools_grown(void *arg)
 {
-    struct engine *engine = arg;
-    const struct tools *tools = engine->parts.tools;
+    struct runner *runner = arg;
+    const struct tools *tools = runner->parts.tools;
 
-    projects_offer_tools(engine->projects,
+    projects_offer_tools(runner->projects,
                          &(struct toolset){tools_describe(tools), tools_servers(tools)});
 }
 
-struct engine *engine_new(const struct engine_parts *parts, struct error *err)
+struct runner *runner_new(const struct runner_parts *parts, struct error *err)
 {
-    struct engine *engine = xalloc(sizeof(*engine));
+    struct runner *runner = xalloc(sizeof(*runner));
 
-    engine->parts = *parts;
+    runner->parts = *parts;
     const struct catalog whole = {
         .ceiling = parts->ceiling,
         .models = models_describe(parts->models),
@@ -96,169 +96,173 @@ struct engine *engine_new(const struct engine_parts *parts, struct error *err)
         .corpora = parts->corpora,
         .webhooks = webhooks_list(parts->webhooks),
     };
-    engine->projects = projects_new(parts->projects, &whole, err);
-    if (engine->projects)
-        engine->key = signing_key_open(store_directory(parts->store), err);
-    if (engine->key)
-        engine->scheduler =
-            scheduler_new(&engine->parts, engine->projects, engine->key, tell_watches, engine, err);
-    if (engine->scheduler) {
-        engine->retention = retention_new(&engine->parts, engine->scheduler);
-        tools_watch(parts->tools, on_tools_grown, engine);
-        return engine;
+    runner->projects = projects_new(parts->projects, &whole, err);
+    if (runner->projects)
+        runner->key = signing_key_open(store_directory(parts->store), err);
+    if (runner->key)
+        runner->scheduler =
+            scheduler_new(&runner->parts, runner->projects, runner->key, tell_watches, runner, err);
+    if (runner->scheduler) {
+        runner->retention = retention_new(&runner->parts, runner->scheduler);
+        tools_watch(parts->tools, on_tools_grown, runner);
+        return runner;
     }
-    engine_free(engine);
+    runner_free(runner);
     return NULL;
 }
 
-const struct projects *engine_projects(const struct engine *engine)
+const struct projects *runner_projects(const struct runner *runner)
 {
-    return engine->projects;
+    return runner->projects;
 }
 
-const struct catalog *engine_catalog(const struct engine *engine, const char *project)
+const struct catalog *runner_catalog(const struct runner *runner, const char *project)
 {
-    return projects_catalog(engine->projects, project);
+    return projects_catalog(runner->projects, project);
 }
 
-void engine_stop(struct engine *engine, void (*stopped)(void *arg), void *arg)
+void runner_stop(struct runner *runner, void (*stopped)(void *arg), void *arg)
 {
-    engine->leaving = true;
-    scheduler_stop(engine->scheduler, stopped, arg);
+    runner->leaving = true;
+    scheduler_stop(runner->scheduler, stopped, arg);
 }
 
-int engine_drain(struct engine *engine)
+int runner_drain(struct runner *runner)
 {
-    engine->leaving = true;
-    return scheduler_drain(engine->scheduler);
+    runner->leaving = true;
+    return scheduler_drain(runner->scheduler);
 }
 
-int engine_ready(const struct engine *engine, struct error *err)
+int runner_ready(const struct runner *runner, struct error *err)
 {
     const char *cause = NULL;
 
-    if (engine->leaving)
+    if (runner->leaving)
         return error_set(err, ERR_UNAVAILABLE, "shutting_down", "the server is shutting down");
-    if (!engine->parts.max_active_runs)
+    if (!runner->parts.max_active_runs)
         cause = "the server is paused";
-    else if (!store_writable(engine->parts.store))
+    else if (!store_writable(runner->parts.store))
         cause = "the database cannot be written";
-    else if (!sandbox_pool_healthy(engine->parts.sandboxes))
+    else if (!sandbox_pool_healthy(runner->parts.sandboxes))
         cause = "sandboxes are failing to start";
     return cause ? error_set(err, ERR_UNAVAILABLE, "not_ready", "%s", cause) : 0;
 }
 
-struct retention *engine_retention(const struct engine *engine)
+struct retention *runner_retention(const struct runner *runner)
 {
-    return engine->retention;
+    return runner->retention;
 }
 
-void engine_free(struct engine *engine)
+void runner_free(struct runner *runner)
 {
-    if (!engine)
+    if (!runner)
         return;
-    tools_watch(engine->parts.tools, NULL, NULL);
-    if (engine->scheduler)
-        scheduler_stop(engine->scheduler, NULL, NULL);
-    retention_free(engine->retention);
-    scheduler_free(engine->scheduler);
-    seal_key_free(engine->key);
-    projects_free(engine->projects);
-    map_free(&engine->watches);
-    free(engine);
+    tools_watch(runner->parts.tools, NULL, NULL);
+    if (runner->scheduler)
+        scheduler_stop(runner->scheduler, NULL, NULL);
+    retention_free(runner->retention);
+    scheduler_free(runner->scheduler);
+    seal_key_free(runner->key);
+    projects_free(runner->projects);
+    map_free(&runner->watches);
+    free(runner);
 }
 
-const struct seal_key *engine_key(const struct engine *engine)
+const struct seal_key *runner_key(const struct runner *runner)
 {
-    return engine->key;
+    return runner->key;
 }
 
-static struct errand *errand_new(const struct engine_request *request, engine_done *done, void *arg)
+static struct run_command *run_command_new(const struct run_request *request, runner_done *done,
+                                           void *arg)
 {
-    struct errand *errand = xalloc(sizeof(*errand));
+    struct run_command *run_command = xalloc(sizeof(*run_command));
 
-    *errand = (struct errand){.author = xstrdup(request->author), .done = done, .arg = arg};
-    json_minify(&errand->body, request->body);
-    return errand;
+    *run_command =
+        (struct run_command){.author = xstrdup(request->author), .done = done, .arg = arg};
+    json_minify(&run_command->body, request->body);
+    return run_command;
 }
 
 /* A retried request is the same one even if its members come in another order. */
-static void claim_key(struct errand *errand, const char *route,
-                      const struct engine_request *request)
+static void claim_key(struct run_command *run_command, const char *route,
+                      const struct run_request *request)
 {
     scoped_free char *prefix = xprintf("%s %s\n", route, request->run ? request->run : "");
     scoped_buf struct buf canonical = {0};
     struct error err;
     const struct buf *body =
-        json_canonical(&canonical, request->body, &err) < 0 ? &errand->body : &canonical;
+        json_canonical(&canonical, request->body, &err) < 0 ? &run_command->body : &canonical;
 
-    errand->claim.key = xstrdup(request->idempotency_key);
-    sha256_hex2(prefix, strlen(prefix), buf_str(body), body->len, errand->claim.request);
+    run_command->claim.key = xstrdup(request->idempotency_key);
+    sha256_hex2(prefix, strlen(prefix), buf_str(body), body->len, run_command->claim.request);
 }
 
-static void make_run(struct engine *engine, const char *route, origin_function *make,
-                     const struct engine_request *request, engine_done *done, void *arg)
+static void make_run(struct runner *runner, const char *route, origin_function *make,
+                     const struct run_request *request, runner_done *done, void *arg)
 {
-    struct errand *errand = errand_new(request, done, arg);
+    struct run_command *run_command = run_command_new(request, done, arg);
 
-    errand->make = make;
-    errand->project = request->project;
+    run_command->make = make;
+    run_command->project = request->project;
     if (traceparent_valid(request->traceparent))
-        errand->traceparent = xstrdup(request->traceparent);
+        run_command->traceparent = xstrdup(request->traceparent);
     if (request->idempotency_key)
-        claim_key(errand, route, request);
-    scheduler_submit(engine->scheduler, request->run, errand);
+        claim_key(run_command, route, request);
+    scheduler_submit(runner->scheduler, request->run, run_command);
 }
 
-void engine_create(struct engine *engine, const struct engine_request *request, engine_done *done,
+void runner_create(struct runner *runner, const struct run_request *request, runner_done *done,
                    void *arg)
 {
-    make_run(engine, "create", origin_create, request, done, arg);
+    make_run(runner, "create", origin_create, request, done, arg);
 }
 
-void engine_replay(struct engine *engine, const struct engine_request *request, engine_done *done,
+void runner_replay(struct runner *runner, const struct run_request *request, runner_done *done,
                    void *arg)
 {
-    make_run(engine, "replay", origin_replay, request, done, arg);
+    make_run(runner, "replay", origin_replay, request, done, arg);
 }
 
-void engine_fork(struct engine *engine, const struct engine_request *request, engine_done *done,
+void runner_fork(struct runner *runner, const struct run_request *request, runner_done *done,
                  void *arg)
 {
-    make_run(engine, "fork", origin_fork, request, done, arg);
+    make_run(runner, "fork", origin_fork, request, done, arg);
 }
 
-void engine_follow_up(struct engine *engine, const struct engine_request *request,
-                      engine_done *done, void *arg)
+void runner_follow_up(struct runner *runner, const struct run_request *request, runner_done *done,
+                      void *arg)
 {
-    make_run(engine, "follow_up", origin_follow_up, request, done, arg);
+    make_run(runner, "follow_up", origin_follow_up, request, done, arg);
 }
 
-static int apply_decision(struct machine *machine, const struct errand *errand, struct error *err)
+static int apply_decision(struct machine *machine, const struct run_command *run_command,
+                          struct error *err)
 {
-    return machine_decide(machine, json_of(&errand->body), errand->author, err);
+    return machine_decide(machine, json_of(&run_command->body), run_command->author, err);
 }
 
-void engine_decide(struct engine *engine, const struct engine_request *request, engine_done *done,
+void runner_decide(struct runner *runner, const struct run_request *request, runner_done *done,
                    void *arg)
 {
-    struct errand *errand = errand_new(request, done, arg);
+    struct run_command *run_command = run_command_new(request, done, arg);
 
-    errand->apply = apply_decision;
-    scheduler_submit(engine->scheduler, request->run, errand);
+    run_command->apply = apply_decision;
+    scheduler_submit(runner->scheduler, request->run, run_command);
 }
 
-static int apply_cancel(struct machine *machine, const struct errand *errand, struct error *err)
+static int apply_cancel(struct machine *machine, const struct run_command *run_command,
+                        struct error *err)
 {
-    machine_cancel(machine, errand->author);
+    machine_cancel(machine, run_command->author);
     return 0;
 }
 
-void engine_cancel(struct engine *engine, const struct engine_request *request, engine_done *done,
+void runner_cancel(struct runner *runner, const struct run_request *request, runner_done *done,
                    void *arg)
 {
-    struct errand *errand = errand_new(request, done, arg);
+    struct run_command *run_command = run_command_new(request, done, arg);
 
-    errand->apply = apply_cancel;
-    scheduler_submit(engine->scheduler, request->run, errand);
+    run_command->apply = apply_cancel;
+    scheduler_submit(runner->scheduler, request->run, run_command);
 }

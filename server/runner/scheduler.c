@@ -26,10 +26,10 @@ static void enqueue(void *arg, const char *id, const char *project)
     queue_add(queue, queue_lane(queue, project), id, false);
 }
 
-void resident_set_arriving(struct resident *resident, bool arriving)
+void loaded_run_set_arriving(struct loaded_run *loaded_run, bool arriving)
 {
-    resident->lane->arriving += arriving - resident->arriving;
-    resident->arriving = arriving;
+    loaded_run->lane->arriving += arriving - loaded_run->arriving;
+    loaded_run->arriving = arriving;
 }
 
 void scheduler_retry_later(struct scheduler *scheduler, struct lane *lane, const char *id,
@@ -42,17 +42,17 @@ void scheduler_retry_later(struct scheduler *scheduler, struct lane *lane, const
     snprintf(run->id, sizeof(run->id), "%s", id);
 }
 
-void resident_set_slot(struct resident *resident, bool held)
+void loaded_run_set_slot(struct loaded_run *loaded_run, bool held)
 {
-    struct scheduler *scheduler = resident->scheduler;
+    struct scheduler *scheduler = loaded_run->scheduler;
 
     if (held)
-        resident_set_arriving(resident, false);
-    resident->lane->active += held - resident->has_slot;
-    scheduler->slots_taken += held - resident->has_slot;
-    if (held != resident->has_slot)
+        loaded_run_set_arriving(loaded_run, false);
+    loaded_run->lane->active += held - loaded_run->has_slot;
+    scheduler->slots_taken += held - loaded_run->has_slot;
+    if (held != loaded_run->has_slot)
         scheduler_dispatch_soon(scheduler);
-    resident->has_slot = held;
+    loaded_run->has_slot = held;
 }
 
 static bool has_free_slot(const struct scheduler *scheduler)
@@ -63,96 +63,96 @@ static bool has_free_slot(const struct scheduler *scheduler)
 
 static void on_changed(void *owner)
 {
-    struct resident *resident = owner;
-    struct scheduler *scheduler = resident->scheduler;
-    struct machine *machine = driver_machine(resident->driver);
+    struct loaded_run *loaded_run = owner;
+    struct scheduler *scheduler = loaded_run->scheduler;
+    struct machine *machine = driver_machine(loaded_run->driver);
 
     if (scheduler->stopping) {
         machine_suspend(machine);
-    } else if (!driver_stalled(resident->driver) && !machine_active(machine)) {
+    } else if (!driver_stalled(loaded_run->driver) && !machine_active(machine)) {
         /* Starting at once saves a commit, and reading the run again. */
-        if (driver_record(resident->driver)->status == RUN_QUEUED && has_free_slot(scheduler) &&
-            lane_has_room(resident->lane) && !queue_ready(scheduler->queue))
-            resident_set_slot(resident, true);
-        if (resident->has_slot)
+        if (driver_record(loaded_run->driver)->status == RUN_QUEUED && has_free_slot(scheduler) &&
+            lane_has_room(loaded_run->lane) && !queue_ready(scheduler->queue))
+            loaded_run_set_slot(loaded_run, true);
+        if (loaded_run->has_slot)
             machine_start(machine);
     }
-    resident_set_slot(resident, machine_active(machine));
+    loaded_run_set_slot(loaded_run, machine_active(machine));
 }
 
 static void on_committed(void *owner, enum run_status status, const struct error *err)
 {
-    struct resident *resident = owner;
-    struct scheduler *scheduler = resident->scheduler;
-    const struct record *record = driver_record(resident->driver);
+    struct loaded_run *loaded_run = owner;
+    struct scheduler *scheduler = loaded_run->scheduler;
+    const struct record *record = driver_record(loaded_run->driver);
     char parent[ID_SIZE];
 
     if (scheduler->stopping)
         scheduler_dispatch_soon(scheduler);
     if (err)
         return;
-    resident->committed = true;
-    resident_set_arriving(resident, false);
+    loaded_run->committed = true;
+    loaded_run_set_arriving(loaded_run, false);
     if (status >= RUN_WAITING)
-        queue_remove(scheduler->queue, resident->id);
-    if (status == RUN_QUEUED && !resident->has_slot) {
+        queue_remove(scheduler->queue, loaded_run->id);
+    if (status == RUN_QUEUED && !loaded_run->has_slot) {
         /* Work that has begun goes before work that has not, so that little is ever half done. */
-        queue_add(scheduler->queue, resident->lane, resident->id,
+        queue_add(scheduler->queue, loaded_run->lane, loaded_run->id,
                   record->active_ms || json_present(record->parent));
         scheduler_dispatch_soon(scheduler);
     }
     if (status > RUN_WAITING && *json_copy(json_get(record->parent, "run"), parent, sizeof(parent)))
         children_ended(scheduler->children, parent, record->id);
     if (status >= RUN_WAITING)
-        log_info(resident->id, "%s", run_status_names[status]);
-    scheduler->committed(scheduler->committed_arg, resident->id, status >= RUN_WAITING);
+        log_info(loaded_run->id, "%s", run_status_names[status]);
+    scheduler->committed(scheduler->committed_arg, loaded_run->id, status >= RUN_WAITING);
 }
 
 static void order_child(void *owner, const struct call *call, bool cancel)
 {
-    struct resident *resident = owner;
+    struct loaded_run *loaded_run = owner;
 
-    children_order(resident->scheduler->children, resident->id, call, cancel);
+    children_order(loaded_run->scheduler->children, loaded_run->id, call, cancel);
 }
 
 static void start_run(struct scheduler *scheduler, struct lane *lane, const char *id)
 {
     struct error err;
-    struct resident *resident = resident_find_or_read(scheduler, id, &err);
+    struct loaded_run *loaded_run = loaded_run_find_or_read(scheduler, id, &err);
 
-    if (!resident) {
+    if (!loaded_run) {
         log_error(id, "cannot start the run: %s", err.message);
         scheduler_retry_later(scheduler, lane, id, &err);
         return;
     }
-    resident_set_slot(resident, true);
-    if (resident->driver)
-        driver_pump(resident->driver);
+    loaded_run_set_slot(loaded_run, true);
+    if (loaded_run->driver)
+        driver_pump(loaded_run->driver);
 }
 
 /* Parked runs keep their sandboxes only in the room that active runs leave. */
 static void make_room(struct scheduler *scheduler)
 {
-    int excess = scheduler->resident_count - scheduler->host.parts->max_active_runs;
+    int excess = scheduler->loaded_run_count - scheduler->host.parts->max_active_runs;
 
-    for (struct resident *resident = TAILQ_FIRST(&scheduler->residents), *next;
-         resident && excess > 0; resident = next) {
-        next = TAILQ_NEXT(resident, link);
-        if (resident->has_slot)
+    for (struct loaded_run *loaded_run = TAILQ_FIRST(&scheduler->loaded_runs), *next;
+         loaded_run && excess > 0; loaded_run = next) {
+        next = TAILQ_NEXT(loaded_run, link);
+        if (loaded_run->has_slot)
             continue;
         excess--;
-        if (resident->driver && machine_evict(driver_machine(resident->driver)))
-            driver_pump(resident->driver);
+        if (loaded_run->driver && machine_evict(driver_machine(loaded_run->driver)))
+            driver_pump(loaded_run->driver);
     }
 }
 
 /* Runs that cannot commit are left as a crash would leave them. */
 static bool all_stopped(const struct scheduler *scheduler)
 {
-    const struct resident *resident;
+    const struct loaded_run *loaded_run;
 
-    TAILQ_FOREACH (resident, &scheduler->residents, link)
-        if (!resident->driver || !driver_stalled(resident->driver))
+    TAILQ_FOREACH (loaded_run, &scheduler->loaded_runs, link)
+        if (!loaded_run->driver || !driver_stalled(loaded_run->driver))
             return false;
     return true;
 }
@@ -173,7 +173,8 @@ static void on_dispatch(evutil_socket_t fd, short what, void *arg)
     }
 }
 
-static int apply_time(struct machine *machine, const struct errand *errand, struct error *err)
+static int apply_time(struct machine *machine, const struct run_command *run_command,
+                      struct error *err)
 {
     machine_on_time(machine);
     return 0;
@@ -181,10 +182,10 @@ static int apply_time(struct machine *machine, const struct errand *errand, stru
 
 static void wake(void *arg, const char *id)
 {
-    struct errand *errand = xalloc(sizeof(*errand));
+    struct run_command *run_command = xalloc(sizeof(*run_command));
 
-    errand->apply = apply_time;
-    scheduler_submit(arg, id, errand);
+    run_command->apply = apply_time;
+    scheduler_submit(arg, id, run_command);
 }
 
 static void on_expiry_poll(evutil_socket_t fd, short what, void *arg)
@@ -205,7 +206,7 @@ static void on_expiry_poll(evutil_socket_t fd, short what, void *arg)
     }
 }
 
-struct scheduler *scheduler_new(const struct engine_parts *parts, const struct projects *projects,
+struct scheduler *scheduler_new(const struct runner_parts *parts, const struct projects *projects,
                                 const struct seal_key *key,
                                 void (*committed)(void *arg, const char *run, bool settled),
                                 void *arg, struct error *err)
@@ -218,11 +219,11 @@ struct scheduler *scheduler_new(const struct engine_parts *parts, const struct p
     policy_load((struct json){0}, &parts->ceiling, &usual);
     struct sandbox_spec spec = sandbox_spec_of(&usual);
     *scheduler = (struct scheduler){
-        .host = {parts, key, scanner_new(parts->base, parts->sandboxes, &spec), on_changed,
-                 on_committed, order_child, resident_free},
+        .host = {parts, key, previewer_new(parts->base, parts->sandboxes, &spec), on_changed,
+                 on_committed, order_child, loaded_run_free},
         .committed = committed,
         .committed_arg = arg,
-        .residents = TAILQ_HEAD_INITIALIZER(scheduler->residents),
+        .loaded_runs = TAILQ_HEAD_INITIALIZER(scheduler->loaded_runs),
         .queue = queue_new(projects),
         .children = children_new(parts->base, parts->store, scheduler),
         .dispatch = event_new(parts->base, -1, 0, on_dispatch, scheduler),
@@ -243,11 +244,11 @@ void scheduler_stop(struct scheduler *scheduler, void (*stopped)(void *arg), voi
     scheduler->stopping = true;
     scheduler->stopped = stopped;
     scheduler->stopped_arg = arg;
-    for (struct resident *resident = TAILQ_FIRST(&scheduler->residents), *next; resident;
-         resident = next) {
-        next = TAILQ_NEXT(resident, link);
-        if (resident->driver)
-            driver_pump(resident->driver);
+    for (struct loaded_run *loaded_run = TAILQ_FIRST(&scheduler->loaded_runs), *next; loaded_run;
+         loaded_run = next) {
+        next = TAILQ_NEXT(loaded_run, link);
+        if (loaded_run->driver)
+            driver_pump(loaded_run->driver);
     }
     scheduler_dispatch_soon(scheduler);
 }
@@ -275,10 +276,10 @@ void scheduler_unlock_family(struct scheduler *scheduler, const char *family)
 
 bool scheduler_is_making(const struct scheduler *scheduler, const char *horizon)
 {
-    const struct resident *resident;
+    const struct loaded_run *loaded_run;
 
-    TAILQ_FOREACH (resident, &scheduler->residents, link)
-        if (resident->origin && !resident->committed && strcmp(resident->id, horizon) < 0)
+    TAILQ_FOREACH (loaded_run, &scheduler->loaded_runs, link)
+        if (loaded_run->origin && !loaded_run->committed && strcmp(loaded_run->id, horizon) < 0)
             return true;
     return false;
 }
@@ -289,13 +290,13 @@ void scheduler_free(struct scheduler *scheduler)
         return;
     scheduler_stop(scheduler, NULL, NULL);
     store_drain(scheduler->host.parts->store);
-    while (!TAILQ_EMPTY(&scheduler->residents))
-        resident_free(TAILQ_FIRST(&scheduler->residents));
+    while (!TAILQ_EMPTY(&scheduler->loaded_runs))
+        loaded_run_free(TAILQ_FIRST(&scheduler->loaded_runs));
     queue_free(scheduler->queue);
     free(scheduler->unread);
     map_free(&scheduler->locked_families);
     children_free(scheduler->children);
-    scanner_free(scheduler->host.scanner);
+    previewer_free(scheduler->host.previewer);
     event_free(scheduler->dispatch);
     event_free(scheduler->expiry);
     free(scheduler);

@@ -37,9 +37,10 @@ static void order_free(struct order *order)
     free(order);
 }
 
-static int apply_report(struct machine *machine, const struct errand *errand, struct error *err)
+static int apply_report(struct machine *machine, const struct run_command *run_command,
+                        struct error *err)
 {
-    machine_on_child_ended(machine, json_of(&errand->body));
+    machine_on_sub_agent_ended(machine, json_of(&run_command->body));
     return 0;
 }
 
@@ -76,10 +77,10 @@ static void deliver(void *arg, const struct error *err)
         json_close(&order->report, '}');
     }
     if (order->report.len) {
-        struct errand *errand = xalloc(sizeof(*errand));
-        *errand = (struct errand){.apply = apply_report, .body = order->report};
+        struct run_command *run_command = xalloc(sizeof(*run_command));
+        *run_command = (struct run_command){.apply = apply_report, .body = order->report};
         order->report = (struct buf){0};
-        scheduler_submit(order->children->scheduler, order->parent, errand);
+        scheduler_submit(order->children->scheduler, order->parent, run_command);
     }
     order_free(order);
 }
@@ -94,7 +95,7 @@ static int read_report(struct db *db, void *arg, struct error *err)
     struct json answer = json_get(child->finished, "answer");
     scoped_buf struct buf cause = {0};
     json_decode(json_get(json_get(child->finished, "error"), "message"), &cause);
-    lineage_describe_writes(&cause, child);
+    sub_agent_describe_writes(&cause, child);
     /* A best-effort answer is what the sub-agent was set up to give. */
     bool answered = child->status == RUN_SUCCEEDED || json_present(answer);
     open_report(order, answered ? "succeeded" : "failed");
@@ -103,7 +104,7 @@ static int read_report(struct db *db, void *arg, struct error *err)
     else
         put_failure(&order->report, buf_str(&cause));
     usage_write(&order->report, "usage", &child->usage);
-    lineage_put_writes(&order->report, child);
+    sub_agent_put_writes(&order->report, child);
     json_close(&order->report, '}');
     return 0;
 }
@@ -118,25 +119,26 @@ static void on_carried_out(void *arg, const char *run, const struct error *err)
         deliver(order, err);
 }
 
-static int apply_cancel(struct machine *machine, const struct errand *errand, struct error *err)
+static int apply_cancel(struct machine *machine, const struct run_command *run_command,
+                        struct error *err)
 {
-    machine_cancel(machine, errand->source);
+    machine_cancel(machine, run_command->source);
     return 0;
 }
 
 static void carry_out(evutil_socket_t fd, short what, void *arg)
 {
     struct order *order = arg;
-    struct errand *errand = xalloc(sizeof(*errand));
+    struct run_command *run_command = xalloc(sizeof(*run_command));
 
-    *errand = (struct errand){.make = origin_child,
-                              .apply = order->cancel ? apply_cancel : NULL,
-                              .done = on_carried_out,
-                              .arg = order};
-    snprintf(errand->id, sizeof(errand->id), "%s", order->child);
-    snprintf(errand->source, sizeof(errand->source), "%s", order->parent);
-    json_put_int(&errand->body, NULL, order->call);
-    scheduler_submit(order->children->scheduler, order->parent, errand);
+    *run_command = (struct run_command){.make = origin_sub_agent,
+                                        .apply = order->cancel ? apply_cancel : NULL,
+                                        .done = on_carried_out,
+                                        .arg = order};
+    snprintf(run_command->id, sizeof(run_command->id), "%s", order->child);
+    snprintf(run_command->source, sizeof(run_command->source), "%s", order->parent);
+    json_put_int(&run_command->body, NULL, order->call);
+    scheduler_submit(order->children->scheduler, order->parent, run_command);
 }
 
 static struct order *order_new(struct children *children, const char *parent, const char *child)
@@ -154,7 +156,7 @@ static struct order *order_new(struct children *children, const char *parent, co
 void children_order(struct children *children, const char *parent, const struct call *call,
                     bool cancel)
 {
-    struct order *order = order_new(children, parent, call->child);
+    struct order *order = order_new(children, parent, call->sub_agent);
 
     order->call = call->number;
     order->cancel = cancel;

@@ -183,7 +183,7 @@ void render_call(struct buf *out, const struct call *call)
     json_put_str(out, "effect_id", *call->effect_id ? call->effect_id : NULL);
     json_put_str(out, "status", call_status_names[call->status]);
     json_put_str(out, "source", call->from_journal ? "journal" : "live");
-    json_put_str(out, "child", *call->child ? call->child : NULL);
+    json_put_str(out, "child", *call->sub_agent ? call->sub_agent : NULL);
     put_member(out, call->outcome, "result");
     put_member(out, concluded ? call->outcome : (struct json){0}, "error");
     json_put_time(out, "started_at", call->started_at);

@@ -41,14 +41,14 @@ static void add(struct buf *out, struct json value, size_t limit)
     text_shorten(out, buf_str(&text), text.len, limit);
 }
 
-void words_of_request(struct buf *out, const struct record *record)
+void search_text_of_request(struct buf *out, const struct record *record)
 {
     buf_printf(out, "%s\n", record->id);
     add(out, json_get(record->created, "task"), PER_FIELD);
     add(out, json_get(record->created, "metadata"), PER_FIELD);
 }
 
-void words_of_outcome(struct buf *out, const struct record *record)
+void search_text_of_outcome(struct buf *out, const struct record *record)
 {
     struct json error = json_get(record->finished, "error");
 

@@ -5,6 +5,6 @@
 #include "server/journal/record.h"
 
 /* Its id, task and metadata. */
-void words_of_request(struct buf *out, const struct record *record);
+void search_text_of_request(struct buf *out, const struct record *record);
 /* Its answer or error, and each step's code, error and output. */
-void words_of_outcome(struct buf *out, const struct record *record);
+void search_text_of_outcome(struct buf *out, const struct record *record);

@@ -11,14 +11,14 @@ static int64_t now(void *arg)
 /* Answers every command at once, until the machine waits for the worker. */
 static void settle(struct machine *machine, const struct record *record)
 {
-    struct command *command;
+    struct machine_command *command;
 
     while (machine_on_durable(machine, record->event_count),
            (command = machine_next_command(machine))) {
         if (command->data.len)
             check_written(&command->data);
-        if (command->type == COMMAND_SCAN_START)
-            machine_on_scan(machine, (struct json){0}, "none");
+        if (command->type == COMMAND_PREVIEW_START)
+            machine_on_preview(machine, (struct json){0}, "none");
         else if (command->type == COMMAND_SANDBOX_START)
             machine_on_sandbox_ready(machine, JSON_LITERAL("{}"));
         else if (command->type == COMMAND_CALL_START)

@@ -21,7 +21,7 @@ static bool restore(struct record *record, struct json line)
                 count + 1, type);
     sha256_hex2(prefix, strlen(prefix), data.text, data.len, hash);
     struct stored_event event = {RUN_ID, count + 1, type, 1, hash, false, data.text, data.len};
-    return record_restore(record, &event, &err) == 0 && vet_last_event(record, &err) == 0;
+    return record_restore(record, &event, &err) == 0 && event_schema_check_last(record, &err) == 0;
 }
 
 static void show(const struct record *record)

@@ -242,7 +242,7 @@ static const struct flag flags[] = {
     {0},
 };
 
-const struct command doctor_command = {
+const struct subcommand doctor_subcommand = {
     .name = "doctor",
     .summary = "Check that this machine can serve",
     .syntax.about =

@@ -103,8 +103,8 @@ static int count_writes(struct client *client, const char *run, int64_t after_st
 }
 
 /* Sets `*reason` if a sub-agent of the run waits for a person, which the run's status hides. */
-static int find_waiting_child(struct client *client, struct json run, char **reason,
-                              struct error *err)
+static int find_waiting_sub_agent(struct client *client, struct json run, char **reason,
+                                  struct error *err)
 {
     scoped_response struct response calls = {0};
     char id[ID_SIZE];
@@ -124,7 +124,7 @@ static int find_waiting_child(struct client *client, struct json run, char **rea
         if (client_get(client, &child, err, "/v1/runs/%s", id) < 0)
             return strcmp(err->code, "not_found") == 0 ? 0 : -1;
         *reason = json_strdup(json_get(json_get(child.json, "waiting"), "reason"));
-        if (find_waiting_child(client, child.json, reason, err) < 0)
+        if (find_waiting_sub_agent(client, child.json, reason, err) < 0)
             return -1;
     }
     return 0;
@@ -189,7 +189,7 @@ static int poll_trials(struct evaluation *evaluation, struct error *err)
                        evaluation->trials[i].run, wait) < 0)
             return -1;
         scoped_free char *reason = json_strdup(json_get(json_get(run.json, "waiting"), "reason"));
-        if (find_waiting_child(evaluation->client, run.json, &reason, err) < 0 ||
+        if (find_waiting_sub_agent(evaluation->client, run.json, &reason, err) < 0 ||
             ((reason || run_settled(run.json)) &&
              finish_trial(evaluation, i, &run, reason, err) < 0))
             return -1;
@@ -294,7 +294,7 @@ static const struct flag flags[] = {
     {0},
 };
 
-const struct command eval_command = {
+const struct subcommand eval_subcommand = {
     .name = "eval",
     .summary = "Compare agents on a set of tasks, with writes denied",
     .syntax.operands = "[TASKS.jsonl]",

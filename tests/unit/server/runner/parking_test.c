@@ -13,7 +13,7 @@ static bool stops_sandbox(struct machine *machine)
     bool stopped = false;
 
     machine_on_durable(machine, INT64_MAX);
-    for (struct command *command; (command = machine_next_command(machine));) {
+    for (struct machine_command *command; (command = machine_next_command(machine));) {
         stopped |= command->type == COMMAND_SANDBOX_STOP;
         machine_command_free(command);
     }
@@ -54,7 +54,7 @@ int main(void)
     struct machine *machine =
         machine_new(&(struct machine_parts){record, NULL, &ledger, &catalog, 0, now, &time});
     machine_start(machine);
-    machine_on_scan(machine, JSON_LITERAL("{\"preview\":{}}"), NULL);
+    machine_on_preview(machine, JSON_LITERAL("{\"preview\":{}}"), NULL);
     machine_on_sandbox_ready(machine, catalog.sandbox);
     call_charge(machine);
     CHECK(record->status == RUN_WAITING && !stops_sandbox(machine));

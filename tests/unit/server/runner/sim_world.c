@@ -16,7 +16,7 @@ struct process {
     struct ledger ledger;
     struct machine *machine;
     int model_step; /* Which step the model is writing, or 0. */
-    bool scanning, starting;
+    bool previewing, starting;
     struct sim_worker worker; /* Its program is NULL when there is no sandbox. */
     const struct call *calls[SIM_THREADS];
 };
@@ -135,7 +135,7 @@ static void start_call(struct world *world, const struct call *call)
     world->outside->resends += call->sends > 1;
 }
 
-static void carry_out(struct world *world, const struct command *command)
+static void carry_out(struct world *world, const struct machine_command *command)
 {
     struct process *process = &world->process;
     const struct call **sent = find_call(process, command->call);
@@ -149,9 +149,9 @@ static void carry_out(struct world *world, const struct command *command)
     case COMMAND_MODEL_STOP:
         process->model_step = 0;
         break;
-    case COMMAND_SCAN_START:
-    case COMMAND_SCAN_STOP:
-        process->scanning = command->type == COMMAND_SCAN_START;
+    case COMMAND_PREVIEW_START:
+    case COMMAND_PREVIEW_STOP:
+        process->previewing = command->type == COMMAND_PREVIEW_START;
         break;
     case COMMAND_SANDBOX_START:
         CHECK(!process->starting && !process->worker.program);
@@ -168,8 +168,8 @@ static void carry_out(struct world *world, const struct command *command)
     case COMMAND_CALL_START:
         start_call(world, command->call);
         break;
-    case COMMAND_CHILD_START:
-    case COMMAND_CHILD_CANCEL:
+    case COMMAND_SUB_AGENT_START:
+    case COMMAND_SUB_AGENT_CANCEL:
         CHECK(!"the generated programs call no sub-agent");
         break;
     case COMMAND_CALL_STOP:
@@ -212,12 +212,12 @@ static bool answer_model(struct world *world)
     return true;
 }
 
-static bool answer_scan(struct world *world)
+static bool answer_preview(struct world *world)
 {
-    if (!world->process.scanning)
+    if (!world->process.previewing)
         return false;
-    world->process.scanning = false;
-    machine_on_scan(world->process.machine, JSON_LITERAL("{\"preview\":{}}"), NULL);
+    world->process.previewing = false;
+    machine_on_preview(world->process.machine, JSON_LITERAL("{\"preview\":{}}"), NULL);
     return true;
 }
 
@@ -308,12 +308,12 @@ static bool lose_sandbox(struct world *world)
 static void act(struct world *world)
 {
     static bool (*const actions[])(struct world *) = {
-        commit_one, give_slot, answer_model, run_worker, answer_scan, answer_call, decide};
+        commit_one, give_slot, answer_model, run_worker, answer_preview, answer_call, decide};
     struct machine *machine = world->process.machine;
     uint32_t first = chance(world, countof(actions));
 
     world->outside->now++;
-    for (struct command *command; (command = machine_next_command(machine));) {
+    for (struct machine_command *command; (command = machine_next_command(machine));) {
         carry_out(world, command);
         machine_command_free(command);
     }

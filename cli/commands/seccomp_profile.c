@@ -1,6 +1,6 @@
 #include "cli/commands/commands.h"
 #include "cli/terminal.h"
-#include "server/sandbox/filter.h"
+#include "server/sandbox/seccomp_filter.h"
 
 static int print_profile(const struct args *args, struct error *err)
 {

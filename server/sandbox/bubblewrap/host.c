@@ -6,7 +6,7 @@
 #include "base/mem.h"
 #include "server/sandbox/backend.h"
 #include "server/sandbox/bubblewrap/process.h"
-#include "server/sandbox/filter.h"
+#include "server/sandbox/seccomp_filter.h"
 
 #include <elf.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 #include "server/sandbox/bubblewrap/jail.h"
 
 #include "base/mem.h"
-#include "server/sandbox/bubblewrap/command.h"
+#include "server/sandbox/bubblewrap/bwrap_args.h"
 #include "server/sandbox/runtime.h"
 
 #include <fcntl.h>

@@ -5,7 +5,7 @@
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/sandbox/backend.h"
-#include "server/sandbox/docker/client.h"
+#include "server/sandbox/docker/api.h"
 #include "server/sandbox/docker/image.h"
 #include "server/sandbox/layout.h"
 

@@ -5,8 +5,8 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "server/sandbox/backend.h"
-#include "server/sandbox/docker/client.h"
-#include "server/sandbox/filter.h"
+#include "server/sandbox/docker/api.h"
+#include "server/sandbox/seccomp_filter.h"
 
 #include <stdio.h>
 #include <string.h>

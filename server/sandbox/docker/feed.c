@@ -1,7 +1,7 @@
 #include "server/sandbox/docker/feed.h"
 
 #include "base/mem.h"
-#include "server/sandbox/docker/client.h"
+#include "server/sandbox/docker/api.h"
 
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>

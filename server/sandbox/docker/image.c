@@ -3,7 +3,7 @@
 #include "base/embedded.h"
 #include "base/log.h"
 #include "base/mem.h"
-#include "server/sandbox/docker/client.h"
+#include "server/sandbox/docker/api.h"
 #include "server/sandbox/docker/tar.h"
 #include "server/sandbox/runtime.h"
 

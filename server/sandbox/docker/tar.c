@@ -1,7 +1,7 @@
 #include "server/sandbox/docker/tar.h"
 
 #include "base/mem.h"
-#include "server/sandbox/docker/client.h"
+#include "server/sandbox/docker/api.h"
 
 #include <endian.h>
 #include <errno.h>

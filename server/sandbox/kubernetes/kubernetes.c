@@ -8,10 +8,10 @@
 #include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
-#include "server/sandbox/filter.h"
-#include "server/sandbox/kubernetes/collector.h"
-#include "server/sandbox/kubernetes/link.h"
-#include "server/sandbox/kubernetes/observer.h"
+#include "server/sandbox/kubernetes/channel.h"
+#include "server/sandbox/kubernetes/pod_cleaner.h"
+#include "server/sandbox/kubernetes/pod_watch.h"
+#include "server/sandbox/seccomp_filter.h"
 
 #include <event2/event.h>
 #include <inttypes.h>

@@ -59,7 +59,7 @@ static void put_container(struct buf *out, const struct cluster *cluster,
     scoped_free char *image = spec->runtime
                                   ? xprintf("%s:%s", cluster->runtime_image, spec->runtime->digest)
                                   : xstrdup(cluster->image);
-    const char *warden = embedded_text("server/sandbox/kubernetes/warden.py");
+    const char *warden = embedded_text("server/sandbox/kubernetes/pod_init.py");
 
     json_open(out, NULL, '{');
     json_splice(out, JSON_LITERAL(fixed_container));

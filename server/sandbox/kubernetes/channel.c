@@ -1,4 +1,4 @@
-#include "server/sandbox/kubernetes/link.h"
+#include "server/sandbox/kubernetes/channel.h"
 
 #include "base/embedded.h"
 #include "base/json/write.h"

@@ -2,7 +2,7 @@
  * An allow list. Anything else fails with ENOSYS, which libraries take as the sign to fall back:
  * from clone3, whose flags a filter cannot see, to clone, and from io_uring to epoll.
  */
-#include "server/sandbox/filter.h"
+#include "server/sandbox/seccomp_filter.h"
 
 #include "base/json/write.h"
 #include "base/mem.h"

@@ -1,4 +1,4 @@
-#include "server/sandbox/bubblewrap/command.h"
+#include "server/sandbox/bubblewrap/bwrap_args.h"
 
 #include "base/embedded.h"
 #include "base/file.h"

@@ -1,4 +1,4 @@
-#include "server/sandbox/kubernetes/collector.h"
+#include "server/sandbox/kubernetes/pod_cleaner.h"
 
 #include "base/log.h"
 #include "base/map.h"

@@ -1,4 +1,4 @@
-#include "server/sandbox/kubernetes/observer.h"
+#include "server/sandbox/kubernetes/pod_watch.h"
 
 #include "base/mem.h"
 

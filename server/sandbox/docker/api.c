@@ -1,4 +1,4 @@
-#include "server/sandbox/docker/client.h"
+#include "server/sandbox/docker/api.h"
 
 #include "base/mem.h"
 

@@ -73,5 +73,5 @@ struct cpu_meter {
 void cpu_meter_add(struct cpu_meter *meter, double total_seconds);
 
 /* Reasons for `ended`. `errors` is what the worker wrote to standard error. */
-void backend_blame_memory(struct error *why, const struct sandbox_spec *spec);
-void backend_blame_death(struct error *why, const char *errors, size_t len);
+void backend_explain_memory(struct error *why, const struct sandbox_spec *spec);
+void backend_explain_death(struct error *why, const char *errors, size_t len);

@@ -11,5 +11,6 @@
 int filter_compile(bool memory_cgroup, struct buf *program, struct error *err);
 /* Writes the same rules as a seccomp profile for Docker. */
 void filter_write_profile(bool memory_cgroup, struct buf *out);
-/* Writes the profile of a pod: those rules, and what its warden needs before it applies them. */
+/* Writes the profile of a pod: those rules, and what its init process needs before it applies them.
+ */
 void filter_write_pod_profile(struct buf *out);

@@ -81,7 +81,7 @@ def test_a_runs_data_cannot_be_read_in_the_pods_log(namespace, start, tools):
     assert answer(server.wait(run)) == "done"
 
 
-def test_code_cannot_reach_the_nodes_disk_or_the_warden(start):
+def test_code_cannot_reach_the_nodes_disk_or_the_init_process(start):
     code = """
 import os, resource, signal
 def refused(action, *arguments):

@@ -155,12 +155,12 @@ static void *worker_start(void *state, const struct sandbox_spec *spec,
 }
 
 /* Standard error is read only now. Its pipe bounds it until then. */
-static void read_complaint(const struct jail *jail, bool said_hello, struct error *why)
+static void read_errors(const struct jail *jail, bool said_hello, struct error *why)
 {
     char text[8 * KIB];
     ssize_t len = read(jail->errors, text, sizeof(text));
 
-    backend_blame_death(why, text, len > 0 ? (size_t)len : 0);
+    backend_explain_death(why, text, len > 0 ? (size_t)len : 0);
     const char *remedy = said_hello ? NULL : host_remedy(why->message);
     if (remedy)
         error_set(why, why->kind, why->code, "%s. %s", why->message, remedy);
@@ -172,9 +172,9 @@ static void worker_examine(void *handle, bool said_hello)
     struct error why;
 
     if (worker->backend->host.has_cgroups && cgroup_ran_out_of_memory(&worker->jail.cgroup))
-        backend_blame_memory(&why, &worker->spec);
+        backend_explain_memory(&why, &worker->spec);
     else
-        read_complaint(&worker->jail, said_hello, &why);
+        read_errors(&worker->jail, said_hello, &why);
     worker->handlers->ended(worker->arg, &why);
 }
 
@@ -209,7 +209,7 @@ static void *backend_open(struct event_base *base, struct json config, const cha
 
     backend->base = base;
     backend->guard = NO_GUARD;
-    if (host_survey(&backend->host, config, instance, err) == 0 &&
+    if (host_inspect(&backend->host, config, instance, err) == 0 &&
         guard_start(&backend->guard, err) == 0)
         backend->launcher = jobs_new(base, launch, on_launched, err);
     if (backend->launcher)

@@ -25,57 +25,57 @@ static const char *const host_paths[] = {
     "/etc/alternatives",
 };
 
-static void add_owned(struct command *command, char *argument)
+static void add_owned(struct bwrap_args *args, char *argument)
 {
-    *array_push(command->argv, command->count) = argument;
+    *array_push(args->argv, args->count) = argument;
 }
 
-static void add_all(struct command *command, const char *const *arguments)
+static void add_all(struct bwrap_args *args, const char *const *arguments)
 {
     for (; *arguments; arguments++)
-        add_owned(command, xstrdup(*arguments));
+        add_owned(args, xstrdup(*arguments));
 }
 
-#define ADD(command, ...) add_all(command, (const char *const[]){__VA_ARGS__, NULL})
+#define ADD(args, ...) add_all(args, (const char *const[]){__VA_ARGS__, NULL})
 
-static void add_number(struct command *command, const char *option, int64_t value)
+static void add_number(struct bwrap_args *args, const char *option, int64_t value)
 {
-    ADD(command, option);
-    add_owned(command, xprintf("%" PRId64, value));
+    ADD(args, option);
+    add_owned(args, xprintf("%" PRId64, value));
 }
 
-static void add_variable(void *command, const char *name, const char *value)
+static void add_variable(void *args, const char *name, const char *value)
 {
-    ADD(command, "--setenv", name, value);
+    ADD(args, "--setenv", name, value);
 }
 
-static void add_isolation(struct command *command, const struct host *host)
+static void add_isolation(struct bwrap_args *args, const struct host *host)
 {
-    ADD(command, "--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc",
-        "--unshare-uts", "--unshare-cgroup", "--new-session", "--die-with-parent", "--cap-drop",
-        "ALL", "--uid", USER_ID, "--gid", USER_ID, "--hostname", LAYOUT_HOSTNAME, "--clearenv");
+    ADD(args, "--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts",
+        "--unshare-cgroup", "--new-session", "--die-with-parent", "--cap-drop", "ALL", "--uid",
+        USER_ID, "--gid", USER_ID, "--hostname", LAYOUT_HOSTNAME, "--clearenv");
     /* The filter refuses new namespaces too. */
     if (host->disables_userns)
-        ADD(command, "--disable-userns");
-    add_number(command, "--seccomp", COMMAND_FILTER);
-    add_number(command, "--info-fd", COMMAND_INFO);
+        ADD(args, "--disable-userns");
+    add_number(args, "--seccomp", BWRAP_FD_FILTER);
+    add_number(args, "--info-fd", BWRAP_FD_INFO);
 }
 
 /* A link is made again as a link, since it costs less than a mount. */
-static void add_host_path(struct command *command, const char *path)
+static void add_host_path(struct bwrap_args *args, const char *path)
 {
     char target[PATH_MAX] = "";
 
     if (readlink(path, target, sizeof(target) - 1) > 0)
-        ADD(command, "--symlink", target, path);
+        ADD(args, "--symlink", target, path);
     else
-        ADD(command, "--ro-bind-try", path, path);
+        ADD(args, "--ro-bind-try", path, path);
 }
 
-static void add_file(struct command *command, enum command_fd fd, const char *path)
+static void add_file(struct bwrap_args *args, enum bwrap_fd fd, const char *path)
 {
-    add_number(command, "--file", fd);
-    ADD(command, path);
+    add_number(args, "--file", fd);
+    ADD(args, path);
 }
 
 static const char *python_of(const struct host *host, const struct sandbox_spec *spec)
@@ -83,36 +83,36 @@ static const char *python_of(const struct host *host, const struct sandbox_spec 
     return spec->runtime ? spec->runtime->interpreter : host->python;
 }
 
-static void add_python(struct command *command, const struct host *host,
+static void add_python(struct bwrap_args *args, const struct host *host,
                        const struct sandbox_spec *spec)
 {
     const char *python = python_of(host, spec);
     scoped_free char *library = host_python_library(python);
 
     if (strcmp(library, "/usr/lib") != 0)
-        ADD(command, "--ro-bind", python, python, "--ro-bind", library, library);
+        ADD(args, "--ro-bind", python, python, "--ro-bind", library, library);
     if (spec->runtime)
-        ADD(command, "--ro-bind", host->stages_runtimes ? RUNTIME_STAGE : spec->runtime->directory,
+        ADD(args, "--ro-bind", host->stages_runtimes ? RUNTIME_STAGE : spec->runtime->directory,
             RUNTIME_MOUNT);
 }
 
-static void add_file_system(struct command *command, const struct host *host,
+static void add_file_system(struct bwrap_args *args, const struct host *host,
                             const struct sandbox_spec *spec)
 {
-    ADD(command, "--proc", "/proc", "--dev", "/dev");
+    ADD(args, "--proc", "/proc", "--dev", "/dev");
     for (const char *const *path = layout_writable; *path; path++) {
         if (host->sizes_tmpfs)
-            add_number(command, "--size", spec->workspace_mb * (int64_t)MIB);
-        ADD(command, "--tmpfs", *path);
+            add_number(args, "--size", spec->workspace_mb * (int64_t)MIB);
+        ADD(args, "--tmpfs", *path);
     }
     for (size_t i = 0; i < countof(host_paths); i++)
-        add_host_path(command, host_paths[i]);
-    add_python(command, host, spec);
-    add_file(command, COMMAND_PASSWD, "/etc/passwd");
-    add_file(command, COMMAND_GROUP, "/etc/group");
-    add_file(command, COMMAND_HOSTS, "/etc/hosts");
+        add_host_path(args, host_paths[i]);
+    add_python(args, host, spec);
+    add_file(args, BWRAP_FD_PASSWD, "/etc/passwd");
+    add_file(args, BWRAP_FD_GROUP, "/etc/group");
+    add_file(args, BWRAP_FD_HOSTS, "/etc/hosts");
     /* Through a writable /proc/1/mem, code could make init outlive the server. */
-    ADD(command, "--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/", "--chdir",
+    ADD(args, "--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/", "--chdir",
         LAYOUT_WORKSPACE);
 }
 
@@ -125,54 +125,54 @@ static uint64_t within_ours(int resource, int64_t value)
     return MIN((rlim_t)value, ours.rlim_max);
 }
 
-static void add_rlimit(struct command *command, int resource, int64_t value)
+static void add_rlimit(struct bwrap_args *args, int resource, int64_t value)
 {
-    *array_push(command->limits, command->limit_count) =
+    *array_push(args->limits, args->limit_count) =
         (struct process_limit){resource, within_ours(resource, value)};
 }
 
-static void add_rlimits(struct command *command, const struct host *host,
+static void add_rlimits(struct bwrap_args *args, const struct host *host,
                         const struct sandbox_spec *spec)
 {
     const int64_t mb = (int64_t)MIB;
 
     /* RLIMIT_DATA does not count shared mappings. */
     if (!host->has_cgroups)
-        add_rlimit(command, RLIMIT_AS, (spec->memory_mb + LAYOUT_MAPPINGS_MB) * mb);
+        add_rlimit(args, RLIMIT_AS, (spec->memory_mb + LAYOUT_MAPPINGS_MB) * mb);
     if (!host->sizes_tmpfs)
-        add_rlimit(command, RLIMIT_FSIZE, spec->workspace_mb * mb);
-    add_rlimit(command, RLIMIT_DATA, layout_data_mb(spec, host->has_cgroups) * mb);
-    add_rlimit(command, RLIMIT_STACK, LAYOUT_STACK_MB * mb);
-    add_rlimit(command, RLIMIT_NOFILE, LAYOUT_OPEN_FILES);
-    add_rlimit(command, RLIMIT_CORE, 0);
+        add_rlimit(args, RLIMIT_FSIZE, spec->workspace_mb * mb);
+    add_rlimit(args, RLIMIT_DATA, layout_data_mb(spec, host->has_cgroups) * mb);
+    add_rlimit(args, RLIMIT_STACK, LAYOUT_STACK_MB * mb);
+    add_rlimit(args, RLIMIT_NOFILE, LAYOUT_OPEN_FILES);
+    add_rlimit(args, RLIMIT_CORE, 0);
     /* This one is set inside the sandbox, at the price of another program's start. Set outside, it
      * would pass to the user namespace as a cap on all of the user's sandboxes together. */
     if (!host->has_cgroups && host->counts_by_userns) {
         uint64_t tasks = within_ours(RLIMIT_NPROC, spec->max_processes + HELPERS_INSIDE);
-        ADD(command, PRLIMIT_PATH);
-        add_owned(command, xprintf("--nproc=%" PRIu64, tasks));
+        ADD(args, PRLIMIT_PATH);
+        add_owned(args, xprintf("--nproc=%" PRIu64, tasks));
     }
 }
 
-void command_build(struct command *command, const struct host *host,
-                   const struct sandbox_spec *spec)
+void bwrap_args_build(struct bwrap_args *args, const struct host *host,
+                      const struct sandbox_spec *spec)
 {
-    ADD(command, host->bwrap);
-    add_isolation(command, host);
-    layout_environment(spec, add_variable, command);
-    add_file_system(command, host, spec);
-    add_rlimits(command, host, spec);
-    ADD(command, "--", python_of(host, spec), "-s", "-S", "-c", embedded_text(WORKER_BOOT));
-    add_owned(command, NULL);
+    ADD(args, host->bwrap);
+    add_isolation(args, host);
+    layout_environment(spec, add_variable, args);
+    add_file_system(args, host, spec);
+    add_rlimits(args, host, spec);
+    ADD(args, "--", python_of(host, spec), "-s", "-S", "-c", embedded_text(WORKER_BOOT));
+    add_owned(args, NULL);
 }
 
-void command_free(struct command *command)
+void bwrap_args_free(struct bwrap_args *args)
 {
-    for (size_t i = 0; i < command->count; i++)
-        free(command->argv[i]);
-    free((void *)command->argv);
-    free(command->limits);
-    *command = (struct command){0};
+    for (size_t i = 0; i < args->count; i++)
+        free(args->argv[i]);
+    free((void *)args->argv);
+    free(args->limits);
+    *args = (struct bwrap_args){0};
 }
 
 static int open_file(int *fd, const char *bytes, size_t len, struct error *err)
@@ -183,15 +183,15 @@ static int open_file(int *fd, const char *bytes, size_t len, struct error *err)
     return 0;
 }
 
-int command_open_files(const struct host *host, int fds[COMMAND_FDS], struct error *err)
+int bwrap_args_open_files(const struct host *host, int fds[BWRAP_FD_COUNT], struct error *err)
 {
     static const char passwd[] = LAYOUT_USER ":x:" USER_ID ":" USER_ID "::/workspace:/bin/sh\n";
     static const char group[] = LAYOUT_USER ":x:" USER_ID ":\n";
     static const char hosts[] = "127.0.0.1 localhost " LAYOUT_HOSTNAME "\n::1 localhost\n";
 
-    if (open_file(&fds[COMMAND_FILTER], host->filter.data, host->filter.len, err) < 0 ||
-        open_file(&fds[COMMAND_PASSWD], passwd, strlen(passwd), err) < 0 ||
-        open_file(&fds[COMMAND_GROUP], group, strlen(group), err) < 0)
+    if (open_file(&fds[BWRAP_FD_FILTER], host->filter.data, host->filter.len, err) < 0 ||
+        open_file(&fds[BWRAP_FD_PASSWD], passwd, strlen(passwd), err) < 0 ||
+        open_file(&fds[BWRAP_FD_GROUP], group, strlen(group), err) < 0)
         return -1;
-    return open_file(&fds[COMMAND_HOSTS], hosts, strlen(hosts), err);
+    return open_file(&fds[BWRAP_FD_HOSTS], hosts, strlen(hosts), err);
 }

@@ -31,7 +31,7 @@ static int missing(const char *program, const char *package, struct error *err)
                      program, package);
 }
 
-/* Not by PATH: whatever is found here is trusted to be the wall. */
+/* Not by PATH: whatever is found here is trusted to confine the code. */
 static int find_bwrap(struct host *host, struct error *err)
 {
     static const char *const places[] = {"/usr/local/bin/bwrap", "/usr/bin/bwrap"};
@@ -46,7 +46,7 @@ static int find_bwrap(struct host *host, struct error *err)
 }
 
 /* Asks bwrap for its options, since distributions add some to old versions. */
-static int survey_bwrap(struct host *host, struct error *err)
+static int inspect_bwrap(struct host *host, struct error *err)
 {
     scoped_fd int output = memfd_create("help", MFD_CLOEXEC);
     char *const argv[] = {host->bwrap, "--help", NULL};
@@ -168,7 +168,7 @@ static void find_cgroups(struct host *host, const char *instance)
                  why.message);
 }
 
-int host_survey(struct host *host, struct json config, const char *instance, struct error *err)
+int host_inspect(struct host *host, struct json config, const char *instance, struct error *err)
 {
     bool wants_cgroups = true;
     struct utsname system;
@@ -176,7 +176,7 @@ int host_survey(struct host *host, struct json config, const char *instance, str
     if (fields_check(config, "sandbox", FIELDS(POOL_FIELDS, "python", "user", "cgroup"), err) < 0 ||
         field_bool(config, "sandbox", "cgroup", &wants_cgroups, err) < 0 ||
         find_user(host, config, err) < 0 || find_python(host, config, err) < 0 ||
-        find_bwrap(host, err) < 0 || survey_bwrap(host, err) < 0)
+        find_bwrap(host, err) < 0 || inspect_bwrap(host, err) < 0)
         return -1;
     if (wants_cgroups)
         find_cgroups(host, instance);

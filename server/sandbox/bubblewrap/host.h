@@ -1,4 +1,4 @@
-/* What this machine and the configuration give to sandboxes. Fixed once it has been surveyed. */
+/* What this machine and the configuration give to sandboxes. Fixed once it has been inspected. */
 #pragma once
 
 #include "base/json/json.h"
@@ -28,7 +28,7 @@ struct host {
 };
 
 /* `config` is the "sandbox" object. Blocks. Call host_free() even if this fails. */
-int host_survey(struct host *host, struct json config, const char *instance, struct error *err);
+int host_inspect(struct host *host, struct json config, const char *instance, struct error *err);
 /* The "lib" directory of an interpreter's installation, for the caller to free. */
 char *host_python_library(const char *python);
 void host_free(struct host *host);

@@ -28,16 +28,16 @@ static int open_pipe(int *ours, int *theirs, struct error *err)
     return fcntl(*ours, F_SETFL, O_NONBLOCK) < 0 ? error_errno(err, "cannot set up a pipe") : 0;
 }
 
-static int open_stream(int *ours, int fds[COMMAND_FDS], struct error *err)
+static int open_stream(int *ours, int fds[BWRAP_FD_COUNT], struct error *err)
 {
     int ends[2];
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return error_errno(err, "cannot make a socket pair");
     *ours = ends[0];
-    fds[COMMAND_INPUT] = ends[1];
-    fds[COMMAND_OUTPUT] = fcntl(ends[1], F_DUPFD_CLOEXEC, 0);
-    if (fds[COMMAND_OUTPUT] < 0 || fcntl(*ours, F_SETFL, O_NONBLOCK) < 0)
+    fds[BWRAP_FD_INPUT] = ends[1];
+    fds[BWRAP_FD_OUTPUT] = fcntl(ends[1], F_DUPFD_CLOEXEC, 0);
+    if (fds[BWRAP_FD_OUTPUT] < 0 || fcntl(*ours, F_SETFL, O_NONBLOCK) < 0)
         return error_errno(err, "cannot set up a socket pair");
     return 0;
 }
@@ -57,24 +57,24 @@ static int create_cgroup(struct jail *jail, const struct host *host,
 }
 
 static int spawn_monitor(struct jail *jail, const struct host *host,
-                         const struct sandbox_spec *spec, pid_t group, const int fds[COMMAND_FDS],
-                         struct error *err)
+                         const struct sandbox_spec *spec, pid_t group,
+                         const int fds[BWRAP_FD_COUNT], struct error *err)
 {
     int entries[CGROUP_CONTROLLERS] = {-1, -1, -1};
     int entry_count = host->has_cgroups ? cgroup_open_entries(&jail->cgroup, entries, err) : 0;
-    struct command command = {0};
+    struct bwrap_args args = {0};
     int status = -1;
 
     if (entry_count >= 0) {
-        command_build(&command, host, spec);
+        bwrap_args_build(&args, host, spec);
         struct process_options options = {
-            .argv = command.argv,
+            .argv = args.argv,
             .fds = fds,
-            .fd_count = COMMAND_FDS,
+            .fd_count = BWRAP_FD_COUNT,
             .cgroup_fds = entries,
             .cgroup_count = (size_t)entry_count,
-            .limits = command.limits,
-            .limit_count = command.limit_count,
+            .limits = args.limits,
+            .limit_count = args.limit_count,
             .group = group,
             .uid = host->uid,
             .gid = host->gid,
@@ -83,7 +83,7 @@ static int spawn_monitor(struct jail *jail, const struct host *host,
         };
         status = process_spawn(&options, &jail->monitor, err);
     }
-    command_free(&command);
+    bwrap_args_free(&args);
     close_all(entries, countof(entries));
     return status;
 }
@@ -113,15 +113,15 @@ int jail_create(struct jail *jail, const struct host *host, const struct sandbox
                 uint64_t number, pid_t group, struct error *err)
 {
     scoped_fd int info = -1;
-    int fds[COMMAND_FDS];
+    int fds[BWRAP_FD_COUNT];
 
     for (size_t i = 0; i < countof(fds); i++)
         fds[i] = -1;
     bool failed = (host->has_cgroups && create_cgroup(jail, host, spec, number, err) < 0) ||
                   open_stream(&jail->stream, fds, err) < 0 ||
-                  open_pipe(&jail->errors, &fds[COMMAND_ERRORS], err) < 0 ||
-                  open_pipe(&info, &fds[COMMAND_INFO], err) < 0 ||
-                  command_open_files(host, fds, err) < 0 ||
+                  open_pipe(&jail->errors, &fds[BWRAP_FD_ERRORS], err) < 0 ||
+                  open_pipe(&info, &fds[BWRAP_FD_INFO], err) < 0 ||
+                  bwrap_args_open_files(host, fds, err) < 0 ||
                   spawn_monitor(jail, host, spec, group, fds, err) < 0;
     close_all(fds, countof(fds));
     return failed ? -1 : find_init(jail, info, err);

@@ -82,7 +82,7 @@ static int read_oci_runtime(struct daemon *daemon, struct json info, struct erro
 }
 
 /* The engine drops a limit that it cannot enforce, with no more than a warning. */
-static int read_abilities(struct daemon *daemon, struct error *err)
+static int read_capabilities(struct daemon *daemon, struct error *err)
 {
     scoped_buf struct buf text = {0};
     struct json info;
@@ -122,15 +122,15 @@ static int remove_orphans(const struct daemon *daemon, struct error *err)
     return 0;
 }
 
-int daemon_survey(struct daemon *daemon, struct json config, const char *instance,
-                  struct error *err)
+int daemon_inspect(struct daemon *daemon, struct json config, const char *instance,
+                   struct error *err)
 {
     scoped_buf struct buf profile = {0};
     char digest[DIGEST_SIZE];
 
     sha256_hex(instance, strlen(instance), digest);
     memcpy(daemon->instance, digest, sizeof(daemon->instance) - 1);
-    if (read_config(daemon, config, err) < 0 || read_abilities(daemon, err) < 0)
+    if (read_config(daemon, config, err) < 0 || read_capabilities(daemon, err) < 0)
         return -1;
     log_info(NULL, "workers are containers with the label " INSTANCE_LABEL "=%s", daemon->instance);
     filter_write_profile(daemon->limits_memory, &profile);

@@ -1,4 +1,4 @@
-/* What the Docker engine and the configuration give to sandboxes. Fixed once surveyed. */
+/* What the Docker engine and the configuration give to sandboxes. Fixed once inspected. */
 #pragma once
 
 #include "base/json/json.h"
@@ -20,8 +20,8 @@ struct daemon {
 
 /* `config` is the "sandbox" object. Removes the containers that `instance` left. Blocks. Call
  * daemon_free() even if this fails. */
-int daemon_survey(struct daemon *daemon, struct json config, const char *instance,
-                  struct error *err);
+int daemon_inspect(struct daemon *daemon, struct json config, const char *instance,
+                   struct error *err);
 void daemon_free(struct daemon *daemon);
 /* Kills and removes a container, if it is there. Blocks, and logs a failure. */
 void daemon_remove(const struct daemon *daemon, const char *container);

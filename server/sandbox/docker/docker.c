@@ -18,7 +18,7 @@
 #include <stdatomic.h>
 
 #define THREADS 8
-#define VERDICT_SECONDS 10
+#define EXAMINATION_SECONDS 10
 /* What waits to be written beyond this stays in the stream, where its owner can see how much. */
 #define WRITE_AHEAD (256 * KIB)
 
@@ -48,7 +48,7 @@ struct worker {
     struct demux demux;
 
     struct feed *events;
-    struct event *verdict; /* Pending while it is being examined. */
+    struct event *examination; /* Pending while it is being examined. */
     bool killed;
     bool gone;            /* No more will be learnt of it. */
     struct error failure; /* Why it was killed or never started, if it has a code. */
@@ -110,13 +110,13 @@ static void kill_worker(struct worker *worker)
     run_job(worker, worker->backend->reapers, kill_container, on_killed);
 }
 
-static void on_verdict(evutil_socket_t fd, short what, void *arg)
+static void on_examined(evutil_socket_t fd, short what, void *arg)
 {
     struct worker *worker = arg;
     struct error why = worker->failure;
 
     if (!why.code)
-        backend_blame_death(&why, buf_str(&worker->demux.errors), worker->demux.errors.len);
+        backend_explain_death(&why, buf_str(&worker->demux.errors), worker->demux.errors.len);
     worker->handlers->ended(worker->arg, &why);
 }
 
@@ -127,12 +127,12 @@ static void on_event(void *arg, struct json event)
 
     /* The kernel may kill just one process, and a pool that lost it would wait for ever. */
     if (json_is(action, "oom")) {
-        backend_blame_memory(&worker->failure, &worker->spec);
+        backend_explain_memory(&worker->failure, &worker->spec);
         kill_worker(worker);
     } else if (json_is(action, "destroy") || !json_present(event)) {
         worker->gone = true;
-        if (evtimer_pending(worker->verdict, NULL))
-            event_active(worker->verdict, EV_TIMEOUT, 0);
+        if (evtimer_pending(worker->examination, NULL))
+            event_active(worker->examination, EV_TIMEOUT, 0);
     }
 }
 
@@ -143,7 +143,7 @@ static void worker_examine(void *handle, bool said_hello)
     bool known = worker->gone || worker->failure.code;
 
     kill_worker(worker);
-    evtimer_add(worker->verdict, &(struct timeval){.tv_sec = known ? 0 : VERDICT_SECONDS});
+    evtimer_add(worker->examination, &(struct timeval){.tv_sec = known ? 0 : EXAMINATION_SECONDS});
 }
 
 /* The engine samples about once a second. */
@@ -278,7 +278,7 @@ static void *worker_start(void *state, const struct sandbox_spec *spec,
     worker->handlers = handlers;
     worker->arg = arg;
     worker->fd = -1;
-    worker->verdict = evtimer_new(backend->base, on_verdict, worker);
+    worker->examination = evtimer_new(backend->base, on_examined, worker);
     id_new("reprise", worker->name);
 
     /* {"container":["NAME"]} */
@@ -289,7 +289,7 @@ static void *worker_start(void *state, const struct sandbox_spec *spec,
     if (worker->events)
         run_job(worker, backend->launchers, launch, on_launched);
     else
-        event_active(worker->verdict, EV_TIMEOUT, 0);
+        event_active(worker->examination, EV_TIMEOUT, 0);
     return worker;
 }
 
@@ -304,7 +304,7 @@ static void worker_stop(void *handle)
     }
     feed_free(worker->events);
     feed_free(worker->statistics);
-    event_free(worker->verdict);
+    event_free(worker->examination);
     buf_free(&worker->demux.errors);
     worker->stopped = true;
     if (!worker->busy)
@@ -329,7 +329,7 @@ static void *backend_open(struct event_base *base, struct json config, const cha
     struct docker *backend = xalloc(sizeof(*backend));
 
     backend->base = base;
-    if (daemon_survey(&backend->daemon, config, instance, err) == 0 &&
+    if (daemon_inspect(&backend->daemon, config, instance, err) == 0 &&
         image_ensure(&backend->daemon, NULL, err) == 0)
         backend->builder = offload_new(base, 1, err);
     if (backend->builder)

@@ -17,12 +17,12 @@
 
 char *image_name(const struct daemon *daemon, const struct runtime *runtime)
 {
-    scoped_free char *makings =
+    scoped_free char *sources =
         xprintf("%s\n%s%s", daemon->base_image, embedded_text(WORKER_RECIPE),
                 runtime ? embedded_text(RUNTIME_RECIPE) : "");
     char digest[DIGEST_SIZE];
 
-    sha256_hex(makings, strlen(makings), digest);
+    sha256_hex(sources, strlen(sources), digest);
     if (runtime)
         return xprintf("reprise-runtime:%s-%.16s", runtime->digest, digest);
     return xprintf("reprise-worker:%.16s", digest);

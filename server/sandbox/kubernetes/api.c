@@ -17,32 +17,32 @@
     "Accept: application/json;as=PartialObjectMetadata" kind ";g=meta.k8s.io;v=v1,application/" \
     "json"
 
-struct api_call {
-    struct api *api;
+struct kube_call {
+    struct kube_api *api;
     struct http_transfer *transfer;
     struct buf body;
-    api_event *event;
-    api_done *done;
+    kube_event *event;
+    kube_done *done;
     void *arg;
 };
 
-void api_open(struct api *api, struct event_base *base, struct cluster *cluster)
+void kube_open(struct kube_api *api, struct event_base *base, struct cluster *cluster)
 {
-    *api = (struct api){base, http_client_new(base), cluster};
+    *api = (struct kube_api){base, http_client_new(base), cluster};
 }
 
-void api_close(struct api *api)
+void kube_close(struct kube_api *api)
 {
     http_client_free(api->http);
 }
 
-static void call_free(struct api_call *call)
+static void call_free(struct kube_call *call)
 {
     buf_free(&call->body);
     free(call);
 }
 
-static void pass_on_events(struct api_call *call)
+static void pass_on_events(struct kube_call *call)
 {
     const char *line = call->body.data, *end = line + call->body.len;
     struct json event;
@@ -57,7 +57,7 @@ static void pass_on_events(struct api_call *call)
 
 static bool on_data(void *arg, struct http_transfer *transfer, const char *bytes, size_t len)
 {
-    struct api_call *call = arg;
+    struct kube_call *call = arg;
 
     buf_add(&call->body, bytes, len);
     if (call->event && http_status(transfer) == 200 && memchr(bytes, '\n', len))
@@ -65,7 +65,7 @@ static bool on_data(void *arg, struct http_transfer *transfer, const char *bytes
     return call->body.len <= MAX_REPLY;
 }
 
-void api_explain(struct api_reply *reply, const char *body, size_t len)
+void kube_explain(struct kube_reply *reply, const char *body, size_t len)
 {
     char message[500] = "";
     struct error err;
@@ -82,28 +82,28 @@ void api_explain(struct api_reply *reply, const char *body, size_t len)
 
 static void on_done(void *arg, struct http_transfer *transfer, const struct error *err)
 {
-    struct api_call *call = arg;
-    struct api_reply reply = {0};
+    struct kube_call *call = arg;
+    struct kube_reply reply = {0};
 
     if (err) {
         if (!call->event) /* A watch ends by its timeout. */
-            api_note_outage(call->api);
+            kube_note_outage(call->api);
         snprintf(reply.trouble, sizeof(reply.trouble), "cannot reach Kubernetes at %.200s: %.300s",
                  call->api->cluster->server, err->message);
     } else {
         reply.status = http_status(transfer);
         http_peer(transfer, &call->api->address);
-        api_explain(&reply, buf_str(&call->body), call->body.len);
+        kube_explain(&reply, buf_str(&call->body), call->body.len);
     }
     call->done(call->arg, &reply);
     call_free(call);
 }
 
-static struct api_call *start(struct api_call wanted, const char *method, const char *path,
-                              const char *accept, struct json body)
+static struct kube_call *start(struct kube_call wanted, const char *method, const char *path,
+                               const char *accept, struct json body)
 {
     static const struct http_handlers handlers = {on_data, on_done};
-    struct api_call *call = xalloc(sizeof(*call));
+    struct kube_call *call = xalloc(sizeof(*call));
     struct cluster *cluster = wanted.api->cluster;
     scoped_free char *authorization = cluster_authorization(cluster);
     scoped_free char *url =
@@ -124,24 +124,24 @@ static struct api_call *start(struct api_call wanted, const char *method, const 
     return call;
 }
 
-struct api_call *api_call(struct api *api, const char *method, const char *path, struct json body,
-                          api_done *done, void *arg)
+struct kube_call *kube_call(struct kube_api *api, const char *method, const char *path,
+                            struct json body, kube_done *done, void *arg)
 {
     const char *accept = *path == '?'                 ? ONLY_METADATA("List")
                          : strcmp(method, "GET") != 0 ? ONLY_METADATA("")
                                                       : "Accept: application/json";
 
-    return start((struct api_call){api, .done = done, .arg = arg}, method, path, accept, body);
+    return start((struct kube_call){api, .done = done, .arg = arg}, method, path, accept, body);
 }
 
-struct api_call *api_watch(struct api *api, const char *path, api_event *event, api_done *done,
-                           void *arg)
+struct kube_call *kube_watch(struct kube_api *api, const char *path, kube_event *event,
+                             kube_done *done, void *arg)
 {
-    return start((struct api_call){api, .event = event, .done = done, .arg = arg}, "GET", path,
+    return start((struct kube_call){api, .event = event, .done = done, .arg = arg}, "GET", path,
                  "Accept: application/json", (struct json){0});
 }
 
-void api_cancel(struct api_call *call)
+void kube_cancel(struct kube_call *call)
 {
     if (!call)
         return;
@@ -149,12 +149,12 @@ void api_cancel(struct api_call *call)
     call_free(call);
 }
 
-void api_note_outage(struct api *api)
+void kube_note_outage(struct kube_api *api)
 {
     api->wary_until = clock_monotonic_ms() + WARY_MS;
 }
 
-bool api_may_pass(const struct api *api, const struct api_reply *reply)
+bool kube_may_pass(const struct kube_api *api, const struct kube_reply *reply)
 {
     int status = reply->status;
 

@@ -56,7 +56,7 @@ SSL_CTX *attach_trust(const struct cluster *cluster, struct error *err)
     return NULL;
 }
 
-static void close_with(struct attach *attach, const struct api_reply *why)
+static void close_with(struct attach *attach, const struct kube_reply *why)
 {
     bufferevent_setcb(attach->connection, NULL, NULL, NULL, NULL);
     bufferevent_disable(attach->connection, EV_READ | EV_WRITE);
@@ -65,7 +65,7 @@ static void close_with(struct attach *attach, const struct api_reply *why)
 
 static void break_off(struct attach *attach, const char *cause)
 {
-    struct api_reply why = {0};
+    struct kube_reply why = {0};
 
     snprintf(why.trouble, sizeof(why.trouble), "%s", cause);
     close_with(attach, &why);
@@ -129,7 +129,7 @@ static bool read_upgrade(struct attach *attach)
     size_t len = MIN(evbuffer_get_length(input), MAX_REFUSAL);
     scoped_free char *head = xmemdup(evbuffer_pullup(input, (ev_ssize_t)len), len);
     char *end = strstr(head, "\r\n\r\n");
-    struct api_reply refusal = {0};
+    struct kube_reply refusal = {0};
 
     if (!end) {
         if (len == MAX_REFUSAL)
@@ -147,7 +147,7 @@ static bool read_upgrade(struct attach *attach)
     const char *length = strcasestr(head, "\r\nContent-Length:");
     if (length && len < MAX_REFUSAL && strtoul(strchr(length, ':') + 1, NULL, 10) > len - head_len)
         return false;
-    api_explain(&refusal, head + head_len, len - head_len);
+    kube_explain(&refusal, head + head_len, len - head_len);
     if (!*refusal.trouble)
         snprintf(refusal.trouble, sizeof(refusal.trouble),
                  "something on the way to Kubernetes does not pass WebSockets");
@@ -242,8 +242,8 @@ static void connect_to(struct attach *attach, const struct ip *ip, int port)
         bufferevent_trigger_event(attach->connection, BEV_EVENT_ERROR, 0);
 }
 
-struct attach *attach_new(struct api *api, SSL_CTX *trust, const char *pod, int patience_seconds,
-                          const struct attach_handlers *handlers, void *arg)
+struct attach *attach_new(struct kube_api *api, SSL_CTX *trust, const char *pod,
+                          int patience_seconds, const struct attach_handlers *handlers, void *arg)
 {
     struct attach *attach = xalloc(sizeof(*attach));
     struct bufferevent *connection = bufferevent_openssl_socket_new(

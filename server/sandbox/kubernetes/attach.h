@@ -13,7 +13,7 @@ struct attach_handlers {
     /* There is room again after attach_is_full(). */
     void (*drained)(void *arg);
     /* The last callback. The status is 0 unless the API server refused to open the stream. */
-    void (*closed)(void *arg, const struct api_reply *why);
+    void (*closed)(void *arg, const struct kube_reply *why);
 };
 
 /* What verifies the API server. The caller frees it with SSL_CTX_free(). */
@@ -21,7 +21,7 @@ struct ssl_ctx_st *attach_trust(const struct cluster *cluster, struct error *err
 
 /* Connects to where the last reply came from. It closes when it has been read, and nothing has
  * come, for `patience_seconds`. No callback runs before this returns. */
-struct attach *attach_new(struct api *api, struct ssl_ctx_st *trust, const char *pod,
+struct attach *attach_new(struct kube_api *api, struct ssl_ctx_st *trust, const char *pod,
                           int patience_seconds, const struct attach_handlers *handlers, void *arg);
 /* Accepts NULL. */
 void attach_free(struct attach *attach);

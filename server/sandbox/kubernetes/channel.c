@@ -13,7 +13,7 @@
 #include <stdio.h>
 #include <sys/param.h>
 
-/* The warden reports at least this often, since a node that dies closes no connection. */
+/* The init process reports at least this often, since a node that dies closes no connection. */
 #define REPORT_SECONDS 2
 #define OVERDUE_MS 3500
 #define LOST_SECONDS 15
@@ -21,12 +21,12 @@
 #define BUFFERED (256 * KIB)
 #define MAX_ERRORS (8 * KIB)
 
-struct link {
+struct channel {
     struct event_base *base;
     const struct sandbox_spec *spec;
     const struct buf *filter;
-    struct link_report *report;
-    const struct link_handlers *handlers;
+    struct channel_report *report;
+    const struct channel_handlers *handlers;
     void *arg;
 
     struct attach *attach;
@@ -38,35 +38,35 @@ struct link {
     struct event *tell_opened, *tell_closed;
 };
 
-static void close_link(struct link *link, const struct api_reply *why)
+static void close_channel(struct channel *channel, const struct kube_reply *why)
 {
-    if (link->report->closed)
+    if (channel->report->closed)
         return;
-    link->report->closed = true;
-    link->report->closure = *why;
-    link->report->closure.body = (struct json){0};
-    event_active(link->tell_closed, EV_TIMEOUT, 0);
+    channel->report->closed = true;
+    channel->report->closure = *why;
+    channel->report->closure.body = (struct json){0};
+    event_active(channel->tell_closed, EV_TIMEOUT, 0);
 }
 
-static void keep_errors(struct link *link, const char *bytes, size_t len)
+static void keep_errors(struct channel *channel, const char *bytes, size_t len)
 {
-    struct buf *errors = &link->report->errors;
+    struct buf *errors = &channel->report->errors;
 
     buf_add(errors, bytes, MIN(len, MAX_ERRORS - errors->len));
 }
 
-static void take_frame(struct link *link, const struct frame *frame)
+static void take_frame(struct channel *channel, const struct frame *frame)
 {
-    struct link_report *report = link->report;
+    struct channel_report *report = channel->report;
     struct json type = json_get(frame->header, "type");
 
     if (json_is(type, "output")) {
-        if (!link->skipping)
-            bufferevent_write(link->ours, frame->body, frame->body_len);
+        if (!channel->skipping)
+            bufferevent_write(channel->ours, frame->body, frame->body_len);
     } else if (json_is(type, "usage")) {
         cpu_meter_add(&report->cpu, json_double(json_get(frame->header, "cpu_seconds"), 0));
     } else if (json_is(type, "errors")) {
-        keep_errors(link, frame->body, frame->body_len);
+        keep_errors(channel, frame->body, frame->body_len);
     } else if (json_is(type, "confined")) {
         report->limits_memory = json_true(json_get(frame->header, "memory"));
         report->limits_processes = json_true(json_get(frame->header, "processes"));
@@ -75,62 +75,63 @@ static void take_frame(struct link *link, const struct frame *frame)
     } else if (json_is(type, "ended")) {
         report->worker_ended = true;
         report->out_of_memory = json_true(json_get(frame->header, "out_of_memory"));
-        close_link(link, &(struct api_reply){.trouble = "the worker ended"});
+        close_channel(channel, &(struct kube_reply){.trouble = "the worker ended"});
     }
 }
 
-static void pace_reading(struct link *link)
+static void pace_reading(struct channel *channel)
 {
-    size_t unread = evbuffer_get_length(bufferevent_get_output(link->ours));
+    size_t unread = evbuffer_get_length(bufferevent_get_output(channel->ours));
 
-    if (!link->report->closed)
-        attach_pause(link->attach, !link->skipping && unread >= BUFFERED);
+    if (!channel->report->closed)
+        attach_pause(channel->attach, !channel->skipping && unread >= BUFFERED);
 }
 
 static void on_received(void *arg, bool is_error_stream, const char *bytes, size_t len)
 {
-    struct link *link = arg;
+    struct channel *channel = arg;
     struct frame frame;
     struct error err;
     int found = 0;
 
     if (is_error_stream) {
-        keep_errors(link, bytes, len);
+        keep_errors(channel, bytes, len);
         return;
     }
-    if (link->report->closed)
+    if (channel->report->closed)
         return;
     scoped_free char *plain = xmemdup(bytes, len);
-    keystream_apply(&link->keystream, plain, len);
-    evbuffer_add(link->frames, plain, len);
-    while (!link->report->closed && (found = frame_peek(link->frames, &frame, &err)) > 0) {
-        take_frame(link, &frame);
-        evbuffer_drain(link->frames, frame.size);
+    keystream_apply(&channel->keystream, plain, len);
+    evbuffer_add(channel->frames, plain, len);
+    while (!channel->report->closed && (found = frame_peek(channel->frames, &frame, &err)) > 0) {
+        take_frame(channel, &frame);
+        evbuffer_drain(channel->frames, frame.size);
     }
     if (found < 0)
-        close_link(link, &(struct api_reply){.trouble = "the stream from the pod was garbled"});
-    pace_reading(link);
+        close_channel(channel,
+                      &(struct kube_reply){.trouble = "the stream from the pod was garbled"});
+    pace_reading(channel);
 }
 
-static void send_from(struct link *link, struct evbuffer *bytes)
+static void send_from(struct channel *channel, struct evbuffer *bytes)
 {
     size_t len = evbuffer_get_length(bytes);
 
-    attach_send(link->attach, evbuffer_pullup(bytes, -1), len);
+    attach_send(channel->attach, evbuffer_pullup(bytes, -1), len);
     evbuffer_drain(bytes, len);
 }
 
 static void on_drained(void *arg)
 {
-    struct link *link = arg;
+    struct channel *channel = arg;
 
     /* Left enabled at its watermark, it would call back without a pause. */
-    if (link->report->closed || attach_is_full(link->attach)) {
-        bufferevent_disable(link->ours, EV_READ);
+    if (channel->report->closed || attach_is_full(channel->attach)) {
+        bufferevent_disable(channel->ours, EV_READ);
         return;
     }
-    send_from(link, bufferevent_get_input(link->ours));
-    bufferevent_enable(link->ours, EV_READ);
+    send_from(channel, bufferevent_get_input(channel->ours));
+    bufferevent_enable(channel->ours, EV_READ);
 }
 
 static void on_written_to(struct bufferevent *ours, void *arg)
@@ -148,13 +149,13 @@ static void put_variable(void *out, const char *name, const char *value)
     json_put_str(out, name, value);
 }
 
-static void put_orders(struct buf *out, const struct link *link)
+static void put_orders(struct buf *out, const struct channel *channel)
 {
-    const struct sandbox_spec *spec = link->spec;
+    const struct sandbox_spec *spec = channel->spec;
 
     json_open(out, NULL, '{');
     json_put_str(out, "type", "orders");
-    json_put_str(out, "key", link->keystream.key);
+    json_put_str(out, "key", channel->keystream.key);
     json_put_int(out, "block", KEYSTREAM_BLOCK);
     json_put_int(out, "report_seconds", REPORT_SECONDS);
     json_put_int(out, "memory_mb", spec->memory_mb);
@@ -180,57 +181,59 @@ static void put_orders(struct buf *out, const struct link *link)
 
 static void on_opened(void *arg)
 {
-    struct link *link = arg;
+    struct channel *channel = arg;
     scoped_buf struct buf orders = {0};
     struct evbuffer *frame = evbuffer_new();
     struct bufferevent *pair[2];
     struct error err;
 
-    put_orders(&orders, link);
-    if (frame_write(frame, json_of(&orders), link->filter->data, link->filter->len, &err) < 0 ||
-        bufferevent_pair_new(link->base, 0, pair) < 0)
+    put_orders(&orders, channel);
+    if (frame_write(frame, json_of(&orders), channel->filter->data, channel->filter->len, &err) <
+            0 ||
+        bufferevent_pair_new(channel->base, 0, pair) < 0)
         abort(); /* Out of memory: the orders are far below a frame's limits. */
-    send_from(link, frame);
+    send_from(channel, frame);
     evbuffer_free(frame);
-    link->ours = pair[0];
-    link->theirs = pair[1];
-    bufferevent_setcb(link->ours, on_written_to, on_read_from, NULL, link);
-    bufferevent_setwatermark(link->ours, EV_READ, 0, BUFFERED);
-    bufferevent_enable(link->ours, EV_READ | EV_WRITE);
-    event_active(link->tell_opened, EV_TIMEOUT, 0);
+    channel->ours = pair[0];
+    channel->theirs = pair[1];
+    bufferevent_setcb(channel->ours, on_written_to, on_read_from, NULL, channel);
+    bufferevent_setwatermark(channel->ours, EV_READ, 0, BUFFERED);
+    bufferevent_enable(channel->ours, EV_READ | EV_WRITE);
+    event_active(channel->tell_opened, EV_TIMEOUT, 0);
 }
 
-static void on_closed(void *arg, const struct api_reply *why)
+static void on_closed(void *arg, const struct kube_reply *why)
 {
-    close_link(arg, why);
+    close_channel(arg, why);
 }
 
 static void on_tell_opened(evutil_socket_t fd, short what, void *arg)
 {
-    struct link *link = arg;
+    struct channel *channel = arg;
 
-    link->handlers->opened(link->arg, link->theirs);
+    channel->handlers->opened(channel->arg, channel->theirs);
 }
 
 static void on_tell_closed(evutil_socket_t fd, short what, void *arg)
 {
-    struct link *link = arg;
+    struct channel *channel = arg;
 
-    attach_free(link->attach);
-    link->attach = NULL;
-    if (link->ours)
-        bufferevent_flush(link->ours, EV_WRITE, BEV_FINISHED);
-    link->handlers->closed(link->arg);
+    attach_free(channel->attach);
+    channel->attach = NULL;
+    if (channel->ours)
+        bufferevent_flush(channel->ours, EV_WRITE, BEV_FINISHED);
+    channel->handlers->closed(channel->arg);
 }
 
-struct link *link_new(struct api *api, struct ssl_ctx_st *trust, const char *pod,
-                      const struct sandbox_spec *spec, const struct buf *filter,
-                      struct link_report *report, const struct link_handlers *handlers, void *arg)
+struct channel *channel_new(struct kube_api *api, struct ssl_ctx_st *trust, const char *pod,
+                            const struct sandbox_spec *spec, const struct buf *filter,
+                            struct channel_report *report, const struct channel_handlers *handlers,
+                            void *arg)
 {
     static const struct attach_handlers ours = {on_opened, on_received, on_drained, on_closed};
-    struct link *link = xalloc(sizeof(*link));
+    struct channel *channel = xalloc(sizeof(*channel));
 
-    *link = (struct link){
+    *channel = (struct channel){
         api->base,
         spec,
         filter,
@@ -238,37 +241,37 @@ struct link *link_new(struct api *api, struct ssl_ctx_st *trust, const char *pod
         handlers,
         arg,
         .frames = evbuffer_new(),
-        .tell_opened = evtimer_new(api->base, on_tell_opened, link),
-        .tell_closed = evtimer_new(api->base, on_tell_closed, link),
+        .tell_opened = evtimer_new(api->base, on_tell_opened, channel),
+        .tell_closed = evtimer_new(api->base, on_tell_closed, channel),
     };
     report->closed = false;
-    random_hex(link->keystream.key);
-    link->attach = attach_new(api, trust, pod, LOST_SECONDS, &ours, link);
-    return link;
+    random_hex(channel->keystream.key);
+    channel->attach = attach_new(api, trust, pod, LOST_SECONDS, &ours, channel);
+    return channel;
 }
 
-void link_free(struct link *link)
+void channel_free(struct channel *channel)
 {
-    if (!link)
+    if (!channel)
         return;
-    attach_free(link->attach);
-    if (link->ours) {
-        bufferevent_free(link->ours);
-        bufferevent_free(link->theirs);
+    attach_free(channel->attach);
+    if (channel->ours) {
+        bufferevent_free(channel->ours);
+        bufferevent_free(channel->theirs);
     }
-    evbuffer_free(link->frames);
-    event_free(link->tell_opened);
-    event_free(link->tell_closed);
-    free(link);
+    evbuffer_free(channel->frames);
+    event_free(channel->tell_opened);
+    event_free(channel->tell_closed);
+    free(channel);
 }
 
-void link_skip_output(struct link *link)
+void channel_skip_output(struct channel *channel)
 {
-    link->skipping = true;
-    pace_reading(link);
+    channel->skipping = true;
+    pace_reading(channel);
 }
 
-bool link_is_silent(const struct link *link)
+bool channel_is_silent(const struct channel *channel)
 {
-    return link->attach && attach_silent_ms(link->attach) > OVERDUE_MS;
+    return channel->attach && attach_silent_ms(channel->attach) > OVERDUE_MS;
 }

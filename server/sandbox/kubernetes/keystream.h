@@ -1,8 +1,8 @@
 /*
  * A node writes all of a container's output to its logs, where a run's data must not be readable.
- * So the warden sends it XORed with a keystream: block N is SHAKE128 of a key and N. The key is
- * the pod's alone, and goes in through the input, which is not logged. This is no defence against
- * the node or the API server. No I/O.
+ * So the init process sends it XORed with a keystream: block N is SHAKE128 of a key and N. The key
+ * is the pod's alone, and goes in through the input, which is not logged. This is no defence
+ * against the node or the API server. No I/O.
  */
 #pragma once
 

@@ -1,6 +1,6 @@
 /*
- * The Kubernetes back end: a pod's life. It is created, observed until it runs, attached, and
- * deleted. If its stream ends first, it is observed again, to tell the code's fault from the
+ * The Kubernetes back end: a pod's life. It is created, watched until it runs, attached, and
+ * deleted. If its stream ends first, it is watched again, to tell the code's fault from the
  * cluster's.
  */
 #include "base/clock.h"
@@ -21,12 +21,12 @@
 #define STARTS_AT_ONCE 64
 #define TICK_SECONDS 1
 /* A kubelet tells of a container's end a second or two after it. */
-#define VERDICT_SECONDS 10
+#define EXAMINATION_SECONDS 10
 
 struct kubernetes {
     struct cluster cluster;
-    struct api api;
-    struct collector *collector;
+    struct kube_api api;
+    struct pod_cleaner *cleaner;
     SSL_CTX *trust;
     struct buf filter;
 };
@@ -51,10 +51,10 @@ struct worker {
     /* While it starts, each second: tries again what failed. Then the end of an examination. */
     struct event *timer;
     char delay[sizeof((struct pod_state){0}.cause)]; /* What holds up the start, or "". */
-    struct api_call *creation;
-    struct observer *observer;
-    struct link *link;
-    struct link_report report;
+    struct kube_call *creation;
+    struct pod_watch *watch;
+    struct channel *channel;
+    struct channel_report report;
 };
 
 /* The worker may have been freed when this, or anything that may call it, returns. */
@@ -71,7 +71,7 @@ static void end_for_memory(struct worker *worker)
 {
     struct error why;
 
-    backend_blame_memory(&why, &worker->spec);
+    backend_explain_memory(&why, &worker->spec);
     worker->handlers->ended(worker->arg, &why);
 }
 
@@ -80,7 +80,7 @@ static void end_as_dead(struct worker *worker, const char *cause)
     const struct buf *errors = &worker->report.errors;
     struct error why;
 
-    backend_blame_death(&why, errors->len ? errors->data : cause, errors->len ?: strlen(cause));
+    backend_explain_death(&why, errors->len ? errors->data : cause, errors->len ?: strlen(cause));
     worker->handlers->ended(worker->arg, &why);
 }
 
@@ -92,7 +92,7 @@ static void set_delay(struct worker *worker, const char *cause)
 }
 
 /* The next tick tries again, if there is hope. */
-static void take_refusal(struct worker *worker, const struct api_reply *reply, bool may_pass)
+static void take_refusal(struct worker *worker, const struct kube_reply *reply, bool may_pass)
 {
     if (may_pass)
         set_delay(worker, reply->trouble);
@@ -100,14 +100,14 @@ static void take_refusal(struct worker *worker, const struct api_reply *reply, b
         end_with(worker, "sandbox_unavailable", reply->trouble);
 }
 
-static void stop_observing(struct worker *worker)
+static void stop_watching(struct worker *worker)
 {
-    observer_free(worker->observer);
-    worker->observer = NULL;
+    pod_watch_free(worker->watch);
+    worker->watch = NULL;
 }
 
-/* A pod that is taken away has its processes killed in any order, so even the warden's word that
- * the worker ended is checked against the pod's state. */
+/* A pod that is taken away has its processes killed in any order, so even the init process's word
+ * that the worker ended is checked against the pod's state. */
 static void on_last_state(void *arg, const struct pod_state *state)
 {
     struct worker *worker = arg;
@@ -126,13 +126,13 @@ static void examine_closed(struct worker *worker)
 {
     if (worker->report.out_of_memory)
         end_for_memory(worker);
-    else if (!worker->observer)
-        worker->observer = observer_new(&worker->backend->api, worker->name, on_last_state, worker);
+    else if (!worker->watch)
+        worker->watch = pod_watch_new(&worker->backend->api, worker->name, on_last_state, worker);
 }
 
-static void on_no_verdict(struct worker *worker)
+static void give_up_examining(struct worker *worker)
 {
-    /* With the link still open, it was the worker that said that it had died. */
+    /* With the channel still open, it was the worker that said that it had died. */
     if (!worker->report.closed || worker->report.worker_ended)
         end_as_dead(worker, "");
     else
@@ -144,13 +144,13 @@ static void worker_examine(void *handle, bool said_hello)
     struct worker *worker = handle;
 
     worker->stage = STAGE_EXAMINED;
-    evtimer_add(worker->timer, &(struct timeval){.tv_sec = VERDICT_SECONDS});
-    link_skip_output(worker->link);
+    evtimer_add(worker->timer, &(struct timeval){.tv_sec = EXAMINATION_SECONDS});
+    channel_skip_output(worker->channel);
     if (worker->report.closed)
         examine_closed(worker);
 }
 
-static void on_link_opened(void *arg, struct bufferevent *stream)
+static void on_channel_opened(void *arg, struct bufferevent *stream)
 {
     struct worker *worker = arg;
 
@@ -159,38 +159,38 @@ static void on_link_opened(void *arg, struct bufferevent *stream)
     worker->handlers->attached(worker->arg, stream);
 }
 
-static void on_link_closed(void *arg)
+static void on_channel_closed(void *arg)
 {
     struct worker *worker = arg;
-    const struct api_reply *why = &worker->report.closure;
+    const struct kube_reply *why = &worker->report.closure;
 
     if (why->status == 0 && !worker->report.worker_ended)
-        api_note_outage(&worker->backend->api);
+        kube_note_outage(&worker->backend->api);
     if (worker->stage == STAGE_EXAMINED) {
         examine_closed(worker);
     } else if (worker->stage == STAGE_ATTACHING) {
-        link_free(worker->link);
-        worker->link = NULL;
+        channel_free(worker->channel);
+        worker->channel = NULL;
         /* If it is the pod that has changed, its state will say so. */
         worker->stage = STAGE_PENDING;
         bool denied = why->status == 401 || why->status == 403;
-        take_refusal(worker, why, !denied || api_may_pass(&worker->backend->api, why));
+        take_refusal(worker, why, !denied || kube_may_pass(&worker->backend->api, why));
     }
 }
 
 static void on_state(void *arg, const struct pod_state *state)
 {
-    static const struct link_handlers handlers = {on_link_opened, on_link_closed};
+    static const struct channel_handlers handlers = {on_channel_opened, on_channel_closed};
     struct worker *worker = arg;
     struct kubernetes *backend = worker->backend;
 
     if (state->phase == POD_PENDING) {
         set_delay(worker, state->cause);
     } else if (state->phase == POD_RUNNING) {
-        stop_observing(worker);
+        stop_watching(worker);
         worker->stage = STAGE_ATTACHING;
-        worker->link = link_new(&backend->api, backend->trust, worker->name, &worker->spec,
-                                &backend->filter, &worker->report, &handlers, worker);
+        worker->channel = channel_new(&backend->api, backend->trust, worker->name, &worker->spec,
+                                      &backend->filter, &worker->report, &handlers, worker);
     } else if (state->phase == POD_OUT_OF_MEMORY) {
         end_for_memory(worker);
     } else {
@@ -201,14 +201,14 @@ static void on_state(void *arg, const struct pod_state *state)
 
 static void proceed(struct worker *worker);
 
-static void on_created(void *arg, const struct api_reply *reply)
+static void on_created(void *arg, const struct kube_reply *reply)
 {
     struct worker *worker = arg;
 
     worker->creation = NULL;
     /* If it exists, an earlier request got through after all. */
     if (*reply->trouble && !json_is(json_get(reply->body, "reason"), "AlreadyExists")) {
-        take_refusal(worker, reply, api_may_pass(&worker->backend->api, reply));
+        take_refusal(worker, reply, kube_may_pass(&worker->backend->api, reply));
         return;
     }
     worker->stage = STAGE_PENDING;
@@ -223,9 +223,9 @@ static void proceed(struct worker *worker)
 
     if (worker->stage == STAGE_CREATING && !worker->creation) {
         pod_write(&pod, &backend->cluster, worker->name, &worker->spec);
-        worker->creation = api_call(&backend->api, "POST", "", json_of(&pod), on_created, worker);
-    } else if (worker->stage == STAGE_PENDING && !worker->observer) {
-        worker->observer = observer_new(&backend->api, worker->name, on_state, worker);
+        worker->creation = kube_call(&backend->api, "POST", "", json_of(&pod), on_created, worker);
+    } else if (worker->stage == STAGE_PENDING && !worker->watch) {
+        worker->watch = pod_watch_new(&backend->api, worker->name, on_state, worker);
     }
 }
 
@@ -234,7 +234,7 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
     struct worker *worker = arg;
 
     if (worker->stage == STAGE_EXAMINED) {
-        on_no_verdict(worker);
+        give_up_examining(worker);
     } else if (clock_monotonic_ms() >= worker->deadline) {
         scoped_free char *cause =
             xprintf("after %" PRId64 " seconds (sandbox.start_seconds), %s",
@@ -265,7 +265,7 @@ static void *worker_start(void *state, const struct sandbox_spec *spec,
     };
     id_new("reprise", worker->name);
     worker->name[strlen("reprise")] = '-';
-    collector_keep(backend->collector, worker->name);
+    pod_cleaner_keep(backend->cleaner, worker->name);
     evtimer_add(worker->timer, &(struct timeval){.tv_sec = TICK_SECONDS});
     proceed(worker);
     return worker;
@@ -275,10 +275,10 @@ static void worker_stop(void *handle)
 {
     struct worker *worker = handle;
 
-    api_cancel(worker->creation);
-    observer_free(worker->observer);
-    link_free(worker->link);
-    collector_remove(worker->backend->collector, worker->name);
+    kube_cancel(worker->creation);
+    pod_watch_free(worker->watch);
+    channel_free(worker->channel);
+    pod_cleaner_remove(worker->backend->cleaner, worker->name);
     event_free(worker->timer);
     buf_free(&worker->report.errors);
     free(worker);
@@ -286,7 +286,7 @@ static void worker_stop(void *handle)
 
 static void worker_describe_limits(void *handle, struct buf *out, const char *key)
 {
-    const struct link_report *report = &((struct worker *)handle)->report;
+    const struct channel_report *report = &((struct worker *)handle)->report;
 
     json_open(out, key, '{');
     json_put_str(out, "memory_mb", report->limits_memory ? "cgroup" : "none");
@@ -314,7 +314,8 @@ static bool worker_is_missing(void *handle)
 {
     const struct worker *worker = handle;
 
-    return link_is_silent(worker->link) || (worker->report.closed && !worker->report.worker_ended);
+    return channel_is_silent(worker->channel) ||
+           (worker->report.closed && !worker->report.worker_ended);
 }
 
 static void backend_free(struct kubernetes *backend)
@@ -330,9 +331,9 @@ static void backend_close(void *state)
     struct kubernetes *backend = state;
     struct error err;
 
-    collector_free(backend->collector);
-    api_close(&backend->api);
-    if (collector_clear(&backend->cluster, &err) < 0)
+    pod_cleaner_free(backend->cleaner);
+    kube_close(&backend->api);
+    if (pod_cleaner_clear(&backend->cluster, &err) < 0)
         log_warn(NULL, "%s", err.message);
     backend_free(backend);
 }
@@ -345,14 +346,14 @@ static void *backend_open(struct event_base *base, struct json config, const cha
 
     if (cluster_read(cluster, config, instance, err) < 0 ||
         !(backend->trust = attach_trust(cluster, err)) ||
-        filter_compile(true, &backend->filter, err) < 0 || collector_clear(cluster, err) < 0) {
+        filter_compile(true, &backend->filter, err) < 0 || pod_cleaner_clear(cluster, err) < 0) {
         backend_free(backend);
         return NULL;
     }
     log_info(NULL, "workers are pods in %s with the label " INSTANCE_LABEL "=%s",
              cluster->namespace, cluster->instance);
-    api_open(&backend->api, base, cluster);
-    backend->collector = collector_new(&backend->api);
+    kube_open(&backend->api, base, cluster);
+    backend->cleaner = pod_cleaner_new(&backend->api);
     return backend;
 }
 

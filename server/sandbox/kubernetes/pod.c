@@ -14,7 +14,7 @@
 #include <string.h>
 
 /* The kubelet mounts a file of the node's disk there, which anyone may write. Code cannot get
- * through this folder, and the warden checks that. */
+ * through this folder, and the init process checks that. */
 #define TERMINATION_LOG "/root/termination-log"
 #define KILLED (128 + SIGKILL)
 
@@ -27,7 +27,7 @@ static const char fixed_spec[] =
 
 static const char fixed_container[] =
     "{\"name\":\"" POD_CONTAINER "\",\"workingDir\":\"" LAYOUT_WORKSPACE "\","
-    /* The warden ends when its input does, and the sandbox with it. */
+    /* The init process ends when its input does, and the sandbox with it. */
     "\"stdin\":true,\"stdinOnce\":true,"
     "\"terminationMessagePath\":\"" TERMINATION_LOG "\","
     "\"securityContext\":{\"allowPrivilegeEscalation\":false,\"readOnlyRootFilesystem\":true,"
@@ -59,14 +59,14 @@ static void put_container(struct buf *out, const struct cluster *cluster,
     scoped_free char *image = spec->runtime
                                   ? xprintf("%s:%s", cluster->runtime_image, spec->runtime->digest)
                                   : xstrdup(cluster->image);
-    const char *warden = embedded_text("server/sandbox/kubernetes/pod_init.py");
+    const char *init = embedded_text("server/sandbox/kubernetes/pod_init.py");
 
     json_open(out, NULL, '{');
     json_splice(out, JSON_LITERAL(fixed_container));
     json_put_str(out, "image", image);
     json_open(out, "command", '[');
     for (const char *const *word =
-             FIELDS("/usr/bin/python3", "-I", "-S", "-c", warden, TERMINATION_LOG);
+             FIELDS("/usr/bin/python3", "-I", "-S", "-c", init, TERMINATION_LOG);
          *word; word++)
         json_put_str(out, NULL, *word);
     json_close(out, ']');
@@ -172,7 +172,7 @@ static void read_terminated(struct json terminated, struct pod_state *state)
 
     if (json_is(reason, "OOMKilled"))
         conclude(state, POD_OUT_OF_MEMORY, what, terminated);
-    else if (code == 0) /* The warden saw its input end. */
+    else if (code == 0) /* The init process saw its input end. */
         conclude(state, POD_LOST, "the stream to the pod was cut", (struct json){0});
     /* Nothing inside the pod can kill its first process. */
     else if (code == KILLED || json_is(reason, "Unknown"))

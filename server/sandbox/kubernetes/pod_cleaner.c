@@ -24,31 +24,31 @@ enum list {
 
 struct deletion {
     TAILQ_ENTRY(deletion) link;
-    struct collector *collector;
+    struct pod_cleaner *cleaner;
     char *path;
-    struct api_call *call;
+    struct kube_call *call;
 };
 
 TAILQ_HEAD(deletions, deletion);
 
-struct collector {
-    struct api *api;
+struct pod_cleaner {
+    struct kube_api *api;
     struct map kept;
     struct deletions waiting, under_way;
     int deleting;
 
     struct event *sweep;
-    struct api_call *listing;
+    struct kube_call *listing;
     enum list list;
     int found;            /* Pods of this server, in the last sweep. */
     struct error trouble; /* The last, if it has a code. */
 };
 
-static void note_trouble(struct collector *collector, const char *doing,
-                         const struct api_reply *reply)
+static void note_trouble(struct pod_cleaner *cleaner, const char *doing,
+                         const struct kube_reply *reply)
 {
-    error_set(&collector->trouble, ERR_UNAVAILABLE, "sandbox_unavailable",
-              "cannot %s pods in the namespace %s: %s", doing, collector->api->cluster->namespace,
+    error_set(&cleaner->trouble, ERR_UNAVAILABLE, "sandbox_unavailable",
+              "cannot %s pods in the namespace %s: %s", doing, cleaner->api->cluster->namespace,
               reply->trouble);
 }
 
@@ -59,62 +59,62 @@ static void deletion_free(struct deletions *list, struct deletion *deletion)
     free(deletion);
 }
 
-static api_done on_deleted;
+static kube_done on_deleted;
 
-static void delete_more(struct collector *collector)
+static void delete_more(struct pod_cleaner *cleaner)
 {
     struct deletion *deletion;
 
-    while (collector->deleting < MAX_DELETING && (deletion = TAILQ_FIRST(&collector->waiting))) {
-        TAILQ_REMOVE(&collector->waiting, deletion, link);
-        TAILQ_INSERT_TAIL(&collector->under_way, deletion, link);
-        collector->deleting++;
-        deletion->call = api_call(collector->api, "DELETE", deletion->path, (struct json){0},
-                                  on_deleted, deletion);
+    while (cleaner->deleting < MAX_DELETING && (deletion = TAILQ_FIRST(&cleaner->waiting))) {
+        TAILQ_REMOVE(&cleaner->waiting, deletion, link);
+        TAILQ_INSERT_TAIL(&cleaner->under_way, deletion, link);
+        cleaner->deleting++;
+        deletion->call = kube_call(cleaner->api, "DELETE", deletion->path, (struct json){0},
+                                   on_deleted, deletion);
     }
 }
 
-static void on_deleted(void *arg, const struct api_reply *reply)
+static void on_deleted(void *arg, const struct kube_reply *reply)
 {
     struct deletion *deletion = arg;
-    struct collector *collector = deletion->collector;
+    struct pod_cleaner *cleaner = deletion->cleaner;
 
     if (*reply->trouble && reply->status != 404)
-        note_trouble(collector, "delete", reply);
-    deletion_free(&collector->under_way, deletion);
-    collector->deleting--;
-    delete_more(collector);
+        note_trouble(cleaner, "delete", reply);
+    deletion_free(&cleaner->under_way, deletion);
+    cleaner->deleting--;
+    delete_more(cleaner);
 }
 
-void collector_keep(struct collector *collector, const char *name)
+void pod_cleaner_keep(struct pod_cleaner *cleaner, const char *name)
 {
-    map_put(&collector->kept, name, collector);
+    map_put(&cleaner->kept, name, cleaner);
 }
 
-static void delete_pod(struct collector *collector, const char *name, const char *query)
+static void delete_pod(struct pod_cleaner *cleaner, const char *name, const char *query)
 {
     struct deletion *deletion = xalloc(sizeof(*deletion));
 
-    deletion->collector = collector;
+    deletion->cleaner = cleaner;
     deletion->path = xprintf("/%s%s", name, query);
-    TAILQ_INSERT_TAIL(&collector->waiting, deletion, link);
-    delete_more(collector);
+    TAILQ_INSERT_TAIL(&cleaner->waiting, deletion, link);
+    delete_more(cleaner);
 }
 
-void collector_remove(struct collector *collector, const char *name)
+void pod_cleaner_remove(struct pod_cleaner *cleaner, const char *name)
 {
-    map_remove(&collector->kept, name);
-    delete_pod(collector, name, "");
+    map_remove(&cleaner->kept, name);
+    delete_pod(cleaner, name, "");
 }
 
-static api_done on_listed;
+static kube_done on_listed;
 
-static void list_from(struct collector *collector, const char *place)
+static void list_from(struct pod_cleaner *cleaner, const char *place)
 {
     char *escaped = curl_easy_escape(NULL, place, 0);
     scoped_free char *selector =
-        collector->list == SWEEP_OURS
-            ? xprintf(INSTANCE_LABEL "%%3D%s", collector->api->cluster->instance)
+        cleaner->list == SWEEP_OURS
+            ? xprintf(INSTANCE_LABEL "%%3D%s", cleaner->api->cluster->instance)
             : xstrdup(WORKER_LABEL
                       "%3D" WORKER_LABEL_VALUE
                       "&fieldSelector=status.phase!%3DPending,status.phase!%3DRunning");
@@ -122,110 +122,109 @@ static void list_from(struct collector *collector, const char *place)
         xprintf("?limit=" PAGE "&continue=%s&labelSelector=%s", escaped, selector);
 
     curl_free(escaped);
-    collector->listing =
-        api_call(collector->api, "GET", path, (struct json){0}, on_listed, collector);
+    cleaner->listing = kube_call(cleaner->api, "GET", path, (struct json){0}, on_listed, cleaner);
 }
 
-static void on_listed(void *arg, const struct api_reply *reply)
+static void on_listed(void *arg, const struct kube_reply *reply)
 {
-    struct collector *collector = arg;
+    struct pod_cleaner *cleaner = arg;
     struct json pods = json_get(reply->body, "items");
     scoped_free char *more = json_strdup(json_get(json_get(reply->body, "metadata"), "continue"));
 
-    collector->listing = NULL;
+    cleaner->listing = NULL;
     if (*reply->trouble) {
-        note_trouble(collector, "list", reply);
+        note_trouble(cleaner, "list", reply);
         return;
     }
     json_each (pod, pods) {
         scoped_free char *name = json_strdup(json_get(json_get(pod, "metadata"), "name"));
-        collector->found += collector->list == SWEEP_OURS;
+        cleaner->found += cleaner->list == SWEEP_OURS;
         /* With a grace period, a pod whose node is gone would stay for ever. */
-        if (name && !map_get(&collector->kept, name))
-            delete_pod(collector, name, "?gracePeriodSeconds=0");
+        if (name && !map_get(&cleaner->kept, name))
+            delete_pod(cleaner, name, "?gracePeriodSeconds=0");
     }
     if (more && *more)
-        list_from(collector, more);
-    else if (++collector->list < SWEEP_DONE)
-        list_from(collector, "");
+        list_from(cleaner, more);
+    else if (++cleaner->list < SWEEP_DONE)
+        list_from(cleaner, "");
 }
 
-static bool is_busy(const struct collector *collector)
+static bool is_busy(const struct pod_cleaner *cleaner)
 {
-    return collector->listing || collector->deleting;
+    return cleaner->listing || cleaner->deleting;
 }
 
-static void begin_sweep(struct collector *collector)
+static void begin_sweep(struct pod_cleaner *cleaner)
 {
-    collector->trouble.code = NULL;
-    collector->found = 0;
-    collector->list = SWEEP_OURS;
-    list_from(collector, "");
+    cleaner->trouble.code = NULL;
+    cleaner->found = 0;
+    cleaner->list = SWEEP_OURS;
+    list_from(cleaner, "");
 }
 
 static void on_sweep(evutil_socket_t fd, short what, void *arg)
 {
-    struct collector *collector = arg;
+    struct pod_cleaner *cleaner = arg;
 
-    if (collector->trouble.code)
-        log_warn(NULL, "%s", collector->trouble.message);
+    if (cleaner->trouble.code)
+        log_warn(NULL, "%s", cleaner->trouble.message);
     /* What waits to be deleted would be found again, and wait twice. */
-    if (!collector->listing && TAILQ_EMPTY(&collector->waiting))
-        begin_sweep(collector);
+    if (!cleaner->listing && TAILQ_EMPTY(&cleaner->waiting))
+        begin_sweep(cleaner);
 }
 
-struct collector *collector_new(struct api *api)
+struct pod_cleaner *pod_cleaner_new(struct kube_api *api)
 {
-    struct collector *collector = xalloc(sizeof(*collector));
+    struct pod_cleaner *cleaner = xalloc(sizeof(*cleaner));
 
-    collector->api = api;
-    TAILQ_INIT(&collector->waiting);
-    TAILQ_INIT(&collector->under_way);
-    collector->sweep = event_new(api->base, -1, EV_PERSIST, on_sweep, collector);
-    event_add(collector->sweep, &(struct timeval){.tv_sec = SWEEP_SECONDS});
-    return collector;
+    cleaner->api = api;
+    TAILQ_INIT(&cleaner->waiting);
+    TAILQ_INIT(&cleaner->under_way);
+    cleaner->sweep = event_new(api->base, -1, EV_PERSIST, on_sweep, cleaner);
+    event_add(cleaner->sweep, &(struct timeval){.tv_sec = SWEEP_SECONDS});
+    return cleaner;
 }
 
 static void abandon(struct deletions *list)
 {
     for (struct deletion *deletion = TAILQ_FIRST(list), *next; deletion; deletion = next) {
         next = TAILQ_NEXT(deletion, link);
-        api_cancel(deletion->call);
+        kube_cancel(deletion->call);
         deletion_free(list, deletion);
     }
 }
 
-void collector_free(struct collector *collector)
+void pod_cleaner_free(struct pod_cleaner *cleaner)
 {
-    abandon(&collector->waiting);
-    abandon(&collector->under_way);
-    api_cancel(collector->listing);
-    event_free(collector->sweep);
-    map_free(&collector->kept);
-    free(collector);
+    abandon(&cleaner->waiting);
+    abandon(&cleaner->under_way);
+    kube_cancel(cleaner->listing);
+    event_free(cleaner->sweep);
+    map_free(&cleaner->kept);
+    free(cleaner);
 }
 
-int collector_clear(struct cluster *cluster, struct error *err)
+int pod_cleaner_clear(struct cluster *cluster, struct error *err)
 {
     struct event_base *base = event_base_new();
-    struct api api;
+    struct kube_api api;
 
     if (!base)
         return error_errno(err, "cannot make an event loop");
-    api_open(&api, base, cluster);
-    struct collector *collector = collector_new(&api);
-    event_del(collector->sweep);
+    kube_open(&api, base, cluster);
+    struct pod_cleaner *cleaner = pod_cleaner_new(&api);
+    event_del(cleaner->sweep);
     /* A pod whose creation was under way may show only in a later list. */
     for (int sweeps = 0; sweeps < MAX_CLEARING_SWEEPS; sweeps++) {
-        begin_sweep(collector);
-        while (is_busy(collector) && !collector->trouble.code)
+        begin_sweep(cleaner);
+        while (is_busy(cleaner) && !cleaner->trouble.code)
             event_base_loop(base, EVLOOP_ONCE);
-        if (collector->trouble.code || (sweeps && !collector->found))
+        if (cleaner->trouble.code || (sweeps && !cleaner->found))
             break;
     }
-    *err = collector->trouble;
-    collector_free(collector);
-    api_close(&api);
+    *err = cleaner->trouble;
+    pod_cleaner_free(cleaner);
+    kube_close(&api);
     event_base_free(base);
     return err->code ? -1 : 0;
 }

@@ -7,17 +7,17 @@
 
 #include "server/sandbox/kubernetes/api.h"
 
-struct collector;
+struct pod_cleaner;
 
 /* Looks for orphans every half minute. */
-struct collector *collector_new(struct api *api);
+struct pod_cleaner *pod_cleaner_new(struct kube_api *api);
 /* Abandons the deletions under way. */
-void collector_free(struct collector *collector);
+void pod_cleaner_free(struct pod_cleaner *cleaner);
 
 /* Call before the pod is created. */
-void collector_keep(struct collector *collector, const char *name);
+void pod_cleaner_keep(struct pod_cleaner *cleaner, const char *name);
 /* A deletion that fails, or that overtakes the pod's creation, is made good by the next look. */
-void collector_remove(struct collector *collector, const char *name);
+void pod_cleaner_remove(struct pod_cleaner *cleaner, const char *name);
 
 /* Deletes every pod of this server, and the other orphans. Blocks, on a loop of its own. */
-int collector_clear(struct cluster *cluster, struct error *err);
+int pod_cleaner_clear(struct cluster *cluster, struct error *err);

@@ -8,12 +8,12 @@
 
 #define AGAIN_SECONDS 1
 
-struct observer {
-    struct api *api;
+struct pod_watch {
+    struct kube_api *api;
     const char *name;
-    observer_handler *handler;
+    pod_watch_handler *handler;
     void *arg;
-    struct api_call *call;
+    struct kube_call *call;
     struct pod_state state;
     struct event *again;
     struct event *tell; /* The handler runs from here, as a watch cannot be ended from inside. */
@@ -21,22 +21,22 @@ struct observer {
 
 static void on_tell(evutil_socket_t fd, short what, void *arg)
 {
-    struct observer *observer = arg;
+    struct pod_watch *watch = arg;
 
-    observer->handler(observer->arg, &observer->state);
+    watch->handler(watch->arg, &watch->state);
 }
 
-static void take_pod(struct observer *observer, struct json pod)
+static void take_pod(struct pod_watch *watch, struct json pod)
 {
-    pod_read(pod, &observer->state);
-    event_active(observer->tell, EV_TIMEOUT, 0);
+    pod_read(pod, &watch->state);
+    event_active(watch->tell, EV_TIMEOUT, 0);
 }
 
-static void take_trouble(struct observer *observer, const struct api_reply *reply)
+static void take_trouble(struct pod_watch *watch, const struct kube_reply *reply)
 {
-    observer->state.phase = api_may_pass(observer->api, reply) ? POD_PENDING : POD_HIDDEN;
-    snprintf(observer->state.cause, sizeof(observer->state.cause), "%s", reply->trouble);
-    event_active(observer->tell, EV_TIMEOUT, 0);
+    watch->state.phase = kube_may_pass(watch->api, reply) ? POD_PENDING : POD_HIDDEN;
+    snprintf(watch->state.cause, sizeof(watch->state.cause), "%s", reply->trouble);
+    event_active(watch->tell, EV_TIMEOUT, 0);
 }
 
 static void on_change(void *arg, struct json event)
@@ -49,75 +49,75 @@ static void on_change(void *arg, struct json event)
         take_pod(arg, (struct json){0});
 }
 
-static void on_watch_ended(void *arg, const struct api_reply *reply)
+static void on_watch_ended(void *arg, const struct kube_reply *reply)
 {
-    struct observer *observer = arg;
+    struct pod_watch *watch = arg;
 
-    observer->call = NULL;
+    watch->call = NULL;
     if (reply->status == 401 || reply->status == 403)
-        take_trouble(observer, reply);
-    evtimer_add(observer->again, &(struct timeval){.tv_sec = AGAIN_SECONDS});
+        take_trouble(watch, reply);
+    evtimer_add(watch->again, &(struct timeval){.tv_sec = AGAIN_SECONDS});
 }
 
-static void watch_from(struct observer *observer, struct json pod)
+static void watch_from(struct pod_watch *watch, struct json pod)
 {
     char version[128];
 
     json_copy(json_get(json_get(pod, "metadata"), "resourceVersion"), version, sizeof(version));
     char *escaped = curl_easy_escape(NULL, version, 0);
     scoped_free char *path = xprintf(
-        "?watch=1&fieldSelector=metadata.name%%3D%s&resourceVersion=%s", observer->name, escaped);
+        "?watch=1&fieldSelector=metadata.name%%3D%s&resourceVersion=%s", watch->name, escaped);
     curl_free(escaped);
-    observer->call = api_watch(observer->api, path, on_change, on_watch_ended, observer);
+    watch->call = kube_watch(watch->api, path, on_change, on_watch_ended, watch);
 }
 
-static void on_read(void *arg, const struct api_reply *reply)
+static void on_read(void *arg, const struct kube_reply *reply)
 {
-    struct observer *observer = arg;
+    struct pod_watch *watch = arg;
 
-    observer->call = NULL;
+    watch->call = NULL;
     if (reply->status == 404) {
-        take_pod(observer, (struct json){0});
+        take_pod(watch, (struct json){0});
     } else if (*reply->trouble || !reply->body.text) {
-        take_trouble(observer, reply);
-        evtimer_add(observer->again, &(struct timeval){.tv_sec = AGAIN_SECONDS});
+        take_trouble(watch, reply);
+        evtimer_add(watch->again, &(struct timeval){.tv_sec = AGAIN_SECONDS});
     } else {
-        take_pod(observer, reply->body);
-        watch_from(observer, reply->body);
+        take_pod(watch, reply->body);
+        watch_from(watch, reply->body);
     }
 }
 
 static void on_again(evutil_socket_t fd, short what, void *arg)
 {
-    struct observer *observer = arg;
-    scoped_free char *path = xprintf("/%s", observer->name);
+    struct pod_watch *watch = arg;
+    scoped_free char *path = xprintf("/%s", watch->name);
 
-    observer->call = api_call(observer->api, "GET", path, (struct json){0}, on_read, observer);
+    watch->call = kube_call(watch->api, "GET", path, (struct json){0}, on_read, watch);
 }
 
-struct observer *observer_new(struct api *api, const char *name, observer_handler *handler,
-                              void *arg)
+struct pod_watch *pod_watch_new(struct kube_api *api, const char *name, pod_watch_handler *handler,
+                                void *arg)
 {
-    struct observer *observer = xalloc(sizeof(*observer));
+    struct pod_watch *watch = xalloc(sizeof(*watch));
 
-    *observer = (struct observer){
+    *watch = (struct pod_watch){
         .api = api,
         .name = name,
         .handler = handler,
         .arg = arg,
-        .again = evtimer_new(api->base, on_again, observer),
-        .tell = evtimer_new(api->base, on_tell, observer),
+        .again = evtimer_new(api->base, on_again, watch),
+        .tell = evtimer_new(api->base, on_tell, watch),
     };
-    event_active(observer->again, EV_TIMEOUT, 0);
-    return observer;
+    event_active(watch->again, EV_TIMEOUT, 0);
+    return watch;
 }
 
-void observer_free(struct observer *observer)
+void pod_watch_free(struct pod_watch *watch)
 {
-    if (!observer)
+    if (!watch)
         return;
-    api_cancel(observer->call);
-    event_free(observer->again);
-    event_free(observer->tell);
-    free(observer);
+    kube_cancel(watch->call);
+    event_free(watch->again);
+    event_free(watch->tell);
+    free(watch);
 }

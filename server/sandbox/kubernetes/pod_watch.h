@@ -4,14 +4,14 @@
 #include "server/sandbox/kubernetes/api.h"
 #include "server/sandbox/kubernetes/pod.h"
 
-struct observer;
+struct pod_watch;
 
-/* Has the latest state, so some may be skipped, and one may come twice. May free the observer, and
+/* Has the latest state, so some may be skipped, and one may come twice. May free the watch, and
  * with it `state`. */
-typedef void observer_handler(void *arg, const struct pod_state *state);
+typedef void pod_watch_handler(void *arg, const struct pod_state *state);
 
 /* Borrows `name`. */
-struct observer *observer_new(struct api *api, const char *name, observer_handler *handler,
-                              void *arg);
+struct pod_watch *pod_watch_new(struct kube_api *api, const char *name, pod_watch_handler *handler,
+                                void *arg);
 /* Accepts NULL. */
-void observer_free(struct observer *observer);
+void pod_watch_free(struct pod_watch *watch);

@@ -1,4 +1,4 @@
-/* What a pod's status means, which refusals may pass, and the warden's keystream. */
+/* What a pod's status means, which refusals may pass, and the init process's keystream. */
 #include "base/mem.h"
 #include "server/sandbox/kubernetes/api.h"
 #include "server/sandbox/kubernetes/keystream.h"
@@ -64,15 +64,15 @@ static void test_statuses(void)
     CHECK(state.phase == POD_LOST);
 }
 
-static struct api api;
+static struct kube_api api;
 
 static bool may_pass(int status, const char *body)
 {
-    struct api_reply reply = {status};
+    struct kube_reply reply = {status};
 
-    api_explain(&reply, body, strlen(body));
+    kube_explain(&reply, body, strlen(body));
     CHECK(*reply.trouble);
-    return api_may_pass(&api, &reply);
+    return kube_may_pass(&api, &reply);
 }
 
 static void test_refusals(void)
@@ -81,7 +81,7 @@ static void test_refusals(void)
     CHECK(may_pass(429, "") && may_pass(503, "<html>"));
     CHECK(!may_pass(403, "{\"message\":\"failed quota: workers: must specify limits.cpu\"}"));
     CHECK(!may_pass(401, "") && !may_pass(404, "{}") && !may_pass(422, "{}"));
-    api_note_outage(&api);
+    kube_note_outage(&api);
     CHECK(may_pass(401, "") && may_pass(403, "{}") && !may_pass(422, "{}"));
 }
 

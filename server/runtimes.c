@@ -25,11 +25,10 @@ struct runtimes *runtime_catalog(const struct config *config, const char *data_d
 
 void runtime_warn_of_outdated(struct runtimes *runtimes)
 {
-    scoped_buf struct buf described = {0};
+    scoped_tree cJSON *all = runtimes_describe(runtimes);
 
-    runtimes_describe(runtimes, &described);
-    json_each_member (name, runtime, json_of(&described))
-        if (json_is(json_get(runtime, "status"), "outdated"))
-            log_warn(NULL, "the runtime %.*s differs from its recipe; see reprise runtime --help",
-                     (int)name.len, name.text);
+    tree_each (runtime, all)
+        if (tree_is(TREE_GET(runtime, "status"), "outdated"))
+            log_warn(NULL, "the runtime \"%s\" differs from its recipe; see reprise runtime --help",
+                     runtime->string);
 }

@@ -47,16 +47,13 @@ static void write_tools(struct page *page)
 
 static void describe_runtimes(const struct catalog *catalog, struct buf *out)
 {
-    scoped_buf struct buf all = {0};
+    scoped_tree cJSON *all = runtimes_describe(catalog->runtimes);
+    cJSON *usable = cJSON_CreateObject();
 
-    runtimes_describe(catalog->runtimes, &all);
-    json_open(out, NULL, '{');
-    json_each_member (key, runtime, json_of(&all)) {
-        scoped_free char *name = json_strdup(key);
-        if (catalog_has_runtime(catalog, name))
-            json_put(out, name, runtime);
-    }
-    json_close(out, '}');
+    tree_each (runtime, all)
+        if (catalog_has_runtime(catalog, runtime->string))
+            cJSON_AddItemToObject(usable, runtime->string, cJSON_Duplicate(runtime, true));
+    tree_put(out, NULL, usable);
 }
 
 int new_run_page(struct page *page, struct error *err)

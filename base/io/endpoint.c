@@ -1,5 +1,6 @@
 #include "base/io/endpoint.h"
 
+#include "base/io/http_client.h"
 #include "base/json/fields.h"
 #include "base/mem.h"
 
@@ -8,17 +9,6 @@
 #include <string.h>
 
 #define LONG_VALUE 16
-
-/* "" if the URL has no such part. */
-static char *url_part(CURLU *url, CURLUPart part, unsigned flags)
-{
-    char *text = NULL;
-
-    curl_url_get(url, part, &text, flags);
-    char *copy = xstrdup(text ? text : "");
-    curl_free(text);
-    return copy;
-}
 
 static void note_url_secrets(struct secrets *secrets, CURLU *url)
 {

@@ -9,7 +9,9 @@
 #include <assert.h>
 #include <ctype.h>
 #include <curl/curl.h>
+#include <errno.h>
 #include <event2/event.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/queue.h>
 
@@ -18,7 +20,7 @@
 #define IDLE_CONNECTIONS 256L
 
 struct http_transfer {
-    struct http_client *client;
+    struct http_client *client; /* NULL in http_perform(). */
     CURL *easy;
     struct curl_slist *request_headers;
     struct buf headers; /* Of the response: name, NUL, value, NUL, and so on. */
@@ -26,6 +28,10 @@ struct http_transfer {
     bool (*may_connect)(void *arg, const struct ip *ip);
     void *arg;
     const char *refusal; /* Why the request cannot be sent. */
+    ssize_t (*read_body)(void *body_source, char *bytes, size_t size);
+    void *body_source;
+    int socket, *upgraded;
+    int socket_errno; /* Why one could not be made. */
     bool queued, cancelled, sent;
     TAILQ_ENTRY(http_transfer) link;
     char detail[CURL_ERROR_SIZE];
@@ -53,7 +59,8 @@ static void transfer_free(struct http_transfer *transfer)
 {
     if (transfer->queued)
         TAILQ_REMOVE(&transfer->client->queue, transfer, link);
-    curl_multi_remove_handle(transfer->client->multi, transfer->easy);
+    if (transfer->client)
+        curl_multi_remove_handle(transfer->client->multi, transfer->easy);
     curl_easy_cleanup(transfer->easy);
     curl_slist_free_all(transfer->request_headers);
     buf_free(&transfer->headers);
@@ -65,6 +72,9 @@ static void explain(const struct http_transfer *transfer, CURLcode code, struct 
 {
     long cause = 0;
 
+    errno = transfer->socket_errno;
+    if (errno && error_errno(err, "cannot make a socket") && err->kind == ERR_EXHAUSTED)
+        return;
     curl_easy_getinfo(transfer->easy, CURLINFO_OS_ERRNO, &cause);
     if (transfer->refusal)
         error_set(err, ERR_INVALID, "http_failed", "%s", transfer->refusal);
@@ -81,15 +91,18 @@ static void explain(const struct http_transfer *transfer, CURLcode code, struct 
                   cause ? ": " : "", cause ? strerror((int)cause) : "");
 }
 
-static void finish(struct http_transfer *transfer, CURLcode code)
+/* Frees the transfer. Returns the status, or -1 with `err` filled. */
+static int finish(struct http_transfer *transfer, CURLcode code, struct error *err)
 {
-    struct error err;
+    bool whole = code == CURLE_OK || (transfer->upgraded && *transfer->upgraded >= 0);
+    int status = whole ? http_status(transfer) : -1;
 
-    if (code != CURLE_OK)
-        explain(transfer, code, &err);
-    if (!transfer->cancelled)
-        transfer->handlers->done(transfer->arg, transfer, code == CURLE_OK ? NULL : &err);
+    if (!whole)
+        explain(transfer, code, err);
+    if (!transfer->cancelled && transfer->handlers->done)
+        transfer->handlers->done(transfer->arg, transfer, whole ? NULL : err);
     transfer_free(transfer);
+    return status;
 }
 
 static void on_ready(evutil_socket_t fd, short what, void *arg)
@@ -104,7 +117,7 @@ static void on_ready(evutil_socket_t fd, short what, void *arg)
     for (CURLMsg *message; (message = curl_multi_info_read(client->multi, &count));) {
         char *transfer = NULL;
         curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &transfer);
-        finish((struct http_transfer *)transfer, message->data.result);
+        finish((struct http_transfer *)transfer, message->data.result, &(struct error){0});
     }
 }
 
@@ -121,7 +134,7 @@ static void on_queue_ready(evutil_socket_t fd, short what, void *arg)
         event_active(client->queue_ready, 0, 0);
     if (transfer->cancelled || transfer->refusal ||
         curl_multi_add_handle(client->multi, transfer->easy) != CURLM_OK)
-        finish(transfer, CURLE_FAILED_INIT);
+        finish(transfer, CURLE_FAILED_INIT, &(struct error){0});
 }
 
 static int watch_socket(CURL *easy, curl_socket_t fd, int what, void *arg, void *watcher)
@@ -192,14 +205,35 @@ static size_t on_body(char *bytes, size_t size, size_t len, void *arg)
     return transfer->handlers->data(transfer->arg, transfer, bytes, len) ? len : 0;
 }
 
+static size_t on_body_wanted(char *bytes, size_t size, size_t len, void *arg)
+{
+    struct http_transfer *transfer = arg;
+    ssize_t got = transfer->read_body(transfer->body_source, bytes, len);
+
+    return got < 0 ? CURL_READFUNC_ABORT : (size_t)got;
+}
+
+/* libcurl cannot carry the stream that follows an upgrade, so it is stopped, and a copy of its
+ * descriptor keeps the connection open. */
+static size_t take_connection(struct http_transfer *transfer)
+{
+    *transfer->upgraded = fcntl(transfer->socket, F_DUPFD_CLOEXEC, 0);
+    transfer->socket_errno = *transfer->upgraded < 0 ? errno : 0;
+    return 0;
+}
+
 static size_t on_header(char *line, size_t size, size_t len, void *arg)
 {
-    struct buf *headers = &((struct http_transfer *)arg)->headers;
+    struct http_transfer *transfer = arg;
+    struct buf *headers = &transfer->headers;
     const char *colon = memchr(line, ':', len);
     const char *end = line + len;
 
     if (headers->len + len > HEADERS_MAX || memchr(line, '\0', len))
         return 0;
+    if (transfer->upgraded && len <= strlen("\r\n") &&
+        (http_status(transfer) == 101 || http_status(transfer) == 200))
+        return take_connection(transfer);
     if (len > 5 && memcmp(line, "HTTP/", 5) == 0) {
         buf_truncate(headers, 0); /* Those so far were an interim response's. */
     } else if (colon) {
@@ -228,21 +262,13 @@ static curl_socket_t open_socket(void *arg, curlsocktype purpose, struct curl_so
     struct http_transfer *transfer = arg;
     struct ip ip;
 
-    if (transfer->cancelled || !ip_from_socket(&address->addr, &ip) ||
-        !transfer->may_connect(transfer->arg, &ip))
+    if (transfer->cancelled ||
+        (transfer->may_connect &&
+         (!ip_from_socket(&address->addr, &ip) || !transfer->may_connect(transfer->arg, &ip))))
         return CURL_SOCKET_BAD;
-    return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
-}
-
-static void set_guard(struct http_transfer *transfer, const struct http_outgoing *request)
-{
-    transfer->may_connect = request->may_connect;
-    if (!request->may_connect)
-        return;
-    /* Through a proxy, only the proxy's address would be seen. */
-    curl_easy_setopt(transfer->easy, CURLOPT_PROXY, "");
-    curl_easy_setopt(transfer->easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
-    curl_easy_setopt(transfer->easy, CURLOPT_OPENSOCKETDATA, transfer);
+    transfer->socket = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+    transfer->socket_errno = transfer->socket < 0 ? errno : 0;
+    return transfer->socket;
 }
 
 static bool is_loopback(const char *host)
@@ -258,16 +284,15 @@ static bool is_loopback(const char *host)
 static void set_url(struct http_transfer *transfer, const char *text)
 {
     CURLU *url = curl_url();
-    char *host = NULL;
+    bool valid = (strncasecmp(text, "http://", 7) == 0 || strncasecmp(text, "https://", 8) == 0) &&
+                 curl_url_set(url, CURLUPART_URL, text, 0) == CURLUE_OK;
+    scoped_free char *host = url_part(url, CURLUPART_HOST, 0);
 
-    if ((strncasecmp(text, "http://", 7) != 0 && strncasecmp(text, "https://", 8) != 0) ||
-        curl_url_set(url, CURLUPART_URL, text, 0) != CURLUE_OK ||
-        curl_url_get(url, CURLUPART_HOST, &host, 0) != CURLUE_OK)
+    if (!valid || !*host)
         transfer->refusal = "the address is not an http or https URL";
     else if (is_loopback(host))
         curl_easy_setopt(transfer->easy, CURLOPT_PROXY, "");
     curl_easy_setopt(transfer->easy, CURLOPT_URL, text);
-    curl_free(host);
     curl_url_cleanup(url);
 }
 
@@ -285,6 +310,10 @@ static void set_message(struct http_transfer *transfer, const struct http_outgoi
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, transfer->request_headers);
     if (strcmp(method, "HEAD") == 0) {
         curl_easy_setopt(easy, CURLOPT_NOBODY, 1L);
+    } else if (request->read_body) {
+        curl_easy_setopt(easy, CURLOPT_POST, 1L);
+        curl_easy_setopt(easy, CURLOPT_READFUNCTION, on_body_wanted);
+        curl_easy_setopt(easy, CURLOPT_READDATA, transfer);
     } else if (request->body_len || strcmp(method, "GET") != 0) {
         curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body_len);
         curl_easy_setopt(easy, CURLOPT_COPYPOSTFIELDS, request->body ? request->body : "");
@@ -304,6 +333,9 @@ static void set_connection(CURL *easy, const struct http_outgoing *request)
     curl_easy_setopt(easy, CURLOPT_FORBID_REUSE, (long)request->fresh_connection);
     curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)request->timeout_ms);
     curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, CONNECT_TIMEOUT_MS);
+    curl_easy_setopt(easy, CURLOPT_LOW_SPEED_LIMIT, (long)(request->silence_seconds > 0));
+    curl_easy_setopt(easy, CURLOPT_LOW_SPEED_TIME, (long)request->silence_seconds);
+    curl_easy_setopt(easy, CURLOPT_UNIX_SOCKET_PATH, request->unix_socket);
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, (long)(16 * KIB));
@@ -316,23 +348,30 @@ static void set_connection(CURL *easy, const struct http_outgoing *request)
     /* With a directory as well, libcurl parses the whole bundle anew for each connection. */
     if (request->authority || curl_version_info(CURLVERSION_NOW)->cainfo)
         curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
-    if (request->direct)
+    /* Through a proxy, `may_connect` would see only the proxy's address. */
+    if (request->direct || request->may_connect)
         curl_easy_setopt(easy, CURLOPT_PROXY, "");
 }
 
-struct http_transfer *http_start(struct http_client *client, const struct http_outgoing *request,
-                                 const struct http_handlers *handlers, void *arg)
+static struct http_transfer *transfer_new(struct http_client *client,
+                                          const struct http_outgoing *request,
+                                          const struct http_handlers *handlers, void *arg)
 {
     struct http_transfer *transfer = xalloc(sizeof(*transfer));
     CURL *easy = curl_easy_init();
 
     assert(easy);
-    *transfer =
-        (struct http_transfer){.client = client, .easy = easy, .handlers = handlers, .arg = arg};
+    *transfer = (struct http_transfer){.client = client,
+                                       .easy = easy,
+                                       .handlers = handlers,
+                                       .arg = arg,
+                                       .may_connect = request->may_connect,
+                                       .read_body = request->read_body,
+                                       .body_source = request->body_source,
+                                       .upgraded = request->upgraded};
     set_url(transfer, request->url);
     set_message(transfer, request);
     set_connection(easy, request);
-    set_guard(transfer, request);
     if (request->decompress)
         curl_easy_setopt(easy, CURLOPT_ACCEPT_ENCODING, "identity");
     curl_easy_setopt(easy, CURLOPT_USERAGENT, "reprise/" REPRISE_VERSION);
@@ -345,8 +384,27 @@ struct http_transfer *http_start(struct http_client *client, const struct http_o
     curl_easy_setopt(easy, CURLOPT_HEADERDATA, transfer);
     curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, on_connected);
     curl_easy_setopt(easy, CURLOPT_PREREQDATA, transfer);
+    curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
+    curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, transfer);
+    return transfer;
+}
+
+struct http_transfer *http_start(struct http_client *client, const struct http_outgoing *request,
+                                 const struct http_handlers *handlers, void *arg)
+{
+    struct http_transfer *transfer = transfer_new(client, request, handlers, arg);
+
     enqueue(transfer);
     return transfer;
+}
+
+int http_perform(const struct http_outgoing *request, const struct http_handlers *handlers,
+                 void *arg, struct error *err)
+{
+    struct http_transfer *transfer = transfer_new(NULL, request, handlers, arg);
+
+    return finish(transfer,
+                  transfer->refusal ? CURLE_FAILED_INIT : curl_easy_perform(transfer->easy), err);
 }
 
 void http_cancel(struct http_transfer *transfer)
@@ -398,4 +456,26 @@ bool http_peer(const struct http_transfer *transfer, struct ip *ip)
 bool http_may_have_sent(const struct http_transfer *transfer)
 {
     return transfer->sent;
+}
+
+/* libcurl's text must go back to libcurl. */
+static char *adopt(char *text)
+{
+    char *copy = xstrdup(text ?: "");
+
+    curl_free(text);
+    return copy;
+}
+
+char *url_escape(const char *text)
+{
+    return adopt(curl_easy_escape(NULL, text, 0));
+}
+
+char *url_part(struct Curl_URL *url, int part, unsigned flags)
+{
+    char *text = NULL;
+
+    curl_url_get(url, (CURLUPart)part, &text, flags);
+    return adopt(text);
 }

@@ -1,15 +1,17 @@
 /*
- * Outgoing HTTP on the event loop. Only http and https; no redirect is followed. Proxy variables
- * are honoured, except for loopback addresses. No callback runs before its start call returns.
+ * Outgoing HTTP, on the event loop but for http_perform(). Only http and https; no redirect is
+ * followed. Proxy variables are honoured, except for loopback addresses. No callback runs before
+ * its start call returns.
  */
 #pragma once
 
 #include "base/error.h"
 
 #include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
+struct Curl_URL;
 struct event_base;
 struct http_client;
 struct http_transfer;
@@ -34,12 +36,23 @@ struct http_outgoing {
     /* If set, it is asked about each address before a connection is made, and no proxy is used.
      * A connection that is used again is not checked, so give such requests their own client. */
     bool (*may_connect)(void *arg, const struct ip *ip);
+    /* If set, the path of the socket to connect to, whatever host the URL names. */
+    const char *unix_socket;
+    /* If set, the transfer fails once nothing has moved for so long. */
+    int silence_seconds;
+    /* If set, the body is read from `body_source` as by read(2), and is sent in chunks. */
+    ssize_t (*read_body)(void *body_source, char *bytes, size_t size);
+    void *body_source;
+    /* If set, a 101 or a 200 ends the transfer after its headers, and the connection is stored here
+     * for the caller to close. The peer must send nothing more until it has been told to. */
+    int *upgraded;
 };
 
 struct http_handlers {
     /* A piece of the body. Return false to stop: `done` is then called with an error. */
     bool (*data)(void *arg, struct http_transfer *transfer, const char *bytes, size_t len);
     /* Called once, unless cancelled. `err` is NULL if a whole response came, whatever its status.
+     * Its kind is ERR_EXHAUSTED if this machine had no socket to spare.
      * The transfer is freed when this returns. */
     void (*done)(void *arg, struct http_transfer *transfer, const struct error *err);
 };
@@ -51,6 +64,10 @@ void http_client_free(struct http_client *client);
 /* Never fails: a bad request is reported to `done`. `handlers` must outlive the transfer. */
 struct http_transfer *http_start(struct http_client *client, const struct http_outgoing *request,
                                  const struct http_handlers *handlers, void *arg);
+/* Blocks, on any thread and with a connection of its own. Returns the status, or -1 if no whole
+ * response came. `done` may be NULL. */
+int http_perform(const struct http_outgoing *request, const struct http_handlers *handlers,
+                 void *arg, struct error *err);
 /* No callback follows. Not to be called from this transfer's own callbacks. */
 void http_cancel(struct http_transfer *transfer);
 
@@ -64,3 +81,9 @@ bool http_next_header(const struct http_transfer *transfer, const char **name, c
 bool http_peer(const struct http_transfer *transfer, struct ip *ip);
 /* False only when it is certain that no byte of the request left this machine. */
 bool http_may_have_sent(const struct http_transfer *transfer);
+
+/* These two return text for the caller to free. */
+/* Percent-encodes all but letters, digits and "-._~". */
+char *url_escape(const char *text);
+/* A part of a parsed URL, as by curl_url_get(); "" if it has no such part. */
+char *url_part(struct Curl_URL *url, int part, unsigned flags);

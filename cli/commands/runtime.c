@@ -2,7 +2,6 @@
 #include "server/sandbox/runtime.h"
 #include "base/embedded.h"
 #include "base/file.h"
-#include "base/json/write.h"
 #include "base/mem.h"
 #include "cli/commands/commands.h"
 #include "cli/terminal.h"
@@ -16,37 +15,33 @@
 
 #define ROW "%-16s %-9s %-8s %-13.12s %s\n"
 
-static void print_row(struct json key, struct json runtime)
+static void print_row(const cJSON *runtime)
 {
-    scoped_free char *name = json_strdup(key);
     scoped_buf struct buf packages = {0};
-    char status[16], python[32], digest[DIGEST_SIZE];
 
-    json_each_member (package, version, json_get(runtime, "packages")) {
-        buf_puts(&packages, packages.len ? " " : "");
-        json_decode(package, &packages);
-        buf_puts(&packages, "==");
-        json_decode(version, &packages);
-    }
-    say(stdout, ROW, name, json_copy(json_get(runtime, "status"), status, sizeof(status)),
-        json_copy(json_get(runtime, "python"), python, sizeof(python)),
-        json_copy(json_get(runtime, "digest"), digest, sizeof(digest)), buf_str(&packages));
+    tree_each (package, TREE_GET(runtime, "packages"))
+        buf_printf(&packages, "%s%s==%s", packages.len ? " " : "", package->string,
+                   tree_text(package));
+    say(stdout, ROW, runtime->string, TREE_TEXT(runtime, "status"), TREE_TEXT(runtime, "python"),
+        TREE_TEXT(runtime, "digest"), buf_str(&packages));
 }
 
 static int list(const struct config *config, const char *data_directory, bool as_json)
 {
     struct runtimes *runtimes = runtime_catalog(config, data_directory);
-    scoped_buf struct buf described = {0};
+    cJSON *all = runtimes_describe(runtimes);
+    scoped_buf struct buf text = {0};
 
-    runtimes_describe(runtimes, &described);
     runtimes_free(runtimes);
     if (as_json) {
-        say_json(stdout, json_of(&described));
+        tree_put(&text, NULL, all);
+        say_json(stdout, json_of(&text));
         return STATUS_OK;
     }
     printf(ROW, "NAME", "STATUS", "PYTHON", "DIGEST", "PACKAGES");
-    json_each_member (name, runtime, json_of(&described))
-        print_row(name, runtime);
+    tree_each (runtime, all)
+        print_row(runtime);
+    cJSON_Delete(all);
     return STATUS_OK;
 }
 
@@ -92,13 +87,11 @@ static int build(const struct config *config, const char *data_directory, const 
                          name);
     if (recipe_index(recipe, path, &index, err) < 0 || file_make_directory(data_directory, err) < 0)
         return -1;
-    json_open(&order, NULL, '{');
-    json_put_str(&order, "name", name);
-    json_put_str(&order, "data", data_directory);
-    json_put_str(&order, "mount", RUNTIME_MOUNT);
-    json_put_str(&order, "index", index);
-    json_put(&order, "packages", json_get(recipe, "packages"));
-    json_close(&order, '}');
+    tree_put(&order, NULL,
+             TREE_OBJECT({"name", tree_string(name)}, {"data", tree_string(data_directory)},
+                         {"mount", tree_string(RUNTIME_MOUNT)},
+                         {"index", tree_string(index) ?: cJSON_CreateNull()},
+                         {"packages", tree_raw(json_get(recipe, "packages"))}));
     if (hand_over(&order, err) < 0)
         return -1;
     scoped_free char *python = choose_python(config, recipe);

@@ -11,7 +11,6 @@
 
 #include <ctype.h>
 #include <curl/curl.h>
-#include <event2/event.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -30,10 +29,7 @@ static const struct flag flags[] = {
 struct fetch {
     struct buf *body;
     size_t limit;
-    bool over;
-    int status;
     char *location;
-    struct error failure;
 };
 
 static bool on_data(void *arg, struct http_transfer *transfer, const char *bytes, size_t len)
@@ -49,42 +45,29 @@ static void on_done(void *arg, struct http_transfer *transfer, const struct erro
     struct fetch *fetch = arg;
     const char *location = http_response_header(transfer, "Location");
 
-    fetch->over = true;
-    fetch->status = http_status(transfer);
-    fetch->location = location && fetch->status / 100 == 3 ? xstrdup(location) : NULL;
-    if (err)
-        fetch->failure = *err;
+    fetch->location = location && http_status(transfer) / 100 == 3 ? xstrdup(location) : NULL;
 }
 
-static void get_once(const char *url, const char *token, struct fetch *fetch)
+/* Returns the status. */
+static int get_once(const char *url, const char *token, struct fetch *fetch, struct error *err)
 {
-    static const struct http_handlers handlers = {on_data, on_done};
-    struct event_base *base = event_base_new();
-    struct http_client *client = http_client_new(base);
     scoped_free char *header = token && *token ? xprintf("Authorization: Bearer %s", token) : NULL;
     struct http_outgoing request = {"GET", url, (const char *const[]){header, NULL},
                                     .timeout_ms = TIMEOUT_MS};
 
     buf_free(fetch->body);
-    http_start(client, &request, &handlers, fetch);
-    while (!fetch->over)
-        event_base_loop(base, EVLOOP_ONCE);
-    http_client_free(client);
-    event_base_free(base);
+    return http_perform(&request, &(struct http_handlers){on_data, on_done}, fetch, err);
 }
 
 static char *resolve(const char *base, const char *reference)
 {
     CURLU *url = curl_url();
-    char *text = NULL;
+    bool valid = curl_url_set(url, CURLUPART_URL, base, 0) == CURLUE_OK &&
+                 curl_url_set(url, CURLUPART_URL, reference, 0) == CURLUE_OK;
+    char *resolved = valid ? url_part(url, CURLUPART_URL, 0) : xstrdup("");
 
-    if (curl_url_set(url, CURLUPART_URL, base, 0) == CURLUE_OK &&
-        curl_url_set(url, CURLUPART_URL, reference, 0) == CURLUE_OK)
-        curl_url_get(url, CURLUPART_URL, &text, 0);
-    char *copy = xstrdup(text ? text : "");
-    curl_free(text);
     curl_url_cleanup(url);
-    return copy;
+    return resolved;
 }
 
 /* The token goes to the Hub alone, not to where the Hub redirects. */
@@ -96,21 +79,22 @@ static int get(const char *first, size_t limit, struct buf *body, struct error *
     for (int hops = 0; hops <= MAX_REDIRECTS; hops++) {
         struct fetch fetch = {.body = body, .limit = limit};
         scoped_free char *origin = resolve(url, "/");
-        get_once(url, strcmp(origin, hub) == 0 ? getenv("HF_TOKEN") : NULL, &fetch);
+        int status =
+            get_once(url, strcmp(origin, hub) == 0 ? getenv("HF_TOKEN") : NULL, &fetch, err);
         scoped_free char *location = fetch.location;
         if (body->len > limit)
             return error_set(err, ERR_TOO_LARGE, "too_large", "%s is larger than %zu KiB", first,
                              limit / KIB);
-        if (fetch.failure.code)
+        if (status < 0)
             return error_set(err, ERR_UNAVAILABLE, "unreachable", "cannot fetch %s: %s", first,
-                             fetch.failure.message);
-        if (fetch.status == 200)
+                             err->message);
+        if (status == 200)
             return 0;
         if (!location)
             return error_set(err, ERR_NOT_FOUND, "refused",
                              "%s answered HTTP %d; check the Space and the revision, and set "
                              "HF_TOKEN for a private one",
-                             first, fetch.status);
+                             first, status);
         char *next = resolve(url, location);
         free(url);
         url = next;

@@ -1,6 +1,6 @@
 #include "server/notify/spans.h"
 
-#include "base/json/write.h"
+#include "base/json/tree.h"
 #include "base/mem.h"
 #include "server/journal/record.h"
 #include "storage/tables/journal.h"
@@ -8,6 +8,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define TRACE_DIGITS 32
 #define SPAN_DIGITS 16
@@ -106,43 +107,30 @@ static int find_trace(struct db *db, struct tracer *tracer, struct error *err)
     return 0;
 }
 
-static void put_typed(struct buf *out, const char *key, const char *type, const char *value)
+static void add_typed(cJSON *attributes, const char *key, const char *type, cJSON *value)
 {
-    json_open(out, NULL, '{');
-    json_put_str(out, "key", key);
-    json_open(out, "value", '{');
-    json_put_str(out, type, value);
-    json_close(out, '}');
-    json_close(out, '}');
+    cJSON_AddItemToArray(
+        attributes, TREE_OBJECT({"key", tree_string(key)}, {"value", TREE_OBJECT({type, value})}));
 }
 
-void spans_put_attribute(struct buf *out, const char *key, const char *value)
+static void add_text(cJSON *attributes, const char *key, const char *value)
 {
     if (*value)
-        put_typed(out, key, "stringValue", value);
+        add_typed(attributes, key, "stringValue", tree_string(value));
 }
 
-static void put_label(struct buf *out, const char *key, struct json value)
+static void add_label(cJSON *attributes, const char *key, struct json value)
 {
     char text[LABEL_SIZE];
 
-    spans_put_attribute(out, key, json_copy(value, text, sizeof(text)));
+    add_text(attributes, key, json_copy(value, text, sizeof(text)));
 }
 
 /* Nothing if it is negative. */
-static void put_count(struct buf *out, const char *key, int64_t value)
+static void add_count(cJSON *attributes, const char *key, int64_t value)
 {
-    scoped_free char *text = xprintf("%" PRId64, value);
-
     if (value >= 0)
-        put_typed(out, key, "intValue", text);
-}
-
-static void put_nanoseconds(struct buf *out, const char *key, int64_t ms)
-{
-    scoped_free char *text = xprintf("%" PRId64 "000000", ms);
-
-    json_put_str(out, key, text);
+        add_typed(attributes, key, "intValue", tree_printf("%" PRId64, value));
 }
 
 struct span {
@@ -150,40 +138,26 @@ struct span {
     const char *id, *parent;
     enum span_kind kind;
     int64_t start, end;
+    struct json outcome;
 };
 
-/* Leaves the attributes open. */
-static void open_span(const struct tracer *tracer, const struct span *span)
+/* Frees `attributes`. Each span is written at once, as its tree is many times its text's size. */
+static void put_span(const struct tracer *tracer, cJSON *attributes, struct span span)
 {
-    struct buf *out = tracer->out;
-    scoped_free char *name =
-        xprintf("%s%s%s", span->operation, *span->subject ? " " : "", span->subject);
+    /* Of an error, only the code goes out: its message may quote the run's data. */
+    struct json error = json_get(span.outcome, "error");
+    cJSON *status = json_present(error) ? TREE_OBJECT({"code", tree_int(STATUS_ERROR)}) : NULL;
 
-    json_open(out, NULL, '{');
-    json_put_str(out, "traceId", tracer->trace);
-    json_put_str(out, "spanId", span->id);
-    json_put_str(out, "parentSpanId", span->parent);
-    json_put_str(out, "name", name);
-    json_put_int(out, "kind", span->kind);
-    put_nanoseconds(out, "startTimeUnixNano", span->start);
-    put_nanoseconds(out, "endTimeUnixNano", span->end > span->start ? span->end : span->start);
-    json_open(out, "attributes", '[');
-    spans_put_attribute(out, "reprise.run.id", tracer->record->id);
-}
-
-/* Of an error, only the code goes out: its message may quote the run's data. */
-static void close_span(struct buf *out, struct json outcome)
-{
-    struct json error = json_get(outcome, "error");
-
-    put_label(out, "error.type", json_get(error, "code"));
-    json_close(out, ']');
-    if (json_present(error)) {
-        json_open(out, "status", '{');
-        json_put_int(out, "code", STATUS_ERROR);
-        json_close(out, '}');
-    }
-    json_close(out, '}');
+    add_text(attributes, "reprise.run.id", tracer->record->id);
+    add_label(attributes, "error.type", json_get(error, "code"));
+    cJSON *tree = TREE_OBJECT(
+        {"traceId", tree_string(tracer->trace)}, {"spanId", tree_string(span.id)},
+        {"parentSpanId", tree_string(span.parent)}, {"kind", tree_int(span.kind)},
+        {"name", tree_printf("%s%s%s", span.operation, *span.subject ? " " : "", span.subject)},
+        {"startTimeUnixNano", tree_printf("%" PRId64 "000000", span.start)},
+        {"endTimeUnixNano", tree_printf("%" PRId64 "000000", MAX(span.start, span.end))},
+        {"attributes", attributes}, {"status", status});
+    tree_put(tracer->out, NULL, tree);
 }
 
 static bool has_room(struct tracer *tracer)
@@ -201,67 +175,68 @@ static void put_chat(const struct tracer *tracer, int64_t seq)
     char name[LABEL_SIZE], asked[LABEL_SIZE], id[SPAN_DIGITS + 1];
     struct json model =
         json_get(tracer->models, json_copy(json_get(event->data, "model"), name, sizeof(name)));
-    struct buf *out = tracer->out;
+    cJSON *attributes = cJSON_CreateArray();
 
     json_copy(json_get(model.text ? model : event->data, "model"), asked, sizeof(asked));
-    open_span(tracer,
-              &(struct span){"chat", asked, span_id(tracer->record->id, "event", seq, id),
-                             tracer->root, KIND_CLIENT,
-                             event->at - json_int(json_get(event->data, "ms"), 0), event->at});
-    spans_put_attribute(out, "gen_ai.operation.name", "chat");
-    put_label(out, "gen_ai.provider.name", json_get(model, "provider"));
-    spans_put_attribute(out, "gen_ai.request.model", asked);
-    put_count(out, "gen_ai.usage.input_tokens", json_int(json_get(usage, "input_tokens"), -1));
-    put_count(out, "gen_ai.usage.output_tokens", json_int(json_get(usage, "output_tokens"), -1));
-    put_count(out, "reprise.step", json_int(json_get(event->data, "step"), -1));
-    close_span(out, (struct json){0});
+    add_text(attributes, "gen_ai.operation.name", "chat");
+    add_label(attributes, "gen_ai.provider.name", json_get(model, "provider"));
+    add_text(attributes, "gen_ai.request.model", asked);
+    add_count(attributes, "gen_ai.usage.input_tokens",
+              json_int(json_get(usage, "input_tokens"), -1));
+    add_count(attributes, "gen_ai.usage.output_tokens",
+              json_int(json_get(usage, "output_tokens"), -1));
+    add_count(attributes, "reprise.step", json_int(json_get(event->data, "step"), -1));
+    put_span(tracer, attributes,
+             (struct span){"chat", asked, span_id(tracer->record->id, "event", seq, id),
+                           tracer->root, KIND_CLIENT,
+                           event->at - json_int(json_get(event->data, "ms"), 0), event->at});
 }
 
 static void put_step(const struct tracer *tracer, const struct step *step)
 {
     char id[SPAN_DIGITS + 1];
+    cJSON *attributes = cJSON_CreateArray();
 
-    open_span(tracer, &(struct span){
-                          "execute_step", "", span_id(tracer->record->id, "step", step->number, id),
-                          tracer->root, KIND_INTERNAL, step->started_at, step->finished_at});
-    put_count(tracer->out, "reprise.step", step->number);
-    close_span(tracer->out, step->outcome);
+    add_count(attributes, "reprise.step", step->number);
+    put_span(tracer, attributes,
+             (struct span){"execute_step", "",
+                           span_id(tracer->record->id, "step", step->number, id), tracer->root,
+                           KIND_INTERNAL, step->started_at, step->finished_at, step->outcome});
 }
 
 static void put_call(struct tracer *tracer, const struct call *call)
 {
     const char *run = tracer->record->id;
     char target[LABEL_SIZE], id[SPAN_DIGITS + 1], step[SPAN_DIGITS + 1];
-    struct buf *out = tracer->out;
+    cJSON *attributes = cJSON_CreateArray();
 
-    open_span(tracer,
-              &(struct span){"execute_tool", json_copy(call->target, target, sizeof(target)),
-                             span_id(run, "call", call->number, id),
-                             span_id(run, "step", call->step->number, step), KIND_INTERNAL,
-                             call->started_at, call->finished_at});
-    spans_put_attribute(out, "gen_ai.operation.name", "execute_tool");
-    spans_put_attribute(out, "gen_ai.tool.name", target);
-    spans_put_attribute(out, "reprise.call.effect", call->write ? "write" : "read");
-    spans_put_attribute(out, "reprise.call.status", call_status_names[call->status]);
-    spans_put_attribute(out, "reprise.call.source", call->from_journal ? "journal" : "live");
-    close_span(out, call->outcome);
+    add_text(attributes, "gen_ai.operation.name", "execute_tool");
+    add_text(attributes, "gen_ai.tool.name", json_copy(call->target, target, sizeof(target)));
+    add_text(attributes, "reprise.call.effect", call->write ? "write" : "read");
+    add_text(attributes, "reprise.call.status", call_status_names[call->status]);
+    add_text(attributes, "reprise.call.source", call->from_journal ? "journal" : "live");
+    put_span(tracer, attributes,
+             (struct span){"execute_tool", target, span_id(run, "call", call->number, id),
+                           span_id(run, "step", call->step->number, step), KIND_INTERNAL,
+                           call->started_at, call->finished_at, call->outcome});
 }
 
 static void put_run(const struct tracer *tracer)
 {
     const struct record *record = tracer->record;
-    struct buf *out = tracer->out;
+    cJSON *attributes = cJSON_CreateArray();
 
-    open_span(tracer, &(struct span){"invoke_agent", tracer->agent, tracer->root, tracer->above,
-                                     KIND_INTERNAL, record->events[0].at,
-                                     record->events[record->event_count - 1].at});
-    spans_put_attribute(out, "gen_ai.operation.name", "invoke_agent");
-    spans_put_attribute(out, "gen_ai.agent.name", tracer->agent);
-    spans_put_attribute(out, "gen_ai.conversation.id", record->family);
-    put_label(out, "reprise.run.kind", record->kind);
-    spans_put_attribute(out, "reprise.run.status", run_status_names[record->status]);
-    put_count(out, "reprise.spans_left_out", tracer->left_out ? tracer->left_out : -1);
-    close_span(out, record->status == RUN_FAILED ? record->finished : (struct json){0});
+    add_text(attributes, "gen_ai.operation.name", "invoke_agent");
+    add_text(attributes, "gen_ai.agent.name", tracer->agent);
+    add_text(attributes, "gen_ai.conversation.id", record->family);
+    add_label(attributes, "reprise.run.kind", record->kind);
+    add_text(attributes, "reprise.run.status", run_status_names[record->status]);
+    add_count(attributes, "reprise.spans_left_out", tracer->left_out ? tracer->left_out : -1);
+    put_span(tracer, attributes,
+             (struct span){"invoke_agent", tracer->agent, tracer->root, tracer->above,
+                           KIND_INTERNAL, record->events[0].at,
+                           record->events[record->event_count - 1].at,
+                           record->status == RUN_FAILED ? record->finished : (struct json){0}});
 }
 
 static bool is_own_reply(const struct journal_event *event)
@@ -272,11 +247,11 @@ static bool is_own_reply(const struct journal_event *event)
            !json_is(json_get(event->data, "source"), "journal");
 }
 
-int spans_write(struct db *db, const char *run, struct json models, struct buf *out,
+int spans_write(struct db *db, const char *run, struct json models, struct buf *spans,
                 struct error *err)
 {
     scoped_record struct record *record = journal_load(db, run, err);
-    struct tracer tracer = {record, models, out, out->len + MAX_BYTES};
+    struct tracer tracer = {record, models, spans, spans->len + MAX_BYTES};
 
     if (!record || find_trace(db, &tracer, err) < 0)
         return -1;
@@ -299,4 +274,17 @@ int spans_write(struct db *db, const char *run, struct json models, struct buf *
     }
     put_run(&tracer);
     return 0;
+}
+
+void spans_wrap(struct buf *spans, const char *service)
+{
+    cJSON *attributes = cJSON_CreateArray();
+    cJSON *scope = TREE_OBJECT({"scope", TREE_OBJECT({"name", tree_string("reprise")})},
+                               {"spans", tree_array_of(cJSON_CreateRaw(spans->data))});
+
+    add_text(attributes, "service.name", service);
+    cJSON *resource = TREE_OBJECT({"resource", TREE_OBJECT({"attributes", attributes})},
+                                  {"scopeSpans", tree_array_of(scope)});
+    buf_truncate(spans, 0);
+    tree_put(spans, NULL, TREE_OBJECT({"resourceSpans", tree_array_of(resource)}));
 }

@@ -8,9 +8,9 @@ struct db;
 /* Whether it is a W3C traceparent header that a run can continue. */
 bool traceparent_valid(const char *header);
 
-/* Adds the run's spans to the JSON array that `out` has open; none if its caller's trace is not
+/* Appends the run's spans to `spans`, with commas between; none if its caller's trace is not
  * sampled. `models` is from models_describe(). Call in a store_read() job. */
-int spans_write(struct db *db, const char *run, struct json models, struct buf *out,
+int spans_write(struct db *db, const char *run, struct json models, struct buf *spans,
                 struct error *err);
-/* Adds an item to an array of attributes. */
-void spans_put_attribute(struct buf *out, const char *key, const char *value);
+/* Replaces what spans_write() wrote with the body of an OTLP request that holds it. */
+void spans_wrap(struct buf *spans, const char *service);

@@ -123,22 +123,6 @@ static int read_config(struct endpoint *endpoint, struct json config, struct err
     return endpoint_read_headers(endpoint, config, "otlp", err);
 }
 
-static void open_request(struct buf *out, const char *service)
-{
-    json_open(out, NULL, '{');
-    json_open(out, "resourceSpans", '[');
-    json_open(out, NULL, '{');
-    json_open(out, "resource", '{');
-    json_open(out, "attributes", '[');
-    spans_put_attribute(out, "service.name", service);
-    json_close(out, ']');
-    json_close(out, '}');
-    json_open(out, "scopeSpans", '[');
-    json_open(out, NULL, '{');
-    json_put(out, "scope", JSON_LITERAL("{\"name\":\"reprise\"}"));
-    json_open(out, "spans", '[');
-}
-
 /* Off the loop, which meanwhile touches only the queue behind the batch, and its count. */
 static int write_batch(struct db *db, void *arg, struct error *err)
 {
@@ -146,18 +130,14 @@ static int write_batch(struct db *db, void *arg, struct error *err)
     struct buf *out = &traces->body;
     size_t taken = 0;
 
-    open_request(out, traces->service);
-    size_t opened = out->len;
     while (taken < traces->batch && out->len < BATCH_BYTES) {
         const char *run = traces->queue[(traces->first + taken++) % MAX_QUEUED];
         if (spans_write(db, run, traces->models, out, err) < 0)
             log_warn(run, "cannot trace the run: %s", err->message);
     }
     traces->batch = taken;
-    if (out->len == opened)
-        buf_free(out);
-    else
-        buf_puts(out, "]}]}]}");
+    if (out->len)
+        spans_wrap(out, traces->service);
     return 0;
 }
 

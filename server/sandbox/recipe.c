@@ -2,6 +2,7 @@
 
 #include "base/embedded.h"
 #include "base/json/fields.h"
+#include "base/json/tree.h"
 #include "base/json/write.h"
 #include "base/map.h"
 #include "base/mem.h"
@@ -129,15 +130,10 @@ int recipes_read(struct json config, struct buf *recipes, struct error *err)
 {
     const char *data = embedded_text("server/sandbox/recipes/data.json");
     scoped_buf struct buf shipped = {0};
-    struct json packages;
 
-    if (check_names(config, err) < 0 || json_parse(data, strlen(data), &packages, err) < 0)
+    if (check_names(config, err) < 0)
         return -1;
-    json_open(&shipped, NULL, '{');
-    json_open(&shipped, "data", '{');
-    json_put(&shipped, "packages", packages);
-    json_close(&shipped, '}');
-    json_close(&shipped, '}');
+    tree_put(&shipped, NULL, TREE_OBJECT({"data", TREE_OBJECT({"packages", cJSON_Parse(data)})}));
     json_put_merged(recipes, NULL, json_of(&shipped), config);
     json_each_member (name, recipe, json_of(recipes))
         if (check_recipe(name, recipe, err) < 0)

@@ -27,9 +27,7 @@ struct runtimes {
 static void runtime_free(struct runtime *runtime)
 {
     free(runtime->directory);
-    free(runtime->python);
-    free(runtime->interpreter);
-    buf_free(&runtime->manifest);
+    cJSON_Delete(runtime->manifest);
     free(runtime);
 }
 
@@ -63,41 +61,39 @@ static int read_tree(struct runtime *runtime, const char *tree, struct error *er
     scoped_free char *path = xprintf("%s/manifest.json", tree);
     scoped_free char *packages = xprintf("%s/packages", tree);
     scoped_buf struct buf text = {0};
-    struct json manifest;
 
-    if (file_read(path, MAX_MANIFEST, &text, err) < 0 ||
-        json_parse(buf_str(&text), text.len, &manifest, err) < 0)
+    if (file_read(path, MAX_MANIFEST, &text, err) < 0)
         return -1;
-    json_minify(&runtime->manifest, manifest);
-    runtime->python = json_strdup(json_get(manifest, "python"));
-    runtime->interpreter = json_strdup(json_get(manifest, "interpreter"));
-    if (!runtime->python || !runtime->interpreter || runtime->interpreter[0] != '/' ||
-        !json_is(json_get(manifest, "digest"), runtime->digest) ||
-        json_type(json_get(manifest, "packages")) != JSON_OBJECT)
+    runtime->manifest = cJSON_ParseWithOpts(buf_str(&text), NULL, true);
+    runtime->python = TREE_TEXT(runtime->manifest, "python");
+    runtime->interpreter = TREE_TEXT(runtime->manifest, "interpreter");
+    if (!*runtime->python || *runtime->interpreter != '/' ||
+        !tree_is(TREE_GET(runtime->manifest, "digest"), runtime->digest) ||
+        !cJSON_IsObject(TREE_GET(runtime->manifest, "packages")))
         return error_set(err, ERR_INTERNAL, "runtime_missing", "its manifest is damaged");
     runtime->directory = realpath(packages, NULL);
     return runtime->directory ? 0 : error_errno(err, "cannot find %s", packages);
 }
 
 static const struct runtime *find_or_load(struct runtimes *runtimes, const char *digest,
-                                          const char *tree)
+                                          const char *tree, struct error *err)
 {
-    struct error err;
-
     for (size_t i = 0; i < runtimes->count; i++)
         if (strcmp(runtimes->loaded[i]->digest, digest) == 0)
             return runtimes->loaded[i];
     struct runtime *runtime = xalloc(sizeof(*runtime));
     memcpy(runtime->digest, digest, DIGEST_SIZE);
-    if (read_tree(runtime, tree, &err) < 0) {
-        log_warn(NULL, "cannot use the runtime in %s: %s", tree, err.message);
+    if (read_tree(runtime, tree, err) < 0) {
+        log_warn(NULL, "cannot use the runtime in %s: %s", tree, err->message);
         runtime_free(runtime);
         return NULL;
     }
     return *array_push(runtimes->loaded, runtimes->count) = runtime;
 }
 
-static const struct runtime *by_digest(struct runtimes *runtimes, const char *digest)
+/* These two fill `err` only if there is a tree that cannot be read. */
+static const struct runtime *by_digest(struct runtimes *runtimes, const char *digest,
+                                       struct error *err)
 {
     if (!runtimes || strspn(digest, "0123456789abcdef") != DIGEST_SIZE - 1 ||
         digest[DIGEST_SIZE - 1])
@@ -106,20 +102,21 @@ static const struct runtime *by_digest(struct runtimes *runtimes, const char *di
     if (access(tree, F_OK) < 0)
         return NULL;
     pthread_mutex_lock(&runtimes->mutex);
-    const struct runtime *runtime = find_or_load(runtimes, digest, tree);
+    const struct runtime *runtime = find_or_load(runtimes, digest, tree, err);
     pthread_mutex_unlock(&runtimes->mutex);
     return runtime;
 }
 
-static const struct runtime *by_name(struct runtimes *runtimes, const char *name)
+static const struct runtime *by_name(struct runtimes *runtimes, const char *name, struct error *err)
 {
     char target[PATH_MAX] = "";
 
     if (!runtimes || !recipe_name_valid(name))
         return NULL;
     scoped_free char *link = xprintf("%s/names/%s", runtimes->root, name);
-    return readlink(link, target, sizeof(target) - 1) > 0 ? by_digest(runtimes, basename(target))
-                                                          : NULL;
+    return readlink(link, target, sizeof(target) - 1) > 0
+               ? by_digest(runtimes, basename(target), err)
+               : NULL;
 }
 
 static struct json recipe_of(const struct runtimes *runtimes, const char *name)
@@ -127,20 +124,19 @@ static struct json recipe_of(const struct runtimes *runtimes, const char *name)
     return runtimes ? json_get(json_of(&runtimes->recipes), name) : (struct json){0};
 }
 
-static void put_pinned_members(struct buf *out, const struct runtime *runtime)
+/* Its version, digest and packages, after the member `key`. */
+static cJSON *summary(const struct runtime *runtime, const char *key, const char *value)
 {
-    json_put_str(out, "python", runtime->python);
-    json_put_str(out, "digest", runtime->digest);
-    json_put(out, "packages", json_get(json_of(&runtime->manifest), "packages"));
+    return TREE_OBJECT(
+        {key, tree_string(value)}, {"python", tree_string(runtime->python)},
+        {"digest", tree_string(runtime->digest)},
+        {"packages", cJSON_Duplicate(TREE_GET(runtime->manifest, "packages"), true)});
 }
 
 void runtime_put_pin(struct buf *out, const char *key, const char *name,
                      const struct runtime *runtime)
 {
-    json_open(out, key, '{');
-    json_put_str(out, "name", name);
-    put_pinned_members(out, runtime);
-    json_close(out, '}');
+    tree_put(out, key, summary(runtime, "name", name));
 }
 
 bool runtime_suits(const struct runtime *runtime, const char *python)
@@ -150,73 +146,63 @@ bool runtime_suits(const struct runtime *runtime, const char *python)
     return patch && strncmp(runtime->python, python, (size_t)(patch + 1 - runtime->python)) == 0;
 }
 
-/* Whether each string of one array is in the other. */
-static bool is_subset(struct json some, struct json all)
+static bool has_same_requirements(const struct runtime *runtime, struct json recipe)
 {
-    scoped_map struct map seen = {0};
+    scoped_map struct map built = {0};
+    scoped_map struct map wanted = {0};
+    struct json packages = json_get(recipe, "packages");
+    int unwanted = 0;
 
-    json_each (item, all) {
+    tree_each (item, TREE_GET(runtime->manifest, "requirements"))
+        unwanted += map_count_up(&built, tree_text(item)) == 1;
+    json_each (item, packages) {
         scoped_free char *text = json_strdup(item);
-        map_put(&seen, text ? text : "", &seen);
-    }
-    json_each (item, some) {
-        scoped_free char *text = json_strdup(item);
-        if (!text || !map_get(&seen, text))
+        if (map_count_up(&built, text) == 1)
             return false;
+        unwanted -= map_count_up(&wanted, text) == 1;
     }
-    return true;
+    return unwanted == 0;
 }
 
 static bool follows(const struct runtime *runtime, struct json recipe)
 {
-    struct json built = json_get(json_of(&runtime->manifest), "requirements");
-    struct json wanted = json_get(recipe, "packages");
     scoped_free char *python = json_strdup(json_get(recipe, "python"));
+    scoped_free char *series = python && *python != '/' ? xprintf("%s.", python) : NULL;
 
-    if (python && *python != '/') {
-        scoped_free char *series = xprintf("%s.", python);
-        if (!runtime_suits(runtime, series))
-            return false;
-    }
-    return is_subset(built, wanted) && is_subset(wanted, built);
+    return (!series || runtime_suits(runtime, series)) && has_same_requirements(runtime, recipe);
 }
 
-static void describe_one(struct runtimes *runtimes, const char *name, struct buf *out)
+/* NULL if there is neither a tree nor a recipe of that name. */
+static cJSON *describe(struct runtimes *runtimes, const char *name)
 {
-    const struct runtime *runtime = by_name(runtimes, name);
+    const struct runtime *runtime = by_name(runtimes, name, &(struct error){0});
     struct json recipe = recipe_of(runtimes, name);
 
-    if (!runtime && !recipe.text)
-        return;
-    json_open(out, name, '{');
-    if (runtime) {
-        json_put_str(out, "status",
-                     recipe.text && !follows(runtime, recipe) ? "outdated" : "built");
-        put_pinned_members(out, runtime);
-    } else {
-        json_put_str(out, "status", "unbuilt");
-    }
-    json_close(out, '}');
+    if (!runtime)
+        return recipe.text ? TREE_OBJECT({"status", tree_string("unbuilt")}) : NULL;
+    return summary(runtime, "status",
+                   recipe.text && !follows(runtime, recipe) ? "outdated" : "built");
 }
 
-void runtimes_describe(struct runtimes *runtimes, struct buf *out)
+cJSON *runtimes_describe(struct runtimes *runtimes)
 {
     scoped_free char *names = xprintf("%s/names", runtimes->root);
     struct dirent **entries = NULL;
     int count = scandir(names, &entries, NULL, alphasort);
+    cJSON *all = cJSON_CreateObject();
 
-    json_open(out, NULL, '{');
     json_each_member (key, unused, json_of(&runtimes->recipes)) {
         scoped_free char *name = json_strdup(key);
-        describe_one(runtimes, name, out);
+        cJSON_AddItemToObject(all, name, describe(runtimes, name));
     }
     for (int i = 0; i < count; i++) {
-        if (!recipe_of(runtimes, entries[i]->d_name).text)
-            describe_one(runtimes, entries[i]->d_name, out);
+        const char *name = entries[i]->d_name;
+        if (!recipe_of(runtimes, name).text)
+            cJSON_AddItemToObject(all, name, describe(runtimes, name));
         free(entries[i]);
     }
     free((void *)entries);
-    json_close(out, '}');
+    return all;
 }
 
 static int unknown_runtime(const struct runtimes *runtimes, const char *name, struct error *err)
@@ -237,9 +223,10 @@ static int unknown_runtime(const struct runtimes *runtimes, const char *name, st
 int runtimes_named(struct runtimes *runtimes, const char *name, const struct runtime **found,
                    struct error *err)
 {
-    *found = by_name(runtimes, name);
-    if (*found)
-        return 0;
+    *err = (struct error){0};
+    *found = by_name(runtimes, name, err);
+    if (*found || err->kind == ERR_EXHAUSTED)
+        return *found ? 0 : -1;
     if (runtimes && recipe_of(runtimes, name).text)
         return error_field(err, "runtime_not_built", "agent", "runtime",
                            "\"%s\" has not been built; on the server's machine, run: "
@@ -256,9 +243,10 @@ int runtimes_pinned(struct runtimes *runtimes, struct json pin, const struct run
     *found = NULL;
     if (!json_present(json_get(pin, "digest")))
         return 0;
-    *found = by_digest(runtimes, json_copy(json_get(pin, "digest"), digest, sizeof(digest)));
-    if (*found)
-        return 0;
+    *err = (struct error){0};
+    *found = by_digest(runtimes, json_copy(json_get(pin, "digest"), digest, sizeof(digest)), err);
+    if (*found || err->kind == ERR_EXHAUSTED)
+        return *found ? 0 : -1;
     return error_set(err, ERR_UNAVAILABLE, "runtime_missing",
                      "The run needs the runtime \"%s\" with the digest %s, which this server does "
                      "not have. Build that runtime, and then replay or fork the run.",
@@ -269,10 +257,10 @@ void runtimes_repin(struct runtimes *runtimes, struct buf *out, const char *key,
 {
     scoped_free char *name = json_strdup(json_get(pin, "name"));
     const struct runtime *runtime;
-    struct error ignored;
+    struct error err;
 
-    if (name && runtimes_pinned(runtimes, pin, &runtime, &ignored) < 0 &&
-        (runtime = by_name(runtimes, name)))
+    if (name && runtimes_pinned(runtimes, pin, &runtime, &err) < 0 && err.kind != ERR_EXHAUSTED &&
+        (runtime = by_name(runtimes, name, &err)))
         runtime_put_pin(out, key, name, runtime);
     else
         json_put_optional(out, key, pin);

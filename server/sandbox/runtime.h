@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/crypto.h"
-#include "base/json/json.h"
+#include "base/json/tree.h"
 
 /* Where a back end mounts `directory`, read-only. It also sets PYTHONPATH to this. */
 #define RUNTIME_MOUNT "/opt/runtime"
@@ -15,10 +15,10 @@
 /* Never changes, and outlives every sandbox, so equal runtimes have equal addresses. */
 struct runtime {
     char digest[DIGEST_SIZE];
-    char *directory;   /* Absolute. Anyone may read it, but only the server can reach it. */
-    char *python;      /* The version that it was built for, such as "3.11.2". */
-    char *interpreter; /* The program on this machine that built it. */
-    struct buf manifest;
+    char *directory;         /* Absolute. Anyone may read it, but only the server can reach it. */
+    cJSON *manifest;         /* Holds the next two. */
+    const char *python;      /* The version that it was built for, such as "3.11.2". */
+    const char *interpreter; /* The program on this machine that built it. */
 };
 
 /* The runtimes of one data directory. Any thread may use it. A look-up costs a system call or two,
@@ -30,11 +30,12 @@ struct runtimes;
 struct runtimes *runtimes_new(const char *data_directory, struct json recipes,
                               const char *build_options);
 void runtimes_free(struct runtimes *runtimes);
-/* Writes an object with a member for each name that is built or has a recipe:
+/* For the caller to free: an object with a member for each name that is built or has a recipe:
  * {"status": "built", "outdated" or "unbuilt"}, and if there is a tree, its pin's members. */
-void runtimes_describe(struct runtimes *runtimes, struct buf *out);
+cJSON *runtimes_describe(struct runtimes *runtimes);
 
-/* The next three take a NULL `runtimes` as one in which nothing is built or can be. */
+/* The next three take a NULL `runtimes` as one in which nothing is built or can be. The first
+ * two fail with ERR_EXHAUSTED if there is no descriptor to read a manifest with. */
 
 /* Today's tree of that name. `*found` is NULL for a "default" that has no recipe and no tree: that
  * is the standard library alone. Fails with `unknown_runtime` or `runtime_not_built`. */

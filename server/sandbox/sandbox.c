@@ -12,6 +12,8 @@
 #include <string.h>
 
 #define START_SECONDS 60
+/* No worker needs so much to start, on any back end. */
+#define AMPLE_MEMORY_MB 128
 #define FRAMES_PER_TURN 32
 #define MAX_UNREAD (4 * (size_t)FRAME_MAX_HEADER)
 #define CPU_CHECK_MIN_SECONDS 0.02
@@ -54,14 +56,47 @@ static bool is_loss(const struct error *why)
     return strcmp(why->code, "sandbox_lost") == 0;
 }
 
+/* What a start that failed with `why` was short of, or NULL. bwrap, Docker and a starting Python
+ * tell only in words. Those can be trusted, since no agent's code has run. */
+static const char *shortage(const struct sandbox *sandbox, const struct error *why)
+{
+    /* With less, it may have been the sandbox's own limit, which waiting would not raise. */
+    bool ample = sandbox->spec.memory_mb >= AMPLE_MEMORY_MB || why->kind == ERR_EXHAUSTED;
+
+    if (strcasestr(why->message, "too many open files"))
+        return "file descriptors";
+    if (strcasestr(why->message, "resource temporarily unavailable"))
+        return "processes";
+    if (strstr(why->message, "namespace") &&
+        (strstr(why->message, "ENOSPC") || strstr(why->message, "No space left")))
+        return "namespaces";
+    if (ample && (strcasestr(why->message, "cannot allocate memory") ||
+                  strcmp(why->code, "memory_limit") == 0))
+        return "memory";
+    return NULL;
+}
+
+static void explain_failed_start(const struct sandbox *sandbox, struct error *why)
+{
+    /* Until one sandbox has started, the cause is more likely a setting. */
+    const char *lacking = sandbox->pool->info.len ? shortage(sandbox, why) : NULL;
+
+    if (lacking || why->kind == ERR_EXHAUSTED)
+        error_set(why, ERR_EXHAUSTED, "resources_exhausted",
+                  "cannot start a sandbox, for lack of %s: %s", lacking ?: "resources",
+                  why->message);
+    else
+        error_set(why, ERR_UNAVAILABLE, "sandbox_unavailable", "cannot start a sandbox: %s",
+                  why->message);
+}
+
 /* Closes with `sandbox->why`. The sandbox may have been freed when this returns. */
 static void close_now(struct sandbox *sandbox)
 {
     struct error why = sandbox->why;
 
     if (!said_hello(sandbox) && !is_loss(&why))
-        error_set(&why, ERR_UNAVAILABLE, "sandbox_unavailable", "cannot start a sandbox: %s",
-                  why.message);
+        explain_failed_start(sandbox, &why);
     stop(sandbox);
     if (sandbox->handlers)
         sandbox->handlers->closed(sandbox->arg, &why);
@@ -74,7 +109,8 @@ static void on_ended(void *arg, const struct error *why)
     struct sandbox *sandbox = arg;
     struct error *ours = &sandbox->why;
 
-    if (!ours->code || strcmp(why->code, "memory_limit") == 0 || is_loss(why))
+    if (!ours->code || strcmp(why->code, "memory_limit") == 0 || is_loss(why) ||
+        why->kind == ERR_EXHAUSTED)
         *ours = *why;
     else if (why->message[0])
         error_set(ours, ours->kind, ours->code, "%s: %s", ours->message, why->message);

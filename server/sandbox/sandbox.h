@@ -38,7 +38,9 @@ struct sandbox_handlers {
     void (*frame)(void *arg, struct json header, const char *body, size_t body_len);
     /* The last callback, after every frame that came whole. The owner still releases the sandbox.
      * Codes: `sandbox_unavailable` (it never became ready), `worker_died`, `worker_protocol`,
-     * `memory_limit`, `step_cpu_limit`, and `sandbox_lost`, which is no fault of the code's. */
+     * `memory_limit`, `step_cpu_limit`, and `sandbox_lost`, which is no fault of the code's.
+     * The kind is ERR_EXHAUSTED if no code ran because descriptors, processes or memory were short.
+     * The message then says which, and a later sandbox may start. */
     void (*closed)(void *arg, const struct error *why);
     /* Before `ready`, and again and again while the start is held up. May be NULL. */
     void (*delayed)(void *arg, const char *cause);

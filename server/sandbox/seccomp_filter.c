@@ -4,7 +4,7 @@
  */
 #include "server/sandbox/seccomp_filter.h"
 
-#include "base/json/write.h"
+#include "base/json/tree.h"
 #include "base/mem.h"
 
 #include <asm/termbits.h>
@@ -179,67 +179,49 @@ int filter_compile(bool memory_cgroup, struct buf *program, struct error *err)
     return status < 0 ? error_errno(err, "cannot build the seccomp filter") : 0;
 }
 
-static void put_call(struct buf *out, int call)
+static void add_name(cJSON *names, int call)
 {
     scoped_free char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, call);
 
-    if (name)
-        json_put_str(out, NULL, name);
+    cJSON_AddItemToArray(names, tree_string(name));
 }
 
-static void put_rule(struct buf *out, const struct rule *rule)
+static cJSON *allowance(const struct rule *rule)
 {
-    json_open(out, NULL, '{');
-    json_put_str(out, "action", "SCMP_ACT_ALLOW");
-    json_open(out, "names", '[');
-    put_call(out, rule->call);
-    json_close(out, ']');
-    json_open(out, "args", '[');
+    cJSON *names = cJSON_CreateArray(), *conditions = cJSON_CreateArray();
+
+    add_name(names, rule->call);
     for (unsigned i = 0; i < rule->count; i++) {
-        const struct scmp_arg_cmp *condition = &rule->conditions[i];
-        json_open(out, NULL, '{');
-        json_put_int(out, "index", condition->arg);
-        json_put_str(out, "op",
-                     condition->op == SCMP_CMP_EQ ? "SCMP_CMP_EQ" : "SCMP_CMP_MASKED_EQ");
-        json_put_int(out, "value", (int64_t)condition->datum_a);
-        json_put_int(out, "valueTwo", (int64_t)condition->datum_b);
-        json_close(out, '}');
+        const struct scmp_arg_cmp *test = &rule->conditions[i];
+        const char *op = test->op == SCMP_CMP_EQ ? "SCMP_CMP_EQ" : "SCMP_CMP_MASKED_EQ";
+        cJSON_AddItemToArray(conditions,
+                             TREE_OBJECT({"index", tree_int(test->arg)}, {"op", tree_string(op)},
+                                         {"value", tree_int((int64_t)test->datum_a)},
+                                         {"valueTwo", tree_int((int64_t)test->datum_b)}));
     }
-    json_close(out, ']');
-    json_close(out, '}');
-}
-
-/* Docker 20.10 ignores defaultErrnoRet and gives EPERM, so the refused calls are named too. */
-static void put_refusals(struct buf *out, const struct rules *rules)
-{
-    bool listed[CALL_NUMBERS] = {0};
-
-    for (size_t i = 0; i < rules->count; i++)
-        listed[rules->items[i].call] = true;
-    json_open(out, NULL, '{');
-    json_put_str(out, "action", "SCMP_ACT_ERRNO");
-    json_put_int(out, "errnoRet", ENOSYS);
-    json_open(out, "names", '[');
-    for (int call = 0; call < CALL_NUMBERS; call++) {
-        if (!listed[call])
-            put_call(out, call);
-    }
-    json_close(out, ']');
-    json_close(out, '}');
+    return TREE_OBJECT({"action", tree_string("SCMP_ACT_ALLOW")}, {"names", names},
+                       {"args", conditions});
 }
 
 /* Frees the rules. */
 static void write_profile(struct rules rules, struct buf *out)
 {
-    json_open(out, NULL, '{');
-    json_put_str(out, "defaultAction", "SCMP_ACT_ERRNO");
-    json_put_int(out, "defaultErrnoRet", ENOSYS);
-    json_open(out, "syscalls", '[');
-    for (size_t i = 0; i < rules.count; i++)
-        put_rule(out, &rules.items[i]);
-    put_refusals(out, &rules);
-    json_close(out, ']');
-    json_close(out, '}');
+    cJSON *calls = cJSON_CreateArray(), *refused = cJSON_CreateArray();
+    bool listed[CALL_NUMBERS] = {0};
+
+    for (size_t i = 0; i < rules.count; i++) {
+        listed[rules.items[i].call] = true;
+        cJSON_AddItemToArray(calls, allowance(&rules.items[i]));
+    }
+    /* Docker 20.10 ignores defaultErrnoRet and gives EPERM, so the refused calls are named too. */
+    for (int call = 0; call < CALL_NUMBERS; call++)
+        if (!listed[call])
+            add_name(refused, call);
+    cJSON_AddItemToArray(calls, TREE_OBJECT({"action", tree_string("SCMP_ACT_ERRNO")},
+                                            {"errnoRet", tree_int(ENOSYS)}, {"names", refused}));
+    tree_put(out, NULL,
+             TREE_OBJECT({"defaultAction", tree_string("SCMP_ACT_ERRNO")},
+                         {"defaultErrnoRet", tree_int(ENOSYS)}, {"syscalls", calls}));
     free(rules.items);
 }
 

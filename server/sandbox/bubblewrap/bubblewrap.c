@@ -4,12 +4,12 @@
  * worker's jail belongs to the first, then to the loop, then to the second.
  */
 #include "base/clock.h"
+#include "base/io/offload.h"
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/sandbox/backend.h"
 #include "server/sandbox/bubblewrap/guard.h"
 #include "server/sandbox/bubblewrap/jail.h"
-#include "server/sandbox/bubblewrap/jobs.h"
 
 #include <event2/bufferevent.h>
 #include <event2/event.h>
@@ -25,8 +25,8 @@ struct bubblewrap {
     struct event_base *base;
     struct host host;
     struct guard guard;
-    struct jobs *launcher;
-    struct jobs *reaper;
+    struct offload *launcher; /* Sandboxes die with its one thread. */
+    struct offload *reaper;
     uint64_t started;
 };
 
@@ -40,17 +40,22 @@ struct worker {
     bool launched;
 
     struct jail jail;
-    struct error failure; /* Of the launch, if it has a code. */
     struct bufferevent *stream;
     struct event *alarm;
     int rechecks_left;
 };
 
-static void reap(void *job)
+static int reap(void *job, struct error *err)
 {
     struct worker *worker = job;
 
     jail_destroy(&worker->jail);
+    return 0;
+}
+
+static void on_reaped(void *job, const struct error *err)
+{
+    free(job);
 }
 
 static void discard(struct worker *worker)
@@ -62,7 +67,7 @@ static void discard(struct worker *worker)
         bufferevent_disable(worker->stream, EV_READ | EV_WRITE);
         bufferevent_free(worker->stream);
     }
-    jobs_add(worker->backend->reaper, worker);
+    offload_run(worker->backend->reaper, reap, on_reaped, worker);
 }
 
 /* Ends the whole sandbox when one of its processes is killed for memory, as version 2 of cgroups
@@ -105,17 +110,18 @@ static void worker_describe_limits(void *handle, struct buf *out, const char *ke
     json_close(out, '}');
 }
 
-static void launch(void *job)
+static int launch(void *job, struct error *err)
 {
     struct worker *worker = job;
     const struct bubblewrap *backend = worker->backend;
 
-    if (!worker->stopped)
-        jail_create(&worker->jail, &backend->host, &worker->spec, worker->number,
-                    backend->guard.process.pid, &worker->failure);
+    if (worker->stopped)
+        return 0;
+    return jail_create(&worker->jail, &backend->host, &worker->spec, worker->number,
+                       backend->guard.process.pid, err);
 }
 
-static void on_launched(void *job)
+static void on_launched(void *job, const struct error *err)
 {
     struct worker *worker = job;
     struct event_base *base = worker->backend->base;
@@ -125,8 +131,8 @@ static void on_launched(void *job)
         discard(worker);
         return;
     }
-    if (worker->failure.code) {
-        worker->handlers->ended(worker->arg, &worker->failure);
+    if (err) {
+        worker->handlers->ended(worker->arg, err);
         return;
     }
     if (worker->jail.memory_alarm >= 0) {
@@ -150,7 +156,7 @@ static void *worker_start(void *state, const struct sandbox_spec *spec,
     worker->handlers = handlers;
     worker->arg = arg;
     worker->jail = NO_JAIL;
-    jobs_add(backend->launcher, worker);
+    offload_run(backend->launcher, launch, on_launched, worker);
     return worker;
 }
 
@@ -194,9 +200,9 @@ static void backend_close(void *state)
     /* The launcher's thread ends last, or the kernel would kill the monitors before they had
      * reaped their children. */
     if (backend->launcher)
-        jobs_finish(backend->launcher);
-    jobs_free(backend->reaper);
-    jobs_free(backend->launcher);
+        offload_drain(backend->launcher);
+    offload_free(backend->reaper);
+    offload_free(backend->launcher);
     guard_stop(&backend->guard);
     host_free(&backend->host);
     free(backend);
@@ -211,9 +217,9 @@ static void *backend_open(struct event_base *base, struct json config, const cha
     backend->guard = NO_GUARD;
     if (host_inspect(&backend->host, config, instance, err) == 0 &&
         guard_start(&backend->guard, err) == 0)
-        backend->launcher = jobs_new(base, launch, on_launched, err);
+        backend->launcher = offload_new(base, 1, err);
     if (backend->launcher)
-        backend->reaper = jobs_new(base, reap, free, err);
+        backend->reaper = offload_new(base, 1, err);
     if (backend->reaper)
         return backend;
     backend_close(backend);

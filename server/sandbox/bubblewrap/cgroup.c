@@ -77,8 +77,10 @@ int cgroup_create(const struct cgroup_home *home, uint64_t number, int64_t memor
         cgroup->paths[i] =
             xprintf("%s/%s%d-%" PRIu64, home->parents[i], home->prefix, getpid(), number);
         /* Controllers may share a tree. */
-        if (mkdir(cgroup->paths[i], 0755) < 0 && errno != EEXIST)
+        if (mkdir(cgroup->paths[i], 0755) < 0 && errno != EEXIST) {
+            errno = errno == ENOSPC ? ENOMEM : errno; /* The kernel's table is full, not a disk. */
             return error_errno(err, "cannot create the cgroup %s", cgroup->paths[i]);
+        }
     }
     if (limit_memory(cgroup, memory_bytes, err) < 0)
         return -1;

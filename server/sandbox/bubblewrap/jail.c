@@ -106,7 +106,12 @@ static int find_init(struct jail *jail, int info_fd, struct error *err)
     if (json_parse(text, len, &info, &ignored) < 0)
         return 0;
     pid_t pid = (pid_t)json_int(json_get(info, "child-pid"), -1);
-    return process_open(pid, &jail->monitor, &jail->init, err);
+    if (process_open(pid, &jail->monitor, &jail->init, err) == 0)
+        return 0;
+    /* Killing the monitor this early could strand init. The worker ends when its input does. */
+    shutdown(jail->stream, SHUT_RDWR);
+    process_wait(&jail->monitor);
+    return -1;
 }
 
 int jail_create(struct jail *jail, const struct host *host, const struct sandbox_spec *spec,

@@ -169,16 +169,15 @@ int process_spawn(const struct process_options *options, struct process *child, 
     return error_errno(err, "cannot %s %s", launch.failed, options->argv[0]);
 }
 
-/* The sum of some fields of a process's stat file, or 0 if it is gone. */
-static int64_t sum_stat(const char *proc, long pid, int first, int last)
+/* The sum of some fields of a process's stat file, or -1 if it cannot be read. */
+static int64_t sum_stat(const char *proc, long pid, int first, int last, struct error *err)
 {
     scoped_free char *path = xprintf("%s/%ld/stat", proc, pid);
     scoped_buf struct buf stat = {0};
-    struct error ignored;
     int64_t sum = 0;
 
-    if (file_read(path, 4 * KIB, &stat, &ignored) < 0)
-        return 0;
+    if (file_read(path, 4 * KIB, &stat, err) < 0)
+        return -1;
     /* The process chooses its name, which may hold spaces and brackets. */
     const char *at = strrchr(buf_str(&stat), ')');
     for (int field = STAT_STATE; at && field <= last; field++) {
@@ -196,11 +195,12 @@ int process_open(pid_t pid, const struct process *parent, struct process *proces
 
     if (pidfd < 0)
         return errno == ESRCH ? 0 : error_errno(err, "cannot open process %d", pid);
-    if (sum_stat("/proc", pid, STAT_PARENT, STAT_PARENT) == parent->pid)
+    int64_t its_parent = sum_stat("/proc", pid, STAT_PARENT, STAT_PARENT, err);
+    if (its_parent == parent->pid)
         *process = (struct process){pid, pidfd};
     else
         close(pidfd);
-    return 0;
+    return its_parent < 0 && err->kind == ERR_EXHAUSTED ? -1 : 0;
 }
 
 void process_kill(const struct process *process)
@@ -231,9 +231,12 @@ double process_namespace_cpu_seconds(const struct process *init)
     if (!directory)
         return -1;
     for (const struct dirent *entry; (entry = readdir(directory));) {
-        if (isdigit((unsigned char)entry->d_name[0]))
-            ticks += sum_stat(proc, strtol(entry->d_name, NULL, 10), STAT_USER_TIME,
-                              STAT_CHILD_SYSTEM_TIME);
+        struct error gone;
+        int64_t used = isdigit((unsigned char)entry->d_name[0])
+                           ? sum_stat(proc, strtol(entry->d_name, NULL, 10), STAT_USER_TIME,
+                                      STAT_CHILD_SYSTEM_TIME, &gone)
+                           : 0;
+        ticks += used > 0 ? used : 0;
     }
     closedir(directory);
     return (double)ticks / (double)sysconf(_SC_CLK_TCK);

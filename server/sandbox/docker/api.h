@@ -1,35 +1,43 @@
-/* Requests to the Docker Engine API on its Unix socket. Paths carry no version, since no one
- * version is accepted by both Docker 20.10 and Docker 29. */
+/*
+ * Requests to the Docker Engine API on its Unix socket. Paths carry no version, since no one
+ * version is accepted by both Docker 20.10 and Docker 29. Errors are `sandbox_unavailable`, or of
+ * the kind ERR_EXHAUSTED; a 404 has the kind ERR_NOT_FOUND, and a 409 ERR_CONFLICT.
+ */
 #pragma once
 
-#include "base/json/json.h"
+#include "base/json/tree.h"
 
-/* Does not block. The descriptor does not either. */
-int client_connect(const char *socket_path, struct error *err);
-/* Appends the head of a request whose body has `length` bytes. It is HTTP/1.0, so the reply is
- * never chunked, and ends with the connection. */
-void client_write_head(struct buf *out, const char *method, const char *path, const char *type,
-                       size_t length);
-/* The status in a reply's first line, or 0. */
-int client_status(const char *line);
+struct http_client;
+struct tar;
 
-/* The rest block. Those that return a status fail if there is no reply, and for a status of 400 or
- * more return it and fill `err` with what the engine said. */
+/* These three block. */
 
-/* Sends a request's head, and returns the connection, on which each read and write may wait for
- * `patience_seconds`. */
-int client_begin(const char *socket_path, const struct buf *head, int patience_seconds,
-                 struct error *err);
-int client_send(int fd, const void *bytes, size_t len, struct error *err);
-/* Returns the status, and appends the body to `reply`. */
-int client_finish(int fd, struct buf *reply, struct error *err);
-/* A whole exchange. Returns the status. `body` may be absent, and `reply` NULL. */
-int client_call(const char *socket_path, const char *method, const char *path, struct json body,
-                struct buf *reply, struct error *err);
-/* Returns a connection, which does not block, to a container's standard streams. */
-int client_attach(const char *socket_path, const char *container, struct error *err);
+/* Frees `body`, which may be NULL. If `reply` is set, it gets a tree for the caller to free. */
+int docker_call(const char *socket, const char *method, const char *path, cJSON *body,
+                cJSON **reply, struct error *err);
+/* Posts the archive, and passes on each line of the reply. */
+int docker_upload(const char *socket, const char *path, struct tar *tar, tree_handler *on_line,
+                  void *arg, struct error *err);
+/* Returns a connection, which does not block, to the standard streams of a container that has not
+ * been started. */
+int docker_attach(const char *socket, const char *container, struct error *err);
 
-static inline bool client_ok(int status)
-{
-    return status >= 200 && status < 300;
-}
+/* A reply that goes on, with a JSON object on each line. Its owner sets the first four members. */
+struct docker_stream {
+    const char *socket;
+    tree_handler *on_line; /* Must not close the stream. */
+    /* The last callback. `err` is set if Docker never accepted the request. */
+    void (*on_end)(void *arg, const struct error *err);
+    void *arg;
+    struct http_transfer *transfer; /* NULL unless it is open. */
+    struct buf text;
+};
+
+/* Reads it on the event loop. */
+void docker_stream_open(struct docker_stream *stream, struct http_client *client, const char *path);
+/* Accepts one that has ended, or was never opened. */
+void docker_stream_close(struct docker_stream *stream);
+
+/* Returns `path` followed by `value`, escaped for a query. Frees `value`; the caller frees the
+ * result. */
+char *docker_query(const char *path, cJSON *value);

@@ -1,8 +1,6 @@
 #include "server/sandbox/docker/container.h"
 
 #include "base/embedded.h"
-#include "base/json/fields.h"
-#include "base/json/write.h"
 #include "base/mem.h"
 #include "server/sandbox/backend.h"
 #include "server/sandbox/docker/api.h"
@@ -15,6 +13,7 @@
 
 /* Docker maps no ids by default, and 1000 is usually a person's. See docker/worker.Dockerfile. */
 #define USER_ID "65534"
+#define TMPFS_OPTIONS "rw,exec,nosuid,nodev,uid=" USER_ID ",gid=" USER_ID ",size=%" PRId64 "m"
 /* The worker's supervisor does not count against max_processes. */
 #define HELPERS_INSIDE 1
 /* The OCI runtime has threads of its own in the container until it has started the worker. */
@@ -30,168 +29,113 @@ static int64_t task_limit(const struct daemon *daemon, const struct sandbox_spec
     return spec->max_processes + HELPERS_INSIDE;
 }
 
-static void put_strings(struct buf *out, const char *key, const char *const *strings)
+static void add_variable(void *words, const char *name, const char *value)
 {
-    json_open(out, key, '[');
-    for (; *strings; strings++)
-        json_put_str(out, NULL, *strings);
-    json_close(out, ']');
+    cJSON_AddItemToArray(words, tree_printf("%s=%s", name, value));
 }
 
-static void put_variable(void *out, const char *name, const char *value)
+static void add_rlimit(cJSON *words, const char *name, int64_t value)
 {
-    scoped_free char *assignment = xprintf("%s=%s", name, value);
-
-    json_put_str(out, NULL, assignment);
+    cJSON_AddItemToArray(words, tree_printf("--%s=%" PRId64, name, value));
 }
 
-static void put_rlimit(struct buf *out, const char *option, int64_t value)
+/* The arguments of `env -i`, which drops the variables of the image and the engine. Rlimits are set
+ * here, since the engine's would bind the OCI runtime too. */
+static cJSON *arguments(const struct daemon *daemon, const struct sandbox_spec *spec)
 {
-    scoped_free char *number = xprintf("%" PRId64, value);
-
-    put_variable(out, option, number);
-}
-
-/* `env -i` drops the variables of the image and the engine. Rlimits are set here, since the
- * engine's would bind the OCI runtime too. */
-static void put_command(struct buf *out, const struct daemon *daemon,
-                        const struct sandbox_spec *spec)
-{
+    const char *python[] = {"--", "/usr/bin/python3", "-s", "-S", "-c", embedded_text(WORKER_BOOT)};
     const int64_t mb = (int64_t)MIB;
+    cJSON *words = cJSON_CreateArray();
 
-    put_strings(out, "Entrypoint", FIELDS("/usr/bin/env", "-i", "PWD=" LAYOUT_WORKSPACE));
-    json_open(out, "Cmd", '[');
-    layout_environment(spec, put_variable, out);
-    json_put_str(out, NULL, "/usr/bin/prlimit");
+    layout_environment(spec, add_variable, words);
+    cJSON_AddItemToArray(words, tree_string("/usr/bin/prlimit"));
     if (!daemon->limits_memory)
-        put_rlimit(out, "--as", (spec->memory_mb + LAYOUT_MAPPINGS_MB) * mb);
-    put_rlimit(out, "--data", layout_data_mb(spec, daemon->limits_memory) * mb);
-    put_rlimit(out, "--stack", LAYOUT_STACK_MB * mb);
-    put_rlimit(out, "--nofile", LAYOUT_OPEN_FILES);
-    put_rlimit(out, "--core", 0);
-    for (const char *const *word = FIELDS("--", "/usr/bin/python3", "-s", "-S", "-c"); *word;
-         word++)
-        json_put_str(out, NULL, *word);
-    json_put_str(out, NULL, embedded_text(WORKER_BOOT));
-    json_close(out, ']');
+        add_rlimit(words, "as", (spec->memory_mb + LAYOUT_MAPPINGS_MB) * mb);
+    add_rlimit(words, "data", layout_data_mb(spec, daemon->limits_memory) * mb);
+    add_rlimit(words, "stack", LAYOUT_STACK_MB * mb);
+    add_rlimit(words, "nofile", LAYOUT_OPEN_FILES);
+    add_rlimit(words, "core", 0);
+    for (size_t i = 0; i < countof(python); i++)
+        cJSON_AddItemToArray(words, tree_string(python[i]));
+    return words;
 }
 
-static void put_file_system(struct buf *out, const struct sandbox_spec *spec)
+static cJSON *host_config(const struct daemon *daemon, const struct sandbox_spec *spec)
 {
-    scoped_free char *options =
-        xprintf("rw,exec,nosuid,nodev,uid=" USER_ID ",gid=" USER_ID ",size=%" PRId64 "m",
-                spec->workspace_mb);
-
-    json_put_bool(out, "ReadonlyRootfs", true);
-    json_open(out, "Tmpfs", '{');
-    for (const char *const *path = layout_writable; *path; path++)
-        json_put_str(out, *path, options);
-    json_close(out, '}');
-}
-
-static void put_isolation(struct buf *out, const struct daemon *daemon)
-{
-    json_put_str(out, "NetworkMode", "none");
-    /* Or the host's resolver settings would be copied in. */
-    put_strings(out, "Dns", FIELDS("127.0.0.1"));
-    put_strings(out, "DnsSearch", FIELDS("."));
+    cJSON *tmpfs = cJSON_CreateObject();
     /* Docker 20.10 lists ::1 as localhost, but turns it off. */
-    if (daemon->has_ipv6)
-        json_put(out, "Sysctls", JSON_LITERAL("{\"net.ipv6.conf.lo.disable_ipv6\":\"0\"}"));
-    json_put_str(out, "IpcMode", "none"); /* Private, and without the engine's own /dev/shm. */
-    json_put_str(out, "CgroupnsMode", "private");
-    put_strings(out, "CapDrop", FIELDS("ALL"));
-    put_strings(out, "SecurityOpt", FIELDS("no-new-privileges", buf_str(&daemon->seccomp)));
-    /* As process 1, the supervisor cannot be stopped by code, and so sees the server go. */
-    json_put_bool(out, "Init", false);
-    if (daemon->oci_runtime)
-        json_put_str(out, "Runtime", daemon->oci_runtime);
+    cJSON *sysctls =
+        daemon->has_ipv6 ? TREE_OBJECT({"net.ipv6.conf.lo.disable_ipv6", tree_string("0")}) : NULL;
+
+    for (const char *const *path = layout_writable; *path; path++)
+        cJSON_AddItemToObject(tmpfs, *path, tree_printf(TMPFS_OPTIONS, spec->workspace_mb));
+    return TREE_OBJECT(
+        {"NetworkMode", tree_string("none")}, {"Sysctls", sysctls},
+        /* Or the host's resolver settings would be copied in. */
+        {"Dns", TREE_STRINGS("127.0.0.1")}, {"DnsSearch", TREE_STRINGS(".")},
+        /* Private, and without the engine's own /dev/shm. */
+        {"IpcMode", tree_string("none")}, {"CgroupnsMode", tree_string("private")},
+        {"CapDrop", TREE_STRINGS("ALL")}, {"Runtime", tree_string(daemon->oci_runtime)},
+        {"SecurityOpt", TREE_STRINGS("no-new-privileges", buf_str(&daemon->seccomp))},
+        /* As process 1, the supervisor cannot be stopped by code, and so sees the server go. */
+        {"Init", cJSON_CreateFalse()}, {"ReadonlyRootfs", cJSON_CreateTrue()}, {"Tmpfs", tmpfs},
+        {"Memory", tree_int(spec->memory_mb * (int64_t)MIB)},
+        {"MemorySwap", tree_int(spec->memory_mb * (int64_t)MIB)},
+        {"PidsLimit", tree_int(MAX(task_limit(daemon, spec), TASKS_TO_START))},
+        {"LogConfig", TREE_OBJECT({"Type", tree_string("none")})},
+        {"AutoRemove", cJSON_CreateTrue()});
 }
 
-static void put_host_config(struct buf *out, const struct daemon *daemon,
-                            const struct sandbox_spec *spec)
-{
-    json_open(out, "HostConfig", '{');
-    put_isolation(out, daemon);
-    put_file_system(out, spec);
-    json_put_int(out, "Memory", spec->memory_mb * (int64_t)MIB);
-    json_put_int(out, "MemorySwap", spec->memory_mb * (int64_t)MIB);
-    json_put_int(out, "PidsLimit", MAX(task_limit(daemon, spec), TASKS_TO_START));
-    json_put(out, "LogConfig", JSON_LITERAL("{\"Type\":\"none\"}"));
-    json_put_bool(out, "AutoRemove", true);
-    json_close(out, '}');
-}
-
-static void put_container(struct buf *out, const struct daemon *daemon,
-                          const struct sandbox_spec *spec)
+static cJSON *container_config(const struct daemon *daemon, const struct sandbox_spec *spec)
 {
     scoped_free char *image = image_name(daemon, spec->runtime);
 
-    json_open(out, NULL, '{');
-    json_put_str(out, "Image", image);
-    json_put_str(out, "Hostname", LAYOUT_HOSTNAME);
-    json_put_str(out, "User", USER_ID ":" USER_ID);
-    json_put_str(out, "WorkingDir", LAYOUT_WORKSPACE);
-    for (const char *const *key =
-             FIELDS("AttachStdin", "AttachStdout", "AttachStderr", "OpenStdin", "StdinOnce");
-         *key; key++)
-        json_put_bool(out, *key, true);
-    json_put(out, "Healthcheck", JSON_LITERAL("{\"Test\":[\"NONE\"]}"));
-    json_open(out, "Labels", '{');
-    json_put_str(out, INSTANCE_LABEL, daemon->instance);
-    json_close(out, '}');
-    put_command(out, daemon, spec);
-    put_host_config(out, daemon, spec);
-    json_close(out, '}');
+    return TREE_OBJECT({"Image", tree_string(image)}, {"Hostname", tree_string(LAYOUT_HOSTNAME)},
+                       {"User", tree_string(USER_ID ":" USER_ID)},
+                       {"WorkingDir", tree_string(LAYOUT_WORKSPACE)},
+                       {"AttachStdin", cJSON_CreateTrue()}, {"AttachStdout", cJSON_CreateTrue()},
+                       {"AttachStderr", cJSON_CreateTrue()}, {"OpenStdin", cJSON_CreateTrue()},
+                       {"StdinOnce", cJSON_CreateTrue()},
+                       {"Healthcheck", TREE_OBJECT({"Test", TREE_STRINGS("NONE")})},
+                       {"Labels", TREE_OBJECT({INSTANCE_LABEL, tree_string(daemon->instance)})},
+                       {"Entrypoint", TREE_STRINGS("/usr/bin/env", "-i", "PWD=" LAYOUT_WORKSPACE)},
+                       {"Cmd", arguments(daemon, spec)}, {"HostConfig", host_config(daemon, spec)});
 }
 
-static int act(const struct daemon *daemon, const char *name, const char *action, struct json body,
+static int act(const struct daemon *daemon, const char *name, const char *action, cJSON *body,
                struct error *err)
 {
     scoped_free char *path = xprintf("/containers/%s/%s", name, action);
 
-    return client_ok(client_call(daemon->socket, "POST", path, body, NULL, err)) ? 0 : -1;
+    return docker_call(daemon->socket, "POST", path, body, NULL, err);
 }
 
 static int start(const struct daemon *daemon, const char *name, const struct sandbox_spec *spec,
                  struct error *err)
 {
-    scoped_buf struct buf update = {0};
     int64_t tasks = task_limit(daemon, spec);
 
-    if (act(daemon, name, "start", (struct json){0}, err) < 0)
+    if (act(daemon, name, "start", NULL, err) < 0)
         return -1;
     if (tasks >= TASKS_TO_START || !daemon->limits_processes)
         return 0;
-    json_open(&update, NULL, '{');
-    json_put_int(&update, "PidsLimit", tasks);
-    json_close(&update, '}');
-    return act(daemon, name, "update", json_of(&update), err);
+    return act(daemon, name, "update", TREE_OBJECT({"PidsLimit", tree_int(tasks)}), err);
 }
 
 int container_launch(const struct daemon *daemon, const char *name, const struct sandbox_spec *spec,
-                     struct error *err)
+                     bool *may_exist, struct error *err)
 {
     scoped_free char *path = xprintf("/containers/create?name=%s", name);
-    scoped_buf struct buf body = {0};
+    int status =
+        docker_call(daemon->socket, "POST", path, container_config(daemon, spec), NULL, err);
 
-    put_container(&body, daemon, spec);
-    int status = client_call(daemon->socket, "POST", path, json_of(&body), NULL, err);
-    if (status == 404)
-        err->kind = ERR_NOT_FOUND;
-    if (!client_ok(status))
+    *may_exist = status == 0 || err->kind != ERR_EXHAUSTED;
+    if (status < 0)
         return -1;
     /* Attached first, so that no container ever runs without a stream that can end it. */
-    int fd = client_attach(daemon->socket, name, err);
+    int fd = docker_attach(daemon->socket, name, err);
     if (fd < 0 || start(daemon, name, spec, err) == 0)
         return fd;
     close(fd);
     return -1;
-}
-
-void container_kill(const struct daemon *daemon, const char *name)
-{
-    struct error ended_already;
-
-    act(daemon, name, "kill", (struct json){0}, &ended_already);
 }

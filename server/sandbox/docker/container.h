@@ -6,8 +6,6 @@
 
 /* Creates and starts the container, and returns a connection to its standard streams. Blocks.
  * Fails with ERR_NOT_FOUND if the engine lacks the image. The container ends and is removed once
- * that connection closes; after a failure, the caller removes it. */
+ * that connection closes; after a failure, the caller removes it if it `may_exist`. */
 int container_launch(const struct daemon *daemon, const char *name, const struct sandbox_spec *spec,
-                     struct error *err);
-/* Blocks. A container that has already ended is not an error. */
-void container_kill(const struct daemon *daemon, const char *name);
+                     bool *may_exist, struct error *err);

@@ -15,6 +15,8 @@
 
 #define DEFAULT_SOCKET "/var/run/docker.sock"
 #define DEFAULT_BASE_IMAGE "debian:12-slim"
+#define END_ATTEMPTS 600
+#define END_PAUSE_US 100000
 #define UNIX_SCHEME "unix://"
 #define IMAGE_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/:@"
 
@@ -54,71 +56,49 @@ static int read_config(struct daemon *daemon, struct json config, struct error *
     return choose_socket(daemon, err);
 }
 
-static int get(const struct daemon *daemon, const char *path, struct buf *text, struct json *out,
-               struct error *err)
+static int read_oci_runtime(struct daemon *daemon, const cJSON *info, struct error *err)
 {
-    if (!client_ok(client_call(daemon->socket, "GET", path, (struct json){0}, text, err)))
-        return -1;
-    if (json_parse(buf_str(text), text->len, out, err) < 0)
-        return error_set(err, ERR_UNAVAILABLE, "sandbox_unavailable",
-                         "%s does not answer as Docker does", daemon->socket);
-    return 0;
-}
+    const char *name = daemon->oci_runtime ?: TREE_TEXT(info, "DefaultRuntime");
+    const cJSON *entry = TREE_GET(info, "Runtimes", name);
 
-static int read_oci_runtime(struct daemon *daemon, struct json info, struct error *err)
-{
-    char usual[128];
-    const char *name = daemon->oci_runtime;
-
-    if (!name)
-        name = json_copy(json_get(info, "DefaultRuntime"), usual, sizeof(usual));
-    struct json entry = json_get(json_get(info, "Runtimes"), name);
-    if (daemon->oci_runtime && !json_present(entry))
+    if (daemon->oci_runtime && !entry)
         return error_field(err, "invalid_field", "sandbox", "oci_runtime",
                            "is not one of the runtimes that `docker info` lists");
-    scoped_free char *program = json_strdup(json_get(entry, "path"));
-    daemon->is_gvisor = strstr(name, "runsc") || (program && strstr(program, "runsc"));
+    daemon->is_gvisor = strstr(name, "runsc") || strstr(TREE_TEXT(entry, "path"), "runsc");
     return 0;
 }
 
 /* The engine drops a limit that it cannot enforce, with no more than a warning. */
 static int read_capabilities(struct daemon *daemon, struct error *err)
 {
-    scoped_buf struct buf text = {0};
-    struct json info;
+    scoped_tree cJSON *info = NULL;
 
-    if (get(daemon, "/info", &text, &info, err) < 0)
-        return -1;
-    if (read_oci_runtime(daemon, info, err) < 0)
+    if (docker_call(daemon->socket, "GET", "/info", NULL, &info, err) < 0 ||
+        read_oci_runtime(daemon, info, err) < 0)
         return -1;
     daemon->has_ipv6 = access("/proc/sys/net/ipv6", F_OK) == 0;
-    daemon->counts_cpu = !json_is(json_get(info, "CgroupDriver"), "none");
-    daemon->limits_memory = daemon->counts_cpu && json_true(json_get(info, "MemoryLimit"));
-    daemon->limits_processes = daemon->counts_cpu && json_true(json_get(info, "PidsLimit"));
+    daemon->counts_cpu = !tree_is(TREE_GET(info, "CgroupDriver"), "none");
+    daemon->limits_memory = daemon->counts_cpu && cJSON_IsTrue(TREE_GET(info, "MemoryLimit"));
+    daemon->limits_processes = daemon->counts_cpu && cJSON_IsTrue(TREE_GET(info, "PidsLimit"));
     if (!daemon->limits_memory || !daemon->limits_processes)
         log_warn(NULL, "Docker lacks the cgroups to enforce every limit; see docs/sandbox.md");
-    else if (!json_true(json_get(info, "SwapLimit")))
+    else if (!cJSON_IsTrue(TREE_GET(info, "SwapLimit")))
         log_warn(NULL, "Docker cannot limit swap here, so memory_mb does not count it");
     return 0;
 }
 
 static int remove_orphans(const struct daemon *daemon, struct error *err)
 {
-    /* {"label":["NAME=VALUE"]} */
-    scoped_free char *path =
-        xprintf("/containers/json?all=1&filters=%%7B%%22label%%22:%%5B%%22" INSTANCE_LABEL
-                "%%3D%s%%22%%5D%%7D",
-                daemon->instance);
-    scoped_buf struct buf text = {0};
-    struct json containers;
-    char id[DIGEST_SIZE];
+    scoped_free char *label = xprintf(INSTANCE_LABEL "=%s", daemon->instance);
+    scoped_free char *path = docker_query("/containers/json?all=1&filters=",
+                                          TREE_OBJECT({"label", TREE_STRINGS(label)}));
+    scoped_tree cJSON *containers = NULL;
 
-    if (get(daemon, path, &text, &containers, err) < 0)
+    if (docker_call(daemon->socket, "GET", path, NULL, &containers, err) < 0)
         return -1;
-    json_each (container, containers) {
-        if (json_is(json_get(json_get(container, "Labels"), INSTANCE_LABEL), daemon->instance))
-            daemon_remove(daemon, json_copy(json_get(container, "Id"), id, sizeof(id)));
-    }
+    tree_each (container, containers)
+        if (tree_is(TREE_GET(container, "Labels", INSTANCE_LABEL), daemon->instance))
+            daemon_remove(daemon, TREE_TEXT(container, "Id"));
     return 0;
 }
 
@@ -146,13 +126,31 @@ void daemon_free(struct daemon *daemon)
     buf_free(&daemon->seccomp);
 }
 
+/* The lack of a descriptor must not leave a container running, so this waits for one. */
+static void end_container(const struct daemon *daemon, const char *method, const char *container,
+                          const char *action)
+{
+    scoped_free char *path = xprintf("/containers/%s%s", container, action);
+    struct error err;
+
+    for (int attempt = 0; attempt < END_ATTEMPTS; attempt++) {
+        /* A conflict means that it has ended, or that the engine is already removing it. */
+        if (docker_call(daemon->socket, method, path, NULL, NULL, &err) == 0 ||
+            err.kind == ERR_NOT_FOUND || err.kind == ERR_CONFLICT)
+            return;
+        if (err.kind != ERR_EXHAUSTED)
+            break;
+        usleep(END_PAUSE_US);
+    }
+    log_warn(NULL, "cannot end the container %s: %s", container, err.message);
+}
+
+void daemon_kill(const struct daemon *daemon, const char *container)
+{
+    end_container(daemon, "POST", container, "/kill");
+}
+
 void daemon_remove(const struct daemon *daemon, const char *container)
 {
-    scoped_free char *path = xprintf("/containers/%s?force=1&v=1", container);
-    struct error err;
-    int status = client_call(daemon->socket, "DELETE", path, (struct json){0}, NULL, &err);
-
-    /* 409: it has ended, and the engine is already removing it. */
-    if (!client_ok(status) && status != 404 && status != 409)
-        log_warn(NULL, "cannot remove the container %s: %s", container, err.message);
+    end_container(daemon, "DELETE", container, "?force=1&v=1");
 }

@@ -23,5 +23,6 @@ struct daemon {
 int daemon_inspect(struct daemon *daemon, struct json config, const char *instance,
                    struct error *err);
 void daemon_free(struct daemon *daemon);
-/* Kills and removes a container, if it is there. Blocks, and logs a failure. */
+/* These block, accept a container that has ended, and log a failure. Removing one kills it. */
+void daemon_kill(const struct daemon *daemon, const char *container);
 void daemon_remove(const struct daemon *daemon, const char *container);

@@ -3,13 +3,14 @@
  * container's streams, events and statistics are read on the loop.
  */
 #include "base/id.h"
+#include "base/io/http_client.h"
 #include "base/io/offload.h"
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/sandbox/backend.h"
+#include "server/sandbox/docker/api.h"
 #include "server/sandbox/docker/container.h"
 #include "server/sandbox/docker/demux.h"
-#include "server/sandbox/docker/feed.h"
 #include "server/sandbox/docker/image.h"
 
 #include <event2/buffer.h>
@@ -24,6 +25,7 @@
 
 struct docker {
     struct event_base *base;
+    struct http_client *http;
     struct daemon daemon;
     /* Apart, so that a build holds up no launch, and a launch no kill. */
     struct offload *builder;
@@ -39,7 +41,7 @@ struct worker {
     void *arg;
     atomic_bool stopped;
     bool busy; /* A job has it. There is one at a time. */
-    bool created;
+    bool may_exist;
     bool image_checked;
 
     int fd;
@@ -47,13 +49,14 @@ struct worker {
     struct bufferevent *stream; /* The connection, demultiplexed. */
     struct demux demux;
 
-    struct feed *events;
+    struct docker_stream events;
     struct event *examination; /* Pending while it is being examined. */
     bool killed;
     bool gone;            /* No more will be learnt of it. */
     struct error failure; /* Why it was killed or never started, if it has a code. */
 
-    struct feed *statistics;
+    struct docker_stream statistics;
+    bool sampling;
     struct cpu_meter cpu;
 };
 
@@ -62,7 +65,7 @@ static int reap(void *job, struct error *err)
     struct worker *worker = job;
 
     close_indirect(&worker->fd);
-    if (worker->created)
+    if (worker->may_exist)
         daemon_remove(&worker->backend->daemon, worker->name);
     return 0;
 }
@@ -92,7 +95,7 @@ static int kill_container(void *job, struct error *err)
 {
     struct worker *worker = job;
 
-    container_kill(&worker->backend->daemon, worker->name);
+    daemon_kill(&worker->backend->daemon, worker->name);
     return 0;
 }
 
@@ -120,19 +123,30 @@ static void on_examined(evutil_socket_t fd, short what, void *arg)
     worker->handlers->ended(worker->arg, &why);
 }
 
-static void on_event(void *arg, struct json event)
+static void on_events_ended(void *arg, const struct error *err)
 {
     struct worker *worker = arg;
-    struct json action = json_get(event, "Action");
+
+    /* No code may run where a lack of memory would go unseen. */
+    if (err) {
+        worker->failure = *err;
+        kill_worker(worker);
+    }
+    worker->gone = true;
+    if (evtimer_pending(worker->examination, NULL))
+        event_active(worker->examination, EV_TIMEOUT, 0);
+}
+
+static void on_event(void *arg, const cJSON *event)
+{
+    struct worker *worker = arg;
 
     /* The kernel may kill just one process, and a pool that lost it would wait for ever. */
-    if (json_is(action, "oom")) {
+    if (tree_is(TREE_GET(event, "Action"), "oom")) {
         backend_explain_memory(&worker->failure, &worker->spec);
         kill_worker(worker);
-    } else if (json_is(action, "destroy") || !json_present(event)) {
-        worker->gone = true;
-        if (evtimer_pending(worker->examination, NULL))
-            event_active(worker->examination, EV_TIMEOUT, 0);
+    } else if (tree_is(TREE_GET(event, "Action"), "destroy")) {
+        on_events_ended(worker, NULL);
     }
 }
 
@@ -147,17 +161,23 @@ static void worker_examine(void *handle, bool said_hello)
 }
 
 /* The engine samples about once a second. */
-static void on_statistics(void *arg, struct json sample)
+static void on_statistics(void *arg, const cJSON *sample)
 {
     struct worker *worker = arg;
-    struct json usage = json_get(json_get(sample, "cpu_stats"), "cpu_usage");
-    double seconds = json_double(json_get(usage, "total_usage"), 0) / 1e9;
+    double used = cJSON_GetNumberValue(TREE_GET(sample, "cpu_stats", "cpu_usage", "total_usage"));
 
-    /* If the container is still there, its processor time can no longer be limited. */
-    if (!json_present(sample))
-        kill_worker(worker);
-    if (seconds > 0)
-        cpu_meter_add(&worker->cpu, seconds);
+    if (used > 0)
+        cpu_meter_add(&worker->cpu, used / 1e9);
+}
+
+/* If the container is still there, its processor time can no longer be limited. */
+static void on_statistics_ended(void *arg, const struct error *err)
+{
+    struct worker *worker = arg;
+
+    if (err && err->kind == ERR_EXHAUSTED)
+        error_set(&worker->failure, ERR_UNAVAILABLE, "sandbox_lost", "%s", err->message);
+    kill_worker(worker);
 }
 
 /* Sampling costs the engine work, so it starts only when there is code to run. */
@@ -167,13 +187,11 @@ static void worker_begin_allowance(void *handle)
     const struct docker *backend = worker->backend;
 
     worker->cpu.sample_is_current = false;
-    if (worker->statistics || !backend->daemon.counts_cpu)
+    if (worker->sampling || !backend->daemon.counts_cpu)
         return;
     scoped_free char *path = xprintf("/containers/%s/stats", worker->name);
-    worker->statistics = feed_open(backend->base, backend->daemon.socket, path, on_statistics,
-                                   worker, &worker->failure);
-    if (!worker->statistics)
-        kill_worker(worker);
+    worker->sampling = true;
+    docker_stream_open(&worker->statistics, backend->http, path);
 }
 
 static double worker_cpu_seconds(void *handle)
@@ -226,8 +244,8 @@ static int launch(void *job, struct error *err)
 
     if (worker->stopped)
         return 0;
-    worker->created = true;
-    worker->fd = container_launch(&worker->backend->daemon, worker->name, &worker->spec, err);
+    worker->fd = container_launch(&worker->backend->daemon, worker->name, &worker->spec,
+                                  &worker->may_exist, err);
     return worker->fd < 0 ? -1 : 0;
 }
 
@@ -246,6 +264,8 @@ static void on_launched(void *job, const struct error *err)
 
     if (!resume(worker))
         return;
+    if (worker->failure.code)
+        err = &worker->failure;
     if (!err)
         attach(worker);
     else if (err->kind == ERR_NOT_FOUND && !worker->image_checked)
@@ -271,6 +291,7 @@ static void *worker_start(void *state, const struct sandbox_spec *spec,
                           const struct worker_handlers *handlers, void *arg)
 {
     struct docker *backend = state;
+    const char *socket = backend->daemon.socket;
     struct worker *worker = xalloc(sizeof(*worker));
 
     worker->backend = backend;
@@ -280,16 +301,13 @@ static void *worker_start(void *state, const struct sandbox_spec *spec,
     worker->fd = -1;
     worker->examination = evtimer_new(backend->base, on_examined, worker);
     id_new("reprise", worker->name);
+    worker->events = (struct docker_stream){socket, on_event, on_events_ended, worker};
+    worker->statistics = (struct docker_stream){socket, on_statistics, on_statistics_ended, worker};
 
-    /* {"container":["NAME"]} */
     scoped_free char *path =
-        xprintf("/events?filters=%%7B%%22container%%22:%%5B%%22%s%%22%%5D%%7D", worker->name);
-    worker->events =
-        feed_open(backend->base, backend->daemon.socket, path, on_event, worker, &worker->failure);
-    if (worker->events)
-        run_job(worker, backend->launchers, launch, on_launched);
-    else
-        event_active(worker->examination, EV_TIMEOUT, 0);
+        docker_query("/events?filters=", TREE_OBJECT({"container", TREE_STRINGS(worker->name)}));
+    docker_stream_open(&worker->events, backend->http, path);
+    run_job(worker, backend->launchers, launch, on_launched);
     return worker;
 }
 
@@ -302,8 +320,8 @@ static void worker_stop(void *handle)
         bufferevent_disable(worker->connection, EV_READ | EV_WRITE);
         bufferevent_free(worker->connection);
     }
-    feed_free(worker->events);
-    feed_free(worker->statistics);
+    docker_stream_close(&worker->events);
+    docker_stream_close(&worker->statistics);
     event_free(worker->examination);
     buf_free(&worker->demux.errors);
     worker->stopped = true;
@@ -319,6 +337,7 @@ static void backend_close(void *state)
 
     for (size_t i = 0; i < countof(pools) && pools[i]; i++)
         offload_free(pools[i]);
+    http_client_free(backend->http);
     daemon_free(&backend->daemon);
     free(backend);
 }
@@ -329,6 +348,7 @@ static void *backend_open(struct event_base *base, struct json config, const cha
     struct docker *backend = xalloc(sizeof(*backend));
 
     backend->base = base;
+    backend->http = http_client_new(base);
     if (daemon_inspect(&backend->daemon, config, instance, err) == 0 &&
         image_ensure(&backend->daemon, NULL, err) == 0)
         backend->builder = offload_new(base, 1, err);

@@ -1,154 +1,136 @@
 #include "server/sandbox/docker/tar.h"
 
+#include "base/buf.h"
 #include "base/mem.h"
-#include "server/sandbox/docker/api.h"
 
-#include <endian.h>
+#include <archive.h>
+#include <archive_entry.h>
+#include <dlfcn.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <fts.h>
-#include <limits.h>
-#include <stdio.h>
+#include <stdbool.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/stat.h>
-#include <tar.h>
-#include <unistd.h>
 
-#define BLOCK ((size_t)512)
-#define GNU_LONG_NAME 'L'
-#define GNU_LONG_TARGET 'K'
+/* libarchive brings libxml2, ICU and libstdc++ with it. Linked, they would slow every command's
+ * start and add to every server's memory, so it is loaded only when an image is built. */
+#define LIBRARY "libarchive.so.13"
+#define ARCHIVE(name) ((__typeof__(&archive_##name))dlsym(tar->library, "archive_" #name))
 
-struct header {
-    char name[100], mode[8], uid[8], gid[8], size[12], mtime[12], checksum[8];
-    char type, target[100], magic[8], rest[247];
+struct tar {
+    void *library;
+    const char *packages;
+    struct archive *disk, *writer;
+    struct archive_entry *entry;
+    bool in_file, ended, failed;
+    struct buf unread;
+    struct error failure;
 };
 
-static const char zeros[2 * BLOCK];
-
-static int put(struct tar *tar, const void *bytes, size_t len, struct error *err)
+static la_ssize_t keep(struct archive *writer, void *arg, const void *bytes, size_t len)
 {
-    tar->size += len;
-    return tar->fd < 0 ? 0 : client_send(tar->fd, bytes, len, err);
+    struct tar *tar = arg;
+
+    if (!tar->failed)
+        buf_add(&tar->unread, bytes, len);
+    return (la_ssize_t)len;
 }
 
-static int pad(struct tar *tar, struct error *err)
+static void check(struct tar *tar, struct archive *archive, la_ssize_t status)
 {
-    return put(tar, zeros, -tar->size % BLOCK, err);
+    if (status >= 0 || tar->failed)
+        return;
+    tar->failed = true;
+    errno = MAX(ARCHIVE(errno)(archive), 0) ?: EIO;
+    error_errno(&tar->failure, "cannot archive %s: %s", tar->packages ?: "the Dockerfile",
+                ARCHIVE(error_string)(archive) ?: "libarchive failed");
 }
 
-/* In base 256, which unlike octal holds any size. */
-static void write_number(char field[12], uint64_t value)
+/* Times are kept, since Python trusts a compiled file only if its source has the time it had. */
+static void write_header(struct tar *tar, const char *name)
 {
-    value = htobe64(value);
-    field[0] = (char)0x80;
-    memcpy(field + 4, &value, sizeof(value));
+    bool executable = ARCHIVE(entry_mode)(tar->entry) & S_IXUSR;
+
+    ARCHIVE(entry_copy_pathname)(tar->entry, name);
+    ARCHIVE(entry_set_perm)(tar->entry, executable ? 0755 : 0644);
+    ARCHIVE(entry_set_uid)(tar->entry, 0);
+    ARCHIVE(entry_set_gid)(tar->entry, 0);
+    check(tar, tar->writer, ARCHIVE(write_header)(tar->writer, tar->entry));
 }
 
-static int put_header(struct tar *tar, const char *name, char type, const struct stat *info,
-                      struct error *err)
+/* Writes the next piece of the current file, or the next header, or the archive's end. */
+static void write_more(struct tar *tar)
 {
-    struct header header = {.type = type, .magic = "ustar  "};
-    unsigned sum = 0;
+    char piece[16 * KIB];
 
-    memcpy(header.name, name, strnlen(name, sizeof(header.name)));
-    memcpy(header.mode, type == DIRTYPE || info->st_mode & S_IXUSR ? "0000755" : "0000644",
-           sizeof(header.mode));
-    write_number(header.size, type == DIRTYPE || type == SYMTYPE ? 0 : (uint64_t)info->st_size);
-    /* Python trusts a compiled file only if its source has the time that it had. */
-    write_number(header.mtime, (uint64_t)MAX(info->st_mtime, 0));
-    memset(header.checksum, ' ', sizeof(header.checksum));
-    for (size_t i = 0; i < sizeof(header); i++)
-        sum += ((const unsigned char *)&header)[i];
-    snprintf(header.checksum, sizeof(header.checksum), "%06o", sum);
-    return put(tar, &header, sizeof(header), err);
-}
-
-static int put_text(struct tar *tar, const char *name, char type, const char *text,
-                    struct error *err)
-{
-    struct stat info = {.st_size = (off_t)strlen(text)};
-
-    if (put_header(tar, name, type, &info, err) < 0 || put(tar, text, strlen(text), err) < 0)
-        return -1;
-    return pad(tar, err);
-}
-
-static int put_entry(struct tar *tar, const char *name, char type, const struct stat *info,
-                     struct error *err)
-{
-    if (put_text(tar, "././@LongLink", GNU_LONG_NAME, name, err) < 0)
-        return -1;
-    return put_header(tar, name, type, info, err);
-}
-
-static int put_content(struct tar *tar, const char *path, size_t size, struct error *err)
-{
-    char chunk[64 * KIB];
-
-    if (tar->fd < 0)
-        return put(tar, NULL, roundup(size, BLOCK), err);
-    scoped_fd int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
-    while (size > 0) {
-        ssize_t got = fd < 0 ? -1 : read(fd, chunk, MIN(size, sizeof(chunk)));
-        if (got == 0)
-            errno = ENODATA;
-        if (got <= 0)
-            return error_errno(err, "cannot read %s", path);
-        if (put(tar, chunk, (size_t)got, err) < 0)
-            return -1;
-        size -= (size_t)got;
+    if (tar->in_file) {
+        la_ssize_t got = ARCHIVE(read_data)(tar->disk, piece, sizeof(piece));
+        check(tar, tar->disk, got);
+        if ((tar->in_file = got > 0))
+            check(tar, tar->writer, ARCHIVE(write_data)(tar->writer, piece, (size_t)got));
+        return;
     }
-    return pad(tar, err);
-}
-
-static int put_node(struct tar *tar, const char *name, const FTSENT *node, struct error *err)
-{
-    char target[PATH_MAX] = "";
-
-    switch (node->fts_info) {
-    case FTS_DP:
-        return 0;
-    case FTS_D:
-        return put_entry(tar, name, DIRTYPE, node->fts_statp, err);
-    case FTS_F:
-        if (put_entry(tar, name, REGTYPE, node->fts_statp, err) < 0)
-            return -1;
-        return put_content(tar, node->fts_path, (size_t)node->fts_statp->st_size, err);
-    case FTS_SL:
-        if (readlink(node->fts_path, target, sizeof(target) - 1) < 0)
-            return error_errno(err, "cannot read %s", node->fts_path);
-        if (put_text(tar, "././@LongLink", GNU_LONG_TARGET, target, err) < 0)
-            return -1;
-        return put_entry(tar, name, SYMTYPE, node->fts_statp, err);
-    default:
-        errno = node->fts_errno ? node->fts_errno : EINVAL;
-        return error_errno(err, "cannot read %s", node->fts_path);
+    int status = tar->packages ? ARCHIVE(read_next_header2)(tar->disk, tar->entry) : ARCHIVE_EOF;
+    check(tar, tar->disk, status);
+    if ((tar->ended = status != ARCHIVE_OK)) {
+        check(tar, tar->writer, ARCHIVE(write_close)(tar->writer));
+        return;
     }
+    scoped_free char *name =
+        xprintf("packages%s", ARCHIVE(entry_pathname)(tar->entry) + strlen(tar->packages));
+    tar->in_file = ARCHIVE(entry_filetype)(tar->entry) == AE_IFREG;
+    check(tar, tar->disk, ARCHIVE(read_disk_descend)(tar->disk));
+    write_header(tar, name);
 }
 
-int tar_add_text(struct tar *tar, const char *name, const char *text, struct error *err)
+struct tar *tar_open(const char *dockerfile, const char *packages, struct error *err)
 {
-    return put_text(tar, name, REGTYPE, text, err);
-}
+    void *library = dlopen(LIBRARY, RTLD_NOW);
 
-int tar_add_tree(struct tar *tar, const char *name, const char *directory, struct error *err)
-{
-    scoped_free char *root = xstrdup(directory);
-    FTS *walk = fts_open((char *const[]){root, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
-    int status = 0;
-
-    if (!walk)
-        return error_errno(err, "cannot read %s", directory);
-    for (const FTSENT *node; status == 0 && (node = fts_read(walk));) {
-        scoped_free char *inner = xprintf("%s%s", name, node->fts_path + strlen(root));
-        status = put_node(tar, inner, node, err);
+    if (!library) {
+        error_set(err, ERR_UNAVAILABLE, "sandbox_unavailable", "cannot load libarchive: %s",
+                  dlerror());
+        return NULL;
     }
-    fts_close(walk);
-    return status;
+    struct tar *tar = xalloc(sizeof(*tar));
+    *tar = (struct tar){library, packages};
+    tar->disk = ARCHIVE(read_disk_new)();
+    tar->writer = ARCHIVE(write_new)();
+    tar->entry = ARCHIVE(entry_new)();
+    ARCHIVE(write_set_format_gnutar)(tar->writer);
+    check(tar, tar->writer, ARCHIVE(write_open)(tar->writer, tar, NULL, keep, NULL));
+    ARCHIVE(entry_set_filetype)(tar->entry, AE_IFREG);
+    ARCHIVE(entry_set_size)(tar->entry, (la_int64_t)strlen(dockerfile));
+    write_header(tar, "Dockerfile");
+    check(tar, tar->writer, ARCHIVE(write_data)(tar->writer, dockerfile, strlen(dockerfile)));
+    ARCHIVE(read_disk_set_behavior)(tar->disk, ARCHIVE_READDISK_NO_XATTR | ARCHIVE_READDISK_NO_ACL);
+    if (packages)
+        check(tar, tar->disk, ARCHIVE(read_disk_open)(tar->disk, packages));
+    return tar;
 }
 
-int tar_end(struct tar *tar, struct error *err)
+ssize_t tar_read(void *handle, char *bytes, size_t size)
 {
-    return put(tar, zeros, sizeof(zeros), err);
+    struct tar *tar = handle;
+
+    while (tar->unread.len < size && !tar->ended && !tar->failed)
+        write_more(tar);
+    size = MIN(size, tar->unread.len);
+    memcpy(bytes, buf_str(&tar->unread), size);
+    buf_drop(&tar->unread, size);
+    return tar->failed ? -1 : (ssize_t)size;
+}
+
+int tar_close(struct tar *tar, struct error *err)
+{
+    bool failed = tar->failed;
+
+    if (failed)
+        *err = tar->failure;
+    tar->failed = true; /* Or keep() would be given padding for all the rest of a file. */
+    ARCHIVE(write_free)(tar->writer);
+    ARCHIVE(read_free)(tar->disk);
+    ARCHIVE(entry_free)(tar->entry);
+    buf_free(&tar->unread);
+    free(tar);
+    return failed ? -1 : 0;
 }

@@ -1,19 +1,16 @@
-/* Writes a build's context, as a GNU tar archive that belongs to root and that anyone may read. */
+/* A build's context: a tar archive, made as it is read, whose files are root's and readable. */
 #pragma once
 
 #include "base/error.h"
 
-#include <stddef.h>
+#include <sys/types.h>
 
-/* A request states its length first, so an archive is written twice: with no `fd`, to measure it.
- */
-struct tar {
-    int fd; /* A socket, or -1. */
-    size_t size;
-};
+struct tar;
 
-/* These block. */
-int tar_add_text(struct tar *tar, const char *name, const char *text, struct error *err);
-/* Adds `directory` as `name`, with its files, folders and links. No link is followed. */
-int tar_add_tree(struct tar *tar, const char *name, const char *directory, struct error *err);
-int tar_end(struct tar *tar, struct error *err);
+/* Holds `dockerfile` and, unless it is NULL, the directory `packages` with its files, folders and
+ * links. No link is followed. */
+struct tar *tar_open(const char *dockerfile, const char *packages, struct error *err);
+/* As read(2). Blocks. */
+ssize_t tar_read(void *tar, char *bytes, size_t size);
+/* Frees it. Fails with the cause if a read did, and otherwise leaves `err` alone. */
+int tar_close(struct tar *tar, struct error *err);

@@ -21,7 +21,7 @@ struct kube_call {
     struct kube_api *api;
     struct http_transfer *transfer;
     struct buf body;
-    kube_event *event;
+    tree_handler *event;
     kube_done *done;
     void *arg;
 };
@@ -42,65 +42,50 @@ static void call_free(struct kube_call *call)
     free(call);
 }
 
-static void pass_on_events(struct kube_call *call)
-{
-    const char *line = call->body.data, *end = line + call->body.len;
-    struct json event;
-    struct error err;
-
-    for (const char *newline; (newline = memchr(line, '\n', (size_t)(end - line)));
-         line = newline + 1)
-        if (json_parse(line, (size_t)(newline - line), &event, &err) == 0)
-            call->event(call->arg, event);
-    buf_drop(&call->body, (size_t)(line - call->body.data));
-}
-
 static bool on_data(void *arg, struct http_transfer *transfer, const char *bytes, size_t len)
 {
     struct kube_call *call = arg;
 
-    buf_add(&call->body, bytes, len);
-    if (call->event && http_status(transfer) == 200 && memchr(bytes, '\n', len))
-        pass_on_events(call);
+    if (call->event && http_status(transfer) == 200)
+        tree_read_lines(&call->body, bytes, len, call->event, call->arg);
+    else
+        buf_add(&call->body, bytes, len);
     return call->body.len <= MAX_REPLY;
 }
 
-void kube_explain(struct kube_reply *reply, const char *body, size_t len)
+void kube_explain(struct kube_reply *reply, const char *body)
 {
-    char message[500] = "";
-    struct error err;
-
-    if (json_parse(body, len, &reply->body, &err) < 0)
-        reply->body = (struct json){0};
     if (reply->status / 100 == 2)
         return;
-    json_copy(json_get(reply->body, "message"), message, sizeof(message));
-    snprintf(reply->trouble, sizeof(reply->trouble), "Kubernetes answered %d%s%s%s", reply->status,
-             *message ? ": " : "", message,
+    scoped_tree cJSON *status = cJSON_Parse(body);
+    const char *message = TREE_TEXT(status, "message");
+    snprintf(reply->trouble, sizeof(reply->trouble), "Kubernetes answered %d%s%.500s%s",
+             reply->status, *message ? ": " : "", message,
              reply->status == 401 ? "; it does not accept the token" : "");
 }
 
 static void on_done(void *arg, struct http_transfer *transfer, const struct error *err)
 {
     struct kube_call *call = arg;
-    struct kube_reply reply = {0};
+    scoped_tree cJSON *body = err ? NULL : cJSON_Parse(buf_str(&call->body));
+    struct kube_reply reply = {.body = body, .exhausted = err && err->kind == ERR_EXHAUSTED};
 
     if (err) {
-        if (!call->event) /* A watch ends by its timeout. */
+        if (!call->event && !reply.exhausted) /* A watch ends by its timeout. */
             kube_note_outage(call->api);
         snprintf(reply.trouble, sizeof(reply.trouble), "cannot reach Kubernetes at %.200s: %.300s",
                  call->api->cluster->server, err->message);
     } else {
         reply.status = http_status(transfer);
         http_peer(transfer, &call->api->address);
-        kube_explain(&reply, buf_str(&call->body), call->body.len);
+        kube_explain(&reply, buf_str(&call->body));
     }
     call->done(call->arg, &reply);
     call_free(call);
 }
 
 static struct kube_call *start(struct kube_call wanted, const char *method, const char *path,
-                               const char *accept, struct json body)
+                               const char *accept, cJSON *body)
 {
     static const struct http_handlers handlers = {on_data, on_done};
     struct kube_call *call = xalloc(sizeof(*call));
@@ -108,12 +93,16 @@ static struct kube_call *start(struct kube_call wanted, const char *method, cons
     scoped_free char *authorization = cluster_authorization(cluster);
     scoped_free char *url =
         xprintf("%s/api/v1/namespaces/%s/pods%s", cluster->server, cluster->namespace, path);
+    scoped_buf struct buf text = {0};
+
+    if (body)
+        tree_put(&text, NULL, body);
     const struct http_outgoing request = {
         .method = method,
         .url = url,
         .headers = FIELDS(authorization, accept, "Content-Type: application/json"),
-        .body = body.text,
-        .body_len = body.len,
+        .body = text.data,
+        .body_len = text.len,
         .timeout_ms = wanted.event ? WATCH_TIMEOUT_MS : CALL_TIMEOUT_MS,
         .direct = true,
         .authority = cluster->authority,
@@ -124,8 +113,8 @@ static struct kube_call *start(struct kube_call wanted, const char *method, cons
     return call;
 }
 
-struct kube_call *kube_call(struct kube_api *api, const char *method, const char *path,
-                            struct json body, kube_done *done, void *arg)
+struct kube_call *kube_call(struct kube_api *api, const char *method, const char *path, cJSON *body,
+                            kube_done *done, void *arg)
 {
     const char *accept = *path == '?'                 ? ONLY_METADATA("List")
                          : strcmp(method, "GET") != 0 ? ONLY_METADATA("")
@@ -134,11 +123,11 @@ struct kube_call *kube_call(struct kube_api *api, const char *method, const char
     return start((struct kube_call){api, .done = done, .arg = arg}, method, path, accept, body);
 }
 
-struct kube_call *kube_watch(struct kube_api *api, const char *path, kube_event *event,
+struct kube_call *kube_watch(struct kube_api *api, const char *path, tree_handler *event,
                              kube_done *done, void *arg)
 {
     return start((struct kube_call){api, .event = event, .done = done, .arg = arg}, "GET", path,
-                 "Accept: application/json", (struct json){0});
+                 "Accept: application/json", NULL);
 }
 
 void kube_cancel(struct kube_call *call)

@@ -34,7 +34,8 @@ struct attach {
     const struct attach_handlers *handlers;
     void *arg;
     int patience_seconds;
-    int64_t heard_at; /* 0 while paused. */
+    struct error no_socket; /* Why none could be made, if it has a code. */
+    int64_t heard_at;       /* 0 while paused. */
 };
 
 SSL_CTX *attach_trust(const struct cluster *cluster, struct error *err)
@@ -65,9 +66,10 @@ static void close_with(struct attach *attach, const struct kube_reply *why)
 
 static void break_off(struct attach *attach, const char *cause)
 {
-    struct kube_reply why = {0};
+    struct kube_reply why = {.exhausted = attach->no_socket.kind == ERR_EXHAUSTED};
 
-    snprintf(why.trouble, sizeof(why.trouble), "%s", cause);
+    snprintf(why.trouble, sizeof(why.trouble), "%.500s",
+             attach->no_socket.code ? attach->no_socket.message : cause);
     close_with(attach, &why);
 }
 
@@ -147,7 +149,7 @@ static bool read_upgrade(struct attach *attach)
     const char *length = strcasestr(head, "\r\nContent-Length:");
     if (length && len < MAX_REFUSAL && strtoul(strchr(length, ':') + 1, NULL, 10) > len - head_len)
         return false;
-    kube_explain(&refusal, head + head_len, len - head_len);
+    kube_explain(&refusal, head + head_len);
     if (!*refusal.trouble)
         snprintf(refusal.trouble, sizeof(refusal.trouble),
                  "something on the way to Kubernetes does not pass WebSockets");
@@ -237,6 +239,8 @@ static void connect_to(struct attach *attach, const struct ip *ip, int port)
                  : socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd >= 0)
         bufferevent_setfd(attach->connection, fd);
+    else
+        error_errno(&attach->no_socket, "cannot make a socket");
     if (fd < 0 ||
         bufferevent_socket_connect(attach->connection, (struct sockaddr *)&address, size) < 0)
         bufferevent_trigger_event(attach->connection, BEV_EVENT_ERROR, 0);

@@ -1,7 +1,6 @@
 #include "server/sandbox/kubernetes/channel.h"
 
 #include "base/embedded.h"
-#include "base/json/write.h"
 #include "base/mem.h"
 #include "server/sandbox/frame.h"
 #include "server/sandbox/kubernetes/keystream.h"
@@ -44,7 +43,7 @@ static void close_channel(struct channel *channel, const struct kube_reply *why)
         return;
     channel->report->closed = true;
     channel->report->closure = *why;
-    channel->report->closure.body = (struct json){0};
+    channel->report->closure.body = NULL;
     event_active(channel->tell_closed, EV_TIMEOUT, 0);
 }
 
@@ -144,39 +143,27 @@ static void on_read_from(struct bufferevent *ours, void *arg)
     pace_reading(arg);
 }
 
-static void put_variable(void *out, const char *name, const char *value)
+static void add_variable(void *variables, const char *name, const char *value)
 {
-    json_put_str(out, name, value);
+    cJSON_AddStringToObject(variables, name, value);
 }
 
-static void put_orders(struct buf *out, const struct channel *channel)
+static cJSON *orders_for(const struct sandbox_spec *spec, const char *key)
 {
-    const struct sandbox_spec *spec = channel->spec;
+    cJSON *variables = TREE_OBJECT({"PWD", tree_string(LAYOUT_WORKSPACE)});
+    cJSON *rlimits =
+        TREE_OBJECT({"RLIMIT_DATA", tree_int(layout_data_mb(spec, true) * (int64_t)MIB)},
+                    {"RLIMIT_STACK", tree_int(LAYOUT_STACK_MB * (int64_t)MIB)},
+                    {"RLIMIT_NOFILE", tree_int(LAYOUT_OPEN_FILES)}, {"RLIMIT_CORE", tree_int(0)});
 
-    json_open(out, NULL, '{');
-    json_put_str(out, "type", "orders");
-    json_put_str(out, "key", channel->keystream.key);
-    json_put_int(out, "block", KEYSTREAM_BLOCK);
-    json_put_int(out, "report_seconds", REPORT_SECONDS);
-    json_put_int(out, "memory_mb", spec->memory_mb);
-    json_put_int(out, "workspace_mb", spec->workspace_mb);
-    json_put_int(out, "max_processes", spec->max_processes);
-    json_open(out, "writable", '[');
-    for (const char *const *path = layout_writable; *path; path++)
-        json_put_str(out, NULL, *path);
-    json_close(out, ']');
-    json_open(out, "rlimits", '{');
-    json_put_int(out, "RLIMIT_DATA", layout_data_mb(spec, true) * (int64_t)MIB);
-    json_put_int(out, "RLIMIT_STACK", LAYOUT_STACK_MB * (int64_t)MIB);
-    json_put_int(out, "RLIMIT_NOFILE", LAYOUT_OPEN_FILES);
-    json_put_int(out, "RLIMIT_CORE", 0);
-    json_close(out, '}');
-    json_open(out, "environment", '{');
-    json_put_str(out, "PWD", LAYOUT_WORKSPACE);
-    layout_environment(spec, put_variable, out);
-    json_close(out, '}');
-    json_put_str(out, "boot", embedded_text(WORKER_BOOT));
-    json_close(out, '}');
+    layout_environment(spec, add_variable, variables);
+    return TREE_OBJECT(
+        {"type", tree_string("orders")}, {"key", tree_string(key)},
+        {"block", tree_int(KEYSTREAM_BLOCK)}, {"report_seconds", tree_int(REPORT_SECONDS)},
+        {"memory_mb", tree_int(spec->memory_mb)}, {"workspace_mb", tree_int(spec->workspace_mb)},
+        {"max_processes", tree_int(spec->max_processes)},
+        {"writable", tree_strings(layout_writable)}, {"rlimits", rlimits},
+        {"environment", variables}, {"boot", tree_string(embedded_text(WORKER_BOOT))});
 }
 
 static void on_opened(void *arg)
@@ -187,7 +174,7 @@ static void on_opened(void *arg)
     struct bufferevent *pair[2];
     struct error err;
 
-    put_orders(&orders, channel);
+    tree_put(&orders, NULL, orders_for(channel->spec, channel->keystream.key));
     if (frame_write(frame, json_of(&orders), channel->filter->data, channel->filter->len, &err) <
             0 ||
         bufferevent_pair_new(channel->base, 0, pair) < 0)

@@ -1,6 +1,7 @@
 #include "server/sandbox/kubernetes/cluster.h"
 
 #include "base/crypto.h"
+#include "base/io/http_client.h"
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/log.h"
@@ -15,6 +16,7 @@
 #define ACCOUNT "/var/run/secrets/kubernetes.io/serviceaccount/"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789-"
 #define ARCHITECTURE_LABEL "kubernetes.io/arch"
+#define SYSTEM_LABEL "kubernetes.io/os"
 #define DAY_SECONDS 86400
 
 #ifdef __aarch64__
@@ -22,15 +24,6 @@
 #else
 #define ARCHITECTURE "amd64"
 #endif
-
-static char *url_part(CURLU *url, CURLUPart part)
-{
-    char *text = NULL;
-    char *copy = curl_url_get(url, part, &text, CURLU_DEFAULT_PORT) ? NULL : xstrdup(text);
-
-    curl_free(text);
-    return copy;
-}
 
 static int split_server(struct cluster *cluster, struct error *err)
 {
@@ -41,15 +34,16 @@ static int split_server(struct cluster *cluster, struct error *err)
         server[len - 1] = '\0';
     if (strncasecmp(server, "https://", strlen("https://")) == 0 && !strpbrk(server, "?#@") &&
         curl_url_set(url, CURLUPART_URL, server, 0) == CURLUE_OK) {
-        scoped_free char *port = url_part(url, CURLUPART_PORT);
-        cluster->port = port ? (int)strtol(port, NULL, 10) : 0;
-        cluster->host = url_part(url, CURLUPART_HOST);
+        scoped_free char *port = url_part(url, CURLUPART_PORT, CURLU_DEFAULT_PORT);
+        cluster->port = (int)strtol(port, NULL, 10);
+        cluster->host = url_part(url, CURLUPART_HOST, 0);
         cluster->prefix = xstrdup(strchrnul(server + strlen("https://"), '/'));
     }
     curl_url_cleanup(url);
-    return cluster->host ? 0
-                         : error_field(err, "invalid_field", "sandbox", "server",
-                                       "must be an https URL with no user and no query");
+    return cluster->host && *cluster->host
+               ? 0
+               : error_field(err, "invalid_field", "sandbox", "server",
+                             "must be an https URL with no user and no query");
 }
 
 /* A pod's own token is sent only to its own cluster, never to a server that was named. */
@@ -104,7 +98,7 @@ static int read_items(struct json config, const char *key, enum json_type type, 
                : check_items(*out, key, item, err);
 }
 
-static int read_placement(struct buf *out, struct json config, struct error *err)
+static int read_placement(struct cluster *cluster, struct json config, struct error *err)
 {
     struct json class = {0}, selector = {0}, tolerations = {0}, secrets = {0};
 
@@ -118,23 +112,20 @@ static int read_placement(struct buf *out, struct json config, struct error *err
         return error_field(err, "invalid_field", "sandbox", "node_selector",
                            "workers need the server's architecture, " ARCHITECTURE);
 
-    json_open(out, NULL, '{');
-    json_put_optional(out, "runtimeClassName", class);
-    json_put_optional(out, "tolerations", tolerations);
-    json_open(out, "nodeSelector", '{');
-    json_put_members(out, selector, FIELDS(ARCHITECTURE_LABEL, "kubernetes.io/os"));
-    /* The server compiles the workers' seccomp filter, and builds their runtimes. */
-    json_put_str(out, ARCHITECTURE_LABEL, ARCHITECTURE);
-    json_put_str(out, "kubernetes.io/os", "linux");
-    json_close(out, '}');
-    json_open(out, "imagePullSecrets", '[');
-    json_each (name, secrets) {
-        json_open(out, NULL, '{');
-        json_put(out, "name", name);
-        json_close(out, '}');
+    cJSON *labels = cJSON_CreateObject(), *names = cJSON_CreateArray();
+    json_each_member (key, value, selector) {
+        scoped_free char *label = json_strdup(key);
+        if (strcmp(label, ARCHITECTURE_LABEL) != 0 && strcmp(label, SYSTEM_LABEL) != 0)
+            cJSON_AddItemToObject(labels, label, tree_raw(value));
     }
-    json_close(out, ']');
-    json_close(out, '}');
+    /* The server compiles the workers' seccomp filter, and builds their runtimes. */
+    cJSON_AddStringToObject(labels, ARCHITECTURE_LABEL, ARCHITECTURE);
+    cJSON_AddStringToObject(labels, SYSTEM_LABEL, "linux");
+    json_each (name, secrets)
+        cJSON_AddItemToArray(names, TREE_OBJECT({"name", tree_raw(name)}));
+    cluster->placement =
+        TREE_OBJECT({"runtimeClassName", tree_raw(class)}, {"tolerations", tree_raw(tolerations)},
+                    {"nodeSelector", labels}, {"imagePullSecrets", names});
     return 0;
 }
 
@@ -158,7 +149,7 @@ static int read_pods(struct cluster *cluster, struct json config, struct error *
                            "must be lower-case letters, digits and hyphens");
     if (cluster->cpu_request > cluster->cpu_limit)
         return error_field(err, "invalid_field", path, "cpu_request", "is above cpu_limit");
-    return read_placement(&cluster->placement, config, err);
+    return read_placement(cluster, config, err);
 }
 
 int cluster_read(struct cluster *cluster, struct json config, const char *instance,
@@ -199,7 +190,7 @@ void cluster_free(struct cluster *cluster)
     for (size_t i = 0; i < countof(texts); i++)
         free(texts[i]);
     buf_free(&cluster->credentials);
-    buf_free(&cluster->placement);
+    cJSON_Delete(cluster->placement);
 }
 
 char *cluster_authorization(struct cluster *cluster)

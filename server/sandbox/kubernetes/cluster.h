@@ -2,7 +2,7 @@
  * and what its pods are to be like. */
 #pragma once
 
-#include "base/json/json.h"
+#include "base/json/tree.h"
 
 struct cluster {
     char *server; /* An https URL, without a closing slash. */
@@ -20,7 +20,7 @@ struct cluster {
     char *seccomp_profile;
     double cpu_request, cpu_limit;
     int64_t start_seconds, deadline_seconds;
-    struct buf placement; /* An object: the members of a pod's spec that the operator chose. */
+    cJSON *placement; /* The members of a pod's spec that the operator chose. */
 };
 
 /* Call cluster_free() even if this fails. */

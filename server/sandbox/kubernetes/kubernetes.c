@@ -67,6 +67,14 @@ static void end_with(struct worker *worker, const char *code, const char *cause)
     worker->handlers->ended(worker->arg, &why);
 }
 
+static void end_for_shortage(struct worker *worker, const char *cause)
+{
+    struct error why;
+
+    error_set(&why, ERR_EXHAUSTED, "resources_exhausted", "%s", cause);
+    worker->handlers->ended(worker->arg, &why);
+}
+
 static void end_for_memory(struct worker *worker)
 {
     struct error why;
@@ -94,7 +102,9 @@ static void set_delay(struct worker *worker, const char *cause)
 /* The next tick tries again, if there is hope. */
 static void take_refusal(struct worker *worker, const struct kube_reply *reply, bool may_pass)
 {
-    if (may_pass)
+    if (reply->exhausted)
+        end_for_shortage(worker, reply->trouble);
+    else if (may_pass)
         set_delay(worker, reply->trouble);
     else
         end_with(worker, "sandbox_unavailable", reply->trouble);
@@ -193,6 +203,8 @@ static void on_state(void *arg, const struct pod_state *state)
                                       &backend->filter, &worker->report, &handlers, worker);
     } else if (state->phase == POD_OUT_OF_MEMORY) {
         end_for_memory(worker);
+    } else if (state->phase == POD_NO_RESOURCES) {
+        end_for_shortage(worker, state->cause);
     } else {
         end_with(worker, state->phase == POD_LOST ? "sandbox_lost" : "sandbox_unavailable",
                  state->cause);
@@ -207,7 +219,7 @@ static void on_created(void *arg, const struct kube_reply *reply)
 
     worker->creation = NULL;
     /* If it exists, an earlier request got through after all. */
-    if (*reply->trouble && !json_is(json_get(reply->body, "reason"), "AlreadyExists")) {
+    if (*reply->trouble && !tree_is(TREE_GET(reply->body, "reason"), "AlreadyExists")) {
         take_refusal(worker, reply, kube_may_pass(&worker->backend->api, reply));
         return;
     }
@@ -219,11 +231,10 @@ static void on_created(void *arg, const struct kube_reply *reply)
 static void proceed(struct worker *worker)
 {
     struct kubernetes *backend = worker->backend;
-    scoped_buf struct buf pod = {0};
 
     if (worker->stage == STAGE_CREATING && !worker->creation) {
-        pod_write(&pod, &backend->cluster, worker->name, &worker->spec);
-        worker->creation = kube_call(&backend->api, "POST", "", json_of(&pod), on_created, worker);
+        cJSON *pod = pod_manifest(&backend->cluster, worker->name, &worker->spec);
+        worker->creation = kube_call(&backend->api, "POST", "", pod, on_created, worker);
     } else if (worker->stage == STAGE_PENDING && !worker->watch) {
         worker->watch = pod_watch_new(&backend->api, worker->name, on_state, worker);
     }

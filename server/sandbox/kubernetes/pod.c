@@ -1,8 +1,6 @@
 #include "server/sandbox/kubernetes/pod.h"
 
 #include "base/embedded.h"
-#include "base/json/fields.h"
-#include "base/json/write.h"
 #include "base/mem.h"
 #include "server/sandbox/layout.h"
 #include "server/sandbox/runtime.h"
@@ -17,200 +15,158 @@
  * through this folder, and the init process checks that. */
 #define TERMINATION_LOG "/root/termination-log"
 #define KILLED (128 + SIGKILL)
+/* See docker/worker.Dockerfile. */
+#define USER_ID 65534
 
-static const char fixed_spec[] =
-    "{\"restartPolicy\":\"Never\",\"terminationGracePeriodSeconds\":1,"
-    "\"automountServiceAccountToken\":false,\"enableServiceLinks\":false,"
-    "\"hostname\":\"" LAYOUT_HOSTNAME "\","
-    /* Or the cluster's resolver settings would be copied in. */
-    "\"dnsPolicy\":\"None\",\"dnsConfig\":{\"nameservers\":[\"127.0.0.1\"]}}";
-
-static const char fixed_container[] =
-    "{\"name\":\"" POD_CONTAINER "\",\"workingDir\":\"" LAYOUT_WORKSPACE "\","
-    /* The init process ends when its input does, and the sandbox with it. */
-    "\"stdin\":true,\"stdinOnce\":true,"
-    "\"terminationMessagePath\":\"" TERMINATION_LOG "\","
-    "\"securityContext\":{\"allowPrivilegeEscalation\":false,\"readOnlyRootFilesystem\":true,"
-    "\"capabilities\":{\"drop\":[\"ALL\"]}}}";
-
-static void put_quantity(struct buf *out, const char *key, int64_t value, const char *unit)
+static cJSON *resources(double cpu, int64_t memory_mb)
 {
-    scoped_free char *text = xprintf("%" PRId64 "%s", value, unit);
-
-    json_put_str(out, key, text);
+    return TREE_OBJECT({"cpu", tree_printf("%lldm", llround(cpu * 1000))},
+                       {"memory", tree_printf("%" PRId64 "Mi", memory_mb)});
 }
 
-static void put_resources(struct buf *out, const char *key, double cpu, int64_t memory_mb)
+static cJSON *volume_name(const char *path)
 {
-    json_open(out, key, '{');
-    put_quantity(out, "cpu", llround(cpu * 1000), "m");
-    put_quantity(out, "memory", memory_mb, "Mi");
-    json_close(out, '}');
+    return tree_string(strrchr(path, '/') + 1);
 }
 
-static const char *volume_name(const char *path)
+static cJSON *volumes(const struct sandbox_spec *spec)
 {
-    return strrchr(path, '/') + 1;
+    cJSON *all = cJSON_CreateArray();
+
+    for (const char *const *path = layout_writable; *path; path++) {
+        cJSON *tmpfs = TREE_OBJECT({"medium", tree_string("Memory")},
+                                   {"sizeLimit", tree_printf("%" PRId64 "Mi", spec->workspace_mb)});
+        cJSON_AddItemToArray(all, TREE_OBJECT({"name", volume_name(*path)}, {"emptyDir", tmpfs}));
+    }
+    return all;
 }
 
-static void put_container(struct buf *out, const struct cluster *cluster,
-                          const struct sandbox_spec *spec)
+static cJSON *container(const struct cluster *cluster, const struct sandbox_spec *spec)
 {
-    scoped_free char *image = spec->runtime
-                                  ? xprintf("%s:%s", cluster->runtime_image, spec->runtime->digest)
-                                  : xstrdup(cluster->image);
     const char *init = embedded_text("server/sandbox/kubernetes/pod_init.py");
+    cJSON *image = spec->runtime
+                       ? tree_printf("%s:%s", cluster->runtime_image, spec->runtime->digest)
+                       : tree_string(cluster->image);
+    cJSON *security = TREE_OBJECT({"allowPrivilegeEscalation", cJSON_CreateFalse()},
+                                  {"readOnlyRootFilesystem", cJSON_CreateTrue()},
+                                  {"capabilities", TREE_OBJECT({"drop", TREE_STRINGS("ALL")})});
+    cJSON *mounts = cJSON_CreateArray();
 
-    json_open(out, NULL, '{');
-    json_splice(out, JSON_LITERAL(fixed_container));
-    json_put_str(out, "image", image);
-    json_open(out, "command", '[');
-    for (const char *const *word =
-             FIELDS("/usr/bin/python3", "-I", "-S", "-c", init, TERMINATION_LOG);
-         *word; word++)
-        json_put_str(out, NULL, *word);
-    json_close(out, ']');
-    json_open(out, "resources", '{');
-    put_resources(out, "requests", cluster->cpu_request, spec->memory_mb);
-    put_resources(out, "limits", cluster->cpu_limit, spec->memory_mb);
-    json_close(out, '}');
-    json_open(out, "volumeMounts", '[');
-    for (const char *const *path = layout_writable; *path; path++) {
-        json_open(out, NULL, '{');
-        json_put_str(out, "name", volume_name(*path));
-        json_put_str(out, "mountPath", *path);
-        json_close(out, '}');
-    }
-    json_close(out, ']');
-    json_close(out, '}');
+    for (const char *const *path = layout_writable; *path; path++)
+        cJSON_AddItemToArray(
+            mounts, TREE_OBJECT({"name", volume_name(*path)}, {"mountPath", tree_string(*path)}));
+    return TREE_OBJECT(
+        {"name", tree_string(POD_CONTAINER)}, {"image", image}, {"securityContext", security},
+        {"workingDir", tree_string(LAYOUT_WORKSPACE)}, {"volumeMounts", mounts},
+        {"command", TREE_STRINGS("/usr/bin/python3", "-I", "-S", "-c", init, TERMINATION_LOG)},
+        /* The init process ends when its input does, and the sandbox with it. */
+        {"stdin", cJSON_CreateTrue()}, {"stdinOnce", cJSON_CreateTrue()},
+        {"terminationMessagePath", tree_string(TERMINATION_LOG)},
+        {"resources", TREE_OBJECT({"requests", resources(cluster->cpu_request, spec->memory_mb)},
+                                  {"limits", resources(cluster->cpu_limit, spec->memory_mb)})});
 }
 
-static void put_volumes(struct buf *out, const struct sandbox_spec *spec)
+static cJSON *security_context(const char *profile)
 {
-    json_open(out, "volumes", '[');
-    for (const char *const *path = layout_writable; *path; path++) {
-        json_open(out, NULL, '{');
-        json_put_str(out, "name", volume_name(*path));
-        json_open(out, "emptyDir", '{');
-        json_put_str(out, "medium", "Memory");
-        put_quantity(out, "sizeLimit", spec->workspace_mb, "Mi");
-        json_close(out, '}');
-        json_close(out, '}');
-    }
-    json_close(out, ']');
+    cJSON *seccomp = strcmp(profile, "RuntimeDefault") == 0
+                         ? TREE_OBJECT({"type", tree_string(profile)})
+                         : TREE_OBJECT({"type", tree_string("Localhost")},
+                                       {"localhostProfile", tree_string(profile)});
+
+    return TREE_OBJECT({"runAsNonRoot", cJSON_CreateTrue()}, {"runAsUser", tree_int(USER_ID)},
+                       {"runAsGroup", tree_int(USER_ID)}, {"seccompProfile", seccomp});
 }
 
-static void put_security(struct buf *out, const char *profile)
+cJSON *pod_manifest(const struct cluster *cluster, const char *name,
+                    const struct sandbox_spec *spec)
 {
-    bool runtimes_own = strcmp(profile, "RuntimeDefault") == 0;
+    cJSON *labels = TREE_OBJECT({WORKER_LABEL, tree_string(WORKER_LABEL_VALUE)},
+                                {INSTANCE_LABEL, tree_string(cluster->instance)});
+    cJSON *pod = TREE_OBJECT(
+        {"restartPolicy", tree_string("Never")}, {"terminationGracePeriodSeconds", tree_int(1)},
+        {"activeDeadlineSeconds", tree_int(cluster->deadline_seconds)},
+        {"automountServiceAccountToken", cJSON_CreateFalse()},
+        {"enableServiceLinks", cJSON_CreateFalse()}, {"hostname", tree_string(LAYOUT_HOSTNAME)},
+        /* Or the cluster's resolver settings would be copied in. */
+        {"dnsPolicy", tree_string("None")},
+        {"dnsConfig", TREE_OBJECT({"nameservers", TREE_STRINGS("127.0.0.1")})},
+        {"securityContext", security_context(cluster->seccomp_profile)}, {"volumes", volumes(spec)},
+        {"containers", tree_array_of(container(cluster, spec))});
 
-    json_open(out, "securityContext", '{');
-    /* See docker/worker.Dockerfile. */
-    json_splice(out,
-                JSON_LITERAL("{\"runAsNonRoot\":true,\"runAsUser\":65534,\"runAsGroup\":65534}"));
-    json_open(out, "seccompProfile", '{');
-    json_put_str(out, "type", runtimes_own ? profile : "Localhost");
-    if (!runtimes_own)
-        json_put_str(out, "localhostProfile", profile);
-    json_close(out, '}');
-    json_close(out, '}');
+    tree_each (member, cluster->placement)
+        cJSON_AddItemToObject(pod, member->string, cJSON_Duplicate(member, true));
+    return TREE_OBJECT({"apiVersion", tree_string("v1")}, {"kind", tree_string("Pod")},
+                       {"metadata", TREE_OBJECT({"name", tree_string(name)}, {"labels", labels})},
+                       {"spec", pod});
 }
 
-void pod_write(struct buf *out, const struct cluster *cluster, const char *name,
-               const struct sandbox_spec *spec)
+static const cJSON *find(const cJSON *list, const char *key, const char *value)
 {
-    json_open(out, NULL, '{');
-    json_put_str(out, "apiVersion", "v1");
-    json_put_str(out, "kind", "Pod");
-    json_open(out, "metadata", '{');
-    json_put_str(out, "name", name);
-    json_open(out, "labels", '{');
-    json_put_str(out, WORKER_LABEL, WORKER_LABEL_VALUE);
-    json_put_str(out, INSTANCE_LABEL, cluster->instance);
-    json_close(out, '}');
-    json_close(out, '}');
-
-    json_open(out, "spec", '{');
-    json_splice(out, JSON_LITERAL(fixed_spec));
-    json_splice(out, json_of(&cluster->placement));
-    json_put_int(out, "activeDeadlineSeconds", cluster->deadline_seconds);
-    put_security(out, cluster->seccomp_profile);
-    put_volumes(out, spec);
-    json_open(out, "containers", '[');
-    put_container(out, cluster, spec);
-    json_close(out, ']');
-    json_close(out, '}');
-    json_close(out, '}');
-}
-
-static struct json find(struct json list, const char *key, const char *value)
-{
-    json_each (item, list)
-        if (json_is(json_get(item, key), value))
+    tree_each (item, list)
+        if (tree_is(TREE_GET(item, key), value))
             return item;
-    return (struct json){0};
+    return NULL;
 }
 
 /* `detail` may have a "reason" and a "message". */
 static void conclude(struct pod_state *state, enum pod_phase phase, const char *what,
-                     struct json detail)
+                     const cJSON *detail)
 {
-    char reason[64], message[600];
+    const char *reason = TREE_TEXT(detail, "reason"), *message = TREE_TEXT(detail, "message");
 
-    json_copy(json_get(detail, "reason"), reason, sizeof(reason));
-    json_copy(json_get(detail, "message"), message, sizeof(message));
     state->phase = phase;
-    snprintf(state->cause, sizeof(state->cause), "%s%s%s%s%s", what, *reason ? ": " : "", reason,
-             *message ? ": " : "", message);
+    snprintf(state->cause, sizeof(state->cause), "%s%s%.63s%s%.600s", what, *reason ? ": " : "",
+             reason, *message ? ": " : "", message);
 }
 
-static void read_terminated(struct json terminated, struct pod_state *state)
+static void read_terminated(const cJSON *terminated, struct pod_state *state)
 {
-    struct json reason = json_get(terminated, "reason");
-    int64_t code = json_int(json_get(terminated, "exitCode"), -1);
-    scoped_free char *what = xprintf("the pod's container ended with status %" PRId64, code);
+    const cJSON *reason = TREE_GET(terminated, "reason"),
+                *status = TREE_GET(terminated, "exitCode");
+    int code = cJSON_IsNumber(status) ? status->valueint : -1;
+    scoped_free char *what = xprintf("the pod's container ended with status %d", code);
 
-    if (json_is(reason, "OOMKilled"))
+    if (tree_is(reason, "OOMKilled"))
         conclude(state, POD_OUT_OF_MEMORY, what, terminated);
     else if (code == 0) /* The init process saw its input end. */
-        conclude(state, POD_LOST, "the stream to the pod was cut", (struct json){0});
+        conclude(state, POD_LOST, "the stream to the pod was cut", NULL);
     /* Nothing inside the pod can kill its first process. */
-    else if (code == KILLED || json_is(reason, "Unknown"))
+    else if (code == KILLED || tree_is(reason, "Unknown"))
         conclude(state, POD_LOST, what, terminated);
     else
         conclude(state, POD_FAILED, what, terminated);
 }
 
-static void read_waiting(struct json waiting, struct pod_state *state)
+static void read_waiting(const cJSON *waiting, struct pod_state *state)
 {
-    struct json reason = json_get(waiting, "reason");
-    bool hopeless = choice_index(reason, FIELDS("InvalidImageName", "ErrImageNeverPull")) >= 0;
+    const cJSON *reason = TREE_GET(waiting, "reason");
+    bool hopeless = tree_is(reason, "InvalidImageName") || tree_is(reason, "ErrImageNeverPull");
 
-    if (json_present(reason) && !json_is(reason, "ContainerCreating"))
+    if (reason && !tree_is(reason, "ContainerCreating"))
         conclude(state, hopeless ? POD_FAILED : POD_PENDING, "the pod cannot start", waiting);
 }
 
-void pod_read(struct json pod, struct pod_state *state)
+void pod_read(const cJSON *pod, struct pod_state *state)
 {
-    struct json status = json_get(pod, "status"), conditions = json_get(status, "conditions");
-    struct json disruption = find(conditions, "type", "DisruptionTarget");
-    struct json scheduling = find(conditions, "type", "PodScheduled");
-    struct json container =
-        json_get(find(json_get(status, "containerStatuses"), "name", POD_CONTAINER), "state");
+    const cJSON *status = TREE_GET(pod, "status"), *conditions = TREE_GET(status, "conditions");
+    const cJSON *disruption = find(conditions, "type", "DisruptionTarget");
+    const cJSON *scheduling = find(conditions, "type", "PodScheduled");
+    const cJSON *worker =
+        TREE_GET(find(TREE_GET(status, "containerStatuses"), "name", POD_CONTAINER), "state");
 
     *state = (struct pod_state){POD_PENDING};
-    if (json_is(json_get(disruption, "status"), "True"))
+    if (tree_is(TREE_GET(disruption, "status"), "True"))
         conclude(state, POD_LOST, "the pod was taken away", disruption);
-    else if (!pod.text || json_present(json_get(json_get(pod, "metadata"), "deletionTimestamp")))
-        conclude(state, POD_LOST, "the pod was deleted", (struct json){0});
-    else if (json_present(json_get(status, "reason")))
+    else if (!pod || TREE_GET(pod, "metadata", "deletionTimestamp"))
+        conclude(state, POD_LOST, "the pod was deleted", NULL);
+    else if (TREE_GET(status, "reason"))
         conclude(state, POD_LOST, "the pod was stopped", status);
-    else if (json_present(json_get(container, "terminated")))
-        read_terminated(json_get(container, "terminated"), state);
-    else if (json_present(json_get(container, "running")))
+    else if (TREE_GET(worker, "terminated"))
+        read_terminated(TREE_GET(worker, "terminated"), state);
+    else if (TREE_GET(worker, "running"))
         state->phase = POD_RUNNING;
-    else if (json_is(json_get(scheduling, "status"), "False"))
+    else if (tree_is(TREE_GET(scheduling, "status"), "False"))
         conclude(state, POD_PENDING, "the pod cannot be scheduled", scheduling);
     else
-        read_waiting(json_get(container, "waiting"), state);
+        read_waiting(TREE_GET(worker, "waiting"), state);
 }

@@ -10,8 +10,9 @@
 #define POD_CONTAINER "worker"
 
 enum pod_phase {
-    POD_PENDING, /* Or its state could not be read just now. */
-    POD_HIDDEN,  /* The server may not read it. */
+    POD_PENDING,      /* Or its state could not be read just now. */
+    POD_HIDDEN,       /* The server may not read it. */
+    POD_NO_RESOURCES, /* The server lacks a descriptor or memory to read it. */
     POD_RUNNING,
     POD_FAILED, /* It cannot start, or its container ended by a fault of its own. */
     POD_OUT_OF_MEMORY,
@@ -23,7 +24,8 @@ struct pod_state {
     char cause[900]; /* "" if it runs, or is pending in the ordinary way. */
 };
 
-void pod_write(struct buf *out, const struct cluster *cluster, const char *name,
-               const struct sandbox_spec *spec);
-/* An absent `pod` is one that no longer exists. */
-void pod_read(struct json pod, struct pod_state *state);
+/* What asks for the pod. The caller frees it. */
+cJSON *pod_manifest(const struct cluster *cluster, const char *name,
+                    const struct sandbox_spec *spec);
+/* A NULL `pod` is one that no longer exists. */
+void pod_read(const cJSON *pod, struct pod_state *state);

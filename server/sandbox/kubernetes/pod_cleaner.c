@@ -1,11 +1,11 @@
 #include "server/sandbox/kubernetes/pod_cleaner.h"
 
+#include "base/io/http_client.h"
 #include "base/log.h"
 #include "base/map.h"
 #include "base/mem.h"
 #include "server/sandbox/kubernetes/pod.h"
 
-#include <curl/curl.h>
 #include <event2/event.h>
 #include <string.h>
 #include <sys/queue.h>
@@ -69,8 +69,8 @@ static void delete_more(struct pod_cleaner *cleaner)
         TAILQ_REMOVE(&cleaner->waiting, deletion, link);
         TAILQ_INSERT_TAIL(&cleaner->under_way, deletion, link);
         cleaner->deleting++;
-        deletion->call = kube_call(cleaner->api, "DELETE", deletion->path, (struct json){0},
-                                   on_deleted, deletion);
+        deletion->call =
+            kube_call(cleaner->api, "DELETE", deletion->path, NULL, on_deleted, deletion);
     }
 }
 
@@ -111,7 +111,7 @@ static kube_done on_listed;
 
 static void list_from(struct pod_cleaner *cleaner, const char *place)
 {
-    char *escaped = curl_easy_escape(NULL, place, 0);
+    scoped_free char *escaped = url_escape(place);
     scoped_free char *selector =
         cleaner->list == SWEEP_OURS
             ? xprintf(INSTANCE_LABEL "%%3D%s", cleaner->api->cluster->instance)
@@ -121,29 +121,27 @@ static void list_from(struct pod_cleaner *cleaner, const char *place)
     scoped_free char *path =
         xprintf("?limit=" PAGE "&continue=%s&labelSelector=%s", escaped, selector);
 
-    curl_free(escaped);
-    cleaner->listing = kube_call(cleaner->api, "GET", path, (struct json){0}, on_listed, cleaner);
+    cleaner->listing = kube_call(cleaner->api, "GET", path, NULL, on_listed, cleaner);
 }
 
 static void on_listed(void *arg, const struct kube_reply *reply)
 {
     struct pod_cleaner *cleaner = arg;
-    struct json pods = json_get(reply->body, "items");
-    scoped_free char *more = json_strdup(json_get(json_get(reply->body, "metadata"), "continue"));
+    const char *more = TREE_TEXT(reply->body, "metadata", "continue");
 
     cleaner->listing = NULL;
     if (*reply->trouble) {
         note_trouble(cleaner, "list", reply);
         return;
     }
-    json_each (pod, pods) {
-        scoped_free char *name = json_strdup(json_get(json_get(pod, "metadata"), "name"));
+    tree_each (pod, TREE_GET(reply->body, "items")) {
+        const char *name = TREE_TEXT(pod, "metadata", "name");
         cleaner->found += cleaner->list == SWEEP_OURS;
         /* With a grace period, a pod whose node is gone would stay for ever. */
-        if (name && !map_get(&cleaner->kept, name))
+        if (*name && !map_get(&cleaner->kept, name))
             delete_pod(cleaner, name, "?gracePeriodSeconds=0");
     }
-    if (more && *more)
+    if (*more)
         list_from(cleaner, more);
     else if (++cleaner->list < SWEEP_DONE)
         list_from(cleaner, "");

@@ -1,8 +1,8 @@
 #include "server/sandbox/kubernetes/pod_watch.h"
 
+#include "base/io/http_client.h"
 #include "base/mem.h"
 
-#include <curl/curl.h>
 #include <event2/event.h>
 #include <stdio.h>
 
@@ -26,7 +26,7 @@ static void on_tell(evutil_socket_t fd, short what, void *arg)
     watch->handler(watch->arg, &watch->state);
 }
 
-static void take_pod(struct pod_watch *watch, struct json pod)
+static void take_pod(struct pod_watch *watch, const cJSON *pod)
 {
     pod_read(pod, &watch->state);
     event_active(watch->tell, EV_TIMEOUT, 0);
@@ -35,18 +35,20 @@ static void take_pod(struct pod_watch *watch, struct json pod)
 static void take_trouble(struct pod_watch *watch, const struct kube_reply *reply)
 {
     watch->state.phase = kube_may_pass(watch->api, reply) ? POD_PENDING : POD_HIDDEN;
+    if (reply->exhausted)
+        watch->state.phase = POD_NO_RESOURCES;
     snprintf(watch->state.cause, sizeof(watch->state.cause), "%s", reply->trouble);
     event_active(watch->tell, EV_TIMEOUT, 0);
 }
 
-static void on_change(void *arg, struct json event)
+static void on_change(void *arg, const cJSON *event)
 {
-    struct json type = json_get(event, "type");
+    const cJSON *type = TREE_GET(event, "type");
 
-    if (json_is(type, "MODIFIED"))
-        take_pod(arg, json_get(event, "object"));
-    else if (json_is(type, "DELETED"))
-        take_pod(arg, (struct json){0});
+    if (tree_is(type, "MODIFIED"))
+        take_pod(arg, TREE_GET(event, "object"));
+    else if (tree_is(type, "DELETED"))
+        take_pod(arg, NULL);
 }
 
 static void on_watch_ended(void *arg, const struct kube_reply *reply)
@@ -54,20 +56,17 @@ static void on_watch_ended(void *arg, const struct kube_reply *reply)
     struct pod_watch *watch = arg;
 
     watch->call = NULL;
-    if (reply->status == 401 || reply->status == 403)
+    if (reply->status == 401 || reply->status == 403 || reply->exhausted)
         take_trouble(watch, reply);
     evtimer_add(watch->again, &(struct timeval){.tv_sec = AGAIN_SECONDS});
 }
 
-static void watch_from(struct pod_watch *watch, struct json pod)
+static void watch_from(struct pod_watch *watch, const cJSON *pod)
 {
-    char version[128];
-
-    json_copy(json_get(json_get(pod, "metadata"), "resourceVersion"), version, sizeof(version));
-    char *escaped = curl_easy_escape(NULL, version, 0);
+    scoped_free char *version = url_escape(TREE_TEXT(pod, "metadata", "resourceVersion"));
     scoped_free char *path = xprintf(
-        "?watch=1&fieldSelector=metadata.name%%3D%s&resourceVersion=%s", watch->name, escaped);
-    curl_free(escaped);
+        "?watch=1&fieldSelector=metadata.name%%3D%s&resourceVersion=%s", watch->name, version);
+
     watch->call = kube_watch(watch->api, path, on_change, on_watch_ended, watch);
 }
 
@@ -77,8 +76,8 @@ static void on_read(void *arg, const struct kube_reply *reply)
 
     watch->call = NULL;
     if (reply->status == 404) {
-        take_pod(watch, (struct json){0});
-    } else if (*reply->trouble || !reply->body.text) {
+        take_pod(watch, NULL);
+    } else if (*reply->trouble || !reply->body) {
         take_trouble(watch, reply);
         evtimer_add(watch->again, &(struct timeval){.tv_sec = AGAIN_SECONDS});
     } else {
@@ -92,7 +91,7 @@ static void on_again(evutil_socket_t fd, short what, void *arg)
     struct pod_watch *watch = arg;
     scoped_free char *path = xprintf("/%s", watch->name);
 
-    watch->call = kube_call(watch->api, "GET", path, (struct json){0}, on_read, watch);
+    watch->call = kube_call(watch->api, "GET", path, NULL, on_read, watch);
 }
 
 struct pod_watch *pod_watch_new(struct kube_api *api, const char *name, pod_watch_handler *handler,

@@ -48,19 +48,18 @@ static const struct {
 static void test_statuses(void)
 {
     struct pod_state state;
-    struct json pod;
-    struct error err;
 
     for (size_t i = 0; i < countof(pods); i++) {
         scoped_free char *text = xstrdup(pods[i].pod);
         for (char *quote = text; (quote = strchr(quote, '\''));)
             *quote = '"';
-        CHECK(json_parse(text, strlen(text), &pod, &err) == 0);
+        scoped_tree cJSON *pod = cJSON_Parse(text);
+        CHECK(pod);
         pod_read(pod, &state);
         CHECK_STR(state.cause, pods[i].cause);
         CHECK(state.phase == pods[i].phase);
     }
-    pod_read((struct json){0}, &state);
+    pod_read(NULL, &state);
     CHECK(state.phase == POD_LOST);
 }
 
@@ -70,7 +69,7 @@ static bool may_pass(int status, const char *body)
 {
     struct kube_reply reply = {status};
 
-    kube_explain(&reply, body, strlen(body));
+    kube_explain(&reply, body);
     CHECK(*reply.trouble);
     return kube_may_pass(&api, &reply);
 }

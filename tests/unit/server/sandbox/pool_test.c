@@ -6,8 +6,11 @@
 
 #include <errno.h>
 #include <event2/event.h>
+#include <fcntl.h>
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 static const struct sandbox_spec usual = {256, 16, 16};
 static const struct sandbox_spec other = {128, 8, 8};
@@ -196,6 +199,55 @@ static void test_pool(struct json config)
     CHECK(waitpid(-1, NULL, WNOHANG) < 0 && errno == ECHILD);
 }
 
+static int count_descriptors(void)
+{
+    int count = 0;
+
+    for (int fd = 0; fd < 1024; fd++)
+        count += fcntl(fd, F_GETFD) >= 0;
+    return count;
+}
+
+/* Whether a sandbox starts under that soft limit. If not, it must say what is `lacking`. */
+static bool starts_within(struct sandbox_pool *pool, int resource, rlim_t limit,
+                          const char *lacking)
+{
+    struct owner owner = {0};
+    struct rlimit before;
+
+    CHECK(getrlimit(resource, &before) == 0);
+    CHECK(setrlimit(resource, &(struct rlimit){limit, before.rlim_max}) == 0);
+    acquire(pool, &usual, &owner);
+    await_ready(&owner);
+    CHECK(setrlimit(resource, &before) == 0);
+    if (!owner.ready) {
+        CHECK_STR(strstr(owner.why.message, lacking) ? lacking : owner.why.message, lacking);
+        CHECK(owner.why.kind == ERR_EXHAUSTED);
+        CHECK_STR(owner.why.code, "resources_exhausted");
+    }
+    release(&owner);
+    return owner.ready;
+}
+
+/* The descriptors run out at each point of a start in turn. */
+static void test_shortages(struct json config)
+{
+    int before = count_descriptors(), failures = 0;
+    struct error err = {0};
+    struct sandbox_pool *pool = sandbox_pool_new(base, config, &usual, __FILE__, &err);
+
+    CHECK(pool && sandbox_pool_check(pool, &err) == 0);
+    while (!starts_within(pool, RLIMIT_NOFILE, (rlim_t)(before + failures),
+                          "lack of file descriptors"))
+        CHECK(++failures < 100);
+    CHECK(failures > 10);
+    CHECK(!starts_within(pool, RLIMIT_NPROC, 0, "lack of processes"));
+    sandbox_pool_free(pool);
+    event_base_loop(base, EVLOOP_NONBLOCK);
+    CHECK(count_descriptors() == before);
+    CHECK(waitpid(-1, NULL, WNOHANG) < 0 && errno == ECHILD);
+}
+
 static void check_refused(const char *config, const char *field)
 {
     struct error err = {0};
@@ -210,6 +262,8 @@ int main(void)
     base = event_base_new();
     test_pool((struct json){0});
     test_pool(JSON_LITERAL("{\"cgroup\":false,\"warm_workers\":0}"));
+    test_shortages(JSON_LITERAL("{\"warm_workers\":0}"));
+    test_shortages(JSON_LITERAL("{\"cgroup\":false,\"warm_workers\":0}"));
     check_refused("[]", "sandbox");
     check_refused("{\"backend\":\"chroot\"}", "sandbox.backend");
     check_refused("{\"warm\":1}", "sandbox.warm");

@@ -8,7 +8,7 @@
 #include <event2/event.h>
 
 #define WALL_MS 30000
-#define CODE "from _reprise.tool_source import describe\nfinal_answer(describe(name, source))"
+#define CODE "from _reprise.tools.tool_source import describe\nfinal_answer(describe(name, source))"
 
 struct inspection {
     const char *name;

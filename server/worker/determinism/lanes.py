@@ -9,8 +9,8 @@ from __future__ import annotations
 import _thread
 import posix
 
-from . import session
-from .patching import replace, when_imported
+from .. import session
+from ..patching import replace, when_imported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import sys
 from _collections_abc import Iterator, Mapping, MappingView, Sequence, Set
 
-from .values import describe
+from . import describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .values import Encoder
+    from . import Encoder
 
 
 def is_a(value: object, module: str, *names: str) -> bool:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 
-from .environment import RUNTIME
-from .patching import PatchingLoader
+from ..patching import PatchingLoader
+from . import RUNTIME
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

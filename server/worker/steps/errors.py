@@ -6,7 +6,7 @@ import errno
 import posix
 import sys
 
-from . import session, streams, values
+from .. import session, streams, values
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ import builtins
 import posix
 import sys
 
-from . import session, streams, values
-from .supervisor import CALL, PROXY, TRUSTED_BUNDLE, TRUSTED_DIRECTORY, signal
+from .. import session, streams, values
+from ..supervisor import CALL, PROXY, TRUSTED_BUNDLE, TRUSTED_DIRECTORY, signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def first_import(name: str, *args: Any, **options: Any) -> Any:
     loaded = not name or name in sys.modules or f"{__package__}.{name}" in sys.modules
     if not (internal and loaded):
         builtins.__import__ = plain_import
-        from . import environment
+        from .. import environment
 
         environment.prepare(workspace)
     return plain_import(name, *args, **options)
@@ -55,7 +55,7 @@ def final_answer(*answers: object, **named: object) -> NoReturn:
 
 
 def call_tools(*calls: Any, **options: Any) -> list[str]:
-    from . import calling
+    from ..tools import calling
 
     return calling.call_tools(*calls, **options)
 
@@ -155,7 +155,7 @@ def provide(start: dict[str, Any]) -> dict[str, Any]:
     final_answer.__module__ = "builtins"
     provided: dict[str, Any] = {"final_answer": final_answer, "ToolError": values.ToolError}
     if start.get("tools"):
-        from . import tools
+        from .. import tools
 
         provided |= {tool["name"]: tools.make(tool) for tool in start["tools"]}
     extras = {
@@ -186,7 +186,7 @@ def close_inputs() -> None:
     try:
         posix.chmod("/inputs", 0o555)
     except PermissionError:  # A pod's volumes are root's.
-        from . import inputs
+        from .. import inputs
 
         inputs.protection(oldest_version=2)  # Version 1 would forbid moves between folders.
     except OSError:
@@ -208,12 +208,12 @@ def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:
 
     start = channel.next_command()
     while start["type"] == "scan":
-        from . import scanning
+        from .. import preview
 
-        channel.send(CALL, scanning.answer(start))
+        channel.send(CALL, preview.answer(start))
         start = channel.next_command()
     if start["type"] == "input":
-        from . import inputs
+        from .. import inputs
 
         inputs.receive(channel, start)
         start = channel.next_command()

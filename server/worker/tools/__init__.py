@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import session, values
+from .. import session, values
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

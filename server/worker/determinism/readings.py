@@ -14,8 +14,8 @@ from __future__ import annotations
 import time
 from _thread import RLock
 
-from . import session
-from .values import quote
+from .. import session
+from ..values import quote
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,11 +7,11 @@ import posix
 import sys
 import time
 
-from . import session
+from .. import session
+from ..patching import replace, when_imported
+from ..supervisor import CALL, PROXY, signal
 from .lanes import current
-from .patching import replace, when_imported
 from .readings import Recording, Source
-from .supervisor import CALL, PROXY, signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

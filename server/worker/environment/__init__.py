@@ -5,8 +5,9 @@ from __future__ import annotations
 import builtins
 import sys
 
-from . import clock, entropy, lanes, session
-from .patching import PatchingFinder, when_imported
+from .. import session
+from ..determinism import clock, entropy, lanes
+from ..patching import PatchingFinder, when_imported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import socket
 import ssl
 from binascii import b2a_base64
 
-from .supervisor import TRUSTED_BUNDLE, TRUSTED_DIRECTORY
+from ..supervisor import TRUSTED_BUNDLE, TRUSTED_DIRECTORY
 
 Point = tuple[int, int]
 

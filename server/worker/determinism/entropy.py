@@ -5,9 +5,10 @@ from __future__ import annotations
 import posix
 import sys
 
-from . import lanes, session
+from .. import session
+from ..patching import replace, when_imported
+from . import lanes
 from .lanes import current
-from .patching import replace, when_imported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import json
 import warnings
 from typing import Any
 
-from . import capabilities, repairs
+from . import analysis, repairs
 
 warnings.simplefilter("ignore")
 
@@ -46,14 +46,14 @@ def unified_diff(proposed: str, source: str) -> str:
 
 
 def additions(
-    proposed: str, found: capabilities.Capabilities, tools: set[str]
+    proposed: str, found: analysis.Capabilities, tools: set[str]
 ) -> dict[str, list[str]] | None:
     try:
-        before = capabilities.find(repairs.parse(proposed), tools)
+        before = analysis.find(repairs.parse(proposed), tools)
     except UNREADABLE:
-        before = capabilities.spelled_in(proposed, found)
-    added = {kind: found[kind] - before[kind] for kind in capabilities.KINDS}
-    return capabilities.listed(added) if any(added.values()) else None
+        before = analysis.spelled_in(proposed, found)
+    added = {kind: found[kind] - before[kind] for kind in analysis.KINDS}
+    return analysis.listed(added) if any(added.values()) else None
 
 
 def answer(request: dict[str, Any]) -> str:
@@ -69,8 +69,8 @@ def answer(request: dict[str, Any]) -> str:
             reply |= {"code": source, "note": " ".join(notes)}
     except UNREADABLE as error:
         problem, tree = describe(error), ast.Module([], [])
-    found = capabilities.find(tree, tools)
-    reply["preview"] = {**capabilities.listed(found), "syntax_error": problem}
+    found = analysis.find(tree, tools)
+    reply["preview"] = {**analysis.listed(found), "syntax_error": problem}
     proposed = request.get("proposed", request["code"])
     if proposed != source:
         reply["diff"] = unified_diff(proposed, source)

@@ -13,16 +13,17 @@ import socket
 import ssl
 from contextlib import ExitStack, suppress
 
-from . import messages, supervisor
+from .. import supervisor
+from ..supervisor import CHUNK, FIRST_PROXY_CALL, PROXY
+from . import messages
 from .messages import MAX_BODY, MAX_HEAD, Origin, Refusal, Request
-from .supervisor import CHUNK, FIRST_PROXY_CALL, PROXY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Generator
     from typing import Any, TypeVar
 
-    from .authority import Authority
+    from .certificates import Authority
 
     T = TypeVar("T")
     Wait = tuple[list[int], list[int]]  # Descriptors to read, and to write.
@@ -276,7 +277,7 @@ class Proxy:
         """Stands in for any host, allowed or not, so that what the code sees depends on the
         journal alone and a fork can change allow_hosts."""
         if not self.authority:
-            from .authority import Authority
+            from .certificates import Authority
 
             self.authority = Authority()
         self.authority.publish()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import binascii
 import io
 
-from . import session
+from .. import session
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

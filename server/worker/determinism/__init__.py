@@ -1,0 +1,1 @@
+"""Makes clocks and randomness read the same when a step runs again."""

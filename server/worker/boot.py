@@ -14,24 +14,24 @@ def read(size: int) -> bytearray:
     return data
 
 
-def send(kind: bytes, body: bytes) -> None:
+def send(kind: bytes, body: "bytes | bytearray") -> None:
     header = b'{"type":"%s","build":%d}' % (kind, sys.hexversion)
     data = (len(header) << 32 | len(body)).to_bytes(8, "big") + header + body
     while data:
         data = data[posix.write(1, data) :]
 
 
-def load() -> "bytes | bytearray":
+def load() -> bytearray:
     send(b"boot", b"")
     header, body = map(read, divmod(int.from_bytes(read(8), "big"), 1 << 32))
     if b"source" in header:
-        parts = body.decode().split("\0")
-        sources = {f"_reprise.{parts[i]}": parts[i + 1] for i in range(0, len(parts) - 1, 2)}
-        sources["_reprise"] = "__path__ = []"
-        codes = ((n, compile(text, f"<{n}>", "exec", optimize=2)) for n, text in sources.items())
-        compiled = marshal.dumps({name: marshal.dumps(code) for name, code in codes})
-        send(b"compiled", compiled)
-        return compiled
+        parts, codes = body.decode().split("\0"), {}
+        for path, text in zip(parts[::2], parts[1::2], strict=False):
+            name = f"_reprise/{path}".removesuffix("/__init__").replace("/", ".")
+            # Replays compare printed tracebacks, so a file's name leaves out its package.
+            code = compile(text, f"<_reprise.{name.split('.')[-1]}>", "exec", optimize=2)
+            codes[name] = (path.endswith("__init__"), marshal.dumps(code))
+        send(b"compiled", body := bytearray(marshal.dumps(codes)))
     return body
 
 
@@ -41,13 +41,13 @@ modules = marshal.loads(load())
 class Bundle:
     def find_spec(self, name: str, *_: object) -> object:
         spec = sys.modules["_frozen_importlib"].ModuleSpec
-        return spec(name, self) if name in modules else None
+        return spec(name, self, is_package=modules[name][0]) if name in modules else None
 
     def create_module(self, spec: object) -> None:
         return None
 
     def exec_module(self, module: object) -> None:
-        exec(marshal.loads(modules[vars(module)["__name__"]]), vars(module))
+        exec(marshal.loads(modules[vars(module)["__name__"]][1]), vars(module))
 
 
 sys.meta_path.insert(0, Bundle())  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """Chance and time repeat when a step runs again, and are otherwise as Python's own."""
 
+import json
 import random
 import time
 
@@ -149,3 +150,21 @@ if real_time() - time.time() > 0.5:
     run = succeed(server, code)
     time.sleep(0.6)
     assert server.replay(run)["replay"]["first_difference"]["replayed"] == "ended\n"
+
+
+def test_a_journal_names_the_workers_modules_without_their_packages(server):
+    """Stored runs hold these names, in their printed tracebacks and their clock readings."""
+    code = """
+import os, time, traceback
+from concurrent.futures import ThreadPoolExecutor
+ThreadPoolExecutor().submit(time.time).result()
+for fail in (lambda: charge(1, 2, 3), lambda: os.urandom(-1), lambda: time.sleep(-1)):
+    try:
+        fail()
+    except Exception as error:
+        print(traceback.extract_tb(error.__traceback__)[-1].filename)
+"""
+    run = server.script(code, tools=["charge"])
+    files = ["<_reprise.tools>", "<_reprise.entropy>", "<_reprise.clock>"]
+    assert server.steps(run)[0]["stdout"].split() == files
+    assert '"w1.1 _reprise.lanes"' in json.dumps(server.events(run))

@@ -11,7 +11,7 @@ from .. import session
 from ..patching import replace, when_imported
 from ..supervisor import CALL, PROXY, signal
 from .lanes import current
-from .readings import Recording, Source
+from .readings import Recording, Source, stored_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def read(source: Source, increment: int = FLOAT_STEP_NS) -> int:
         return source.real()
     if in_child:
         return source.now()
-    key = f"{source.name}{current.lane.name} {'' if module == '__main__' else module}"
+    key = f"{source.name}{current.lane.name} {stored_name(module)}"
     return recording.read(source, key, increment)
 
 

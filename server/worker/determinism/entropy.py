@@ -8,7 +8,6 @@ import sys
 from .. import session
 from ..patching import replace, when_imported
 from . import lanes
-from .lanes import current
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ def derive(label: str, size: int) -> bytes:
 def urandom(size: int, /) -> bytes:
     if size < 0:
         raise ValueError("negative argument not allowed")
-    lane = current.lane
+    lane = lanes.current.lane
     lane.draws += 1
     return derive(f"{lane.name} {lane.draws}", size)
 
@@ -59,7 +58,7 @@ class SharedRandom:
         self.reseed()
 
     def generator(self) -> Any:
-        lane = current.lane
+        lane = lanes.current.lane
         if lane is lanes.main:
             return self.shared
         if lane.generator is None:
@@ -113,7 +112,7 @@ def patch_random(module: Any) -> None:
 def patch_tempfile(module: Any) -> None:
     # One sequence of names would be shared by all threads, and any may be first to probe /tmp.
     probe = module._get_default_tempdir
-    module._get_default_tempdir = lambda *args: current.lane.aside().run(probe, *args)
+    module._get_default_tempdir = lambda *args: lanes.current.lane.aside().run(probe, *args)
     module._get_candidate_names = module._RandomNameSequence
 
 

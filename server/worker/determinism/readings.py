@@ -34,6 +34,13 @@ real_monotonic = time.monotonic_ns
 lock = RLock()
 
 
+def stored_name(module: str) -> str:
+    """A module as a stream's key names it. The worker's own may move between packages."""
+    if module.startswith("_reprise."):
+        return f"_reprise.{module.rpartition('.')[2]}"
+    return "" if module == "__main__" else module
+
+
 class Source:
     def __init__(self, name: str, real: Callable[[], int], steady: bool) -> None:
         self.name = name

@@ -5,8 +5,7 @@ from __future__ import annotations
 import builtins
 import sys
 
-from .. import session
-from ..determinism import clock, entropy, lanes
+from .. import determinism, session
 from ..patching import PatchingFinder, when_imported
 
 TYPE_CHECKING = False
@@ -58,9 +57,7 @@ def patch_inspect(inspect: Any) -> None:
 
 def prepare(workspace: str) -> None:
     sys.meta_path[:0] = [Refresher(), PatchingFinder()]
-    lanes.install()
-    entropy.install()
-    clock.install()
+    determinism.install()
     when_imported("linecache", patch_linecache)
     when_imported("inspect", patch_inspect)
 

@@ -1,4 +1,4 @@
-"""Answers `scan` frames. The worker that does this parses code, and is never sent any to run."""
+"""Previews code, for `scan` frames. The worker that does this is never sent any code to run."""
 
 from __future__ import annotations
 
@@ -26,14 +26,14 @@ def repair(source: str) -> tuple[str, list[str], ast.Module]:
     try:
         tree = repairs.parse(source)
     except IndentationError:
-        if not (mended := repairs.reindent(source)):
+        if not (fixed := repairs.reindent(source)):
             raise
-        source, tree = mended[0], repairs.parse(mended[0])
-        notes.append(mended[1])
-    for mend in (repairs.hoist_futures, repairs.unshadow):
-        if mended := mend(source, tree):
-            source, tree = mended[0], repairs.parse(mended[0])
-            notes.append(mended[1])
+        source, tree = fixed[0], repairs.parse(fixed[0])
+        notes.append(fixed[1])
+    for fix in (repairs.hoist_futures, repairs.unshadow):
+        if fixed := fix(source, tree):
+            source, tree = fixed[0], repairs.parse(fixed[0])
+            notes.append(fixed[1])
     return source, notes, tree
 
 
@@ -46,7 +46,7 @@ def unified_diff(proposed: str, source: str) -> str:
 
 
 def additions(
-    proposed: str, found: analysis.Capabilities, tools: set[str]
+    proposed: str, found: analysis.Preview, tools: set[str]
 ) -> dict[str, list[str]] | None:
     try:
         before = analysis.find(repairs.parse(proposed), tools)

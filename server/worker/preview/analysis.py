@@ -32,7 +32,7 @@ DYNAMIC = re.compile(
 )
 
 # For each kind, how often each item is named.
-Capabilities = dict[str, Counter[str]]
+Preview = dict[str, Counter[str]]
 
 
 def literal(node: ast.AST) -> str | None:
@@ -56,7 +56,7 @@ def dotted(node: ast.AST, aliases: dict[str, str]) -> str:
     return ".".join(reversed(parts))
 
 
-def read_imports(nodes: list[ast.AST], found: Capabilities) -> dict[str, str]:
+def read_imports(nodes: list[ast.AST], found: Preview) -> dict[str, str]:
     aliases: dict[str, str] = {}
     for node in nodes:
         if isinstance(node, ast.Import):
@@ -89,8 +89,8 @@ def of_call(call: ast.Call, name: str) -> Iterator[tuple[str, str]]:
         yield "hosts", text.split(" ")[0]
 
 
-def find(tree: ast.AST, tools: set[str]) -> Capabilities:
-    found: Capabilities = {kind: Counter() for kind in KINDS}
+def find(tree: ast.AST, tools: set[str]) -> Preview:
+    found: Preview = {kind: Counter() for kind in KINDS}
     nodes = list(ast.walk(tree))
     aliases = read_imports(nodes, found)
     read: set[ast.AST] = set()  # Parts of something larger. A walk reaches the whole first.
@@ -123,12 +123,12 @@ def find(tree: ast.AST, tools: set[str]) -> Capabilities:
     return found
 
 
-def spelled_in(source: str, found: Capabilities) -> Capabilities:
+def spelled_in(source: str, found: Preview) -> Preview:
     """Those of `found` that code which does not parse already spells out, outside comments."""
     source = re.sub(r"(?m)(?:^|\s)#.*", "", source)
     words = Counter(re.findall(r"\w+", source))
     imported = " ".join(re.findall(r"(?m)^[ \t]*(?:import|from)\b.*", source))
-    known: Capabilities = {kind: Counter() for kind in KINDS}
+    known: Preview = {kind: Counter() for kind in KINDS}
     for kind, items in found.items():
         for item, count in items.most_common(10 * MOST_ITEMS):
             name, _, command = item.partition(": ")
@@ -147,7 +147,7 @@ def spelled_in(source: str, found: Capabilities) -> Capabilities:
     return known
 
 
-def listed(found: Capabilities) -> dict[str, list[str]]:
+def listed(found: Preview) -> dict[str, list[str]]:
     shown = {}
     for kind, items in found.items():
         names = [n if len(n) <= MOST_CHARACTERS else n[:MOST_CHARACTERS] + "…" for n in items]

@@ -28,9 +28,9 @@ reserve: list[bytes] = []
 
 def first_import(name: str, *args: Any, **options: Any) -> Any:
     """Stands in for `__import__`, so that code that imports nothing pays for no preparation."""
-    internal = sys._getframe(1).f_globals.get("__package__") == __package__
-    loaded = not name or name in sys.modules or f"{__package__}.{name}" in sys.modules
-    if not (internal and loaded):
+    internal = sys._getframe(1).f_code.co_filename.startswith("<_reprise.")
+    relative = len(args) > 3 and args[3]
+    if not (internal and (relative or name in sys.modules)):
         builtins.__import__ = plain_import
         from .. import environment
 

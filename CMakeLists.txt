@@ -48,8 +48,8 @@ pkg_check_modules(TLS REQUIRED IMPORTED_TARGET libevent_openssl libssl)
 find_library(WSLAY wslay REQUIRED) # Debian's package has no file for pkg-config.
 
 include(cmake/embed.cmake)
-add_embedded(embedded storage/migrations/*.sql server/worker/*.py server/worker/*/*.py server/agent/prompts/*.txt
-             server/tools/builtin/*.py
+add_embedded(embedded storage/migrations/*.sql server/worker/*.py server/worker/*/*.py
+             server/agent/prompts/*.txt server/tools/builtin/*.py
              server/sandbox/recipes/*.json server/sandbox/kubernetes/*.py
              cli/commands/*.py web/assets/* api/openapi.json
              docker/worker.Dockerfile docker/runtime.Dockerfile)

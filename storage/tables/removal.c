@@ -12,7 +12,7 @@
     "max(coalesce((SELECT at FROM events WHERE run = runs.id ORDER BY seq DESC LIMIT 1), 0)," \
     "    coalesce((SELECT at FROM imports WHERE run = runs.id), 0))"
 
-/* Every table with a column `run`. tests/e2e/test_retention.py holds this to the schema. */
+/* Every table with a column `run`. test_retention.py holds this to the schema. */
 static const char *const run_tables[] = {
     "events",  "seals",     "idempotency_keys", "promotions", "findings",
     "imports", "run_heads", "run_blobs",        "run_labels", "outbox",

@@ -4,15 +4,14 @@ import json
 import random
 import socket
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from tests.support.exports import Export, Signer, digest, export_of, new_run_id
-from tests.support.server import BINARY, KEY, PATIENCE, clean_environment, eventually
+from tests.support.server import BINARY, KEY, PATIENCE, ROOT, clean_environment, eventually
 from tests.support.services import block
 
-VERSION_1 = Path(__file__).parent / "formats" / "export-1.jsonl"
+VERSION_1 = ROOT / "tests/e2e/formats" / "export-1.jsonl"
 
 
 @pytest.fixture

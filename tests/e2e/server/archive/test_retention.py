@@ -34,7 +34,9 @@ def writer(text):
 
 
 def test_every_table_with_a_run_is_cleared(server):
-    listed = re.search(r"run_tables\[\] = {(.*?)}", (ROOT / "storage/tables/removal.c").read_text(), re.S)
+    listed = re.search(
+        r"run_tables\[\] = {(.*?)}", (ROOT / "storage/tables/removal.c").read_text(), re.S
+    )
     with database(server) as db:
         keyed = db.execute(
             "SELECT t.name FROM sqlite_schema t, pragma_table_info(t.name) c "

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.e2e.test_conversation import PNG, PNG_URL
+from tests.e2e.server.agent.test_conversation import PNG, PNG_URL
 from tests.support.calling import final
 from tests.support.services import block
 

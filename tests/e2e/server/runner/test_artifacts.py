@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.e2e.test_sandbox import FORGE
+from tests.e2e.server.sandbox.test_sandbox import FORGE
 from tests.support import files
 from tests.support.durability import UNRECORDED, answer, crash, failure
 from tests.support.files import artifacts, content, digest

@@ -6,12 +6,12 @@ gave for each path. Never make one anew: add one for each new version.
 
 import json
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from tests.support.durability import answer, charged
 from tests.support.files import artifacts, content
+from tests.support.server import ROOT
 
 
 def restricted_to(old, new):
@@ -25,7 +25,7 @@ def restricted_to(old, new):
 
 @pytest.mark.parametrize("version", [1])
 def test_it_opens_whole(serve, tools, tmp_path, version):
-    archive = Path(__file__).parent / "formats" / f"database-{version}.tar.gz"
+    archive = ROOT / "tests/e2e/formats" / f"database-{version}.tar.gz"
     directory = tmp_path / "server0"
     directory.mkdir()
     subprocess.run(["tar", "-C", directory, "-xf", archive], check=True)

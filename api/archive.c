@@ -73,7 +73,8 @@ int runs_verify(struct request *request, void *context, struct error *err)
     struct api *api = context;
     struct task *task = task_new(api, request);
 
-    task->verifier = verify_start(api->store, api->blobs, query_get(&request->segments, "id"),
+    task->verifier = verify_start(api->store, api->blobs, request->caller.project,
+                                  query_get(&request->segments, "id"),
                                   seal_public_key(runner_key(api->runner)), on_verified, task);
     return hold(task);
 }
@@ -94,9 +95,10 @@ int runs_export(struct request *request, void *context, struct error *err)
     const char *run = query_get(&request->segments, "id");
     scoped_free char *name = xprintf("%s.jsonl", run);
 
-    download_reply(request,
-                   &(struct download){name, "application/x-ndjson", -1, read_export, free_export,
-                                      exporter_new(api->store, api->blobs, run)});
+    download_reply(
+        request,
+        &(struct download){name, "application/x-ndjson", -1, read_export, free_export,
+                           exporter_new(api->store, api->blobs, request->caller.project, run)});
     return 0;
 }
 

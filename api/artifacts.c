@@ -34,7 +34,7 @@ static int look_up(struct request *request, struct api *api, store_done *then)
 
     *lookup = (struct lookup){api, request, xstrdup(query_get(&request->segments, "id")),
                               xstrdup(request->caller.name)};
-    store_read(api->store, find, then, lookup);
+    store_read(api->store, request->caller.project, find, then, lookup);
     return 0;
 }
 

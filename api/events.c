@@ -32,6 +32,7 @@ struct follower {
     struct request *request; /* Until the stream takes it. */
     struct stream *stream;
     char *run;
+    char project[NAME_SIZE];
     struct runner_watch *watch;
     struct live_listener *listener;
     STAILQ_HEAD(, held) held;
@@ -196,7 +197,7 @@ static void start_read(struct follower *follower)
     follower->stale = false;
     follower->reading = true;
     follower->read_at = clock_monotonic_ms();
-    store_read(follower->api->store, read_page, on_page, follower);
+    store_read(follower->api->store, follower->project, read_page, on_page, follower);
 }
 
 /* Only for a client that has taken all so far. */
@@ -248,6 +249,7 @@ int events_stream(struct request *request, void *context, struct error *err)
                                   .listener = live_listen(api->live, run, on_live, follower),
                                   .held = STAILQ_HEAD_INITIALIZER(follower->held),
                                   .sent = after};
+    memcpy(follower->project, request->caller.project, NAME_SIZE);
     start_read(follower);
     return 0;
 }

@@ -41,7 +41,7 @@ static struct upload *upload_new(struct api *api, const struct request *request,
                               .project = xstrdup(request->caller.project),
                               .size = size,
                               .created_ms = clock_monotonic_ms(),
-                              .writer = blob_writer_new(api->blobs)};
+                              .writer = blob_writer_new(api->blobs, request->caller.project)};
     return upload;
 }
 

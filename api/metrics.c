@@ -87,6 +87,6 @@ int metrics_show(struct request *request, void *context, struct error *err)
     struct scrape *scrape = xalloc(sizeof(*scrape));
 
     scrape->request = request;
-    store_read(api->store, read_figures, on_figures, scrape);
+    store_read(api->store, request->caller.project, read_figures, on_figures, scrape);
     return 0;
 }

@@ -160,7 +160,8 @@ int view_read_limit(const struct request *request, struct view_query *query, str
 void view_reply(struct api *api, struct request *request, view_function *view,
                 const struct view_query *query)
 {
-    store_read(api->store, run_view, send_view, view_job_new(api, request, view, query, 200));
+    store_read(api->store, request->caller.project, run_view, send_view,
+               view_job_new(api, request, view, query, 200));
 }
 
 void change_reply(struct api *api, struct request *request, view_function *change,

@@ -1,9 +1,13 @@
 #include "storage/blob_stream.h"
 
+#include "base/id.h"
+
 #include <assert.h>
+#include <stdio.h>
 
 struct blob_writer {
     struct offload *pool;
+    char project[NAME_SIZE];
     struct blob_draft *draft;
     struct buf bytes;
     struct blob blob;
@@ -14,6 +18,7 @@ struct blob_writer {
 
 struct blob_reader {
     struct offload *pool;
+    char project[NAME_SIZE];
     struct blob_source *source;
     struct buf piece;
     bool busy, abandoned;
@@ -21,11 +26,12 @@ struct blob_reader {
     void *arg;
 };
 
-struct blob_writer *blob_writer_new(struct blobs *blobs)
+struct blob_writer *blob_writer_new(struct blobs *blobs, const char *project)
 {
     struct blob_writer *writer = xalloc(sizeof(*writer));
 
     *writer = (struct blob_writer){.pool = blobs_pool(blobs), .draft = blob_draft_new(blobs)};
+    snprintf(writer->project, NAME_SIZE, "%s", project ? project : "");
     return writer;
 }
 
@@ -65,7 +71,7 @@ static void start_writing(struct blob_writer *writer, offload_job *job, blob_wri
     writer->busy = true;
     writer->done = done;
     writer->arg = arg;
-    offload_run(writer->pool, job, on_written, writer);
+    offload_run(writer->pool, writer->project, job, on_written, writer);
 }
 
 void blob_write(struct blob_writer *writer, struct buf *bytes, blob_written *done, void *arg)
@@ -94,16 +100,18 @@ void blob_writer_free(struct blob_writer *writer)
     if (writer->busy)
         return;
     /* Removing a large file takes time. */
-    offload_run(writer->pool, discard, NULL, writer->draft);
+    offload_run(writer->pool, writer->project, discard, NULL, writer->draft);
     free(writer);
 }
 
-struct blob_reader *blob_reader_new(struct blobs *blobs, const struct blob *blob)
+struct blob_reader *blob_reader_new(struct blobs *blobs, const char *project,
+                                    const struct blob *blob)
 {
     struct blob_reader *reader = xalloc(sizeof(*reader));
 
     reader->pool = blobs_pool(blobs);
     reader->source = blob_source_new(blobs, blob);
+    snprintf(reader->project, NAME_SIZE, "%s", project ? project : "");
     return reader;
 }
 
@@ -133,7 +141,7 @@ void blob_read(struct blob_reader *reader, blob_piece *done, void *arg)
     reader->busy = true;
     reader->done = done;
     reader->arg = arg;
-    offload_run(reader->pool, read_piece, on_read, reader);
+    offload_run(reader->pool, reader->project, read_piece, on_read, reader);
 }
 
 void blob_reader_free(struct blob_reader *reader)

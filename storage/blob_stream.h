@@ -2,7 +2,8 @@
  * Writing and reading blobs from the event loop, a piece at a time. Each writer or reader has one
  * operation under way at most, and the caller starts the next when it is ready: that is the back
  * pressure. No callback runs before its call returns, or after the writer or reader is freed, which
- * may be done at any time. After an error, freeing is all that may be done.
+ * may be done at any time. After an error, freeing is all that may be done. `project` is as in
+ * offload_run().
  */
 #pragma once
 
@@ -14,7 +15,7 @@ struct blob_writer;
 /* `blob` is NULL but for a successful blob_writer_finish(). */
 typedef void blob_written(void *arg, const struct blob *blob, const struct error *err);
 
-struct blob_writer *blob_writer_new(struct blobs *blobs);
+struct blob_writer *blob_writer_new(struct blobs *blobs, const char *project);
 /* Takes the buffer's bytes, and leaves it empty. */
 void blob_write(struct blob_writer *writer, struct buf *bytes, blob_written *done, void *arg);
 /* The blob is durable when `done` has no error. */
@@ -26,6 +27,7 @@ void blob_writer_free(struct blob_writer *writer);
 typedef void blob_piece(void *arg, const struct buf *piece, const struct error *err);
 
 /* The digest is checked on the way, as by blob_source_read(). */
-struct blob_reader *blob_reader_new(struct blobs *blobs, const struct blob *blob);
+struct blob_reader *blob_reader_new(struct blobs *blobs, const char *project,
+                                    const struct blob *blob);
 void blob_read(struct blob_reader *reader, blob_piece *done, void *arg);
 void blob_reader_free(struct blob_reader *reader);

@@ -12,7 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define THREADS 2
+#define THREADS 4
 
 struct blobs {
     char *directory;

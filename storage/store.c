@@ -2,27 +2,25 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/io/offload.h"
 #include "base/mem.h"
 #include "storage/db.h"
 #include "storage/schema.h"
 
 #include <errno.h>
-#include <event2/event.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <pthread.h>
-#include <signal.h>
-#include <sys/eventfd.h>
 #include <sys/file.h>
 #include <sys/queue.h>
 #include <unistd.h>
 
-#define READERS 2
+#define READERS 4
 #define MAX_GROUP 256
 #define DOUBT_MS 30000
 
 struct job {
     STAILQ_ENTRY(job) link;
+    struct store *store;
     store_job *run;
     store_done *done;
     void *arg;
@@ -31,34 +29,25 @@ struct job {
 };
 STAILQ_HEAD(jobs, job);
 
-struct lane {
-    struct jobs waiting;
-    pthread_cond_t wake;
-};
-
-struct thread {
+/* The writes of one commit. */
+struct group {
     struct store *store;
-    struct lane *lane;
-    struct db *db;
-    pthread_t id;
-    bool started;
+    struct jobs jobs;
+    int count;
 };
 
 struct store {
     char *directory;
     char *instance;
     int lock_fd;
-    struct db *loop_db;
-    struct thread threads[1 + READERS]; /* The writer is first. */
-    size_t outstanding;                 /* Jobs whose completion has not run. */
-    int finished_fd;
-    struct event *on_finished;
+    struct db *loop_db, *write_db;
+    struct offload *writer, *readers;
     _Atomic int64_t doubted_until_ms; /* After a failed commit. */
 
-    pthread_mutex_t mutex; /* Guards the rest. */
-    struct lane writes, reads;
-    struct jobs finished;
-    bool closing;
+    pthread_mutex_t mutex;    /* Guards the rest. */
+    struct group *open_group; /* The last one queued, until the writer starts on it. */
+    struct db *idle[READERS]; /* A stack, so that the warmest cache is used. */
+    int idle_count;
 };
 
 static void roll_back(struct db *db)
@@ -84,110 +73,99 @@ static int write_one(struct db *db, struct job *job, struct error *err)
     return db_run(db, err, "RELEASE job", "");
 }
 
-/* Returns whether it committed. */
-static bool write_group(struct db *db, struct jobs *group)
+static int write_group(void *arg, struct error *err)
 {
-    struct error err;
-    int status = db_run(db, &err, "BEGIN IMMEDIATE", "");
-
-    for (struct job *job = STAILQ_FIRST(group); job && status == 0; job = STAILQ_NEXT(job, link))
-        status = write_one(db, job, &err);
-    if (status == 0 && db_run(db, &err, "COMMIT", "") == 0)
-        return true;
-    roll_back(db);
-    /* Even a job's own refusal may rest on an earlier job's write, which is now undone. */
-    for (struct job *job = STAILQ_FIRST(group); job; job = STAILQ_NEXT(job, link)) {
-        job->failed = true;
-        job->err = err;
-    }
-    return false;
-}
-
-static void read_one(struct db *db, struct job *job)
-{
-    job->failed = db_run(db, &job->err, "BEGIN", "") < 0 || job->run(db, job->arg, &job->err) < 0;
-    roll_back(db);
-}
-
-static void *thread_main(void *arg)
-{
-    struct thread *thread = arg;
-    struct store *store = thread->store;
-    struct jobs *waiting = &thread->lane->waiting;
-    bool is_writer = thread->lane == &store->writes;
+    struct group *group = arg;
+    struct store *store = group->store;
+    struct db *db = store->write_db;
 
     pthread_mutex_lock(&store->mutex);
-    while (!store->closing) {
-        struct jobs group = STAILQ_HEAD_INITIALIZER(group);
-        for (int room = is_writer ? MAX_GROUP : 1; room && !STAILQ_EMPTY(waiting); room--) {
-            struct job *job = STAILQ_FIRST(waiting);
-            STAILQ_REMOVE_HEAD(waiting, link);
-            STAILQ_INSERT_TAIL(&group, job, link);
-        }
-        if (STAILQ_EMPTY(&group)) {
-            pthread_cond_wait(&thread->lane->wake, &store->mutex);
-            continue;
-        }
-        pthread_mutex_unlock(&store->mutex);
-        if (is_writer)
-            store->doubted_until_ms =
-                write_group(thread->db, &group) ? 0 : clock_monotonic_ms() + DOUBT_MS;
-        else
-            read_one(thread->db, STAILQ_FIRST(&group));
-        pthread_mutex_lock(&store->mutex);
-        STAILQ_CONCAT(&store->finished, &group);
-        eventfd_write(store->finished_fd, 1);
-    }
+    if (store->open_group == group)
+        store->open_group = NULL;
     pthread_mutex_unlock(&store->mutex);
-    return NULL;
+    int status = db_run(db, err, "BEGIN IMMEDIATE", "");
+    for (struct job *job = STAILQ_FIRST(&group->jobs); job && status == 0;
+         job = STAILQ_NEXT(job, link))
+        status = write_one(db, job, err);
+    if (status == 0)
+        status = db_run(db, err, "COMMIT", "");
+    roll_back(db);
+    store->doubted_until_ms = status == 0 ? 0 : clock_monotonic_ms() + DOUBT_MS;
+    return status;
 }
 
-static void complete_jobs(evutil_socket_t fd, short what, void *arg)
+static void complete_job(void *arg, const struct error *err)
 {
-    struct store *store = arg;
-    struct jobs finished = STAILQ_HEAD_INITIALIZER(finished);
-    eventfd_t count;
+    struct job *job = arg;
 
-    pthread_mutex_lock(&store->mutex);
-    eventfd_read(store->finished_fd, &count);
-    STAILQ_CONCAT(&finished, &store->finished);
-    pthread_mutex_unlock(&store->mutex);
-    for (struct job *job = STAILQ_FIRST(&finished), *next; job; job = next) {
+    job->done(job->arg, err);
+    free(job);
+}
+
+static void complete_group(void *arg, const struct error *err)
+{
+    struct group *group = arg;
+
+    /* Even a job's own refusal may rest on an earlier job's write, which a failure has undone. */
+    for (struct job *job = STAILQ_FIRST(&group->jobs), *next; job; job = next) {
         next = STAILQ_NEXT(job, link);
-        store->outstanding--;
-        job->done(job->arg, job->failed ? &job->err : NULL);
-        free(job);
+        complete_job(job, err || !job->failed ? err : &job->err);
     }
+    free(group);
 }
 
-static void submit(struct store *store, struct lane *lane, struct job model)
+static struct job *job_new(struct store *store, store_job *run, store_done *done, void *arg)
 {
     struct job *job = xalloc(sizeof(*job));
 
-    *job = model;
-    store->outstanding++;
-    pthread_mutex_lock(&store->mutex);
-    STAILQ_INSERT_TAIL(&lane->waiting, job, link);
-    pthread_mutex_unlock(&store->mutex);
-    pthread_cond_signal(&lane->wake);
+    *job = (struct job){.store = store, .run = run, .done = done, .arg = arg};
+    return job;
 }
 
 void store_write(struct store *store, store_job *job, store_done *done, void *arg)
 {
-    submit(store, &store->writes, (struct job){.run = job, .done = done, .arg = arg});
+    struct job *entry = job_new(store, job, done, arg);
+
+    pthread_mutex_lock(&store->mutex);
+    struct group *group = store->open_group;
+    bool is_new = !group || group->count == MAX_GROUP;
+    if (is_new) {
+        group = store->open_group = xalloc(sizeof(*group));
+        *group = (struct group){store, STAILQ_HEAD_INITIALIZER(group->jobs)};
+    }
+    STAILQ_INSERT_TAIL(&group->jobs, entry, link);
+    group->count++;
+    pthread_mutex_unlock(&store->mutex);
+    if (is_new)
+        offload_run(store->writer, NULL, write_group, complete_group, group);
 }
 
-void store_read(struct store *store, store_job *job, store_done *done, void *arg)
+static int read_one(void *arg, struct error *err)
 {
-    submit(store, &store->reads, (struct job){.run = job, .done = done, .arg = arg});
+    struct job *job = arg;
+    struct store *store = job->store;
+
+    pthread_mutex_lock(&store->mutex);
+    struct db *db = store->idle[--store->idle_count];
+    pthread_mutex_unlock(&store->mutex);
+    int status = db_run(db, err, "BEGIN", "") < 0 ? -1 : job->run(db, job->arg, err);
+    roll_back(db);
+    pthread_mutex_lock(&store->mutex);
+    store->idle[store->idle_count++] = db;
+    pthread_mutex_unlock(&store->mutex);
+    return status;
+}
+
+void store_read(struct store *store, const char *project, store_job *job, store_done *done,
+                void *arg)
+{
+    offload_run(store->readers, project, read_one, complete_job, job_new(store, job, done, arg));
 }
 
 void store_drain(struct store *store)
 {
-    while (store->outstanding) {
-        poll(&(struct pollfd){.fd = store->finished_fd, .events = POLLIN}, 1, -1);
-        complete_jobs(store->finished_fd, EV_READ, store);
-    }
+    while (offload_drain(store->writer) || offload_drain(store->readers))
+        continue;
 }
 
 static char *database_path(const char *directory)
@@ -248,20 +226,6 @@ static int prepare_database(struct store *store, struct db *db, struct error *er
     return 0;
 }
 
-static int start_thread(struct thread *thread, struct error *err)
-{
-    sigset_t all, before;
-
-    /* Signals belong to the loop's thread. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int cause = pthread_create(&thread->id, NULL, thread_main, thread);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    thread->started = cause == 0;
-    errno = cause;
-    return cause ? error_errno(err, "cannot start a thread") : 0;
-}
-
 static int start(struct store *store, struct event_base *base, struct error *err)
 {
     scoped_free char *path = database_path(store->directory);
@@ -271,23 +235,20 @@ static int start(struct store *store, struct event_base *base, struct error *err
     /* Refuse without opening for writing. Other trouble may be a crash that only a writer mends. */
     if (store_inspect(store->directory, err) < 0 && err->kind == ERR_CONFLICT)
         return -1;
-    store->finished_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (store->finished_fd < 0)
-        return error_errno(err, "cannot make an event descriptor");
-    store->on_finished =
-        event_new(base, store->finished_fd, EV_READ | EV_PERSIST, complete_jobs, store);
-    event_add(store->on_finished, NULL);
-    for (size_t i = 0; i < countof(store->threads); i++) {
-        struct thread *thread = &store->threads[i];
-        *thread =
-            (struct thread){store, i ? &store->reads : &store->writes, db_open(path, !i, err)};
-        if (!thread->db)
-            return -1;
-        if (i == 0 && prepare_database(store, thread->db, err) < 0)
-            return error_set(err, err->kind, err->code, "%s: %s", path, err->message);
-        if (start_thread(thread, err) < 0)
+    store->write_db = db_open(path, true, err);
+    if (!store->write_db)
+        return -1;
+    if (prepare_database(store, store->write_db, err) < 0)
+        return error_set(err, err->kind, err->code, "%s: %s", path, err->message);
+    for (; store->idle_count < READERS; store->idle_count++) {
+        store->idle[store->idle_count] = db_open(path, false, err);
+        if (!store->idle[store->idle_count])
             return -1;
     }
+    store->writer = offload_new(base, 1, err);
+    store->readers = store->writer ? offload_new(base, READERS, err) : NULL;
+    if (!store->readers)
+        return -1;
     store->loop_db = db_open(path, false, err);
     return store->loop_db ? 0 : -1;
 }
@@ -297,14 +258,7 @@ struct store *store_open(struct event_base *base, const char *directory, struct 
     struct store *store = xalloc(sizeof(*store));
 
     *store = (struct store){
-        .directory = xstrdup(directory),
-        .lock_fd = -1,
-        .finished_fd = -1,
-        .mutex = PTHREAD_MUTEX_INITIALIZER,
-        .writes = {STAILQ_HEAD_INITIALIZER(store->writes.waiting), PTHREAD_COND_INITIALIZER},
-        .reads = {STAILQ_HEAD_INITIALIZER(store->reads.waiting), PTHREAD_COND_INITIALIZER},
-        .finished = STAILQ_HEAD_INITIALIZER(store->finished),
-    };
+        .directory = xstrdup(directory), .lock_fd = -1, .mutex = PTHREAD_MUTEX_INITIALIZER};
     if (start(store, base, err) == 0)
         return store;
     store_close(store);
@@ -316,21 +270,13 @@ void store_close(struct store *store)
     if (!store)
         return;
     store_drain(store);
-    pthread_mutex_lock(&store->mutex);
-    store->closing = true;
-    pthread_cond_broadcast(&store->writes.wake);
-    pthread_cond_broadcast(&store->reads.wake);
-    pthread_mutex_unlock(&store->mutex);
+    offload_free(store->readers);
+    offload_free(store->writer);
     db_close(store->loop_db);
+    while (store->idle_count)
+        db_close(store->idle[--store->idle_count]);
     /* The writer closes last, and so folds the log into the database. */
-    for (size_t i = countof(store->threads); i--;) {
-        if (store->threads[i].started)
-            pthread_join(store->threads[i].id, NULL);
-        db_close(store->threads[i].db);
-    }
-    if (store->on_finished)
-        event_free(store->on_finished);
-    close_indirect(&store->finished_fd);
+    db_close(store->write_db);
     close_indirect(&store->lock_fd);
     free(store->instance);
     free(store->directory);

@@ -1,6 +1,6 @@
 /*
  * The data directory and its database. One thread writes, and groups the jobs that are waiting
- * into one durable commit. Slow reads run on other threads. Completions run on the event loop.
+ * into one durable commit. Reads run on other threads. Completions run on the event loop.
  */
 #pragma once
 
@@ -30,8 +30,10 @@ int store_inspect(const char *directory, struct error *err);
 
 /* The job is atomic, and durable when `done` has no error. Jobs run in the order queued. */
 void store_write(struct store *store, store_job *job, store_done *done, void *arg);
-/* The job sees one snapshot, which holds every write that has completed. */
-void store_read(struct store *store, store_job *job, store_done *done, void *arg);
+/* The job sees one snapshot, which holds every write that has completed. Projects share the
+ * threads as in offload_run(). */
+void store_read(struct store *store, const char *project, store_job *job, store_done *done,
+                void *arg);
 /* A read-only connection for the loop itself, for lookups of one small row. */
 struct db *store_loop_db(struct store *store);
 

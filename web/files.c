@@ -257,7 +257,7 @@ static int fetch_with(store_job *read, struct request *request, const struct web
     struct fetch *fetch = xalloc(sizeof(*fetch));
 
     fetch->page = page_new(web, request);
-    store_read(web->store, read, on_fetched, fetch);
+    store_read(web->store, request->caller.project, read, on_fetched, fetch);
     return 0;
 }
 
@@ -299,8 +299,8 @@ int run_download(struct request *request, void *context, struct error *err)
 
     if (access_run(store_loop_db(web->store), &request->caller, id, err) < 0)
         return -1;
-    download_reply(request,
-                   &(struct download){name, "application/x-ndjson", -1, read_export, free_export,
-                                      exporter_new(web->store, web->blobs, id)});
+    download_reply(request, &(struct download){
+                                name, "application/x-ndjson", -1, read_export, free_export,
+                                exporter_new(web->store, web->blobs, request->caller.project, id)});
     return 0;
 }

@@ -151,7 +151,7 @@ int page_get(struct request *request, void *context, struct error *err)
 {
     const struct web *web = context;
 
-    store_read(web->store, write_page, on_written, page_new(web, request));
+    store_read(web->store, request->caller.project, write_page, on_written, page_new(web, request));
     return 0;
 }
 
@@ -195,7 +195,7 @@ static void on_commanded(void *arg, const char *run, const struct error *err)
 
     if (err) {
         page->fault = *err;
-        store_read(page->web->store, write_page, on_written, page);
+        store_read(page->web->store, page->request->caller.project, write_page, on_written, page);
         return;
     }
     scoped_free char *location = xprintf("/runs/%s%s", run, page->anchor);

@@ -1,5 +1,6 @@
 #include "base/io/offload.h"
 
+#include "base/fair_queue.h"
 #include "base/mem.h"
 
 #include <errno.h>
@@ -7,7 +8,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdbool.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/queue.h>
 
@@ -18,6 +19,7 @@ struct job {
     void *arg;
     bool failed;
     struct error err;
+    char project[];
 };
 STAILQ_HEAD(jobs, job);
 
@@ -30,7 +32,8 @@ struct offload {
 
     pthread_mutex_t mutex; /* Guards the rest. */
     pthread_cond_t wake;
-    struct jobs waiting, finished;
+    struct fair_queue *waiting;
+    struct jobs finished;
     bool closing;
 };
 
@@ -40,17 +43,20 @@ static void *thread_main(void *arg)
 
     pthread_mutex_lock(&pool->mutex);
     while (!pool->closing) {
-        struct job *job = STAILQ_FIRST(&pool->waiting);
+        struct job *job = fair_queue_take(pool->waiting);
         if (!job) {
             pthread_cond_wait(&pool->wake, &pool->mutex);
             continue;
         }
-        STAILQ_REMOVE_HEAD(&pool->waiting, link);
+        if (fair_queue_ready(pool->waiting))
+            pthread_cond_signal(&pool->wake);
         pthread_mutex_unlock(&pool->mutex);
         job->failed = job->run(job->arg, &job->err) < 0;
         pthread_mutex_lock(&pool->mutex);
+        fair_queue_finish(pool->waiting, job->project);
+        if (STAILQ_EMPTY(&pool->finished))
+            eventfd_write(pool->finished_fd, 1);
         STAILQ_INSERT_TAIL(&pool->finished, job, link);
-        eventfd_write(pool->finished_fd, 1);
     }
     pthread_mutex_unlock(&pool->mutex);
     return NULL;
@@ -106,7 +112,7 @@ struct offload *offload_new(struct event_base *base, int threads, struct error *
         .finished_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .wake = PTHREAD_COND_INITIALIZER,
-        .waiting = STAILQ_HEAD_INITIALIZER(pool->waiting),
+        .waiting = fair_queue_new(threads),
         .finished = STAILQ_HEAD_INITIALIZER(pool->finished),
     };
     if (start(pool, base, threads, err) == 0)
@@ -129,26 +135,35 @@ void offload_free(struct offload *pool)
     if (pool->on_finished)
         event_free(pool->on_finished);
     close_indirect(&pool->finished_fd);
+    fair_queue_free(pool->waiting);
     free(pool->threads);
     free(pool);
 }
 
-void offload_run(struct offload *pool, offload_job *job, offload_done *done, void *arg)
+void offload_run(struct offload *pool, const char *project, offload_job *job, offload_done *done,
+                 void *arg)
 {
-    struct job *entry = xalloc(sizeof(*entry));
+    size_t len = project ? strlen(project) : 0;
+    struct job *entry = xalloc(sizeof(*entry) + len + 1);
 
     *entry = (struct job){.run = job, .done = done, .arg = arg};
+    memcpy(entry->project, project ? project : "", len + 1);
     pool->outstanding++;
     pthread_mutex_lock(&pool->mutex);
-    STAILQ_INSERT_TAIL(&pool->waiting, entry, link);
+    fair_queue_push(pool->waiting, project, entry);
+    bool may_start = fair_queue_ready(pool->waiting);
     pthread_mutex_unlock(&pool->mutex);
-    pthread_cond_signal(&pool->wake);
+    if (may_start)
+        pthread_cond_signal(&pool->wake);
 }
 
-void offload_drain(struct offload *pool)
+bool offload_drain(struct offload *pool)
 {
-    while (pool->outstanding) {
+    bool had_jobs = pool && pool->outstanding;
+
+    while (had_jobs && pool->outstanding) {
         poll(&(struct pollfd){.fd = pool->finished_fd, .events = POLLIN}, 1, -1);
         complete_jobs(pool->finished_fd, EV_READ, pool);
     }
+    return had_jobs;
 }

@@ -3,6 +3,8 @@
 
 #include "base/error.h"
 
+#include <stdbool.h>
+
 struct event_base;
 struct offload;
 
@@ -15,7 +17,10 @@ struct offload *offload_new(struct event_base *base, int threads, struct error *
 /* Drains first. */
 void offload_free(struct offload *pool);
 
-/* Jobs start in the order queued. Long work takes turns with the rest by going in short jobs. */
-void offload_run(struct offload *pool, offload_job *job, offload_done *done, void *arg);
-/* Waits until every queued job, and any that its completion queues, has completed. */
-void offload_drain(struct offload *pool);
+/* Projects share the threads as base/fair_queue.h says: one fills half of them at most. `project`
+ * is copied, and is NULL for the server's own work. Long work should go in short jobs. */
+void offload_run(struct offload *pool, const char *project, offload_job *job, offload_done *done,
+                 void *arg);
+/* Waits until every queued job, and any that its completion queues, has completed. Returns whether
+ * there was one. Accepts NULL. */
+bool offload_drain(struct offload *pool);

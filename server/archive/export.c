@@ -12,7 +12,7 @@
 struct exporter {
     struct store *store;
     struct blobs *blobs;
-    char *run;
+    char *project, *run;
 
     int64_t events, events_sent; /* Both 0 before the first read. */
     struct run_blobs list;
@@ -27,11 +27,13 @@ struct exporter {
     void *arg;
 };
 
-struct exporter *exporter_new(struct store *store, struct blobs *blobs, const char *run)
+struct exporter *exporter_new(struct store *store, struct blobs *blobs, const char *project,
+                              const char *run)
 {
     struct exporter *exporter = xalloc(sizeof(*exporter));
 
-    *exporter = (struct exporter){.store = store, .blobs = blobs, .run = xstrdup(run)};
+    *exporter = (struct exporter){
+        .store = store, .blobs = blobs, .project = xstrdup(project), .run = xstrdup(run)};
     return exporter;
 }
 
@@ -43,6 +45,7 @@ void exporter_free(struct exporter *exporter)
     blob_source_free(exporter->source);
     run_blobs_free(&exporter->list);
     buf_free(&exporter->trailer);
+    free(exporter->project);
     free(exporter->run);
     free(exporter);
 }
@@ -202,9 +205,9 @@ void exporter_read(struct exporter *exporter, blob_piece *done, void *arg)
     exporter->done = done;
     exporter->arg = arg;
     if (!exporter->events)
-        store_read(exporter->store, write_header, on_piece, exporter);
+        store_read(exporter->store, exporter->project, write_header, on_piece, exporter);
     else if (exporter->events_sent < exporter->events)
-        store_read(exporter->store, write_events, on_piece, exporter);
+        store_read(exporter->store, exporter->project, write_events, on_piece, exporter);
     else
-        offload_run(blobs_pool(exporter->blobs), write_rest, on_piece, exporter);
+        offload_run(blobs_pool(exporter->blobs), exporter->project, write_rest, on_piece, exporter);
 }

@@ -10,7 +10,8 @@
 struct exporter;
 struct store;
 
-struct exporter *exporter_new(struct store *store, struct blobs *blobs, const char *run);
+struct exporter *exporter_new(struct store *store, struct blobs *blobs, const char *project,
+                              const char *run);
 /* Gives the file's next piece, under the rules of storage/blob_stream.h. The first read fails with
  * `not_found`, `run_not_finished` or `journal_damaged`, and a later one with `blob_damaged`. */
 void exporter_read(struct exporter *exporter, blob_piece *done, void *arg);

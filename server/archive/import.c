@@ -48,7 +48,7 @@ static void finish(void *arg, const struct error *err)
     if (importer->done)
         importer->done(importer->arg, err ? NULL : export_reader_record(importer->reader)->id,
                        importer->is_new, err);
-    offload_run(importer->pool, discard, NULL, importer);
+    offload_run(importer->pool, importer->project, discard, NULL, importer);
 }
 
 /* Finishes the import unless it can go on. */
@@ -190,7 +190,7 @@ static void on_admitted(void *arg, const struct error *err)
     struct importer *importer = arg;
 
     if (goes_on(importer, err))
-        offload_run(importer->pool, publish, on_published, importer);
+        offload_run(importer->pool, importer->project, publish, on_published, importer);
 }
 
 static int read_piece(void *arg, struct error *err)
@@ -213,9 +213,9 @@ static void on_read(void *arg, const struct error *err)
     if (!goes_on(importer, err))
         return;
     if (importer->all_read)
-        store_read(importer->store, admit, on_admitted, importer);
+        store_read(importer->store, importer->project, admit, on_admitted, importer);
     else
-        offload_run(importer->pool, read_piece, on_read, importer);
+        offload_run(importer->pool, importer->project, read_piece, on_read, importer);
 }
 
 struct importer *import_start(const struct import_order *order, import_done *done, void *arg)
@@ -236,7 +236,7 @@ struct importer *import_start(const struct import_order *order, import_done *don
     } else {
         importer->source = blob_source_new(order->blobs, order->file);
     }
-    offload_run(importer->pool, read_piece, on_read, importer);
+    offload_run(importer->pool, importer->project, read_piece, on_read, importer);
     return importer;
 }
 

@@ -149,7 +149,7 @@ static void go_on(struct retention *retention)
     if (retention->stopping)
         return;
     if (!retention->seen_all) {
-        store_read(retention->parts->store, find_expired, on_progress, retention);
+        store_read(retention->parts->store, NULL, find_expired, on_progress, retention);
         return;
     }
     sweep_request(retention->sweep);

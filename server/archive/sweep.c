@@ -156,7 +156,7 @@ static void try_removing(evutil_socket_t fd, short what, void *arg)
     if (scheduler_is_making(sweep->scheduler, sweep->horizon))
         retry_later(sweep);
     else
-        store_read(sweep->parts->store, remove_doomed, on_removed, sweep);
+        store_read(sweep->parts->store, NULL, remove_doomed, on_removed, sweep);
 }
 
 static void on_forgotten(void *arg, const struct error *err)
@@ -185,7 +185,7 @@ static void next_batch(struct sweep *sweep)
     if (sweep->listed_all)
         end_pass(sweep);
     else
-        store_read(sweep->parts->store, find_spare, on_found, sweep);
+        store_read(sweep->parts->store, NULL, find_spare, on_found, sweep);
 }
 
 void sweep_request(struct sweep *sweep)
@@ -194,7 +194,7 @@ void sweep_request(struct sweep *sweep)
     if (sweep->running || sweep->stopping)
         return;
     sweep->running = true;
-    store_read(sweep->parts->store, find_spare, on_found, sweep);
+    store_read(sweep->parts->store, NULL, find_spare, on_found, sweep);
 }
 
 struct sweep *sweep_new(const struct runner_parts *parts, const struct scheduler *scheduler)

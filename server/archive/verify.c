@@ -22,7 +22,7 @@ struct check {
 
 struct verifier {
     struct blobs *blobs;
-    char *run;
+    char *project, *run;
     char *public_key;
     struct verification found;
     struct blob_reader *reader;
@@ -199,6 +199,7 @@ static void verifier_free(struct verifier *verifier)
     blob_reader_free(verifier->reader);
     verification_free(&verifier->found);
     free(verifier->public_key);
+    free(verifier->project);
     free(verifier->run);
     free(verifier);
 }
@@ -241,8 +242,8 @@ static void check_next_blob(struct verifier *verifier)
         return;
     }
     blob_reader_free(verifier->reader);
-    verifier->reader =
-        blob_reader_new(verifier->blobs, &list->items[verifier->blobs_checked]->blob);
+    verifier->reader = blob_reader_new(verifier->blobs, verifier->project,
+                                       &list->items[verifier->blobs_checked]->blob);
     blob_read(verifier->reader, on_piece, verifier);
 }
 
@@ -264,18 +265,19 @@ static void on_journal(void *arg, const struct error *err)
         check_next_blob(verifier);
 }
 
-struct verifier *verify_start(struct store *store, struct blobs *blobs, const char *run,
-                              const char *public_key, verify_done *done, void *arg)
+struct verifier *verify_start(struct store *store, struct blobs *blobs, const char *project,
+                              const char *run, const char *public_key, verify_done *done, void *arg)
 {
     struct verifier *verifier = xalloc(sizeof(*verifier));
 
     *verifier = (struct verifier){.blobs = blobs,
+                                  .project = xstrdup(project),
                                   .run = xstrdup(run),
                                   .public_key = xstrdup(public_key),
                                   .in_store = true,
                                   .done = done,
                                   .arg = arg};
-    store_read(store, read_journal, on_journal, verifier);
+    store_read(store, project, read_journal, on_journal, verifier);
     return verifier;
 }
 

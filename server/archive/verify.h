@@ -35,7 +35,8 @@ typedef void verify_done(void *arg, const struct verification *found, const stru
 
 /* On the loop: verify_journal(), and then the blobs. `done` runs once, after this has returned, and
  * the verifier is then freed. */
-struct verifier *verify_start(struct store *store, struct blobs *blobs, const char *run,
-                              const char *public_key, verify_done *done, void *arg);
+struct verifier *verify_start(struct store *store, struct blobs *blobs, const char *project,
+                              const char *run, const char *public_key, verify_done *done,
+                              void *arg);
 /* In place of `done`. */
 void verify_cancel(struct verifier *verifier);

@@ -121,6 +121,7 @@ static void free_blob(void *reader)
 void download_blob(struct request *request, struct blobs *blobs, const struct blob *blob,
                    const char *name)
 {
-    download_reply(request, &(struct download){name, "application/octet-stream", blob->size,
-                                               read_blob, free_blob, blob_reader_new(blobs, blob)});
+    download_reply(request, &(struct download){
+                                name, "application/octet-stream", blob->size, read_blob, free_blob,
+                                blob_reader_new(blobs, request->caller.project, blob)});
 }

@@ -211,7 +211,7 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
         return;
     }
     traces->batch = traces->count < BATCH_RUNS ? traces->count : BATCH_RUNS;
-    store_read(traces->store, write_batch, on_written, traces);
+    store_read(traces->store, NULL, write_batch, on_written, traces);
 }
 
 void traces_add(struct traces *traces, struct store *store, const char *run)

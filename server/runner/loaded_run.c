@@ -180,7 +180,8 @@ static void on_read(void *arg, const struct error *err)
 static void start_reading(struct loaded_run *loaded_run)
 {
     loaded_run->read_ledger = !loaded_run->family->loaded;
-    store_read(loaded_run->scheduler->host.parts->store, read_loaded_run, on_read, loaded_run);
+    store_read(loaded_run->scheduler->host.parts->store, loaded_run->lane->project, read_loaded_run,
+               on_read, loaded_run);
 }
 
 static int find_run(struct scheduler *scheduler, const char *id, struct run_brief *run,

@@ -120,7 +120,7 @@ static int take_file(struct output_files *output_files, int64_t size, const char
         return -1;
     output_files->files_left--;
     output_files->bytes_left -= size;
-    output_files->writer = blob_writer_new(output_files->blobs);
+    output_files->writer = blob_writer_new(output_files->blobs, NULL);
     if (size == 0)
         blob_writer_finish(output_files->writer, on_written, output_files);
     return size == 0;

@@ -67,7 +67,7 @@ static void next_input(struct run_sandbox *run_sandbox)
         return;
     }
     struct blob blob = manifest_blob(run_sandbox->input);
-    run_sandbox->reader = blob_reader_new(run_sandbox->blobs, &blob);
+    run_sandbox->reader = blob_reader_new(run_sandbox->blobs, NULL, &blob);
     json_open(&header, NULL, '{');
     json_put_str(&header, "type", "input");
     json_put(&header, "path", json_get(run_sandbox->input, "path"));

@@ -114,7 +114,7 @@ static void on_carried_out(void *arg, const char *run, const struct error *err)
     struct order *order = arg;
 
     if (!err)
-        store_read(order->children->store, read_report, deliver, order);
+        store_read(order->children->store, NULL, read_report, deliver, order);
     else
         deliver(order, err);
 }
@@ -165,7 +165,7 @@ void children_order(struct children *children, const char *parent, const struct 
 
 void children_ended(struct children *children, const char *parent, const char *child)
 {
-    store_read(children->store, read_report, deliver, order_new(children, parent, child));
+    store_read(children->store, NULL, read_report, deliver, order_new(children, parent, child));
 }
 
 struct children *children_new(struct event_base *base, struct store *store,

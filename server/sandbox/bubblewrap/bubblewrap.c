@@ -67,7 +67,7 @@ static void discard(struct worker *worker)
         bufferevent_disable(worker->stream, EV_READ | EV_WRITE);
         bufferevent_free(worker->stream);
     }
-    offload_run(worker->backend->reaper, reap, on_reaped, worker);
+    offload_run(worker->backend->reaper, NULL, reap, on_reaped, worker);
 }
 
 /* Ends the whole sandbox when one of its processes is killed for memory, as version 2 of cgroups
@@ -156,7 +156,7 @@ static void *worker_start(void *state, const struct sandbox_spec *spec,
     worker->handlers = handlers;
     worker->arg = arg;
     worker->jail = NO_JAIL;
-    offload_run(backend->launcher, launch, on_launched, worker);
+    offload_run(backend->launcher, NULL, launch, on_launched, worker);
     return worker;
 }
 

@@ -79,7 +79,7 @@ static void run_job(struct worker *worker, struct offload *pool, offload_job *jo
                     offload_done *done)
 {
     worker->busy = true;
-    offload_run(pool, job, done, worker);
+    offload_run(pool, NULL, job, done, worker);
 }
 
 /* Takes the worker back from a job. Returns false if it was stopped meanwhile. */

@@ -93,7 +93,7 @@ static int read_scopes(struct json body, unsigned *scopes, struct error *err)
     }
     return *scopes ? 0
                    : error_field(err, "invalid_field", "", "scopes",
-                                 "expected one or more of: read, run, review, admin");
+                                 "expected one or more of: read, run, review, admin, metrics");
 }
 
 static int read_name(struct json body, char out[NAME_SIZE], struct error *err)
@@ -125,6 +125,9 @@ int keys_create(struct request *request, void *context, struct error *err)
         field_str(body, "", "project", &project, err) < 0 ||
         auth_enter_project(change.api->auth, &request->caller, project, err) < 0)
         return -1;
+    if (change.row.scopes & SCOPE_METRICS && !caller_may(&request->caller, SCOPE_SERVER))
+        return error_set(err, ERR_FORBIDDEN, "forbidden",
+                         "metrics span projects, so only the server's administrator grants them");
     random_hex(random);
     snprintf(change.secret, sizeof(change.secret), PREFIX "%s", random);
     sha256_hex(change.secret, strlen(change.secret), change.row.digest);

@@ -70,8 +70,10 @@ int read_idempotency_key(const struct request *request, const char **out, struct
 static int command(struct request *request, struct api *api, runner_action *send, int status,
                    struct error *err)
 {
-    struct run_request order = {
-        .run = run_of(request), .author = request->caller.name, .project = request->caller.project};
+    struct run_request order = {.run = run_of(request),
+                                .author = request->caller.name,
+                                .project = request->caller.project,
+                                .may_review = caller_may(&request->caller, SCOPE_REVIEW)};
 
     if ((status == 201 && read_idempotency_key(request, &order.idempotency_key, err) < 0) ||
         request_json(request, &order.body, err) < 0)
@@ -193,7 +195,7 @@ static int findings_create(struct request *request, void *api, struct error *err
 /* openapi.json describes each, and a test holds it to this table. */
 const struct route api_routes[] = {
     {"GET", "/healthz", SCOPE_PUBLIC, health, NULL},
-    {"GET", "/metrics", SCOPE_SERVER, metrics_show, NULL},
+    {"GET", "/metrics", SCOPE_METRICS, metrics_show, NULL},
     {"GET", "/openapi.json", SCOPE_PUBLIC, openapi, NULL},
     {"GET", "/readyz", SCOPE_PUBLIC, readiness, NULL},
     {"GET", "/v1/runs", SCOPE_READ, runs_index,
@@ -209,7 +211,8 @@ const struct route api_routes[] = {
     {"POST", "/v1/runs/{id}/replay", SCOPE_RUN, runs_replay, FIELDS("wait")},
     {"POST", "/v1/runs/{id}/fork", SCOPE_RUN, runs_fork, FIELDS("wait", "dry_run")},
     {"POST", "/v1/runs/{id}/follow_up", SCOPE_RUN, runs_follow_up, FIELDS("wait")},
-    {"POST", "/v1/runs/{id}/decisions", SCOPE_REVIEW, runs_decide, FIELDS("wait")},
+    {"POST", "/v1/runs/{id}/decisions", SCOPE_REVIEW, runs_decide, FIELDS("wait"),
+     .lesser_scope = SCOPE_RUN},
     {"GET", "/v1/runs/{id}/findings", SCOPE_READ, findings_index, FIELDS("limit", "cursor")},
     {"POST", "/v1/runs/{id}/findings", SCOPE_RUN, findings_create, NULL},
     {"GET", "/v1/findings", SCOPE_READ, findings_index, FIELDS("search", "limit", "cursor")},

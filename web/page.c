@@ -223,7 +223,8 @@ static void send_command(struct page *page)
     struct run_request order = {.run = page->id,
                                 .body = json_of(&page->order),
                                 .author = page->request->caller.name,
-                                .project = page->request->caller.project};
+                                .project = page->request->caller.project,
+                                .may_review = page_may_review(page)};
     char key[DIGEST_SIZE];
 
     /* A double click makes one run; going back and changing the form makes another. */

@@ -124,6 +124,10 @@ int sign_in_post(struct request *request, void *web, struct error *err)
                       by_link ? SPENT_LINK : "This server does not know that key.");
         return 0;
     }
+    if (!caller_may(&caller, SCOPE_READ)) {
+        send_key_form(page, 403, next, "Signing in needs the scope read, which this key lacks.");
+        return 0;
+    }
     ticket_issue(page->web->auth->sessions, TICKET_SESSION, caller.key, clock_unix_ms(), token);
     set_cookie(page, token, SESSION_SECONDS);
     page_redirect(page, next);

@@ -111,7 +111,7 @@ static int manage(const struct args *args, struct error *err)
 }
 
 static const struct flag flags[] = {
-    {"scopes", "LIST", "What a new key may do: any of read,run,review,admin"},
+    {"scopes", "LIST", "What a new key may do: any of read,run,review,admin,metrics"},
     {"project", "NAME", "The project, if it is not your key's own"},
     {0},
 };

@@ -13,7 +13,7 @@
 
 #define SCHEME "Bearer "
 
-const char *const key_scope_names[] = {"read", "run", "review", "admin", NULL};
+const char *const key_scope_names[] = {"read", "run", "review", "admin", "metrics", NULL};
 
 const char *scope_name(enum scope scope)
 {
@@ -59,10 +59,11 @@ int auth_identify_cookie(const struct auth *auth, const char *cookie, struct cal
     return 0;
 }
 
-/* Whoever may act on a run is answered with it, so every key may read. */
+/* Whoever may act on a run is answered with it, so every key may read, but one for metrics. */
 static unsigned with_included(unsigned scopes)
 {
-    return scopes | SCOPE_READ | (scopes & SCOPE_ADMIN ? SCOPE_RUN | SCOPE_REVIEW : 0);
+    return scopes | (scopes == SCOPE_METRICS ? 0 : SCOPE_READ) |
+           (scopes & SCOPE_ADMIN ? SCOPE_RUN | SCOPE_REVIEW : 0);
 }
 
 static int identify_stored(const struct auth *auth, const char *digest, struct caller *caller,
@@ -91,8 +92,8 @@ int auth_identify_digest(const struct auth *auth, const char digest[DIGEST_SIZE]
                          struct caller *caller, struct error *err)
 {
     if (CRYPTO_memcmp(digest, auth->admin_digest, DIGEST_SIZE) == 0)
-        *caller =
-            (struct caller){ADMIN_NAME, DEFAULT_PROJECT, with_included(SCOPE_ADMIN | SCOPE_SERVER)};
+        *caller = (struct caller){ADMIN_NAME, DEFAULT_PROJECT,
+                                  with_included(SCOPE_ADMIN | SCOPE_METRICS | SCOPE_SERVER)};
     else if (identify_stored(auth, digest, caller, err) < 0)
         return -1;
     memcpy(caller->key, digest, DIGEST_SIZE);

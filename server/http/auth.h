@@ -9,10 +9,11 @@
 enum scope {
     SCOPE_PUBLIC = 0,
     SCOPE_READ = 1 << 0,
-    SCOPE_RUN = 1 << 1,    /* Make, fork and cancel runs; bring files; store agents. */
-    SCOPE_REVIEW = 1 << 2, /* Decide and promote. */
-    SCOPE_ADMIN = 1 << 3,  /* Manage one project. */
-    SCOPE_SERVER = 1 << 4, /* What spans projects: the server's administrator alone has it. */
+    SCOPE_RUN = 1 << 1,     /* Make, fork and cancel runs; bring files; store agents. */
+    SCOPE_REVIEW = 1 << 2,  /* Decide and promote. */
+    SCOPE_ADMIN = 1 << 3,   /* Manage one project. */
+    SCOPE_METRICS = 1 << 4, /* Read the whole server's metrics. */
+    SCOPE_SERVER = 1 << 5,  /* What spans projects: the server's administrator alone has it. */
 };
 
 /* The scopes that a key can be given, in the order of their bits, which are stored. NULL-ended. */

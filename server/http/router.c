@@ -104,7 +104,8 @@ static int route_request(const struct route_table *tables, const struct auth *au
     }
     if (!route)
         return error_set(err, ERR_NOT_FOUND, "not_found", "there is no route %.200s", path);
-    if (!caller_may(&request->caller, route->scope))
+    if (!caller_may(&request->caller, route->scope) &&
+        !(request->caller.scopes & route->lesser_scope))
         return error_set(err, ERR_FORBIDDEN, "forbidden",
                          "%s %s needs the scope %s, which this key lacks", route->method,
                          route->path, scope_name(route->scope));

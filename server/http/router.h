@@ -17,6 +17,7 @@ struct route {
     const char *const *parameters;  /* Of the query; NULL-terminated, or NULL for none. */
     const void *detail;             /* For a handler that serves several routes. */
     route_error_extra *error_extra; /* Or NULL. */
+    enum scope lesser_scope; /* If set, it lets a caller in too, and the handler limits it. */
 };
 
 /* One layer's routes, ended by one whose method is NULL, and what their handlers are given. */

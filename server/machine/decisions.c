@@ -65,6 +65,7 @@ static const struct choice {
     const char *reason, *decision;
     const char *field; /* The one member besides "comment" that may go with it, or NULL. */
     bool required;
+    bool by_caller; /* The run's caller may decide it, with no right to review. */
 } choices[] = {
     {"approval", "approve", "code"},
     {"approval", "reject"},
@@ -73,10 +74,10 @@ static const struct choice {
     {"effect_in_doubt", "fail"},
     {"question", "answer", "answer", true},
     {"question", "reject"},
-    {"call", "answer", "answer"},
-    {"call", "raise", "error", true},
-    {"next_step", "run", "code", true},
-    {"next_step", "finish", "answer"},
+    {"call", "answer", "answer", .by_caller = true},
+    {"call", "raise", "error", true, .by_caller = true},
+    {"next_step", "run", "code", true, .by_caller = true},
+    {"next_step", "finish", "answer", .by_caller = true},
 };
 
 static const struct choice *find_choice(const struct record *record, struct json body,
@@ -122,20 +123,36 @@ static int check_decision(const struct record *record, struct json body, struct 
     return 0;
 }
 
-int machine_decide(struct machine *machine, struct json body, const char *author, struct error *err)
+/* A caller's decision that names an earlier wait passes too, to be told that it is stale. */
+static bool needs_review(const struct record *record, struct json body, bool stale)
+{
+    for (const struct choice *choice = choices; choice < choices + countof(choices); choice++)
+        if (choice->by_caller && (json_is(json_get(record->waiting, "reason"), choice->reason) ||
+                                  (stale && decision_is(body, choice->decision))))
+            return false;
+    return true;
+}
+
+int machine_decide(struct machine *machine, struct json body, const char *author, bool may_review,
+                   struct error *err)
 {
     const struct record *record = machine->record;
-    scoped_free char *id = NULL;
+    scoped_free char *id = json_strdup(json_get(body, "id"));
 
+    /* An approval that comes after its time, but before the timer, is late too. */
+    if (decisions_expiry(record) && decisions_expiry(record) <= machine_now(machine))
+        machine_on_time(machine);
+    bool stale = !id || !json_is(json_get(record->waiting, "id"), id);
+    if (!may_review && needs_review(record, body, stale))
+        return error_set(err, ERR_FORBIDDEN, "forbidden",
+                         "this decision needs the scope review, which this key lacks; the scope "
+                         "run decides only next_step and call");
     if (fields_check(body, "",
                      FIELDS("id", "decision", "comment", "code", "result", "answer", "error"),
                      err) < 0 ||
         field_require(body, "", "id", err) < 0 || field_str(body, "", "id", &id, err) < 0)
         return -1;
-    /* An approval that comes after its time, but before the timer, is late too. */
-    if (decisions_expiry(record) && decisions_expiry(record) <= machine_now(machine))
-        machine_on_time(machine);
-    if (!json_is(json_get(record->waiting, "id"), id))
+    if (stale)
         return error_set(err, ERR_CONFLICT, "stale_decision",
                          "the run is not waiting on %.80s: it is %s%s", id,
                          run_status_names[record->status],

@@ -80,8 +80,9 @@ void machine_suspend(struct machine *machine);
 /* Gives up an inactive run's sandbox, unless a call is in flight. Returns whether it did. */
 bool machine_evict(struct machine *machine);
 void machine_cancel(struct machine *machine, const char *author);
-/* `body` is the request of docs/api.md. A refused decision changes nothing. */
-int machine_decide(struct machine *machine, struct json body, const char *author,
+/* `body` is the request of docs/api.md. A refused decision changes nothing. Without `may_review`,
+ * only a wait for the run's caller can be decided. */
+int machine_decide(struct machine *machine, struct json body, const char *author, bool may_review,
                    struct error *err);
 
 void machine_on_time(struct machine *machine);

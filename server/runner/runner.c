@@ -239,7 +239,8 @@ void runner_follow_up(struct runner *runner, const struct run_request *request, 
 static int apply_decision(struct machine *machine, const struct run_command *run_command,
                           struct error *err)
 {
-    return machine_decide(machine, json_of(&run_command->body), run_command->author, err);
+    return machine_decide(machine, json_of(&run_command->body), run_command->author,
+                          run_command->may_review, err);
 }
 
 void runner_decide(struct runner *runner, const struct run_request *request, runner_done *done,
@@ -248,6 +249,7 @@ void runner_decide(struct runner *runner, const struct run_request *request, run
     struct run_command *run_command = run_command_new(request, done, arg);
 
     run_command->apply = apply_decision;
+    run_command->may_review = request->may_review;
     scheduler_submit(runner->scheduler, request->run, run_command);
 }
 

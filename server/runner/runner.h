@@ -57,6 +57,7 @@ struct run_request {
     const char *idempotency_key; /* Or NULL. Only for the commands that make a run. */
     const char *traceparent;     /* That header's value, or NULL. Likewise. */
     const char *project;         /* The caller's. Only runner_create() reads it. */
+    bool may_review;             /* The caller has that scope. Only runner_decide() reads it. */
 };
 
 /* Runs once, when the change is on disk or has been refused; perhaps before the command returns.

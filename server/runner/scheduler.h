@@ -23,6 +23,7 @@ struct run_command {
     int (*apply)(struct machine *machine, const struct run_command *run_command, struct error *err);
 
     char *author;
+    bool may_review;
     struct buf body;
     runner_done *done; /* Or NULL. */
     void *arg;

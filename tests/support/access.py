@@ -1,7 +1,10 @@
 """Keys, and a client that sends one."""
 
 import copy
+import subprocess
 from functools import partial
+
+from tests.support.server import BINARY
 
 
 def make_key(server, name, *scopes, project="default"):
@@ -23,3 +26,8 @@ def member(server, project, name="owner", scope="admin"):
 
 def refusal(response):
     return response.status, response.json["code"]
+
+
+def routes():
+    listing = subprocess.run([BINARY, "routes"], capture_output=True, text=True, check=True)
+    return [tuple(line.split()) for line in listing.stdout.splitlines()]

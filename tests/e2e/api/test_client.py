@@ -14,6 +14,7 @@ from reprise_client import APIError, Client, ConnectionFailed, RepriseError
 from reprise_client.smolagents import RepriseExecutor
 from smolagents import ChatMessage, CodeAgent, FinalAnswerTool, Model, tool
 
+from tests.support.access import make_key
 from tests.support.server import KEY, ROOT, eventually
 from tests.support.services import Exchange, Service, block
 
@@ -200,7 +201,7 @@ def test_smolagents_goes_on_after_a_limit_and_uses_its_own_final_answer(client):
 def test_a_tool_runs_once_though_replies_are_lost(server):
     entries = []
     with Relay(server, *["lose", "pass"] * 8) as relay:
-        executor = RepriseExecutor(Client(relay.url, KEY))
+        executor = RepriseExecutor(Client(relay.url, make_key(server, "executor", "run")))
         with agent_on(executor, "final_answer(book(1).day)", tools=[ledger_tool(entries)]) as agent:
             assert agent.run("Book") == 1
     assert entries == [(1, "none")]

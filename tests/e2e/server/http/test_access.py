@@ -3,14 +3,13 @@
 import json
 import re
 import socket
-import subprocess
 from http.client import HTTPResponse, IncompleteRead
 
 import pytest
 
-from tests.support.access import holding, make_key, member, refusal
+from tests.support.access import holding, make_key, member, refusal, routes
 from tests.support.pages import CHART, Form, Visitor
-from tests.support.server import BINARY, KEY, PATIENCE, Server
+from tests.support.server import KEY, PATIENCE, Server
 from tests.support.services import block
 
 PROJECTS = {"red": {"models": ["default"], "tools": ["charge"]}, "blue": {"tools": ["lookup"]}}
@@ -24,11 +23,6 @@ HOLDS = {
 PUBLIC = {"/", "/healthz", "/readyz", "/sign-in", "/openapi.json"}
 ONLY_SIGN_IN = {"/sign-out", "/v1/sign-in-links"}
 PNG_URL = "data:image/png;base64,iVBORw0KGgoAAAAAAAAA"
-
-
-def routes():
-    listing = subprocess.run([BINARY, "routes"], capture_output=True, text=True, check=True)
-    return [tuple(line.split()) for line in listing.stdout.splitlines()]
 
 
 def furnish(server, owner, model):
@@ -81,7 +75,7 @@ def test_every_route_with_every_kind_of_key(serve, model):
             assert send(key).status == 401, route
 
         foreign = send(stranger)
-        if scope == "server":
+        if scope in ("server", "metrics"):
             assert foreign.status == 403, route
         elif route == "PUT /v1/agents/{name}":
             assert foreign.json["version"] == 1

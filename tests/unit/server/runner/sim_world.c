@@ -290,8 +290,8 @@ static bool decide(struct world *world)
         return true;
     }
     json_close(&body, '}');
-    CHECK(machine_decide(world->process.machine, json_of(&body), "operator", &err) == 0);
-    CHECK(machine_decide(world->process.machine, json_of(&body), "operator", &err) < 0);
+    CHECK(machine_decide(world->process.machine, json_of(&body), "operator", true, &err) == 0);
+    CHECK(machine_decide(world->process.machine, json_of(&body), "operator", true, &err) < 0);
     return true;
 }
 

@@ -215,8 +215,9 @@ static bool apply_created(struct record *record, struct json data)
            id_valid("run", record->family) && manifest_valid(record->inputs);
 }
 
-static bool apply_decided(struct record *record, struct json data)
+static bool apply_decided(struct record *record, struct journal_event *event)
 {
+    struct json data = event->data;
     struct call *call = record_awaited_call(record);
     struct step *step = record_last_step(record);
 
@@ -228,18 +229,19 @@ static bool apply_decided(struct record *record, struct json data)
     }
     if (record->status != RUN_WAITING || !step)
         return false;
-    *(call ? &call->decision : &step->decision) = data;
-    if (json_type(json_get(data, "comment")) == JSON_STRING &&
-        !json_is(json_get(data, "decision"), "reject"))
-        *array_push(step->comments, step->comment_count) = json_get(data, "comment");
-    if (call)
+    event->step = step->number;
+    if (call) {
+        event->call = call->number;
+        call->decision = data;
         call->asked = record->waiting;
+    }
+    step_apply(step, event);
     record->waiting = (struct json){0};
     record->status = RUN_QUEUED;
     return true;
 }
 
-static bool apply_to_run(struct record *record, const struct journal_event *event)
+static bool apply_to_run(struct record *record, struct journal_event *event)
 {
     struct json data = event->data;
     int status;
@@ -259,9 +261,11 @@ static bool apply_to_run(struct record *record, const struct journal_event *even
         return true;
     case EVENT_RUN_MESSAGE:
         record->preface.message = data;
+        event->step = record->step_count + 1;
         return true;
     case EVENT_RUN_PLANNED:
         record->preface.plan = data;
+        event->step = record->step_count + 1;
         add_usage(record, data);
         return true;
     case EVENT_RUN_COMPACTED:
@@ -275,7 +279,7 @@ static bool apply_to_run(struct record *record, const struct journal_event *even
         record->status = RUN_WAITING;
         return true;
     case EVENT_RUN_DECIDED:
-        return apply_decided(record, data);
+        return apply_decided(record, event);
     case EVENT_RUN_STOPPING:
         record->stopping = data;
         record->waiting = (struct json){0};
@@ -317,7 +321,6 @@ static struct step *step_for(struct record *record, const struct journal_event *
     step = xalloc(sizeof(*step));
     *step = (struct step){
         .number = (int)number,
-        .from_journal = from_journal(event->data),
         .preface = record->preface,
         .first_call = record->call_count,
     };
@@ -327,22 +330,8 @@ static struct step *step_for(struct record *record, const struct journal_event *
     return step;
 }
 
-static void set_code(struct step *step, struct json data)
+static void finish_step(struct record *record, struct step *step)
 {
-    if (json_type(json_get(data, "code")) == JSON_STRING) {
-        step->code = json_get(data, "code");
-        step->preview = (struct json){0};
-    }
-}
-
-static void finish_step(struct record *record, struct step *step, const struct journal_event *event)
-{
-    step->outcome = event->data;
-    step->artifacts = json_get(event->data, "artifacts");
-    step->finished_at = event->at;
-    step->killed = json_true(json_get(event->data, "killed"));
-    step->final = json_true(json_get(event->data, "final"));
-    step->failed = json_present(json_get(event->data, "error"));
     record->killed_steps += step->killed;
     for (int i = 0; step->killed && i < step->call_count; i++) {
         const struct call *call = record->calls[step->first_call + i];
@@ -353,7 +342,7 @@ static void finish_step(struct record *record, struct step *step, const struct j
     }
 }
 
-static bool add_call(struct record *record, struct step *step, const struct journal_event *event)
+static bool add_call(struct record *record, struct step *step, struct journal_event *event)
 {
     struct json data = event->data;
     char match[DIGEST_SIZE];
@@ -369,8 +358,10 @@ static bool add_call(struct record *record, struct step *step, const struct jour
         .target = json_get(data, "target"),
         .arguments = json_get(data, "arguments"),
         .request = data,
+        .request_seq = record->event_count,
         .started_at = event->at,
     };
+    event->call = call->number;
     *array_push(record->calls, record->call_count) = call;
     step->call_count++;
     scoped_free char *name =
@@ -380,45 +371,36 @@ static bool add_call(struct record *record, struct step *step, const struct jour
     return true;
 }
 
-static bool apply_to_step(struct record *record, const struct journal_event *event)
+static bool apply_to_step(struct record *record, struct journal_event *event)
 {
     struct step *step = step_for(record, event);
     struct json data = event->data;
 
     if (!step || (step->outcome.text != NULL) != (event->type == EVENT_STEP_OBSERVED))
         return false;
+    event->step = step->number;
+    step_apply(step, event);
     switch (event->type) {
     case EVENT_MODEL_REPLIED:
-        step->reply = data;
-        step->replied_at = event->at;
         add_usage(record, data);
         return true;
     case EVENT_STEP_PROPOSED:
-        step->proposal = data;
-        set_code(step, data);
         return true;
     case EVENT_STEP_REPAIRED:
-        *array_push(step->repairs, step->repair_count) = data;
-        set_code(step, data);
         add_usage(record, data);
         return step->proposal.text && !step->start.text;
     case EVENT_STEP_PREVIEWED:
-        step->preview = data;
         return step->proposal.text && !step->start.text;
     case EVENT_STEP_STARTED:
-        step->start = data;
-        step->started_at = event->at;
         return step->proposal.text && json_type(json_get(data, "code")) == JSON_STRING;
     case EVENT_STEP_CLOCK:
         *array_push(step->clock, step->clock_count) = json_get(data, "readings");
         step->clock_bytes += data.len;
         return true;
     case EVENT_STEP_FINISHED:
-        finish_step(record, step, event);
+        finish_step(record, step);
         return step->proposal.text && manifest_valid(step->artifacts);
     case EVENT_STEP_OBSERVED:
-        step->observation = json_get(data, "observation");
-        step->results = json_get(data, "results");
         record->differing_step = 0;
         return true;
     default:
@@ -433,6 +415,8 @@ static bool apply_to_call(struct record *record, struct journal_event *event)
 
     if (!call || call_settled(call))
         return false;
+    event->step = call->step->number;
+    event->call = call->number;
     call->decision = (struct json){0};
     event->in_ledger = json_type(effect_id) == JSON_STRING;
     if (event->in_ledger)
@@ -452,6 +436,7 @@ static bool apply_to_call(struct record *record, struct journal_event *event)
         return false;
     call->status = (enum call_status)status;
     call->outcome = event->data;
+    call->outcome_seq = record->event_count;
     call->from_journal = from_journal(event->data);
     call->finished_at = event->at;
     if (*call->sub_agent) {

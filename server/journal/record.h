@@ -91,6 +91,7 @@ struct journal_event {
     enum event_type type;
     int64_t at;
     bool in_ledger;
+    int step, call;   /* Those that it tells of, or 0. The step may be one that has yet to begin. */
     struct json data; /* Owned. */
     char hash[DIGEST_SIZE];
 };
@@ -105,10 +106,11 @@ struct call {
     char effect_id[ID_SIZE]; /* "" for a read, and for a write that was never sent. */
     char sub_agent[ID_SIZE]; /* The sub-agent's run, or "". */
     struct json target, arguments;
-    struct json request;  /* The data of call.requested. */
-    struct json outcome;  /* The data of the latest call.finished. */
-    struct json decision; /* The data of a run.decided that has not been acted on. */
-    struct json asked;    /* The data of the run.waiting that it answers. */
+    struct json request;              /* The data of call.requested. */
+    struct json outcome;              /* The data of the latest call.finished. */
+    struct json decision;             /* The data of a run.decided that has not been acted on. */
+    struct json asked;                /* The data of the run.waiting that it answers. */
+    int64_t request_seq, outcome_seq; /* The numbers of those two events, or 0. */
     int64_t started_at, finished_at;
 };
 
@@ -219,6 +221,10 @@ bool record_interactive(const struct record *record);
 bool record_may_reuse(const struct record *record, const char *effect_id);
 /* Whether a new write could be the step's own, in other words. */
 bool record_guards_against(const struct record *record, const struct step *step);
+
+/* The part of the fold that needs no other step, by which one step is read without its run. It
+ * checks nothing, and leaves out the step's calls and clock. The step borrows the event's data. */
+void step_apply(struct step *step, const struct journal_event *event);
 
 bool call_may_have_written(const struct call *call);
 bool call_settled(const struct call *call);

@@ -5,17 +5,12 @@
 #include "base/mem.h"
 #include "server/views/agents.h"
 
-#include <time.h>
-
 static void put_model(struct buf *out, const char *id, struct json stored)
 {
-    scoped_free char *created = json_strdup(json_get(stored, "created_at"));
-    struct tm time = {0};
-
     json_open(out, NULL, '{');
     json_put_str(out, "id", id);
     json_put_str(out, "object", "model");
-    json_put_int(out, "created", created && strptime(created, "%FT%T", &time) ? timegm(&time) : 0);
+    json_put_int(out, "created", json_time(json_get(stored, "created_at")) / 1000);
     json_put(out, "owned_by", json_get(stored, "author"));
     json_close(out, '}');
 }

@@ -1,6 +1,7 @@
 /* Walks text that json_parse.c has accepted, and so checks no syntax. */
 #include "base/json/json.h"
 
+#include "base/clock.h"
 #include "base/mem.h"
 #include "base/text.h"
 
@@ -8,7 +9,6 @@
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 
 struct json json_of(const struct buf *written)
 {
@@ -233,12 +233,10 @@ char *json_copy(struct json string, char *out, size_t size)
 
 int64_t json_time(struct json time)
 {
-    char text[40];
-    struct tm parts = {0};
-    const char *rest = strptime(json_copy(time, text, sizeof(text)), "%Y-%m-%dT%H:%M:%S", &parts);
+    char text[TIME_TEXT_SIZE];
+    int64_t unix_ms;
 
-    return rest && *rest == '.' ? (int64_t)timegm(&parts) * 1000 + strtol(rest + 1, NULL, 10) % 1000
-                                : 0;
+    return clock_parse(json_copy(time, text, sizeof(text)), &unix_ms) ? unix_ms : 0;
 }
 
 double json_double(struct json number, double fallback)

@@ -1,10 +1,10 @@
+#include "base/io/http_client.h"
 #include "base/mem.h"
 #include "cli/client/client.h"
 #include "cli/client/input.h"
 #include "cli/commands/commands.h"
 #include "cli/terminal.h"
 
-#include <curl/curl.h>
 #include <string.h>
 
 static int list(struct client *client, const struct args *args, struct error *err)
@@ -47,9 +47,8 @@ static int act(const struct args *args, struct error *err)
         return -1;
     if (!verbs[verb].method)
         return list(client, args, err);
-    char *name = curl_easy_escape(NULL, args->operands[1], 0);
+    scoped_free char *name = url_escape(args->operands[1]);
     scoped_free char *path = xprintf("/v1/agents/%s", name);
-    curl_free(name);
     if (connection_send(client_connection(client), verbs[verb].method, path, &body, &reply, err) <
         0)
         return -1;

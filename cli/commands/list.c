@@ -1,10 +1,10 @@
+#include "base/io/http_client.h"
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "cli/client/client.h"
 #include "cli/commands/commands.h"
 #include "cli/terminal.h"
 
-#include <curl/curl.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -29,11 +29,10 @@ static void print_row(struct json run)
 
 static void add_parameter(struct buf *query, const char *name, const char *value)
 {
-    char *escaped = value ? curl_easy_escape(NULL, value, 0) : NULL;
+    scoped_free char *escaped = value ? url_escape(value) : NULL;
 
     if (escaped)
         buf_printf(query, "&%s=%s", name, escaped);
-    curl_free(escaped);
 }
 
 static int list(const struct args *args, struct error *err)

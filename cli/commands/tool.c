@@ -126,9 +126,8 @@ static char *find_commit(const char *hub, const char *space, const char *revisio
 
     if (is_commit(revision))
         return xstrdup(revision);
-    char *escaped = curl_easy_escape(NULL, revision, 0);
+    scoped_free char *escaped = url_escape(revision);
     scoped_free char *url = xprintf("%s/api/spaces/%s/revision/%s", hub, space, escaped);
-    curl_free(escaped);
     if (get(url, 16 * MIB, &body, err) < 0)
         return NULL;
     json_parse(buf_str(&body), body.len, &info, err);

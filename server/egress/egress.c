@@ -265,18 +265,14 @@ static char **header_lines(const struct egress_call *call, const char *effect_id
 static bool curl_agrees(const char *text, const struct host_port *to)
 {
     CURLU *url = curl_url();
-    char *host = NULL, *port = NULL;
+    bool valid = curl_url_set(url, CURLUPART_URL, text, 0) == CURLUE_OK;
+    scoped_free char *host = url_part(url, CURLUPART_HOST, 0);
+    scoped_free char *port = url_part(url, CURLUPART_PORT, CURLU_DEFAULT_PORT);
     struct host_port seen;
-    bool same = curl_url_set(url, CURLUPART_URL, text, 0) == CURLUE_OK &&
-                curl_url_get(url, CURLUPART_HOST, &host, 0) == CURLUE_OK &&
-                curl_url_get(url, CURLUPART_PORT, &port, CURLU_DEFAULT_PORT) == CURLUE_OK &&
-                host_port_parse(host, strlen(host), &seen) && strcmp(seen.host, to->host) == 0 &&
-                strtol(port, NULL, 10) == to->port;
 
-    curl_free(host);
-    curl_free(port);
     curl_url_cleanup(url);
-    return same;
+    return valid && *port && host_port_parse(host, strlen(host), &seen) &&
+           strcmp(seen.host, to->host) == 0 && strtol(port, NULL, 10) == to->port;
 }
 
 struct egress_call *egress_start(struct egress *egress, struct json target, struct json arguments,

@@ -1,6 +1,7 @@
 #include "server/egress/vault.h"
 
 #include "base/base64.h"
+#include "base/io/http_client.h"
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/map.h"
@@ -150,9 +151,8 @@ static bool fill(const struct vault *vault, char **text, bool in_query)
             buf_putc(&filled, *at++);
             continue;
         }
-        char *escaped = in_query ? curl_easy_escape(NULL, secret->value, 0) : NULL;
+        scoped_free char *escaped = in_query ? url_escape(secret->value) : NULL;
         buf_puts(&filled, escaped ? escaped : secret->value);
-        curl_free(escaped);
         at += strlen(secret->placeholder);
         found = true;
     }

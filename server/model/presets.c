@@ -1,9 +1,9 @@
 #include "server/model/presets.h"
 
+#include "base/io/http_client.h"
 #include "base/json/fields.h"
 #include "base/mem.h"
 
-#include <curl/curl.h>
 #include <string.h>
 
 struct preset {
@@ -51,11 +51,9 @@ static char *azure_path(const char *url, const char *deployment, bool dated)
 {
     if (strstr(url, "/openai/deployments/") || strstr(url, "/openai/v1"))
         return xstrdup(openai_provider.path);
-    char *escaped = curl_easy_escape(NULL, deployment, 0);
-    char *path = xprintf("%s/%s%s%s", ends_with(url, "/openai") ? "" : "/openai",
-                         dated ? "deployments/" : "v1", dated ? escaped : "", openai_provider.path);
-    curl_free(escaped);
-    return path;
+    scoped_free char *escaped = url_escape(deployment);
+    return xprintf("%s/%s%s%s", ends_with(url, "/openai") ? "" : "/openai",
+                   dated ? "deployments/" : "v1", dated ? escaped : "", openai_provider.path);
 }
 
 static int read_url(struct model *model, const struct preset *preset, struct json config,
@@ -81,9 +79,8 @@ static int read_url(struct model *model, const struct preset *preset, struct jso
     scoped_buf struct buf whole = {0};
     buf_puts(&whole, url);
     if (version) {
-        char *escaped = curl_easy_escape(NULL, version, 0);
+        scoped_free char *escaped = url_escape(version);
         buf_printf(&whole, "%capi-version=%s", strchr(url, '?') ? '&' : '?', escaped);
-        curl_free(escaped);
     }
     return endpoint_set_url(&model->endpoint, buf_str(&whole), suffix, path, "base_url", err);
 }

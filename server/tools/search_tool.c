@@ -1,11 +1,11 @@
 /* A tool that asks a search engine. The server sends the query, so no sandbox has the key. */
 #include "server/tools/http_tool.h"
 
+#include "base/io/http_client.h"
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
 
-#include <curl/curl.h>
 #include <string.h>
 
 #define BRAVE_URL "https://api.search.brave.com/res/v1/web/search"
@@ -137,11 +137,10 @@ static void *start_call(void *state, const struct tool_request *request, tool_do
     const char *address = tool->http.endpoint.url;
     struct search_call *call = xalloc(sizeof(*call));
     scoped_free char *query = json_strdup(json_get(request->arguments, "query"));
-    char *escaped = curl_easy_escape(NULL, query, 0);
+    scoped_free char *escaped = url_escape(query ?: "");
     scoped_buf struct buf url = {0};
 
-    buf_printf(&url, "%s%cq=%s", address, strchr(address, '?') ? '&' : '?', escaped ? escaped : "");
-    curl_free(escaped);
+    buf_printf(&url, "%s%cq=%s", address, strchr(address, '?') ? '&' : '?', escaped);
     if (tool->is_brave)
         buf_printf(&url, "&count=%d&text_decorations=false", (int)tool->max_results);
     else

@@ -237,8 +237,7 @@ static void test_shortages(struct json config)
     struct sandbox_pool *pool = sandbox_pool_new(base, config, &usual, __FILE__, &err);
 
     CHECK(pool && sandbox_pool_check(pool, &err) == 0);
-    while (!starts_within(pool, RLIMIT_NOFILE, (rlim_t)(before + failures),
-                          "lack of file descriptors"))
+    while (!starts_within(pool, RLIMIT_NOFILE, before + failures, "lack of file descriptors"))
         CHECK(++failures < 100);
     CHECK(failures > 10);
     CHECK(!starts_within(pool, RLIMIT_NPROC, 0, "lack of processes"));

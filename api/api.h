@@ -10,7 +10,7 @@ struct api {
     struct blobs *blobs;
     struct runner *runner;
     struct live *live;
-    const struct auth *auth;
+    struct auth *auth;
     struct sessions *sessions;
     bool stopping;
     struct upload *uploads; /* Newest first; see files.h. */

@@ -5,8 +5,6 @@
 #include "server/archive/import.h"
 #include "server/archive/verify.h"
 #include "server/http/download.h"
-#include "storage/store.h"
-#include "storage/tables/files.h"
 
 /* Each holds a journal in memory. */
 #define MAX_IMPORTS 8
@@ -116,13 +114,9 @@ int imports_create(struct request *request, void *context, struct error *err)
     struct api *api = context;
     const char *digest = query_get(&request->query, "file");
     scoped_buf struct buf body = request_take_body(request);
-    struct blob file;
 
     if (digest && body.len)
         return error_field(err, "invalid_parameter", NULL, "file", "cannot go with a body");
-    if (digest &&
-        files_get(store_loop_db(api->store), request->caller.project, digest, &file, err) < 0)
-        return -1;
     if (api->imports >= MAX_IMPORTS)
         return error_set(err, ERR_RATE, "too_many_imports",
                          "%d imports are under way; send it again shortly", MAX_IMPORTS);
@@ -131,7 +125,7 @@ int imports_create(struct request *request, void *context, struct error *err)
                                        runner_key(api->runner),
                                        request->caller.name,
                                        digest ? NULL : &body,
-                                       &file,
+                                       digest,
                                        request->caller.project};
     struct task *task = task_new(api, request);
     api->imports++;

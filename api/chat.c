@@ -1,12 +1,12 @@
 #include "api/chat.h"
 
 #include "api/reply.h"
+#include "api/run_wait.h"
 #include "base/clock.h"
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/http/problem.h"
 #include "server/http/stream.h"
-#include "storage/store.h"
 
 #include <string.h>
 
@@ -18,7 +18,7 @@ struct chat {
     struct chat_options options;
     char *model, *run;
     int64_t created;
-    struct runner_watch *watch;
+    struct run_wait *wait;
 };
 
 void chat_error_extra(struct buf *out, const struct error *err)
@@ -39,8 +39,6 @@ void chat_error_extra(struct buf *out, const struct error *err)
 
 static void chat_free(struct chat *chat)
 {
-    if (chat->watch)
-        runner_unwatch(chat->watch);
     free(chat->model);
     free(chat->run);
     free(chat);
@@ -169,24 +167,15 @@ static int require_answer(const char *id, struct json run, struct error *err)
                      json_copy(json_get(error, "code"), code, sizeof(code)), why ? why : "");
 }
 
-/* Answers, and frees the chat, unless the run is under way. */
-static void look(void *arg, bool settled)
+static void on_settled(void *arg, struct buf *run, const struct error *err)
 {
     struct chat *chat = arg;
-    const struct view_query query = {.run = chat->run};
-    scoped_buf struct buf run = {0};
-    struct error err;
+    struct error unanswered;
 
-    if (!settled)
-        return;
-    int failed = view_run(store_loop_db(chat->api->store), &query, &run, &err);
-    struct json status = json_get(json_of(&run), "status");
-    if (!failed && (json_is(status, "queued") || json_is(status, "running")))
-        return;
-    if (failed || require_answer(chat->run, json_of(&run), &err) < 0)
-        fail(chat, &err);
+    if (err || require_answer(chat->run, json_of(run), &unanswered) < 0)
+        fail(chat, err ? err : &unanswered);
     else
-        answer(chat, json_of(&run));
+        answer(chat, json_of(run));
     chat_free(chat);
 }
 
@@ -201,9 +190,7 @@ static void abandon(void *arg)
     struct chat *chat = arg;
     struct error err;
 
-    if (chat->watch)
-        runner_unwatch(chat->watch);
-    chat->watch = NULL;
+    run_wait_cancel(chat->wait);
     if (!chat->api->stopping)
         runner_cancel(chat->api->runner,
                       &(struct run_request){.run = chat->run, .author = chat->caller.name},
@@ -249,8 +236,7 @@ static void on_created(void *arg, const char *run, const struct error *err)
         abandon(chat);
         return;
     }
-    chat->watch = runner_watch(chat->api->runner, run, look, chat);
-    look(chat, true);
+    chat->wait = run_wait_start(chat->api, chat->caller.project, run, true, on_settled, chat);
 }
 
 int chat_complete(struct request *request, void *context, struct error *err)

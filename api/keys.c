@@ -59,6 +59,7 @@ static void on_changed(void *arg, const struct error *err)
         request_fail(change->request, err);
         return;
     }
+    auth_note_key(change->api->auth, &change->row);
     log_info(NULL, "%s %s the key %s of the project %s", change->request->caller.name,
              is_new ? "made" : "revoked", change->row.name, change->row.project);
     put_key(&body, &change->row, is_new ? change->secret : NULL);

@@ -1,5 +1,6 @@
 #include "api/reply.h"
 
+#include "api/run_wait.h"
 #include "base/clock.h"
 #include "base/mem.h"
 #include "storage/store.h"
@@ -15,8 +16,7 @@ struct run_reply {
     struct request *request;
     int status;
     int64_t deadline_ms;
-    char *run;
-    struct runner_watch *watch;
+    struct run_wait *wait;
     struct event *timer;
 };
 
@@ -35,78 +35,53 @@ struct run_reply *run_reply_new(struct api *api, struct request *request, int st
     return reply;
 }
 
-static void run_reply_free(struct run_reply *reply)
+static void send_run(void *arg, struct buf *run, const struct error *err)
 {
-    if (reply->watch)
-        runner_unwatch(reply->watch);
+    scoped_free struct run_reply *reply = arg;
+
     if (reply->timer)
         event_free(reply->timer);
-    free(reply->run);
-    free(reply);
-}
-
-static void send_run(void *arg)
-{
-    struct run_reply *reply = arg;
-    const struct view_query query = {.run = reply->run};
-    scoped_buf struct buf body = {0};
-    struct error err;
-
-    if (reply->status == 201) {
-        scoped_free char *location = xprintf("/v1/runs/%s", reply->run);
-        request_set_header(reply->request, "Location", location);
-    }
-    if (view_run(store_loop_db(reply->api->store), &query, &body, &err) < 0)
-        request_fail(reply->request, &err);
+    if (err)
+        request_fail(reply->request, err);
     else
-        request_reply_json(reply->request, reply->status, &body);
-    run_reply_free(reply);
+        request_reply_json(reply->request, reply->status, run);
 }
 
-static void on_run_changed(void *arg, bool settled)
+static void stop_waiting(void *arg)
 {
-    if (settled)
-        send_run(arg);
+    const struct run_reply *reply = arg;
+
+    run_wait_hurry(reply->wait);
 }
 
 static void on_time_up(evutil_socket_t fd, short what, void *arg)
 {
-    send_run(arg);
-}
-
-/* If the run cannot be read, there is nothing to wait for: send_run() reports why. */
-static bool is_under_way(const struct run_reply *reply)
-{
-    bool settled = false;
-    struct error ignored;
-
-    return view_settled(store_loop_db(reply->api->store), reply->run, &settled, &ignored) == 0 &&
-           !settled;
+    stop_waiting(arg);
 }
 
 void run_reply_start(void *arg, const char *run, const struct error *err)
 {
     struct run_reply *reply = arg;
+    struct request *request = reply->request;
     int64_t left = reply->deadline_ms - clock_monotonic_ms();
     struct timeval delay = clock_timeval(left);
 
     if (err) {
-        request_fail(reply->request, err);
-        run_reply_free(reply);
+        send_run(reply, NULL, err);
         return;
     }
-    reply->run = xstrdup(run);
     if (id_valid("run", run))
-        memcpy(reply->request->run, run, strlen(run) + 1);
-    if (left <= 0 || !is_under_way(reply) || !request_hold(reply->request, send_run, reply)) {
-        send_run(reply);
-        return;
+        memcpy(request->run, run, strlen(run) + 1);
+    if (reply->status == 201) {
+        scoped_free char *location = xprintf("/v1/runs/%s", run);
+        request_set_header(request, "Location", location);
     }
-    /* No wake-up is lost: a commit that the check missed is announced on a later turn of the loop.
-     */
-    reply->watch = runner_watch(reply->api->runner, run, on_run_changed, reply);
-    reply->timer = evtimer_new(reply->api->base, on_time_up, reply);
-    evtimer_add(reply->timer, &delay);
+    bool waits = left > 0 && request_hold(request, stop_waiting, reply);
+    reply->wait = run_wait_start(reply->api, request->caller.project, run, waits, send_run, reply);
+    if (waits) {
+        reply->timer = evtimer_new(reply->api->base, on_time_up, reply);
+        evtimer_add(reply->timer, &delay);
+    }
 }
 
 struct view_job {

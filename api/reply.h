@@ -10,7 +10,8 @@ struct run_reply;
 /* Prepares to answer with a run, after the request's ?wait. Takes the request, unless it fails. */
 struct run_reply *run_reply_new(struct api *api, struct request *request, int status,
                                 struct error *err);
-/* Says which run, or that there is none. `arg` is the run_reply, which this takes. */
+/* Says which run, or that there is none. A run outside the caller's project is not found. `arg` is
+ * the run_reply, which this takes. */
 runner_done run_reply_start;
 
 /* Reads the request's ?limit, the size of a page, into `query`. */

@@ -202,7 +202,7 @@ const struct route api_routes[] = {
      FIELDS("status", "kind", "family", "search", "agent", "created_after", "created_before",
             "metadata.*", "limit", "cursor")},
     {"POST", "/v1/runs", SCOPE_RUN, runs_create, FIELDS("wait", "dry_run")},
-    {"GET", "/v1/runs/{id}", SCOPE_READ, runs_show, FIELDS("wait")},
+    {"GET", "/v1/runs/{id}", SCOPE_READ, runs_show, FIELDS("wait"), .checks_project = true},
     {"DELETE", "/v1/runs/{id}", SCOPE_ADMIN, runs_delete, FIELDS("family")},
     {"GET", "/v1/runs/{id}/steps", SCOPE_READ, runs_steps, FIELDS("limit", "cursor")},
     {"GET", "/v1/runs/{id}/calls", SCOPE_READ, runs_calls, FIELDS("limit", "cursor")},

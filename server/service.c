@@ -66,7 +66,7 @@ struct service {
     struct event *drain_poll; /* Once draining has begun. */
     int64_t drain_ends_ms;
     bool had_terminal;
-    bool finished;
+    bool phase_ended;
 };
 
 static void on_library_log(int severity, const char *message)
@@ -220,18 +220,11 @@ static int load_key(struct service *service, struct error *err)
     return 0;
 }
 
-static void on_drained(void *arg)
+static void end_phase(void *arg)
 {
     struct service *service = arg;
 
-    service->finished = true;
-}
-
-static void on_runner_stopped(void *arg)
-{
-    struct service *service = arg;
-
-    listener_drain(service->listener, LAST_REPLIES_MS, on_drained, service);
+    service->phase_ended = true;
 }
 
 static void stop(struct service *service)
@@ -241,7 +234,7 @@ static void stop(struct service *service)
     service->api.stopping = true;
     log_info(NULL, "shutting down; unfinished runs go on at the next start");
     listener_stop_accepting(service->listener);
-    runner_stop(service->api.runner, on_runner_stopped, service);
+    runner_stop(service->api.runner, end_phase, service);
 }
 
 static void on_drain_poll(evutil_socket_t fd, short what, void *arg)
@@ -326,6 +319,8 @@ static int start_serving(struct service *service, struct error *err)
     service->auth.store = service->parts.store;
     service->auth.projects = runner_projects(service->api.runner);
     service->auth.admission = admission_new(&service->auth);
+    if (auth_load_keys(&service->auth, err) < 0)
+        return -1;
     metrics_start();
     webhooks_start(service->parts.webhooks, service->parts.store);
     service->tables[0] = (struct route_table){api_routes, &service->api};
@@ -384,10 +379,20 @@ char *service_sign_in_link(struct service *service)
     return xprintf("%s" LINK_PATH "%s", service->url, token);
 }
 
+static void run_phase(struct service *service)
+{
+    while (!service->phase_ended && event_base_loop(service->parts.base, EVLOOP_ONCE) == 0)
+        continue;
+    service->phase_ended = false;
+}
+
 void service_run(struct service *service)
 {
-    while (!service->finished && event_base_loop(service->parts.base, EVLOOP_ONCE) == 0)
-        continue;
+    run_phase(service); /* Until the runner has stopped. */
+    /* Whoever waits for a run that has just ended gets its answer, not a refusal. */
+    store_drain(service->parts.store);
+    listener_drain(service->listener, LAST_REPLIES_MS, end_phase, service);
+    run_phase(service);
     traces_flush(service->parts.traces);
 }
 
@@ -422,6 +427,7 @@ void service_close(struct service *service)
         store_close(parts->store);
     live_free(parts->live);
     admission_free(service->auth.admission);
+    auth_free_keys(&service->auth);
     egress_free(parts->egress);
     if (parts->tools)
         tools_free(parts->tools);

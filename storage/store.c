@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #define READERS 4
+#define CONNECTIONS (READERS + 1) /* With one for lookups. */
 #define MAX_GROUP 256
 #define DOUBT_MS 30000
 
@@ -41,12 +42,12 @@ struct store {
     char *instance;
     int lock_fd;
     struct db *loop_db, *write_db;
-    struct offload *writer, *readers;
+    struct offload *writer, *readers, *lookups;
     _Atomic int64_t doubted_until_ms; /* After a failed commit. */
 
-    pthread_mutex_t mutex;    /* Guards the rest. */
-    struct group *open_group; /* The last one queued, until the writer starts on it. */
-    struct db *idle[READERS]; /* A stack, so that the warmest cache is used. */
+    pthread_mutex_t mutex;        /* Guards the rest. */
+    struct group *open_group;     /* The last one queued, until the writer starts on it. */
+    struct db *idle[CONNECTIONS]; /* A stack, so that the warmest cache is used. */
     int idle_count;
 };
 
@@ -162,15 +163,32 @@ void store_read(struct store *store, const char *project, store_job *job, store_
     offload_run(store->readers, project, read_one, complete_job, job_new(store, job, done, arg));
 }
 
+void store_lookup(struct store *store, const char *project, store_job *job, store_done *done,
+                  void *arg)
+{
+    offload_run(store->lookups, project, read_one, complete_job, job_new(store, job, done, arg));
+}
+
 void store_drain(struct store *store)
 {
-    while (offload_drain(store->writer) || offload_drain(store->readers))
+    while (offload_drain(store->writer) || offload_drain(store->readers) ||
+           offload_drain(store->lookups))
         continue;
 }
 
 static char *database_path(const char *directory)
 {
     return xprintf("%s/reprise.db", directory);
+}
+
+int store_read_at_start(struct store *store, store_job *job, void *arg, struct error *err)
+{
+    scoped_free char *path = database_path(store->directory);
+    struct db *db = db_open(path, false, err);
+    int status = db ? job(db, arg, err) : -1;
+
+    db_close(db);
+    return status;
 }
 
 int store_inspect(const char *directory, struct error *err)
@@ -240,14 +258,16 @@ static int start(struct store *store, struct event_base *base, struct error *err
         return -1;
     if (prepare_database(store, store->write_db, err) < 0)
         return error_set(err, err->kind, err->code, "%s: %s", path, err->message);
-    for (; store->idle_count < READERS; store->idle_count++) {
-        store->idle[store->idle_count] = db_open(path, false, err);
-        if (!store->idle[store->idle_count])
+    while (store->idle_count < CONNECTIONS) {
+        struct db *db = store->idle[store->idle_count++] = db_open(path, false, err);
+        /* The first read opens the log, for which there may be no descriptor later. */
+        if (!db || db_run(db, err, "SELECT 1 FROM meta", "") < 0)
             return -1;
     }
     store->writer = offload_new(base, 1, err);
     store->readers = store->writer ? offload_new(base, READERS, err) : NULL;
-    if (!store->readers)
+    store->lookups = store->readers ? offload_new(base, 1, err) : NULL;
+    if (!store->lookups)
         return -1;
     store->loop_db = db_open(path, false, err);
     return store->loop_db ? 0 : -1;
@@ -270,6 +290,7 @@ void store_close(struct store *store)
     if (!store)
         return;
     store_drain(store);
+    offload_free(store->lookups);
     offload_free(store->readers);
     offload_free(store->writer);
     db_close(store->loop_db);

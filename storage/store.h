@@ -34,6 +34,11 @@ void store_write(struct store *store, store_job *job, store_done *done, void *ar
  * threads as in offload_run(). */
 void store_read(struct store *store, const char *project, store_job *job, store_done *done,
                 void *arg);
+/* The same for a few rows found by their keys. It waits behind no store_read(). */
+void store_lookup(struct store *store, const char *project, store_job *job, store_done *done,
+                  void *arg);
+/* A read on the caller's own thread, for the server's start, before the loop runs. */
+int store_read_at_start(struct store *store, store_job *job, void *arg, struct error *err);
 /* A read-only connection for the loop itself, for lookups of one small row. */
 struct db *store_loop_db(struct store *store);
 

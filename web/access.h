@@ -5,7 +5,7 @@
 #include "server/journal/record.h"
 #include "server/views/view.h"
 
-/* Fails with `not_found`. Quick enough for the loop. */
+/* Fails with `not_found`. */
 int access_run(struct db *db, const struct caller *caller, const char *id, struct error *err);
 struct record *access_record(struct db *db, const struct caller *caller, const char *id,
                              struct error *err);

@@ -297,8 +297,6 @@ int run_download(struct request *request, void *context, struct error *err)
     const char *id = query_get(&request->segments, "id");
     scoped_free char *name = xprintf("%s.jsonl", id);
 
-    if (access_run(store_loop_db(web->store), &request->caller, id, err) < 0)
-        return -1;
     download_reply(request, &(struct download){
                                 name, "application/x-ndjson", -1, read_export, free_export,
                                 exporter_new(web->store, web->blobs, request->caller.project, id)});

@@ -241,8 +241,7 @@ int page_post(struct request *request, void *context, struct error *err)
     struct page *page = page_new(web, request);
     const struct page_kind *kind = kind_of(page);
 
-    if (page_accept_form(page, err) < 0 ||
-        (page->id && access_run(store_loop_db(web->store), &request->caller, page->id, err) < 0)) {
+    if (page_accept_form(page, err) < 0) {
         page_free(page);
         return -1;
     }

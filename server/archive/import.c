@@ -7,6 +7,7 @@
 #include "server/runner/commit.h"
 #include "server/views/render.h"
 #include "storage/store.h"
+#include "storage/tables/files.h"
 #include "storage/tables/imports.h"
 #include "storage/tables/journal.h"
 #include "storage/tables/runs.h"
@@ -17,7 +18,8 @@ struct importer {
     struct store *store;
     struct offload *pool;
     const struct seal_key *key;
-    char *author, *project;
+    struct blobs *blobs;
+    char *author, *project, *file;
     struct buf bytes;
     struct blob_source *source; /* Or NULL. */
     struct export_reader *reader;
@@ -37,6 +39,7 @@ static int discard(void *arg, struct error *err)
     buf_free(&importer->bytes);
     free(importer->author);
     free(importer->project);
+    free(importer->file);
     free(importer);
     return 0;
 }
@@ -218,12 +221,24 @@ static void on_read(void *arg, const struct error *err)
         offload_run(importer->pool, importer->project, read_piece, on_read, importer);
 }
 
+static int find_file(struct db *db, void *arg, struct error *err)
+{
+    struct importer *importer = arg;
+    struct blob blob;
+
+    if (files_get(db, importer->project, importer->file, &blob, err) < 0)
+        return -1;
+    importer->source = blob_source_new(importer->blobs, &blob);
+    return 0;
+}
+
 struct importer *import_start(const struct import_order *order, import_done *done, void *arg)
 {
     struct importer *importer = xalloc(sizeof(*importer));
 
     *importer = (struct importer){.store = order->store,
                                   .pool = blobs_pool(order->blobs),
+                                  .blobs = order->blobs,
                                   .key = order->key,
                                   .author = xstrdup(order->author),
                                   .project = xstrdup(order->project),
@@ -233,10 +248,11 @@ struct importer *import_start(const struct import_order *order, import_done *don
     if (order->bytes) {
         importer->bytes = *order->bytes;
         *order->bytes = (struct buf){0};
+        on_read(importer, NULL);
     } else {
-        importer->source = blob_source_new(order->blobs, order->file);
+        importer->file = xstrdup(order->file);
+        store_lookup(importer->store, importer->project, find_file, on_read, importer);
     }
-    offload_run(importer->pool, importer->project, read_piece, on_read, importer);
     return importer;
 }
 

@@ -12,14 +12,14 @@ struct import_order {
     struct store *store;
     struct blobs *blobs;
     const struct seal_key *key;
-    const char *author;      /* Copied. */
-    struct buf *bytes;       /* The export, which is taken; or NULL, and then */
-    const struct blob *file; /* the blob that holds it. */
-    const char *project;     /* Copied. */
+    const char *author;  /* Copied. */
+    struct buf *bytes;   /* The export, which is taken; or NULL, and then */
+    const char *file;    /* the digest of the project's file that holds it. Copied. */
+    const char *project; /* Copied. */
 };
 
 /* `is_new` is false if the same journal was here already. Besides export_reader.h's errors, there
- * are `run_exists`, `family_is_local` and `family_busy`. */
+ * are `run_exists`, `family_is_local`, `family_busy` and `not_found`. */
 typedef void import_done(void *arg, const char *run, bool is_new, const struct error *err);
 
 /* `done` runs once, after this has returned, and the importer is then freed. */

@@ -11,6 +11,7 @@
 
 #include <event2/event.h>
 #include <stdio.h>
+#include <string.h>
 
 #define INTERVAL_MS ((int64_t)15 * 60 * 1000)
 #define DAY_MS ((int64_t)24 * 3600 * 1000)
@@ -32,7 +33,7 @@ struct retention {
 
 struct deletion {
     struct retention *retention;
-    char family[ID_SIZE];
+    char run[ID_SIZE], family[ID_SIZE];
     struct removal removal;
     struct buf deleted;
     retention_done *done;
@@ -54,6 +55,13 @@ static int delete_rows(struct db *db, void *arg, struct error *err)
     return status;
 }
 
+static void finish_deletion(struct deletion *deletion, const struct error *err)
+{
+    deletion->done(deletion->arg, err ? (struct json){0} : json_of(&deletion->deleted), err);
+    buf_free(&deletion->deleted);
+    free(deletion);
+}
+
 static void on_rows_deleted(void *arg, const struct error *err)
 {
     struct deletion *deletion = arg;
@@ -65,35 +73,52 @@ static void on_rows_deleted(void *arg, const struct error *err)
                  expired ? "being older than retention_days" : "on request");
     if (!err && !expired)
         sweep_request(deletion->retention->sweep);
-    deletion->done(deletion->arg, err ? (struct json){0} : json_of(&deletion->deleted), err);
-    buf_free(&deletion->deleted);
-    free(deletion);
+    finish_deletion(deletion, err);
 }
 
-/* Calls `done` later, unless it fails. */
-static int start_deletion(struct retention *retention, struct removal removal, retention_done *done,
-                          void *arg, struct error *err)
+/* Refuses a family that is in use before it is locked, since the lock turns its commands away.
+ * removal_delete() looks again, under the lock. */
+static int find_family(struct db *db, void *arg, struct error *err)
 {
-    if (scheduler_lock_family(retention->scheduler, removal.family, err) < 0)
-        return -1;
+    struct deletion *deletion = arg;
+    struct run_brief brief;
+
+    if (*deletion->run) {
+        if (runs_brief(db, deletion->run, &brief, err) < 0)
+            return -1;
+        memcpy(deletion->family, brief.family, ID_SIZE);
+    }
+    return removal_require_ended(db, deletion->family, err);
+}
+
+static void on_family_found(void *arg, const struct error *err)
+{
+    struct deletion *deletion = arg;
+    const struct retention *retention = deletion->retention;
+    struct error busy;
+
+    if (err || scheduler_lock_family(retention->scheduler, deletion->family, &busy) < 0)
+        finish_deletion(deletion, err ? err : &busy);
+    else
+        store_write(retention->parts->store, delete_rows, on_rows_deleted, deletion);
+}
+
+/* Takes a run, or else the removal's family. */
+static void start_deletion(struct retention *retention, const char *run, struct removal removal,
+                           retention_done *done, void *arg)
+{
     struct deletion *deletion = xalloc(sizeof(*deletion));
+
     *deletion = (struct deletion){retention, .removal = removal, .done = done, .arg = arg};
-    snprintf(deletion->family, sizeof(deletion->family), "%s", removal.family);
+    snprintf(run ? deletion->run : deletion->family, ID_SIZE, "%s", run ? run : removal.family);
     deletion->removal.family = deletion->family;
-    store_write(retention->parts->store, delete_rows, on_rows_deleted, deletion);
-    return 0;
+    store_lookup(retention->parts->store, NULL, find_family, on_family_found, deletion);
 }
 
 void retention_delete(struct retention *retention, const char *run, bool whole_family,
                       retention_done *done, void *arg)
 {
-    struct run_brief brief;
-    struct error err;
-
-    if (runs_brief(store_loop_db(retention->parts->store), run, &brief, &err) < 0 ||
-        start_deletion(retention, (struct removal){brief.family, !whole_family}, done, arg, &err) <
-            0)
-        done(arg, (struct json){0}, &err);
+    start_deletion(retention, run, (struct removal){.only_alone = !whole_family}, done, arg);
 }
 
 static void go_on(struct retention *retention);
@@ -135,14 +160,14 @@ static void on_expired_deleted(void *retention, struct json deleted, const struc
 static void go_on(struct retention *retention)
 {
     struct timeval interval = clock_timeval(INTERVAL_MS);
-    struct error busy;
 
     while (retention->count) {
         scoped_free char *family = retention->expired[--retention->count];
         struct removal removal = {family, .before_ms = retention->before_ms};
-        if (!retention->stopping &&
-            start_deletion(retention, removal, on_expired_deleted, retention, &busy) == 0)
-            return;
+        if (retention->stopping)
+            continue;
+        start_deletion(retention, NULL, removal, on_expired_deleted, retention);
+        return;
     }
     free(retention->expired);
     retention->expired = NULL;

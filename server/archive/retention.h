@@ -10,7 +10,7 @@ struct scheduler;
 typedef void retention_done(void *arg, struct json deleted, const struct error *err);
 
 /* Deletes the run's family; unless `whole_family`, only if that is the run alone. Fails with
- * `family_busy` or `has_family`. Calls `done` once, perhaps before it returns. */
+ * `family_busy` or `has_family`. Calls `done` once, after it has returned. */
 void retention_delete(struct retention *retention, const char *run, bool whole_family,
                       retention_done *done, void *arg);
 

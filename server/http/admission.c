@@ -97,30 +97,57 @@ int admission_charge(struct admission *admission, struct request *request, struc
                      project, rate, request->retry_after);
 }
 
-static int check_segment(const struct admission *admission, const struct request *request,
-                         const struct query_item *segment, struct error *err)
+static const struct collection *collection_of(const char *path, const char *segment)
 {
     for (size_t i = 0; i < countof(collections); i++) {
-        const struct collection *collection = &collections[i];
-        scoped_free char *pattern = xprintf("/%s/{%s}", collection->name, segment->name);
-        if (strstr(request->route->path, pattern))
-            return collection->check
-                       ? collection->check(store_loop_db(admission->auth->store),
-                                           request->caller.project, segment->value, err)
-                       : 0;
+        scoped_free char *pattern = xprintf("/%s/{%s}", collections[i].name, segment);
+        if (strstr(path, pattern))
+            return &collections[i];
     }
-    return error_set(err, ERR_INTERNAL, "internal_error",
-                     "server/http/admission.c does not say who owns {%s} in %s", segment->name,
-                     request->route->path);
+    return NULL;
 }
 
-int admission_grant(struct admission *admission, struct request *request, struct error *err)
+struct grant {
+    struct request *request;
+    admission_done *done;
+};
+
+static int check_segments(struct db *db, void *arg, struct error *err)
 {
-    for (size_t i = 0; i < request->segments.count; i++)
-        if (check_segment(admission, request, &request->segments.items[i], err) < 0)
+    const struct request *request = ((const struct grant *)arg)->request;
+
+    for (size_t i = 0; i < request->segments.count; i++) {
+        const struct query_item *segment = &request->segments.items[i];
+        const struct collection *collection = collection_of(request->route->path, segment->name);
+        if (!collection)
+            return error_set(err, ERR_INTERNAL, "internal_error",
+                             "server/http/admission.c does not say who owns {%s} in %s",
+                             segment->name, request->route->path);
+        if (collection->check &&
+            collection->check(db, request->caller.project, segment->value, err) < 0)
             return -1;
-    LIST_INSERT_HEAD(&admission->admitted, request, admitted);
+    }
     return 0;
+}
+
+static void on_checked(void *arg, const struct error *err)
+{
+    scoped_free struct grant *grant = arg;
+
+    grant->done(grant->request, err);
+}
+
+void admission_grant(struct admission *admission, struct request *request, admission_done *done)
+{
+    LIST_INSERT_HEAD(&admission->admitted, request, admitted);
+    if (!request->segments.count || request->route->checks_project) {
+        done(request, NULL);
+        return;
+    }
+    struct grant *grant = xalloc(sizeof(*grant));
+    *grant = (struct grant){request, done};
+    store_lookup(admission->auth->store, request->caller.project, check_segments, on_checked,
+                 grant);
 }
 
 void admission_revoke(struct admission *admission, const char *digest)

@@ -1,6 +1,7 @@
 #include "server/http/auth.h"
 
 #include "base/clock.h"
+#include "base/mem.h"
 #include "server/http/sessions.h"
 #include "server/request/projects.h"
 #include "storage/store.h"
@@ -12,6 +13,11 @@
 #include <strings.h>
 
 #define SCHEME "Bearer "
+
+struct known_key {
+    struct known_key *next;
+    struct key_row row;
+};
 
 const char *const key_scope_names[] = {"read", "run", "review", "admin", "metrics", NULL};
 
@@ -25,6 +31,44 @@ const char *scope_name(enum scope scope)
 void auth_init(struct auth *auth, const char *admin_key)
 {
     sha256_hex(admin_key, strlen(admin_key), auth->admin_digest);
+}
+
+void auth_note_key(struct auth *auth, const struct key_row *row)
+{
+    struct known_key *key = map_get(&auth->keys_by_digest, row->digest);
+
+    if (!key) {
+        key = xalloc(sizeof(*key));
+        key->next = auth->keys;
+        auth->keys = key;
+        map_put(&auth->keys_by_digest, row->digest, key);
+    }
+    key->row = *row;
+}
+
+static int note_stored(void *auth, const struct key_row *row)
+{
+    auth_note_key(auth, row);
+    return 0;
+}
+
+static int read_keys(struct db *db, void *auth, struct error *err)
+{
+    return keys_all(db, note_stored, auth, err);
+}
+
+int auth_load_keys(struct auth *auth, struct error *err)
+{
+    return store_read_at_start(auth->store, read_keys, auth, err);
+}
+
+void auth_free_keys(struct auth *auth)
+{
+    for (struct known_key *next; auth->keys; auth->keys = next) {
+        next = auth->keys->next;
+        free(auth->keys);
+    }
+    map_free(&auth->keys_by_digest);
 }
 
 int auth_identify(const struct auth *auth, const char *authorization, struct caller *caller,
@@ -69,22 +113,20 @@ static unsigned with_included(unsigned scopes)
 static int identify_stored(const struct auth *auth, const char *digest, struct caller *caller,
                            struct error *err)
 {
-    struct key_row row;
-    int found = auth->store ? keys_find(store_loop_db(auth->store), digest, &row, err) : 0;
+    const struct known_key *key = map_get(&auth->keys_by_digest, digest);
 
-    if (found < 0)
-        return -1;
-    if (!found)
+    if (!key)
         return error_set(err, ERR_UNAUTHORIZED, "unauthorized",
                          "this server does not know that key");
-    if (row.revoked_at)
+    if (key->row.revoked_at)
         return error_set(err, ERR_UNAUTHORIZED, "unauthorized", KEY_REVOKED);
-    if (!projects_find(auth->projects, row.project))
+    if (!projects_find(auth->projects, key->row.project))
         return error_set(err, ERR_UNAUTHORIZED, "unauthorized",
-                         "the key's project, %s, is no longer in the configuration", row.project);
-    *caller = (struct caller){.scopes = with_included(row.scopes)};
-    memcpy(caller->name, row.name, NAME_SIZE);
-    memcpy(caller->project, row.project, NAME_SIZE);
+                         "the key's project, %s, is no longer in the configuration",
+                         key->row.project);
+    *caller = (struct caller){.scopes = with_included(key->row.scopes)};
+    memcpy(caller->name, key->row.name, NAME_SIZE);
+    memcpy(caller->project, key->row.project, NAME_SIZE);
     return 0;
 }
 

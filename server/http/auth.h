@@ -4,6 +4,9 @@
 #include "base/crypto.h"
 #include "base/error.h"
 #include "base/id.h"
+#include "base/map.h"
+
+struct key_row;
 
 /* What a route needs. A caller has a set of them. */
 enum scope {
@@ -44,9 +47,17 @@ struct auth {
     struct store *store;
     const struct projects *projects;
     struct admission *admission;
+    /* The stored keys, so that identifying a caller waits for nothing. */
+    struct map keys_by_digest;
+    struct known_key *keys;
 };
 
 void auth_init(struct auth *auth, const char *admin_key);
+/* Reads the store's keys, and waits for that: call it before the loop runs. */
+int auth_load_keys(struct auth *auth, struct error *err);
+/* Takes note of a key that has been made or revoked, once that is committed. */
+void auth_note_key(struct auth *auth, const struct key_row *row);
+void auth_free_keys(struct auth *auth);
 /* `authorization` is that header's value, or NULL. Fails with `unauthorized`. The time taken says
  * nothing about the right key. */
 int auth_identify(const struct auth *auth, const char *authorization, struct caller *caller,

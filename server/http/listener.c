@@ -5,7 +5,6 @@
 #include "server/http/connection.h"
 
 #include <errno.h>
-#include <event2/buffer.h>
 #include <event2/event.h>
 #include <event2/http.h>
 #include <event2/listener.h>
@@ -73,12 +72,9 @@ static struct bufferevent *on_accept(struct event_base *base, void *arg)
 static void on_request(struct evhttp_request *raw, void *arg)
 {
     struct listener *listener = arg;
-    struct evbuffer *body = evhttp_request_get_input_buffer(raw);
 
     router_dispatch(listener->options.tables, listener->options.auth,
                     request_new(&listener->connections, raw));
-    /* Even if answered, `raw` lives until the reply is written. A long wait keeps no body. */
-    evbuffer_drain(body, evbuffer_get_length(body));
 }
 
 static void finish_draining(evutil_socket_t fd, short what, void *arg)

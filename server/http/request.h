@@ -26,6 +26,7 @@ struct request {
     bool over_tls;
 
     /* For server/http/ alone. `raw` is valid while there is a connection. */
+    const struct route_table *table;
     struct connection *connection;
     struct evhttp_request *raw;
     const char *method;

@@ -3,6 +3,7 @@
 #include "base/mem.h"
 #include "server/http/admission.h"
 
+#include <event2/buffer.h>
 #include <event2/http.h>
 #include <string.h>
 
@@ -94,6 +95,7 @@ static int route_request(const struct route_table *tables, const struct auth *au
     const struct route *route = match->route;
     bool browser = route && match->table->fail;
     request->route = route;
+    request->table = match->table;
     request->query.skips_blank = browser;
     if ((!route || route->scope != SCOPE_PUBLIC) && identify(auth, request, browser, err) < 0)
         return -1;
@@ -109,13 +111,37 @@ static int route_request(const struct route_table *tables, const struct auth *au
         return error_set(err, ERR_FORBIDDEN, "forbidden",
                          "%s %s needs the scope %s, which this key lacks", route->method,
                          route->path, scope_name(route->scope));
-    struct admission *admission = route->scope == SCOPE_PUBLIC ? NULL : auth->admission;
-    if ((admission && admission_charge(admission, request, err) < 0) ||
-        take_segments(route->path, path, &request->segments, err) < 0 ||
-        query_parse(&request->query, evhttp_uri_get_query(uri), route->parameters, err) < 0 ||
-        (admission && admission_grant(admission, request, err) < 0))
+    if (route->scope != SCOPE_PUBLIC && auth->admission &&
+        admission_charge(auth->admission, request, err) < 0)
         return -1;
-    return route->handler(request, match->table->context, err);
+    if (take_segments(route->path, path, &request->segments, err) < 0)
+        return -1;
+    return query_parse(&request->query, evhttp_uri_get_query(uri), route->parameters, err);
+}
+
+static void refuse(struct request *request, const struct error *err)
+{
+    if (request->table && request->table->fail)
+        request->table->fail(request, request->table->context, err);
+    else
+        request_fail(request, err);
+}
+
+static void handle(struct request *request, const struct error *refusal)
+{
+    struct error err;
+
+    /* Nothing is begun for a client that has left, or a key that was revoked, in the meantime. */
+    if (!request->connection || request->revoked) {
+        error_set(&err, ERR_INVALID, "invalid_request", "the client has left");
+        request_fail(request, &err);
+        return;
+    }
+    struct evbuffer *body = evhttp_request_get_input_buffer(request->raw);
+    if (refusal || request->route->handler(request, request->table->context, &err) < 0)
+        refuse(request, refusal ? refusal : &err);
+    /* Even if answered, `raw` lives until the reply is written. A long wait keeps no body. */
+    evbuffer_drain(body, evbuffer_get_length(body));
 }
 
 void router_dispatch(const struct route_table *tables, const struct auth *auth,
@@ -124,11 +150,11 @@ void router_dispatch(const struct route_table *tables, const struct auth *auth,
     struct match match = {0};
     struct error err;
 
-    if (route_request(tables, auth, request, &match, &err) < 0) {
-        if (match.route && match.table->fail)
-            match.table->fail(request, match.table->context, &err);
-        else
-            request_fail(request, &err);
-    }
+    if (route_request(tables, auth, request, &match, &err) < 0)
+        handle(request, &err);
+    else if (match.route->scope != SCOPE_PUBLIC && auth->admission)
+        admission_grant(auth->admission, request, handle);
+    else
+        handle(request, NULL);
     buf_free(&match.allowed);
 }

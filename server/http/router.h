@@ -18,6 +18,8 @@ struct route {
     const void *detail;             /* For a handler that serves several routes. */
     route_error_extra *error_extra; /* Or NULL. */
     enum scope lesser_scope; /* If set, it lets a caller in too, and the handler limits it. */
+    /* The handler finds the path's ids only in the caller's project, which saves a lookup. */
+    bool checks_project;
 };
 
 /* One layer's routes, ended by one whose method is NULL, and what their handlers are given. */

@@ -5,7 +5,7 @@
 #include "base/mem.h"
 #include "server/runner/sub_agents.h"
 #include "storage/store.h"
-#include "storage/tables/removal.h"
+#include "storage/tables/runs.h"
 
 #include <event2/event.h>
 #include <stdio.h>
@@ -261,8 +261,7 @@ int scheduler_drain(struct scheduler *scheduler)
 
 int scheduler_lock_family(struct scheduler *scheduler, const char *family, struct error *err)
 {
-    if (map_get(&scheduler->families, family) || map_get(&scheduler->locked_families, family) ||
-        removal_has_unfinished(store_loop_db(scheduler->host.parts->store), family, err) != 0)
+    if (map_get(&scheduler->families, family) || map_get(&scheduler->locked_families, family))
         return error_set(err, ERR_CONFLICT, "family_busy",
                          "a run of this family has not ended, or is in use; cancel it, or wait");
     map_put(&scheduler->locked_families, family, scheduler);

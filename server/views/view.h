@@ -1,7 +1,7 @@
 /*
  * Runs as the API shows them. Each function appends one JSON document, and fails with `not_found`
  * for an unknown run. Call them in a store_read() job; view_run() and view_settled() are also
- * quick enough for store_loop_db().
+ * quick enough for store_lookup().
  */
 #pragma once
 

@@ -8,6 +8,6 @@ struct db;
 /* Adding a file again changes nothing. */
 int files_add(struct db *db, const char *project, const struct blob *blob, const char *author,
               int64_t at, struct error *err);
-/* Fails with `not_found`. Quick enough for store_loop_db(). */
+/* Fails with `not_found`. */
 int files_get(struct db *db, const char *project, const char *digest, struct blob *blob,
               struct error *err);

@@ -50,12 +50,23 @@ int keys_add(struct db *db, const struct key_row *row, struct error *err)
                   row->at);
 }
 
-int keys_find(struct db *db, const char *digest, struct key_row *row, struct error *err)
+static int visit_rows(struct db *db, sqlite3_stmt *stmt, key_visitor *visit, void *arg,
+                      struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
-        db_query(db, err, "SELECT " COLUMNS " FROM keys WHERE digest = ?", "s", digest);
+    struct key_row row;
+    int more;
 
-    return next_row(db, stmt, row, err);
+    while ((more = next_row(db, stmt, &row, err)) > 0)
+        if (visit(arg, &row))
+            return 0;
+    return more;
+}
+
+int keys_all(struct db *db, key_visitor *visit, void *arg, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt = db_query(db, err, "SELECT " COLUMNS " FROM keys", "");
+
+    return visit_rows(db, stmt, visit, arg, err);
 }
 
 int keys_list(struct db *db, const char *project, const char *after, key_visitor *visit, void *arg,
@@ -64,13 +75,8 @@ int keys_list(struct db *db, const char *project, const char *after, key_visitor
     scoped_stmt sqlite3_stmt *stmt = db_query(
         db, err, "SELECT " COLUMNS " FROM keys WHERE project = ? AND name > ? ORDER BY name", "ss",
         project, after ? after : "");
-    struct key_row row;
-    int more;
 
-    while ((more = next_row(db, stmt, &row, err)) > 0)
-        if (visit(arg, &row))
-            return 0;
-    return more;
+    return visit_rows(db, stmt, visit, arg, err);
 }
 
 int keys_revoke(struct db *db, struct key_row *row, struct error *err)

@@ -22,8 +22,8 @@ typedef int key_visitor(void *arg, const struct key_row *row);
 
 /* Fails with `key_exists` if the project has, or ever had, a key of that name. */
 int keys_add(struct db *db, const struct key_row *row, struct error *err);
-/* Returns whether there is such a key, revoked or not; or -1. Quick enough for the loop. */
-int keys_find(struct db *db, const char *digest, struct key_row *row, struct error *err);
+/* Of every project, revoked or not. */
+int keys_all(struct db *db, key_visitor *visit, void *arg, struct error *err);
 /* By name, after `after`, which may be NULL. */
 int keys_list(struct db *db, const char *project, const char *after, key_visitor *visit, void *arg,
               struct error *err);

@@ -35,28 +35,27 @@ int removal_note_blobs(struct db *db, const char *run, const char *type, struct 
     return 0;
 }
 
-int removal_has_unfinished(struct db *db, const char *family, struct error *err)
+int removal_require_ended(struct db *db, const char *family, struct error *err)
 {
     scoped_stmt sqlite3_stmt *stmt =
-        db_query(db, err, "SELECT 1 FROM runs WHERE family = ? AND +" UNFINISHED, "s", family);
+        db_query(db, err, "SELECT id FROM runs WHERE family = ? AND +" UNFINISHED, "s", family);
+    int found = db_step(db, stmt, err);
 
-    return db_step(db, stmt, err);
+    return found <= 0 ? found
+                      : error_set(err, ERR_CONFLICT, "family_busy",
+                                  "%s has not ended; cancel it, or wait", db_text(stmt, 0));
 }
 
 static int check_members(struct db *db, const struct removal *removal, run_id_visitor *visit,
                          void *arg, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(db, err,
-                                              "SELECT id, " UNFINISHED ", " LAST_CHANGE
-                                              " FROM runs WHERE family = ? ORDER BY id",
-                                              "s", removal->family);
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT id, " LAST_CHANGE " FROM runs WHERE family = ? ORDER BY id", "s",
+                 removal->family);
     int found, count = 0;
 
     for (; (found = db_step(db, stmt, err)) > 0; count++) {
-        if (sqlite3_column_int(stmt, 1))
-            return error_set(err, ERR_CONFLICT, "family_busy",
-                             "%s has not ended; cancel it, or wait", db_text(stmt, 0));
-        if (removal->before_ms && sqlite3_column_int64(stmt, 2) >= removal->before_ms)
+        if (removal->before_ms && sqlite3_column_int64(stmt, 1) >= removal->before_ms)
             return error_set(err, ERR_CONFLICT, "family_busy", "%s is too recent",
                              db_text(stmt, 0));
         visit(arg, db_text(stmt, 0));
@@ -76,7 +75,8 @@ static int check_members(struct db *db, const struct removal *removal, run_id_vi
 int removal_delete(struct db *db, const struct removal *removal, run_id_visitor *visit, void *arg,
                    struct error *err)
 {
-    if (check_members(db, removal, visit, arg, err) < 0)
+    if (removal_require_ended(db, removal->family, err) < 0 ||
+        check_members(db, removal, visit, arg, err) < 0)
         return -1;
     for (size_t i = 0; i < countof(run_tables); i++) {
         scoped_free char *sql = xprintf("DELETE FROM %s WHERE run IN " MEMBERS, run_tables[i]);

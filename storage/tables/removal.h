@@ -14,8 +14,8 @@ struct removal {
     int64_t before_ms; /* Unless 0, fail with `family_busy` if a member ended or came since. */
 };
 
-/* Returns 1 if a member of the family has not ended, else 0 or -1. */
-int removal_has_unfinished(struct db *db, const char *family, struct error *err);
+/* Fails with `family_busy` if a member of the family has not ended. */
+int removal_require_ended(struct db *db, const char *family, struct error *err);
 /* Deletes every row of every member, and visits their ids. Fails with `family_busy` if one is
  * unfinished, and with `not_found` if there is none. */
 int removal_delete(struct db *db, const struct removal *removal, run_id_visitor *visit, void *arg,

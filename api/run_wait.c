@@ -1,0 +1,98 @@
+#include "api/run_wait.h"
+
+#include "base/mem.h"
+#include "server/runner/runner.h"
+#include "server/views/view.h"
+#include "storage/store.h"
+#include "storage/tables/runs.h"
+
+struct run_wait {
+    struct store *store;
+    char *project, *id;
+    struct runner_watch *watch; /* NULL once any state will do. */
+    run_wait_done *done;        /* NULL once cancelled. */
+    void *arg;
+    bool reading, stale; /* The latter: the read under way may be too early. */
+
+    /* The reading job's own, until it ends. */
+    bool is_due;
+    struct buf run;
+};
+
+static int read_run(struct db *db, void *arg, struct error *err)
+{
+    struct run_wait *wait = arg;
+
+    if (runs_check_project(db, wait->project, wait->id, err) < 0 ||
+        (!wait->is_due && view_settled(db, wait->id, &wait->is_due, err) < 0))
+        return -1;
+    return wait->is_due ? view_run(db, &(struct view_query){.run = wait->id}, &wait->run, err) : 0;
+}
+
+static void finish(struct run_wait *wait, const struct error *err)
+{
+    runner_unwatch(wait->watch);
+    if (wait->done)
+        wait->done(wait->arg, &wait->run, err);
+    buf_free(&wait->run);
+    free(wait->project);
+    free(wait->id);
+    free(wait);
+}
+
+static void look(struct run_wait *wait);
+
+static void on_read(void *arg, const struct error *err)
+{
+    struct run_wait *wait = arg;
+
+    wait->reading = false;
+    if (err || wait->is_due || !wait->done)
+        finish(wait, err);
+    else if (wait->stale)
+        look(wait);
+}
+
+static void look(struct run_wait *wait)
+{
+    wait->stale = wait->reading;
+    if (wait->reading)
+        return;
+    wait->reading = true;
+    wait->is_due = !wait->watch;
+    store_lookup(wait->store, wait->project, read_run, on_read, wait);
+}
+
+static void on_commit(void *wait, bool settled)
+{
+    if (settled)
+        look(wait);
+}
+
+struct run_wait *run_wait_start(struct api *api, const char *project, const char *run,
+                                bool until_settled, run_wait_done *done, void *arg)
+{
+    struct run_wait *wait = xalloc(sizeof(*wait));
+
+    *wait = (struct run_wait){api->store, xstrdup(project), xstrdup(run), .done = done, .arg = arg};
+    /* Before the first read, so that any commit that it misses is announced. */
+    if (until_settled)
+        wait->watch = runner_watch(api->runner, run, on_commit, wait);
+    look(wait);
+    return wait;
+}
+
+void run_wait_hurry(struct run_wait *wait)
+{
+    runner_unwatch(wait->watch);
+    wait->watch = NULL;
+    look(wait);
+}
+
+void run_wait_cancel(struct run_wait *wait)
+{
+    if (!wait)
+        return;
+    wait->done = NULL;
+    run_wait_hurry(wait);
+}

@@ -9,6 +9,7 @@
 /* Entry N leads from version N to N + 1. A released entry is never edited. */
 static const char *const migrations[] = {
     "storage/migrations/001.sql",
+    "storage/migrations/002.sql",
 };
 
 static int read_version(struct db *db, size_t *version, struct error *err)

@@ -9,6 +9,8 @@ struct api {
     struct store *store;
     struct blobs *blobs;
     struct runner *runner;
+    struct retention *retention;
+    struct sandbox_pool *sandboxes;
     struct live *live;
     struct auth *auth;
     struct sessions *sessions;

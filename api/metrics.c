@@ -4,11 +4,11 @@
 #include "base/mem.h"
 #include "server/journal/record.h"
 #include "server/notify/metrics.h"
+#include "server/runner/headroom.h"
 #include "storage/store.h"
 #include "storage/tables/outbox.h"
 #include "storage/tables/runs.h"
 
-#include <dirent.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -30,20 +30,6 @@ static int64_t resident_bytes(void)
     return second ? strtol(second, NULL, 10) * sysconf(_SC_PAGESIZE) : 0;
 }
 
-static int64_t count_open_files(void)
-{
-    DIR *directory = opendir("/proc/self/fd");
-    int64_t count = 0;
-
-    /* With no descriptor to spare, all are in use. */
-    if (!directory)
-        return sysconf(_SC_OPEN_MAX);
-    for (const struct dirent *entry; (entry = readdir(directory));)
-        count += entry->d_name[0] != '.';
-    closedir(directory);
-    return count - 1;
-}
-
 static void count_run(void *arg, const char *id, const char *project)
 {
     ++*(int64_t *)arg;
@@ -54,7 +40,7 @@ static int read_figures(struct db *db, void *arg, struct error *err)
     struct scrape *scrape = arg;
 
     scrape->memory = resident_bytes();
-    scrape->open_files = count_open_files();
+    scrape->open_files = open_descriptors();
     for (size_t i = 0; i < countof(scrape->runs); i++)
         if (runs_with_status(db, run_status_names[i], count_run, &scrape->runs[i], err) < 0)
             return -1;

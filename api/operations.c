@@ -3,6 +3,8 @@
 #include "api/api.h"
 #include "base/json/write.h"
 #include "server/archive/retention.h"
+#include "server/sandbox/sandbox.h"
+#include "storage/store.h"
 
 int readiness(struct request *request, void *context, struct error *err)
 {
@@ -11,6 +13,10 @@ int readiness(struct request *request, void *context, struct error *err)
 
     if (runner_ready(api->runner, err) < 0)
         return -1;
+    if (!store_writable(api->store))
+        return error_set(err, ERR_UNAVAILABLE, "not_ready", "the database cannot be written");
+    if (!sandbox_pool_healthy(api->sandboxes))
+        return error_set(err, ERR_UNAVAILABLE, "not_ready", "sandboxes are failing to start");
     json_open(&body, NULL, '{');
     json_put_str(&body, "status", "ready");
     json_close(&body, '}');
@@ -39,7 +45,7 @@ int runs_delete(struct request *request, void *context, struct error *err)
 
     if (query_bool(&request->query, "family", &whole_family, err) < 0)
         return -1;
-    retention_delete(runner_retention(api->runner), query_get(&request->segments, "id"),
-                     whole_family, on_deleted, request);
+    retention_delete(api->retention, query_get(&request->segments, "id"), whole_family, on_deleted,
+                     request);
     return 0;
 }

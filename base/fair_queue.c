@@ -21,7 +21,7 @@ struct backlog {
 
 struct fair_queue {
     struct map backlogs;
-    TAILQ_HEAD(, backlog) turns; /* The backlogs that have an item. */
+    TAILQ_HEAD(turns, backlog) turns; /* The backlogs that have an item. */
     int free_slots;
 };
 
@@ -52,6 +52,20 @@ static void drop_if_idle(struct fair_queue *queue, struct backlog *backlog)
     free(backlog);
 }
 
+/* A project that has nothing under way need not wait for the next item of those that have. */
+static void join_turns(struct fair_queue *queue, struct backlog *backlog)
+{
+    struct backlog *before = NULL;
+
+    for (struct backlog *at = TAILQ_LAST(&queue->turns, turns); at && at->held && !backlog->held;
+         at = TAILQ_PREV(at, turns, link))
+        before = at;
+    if (before)
+        TAILQ_INSERT_BEFORE(before, backlog, link);
+    else
+        TAILQ_INSERT_TAIL(&queue->turns, backlog, link);
+}
+
 void fair_queue_push(struct fair_queue *queue, const char *project, void *item)
 {
     struct backlog *backlog = find_backlog(queue, project);
@@ -65,7 +79,7 @@ void fair_queue_push(struct fair_queue *queue, const char *project, void *item)
         map_put(&queue->backlogs, backlog->project, backlog);
     }
     if (STAILQ_EMPTY(&backlog->waiting))
-        TAILQ_INSERT_TAIL(&queue->turns, backlog, link);
+        join_turns(queue, backlog);
     entry->item = item;
     STAILQ_INSERT_TAIL(&backlog->waiting, entry, link);
 }

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/io/http_client.h"
 #include "base/log.h"
+#include "server/archive/retention.h"
 #include "server/config.h"
 #include "server/corpora.h"
 #include "server/egress/egress.h"
@@ -17,8 +18,11 @@
 #include "server/journal/seal.h"
 #include "server/model/model.h"
 #include "server/notify/metrics.h"
+#include "server/notify/observer.h"
 #include "server/notify/traces.h"
 #include "server/notify/webhooks.h"
+#include "server/request/projects.h"
+#include "server/runner/environment.h"
 #include "server/runner/live.h"
 #include "server/runner/runner.h"
 #include "server/runtimes.h"
@@ -27,6 +31,7 @@
 #include "server/tool_inspector.h"
 #include "server/tools/tools.h"
 #include "storage/blobs.h"
+#include "storage/signing_key.h"
 #include "storage/store.h"
 #include "web/web.h"
 
@@ -51,7 +56,13 @@ static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
 struct service {
     struct config config;
     struct buf corpora;
-    struct runner_parts parts;
+    struct services parts;
+    struct notifiers notifiers;
+    struct runner_observer observer;
+    struct environment *environment;
+    struct projects *projects;
+    struct seal_key *key;
+    struct live *live;
     struct http_client *client;
     struct api api;
     struct web web;
@@ -105,20 +116,18 @@ static int connection_limit(void)
 static int configure(struct service *service, const struct service_options *options,
                      struct error *err)
 {
-    struct runner_parts *parts = &service->parts;
+    struct services *parts = &service->parts;
     struct config *config = &service->config;
 
     if (config_load(options->config_path, config, err) < 0)
         return -1;
-    parts->ceiling = config->ceiling;
-    parts->projects = config->projects;
-    parts->max_active_runs = options->paused ? 0 : config->max_active_runs;
+    if (options->paused)
+        config->max_active_runs = 0;
     log_set_level(config->log_level);
     if (options->temporary) {
         config->tls = (struct json){0};
         config->drain_seconds = config->retention_days = 0;
     }
-    parts->retention_days = config->retention_days;
     if (json_present(config->tls)) {
         service->tls = tls_new(config->tls, err);
         if (!service->tls)
@@ -127,7 +136,7 @@ static int configure(struct service *service, const struct service_options *opti
     parts->base = event_base_new();
     if (!parts->base)
         return error_errno(err, "cannot create the event loop");
-    parts->live = live_new();
+    service->live = live_new();
     service->client = http_client_new(parts->base);
     parts->models = models_new(parts->base, service->client, config->models, options->model, err);
     /* A model may come from the flag or the environment instead. */
@@ -137,12 +146,12 @@ static int configure(struct service *service, const struct service_options *opti
     parts->egress = egress_new(parts->base, config->ceiling.allow_hosts, config->secrets, err);
     if (!parts->egress)
         return config_blame(config, err);
-    parts->webhooks = webhooks_new(parts->base, config->webhooks, err);
-    if (!parts->webhooks)
+    service->notifiers.webhooks = webhooks_new(parts->base, config->webhooks, err);
+    if (!service->notifiers.webhooks)
         return config_blame(config, err);
-    parts->traces =
+    service->notifiers.traces =
         traces_new(parts->base, service->client, config->otlp, models_describe(parts->models), err);
-    if (!parts->traces)
+    if (!service->notifiers.traces)
         return json_present(config->otlp) ? config_blame(config, err) : -1;
     parts->tools = tools_new(service->client, config->tools, err);
     if (!parts->tools || tools_add_servers(parts->tools, parts->base, config->mcp_servers, err) < 0)
@@ -174,27 +183,27 @@ static int open_corpora(struct service *service, struct error *err)
 {
     if (corpora_load(service->parts.blobs, service->config.corpora, &service->corpora, err) < 0)
         return config_blame(&service->config, err);
-    service->parts.corpora = json_of(&service->corpora);
     return 0;
 }
 
 static int open_sandboxes(struct service *service, struct error *err)
 {
-    struct runner_parts *parts = &service->parts;
+    struct services *parts = &service->parts;
     struct policy usual;
 
-    if (policy_read((struct json){0}, &parts->ceiling, &usual, err) < 0)
+    if (policy_read((struct json){0}, &service->config.ceiling, &usual, err) < 0)
         return config_blame(&service->config, err);
     parts->runtimes = runtime_catalog(&service->config, store_directory(parts->store));
     runtime_warn_of_outdated(parts->runtimes);
-    struct sandbox_spec spec = sandbox_spec_of(&usual);
+    parts->usual = sandbox_spec_of(&usual);
     struct stat data;
     if (stat(store_directory(parts->store), &data) < 0)
         return error_errno(err, "cannot read %s", store_directory(parts->store));
     /* A server on a copy of the data must not take this one's sandboxes for its own leftovers. */
     scoped_free char *instance =
         xprintf("%s %ju", store_instance(parts->store), (uintmax_t)data.st_ino);
-    parts->sandboxes = sandbox_pool_new(parts->base, service->config.sandbox, &spec, instance, err);
+    parts->sandboxes =
+        sandbox_pool_new(parts->base, service->config.sandbox, &parts->usual, instance, err);
     if (!parts->sandboxes)
         return *err->field ? config_blame(&service->config, err) : -1;
     return sandbox_pool_check(parts->sandboxes, err);
@@ -284,7 +293,7 @@ static void on_signal(evutil_socket_t number, short what, void *arg)
 
 static void add_browser(struct service *service)
 {
-    const struct runner_parts *parts = &service->parts;
+    const struct services *parts = &service->parts;
 
     service->auth.sessions = service->api.sessions = sessions_new(store_instance(parts->store));
     service->web = (struct web){.store = parts->store,
@@ -292,8 +301,62 @@ static void add_browser(struct service *service)
                                 .runner = service->api.runner,
                                 .auth = &service->auth};
     snprintf(service->web.public_key, sizeof(service->web.public_key), "%s",
-             seal_public_key(runner_key(service->api.runner)));
+             seal_public_key(service->key));
     service->tables[1] = (struct route_table){web_routes, &service->web, web_fail};
+}
+
+static void on_tools_grown(void *arg)
+{
+    struct service *service = arg;
+    const struct tools *tools = service->parts.tools;
+
+    projects_offer_tools(service->projects,
+                         &(struct toolset){tools_describe(tools), tools_servers(tools)});
+}
+
+static int open_projects(struct service *service, struct error *err)
+{
+    const struct services *parts = &service->parts;
+    const struct catalog whole = {
+        .ceiling = service->config.ceiling,
+        .models = models_describe(parts->models),
+        .first_tools = &(struct toolset){tools_describe(parts->tools), tools_servers(parts->tools)},
+        .secrets = egress_secrets(parts->egress),
+        .sandbox = sandbox_pool_info(parts->sandboxes),
+        .runtimes = parts->runtimes,
+        .corpora = json_of(&service->corpora),
+        .webhooks = webhooks_list(service->notifiers.webhooks),
+    };
+
+    service->projects = projects_new(service->config.projects, &whole, err);
+    if (!service->projects)
+        return config_blame(&service->config, err);
+    tools_watch(parts->tools, on_tools_grown, service);
+    return 0;
+}
+
+static int start_runner(struct service *service, struct error *err)
+{
+    const struct services *parts = &service->parts;
+    const struct config *config = &service->config;
+    struct api *api = &service->api;
+
+    service->notifiers.store = parts->store;
+    service->observer = notify_observer(&service->notifiers);
+    service->key = signing_key_open(store_directory(parts->store), err);
+    if (service->key)
+        service->environment = environment_new(parts, err);
+    if (service->environment)
+        api->runner = runner_new(&(struct runner_parts){service->environment, &service->observer,
+                                                        service->projects, service->key,
+                                                        service->live, config->max_active_runs},
+                                 err);
+    if (!api->runner)
+        return -1;
+    api->retention = retention_new(&(struct retention_parts){
+        parts->base, parts->store, api->runner, json_of(&service->corpora), config->retention_days,
+        .paused = !config->max_active_runs});
+    return 0;
 }
 
 static int start_serving(struct service *service, struct error *err)
@@ -309,20 +372,18 @@ static int start_serving(struct service *service, struct error *err)
     service->api = (struct api){.base = base,
                                 .store = service->parts.store,
                                 .blobs = service->parts.blobs,
-                                .live = service->parts.live,
-                                .auth = &service->auth,
-                                .runner = runner_new(&service->parts, err)};
-    if (!service->api.runner)
-        return strncmp(err->field, "projects", strlen("projects")) == 0
-                   ? config_blame(&service->config, err)
-                   : -1;
+                                .live = service->live,
+                                .sandboxes = service->parts.sandboxes,
+                                .auth = &service->auth};
+    if (open_projects(service, err) < 0 || start_runner(service, err) < 0)
+        return -1;
     service->auth.store = service->parts.store;
-    service->auth.projects = runner_projects(service->api.runner);
+    service->auth.projects = service->projects;
     service->auth.admission = admission_new(&service->auth);
     if (auth_load_keys(&service->auth, err) < 0)
         return -1;
     metrics_start();
-    webhooks_start(service->parts.webhooks, service->parts.store);
+    webhooks_start(service->notifiers.webhooks, service->parts.store);
     service->tables[0] = (struct route_table){api_routes, &service->api};
     add_browser(service);
     service->listener = listener_new(base, service->socket, &options, err);
@@ -393,12 +454,12 @@ void service_run(struct service *service)
     store_drain(service->parts.store);
     listener_drain(service->listener, LAST_REPLIES_MS, end_phase, service);
     run_phase(service);
-    traces_flush(service->parts.traces);
+    traces_flush(service->notifiers.traces);
 }
 
 void service_close(struct service *service)
 {
-    struct runner_parts *parts = &service->parts;
+    struct services *parts = &service->parts;
 
     /* From here on the loop does not run, so a signal has its default effect. */
     for (size_t i = 0; i < countof(service->signals); i++)
@@ -411,23 +472,30 @@ void service_close(struct service *service)
     uploads_free(&service->api);
     if (service->socket >= 0)
         close(service->socket);
+    if (service->projects)
+        tools_watch(parts->tools, NULL, NULL);
     if (service->api.runner)
-        runner_free(service->api.runner);
+        runner_stop(service->api.runner, NULL, NULL);
+    retention_free(service->api.retention);
+    runner_free(service->api.runner);
+    environment_free(service->environment);
     if (parts->sandboxes)
         sandbox_pool_free(parts->sandboxes);
     /* Pages that are still being written read runtimes and blobs. */
     if (parts->store)
         store_drain(parts->store);
-    webhooks_free(parts->webhooks);
-    traces_free(parts->traces);
+    webhooks_free(service->notifiers.webhooks);
+    traces_free(service->notifiers.traces);
     sessions_free(service->auth.sessions);
     runtimes_free(parts->runtimes);
     blobs_close(parts->blobs);
     if (parts->store)
         store_close(parts->store);
-    live_free(parts->live);
+    live_free(service->live);
     admission_free(service->auth.admission);
     auth_free_keys(&service->auth);
+    projects_free(service->projects);
+    seal_key_free(service->key);
     egress_free(parts->egress);
     if (parts->tools)
         tools_free(parts->tools);

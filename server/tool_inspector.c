@@ -94,19 +94,16 @@ int tool_inspect(void *parts, const char *name, struct json source, struct buf *
                  struct error *err)
 {
     static const struct sandbox_handlers handlers = {on_ready, on_frame, on_closed};
-    const struct runner_parts *runner = parts;
+    const struct services *services = parts;
     struct inspection inspection = {.name = name, .source = source, .found = found, .err = err};
     struct timeval limit = clock_timeval(WALL_MS);
-    struct policy usual;
+    struct event *timeout = evtimer_new(services->base, on_timeout, &inspection);
 
-    if (policy_read((struct json){0}, &runner->ceiling, &usual, err) < 0)
-        return -1;
-    struct sandbox_spec spec = sandbox_spec_of(&usual);
-    struct event *timeout = evtimer_new(runner->base, on_timeout, &inspection);
     evtimer_add(timeout, &limit);
-    inspection.sandbox = sandbox_acquire(runner->sandboxes, &spec, &handlers, &inspection);
+    inspection.sandbox =
+        sandbox_acquire(services->sandboxes, &services->usual, &handlers, &inspection);
     while (inspection.sandbox)
-        event_base_loop(runner->base, EVLOOP_ONCE);
+        event_base_loop(services->base, EVLOOP_ONCE);
     event_free(timeout);
     return found->len ? 0 : -1;
 }

@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "server/archive/sweep.h"
-#include "server/runner/scheduler.h"
 #include "storage/store.h"
 #include "storage/tables/removal.h"
 
@@ -17,8 +16,7 @@
 #define DAY_MS ((int64_t)24 * 3600 * 1000)
 
 struct retention {
-    const struct runner_parts *parts;
-    struct scheduler *scheduler;
+    struct retention_parts parts;
     struct sweep *sweep;
     struct event *timer;
     bool stopping;
@@ -67,7 +65,7 @@ static void on_rows_deleted(void *arg, const struct error *err)
     struct deletion *deletion = arg;
     bool expired = deletion->removal.before_ms;
 
-    scheduler_unlock_family(deletion->retention->scheduler, deletion->family);
+    runner_unlock_family(deletion->retention->parts.runner, deletion->family);
     if (!err)
         log_info(deletion->family, "deleted with its family, %s",
                  expired ? "being older than retention_days" : "on request");
@@ -76,7 +74,7 @@ static void on_rows_deleted(void *arg, const struct error *err)
     finish_deletion(deletion, err);
 }
 
-/* Refuses a family that is in use before it is locked, since the lock turns its commands away.
+/* Refuses a family that is in use before it is locked, since the lock holds its commands up.
  * removal_delete() looks again, under the lock. */
 static int find_family(struct db *db, void *arg, struct error *err)
 {
@@ -97,10 +95,10 @@ static void on_family_found(void *arg, const struct error *err)
     const struct retention *retention = deletion->retention;
     struct error busy;
 
-    if (err || scheduler_lock_family(retention->scheduler, deletion->family, &busy) < 0)
+    if (err || runner_lock_family(retention->parts.runner, deletion->family, &busy) < 0)
         finish_deletion(deletion, err ? err : &busy);
     else
-        store_write(retention->parts->store, delete_rows, on_rows_deleted, deletion);
+        store_write(retention->parts.store, delete_rows, on_rows_deleted, deletion);
 }
 
 /* Takes a run, or else the removal's family. */
@@ -112,7 +110,7 @@ static void start_deletion(struct retention *retention, const char *run, struct 
     *deletion = (struct deletion){retention, .removal = removal, .done = done, .arg = arg};
     snprintf(run ? deletion->run : deletion->family, ID_SIZE, "%s", run ? run : removal.family);
     deletion->removal.family = deletion->family;
-    store_lookup(retention->parts->store, NULL, find_family, on_family_found, deletion);
+    store_lookup(retention->parts.store, NULL, find_family, on_family_found, deletion);
 }
 
 void retention_delete(struct retention *retention, const char *run, bool whole_family,
@@ -174,7 +172,7 @@ static void go_on(struct retention *retention)
     if (retention->stopping)
         return;
     if (!retention->seen_all) {
-        store_read(retention->parts->store, NULL, find_expired, on_progress, retention);
+        store_read(retention->parts.store, NULL, find_expired, on_progress, retention);
         return;
     }
     sweep_request(retention->sweep);
@@ -185,19 +183,20 @@ static void start_pass(evutil_socket_t fd, short what, void *arg)
 {
     struct retention *retention = arg;
 
-    retention->before_ms = clock_unix_ms() - retention->parts->retention_days * DAY_MS;
+    retention->before_ms = clock_unix_ms() - retention->parts.retention_days * DAY_MS;
     retention->cursor[0] = '\0';
-    retention->seen_all = !retention->parts->retention_days;
+    retention->seen_all = !retention->parts.retention_days;
     go_on(retention);
 }
 
-struct retention *retention_new(const struct runner_parts *parts, struct scheduler *scheduler)
+struct retention *retention_new(const struct retention_parts *parts)
 {
     struct retention *retention = xalloc(sizeof(*retention));
 
-    *retention = (struct retention){parts, scheduler, sweep_new(parts, scheduler),
-                                    evtimer_new(parts->base, start_pass, retention)};
-    if (parts->max_active_runs)
+    *retention =
+        (struct retention){*parts, .timer = evtimer_new(parts->base, start_pass, retention)};
+    retention->sweep = sweep_new(&retention->parts);
+    if (!parts->paused)
         event_active(retention->timer, EV_TIMEOUT, 0);
     return retention;
 }

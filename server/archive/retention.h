@@ -4,7 +4,6 @@
 #include "server/runner/runner.h"
 
 struct retention;
-struct scheduler;
 
 /* `deleted` is an array of ids, borrowed until this returns; it is absent with an error. */
 typedef void retention_done(void *arg, struct json deleted, const struct error *err);
@@ -14,7 +13,16 @@ typedef void retention_done(void *arg, struct json deleted, const struct error *
 void retention_delete(struct retention *retention, const char *run, bool whole_family,
                       retention_done *done, void *arg);
 
-/* For the runner. Both are borrowed. While the server is paused, nothing is done unasked. */
-struct retention *retention_new(const struct runner_parts *parts, struct scheduler *scheduler);
+/* All borrowed. */
+struct retention_parts {
+    struct event_base *base;
+    struct store *store;
+    struct runner *runner;
+    struct json corpora;    /* As in catalog.h. Their blobs are kept. */
+    int64_t retention_days; /* Or 0. */
+    bool paused;            /* Nothing is done unasked. */
+};
+
+struct retention *retention_new(const struct retention_parts *parts);
 /* Completes outstanding deletions. Accepts NULL. */
 void retention_free(struct retention *retention);

@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "server/runner/scheduler.h"
 #include "storage/blobs.h"
 #include "storage/store.h"
 #include "storage/tables/removal.h"
@@ -22,8 +21,7 @@
 #define RETRY_MS 500
 
 struct sweep {
-    const struct runner_parts *parts;
-    const struct scheduler *scheduler;
+    const struct retention_parts *parts;
     struct map corpora; /* The digests of their files. */
     struct event *retry;
     bool running, requested, stopping;
@@ -153,7 +151,7 @@ static void try_removing(evutil_socket_t fd, short what, void *arg)
 {
     struct sweep *sweep = arg;
 
-    if (scheduler_is_making(sweep->scheduler, sweep->horizon))
+    if (runner_is_making(sweep->parts->runner, sweep->horizon))
         retry_later(sweep);
     else
         store_read(sweep->parts->store, NULL, remove_doomed, on_removed, sweep);
@@ -197,13 +195,12 @@ void sweep_request(struct sweep *sweep)
     store_read(sweep->parts->store, NULL, find_spare, on_found, sweep);
 }
 
-struct sweep *sweep_new(const struct runner_parts *parts, const struct scheduler *scheduler)
+struct sweep *sweep_new(const struct retention_parts *parts)
 {
     struct sweep *sweep = xalloc(sizeof(*sweep));
     char digest[DIGEST_SIZE];
 
     sweep->parts = parts;
-    sweep->scheduler = scheduler;
     sweep->retry = evtimer_new(parts->base, try_removing, sweep);
     for (struct json name = {0}, corpus = {0}; json_next(parts->corpora, &name, &corpus);)
         json_each (file, json_get(corpus, "files"))

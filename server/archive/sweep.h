@@ -7,12 +7,11 @@
  */
 #pragma once
 
-#include "server/runner/runner.h"
+#include "server/archive/retention.h"
 
-struct scheduler;
 struct sweep;
 
-struct sweep *sweep_new(const struct runner_parts *parts, const struct scheduler *scheduler);
+struct sweep *sweep_new(const struct retention_parts *parts);
 /* Goes through every blob, after the pass that is under way if there is one. */
 void sweep_request(struct sweep *sweep);
 /* Waits for the store. */

@@ -330,12 +330,29 @@ void machine_suspend(struct machine *machine)
     effects_stop_reads(machine);
 }
 
-bool machine_evict(struct machine *machine)
+void machine_delay(struct machine *machine, const char *cause)
 {
-    if (machine->active || machine->sandbox == SANDBOX_NONE || effects_in_flight(machine))
-        return false;
-    execution_drop(machine);
-    return true;
+    const struct record *record = machine->record;
+
+    if (machine->active ||
+        (record->status == RUN_QUEUED && !json_is(record->sandbox_delay, cause))) {
+        struct buf data = event_begin(0);
+        json_put_str(&data, "message", cause);
+        machine_emit(machine, EVENT_RUN_SUSPENDED, &data);
+        machine->active = false;
+    }
+    machine_suspend(machine);
+}
+
+bool machine_evictable(const struct machine *machine)
+{
+    return !machine->active && machine->sandbox != SANDBOX_NONE && !effects_in_flight(machine);
+}
+
+void machine_evict(struct machine *machine)
+{
+    if (machine_evictable(machine))
+        execution_drop(machine);
 }
 
 void machine_cancel(struct machine *machine, const char *author)
@@ -373,9 +390,7 @@ static int64_t step_deadline(const struct machine *machine)
 /* Parked code runs on, so nothing that it can add to the journal may put this off. */
 static int64_t eviction_deadline(const struct machine *machine)
 {
-    return machine->active || machine->sandbox == SANDBOX_NONE || effects_in_flight(machine)
-               ? 0
-               : machine->last_active_at + PARKED_SANDBOX_MS;
+    return machine_evictable(machine) ? machine->last_active_at + PARKED_SANDBOX_MS : 0;
 }
 
 int64_t machine_deadline(const struct machine *machine)

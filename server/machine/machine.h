@@ -77,8 +77,12 @@ int machine_step_being_run(const struct machine *machine);
 void machine_start(struct machine *machine);
 /* Gives up the slot and the sandbox, to go on from the journal later. A write in flight settles. */
 void machine_suspend(struct machine *machine);
-/* Gives up an inactive run's sandbox, unless a call is in flight. Returns whether it did. */
-bool machine_evict(struct machine *machine);
+/* The same, for want of a resource. A run that is queued, or is now, shows `cause`. */
+void machine_delay(struct machine *machine, const char *cause);
+/* Whether it has a sandbox, but no slot and no call in flight. */
+bool machine_evictable(const struct machine *machine);
+/* Gives up the sandbox if so. */
+void machine_evict(struct machine *machine);
 void machine_cancel(struct machine *machine, const char *author);
 /* `body` is the request of docs/api.md. A refused decision changes nothing. Without `may_review`,
  * only a wait for the run's caller can be decided. */

@@ -3,6 +3,7 @@
 #include "base/json/tree.h"
 #include "base/mem.h"
 #include "server/journal/record.h"
+#include "server/request/traceparent.h"
 #include "storage/tables/journal.h"
 
 #include <inttypes.h>
@@ -10,13 +11,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-#define TRACE_DIGITS 32
-#define SPAN_DIGITS 16
-/* Places in "00-TRACE-SPAN-FLAGS". */
-#define TRACE_AT 3
-#define SPAN_AT (TRACE_AT + TRACE_DIGITS + 1)
-#define FLAGS_AT (SPAN_AT + SPAN_DIGITS + 1)
-#define TRACEPARENT_LEN (FLAGS_AT + 2)
 /* For one run, which keeps a request within the 4 MiB that collectors usually take. */
 #define MAX_BYTES (2 * MIB)
 #define MAX_ANCESTORS 64
@@ -39,20 +33,6 @@ struct tracer {
     bool sampled;
     char agent[LABEL_SIZE];
 };
-
-static bool is_hex_field(const char *text, size_t digits, bool may_be_zero)
-{
-    return strspn(text, "0123456789abcdef") == digits &&
-           (may_be_zero || strspn(text, "0") < digits);
-}
-
-bool traceparent_valid(const char *header)
-{
-    return header && strlen(header) == TRACEPARENT_LEN && strncmp(header, "00-", TRACE_AT) == 0 &&
-           is_hex_field(header + TRACE_AT, TRACE_DIGITS, false) && header[SPAN_AT - 1] == '-' &&
-           is_hex_field(header + SPAN_AT, SPAN_DIGITS, false) && header[FLAGS_AT - 1] == '-' &&
-           is_hex_field(header + FLAGS_AT, 2, true);
-}
 
 static char *span_id(const char *run, const char *part, int64_t number, char out[SPAN_DIGITS + 1])
 {

@@ -5,9 +5,6 @@
 
 struct db;
 
-/* Whether it is a W3C traceparent header that a run can continue. */
-bool traceparent_valid(const char *header);
-
 /* Appends the run's spans to `spans`, with commas between; none if its caller's trace is not
  * sampled. `models` is from models_describe(). Call in a store_read() job. */
 int spans_write(struct db *db, const char *run, struct json models, struct buf *spans,

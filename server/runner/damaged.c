@@ -4,7 +4,7 @@
 #include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
-#include "storage/store.h"
+#include "server/runner/environment.h"
 #include "storage/tables/runs.h"
 
 struct job {
@@ -53,10 +53,10 @@ static void on_marked(void *arg, const struct error *err)
     free(job);
 }
 
-void damaged_run_fail(struct store *store, const char *run, const struct error *why)
+void damaged_run_fail(const struct environment *env, const char *run, const struct error *why)
 {
     struct job *job = xalloc(sizeof(*job));
 
     *job = (struct job){.run = xstrdup(run), .why = *why};
-    store_write(store, mark, on_marked, job);
+    env->store->write(env->arg, mark, on_marked, job);
 }

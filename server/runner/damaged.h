@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 
-struct store;
+struct environment;
 
 /* Marks it as failed in the index, in the background. The journal is left as evidence. */
-void damaged_run_fail(struct store *store, const char *run, const struct error *why);
+void damaged_run_fail(const struct environment *env, const char *run, const struct error *why);

@@ -1,510 +1,372 @@
-#include "server/runner/driver.h"
+#include "server/runner/internal.h"
 
-#include "base/clock.h"
+#include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
-#include "server/egress/egress.h"
-#include "server/model/model.h"
-#include "server/notify/metrics.h"
-#include "server/notify/traces.h"
-#include "server/notify/webhooks.h"
-#include "server/policy/exchange.h"
 #include "server/runner/commit.h"
 #include "server/runner/live.h"
-#include "server/runner/run_sandbox.h"
-#include "server/sandbox/runtime.h"
-#include "server/tools/tools.h"
-#include "storage/store.h"
+#include "server/schema/schema.h"
 #include "storage/tables/runs.h"
 
-#include <event2/event.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define COMMIT_RETRY_MS 500
-/* A preview is usually quicker than a commit, so a reply waits this long to share one with it. */
-#define PREVIEW_PATIENCE_MS 5
+/* Below both, an input is a few milliseconds' work at most, and is fed on the loop. */
+#define SMALL_INPUT (32 * KIB)
+#define SMALL_JOURNAL MIB
 
-struct acknowledgement {
-    STAILQ_ENTRY(acknowledgement) link;
-    int64_t after;
-    runner_done *done;
-    void *arg;
-};
-
-struct sending {
-    LIST_ENTRY(sending) link;
-    struct driver *driver;
-    const struct call *call;
-    struct tool_call *handle;
-    struct egress_call *request; /* In place of `handle`. */
-};
-
-struct driver {
-    const struct driver_host *host;
-    void *owner;
-    const struct catalog *catalog;
-    struct record *record, *tape;
-    struct machine *machine;
-    int64_t clock_offset; /* From monotonic time to Unix time, fixed so that deadlines hold. */
-    struct event *timer;
-
-    int64_t durable;
-    struct commit *commit; /* Under way. */
-    int64_t commit_events;
-    int64_t commit_began;
-    struct notices *notices;
-    enum run_status commit_status;
-    bool stalled;
-    int64_t retry_at;
-    struct claim claim;
-    char claimed_run[ID_SIZE]; /* The run that holds the claim's key. */
-    STAILQ_HEAD(, acknowledgement) acknowledgements;
-
-    struct run_sandbox *sandbox;
-    struct model_call *model;
-    int64_t model_began;
-    struct preview *preview;
-    int64_t preview_due;
-    LIST_HEAD(, sending) sendings;
-};
-
-static int64_t now(void *arg)
+int64_t driver_now(void *arg)
 {
-    const struct driver *driver = arg;
+    const struct loaded_run *run = arg;
+    const struct environment *env = &run->runner->env;
 
-    return clock_monotonic_ms() + driver->clock_offset;
+    return env->clock->monotonic_ms(env->arg) + run->clock_offset;
 }
 
-static void on_timer(evutil_socket_t fd, short what, void *arg)
+static void on_timer(void *arg)
 {
-    struct driver *driver = arg;
-    struct error why;
+    struct loaded_run *run = arg;
 
     /* A step whose node has just gone must not be blamed for the time that this takes to tell. */
-    if (driver->sandbox && run_sandbox_is_missing(driver->sandbox)) {
-        error_set(&why, ERR_UNAVAILABLE, "sandbox_lost", "the sandbox has fallen silent");
-        machine_on_sandbox_closed(driver->machine, &why);
+    if (run->sandbox && run->runner->env.sandbox->is_missing(run->sandbox)) {
+        struct input *lost = input_new(INPUT_CLOSED, &run->sandbox, (struct json){0});
+        error_set(&lost->error, ERR_UNAVAILABLE, "sandbox_lost", "the sandbox has fallen silent");
+        scheduler_post(run, lost);
     }
-    machine_on_time(driver->machine);
-    driver_pump(driver);
+    scheduler_post(run, input_new(INPUT_TIME, NULL, (struct json){0}));
 }
 
-struct driver *driver_new(const struct driver_host *host, void *owner,
-                          const struct catalog *catalog, struct record *record, struct record *tape,
-                          struct ledger *ledger, struct claim *claim)
+void driver_open(struct loaded_run *run)
 {
-    struct driver *driver = xalloc(sizeof(*driver));
+    const struct environment *env = &run->runner->env;
+    struct record *record = run->record;
 
-    *driver = (struct driver){
-        .host = host,
-        .owner = owner,
-        .catalog = catalog,
-        .record = record,
-        .tape = tape,
-        .clock_offset = clock_unix_ms() - clock_monotonic_ms(),
-        .timer = evtimer_new(host->parts->base, on_timer, driver),
-        .durable = claim ? 0 : record->event_count,
-        .acknowledgements = STAILQ_HEAD_INITIALIZER(driver->acknowledgements),
-    };
-    if (claim) {
-        driver->claim = *claim;
-        *claim = (struct claim){0};
-    }
-    memcpy(driver->claimed_run, record->id, ID_SIZE);
-    driver->machine = machine_new(
-        &(struct machine_parts){record, tape, ledger, catalog, driver->durable, now, driver});
-    return driver;
+    run->clock_offset = env->clock->unix_ms(env->arg) - env->clock->monotonic_ms(env->arg);
+    run->timer = env->clock->timer_new(env->arg, on_timer, run);
+    run->durable = run->unborn ? 0 : record->event_count;
+    /* A fork's small call may be answered with a large result of its family's. */
+    run->costly = record->in_fork || (run->tape && run->tape->bytes > SMALL_JOURNAL) ||
+                  schema_may_be_costly(record->tools) || schema_may_be_costly(record->agent);
+    run->machine =
+        machine_new(&(struct machine_parts){record, run->tape, &run->family->ledger,
+                                            run->queue->catalog, run->durable, driver_now, run});
 }
 
-struct machine *driver_machine(struct driver *driver)
+static void decide(struct machine *machine, struct input *input)
 {
-    return driver->machine;
-}
-
-const struct record *driver_record(const struct driver *driver)
-{
-    return driver->record;
-}
-
-bool driver_stalled(const struct driver *driver)
-{
-    return driver->stalled;
-}
-
-void driver_acknowledge(struct driver *driver, runner_done *done, void *arg)
-{
-    struct acknowledgement *owed = xalloc(sizeof(*owed));
-
-    *owed =
-        (struct acknowledgement){.after = driver->record->event_count, .done = done, .arg = arg};
-    STAILQ_INSERT_TAIL(&driver->acknowledgements, owed, link);
-}
-
-static void acknowledge_through(struct driver *driver, int64_t events, const struct error *err)
-{
-    struct acknowledgement *owed;
-
-    while ((owed = STAILQ_FIRST(&driver->acknowledgements)) && owed->after <= events) {
-        STAILQ_REMOVE_HEAD(&driver->acknowledgements, link);
-        owed->done(owed->arg, err ? NULL : driver->claimed_run, err);
-        free(owed);
-    }
-}
-
-static void on_reply(void *arg, const struct model_reply *reply, const struct error *err)
-{
-    struct driver *driver = arg;
-    scoped_free char *name = json_strdup(json_get(driver->record->agent, "model"));
-
-    metrics_count_reply(name, reply, now(driver) - driver->model_began);
-    driver->model = NULL;
-    machine_on_reply(driver->machine, reply, err);
-    driver_pump(driver);
-}
-
-static void on_model_text(void *arg, const char *text, size_t len)
-{
-    struct driver *driver = arg;
-
-    live_token(driver->host->parts->live, driver->record,
-               machine_step_being_written(driver->machine), text, len);
-}
-
-static void on_previewed(void *arg, struct json report, const char *failure)
-{
-    struct driver *driver = arg;
-
-    driver->preview = NULL;
-    machine_on_preview(driver->machine, report, failure);
-    driver_pump(driver);
-}
-
-static void on_sandbox_delayed(void *arg, const char *cause)
-{
-    struct driver *driver = arg;
-
-    machine_on_sandbox_delayed(driver->machine, cause);
-    driver_pump(driver);
-}
-
-static void on_sandbox_ready(void *arg, struct json info)
-{
-    struct driver *driver = arg;
-
-    machine_on_sandbox_ready(driver->machine, info);
-    driver_pump(driver);
-}
-
-static void on_frame(void *arg, struct json header, const char *body, size_t len)
-{
-    struct driver *driver = arg;
-    int step = machine_step_being_run(driver->machine);
-
-    if (step)
-        live_frame(driver->host->parts->live, driver->record, step, header, body, len);
-    machine_on_frame(driver->machine, header, body, len);
-    driver_pump(driver);
-}
-
-static void on_captured(void *arg, struct json files)
-{
-    struct driver *driver = arg;
-
-    machine_on_captured(driver->machine, files);
-}
-
-static void on_sandbox_closed(void *arg, const struct error *why)
-{
-    struct driver *driver = arg;
-
-    machine_on_sandbox_closed(driver->machine, why);
-    driver_pump(driver);
-}
-
-static void on_call_done(void *arg, const struct tool_outcome *outcome)
-{
-    struct sending *sending = arg;
-    struct driver *driver = sending->driver;
-
-    LIST_REMOVE(sending, link);
-    machine_on_call_done(driver->machine, sending->call, outcome);
-    free(sending);
-    driver_pump(driver);
-}
-
-static void start_call(struct driver *driver, const struct call *call)
-{
-    struct sending *sending = xalloc(sizeof(*sending));
-    scoped_free char *name = json_strdup(call->target);
-
-    *sending = (struct sending){.driver = driver, .call = call};
-    LIST_INSERT_HEAD(&driver->sendings, sending, link);
-    if (exchange_is_target(call->target)) {
-        sending->request =
-            egress_start(driver->host->parts->egress, call->target, call->arguments,
-                         call->write ? call->effect_id : NULL, on_call_done, sending);
-        return;
-    }
-    sending->handle = tool_start(driver->host->parts->tools, name, call->arguments,
-                                 call->write ? call->effect_id : NULL, on_call_done, sending);
-}
-
-/* Stops every call if `call` is NULL. */
-static void stop_calls(struct driver *driver, const struct call *call)
-{
-    for (struct sending *sending = LIST_FIRST(&driver->sendings), *next; sending; sending = next) {
-        next = LIST_NEXT(sending, link);
-        if (!call || sending->call == call) {
-            LIST_REMOVE(sending, link);
-            if (sending->request)
-                egress_cancel(sending->request);
-            else
-                tool_cancel(sending->handle);
-            free(sending);
-        }
-    }
-}
-
-static void start_model(struct driver *driver, struct json request)
-{
-    scoped_free char *name = json_strdup(json_get(driver->record->agent, "model"));
-    const char *model = name ? name : "default";
+    scoped_buf struct buf body = {0};
     struct error err;
 
-    if (json_get(driver->catalog->models, model).text) {
-        driver->model_began = now(driver);
-        driver->model = model_start(driver->host->parts->models, model, request, on_reply, driver);
-        if (machine_step_being_written(driver->machine))
-            model_watch_text(driver->model, on_model_text);
-        return;
-    }
-    error_set(&err, ERR_INVALID, "unknown_model",
-              "no model is configured as \"%.100s\" for this run's project", model);
-    machine_on_reply(driver->machine, NULL, &err);
+    json_minify(&body, json_of(&input->data));
+    if (machine_decide(machine, json_of(&body), buf_str(&input->text), input->may_review, &err) < 0)
+        input->error = err;
 }
 
-static void stop_model(struct driver *driver)
+/* The part of an input that may run off the loop. */
+static int feed(void *arg, struct error *unused)
 {
-    if (driver->model)
-        model_cancel(driver->model);
-    driver->model = NULL;
-}
+    struct loaded_run *run = arg;
+    struct machine *machine = run->machine;
+    struct input *input = run->feeding;
+    struct json data = json_of(&input->data);
+    const char *text = buf_str(&input->text);
+    const struct error *err = input->error.code ? &input->error : NULL;
 
-static void stop_preview(struct driver *driver)
-{
-    if (driver->preview)
-        preview_cancel(driver->preview);
-    driver->preview = NULL;
-}
-
-static int find_runtime(const struct driver *driver, const struct runtime **found,
-                        struct error *err)
-{
-    struct json pin = json_get(driver->record->created, "runtime");
-    scoped_free char *name = json_strdup(json_get(pin, "name"));
-
-    if (!catalog_has_runtime(driver->catalog, name ? name : "default"))
-        return error_set(err, ERR_UNAVAILABLE, "runtime_missing",
-                         "The run needs the runtime \"%.100s\", which its project is not granted",
-                         name);
-    return runtimes_pinned(driver->host->parts->runtimes, pin, found, err);
-}
-
-static void start_sandbox(struct driver *driver)
-{
-    static const struct run_sandbox_handlers handlers = {
-        {on_sandbox_ready, on_frame, on_sandbox_closed, on_sandbox_delayed}, on_captured};
-    struct sandbox_spec spec = sandbox_spec_of(machine_policy(driver->machine));
-    struct error err;
-
-    if (find_runtime(driver, &spec.runtime, &err) < 0) {
-        machine_on_sandbox_closed(driver->machine, &err);
-        return;
-    }
-    metrics_add(METRIC_SANDBOXES, 1, NULL, NULL);
-    driver->sandbox =
-        run_sandbox_new(driver->host->parts->sandboxes, &spec, driver->host->parts->blobs,
-                        driver->record, &handlers, driver);
-}
-
-static void stop_sandbox(struct driver *driver)
-{
-    if (driver->sandbox)
-        metrics_add(METRIC_SANDBOXES, -1, NULL, NULL);
-    run_sandbox_free(driver->sandbox);
-    driver->sandbox = NULL;
-}
-
-static void carry_out(struct driver *driver, const struct machine_command *command)
-{
-    switch (command->type) {
-    case COMMAND_MODEL_START:
-        start_model(driver, json_of(&command->data));
+    switch (input->type) {
+    case INPUT_START:
+        machine_start(machine);
         break;
-    case COMMAND_MODEL_STOP:
-        stop_model(driver);
+    case INPUT_TIME:
+        machine_on_time(machine);
         break;
-    case COMMAND_PREVIEW_START:
-        driver->preview = previewer_submit(driver->host->previewer, json_of(&command->data),
-                                           on_previewed, on_sandbox_delayed, driver);
-        driver->preview_due = now(driver) + PREVIEW_PATIENCE_MS;
+    case INPUT_EVICT:
+        machine_evict(machine);
         break;
-    case COMMAND_PREVIEW_STOP:
-        stop_preview(driver);
+    case INPUT_DECIDE:
+        decide(machine, input);
         break;
-    case COMMAND_SANDBOX_START:
-        start_sandbox(driver);
+    case INPUT_CANCEL:
+        machine_cancel(machine, text);
         break;
-    case COMMAND_SANDBOX_SEND:
-        run_sandbox_send(driver->sandbox, json_of(&command->data), NULL, 0, command->cpu_seconds);
+    case INPUT_REPLY:
+        machine_on_reply(machine, err ? NULL : &input->reply, err);
         break;
-    case COMMAND_SANDBOX_STOP:
-        stop_sandbox(driver);
+    case INPUT_PREVIEW:
+        machine_on_preview(machine, data, *text ? text : NULL);
         break;
-    case COMMAND_CALL_START:
-        start_call(driver, command->call);
+    case INPUT_DELAYED:
+        machine_on_sandbox_delayed(machine, text);
         break;
-    case COMMAND_SUB_AGENT_START:
-    case COMMAND_SUB_AGENT_CANCEL:
-        driver->host->order_child(driver->owner, command->call,
-                                  command->type == COMMAND_SUB_AGENT_CANCEL);
+    case INPUT_READY:
+        machine_on_sandbox_ready(machine, data);
         break;
-    case COMMAND_CALL_STOP:
-        stop_calls(driver, command->call);
+    case INPUT_CAPTURED:
+        machine_on_captured(machine, data);
+        break;
+    case INPUT_FRAME:
+        machine_on_frame(machine, data, text, input->text.len);
+        break;
+    case INPUT_CLOSED:
+        if (input->error.kind == ERR_EXHAUSTED)
+            machine_delay(machine, input->error.message);
+        else
+            machine_on_sandbox_closed(machine, err);
+        break;
+    case INPUT_CALL_DONE:
+        machine_on_call_done(
+            machine, input->call,
+            &(struct tool_outcome){input->status, data, input->error, input->transient});
+        break;
+    case INPUT_MAKE_ORDER:
+        sub_agents_fill_order(run, input);
+        break;
+    case INPUT_ORDER:
+        if (input->cancel)
+            machine_cancel(machine, input->parent);
+        break;
+    case INPUT_MAKE_REPORT:
+        sub_agents_fill_report(run, input);
+        break;
+    case INPUT_REPORT:
+        machine_on_sub_agent_ended(machine, data);
+        break;
+    case INPUT_NONE:
+    case INPUT_TOKEN:
+    case INPUT_COMMITTED:
         break;
     }
+    return 0;
 }
 
-static bool is_repeat(const struct driver *driver)
+static bool is_heavy(const struct loaded_run *run, const struct input *input)
 {
-    return strcmp(driver->claimed_run, driver->record->id) != 0;
+    enum input_type type = input->type;
+
+    if (type == INPUT_NONE || type == INPUT_TOKEN || type == INPUT_COMMITTED)
+        return false;
+    return run->costly || input_size(input) > SMALL_INPUT || run->record->bytes > SMALL_JOURNAL;
+}
+
+/* Those that have waited go first, so that no member can keep the family to itself. */
+static void on_fed(void *arg, const struct error *unused)
+{
+    struct loaded_run *run = arg;
+
+    run->runner->jobs--;
+    run->family->busy = false;
+    TAILQ_CONCAT(&run->runner->awake, &run->family->blocked, turn_link);
+    scheduler_wake(run);
+    run->runner->env.clock->timer_set(run->runner->loop_timer, 0);
+}
+
+static void acknowledge(struct loaded_run *run, int64_t through, const struct error *err)
+{
+    for (struct input *owed = TAILQ_FIRST(&run->unacknowledged), *next;
+         owed && owed->after <= through; owed = next) {
+        next = TAILQ_NEXT(owed, link);
+        TAILQ_REMOVE(&run->unacknowledged, owed, link);
+        input_answer(owed, run->creation ? run->creation->holder : run->id, err);
+    }
+}
+
+static bool is_repeat(const struct loaded_run *run)
+{
+    return run->creation && strcmp(run->creation->holder, run->id) != 0;
 }
 
 /* On the writer's thread. The loop leaves what this reads alone until the commit has ended. */
 static int store_commit(struct db *db, void *arg, struct error *err)
 {
-    struct driver *driver = arg;
-    const struct claim *claim = &driver->claim;
+    struct loaded_run *run = arg;
+    struct creation *creation = run->creation;
+    const char *project = run->job.catalog->project;
 
-    if (driver->durable == 0 && claim->key &&
-        runs_claim_key(db, claim->project, claim->key, claim->request, driver->claimed_run, err) <
-            0)
+    if (run->unborn && creation && creation->key &&
+        runs_claim_key(db, project, creation->key, creation->digest, creation->holder, err) < 0)
         return -1;
-    if (is_repeat(driver))
+    if (is_repeat(run))
         return 0;
-    return commit_store(db, claim->project, driver->commit, err) < 0
+    return commit_store(db, project, run->commit.rows, err) < 0
                ? -1
-               : notices_store(db, driver->notices, err);
-}
-
-static void report_commit(struct driver *driver, const struct error *err)
-{
-    const struct runner_parts *parts = driver->host->parts;
-
-    notices_release(driver->notices);
-    driver->notices = NULL;
-    if (err && err->kind != ERR_UNPROCESSABLE)
-        metrics_add(METRIC_COMMIT_FAILURES, 1, NULL, NULL);
-    if (err || is_repeat(driver))
-        return;
-    metrics_add(METRIC_COMMIT_SECONDS, (double)(now(driver) - driver->commit_began) / 1000, NULL,
-                NULL);
-    metrics_count_events(driver->record, driver->durable, driver->commit_events);
-    if (driver->commit_status > RUN_WAITING)
-        traces_add(parts->traces, parts->store, driver->record->id);
+               : run->runner->parts.observer->store(db, run->commit.observed, err);
 }
 
 static void on_committed(void *arg, const struct error *err)
 {
-    struct driver *driver = arg;
+    struct loaded_run *run = arg;
+    struct input *input = input_new(INPUT_COMMITTED, NULL, (struct json){0});
 
-    commit_free(driver->commit);
-    driver->commit = NULL;
-    report_commit(driver, err);
-    if (driver->durable == 0 && (err || is_repeat(driver))) {
-        acknowledge_through(driver, INT64_MAX, err);
-        driver->host->finished(driver->owner);
-        return;
+    run->runner->jobs--;
+    if (err)
+        input->error = *err;
+    scheduler_post(run, input);
+}
+
+static void start_commit(struct loaded_run *run)
+{
+    struct runner *runner = run->runner;
+    const struct runner_observer *observer = runner->parts.observer;
+
+    run->commit.rows = commit_new(run->record, run->durable, runner->parts.key);
+    run->commit.observed =
+        observer->prepare(observer->arg, run->queue->project, run->record, run->durable);
+    run->commit.began = driver_now(run);
+    run->commit.through = run->record->event_count;
+    run->commit.status = run->record->status;
+    runner->jobs++;
+    runner->env.store->write(runner->env.arg, store_commit, on_committed, run);
+}
+
+/* The events stay in memory, and the run stands still with its clock stopped. */
+static void stall(struct loaded_run *run, const struct error *err)
+{
+    struct error held;
+
+    if (!run->stalled)
+        log_error(run->id, "cannot commit, and will keep trying: %s", err->message);
+    run->stalled = true;
+    run->retry_at = driver_now(run) + COMMIT_RETRY_MS;
+    machine_suspend(run->machine);
+    error_set(&held, err->kind, err->code,
+              "%s. The request is held in memory, and takes effect as soon as it can be stored; if "
+              "the server stops first, it is lost",
+              err->message);
+    acknowledge(run, INT64_MAX, &held);
+}
+
+/* Returns false if the run has not come to be. */
+static bool end_commit(struct loaded_run *run, const struct error *err)
+{
+    const struct runner_observer *observer = run->runner->parts.observer;
+    enum run_status status = run->commit.status;
+    const struct commit_report report = {run->record, run->durable, run->commit.through,
+                                         driver_now(run) - run->commit.began, err};
+    char parent[ID_SIZE];
+
+    commit_free(run->commit.rows);
+    run->commit.rows = NULL;
+    observer->committed(observer->arg, run->commit.observed,
+                        !err && is_repeat(run) ? NULL : &report);
+    if (run->unborn && run->creation && (err || is_repeat(run))) {
+        acknowledge(run, INT64_MAX, err);
+        return false;
     }
     if (err) {
-        /* The events stay in memory, and the run stands still with its clock stopped. */
-        if (!driver->stalled)
-            log_error(driver->record->id, "cannot commit, and will keep trying: %s", err->message);
-        driver->retry_at = now(driver) + COMMIT_RETRY_MS;
-        machine_suspend(driver->machine);
-        struct error held;
-        error_set(&held, err->kind, err->code,
-                  "%s. The request is held in memory, and takes effect as soon as it can be "
-                  "stored; if the server stops first, it is lost",
-                  err->message);
-        acknowledge_through(driver, INT64_MAX, &held);
-    } else {
-        driver->durable = driver->commit_events;
-        machine_on_durable(driver->machine, driver->durable);
+        stall(run, err);
+        return true;
     }
-    driver->stalled = err != NULL;
-    driver->host->committed(driver->owner, driver->commit_status, err);
-    driver_pump(driver);
+    run->stalled = run->unborn = false;
+    run->durable = run->commit.through;
+    machine_on_durable(run->machine, run->durable);
+    scheduler_on_committed(run, status);
+    if (status >= RUN_WAITING)
+        log_info(run->id, "%s", run_status_names[status]);
+    if (*json_copy(json_get(run->record->parent, "run"), parent, sizeof(parent)))
+        sub_agents_report(run, parent);
+    runner_tell_watches(run->runner, run->id, status >= RUN_WAITING);
+    return true;
 }
 
-static void start_commit(struct driver *driver)
+/* On the loop, before the input is fed. */
+static void begin_input(struct loaded_run *run, struct input *input)
 {
-    driver->commit = commit_new(driver->record, driver->durable, driver->host->key);
-    driver->notices = notices_new(driver->host->parts->webhooks, driver->catalog->project,
-                                  driver->record, driver->durable);
-    driver->commit_began = now(driver);
-    driver->commit_events = driver->record->event_count;
-    driver->commit_status = driver->record->status;
-    store_write(driver->host->parts->store, store_commit, on_committed, driver);
-}
+    struct runner *runner = run->runner;
+    const char *text = buf_str(&input->text);
+    int step = machine_step_being_run(run->machine);
+    struct error foreign;
 
-static int64_t next_commit_at(const struct driver *driver)
-{
-    if (driver->stalled)
-        return driver->retry_at;
-    return driver->preview ? driver->preview_due : 0;
-}
-
-void driver_pump(struct driver *driver)
-{
-    driver->host->changed(driver->owner);
-    for (struct machine_command *command; (command = machine_next_command(driver->machine));) {
-        carry_out(driver, command);
-        machine_command_free(command);
+    if (input->type == INPUT_TOKEN)
+        live_token(runner->parts.live, run->record, machine_step_being_written(run->machine),
+                   input->text.data, input->text.len);
+    if (input->type == INPUT_FRAME && step && input->data.len <= SMALL_INPUT)
+        live_frame(runner->parts.live, run->record, step, json_of(&input->data), text,
+                   input->text.len);
+    if (input->type == INPUT_START) {
+        run->starting = false;
+        input->type = runner->stopping || run->stalled ? INPUT_NONE : INPUT_START;
     }
-    bool unstored = driver->durable < driver->record->event_count;
-    int64_t commit_at = next_commit_at(driver);
-    bool resting = now(driver) < commit_at;
-    if (unstored && !driver->commit && !resting)
-        start_commit(driver);
-    acknowledge_through(driver, driver->durable, NULL);
-
-    int64_t deadline = resting ? commit_at : machine_deadline(driver->machine);
-    struct timeval delay = clock_timeval(deadline - now(driver));
-    if (deadline)
-        evtimer_add(driver->timer, &delay);
-    else
-        evtimer_del(driver->timer);
-    if (!unstored && machine_idle(driver->machine))
-        driver->host->finished(driver->owner);
+    /* A sub-agent's id comes from a journal, which may have been imported. */
+    if (input->type == INPUT_ORDER && input->queue != run->queue) {
+        error_set(&foreign, ERR_NOT_FOUND, "not_found", "there is no run %.80s", run->id);
+        sub_agents_refuse(run, input, &foreign);
+        input->type = INPUT_NONE;
+    }
+    run->feeding = input;
 }
 
-void driver_free(struct driver *driver)
+/* On the loop, once the input has been fed. Returns false if the run has not come to be. */
+static bool end_input(struct loaded_run *run)
 {
-    struct error err;
+    struct input *input = run->feeding;
+    const struct error *err = input->error.code ? &input->error : NULL;
+    bool exists = input->type != INPUT_COMMITTED || end_commit(run, err);
 
-    if (!driver)
-        return;
-    error_set(&err, ERR_UNAVAILABLE, "shutting_down", "the server is shutting down");
-    acknowledge_through(driver, INT64_MAX, &err);
-    stop_model(driver);
-    stop_preview(driver);
-    stop_sandbox(driver);
-    stop_calls(driver, NULL);
-    event_free(driver->timer);
-    machine_free(driver->machine);
-    record_free(driver->record);
-    record_free(driver->tape);
-    free(driver->claim.key);
-    free(driver);
+    run->feeding = NULL;
+    if (input->type == INPUT_READY)
+        run->runner->backoff_ms = 0;
+    else if (input->type == INPUT_CLOSED && input->error.kind == ERR_EXHAUSTED)
+        scheduler_back_off(run->runner, input->error.message);
+    else if (input->type == INPUT_MAKE_ORDER)
+        sub_agents_send_order(run, input);
+    else if (input->type == INPUT_ORDER)
+        sub_agents_report(run, input->parent);
+    else if (input->type == INPUT_MAKE_REPORT)
+        sub_agents_send_report(run, input);
+    if (!input->done || err) {
+        input_answer(input, NULL, err);
+        return exists;
+    }
+    input_clear(input);
+    input->after = run->record->event_count;
+    TAILQ_INSERT_TAIL(&run->unacknowledged, input, link);
+    return exists;
+}
+
+static void commit_and_set_timer(struct loaded_run *run)
+{
+    int64_t now = driver_now(run);
+    int64_t commit_at = run->stalled ? run->retry_at : run->preview ? run->preview_due : 0;
+    bool resting = now < commit_at;
+
+    if (run->durable < run->record->event_count && !run->commit.rows && !resting)
+        start_commit(run);
+    int64_t deadline = resting ? commit_at : machine_deadline(run->machine);
+    run->runner->env.clock->timer_set(run->timer, deadline ? MAX(1, deadline - now) : -1);
+}
+
+static bool is_finished(const struct loaded_run *run)
+{
+    return TAILQ_EMPTY(&run->inputs) && run->durable == run->record->event_count &&
+           machine_idle(run->machine);
+}
+
+bool driver_turn(struct loaded_run *run)
+{
+    const struct environment *env = &run->runner->env;
+
+    for (;;) {
+        if (run->feeding && !end_input(run))
+            return false;
+        scheduler_review_slot(run);
+        /* Before the next input, as a stop withdraws those that its source has queued. */
+        commands_carry_out(run);
+        if (TAILQ_EMPTY(&run->inputs))
+            break;
+        begin_input(run, scheduler_take(run, TAILQ_FIRST(&run->inputs)));
+        if (is_heavy(run, run->feeding)) {
+            commands_pause_sandbox(run, true);
+            run->family->busy = true;
+            run->runner->jobs++;
+            env->store->compute(env->arg, run->queue->project, feed, on_fed, run);
+            return true;
+        }
+        feed(run, NULL);
+    }
+    commands_pause_sandbox(run, false);
+    commit_and_set_timer(run);
+    run->evictable = machine_evictable(run->machine);
+    acknowledge(run, run->durable, NULL);
+    /* Asked last, since whoever was acknowledged may have queued another input. */
+    return !is_finished(run);
 }

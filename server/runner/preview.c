@@ -1,10 +1,12 @@
 #include "server/runner/preview.h"
 
 #include "base/clock.h"
+#include "base/fair_queue.h"
 #include "base/log.h"
 #include "base/mem.h"
 
 #include <event2/event.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/queue.h>
 
@@ -12,11 +14,15 @@
 #define PREVIEW_WALL_MS 30000
 #define MAX_LOSSES 3
 /* Requests go ahead of replies, or one pod's round trip would bound the steps of all runs. */
-#define MAX_SENT 64
-#define MAX_SENT_BYTES MIB
+#define MAX_TAKEN 64
+/* What has been taken keeps its order, so it is little more than one large request. */
+#define MAX_TAKEN_BYTES (16 * KIB)
+#define RETRY_MS 500
 
 struct preview {
     STAILQ_ENTRY(preview) link;
+    LIST_ENTRY(preview) all_link;
+    char *project;
     struct buf request;
     preview_done *done; /* NULL once cancelled. */
     preview_delayed *delayed;
@@ -32,7 +38,11 @@ struct previewer {
     int sent;   /* How many of the first `previews` the sandbox has. */
     int losses; /* Of its sandbox, since a preview last ended. */
     struct event *timeout;
-    STAILQ_HEAD(, preview) previews;
+    LIST_HEAD(, preview) all;
+    struct fair_queue *waiting;
+    STAILQ_HEAD(, preview) previews; /* Taken from those, in the order that they are answered. */
+    int taken;
+    size_t taken_bytes;
 };
 
 static const struct sandbox_handlers handlers;
@@ -42,6 +52,10 @@ static void finish_first(struct previewer *previewer, struct json report, const 
     struct preview *preview = STAILQ_FIRST(&previewer->previews);
 
     STAILQ_REMOVE_HEAD(&previewer->previews, link);
+    LIST_REMOVE(preview, all_link);
+    fair_queue_finish(previewer->waiting, preview->project);
+    previewer->taken--;
+    previewer->taken_bytes -= preview->request.len;
     if (previewer->sent)
         previewer->sent--;
     previewer->losses = 0;
@@ -49,18 +63,31 @@ static void finish_first(struct previewer *previewer, struct json report, const 
     if (preview->done)
         preview->done(preview->arg, report, failure);
     buf_free(&preview->request);
+    free(preview->project);
     free(preview);
+}
+
+/* Returns whether there is a first preview. */
+static bool take_more(struct previewer *previewer)
+{
+    struct preview *preview;
+
+    while (previewer->taken < MAX_TAKEN && previewer->taken_bytes < MAX_TAKEN_BYTES &&
+           (preview = fair_queue_take(previewer->waiting))) {
+        STAILQ_INSERT_TAIL(&previewer->previews, preview, link);
+        previewer->taken++;
+        previewer->taken_bytes += preview->request.len;
+    }
+    return previewer->taken > 0;
 }
 
 static void send_ahead(struct previewer *previewer)
 {
     const struct preview *first = STAILQ_FIRST(&previewer->previews), *preview;
-    size_t bytes = 0;
     int position = 0;
 
     STAILQ_FOREACH (preview, &previewer->previews, link) {
-        bytes += preview->request.len;
-        if (preview != first && (first->suspect || position == MAX_SENT || bytes > MAX_SENT_BYTES))
+        if (preview != first && first->suspect)
             return;
         if (position++ == previewer->sent) {
             sandbox_send(previewer->sandbox, json_of(&preview->request), NULL, 0);
@@ -73,10 +100,9 @@ static void proceed(struct previewer *previewer)
 {
     struct timeval limit = clock_timeval(PREVIEW_WALL_MS);
 
-    while (!previewer->sent && !STAILQ_EMPTY(&previewer->previews) &&
-           !STAILQ_FIRST(&previewer->previews)->done)
+    while (take_more(previewer) && !previewer->sent && !STAILQ_FIRST(&previewer->previews)->done)
         finish_first(previewer, (struct json){0}, NULL);
-    if (STAILQ_EMPTY(&previewer->previews))
+    if (!previewer->taken || (!previewer->sandbox && evtimer_pending(previewer->timeout, NULL)))
         return;
     if (!previewer->sandbox)
         previewer->sandbox =
@@ -96,23 +122,18 @@ static void proceed(struct previewer *previewer)
 static void lose_sandbox(struct previewer *previewer, const char *why, bool fails_previews)
 {
     scoped_free char *failure = xstrdup(why);
-    int failing = previewer->sent == 1, position = 0;
+    int failing = previewer->ready ? previewer->sent == 1 : INT_MAX, position = 0;
     struct preview *preview;
 
-    STAILQ_FOREACH (preview, &previewer->previews, link) {
-        if (!previewer->ready)
-            failing++;
-        else if (position++ < previewer->sent)
-            preview->suspect = true;
-    }
-
+    STAILQ_FOREACH (preview, &previewer->previews, link)
+        preview->suspect |= position++ < previewer->sent;
     log_warn(NULL, "the sandbox that previews code has ended: %s", why);
     sandbox_release(previewer->sandbox);
     previewer->sandbox = NULL;
     previewer->ready = false;
     previewer->sent = 0;
     evtimer_del(previewer->timeout);
-    for (; fails_previews && failing > 0 && !STAILQ_EMPTY(&previewer->previews); failing--)
+    for (; fails_previews && failing > 0 && take_more(previewer); failing--)
         finish_first(previewer, (struct json){0}, failure);
     proceed(previewer);
 }
@@ -137,27 +158,40 @@ static void on_frame(void *arg, struct json header, const char *body, size_t len
     proceed(previewer);
 }
 
-static void on_closed(void *arg, const struct error *why)
-{
-    struct previewer *previewer = arg;
-    bool try_again = strcmp(why->code, "sandbox_lost") == 0 && ++previewer->losses < MAX_LOSSES;
-
-    lose_sandbox(previewer, why->message, !try_again);
-}
-
 static void on_delayed(void *arg, const char *cause)
 {
     const struct previewer *previewer = arg;
     const struct preview *preview;
 
-    STAILQ_FOREACH (preview, &previewer->previews, link)
+    LIST_FOREACH (preview, &previewer->all, all_link)
         if (preview->done)
             preview->delayed(preview->arg, cause);
 }
 
+static void on_closed(void *arg, const struct error *why)
+{
+    struct previewer *previewer = arg;
+    struct timeval pause = clock_timeval(RETRY_MS);
+
+    if (why->kind == ERR_EXHAUSTED && !previewer->ready) {
+        on_delayed(previewer, why->message);
+        sandbox_release(previewer->sandbox);
+        previewer->sandbox = NULL;
+        evtimer_add(previewer->timeout, &pause);
+        return;
+    }
+    bool try_again = strcmp(why->code, "sandbox_lost") == 0 && ++previewer->losses < MAX_LOSSES;
+    lose_sandbox(previewer, why->message, !try_again);
+}
+
 static void on_timeout(evutil_socket_t fd, short what, void *arg)
 {
-    lose_sandbox(arg, "reading the code took too long", true);
+    struct previewer *previewer = arg;
+
+    if (previewer->sandbox)
+        lose_sandbox(previewer, "reading the code took too long", true);
+    else
+        proceed(previewer);
 }
 
 static const struct sandbox_handlers handlers = {on_ready, on_frame, on_closed, on_delayed};
@@ -171,6 +205,7 @@ struct previewer *previewer_new(struct event_base *base, struct sandbox_pool *po
         .pool = pool,
         .spec = *spec,
         .timeout = evtimer_new(base, on_timeout, previewer),
+        .waiting = fair_queue_new(INT_MAX),
         .previews = STAILQ_HEAD_INITIALIZER(previewer->previews),
     };
     return previewer;
@@ -180,22 +215,26 @@ void previewer_free(struct previewer *previewer)
 {
     if (!previewer)
         return;
-    while (!STAILQ_EMPTY(&previewer->previews))
+    while (take_more(previewer))
         finish_first(previewer, (struct json){0}, NULL);
+    fair_queue_free(previewer->waiting);
     if (previewer->sandbox)
         sandbox_release(previewer->sandbox);
     event_free(previewer->timeout);
     free(previewer);
 }
 
-struct preview *previewer_submit(struct previewer *previewer, struct json request,
-                                 preview_done *done, preview_delayed *delayed, void *arg)
+struct preview *previewer_submit(struct previewer *previewer, const char *project,
+                                 struct json request, preview_done *done, preview_delayed *delayed,
+                                 void *arg)
 {
     struct preview *preview = xalloc(sizeof(*preview));
 
-    *preview = (struct preview){.done = done, .delayed = delayed, .arg = arg};
+    *preview =
+        (struct preview){.project = xstrdup(project), .done = done, .delayed = delayed, .arg = arg};
     buf_add(&preview->request, request.text, request.len);
-    STAILQ_INSERT_TAIL(&previewer->previews, preview, link);
+    LIST_INSERT_HEAD(&previewer->all, preview, all_link);
+    fair_queue_push(previewer->waiting, project, preview);
     proceed(previewer);
     return preview;
 }

@@ -1,6 +1,6 @@
 /*
  * Reads steps' code before it runs, with Python's own parser, in one shared sandbox that is never
- * given code to run. Requests are answered in order. All on the event loop.
+ * given code to run. Projects take turns. All on the event loop.
  */
 #pragma once
 
@@ -14,7 +14,7 @@ struct previewer;
  * The preview is freed when this returns. */
 typedef void preview_done(void *arg, struct json report, const char *failure);
 
-/* As `delayed` of sandbox_handlers. It may cancel its own preview. */
+/* As `delayed` of sandbox_handlers. */
 typedef void preview_delayed(void *arg, const char *cause);
 
 /* Its sandbox starts when it is first needed. */
@@ -24,7 +24,8 @@ struct previewer *previewer_new(struct event_base *base, struct sandbox_pool *po
 void previewer_free(struct previewer *previewer);
 
 /* `request` is a `scan` frame, which is copied. `done` runs once, and never before this returns. */
-struct preview *previewer_submit(struct previewer *previewer, struct json request,
-                                 preview_done *done, preview_delayed *delayed, void *arg);
+struct preview *previewer_submit(struct previewer *previewer, const char *project,
+                                 struct json request, preview_done *done, preview_delayed *delayed,
+                                 void *arg);
 /* No callback follows. */
 void preview_cancel(struct preview *preview);

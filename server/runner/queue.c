@@ -9,14 +9,15 @@
 
 struct ticket {
     TAILQ_ENTRY(ticket) link;
-    struct lane *lane;
+    struct project_queue *line;
     char run[ID_SIZE];
+    bool visited;
 };
 
 struct queue {
     const struct projects *projects;
-    struct lane *lanes;
-    struct map lanes_by_project, tickets_by_run;
+    struct project_queue *lines;
+    struct map by_project, tickets_by_run;
     int64_t turns;
 };
 
@@ -30,63 +31,63 @@ struct queue *queue_new(const struct projects *projects)
 
 void queue_free(struct queue *queue)
 {
-    for (struct lane *lane = queue->lanes, *next_lane; lane; lane = next_lane) {
-        next_lane = lane->next;
-        for (struct ticket *ticket = TAILQ_FIRST(&lane->tickets), *next; ticket; ticket = next) {
+    for (struct project_queue *line = queue->lines, *next_project; line; line = next_project) {
+        next_project = line->next;
+        for (struct ticket *ticket = TAILQ_FIRST(&line->tickets), *next; ticket; ticket = next) {
             next = TAILQ_NEXT(ticket, link);
             free(ticket);
         }
-        free(lane);
+        free(line);
     }
-    map_free(&queue->lanes_by_project);
+    map_free(&queue->by_project);
     map_free(&queue->tickets_by_run);
     free(queue);
 }
 
-struct lane *queue_lane(struct queue *queue, const char *project)
+struct project_queue *queue_of_project(struct queue *queue, const char *project)
 {
-    struct lane *lane = map_get(&queue->lanes_by_project, project);
+    struct project_queue *line = map_get(&queue->by_project, project);
 
-    if (lane)
-        return lane;
-    lane = xalloc(sizeof(*lane));
-    lane->next = queue->lanes;
-    snprintf(lane->project, sizeof(lane->project), "%s", project);
-    lane->catalog = projects_catalog(queue->projects, project);
-    TAILQ_INIT(&lane->tickets);
-    map_put(&queue->lanes_by_project, project, lane);
-    return queue->lanes = lane;
+    if (line)
+        return line;
+    line = xalloc(sizeof(*line));
+    line->next = queue->lines;
+    snprintf(line->project, sizeof(line->project), "%s", project);
+    line->catalog = projects_catalog(queue->projects, project);
+    TAILQ_INIT(&line->tickets);
+    map_put(&queue->by_project, project, line);
+    return queue->lines = line;
 }
 
-bool lane_has_room(const struct lane *lane)
+bool project_has_room(const struct project_queue *line)
 {
-    return lane->active < lane->catalog->limits.max_active_runs;
+    return line->active < line->catalog->limits.max_active_runs;
 }
 
-int lane_admit(const struct lane *lane, struct error *err)
+int project_admit(const struct project_queue *line, struct error *err)
 {
-    int64_t most = lane->catalog->limits.max_queued_runs;
+    int64_t most = line->catalog->limits.max_queued_runs;
 
-    if (lane->waiting + lane->arriving < most)
+    if (line->waiting + line->arriving < most)
         return 0;
     return error_set(err, ERR_RATE, "queue_full",
                      "the project %s has reached its max_queued_runs of %" PRId64
                      "; send the request again when some have started",
-                     lane->project, most);
+                     line->project, most);
 }
 
-void queue_add(struct queue *queue, struct lane *lane, const char *run, bool first)
+void queue_add(struct queue *queue, struct project_queue *line, const char *run, bool first)
 {
     if (map_get(&queue->tickets_by_run, run))
         return;
     struct ticket *ticket = xalloc(sizeof(*ticket));
-    ticket->lane = lane;
+    ticket->line = line;
     snprintf(ticket->run, sizeof(ticket->run), "%s", run);
     if (first)
-        TAILQ_INSERT_HEAD(&lane->tickets, ticket, link);
+        TAILQ_INSERT_HEAD(&line->tickets, ticket, link);
     else
-        TAILQ_INSERT_TAIL(&lane->tickets, ticket, link);
-    lane->waiting++;
+        TAILQ_INSERT_TAIL(&line->tickets, ticket, link);
+    line->waiting++;
     map_put(&queue->tickets_by_run, run, ticket);
 }
 
@@ -97,36 +98,50 @@ void queue_remove(struct queue *queue, const char *run)
     if (!ticket)
         return;
     map_remove(&queue->tickets_by_run, run);
-    TAILQ_REMOVE(&ticket->lane->tickets, ticket, link);
-    ticket->lane->waiting--;
+    TAILQ_REMOVE(&ticket->line->tickets, ticket, link);
+    ticket->line->waiting--;
     free(ticket);
 }
 
-static struct lane *next_lane(const struct queue *queue)
+static struct project_queue *next_project(const struct queue *queue)
 {
-    struct lane *best = NULL;
+    struct project_queue *best = NULL;
 
-    for (struct lane *lane = queue->lanes; lane; lane = lane->next)
-        if (lane->waiting && lane_has_room(lane) &&
-            (!best || lane->active < best->active ||
-             (lane->active == best->active && lane->last_turn < best->last_turn)))
-            best = lane;
+    for (struct project_queue *line = queue->lines; line; line = line->next)
+        if (line->waiting && project_has_room(line) &&
+            (!best || line->active < best->active ||
+             (line->active == best->active && line->last_turn < best->last_turn)))
+            best = line;
     return best;
 }
 
 bool queue_ready(const struct queue *queue)
 {
-    return next_lane(queue) != NULL;
+    return next_project(queue) != NULL;
 }
 
-struct lane *queue_take(struct queue *queue, char run[ID_SIZE])
+struct project_queue *queue_take(struct queue *queue, char run[ID_SIZE])
 {
-    struct lane *lane = next_lane(queue);
+    struct project_queue *line = next_project(queue);
 
-    if (!lane)
+    if (!line)
         return NULL;
-    lane->last_turn = ++queue->turns;
-    memcpy(run, TAILQ_FIRST(&lane->tickets)->run, ID_SIZE);
+    line->last_turn = ++queue->turns;
+    memcpy(run, TAILQ_FIRST(&line->tickets)->run, ID_SIZE);
     queue_remove(queue, run);
-    return lane;
+    return line;
+}
+
+void queue_visit_new(struct queue *queue, int most,
+                     void (*visit)(void *arg, const char *run, const char *project), void *arg)
+{
+    for (struct project_queue *line = queue->lines; line; line = line->next) {
+        struct ticket *ticket = TAILQ_FIRST(&line->tickets);
+        for (int left = most; ticket && left; ticket = TAILQ_NEXT(ticket, link)) {
+            if (!ticket->visited)
+                visit(arg, ticket->run, line->project);
+            left -= !ticket->visited;
+            ticket->visited = true;
+        }
+    }
 }

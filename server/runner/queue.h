@@ -1,5 +1,5 @@
 /*
- * The runs that wait for a slot, in one lane for each project. A free slot goes to the lane that
+ * The runs that wait for a slot, in a queue for each project. A free slot goes to the project that
  * holds the fewest, and among equals to the one that has waited longest for its turn.
  * For the scheduler alone.
  */
@@ -9,8 +9,8 @@
 
 #include <sys/queue.h>
 
-struct lane {
-    struct lane *next;
+struct project_queue {
+    struct project_queue *next;
     char project[NAME_SIZE];
     const struct catalog *catalog;
     TAILQ_HEAD(, ticket) tickets;
@@ -26,17 +26,21 @@ struct queue *queue_new(const struct projects *projects);
 void queue_free(struct queue *queue);
 
 /* Lives as long as the queue. */
-struct lane *queue_lane(struct queue *queue, const char *project);
+struct project_queue *queue_of_project(struct queue *queue, const char *project);
 /* Whether the project may have one more slot. */
-bool lane_has_room(const struct lane *lane);
+bool project_has_room(const struct project_queue *line);
 /* Fails with `queue_full` if the project may not add a run. */
-int lane_admit(const struct lane *lane, struct error *err);
+int project_admit(const struct project_queue *line, struct error *err);
 
-/* Adds the run at the front or the back of its lane, unless it is there. */
-void queue_add(struct queue *queue, struct lane *lane, const char *run, bool first);
+/* Adds the run at the front or the back of its project's queue, unless it is there. */
+void queue_add(struct queue *queue, struct project_queue *line, const char *run, bool first);
 /* The run need not be there. */
 void queue_remove(struct queue *queue, const char *run);
 /* Whether queue_take() would give a run. */
 bool queue_ready(const struct queue *queue);
-/* Removes the run whose turn it is. Returns its lane, or NULL if none has a run and room. */
-struct lane *queue_take(struct queue *queue, char run[ID_SIZE]);
+/* Removes the run whose turn it is. Returns its project's queue, or NULL if none has a run and
+ * room. */
+struct project_queue *queue_take(struct queue *queue, char run[ID_SIZE]);
+/* Visits, front first, up to `most` runs of each project that it has not visited before. */
+void queue_visit_new(struct queue *queue, int most,
+                     void (*visit)(void *arg, const char *run, const char *project), void *arg);

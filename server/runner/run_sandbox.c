@@ -15,6 +15,7 @@ struct run_sandbox {
     const struct record *record;
     const struct run_sandbox_handlers *handlers;
     void *arg;
+    bool paused, storing; /* Either holds the worker's frames back. */
 
     /* Until the inputs are in place. */
     struct buf info;
@@ -145,13 +146,26 @@ static void on_input_frame(struct run_sandbox *run_sandbox, struct json type, st
     }
 }
 
+void run_sandbox_pause(struct run_sandbox *run_sandbox, bool paused)
+{
+    run_sandbox->paused = paused;
+    if (run_sandbox->sandbox)
+        sandbox_pause(run_sandbox->sandbox, paused || run_sandbox->storing);
+}
+
+static void set_storing(struct run_sandbox *run_sandbox, bool storing)
+{
+    run_sandbox->storing = storing;
+    run_sandbox_pause(run_sandbox, run_sandbox->paused);
+}
+
 static void on_stored(void *arg, const struct error *err)
 {
     struct run_sandbox *run_sandbox = arg;
     struct error why;
 
     if (!err) {
-        sandbox_pause(run_sandbox->sandbox, false);
+        set_storing(run_sandbox, false);
         return;
     }
     error_set(&why, err->kind, err->code, "Cannot store the step's files: %s", err->message);
@@ -170,7 +184,7 @@ static void on_file_frame(struct run_sandbox *run_sandbox, struct json header, c
     if (status < 0)
         break_off(run_sandbox);
     else if (status > 0)
-        sandbox_pause(run_sandbox->sandbox, true);
+        set_storing(run_sandbox, true);
 }
 
 static int end_step(struct run_sandbox *run_sandbox)
@@ -223,8 +237,7 @@ struct run_sandbox *run_sandbox_new(struct sandbox_pool *pool, const struct sand
     return run_sandbox;
 }
 
-void run_sandbox_send(struct run_sandbox *run_sandbox, struct json header, const char *body,
-                      size_t len, double cpu_seconds)
+void run_sandbox_send(struct run_sandbox *run_sandbox, struct json header, double cpu_seconds)
 {
     if (!run_sandbox->sandbox)
         return;
@@ -232,7 +245,7 @@ void run_sandbox_send(struct run_sandbox *run_sandbox, struct json header, const
         run_sandbox->room = json_int(json_get(header, "capture_bytes"), 0);
         sandbox_limit_cpu(run_sandbox->sandbox, cpu_seconds);
     }
-    sandbox_send(run_sandbox->sandbox, header, body, len);
+    sandbox_send(run_sandbox->sandbox, header, NULL, 0);
 }
 
 bool run_sandbox_is_missing(const struct run_sandbox *run_sandbox)

@@ -25,8 +25,9 @@ struct run_sandbox *run_sandbox_new(struct sandbox_pool *pool, const struct sand
                                     struct blobs *blobs, const struct record *record,
                                     const struct run_sandbox_handlers *handlers, void *arg);
 /* As sandbox_send(). A `cpu_seconds` above 0 marks an `exec` frame, and is the step's allowance. */
-void run_sandbox_send(struct run_sandbox *run_sandbox, struct json header, const char *body,
-                      size_t len, double cpu_seconds);
+void run_sandbox_send(struct run_sandbox *run_sandbox, struct json header, double cpu_seconds);
+/* As sandbox_pause(). While it is paused, the record may change on another thread. */
+void run_sandbox_pause(struct run_sandbox *run_sandbox, bool paused);
 /* As sandbox_is_missing(). */
 bool run_sandbox_is_missing(const struct run_sandbox *run_sandbox);
 /* As sandbox_release(). */

@@ -1,52 +1,71 @@
-/* The runner as the rest of the server sees it: commands that change runs. All on the event loop.
- * To read runs, see view.h. */
+/*
+ * Commands that change runs; to read runs, see server/views. All on the event loop. A command only
+ * queues an input, so any of these may be called from the runner's own callbacks, but for
+ * runner_free().
+ */
 #pragma once
 
-#include "base/json/json.h"
-#include "server/policy/policy.h"
+#include "server/journal/record.h"
+#include "server/policy/catalog.h"
 
+struct db;
+struct environment;
+struct live;
+struct model_reply;
+struct projects;
 struct runner;
 struct runner_watch;
-struct event_base;
 struct seal_key;
+
+/* How a commit ended. Its events are those numbered from `after` + 1 to `through`. */
+struct commit_report {
+    const struct record *record;
+    int64_t after, through;
+    int64_t ms;
+    const struct error *err; /* NULL if they are durable. */
+};
+
+/* Hears what runs do, and can add rows to their commits. */
+struct runner_observer {
+    /* The rows for the record's events numbered above `after`, or NULL. */
+    void *(*prepare)(void *arg, const char *project, const struct record *record, int64_t after);
+    /* In the commit's transaction, off the loop. `rows` may be NULL. */
+    int (*store)(struct db *db, void *rows, struct error *err);
+    /* Frees the rows. `report` is NULL if the run was not needed, as it repeats an earlier one. */
+    void (*committed)(void *arg, void *rows, const struct commit_report *report);
+    /* `reply` is NULL if the model failed. */
+    void (*replied)(void *arg, const char *model, const struct model_reply *reply, int64_t ms);
+    /* Runs hold one sandbox more, or one fewer. */
+    void (*sandboxes_changed)(void *arg, int change);
+    void *arg;
+};
 
 /* All borrowed, and must outlive the runner. */
 struct runner_parts {
-    struct event_base *base;
-    struct store *store;
-    struct blobs *blobs;
-    struct sandbox_pool *sandboxes; /* Already checked. */
-    struct runtimes *runtimes;
-    struct models *models;
-    struct tools *tools;
-    struct egress *egress;
+    const struct environment *environment;
+    const struct runner_observer *observer;
+    const struct projects *projects;
+    const struct seal_key *key;
     struct live *live;
-    struct webhooks *webhooks;
-    struct traces *traces;
-    struct json corpora;  /* As in catalog.h. */
-    struct json projects; /* The configuration's. */
-    struct policy ceiling;
-    int max_active_runs;    /* With 0, the runner is paused. */
-    int64_t retention_days; /* Or 0. */
+    int max_active_runs; /* With 0, the runner is paused. */
 };
 
-/* Takes up every run that an earlier process left unfinished. */
+/* Takes up every run that an earlier process left unfinished. Waits for the store. */
 struct runner *runner_new(const struct runner_parts *parts, struct error *err);
-/* Starts no more work, lets writes in flight settle and commits, then calls `stopped`, perhaps at
- * once. Unfinished runs go on at the next start. Later commands fail with `shutting_down`. */
+/* Starts no more work, lets writes in flight settle and commits, then calls `stopped`. Unfinished
+ * runs go on at the next start. Later commands fail with `shutting_down`. */
 void runner_stop(struct runner *runner, void (*stopped)(void *arg), void *arg);
 /* From the first call on, refuses new runs and starts none. Returns how many are still active. */
 int runner_drain(struct runner *runner);
-/* Fails, with ERR_UNAVAILABLE and the cause, if a new run would not be carried out. */
+/* Fails, with ERR_UNAVAILABLE and the cause, if it is paused, draining or stopping. */
 int runner_ready(const struct runner *runner, struct error *err);
-struct retention *runner_retention(const struct runner *runner);
-/* Completes outstanding commands. Every watch must have been removed by the time they have. */
+/* Completes outstanding commands. Every watch must have been removed by the time they have.
+ * Accepts NULL. */
 void runner_free(struct runner *runner);
+
 /* What this server seals journals with. */
 const struct seal_key *runner_key(const struct runner *runner);
-
-/* What the server offers each project, and one of them. Both live as long as the runner. */
-const struct projects *runner_projects(const struct runner *runner);
+/* What the server offers a project. */
 const struct catalog *runner_catalog(const struct runner *runner, const char *project);
 
 /* Copied by the command that takes it. */
@@ -56,13 +75,14 @@ struct run_request {
     const char *author;          /* The name of the caller's key. */
     const char *idempotency_key; /* Or NULL. Only for the commands that make a run. */
     const char *traceparent;     /* That header's value, or NULL. Likewise. */
-    const char *project;         /* The caller's. Only runner_create() reads it. */
+    const char *project;         /* The caller's. Only runner_create() needs it. */
     bool may_review;             /* The caller has that scope. Only runner_decide() reads it. */
 };
 
-/* Runs once, when the change is on disk or has been refused; perhaps before the command returns.
- * `run` is the run made or acted on, unless there is an error. */
+/* Runs once, when the change is on disk or has been refused; before the command returns only if the
+ * server is shutting down. `run` is the run made or acted on, unless there is an error. */
 typedef void runner_done(void *arg, const char *run, const struct error *err);
+/* `done` may be NULL. */
 typedef void runner_action(struct runner *runner, const struct run_request *request,
                            runner_done *done, void *arg);
 
@@ -78,4 +98,12 @@ runner_action runner_cancel;
  * or is waiting. `changed` may remove its own watch, and no other. */
 struct runner_watch *runner_watch(struct runner *runner, const char *run,
                                   void (*changed)(void *arg, bool settled), void *arg);
+/* Accepts NULL. */
 void runner_unwatch(struct runner_watch *watch);
+
+/* Keeps a family out of memory, so that it gains no member and no event: its commands wait until it
+ * is unlocked. Fails with `family_busy` if it is there now, or is locked already. */
+int runner_lock_family(struct runner *runner, const char *family, struct error *err);
+void runner_unlock_family(struct runner *runner, const char *family);
+/* Whether a new run whose id sorts before `horizon` has yet to reach the disk. */
+bool runner_is_making(const struct runner *runner, const char *horizon);

@@ -1,302 +1,359 @@
-#include "server/runner/loaded_run.h"
+#include "server/runner/internal.h"
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/mem.h"
-#include "server/runner/sub_agents.h"
-#include "storage/store.h"
 #include "storage/tables/runs.h"
 
-#include <event2/event.h>
-#include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
-#define EXPIRY_POLL_MS 500
+#define POLL_MS 500
 #define POLLS_PER_RETRY 4
+#define MEASURE_MS 100
+#define MAX_BACKOFF_MS 8000
+#define TOLD_PER_POLL 64
 
-void scheduler_dispatch_soon(struct scheduler *scheduler)
+static int64_t now(const struct runner *runner)
 {
-    event_active(scheduler->dispatch, 0, 0);
+    return runner->env.clock->monotonic_ms(runner->env.arg);
+}
+
+static void loop_soon(struct runner *runner)
+{
+    runner->env.clock->timer_set(runner->loop_timer, 0);
+}
+
+void scheduler_wake(struct loaded_run *run)
+{
+    if (run->awake)
+        return;
+    run->awake = true;
+    TAILQ_INSERT_TAIL(&run->runner->awake, run, turn_link);
+    loop_soon(run->runner);
+}
+
+void scheduler_post(struct loaded_run *run, struct input *input)
+{
+    TAILQ_INSERT_TAIL(&run->inputs, input, link);
+    run->input_bytes += input_size(input);
+    scheduler_wake(run);
+}
+
+struct input *scheduler_take(struct loaded_run *run, struct input *input)
+{
+    TAILQ_REMOVE(&run->inputs, input, link);
+    run->input_bytes -= input_size(input);
+    return input;
+}
+
+void scheduler_set_arriving(struct loaded_run *run, bool arriving)
+{
+    if (arriving != run->arriving)
+        run->queue->arriving += arriving ? 1 : -1;
+    run->arriving = arriving;
+}
+
+void scheduler_set_slot(struct loaded_run *run, bool held)
+{
+    if (held == run->has_slot)
+        return;
+    run->has_slot = held;
+    run->queue->active += held ? 1 : -1;
+    run->runner->slots_taken += held ? 1 : -1;
+}
+
+/* Runs that have no sandbox yet have still to take their share of what is free. */
+static void measure(struct runner *runner)
+{
+    const struct loaded_run *run;
+    const char *cause = "";
+    int running = 0;
+
+    if (now(runner) < runner->measure_at)
+        return;
+    TAILQ_FOREACH (run, &runner->runs, link)
+        running += run->has_slot && run->sandbox_ready;
+    int room = runner->env.sandbox->headroom(runner->env.arg, running, &cause);
+    /* One run may always try, so that no estimate can stop the server for good. */
+    runner->slots_affordable = MAX(1, running + (runner->backoff_ms ? MIN(room, 1) : room));
+    runner->measure_at = now(runner) + MEASURE_MS;
+    if (runner->backoff_ms && room > 1)
+        return;
+    free(runner->shortage);
+    runner->shortage = xstrdup(cause);
+}
+
+void scheduler_back_off(struct runner *runner, const char *cause)
+{
+    if (runner->slots_affordable == 0 && now(runner) < runner->measure_at)
+        return;
+    log_warn(NULL, "runs have to wait: %s", cause);
+    runner->backoff_ms = MIN(MAX_BACKOFF_MS, MAX(POLL_MS, 2 * runner->backoff_ms));
+    runner->slots_affordable = 0;
+    runner->measure_at = now(runner) + runner->backoff_ms;
+    free(runner->shortage);
+    runner->shortage = xstrdup(cause);
+}
+
+static bool is_open(const struct runner *runner)
+{
+    return !runner->stopping && !runner->draining &&
+           runner->slots_taken < runner->parts.max_active_runs;
+}
+
+static bool can_afford_slot(struct runner *runner)
+{
+    measure(runner);
+    return runner->slots_taken < runner->slots_affordable;
+}
+
+static void give_slot(struct loaded_run *run)
+{
+    if (run->starting)
+        return;
+    scheduler_set_arriving(run, false);
+    scheduler_set_slot(run, true);
+    run->starting = true;
+    scheduler_post(run, input_new(INPUT_START, NULL, (struct json){0}));
+}
+
+void scheduler_review_slot(struct loaded_run *run)
+{
+    struct runner *runner = run->runner;
+
+    if (runner->stopping)
+        machine_suspend(run->machine);
+    if (run->starting || machine_active(run->machine))
+        return;
+    scheduler_set_slot(run, false);
+    if (run->stalled || run->record->status != RUN_QUEUED || !is_open(runner) ||
+        !project_has_room(run->queue))
+        return;
+    if (can_afford_slot(runner)) {
+        /* Starting at once saves a commit, and reading the run again. */
+        if (!queue_ready(runner->queue))
+            give_slot(run);
+    } else if (!json_present(run->record->sandbox_delay)) {
+        machine_delay(run->machine, runner->shortage);
+    }
+}
+
+void scheduler_on_committed(struct loaded_run *run, enum run_status status)
+{
+    const struct record *record = run->record;
+
+    scheduler_set_arriving(run, false);
+    if (status >= RUN_WAITING)
+        queue_remove(run->runner->queue, run->id);
+    /* Work that has begun goes before work that has not, so that little is ever half done. */
+    if (status == RUN_QUEUED && !run->has_slot)
+        queue_add(run->runner->queue, run->queue, run->id,
+                  record->active_ms || json_present(record->parent));
+}
+
+static void give_out_slots(struct runner *runner)
+{
+    char id[ID_SIZE];
+
+    while (is_open(runner) && queue_ready(runner->queue) && can_afford_slot(runner)) {
+        struct project_queue *queue = queue_take(runner->queue, id);
+        struct loaded_run *run = loading_begin(runner, id, queue->project);
+        run->queue = queue;
+        give_slot(run);
+    }
+}
+
+/* Parked runs keep their sandboxes only in the room that active runs leave. */
+static void make_room(struct runner *runner)
+{
+    bool is_short = queue_ready(runner->queue) && is_open(runner);
+    int excess = is_short ? runner->run_count : runner->run_count - runner->parts.max_active_runs;
+    struct loaded_run *run = TAILQ_FIRST(&runner->runs);
+
+    for (; run && excess > 0; run = TAILQ_NEXT(run, link)) {
+        if (run->has_slot)
+            continue;
+        excess--;
+        if (run->evictable) {
+            run->evictable = false;
+            scheduler_post(run, input_new(INPUT_EVICT, NULL, (struct json){0}));
+        }
+    }
+}
+
+/* Runs that cannot be read or committed are left as a crash would leave them. */
+static bool all_stopped(const struct runner *runner)
+{
+    const struct loaded_run *run;
+
+    TAILQ_FOREACH (run, &runner->runs, link)
+        if (!run->stalled && run->state != LOAD_FAILED)
+            return false;
+    return true;
+}
+
+static void give_turn(struct loaded_run *run)
+{
+    TAILQ_REMOVE(&run->runner->awake, run, turn_link);
+    if (run->family && run->family->busy) {
+        TAILQ_INSERT_TAIL(&run->family->blocked, run, turn_link);
+        return;
+    }
+    run->awake = false;
+    if (!loading_advance(run) || (run->state == LOAD_DONE && !driver_turn(run)))
+        loaded_run_free(run);
+}
+
+/* The one place where inputs are taken up. Only its timer and runner_free() call it. */
+static void loop(void *arg)
+{
+    struct runner *runner = arg;
+
+    do {
+        while (!TAILQ_EMPTY(&runner->awake))
+            give_turn(TAILQ_FIRST(&runner->awake));
+        give_out_slots(runner);
+        make_room(runner);
+    } while (!TAILQ_EMPTY(&runner->awake));
+    runner->env.clock->timer_set(runner->loop_timer, -1);
+    void (*stopped)(void *) = runner->stopped;
+    if (stopped && all_stopped(runner)) {
+        runner->stopped = NULL;
+        stopped(runner->stopped_arg);
+    }
+}
+
+static void note_due(void *due, const char *id)
+{
+    buf_add(due, id, strlen(id) + 1);
+}
+
+static int find_due(struct db *db, void *arg, struct error *err)
+{
+    struct runner *runner = arg;
+
+    return runs_due(db, runner->env.clock->unix_ms(runner->env.arg), note_due, &runner->due, err);
+}
+
+static void on_due_found(void *arg, const struct error *err)
+{
+    struct runner *runner = arg;
+    const struct buf *due = &runner->due;
+
+    runner->jobs--;
+    runner->env.clock->timer_set(runner->poll_timer, POLL_MS);
+    if (err)
+        log_error(NULL, "cannot look for expired approvals: %s", err->message);
+    for (size_t at = 0; at < due->len; at += strlen(due->data + at) + 1)
+        runner_submit(runner, due->data + at, NULL, input_new(INPUT_TIME, NULL, (struct json){0}));
+    buf_free(&runner->due);
+}
+
+/* A run that is queued for want of a resource says so once it has had a turn. */
+static void tell_of_shortage(void *runner, const char *run, const char *project)
+{
+    runner_submit(runner, run, project, input_new(INPUT_NONE, NULL, (struct json){0}));
+}
+
+static void poll_runs(void *arg)
+{
+    struct runner *runner = arg;
+
+    runner->jobs++;
+    runner->env.store->lookup(runner->env.arg, NULL, find_due, on_due_found, runner);
+    if (++runner->polls % POLLS_PER_RETRY == 0)
+        loading_retry(runner, LOAD_FAILED);
+    if (is_open(runner) && queue_ready(runner->queue) && !can_afford_slot(runner))
+        queue_visit_new(runner->queue, TOLD_PER_POLL, tell_of_shortage, runner);
+    loop_soon(runner);
 }
 
 static void enqueue(void *arg, const char *id, const char *project)
 {
     struct queue *queue = arg;
 
-    queue_add(queue, queue_lane(queue, project), id, false);
+    queue_add(queue, queue_of_project(queue, project), id, false);
 }
 
-void loaded_run_set_arriving(struct loaded_run *loaded_run, bool arriving)
+struct recovery {
+    struct queue *queue;
+    struct error error;
+};
+
+static int find_unfinished(struct db *db, void *arg, struct error *err)
 {
-    loaded_run->lane->arriving += arriving - loaded_run->arriving;
-    loaded_run->arriving = arriving;
+    struct queue *queue = ((struct recovery *)arg)->queue;
+
+    return runs_with_status(db, "running", enqueue, queue, err) < 0
+               ? -1
+               : runs_with_status(db, "queued", enqueue, queue, err);
 }
 
-void scheduler_retry_later(struct scheduler *scheduler, struct lane *lane, const char *id,
-                           const struct error *err)
+static void on_unfinished_found(void *arg, const struct error *err)
 {
-    if (err->kind != ERR_DISK_FULL && strcmp(err->code, "storage_error") != 0)
-        return;
-    struct unread *run = array_push(scheduler->unread, scheduler->unread_count);
-    run->lane = lane;
-    snprintf(run->id, sizeof(run->id), "%s", id);
-}
-
-void loaded_run_set_slot(struct loaded_run *loaded_run, bool held)
-{
-    struct scheduler *scheduler = loaded_run->scheduler;
-
-    if (held)
-        loaded_run_set_arriving(loaded_run, false);
-    loaded_run->lane->active += held - loaded_run->has_slot;
-    scheduler->slots_taken += held - loaded_run->has_slot;
-    if (held != loaded_run->has_slot)
-        scheduler_dispatch_soon(scheduler);
-    loaded_run->has_slot = held;
-}
-
-static bool has_free_slot(const struct scheduler *scheduler)
-{
-    return !scheduler->stopping && !scheduler->draining &&
-           scheduler->slots_taken < scheduler->host.parts->max_active_runs;
-}
-
-static void on_changed(void *owner)
-{
-    struct loaded_run *loaded_run = owner;
-    struct scheduler *scheduler = loaded_run->scheduler;
-    struct machine *machine = driver_machine(loaded_run->driver);
-
-    if (scheduler->stopping) {
-        machine_suspend(machine);
-    } else if (!driver_stalled(loaded_run->driver) && !machine_active(machine)) {
-        /* Starting at once saves a commit, and reading the run again. */
-        if (driver_record(loaded_run->driver)->status == RUN_QUEUED && has_free_slot(scheduler) &&
-            lane_has_room(loaded_run->lane) && !queue_ready(scheduler->queue))
-            loaded_run_set_slot(loaded_run, true);
-        if (loaded_run->has_slot)
-            machine_start(machine);
-    }
-    loaded_run_set_slot(loaded_run, machine_active(machine));
-}
-
-static void on_committed(void *owner, enum run_status status, const struct error *err)
-{
-    struct loaded_run *loaded_run = owner;
-    struct scheduler *scheduler = loaded_run->scheduler;
-    const struct record *record = driver_record(loaded_run->driver);
-    char parent[ID_SIZE];
-
-    if (scheduler->stopping)
-        scheduler_dispatch_soon(scheduler);
     if (err)
-        return;
-    loaded_run->committed = true;
-    loaded_run_set_arriving(loaded_run, false);
-    if (status >= RUN_WAITING)
-        queue_remove(scheduler->queue, loaded_run->id);
-    if (status == RUN_QUEUED && !loaded_run->has_slot) {
-        /* Work that has begun goes before work that has not, so that little is ever half done. */
-        queue_add(scheduler->queue, loaded_run->lane, loaded_run->id,
-                  record->active_ms || json_present(record->parent));
-        scheduler_dispatch_soon(scheduler);
-    }
-    if (status > RUN_WAITING && *json_copy(json_get(record->parent, "run"), parent, sizeof(parent)))
-        children_ended(scheduler->children, parent, record->id);
-    if (status >= RUN_WAITING)
-        log_info(loaded_run->id, "%s", run_status_names[status]);
-    scheduler->committed(scheduler->committed_arg, loaded_run->id, status >= RUN_WAITING);
+        ((struct recovery *)arg)->error = *err;
 }
 
-static void order_child(void *owner, const struct call *call, bool cancel)
+struct runner *runner_new(const struct runner_parts *parts, struct error *err)
 {
-    struct loaded_run *loaded_run = owner;
+    const struct environment *env = parts->environment;
+    struct recovery recovery = {queue_new(parts->projects)};
 
-    children_order(loaded_run->scheduler->children, loaded_run->id, call, cancel);
-}
-
-static void start_run(struct scheduler *scheduler, struct lane *lane, const char *id)
-{
-    struct error err;
-    struct loaded_run *loaded_run = loaded_run_find_or_read(scheduler, id, &err);
-
-    if (!loaded_run) {
-        log_error(id, "cannot start the run: %s", err.message);
-        scheduler_retry_later(scheduler, lane, id, &err);
-        return;
-    }
-    loaded_run_set_slot(loaded_run, true);
-    if (loaded_run->driver)
-        driver_pump(loaded_run->driver);
-}
-
-/* Parked runs keep their sandboxes only in the room that active runs leave. */
-static void make_room(struct scheduler *scheduler)
-{
-    int excess = scheduler->loaded_run_count - scheduler->host.parts->max_active_runs;
-
-    for (struct loaded_run *loaded_run = TAILQ_FIRST(&scheduler->loaded_runs), *next;
-         loaded_run && excess > 0; loaded_run = next) {
-        next = TAILQ_NEXT(loaded_run, link);
-        if (loaded_run->has_slot)
-            continue;
-        excess--;
-        if (loaded_run->driver && machine_evict(driver_machine(loaded_run->driver)))
-            driver_pump(loaded_run->driver);
-    }
-}
-
-/* Runs that cannot commit are left as a crash would leave them. */
-static bool all_stopped(const struct scheduler *scheduler)
-{
-    const struct loaded_run *loaded_run;
-
-    TAILQ_FOREACH (loaded_run, &scheduler->loaded_runs, link)
-        if (!loaded_run->driver || !driver_stalled(loaded_run->driver))
-            return false;
-    return true;
-}
-
-static void on_dispatch(evutil_socket_t fd, short what, void *arg)
-{
-    struct scheduler *scheduler = arg;
-    void (*stopped)(void *) = scheduler->stopped;
-    char id[ID_SIZE];
-    struct lane *lane;
-
-    while (has_free_slot(scheduler) && (lane = queue_take(scheduler->queue, id)))
-        start_run(scheduler, lane, id);
-    make_room(scheduler);
-    if (stopped && all_stopped(scheduler)) {
-        scheduler->stopped = NULL;
-        stopped(scheduler->stopped_arg);
-    }
-}
-
-static int apply_time(struct machine *machine, const struct run_command *run_command,
-                      struct error *err)
-{
-    machine_on_time(machine);
-    return 0;
-}
-
-static void wake(void *arg, const char *id)
-{
-    struct run_command *run_command = xalloc(sizeof(*run_command));
-
-    run_command->apply = apply_time;
-    scheduler_submit(arg, id, run_command);
-}
-
-static void on_expiry_poll(evutil_socket_t fd, short what, void *arg)
-{
-    struct scheduler *scheduler = arg;
-    struct error err;
-
-    if (runs_due(store_loop_db(scheduler->host.parts->store), clock_unix_ms(), wake, scheduler,
-                 &err) < 0)
-        log_error(NULL, "cannot look for expired approvals: %s", err.message);
-    if (++scheduler->polls % POLLS_PER_RETRY == 0 && scheduler->unread_count) {
-        for (size_t i = 0; i < scheduler->unread_count; i++)
-            queue_add(scheduler->queue, scheduler->unread[i].lane, scheduler->unread[i].id, false);
-        free(scheduler->unread);
-        scheduler->unread = NULL;
-        scheduler->unread_count = 0;
-        scheduler_dispatch_soon(scheduler);
-    }
-}
-
-struct scheduler *scheduler_new(const struct runner_parts *parts, const struct projects *projects,
-                                const struct seal_key *key,
-                                void (*committed)(void *arg, const char *run, bool settled),
-                                void *arg, struct error *err)
-{
-    struct scheduler *scheduler = xalloc(sizeof(*scheduler));
-    struct db *db = store_loop_db(parts->store);
-    struct timeval interval = clock_timeval(EXPIRY_POLL_MS);
-    struct policy usual;
-
-    policy_load((struct json){0}, &parts->ceiling, &usual);
-    struct sandbox_spec spec = sandbox_spec_of(&usual);
-    *scheduler = (struct scheduler){
-        .host = {parts, key, previewer_new(parts->base, parts->sandboxes, &spec), on_changed,
-                 on_committed, order_child, loaded_run_free},
-        .committed = committed,
-        .committed_arg = arg,
-        .loaded_runs = TAILQ_HEAD_INITIALIZER(scheduler->loaded_runs),
-        .queue = queue_new(projects),
-        .children = children_new(parts->base, parts->store, scheduler),
-        .dispatch = event_new(parts->base, -1, 0, on_dispatch, scheduler),
-        .expiry = event_new(parts->base, -1, EV_PERSIST, on_expiry_poll, scheduler),
-    };
-    if (runs_with_status(db, "running", enqueue, scheduler->queue, err) < 0 ||
-        runs_with_status(db, "queued", enqueue, scheduler->queue, err) < 0) {
-        scheduler_free(scheduler);
+    env->store->read(env->arg, NULL, find_unfinished, on_unfinished_found, &recovery);
+    env->store->drain(env->arg);
+    if (recovery.error.code) {
+        *err = recovery.error;
+        queue_free(recovery.queue);
         return NULL;
     }
-    event_add(scheduler->expiry, &interval);
-    scheduler_dispatch_soon(scheduler);
-    return scheduler;
+    struct runner *runner = xalloc(sizeof(*runner));
+    *runner = (struct runner){
+        .parts = *parts,
+        .env = *env,
+        .runs = TAILQ_HEAD_INITIALIZER(runner->runs),
+        .awake = TAILQ_HEAD_INITIALIZER(runner->awake),
+        .loop_timer = env->clock->timer_new(env->arg, loop, runner),
+        .poll_timer = env->clock->timer_new(env->arg, poll_runs, runner),
+        .queue = recovery.queue,
+    };
+    env->clock->timer_set(runner->poll_timer, POLL_MS);
+    loop_soon(runner);
+    return runner;
 }
 
-void scheduler_stop(struct scheduler *scheduler, void (*stopped)(void *arg), void *arg)
+void runner_stop(struct runner *runner, void (*stopped)(void *arg), void *arg)
 {
-    scheduler->stopping = true;
-    scheduler->stopped = stopped;
-    scheduler->stopped_arg = arg;
-    for (struct loaded_run *loaded_run = TAILQ_FIRST(&scheduler->loaded_runs), *next; loaded_run;
-         loaded_run = next) {
-        next = TAILQ_NEXT(loaded_run, link);
-        if (loaded_run->driver)
-            driver_pump(loaded_run->driver);
-    }
-    scheduler_dispatch_soon(scheduler);
+    struct loaded_run *run;
+
+    runner->stopping = true;
+    runner->stopped = stopped;
+    runner->stopped_arg = arg;
+    TAILQ_FOREACH (run, &runner->runs, link)
+        scheduler_wake(run);
+    loop_soon(runner);
 }
 
-int scheduler_drain(struct scheduler *scheduler)
+int runner_drain(struct runner *runner)
 {
-    scheduler->draining = true;
-    return scheduler->slots_taken;
+    runner->draining = true;
+    return runner->slots_taken;
 }
 
-int scheduler_lock_family(struct scheduler *scheduler, const char *family, struct error *err)
+void runner_free(struct runner *runner)
 {
-    if (map_get(&scheduler->families, family) || map_get(&scheduler->locked_families, family))
-        return error_set(err, ERR_CONFLICT, "family_busy",
-                         "a run of this family has not ended, or is in use; cancel it, or wait");
-    map_put(&scheduler->locked_families, family, scheduler);
-    return 0;
-}
-
-void scheduler_unlock_family(struct scheduler *scheduler, const char *family)
-{
-    map_remove(&scheduler->locked_families, family);
-}
-
-bool scheduler_is_making(const struct scheduler *scheduler, const char *horizon)
-{
-    const struct loaded_run *loaded_run;
-
-    TAILQ_FOREACH (loaded_run, &scheduler->loaded_runs, link)
-        if (loaded_run->origin && !loaded_run->committed && strcmp(loaded_run->id, horizon) < 0)
-            return true;
-    return false;
-}
-
-void scheduler_free(struct scheduler *scheduler)
-{
-    if (!scheduler)
+    if (!runner)
         return;
-    scheduler_stop(scheduler, NULL, NULL);
-    store_drain(scheduler->host.parts->store);
-    while (!TAILQ_EMPTY(&scheduler->loaded_runs))
-        loaded_run_free(TAILQ_FIRST(&scheduler->loaded_runs));
-    queue_free(scheduler->queue);
-    free(scheduler->unread);
-    map_free(&scheduler->locked_families);
-    children_free(scheduler->children);
-    previewer_free(scheduler->host.previewer);
-    event_free(scheduler->dispatch);
-    event_free(scheduler->expiry);
-    free(scheduler);
+    runner_stop(runner, NULL, NULL);
+    for (loop(runner); runner->jobs; loop(runner))
+        runner->env.store->drain(runner->env.arg);
+    while (!TAILQ_EMPTY(&runner->runs))
+        loaded_run_free(TAILQ_FIRST(&runner->runs));
+    runner->env.clock->timer_free(runner->loop_timer);
+    runner->env.clock->timer_free(runner->poll_timer);
+    queue_free(runner->queue);
+    map_free(&runner->locked_families);
+    map_free(&runner->watches);
+    free(runner->shortage);
+    free(runner);
 }

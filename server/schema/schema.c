@@ -457,3 +457,14 @@ int schema_validate(struct json schema, struct json value, struct error *err)
                            "too large or too intricate to check against the tool's schema");
     return passed ? 0 : -1;
 }
+
+bool schema_may_be_costly(struct json text)
+{
+    /* An escape could spell any of the others. */
+    static const char *const signs[] = {"\"pattern", "\"$ref\"", "Of\"", "\"uniqueItems\"", "\\u"};
+    bool costly = text.len > 16 * KIB;
+
+    for (size_t i = 0; i < countof(signs) && text.len && !costly; i++)
+        costly = memmem(text.text, text.len, signs[i], strlen(signs[i])) != NULL;
+    return costly;
+}

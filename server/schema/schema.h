@@ -10,3 +10,6 @@ int schema_check(struct json schema, const char *path, struct error *err);
 /* Checks an untrusted value against a schema that passed schema_check(). Fails with
  * `invalid_arguments`, naming the part at fault. The work done is bounded. */
 int schema_validate(struct json schema, struct json value, struct error *err);
+
+/* False only if checking a small value against any schema inside `text` is surely quick. */
+bool schema_may_be_costly(struct json text);

@@ -2,7 +2,7 @@
 
 #include "base/ip.h"
 #include "base/mem.h"
-#include "server/notify/spans.h"
+#include "server/request/traceparent.h"
 #include "tests/unit/check.h"
 
 #define CONFIG                                                         \

@@ -272,8 +272,10 @@ static bool decide(struct world *world)
 
     if (!waiting.text || !json_same(waiting, world->process.record->waiting))
         return false;
-    if (chance(world, 2) && machine_evict(world->process.machine))
+    if (chance(world, 2) && machine_evictable(world->process.machine)) {
+        machine_evict(world->process.machine);
         return true;
+    }
     json_open(&body, NULL, '{');
     json_put(&body, "id", json_get(waiting, "id"));
     if (json_is(json_get(waiting, "reason"), "effect_in_doubt")) {

@@ -1,0 +1,51 @@
+#include "server/notify/observer.h"
+
+#include "server/notify/metrics.h"
+#include "server/notify/traces.h"
+#include "server/notify/webhooks.h"
+
+static void *prepare(void *arg, const char *project, const struct record *record, int64_t after)
+{
+    return notices_new(((struct notifiers *)arg)->webhooks, project, record, after);
+}
+
+static int store(struct db *db, void *notices, struct error *err)
+{
+    return notices_store(db, notices, err);
+}
+
+static void committed(void *arg, void *notices, const struct commit_report *report)
+{
+    const struct notifiers *notifiers = arg;
+
+    notices_release(notices);
+    if (!report)
+        return;
+    const struct record *record = report->record;
+    if (report->err) {
+        /* A reused idempotency key is the caller's fault. */
+        if (report->err->kind != ERR_UNPROCESSABLE)
+            metrics_add(METRIC_COMMIT_FAILURES, 1, NULL, NULL);
+        return;
+    }
+    metrics_add(METRIC_COMMIT_SECONDS, (double)report->ms / 1000, NULL, NULL);
+    metrics_count_events(record, report->after, report->through);
+    if (record_ended(record) && report->through == record->event_count)
+        traces_add(notifiers->traces, notifiers->store, record->id);
+}
+
+static void replied(void *arg, const char *model, const struct model_reply *reply, int64_t ms)
+{
+    metrics_count_reply(model, reply, ms);
+}
+
+static void sandboxes_changed(void *arg, int change)
+{
+    metrics_add(METRIC_SANDBOXES, change, NULL, NULL);
+}
+
+struct runner_observer notify_observer(struct notifiers *notifiers)
+{
+    return (struct runner_observer){prepare,           store,    committed, replied,
+                                    sandboxes_changed, notifiers};
+}

@@ -1,0 +1,311 @@
+#include "server/runner/internal.h"
+
+#include "base/mem.h"
+
+/* A preview is usually quicker than a commit, so a reply waits this long to share one with it. */
+#define PREVIEW_PATIENCE_MS 5
+/* Past this, the worker waits until its run has caught up. */
+#define MAX_QUEUED_BYTES MIB
+
+struct sending {
+    LIST_ENTRY(sending) link;
+    struct loaded_run *run;
+    const struct call *call;
+    void *request;
+};
+
+static void withdraw(struct loaded_run *run, const void *source)
+{
+    for (struct input *input = TAILQ_FIRST(&run->inputs), *next; input; input = next) {
+        next = TAILQ_NEXT(input, link);
+        if (input->source == source)
+            input_answer(scheduler_take(run, input), NULL, NULL);
+    }
+}
+
+static struct input *text_input(enum input_type type, const void *source, struct json data,
+                                const char *text)
+{
+    struct input *input = input_new(type, source, data);
+
+    buf_puts(&input->text, text ? text : "");
+    return input;
+}
+
+static void post_error(struct loaded_run *run, enum input_type type, const void *source,
+                       const struct error *err)
+{
+    struct input *input = input_new(type, source, (struct json){0});
+
+    input->error = *err;
+    scheduler_post(run, input);
+}
+
+static struct buf copy_of(const struct buf *buf)
+{
+    struct buf copy = {0};
+
+    if (buf->len)
+        buf_add(&copy, buf->data, buf->len);
+    return copy;
+}
+
+static void on_reply(void *arg, const struct model_reply *reply, const struct error *err)
+{
+    struct loaded_run *run = arg;
+    const struct runner_observer *observer = run->runner->parts.observer;
+    scoped_free char *name = json_strdup(json_get(run->record->agent, "model"));
+
+    observer->replied(observer->arg, name, reply, driver_now(run) - run->model_began);
+    run->model = NULL;
+    if (err) {
+        post_error(run, INPUT_REPLY, &run->model, err);
+        return;
+    }
+    struct input *input = input_new(INPUT_REPLY, &run->model, (struct json){0});
+    input->reply = *reply;
+    input->reply.text = copy_of(&reply->text);
+    input->reply.reasoning = copy_of(&reply->reasoning);
+    input->reply.tool_calls = copy_of(&reply->tool_calls);
+    input->reply.echo = copy_of(&reply->echo);
+    scheduler_post(run, input);
+}
+
+static void on_token(void *arg, const char *text, size_t len)
+{
+    struct loaded_run *run = arg;
+    struct input *input = input_new(INPUT_TOKEN, &run->model, (struct json){0});
+
+    if (text)
+        input->text = (struct buf){xmemdup(text, len), len, len + 1};
+    scheduler_post(run, input);
+}
+
+static void start_model(struct loaded_run *run, struct json request)
+{
+    const struct environment *env = &run->runner->env;
+    scoped_free char *name = json_strdup(json_get(run->record->agent, "model"));
+    const char *model = name ? name : "default";
+    struct error err;
+
+    if (json_get(run->queue->catalog->models, model).text) {
+        run->model_began = driver_now(run);
+        run->model =
+            env->model->start(env->arg, model, request, on_reply,
+                              machine_step_being_written(run->machine) ? on_token : NULL, run);
+        return;
+    }
+    error_set(&err, ERR_INVALID, "unknown_model",
+              "no model is configured as \"%.100s\" for this run's project", model);
+    post_error(run, INPUT_REPLY, &run->model, &err);
+}
+
+static void stop_model(struct loaded_run *run)
+{
+    if (run->model)
+        run->runner->env.model->cancel(run->model);
+    run->model = NULL;
+    withdraw(run, &run->model);
+}
+
+static void on_previewed(void *arg, struct json report, const char *failure)
+{
+    struct loaded_run *run = arg;
+
+    run->preview = NULL;
+    scheduler_post(run, text_input(INPUT_PREVIEW, &run->preview, report, failure));
+}
+
+static void on_preview_delayed(void *arg, const char *cause)
+{
+    struct loaded_run *run = arg;
+
+    scheduler_post(run, text_input(INPUT_DELAYED, &run->preview, (struct json){0}, cause));
+}
+
+static void stop_preview(struct loaded_run *run)
+{
+    if (run->preview)
+        run->runner->env.sandbox->cancel_preview(run->preview);
+    run->preview = NULL;
+    withdraw(run, &run->preview);
+}
+
+static void on_sandbox_delayed(void *arg, const char *cause)
+{
+    struct loaded_run *run = arg;
+
+    scheduler_post(run, text_input(INPUT_DELAYED, &run->sandbox, (struct json){0}, cause));
+}
+
+static void on_sandbox_ready(void *arg, struct json info)
+{
+    struct loaded_run *run = arg;
+
+    run->sandbox_ready = true;
+    scheduler_post(run, input_new(INPUT_READY, &run->sandbox, info));
+}
+
+static void on_frame(void *arg, struct json header, const char *body, size_t len)
+{
+    struct loaded_run *run = arg;
+    struct input *input = input_new(INPUT_FRAME, &run->sandbox, header);
+
+    if (len)
+        buf_add(&input->text, body, len);
+    scheduler_post(run, input);
+    if (run->input_bytes > MAX_QUEUED_BYTES)
+        commands_pause_sandbox(run, true);
+}
+
+static void on_captured(void *arg, struct json files)
+{
+    struct loaded_run *run = arg;
+
+    scheduler_post(run, input_new(INPUT_CAPTURED, &run->sandbox, files));
+}
+
+static void on_sandbox_closed(void *arg, const struct error *why)
+{
+    struct loaded_run *run = arg;
+
+    post_error(run, INPUT_CLOSED, &run->sandbox, why);
+}
+
+static void start_sandbox(struct loaded_run *run)
+{
+    static const struct run_sandbox_handlers handlers = {
+        {on_sandbox_ready, on_frame, on_sandbox_closed, on_sandbox_delayed}, on_captured};
+    const struct environment *env = &run->runner->env;
+    const struct runner_observer *observer = run->runner->parts.observer;
+    struct error err;
+
+    run->sandbox = env->sandbox->start(env->arg, run->queue->catalog, run->record,
+                                       machine_policy(run->machine), &handlers, run, &err);
+    if (run->sandbox)
+        observer->sandboxes_changed(observer->arg, 1);
+    else
+        on_sandbox_closed(run, &err);
+}
+
+void commands_pause_sandbox(struct loaded_run *run, bool paused)
+{
+    if (!run->sandbox || run->paused == paused)
+        return;
+    run->paused = paused;
+    run->runner->env.sandbox->pause(run->sandbox, paused);
+}
+
+static void stop_sandbox(struct loaded_run *run)
+{
+    const struct runner_observer *observer = run->runner->parts.observer;
+
+    if (run->sandbox) {
+        observer->sandboxes_changed(observer->arg, -1);
+        run->runner->env.sandbox->stop(run->sandbox);
+    }
+    run->sandbox = NULL;
+    run->sandbox_ready = run->paused = false;
+    withdraw(run, &run->sandbox);
+}
+
+static void on_call_done(void *arg, const struct tool_outcome *outcome)
+{
+    struct sending *sending = arg;
+    struct input *input = input_new(INPUT_CALL_DONE, sending->call, outcome->result);
+
+    input->call = sending->call;
+    input->status = outcome->status;
+    input->error = outcome->error;
+    input->transient = outcome->transient;
+    scheduler_post(sending->run, input);
+    LIST_REMOVE(sending, link);
+    free(sending);
+}
+
+static void start_call(struct loaded_run *run, const struct call *call)
+{
+    const struct environment *env = &run->runner->env;
+    struct sending *sending = xalloc(sizeof(*sending));
+
+    *sending = (struct sending){.run = run, .call = call};
+    LIST_INSERT_HEAD(&run->sendings, sending, link);
+    sending->request = env->tools->start(env->arg, call, on_call_done, sending);
+}
+
+/* Stops every call if `call` is NULL. */
+static void stop_calls(struct loaded_run *run, const struct call *call)
+{
+    for (struct sending *sending = LIST_FIRST(&run->sendings), *next; sending; sending = next) {
+        next = LIST_NEXT(sending, link);
+        if (!call || sending->call == call) {
+            LIST_REMOVE(sending, link);
+            run->runner->env.tools->cancel(sending->call, sending->request);
+            free(sending);
+        }
+    }
+    if (call)
+        withdraw(run, call);
+}
+
+static void carry_out(struct loaded_run *run, const struct machine_command *command)
+{
+    const struct environment *env = &run->runner->env;
+    struct json data = json_of(&command->data);
+    struct input *order;
+
+    switch (command->type) {
+    case COMMAND_MODEL_START:
+        start_model(run, data);
+        break;
+    case COMMAND_MODEL_STOP:
+        stop_model(run);
+        break;
+    case COMMAND_PREVIEW_START:
+        run->preview = env->sandbox->preview(env->arg, run->queue->project, data, on_previewed,
+                                             on_preview_delayed, run);
+        run->preview_due = driver_now(run) + PREVIEW_PATIENCE_MS;
+        break;
+    case COMMAND_PREVIEW_STOP:
+        stop_preview(run);
+        break;
+    case COMMAND_SANDBOX_START:
+        start_sandbox(run);
+        break;
+    case COMMAND_SANDBOX_SEND:
+        env->sandbox->send(run->sandbox, data, command->cpu_seconds);
+        break;
+    case COMMAND_SANDBOX_STOP:
+        stop_sandbox(run);
+        break;
+    case COMMAND_CALL_START:
+        start_call(run, command->call);
+        break;
+    case COMMAND_CALL_STOP:
+        stop_calls(run, command->call);
+        break;
+    case COMMAND_SUB_AGENT_START:
+    case COMMAND_SUB_AGENT_CANCEL:
+        order = input_new(INPUT_MAKE_ORDER, NULL, (struct json){0});
+        order->call = command->call;
+        order->cancel = command->type == COMMAND_SUB_AGENT_CANCEL;
+        scheduler_post(run, order);
+        break;
+    }
+}
+
+void commands_carry_out(struct loaded_run *run)
+{
+    for (struct machine_command *command; (command = machine_next_command(run->machine));) {
+        carry_out(run, command);
+        machine_command_free(command);
+    }
+}
+
+void commands_stop_all(struct loaded_run *run)
+{
+    stop_model(run);
+    stop_preview(run);
+    stop_sandbox(run);
+    stop_calls(run, NULL);
+}

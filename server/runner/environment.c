@@ -1,0 +1,234 @@
+#include "server/runner/environment.h"
+
+#include "base/clock.h"
+#include "base/mem.h"
+#include "server/egress/egress.h"
+#include "server/policy/exchange.h"
+#include "server/runner/headroom.h"
+#include "server/sandbox/runtime.h"
+#include "server/tools/tools.h"
+
+#include <event2/event.h>
+
+#define COMPUTE_THREADS 4
+
+struct real {
+    struct environment environment;
+    struct services services;
+    struct offload *pool;
+    struct previewer *previewer;
+    struct headroom *headroom;
+};
+
+static const struct services *services_of(void *arg)
+{
+    return &((struct real *)arg)->services;
+}
+
+static void read_job(void *arg, const char *project, store_job *job, store_done *done,
+                     void *job_arg)
+{
+    store_read(services_of(arg)->store, project, job, done, job_arg);
+}
+
+static void lookup_job(void *arg, const char *project, store_job *job, store_done *done,
+                       void *job_arg)
+{
+    store_lookup(services_of(arg)->store, project, job, done, job_arg);
+}
+
+static void write_job(void *arg, store_job *job, store_done *done, void *job_arg)
+{
+    store_write(services_of(arg)->store, job, done, job_arg);
+}
+
+static void compute_job(void *arg, const char *project, offload_job *job, offload_done *done,
+                        void *job_arg)
+{
+    offload_run(((struct real *)arg)->pool, project, job, done, job_arg);
+}
+
+static void drain_jobs(void *arg)
+{
+    offload_drain(((struct real *)arg)->pool);
+    store_drain(services_of(arg)->store);
+}
+
+static int64_t unix_ms(void *arg)
+{
+    return clock_unix_ms();
+}
+
+static int64_t monotonic_ms(void *arg)
+{
+    return clock_monotonic_ms();
+}
+
+struct timer {
+    struct event *event;
+    void (*fire)(void *arg);
+    void *arg;
+};
+
+static void on_timer(evutil_socket_t fd, short what, void *arg)
+{
+    const struct timer *timer = arg;
+
+    timer->fire(timer->arg);
+}
+
+static void *timer_new(void *arg, void (*fire)(void *fire_arg), void *fire_arg)
+{
+    struct timer *timer = xalloc(sizeof(*timer));
+
+    *timer = (struct timer){evtimer_new(services_of(arg)->base, on_timer, timer), fire, fire_arg};
+    return timer;
+}
+
+static void timer_set(void *timer, int64_t delay_ms)
+{
+    struct event *event = ((struct timer *)timer)->event;
+    struct timeval delay = clock_timeval(delay_ms);
+
+    if (delay_ms < 0)
+        evtimer_del(event);
+    else if (delay_ms == 0)
+        event_active(event, EV_TIMEOUT, 0);
+    else
+        evtimer_add(event, &delay);
+}
+
+static void timer_free(void *timer)
+{
+    event_free(((struct timer *)timer)->event);
+    free(timer);
+}
+
+static void *start_model(void *arg, const char *name, struct json request, model_done *done,
+                         void (*text)(void *arg, const char *text, size_t len), void *done_arg)
+{
+    struct model_call *call = model_start(services_of(arg)->models, name, request, done, done_arg);
+
+    if (text)
+        model_watch_text(call, text);
+    return call;
+}
+
+static void cancel_model(void *request)
+{
+    model_cancel(request);
+}
+
+static void *start_call(void *arg, const struct call *call, tool_done *done, void *done_arg)
+{
+    const char *effect_id = call->write ? call->effect_id : NULL;
+    scoped_free char *name = json_strdup(call->target);
+
+    if (exchange_is_target(call->target))
+        return egress_start(services_of(arg)->egress, call->target, call->arguments, effect_id,
+                            done, done_arg);
+    return tool_start(services_of(arg)->tools, name, call->arguments, effect_id, done, done_arg);
+}
+
+static void cancel_call(const struct call *call, void *request)
+{
+    if (exchange_is_target(call->target))
+        egress_cancel(request);
+    else
+        tool_cancel(request);
+}
+
+static void *start_sandbox(void *arg, const struct catalog *catalog, const struct record *record,
+                           const struct policy *policy, const struct run_sandbox_handlers *handlers,
+                           void *handlers_arg, struct error *err)
+{
+    const struct services *services = services_of(arg);
+    struct json pin = json_get(record->created, "runtime");
+    scoped_free char *name = json_strdup(json_get(pin, "name"));
+    struct sandbox_spec spec = sandbox_spec_of(policy);
+
+    if (!catalog_has_runtime(catalog, name ? name : "default")) {
+        error_set(err, ERR_UNAVAILABLE, "runtime_missing",
+                  "The run needs the runtime \"%.100s\", which its project is not granted", name);
+        return NULL;
+    }
+    if (runtimes_pinned(services->runtimes, pin, &spec.runtime, err) < 0)
+        return NULL;
+    return run_sandbox_new(services->sandboxes, &spec, services->blobs, record, handlers,
+                           handlers_arg);
+}
+
+static void send_frame(void *sandbox, struct json header, double cpu_seconds)
+{
+    run_sandbox_send(sandbox, header, cpu_seconds);
+}
+
+static void pause_sandbox(void *sandbox, bool paused)
+{
+    run_sandbox_pause(sandbox, paused);
+}
+
+static bool sandbox_missing(void *sandbox)
+{
+    return run_sandbox_is_missing(sandbox);
+}
+
+static void stop_sandbox(void *sandbox)
+{
+    run_sandbox_free(sandbox);
+}
+
+static void *start_preview(void *arg, const char *project, struct json request, preview_done *done,
+                           preview_delayed *delayed, void *done_arg)
+{
+    return previewer_submit(((struct real *)arg)->previewer, project, request, done, delayed,
+                            done_arg);
+}
+
+static void cancel_preview(void *preview)
+{
+    preview_cancel(preview);
+}
+
+static int measure_headroom(void *arg, int running, const char **cause)
+{
+    return headroom_measure(((struct real *)arg)->headroom, running, cause);
+}
+
+struct environment *environment_new(const struct services *services, struct error *err)
+{
+    static const struct runner_store store = {read_job, lookup_job, write_job, compute_job,
+                                              drain_jobs};
+    static const struct runner_clock clock = {unix_ms, monotonic_ms, timer_new, timer_set,
+                                              timer_free};
+    static const struct runner_model model = {start_model, cancel_model};
+    static const struct runner_tools tools = {start_call, cancel_call};
+    static const struct runner_sandbox sandbox = {start_sandbox,   send_frame,      pause_sandbox,
+                                                  sandbox_missing, stop_sandbox,    start_preview,
+                                                  cancel_preview,  measure_headroom};
+    struct json backend = json_get(sandbox_pool_info(services->sandboxes), "backend");
+    struct offload *pool = offload_new(services->base, COMPUTE_THREADS, err);
+
+    if (!pool)
+        return NULL;
+    struct real *real = xalloc(sizeof(*real));
+    *real = (struct real){
+        .environment = {&store, &clock, &model, &tools, &sandbox, real},
+        .services = *services,
+        .pool = pool,
+        .previewer = previewer_new(services->base, services->sandboxes, &services->usual),
+        .headroom = headroom_new(json_is(backend, "bubblewrap")),
+    };
+    return &real->environment;
+}
+
+void environment_free(struct environment *environment)
+{
+    if (!environment)
+        return;
+    struct real *real = environment->arg;
+    offload_free(real->pool);
+    previewer_free(real->previewer);
+    headroom_free(real->headroom);
+    free(real);
+}

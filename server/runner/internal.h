@@ -1,0 +1,240 @@
+/*
+ * What the runner's files share:
+ *   runner.c      the commands of runner.h, which become inputs
+ *   scheduler.c   the loop that gives runs their turns, and the slots
+ *   loading.c     bringing a run into memory, or making a new one
+ *   driver.c      one run's turn: feeding its machine, committing, acknowledging
+ *   commands.c    carrying out the machine's commands, whose answers become inputs
+ *   sub_agents.c  orders to a sub-agent's run, and its report
+ *
+ * A callback from outside only queues an input or notes a result, and calls scheduler_wake().
+ * Everything else happens in the scheduler's loop, which nothing can enter twice.
+ */
+#pragma once
+
+#include "server/machine/machine.h"
+#include "server/request/origin.h"
+#include "server/runner/environment.h"
+#include "server/runner/queue.h"
+#include "server/runner/runner.h"
+
+enum input_type {
+    INPUT_NONE, /* Only brings the run into memory, and is acknowledged. */
+    INPUT_START,
+    INPUT_TIME,
+    INPUT_EVICT,
+    INPUT_COMMITTED,
+    INPUT_DECIDE,
+    INPUT_CANCEL,
+    INPUT_TOKEN,
+    INPUT_REPLY,
+    INPUT_PREVIEW,
+    INPUT_DELAYED,
+    INPUT_READY,
+    INPUT_CAPTURED,
+    INPUT_FRAME,
+    INPUT_CLOSED,
+    INPUT_CALL_DONE,
+    INPUT_MAKE_ORDER,  /* For a parent: make the order for the sub-agent of `call`. */
+    INPUT_ORDER,       /* For a sub-agent: exist, perhaps be cancelled, and report. */
+    INPUT_MAKE_REPORT, /* For a sub-agent whose end is durable. */
+    INPUT_REPORT,      /* For its parent. */
+};
+
+/* Something that has happened to a run. It owns all that it holds, but for `call` and `queue`. */
+struct input {
+    TAILQ_ENTRY(input) link;
+    enum input_type type;
+    const void *source; /* When this is stopped, the input is withdrawn. May be NULL. */
+    struct buf data;    /* JSON. */
+    struct buf text;    /* A frame's body, a token, a cause, or an author. */
+    struct error error; /* Its `code` is NULL if there is none. */
+    const struct call *call;
+    struct model_reply reply;
+    enum tool_status status;
+    bool transient, may_review, cancel;
+    char parent[ID_SIZE];
+    struct project_queue *queue; /* Of the parent that gave an order. */
+    struct record *record;       /* What an order makes its run from, if it does not exist. */
+    runner_done *done;           /* Or NULL. */
+    void *arg;
+    int64_t after; /* Once it has been fed: the event that must be durable before `done`. */
+};
+TAILQ_HEAD(inputs, input);
+
+static inline size_t input_size(const struct input *input)
+{
+    const struct model_reply *reply = &input->reply;
+
+    return sizeof(*input) + input->data.len + input->text.len + reply->text.len +
+           reply->reasoning.len + reply->tool_calls.len + reply->echo.len;
+}
+
+/* A request for a new run. */
+struct creation {
+    origin_function *make;
+    const char *route;
+    char *author;
+    char *source, *traceparent, *key; /* Each may be NULL. */
+    struct buf body;
+    char digest[DIGEST_SIZE]; /* Of the request, if it has an idempotency `key`. */
+    char holder[ID_SIZE];     /* The run that has that key. */
+};
+
+/* While any member is in memory, this ledger is the truth, since it is ahead of the database. */
+struct family {
+    char id[ID_SIZE];
+    struct ledger ledger;
+    bool loaded;
+    int members;
+    bool busy; /* A member's machine is off the loop, with the ledger. The others are `blocked`. */
+    TAILQ_HEAD(run_list, loaded_run) blocked;
+};
+
+enum load_state {
+    LOAD_NEW,
+    LOAD_WORKING, /* A job is under way, and owns `job` and `creation`. */
+    LOAD_FOUND,
+    LOAD_LOCKED, /* Its family is; it starts over when that ends. */
+    LOAD_READ,
+    LOAD_FAILED, /* It starts over at the next retry. */
+    LOAD_DONE,
+};
+
+/* A run that is in memory, or on its way there. */
+struct loaded_run {
+    TAILQ_ENTRY(loaded_run) link, turn_link;
+    struct runner *runner;
+    char *id;
+    struct project_queue *queue; /* Its project's; NULL until that is known. */
+    struct family *family;       /* Likewise. */
+    struct inputs inputs;
+    size_t input_bytes;
+    bool awake; /* It is in line for a turn. */
+    bool has_slot, arriving;
+    bool starting; /* It has a slot, and its INPUT_START is still queued. */
+    bool requeue;  /* It lost its slot because it could not be read. */
+    bool unborn;   /* It is new, and its first commit has not ended. */
+
+    enum load_state state;
+    struct creation *creation; /* Or NULL. */
+    struct {
+        char family[ID_SIZE];
+        char project[NAME_SIZE]; /* Until the run is found, the caller's, or "". */
+        const struct catalog *catalog;
+        bool read_ledger;
+        bool ordered; /* Its record is its parent's order's. */
+        struct ledger ledger;
+        struct error error;
+    } job;
+
+    /* From LOAD_DONE on. While `feeding` is off the loop, the record and the machine are its own.
+     */
+    struct record *record, *tape;
+    struct machine *machine;
+    int64_t clock_offset; /* From monotonic time to Unix time, fixed so that deadlines hold. */
+    void *timer;
+    bool costly; /* Even a small input may be much work. */
+    struct input *feeding;
+
+    int64_t durable;
+    struct {
+        struct commit *rows; /* NULL unless one is under way. */
+        void *observed;
+        int64_t through, began;
+        enum run_status status;
+    } commit;
+    bool stalled; /* The last commit failed. */
+    int64_t retry_at;
+    struct inputs unacknowledged;
+
+    void *sandbox, *model, *preview;
+    bool sandbox_ready, paused;
+    bool evictable; /* As its last turn left it. */
+    int64_t model_began, preview_due;
+    LIST_HEAD(, sending) sendings;
+};
+
+struct runner {
+    struct runner_parts parts;
+    struct environment env;
+    struct map runs_by_id, families, locked_families, watches;
+    struct run_list runs, awake;
+    int run_count, jobs;
+    void *loop_timer, *poll_timer;
+    unsigned polls;
+    struct buf due; /* The poll's own: ids, each with its NUL. */
+
+    struct queue *queue; /* A run that needs no slot by its turn is passed over. */
+    int slots_taken;
+    int slots_affordable; /* As the machine's resources last stood, */
+    int64_t measure_at;   /* which are looked at again from this time on. */
+    char *shortage;       /* What limits them. */
+    int64_t backoff_ms;
+
+    bool stopping, draining;
+    void (*stopped)(void *arg);
+    void *stopped_arg;
+};
+
+/* runner.c */
+struct input *input_new(enum input_type type, const void *source, struct json data);
+/* Frees what it holds. */
+void input_clear(struct input *input);
+/* Calls its `done`, and frees it. */
+void input_answer(struct input *input, const char *run, const struct error *err);
+/* The same, with `shutting_down`. */
+void input_abandon(struct input *input);
+/* Takes the input, for a run that need not be in memory. `project` is the caller's, or NULL. */
+void runner_submit(struct runner *runner, const char *id, const char *project, struct input *input);
+void runner_tell_watches(struct runner *runner, const char *run, bool settled);
+
+/* scheduler.c */
+/* Takes the input. */
+void scheduler_post(struct loaded_run *run, struct input *input);
+/* Removes an input that is still queued. */
+struct input *scheduler_take(struct loaded_run *run, struct input *input);
+/* The run gets a turn, after this returns. */
+void scheduler_wake(struct loaded_run *run);
+void scheduler_set_slot(struct loaded_run *run, bool held);
+void scheduler_set_arriving(struct loaded_run *run, bool arriving);
+/* Gives or takes back the run's slot, as its machine now needs. */
+void scheduler_review_slot(struct loaded_run *run);
+/* Keeps the queue in step with a run whose commit has ended in that status. */
+void scheduler_on_committed(struct loaded_run *run, enum run_status status);
+/* A sandbox has failed for want of a resource: starts no run for a while. */
+void scheduler_back_off(struct runner *runner, const char *cause);
+
+/* loading.c */
+/* Finds the run among those in memory, or adds it. */
+struct loaded_run *loading_begin(struct runner *runner, const char *id, const char *project);
+/* Takes the next step toward LOAD_DONE. Returns false if the run is to be freed. */
+bool loading_advance(struct loaded_run *run);
+/* Every run in that state starts over. */
+void loading_retry(struct runner *runner, enum load_state state);
+/* No job may be under way for it. Inputs that are owed an answer fail with `shutting_down`. */
+void loaded_run_free(struct loaded_run *run);
+
+/* driver.c */
+/* Makes the machine, for a run that has its record. */
+void driver_open(struct loaded_run *run);
+int64_t driver_now(void *run);
+/* Feeds the run's inputs and acts on the results. Returns false if the run is to be freed. */
+bool driver_turn(struct loaded_run *run);
+
+/* commands.c */
+/* Carries out every command that the machine has ready. */
+void commands_carry_out(struct loaded_run *run);
+/* Stops the model, the preview, the sandbox and every call. */
+void commands_stop_all(struct loaded_run *run);
+void commands_pause_sandbox(struct loaded_run *run, bool paused);
+
+/* sub_agents.c. The two that fill an input are safe off the loop. */
+void sub_agents_fill_order(const struct loaded_run *parent, struct input *input);
+void sub_agents_send_order(struct loaded_run *parent, struct input *input);
+/* Has the run's report made and sent, if it has ended and that is durable. */
+void sub_agents_report(struct loaded_run *run, const char *parent);
+void sub_agents_fill_report(const struct loaded_run *run, struct input *input);
+void sub_agents_send_report(struct loaded_run *run, struct input *input);
+/* Tells the parent that its order cannot be carried out. */
+void sub_agents_refuse(struct loaded_run *run, const struct input *order, const struct error *why);

@@ -6,23 +6,30 @@
 #include <stdio.h>
 #include <string.h>
 
-static void reserve(struct buf *buf, size_t more)
+char *buf_reserve(struct buf *buf, size_t more)
 {
     size_t need = buf->len + more + 1;
 
-    if (buf->data && need <= buf->cap)
-        return;
-    buf->cap = need > buf->cap * 2 ? need + 64 : buf->cap * 2;
-    buf->data = xrealloc(buf->data, buf->cap);
+    if (!buf->data || need > buf->cap) {
+        buf->cap = need > buf->cap * 2 ? need + 64 : buf->cap * 2;
+        buf->data = xrealloc(buf->data, buf->cap);
+    }
+    return buf->data + buf->len;
+}
+
+void buf_end_at(struct buf *buf, char *end)
+{
+    buf->len = (size_t)(end - buf->data);
+    *end = '\0';
 }
 
 void buf_add(struct buf *buf, const void *bytes, size_t len)
 {
-    reserve(buf, len);
+    char *to = buf_reserve(buf, len);
+
     if (len)
-        memcpy(buf->data + buf->len, bytes, len);
-    buf->len += len;
-    buf->data[buf->len] = '\0';
+        memcpy(to, bytes, len);
+    buf_end_at(buf, to + len);
 }
 
 void buf_puts(struct buf *buf, const char *text)
@@ -44,9 +51,8 @@ void buf_printf(struct buf *buf, const char *format, ...)
     va_end(args);
     if (len < 0)
         return;
-    reserve(buf, (size_t)len);
     va_start(args, format);
-    vsnprintf(buf->data + buf->len, (size_t)len + 1, format, args);
+    vsnprintf(buf_reserve(buf, (size_t)len), (size_t)len + 1, format, args);
     va_end(args);
     buf->len += (size_t)len;
 }

@@ -15,6 +15,9 @@ void buf_add(struct buf *buf, const void *bytes, size_t len);
 void buf_puts(struct buf *buf, const char *text);
 void buf_putc(struct buf *buf, char byte);
 void buf_printf(struct buf *buf, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* For writing in place: gives room for `more` bytes, and then takes those before `end`. */
+char *buf_reserve(struct buf *buf, size_t more) __attribute__((returns_nonnull));
+void buf_end_at(struct buf *buf, char *end);
 /* Keeps the first `len` bytes. */
 void buf_truncate(struct buf *buf, size_t len);
 /* Removes the first `len` bytes. */

@@ -32,16 +32,19 @@ size_t utf8_decode(const char *text, size_t len, uint32_t *character)
     return size;
 }
 
+char *utf8_write(char *to, uint32_t character)
+{
+    int more = character >= 0x10000 ? 3 : character >= 0x800 ? 2 : character >= 0x80;
+
+    *to++ = (char)((more ? 0xFF80U >> more : 0) | character >> (6 * more));
+    while (more--)
+        *to++ = (char)(0x80 | (character >> (6 * more) & 0x3F));
+    return to;
+}
+
 void utf8_encode(struct buf *out, uint32_t character)
 {
-    if (character < 0x80) {
-        buf_putc(out, (char)character);
-        return;
-    }
-    int more = character >= 0x10000 ? 3 : character >= 0x800 ? 2 : 1;
-    buf_putc(out, (char)((0xFF80U >> more) | character >> (6 * more)));
-    while (more--)
-        buf_putc(out, (char)(0x80 | (character >> (6 * more) & 0x3F)));
+    buf_end_at(out, utf8_write(buf_reserve(out, 4), character));
 }
 
 bool utf8_valid(const char *text, size_t len)

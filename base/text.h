@@ -7,9 +7,12 @@
 #include <stdint.h>
 
 #define UNICODE_REPLACEMENT 0xFFFD
+#define UTF8_REPLACEMENT "\xEF\xBF\xBD"
 
 /* Decodes one character of `len` > 0 bytes. Returns its length, or 0 if it is not valid UTF-8. */
 size_t utf8_decode(const char *text, size_t len, uint32_t *character);
+/* Writes up to four bytes, and returns their end. */
+char *utf8_write(char *to, uint32_t character);
 void utf8_encode(struct buf *out, uint32_t character);
 bool utf8_valid(const char *text, size_t len);
 

@@ -2,6 +2,7 @@
 #include "base/json/json.h"
 
 #include "base/clock.h"
+#include "base/json/scan.h"
 #include "base/mem.h"
 #include "base/text.h"
 
@@ -71,18 +72,6 @@ static const char *skip_separators(const char *at)
     return at;
 }
 
-static const char *skip_string(const char *at, const char *end)
-{
-    for (;;) {
-        at = memchr(at + 1, '"', (size_t)(end - at - 1));
-        size_t backslashes = 0;
-        while (*(at - 1 - backslashes) == '\\')
-            backslashes++;
-        if (backslashes % 2 == 0)
-            return at + 1;
-    }
-}
-
 /* The value that starts at `at`, inside a container that ends at `end`. */
 static struct json value_at(const char *at, const char *end)
 {
@@ -91,7 +80,7 @@ static struct json value_at(const char *at, const char *end)
 
     do {
         if (*at == '"') {
-            at = skip_string(at, end);
+            at = json_string_end(at, end);
         } else if (*at == '{' || *at == '[') {
             depth++;
             at++;
@@ -153,44 +142,58 @@ size_t json_count(struct json array_or_object)
 
 static uint32_t read_hex4(const char *at)
 {
-    char digits[5] = {at[0], at[1], at[2], at[3], '\0'};
+    uint32_t value = 0;
 
-    return (uint32_t)strtoul(digits, NULL, 16);
+    for (int i = 0; i < 4; i++)
+        value = value << 4 | (uint32_t)((at[i] & 0xF) + (at[i] > '9' ? 9 : 0));
+    return value;
 }
 
-/* `at` follows a backslash. Returns the end of the escape. */
-static const char *decode_escape(const char *at, struct buf *out)
+/* `*at` follows a backslash, and is moved to the end of the escape. */
+static uint32_t read_escape(const char **at)
 {
-    static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
+    static const unsigned char meanings[0x100] = {
+        ['b'] = '\b', ['f'] = '\f', ['n'] = '\n', ['r'] = '\r', ['t'] = '\t'};
+    unsigned char letter = (unsigned char)*(*at)++;
 
-    if (*at != 'u') {
-        buf_putc(out, meanings[strchr(letters, *at) - letters]);
-        return at + 1;
+    if (letter != 'u')
+        return meanings[letter] ? meanings[letter] : letter;
+    uint32_t character = read_hex4(*at);
+    const char *next = *at += 4;
+    if ((character & 0xFC00) == 0xD800 && next[0] == '\\' && next[1] == 'u' &&
+        (read_hex4(next + 2) & 0xFC00) == 0xDC00) {
+        *at += 6;
+        return 0x10000 + ((character & 0x3FF) << 10) + (read_hex4(next + 2) & 0x3FF);
     }
-    uint32_t character = read_hex4(at + 1);
-    at += 5;
-    if ((character & 0xFC00) == 0xD800 && at[0] == '\\' && at[1] == 'u' &&
-        (read_hex4(at + 2) & 0xFC00) == 0xDC00) {
-        character = 0x10000 + ((character & 0x3FF) << 10) + (read_hex4(at + 2) & 0x3FF);
-        at += 6;
-    } else if ((character & 0xF800) == 0xD800) {
-        character = UNICODE_REPLACEMENT;
+    return (character & 0xF800) == 0xD800 ? UNICODE_REPLACEMENT : character;
+}
+
+/* In place, as no character is longer than its escape. `nul` stands in for U+0000. */
+static void decode(struct json string, uint32_t nul, struct buf *out)
+{
+    const char *at = string.text + 1;
+    const char *end = string.text + string.len - 1;
+    char *to = buf_reserve(out, (size_t)(end - at));
+
+    while (at < end) {
+        if (*at == '\\') {
+            at++;
+            uint32_t character = read_escape(&at);
+            to = utf8_write(to, character ? character : nul);
+            continue;
+        }
+        const char *escape = memchr(at, '\\', (size_t)(end - at));
+        size_t plain = (size_t)((escape ? escape : end) - at);
+        to = mempcpy(to, at, plain);
+        at += plain;
     }
-    utf8_encode(out, character);
-    return at;
+    buf_end_at(out, to);
 }
 
 void json_decode(struct json string, struct buf *out)
 {
-    if (json_type(string) != JSON_STRING)
-        return;
-    const char *at = string.text + 1;
-    const char *end = string.text + string.len - 1;
-    for (const char *escape; (escape = memchr(at, '\\', (size_t)(end - at)));) {
-        buf_add(out, at, (size_t)(escape - at));
-        at = decode_escape(escape + 1, out);
-    }
-    buf_add(out, at, (size_t)(end - at));
+    if (json_type(string) == JSON_STRING)
+        decode(string, 0, out);
 }
 
 bool json_is(struct json value, const char *text)
@@ -209,18 +212,11 @@ bool json_is(struct json value, const char *text)
 
 char *json_strdup(struct json string)
 {
-    scoped_buf struct buf decoded = {0};
-    struct buf clean = {0};
+    struct buf decoded = {0};
 
-    if (json_type(string) != JSON_STRING)
-        return NULL;
-    json_decode(string, &decoded);
-    for (size_t at = 0; at < decoded.len; at += strlen(decoded.data + at) + 1) {
-        buf_puts(&clean, decoded.data + at);
-        if (at + strlen(decoded.data + at) < decoded.len)
-            utf8_encode(&clean, UNICODE_REPLACEMENT);
-    }
-    return buf_take(&clean);
+    if (json_type(string) == JSON_STRING)
+        decode(string, UNICODE_REPLACEMENT, &decoded);
+    return decoded.data;
 }
 
 char *json_copy(struct json string, char *out, size_t size)

@@ -1,5 +1,27 @@
 #include "base/json/scan.h"
 
+#include <string.h>
+
+/* Where escaped quotes are closer than this, stepping is quicker than searching. */
+#define NEAR 16
+
+const char *json_string_end(const char *at, const char *end)
+{
+    for (at++; at < end && (at = memchr(at, '"', (size_t)(end - at)));) {
+        size_t backslashes = 0;
+        while (*(at - 1 - backslashes) == '\\')
+            backslashes++;
+        at++;
+        if (backslashes % 2 == 0)
+            return at;
+        for (const char *quote = at; end - at > 1 && at - quote < NEAR && *at != '"';) {
+            if (*at++ == '\\' && *at++ == '"')
+                quote = at;
+        }
+    }
+    return end;
+}
+
 static bool is_punctuation(char byte)
 {
     return (unsigned char)byte <= ' ' || byte == ',' || byte == ':' || byte == '[' || byte == ']' ||
@@ -16,9 +38,7 @@ bool json_next_scalar(struct json value, struct json *token)
         return false;
     size_t end = at + 1;
     if (value.text[at] == '"') {
-        while (value.text[end] != '"')
-            end += value.text[end] == '\\' ? 2 : 1;
-        end++;
+        end = (size_t)(json_string_end(value.text + at, value.text + value.len) - value.text);
     } else {
         while (end < value.len && !is_punctuation(value.text[end]))
             end++;

@@ -1,6 +1,7 @@
 #include "base/json/write.h"
 
 #include "base/clock.h"
+#include "base/json/scan.h"
 #include "base/map.h"
 #include "base/mem.h"
 #include "base/text.h"
@@ -9,32 +10,48 @@
 #include <math.h>
 #include <string.h>
 
+#define QUOTING_BLOCK ((size_t)256)
+#define LONGEST_ESCAPE 6
+
+/* Writes a byte that cannot stand for itself in a string, and returns the end. */
+static char *put_escape(char *to, unsigned char byte)
+{
+    static const char letters[0x80] = {
+        ['"'] = '"', ['\\'] = '\\', ['\n'] = 'n', ['\r'] = 'r', ['\t'] = 't'};
+
+    if (byte >= 0x80)
+        return mempcpy(to, UTF8_REPLACEMENT, strlen(UTF8_REPLACEMENT));
+    *to++ = '\\';
+    if (letters[byte]) {
+        *to++ = letters[byte];
+        return to;
+    }
+    to = mempcpy(to, "u00", 3);
+    *to++ = (char)('0' + (byte >> 4));
+    *to++ = "0123456789abcdef"[byte & 0xF];
+    return to;
+}
+
+/* In place, a block at a time: binary output is nearly all escapes. */
 static void put_quoted(struct buf *out, const char *text, size_t len)
 {
-    static const char controls[] = "\"\\\n\r\t", letters[] = "\"\\nrt";
-    size_t copied = 0;
     uint32_t character;
 
     buf_putc(out, '"');
     for (size_t at = 0; at < len;) {
-        unsigned char byte = (unsigned char)text[at];
-        size_t size = byte < 0x80 ? byte >= 0x20 && byte != '"' && byte != '\\'
-                                  : utf8_decode(text + at, len - at, &character);
-        if (size) {
-            at += size;
-            continue;
+        size_t stop = len - at < QUOTING_BLOCK ? len : at + QUOTING_BLOCK;
+        char *to = buf_reserve(out, (stop - at) * LONGEST_ESCAPE);
+        while (at < stop) {
+            unsigned char byte = (unsigned char)text[at];
+            size_t size = byte < 0x80 ? byte >= 0x20 && byte != '"' && byte != '\\'
+                                      : utf8_decode(text + at, len - at, &character);
+            if (!size)
+                to = put_escape(to, (unsigned char)text[at++]);
+            while (size--)
+                *to++ = text[at++];
         }
-        buf_add(out, text + copied, at - copied);
-        const char *control = byte ? strchr(controls, byte) : NULL;
-        if (control)
-            buf_add(out, (char[]){'\\', letters[control - controls]}, 2);
-        else if (byte < 0x20)
-            buf_printf(out, "\\u%04x", byte);
-        else
-            utf8_encode(out, UNICODE_REPLACEMENT);
-        copied = ++at;
+        buf_end_at(out, to);
     }
-    buf_add(out, text + copied, len - copied);
     buf_putc(out, '"');
 }
 
@@ -156,16 +173,13 @@ void json_splice(struct buf *out, struct json object)
 
 void json_minify(struct buf *out, struct json value)
 {
-    bool in_string = false;
     size_t copied = 0;
 
     for (size_t at = 0; at < value.len; at++) {
-        char byte = value.text[at];
-        if (byte == '"') {
-            in_string = !in_string;
-        } else if (byte == '\\') {
-            at++;
-        } else if (!in_string && (unsigned char)byte <= ' ') {
+        if (value.text[at] == '"') {
+            at =
+                (size_t)(json_string_end(value.text + at, value.text + value.len) - value.text) - 1;
+        } else if ((unsigned char)value.text[at] <= ' ') {
             buf_add(out, value.text + copied, at - copied);
             copied = at + 1;
         }

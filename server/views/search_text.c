@@ -14,7 +14,8 @@ static void add_value(struct buf *out, struct json value, int depth)
 {
     if (json_type(value) == JSON_STRING) {
         scoped_free char *text = json_strdup(value);
-        buf_printf(out, "%s\n", text);
+        buf_puts(out, text);
+        buf_putc(out, '\n');
     } else if (json_type(value) == JSON_NUMBER) {
         buf_printf(out, "%.*s\n", (int)value.len, value.text);
     }

@@ -47,6 +47,51 @@ static void test_minify(void)
     CHECK_STR(out.data, "{\"a \\\" b\\\\\":[1,\" \"]}");
 }
 
+/* Long runs of each kind of byte, at each distance, and across the blocks that the writer uses. */
+static void test_dense_escapes(void)
+{
+    static const struct {
+        size_t len;
+        const char *raw, *quoted, *decoded;
+    } kinds[] = {
+        {1, "\0", "\\u0000", "\uFFFD"},
+        {1, "\x1b", "\\u001b", "\x1b"},
+        {1, "\b", "\\u0008", "\b"},
+        {1, "\"", "\\\"", "\""},
+        {1, "\\", "\\\\", "\\"},
+        {1, "\t", "\\t", "\t"},
+        {1, "\xff", "\uFFFD", "\uFFFD"},
+        {2, "\\\"", "\\\\\\\"", "\\\""},
+        {4, "😀", "😀", "😀"},
+        {2, "\xe2\x82", "\uFFFD\uFFFD", "\uFFFD\uFFFD"},
+    };
+
+    for (size_t k = 0; k < countof(kinds); k++) {
+        for (int gap = 0; gap < 20; gap++) {
+            scoped_buf struct buf raw = {0}, quoted = {0}, decoded = {0};
+            scoped_buf struct buf out = {0}, minified = {0};
+            for (int i = 0; i < 600; i++) {
+                buf_printf(&raw, "%*s", gap, "");
+                buf_add(&raw, kinds[k].raw, kinds[k].len);
+                buf_printf(&quoted, "%*s%s", gap, "", kinds[k].quoted);
+                buf_printf(&decoded, "%*s%s", gap, "", kinds[k].decoded);
+            }
+            scoped_free char *spaced = xprintf("{ \"a\": \"%s\", \"b\": 1 }", quoted.data);
+            scoped_free char *expected = xprintf("{\"a\":\"%s\",\"b\":1}", quoted.data);
+            json_open(&out, NULL, '{');
+            json_put_buf(&out, "a", &raw);
+            json_put_int(&out, "b", 1);
+            json_close(&out, '}');
+            CHECK_STR(out.data, expected);
+            json_minify(&minified, parse(spaced));
+            CHECK_STR(minified.data, expected);
+            scoped_free char *back = json_strdup(json_get(json_of(&out), "a"));
+            CHECK_STR(back, decoded.data);
+            CHECK(json_int(json_get(json_of(&out), "b"), 0) == 1);
+        }
+    }
+}
+
 static void test_canonical(void)
 {
     static const char *const cases[][2] = {
@@ -94,6 +139,7 @@ int main(void)
 {
     test_writer();
     test_minify();
+    test_dense_escapes();
     test_canonical();
     test_merge();
 }

@@ -179,9 +179,9 @@ static void write_outcome(struct page *page)
 
 static void write_progress(struct page *page)
 {
-    if (json_present(page->record->sandbox_delay))
+    if (json_present(page->record->delay))
         html(&page->body, "<p class=\"notice warn\">Waiting for a sandbox: {}</p>",
-             page->record->sandbox_delay);
+             page->record->delay);
     html(&page->body, "<p class=\"notice info\" role=\"status\">{} ",
          page->record->status == RUN_QUEUED ? "Waiting for its turn." : "Running.");
     if (page->refreshes)

@@ -50,6 +50,11 @@ bool json_present(struct json value)
     return json_type(value) > JSON_NULL;
 }
 
+struct json json_or_null(struct json value)
+{
+    return value.text ? value : JSON_LITERAL("null");
+}
+
 bool json_true(struct json value)
 {
     return value.text && value.text[0] == 't';

@@ -46,6 +46,8 @@ enum json_type json_type(struct json value);
 const char *json_type_name(enum json_type type);
 /* Neither absent nor null. */
 bool json_present(struct json value);
+/* The value, or null in place of an absent one. */
+struct json json_or_null(struct json value);
 bool json_true(struct json value);
 /* Whether the two have the same text. */
 bool json_same(struct json a, struct json b);

@@ -3,13 +3,20 @@
 
 #include "server/journal/record.h"
 
+/* Where copies go. Once `to` has refused one, `err.code` is set and no more are made. */
+struct copier {
+    struct record *to;
+    int64_t at;
+    struct error err;
+};
+
 /* Each adds what `to` lacks, so that a copy cut by a crash can be finished. */
 
 /* The step up to its execution: message, reply, proposal, review, start and clock readings. */
-void copy_step_opening(struct record *to, const struct step *step, int64_t at);
-/* The call's request and outcome, in the last step of `to`. Returns the copy. */
-struct call *copy_call(struct record *to, const struct call *call, int64_t at);
+void copy_step_opening(struct copier *copier, const struct step *step);
+/* The call's request and outcome, in the last step of `to`. */
+void copy_call(struct copier *copier, const struct call *call);
 /* All of a finished step of `from`. */
-void copy_step(struct record *to, const struct record *from, const struct step *step, int64_t at);
+void copy_step(struct copier *copier, const struct record *from, const struct step *step);
 /* What the model was told after the step, if it was told anything. */
-void copy_observation(struct record *to, const struct step *step, int64_t at);
+void copy_observation(struct copier *copier, const struct step *step);

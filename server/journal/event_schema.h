@@ -1,7 +1,6 @@
 /*
- * The record checks that events can follow one another, and trusts what is in them, since the
- * runner made them. This checks what is in an event from outside, so that views, replays and forks
- * find what they rely on. No I/O.
+ * Checks an imported event against event_table.h, and for what no one field's type can say, so that
+ * views, replays and forks find what they rely on. No I/O.
  */
 #pragma once
 

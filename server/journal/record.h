@@ -1,7 +1,8 @@
 /*
  * A run's journal in memory, and what follows from it. The runner, the views, replay and fork all
- * read a run through this one fold. Only adding an event changes a record; every JSON slice here
- * points into an event, and lives as long as the record. No I/O. docs/journal.md lists the events.
+ * read a run through this one fold. Only adding an event changes a record, and one that is refused
+ * changes nothing. Every JSON slice here points into an event, and lives as long as the record. No
+ * I/O. event_table.h lists the events.
  */
 #pragma once
 
@@ -10,40 +11,10 @@
 #include "base/id.h"
 #include "base/json/json.h"
 #include "base/map.h"
+#include "server/journal/events.h"
 #include "server/journal/usage.h"
 
 #define JOURNAL_FORMAT 1
-
-enum event_type {
-    EVENT_RUN_CREATED,
-    EVENT_RUN_SEEDED,
-    EVENT_RUN_STARTED,
-    EVENT_RUN_SUSPENDED,
-    EVENT_RUN_PARKED,
-    EVENT_RUN_MESSAGE,
-    EVENT_RUN_PLANNED,
-    EVENT_RUN_COMPACTED,
-    EVENT_RUN_WAITING,
-    EVENT_RUN_DECIDED,
-    EVENT_RUN_STOPPING,
-    EVENT_RUN_FINISHED,
-    EVENT_SANDBOX_DELAYED,
-    EVENT_SANDBOX_STARTED,
-    EVENT_SANDBOX_LOST,
-    EVENT_REBUILD_DIFFERED,
-    EVENT_MODEL_REPLIED,
-    EVENT_STEP_PROPOSED,
-    EVENT_STEP_REPAIRED,
-    EVENT_STEP_PREVIEWED,
-    EVENT_STEP_STARTED,
-    EVENT_STEP_CLOCK,
-    EVENT_STEP_FINISHED,
-    EVENT_STEP_OBSERVED,
-    EVENT_CALL_REQUESTED,
-    EVENT_CALL_DELEGATED,
-    EVENT_CALL_SENT,
-    EVENT_CALL_FINISHED,
-};
 
 enum run_status {
     RUN_QUEUED,
@@ -67,7 +38,6 @@ enum call_status {
 };
 
 /* NULL-terminated, and in the order of their enums. */
-extern const char *const event_type_names[];
 extern const char *const run_status_names[];
 extern const char *const run_kind_names[];
 extern const char *const call_status_names[];
@@ -171,7 +141,7 @@ struct record {
     struct json waiting, stopping, finished, sandbox; /* The data of the events of those names. */
     struct preface preface;                           /* Of the next step. */
     int differing_step; /* Printed something else in a rebuild, and the model has not been told. */
-    struct json sandbox_delay; /* Why a sandbox that it needs has not started: a string. */
+    struct json delay;  /* Why it is queued, or why its sandbox has not started: a string. */
     int recoveries, losses; /* Of the server and of a sandbox, since the run last got anywhere. */
     int killed_steps;
     int64_t active_ms; /* Time spent running, up to the last event. */
@@ -194,18 +164,23 @@ void record_free(struct record *record);
 #define scoped_record __attribute__((cleanup(record_free_indirect)))
 void record_free_indirect(struct record **record);
 
-/* Adds an event that the runner made, and which must therefore fit. Copies `data`. */
-void record_append(struct record *record, enum event_type type, int64_t at, struct json data);
+/* Adds an event that this server made, and copies `data`. Fails with `internal_error` if the event
+ * is not as event_table.h says, or cannot follow those before it. */
+int record_append(struct record *record, enum event_type type, int64_t at, struct json data,
+                  struct error *err);
+/* The same for data from another journal, whose fields were checked when it was first stored. */
+int record_append_copy(struct record *record, enum event_type type, int64_t at, struct json data,
+                       struct error *err);
 /* Adds an event from a database or a file; an event_visitor whose `arg` is the record. Fails with
- * `journal_damaged` unless its number, hash and content follow from the events before it, after
- * which the record may only be freed. */
+ * `journal_damaged` unless its number, hash and content follow from the events before it. */
 int record_restore(void *arg, const struct stored_event *event, struct error *err);
 /* The event numbered `seq`, as it is stored. Stays valid until the record is freed, but for `hash`,
  * which moves when an event is added. */
 struct stored_event record_event(const struct record *record, int64_t seq);
 
 bool record_ended(const struct record *record);
-/* NULL if there is no such step. */
+/* NULL if there is no such step or call. */
+struct call *record_call(const struct record *record, int64_t number);
 struct step *record_step(const struct record *record, int number);
 struct step *record_last_step(const struct record *record);
 /* The call that was a step's `occurrence`th with this digest of target and arguments, or NULL. */

@@ -92,8 +92,7 @@ void broker_answer(struct machine *machine, int64_t asker, const struct call *ca
     /* Code that was told of an unknown outcome would retry. */
     if (!call_settled(call) || call->status == CALL_CANCELLED)
         return;
-    struct buf frame = event_begin(0);
-    json_put_str(&frame, "type", "result");
+    struct buf frame = frame_open("result", 0);
     json_put_int(&frame, "id", asker);
     if (call->status == CALL_SUCCEEDED)
         json_put(&frame, "value", json_get(call->outcome, "result"));
@@ -143,7 +142,7 @@ struct json broker_put_unbound(struct buf *out, const struct record *record, str
 /* What the caller bound wins, and is journalled, approved and matched like the rest. */
 static void put_arguments(struct buf *data, const struct record *record, const struct ask *ask)
 {
-    json_open(data, "arguments", '{');
+    json_open(data, NULL, '{');
     struct json bound = broker_put_unbound(data, record, ask->target, ask->arguments);
     json_put_members(data, bound, NULL);
     json_close(data, '}');
@@ -163,15 +162,13 @@ static void admit(struct machine *machine, const struct ask *ask)
         execution_lost(machine, "call_limit", message);
         return;
     }
-    struct buf data = event_begin(machine->execution.step->number);
-    json_put_int(&data, "call", record->call_count + 1);
-    json_put(&data, "target", ask->target);
-    json_put_str(&data, "effect", reads ? "read" : "write");
-    json_put_str(&data, "match", ask->match);
-    json_put_int(&data, "occurrence", ask->occurrence);
-    put_arguments(&data, record, ask);
-    machine_emit(machine, EVENT_CALL_REQUESTED, &data);
-    await_call(effects_open(machine, record->calls[record->call_count - 1]), ask);
+    scoped_buf struct buf arguments = {0};
+    put_arguments(&arguments, record, ask);
+    if (EMIT(machine, EVENT_CALL_REQUESTED, .step = machine->execution.step->number,
+             .call = record->call_count + 1, .target.json = ask->target,
+             .effect.str = reads ? "read" : "write", .match.str = ask->match,
+             .occurrence = ask->occurrence, .arguments = json_of(&arguments)))
+        await_call(effects_open(machine, record->calls[record->call_count - 1]), ask);
 }
 
 /* With threads, a new call can come before the recorded ones. It goes live only after them. */
@@ -204,13 +201,16 @@ static void repeat_call(struct machine *machine, const struct ask *ask, struct c
 {
     struct execution *execution = &machine->execution;
     struct open_call *open = effects_find(machine, recorded);
+    struct copier copier = {machine->record, machine_now(machine)};
     char number[16];
 
     map_put(&execution->made, number_text(recorded, number), recorded);
     execution->unmade -= must_recur(recorded);
     if (machine->parts.tape && !execution->rebuilding)
-        copy_call(machine->record, recorded, machine_now(machine));
-    if (open)
+        copy_call(&copier, recorded);
+    if (copier.err.code)
+        machine_fault(machine, copier.err.message);
+    else if (open)
         await_call(open, ask);
     else
         broker_answer(machine, ask->id, recorded);

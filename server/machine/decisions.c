@@ -14,13 +14,11 @@ void decisions_wait(struct machine *machine, const char *reason, const struct ca
     const struct record *record = machine->record;
     scoped_free char *id =
         xprintf("wait%s_%" PRId64, strchr(record->id, '_'), record->event_count + 1);
-    struct buf data = event_begin(record->step_count + (strcmp(reason, "next_step") == 0));
+    struct buf data =
+        EVENT_OPEN(EVENT_RUN_WAITING,
+                   .step = record->step_count + (strcmp(reason, "next_step") == 0), .id.str = id,
+                   .reason.str = reason, .message.str = message, .call = call ? call->number : 0);
 
-    json_put_str(&data, "id", id);
-    json_put_str(&data, "reason", reason);
-    json_put_str(&data, "message", message);
-    if (call)
-        json_put_int(&data, "call", call->number);
     if (call && call->write)
         json_put_int(&data, "alike", effects_count_alike(machine, call));
     if (strcmp(reason, "effect_in_doubt") != 0)
@@ -38,12 +36,9 @@ int64_t decisions_expiry(const struct record *record)
 
 void decisions_expire(struct machine *machine)
 {
-    struct buf data = event_begin(machine->record->step_count);
-
-    json_put(&data, "id", json_get(machine->record->waiting, "id"));
-    json_put_str(&data, "decision", "reject");
-    json_put_bool(&data, "expired", true);
-    machine_emit(machine, EVENT_RUN_DECIDED, &data);
+    EMIT(machine, EVENT_RUN_DECIDED, .step = machine->record->step_count,
+         .id.json = json_get(machine->record->waiting, "id"), .decision.str = "reject",
+         .expired = true);
 }
 
 bool decision_is(struct json decision, const char *word)
@@ -159,10 +154,10 @@ int machine_decide(struct machine *machine, struct json body, const char *author
                          record->status == RUN_WAITING ? " on something else" : "");
     if (check_decision(record, body, err) < 0)
         return -1;
-    struct buf data = event_begin(record->step_count);
-    json_put_str(&data, "author", author);
+    struct buf data =
+        EVENT_OPEN(EVENT_RUN_DECIDED, .step = record->step_count, .author.str = author);
     json_put_members(&data, body, NULL);
-    machine_emit(machine, EVENT_RUN_DECIDED, &data);
+    bool recorded = machine_emit(machine, EVENT_RUN_DECIDED, &data);
     machine_advance(machine);
-    return 0;
+    return recorded ? 0 : error_set(err, ERR_INTERNAL, "internal_error", "%s", machine->fault);
 }

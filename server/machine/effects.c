@@ -96,17 +96,20 @@ int effects_count_alike(const struct machine *machine, const struct call *call)
     return ledger_count_alike(machine->parts.ledger, write_digest(call, digest));
 }
 
-static struct buf call_event_begin(const struct call *call, const char *effect_id)
+/* Fills in the fields that name the call and its write. `effect_id` is "" if there is none. */
+static void finish_call(struct machine *machine, const struct call *call, const char *effect_id,
+                        struct EVENT_CALL_FINISHED_fields fields)
 {
-    struct buf data = event_begin(call->step->number);
     char digest[DIGEST_SIZE];
 
-    json_put_int(&data, "call", call->number);
+    fields.step = call->step->number;
+    fields.call = call->number;
     if (*effect_id) {
-        json_put_str(&data, "effect_id", effect_id);
-        json_put_str(&data, "digest", write_digest(call, digest));
+        fields.effect_id.str = effect_id;
+        fields.digest.str = write_digest(call, digest);
     }
-    return data;
+    struct buf data = EVENT_CALL_FINISHED_open(&fields);
+    machine_emit(machine, EVENT_CALL_FINISHED, &data);
 }
 
 /* With part of its digest, so that a run restored from an old backup cannot give one write the key
@@ -125,23 +128,20 @@ static void succeed(struct machine *machine, const struct call *call, struct jso
 {
     /* A write that the caller ran was never sent, and enters the ledger only now. */
     scoped_free char *own = call->write ? effect_id_for(machine, call) : xstrdup("");
-    struct buf data = call_event_begin(call, reused ? reused->effect_id : own);
 
-    json_put_str(&data, "status", "succeeded");
-    json_put_str(&data, "source", reused ? "journal" : "live");
-    json_put(&data, "result", result);
-    machine_emit(machine, EVENT_CALL_FINISHED, &data);
+    finish_call(machine, call, reused ? reused->effect_id : own,
+                (struct EVENT_CALL_FINISHED_fields){.status.str = "succeeded",
+                                                    .source.str = reused ? "journal" : "live",
+                                                    .result = json_or_null(result)});
 }
 
 static void conclude(struct machine *machine, const struct call *call, enum call_status status,
                      const char *code, const char *message)
 {
-    struct buf data = call_event_begin(call, call->effect_id);
-
-    json_put_str(&data, "status", call_status_names[status]);
-    json_put_str(&data, "source", "live");
-    put_error(&data, code, message, 0);
-    machine_emit(machine, EVENT_CALL_FINISHED, &data);
+    finish_call(machine, call, call->effect_id,
+                (struct EVENT_CALL_FINISHED_fields){.status.str = call_status_names[status],
+                                                    .source.str = "live",
+                                                    .error = {code, message}});
 }
 
 static void send_call(struct machine *machine, struct open_call *open)
@@ -154,8 +154,10 @@ static void send_call(struct machine *machine, struct open_call *open)
     }
     if (call->write) {
         scoped_free char *effect_id = effect_id_for(machine, call);
-        struct buf data = call_event_begin(call, effect_id);
-        machine_emit(machine, EVENT_CALL_SENT, &data);
+        char digest[DIGEST_SIZE];
+        if (!EMIT(machine, EVENT_CALL_SENT, .step = call->step->number, .call = call->number,
+                  .effect_id.str = effect_id, .digest.str = write_digest(call, digest)))
+            return;
         ledger_entry(machine->parts.ledger, effect_id)->in_flight = true;
     }
     open->in_flight = true;
@@ -374,7 +376,7 @@ static void advance_unknown(struct machine *machine, struct open_call *open)
         decisions_wait(machine, "effect_in_doubt", call, err.message);
     } else if (decision_is(call->decision, "retry")) {
         send_call(machine, open);
-    } else if (open->idempotent && call->sends < MAX_SENDS) {
+    } else if (open->idempotent && call->sends > 0 && call->sends < MAX_SENDS) {
         int64_t due = call->finished_at + (FIRST_RESEND_MS << 2 * (call->sends - 1));
         if (due <= machine_now(machine))
             send_call(machine, open);
@@ -417,8 +419,10 @@ void effects_advance(struct machine *machine)
         if (call->status == CALL_REQUESTED && *call->sub_agent)
             sub_agents_advance(machine, open);
         if (call->status == CALL_SENT && !open->in_flight)
-            conclude(machine, call, CALL_UNKNOWN, "server_crashed",
-                     "the server stopped while the write was being sent");
+            conclude(machine, call, CALL_UNKNOWN,
+                     machine->fault ? "internal_error" : "server_crashed",
+                     machine->fault ? "the write's outcome could not be recorded"
+                                    : "the server stopped while the write was being sent");
         if (call->status == CALL_UNKNOWN)
             advance_unknown(machine, open);
         if (!call_settled(call)) {
@@ -439,8 +443,11 @@ void machine_on_call_done(struct machine *machine, const struct call *call,
     /* A resend that did not get through leaves the first attempt as doubtful as it was. */
     bool unknown =
         call->write && (outcome->status == TOOL_UNKNOWN || (call->sends > 1 && outcome->transient));
+    struct open_call *open = effects_find(machine, call);
 
-    effects_find(machine, call)->in_flight = false;
+    if (!open || !open->in_flight)
+        return;
+    open->in_flight = false;
     if (outcome->status == TOOL_SUCCEEDED)
         succeed(machine, call, outcome->result, NULL);
     else if (!unknown && outcome->error.kind == ERR_FORBIDDEN)

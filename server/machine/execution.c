@@ -78,15 +78,19 @@ static int count_tool_calls(const struct record *record, const struct step *step
 void machine_on_sandbox_ready(struct machine *machine, struct json info)
 {
     const struct record *record = machine->record;
-    struct buf data = event_begin(0);
-    struct buf frame = event_begin(0);
 
+    if (machine->sandbox != SANDBOX_STARTING)
+        return;
+    struct buf data = EVENT_OPEN(EVENT_SANDBOX_STARTED);
     json_put_members(&data, info, NULL);
-    machine_emit(machine, EVENT_SANDBOX_STARTED, &data);
+    if (!machine_emit(machine, EVENT_SANDBOX_STARTED, &data)) {
+        machine_advance(machine);
+        return;
+    }
     machine->sandbox = SANDBOX_READY;
     machine->failed_starts = 0;
 
-    json_put_str(&frame, "type", "start");
+    struct buf frame = frame_open("start", 0);
     json_put(&frame, "seed", record->seed);
     json_put(&frame, "runtime", json_get(json_get(record->created, "runtime"), "name"));
     json_put_int(&frame, "output_kb", machine->policy.output_kb);
@@ -112,7 +116,7 @@ static void execute(struct machine *machine, struct step *step)
     bool interrupted = step->call_count || step->clock_count;
     double factor = rebuilding ? REBUILD_TIME_FACTOR : 1;
     size_t output_limit = (size_t)machine->policy.output_kb * KIB;
-    struct buf frame = event_begin(step->number);
+    struct buf frame = frame_open("exec", step->number);
 
     machine->execution = (struct execution){
         .step = step,
@@ -124,7 +128,6 @@ static void execute(struct machine *machine, struct step *step)
     };
     broker_begin(machine);
 
-    json_put_str(&frame, "type", "exec");
     json_put_str(&frame, "mode",
                  rebuilding || machine->parts.tape ? "repeat"
                  : interrupted                     ? "resume"
@@ -162,14 +165,12 @@ static struct buf outcome_begin(const struct execution *execution, const struct 
 {
     static const struct capture silence = {0};
     bool running = execution->step == step;
-    struct buf data = event_begin(step->number);
+    struct json files = running ? json_of(&execution->files) : (struct json){0};
+    struct buf data =
+        EVENT_OPEN(EVENT_STEP_FINISHED, .step = step->number, .killed = killed, .final = final,
+                   .artifacts = files.text ? json_get(files, "artifacts") : JSON_LITERAL("[]"),
+                   .skipped_outputs = json_get(files, "skipped_outputs"));
 
-    json_put_bool(&data, "killed", killed);
-    json_put_bool(&data, "final", final);
-    if (running && execution->files.len)
-        json_put_members(&data, json_of(&execution->files), NULL);
-    else
-        json_put(&data, "artifacts", JSON_LITERAL("[]"));
     capture_write(running ? &execution->out : &silence, &data, "stdout");
     capture_write(running ? &execution->err : &silence, &data, "stderr");
     return data;
@@ -181,7 +182,10 @@ void execution_abort(struct machine *machine, const char *code, const char *mess
     bool started = step->start.text != NULL;
     struct buf data = outcome_begin(&machine->execution, step, started, false);
 
-    put_error(&data, code, message, 0);
+    json_open(&data, "error", '{');
+    json_put_str(&data, "code", code);
+    json_put_str(&data, "message", message);
+    json_close(&data, '}');
     machine_emit(machine, EVENT_STEP_FINISHED, &data);
     if (started)
         execution_drop(machine);
@@ -206,24 +210,19 @@ void execution_lost(struct machine *machine, const char *code, const char *messa
         execution_abort(machine, code, message);
 }
 
-static void emit_message(struct machine *machine, enum event_type type, const char *message)
-{
-    struct buf data = event_begin(machine_current_step(machine));
-
-    json_put_str(&data, "message", message);
-    machine_emit(machine, type, &data);
-}
-
 void machine_on_sandbox_delayed(struct machine *machine, const char *cause)
 {
-    if (!json_is(machine->record->sandbox_delay, cause))
-        emit_message(machine, EVENT_SANDBOX_DELAYED, cause);
+    if (!json_is(machine->record->delay, cause) &&
+        !EMIT(machine, EVENT_SANDBOX_DELAYED, .step = machine_current_step(machine),
+              .message.str = cause))
+        machine_advance(machine);
 }
 
 /* The step is left interrupted, as by a crash, and so runs again on its recorded calls. */
 static void start_over(struct machine *machine, const struct error *why)
 {
-    emit_message(machine, EVENT_SANDBOX_LOST, why->message);
+    EMIT(machine, EVENT_SANDBOX_LOST, .step = machine_current_step(machine),
+         .message.str = why->message);
     execution_drop(machine);
     if (machine->record->losses >= MAX_LOSSES)
         machine_fail(machine, machine_current_step(machine), why->code,
@@ -265,10 +264,9 @@ static int record_clock(struct machine *machine, struct json frame)
     if (readings.len > MAX_CLOCK_FRAGMENT || execution->step->clock_bytes > MAX_CLOCK_PER_STEP ||
         json_parse(readings.text, readings.len, &readings, &err) < 0)
         return -1;
-    struct buf data = event_begin(execution->step->number);
-    json_put(&data, "readings", readings);
-    machine_emit(machine, EVENT_STEP_CLOCK, &data);
-    return 0;
+    return EMIT(machine, EVENT_STEP_CLOCK, .step = execution->step->number, .readings = readings)
+               ? 0
+               : -1;
 }
 
 static bool is_text_or_null(struct json value)
@@ -338,9 +336,10 @@ static void check_rebuilt(struct machine *machine, const struct step *step, stru
     }
     found = compare_output(step->outcome, json_of(&rebuilt));
     if (found.field) {
-        struct buf data = event_begin(step->number);
-        difference_write(&data, "difference", step->number, &found);
-        machine_emit(machine, EVENT_REBUILD_DIFFERED, &data);
+        scoped_buf struct buf difference = {0};
+        difference_write(&difference, NULL, step->number, &found);
+        EMIT(machine, EVENT_REBUILD_DIFFERED, .step = step->number,
+             .difference = json_of(&difference));
     }
 }
 

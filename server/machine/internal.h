@@ -79,6 +79,8 @@ struct machine {
     int64_t retry_at; /* When a call that could not go on wants another look, or 0. */
     bool active;
     int64_t last_active_at; /* Of the last event made with a slot. */
+    char *fault;            /* The first broken invariant, as the run's error message. */
+    bool cannot_wind_down;  /* One broke while the run was stopping. */
 
     bool previewing;
     enum question asking;
@@ -101,10 +103,16 @@ int64_t machine_active_ms(const struct machine *machine);
 int machine_current_step(const struct machine *machine);
 /* Does all that the record and the machine's state call for. Every input ends with it. */
 void machine_advance(struct machine *machine);
-/* Opens an event's data, with its step unless that is 0. */
-struct buf event_begin(int step);
-/* Closes the data, adds the event and frees the buffer. */
-void machine_emit(struct machine *machine, enum event_type type, struct buf *data);
+/* Closes the data from EVENT_OPEN(), adds the event and frees the buffer. If the record refuses the
+ * event, this is machine_fault() and returns false: nothing that it announced may then be done. */
+bool machine_emit(struct machine *machine, enum event_type type, struct buf *data);
+/* Both at once: EMIT(machine, EVENT_RUN_STARTED, .recovery = true). */
+#define EMIT(machine, type, ...) \
+    machine_emit(machine, type, (struct buf[]){EVENT_OPEN(type, __VA_ARGS__)})
+/* Logs a broken invariant, and begins to end the run for it. Returns false. */
+bool machine_fault(struct machine *machine, const char *what);
+/* Opens the header of a frame for a worker, with its step unless that is 0. */
+struct buf frame_open(const char *type, int step);
 /* Queues a command, which takes `data` if that is not NULL. */
 struct machine_command *machine_queue_command(struct machine *machine, enum command_type type,
                                               struct buf *data);
@@ -115,13 +123,12 @@ void machine_fail(struct machine *machine, int step, const char *code, const cha
     __attribute__((format(printf, 4, 5)));
 /* Fails a replay or a rebuild because of a difference. */
 void machine_diverge(struct machine *machine, int step, const struct difference *found);
-void put_error(struct buf *out, const char *code, const char *message, int step);
 
 /* steps.c */
 
 void steps_advance(struct machine *machine);
-/* Writes the "error" of a run that has used up its steps. */
-void steps_put_exhaustion(struct buf *out, const struct record *record);
+/* Ends a run that has used up its steps. `usage` and `answer` may be absent. */
+void steps_exhaust(struct machine *machine, struct json usage, struct json answer);
 
 /* replay.c */
 

@@ -1,5 +1,6 @@
 #include "server/machine/internal.h"
 
+#include "base/log.h"
 #include "base/mem.h"
 
 #include <stdarg.h>
@@ -41,6 +42,7 @@ void machine_free(struct machine *machine)
     }
     effects_free(machine);
     execution_clear(&machine->execution);
+    free(machine->fault);
     free(machine);
 }
 
@@ -76,38 +78,35 @@ bool machine_idle(const struct machine *machine)
            TAILQ_EMPTY(&machine->commands);
 }
 
-struct buf event_begin(int step)
+struct buf frame_open(const char *type, int step)
 {
-    struct buf data = {0};
+    struct buf frame = {0};
 
-    json_open(&data, NULL, '{');
+    json_open(&frame, NULL, '{');
     if (step)
-        json_put_int(&data, "step", step);
-    return data;
+        json_put_int(&frame, "step", step);
+    json_put_str(&frame, "type", type);
+    return frame;
 }
 
-void machine_emit(struct machine *machine, enum event_type type, struct buf *data)
+bool machine_emit(struct machine *machine, enum event_type type, struct buf *data)
 {
     struct record *record = machine->record;
-    struct error unused; /* Our own events are well formed. */
+    struct error err;
 
     json_close(data, '}');
-    record_append(record, type, machine_now(machine), json_of(data));
+    int status = record_append(record, type, machine_now(machine), json_of(data), &err);
     buf_free(data);
+    if (status < 0)
+        return machine_fault(machine, err.message);
     if (machine->active)
         machine->last_active_at = last_event_at(machine);
     while (machine->ledgered < record->event_count) {
         struct stored_event event = record_event(record, ++machine->ledgered);
-        if (event.in_ledger)
-            ledger_add(machine->parts.ledger, &event, &unused);
+        if (event.in_ledger && ledger_add(machine->parts.ledger, &event, &err) < 0)
+            return machine_fault(machine, err.message);
     }
-}
-
-static void emit_bare(struct machine *machine, enum event_type type)
-{
-    struct buf data = event_begin(0);
-
-    machine_emit(machine, type, &data);
+    return true;
 }
 
 struct machine_command *machine_queue_command(struct machine *machine, enum command_type type,
@@ -171,16 +170,6 @@ void machine_on_durable(struct machine *machine, int64_t events)
     machine->parts.durable = events;
 }
 
-void put_error(struct buf *out, const char *code, const char *message, int step)
-{
-    json_open(out, "error", '{');
-    json_put_str(out, "code", code);
-    json_put_str(out, "message", message);
-    if (step)
-        json_put_int(out, "step", step);
-    json_close(out, '}');
-}
-
 int machine_current_step(const struct machine *machine)
 {
     const struct record *record = machine->record;
@@ -216,26 +205,44 @@ void machine_fail(struct machine *machine, int step, const char *code, const cha
     va_start(args, format);
     vsnprintf(message, sizeof(message), format, args);
     va_end(args);
-    struct buf data = event_begin(0);
-    json_put_str(&data, "status", "failed");
-    put_error(&data, code, message, step);
-    machine_emit(machine, EVENT_RUN_STOPPING, &data);
+    EMIT(machine, EVENT_RUN_STOPPING, .status.str = "failed", .error = {code, message, step});
+}
+
+bool machine_fault(struct machine *machine, const char *what)
+{
+    bool first = !machine->fault;
+
+    log_error(machine->record->id, "internal error: %s", what);
+    machine->cannot_wind_down = is_over(machine->record);
+    machine->active = false;
+    if (first) {
+        machine->fault = xprintf("A fault in Reprise ended the run: %s", what);
+        machine_fail(machine, machine_current_step(machine), "internal_error", "%s",
+                     machine->fault);
+    }
+    return false;
+}
+
+void machine_break(struct machine *machine, const char *what)
+{
+    machine_fault(machine, what);
+    machine_advance(machine);
 }
 
 void machine_diverge(struct machine *machine, int step, const struct difference *found)
 {
     bool replay = machine->parts.tape != NULL;
+    scoped_buf struct buf difference = {0};
     scoped_free char *message =
         xprintf("%s, step %d differed from its record in: %s",
                 replay ? "In the replay" : "When the run's state was rebuilt", step, found->field);
 
     if (is_over(machine->record))
         return;
-    struct buf data = event_begin(0);
-    json_put_str(&data, "status", "failed");
-    put_error(&data, replay ? "replay_diverged" : "rebuild_diverged", message, step);
-    difference_write(&data, "first_difference", step, found);
-    machine_emit(machine, EVENT_RUN_STOPPING, &data);
+    difference_write(&difference, NULL, step, found);
+    EMIT(machine, EVENT_RUN_STOPPING, .status.str = "failed",
+         .error = {replay ? "replay_diverged" : "rebuild_diverged", message, step},
+         .first_difference = json_of(&difference));
 }
 
 static void stop_model_and_preview(struct machine *machine)
@@ -262,13 +269,20 @@ static void wind_down(struct machine *machine)
         execution_abort(machine, code, message);
     }
     execution_drop(machine);
+    effects_stop_reads(machine);
     effects_advance(machine);
     machine->active = false;
-    if (effects_in_flight(machine) || sub_agents_pending(machine))
+    /* A sub-agent has been told to stop by now, and its report may be what cannot be recorded. */
+    if (effects_in_flight(machine) || (sub_agents_pending(machine) && !machine->cannot_wind_down))
         return;
-    struct buf data = event_begin(0);
-    json_put_members(&data, record->stopping, NULL);
-    machine_emit(machine, EVENT_RUN_FINISHED, &data);
+    if (!machine->cannot_wind_down) {
+        struct buf data = EVENT_OPEN(EVENT_RUN_FINISHED);
+        json_splice(&data, record->stopping);
+        if (machine_emit(machine, EVENT_RUN_FINISHED, &data))
+            return;
+    }
+    EMIT(machine, EVENT_RUN_FINISHED, .status.str = "failed",
+         .error = {"internal_error", machine->fault, machine_current_step(machine)});
 }
 
 void machine_advance(struct machine *machine)
@@ -309,10 +323,7 @@ void machine_start(struct machine *machine)
         machine_advance(machine);
         return;
     }
-    struct buf data = event_begin(0);
-    json_put_bool(&data, "recovery", record->status == RUN_RUNNING);
-    machine_emit(machine, EVENT_RUN_STARTED, &data);
-    machine->active = true;
+    machine->active = EMIT(machine, EVENT_RUN_STARTED, .recovery = record->status == RUN_RUNNING);
     if (record->recoveries > MAX_RECOVERIES)
         machine_fail(machine, machine_current_step(machine), "recovery_limit",
                      "The server crashed %d times while this run made no progress", MAX_RECOVERIES);
@@ -321,10 +332,9 @@ void machine_start(struct machine *machine)
 
 void machine_suspend(struct machine *machine)
 {
-    if (machine->active) {
-        emit_bare(machine, EVENT_RUN_SUSPENDED);
-        machine->active = false;
-    }
+    if (machine->active && !EMIT(machine, EVENT_RUN_SUSPENDED))
+        machine_advance(machine);
+    machine->active = false;
     stop_model_and_preview(machine);
     execution_drop(machine);
     effects_stop_reads(machine);
@@ -334,11 +344,9 @@ void machine_delay(struct machine *machine, const char *cause)
 {
     const struct record *record = machine->record;
 
-    if (machine->active ||
-        (record->status == RUN_QUEUED && !json_is(record->sandbox_delay, cause))) {
-        struct buf data = event_begin(0);
-        json_put_str(&data, "message", cause);
-        machine_emit(machine, EVENT_RUN_SUSPENDED, &data);
+    if (machine->active || (record->status == RUN_QUEUED && !json_is(record->delay, cause))) {
+        if (!EMIT(machine, EVENT_RUN_SUSPENDED, .message.str = cause))
+            machine_advance(machine);
         machine->active = false;
     }
     machine_suspend(machine);
@@ -357,13 +365,9 @@ void machine_evict(struct machine *machine)
 
 void machine_cancel(struct machine *machine, const char *author)
 {
-    if (!is_over(machine->record)) {
-        struct buf data = event_begin(0);
-        json_put_str(&data, "status", "cancelled");
-        put_error(&data, "cancelled", "The run was cancelled", machine_current_step(machine));
-        json_put_str(&data, "author", author);
-        machine_emit(machine, EVENT_RUN_STOPPING, &data);
-    }
+    if (!is_over(machine->record))
+        EMIT(machine, EVENT_RUN_STOPPING, .status.str = "cancelled", .author.str = author,
+             .error = {"cancelled", "The run was cancelled", machine_current_step(machine)});
     machine_advance(machine);
 }
 

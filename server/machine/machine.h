@@ -84,6 +84,9 @@ bool machine_evictable(const struct machine *machine);
 /* Gives up the sandbox if so. */
 void machine_evict(struct machine *machine);
 void machine_cancel(struct machine *machine, const char *author);
+/* Fails the run with `internal_error` for a broken invariant, and logs `what`. As after a cancel,
+ * the run ends once machine_on_call_done() has settled a write in flight. */
+void machine_break(struct machine *machine, const char *what);
 /* `body` is the request of docs/api.md. A refused decision changes nothing. Without `may_review`,
  * only a wait for the run's caller can be decided. */
 int machine_decide(struct machine *machine, struct json body, const char *author, bool may_review,

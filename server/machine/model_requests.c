@@ -59,11 +59,8 @@ static bool compact(struct machine *machine, const char *reason)
 
     if (!context_shrink(machine->record, &shortened, &dropped))
         return false;
-    struct buf data = event_begin(0);
-    json_put_str(&data, "reason", reason);
-    json_put_int(&data, "shortened", shortened);
-    json_put_int(&data, "dropped", dropped);
-    machine_emit(machine, EVENT_RUN_COMPACTED, &data);
+    EMIT(machine, EVENT_RUN_COMPACTED, .reason.str = reason, .shortened = shortened,
+         .dropped = dropped);
     return true;
 }
 
@@ -97,10 +94,10 @@ bool reply_was_cut_short(const struct model_reply *reply)
     return strcmp(reply->finish_reason, "length") == 0;
 }
 
-static void put_usage(const struct machine *machine, struct buf *data,
+static void put_usage(const struct machine *machine, struct buf *data, const char *key,
                       const struct model_reply *reply)
 {
-    json_open(data, "usage", '{');
+    json_open(data, key, '{');
     put_tokens(data, "input_tokens", reply->input_tokens);
     put_tokens(data, "output_tokens", reply->output_tokens);
     if (reply->cached_tokens > 0)
@@ -121,7 +118,7 @@ void model_requests_put_reply(const struct machine *machine, struct buf *data,
 {
     json_put_str(data, "model", reply->model);
     json_put_str(data, "finish_reason", reply->finish_reason);
-    put_usage(machine, data, reply);
+    put_usage(machine, data, "usage", reply);
     json_put_int(data, "ms", machine_now(machine) - machine->asked_at);
     json_put_int(data, "attempts", reply->attempts);
     json_put_buf(data, "text", &reply->text);
@@ -135,7 +132,7 @@ static void record_plan(struct machine *machine, const struct model_reply *reply
 {
     scoped_reply struct reply parsed = {0};
     scoped_buf struct buf told = {0};
-    struct buf data = event_begin(machine->record->step_count + 1);
+    struct buf data = EVENT_OPEN(EVENT_RUN_PLANNED, .step = machine->record->step_count + 1);
 
     model_requests_put_reply(machine, &data, reply);
     reply_parse(buf_str(&reply->text), reply->text.len, false, &parsed);
@@ -170,19 +167,16 @@ static void finish_with_best_effort(struct machine *machine, const struct model_
 {
     struct json schema = json_get(machine->record->agent, "answer_schema");
     scoped_buf struct buf answer = {0};
-    struct buf data = event_begin(0);
+    scoped_buf struct buf usage = {0};
     struct error err;
 
-    json_put_str(&data, "status", "failed");
-    steps_put_exhaustion(&data, machine->record);
     if (reply) {
-        put_usage(machine, &data, reply);
+        put_usage(machine, &usage, NULL, reply);
         read_best_effort(&answer, machine->record, reply);
     }
-    if (answer.len &&
-        (!json_present(schema) || schema_validate(schema, json_of(&answer), &err) == 0))
-        json_put(&data, "answer", json_of(&answer));
-    machine_emit(machine, EVENT_RUN_FINISHED, &data);
+    if (answer.len && json_present(schema) && schema_validate(schema, json_of(&answer), &err) < 0)
+        buf_free(&answer);
+    steps_exhaust(machine, json_of(&usage), json_of(&answer));
 }
 
 static void take_reply(struct machine *machine, enum question question,
@@ -201,7 +195,7 @@ static void take_reply(struct machine *machine, enum question question,
     } else if (question == QUESTION_PLAN) {
         record_plan(machine, reply);
     } else {
-        struct buf data = event_begin(number);
+        struct buf data = EVENT_OPEN(EVENT_MODEL_REPLIED, .step = number);
         model_requests_put_reply(machine, &data, reply);
         machine_emit(machine, EVENT_MODEL_REPLIED, &data);
     }
@@ -212,6 +206,8 @@ void machine_on_reply(struct machine *machine, const struct model_reply *reply,
 {
     enum question question = machine->asking;
 
+    if (!question)
+        return;
     machine->asking = QUESTION_NONE;
     take_reply(machine, question, reply, err);
     machine_advance(machine);

@@ -34,12 +34,12 @@ static void read_structured(struct reply *reply, const struct buf *text)
     buf_add(&reply->said, code.data, code.len);
 }
 
-static void read_calls(struct buf *data, const struct record *record, const struct step *step,
-                       struct reply *reply, const struct buf *text)
+/* Fills `calls` if the reply has any, and `beside` with the words that go with native ones. */
+static void read_calls(const struct record *record, const struct step *step, struct reply *reply,
+                       const struct buf *text, struct buf *calls, struct buf *beside)
 {
     struct json native = json_get(step->reply, "tool_calls");
     scoped_buf struct buf found = {0};
-    scoped_buf struct buf calls = {0};
     scoped_buf struct buf answer = {0};
     /* The reader of code replies cuts text that looks like an observation, which here is content.
      */
@@ -50,16 +50,15 @@ static void read_calls(struct buf *data, const struct record *record, const stru
     if (!json_at(native, 0).text)
         calling_find_in_text(&found, buf_str(&reply->said), reply->said.len, record->tools,
                              step->number);
-    calling_put_ordered(&calls, found.len ? json_of(&found) : native);
-    if (json_at(json_of(&calls), 0).text) {
-        calling_as_python(&reply->code, json_of(&calls), record->tools);
-        json_put(data, "tool_calls", json_of(&calls));
+    calling_put_ordered(calls, found.len ? json_of(&found) : native);
+    if (json_at(json_of(calls), 0).text) {
+        calling_as_python(&reply->code, json_of(calls), record->tools);
         if (found.len)
             return;
-        json_put_buf(data, "text", words);
+        json_put_buf(beside, NULL, words);
         if (silent)
             buf_free(&reply->said);
-        calling_as_text(&reply->said, json_of(&calls));
+        calling_as_text(&reply->said, json_of(calls));
     } else if (!silent && !step_was_cut_short(step)) {
         calling_put_plain_answer(&answer, words->data, words->len,
                                  json_get(record->agent, "answer_schema"));
@@ -67,21 +66,23 @@ static void read_calls(struct buf *data, const struct record *record, const stru
     }
 }
 
-void proposal_from_reply(struct buf *data, const struct record *record, const struct step *step)
+struct buf proposal_from_reply(const struct record *record, const struct step *step)
 {
     scoped_buf struct buf text = {0};
+    scoped_buf struct buf calls = {0};
+    scoped_buf struct buf beside = {0};
     scoped_reply struct reply reply = {0};
 
     json_decode(json_get(step->reply, "text"), &text);
     reply_parse(buf_str(&text), text.len, step_was_cut_short(step), &reply);
     if (record_calls_tools(record))
-        read_calls(data, record, step, &reply, &text);
+        read_calls(record, step, &reply, &text, &calls, &beside);
     else if (json_true(json_get(record->agent, "structured_replies")))
         read_structured(&reply, &text);
-    json_put_str(data, "by", "model");
-    if (reply.code.len)
-        json_put_buf(data, "code", &reply.code);
-    json_put_buf(data, "said", &reply.said);
-    if (reply.reasoning.len)
-        json_put_buf(data, "reasoning", &reply.reasoning);
+    return EVENT_OPEN(EVENT_STEP_PROPOSED, .step = step->number,
+                      .tool_calls =
+                          json_at(json_of(&calls), 0).text ? json_of(&calls) : (struct json){0},
+                      .text.json = json_of(&beside), .by.str = "model",
+                      .code.buf = reply.code.len ? &reply.code : NULL, .said.buf = &reply.said,
+                      .reasoning.buf = reply.reasoning.len ? &reply.reasoning : NULL);
 }

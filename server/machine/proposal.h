@@ -3,6 +3,6 @@
 
 #include "server/journal/record.h"
 
-/* Writes the members of step.proposed that follow from the step's reply. */
-void proposal_from_reply(struct buf *data, const struct record *record, const struct step *step);
+/* Opens the data of step.proposed, which follows from the step's reply. */
+struct buf proposal_from_reply(const struct record *record, const struct step *step);
 bool step_was_cut_short(const struct step *step);

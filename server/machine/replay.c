@@ -1,42 +1,43 @@
 #include "server/machine/internal.h"
 
-#include "base/json/fields.h"
 #include "base/mem.h"
 #include "server/journal/copy.h"
 
-static void finish_replay(struct machine *machine)
+static void finish_replay(struct machine *machine, const struct record *original)
 {
-    const struct record *tape = machine->parts.tape;
-    struct buf data = event_begin(0);
+    scoped_free char *reason = NULL;
 
-    json_put_members(&data, tape->finished,
-                     FIELDS("author", "usage", "verdict", "reason", "first_difference"));
-    json_put_str(&data, "verdict", tape->killed_steps ? "inconclusive" : "identical");
-    for (int i = 0; i < tape->step_count; i++) {
-        if (tape->steps[i]->killed) {
-            scoped_free char *reason =
+    for (int i = 0; !reason && i < original->step_count; i++)
+        if (original->steps[i]->killed)
+            reason =
                 xprintf("Step %d was stopped before its end, so it cannot be run again; every step "
                         "that could was identical",
                         i + 1);
-            json_put_str(&data, "reason", reason);
-            break;
-        }
-    }
-    machine_emit(machine, EVENT_RUN_FINISHED, &data);
+    EMIT(machine, EVENT_RUN_FINISHED, .status.json = json_get(original->finished, "status"),
+         .error.json = json_get(original->finished, "error"),
+         .answer = json_get(original->finished, "answer"),
+         .verdict.str = reason ? "inconclusive" : "identical", .reason.str = reason);
 }
 
-/* A replay takes from its tape all that a live run gets from a model or a person. */
+/* A replay takes from the original run all that a live run gets from a model or a person. */
 void replay_advance(struct machine *machine)
 {
     struct record *record = machine->record;
     const struct step *last = record_last_step(record);
-    const struct record *tape = machine->parts.tape;
+    const struct record *original = machine->parts.tape;
     bool between = !last || last->outcome.text;
-    const struct step *recorded = record_step(tape, record->step_count + between);
-    int64_t now = machine_now(machine);
+    const struct step *recorded = record_step(original, record->step_count + between);
+    struct copier copier = {record, machine_now(machine)};
 
+    /* It may have been deleted since, and another imported under its id. */
+    if (!json_is(json_get(record->replay, "head"),
+                 original->events[original->event_count - 1].hash)) {
+        machine_fail(machine, 0, "journal_damaged", "%s has changed since this replay of it began",
+                     original->id);
+        return;
+    }
     if (last && between) {
-        const struct step *twin = record_step(tape, last->number);
+        const struct step *twin = record_step(original, last->number);
         struct difference found = compare_outcome(twin->outcome, last->outcome);
         if (!found.field)
             found = compare_output(twin->outcome, last->outcome);
@@ -46,14 +47,17 @@ void replay_advance(struct machine *machine)
             machine_diverge(machine, last->number, &found);
             return;
         }
-        copy_observation(record, twin, now);
+        copy_observation(&copier, twin);
     }
-    if (!recorded || !recorded->outcome.text) {
-        finish_replay(machine);
-    } else if (!step_in_state(recorded)) {
-        copy_step(record, tape, recorded, now);
-    } else {
-        copy_step_opening(record, recorded, now);
+    bool ended = !recorded || !recorded->outcome.text;
+    if (!ended && step_in_state(recorded))
+        copy_step_opening(&copier, recorded);
+    else if (!ended)
+        copy_step(&copier, original, recorded);
+    if (copier.err.code)
+        machine_fault(machine, copier.err.message);
+    else if (ended)
+        finish_replay(machine, original);
+    else if (step_in_state(recorded))
         execution_advance(machine, record_last_step(record));
-    }
 }

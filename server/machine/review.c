@@ -16,33 +16,16 @@ static int repairs_by(const struct step *step, const char *who)
     return count;
 }
 
-static struct buf repair_begin(const struct step *step, const char *by, const char *note)
-{
-    struct buf data = event_begin(step->number);
-
-    json_put_str(&data, "by", by);
-    json_put_str(&data, "note", note);
-    return data;
-}
-
-static void record_no_preview(struct machine *machine, const struct step *step, const char *why)
-{
-    struct buf data = event_begin(step->number);
-
-    json_put_str(&data, "unavailable", why);
-    machine_emit(machine, EVENT_STEP_PREVIEWED, &data);
-}
-
 static void request_preview(struct machine *machine, const struct step *step)
 {
     struct json proposed = json_get(step->proposal, "code");
 
     if (step->code.len > MAX_PREVIEWED_CODE || proposed.len > MAX_PREVIEWED_CODE) {
-        record_no_preview(machine, step, "the code is larger than 256 KiB");
+        EMIT(machine, EVENT_STEP_PREVIEWED, .step = step->number,
+             .unavailable.str = "the code is larger than 256 KiB");
         return;
     }
-    struct buf frame = event_begin(0);
-    json_put_str(&frame, "type", "scan");
+    struct buf frame = frame_open("scan", 0);
     /* A person's code runs as they wrote it. */
     json_put_bool(&frame, "repair", step->reply.text && !repairs_by(step, "reviewer"));
     json_open(&frame, "tools", '[');
@@ -62,23 +45,20 @@ void machine_on_preview(struct machine *machine, struct json report, const char 
 {
     const struct step *step = record_last_step(machine->record);
     struct json code = json_get(report, "code");
+    scoped_free char *note = json_strdup(json_get(report, "note"));
 
+    if (!machine->previewing)
+        return;
     machine->previewing = false;
-    if (json_type(code) == JSON_STRING) {
-        scoped_free char *note = json_strdup(json_get(report, "note"));
-        struct buf data = repair_begin(step, "reprise", note);
-        json_put(&data, "code", code);
-        machine_emit(machine, EVENT_STEP_REPAIRED, &data);
-    }
-    if (failure) {
-        record_no_preview(machine, step, failure);
-    } else {
-        struct buf data = event_begin(step->number);
-        json_put(&data, "preview", json_get(report, "preview"));
-        json_put_optional(&data, "diff", json_get(report, "diff"));
-        json_put_optional(&data, "added", json_get(report, "added"));
-        machine_emit(machine, EVENT_STEP_PREVIEWED, &data);
-    }
+    if (json_type(code) == JSON_STRING)
+        EMIT(machine, EVENT_STEP_REPAIRED, .step = step->number, .by.str = "reprise",
+             .note.str = note, .code.json = code);
+    if (failure)
+        EMIT(machine, EVENT_STEP_PREVIEWED, .step = step->number, .unavailable.str = failure);
+    else if (!machine->fault)
+        EMIT(machine, EVENT_STEP_PREVIEWED, .step = step->number,
+             .preview = json_get(report, "preview"), .diff.json = json_get(report, "diff"),
+             .added = json_get(report, "added"));
     machine_advance(machine);
 }
 
@@ -109,14 +89,13 @@ void review_on_reply(struct machine *machine, const struct model_reply *reply,
     if (reply)
         reply_parse(buf_str(&reply->text), reply->text.len, reply_was_cut_short(reply), &parsed);
     /* A failed repair leaves the step to fail as it would have. */
+    const char *note = !reply            ? err->message
+                       : parsed.code.len ? "Asked to mend a syntax error."
+                                         : "Asked to mend a syntax error, and gave no code.";
     struct buf data =
-        repair_begin(step, "model",
-                     !reply            ? err->message
-                     : parsed.code.len ? "Asked to mend a syntax error."
-                                       : "Asked to mend a syntax error, and gave no code.");
-    json_put(&data, "author", json_get(machine->record->agent, "model"));
-    if (parsed.code.len)
-        json_put_buf(&data, "code", &parsed.code);
+        EVENT_OPEN(EVENT_STEP_REPAIRED, .step = step->number, .by.str = "model", .note.str = note,
+                   .author.json = json_get(machine->record->agent, "model"),
+                   .code.buf = parsed.code.len ? &parsed.code : NULL);
     if (reply)
         model_requests_put_reply(machine, &data, reply);
     machine_emit(machine, EVENT_STEP_REPAIRED, &data);
@@ -125,11 +104,10 @@ void review_on_reply(struct machine *machine, const struct model_reply *reply,
 static void record_edit(struct machine *machine, const struct step *step, struct json code)
 {
     scoped_free char *comment = json_strdup(json_get(step->decision, "comment"));
-    struct buf data = repair_begin(step, "reviewer", comment ? comment : "Edited when approved.");
 
-    json_put(&data, "author", json_get(step->decision, "author"));
-    json_put(&data, "code", code);
-    machine_emit(machine, EVENT_STEP_REPAIRED, &data);
+    EMIT(machine, EVENT_STEP_REPAIRED, .step = step->number, .by.str = "reviewer",
+         .note.str = comment ? comment : "Edited when approved.",
+         .author.json = json_get(step->decision, "author"), .code.json = code);
 }
 
 static bool is_new_edit(const struct step *step, struct json edited)
@@ -179,11 +157,8 @@ void review_advance(struct machine *machine, const struct step *step)
     } else if (reason) {
         decisions_wait(machine, "approval", NULL, reason);
     } else {
-        struct buf data = event_begin(step->number);
-        json_put(&data, "code", step->code);
-        /* Pinned, so that the step ends the same way in a fork that has other checks. */
-        json_put_optional(&data, "answer_checks",
-                          json_get(machine->record->agent, "answer_checks"));
-        machine_emit(machine, EVENT_STEP_STARTED, &data);
+        /* The checks are pinned, so that the step ends the same way in a fork that has others. */
+        EMIT(machine, EVENT_STEP_STARTED, .step = step->number, .code.json = step->code,
+             .answer_checks = json_get(machine->record->agent, "answer_checks"));
     }
 }

@@ -21,26 +21,22 @@ static int steps_taken(const struct record *record)
 
 static void propose_from_reply(struct machine *machine, const struct step *step)
 {
-    struct buf data = event_begin(step->number);
+    struct buf data = proposal_from_reply(machine->record, step);
 
-    proposal_from_reply(&data, machine->record, step);
     machine_emit(machine, EVENT_STEP_PROPOSED, &data);
 }
 
 static void propose_given(struct machine *machine, struct json code)
 {
-    struct buf data = event_begin(machine->record->step_count + 1);
+    scoped_buf struct buf source = {0};
+    scoped_buf struct buf said = {0};
 
-    json_put_str(&data, "by", "caller");
-    json_put(&data, "code", code);
     if (!json_present(machine->record->script)) {
-        scoped_buf struct buf source = {0};
-        scoped_buf struct buf said = {0};
         json_decode(code, &source);
         reply_render_code(&said, buf_str(&source), source.len);
-        json_put_buf(&data, "said", &said);
     }
-    machine_emit(machine, EVENT_STEP_PROPOSED, &data);
+    EMIT(machine, EVENT_STEP_PROPOSED, .step = machine->record->step_count + 1, .by.str = "caller",
+         .code.json = code, .said.buf = said.len ? &said : NULL);
 }
 
 static void start_step(struct machine *machine, const struct step *step)
@@ -80,7 +76,6 @@ static void observe(struct machine *machine, const struct step *step, const char
     scoped_buf struct buf verdict = {0};
     scoped_buf struct buf text = {0};
     scoped_buf struct buf results = {0};
-    struct buf data = event_begin(step->number);
 
     put_writes(&writes, record, step);
     json_open(&comments, NULL, '[');
@@ -103,27 +98,20 @@ static void observe(struct machine *machine, const struct step *step, const char
         briefing_results(&text, &results, calls, &observation);
     else
         prompt_observation(&text, &observation);
-    json_put_buf(&data, "observation", &text);
-    if (calls.text)
-        json_put(&data, "results", json_of(&results));
-    machine_emit(machine, EVENT_STEP_OBSERVED, &data);
+    EMIT(machine, EVENT_STEP_OBSERVED, .step = step->number, .observation.buf = &text,
+         .results = calls.text ? json_of(&results) : (struct json){0});
 }
 
 static void succeed(struct machine *machine, struct json answer)
 {
-    struct buf data = event_begin(0);
-
-    json_put_str(&data, "status", "succeeded");
-    json_put(&data, "answer", answer);
-    machine_emit(machine, EVENT_RUN_FINISHED, &data);
+    EMIT(machine, EVENT_RUN_FINISHED, .status.str = "succeeded", .answer = json_or_null(answer));
 }
 
 /* The worker is not trusted to have checked it. */
 static void conclude_with(struct machine *machine, const struct step *step)
 {
     struct json schema = json_get(machine->record->agent, "answer_schema");
-    struct json result = json_get(step->outcome, "result");
-    struct json answer = result.text ? result : JSON_LITERAL("null");
+    struct json answer = json_or_null(json_get(step->outcome, "result"));
     scoped_buf struct buf canonical = {0};
     struct error err;
 
@@ -146,21 +134,14 @@ static void fail_as_step_did(struct machine *machine, const struct step *step)
     machine_fail(machine, step->number, code, "%s", message);
 }
 
-void steps_put_exhaustion(struct buf *out, const struct record *record)
+void steps_exhaust(struct machine *machine, struct json usage, struct json answer)
 {
+    const struct record *record = machine->record;
     scoped_free char *message = xprintf("The agent gave no final answer within %d step%s",
                                         max_steps(record), max_steps(record) == 1 ? "" : "s");
 
-    put_error(out, "max_steps", message, record->step_count);
-}
-
-static void exhaust(struct machine *machine)
-{
-    struct buf data = event_begin(0);
-
-    json_put_str(&data, "status", "failed");
-    steps_put_exhaustion(&data, machine->record);
-    machine_emit(machine, EVENT_RUN_FINISHED, &data);
+    EMIT(machine, EVENT_RUN_FINISHED, .status.str = "failed",
+         .error = {"max_steps", message, record->step_count}, .usage = usage, .answer = answer);
 }
 
 /* How a fork's copied steps ended was its parent's fate, not its own. */
@@ -223,7 +204,7 @@ static void continue_task(struct machine *machine, const struct step *last)
     if (is_own(last) && last->final && !last->observation.text)
         conclude_with(machine, last);
     else if (exhausted && !json_true(json_get(record->agent, "best_effort_answer")))
-        exhaust(machine);
+        steps_exhaust(machine, (struct json){0}, (struct json){0});
     else if (last && !last->observation.text)
         observe(machine, last, NULL);
     else if (exhausted)

@@ -17,20 +17,19 @@ bool sub_agents_may_begin(const struct machine *machine)
 
 void sub_agents_begin(struct machine *machine, struct open_call *open)
 {
-    struct buf data = event_begin(open->call->step->number);
-    char child[ID_SIZE];
+    char run[ID_SIZE];
 
-    id_new("run", child);
-    json_put_int(&data, "call", open->call->number);
-    json_put_str(&data, "child", child);
-    machine_emit(machine, EVENT_CALL_DELEGATED, &data);
+    id_new("run", run);
+    EMIT(machine, EVENT_CALL_DELEGATED, .step = open->call->step->number,
+         .call = open->call->number, .child.str = run);
 }
 
 void sub_agents_advance(struct machine *machine, struct open_call *open)
 {
     /* The call stays open until the child has ended, so that no crash can leave it running. */
-    enum command_type order =
-        open->call->step->outcome.text ? COMMAND_SUB_AGENT_CANCEL : COMMAND_SUB_AGENT_START;
+    enum command_type order = open->call->step->outcome.text || machine->fault
+                                  ? COMMAND_SUB_AGENT_CANCEL
+                                  : COMMAND_SUB_AGENT_START;
 
     if (open->sub_agent_order != order)
         machine_queue_command(machine, order, NULL)->call = open->call;
@@ -52,8 +51,10 @@ void sub_agents_park(struct machine *machine)
     bool blocked = children && !others;
     if (record->stopping.text || (blocked ? !machine->active : !record->parked))
         return;
-    struct buf data = event_begin(0);
-    machine_emit(machine, blocked ? EVENT_RUN_PARKED : EVENT_RUN_SUSPENDED, &data);
+    if (blocked)
+        EMIT(machine, EVENT_RUN_PARKED);
+    else
+        EMIT(machine, EVENT_RUN_SUSPENDED);
     machine->active = false;
 }
 
@@ -74,9 +75,8 @@ void machine_on_sub_agent_ended(struct machine *machine, struct json report)
     TAILQ_FOREACH (open, &machine->open_calls, link) {
         if (!*open->call->sub_agent || !json_is(json_get(report, "child"), open->call->sub_agent))
             continue;
-        struct buf data = event_begin(open->call->step->number);
-        json_put_int(&data, "call", open->call->number);
-        json_put_str(&data, "source", "live");
+        struct buf data = EVENT_OPEN(EVENT_CALL_FINISHED, .step = open->call->step->number,
+                                     .call = open->call->number, .source.str = "live");
         json_put_members(&data, report, NULL);
         machine_emit(machine, EVENT_CALL_FINISHED, &data);
         /* Code that was told of the failure would retry. */

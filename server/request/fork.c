@@ -44,7 +44,7 @@ struct record *origin_replay(const struct origin *origin, struct error *err)
     json_put_members(&data, source->created,
                      FIELDS("runtime", "format", "kind", "family", "author", "replay", "fork",
                             "follows", "parent", "metadata", "webhook", "traceparent"));
-    return origin_finish(origin, &data, NULL);
+    return origin_finish(origin, &data, NULL, err);
 }
 
 int origin_fork_step(const struct record *source, struct json body, int *from_step,
@@ -160,7 +160,8 @@ static int resolve_agent(const struct origin *origin, struct agent_spec *spec, s
 
 /* Closes `data` with all that the run inherits, and copies the source's first `steps` steps. */
 static struct record *go_on_from(const struct origin *origin, const struct agent_spec *spec,
-                                 struct json request, struct buf *data, int steps)
+                                 struct json request, struct buf *data, int steps,
+                                 struct error *err)
 {
     const struct record *source = origin->source;
 
@@ -175,30 +176,38 @@ static struct record *go_on_from(const struct origin *origin, const struct agent
     put_edited_script(data, source->script, steps + 1, json_get(origin->body, "code"));
     json_put(data, "variables", json_get(source->created, "variables"));
     json_put_optional(data, "images", json_get(source->created, "images"));
-    struct record *record = origin_finish(origin, data, NULL);
-    for (int i = 0; i < steps; i++)
-        copy_step(record, source, source->steps[i], origin->at);
-    return record;
+    struct copier copier = {origin_finish(origin, data, NULL, err), origin->at};
+    for (int i = 0; copier.to && i < steps; i++)
+        copy_step(&copier, source, source->steps[i]);
+    if (!copier.err.code)
+        return copier.to;
+    *err = copier.err;
+    record_free(copier.to);
+    return NULL;
 }
 
-/* Says `text` before the record's next step, after whatever `earlier`, a run.message, said. */
-static void add_message(struct record *record, struct json earlier, const struct buf *text,
-                        struct json images, bool is_task)
+/* Says `text` before the record's next step, after whatever `earlier`, a run.message, said. Takes
+ * `record`, which may be NULL, and returns it unless it fails. */
+static struct record *with_message(struct record *record, struct json earlier,
+                                   const struct buf *text, struct json images, bool is_task,
+                                   struct error *err)
 {
     scoped_buf struct buf joined = {0};
-    scoped_buf struct buf data = {0};
 
     json_decode(json_get(earlier, "text"), &joined);
     buf_puts(&joined, joined.len && text->len ? "\n\n" : "");
     buf_add(&joined, text->data, text->len);
-    if (!joined.len)
-        return;
-    json_open(&data, NULL, '{');
-    json_put_buf(&data, "text", &joined);
-    json_put_bool(&data, "task", is_task || json_true(json_get(earlier, "task")));
-    json_put_optional(&data, "images", json_present(images) ? images : json_get(earlier, "images"));
+    if (!record || !joined.len)
+        return record;
+    scoped_buf struct buf data =
+        EVENT_OPEN(EVENT_RUN_MESSAGE, .text.buf = &joined,
+                   .task = is_task || json_true(json_get(earlier, "task")),
+                   .images = json_present(images) ? images : json_get(earlier, "images"));
     json_close(&data, '}');
-    record_append(record, EVENT_RUN_MESSAGE, record->events[0].at, json_of(&data));
+    if (record_append(record, EVENT_RUN_MESSAGE, record->events[0].at, json_of(&data), err) == 0)
+        return record;
+    record_free(record);
+    return NULL;
 }
 
 static struct json message_before(const struct record *source, int step)
@@ -232,13 +241,13 @@ struct record *origin_fork(const struct origin *origin, struct error *err)
     json_put(&data, "code", json_get(body, "code"));
     json_close(&data, '}');
     json_put_int(&data, "earlier_steps", source->earlier_steps);
-    struct record *record = go_on_from(origin, &spec, source->created, &data, from_step - 1);
+    struct record *record = go_on_from(origin, &spec, source->created, &data, from_step - 1, err);
     /* A new message replaces an earlier fork's at this step, but never a follow-up's task. */
     json_decode(json_get(body, "message"), &message);
     struct json earlier = message_before(source, from_step);
     bool keeps = !message.len || json_true(json_get(earlier, "task"));
-    add_message(record, keeps ? earlier : (struct json){0}, &message, (struct json){0}, false);
-    return record;
+    return with_message(record, keeps ? earlier : (struct json){0}, &message, (struct json){0},
+                        false, err);
 }
 
 struct record *origin_follow_up(const struct origin *origin, struct error *err)
@@ -267,8 +276,8 @@ struct record *origin_follow_up(const struct origin *origin, struct error *err)
     if (!json_get(source->created, "writes").text &&
         json_is(json_get(source->guard, "writes"), "deny"))
         json_put_str(&data, "writes", "deny");
-    struct record *record = go_on_from(origin, &spec, body, &data, steps);
+    struct record *record = go_on_from(origin, &spec, body, &data, steps, err);
     briefing_task(&task, json_of(&spec.agent), json_get(body, "task"), (struct json){0});
-    add_message(record, message_before(source, steps + 1), &task, json_get(body, "images"), true);
-    return record;
+    return with_message(record, message_before(source, steps + 1), &task, json_get(body, "images"),
+                        true, err);
 }

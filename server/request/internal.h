@@ -16,5 +16,6 @@ struct buf origin_open(const struct origin *origin, const char *kind);
 void origin_put_agent(struct buf *data, const struct origin *origin, const struct agent_spec *spec,
                       struct json request, struct json files);
 /* Takes `created`. A NULL `seed` keeps the source's, so that a fork draws the same ids and its
- * writes match. */
-struct record *origin_finish(const struct origin *origin, struct buf *created, const char *seed);
+ * writes match. Fails as record_append() does. */
+struct record *origin_finish(const struct origin *origin, struct buf *created, const char *seed,
+                             struct error *err);

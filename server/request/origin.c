@@ -94,16 +94,9 @@ int origin_check_variables(struct json body, const struct agent_spec *spec, stru
 
 struct buf origin_open(const struct origin *origin, const char *kind)
 {
-    struct buf data = {0};
-
-    json_open(&data, NULL, '{');
-    json_put_int(&data, "format", JOURNAL_FORMAT);
-    json_put_str(&data, "kind", kind);
-    json_put_str(&data, "family", origin->source ? origin->source->family : origin->id);
-    json_put_str(&data, "author", origin->author);
-    if (origin->traceparent)
-        json_put_str(&data, "traceparent", origin->traceparent);
-    return data;
+    return EVENT_OPEN(EVENT_RUN_CREATED, .format = JOURNAL_FORMAT, .kind.str = kind,
+                      .family.str = origin->source ? origin->source->family : origin->id,
+                      .author.str = origin->author, .traceparent.str = origin->traceparent);
 }
 
 /* The opening words of `source`, unless a fork of its first task has another template for them. */
@@ -156,22 +149,25 @@ void origin_put_agent(struct buf *data, const struct origin *origin, const struc
     json_close(data, '}');
 }
 
-struct record *origin_finish(const struct origin *origin, struct buf *created, const char *seed)
+struct record *origin_finish(const struct origin *origin, struct buf *created, const char *seed,
+                             struct error *err)
 {
     struct record *record = record_new(origin->id);
-    scoped_buf struct buf data = {0};
+    scoped_buf struct buf first = *created;
+    scoped_buf struct buf second = EVENT_OPEN(
+        EVENT_RUN_SEEDED, .seed = {seed, .json = seed ? (struct json){0} : origin->source->seed});
 
-    json_close(created, '}');
-    record_append(record, EVENT_RUN_CREATED, origin->at, json_of(created));
-    buf_free(created);
-    json_open(&data, NULL, '{');
-    if (seed)
-        json_put_str(&data, "seed", seed);
-    else
-        json_put(&data, "seed", origin->source->seed);
-    json_close(&data, '}');
-    record_append(record, EVENT_RUN_SEEDED, origin->at, json_of(&data));
-    return record;
+    *created = (struct buf){0};
+    json_close(&first, '}');
+    json_close(&second, '}');
+    /* A replay keeps even those fields of an imported run that this version does not know. */
+    bool is_copy = json_is(json_get(json_of(&first), "kind"), "replay");
+    if ((is_copy ? record_append_copy : record_append)(record, EVENT_RUN_CREATED, origin->at,
+                                                       json_of(&first), err) == 0 &&
+        record_append(record, EVENT_RUN_SEEDED, origin->at, json_of(&second), err) == 0)
+        return record;
+    record_free(record);
+    return NULL;
 }
 
 static int check_work(struct json body, bool *interactive, struct error *err)
@@ -227,5 +223,5 @@ struct record *origin_create(const struct origin *origin, struct error *err)
     json_put_optional(&data, "images", json_get(body, "images"));
     json_put_optional(&data, "webhook", json_get(body, "webhook"));
     random_hex(seed);
-    return origin_finish(origin, &data, seed);
+    return origin_finish(origin, &data, seed, err);
 }

@@ -52,7 +52,13 @@ static void put_parent(struct buf *data, const struct record *parent, const stru
 struct record *origin_sub_agent(const struct origin *origin, struct error *err)
 {
     const struct record *parent = origin->source;
-    const struct call *call = parent->calls[json_int(origin->body, 0) - 1];
+    const struct call *call = record_call(parent, json_int(origin->body, 0));
+
+    if (!call) {
+        error_set(err, ERR_CONFLICT, "journal_damaged", "%s has no call for the sub-agent %s",
+                  parent->id, origin->id);
+        return NULL;
+    }
     struct json variables = json_get(call->arguments, "variables");
     scoped_agent_spec struct agent_spec spec = {.depth = 1,
                                                 .sub_agents_checked = true,
@@ -77,5 +83,5 @@ struct record *origin_sub_agent(const struct origin *origin, struct error *err)
     scoped_free char *place = xprintf("%d %.*s %d", call->step->number, (int)match.len, match.text,
                                       (int)json_int(json_get(call->request, "occurrence"), 0));
     sha256_hex2(parent->seed.text, parent->seed.len, place, strlen(place), seed);
-    return origin_finish(origin, &data, seed);
+    return origin_finish(origin, &data, seed, err);
 }

@@ -133,7 +133,7 @@ void scheduler_review_slot(struct loaded_run *run)
         /* Starting at once saves a commit, and reading the run again. */
         if (!queue_ready(runner->queue))
             give_slot(run);
-    } else if (!json_present(run->record->sandbox_delay)) {
+    } else if (!json_present(run->record->delay)) {
         machine_delay(run->machine, runner->shortage);
     }
 }

@@ -164,7 +164,7 @@ void render_state(struct buf *out, const struct record *record)
     put_waiting(out, record);
     put_replay(out, record);
     json_put(out, "sandbox", record->sandbox);
-    json_put_optional(out, "sandbox_delay", record->sandbox_delay);
+    json_put_optional(out, "sandbox_delay", record->delay);
     json_put_time(out, "finished_at",
                   record_ended(record) ? record->events[record->event_count - 1].at : 0);
     json_close(out, '}');

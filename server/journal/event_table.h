@@ -1,0 +1,211 @@
+/*
+ * Every event of the journal, and all that it holds. The enum, the writers, the checks, the fold's
+ * dispatch and docs/journal.md follow from this table, which each includes with its own macros:
+ *
+ *   EVENT(constant, name, scope, function in fold.c or NULL, when it is written, fields)
+ *   FIELD(name, type, presence, meaning, further members of struct event_field)
+ *
+ * Fields are written in this order. A released event keeps its meaning, so a field that is added
+ * to one is OPTIONAL. After a change, run `cmake --build build --target event_docs`.
+ */
+/* clang-format off */
+#define STEP FIELD(step, NUMBER, REQUIRED, "the step's number")
+#define CALL STEP FIELD(call, NUMBER, REQUIRED, "the call's number, which counts through the run")
+#define TEXT(name) {#name, JSON_STRING, REQUIRED}
+#define MEMBERS(...) .members = (const struct event_field[]){__VA_ARGS__, {0}}
+#define FAILURE(presence, meaning, ...) \
+    FIELD(error, ERROR, presence, meaning, MEMBERS(TEXT(code), TEXT(message), ##__VA_ARGS__))
+#define REPLY(presence)                                                                     \
+    FIELD(model, STRING, OPTIONAL, "the model that answered")                               \
+    FIELD(finish_reason, STRING, OPTIONAL, "why it stopped",                                \
+          .choices = FIELDS("stop", "length", "content_filter", "other"))                   \
+    FIELD(usage, OBJECT, OPTIONAL, "tokens and cost")                                       \
+    FIELD(ms, NUMBER, OPTIONAL, "how long the request took")                                \
+    FIELD(attempts, NUMBER, OPTIONAL, "how often it was sent")                              \
+    FIELD(text, STRING, presence, "the reply")                                              \
+    FIELD(reasoning, STRING, OPTIONAL, "what the provider sent apart from the text")        \
+    FIELD(tool_calls, ARRAY, OPTIONAL, "the model's native calls")                          \
+    FIELD(echo, ANY, OPTIONAL, "what the provider needs back, such as signed thinking")
+
+EVENT(EVENT_RUN_CREATED, "run.created", OF_RUN, fold_created, "First. Pins all that the run depends on",
+    FIELD(format, NUMBER, REQUIRED, "the journal's version")
+    FIELD(kind, STRING, REQUIRED, "how the run began; `child` is a sub-agent's run", .choices = run_kind_names)
+    FIELD(family, STRING, REQUIRED, "the id of the family's first run")
+    FIELD(author, STRING, REQUIRED, "the name of the key that asked")
+    FIELD(traceparent, STRING, OPTIONAL, "the caller's trace")
+    FIELD(replay, OBJECT, OPTIONAL, "the run that is replayed, and its last hash as `head`", MEMBERS(TEXT(of)))
+    FIELD(fork, OBJECT, OPTIONAL, "likewise for a fork", MEMBERS(TEXT(of), {"from_step", JSON_NUMBER, REQUIRED}))
+    FIELD(follows, OBJECT, OPTIONAL, "likewise for a follow-up", MEMBERS(TEXT(of)))
+    FIELD(parent, OBJECT, OPTIONAL, "the call that a sub-agent answers, and the writes before it", MEMBERS(TEXT(run)))
+    FIELD(earlier_steps, NUMBER, OPTIONAL, "how many steps belong to earlier tasks")
+    FIELD(interactive, BOOL, OPTIONAL, "whether the caller supplies the steps")
+    FIELD(writes, STRING, OPTIONAL, "what becomes of a new write", .choices = FIELDS("ask", "live", "deny"))
+    FIELD(metadata, OBJECT, REQUIRED, "the caller's own")
+    FIELD(agent, OBJECT, REQUIRED, "its settings, with defaults filled in", MEMBERS({"policy", JSON_OBJECT, REQUIRED}))
+    FIELD(runtime, OBJECT, OPTIONAL, "the Python and packages")
+    FIELD(tools, ARRAY, REQUIRED, "the definitions of the granted tools", MEMBERS(TEXT(name)))
+    FIELD(inputs, ARRAY, OPTIONAL, "files, each a `path`, `digest` and `size`")
+    FIELD(corpora, ARRAY, OPTIONAL, "the corpora among the inputs")
+    FIELD(task, STRING, OPTIONAL, "absent or null for a script")
+    FIELD(prompt, OBJECT, OPTIONAL, "the model's first messages", MEMBERS(TEXT(system), TEXT(task)))
+    FIELD(earlier_tools, ARRAY, OPTIONAL, "tools that only copied steps may find", MEMBERS(TEXT(name)))
+    FIELD(earlier_secrets, ARRAY, OPTIONAL, "likewise the names of secrets")
+    FIELD(script, ARRAY, OPTIONAL, "the code of each step", .items = JSON_STRING)
+    FIELD(variables, OBJECT, REQUIRED, "set before the first step")
+    FIELD(images, ARRAY, OPTIONAL, "data URLs that go with the task")
+    FIELD(webhook, OBJECT, OPTIONAL, "where the caller wants to be told"))
+EVENT(EVENT_RUN_SEEDED, "run.seeded", OF_RUN, fold_seeded,
+    "Second. The API withholds its data, since the seed foretells what the code draws from `secrets`",
+    FIELD(seed, STRING, REQUIRED, "of the code's randomness"))
+EVENT(EVENT_RUN_STARTED, "run.started", OF_RUN, fold_started, "Each time the run takes a slot",
+    FIELD(recovery, BOOL, REQUIRED, "whether it follows a crash"))
+EVENT(EVENT_RUN_SUSPENDED, "run.suspended", OF_RUN, fold_suspended,
+    "The run needs a slot again: the server is stopping, cannot commit or is short of resources, or a sub-agent has ended",
+    FIELD(message, STRING, OPTIONAL, "why the run is queued"))
+EVENT(EVENT_RUN_PARKED, "run.parked", OF_RUN, NULL, "The run only waits for sub-agents")
+EVENT(EVENT_RUN_MESSAGE, "run.message", OF_RUN, fold_message,
+    "A fork or a follow-up says something to the model before the next step",
+    FIELD(text, STRING, REQUIRED, "what it says")
+    FIELD(task, BOOL, REQUIRED, "whether that holds a follow-up's task")
+    FIELD(images, ARRAY, OPTIONAL, "data URLs"))
+EVENT(EVENT_RUN_PLANNED, "run.planned", OF_RUN, fold_planned, "The model made a plan for the next step",
+    STEP REPLY(REQUIRED)
+    FIELD(told, STRING, REQUIRED, "the plan as the model is later shown it"))
+EVENT(EVENT_RUN_COMPACTED, "run.compacted", OF_RUN, fold_compacted, "The conversation was made smaller",
+    FIELD(reason, STRING, REQUIRED, "why", .choices = FIELDS("near_limit", "overflow"))
+    FIELD(shortened, NUMBER, REQUIRED, "the last step that the model is sent in part")
+    FIELD(dropped, NUMBER, REQUIRED, "the last step that it is not sent at all"))
+EVENT(EVENT_RUN_WAITING, "run.waiting", OF_RUN, fold_waiting, "A person or the caller must decide",
+    STEP
+    FIELD(id, STRING, REQUIRED, "what the decision must name")
+    FIELD(reason, STRING, REQUIRED, "what is to be decided",
+          .choices = FIELDS("approval", "effect_in_doubt", "question", "call", "next_step"))
+    FIELD(message, STRING, REQUIRED, "the same in words")
+    FIELD(call, NUMBER, OPTIONAL, "the call concerned")
+    FIELD(alike, NUMBER, OPTIONAL, "for a write, how many such writes the family has sent")
+    FIELD(expires_at, NUMBER, OPTIONAL, "in Unix milliseconds"))
+EVENT(EVENT_RUN_DECIDED, "run.decided", OF_RUN, fold_decided, "A [decision](api.md#decisions) came, or the wait expired",
+    FIELD(step, NUMBER, OPTIONAL, "the last step, if there is one")
+    FIELD(author, STRING, OPTIONAL, "who decided")
+    FIELD(id, STRING, REQUIRED, "that of `run.waiting`")
+    FIELD(decision, STRING, REQUIRED, "what was decided",
+          .choices = FIELDS("approve", "reject", "happened", "retry", "fail", "answer", "raise", "run", "finish"))
+    FIELD(expired, BOOL, OPTIONAL, "nobody decided in time")
+    FIELD(comment, STRING, OPTIONAL, "for the model")
+    FIELD(code, STRING, OPTIONAL, "edited code, or the next step's")
+    FIELD(result, ANY, OPTIONAL, "of a write that happened")
+    FIELD(answer, ANY, OPTIONAL, "to a question or a call, or the run's")
+    FIELD(error, STRING, OPTIONAL, "what the caller's tool raised"))
+EVENT(EVENT_RUN_STOPPING, "run.stopping", OF_RUN, fold_stopping,
+    "The run will fail or be cancelled, once a write in flight has settled",
+    FIELD(status, STRING, REQUIRED, "how it will end", .choices = run_status_names + RUN_FAILED)
+    FAILURE(REQUIRED, "why, and at which `step`")
+    FIELD(author, STRING, OPTIONAL, "who cancelled it")
+    FIELD(first_difference, OBJECT, OPTIONAL, "where a replay or a rebuild diverged"))
+EVENT(EVENT_RUN_FINISHED, "run.finished", OF_RUN, fold_finished, "Last",
+    FIELD(status, STRING, REQUIRED, "how it ended", .choices = run_status_names + RUN_SUCCEEDED)
+    FAILURE(OPTIONAL, "as in `run.stopping`")
+    FIELD(author, STRING, OPTIONAL, "likewise")
+    FIELD(first_difference, OBJECT, OPTIONAL, "likewise")
+    FIELD(usage, OBJECT, OPTIONAL, "of the request for a best-effort answer")
+    FIELD(answer, ANY, OPTIONAL, "the final answer")
+    FIELD(verdict, STRING, OPTIONAL, "of a replay that came to its end", .choices = FIELDS("identical", "inconclusive"))
+    FIELD(reason, STRING, OPTIONAL, "why that is inconclusive"))
+
+EVENT(EVENT_SANDBOX_DELAYED, "sandbox.delayed", OF_SANDBOX, fold_sandbox_delayed,
+    "A sandbox that the run needs [cannot start yet](kubernetes.md#when-a-pod-cannot-start); again if the cause changes",
+    STEP FIELD(message, STRING, REQUIRED, "the cause"))
+EVENT(EVENT_SANDBOX_STARTED, "sandbox.started", OF_SANDBOX, fold_sandbox_started,
+    "For each sandbox, so also before each rebuild",
+    FIELD(backend, STRING, OPTIONAL, "the kind of sandbox")
+    FIELD(python, STRING, OPTIONAL, "its version")
+    FIELD(limits, OBJECT, OPTIONAL, "how each is enforced"))
+EVENT(EVENT_SANDBOX_LOST, "sandbox.lost", OF_SANDBOX, fold_sandbox_lost,
+    "Its [pod was lost](kubernetes.md#when-a-pod-is-lost), and it will be rebuilt",
+    STEP FIELD(message, STRING, REQUIRED, "the cause"))
+EVENT(EVENT_REBUILD_DIFFERED, "rebuild.differed", OF_SANDBOX, fold_rebuild_differed, "A rebuilt step gave other output",
+    STEP FIELD(difference, OBJECT, REQUIRED, "the `field`, as `recorded` and as `replayed`"))
+
+EVENT(EVENT_MODEL_REPLIED, "model.replied", OPENS_STEP, fold_replied, "The model wrote a step",
+    STEP REPLY(OPTIONAL))
+EVENT(EVENT_STEP_PROPOSED, "step.proposed", OPENS_STEP, NULL, "The code was read from a reply, or given",
+    STEP
+    FIELD(tool_calls, ARRAY, OPTIONAL, "the calls that the code stands for")
+    FIELD(text, STRING, OPTIONAL, "what the model said beside native calls")
+    FIELD(by, STRING, REQUIRED, "who wrote it", .choices = FIELDS("model", "caller"))
+    FIELD(code, STRING, OPTIONAL, "absent if the reply had none")
+    FIELD(said, STRING, OPTIONAL, "the turn as the model is later shown it")
+    FIELD(reasoning, STRING, OPTIONAL, "the thinking in the reply's text"))
+EVENT(EVENT_STEP_REPAIRED, "step.repaired", IN_STEP, fold_repaired, "The code [was changed](review.md#repairs)",
+    STEP
+    FIELD(by, STRING, REQUIRED, "who changed it", .choices = FIELDS("reprise", "model", "reviewer"))
+    FIELD(note, STRING, OPTIONAL, "what was done")
+    FIELD(author, STRING, OPTIONAL, "the name of the model or the reviewer")
+    FIELD(code, STRING, OPTIONAL, "absent if the model gave none")
+    REPLY(OPTIONAL))
+EVENT(EVENT_STEP_PREVIEWED, "step.previewed", IN_STEP, fold_previewed, "For each version of the code",
+    STEP
+    FIELD(preview, OBJECT, OPTIONAL, "what the code can be seen to use")
+    FIELD(diff, STRING, OPTIONAL, "from the proposed code")
+    FIELD(added, OBJECT, OPTIONAL, "what only the repaired code uses")
+    FIELD(unavailable, STRING, OPTIONAL, "why there is no preview"))
+EVENT(EVENT_STEP_STARTED, "step.started", IN_STEP, fold_step_started, "Once, however often the step runs",
+    STEP
+    FIELD(code, STRING, REQUIRED, "as executed")
+    FIELD(answer_checks, ARRAY, OPTIONAL, "the agent's"))
+EVENT(EVENT_STEP_CLOCK, "step.clock", IN_STEP, fold_clock, "Before a call or the step's end, if the code has read the clock",
+    STEP FIELD(readings, ANY, REQUIRED, "as the worker gave them"))
+EVENT(EVENT_STEP_FINISHED, "step.finished", IN_STEP, fold_step_finished, "The step ended, or will not be run",
+    STEP
+    FIELD(killed, BOOL, REQUIRED, "whether it lost its sandbox")
+    FIELD(final, BOOL, REQUIRED, "whether it gave a final answer")
+    FIELD(artifacts, ARRAY, OPTIONAL, "the files that it left, as `inputs`")
+    FIELD(skipped_outputs, ARRAY, OPTIONAL, "those that were not kept")
+    FIELD(stdout, STRING, REQUIRED, "what it printed")
+    FIELD(stderr, STRING, REQUIRED, "likewise")
+    FIELD(result, ANY, OPTIONAL, "its value")
+    FIELD(result_text, STRING, OPTIONAL, "that value's `repr`")
+    FIELD(call_results, ARRAY, OPTIONAL, "the text of each tool call's result", .items = JSON_STRING)
+    FIELD(images, ARRAY, OPTIONAL, "data URLs for the model")
+    FAILURE(OPTIONAL, "why it failed", {"type", JSON_STRING, OPTIONAL}, {"traceback", JSON_STRING, OPTIONAL}))
+EVENT(EVENT_STEP_OBSERVED, "step.observed", AFTER_STEP, fold_observed,
+    "The model is told of the step. Stored, so that an upgrade does not change it",
+    STEP
+    FIELD(observation, STRING, REQUIRED, "what it is told")
+    FIELD(results, ARRAY, OPTIONAL, "the same for each tool call"))
+
+EVENT(EVENT_CALL_REQUESTED, "call.requested", IN_STEP, fold_requested, "The code made a call",
+    CALL
+    FIELD(target, STRING, REQUIRED, "a tool's name, or a URL's origin")
+    FIELD(effect, STRING, REQUIRED, "whether it changes anything", .choices = FIELDS("read", "write"))
+    FIELD(match, STRING, REQUIRED, "a digest of target and arguments, by which a rebuild finds it")
+    FIELD(occurrence, NUMBER, REQUIRED, "which of the step's calls with that digest it is")
+    FIELD(arguments, OBJECT, REQUIRED, "bound ones included"))
+EVENT(EVENT_CALL_DELEGATED, "call.delegated", OF_CALL, fold_delegated, "Before a sub-agent's run is made",
+    CALL FIELD(child, STRING, REQUIRED, "the id of that run"))
+EVENT(EVENT_CALL_SENT, "call.sent", OF_CALL, fold_sent, "Before each send of a write",
+    CALL
+    FIELD(effect_id, STRING, REQUIRED, "its idempotency key")
+    FIELD(digest, STRING, REQUIRED, "by which the ledger finds it"))
+EVENT(EVENT_CALL_FINISHED, "call.finished", OF_CALL, fold_call_finished, "The call ended. Can recur, after the status `unknown`",
+    CALL
+    FIELD(effect_id, STRING, OPTIONAL, "of a write that was sent or reused")
+    FIELD(digest, STRING, OPTIONAL, "likewise")
+    FIELD(status, STRING, REQUIRED, "how it ended", .choices = call_status_names + CALL_UNKNOWN)
+    FIELD(source, STRING, REQUIRED, "where the outcome came from", .choices = FIELDS("live", "journal"))
+    FIELD(result, ANY, OPTIONAL, "if it succeeded")
+    FAILURE(OPTIONAL, "if it did not")
+    FIELD(child, STRING, OPTIONAL, "the sub-agent's run")
+    FIELD(usage, OBJECT, OPTIONAL, "what the sub-agent spent")
+    FIELD(effects, ARRAY, OPTIONAL, "the ids of its writes")
+    FIELD(targets, ARRAY, OPTIONAL, "their targets")
+    FIELD(in_doubt, BOOL, OPTIONAL, "whether one of them has an unknown outcome"))
+
+#undef STEP
+#undef CALL
+#undef TEXT
+#undef MEMBERS
+#undef FAILURE
+#undef REPLY
+#undef FIELD
+#undef EVENT

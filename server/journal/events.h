@@ -1,0 +1,80 @@
+/* The journal's events as types: writing one, and checking one against event_table.h. No I/O. */
+#pragma once
+
+#include "base/json/json.h"
+
+enum event_type {
+#define EVENT(type, ...) type,
+#include "server/journal/event_table.h"
+};
+
+/* What an event belongs to, which says where in a journal it may stand. */
+enum event_scope {
+    OF_RUN,
+    OF_SANDBOX, /* Of the run too, but leaves it parked if it is. */
+    OPENS_STEP, /* Of the step under way, or the first event of the next. */
+    IN_STEP,    /* Of the step under way. */
+    AFTER_STEP, /* Of the last step, once it has finished. */
+    OF_CALL,    /* Of a call that is not settled. */
+};
+
+struct event_field {
+    const char *name;
+    enum json_type type; /* JSON_ABSENT allows any. */
+    enum {
+        OPTIONAL,
+        REQUIRED
+    } presence; /* An optional field may be absent or null. */
+    const char *meaning;
+    const char *const *choices;        /* Of a string; NULL-terminated. */
+    enum json_type items;              /* Of an array. */
+    const struct event_field *members; /* Some of an object's, or of each object's in an array. */
+};
+
+struct event_definition {
+    enum event_scope scope;
+    const char *when;
+    const struct event_field *fields; /* Up to one with no name. */
+};
+
+/* Both by type. The names end with NULL. */
+extern const char *const event_type_names[];
+extern const struct event_definition event_definitions[];
+
+/* The value of a STRING field: at most one of these. */
+struct event_text {
+    const char *str;
+    const struct buf *buf;
+    struct json json;
+};
+
+/* The value of an ERROR field: the first three, of which `step` may be 0, or else `json`. */
+struct event_error {
+    const char *code, *message;
+    int step;
+    struct json json;
+};
+
+#define C_TYPE_NUMBER int64_t
+#define C_TYPE_BOOL bool
+#define C_TYPE_STRING struct event_text
+#define C_TYPE_ERROR struct event_error
+#define C_TYPE_ARRAY struct json
+#define C_TYPE_OBJECT struct json
+#define C_TYPE_ANY struct json
+#define FIELD(name, type, ...) C_TYPE_##type name;
+#define EVENT(type, name, scope, fold, when, ...) \
+    struct type##_fields {                        \
+        __VA_ARGS__                               \
+    };                                            \
+    struct buf type##_open(const struct type##_fields *fields);
+#include "server/journal/event_table.h"
+
+/* Opens an event's data, in a buffer that the caller owns and may add members to:
+ *     EVENT_OPEN(EVENT_STEP_STARTED, .step = 1, .code.str = "x = 1")
+ * A field that is not given is left out, and so is an optional one that is 0 or false. */
+#define EVENT_OPEN(type, ...) type##_open(&(struct type##_fields){__VA_ARGS__})
+
+/* Checks an event's fields in one pass, and names the one at fault. `strict` refuses those that
+ * the table lacks or that are repeated, which a reader ignores. */
+int event_check(enum event_type type, struct json data, bool strict, struct error *err);

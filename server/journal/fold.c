@@ -1,0 +1,400 @@
+#include "server/journal/fold.h"
+
+#include "base/json/fields.h"
+#include "base/mem.h"
+#include "server/journal/manifest.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* An event, and the step or call that its scope gives it. */
+struct fold {
+    struct json data;
+    struct journal_event *event;
+    struct step *step;
+    struct call *call;
+};
+
+/* Each checks all that it needs before it changes anything. One that opens a step cannot refuse.
+ * What the event says of its step alone is left to step_apply(), which follows. */
+typedef bool fold_function(struct record *record, struct fold *in);
+
+char *fold_match_key(int step, const char *match, int64_t occurrence)
+{
+    return xprintf("%d %s %" PRId64, step, match, occurrence);
+}
+
+static void note_names(struct map *map, struct json names, void *value)
+{
+    json_each (item, names) {
+        scoped_free char *name = json_strdup(item);
+        if (name)
+            map_put(map, name, value);
+    }
+}
+
+static bool from_journal(struct json data)
+{
+    return json_is(json_get(data, "source"), "journal");
+}
+
+static void add_usage(struct record *record, struct json data)
+{
+    if (!from_journal(data))
+        usage_add(&record->usage, json_get(data, "usage"));
+}
+
+static bool fold_created(struct record *record, struct fold *in)
+{
+    struct json data = in->data, inputs = json_get(data, "inputs");
+    char family[ID_SIZE];
+
+    if (json_int(json_get(data, "format"), 0) != JOURNAL_FORMAT || !manifest_valid(inputs) ||
+        !id_valid("run", json_copy(json_get(data, "family"), family, sizeof(family))))
+        return false;
+    memcpy(record->family, family, strlen(family) + 1);
+    record->created = data;
+    record->inputs = inputs;
+    record->kind = json_get(data, "kind");
+    record->agent = json_get(data, "agent");
+    record->tools = json_get(data, "tools");
+    record->script = json_get(data, "script");
+    record->prompt = json_get(data, "prompt");
+    record->replay = json_get(data, "replay");
+    record->fork = json_get(data, "fork");
+    record->parent = json_get(data, "parent");
+    if (json_present(json_get(data, "writes")))
+        record->guard = data;
+    else if (json_present(record->fork))
+        record->guard = record->fork;
+    else if (json_true(json_get(record->parent, "guarded")))
+        record->guard = record->parent;
+    record->in_fork = json_present(record->fork) || json_get(record->parent, "used").text;
+    note_names(&record->inherited_effects,
+               json_get(record->parent, record->in_fork ? "used" : "lost"), record);
+    note_names(&record->inherited_targets, json_get(record->parent, "killed_targets"), record);
+    record->earlier_steps = (int)(json_int(json_get(data, "earlier_steps"), 0) & 0xFFFF);
+    return true;
+}
+
+static bool fold_seeded(struct record *record, struct fold *in)
+{
+    record->seed = json_get(in->data, "seed");
+    return true;
+}
+
+static bool fold_started(struct record *record, struct fold *in)
+{
+    record->recoveries += record->status == RUN_RUNNING && !record->parked;
+    record->status = RUN_RUNNING;
+    return true;
+}
+
+static bool fold_suspended(struct record *record, struct fold *in)
+{
+    record->delay = json_get(in->data, "message");
+    record->status = RUN_QUEUED;
+    return true;
+}
+
+static bool fold_message(struct record *record, struct fold *in)
+{
+    record->preface.message = in->data;
+    in->event->step = record->step_count + 1;
+    return true;
+}
+
+static bool fold_planned(struct record *record, struct fold *in)
+{
+    record->preface.plan = in->data;
+    in->event->step = record->step_count + 1;
+    add_usage(record, in->data);
+    return true;
+}
+
+static bool fold_compacted(struct record *record, struct fold *in)
+{
+    int dropped = (int)json_int(json_get(in->data, "dropped"), 0);
+
+    if (dropped < 0 || dropped > record->step_count)
+        return false;
+    record->shortened = (int)json_int(json_get(in->data, "shortened"), 0);
+    record->dropped = dropped;
+    return true;
+}
+
+static bool fold_waiting(struct record *record, struct fold *in)
+{
+    record->waiting = in->data;
+    record->status = RUN_WAITING;
+    return true;
+}
+
+static bool end_wait(struct record *record, enum run_status status)
+{
+    record->waiting = (struct json){0};
+    record->status = status;
+    return true;
+}
+
+static bool fold_decided(struct record *record, struct fold *in)
+{
+    if (json_is(json_get(record->waiting, "reason"), "next_step")) {
+        record->next_step = in->data;
+        return end_wait(record, RUN_QUEUED);
+    }
+    in->step = record_last_step(record);
+    in->call = record_awaited_call(record);
+    if (record->status != RUN_WAITING || !in->step)
+        return false;
+    if (in->call) {
+        in->call->decision = in->data;
+        in->call->asked = record->waiting;
+    }
+    return end_wait(record, RUN_QUEUED);
+}
+
+static bool fold_stopping(struct record *record, struct fold *in)
+{
+    record->stopping = in->data;
+    return end_wait(record, RUN_RUNNING);
+}
+
+static bool fold_finished(struct record *record, struct fold *in)
+{
+    int status = choice_index(json_get(in->data, "status"), run_status_names);
+
+    if (status < RUN_SUCCEEDED)
+        return false;
+    record->finished = in->data;
+    add_usage(record, in->data);
+    return end_wait(record, (enum run_status)status);
+}
+
+static bool fold_sandbox_delayed(struct record *record, struct fold *in)
+{
+    record->delay = json_get(in->data, "message");
+    return true;
+}
+
+static bool fold_sandbox_started(struct record *record, struct fold *in)
+{
+    record->sandbox = in->data;
+    record->delay = (struct json){0};
+    return true;
+}
+
+static bool fold_sandbox_lost(struct record *record, struct fold *in)
+{
+    record->losses++;
+    return true;
+}
+
+static bool fold_rebuild_differed(struct record *record, struct fold *in)
+{
+    record->differing_step = (int)json_int(json_get(in->data, "step"), 0);
+    return true;
+}
+
+static bool fold_replied(struct record *record, struct fold *in)
+{
+    add_usage(record, in->data);
+    record->recoveries = record->losses = 0;
+    return true;
+}
+
+static bool fold_repaired(struct record *record, struct fold *in)
+{
+    if (!in->step->proposal.text || in->step->start.text)
+        return false;
+    add_usage(record, in->data);
+    return true;
+}
+
+static bool fold_previewed(struct record *record, struct fold *in)
+{
+    if (!in->step->proposal.text || in->step->start.text)
+        return false;
+    record->delay = (struct json){0};
+    return true;
+}
+
+static bool fold_step_started(struct record *record, struct fold *in)
+{
+    return in->step->proposal.text && json_type(json_get(in->data, "code")) == JSON_STRING;
+}
+
+static bool fold_clock(struct record *record, struct fold *in)
+{
+    *array_push(in->step->clock, in->step->clock_count) = json_get(in->data, "readings");
+    in->step->clock_bytes += in->data.len;
+    return true;
+}
+
+static bool fold_step_finished(struct record *record, struct fold *in)
+{
+    struct step *step = in->step;
+    bool killed = json_true(json_get(in->data, "killed"));
+
+    if (!step->proposal.text || !manifest_valid(json_get(in->data, "artifacts")))
+        return false;
+    record->killed_steps += killed;
+    record->recoveries = record->losses = 0;
+    for (int i = 0; killed && i < step->call_count; i++) {
+        const struct call *call = record->calls[step->first_call + i];
+        scoped_free char *target = json_strdup(call->target);
+        if (call_may_have_written(call))
+            map_put(&record->killed_targets, target, step);
+        note_names(&record->killed_targets, json_get(call->outcome, "targets"), step);
+    }
+    return true;
+}
+
+static bool fold_observed(struct record *record, struct fold *in)
+{
+    record->differing_step = 0;
+    return true;
+}
+
+static bool fold_requested(struct record *record, struct fold *in)
+{
+    struct json data = in->data;
+    char match[DIGEST_SIZE];
+
+    if (!in->step->start.text || json_int(json_get(data, "call"), 0) != record->call_count + 1 ||
+        json_type(json_get(data, "target")) != JSON_STRING)
+        return false;
+    struct call *call = in->call = xalloc(sizeof(*call));
+    *call = (struct call){
+        .number = record->call_count + 1,
+        .step = in->step,
+        .write = !json_is(json_get(data, "effect"), "read"),
+        .target = json_get(data, "target"),
+        .arguments = json_get(data, "arguments"),
+        .request = data,
+        .request_seq = record->event_count + 1,
+        .started_at = in->event->at,
+    };
+    *array_push(record->calls, record->call_count) = call;
+    in->step->call_count++;
+    scoped_free char *key =
+        fold_match_key(in->step->number, json_copy(json_get(data, "match"), match, sizeof(match)),
+                       json_int(json_get(data, "occurrence"), 0));
+    map_put(&record->calls_by_match, key, call);
+    return true;
+}
+
+/* What every event of a call does: it uses up the decision, and may name a write or a sub-agent. */
+static bool update_call(struct record *record, struct fold *in)
+{
+    struct call *call = in->call;
+    struct json effect_id = json_get(in->data, "effect_id"), run = json_get(in->data, "child");
+
+    call->decision = (struct json){0};
+    in->event->in_ledger = json_type(effect_id) == JSON_STRING;
+    if (in->event->in_ledger)
+        map_put(&record->calls_by_effect,
+                json_copy(effect_id, call->effect_id, sizeof(call->effect_id)), call);
+    if (run.text)
+        json_copy(run, call->sub_agent, sizeof(call->sub_agent));
+    return true;
+}
+
+static bool fold_delegated(struct record *record, struct fold *in)
+{
+    struct json run = json_get(in->data, "child");
+    char id[ID_SIZE];
+
+    return id_valid("run", run.text ? json_copy(run, id, sizeof(id)) : in->call->sub_agent) &&
+           update_call(record, in);
+}
+
+static bool fold_sent(struct record *record, struct fold *in)
+{
+    in->call->status = CALL_SENT;
+    in->call->sends++;
+    return update_call(record, in);
+}
+
+static bool fold_call_finished(struct record *record, struct fold *in)
+{
+    struct call *call = in->call;
+    int status = choice_index(json_get(in->data, "status"), call_status_names);
+
+    if (status < CALL_UNKNOWN)
+        return false;
+    update_call(record, in);
+    call->status = (enum call_status)status;
+    call->outcome = in->data;
+    call->outcome_seq = record->event_count + 1;
+    call->from_journal = from_journal(in->data);
+    call->finished_at = in->event->at;
+    record->recoveries = record->losses = 0;
+    if (*call->sub_agent) {
+        struct json targets = json_get(in->data, "targets");
+        in->event->in_ledger |= json_at(targets, 0).text != NULL;
+        note_names(&record->calls_by_effect, json_get(in->data, "effects"), call);
+        if (call->step->killed)
+            note_names(&record->killed_targets, targets, call->step);
+        add_usage(record, in->data);
+    }
+    return true;
+}
+
+static struct step *open_step(struct record *record)
+{
+    struct step *step = xalloc(sizeof(*step));
+
+    *step = (struct step){
+        .number = record->step_count + 1,
+        .preface = record->preface,
+        .first_call = record->call_count,
+    };
+    record->preface = (struct preface){0};
+    record->next_step = (struct json){0};
+    return *array_push(record->steps, record->step_count) = step;
+}
+
+/* Finds the step or call that the event belongs to. Returns false if there is none. */
+static bool find_owner(struct record *record, enum event_scope scope, struct fold *in)
+{
+    if (scope == OF_RUN || scope == OF_SANDBOX)
+        return true;
+    if (scope == OF_CALL) {
+        in->call = record_call(record, json_int(json_get(in->data, "call"), 0));
+        return in->call && !call_settled(in->call);
+    }
+    int64_t number = json_int(json_get(in->data, "step"), 0);
+    in->step = record_last_step(record);
+    if (scope == OPENS_STEP && number == record->step_count + 1 &&
+        (!in->step || in->step->outcome.text))
+        in->step = open_step(record);
+    return in->step && number == in->step->number &&
+           (in->step->outcome.text != NULL) == (scope == AFTER_STEP);
+}
+
+bool fold_event(struct record *record, struct journal_event *event)
+{
+    static fold_function *const functions[] = {
+#define EVENT(type, name, scope, fold, ...) fold,
+#include "server/journal/event_table.h"
+    };
+    enum event_type type = event->type;
+    struct fold in = {event->data, event};
+
+    if (record_ended(record) || (type == EVENT_RUN_CREATED) != (record->event_count == 0) ||
+        !find_owner(record, event_definitions[type].scope, &in) ||
+        (functions[type] && !functions[type](record, &in)))
+        return false;
+    if (in.call) {
+        event->step = in.call->step->number;
+        event->call = in.call->number;
+    }
+    if (in.step) {
+        event->step = in.step->number;
+        step_apply(in.step, event);
+    }
+    if (event_definitions[type].scope == OF_RUN)
+        record->parked = type == EVENT_RUN_PARKED;
+    return true;
+}

@@ -6,7 +6,7 @@
  *   FIELD(name, type, presence, meaning, further members of struct event_field)
  *
  * Fields are written in this order. A released event keeps its meaning, so a field that is added
- * to one is OPTIONAL. After a change, run `cmake --build build --target event_docs`.
+ * to one is not REQUIRED. After a change, run `cmake --build build --target event_docs`.
  */
 /* clang-format off */
 #define STEP FIELD(step, NUMBER, REQUIRED, "the step's number")
@@ -58,7 +58,7 @@ EVENT(EVENT_RUN_SEEDED, "run.seeded", OF_RUN, fold_seeded,
     "Second. The API withholds its data, since the seed foretells what the code draws from `secrets`",
     FIELD(seed, STRING, REQUIRED, "of the code's randomness"))
 EVENT(EVENT_RUN_STARTED, "run.started", OF_RUN, fold_started, "Each time the run takes a slot",
-    FIELD(recovery, BOOL, REQUIRED, "whether it follows a crash"))
+    FIELD(recovery, BOOL, EXPECTED, "whether it follows a crash"))
 EVENT(EVENT_RUN_SUSPENDED, "run.suspended", OF_RUN, fold_suspended,
     "The run needs a slot again: the server is stopping, cannot commit or is short of resources, or a sub-agent has ended",
     FIELD(message, STRING, OPTIONAL, "why the run is queued"))
@@ -66,29 +66,29 @@ EVENT(EVENT_RUN_PARKED, "run.parked", OF_RUN, NULL, "The run only waits for sub-
 EVENT(EVENT_RUN_MESSAGE, "run.message", OF_RUN, fold_message,
     "A fork or a follow-up says something to the model before the next step",
     FIELD(text, STRING, REQUIRED, "what it says")
-    FIELD(task, BOOL, REQUIRED, "whether that holds a follow-up's task")
+    FIELD(task, BOOL, EXPECTED, "whether that holds a follow-up's task")
     FIELD(images, ARRAY, OPTIONAL, "data URLs"))
 EVENT(EVENT_RUN_PLANNED, "run.planned", OF_RUN, fold_planned, "The model made a plan for the next step",
     STEP REPLY(REQUIRED)
-    FIELD(told, STRING, REQUIRED, "the plan as the model is later shown it"))
+    FIELD(told, STRING, EXPECTED, "the plan as the model is later shown it"))
 EVENT(EVENT_RUN_COMPACTED, "run.compacted", OF_RUN, fold_compacted, "The conversation was made smaller",
-    FIELD(reason, STRING, REQUIRED, "why", .choices = FIELDS("near_limit", "overflow"))
-    FIELD(shortened, NUMBER, REQUIRED, "the last step that the model is sent in part")
-    FIELD(dropped, NUMBER, REQUIRED, "the last step that it is not sent at all"))
+    FIELD(reason, STRING, EXPECTED, "why", .choices = FIELDS("near_limit", "overflow"))
+    FIELD(shortened, NUMBER, EXPECTED, "the last step that the model is sent in part")
+    FIELD(dropped, NUMBER, EXPECTED, "the last step that it is not sent at all"))
 EVENT(EVENT_RUN_WAITING, "run.waiting", OF_RUN, fold_waiting, "A person or the caller must decide",
     STEP
-    FIELD(id, STRING, REQUIRED, "what the decision must name")
-    FIELD(reason, STRING, REQUIRED, "what is to be decided",
+    FIELD(id, STRING, EXPECTED, "what the decision must name")
+    FIELD(reason, STRING, EXPECTED, "what is to be decided",
           .choices = FIELDS("approval", "effect_in_doubt", "question", "call", "next_step"))
-    FIELD(message, STRING, REQUIRED, "the same in words")
+    FIELD(message, STRING, EXPECTED, "the same in words")
     FIELD(call, NUMBER, OPTIONAL, "the call concerned")
     FIELD(alike, NUMBER, OPTIONAL, "for a write, how many such writes the family has sent")
     FIELD(expires_at, NUMBER, OPTIONAL, "in Unix milliseconds"))
 EVENT(EVENT_RUN_DECIDED, "run.decided", OF_RUN, fold_decided, "A [decision](api.md#decisions) came, or the wait expired",
     FIELD(step, NUMBER, OPTIONAL, "the last step, if there is one")
     FIELD(author, STRING, OPTIONAL, "who decided")
-    FIELD(id, STRING, REQUIRED, "that of `run.waiting`")
-    FIELD(decision, STRING, REQUIRED, "what was decided",
+    FIELD(id, STRING, EXPECTED, "that of `run.waiting`")
+    FIELD(decision, STRING, EXPECTED, "what was decided",
           .choices = FIELDS("approve", "reject", "happened", "retry", "fail", "answer", "raise", "run", "finish"))
     FIELD(expired, BOOL, OPTIONAL, "nobody decided in time")
     FIELD(comment, STRING, OPTIONAL, "for the model")
@@ -124,7 +124,7 @@ EVENT(EVENT_SANDBOX_LOST, "sandbox.lost", OF_SANDBOX, fold_sandbox_lost,
     "Its [pod was lost](kubernetes.md#when-a-pod-is-lost), and it will be rebuilt",
     STEP FIELD(message, STRING, REQUIRED, "the cause"))
 EVENT(EVENT_REBUILD_DIFFERED, "rebuild.differed", OF_SANDBOX, fold_rebuild_differed, "A rebuilt step gave other output",
-    STEP FIELD(difference, OBJECT, REQUIRED, "the `field`, as `recorded` and as `replayed`"))
+    STEP FIELD(difference, OBJECT, EXPECTED, "the `field`, as `recorded` and as `replayed`"))
 
 EVENT(EVENT_MODEL_REPLIED, "model.replied", OPENS_STEP, fold_replied, "The model wrote a step",
     STEP REPLY(OPTIONAL))
@@ -132,13 +132,13 @@ EVENT(EVENT_STEP_PROPOSED, "step.proposed", OPENS_STEP, NULL, "The code was read
     STEP
     FIELD(tool_calls, ARRAY, OPTIONAL, "the calls that the code stands for")
     FIELD(text, STRING, OPTIONAL, "what the model said beside native calls")
-    FIELD(by, STRING, REQUIRED, "who wrote it", .choices = FIELDS("model", "caller"))
+    FIELD(by, STRING, EXPECTED, "who wrote it", .choices = FIELDS("model", "caller"))
     FIELD(code, STRING, OPTIONAL, "absent if the reply had none")
     FIELD(said, STRING, OPTIONAL, "the turn as the model is later shown it")
     FIELD(reasoning, STRING, OPTIONAL, "the thinking in the reply's text"))
 EVENT(EVENT_STEP_REPAIRED, "step.repaired", IN_STEP, fold_repaired, "The code [was changed](review.md#repairs)",
     STEP
-    FIELD(by, STRING, REQUIRED, "who changed it", .choices = FIELDS("reprise", "model", "reviewer"))
+    FIELD(by, STRING, EXPECTED, "who changed it", .choices = FIELDS("reprise", "model", "reviewer"))
     FIELD(note, STRING, OPTIONAL, "what was done")
     FIELD(author, STRING, OPTIONAL, "the name of the model or the reviewer")
     FIELD(code, STRING, OPTIONAL, "absent if the model gave none")
@@ -154,11 +154,11 @@ EVENT(EVENT_STEP_STARTED, "step.started", IN_STEP, fold_step_started, "Once, how
     FIELD(code, STRING, REQUIRED, "as executed")
     FIELD(answer_checks, ARRAY, OPTIONAL, "the agent's"))
 EVENT(EVENT_STEP_CLOCK, "step.clock", IN_STEP, fold_clock, "Before a call or the step's end, if the code has read the clock",
-    STEP FIELD(readings, ANY, REQUIRED, "as the worker gave them"))
+    STEP FIELD(readings, ANY, EXPECTED, "as the worker gave them"))
 EVENT(EVENT_STEP_FINISHED, "step.finished", IN_STEP, fold_step_finished, "The step ended, or will not be run",
     STEP
-    FIELD(killed, BOOL, REQUIRED, "whether it lost its sandbox")
-    FIELD(final, BOOL, REQUIRED, "whether it gave a final answer")
+    FIELD(killed, BOOL, EXPECTED, "whether it lost its sandbox")
+    FIELD(final, BOOL, EXPECTED, "whether it gave a final answer")
     FIELD(artifacts, ARRAY, OPTIONAL, "the files that it left, as `inputs`")
     FIELD(skipped_outputs, ARRAY, OPTIONAL, "those that were not kept")
     FIELD(stdout, STRING, REQUIRED, "what it printed")
@@ -177,22 +177,22 @@ EVENT(EVENT_STEP_OBSERVED, "step.observed", AFTER_STEP, fold_observed,
 EVENT(EVENT_CALL_REQUESTED, "call.requested", IN_STEP, fold_requested, "The code made a call",
     CALL
     FIELD(target, STRING, REQUIRED, "a tool's name, or a URL's origin")
-    FIELD(effect, STRING, REQUIRED, "whether it changes anything", .choices = FIELDS("read", "write"))
+    FIELD(effect, STRING, EXPECTED, "whether it changes anything", .choices = FIELDS("read", "write"))
     FIELD(match, STRING, REQUIRED, "a digest of target and arguments, by which a rebuild finds it")
-    FIELD(occurrence, NUMBER, REQUIRED, "which of the step's calls with that digest it is")
+    FIELD(occurrence, NUMBER, EXPECTED, "which of the step's calls with that digest it is")
     FIELD(arguments, OBJECT, REQUIRED, "bound ones included"))
 EVENT(EVENT_CALL_DELEGATED, "call.delegated", OF_CALL, fold_delegated, "Before a sub-agent's run is made",
     CALL FIELD(child, STRING, REQUIRED, "the id of that run"))
 EVENT(EVENT_CALL_SENT, "call.sent", OF_CALL, fold_sent, "Before each send of a write",
     CALL
-    FIELD(effect_id, STRING, REQUIRED, "its idempotency key")
-    FIELD(digest, STRING, REQUIRED, "by which the ledger finds it"))
+    FIELD(effect_id, STRING, EXPECTED, "its idempotency key")
+    FIELD(digest, STRING, EXPECTED, "by which the ledger finds it"))
 EVENT(EVENT_CALL_FINISHED, "call.finished", OF_CALL, fold_call_finished, "The call ended. Can recur, after the status `unknown`",
     CALL
     FIELD(effect_id, STRING, OPTIONAL, "of a write that was sent or reused")
     FIELD(digest, STRING, OPTIONAL, "likewise")
     FIELD(status, STRING, REQUIRED, "how it ended", .choices = call_status_names + CALL_UNKNOWN)
-    FIELD(source, STRING, REQUIRED, "where the outcome came from", .choices = FIELDS("live", "journal"))
+    FIELD(source, STRING, EXPECTED, "where the outcome came from", .choices = FIELDS("live", "journal"))
     FIELD(result, ANY, OPTIONAL, "if it succeeded")
     FAILURE(OPTIONAL, "if it did not")
     FIELD(child, STRING, OPTIONAL, "the sub-agent's run")

@@ -51,7 +51,7 @@ static void put_error(struct buf *out, const char *key, struct event_error error
 #define PUT_ANY(key, value, presence) json_put_optional(&out, key, value)
 #define PUT_ARRAY PUT_ANY
 #define PUT_OBJECT PUT_ANY
-#define FIELD(name, type, presence, ...) PUT_##type(#name, fields->name, presence == REQUIRED);
+#define FIELD(name, type, presence, ...) PUT_##type(#name, fields->name, presence != OPTIONAL);
 #define EVENT(type, name, scope, fold, when, ...)              \
     struct buf type##_open(const struct type##_fields *fields) \
     {                                                          \
@@ -106,7 +106,7 @@ static int check_object(const struct event_field *fields, const char *path, stru
         seen |= (uint64_t)1 << i;
     }
     for (int i = 0; fields[i].name; i++)
-        if (fields[i].presence == REQUIRED && !(seen >> i & 1))
+        if (fields[i].presence >= (strict ? EXPECTED : REQUIRED) && !(seen >> i & 1))
             return error_field(err, "invalid_field", path, fields[i].name, "is missing");
     return 0;
 }

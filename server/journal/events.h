@@ -18,17 +18,20 @@ enum event_scope {
     OF_CALL,    /* Of a call that is not settled. */
 };
 
+enum event_presence {
+    OPTIONAL, /* May be absent or null. */
+    EXPECTED, /* Always written, but no reader relies on it, so an import may lack it. */
+    REQUIRED,
+};
+
 struct event_field {
     const char *name;
     enum json_type type; /* JSON_ABSENT allows any. */
-    enum {
-        OPTIONAL,
-        REQUIRED
-    } presence; /* An optional field may be absent or null. */
+    enum event_presence presence;
     const char *meaning;
     const char *const *choices;        /* Of a string; NULL-terminated. */
     enum json_type items;              /* Of an array. */
-    const struct event_field *members; /* Some of an object's, or of each object's in an array. */
+    const struct event_field *members; /* Some of an object's, or of each one's in an array. */
 };
 
 struct event_definition {
@@ -75,6 +78,6 @@ struct event_error {
  * A field that is not given is left out, and so is an optional one that is 0 or false. */
 #define EVENT_OPEN(type, ...) type##_open(&(struct type##_fields){__VA_ARGS__})
 
-/* Checks an event's fields in one pass, and names the one at fault. `strict` refuses those that
- * the table lacks or that are repeated, which a reader ignores. */
+/* Checks an event's fields in one pass, and names the one at fault. `strict` is for those that this
+ * server writes: it also refuses a field that is undeclared, repeated, or EXPECTED and missing. */
 int event_check(enum event_type type, struct json data, bool strict, struct error *err);

@@ -101,7 +101,8 @@ static int check_object(const struct event_field *fields, const char *path, stru
         if (strict && (!fields[i].name || seen >> i & 1))
             return error_field(err, "invalid_field", path, json_copy(key, name, sizeof(name)), "%s",
                                fields[i].name ? "appears twice" : "is not a field of this event");
-        if (fields[i].name && check_value(&fields[i], path, value, err) < 0)
+        if (fields[i].name && (strict || fields[i].presence != EXPECTED) &&
+            check_value(&fields[i], path, value, err) < 0)
             return -1;
         seen |= (uint64_t)1 << i;
     }

@@ -20,7 +20,7 @@ enum event_scope {
 
 enum event_presence {
     OPTIONAL, /* May be absent or null. */
-    EXPECTED, /* Always written, but no reader relies on it, so an import may lack it. */
+    EXPECTED, /* Always written, but no reader relies on it, so an import is not held to it. */
     REQUIRED,
 };
 
@@ -79,5 +79,5 @@ struct event_error {
 #define EVENT_OPEN(type, ...) type##_open(&(struct type##_fields){__VA_ARGS__})
 
 /* Checks an event's fields in one pass, and names the one at fault. `strict` is for those that this
- * server writes: it also refuses a field that is undeclared, repeated, or EXPECTED and missing. */
+ * server writes: it also checks EXPECTED fields, and refuses undeclared and repeated ones. */
 int event_check(enum event_type type, struct json data, bool strict, struct error *err);

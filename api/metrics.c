@@ -1,6 +1,7 @@
 #include "api/metrics.h"
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/mem.h"
 #include "server/journal/record.h"
 #include "server/notify/metrics.h"
@@ -59,6 +60,7 @@ static void on_figures(void *arg, const struct error *err)
     for (size_t i = 0; i < countof(scrape->runs); i++)
         metrics_set(METRIC_RUNS, (double)scrape->runs[i], run_status_names[i]);
     metrics_set(METRIC_WEBHOOK_BACKLOG, (double)scrape->backlog, NULL);
+    metrics_set(METRIC_LOG_DROPPED, (double)log_dropped(), NULL);
     metrics_set(METRIC_CPU, (double)clock() / CLOCKS_PER_SEC, NULL);
     metrics_set(METRIC_MEMORY, (double)scrape->memory, NULL);
     metrics_set(METRIC_OPEN_FILES, (double)scrape->open_files, NULL);

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -40,6 +41,11 @@ int file_write_all(int fd, const void *bytes, size_t len)
         done += (size_t)wrote;
     }
     return 0;
+}
+
+bool file_writable(int fd, int ms)
+{
+    return TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, ms)) > 0;
 }
 
 int file_sync_parent(const char *path, struct error *err)

@@ -4,6 +4,8 @@
 #include "base/buf.h"
 #include "base/error.h"
 
+#include <stdbool.h>
+
 /* Appends the file. Fails with ERR_NOT_FOUND if it is missing, and ERR_TOO_LARGE past `limit`. */
 int file_read(const char *path, size_t limit, struct buf *out, struct error *err);
 /* Writes a file that only its owner can read, durably and whole or not at all. */
@@ -14,5 +16,7 @@ int file_make_directory(const char *path, struct error *err);
 int file_sync_parent(const char *path, struct error *err);
 /* Writes every byte, or fails with errno set. */
 int file_write_all(int fd, const void *bytes, size_t len);
+/* Whether a short write would return at once. Waits `ms` for that, or without end if -1. */
+bool file_writable(int fd, int ms);
 /* Replaces `part` with about `size` more bytes of the file, or what is left. */
 int file_read_part(int fd, const char *path, size_t size, struct buf *part, struct error *err);

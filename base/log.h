@@ -11,6 +11,15 @@ enum log_level {
 
 /* Drops lines below `level`. Call before starting threads. */
 void log_set_level(enum log_level level);
+/* From here on nobody waits for the reader of standard error: a thread writes, and lines for which
+ * it has no room are dropped and counted. Call before starting other threads. */
+int log_start(struct error *err);
+/* Waits until every line is written, or the reader has stalled. Call before exiting. */
+void log_flush(void);
+int64_t log_dropped(void);
+
+/* A line of plain text, with its newline. */
+void log_text(const char *line);
 /* `run` is the id of the run concerned, or NULL. */
 void log_line(enum log_level level, const char *run, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

@@ -1,5 +1,7 @@
 #include "base/mem.h"
 
+#include "base/file.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,7 +10,8 @@
 static void *or_abort(void *memory)
 {
     if (!memory) {
-        fputs("reprise: out of memory\n", stderr);
+        if (file_writable(STDERR_FILENO, 0))
+            fputs("reprise: out of memory\n", stderr);
         abort();
     }
     return memory;

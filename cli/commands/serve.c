@@ -1,4 +1,6 @@
 /* reprise serve: runs the server in the foreground. */
+#include "base/file.h"
+#include "base/log.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "cli/client/own_server.h"
@@ -10,6 +12,7 @@
 #include <getopt.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static const char help[] =
@@ -33,7 +36,24 @@ static void report(const struct error *err)
     for (size_t i = 0; i < line.len; i++)
         if (line.data[i] == '\n')
             line.data[i] = ' ';
-    fprintf(stderr, "reprise: %s\n", buf_str(&line));
+    scoped_free char *text = xprintf("reprise: %s\n", buf_str(&line));
+    log_text(text);
+    log_flush();
+}
+
+/* Not through stdout's buffer: nobody need be reading, and that is no failure at exit. If the log
+ * goes to the same place, it could fill that between the check and the write. */
+static void announce(const char *url)
+{
+    scoped_free char *line = xprintf("Reprise is listening on %s\n", url);
+    struct stat out, log;
+
+    if (!file_writable(STDOUT_FILENO, 0) ||
+        (fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &log) == 0 &&
+         out.st_dev == log.st_dev && out.st_ino == log.st_ino))
+        log_text(line);
+    else
+        file_write_all(STDOUT_FILENO, line, strlen(line));
 }
 
 static int misuse(struct error *err, const char *fault, const char *word)
@@ -97,19 +117,20 @@ int serve_main(int argc, char **argv)
         fputs(help, stdout);
         return 0;
     }
-    struct service *service = service_open(&options, &err);
+    struct service *service = log_start(&err) < 0 ? NULL : service_open(&options, &err);
     if (!service) {
         report(&err);
         return 1;
     }
-    /* Not through stdout's buffer: nobody need be reading, and that is no failure at exit. */
-    dprintf(fileno(stdout), "Reprise is listening on %s\n", service_url(service));
+    announce(service_url(service));
     /* Never into a log, where others could read it. */
     if (isatty(STDERR_FILENO)) {
         scoped_free char *link = service_sign_in_link(service);
-        fprintf(stderr, "Sign in to the run browser, once: %s\n", link);
+        scoped_free char *line = xprintf("Sign in to the run browser, once: %s\n", link);
+        log_text(line);
     }
     service_run(service);
     service_close(service);
+    log_flush();
     return 0;
 }

@@ -63,6 +63,8 @@ static const struct description {
                        "counter",
                        "Runs whose spans were due for export.",
                        {"outcome"}},
+    [METRIC_LOG_DROPPED] = {"reprise_log_lines_dropped_total", "counter",
+                            "Log lines that could not be written."},
     [METRIC_CPU] = {"process_cpu_seconds_total", "counter", "User and system time."},
     [METRIC_MEMORY] = {"process_resident_memory_bytes", "gauge", "Resident memory."},
     [METRIC_OPEN_FILES] = {"process_open_fds", "gauge", "Open file descriptors."},

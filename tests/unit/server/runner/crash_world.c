@@ -1,4 +1,4 @@
-#include "tests/unit/server/runner/sim_world.h"
+#include "tests/unit/server/runner/crash_world.h"
 
 #include "base/json/write.h"
 #include "base/mem.h"
@@ -22,7 +22,7 @@ struct process {
 };
 
 struct world {
-    struct sim_outside *outside;
+    struct crash_outside *outside;
     struct catalog catalog;
     struct toolset toolset;
     const struct record *source;
@@ -38,7 +38,7 @@ static uint32_t chance(struct world *world, uint32_t bound)
 
 static int64_t now(void *arg)
 {
-    return ((struct sim_outside *)arg)->now;
+    return ((struct crash_outside *)arg)->now;
 }
 
 static void store_next(struct record *to, const struct record *from)
@@ -91,7 +91,7 @@ static void put_result(struct buf *out, const char *key, const struct call *call
 }
 
 /* The tool receives a write. Only `upsert` knows a key that it has seen before. */
-static void take_effect(struct sim_outside *outside, const struct call *call)
+static void take_effect(struct crash_outside *outside, const struct call *call)
 {
     char *key = outside->keys[name_of(call)];
 
@@ -335,8 +335,8 @@ static void act(struct world *world)
     machine_on_time(machine);
 }
 
-struct record *sim_run(struct sim_outside *outside, origin_function *make, struct json body,
-                       const struct record *source, int64_t crash_at)
+struct record *crash_run(struct crash_outside *outside, origin_function *make, struct json body,
+                         const struct record *source, int64_t crash_at)
 {
     struct world world = {outside, .source = source};
     char id[ID_SIZE];

@@ -1,7 +1,7 @@
 /* Generated runs, with their replays and forks, each crashed at every boundary between events. */
 #include "base/json/write.h"
 #include "tests/unit/check.h"
-#include "tests/unit/server/runner/sim_world.h"
+#include "tests/unit/server/runner/crash_world.h"
 
 #define PROGRAMS 25
 
@@ -9,11 +9,11 @@ static struct {
     int runs, crashes, losses, doubts, approvals, resends, killed, reused;
 } totals;
 
-static struct record *run(struct sim_outside *outside, origin_function *make, struct json body,
+static struct record *run(struct crash_outside *outside, origin_function *make, struct json body,
                           const struct record *source, int64_t crash_at)
 {
-    struct sim_outside before = *outside;
-    struct record *record = sim_run(outside, make, body, source, crash_at);
+    struct crash_outside before = *outside;
+    struct record *record = crash_run(outside, make, body, source, crash_at);
 
     totals.runs++;
     totals.crashes += outside->crashes - before.crashes;
@@ -36,14 +36,14 @@ static void check_same_end(const struct record *got, const struct record *wanted
 }
 
 /* Returns the run without a crash, and leaves `outside` as that run left it. */
-static struct record *crash_everywhere(struct sim_outside *outside, origin_function *make,
+static struct record *crash_everywhere(struct crash_outside *outside, origin_function *make,
                                        struct json body, const struct record *source)
 {
-    struct sim_outside start = *outside;
+    struct crash_outside start = *outside;
     struct record *calm = run(outside, make, body, source, 0);
 
     for (int64_t events = 1; events < calm->event_count; events++) {
-        struct sim_outside again = start;
+        struct crash_outside again = start;
         scoped_record struct record *crashed = run(&again, make, body, source, events);
         CHECK(again.crashes > start.crashes);
         check_same_end(crashed, calm);
@@ -54,7 +54,7 @@ static struct record *crash_everywhere(struct sim_outside *outside, origin_funct
     return calm;
 }
 
-static void check_replay(struct sim_outside outside, const struct record *original)
+static void check_replay(struct crash_outside outside, const struct record *original)
 {
     int requests = outside.model_requests + outside.tool_requests;
     scoped_record struct record *replay =
@@ -78,7 +78,7 @@ static bool rewords_a_write(const struct sim_program *program, int from_step)
 }
 
 /* A fork reaches the same answer on recorded writes, or asks where a new reading rewords one. */
-static void check_fork(struct sim_outside outside, const struct record *original)
+static void check_fork(struct crash_outside outside, const struct record *original)
 {
     int from_step = 1 + (int)draw(&outside.seed, (uint32_t)original->step_count);
     scoped_buf struct buf body = {0};
@@ -107,7 +107,7 @@ static void check_program(uint64_t seed)
                "{\"task\":\"simulate\",\"agent\":{\"tools\":[\"charge\",\"upsert\",\"lookup\"],"
                "\"policy\":{\"approval\":\"%s\"}}}",
                approvals[draw(&seed, 4)]);
-    struct sim_outside outside = {&program, seed, .now = 1000000, .approves = true};
+    struct crash_outside outside = {&program, seed, .now = 1000000, .approves = true};
     scoped_record struct record *original =
         crash_everywhere(&outside, origin_create, json_of(&body), NULL);
 

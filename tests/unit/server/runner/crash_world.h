@@ -8,7 +8,7 @@
 #include "tests/unit/server/runner/sim_worker.h"
 
 /* What outlives a crash and is shared by a family. */
-struct sim_outside {
+struct crash_outside {
     const struct sim_program *program;
     uint64_t seed;
     int64_t now;
@@ -23,5 +23,5 @@ struct sim_outside {
  * Makes a run and takes it to its end, crashing when `crash_at` events are durable (0 for never),
  * and perhaps again later. Returns the run as the disk has it, for the caller to free.
  */
-struct record *sim_run(struct sim_outside *outside, origin_function *make, struct json body,
-                       const struct record *source, int64_t crash_at);
+struct record *crash_run(struct crash_outside *outside, origin_function *make, struct json body,
+                         const struct record *source, int64_t crash_at);

@@ -78,9 +78,15 @@ static void make_call(struct sim_worker *worker, int thread, bool alone, struct 
     json_put_str(frame, "target", call->target);
     json_put_bool(frame, "alone", alone);
     json_open(frame, "arguments", '{');
-    json_put_int(frame, "name", call->name);
-    json_put_int(frame, "state", worker->state);
-    json_put_int(frame, "clock", worker->clock);
+    if (strcmp(call->target, "helper") == 0) {
+        scoped_free char *task = xprintf("%d", call->name);
+        json_put_str(frame, "task", task);
+    } else {
+        json_put_int(frame, "program", worker->program->number);
+        json_put_int(frame, "name", call->name);
+        json_put_int(frame, "state", worker->state);
+        json_put_int(frame, "clock", worker->clock);
+    }
     json_close(frame, '}');
     json_close(frame, '}');
 }

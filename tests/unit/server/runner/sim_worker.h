@@ -15,7 +15,7 @@ enum sim_ending {
 };
 
 struct sim_call {
-    const char *target; /* NULL ends a thread. */
+    const char *target; /* NULL ends a thread. "helper" is a sub-agent, whose task is `name`. */
     int name;           /* Below SIM_WRITES. A step that retries a killed one repeats its names. */
 };
 
@@ -29,6 +29,7 @@ struct sim_step {
 struct sim_program {
     int step_count;
     struct sim_step steps[SIM_STEPS];
+    int number; /* Goes into every call. */
 };
 
 void sim_program_generate(struct sim_program *program, uint64_t *seed);

@@ -14,10 +14,12 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/queue.h>
+#include <unistd.h>
 
 #define CONNECT_TIMEOUT_MS 10000L
 #define HEADERS_MAX (128 * KIB)
 #define IDLE_CONNECTIONS 256L
+#define SHORTAGE_RETRY_MS 100
 
 struct http_transfer {
     struct http_client *client; /* NULL in http_perform(). */
@@ -32,6 +34,8 @@ struct http_transfer {
     void *body_source;
     int socket, *upgraded;
     int socket_errno; /* Why one could not be made. */
+    int64_t patient_until;
+    struct event *retry; /* Or NULL. */
     bool queued, cancelled, sent;
     TAILQ_ENTRY(http_transfer) link;
     char detail[CURL_ERROR_SIZE];
@@ -61,6 +65,8 @@ static void transfer_free(struct http_transfer *transfer)
         TAILQ_REMOVE(&transfer->client->queue, transfer, link);
     if (transfer->client)
         curl_multi_remove_handle(transfer->client->multi, transfer->easy);
+    if (transfer->retry)
+        event_free(transfer->retry);
     curl_easy_cleanup(transfer->easy);
     curl_slist_free_all(transfer->request_headers);
     buf_free(&transfer->headers);
@@ -105,6 +111,47 @@ static int finish(struct http_transfer *transfer, CURLcode code, struct error *e
     return status;
 }
 
+static void on_retry(evutil_socket_t fd, short what, void *arg)
+{
+    struct http_transfer *transfer = arg;
+
+    if (!transfer->queued)
+        enqueue(transfer);
+}
+
+/* A name lookup needs descriptors too, and does not say when that is why it failed. */
+static bool lacks_descriptors(const struct http_transfer *transfer, CURLcode code)
+{
+    int pair[2];
+
+    if (transfer->socket_errno)
+        return transfer->socket_errno == EMFILE || transfer->socket_errno == ENFILE;
+    if (code != CURLE_COULDNT_RESOLVE_HOST && code != CURLE_COULDNT_RESOLVE_PROXY)
+        return false;
+    scoped_fd int third = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (third < 0 || pipe2(pair, O_CLOEXEC) < 0)
+        return true;
+    close(pair[0]);
+    close(pair[1]);
+    return false;
+}
+
+/* Returns whether it will. Nothing has left the process, so even a write may. */
+static bool try_again(struct http_transfer *transfer, CURLcode code)
+{
+    struct timeval delay = clock_timeval(SHORTAGE_RETRY_MS);
+
+    if (code == CURLE_OK || transfer->sent || transfer->cancelled ||
+        clock_monotonic_ms() >= transfer->patient_until || !lacks_descriptors(transfer, code))
+        return false;
+    curl_multi_remove_handle(transfer->client->multi, transfer->easy);
+    transfer->socket_errno = 0;
+    if (!transfer->retry)
+        transfer->retry = evtimer_new(transfer->client->base, on_retry, transfer);
+    evtimer_add(transfer->retry, &delay);
+    return true;
+}
+
 static void on_ready(evutil_socket_t fd, short what, void *arg)
 {
     struct http_client *client = arg;
@@ -115,9 +162,11 @@ static void on_ready(evutil_socket_t fd, short what, void *arg)
     curl_multi_socket_action(client->multi, fd < 0 ? CURL_SOCKET_TIMEOUT : fd, flags, &count);
     client->inside_curl = false;
     for (CURLMsg *message; (message = curl_multi_info_read(client->multi, &count));) {
-        char *transfer = NULL;
-        curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &transfer);
-        finish((struct http_transfer *)transfer, message->data.result, &(struct error){0});
+        struct http_transfer *transfer = NULL;
+        CURLcode code = message->data.result;
+        curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, (char **)&transfer);
+        if (!try_again(transfer, code))
+            finish(transfer, code, &(struct error){0});
     }
 }
 
@@ -394,6 +443,8 @@ struct http_transfer *http_start(struct http_client *client, const struct http_o
 {
     struct http_transfer *transfer = transfer_new(client, request, handlers, arg);
 
+    if (request->patient)
+        transfer->patient_until = clock_monotonic_ms() + request->timeout_ms;
     enqueue(transfer);
     return transfer;
 }

@@ -25,6 +25,9 @@ struct http_outgoing {
     const char *body;
     size_t body_len;
     int64_t timeout_ms;
+    /* While the process has no descriptor for it, it waits up to `timeout_ms` instead of failing.
+     */
+    bool patient;
     /* For writes: libcurl silently sends a request again when a reused connection dies. */
     bool fresh_connection;
     /* Asks for no Content-Encoding, undoes one that comes anyway, and fails if it cannot. */

@@ -301,6 +301,7 @@ struct egress_call *egress_start(struct egress *egress, struct json target, stru
         .body = request->body.data,
         .body_len = request->body.len,
         .timeout_ms = TIMEOUT_MS,
+        .patient = true,
         .fresh_connection = call->write,
         .decompress = true,
         .may_connect = may_connect,

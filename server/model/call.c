@@ -367,6 +367,7 @@ static void start_attempt(void *arg)
         .body = body.data,
         .body_len = body.len,
         .timeout_ms = model->timeout_ms,
+        .patient = true,
     };
     call->attempts++;
     call->attempt.revision = model->revision;

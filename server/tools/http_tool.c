@@ -170,7 +170,7 @@ void *http_tool_get(const struct http_tool *tool, const char *url, int64_t timeo
 {
     struct http_call *call = xalloc(sizeof(*call));
     struct http_outgoing outgoing = {"GET", url, (const char *const *)tool->endpoint.headers,
-                                     .timeout_ms = timeout_ms};
+                                     .timeout_ms = timeout_ms, .patient = true};
 
     *call = (struct http_call){.tool = tool, .done = done, .arg = arg};
     call->transfer = http_start(tool->client, &outgoing, &handlers, call);
@@ -197,6 +197,7 @@ static void *start_call(void *state, const struct tool_request *request, tool_do
         .body = request->arguments.text,
         .body_len = request->arguments.len,
         .timeout_ms = request->timeout_ms,
+        .patient = true,
         .fresh_connection = call->write,
     };
     call->transfer = http_start(tool->client, &outgoing, &handlers, call);

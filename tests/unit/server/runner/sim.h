@@ -48,7 +48,7 @@ struct sim {
     bool dead; /* The process has crashed, and is only being freed. */
     struct sim_counts {
         int failed_commits, failed_reads, off_loop, refused_starts, lost_sandboxes;
-    } *counts;
+    } * counts;
 };
 
 uint32_t sim_chance(struct sim *sim, uint32_t bound);

@@ -251,8 +251,8 @@ void sim_open_services(struct sim *sim)
 {
     static const struct runner_model model = {start_model, sim_remove};
     static const struct runner_tools tools = {start_call, cancel_call};
-    static const struct runner_sandbox sandbox = {start_sandbox, send_frame,    pause_sandbox,
-                                                  is_missing,    sim_remove,    start_preview,
+    static const struct runner_sandbox sandbox = {start_sandbox, send_frame, pause_sandbox,
+                                                  is_missing,    sim_remove, start_preview,
                                                   sim_remove,    headroom};
 
     sim->environment.model = &model;

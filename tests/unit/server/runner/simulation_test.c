@@ -19,23 +19,23 @@
 /* The first task calls the last two, as sub-agents. */
 #define CALLERS (SIM_TASKS - 2)
 
-#define TOOL(name, effect, idempotent, schema)                                              \
+#define TOOL(name, effect, idempotent, schema)                                            \
     "\"" name "\":{\"name\":\"" name "\",\"description\":\"\",\"parameters\":" schema "," \
     "\"effect\":\"" effect "\",\"idempotent\":" idempotent "}"
 
 /* A run that is granted `search` has all its inputs fed off the loop. */
-static const char tools[] = "{" TOOL("charge", "write", "false", "{}") "," TOOL(
-    "upsert", "write", "true", "{}") "," TOOL("lookup", "read", "false",
-                                              "{}") "," TOOL("search", "read", "false",
-                                                             "{\"pattern\":\"a\"}") "}";
+static const char tools[] =
+    "{" TOOL("charge", "write", "false", "{}") "," TOOL("upsert", "write", "true", "{}") "," TOOL(
+        "lookup", "read", "false", "{}") "," TOOL("search", "read", "false",
+                                                  "{\"pattern\":\"a\"}") "}";
 
 struct caller {
     struct world *world;
     struct buf request;
     char key[8];
     const char *project;
-    bool revoked; /* It cancels from the callback that acknowledges its run, as a chat does. */
-    bool cancels; /* At some other moment. */
+    bool revoked;      /* It cancels from the callback that acknowledges its run, as a chat does. */
+    bool cancels;      /* At some other moment. */
     char run[ID_SIZE]; /* Once acknowledged. */
     bool cancel_acknowledged;
     int asking;
@@ -191,7 +191,8 @@ static bool operate(struct sim *sim)
     return true;
 }
 
-static void *prepare_rows(void *arg, const char *project, const struct record *record, int64_t after)
+static void *prepare_rows(void *arg, const char *project, const struct record *record,
+                          int64_t after)
 {
     return xalloc(1); /* So that the sanitizer sees it if a commit goes unreported. */
 }
@@ -337,8 +338,8 @@ static int64_t check_books(const struct sim *sim, const struct sim_task *task)
         for (int thread = 0; thread < SIM_THREADS; thread++) {
             for (const struct sim_call *made = step->threads[thread]; made->target; made++) {
                 bool is_agent = strcmp(made->target, "helper") == 0;
-                gained += is_agent ? check_books(sim, &sim->tasks[made->name])
-                                   : sim_result(made->name);
+                gained +=
+                    is_agent ? check_books(sim, &sim->tasks[made->name]) : sim_result(made->name);
                 totals.sub_agents += is_agent;
                 CHECK(task->writes[made->name] == (!is_agent && strcmp(made->target, "lookup")));
             }
@@ -376,9 +377,9 @@ static void make_callers(struct world *world)
         1, {{.threads = {{{"helper", CALLERS}}, {{"charge", 0}, {"helper", CALLERS + 1}}}}}};
     for (int i = 0; i < CALLERS; i++) {
         struct caller *caller = &world->callers[i];
-        *caller = (struct caller){world, .project = i % 3 ? "default" : "other",
-                                  .revoked = sim_chance(sim, 6) == 0,
-                                  .cancels = sim_chance(sim, 6) == 0};
+        *caller =
+            (struct caller){world, .project = i % 3 ? "default" : "other",
+                            .revoked = sim_chance(sim, 6) == 0, .cancels = sim_chance(sim, 6) == 0};
         snprintf(caller->key, sizeof(caller->key), "key-%d", i);
         scoped_free char *granted = xprintf("\"tools\":[\"charge\",\"upsert\",\"lookup\"%s]",
                                             sim_chance(sim, 2) ? ",\"search\"" : "");
@@ -432,10 +433,10 @@ int main(int argc, char **argv)
     CHECK(policy_read_ceiling((struct json){0}, &whole.ceiling, &err) == 0);
     CHECK(seal_key_generate(&pem, &err) == 0);
     struct seal_key *key = seal_key_parse(&pem);
-    struct projects *projects = projects_new(
-        JSON_LITERAL("{\"other\":{\"max_active_runs\":1,\"models\":[\"default\"],"
-                     "\"tools\":[\"charge\",\"upsert\",\"lookup\",\"search\"]}}"),
-        &whole, &err);
+    struct projects *projects =
+        projects_new(JSON_LITERAL("{\"other\":{\"max_active_runs\":1,\"models\":[\"default\"],"
+                                  "\"tools\":[\"charge\",\"upsert\",\"lookup\",\"search\"]}}"),
+                     &whole, &err);
     CHECK(projects);
     struct runner_parts parts = {NULL, NULL, projects, key, live_new(), SLOTS};
     for (uint64_t seed = first; seed < first + seeds; seed++) {

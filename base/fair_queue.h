@@ -1,7 +1,8 @@
 /*
  * Items that wait for one of a few slots. A project's items start in the order they came, and
- * projects take turns. A project gets another slot only while more are free than it holds: of four,
- * one project fills two at most, and a second only one more. Not safe between threads.
+ * projects take turns, where one that was idle joins ahead of those that hold a slot. A project
+ * gets another slot only while more are free than it holds: of four, one project fills two at most,
+ * and a second only one more. Not safe between threads.
  */
 #pragma once
 

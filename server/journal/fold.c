@@ -85,6 +85,9 @@ static bool fold_seeded(struct record *record, struct fold *in)
 
 static bool fold_started(struct record *record, struct fold *in)
 {
+    if (record->delay_ends_at_start)
+        record->delay = (struct json){0};
+    record->delay_ends_at_start = false;
     record->recoveries += record->status == RUN_RUNNING && !record->parked;
     record->status = RUN_RUNNING;
     return true;
@@ -92,7 +95,11 @@ static bool fold_started(struct record *record, struct fold *in)
 
 static bool fold_suspended(struct record *record, struct fold *in)
 {
-    record->delay = json_get(in->data, "message");
+    struct json cause = json_get(in->data, "message");
+
+    if (cause.text)
+        record->delay = cause;
+    record->delay_ends_at_start |= cause.text != NULL;
     record->status = RUN_QUEUED;
     return true;
 }

@@ -142,7 +142,8 @@ struct record {
     struct preface preface;                           /* Of the next step. */
     int differing_step; /* Printed something else in a rebuild, and the model has not been told. */
     struct json delay;  /* Why it is queued, or why its sandbox has not started: a string. */
-    int recoveries, losses; /* Of the server and of a sandbox, since the run last got anywhere. */
+    bool delay_ends_at_start; /* It is the former. */
+    int recoveries, losses;   /* Of the server and of a sandbox, since the run last got anywhere. */
     int killed_steps;
     int64_t active_ms; /* Time spent running, up to the last event. */
     struct usage usage;

@@ -273,7 +273,10 @@ static void carry_out(struct loaded_run *run, const struct machine_command *comm
         start_sandbox(run);
         break;
     case COMMAND_SANDBOX_SEND:
-        env->sandbox->send(run->sandbox, data, command->cpu_seconds);
+        if (run->sandbox)
+            env->sandbox->send(run->sandbox, data, command->cpu_seconds);
+        else
+            machine_break(run->machine, "a frame was sent with no sandbox");
         break;
     case COMMAND_SANDBOX_STOP:
         stop_sandbox(run);

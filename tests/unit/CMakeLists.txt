@@ -21,3 +21,13 @@ foreach(folder IN LISTS layers)
     set_tests_properties(${name} PROPERTIES LABELS ${layer})
   endforeach()
 endforeach()
+
+# Every object of the libraries that do no I/O links, with no libevent, libcurl or SQLite.
+file(GENERATE OUTPUT no_io.c CONTENT "int main(void) { return 0; }\n")
+add_executable(machine_no_io ${CMAKE_CURRENT_BINARY_DIR}/no_io.c)
+set(pure machine journal agent policy schema base)
+add_dependencies(machine_no_io ${pure})
+list(TRANSFORM pure REPLACE "(.+)" "$<TARGET_FILE:\\1>")
+target_link_libraries(machine_no_io PRIVATE -Wl,--whole-archive ${pure} -Wl,--no-whole-archive
+                      embedded PkgConfig::CRYPTO PkgConfig::PCRE PkgConfig::CJSON Threads::Threads m)
+add_dependencies(machine_tests machine_no_io)

@@ -63,6 +63,32 @@ static bool take(struct model *model)
     return true;
 }
 
+static void push(struct model *model, int project)
+{
+    bool idle = !model->held[project] && !oldest(model, project);
+
+    for (int other = 0; idle && other < PROJECTS; other++)
+        model->overtook[project][other] &= !model->held[other];
+    model->items[model->count] = (struct item){project, true};
+    fair_queue_push(model->queue, names[project], &model->items[model->count++]);
+}
+
+static void test_an_idle_project_goes_first(void)
+{
+    struct fair_queue *queue = fair_queue_new(100);
+    int items[3];
+
+    fair_queue_push(queue, "busy", &items[0]);
+    fair_queue_push(queue, "busy", &items[2]);
+    CHECK(fair_queue_take(queue) == &items[0]);
+    fair_queue_push(queue, "idle", &items[1]);
+    CHECK(fair_queue_take(queue) == &items[1] && fair_queue_take(queue) == &items[2]);
+    fair_queue_finish(queue, "busy");
+    fair_queue_finish(queue, "busy");
+    fair_queue_finish(queue, "idle");
+    fair_queue_free(queue);
+}
+
 static void finish(struct model *model, int project)
 {
     if (!model->held[project])
@@ -88,8 +114,7 @@ static void test_seed(uint64_t seed)
     for (int step = 0; step < STEPS; step++) {
         int project = (int)draw(&seed, PROJECTS), action = (int)draw(&seed, 10);
         if (action < 3) {
-            model.items[model.count] = (struct item){project, true};
-            fair_queue_push(model.queue, names[project], &model.items[model.count++]);
+            push(&model, project);
         } else if (action < 6) {
             take(&model);
         } else if (action < 9) {
@@ -112,5 +137,6 @@ int main(void)
 {
     for (uint64_t seed = 0; seed < 200; seed++)
         test_seed(seed);
+    test_an_idle_project_goes_first();
     return 0;
 }

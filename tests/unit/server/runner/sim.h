@@ -17,8 +17,9 @@
 /* A task, whose text is its number, and the tool's own books for it. */
 struct sim_task {
     struct sim_program program;
-    char run[ID_SIZE];              /* The last that asked for a sandbox for it. */
-    int writes[SIM_WRITES];         /* How often each took place. */
+    bool poisoned;          /* Its sandbox describes itself in a way that no event can hold. */
+    char run[ID_SIZE];      /* Once it has asked for a sandbox. */
+    int writes[SIM_WRITES]; /* How often each took place. */
     char keys[SIM_WRITES][ID_SIZE]; /* Under which effect id. */
 };
 

@@ -189,7 +189,9 @@ static bool run_box(struct sim *sim, struct box *box)
         close_box(box, ERR_UNAVAILABLE, "sandbox_lost");
     } else if (!box->ready) {
         box->ready = true;
-        CALL_BACK(sim, handlers->ready(box->arg, JSON_LITERAL(SIM_SANDBOX)));
+        CALL_BACK(sim, handlers->ready(box->arg, sim->tasks[box->worker.program->number].poisoned
+                                                     ? JSON_LITERAL("{\"python\":3}")
+                                                     : JSON_LITERAL(SIM_SANDBOX)));
     } else if (sim_worker_speak(&box->worker, &sim->seed, &frame)) {
         CALL_BACK(sim, handlers->frame(box->arg, json_of(&frame), NULL, 0));
     } else {

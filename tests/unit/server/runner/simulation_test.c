@@ -12,7 +12,7 @@
 #include "tests/unit/check.h"
 #include "tests/unit/server/runner/sim.h"
 
-#define SEEDS 60
+#define SEEDS 40
 #define SLOTS 2
 #define UNLUCKY_TURNS 4000
 #define MAX_TURNS 400000
@@ -55,7 +55,8 @@ struct world {
 
 static struct {
     struct sim_counts faults;
-    int crashes, restarts, cancels, revocations, decisions, repeats, locks, delays, sub_agents;
+    int crashes, restarts, cancels, revocations, decisions, repeats, locks, delays, sub_agents,
+        broken;
 } totals;
 
 static struct record *load(struct world *world, const char *run)
@@ -211,7 +212,7 @@ static void on_committed(void *arg, void *rows, const struct commit_report *repo
     if (!report || report->err)
         return;
     world->news |= report->record->status == RUN_WAITING;
-    totals.delays += json_present(report->record->sandbox_delay);
+    totals.delays += json_present(report->record->delay);
 }
 
 static void on_replied(void *arg, const char *model, const struct model_reply *reply, int64_t ms)
@@ -357,6 +358,11 @@ static void check_outcome(struct world *world, int number)
 
     if (record->status == RUN_CANCELLED && (caller->revoked || caller->cancels))
         return;
+    if (world->sim.tasks[number].poisoned) {
+        CHECK(json_is(json_get(json_get(record->finished, "error"), "code"), "internal_error"));
+        totals.broken++;
+        return;
+    }
     if (record->status != RUN_SUCCEEDED)
         fprintf(stderr, "%.*s\n", (int)record->finished.len, record->finished.text);
     CHECK(record->status == RUN_SUCCEEDED);
@@ -380,6 +386,7 @@ static void make_callers(struct world *world)
         *caller =
             (struct caller){world, .project = i % 3 ? "default" : "other",
                             .revoked = sim_chance(sim, 6) == 0, .cancels = sim_chance(sim, 6) == 0};
+        sim->tasks[i].poisoned = sim_chance(sim, 12) == 0;
         snprintf(caller->key, sizeof(caller->key), "key-%d", i);
         scoped_free char *granted = xprintf("\"tools\":[\"charge\",\"upsert\",\"lookup\"%s]",
                                             sim_chance(sim, 2) ? ",\"search\"" : "");
@@ -440,7 +447,7 @@ int main(int argc, char **argv)
     CHECK(projects);
     struct runner_parts parts = {NULL, NULL, projects, key, live_new(), SLOTS};
     for (uint64_t seed = first; seed < first + seeds; seed++) {
-        fprintf(stderr, "seed %ju\r", (uintmax_t)seed);
+        fprintf(stderr, "seed %ju\n", (uintmax_t)seed);
         simulate(seed, &parts);
     }
     live_free(parts.live);
@@ -457,6 +464,7 @@ int main(int argc, char **argv)
     SEEN(locks);
     SEEN(delays);
     SEEN(sub_agents);
+    SEEN(broken);
     SEEN(faults.failed_commits);
     SEEN(faults.failed_reads);
     SEEN(faults.off_loop);

@@ -45,6 +45,7 @@
 #include <unistd.h>
 
 /* Longer than common proxies keep an idle connection, so that they are the ones to close it. */
+#define COMPUTE_THREADS 4
 #define IDLE_MS 120000
 #define STALL_MS 30000
 #define LAST_REPLIES_MS 5000
@@ -344,13 +345,13 @@ static int start_runner(struct service *service, struct error *err)
     service->notifiers.store = parts->store;
     service->observer = notify_observer(&service->notifiers);
     service->key = signing_key_open(store_directory(parts->store), err);
-    if (service->key)
-        service->environment = environment_new(parts, err);
-    if (service->environment)
-        api->runner = runner_new(&(struct runner_parts){service->environment, &service->observer,
-                                                        service->projects, service->key,
-                                                        service->live, config->max_active_runs},
-                                 err);
+    if (!service->key)
+        return -1;
+    service->environment = environment_new(parts);
+    api->runner = runner_new(&(struct runner_parts){service->environment, &service->observer,
+                                                    service->projects, service->key, service->live,
+                                                    config->max_active_runs},
+                             err);
     if (!api->runner)
         return -1;
     api->retention = retention_new(&(struct retention_parts){
@@ -362,12 +363,14 @@ static int start_runner(struct service *service, struct error *err)
 static int start_serving(struct service *service, struct error *err)
 {
     struct event_base *base = service->parts.base;
+    struct offload *pool = service->parts.pool = offload_new(base, COMPUTE_THREADS, err);
     const struct listener_options options = {.tables = service->tables,
                                              .auth = &service->auth,
                                              .max_connections = connection_limit(),
                                              .idle_ms = IDLE_MS,
                                              .stall_ms = STALL_MS,
-                                             .tls = service->tls};
+                                             .tls = service->tls,
+                                             .pool = pool};
 
     service->api = (struct api){.base = base,
                                 .store = service->parts.store,
@@ -375,7 +378,7 @@ static int start_serving(struct service *service, struct error *err)
                                 .live = service->live,
                                 .sandboxes = service->parts.sandboxes,
                                 .auth = &service->auth};
-    if (open_projects(service, err) < 0 || start_runner(service, err) < 0)
+    if (!pool || open_projects(service, err) < 0 || start_runner(service, err) < 0)
         return -1;
     service->auth.store = service->parts.store;
     service->auth.projects = service->projects;
@@ -478,6 +481,7 @@ void service_close(struct service *service)
         runner_stop(service->api.runner, NULL, NULL);
     retention_free(service->api.retention);
     runner_free(service->api.runner);
+    offload_free(parts->pool);
     environment_free(service->environment);
     if (parts->sandboxes)
         sandbox_pool_free(parts->sandboxes);

@@ -15,7 +15,8 @@
 #include <unistd.h>
 
 #define READERS 4
-#define CONNECTIONS (READERS + 1) /* With one for lookups. */
+#define LOOKUPS 2 /* Of which a project takes one. */
+#define CONNECTIONS (READERS + LOOKUPS)
 #define MAX_GROUP 256
 #define DOUBT_MS 30000
 
@@ -266,7 +267,7 @@ static int start(struct store *store, struct event_base *base, struct error *err
     }
     store->writer = offload_new(base, 1, err);
     store->readers = store->writer ? offload_new(base, READERS, err) : NULL;
-    store->lookups = store->readers ? offload_new(base, 1, err) : NULL;
+    store->lookups = store->readers ? offload_new(base, LOOKUPS, err) : NULL;
     if (!store->lookups)
         return -1;
     store->loop_db = db_open(path, false, err);

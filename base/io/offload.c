@@ -157,6 +157,17 @@ void offload_run(struct offload *pool, const char *project, offload_job *job, of
         pthread_cond_signal(&pool->wake);
 }
 
+void offload_if_large(struct offload *pool, const char *project, size_t bytes, offload_job *job,
+                      offload_done *done, void *arg)
+{
+    struct error err;
+
+    if (pool && bytes > OFFLOAD_MIN_BYTES)
+        offload_run(pool, project, job, done, arg);
+    else
+        done(arg, job(arg, &err) < 0 ? &err : NULL);
+}
+
 bool offload_drain(struct offload *pool)
 {
     bool had_jobs = pool && pool->outstanding;

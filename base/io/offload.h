@@ -4,6 +4,9 @@
 #include "base/error.h"
 
 #include <stdbool.h>
+#include <stddef.h>
+
+#define OFFLOAD_MIN_BYTES ((size_t)64 << 10)
 
 struct event_base;
 struct offload;
@@ -21,6 +24,10 @@ void offload_free(struct offload *pool);
  * is copied, and is NULL for the server's own work. Long work should go in short jobs. */
 void offload_run(struct offload *pool, const char *project, offload_job *job, offload_done *done,
                  void *arg);
+/* The same for work that grows with `bytes`. Up to OFFLOAD_MIN_BYTES, or with a NULL pool, the job
+ * and `done` run before this returns. */
+void offload_if_large(struct offload *pool, const char *project, size_t bytes, offload_job *job,
+                      offload_done *done, void *arg);
 /* Waits until every queued job, and any that its completion queues, has completed. Returns whether
  * there was one. Accepts NULL. */
 bool offload_drain(struct offload *pool);

@@ -2,6 +2,7 @@
 
 #include "base/base64.h"
 #include "base/io/http_client.h"
+#include "base/io/offload.h"
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "base/text.h"
@@ -24,13 +25,16 @@ struct egress {
 
 struct egress_call {
     struct egress *egress;
+    struct offload *pool;
+    const char *project;
     struct exchange request;
     char *origin;
     bool write;
-    struct http_transfer *transfer;
+    struct http_transfer *transfer; /* NULL once the reply has come. */
     bool address_refused, address_permitted;
-    struct buf body;
-    tool_done *done;
+    struct buf body, result;
+    struct tool_outcome outcome;
+    tool_done *done; /* NULL once cancelled. */
     void *arg;
 };
 
@@ -60,13 +64,26 @@ struct json egress_secrets(const struct egress *egress)
     return vault_describe(egress->vault);
 }
 
-void egress_cancel(struct egress_call *call)
+static void finish(void *arg, const struct error *err)
 {
-    http_cancel(call->transfer);
+    struct egress_call *call = arg;
+
     exchange_free(&call->request);
     buf_free(&call->body);
+    if (call->done)
+        call->done(call->arg, &call->outcome);
+    buf_free(&call->result);
     free(call->origin);
     free(call);
+}
+
+void egress_cancel(struct egress_call *call)
+{
+    call->done = NULL;
+    if (!call->transfer)
+        return;
+    http_cancel(call->transfer);
+    finish(call, NULL);
 }
 
 static bool may_connect(void *arg, const struct ip *ip)
@@ -162,16 +179,16 @@ static bool is_text(const struct buf *body)
     return escaped <= MAX_ESCAPED_BODY && utf8_valid(buf_str(body), body->len);
 }
 
-/* False if the reply is too large. */
-static bool write_result(struct egress_call *call, struct buf *out)
+/* Ends the result, and makes it the outcome unless it is too large. */
+static int put_body(void *arg, struct error *err)
 {
+    struct egress_call *call = arg;
+    struct buf *out = &call->result;
     scoped_buf struct buf encoded = {0};
 
     vault_scrub(call->egress->vault, &call->body);
-    json_open(out, NULL, '{');
-    json_put_int(out, "status", http_status(call->transfer));
-    if (call->body.len > EXCHANGE_MAX_BODY || !put_headers(out, call))
-        return false;
+    if (call->body.len > EXCHANGE_MAX_BODY)
+        return 0;
     if (is_text(&call->body)) {
         json_put_buf(out, "body", &call->body);
     } else {
@@ -179,7 +196,9 @@ static bool write_result(struct egress_call *call, struct buf *out)
         json_put_buf(out, "body_base64", &encoded);
     }
     json_close(out, '}');
-    return out->len <= (size_t)(int)TOOL_MAX_RESULT;
+    if (out->len <= (size_t)(int)TOOL_MAX_RESULT)
+        call->outcome = (struct tool_outcome){TOOL_SUCCEEDED, json_of(out)};
+    return 0;
 }
 
 static void explain_failure(const struct egress_call *call, const struct error *cause,
@@ -204,28 +223,30 @@ static void on_done(void *arg, struct http_transfer *transfer, const struct erro
 {
     struct egress_call *call = arg;
     int status = http_status(transfer);
-    scoped_buf struct buf result = {0};
-    struct tool_outcome outcome = {
-        .status = call->write && http_may_have_sent(transfer) ? TOOL_UNKNOWN : TOOL_FAILED,
-        .transient = true,
-    };
+    struct error *fault = &call->outcome.error;
+    bool has_result = false;
 
+    call->outcome.status = call->write && http_may_have_sent(transfer) ? TOOL_UNKNOWN : TOOL_FAILED;
+    call->outcome.transient = true;
     if (err && call->body.len <= EXCHANGE_MAX_BODY) {
-        explain_failure(call, err, &outcome.error);
+        explain_failure(call, err, fault);
     } else if (call->write && (status == 502 || status == 504)) {
         /* A gateway's 502 or 504 does not say what the service behind it did. */
-        error_set(&outcome.error, ERR_UNAVAILABLE, "http_failed", "%s answered HTTP %d",
-                  call->origin, status);
-    } else if (err || !write_result(call, &result)) {
-        error_set(&outcome.error, ERR_TOO_LARGE, "response_too_large",
+        error_set(fault, ERR_UNAVAILABLE, "http_failed", "%s answered HTTP %d", call->origin,
+                  status);
+    } else {
+        error_set(fault, ERR_TOO_LARGE, "response_too_large",
                   "%s answered HTTP %d, but with more than 10 MiB or %d headers", call->origin,
                   status, MAX_REPLY_HEADERS);
-    } else {
-        outcome = (struct tool_outcome){.status = TOOL_SUCCEEDED, .result = json_of(&result)};
+        json_open(&call->result, NULL, '{');
+        json_put_int(&call->result, "status", status);
+        has_result = !err && put_headers(&call->result, call);
     }
     call->transfer = NULL;
-    call->done(call->arg, &outcome);
-    egress_cancel(call);
+    if (has_result)
+        offload_if_large(call->pool, call->project, call->body.len, put_body, finish, call);
+    else
+        finish(call, NULL);
 }
 
 static bool has_header(const struct exchange *request, const char *name)
@@ -275,8 +296,9 @@ static bool curl_agrees(const char *text, const struct host_port *to)
            strcmp(seen.host, to->host) == 0 && strtol(port, NULL, 10) == to->port;
 }
 
-struct egress_call *egress_start(struct egress *egress, struct json target, struct json arguments,
-                                 const char *effect_id, tool_done *done, void *arg)
+struct egress_call *egress_start(struct egress *egress, struct offload *pool, const char *project,
+                                 struct json target, struct json arguments, const char *effect_id,
+                                 tool_done *done, void *arg)
 {
     static const struct http_handlers handlers = {on_data, on_done};
     struct egress_call *call = xalloc(sizeof(*call));
@@ -284,6 +306,8 @@ struct egress_call *egress_start(struct egress *egress, struct json target, stru
     struct error err;
 
     *call = (struct egress_call){.egress = egress,
+                                 .pool = pool,
+                                 .project = project,
                                  .origin = json_strdup(target),
                                  .write = effect_id != NULL,
                                  .done = done,

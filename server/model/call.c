@@ -391,8 +391,8 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
     gate_enter(&owner->gate, call->models->base, &call->ticket);
 }
 
-struct model_call *model_start(struct models *models, const char *name, struct json request,
-                               model_done *done, void *arg)
+struct model_call *model_start(struct models *models, const char *project, const char *name,
+                               struct json request, model_done *done, void *arg)
 {
     struct model_call *call = xalloc(sizeof(*call));
     char *copy = xmemdup(request.text, request.len);
@@ -406,7 +406,7 @@ struct model_call *model_start(struct models *models, const char *name, struct j
         .run = json_strdup(json_get(request, "run")),
         .prompt.messages = json_get(request, "messages"),
         .prompt.tools = json_at(tools, 0).text ? tools : (struct json){0},
-        .ticket = {.admit = start_attempt, .arg = call},
+        .ticket = {project, start_attempt, call},
         .reply_schema = json_present(schema) ? schema : (struct json){0},
         .done = done,
         .arg = arg,

@@ -1,16 +1,17 @@
 #include "server/model/gate.h"
 
 #include "base/clock.h"
+#include "base/fair_queue.h"
 
 #include <event2/event.h>
+#include <limits.h>
 #include <stddef.h>
 
 static void admit_waiting(evutil_socket_t fd, short what, void *arg)
 {
     struct gate *gate = arg;
-    struct ticket *ticket;
 
-    while ((ticket = TAILQ_FIRST(&gate->waiting)) &&
+    while (fair_queue_ready(gate->waiting) &&
            (!gate->max_concurrency || gate->in_flight < gate->max_concurrency)) {
         double now = (double)clock_monotonic_ms();
         if (now < gate->next_ms) {
@@ -21,7 +22,7 @@ static void admit_waiting(evutil_socket_t fd, short what, void *arg)
         /* Evenly spaced, because providers enforce a minute's limit over shorter spans too. */
         if (gate->per_minute > 0)
             gate->next_ms = now + 60000 / gate->per_minute;
-        TAILQ_REMOVE(&gate->waiting, ticket, link);
+        struct ticket *ticket = fair_queue_take(gate->waiting);
         gate->in_flight++;
         ticket->admitted = true;
         ticket->admit(ticket->arg);
@@ -32,10 +33,10 @@ void gate_enter(struct gate *gate, struct event_base *base, struct ticket *ticke
 {
     if (!gate->timer) {
         gate->timer = evtimer_new(base, admit_waiting, gate);
-        TAILQ_INIT(&gate->waiting);
+        gate->waiting = fair_queue_new(INT_MAX);
     }
     ticket->gate = gate;
-    TAILQ_INSERT_TAIL(&gate->waiting, ticket, link);
+    fair_queue_push(gate->waiting, ticket->project, ticket);
     event_active(gate->timer, EV_TIMEOUT, 0);
 }
 
@@ -47,9 +48,10 @@ void gate_leave(struct ticket *ticket)
         return;
     if (ticket->admitted) {
         gate->in_flight--;
+        fair_queue_finish(gate->waiting, ticket->project);
         event_active(gate->timer, EV_TIMEOUT, 0);
     } else {
-        TAILQ_REMOVE(&gate->waiting, ticket, link);
+        fair_queue_remove(gate->waiting, ticket->project, ticket);
     }
     ticket->gate = NULL;
     ticket->admitted = false;
@@ -59,4 +61,5 @@ void gate_free(struct gate *gate)
 {
     if (gate->timer)
         event_free(gate->timer);
+    fair_queue_free(gate->waiting);
 }

@@ -1,20 +1,19 @@
-/* A first-come queue that limits a model's requests in flight and their rate. */
+/* Limits a model's requests in flight and their rate. Projects that wait take turns. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
-#include <sys/queue.h>
 
 struct event;
 struct event_base;
 
-/* Set `admit` and `arg`, and leave the rest zero. */
+/* Set `project`, `admit` and `arg`, and leave the rest zero. */
 struct ticket {
+    const char *project;
     void (*admit)(void *arg);
     void *arg;
     struct gate *gate; /* NULL unless waiting or admitted. */
     bool admitted;
-    TAILQ_ENTRY(ticket) link;
 };
 
 /* Set the limits, where 0 is none, and leave the rest zero. Must not move once entered. */
@@ -24,7 +23,7 @@ struct gate {
     int64_t in_flight;
     double next_ms; /* The earliest start of another request, on the monotonic clock. */
     struct event *timer;
-    TAILQ_HEAD(, ticket) waiting;
+    struct fair_queue *waiting;
 };
 
 /* `admit` runs in the ticket's turn, never before this returns. */

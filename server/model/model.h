@@ -26,8 +26,9 @@ void models_free(struct models *models);
 struct json models_describe(const struct models *models);
 
 /*
- * Asks for the next reply. Waits its turn, retries what can be retried, and falls back. `done` runs
- * once, and never before this returns. `request` is copied, and has these members:
+ * Asks for the next reply. Waits its project's turn, retries what can be retried, and falls back.
+ * `done` runs once, and never before this returns. `project` is borrowed, and may be NULL.
+ * `request` is copied, and has these members:
  *   run           The run's id, for log lines. Optional.
  *   messages      The conversation, which any provider may have written.
  *   tools         [{"name", "description", "parameters"}], offered for native calls. Optional.
@@ -39,8 +40,8 @@ struct json models_describe(const struct models *models);
  *   tool_calls, echo   As in the reply. Optional, for an assistant.
  *   tool_call_id  For a tool. Every call needs its result, before any other message.
  */
-struct model_call *model_start(struct models *models, const char *name, struct json request,
-                               model_done *done, void *arg);
+struct model_call *model_start(struct models *models, const char *project, const char *name,
+                               struct json request, model_done *done, void *arg);
 /* Passes the reply's text to `fn` as it arrives, with model_start()'s `arg`, in whole characters
  * and without keys. A NULL `text` withdraws all so far: another attempt follows. The reply has the
  * last word. `fn` must not cancel the call. */

@@ -91,7 +91,7 @@ static void start_model(struct loaded_run *run, struct json request)
     if (json_get(run->queue->catalog->models, model).text) {
         run->model_began = driver_now(run);
         run->model =
-            env->model->start(env->arg, model, request, on_reply,
+            env->model->start(env->arg, run->queue->catalog->project, model, request, on_reply,
                               machine_step_being_written(run->machine) ? on_token : NULL, run);
         return;
     }
@@ -230,7 +230,8 @@ static void start_call(struct loaded_run *run, const struct call *call)
 
     *sending = (struct sending){.run = run, .call = call};
     LIST_INSERT_HEAD(&run->sendings, sending, link);
-    sending->request = env->tools->start(env->arg, call, on_call_done, sending);
+    sending->request =
+        env->tools->start(env->arg, run->queue->catalog->project, call, on_call_done, sending);
 }
 
 /* Stops every call if `call` is NULL. */

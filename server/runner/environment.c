@@ -10,12 +10,9 @@
 
 #include <event2/event.h>
 
-#define COMPUTE_THREADS 4
-
 struct real {
     struct environment environment;
     struct services services;
-    struct offload *pool;
     struct previewer *previewer;
     struct headroom *headroom;
 };
@@ -45,12 +42,12 @@ static void write_job(void *arg, store_job *job, store_done *done, void *job_arg
 static void compute_job(void *arg, const char *project, offload_job *job, offload_done *done,
                         void *job_arg)
 {
-    offload_run(((struct real *)arg)->pool, project, job, done, job_arg);
+    offload_run(services_of(arg)->pool, project, job, done, job_arg);
 }
 
 static void drain_jobs(void *arg)
 {
-    offload_drain(((struct real *)arg)->pool);
+    offload_drain(services_of(arg)->pool);
     store_drain(services_of(arg)->store);
 }
 
@@ -104,10 +101,12 @@ static void timer_free(void *timer)
     free(timer);
 }
 
-static void *start_model(void *arg, const char *name, struct json request, model_done *done,
-                         void (*text)(void *arg, const char *text, size_t len), void *done_arg)
+static void *start_model(void *arg, const char *project, const char *name, struct json request,
+                         model_done *done, void (*text)(void *arg, const char *text, size_t len),
+                         void *done_arg)
 {
-    struct model_call *call = model_start(services_of(arg)->models, name, request, done, done_arg);
+    struct model_call *call =
+        model_start(services_of(arg)->models, project, name, request, done, done_arg);
 
     if (text)
         model_watch_text(call, text);
@@ -119,15 +118,18 @@ static void cancel_model(void *request)
     model_cancel(request);
 }
 
-static void *start_call(void *arg, const struct call *call, tool_done *done, void *done_arg)
+static void *start_call(void *arg, const char *project, const struct call *call, tool_done *done,
+                        void *done_arg)
 {
+    const struct services *services = services_of(arg);
     const char *effect_id = call->write ? call->effect_id : NULL;
     scoped_free char *name = json_strdup(call->target);
 
     if (exchange_is_target(call->target))
-        return egress_start(services_of(arg)->egress, call->target, call->arguments, effect_id,
-                            done, done_arg);
-    return tool_start(services_of(arg)->tools, name, call->arguments, effect_id, done, done_arg);
+        return egress_start(services->egress, services->pool, project, call->target,
+                            call->arguments, effect_id, done, done_arg);
+    return tool_start(services->tools, services->pool, project, name, call->arguments, effect_id,
+                      done, done_arg);
 }
 
 static void cancel_call(const struct call *call, void *request)
@@ -195,7 +197,7 @@ static int measure_headroom(void *arg, int running, const char **cause)
     return headroom_measure(((struct real *)arg)->headroom, running, cause);
 }
 
-struct environment *environment_new(const struct services *services, struct error *err)
+struct environment *environment_new(const struct services *services)
 {
     static const struct runner_store store = {read_job, lookup_job, write_job, compute_job,
                                               drain_jobs};
@@ -207,15 +209,11 @@ struct environment *environment_new(const struct services *services, struct erro
                                                   sandbox_missing, stop_sandbox,    start_preview,
                                                   cancel_preview,  measure_headroom};
     struct json backend = json_get(sandbox_pool_info(services->sandboxes), "backend");
-    struct offload *pool = offload_new(services->base, COMPUTE_THREADS, err);
-
-    if (!pool)
-        return NULL;
     struct real *real = xalloc(sizeof(*real));
+
     *real = (struct real){
         .environment = {&store, &clock, &model, &tools, &sandbox, real},
         .services = *services,
-        .pool = pool,
         .previewer = previewer_new(services->base, services->sandboxes, &services->usual),
         .headroom = headroom_new(json_is(backend, "bubblewrap")),
     };
@@ -227,7 +225,6 @@ void environment_free(struct environment *environment)
     if (!environment)
         return;
     struct real *real = environment->arg;
-    offload_free(real->pool);
     previewer_free(real->previewer);
     headroom_free(real->headroom);
     free(real);

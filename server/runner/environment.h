@@ -37,14 +37,16 @@ struct runner_clock {
 
 /* As in server/model/model.h. `text` may be NULL. */
 struct runner_model {
-    void *(*start)(void *arg, const char *name, struct json request, model_done *done,
-                   void (*text)(void *arg, const char *text, size_t len), void *done_arg);
+    void *(*start)(void *arg, const char *project, const char *name, struct json request,
+                   model_done *done, void (*text)(void *arg, const char *text, size_t len),
+                   void *done_arg);
     void (*cancel)(void *request);
 };
 
 /* As in server/tools/tools.h, for a tool or a host. */
 struct runner_tools {
-    void *(*start)(void *arg, const struct call *call, tool_done *done, void *done_arg);
+    void *(*start)(void *arg, const char *project, const struct call *call, tool_done *done,
+                   void *done_arg);
     void (*cancel)(const struct call *call, void *request);
 };
 
@@ -77,6 +79,7 @@ struct environment {
 struct services {
     struct event_base *base;
     struct store *store;
+    struct offload *pool; /* For work that only computes. */
     struct blobs *blobs;
     struct sandbox_pool *sandboxes; /* Already checked. */
     struct runtimes *runtimes;
@@ -86,6 +89,6 @@ struct services {
     struct sandbox_spec usual; /* What a run with the default policy gets. */
 };
 
-struct environment *environment_new(const struct services *services, struct error *err);
+struct environment *environment_new(const struct services *services);
 /* After the runner. Accepts NULL. */
 void environment_free(struct environment *environment);

@@ -8,18 +8,16 @@
 
 #include <string.h>
 
-#define RESULT_MAX ((size_t)16 * MIB)
+#define RESULT_MAX ((size_t)(int)TOOL_MAX_RESULT)
 #define ERROR_BODY_MAX (64 * KIB)
 #define SHORTEST_TOKEN 16
-
-_Static_assert(RESULT_MAX == (size_t)(int)TOOL_MAX_RESULT, "the message below names the limit");
 
 struct http_call {
     const struct http_tool *tool;
     struct http_transfer *transfer;
     bool write;
     struct buf body;
-    tool_done *done;
+    tool_replied *done;
     void *arg;
 };
 
@@ -76,7 +74,7 @@ static void *open_tool(struct http_client *client, const char *name, struct json
     return tool;
 }
 
-static void cancel_call(void *state)
+void http_tool_cancel(void *state)
 {
     struct http_call *call = state;
 
@@ -93,20 +91,21 @@ static bool on_data(void *arg, struct http_transfer *transfer, const char *bytes
     return call->body.len <= (http_status(transfer) / 100 == 2 ? RESULT_MAX : ERROR_BODY_MAX);
 }
 
-static void write_result(struct http_call *call, struct buf *result)
+int http_tool_read_result(const void *tool, struct buf *reply, struct buf *result,
+                          struct error *err)
 {
-    const struct secrets *secrets = &call->tool->endpoint.secrets;
+    const struct secrets *secrets = &((const struct http_tool *)tool)->endpoint.secrets;
     struct json value;
-    struct error ignored;
 
-    if (strspn(buf_str(&call->body), " \t\r\n") == call->body.len) {
+    if (strspn(buf_str(reply), " \t\r\n") == reply->len) {
         json_put_null(result, NULL);
-    } else if (json_parse(call->body.data, call->body.len, &value, &ignored) == 0) {
+    } else if (json_parse(reply->data, reply->len, &value, err) == 0) {
         secrets_scrub_json(secrets, value, result);
     } else {
-        secrets_scrub(secrets, SECRET_SHORTEST, &call->body);
-        json_put_buf(result, NULL, &call->body);
+        secrets_scrub(secrets, SECRET_SHORTEST, reply);
+        json_put_buf(result, NULL, reply);
     }
+    return 0;
 }
 
 static void judge_status(const struct http_call *call, int status, struct tool_outcome *outcome)
@@ -139,34 +138,23 @@ static void judge_no_reply(const struct http_call *call, bool sent, const struct
 static void on_done(void *arg, struct http_transfer *transfer, const struct error *err)
 {
     struct http_call *call = arg;
-    struct tool_outcome outcome = {.status = TOOL_SUCCEEDED};
-    scoped_buf struct buf result = {0};
-    bool too_large = call->body.len > RESULT_MAX;
+    struct tool_outcome failure = {0};
     int status = http_status(transfer);
+    bool answered = status / 100 == 2 && (!err || call->body.len > RESULT_MAX);
 
-    if (status / 100 == 2 && !err)
-        write_result(call, &result);
-    if (too_large || result.len > RESULT_MAX) {
-        /* The write took place, so it must not look refused; but there is no result to give. */
-        outcome.status = call->write ? TOOL_UNKNOWN : TOOL_FAILED;
-        error_set(&outcome.error, ERR_TOO_LARGE, "tool_result_too_large",
-                  "%s answered HTTP %d, but with more than 16 MiB", call->tool->name, status);
-    } else if (err && status < 300) {
-        judge_no_reply(call, http_may_have_sent(transfer), err, &outcome);
-    } else if (status / 100 != 2) {
-        judge_status(call, status, &outcome);
-    } else {
-        outcome.result = json_of(&result);
-    }
+    if (!answered && err && status < 300)
+        judge_no_reply(call, http_may_have_sent(transfer), err, &failure);
+    else if (!answered)
+        judge_status(call, status, &failure);
     call->transfer = NULL;
-    call->done(call->arg, &outcome);
-    cancel_call(call);
+    call->done(call->arg, answered ? &call->body : NULL, &failure);
+    http_tool_cancel(call);
 }
 
 static const struct http_handlers handlers = {on_data, on_done};
 
 void *http_tool_get(const struct http_tool *tool, const char *url, int64_t timeout_ms,
-                    tool_done *done, void *arg)
+                    tool_replied *done, void *arg)
 {
     struct http_call *call = xalloc(sizeof(*call));
     struct http_outgoing outgoing = {"GET", url, (const char *const *)tool->endpoint.headers,
@@ -177,7 +165,8 @@ void *http_tool_get(const struct http_tool *tool, const char *url, int64_t timeo
     return call;
 }
 
-static void *start_call(void *state, const struct tool_request *request, tool_done *done, void *arg)
+static void *start_call(void *state, const struct tool_request *request, tool_replied *done,
+                        void *arg)
 {
     const struct http_tool *tool = state;
     size_t count = tool->endpoint.header_count;
@@ -209,5 +198,6 @@ const struct tool_kind http_tool_kind = {
     .open = open_tool,
     .close = close_tool,
     .start = start_call,
-    .cancel = cancel_call,
+    .cancel = http_tool_cancel,
+    .read_result = http_tool_read_result,
 };

@@ -16,6 +16,10 @@ struct http_tool {
     struct endpoint endpoint;
 };
 
-/* As http_tool_kind.start, but a GET of `url`. http_tool_kind.cancel cancels it. */
+/* As http_tool_kind.start, but a GET of `url`. */
 void *http_tool_get(const struct http_tool *tool, const char *url, int64_t timeout_ms,
-                    tool_done *done, void *arg);
+                    tool_replied *done, void *arg);
+/* These are http_tool_kind's. `tool` is a struct http_tool. */
+void http_tool_cancel(void *state);
+int http_tool_read_result(const void *tool, struct buf *reply, struct buf *result,
+                          struct error *err);

@@ -17,6 +17,9 @@ struct tool_request {
     int64_t timeout_ms;
 };
 
+/* Gets the `reply` that holds a result, whose bytes it takes; or else NULL, and the `failure`. */
+typedef void tool_replied(void *arg, struct buf *reply, const struct tool_outcome *failure);
+
 struct tool_kind {
     const char *type;
     /* Reads the fields of this kind, and refuses unknown ones. Returns the tool's state. */
@@ -27,9 +30,11 @@ struct tool_kind {
                   struct error *err);
     void (*close)(void *tool);
     /* Returns the call's state. The contracts are those of tool_start() and tool_cancel().
-     * Both are NULL for a kind that runs in the sandbox. */
-    void *(*start)(void *tool, const struct tool_request *request, tool_done *done, void *arg);
+     * These three are NULL for a kind that runs in the sandbox. */
+    void *(*start)(void *tool, const struct tool_request *request, tool_replied *done, void *arg);
     void (*cancel)(void *call);
+    /* Writes the reply's value, without secrets, or fails the call. May run off the loop. */
+    int (*read_result)(const void *tool, struct buf *reply, struct buf *result, struct error *err);
 };
 
 extern const struct tool_kind http_tool_kind, python_tool_kind, search_tool_kind;

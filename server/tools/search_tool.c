@@ -22,13 +22,6 @@ struct search_tool {
     int64_t max_results;
 };
 
-struct search_call {
-    const struct search_tool *tool;
-    void *request;
-    tool_done *done;
-    void *arg;
-};
-
 static void close_tool(void *state)
 {
     struct search_tool *tool = state;
@@ -107,35 +100,32 @@ static void put_hit(struct buf *out, struct json hit, const char *snippet)
     json_close(out, '}');
 }
 
-static void on_done(void *arg, const struct tool_outcome *answer)
+static int read_result(const void *state, struct buf *reply, struct buf *result, struct error *err)
 {
-    scoped_free struct search_call *call = arg;
-    const struct search_tool *tool = call->tool;
-    struct json reply = answer->result;
-    struct json hits = json_get(tool->is_brave ? json_get(reply, "web") : reply, "results");
-    struct tool_outcome outcome = *answer;
-    scoped_buf struct buf list = {0};
+    const struct search_tool *tool = state;
+    scoped_buf struct buf whole = {0};
     int64_t count = 0;
 
-    json_open(&list, NULL, '[');
+    http_tool_read_result(&tool->http, reply, &whole, err);
+    struct json found = json_of(&whole);
+    if (json_type(found) != JSON_OBJECT)
+        return error_set(err, ERR_UNPROCESSABLE, "tool_error",
+                         "%s answered with something other than search results in JSON",
+                         tool->http.name);
+    struct json hits = json_get(tool->is_brave ? json_get(found, "web") : found, "results");
+    json_open(result, NULL, '[');
     json_each (hit, hits)
         if (count++ < tool->max_results)
-            put_hit(&list, hit, tool->is_brave ? "description" : "content");
-    json_close(&list, ']');
-    outcome.result = json_of(&list);
-    if (outcome.status == TOOL_SUCCEEDED && json_type(reply) != JSON_OBJECT) {
-        outcome.status = TOOL_FAILED;
-        error_set(&outcome.error, ERR_UNPROCESSABLE, "tool_error",
-                  "%s answered with something other than search results in JSON", tool->http.name);
-    }
-    call->done(call->arg, &outcome);
+            put_hit(result, hit, tool->is_brave ? "description" : "content");
+    json_close(result, ']');
+    return 0;
 }
 
-static void *start_call(void *state, const struct tool_request *request, tool_done *done, void *arg)
+static void *start_call(void *state, const struct tool_request *request, tool_replied *done,
+                        void *arg)
 {
     const struct search_tool *tool = state;
     const char *address = tool->http.endpoint.url;
-    struct search_call *call = xalloc(sizeof(*call));
     scoped_free char *query = json_strdup(json_get(request->arguments, "query"));
     scoped_free char *escaped = url_escape(query ?: "");
     scoped_buf struct buf url = {0};
@@ -145,16 +135,7 @@ static void *start_call(void *state, const struct tool_request *request, tool_do
         buf_printf(&url, "&count=%d&text_decorations=false", (int)tool->max_results);
     else
         buf_puts(&url, "&format=json");
-    *call = (struct search_call){.tool = tool, .done = done, .arg = arg};
-    call->request = http_tool_get(&tool->http, url.data, request->timeout_ms, on_done, call);
-    return call;
-}
-
-static void cancel_call(void *state)
-{
-    scoped_free struct search_call *call = state;
-
-    http_tool_kind.cancel(call->request);
+    return http_tool_get(&tool->http, url.data, request->timeout_ms, done, arg);
 }
 
 const struct tool_kind search_tool_kind = {
@@ -163,5 +144,6 @@ const struct tool_kind search_tool_kind = {
     .derive = derive,
     .close = close_tool,
     .start = start_call,
-    .cancel = cancel_call,
+    .cancel = http_tool_cancel,
+    .read_result = read_result,
 };

@@ -1,5 +1,6 @@
 #include "server/tools/tools.h"
 
+#include "base/io/offload.h"
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/map.h"
@@ -36,9 +37,13 @@ struct tools {
 };
 
 struct tool_call {
-    const struct tool_kind *kind;
-    void *state;
-    tool_done *done;
+    const struct tool *tool;
+    struct offload *pool;
+    const char *project;
+    bool write;
+    void *state; /* NULL once the reply has come. */
+    struct buf reply, result;
+    tool_done *done; /* NULL once cancelled. */
     void *arg;
 };
 
@@ -294,29 +299,71 @@ struct json tools_servers(const struct tools *tools)
     return json_of(&tools->server_summary);
 }
 
-static void on_done(void *arg, const struct tool_outcome *outcome)
+static int read_result(void *arg, struct error *err)
 {
-    scoped_free struct tool_call *call = arg;
+    struct tool_call *call = arg;
+    const struct tool *tool = call->tool;
+    const size_t most = (size_t)(int)TOOL_MAX_RESULT;
 
-    call->done(call->arg, outcome);
+    if (call->reply.len <= most &&
+        tool->kind->read_result(tool->state, &call->reply, &call->result, err) < 0)
+        return -1;
+    if (call->reply.len > most || call->result.len > most)
+        return error_set(err, ERR_TOO_LARGE, "tool_result_too_large",
+                         "%s answered, but with more than 16 MiB", tool->name);
+    return 0;
 }
 
-struct tool_call *tool_start(struct tools *tools, const char *name, struct json arguments,
-                             const char *effect_id, tool_done *done, void *arg)
+static void on_read(void *arg, const struct error *err)
+{
+    scoped_free struct tool_call *call = arg;
+    struct tool_outcome outcome = {TOOL_SUCCEEDED, json_of(&call->result)};
+
+    /* Such a write took place, so it must not look refused; but there is no result to give. */
+    if (err)
+        outcome = (struct tool_outcome){
+            call->write && err->kind == ERR_TOO_LARGE ? TOOL_UNKNOWN : TOOL_FAILED, .error = *err};
+    buf_free(&call->reply);
+    if (call->done)
+        call->done(call->arg, &outcome);
+    buf_free(&call->result);
+}
+
+static void on_replied(void *arg, struct buf *reply, const struct tool_outcome *failure)
+{
+    struct tool_call *call = arg;
+
+    if (!reply) {
+        call->done(call->arg, failure);
+        free(call);
+        return;
+    }
+    call->state = NULL;
+    call->reply = *reply;
+    *reply = (struct buf){0};
+    offload_if_large(call->pool, call->project, call->reply.len, read_result, on_read, call);
+}
+
+struct tool_call *tool_start(struct tools *tools, struct offload *pool, const char *project,
+                             const char *name, struct json arguments, const char *effect_id,
+                             tool_done *done, void *arg)
 {
     const struct tool *tool = map_get(&tools->by_name, name);
     struct tool_call *call = xalloc(sizeof(*call));
 
     assert(tool && tool->kind->start);
     struct tool_request request = {arguments, effect_id, tool->timeout_ms};
-    *call = (struct tool_call){.kind = tool->kind, .done = done, .arg = arg};
-    call->state = tool->kind->start(tool->state, &request, on_done, call);
+    *call = (struct tool_call){tool, pool, project, effect_id != NULL, .done = done, .arg = arg};
+    call->state = tool->kind->start(tool->state, &request, on_replied, call);
     return call;
 }
 
 void tool_cancel(struct tool_call *call)
 {
-    if (call)
-        call->kind->cancel(call->state);
-    free(call);
+    if (call && call->state) {
+        call->tool->kind->cancel(call->state);
+        free(call);
+    } else if (call) {
+        call->done = NULL;
+    }
 }

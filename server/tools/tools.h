@@ -8,6 +8,7 @@
 
 struct event_base;
 struct http_client;
+struct offload;
 struct tool_call;
 struct tools;
 
@@ -29,7 +30,7 @@ int tools_discover(struct tools *tools, const struct tool_inspector *inspector, 
 /* `grown` is called when such a server has added its tools, and what tools_describe() and
  * tools_servers() gave before is gone. No tool is ever changed or removed. NULL ends the watch. */
 void tools_watch(struct tools *tools, void (*grown)(void *arg), void *arg);
-/* Every call must be done or cancelled. */
+/* Every call must be done or cancelled, and its pool drained. */
 void tools_free(struct tools *tools);
 /* {NAME: {"name", "type", "description", "parameters", "effect", "idempotent", "approval"}, …}:
  * what a run pins and a model may see, so no URL and no secret. `approval` is a boolean. An MCP
@@ -39,8 +40,10 @@ struct json tools_describe(const struct tools *tools);
 struct json tools_servers(const struct tools *tools);
 
 /* Sends one call, once, to a listed tool other than a Python one. `effect_id` is NULL for a read.
- * Everything is copied. `done` runs once, and never before this returns. */
-struct tool_call *tool_start(struct tools *tools, const char *name, struct json arguments,
-                             const char *effect_id, tool_done *done, void *arg);
+ * A large result is read on `pool`, for `project`. Both are borrowed until the pool is drained, and
+ * the rest is copied. `done` runs once, and never before this returns. */
+struct tool_call *tool_start(struct tools *tools, struct offload *pool, const char *project,
+                             const char *name, struct json arguments, const char *effect_id,
+                             tool_done *done, void *arg);
 /* No callback follows. Not to be called from `done`. */
 void tool_cancel(struct tool_call *call);

@@ -169,7 +169,7 @@ static void try_model(struct doctor *doctor, struct models *models, const char *
     bool late = false;
     int64_t began = clock_monotonic_ms();
     struct event *deadline = evtimer_new(doctor->base, on_deadline, &late);
-    struct model_call *call = model_start(models, name, request, on_reply, &trial);
+    struct model_call *call = model_start(models, NULL, name, request, on_reply, &trial);
 
     evtimer_add(deadline, &(struct timeval){.tv_sec = MODEL_PATIENCE_SECONDS});
     while (!trial.over && !late)

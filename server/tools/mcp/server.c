@@ -46,34 +46,33 @@ struct mcp_call {
     const struct mcp_tool *tool;
     struct mcp_request *request;
     bool write;
-    tool_done *done;
+    tool_replied *done;
     void *arg;
 };
 
-static void judge_result(const struct mcp_server *server, struct json result, struct buf *value,
-                         struct tool_outcome *outcome)
+static int read_result(const void *tool, struct buf *reply, struct buf *value, struct error *err)
 {
+    const struct mcp_server *server = ((const struct mcp_tool *)tool)->server;
     const struct secrets *secrets = mcp_client_secrets(server->client);
-    struct json type = json_get(result, "resultType");
+    struct json result = json_of(reply), type = json_get(result, "resultType");
     scoped_buf struct buf raw = {0};
     scoped_buf struct buf text = {0};
 
-    if (json_present(type) && !json_is(type, "complete")) {
-        error_set(&outcome->error, ERR_UNPROCESSABLE, "tool_error",
-                  "The MCP server %s asked for more input, which Reprise does not give",
-                  server->name);
-    } else if (json_true(json_get(result, "isError"))) {
+    if (json_present(type) && !json_is(type, "complete"))
+        return error_set(err, ERR_UNPROCESSABLE, "tool_error",
+                         "The MCP server %s asked for more input, which Reprise does not give",
+                         server->name);
+    if (json_true(json_get(result, "isError"))) {
         mcp_add_text(&raw, result);
         secrets_scrub(secrets, SECRET_SHORTEST, &raw);
         text_shorten(&text, buf_str(&raw), raw.len, MAX_ERROR_TEXT);
-        error_set(&outcome->error, ERR_UNPROCESSABLE, "tool_error", "%s",
-                  text.len ? text.data : "The tool failed, and gave no reason");
-    } else {
-        mcp_put_value(&raw, result);
-        secrets_scrub_json(secrets, json_of(&raw), &text);
-        json_minify(value, json_of(&text));
-        *outcome = (struct tool_outcome){.status = TOOL_SUCCEEDED, .result = json_of(value)};
+        return error_set(err, ERR_UNPROCESSABLE, "tool_error", "%s",
+                         text.len ? text.data : "The tool failed, and gave no reason");
     }
+    mcp_put_value(&raw, result);
+    secrets_scrub_json(secrets, json_of(&raw), &text);
+    json_minify(value, json_of(&text));
+    return 0;
 }
 
 static void on_called(void *arg, const struct mcp_reply *reply)
@@ -81,29 +80,25 @@ static void on_called(void *arg, const struct mcp_reply *reply)
     scoped_free struct mcp_call *call = arg;
     const struct mcp_server *server = call->tool->server;
     struct json result = mcp_result(reply->message);
-    enum tool_status unanswered = call->write ? TOOL_UNKNOWN : TOOL_FAILED;
-    bool in_doubt = reply->in_doubt || mcp_broke_off(reply->message);
-    struct tool_outcome outcome = {.status = in_doubt ? unanswered : TOOL_FAILED,
-                                   .transient = reply->transient};
-    scoped_buf struct buf value = {0};
+    scoped_buf struct buf copy = {0};
 
     if (result.text) {
-        judge_result(server, result, &value, &outcome);
-    } else {
-        scoped_free char *fault = mcp_reply_fault(server->client, reply);
-        error_set(&outcome.error, ERR_UNAVAILABLE,
-                  reply->message.text ? "tool_error" : reply->error.code,
-                  "The MCP server %s gave no result: %s", server->name, fault);
+        buf_add(&copy, result.text, result.len);
+        call->done(call->arg, &copy, NULL);
+        return;
     }
-    if (value.len > MCP_MAX_MESSAGE) {
-        outcome.status = unanswered;
-        error_set(&outcome.error, ERR_TOO_LARGE, "tool_result_too_large",
-                  "The MCP server %s gave a result of more than 16 MiB", server->name);
-    }
-    call->done(call->arg, &outcome);
+    bool in_doubt = reply->in_doubt || mcp_broke_off(reply->message);
+    struct tool_outcome failure = {in_doubt && call->write ? TOOL_UNKNOWN : TOOL_FAILED,
+                                   .transient = reply->transient};
+    scoped_free char *fault = mcp_reply_fault(server->client, reply);
+    error_set(&failure.error, ERR_UNAVAILABLE,
+              reply->message.text ? "tool_error" : reply->error.code,
+              "The MCP server %s gave no result: %s", server->name, fault);
+    call->done(call->arg, NULL, &failure);
 }
 
-static void *start_call(void *state, const struct tool_request *request, tool_done *done, void *arg)
+static void *start_call(void *state, const struct tool_request *request, tool_replied *done,
+                        void *arg)
 {
     const struct mcp_tool *tool = state;
     struct mcp_call *call = xalloc(sizeof(*call));
@@ -135,6 +130,7 @@ const struct tool_kind mcp_tool_kind = {
     .close = free,
     .start = start_call,
     .cancel = cancel_call,
+    .read_result = read_result,
 };
 
 static bool is_chosen(const struct mcp_server *server, const char *name)

@@ -312,10 +312,12 @@ struct egress_call *egress_start(struct egress *egress, struct offload *pool, co
                                  .write = effect_id != NULL,
                                  .done = done,
                                  .arg = arg};
-    if (exchange_read(target, arguments, request, &err) < 0)
-        abort(); /* exchange_check() has read the same call. */
-    vault_fill(egress->vault, request);
-    scoped_free char *url = xprintf("%s%s", request->address, request->query);
+    /* exchange_check() has read the same call. If it cannot be read after all, it fails unsent. */
+    bool readable = exchange_read(target, arguments, request, &err) == 0;
+    if (readable)
+        vault_fill(egress->vault, request);
+    scoped_free char *url =
+        readable ? xprintf("%s%s", request->address, request->query) : xstrdup("");
     scoped_free char **lines = header_lines(call, effect_id);
     struct http_outgoing outgoing = {
         .method = request->method,

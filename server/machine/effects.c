@@ -49,12 +49,19 @@ bool effects_in_flight(const struct machine *machine)
     return false;
 }
 
+/* The family must not wait for this write any longer, even if its outcome is never recorded. */
+static void end_flight(struct machine *machine, struct open_call *open)
+{
+    if (open->in_flight && open->call->write)
+        ledger_entry(machine->parts.ledger, open->call->effect_id)->in_flight = false;
+    open->in_flight = false;
+}
+
 void effects_free(struct machine *machine)
 {
     for (struct open_call *open = TAILQ_FIRST(&machine->open_calls), *next; open; open = next) {
         next = TAILQ_NEXT(open, link);
-        if (open->in_flight && open->call->write)
-            ledger_entry(machine->parts.ledger, open->call->effect_id)->in_flight = false;
+        end_flight(machine, open);
         free(open);
     }
 }
@@ -447,7 +454,7 @@ void machine_on_call_done(struct machine *machine, const struct call *call,
 
     if (!open || !open->in_flight)
         return;
-    open->in_flight = false;
+    end_flight(machine, open);
     if (outcome->status == TOOL_SUCCEEDED)
         succeed(machine, call, outcome->result, NULL);
     else if (!unknown && outcome->error.kind == ERR_FORBIDDEN)

@@ -232,6 +232,11 @@ static void start_call(struct loaded_run *run, const struct call *call)
     LIST_INSERT_HEAD(&run->sendings, sending, link);
     sending->request =
         env->tools->start(env->arg, run->queue->catalog->project, call, on_call_done, sending);
+    if (sending->request)
+        return;
+    struct tool_outcome unsent = {TOOL_FAILED, .transient = true};
+    error_set(&unsent.error, ERR_INTERNAL, "tool_unavailable", "The tool cannot be started");
+    on_call_done(sending, &unsent);
 }
 
 /* Stops every call if `call` is NULL. */

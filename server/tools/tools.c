@@ -9,7 +9,6 @@
 #include "server/tools/kind.h"
 #include "server/tools/mcp/server.h"
 
-#include <assert.h>
 #include <event2/event.h>
 #include <string.h>
 
@@ -349,9 +348,10 @@ struct tool_call *tool_start(struct tools *tools, struct offload *pool, const ch
                              tool_done *done, void *arg)
 {
     const struct tool *tool = map_get(&tools->by_name, name);
-    struct tool_call *call = xalloc(sizeof(*call));
 
-    assert(tool && tool->kind->start);
+    if (!tool || !tool->kind->start)
+        return NULL;
+    struct tool_call *call = xalloc(sizeof(*call));
     struct tool_request request = {arguments, effect_id, tool->timeout_ms};
     *call = (struct tool_call){tool, pool, project, effect_id != NULL, .done = done, .arg = arg};
     call->state = tool->kind->start(tool->state, &request, on_replied, call);

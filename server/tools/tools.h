@@ -39,9 +39,9 @@ struct json tools_describe(const struct tools *tools);
 /* {NAME: {"tools": [NAME…], "error"}, …}, where `error` is null once it has listed its tools. */
 struct json tools_servers(const struct tools *tools);
 
-/* Sends one call, once, to a listed tool other than a Python one. `effect_id` is NULL for a read.
- * A large result is read on `pool`, for `project`. Both are borrowed until the pool is drained, and
- * the rest is copied. `done` runs once, and never before this returns. */
+/* Sends one call, once. `effect_id` is NULL for a read. Returns NULL for an unlisted or Python
+ * tool. A large result is read on `pool`, for `project`. Both are borrowed until the pool is
+ * drained, and the rest is copied. `done` runs once, and never before this returns. */
 struct tool_call *tool_start(struct tools *tools, struct offload *pool, const char *project,
                              const char *name, struct json arguments, const char *effect_id,
                              tool_done *done, void *arg);

@@ -31,3 +31,5 @@ list(TRANSFORM pure REPLACE "(.+)" "$<TARGET_FILE:\\1>")
 target_link_libraries(machine_no_io PRIVATE -Wl,--whole-archive ${pure} -Wl,--no-whole-archive
                       embedded PkgConfig::CRYPTO PkgConfig::PCRE PkgConfig::CJSON Threads::Threads m)
 add_dependencies(machine_tests machine_no_io)
+target_link_options(machine_faults_test PRIVATE -Wl,--wrap=record_append,--wrap=record_append_copy)
+add_custom_target(event_docs COMMAND journal_docs_test --write WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

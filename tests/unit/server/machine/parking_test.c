@@ -1,6 +1,5 @@
-#include "server/machine/machine.h"
-#include "server/request/origin.h"
 #include "tests/unit/check.h"
+#include "tests/unit/server/machine/runs.h"
 
 static int64_t now(void *arg)
 {
@@ -31,31 +30,17 @@ static void call_charge(struct machine *machine)
 /* Code that goes on calling while its run waits does not keep its sandbox any longer for it. */
 int main(void)
 {
-    struct toolset toolset = {
-        .tools = JSON_LITERAL("{\"charge\":{\"name\":\"charge\",\"description\":\"\","
-                              "\"parameters\":{\"type\":\"object\"},\"effect\":\"write\"}}"),
-    };
-    struct catalog catalog = {
-        .models = JSON_LITERAL("{}"),
-        .sandbox = JSON_LITERAL("{\"python\":\"3\"}"),
-        .first_tools = &toolset,
-    };
-    struct json body = JSON_LITERAL("{\"script\":[\"1\"],\"agent\":{\"tools\":[\"charge\"],"
-                                    "\"policy\":{\"approval\":\"writes\"}}}");
+    const struct catalog catalog = test_catalog();
+    struct record *record = test_record(
+        "\"kind\":\"run\",\"script\":[\"1\"],\"agent\":{\"policy\":{\"approval\":\"writes\"}}");
     struct ledger ledger = {0};
     int64_t time = 1000;
-    char id[ID_SIZE];
-    struct error err;
 
-    CHECK(policy_read_ceiling((struct json){0}, &catalog.ceiling, &err) == 0);
-    id_new("run", id);
-    struct record *record = origin_create(&(struct origin){id, time, "test", body, &catalog}, &err);
-    CHECK(record);
     struct machine *machine =
         machine_new(&(struct machine_parts){record, NULL, &ledger, &catalog, 0, now, &time});
     machine_start(machine);
     machine_on_preview(machine, JSON_LITERAL("{\"preview\":{}}"), NULL);
-    machine_on_sandbox_ready(machine, catalog.sandbox);
+    machine_on_sandbox_ready(machine, JSON_LITERAL("{}"));
     call_charge(machine);
     CHECK(record->status == RUN_WAITING && !stops_sandbox(machine));
 

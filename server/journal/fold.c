@@ -156,7 +156,7 @@ static bool fold_decided(struct record *record, struct fold *in)
         return false;
     if (in->call) {
         in->call->decision = in->data;
-        in->call->asked = record->waiting;
+        in->call->wait = record->waiting;
     }
     return end_wait(record, RUN_QUEUED);
 }

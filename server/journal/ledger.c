@@ -41,7 +41,7 @@ int ledger_add(void *arg, const struct stored_event *event, struct error *err)
         return error_set(err, ERR_CONFLICT, "journal_damaged", "a write's record in %s is damaged",
                          event->run);
     if (!json_get(data, "effect_id").text) {
-        ledger->delegated = true;
+        ledger->sub_agent_wrote = true;
         return 0;
     }
     struct ledger_entry *entry =
@@ -108,5 +108,5 @@ bool ledger_has_others(const struct ledger *ledger, const char *run)
     for (size_t i = 0; i < ledger->count; i++)
         if (ledger->entries[i]->status != CALL_FAILED && strcmp(ledger->entries[i]->run, run) != 0)
             return true;
-    return ledger->delegated;
+    return ledger->sub_agent_wrote;
 }

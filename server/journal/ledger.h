@@ -19,8 +19,7 @@ struct ledger {
     size_t count;
     struct map by_effect;
     struct map by_digest;
-    bool
-        delegated; /* A sub-agent wrote. After an import, its run and its entries may be missing. */
+    bool sub_agent_wrote; /* After an import, its run and its entries may be missing. */
 };
 
 /* Takes in an event whose `in_ledger` is set; an event_visitor whose `arg` is the ledger. */

@@ -79,7 +79,7 @@ struct call {
     struct json request;              /* The data of call.requested. */
     struct json outcome;              /* The data of the latest call.finished. */
     struct json decision;             /* The data of a run.decided that has not been acted on. */
-    struct json asked;                /* The data of the run.waiting that it answers. */
+    struct json wait;                 /* The data of the run.waiting that it answers. */
     int64_t request_seq, outcome_seq; /* The numbers of those two events, or 0. */
     int64_t started_at, finished_at;
 };

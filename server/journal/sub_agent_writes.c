@@ -108,30 +108,30 @@ static void put_targets(struct buf *out, const char *key, const struct record *r
     json_close(out, ']');
 }
 
-void sub_agent_put_writes(struct buf *out, const struct record *child)
+void sub_agent_put_writes(struct buf *out, const struct record *record)
 {
     bool in_doubt = false;
 
     json_open(out, "effects", '[');
-    add_effects(out, child, false);
-    add_effects(out, child, true);
+    add_effects(out, record, false);
+    add_effects(out, record, true);
     json_close(out, ']');
-    put_targets(out, "targets", child);
-    for (int i = 0; i < child->call_count; i++) {
-        const struct call *call = child->calls[i];
+    put_targets(out, "targets", record);
+    for (int i = 0; i < record->call_count; i++) {
+        const struct call *call = record->calls[i];
         in_doubt |= call->status == CALL_SENT || call->status == CALL_UNKNOWN ||
                     json_true(reported(call, "in_doubt"));
     }
     json_put_bool(out, "in_doubt", in_doubt);
 }
 
-void sub_agent_describe_writes(struct buf *out, const struct record *child)
+void sub_agent_describe_writes(struct buf *out, const struct record *record)
 {
     scoped_buf struct buf targets = {0};
     const char *separator = ". It had already written to: ";
     size_t start = out->len;
 
-    put_targets(&targets, NULL, child);
+    put_targets(&targets, NULL, record);
     json_each (target, json_of(&targets)) {
         buf_puts(out, separator);
         if (out->len - start > MAX_DESCRIBED) {

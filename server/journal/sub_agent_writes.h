@@ -3,9 +3,9 @@
 
 #include "server/journal/record.h"
 
-/* Writes the members of a child's "parent" that keep it from repeating a write. */
+/* Writes the members of a sub-agent's "parent" that keep it from repeating a write. */
 void sub_agent_put_inheritance(struct buf *out, const struct record *parent);
-/* Writes the members of an ended child's report that say what it and its own children wrote. */
-void sub_agent_put_writes(struct buf *out, const struct record *child);
+/* Writes the members of an ended sub-agent's report that say what it and those below it wrote. */
+void sub_agent_put_writes(struct buf *out, const struct record *record);
 /* Appends a sentence that names the targets it wrote to, if there are any. */
-void sub_agent_describe_writes(struct buf *out, const struct record *child);
+void sub_agent_describe_writes(struct buf *out, const struct record *record);

@@ -63,8 +63,8 @@ static void describe(struct buf *out, struct json target, struct json arguments)
     json_close(out, '}');
 }
 
-/* `ask` is the call that the record lacks, or NULL. */
-static void diverge(struct machine *machine, const struct ask *ask)
+/* `wanted` is the call that the record lacks, or NULL. */
+static void diverge(struct machine *machine, const struct worker_call *wanted)
 {
     const struct call *expected = first_unmade(machine);
     scoped_buf struct buf recorded = {0};
@@ -72,8 +72,8 @@ static void diverge(struct machine *machine, const struct ask *ask)
 
     if (expected)
         describe(&recorded, expected->target, expected->arguments);
-    if (ask)
-        describe(&replayed, ask->target, ask->arguments);
+    if (wanted)
+        describe(&replayed, wanted->target, wanted->arguments);
     machine_diverge(machine, machine->execution.step->number,
                     &(struct difference){"calls", json_of(&recorded), json_of(&replayed)});
 }
@@ -87,13 +87,13 @@ bool broker_missed_call(struct machine *machine)
     return execution->unmade > 0;
 }
 
-void broker_answer(struct machine *machine, int64_t asker, const struct call *call)
+void broker_answer(struct machine *machine, int64_t frame_id, const struct call *call)
 {
     /* Code that was told of an unknown outcome would retry. */
     if (!call_settled(call) || call->status == CALL_CANCELLED)
         return;
     struct buf frame = frame_open("result", 0);
-    json_put_int(&frame, "id", asker);
+    json_put_int(&frame, "id", frame_id);
     if (call->status == CALL_SUCCEEDED)
         json_put(&frame, "value", json_get(call->outcome, "result"));
     else
@@ -112,10 +112,10 @@ struct json broker_tool(const struct machine *machine, struct json target)
     return (struct json){0};
 }
 
-static void await_call(struct open_call *open, const struct ask *ask)
+static void await_call(struct open_call *open, const struct worker_call *wanted)
 {
-    open->asked = true;
-    open->asker = ask->id;
+    open->awaited = true;
+    open->frame_id = wanted->id;
 }
 
 struct json broker_put_unbound(struct buf *out, const struct record *record, struct json target,
@@ -140,21 +140,22 @@ struct json broker_put_unbound(struct buf *out, const struct record *record, str
 }
 
 /* What the caller bound wins, and is journalled, approved and matched like the rest. */
-static void put_arguments(struct buf *data, const struct record *record, const struct ask *ask)
+static void put_arguments(struct buf *data, const struct record *record,
+                          const struct worker_call *wanted)
 {
     json_open(data, NULL, '{');
-    struct json bound = broker_put_unbound(data, record, ask->target, ask->arguments);
+    struct json bound = broker_put_unbound(data, record, wanted->target, wanted->arguments);
     json_put_members(data, bound, NULL);
     json_close(data, '}');
 }
 
 /* Journals a call that no record has. effects.c takes it from here. */
-static void admit(struct machine *machine, const struct ask *ask)
+static void admit(struct machine *machine, const struct worker_call *wanted)
 {
     struct record *record = machine->record;
-    struct json effect = json_get(broker_tool(machine, ask->target), "effect");
-    bool reads = exchange_is_target(ask->target) ? exchange_is_read(ask->arguments)
-                                                 : json_is(effect, "read");
+    struct json effect = json_get(broker_tool(machine, wanted->target), "effect");
+    bool reads = exchange_is_target(wanted->target) ? exchange_is_read(wanted->arguments)
+                                                    : json_is(effect, "read");
 
     if (record->call_count >= machine->policy.max_calls) {
         scoped_free char *message =
@@ -163,29 +164,29 @@ static void admit(struct machine *machine, const struct ask *ask)
         return;
     }
     scoped_buf struct buf arguments = {0};
-    put_arguments(&arguments, record, ask);
+    put_arguments(&arguments, record, wanted);
     if (EMIT(machine, EVENT_CALL_REQUESTED, .step = machine->execution.step->number,
-             .call = record->call_count + 1, .target.json = ask->target,
-             .effect.str = reads ? "read" : "write", .match.str = ask->match,
-             .occurrence = ask->occurrence, .arguments = json_of(&arguments)))
-        await_call(effects_open(machine, record->calls[record->call_count - 1]), ask);
+             .call = record->call_count + 1, .target.json = wanted->target,
+             .effect.str = reads ? "read" : "write", .match.str = wanted->match,
+             .occurrence = wanted->occurrence, .arguments = json_of(&arguments)))
+        await_call(effects_open(machine, record->calls[record->call_count - 1]), wanted);
 }
 
 /* With threads, a new call can come before the recorded ones. It goes live only after them. */
-static void hold(struct execution *execution, const struct ask *ask, struct json frame)
+static void hold(struct execution *execution, const struct worker_call *wanted, struct json frame)
 {
-    struct ask *held = array_push(execution->held, execution->held_count);
+    struct worker_call *held = array_push(execution->held, execution->held_count);
 
-    *held = *ask;
+    *held = *wanted;
     held->frame = xmemdup(frame.text, frame.len);
-    held->target.text = held->frame + (ask->target.text - frame.text);
-    held->arguments.text = held->frame + (ask->arguments.text - frame.text);
+    held->target.text = held->frame + (wanted->target.text - frame.text);
+    held->arguments.text = held->frame + (wanted->arguments.text - frame.text);
     execution->held_bytes += frame.len;
 }
 
 static void release_held(struct machine *machine)
 {
-    scoped_free struct ask *held = machine->execution.held;
+    scoped_free struct worker_call *held = machine->execution.held;
     int count = machine->execution.held_count;
 
     machine->execution.held = NULL;
@@ -197,7 +198,8 @@ static void release_held(struct machine *machine)
     }
 }
 
-static void repeat_call(struct machine *machine, const struct ask *ask, struct call *recorded)
+static void repeat_call(struct machine *machine, const struct worker_call *wanted,
+                        struct call *recorded)
 {
     struct execution *execution = &machine->execution;
     struct open_call *open = effects_find(machine, recorded);
@@ -211,54 +213,54 @@ static void repeat_call(struct machine *machine, const struct ask *ask, struct c
     if (copier.err.code)
         machine_fault(machine, copier.err.message);
     else if (open)
-        await_call(open, ask);
+        await_call(open, wanted);
     else
-        broker_answer(machine, ask->id, recorded);
+        broker_answer(machine, wanted->id, recorded);
     if (!execution->unmade)
         release_held(machine);
 }
 
-static int read_ask(struct json frame, struct ask *ask)
+static int read_call(struct json frame, struct worker_call *wanted)
 {
     scoped_buf struct buf canonical = {0};
     scoped_buf struct buf masked = {0};
     struct error err;
 
-    ask->id = json_int(json_get(frame, "id"), -1);
-    ask->target = json_get(frame, "target");
-    ask->arguments = json_get(frame, "arguments");
-    if (ask->id < 0 || json_type(ask->target) != JSON_STRING || ask->target.len > MAX_TARGET ||
-        json_type(ask->arguments) != JSON_OBJECT ||
-        json_parse(ask->arguments.text, ask->arguments.len, &ask->arguments, &err) < 0 ||
-        json_canonical(&canonical, ask->target, &err) < 0 ||
-        json_canonical(&canonical, ask->arguments, &err) < 0)
+    wanted->id = json_int(json_get(frame, "id"), -1);
+    wanted->target = json_get(frame, "target");
+    wanted->arguments = json_get(frame, "arguments");
+    if (wanted->id < 0 || json_type(wanted->target) != JSON_STRING ||
+        wanted->target.len > MAX_TARGET || json_type(wanted->arguments) != JSON_OBJECT ||
+        json_parse(wanted->arguments.text, wanted->arguments.len, &wanted->arguments, &err) < 0 ||
+        json_canonical(&canonical, wanted->target, &err) < 0 ||
+        json_canonical(&canonical, wanted->arguments, &err) < 0)
         return -1;
     compare_mask_addresses(&masked, json_of(&canonical));
-    sha256_hex(masked.data, masked.len, ask->match);
+    sha256_hex(masked.data, masked.len, wanted->match);
     return 0;
 }
 
 int broker_on_call(struct machine *machine, struct json frame)
 {
     struct execution *execution = &machine->execution;
-    struct ask ask = {0};
+    struct worker_call wanted = {0};
 
-    if (read_ask(frame, &ask) < 0 ||
+    if (read_call(frame, &wanted) < 0 ||
         machine->open_count + execution->held_count >= MAX_OUTSTANDING ||
         execution->held_bytes > MAX_HELD_BYTES)
         return -1;
-    ask.occurrence = map_count_up(&execution->occurrences, ask.match);
-    struct call *recorded =
-        record_find_call(recording(machine), execution->step->number, ask.match, ask.occurrence);
+    wanted.occurrence = map_count_up(&execution->occurrences, wanted.match);
+    struct call *recorded = record_find_call(recording(machine), execution->step->number,
+                                             wanted.match, wanted.occurrence);
     bool may_go_live = !execution->rebuilding && !machine->parts.tape;
 
     if (recorded)
-        repeat_call(machine, &ask, recorded);
+        repeat_call(machine, &wanted, recorded);
     else if (may_go_live && !execution->unmade)
-        admit(machine, &ask);
+        admit(machine, &wanted);
     else if (may_go_live && !json_true(json_get(frame, "alone")))
-        hold(execution, &ask, frame);
+        hold(execution, &wanted, frame);
     else
-        diverge(machine, &ask);
+        diverge(machine, &wanted);
     return 0;
 }

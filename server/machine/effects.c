@@ -245,15 +245,15 @@ static int check_grant(struct machine *machine, struct open_call *open, struct e
     return 0;
 }
 
-static void look_again_at(struct machine *machine, int64_t when)
+static void retry_at(struct machine *machine, int64_t when)
 {
     if (!machine->retry_at || when < machine->retry_at)
         machine->retry_at = when;
 }
 
 /* Why a write that reuses nothing must be approved, or NULL. */
-static const char *reason_to_ask(const struct machine *machine, const struct call *call,
-                                 const struct ledger_entry *match)
+static const char *approval_reason(const struct machine *machine, const struct call *call,
+                                   const struct ledger_entry *match)
 {
     const struct record *record = machine->record;
     struct json writes = json_get(record->guard, "writes");
@@ -274,7 +274,7 @@ static const char *reason_to_ask(const struct machine *machine, const struct cal
                : NULL;
 }
 
-static void send_or_ask(struct machine *machine, struct open_call *open, const char *reason)
+static void send_if_approved(struct machine *machine, struct open_call *open, const char *reason)
 {
     if (!reason && open->needs_approval)
         reason = "This tool asks for approval of every call.";
@@ -284,10 +284,11 @@ static void send_or_ask(struct machine *machine, struct open_call *open, const c
         send_call(machine, open);
 }
 
-/* An approval cannot cover the doubt about a write that a sibling sent after it was asked for. */
-static bool is_overtaken(const struct machine *machine, const struct call *call)
+/* An approval does not cover the same write if another run of the family has sent it since the
+ * approval was requested. */
+static bool approval_is_stale(const struct machine *machine, const struct call *call)
 {
-    return json_int(json_get(call->asked, "alike"), 0) != effects_count_alike(machine, call);
+    return json_int(json_get(call->wait, "alike"), 0) != effects_count_alike(machine, call);
 }
 
 static void route_write(struct machine *machine, struct open_call *open)
@@ -302,13 +303,13 @@ static void route_write(struct machine *machine, struct open_call *open)
     if (match && match->status == CALL_SUCCEEDED)
         succeed(machine, call, json_of(&match->result), match);
     else if (match && match->in_flight)
-        look_again_at(machine, machine_now(machine) + SIBLING_POLL_MS);
+        retry_at(machine, machine_now(machine) + SIBLING_POLL_MS);
     else if (json_is(json_get(record->guard, "writes"), "deny"))
         conclude(machine, call, CALL_DENIED, "write_denied", "This run may not make new writes");
-    else if (match && is_overtaken(machine, call))
-        decisions_wait(machine, "approval", call, reason_to_ask(machine, call, match));
+    else if (match && approval_is_stale(machine, call))
+        decisions_wait(machine, "approval", call, approval_reason(machine, call, match));
     else
-        send_or_ask(machine, open, reason_to_ask(machine, call, match));
+        send_if_approved(machine, open, approval_reason(machine, call, match));
 }
 
 /* Takes the answer of a person or of the caller, if there is one. */
@@ -340,7 +341,7 @@ static void carry_out(struct machine *machine, struct open_call *open)
     else if (call->write)
         route_write(machine, open);
     else
-        send_or_ask(machine, open, NULL);
+        send_if_approved(machine, open, NULL);
 }
 
 /* `has_turn` says that no earlier write is open, or that there is room for another read. */
@@ -349,7 +350,8 @@ static void advance_requested(struct machine *machine, struct open_call *open, b
     const struct call *call = open->call;
     struct error err;
 
-    /* Starting a child takes no slot, so threads can start several while their run is parked. */
+    /* Starting a sub-agent takes no slot, so threads can start several while their run is parked.
+     */
     bool may_act = open->kind != TOOL_KIND_AGENT ? machine->active && has_turn
                                                  : (machine->active || machine->record->parked) &&
                                                        sub_agents_may_begin(machine);
@@ -357,7 +359,7 @@ static void advance_requested(struct machine *machine, struct open_call *open, b
     if (call->step->outcome.text) {
         stop_read(machine, open);
         conclude(machine, call, CALL_CANCELLED, "cancelled", "The step ended before the call did");
-    } else if (take_answer(machine, call) || !open->asked || open->in_flight || !may_act ||
+    } else if (take_answer(machine, call) || !open->awaited || open->in_flight || !may_act ||
                machine->execution.unmade) {
         return;
     } else if (check_grant(machine, open, &err) < 0) {
@@ -388,7 +390,7 @@ static void advance_unknown(struct machine *machine, struct open_call *open)
         if (due <= machine_now(machine))
             send_call(machine, open);
         else
-            look_again_at(machine, due);
+            retry_at(machine, due);
     } else {
         scoped_free char *cause =
             json_strdup(json_get(json_get(call->outcome, "error"), "message"));
@@ -407,7 +409,7 @@ static void drop_waiting_clients(struct machine *machine)
     if (machine->record->status != RUN_WAITING)
         return;
     TAILQ_FOREACH (open, &machine->open_calls, link)
-        if (open->asked && exchange_is_target(open->call->target))
+        if (open->awaited && exchange_is_target(open->call->target))
             execution_drop(machine);
 }
 
@@ -437,8 +439,8 @@ void effects_advance(struct machine *machine)
             reads += !call->write && open->kind != TOOL_KIND_AGENT;
             continue;
         }
-        if (open->asked)
-            broker_answer(machine, open->asker, call);
+        if (open->awaited)
+            broker_answer(machine, open->frame_id, call);
         close_call(machine, open);
     }
     drop_waiting_clients(machine);
@@ -447,7 +449,7 @@ void effects_advance(struct machine *machine)
 void machine_on_call_done(struct machine *machine, const struct call *call,
                           const struct tool_outcome *outcome)
 {
-    /* A resend that did not get through leaves the first attempt as doubtful as it was. */
+    /* A resend that did not get through leaves the first attempt's outcome unknown. */
     bool unknown =
         call->write && (outcome->status == TOOL_UNKNOWN || (call->sends > 1 && outcome->transient));
     struct open_call *open = effects_find(machine, call);

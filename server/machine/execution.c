@@ -42,7 +42,7 @@ static void end_execution(struct machine *machine)
 
     execution_clear(&machine->execution);
     TAILQ_FOREACH (open, &machine->open_calls, link)
-        open->asked = false;
+        open->awaited = false;
 }
 
 void execution_drop(struct machine *machine)

@@ -3,7 +3,7 @@
  *   machine.c        the run's life, deadlines, events and commands
  *   steps.c          what each step does next: plan, propose, observe, end the run
  *   model_requests.c requests to the model: budgets, compaction, replies
- *   replay.c         the same for a replay, which has a tape instead
+ *   replay.c         the same for a replay, which follows the original run's journal
  *   review.c         from proposed code to executed code: preview, repairs, approval
  *   execution.c      the sandbox: rebuilding, running a step, the worker's frames
  *   broker.c         matching the worker's calls with the journal
@@ -26,21 +26,21 @@ enum sandbox_state {
 };
 
 /* What the model is being asked for. */
-enum question {
-    QUESTION_NONE,
-    QUESTION_STEP,
-    QUESTION_REPAIR,
-    QUESTION_PLAN,
-    QUESTION_BEST_EFFORT,
+enum purpose {
+    PURPOSE_NONE,
+    PURPOSE_STEP,
+    PURPOSE_REPAIR,
+    PURPOSE_PLAN,
+    PURPOSE_BEST_EFFORT,
 };
 
 /* A call as the worker made it. */
-struct ask {
+struct worker_call {
     int64_t id;
     struct json target, arguments;
     char match[DIGEST_SIZE];
     int occurrence;
-    char *frame; /* A held ask's own copy of the text that its slices point into. */
+    char *frame; /* A held call's own copy of the text that its slices point into. */
 };
 
 /* The step that the sandbox is running. */
@@ -51,9 +51,9 @@ struct execution {
     struct capture out, err;
     struct buf files; /* From machine_on_captured(). */
     struct map occurrences;
-    struct map made;  /* The recorded calls that the code has made again, by number. */
-    int unmade;       /* How many it has yet to make. */
-    struct ask *held; /* New calls that wait for those. */
+    struct map made;          /* The recorded calls that the code has made again, by number. */
+    int unmade;               /* How many it has yet to make. */
+    struct worker_call *held; /* New calls that wait for those. */
     int held_count;
     size_t held_bytes;
 };
@@ -62,8 +62,8 @@ struct execution {
 struct open_call {
     TAILQ_ENTRY(open_call) link;
     struct call *call;
-    bool asked; /* The running code waits for it, under the id `asker`. */
-    int64_t asker;
+    bool awaited; /* The running code waits for it, under the id `frame_id`. */
+    int64_t frame_id;
     bool granted, idempotent, needs_approval;
     bool in_flight;
     enum tool_kind kind;
@@ -83,8 +83,8 @@ struct machine {
     bool cannot_wind_down;  /* One broke while the run was stopping. */
 
     bool previewing;
-    enum question asking;
-    int64_t asked_at, asked_tokens;
+    enum purpose model_purpose; /* Of the request that is under way. */
+    int64_t requested_at, request_tokens;
 
     enum sandbox_state sandbox;
     int built;         /* The sandbox has the state of the steps up to this one. */
@@ -136,10 +136,10 @@ void replay_advance(struct machine *machine);
 
 /* model_requests.c */
 
-/* Asks about the run's conversation, unless a question is under way. */
-void model_requests_begin(struct machine *machine, enum question question);
+/* Asks about the run's conversation, unless a request is under way. */
+void model_requests_begin(struct machine *machine, enum purpose purpose);
 /* Takes `request`, of about that many tokens. Fails the run instead if its budget is spent. */
-void model_requests_send(struct machine *machine, enum question question, struct buf *request,
+void model_requests_send(struct machine *machine, enum purpose purpose, struct buf *request,
                          int64_t tokens);
 /* Writes the members that every event with a model's reply has. */
 void model_requests_put_reply(const struct machine *machine, struct buf *data,
@@ -173,7 +173,7 @@ void broker_begin(struct machine *machine);
 int broker_on_call(struct machine *machine, struct json frame);
 /* Ends the run if the step, which has ended, left out a recorded call. Returns whether it did. */
 bool broker_missed_call(struct machine *machine);
-void broker_answer(struct machine *machine, int64_t asker, const struct call *call);
+void broker_answer(struct machine *machine, int64_t frame_id, const struct call *call);
 /* The pinned definition of a tool that the run may call, or absent. */
 struct json broker_tool(const struct machine *machine, struct json target);
 /* Writes the members of `arguments` that the caller has not bound, and returns the bound ones. */
@@ -195,9 +195,9 @@ void effects_free(struct machine *machine);
 
 bool sub_agents_may_begin(const struct machine *machine);
 void sub_agents_begin(struct machine *machine, struct open_call *open);
-/* For a call that has a child: keeps the child started, or cancelled once the step has ended. */
+/* For a call that has a sub-agent: keeps that started, or cancelled once the step has ended. */
 void sub_agents_advance(struct machine *machine, struct open_call *open);
-/* Gives up the run's slot while it only waits for children, and asks for one again after. */
+/* Gives up the run's slot while it only waits for sub-agents, and asks for one again after. */
 void sub_agents_park(struct machine *machine);
 bool sub_agents_pending(const struct machine *machine);
 

@@ -180,7 +180,7 @@ int machine_current_step(const struct machine *machine)
 
 int machine_step_being_written(const struct machine *machine)
 {
-    return machine->asking == QUESTION_STEP ? machine->record->step_count + 1 : 0;
+    return machine->model_purpose == PURPOSE_STEP ? machine->record->step_count + 1 : 0;
 }
 
 int machine_step_being_run(const struct machine *machine)
@@ -247,11 +247,11 @@ void machine_diverge(struct machine *machine, int step, const struct difference 
 
 static void stop_model_and_preview(struct machine *machine)
 {
-    if (machine->asking)
+    if (machine->model_purpose)
         machine_queue_stop(machine, COMMAND_MODEL_STOP, NULL);
     if (machine->previewing)
         machine_queue_stop(machine, COMMAND_PREVIEW_STOP, NULL);
-    machine->asking = QUESTION_NONE;
+    machine->model_purpose = PURPOSE_NONE;
     machine->previewing = false;
 }
 

@@ -40,7 +40,7 @@ enum command_type {
     COMMAND_SANDBOX_STOP,
     COMMAND_CALL_START,
     COMMAND_CALL_STOP,       /* Reads only. */
-    COMMAND_SUB_AGENT_START, /* For the child of `call`. Either may be repeated. */
+    COMMAND_SUB_AGENT_START, /* For the sub-agent of `call`. Either may be repeated. */
     COMMAND_SUB_AGENT_CANCEL,
 };
 

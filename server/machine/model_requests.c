@@ -40,16 +40,16 @@ static bool within_budget(struct machine *machine)
     return !record->stopping.text;
 }
 
-void model_requests_send(struct machine *machine, enum question question, struct buf *request,
+void model_requests_send(struct machine *machine, enum purpose purpose, struct buf *request,
                          int64_t tokens)
 {
     if (!within_budget(machine)) {
         buf_free(request);
         return;
     }
-    machine->asking = question;
-    machine->asked_at = machine_now(machine);
-    machine->asked_tokens = tokens;
+    machine->model_purpose = purpose;
+    machine->requested_at = machine_now(machine);
+    machine->request_tokens = tokens;
     machine_queue_command(machine, COMMAND_MODEL_START, request);
 }
 
@@ -64,21 +64,21 @@ static bool compact(struct machine *machine, const char *reason)
     return true;
 }
 
-void model_requests_begin(struct machine *machine, enum question question)
+void model_requests_begin(struct machine *machine, enum purpose purpose)
 {
     int64_t room = json_int(json_get(model_of(machine), "context_tokens"), 0) * FULL_PERCENT / 100;
     scoped_buf struct buf words = {0};
     scoped_buf struct buf request = {0};
 
-    if (machine->asking)
+    if (machine->model_purpose)
         return;
-    if (question == QUESTION_PLAN)
+    if (purpose == PURPOSE_PLAN)
         briefing_ask_plan(&words, machine->record->agent);
-    else if (question == QUESTION_BEST_EFFORT)
+    else if (purpose == PURPOSE_BEST_EFFORT)
         briefing_ask_best_effort(&words, machine->record->agent);
     int64_t tokens = context_write(&request, machine->record, words.data);
     if (!room || tokens <= room || !compact(machine, "near_limit"))
-        model_requests_send(machine, question, &request, tokens);
+        model_requests_send(machine, purpose, &request, tokens);
 }
 
 static void put_tokens(struct buf *out, const char *key, int64_t tokens)
@@ -105,7 +105,7 @@ static void put_usage(const struct machine *machine, struct buf *data, const cha
     /* A budget must bind even where a provider keeps no count, or gives it as 0. */
     if (reply->input_tokens <= 0 || reply->output_tokens < 0)
         json_put_int(data, "estimated_tokens",
-                     machine->asked_tokens +
+                     machine->request_tokens +
                          (int64_t)(reply->text.len + reply->reasoning.len + reply->tool_calls.len) /
                              3);
     if (json_true(json_get(model_of(machine), "priced")))
@@ -119,7 +119,7 @@ void model_requests_put_reply(const struct machine *machine, struct buf *data,
     json_put_str(data, "model", reply->model);
     json_put_str(data, "finish_reason", reply->finish_reason);
     put_usage(machine, data, "usage", reply);
-    json_put_int(data, "ms", machine_now(machine) - machine->asked_at);
+    json_put_int(data, "ms", machine_now(machine) - machine->requested_at);
     json_put_int(data, "attempts", reply->attempts);
     json_put_buf(data, "text", &reply->text);
     if (reply->reasoning.len)
@@ -179,20 +179,20 @@ static void finish_with_best_effort(struct machine *machine, const struct model_
     steps_exhaust(machine, json_of(&usage), json_of(&answer));
 }
 
-static void take_reply(struct machine *machine, enum question question,
+static void take_reply(struct machine *machine, enum purpose purpose,
                        const struct model_reply *reply, const struct error *err)
 {
     int number = machine->record->step_count + 1;
 
-    if (question == QUESTION_REPAIR) {
+    if (purpose == PURPOSE_REPAIR) {
         review_on_reply(machine, reply, err);
     } else if (err && strcmp(err->code, "context_overflow") == 0 && compact(machine, "overflow")) {
         return;
-    } else if (question == QUESTION_BEST_EFFORT) {
+    } else if (purpose == PURPOSE_BEST_EFFORT) {
         finish_with_best_effort(machine, reply);
     } else if (err) {
         machine_fail(machine, number, err->code, "%s", err->message);
-    } else if (question == QUESTION_PLAN) {
+    } else if (purpose == PURPOSE_PLAN) {
         record_plan(machine, reply);
     } else {
         struct buf data = EVENT_OPEN(EVENT_MODEL_REPLIED, .step = number);
@@ -204,11 +204,11 @@ static void take_reply(struct machine *machine, enum question question,
 void machine_on_reply(struct machine *machine, const struct model_reply *reply,
                       const struct error *err)
 {
-    enum question question = machine->asking;
+    enum purpose purpose = machine->model_purpose;
 
-    if (!question)
+    if (!purpose)
         return;
-    machine->asking = QUESTION_NONE;
-    take_reply(machine, question, reply, err);
+    machine->model_purpose = PURPOSE_NONE;
+    take_reply(machine, purpose, reply, err);
     machine_advance(machine);
 }

@@ -37,17 +37,17 @@ void replay_advance(struct machine *machine)
         return;
     }
     if (last && between) {
-        const struct step *twin = record_step(original, last->number);
-        struct difference found = compare_outcome(twin->outcome, last->outcome);
+        const struct step *previous = record_step(original, last->number);
+        struct difference found = compare_outcome(previous->outcome, last->outcome);
         if (!found.field)
-            found = compare_output(twin->outcome, last->outcome);
+            found = compare_output(previous->outcome, last->outcome);
         if (!found.field)
-            found = compare_artifacts(twin->outcome, last->outcome);
+            found = compare_artifacts(previous->outcome, last->outcome);
         if (found.field) {
             machine_diverge(machine, last->number, &found);
             return;
         }
-        copy_observation(&copier, twin);
+        copy_observation(&copier, previous);
     }
     bool ended = !recorded || !recorded->outcome.text;
     if (!ended && step_in_state(recorded))

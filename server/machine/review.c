@@ -77,7 +77,7 @@ static void request_repair(struct machine *machine, const struct step *step, str
     json_close(&request, '}');
     json_close(&request, ']');
     json_close(&request, '}');
-    model_requests_send(machine, QUESTION_REPAIR, &request, (int64_t)request.len / 3);
+    model_requests_send(machine, PURPOSE_REPAIR, &request, (int64_t)request.len / 3);
 }
 
 void review_on_reply(struct machine *machine, const struct model_reply *reply,
@@ -90,8 +90,8 @@ void review_on_reply(struct machine *machine, const struct model_reply *reply,
         reply_parse(buf_str(&reply->text), reply->text.len, reply_was_cut_short(reply), &parsed);
     /* A failed repair leaves the step to fail as it would have. */
     const char *note = !reply            ? err->message
-                       : parsed.code.len ? "Asked to mend a syntax error."
-                                         : "Asked to mend a syntax error, and gave no code.";
+                       : parsed.code.len ? "Asked to fix a syntax error."
+                                         : "Asked to fix a syntax error, and gave no code.";
     struct buf data =
         EVENT_OPEN(EVENT_STEP_REPAIRED, .step = step->number, .by.str = "model", .note.str = note,
                    .author.json = json_get(machine->record->agent, "model"),
@@ -124,7 +124,7 @@ static bool is_new_edit(const struct step *step, struct json edited)
 }
 
 /* Why the step's code must be approved, or NULL. */
-static const char *reason_to_ask(const struct machine *machine, const struct step *step)
+static const char *approval_reason(const struct machine *machine, const struct step *step)
 {
     if (repairs_by(step, "model") && json_present(json_get(step->preview, "added")))
         return "A model's repair gave this code a capability that it did not have.";
@@ -140,9 +140,9 @@ void review_advance(struct machine *machine, const struct step *step)
     struct json edited = json_get(step->decision, "code");
     struct json problem = json_get(json_get(step->preview, "preview"), "syntax_error");
     int64_t max_repairs = json_int(json_get(machine->record->agent, "max_repairs"), 0);
-    const char *reason = step->decision.text ? NULL : reason_to_ask(machine, step);
+    const char *reason = step->decision.text ? NULL : approval_reason(machine, step);
 
-    if (machine->previewing || machine->asking)
+    if (machine->previewing || machine->model_purpose)
         return;
     if (decision_is(step->decision, "reject")) {
         scoped_free char *message = decision_rejection(step->decision, "The step's code");

@@ -208,11 +208,11 @@ static void continue_task(struct machine *machine, const struct step *last)
     else if (last && !last->observation.text)
         observe(machine, last, NULL);
     else if (exhausted)
-        model_requests_begin(machine, QUESTION_BEST_EFFORT);
+        model_requests_begin(machine, PURPOSE_BEST_EFFORT);
     else if (json_present(forks_code(record)))
         propose_given(machine, forks_code(record));
     else
-        model_requests_begin(machine, plan_is_due(record) ? QUESTION_PLAN : QUESTION_STEP);
+        model_requests_begin(machine, plan_is_due(record) ? PURPOSE_PLAN : PURPOSE_STEP);
 }
 
 static void begin_step(struct machine *machine, const struct step *last)

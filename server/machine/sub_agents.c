@@ -6,7 +6,7 @@ bool sub_agents_may_begin(const struct machine *machine)
 {
     const struct open_call *open;
 
-    /* Each child may spend all that is left, so under a budget they take turns. */
+    /* Each sub-agent may spend all that is left, so under a budget they take turns. */
     if (!policy_limits_cost(&machine->policy) && !policy_limits_tokens(&machine->policy))
         return true;
     TAILQ_FOREACH (open, &machine->open_calls, link)
@@ -26,7 +26,7 @@ void sub_agents_begin(struct machine *machine, struct open_call *open)
 
 void sub_agents_advance(struct machine *machine, struct open_call *open)
 {
-    /* The call stays open until the child has ended, so that no crash can leave it running. */
+    /* The call stays open until the sub-agent has ended, so that no crash can leave it running. */
     enum command_type order = open->call->step->outcome.text || machine->fault
                                   ? COMMAND_SUB_AGENT_CANCEL
                                   : COMMAND_SUB_AGENT_START;
@@ -40,15 +40,15 @@ void sub_agents_park(struct machine *machine)
 {
     const struct record *record = machine->record;
     const struct open_call *open;
-    int children = 0, others = 0;
+    int sub_agents = 0, others = 0;
 
     TAILQ_FOREACH (open, &machine->open_calls, link) {
         if (*open->call->sub_agent)
-            children++;
+            sub_agents++;
         else if (open->kind != TOOL_KIND_AGENT)
             others++;
     }
-    bool blocked = children && !others;
+    bool blocked = sub_agents && !others;
     if (record->stopping.text || (blocked ? !machine->active : !record->parked))
         return;
     if (blocked)

@@ -242,6 +242,9 @@ static void test_delay(void)
                         &err) == 0);
     CHECK(json_is(record->delay, "m"));
     CHECK(record_append(record, EVENT_RUN_SUSPENDED, INT64_MAX, JSON_LITERAL("{}"), &err) == 0);
+    CHECK(json_is(record->delay, "m"));
+    CHECK(record_append(record, EVENT_RUN_STARTED, 2, JSON_LITERAL("{\"recovery\":false}"), &err) ==
+          0);
     CHECK(!record->delay.text);
 }
 

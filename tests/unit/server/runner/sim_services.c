@@ -20,8 +20,9 @@ struct reply {
     void *arg;
 };
 
-static void *start_model(void *arg, const char *name, struct json request, model_done *done,
-                         void (*text)(void *arg, const char *text, size_t len), void *done_arg)
+static void *start_model(void *arg, const char *project, const char *name, struct json request,
+                         model_done *done, void (*text)(void *arg, const char *text, size_t len),
+                         void *done_arg)
 {
     struct sim *sim = arg;
     struct reply *reply = sim_add(sim, &sim->replies, sizeof(*reply));
@@ -62,7 +63,8 @@ int sim_result(int name)
     return name * 7 + 1;
 }
 
-static void *start_call(void *arg, const struct call *call, tool_done *done, void *done_arg)
+static void *start_call(void *arg, const char *project, const struct call *call, tool_done *done,
+                        void *done_arg)
 {
     struct sim *sim = arg;
     struct request *request = sim_add(sim, &sim->calls, sizeof(*request));

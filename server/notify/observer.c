@@ -31,7 +31,7 @@ static void committed(void *arg, void *notices, const struct commit_report *repo
     metrics_add(METRIC_COMMIT_SECONDS, (double)report->ms / 1000, NULL, NULL);
     metrics_count_events(record, report->after, report->through);
     if (record_ended(record) && report->through == record->event_count)
-        traces_add(notifiers->traces, notifiers->store, record->id);
+        traces_add(notifiers->traces, notifiers->store, report->project, record->id);
 }
 
 static void replied(void *arg, const char *model, const struct model_reply *reply, int64_t ms)

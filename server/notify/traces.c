@@ -1,6 +1,7 @@
 #include "server/notify/traces.h"
 
 #include "base/clock.h"
+#include "base/fair_queue.h"
 #include "base/id.h"
 #include "base/io/endpoint.h"
 #include "base/io/http_client.h"
@@ -14,10 +15,11 @@
 
 #include <event2/event.h>
 #include <event2/http.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
-#define MAX_QUEUED 4096
+#define MAX_QUEUED 8192
 #define BATCH_RUNS 64
 #define BATCH_BYTES MIB
 #define MAX_ATTEMPTS 6
@@ -25,6 +27,10 @@
 #define TIMEOUT_MS 10000
 #define FLUSH_MS 2000
 #define TRACES_PATH "/v1/traces"
+
+struct trace {
+    char run[ID_SIZE], project[NAME_SIZE];
+};
 
 struct traces {
     struct event_base *base;
@@ -35,10 +41,12 @@ struct traces {
     const char *service;
     struct event *timer;
 
-    /* A ring of ids. One batch at a time is taken from its front, and stays there until it ends. */
-    char (*queue)[ID_SIZE];
-    size_t first, count;
-    size_t batch;
+    /* A project may queue as many runs as there is room left for, and projects take turns. */
+    struct fair_queue *room, *turns;
+    size_t count;
+    /* Taken from `turns`. The first `batch` of them are being sent, and stay until that ends. */
+    struct trace *taken[BATCH_RUNS];
+    size_t taken_count, batch;
     struct buf body;
     struct http_transfer *transfer;
     int failures;
@@ -123,7 +131,7 @@ static int read_config(struct endpoint *endpoint, struct json config, struct err
     return endpoint_read_headers(endpoint, config, "otlp", err);
 }
 
-/* Off the loop, which meanwhile touches only the queue behind the batch, and its count. */
+/* Off the loop, which meanwhile touches only the queues and their count. */
 static int write_batch(struct db *db, void *arg, struct error *err)
 {
     struct traces *traces = arg;
@@ -131,7 +139,7 @@ static int write_batch(struct db *db, void *arg, struct error *err)
     size_t taken = 0;
 
     while (taken < traces->batch && out->len < BATCH_BYTES) {
-        const char *run = traces->queue[(traces->first + taken++) % MAX_QUEUED];
+        const char *run = traces->taken[taken++]->run;
         if (spans_write(db, run, traces->models, out, err) < 0)
             log_warn(run, "cannot trace the run: %s", err->message);
     }
@@ -141,11 +149,32 @@ static int write_batch(struct db *db, void *arg, struct error *err)
     return 0;
 }
 
+static void take_runs(struct traces *traces)
+{
+    while (traces->taken_count < BATCH_RUNS && fair_queue_ready(traces->turns))
+        traces->taken[traces->taken_count++] = fair_queue_take(traces->turns);
+    traces->batch = traces->taken_count;
+}
+
+static void forget_batch(struct traces *traces)
+{
+    for (size_t i = 0; i < traces->taken_count; i++) {
+        if (i >= traces->batch) {
+            traces->taken[i - traces->batch] = traces->taken[i];
+            continue;
+        }
+        fair_queue_finish(traces->turns, traces->taken[i]->project);
+        fair_queue_finish(traces->room, traces->taken[i]->project);
+        free(traces->taken[i]);
+    }
+    traces->taken_count -= traces->batch;
+    traces->count -= traces->batch;
+}
+
 static void end_batch(struct traces *traces, const char *outcome)
 {
     metrics_add(METRIC_TRACES, (double)traces->batch, outcome, NULL);
-    traces->first = (traces->first + traces->batch) % MAX_QUEUED;
-    traces->count -= traces->batch;
+    forget_batch(traces);
     traces->failures = 0;
     buf_free(&traces->body);
     if (traces->count)
@@ -210,20 +239,25 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
         post(traces);
         return;
     }
-    traces->batch = traces->count < BATCH_RUNS ? traces->count : BATCH_RUNS;
+    take_runs(traces);
     store_read(traces->store, NULL, write_batch, on_written, traces);
 }
 
-void traces_add(struct traces *traces, struct store *store, const char *run)
+void traces_add(struct traces *traces, struct store *store, const char *project, const char *run)
 {
-    if (!traces->queue)
+    if (!traces->endpoint.url)
         return;
-    if (traces->count == MAX_QUEUED) {
+    fair_queue_push(traces->room, project, traces);
+    if (!fair_queue_take(traces->room)) {
+        fair_queue_remove(traces->room, project, traces);
         metrics_add(METRIC_TRACES, 1, "dropped", NULL);
         return;
     }
+    struct trace *trace = xalloc(sizeof(*trace));
+    snprintf(trace->run, ID_SIZE, "%s", run);
+    snprintf(trace->project, NAME_SIZE, "%s", project);
+    fair_queue_push(traces->turns, project, trace);
     traces->store = store;
-    snprintf(traces->queue[(traces->first + traces->count) % MAX_QUEUED], ID_SIZE, "%s", run);
     if (traces->count++ == 0)
         event_active(traces->timer, EV_TIMEOUT, 0);
 }
@@ -237,6 +271,8 @@ struct traces *traces_new(struct event_base *base, struct http_client *client, s
     *traces = (struct traces){.base = base,
                               .client = client,
                               .models = models,
+                              .room = fair_queue_new(MAX_QUEUED),
+                              .turns = fair_queue_new(INT_MAX),
                               .service = service ? service : "reprise",
                               .timer = evtimer_new(base, on_timer, traces)};
     if (read_config(&traces->endpoint, config, err) < 0) {
@@ -244,8 +280,6 @@ struct traces *traces_new(struct event_base *base, struct http_client *client, s
         return NULL;
     }
     endpoint_set_header(&traces->endpoint, "Content-Type", "application/json");
-    if (traces->endpoint.url)
-        traces->queue = xalloc(MAX_QUEUED * sizeof(*traces->queue));
     return traces;
 }
 
@@ -278,6 +312,11 @@ void traces_free(struct traces *traces)
     event_free(traces->timer);
     endpoint_free(&traces->endpoint);
     buf_free(&traces->body);
-    free(traces->queue);
+    while (traces->count) {
+        take_runs(traces);
+        forget_batch(traces);
+    }
+    fair_queue_free(traces->room);
+    fair_queue_free(traces->turns);
     free(traces);
 }

@@ -16,6 +16,6 @@ struct traces *traces_new(struct event_base *base, struct http_client *client, s
 void traces_free(struct traces *traces);
 
 /* The run's end has been stored. Does nothing if there is no collector. */
-void traces_add(struct traces *traces, struct store *store, const char *run);
+void traces_add(struct traces *traces, struct store *store, const char *project, const char *run);
 /* Runs the loop until all is sent, an attempt fails, or two seconds have passed. */
 void traces_flush(struct traces *traces);

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "server/notify/metrics.h"
+#include "server/policy/hosts.h"
 #include "storage/store.h"
 #include "storage/tables/outbox.h"
 
@@ -14,9 +15,13 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/queue.h>
+#include <unistd.h>
 
-/* For each webhook, so that one that hangs does not hold up the others. */
-#define MAX_IN_FLIGHT 8
+#define MAX_SLOTS 256
+#define MAX_PER_URL 8
+/* See pick(). */
+#define RECEIVER_WEIGHT 4
+#define URL_WEIGHT 8
 #define TIMEOUT_MS 20000
 #define POLL_MS 1000
 #define HOUR 3600
@@ -26,37 +31,37 @@
 static const int pauses[] = {1,        5,        30,        120,       600,       1800,     HOUR,
                              2 * HOUR, 5 * HOUR, 10 * HOUR, 14 * HOUR, 20 * HOUR, 24 * HOUR};
 
-/* Lasts until its outcome is stored, so that the message is not picked again meanwhile. */
+/* Holds a slot until its outcome is stored, and no scan that began before that is under way, so
+ * that the message is not picked again meanwhile. */
 struct delivery {
     LIST_ENTRY(delivery) link;
-    struct sender *sender;
-    char *id, *run, *url;
+    struct webhooks *webhooks;
+    const struct webhook *webhook;
+    char *id, *run, *url, *receiver;
+    char *body; /* NULL once it is posted. */
     int64_t failures;
     struct http_transfer *transfer;
     bool address_refused;
     int64_t retry_at; /* 0 if no attempt is to follow. */
-    bool unsaved;
-};
-
-struct sender {
-    struct webhooks *webhooks;
-    const struct webhook *webhook;
-    LIST_HEAD(, delivery) deliveries;
-    int count;
+    bool unsaved, saved;
 };
 
 struct webhooks {
     struct json config;
     struct webhook_list list;
-    struct sender *senders; /* In the list's order. */
     struct store *store;
     struct http_client *client; /* Its own: see `may_connect`. */
     struct event *poll, *prompt;
+    bool scanning, scan_again;
+    /* While a scan runs, these two are its alone. */
+    LIST_HEAD(, delivery) deliveries;
+    int free_slots;
 };
 
 struct notices {
     struct webhooks *webhooks;
     char run[ID_SIZE];
+    char project[NAME_SIZE];
     int64_t at;
     char *url;
     struct buf body;
@@ -113,6 +118,7 @@ struct notices *notices_new(struct webhooks *webhooks, const char *project,
     *notices =
         (struct notices){.webhooks = webhooks, .at = at, .url = json_strdup(json_get(own, "url"))};
     memcpy(notices->run, record->id, ID_SIZE);
+    snprintf(notices->project, NAME_SIZE, "%s", project);
     write_body(&notices->body, record, project, type, at);
     for (size_t i = 0; i < webhooks->list.count; i++) {
         const struct webhook *webhook = &webhooks->list.items[i];
@@ -130,12 +136,18 @@ int notices_store(struct db *db, const struct notices *notices, struct error *er
 {
     for (size_t i = 0; notices && i < notices->count; i++) {
         const struct webhook *webhook = notices->items[i].webhook;
+        struct host_port to;
+        scoped_free char *receiver =
+            !webhook->endpoint.url && webhook_destination(notices->url, &to)
+                ? xprintf("%s %s %s:%d", notices->project, webhook->name, to.host, to.port)
+                : xprintf("%s %s ", notices->project, webhook->name);
         const struct outbox_row row = {.id = notices->items[i].id,
                                        .run = notices->run,
                                        .webhook = webhook->name,
                                        .url = webhook->endpoint.url ? "" : notices->url,
                                        .body = notices->body.data,
-                                       .due_at = notices->at};
+                                       .due_at = notices->at,
+                                       .receiver = receiver};
         if (outbox_add(db, &row, err) < 0)
             return -1;
     }
@@ -159,10 +171,12 @@ static void delivery_free(struct delivery *delivery)
     if (delivery->transfer)
         http_cancel(delivery->transfer);
     LIST_REMOVE(delivery, link);
-    delivery->sender->count--;
+    delivery->webhooks->free_slots++;
     free(delivery->id);
     free(delivery->run);
     free(delivery->url);
+    free(delivery->receiver);
+    free(delivery->body);
     free(delivery);
 }
 
@@ -179,16 +193,15 @@ static void on_saved(void *arg, const struct error *err)
     struct delivery *delivery = arg;
 
     delivery->unsaved = err != NULL;
-    if (err)
-        return;
-    event_active(delivery->sender->webhooks->prompt, 0, 0);
-    delivery_free(delivery);
+    delivery->saved = !err;
+    if (!err)
+        event_active(delivery->webhooks->prompt, 0, 0);
 }
 
 static void save(struct delivery *delivery)
 {
     delivery->unsaved = false;
-    store_write(delivery->sender->webhooks->store, store_outcome, on_saved, delivery);
+    store_write(delivery->webhooks->store, store_outcome, on_saved, delivery);
 }
 
 static int64_t pause_ms(int64_t failures, const char *retry_after)
@@ -207,7 +220,7 @@ static int64_t pause_ms(int64_t failures, const char *retry_after)
 static void note_failure(struct delivery *delivery, struct http_transfer *transfer,
                          const struct error *err)
 {
-    const struct webhook *webhook = delivery->sender->webhook;
+    const struct webhook *webhook = delivery->webhook;
     int status = http_status(transfer);
     scoped_buf struct buf cause = {0};
 
@@ -232,7 +245,7 @@ static void on_done(void *arg, struct http_transfer *transfer, const struct erro
     struct delivery *delivery = arg;
 
     if (http_status(transfer) / 100 == 2)
-        metrics_add(METRIC_WEBHOOKS, 1, delivery->sender->webhook->name, "delivered");
+        metrics_add(METRIC_WEBHOOKS, 1, delivery->webhook->name, "delivered");
     else
         note_failure(delivery, transfer, err);
     delivery->transfer = NULL;
@@ -249,15 +262,16 @@ static bool may_connect(void *arg, const struct ip *ip)
 {
     struct delivery *delivery = arg;
 
-    delivery->address_refused = !webhook_allows(delivery->sender->webhook, delivery->url, ip);
+    delivery->address_refused = !webhook_allows(delivery->webhook, delivery->url, ip);
     return !delivery->address_refused;
 }
 
-static void post(struct delivery *delivery, const char *body)
+static void post(struct delivery *delivery)
 {
     static const struct http_handlers handlers = {on_data, on_done};
-    const struct webhook *webhook = delivery->sender->webhook;
+    const struct webhook *webhook = delivery->webhook;
     int64_t seconds = clock_unix_ms() / 1000;
+    scoped_free char *body = delivery->body;
     scoped_free char *signatures = webhook_sign(webhook, delivery->id, seconds, body);
     scoped_free char *id = xprintf("webhook-id: %s", delivery->id);
     scoped_free char *timestamp = xprintf("webhook-timestamp: %" PRId64, seconds);
@@ -276,53 +290,119 @@ static void post(struct delivery *delivery, const char *body)
         .may_connect = webhook->endpoint.url ? NULL : may_connect,
     };
 
-    delivery->transfer =
-        http_start(delivery->sender->webhooks->client, &outgoing, &handlers, delivery);
+    delivery->body = NULL;
+    delivery->transfer = http_start(delivery->webhooks->client, &outgoing, &handlers, delivery);
 }
 
-static void deliver(void *arg, const struct outbox_row *row)
+/* A message for a name that has left the configuration stays where it is. */
+static void add_delivery(void *arg, const struct outbox_row *row)
 {
-    struct sender *sender = arg;
+    struct webhooks *webhooks = arg;
+
+    for (size_t i = 0; i < webhooks->list.count; i++) {
+        if (strcmp(webhooks->list.items[i].name, row->webhook) != 0)
+            continue;
+        struct delivery *delivery = xalloc(sizeof(*delivery));
+        *delivery = (struct delivery){.webhooks = webhooks,
+                                      .webhook = &webhooks->list.items[i],
+                                      .id = xstrdup(row->id),
+                                      .run = xstrdup(row->run),
+                                      .url = xstrdup(row->url),
+                                      .receiver = xstrdup(row->receiver),
+                                      .body = xstrdup(row->body),
+                                      .failures = row->failures};
+        LIST_INSERT_HEAD(&webhooks->deliveries, delivery, link);
+        webhooks->free_slots--;
+    }
+}
+
+/* Gives a slot to one of the receiver's messages, if more are free than its project, receiver and
+ * URL hold, by weight. So those that hang leave room for others at each of the three levels. A
+ * project that holds none always gets one. */
+static int pick(struct db *db, struct webhooks *webhooks, const char *receiver, int64_t now,
+                struct error *err)
+{
+    size_t project_len = strcspn(receiver, " ") + 1;
+    const struct delivery *delivery;
+    scoped_map struct map by_url = {0};
+    scoped_buf struct buf except = {0};
+    int held = 0;
+
+    LIST_FOREACH (delivery, &webhooks->deliveries, link)
+        if (strncmp(delivery->receiver, receiver, project_len) == 0)
+            held += 1 + RECEIVER_WEIGHT * (strcmp(delivery->receiver, receiver) == 0);
+    if (held && held >= webhooks->free_slots)
+        return 0;
+    json_open(&except, NULL, '[');
+    LIST_FOREACH (delivery, &webhooks->deliveries, link) {
+        if (strcmp(delivery->receiver, receiver) != 0)
+            continue;
+        int count = map_count_up(&by_url, delivery->url);
+        json_put_str(&except, NULL, delivery->id);
+        if (count >= MAX_PER_URL || held + URL_WEIGHT * count >= webhooks->free_slots)
+            json_put_str(&except, NULL, delivery->url);
+    }
+    json_close(&except, ']');
+    return outbox_next(db, receiver, now, json_of(&except), add_delivery, webhooks, err);
+}
+
+/* Receivers take turns, and each stays in for as long as it gets a slot. */
+static int scan(struct db *db, void *arg, struct error *err)
+{
+    struct webhooks *webhooks = arg;
+    int64_t now = clock_unix_ms() + 5; /* A run's clock may be a moment ahead of this one. */
+    scoped_buf struct buf turns = {0};
+
+    if (outbox_receivers(db, now, &turns, err) < 0)
+        return -1;
+    for (size_t at = 0; at < turns.len; at += strlen(turns.data + at) + 1) {
+        scoped_free char *receiver = xstrdup(turns.data + at);
+        int before = webhooks->free_slots;
+        if (pick(db, webhooks, receiver, now, err) < 0)
+            return -1;
+        if (webhooks->free_slots < before)
+            buf_add(&turns, receiver, strlen(receiver) + 1);
+    }
+    return 0;
+}
+
+static void on_scanned(void *arg, const struct error *err)
+{
+    struct webhooks *webhooks = arg;
     struct delivery *delivery;
 
-    LIST_FOREACH (delivery, &sender->deliveries, link)
-        if (strcmp(delivery->id, row->id) == 0)
-            return;
-    if (sender->count == MAX_IN_FLIGHT)
-        return;
-    delivery = xalloc(sizeof(*delivery));
-    *delivery = (struct delivery){.sender = sender,
-                                  .id = xstrdup(row->id),
-                                  .run = xstrdup(row->run),
-                                  .url = xstrdup(row->url),
-                                  .failures = row->failures};
-    LIST_INSERT_HEAD(&sender->deliveries, delivery, link);
-    sender->count++;
-    post(delivery, row->body);
+    if (err)
+        log_error(NULL, "cannot read the outbox: %s", err->message);
+    LIST_FOREACH (delivery, &webhooks->deliveries, link)
+        if (delivery->body)
+            post(delivery);
+    webhooks->scanning = false;
+    if (webhooks->scan_again)
+        event_active(webhooks->prompt, 0, 0);
 }
 
 static void on_prompt(evutil_socket_t fd, short what, void *arg)
 {
     struct webhooks *webhooks = arg;
-    struct delivery *delivery;
-    struct error err;
 
-    for (size_t i = 0; i < webhooks->list.count; i++) {
-        struct sender *sender = &webhooks->senders[i];
-        LIST_FOREACH (delivery, &sender->deliveries, link)
-            if (delivery->unsaved)
-                save(delivery);
-        /* A run's clock may be a moment ahead of this one. */
-        if (sender->count < MAX_IN_FLIGHT &&
-            outbox_due(store_loop_db(webhooks->store), sender->webhook->name, clock_unix_ms() + 5,
-                       MAX_IN_FLIGHT, deliver, sender, &err) < 0)
-            log_error(NULL, "cannot read the outbox: %s", err.message);
+    webhooks->scan_again = webhooks->scanning;
+    if (webhooks->scanning)
+        return;
+    for (struct delivery *at = LIST_FIRST(&webhooks->deliveries), *next; at; at = next) {
+        next = LIST_NEXT(at, link);
+        if (at->unsaved)
+            save(at);
+        else if (at->saved)
+            delivery_free(at);
     }
+    webhooks->scanning = true;
+    store_read(webhooks->store, NULL, scan, on_scanned, webhooks);
 }
 
 struct webhooks *webhooks_new(struct event_base *base, struct json config, struct error *err)
 {
     struct webhook_list list = {0};
+    long share = sysconf(_SC_OPEN_MAX) / 8;
 
     if (webhook_list_read(config, &list, err) < 0) {
         webhook_list_free(&list);
@@ -332,13 +412,11 @@ struct webhooks *webhooks_new(struct event_base *base, struct json config, struc
     *webhooks = (struct webhooks){
         .config = config,
         .list = list,
-        .senders = xalloc((list.count + 1) * sizeof(struct sender)),
+        .free_slots = share > 0 && share < MAX_SLOTS ? (int)share : MAX_SLOTS,
         .client = http_client_new(base),
         .poll = event_new(base, -1, EV_PERSIST, on_prompt, webhooks),
         .prompt = event_new(base, -1, 0, on_prompt, webhooks),
     };
-    for (size_t i = 0; i < list.count; i++)
-        webhooks->senders[i] = (struct sender){.webhooks = webhooks, .webhook = &list.items[i]};
     return webhooks;
 }
 
@@ -377,17 +455,13 @@ void webhooks_free(struct webhooks *webhooks)
         return;
     if (webhooks->store)
         store_drain(webhooks->store);
-    for (size_t i = 0; i < webhooks->list.count; i++) {
-        for (struct delivery *at = LIST_FIRST(&webhooks->senders[i].deliveries), *next; at;
-             at = next) {
-            next = LIST_NEXT(at, link);
-            delivery_free(at);
-        }
+    for (struct delivery *at = LIST_FIRST(&webhooks->deliveries), *next; at; at = next) {
+        next = LIST_NEXT(at, link);
+        delivery_free(at);
     }
     event_free(webhooks->poll);
     event_free(webhooks->prompt);
     http_client_free(webhooks->client);
     webhook_list_free(&webhooks->list);
-    free(webhooks->senders);
     free(webhooks);
 }

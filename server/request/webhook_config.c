@@ -136,7 +136,7 @@ bool webhook_wants(const struct webhook *webhook, const char *project, const cha
 }
 
 /* By libcurl's own reading, so that the host that is judged is the one that is sent to. */
-static bool destination_of(const char *url, struct host_port *to)
+bool webhook_destination(const char *url, struct host_port *to)
 {
     struct endpoint endpoint = {0};
     struct error ignored;
@@ -154,7 +154,7 @@ bool webhook_allows(const struct webhook *webhook, const char *url, const struct
 {
     struct host_port to;
 
-    return destination_of(url, &to) && hosts_allow(webhook->allow_hosts, &to, "POST") &&
+    return webhook_destination(url, &to) && hosts_allow(webhook->allow_hosts, &to, "POST") &&
            (!ip || hosts_permit_address(webhook->allow_hosts, &to, "POST", ip));
 }
 

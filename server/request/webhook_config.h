@@ -4,6 +4,7 @@
 #include "base/io/endpoint.h"
 #include "server/journal/record.h"
 
+struct host_port;
 struct ip;
 
 struct webhook {
@@ -31,6 +32,8 @@ int webhook_list_check(const struct webhook_list *list, const char *project, str
 
 /* `type` is such as "run.failed". */
 bool webhook_wants(const struct webhook *webhook, const char *project, const char *type);
+/* Where a URL leads; false if it is not valid. */
+bool webhook_destination(const char *url, struct host_port *to);
 /* Whether a run's own URL may be sent to; and if `ip` is not NULL, at that address. */
 bool webhook_allows(const struct webhook *webhook, const char *url, const struct ip *ip);
 /* The value of the header webhook-signature. The caller frees it. */

@@ -240,8 +240,9 @@ static bool end_commit(struct loaded_run *run, const struct error *err)
 {
     const struct runner_observer *observer = run->runner->parts.observer;
     enum run_status status = run->commit.status;
-    const struct commit_report report = {run->record, run->durable, run->commit.through,
-                                         driver_now(run) - run->commit.began, err};
+    const struct commit_report report = {
+        run->record, run->durable,       run->commit.through, driver_now(run) - run->commit.began,
+        err,         run->queue->project};
     char parent[ID_SIZE];
 
     commit_free(run->commit.rows);

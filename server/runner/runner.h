@@ -23,6 +23,7 @@ struct commit_report {
     int64_t after, through;
     int64_t ms;
     const struct error *err; /* NULL if they are durable. */
+    const char *project;
 };
 
 /* Hears what runs do, and can add rows to their commits. */

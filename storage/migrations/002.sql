@@ -43,3 +43,13 @@ CREATE TABLE unindexed (
 ) STRICT, WITHOUT ROWID;
 
 INSERT INTO unindexed (run) SELECT id FROM runs;
+
+-- The project, the webhook and, of a run's own URL, the host and port, with spaces between.
+ALTER TABLE outbox ADD COLUMN receiver TEXT NOT NULL DEFAULT '';
+
+UPDATE outbox
+SET receiver = ifnull((SELECT project FROM runs WHERE id = run), '') || ' ' || webhook || ' ' ||
+               substr(url, instr(url, '//') + 2, instr(substr(url, instr(url, '//') + 2) || '/', '/') - 1);
+
+DROP INDEX outbox_by_due_at;
+CREATE INDEX outbox_by_receiver ON outbox (receiver, due_at);

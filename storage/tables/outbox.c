@@ -2,30 +2,52 @@
 
 #include "storage/db.h"
 
-#define COLUMNS "id, run, webhook, url, body, failures, due_at"
+#include <string.h>
+
+#define COLUMNS "id, run, webhook, url, body, failures, due_at, receiver"
 
 int outbox_add(struct db *db, const struct outbox_row *row, struct error *err)
 {
-    return db_run(db, err, "INSERT INTO outbox (" COLUMNS ") VALUES (?, ?, ?, ?, ?, ?, ?)",
-                  "sssssii", row->id, row->run, row->webhook, row->url, row->body, row->failures,
-                  row->due_at);
+    return db_run(db, err, "INSERT INTO outbox (" COLUMNS ") VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                  "sssssiis", row->id, row->run, row->webhook, row->url, row->body, row->failures,
+                  row->due_at, row->receiver);
 }
 
-int outbox_due(struct db *db, const char *webhook, int64_t now, int64_t limit,
-               outbox_visitor *visit, void *arg, struct error *err)
+int outbox_receivers(struct db *db, int64_t now, struct buf *names, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(
-        db, err,
-        "SELECT " COLUMNS " FROM outbox WHERE webhook = ? AND due_at <= ? ORDER BY due_at LIMIT ?",
-        "sii", webhook, now, limit);
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "WITH RECURSIVE every (name) AS (SELECT min(receiver) FROM outbox UNION ALL "
+                 "SELECT (SELECT min(receiver) FROM outbox WHERE receiver > name) FROM every "
+                 "WHERE name IS NOT NULL) SELECT name FROM every "
+                 "WHERE EXISTS (SELECT 1 FROM outbox WHERE receiver = name AND due_at <= ?) ORDER "
+                 "BY random()",
+                 "i", now);
     int more;
 
     while ((more = db_step(db, stmt, err)) > 0)
-        visit(arg,
-              &(struct outbox_row){db_text(stmt, 0), db_text(stmt, 1), db_text(stmt, 2),
-                                   db_text(stmt, 3), db_text(stmt, 4),
-                                   sqlite3_column_int64(stmt, 5), sqlite3_column_int64(stmt, 6)});
+        buf_add(names, db_text(stmt, 0), strlen(db_text(stmt, 0)) + 1);
     return more;
+}
+
+int outbox_next(struct db *db, const char *receiver, int64_t now, struct json except,
+                outbox_visitor *visit, void *arg, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt = db_query(
+        db, err,
+        "SELECT " COLUMNS " FROM (SELECT rowid AS oldest FROM outbox WHERE receiver = ?1 AND "
+        "due_at <= ?2 ORDER BY due_at LIMIT 256) CROSS JOIN outbox ON outbox.rowid = oldest "
+        "WHERE id NOT IN (SELECT value FROM json_each(?3)) "
+        "AND url NOT IN (SELECT value FROM json_each(?3))",
+        "sij", receiver, now, except);
+    int found = db_step(db, stmt, err);
+
+    if (found > 0)
+        visit(arg, &(struct outbox_row){db_text(stmt, 0), db_text(stmt, 1), db_text(stmt, 2),
+                                        db_text(stmt, 3), db_text(stmt, 4),
+                                        sqlite3_column_int64(stmt, 5),
+                                        sqlite3_column_int64(stmt, 6), receiver});
+    return found;
 }
 
 int outbox_postpone(struct db *db, const char *id, int64_t due_at, struct error *err)

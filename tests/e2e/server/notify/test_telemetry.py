@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
+from tests.support.access import member
 from tests.support.server import PATIENCE, eventually
 from tests.support.services import block
 
@@ -174,3 +176,16 @@ def test_the_standard_variables_sampling_and_a_busy_collector(serve, tools):
     assert accepted.json["resourceSpans"][0]["resource"]["attributes"] == [
         {"key": "service.name", "value": {"stringValue": "agents"}}
     ]
+
+
+def test_projects_take_turns_at_a_slow_collector(serve, tools):
+    release = threading.Event()
+    tools.handlers["v1/traces"] = lambda e: (release.wait(PATIENCE), e.respond({}))
+    server = serve(otlp={"endpoint": tools.url}, projects={"blue": {}})
+    blue = member(server, "blue")
+    for _ in range(70):
+        server.cancel(server.run(interactive=True))
+    last = blue.cancel(blue.run(interactive=True))
+    release.set()
+    order = [attributes(span)["reprise.run.id"] for span in exported(server, tools, 71)]
+    assert len(set(order)) == 71 and order.index(last["id"]) <= 2

@@ -1,14 +1,17 @@
 """Webhooks, as the reference library verifies them."""
 
 import base64
+import contextlib
 import socket
+import sqlite3
 import subprocess
 import threading
 
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from tests.support.server import BINARY, PATIENCE, eventually
+from tests.support.access import member
+from tests.support.server import BINARY, PATIENCE, ROOT, eventually
 from tests.support.services import Tools
 
 SECRET, NEWER, OTHER = (f"whsec_{base64.b64encode(bytes([n]) * 32).decode()}" for n in (1, 2, 3))
@@ -127,6 +130,82 @@ def test_a_receiver_that_hangs_gets_eight_at_once_and_holds_up_no_other(serve, t
     release.set()
     settle(server)
     assert {verified(request)["data"]["id"] for request in tools.received("slow")} == runs
+
+
+class Hanging(Tools):
+    """Answers nothing under /slow until `release` is set."""
+
+    def __init__(self):
+        super().__init__()
+        self.release = threading.Event()
+        self.host = f"127.0.0.1:{self.server_port}"
+
+    def answer(self, exchange):
+        if exchange.path.startswith("/slow"):
+            self.release.wait(PATIENCE)
+        exchange.respond({})
+
+
+def announce(client, *urls):
+    """Makes a message for each URL. The runs need no sandbox, as they only wait for a step."""
+    for url in urls:
+        client.run(interactive=True, webhook={"name": "own", "url": url})
+
+
+def test_hung_receivers_hold_up_no_other_project_host_or_url(serve, tools):
+    with Hanging() as one, Hanging() as many:
+        hosts = [one.host, many.host, f"127.0.0.1:{tools.server_port}"]
+        own = {"secret": SECRET, "allow_hosts": hosts}
+        server = serve(projects={"blue": {}}, webhooks={"own": own})
+        announce(server, *[f"{one.url}/slow"] * 20, *(f"{many.url}/slow/{n}" for n in range(60)))
+        announce(server, f"{one.url}/quick", f"{tools.url}/quick")
+        announce(member(server, "blue"), f"{many.url}/quick")
+        eventually(lambda: all(receiver.received("quick") for receiver in (one, many, tools)))
+        assert "to be sent again" not in server.log
+        assert len(one.received("slow")) <= 8 and len(many.requests) <= 256 // 6 + 2
+        one.release.set()
+        many.release.set()
+        settle(server)
+    ids = [request.headers["webhook-id"] for request in one.requests + many.requests]
+    assert len(set(ids)) == len(ids) == 82
+
+
+def test_a_project_whose_receivers_all_hang_leaves_room_for_another(serve, tools):
+    with Hanging() as hung:
+        hooks = {f"h{n}": hook(hung, "slow", projects=["default"]) for n in range(100)}
+        hooks["blue"] = hook(tools, "quick", projects=["blue"])
+        server = serve(projects={"blue": {}}, webhooks=hooks)
+        server.run(interactive=True)
+        server.run(interactive=True)
+        eventually(lambda: len(hung.requests) > 100)
+        member(server, "blue").run(interactive=True)
+        eventually(lambda: tools.requests)
+        assert len(hung.requests) <= 128 and "to be sent again" not in server.log
+        hung.release.set()
+        settle(server)
+    assert len(hung.requests) == 200
+
+
+def test_messages_that_version_1_stored_are_delivered_apart(serve, tools, tmp_path):
+    directory = tmp_path / "server0"
+    directory.mkdir()
+    [archive] = ROOT.glob("tests/**/database-1.tar.gz")
+    subprocess.run(["tar", "-C", directory, "-xf", archive], check=True)
+    with Hanging() as hung:
+        rows = [("own", f"{hung.url}/slow/{n}") for n in range(60)]
+        rows += [("own", f"{tools.url}/own"), ("fixed", ""), ("removed", "")]
+        with contextlib.closing(sqlite3.connect(next(directory.rglob("reprise.db")))) as db, db:
+            db.executemany(
+                "INSERT INTO outbox SELECT ?1, min(id), ?2, ?3, '{}', 0, ?1 FROM runs",
+                [(n, *row) for n, row in enumerate(rows)],
+            )
+        own = {"secret": SECRET, "allow_hosts": [hung.host, f"127.0.0.1:{tools.server_port}"]}
+        server = serve(webhooks={"own": own, "fixed": hook(tools, "fixed")})
+        eventually(lambda: tools.received("own") and tools.received("fixed"))
+        assert "to be sent again" not in server.log
+        hung.release.set()
+        settle(server)
+    assert len(hung.requests) == 60
 
 
 def test_a_run_s_own_url_obeys_the_address_rules(serve, tools):

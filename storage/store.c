@@ -42,7 +42,7 @@ struct store {
     char *directory;
     char *instance;
     int lock_fd;
-    struct db *loop_db, *write_db;
+    struct db *write_db;
     struct offload *writer, *readers, *lookups;
     _Atomic int64_t doubted_until_ms; /* After a failed commit. */
 
@@ -268,10 +268,7 @@ static int start(struct store *store, struct event_base *base, struct error *err
     store->writer = offload_new(base, 1, err);
     store->readers = store->writer ? offload_new(base, READERS, err) : NULL;
     store->lookups = store->readers ? offload_new(base, LOOKUPS, err) : NULL;
-    if (!store->lookups)
-        return -1;
-    store->loop_db = db_open(path, false, err);
-    return store->loop_db ? 0 : -1;
+    return store->lookups ? 0 : -1;
 }
 
 struct store *store_open(struct event_base *base, const char *directory, struct error *err)
@@ -294,7 +291,6 @@ void store_close(struct store *store)
     offload_free(store->lookups);
     offload_free(store->readers);
     offload_free(store->writer);
-    db_close(store->loop_db);
     while (store->idle_count)
         db_close(store->idle[--store->idle_count]);
     /* The writer closes last, and so folds the log into the database. */
@@ -303,11 +299,6 @@ void store_close(struct store *store)
     free(store->instance);
     free(store->directory);
     free(store);
-}
-
-struct db *store_loop_db(struct store *store)
-{
-    return store->loop_db;
 }
 
 bool store_writable(const struct store *store)

@@ -39,8 +39,6 @@ void store_lookup(struct store *store, const char *project, store_job *job, stor
                   void *arg);
 /* A read on the caller's own thread, for the server's start, before the loop runs. */
 int store_read_at_start(struct store *store, store_job *job, void *arg, struct error *err);
-/* A read-only connection for the loop itself, for lookups of one small row. */
-struct db *store_loop_db(struct store *store);
 
 /* False from a failed commit until one succeeds, or half a minute has passed without a try. */
 bool store_writable(const struct store *store);

@@ -19,6 +19,10 @@ struct agent_spec {
 /* `spec` starts zeroed but for its input, and is freed even on failure. */
 int agent_spec_resolve(struct json request, bool needs_model, const struct catalog *catalog,
                        struct agent_spec *spec, struct error *err);
+/* Refuses a bound argument that its tool does not have. Call it, once the whole has resolved, for
+ * what a caller wrote, and not for what a run inherits: a fork could not take that away. */
+int agent_spec_check_bound_names(struct json request, const struct catalog *catalog,
+                                 struct error *err);
 void agent_spec_free(struct agent_spec *spec);
 
 /* Writes `agent` with its policy lowered to the ceiling. */

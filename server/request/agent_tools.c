@@ -251,3 +251,37 @@ int agent_tools_resolve(struct json request, const struct catalog *catalog, stru
     json_close(&spec->tools, ']');
     return 0;
 }
+
+/* A function of the agent's own can have the name of a configured tool that it is not granted. */
+static struct json parameters_of(const char *name, struct json agent, const struct catalog *catalog)
+{
+    struct json own = json_get(agent, "caller_tools"), helpers = json_get(agent, "agents");
+
+    json_each (tool, own)
+        if (json_is(json_get(tool, "name"), name))
+            return json_get(tool, "parameters");
+    json_each (helper, helpers)
+        if (json_is(json_get(helper, "name"), name))
+            return JSON_LITERAL(AGENT_PARAMETERS);
+    return json_get(json_get(catalog_toolset(catalog)->tools, name), "parameters");
+}
+
+int agent_spec_check_bound_names(struct json request, const struct catalog *catalog,
+                                 struct error *err)
+{
+    struct json bind = json_get(request, "bind"), helpers = json_get(request, "agents");
+
+    json_each_member (key, bound, bind) {
+        scoped_free char *tool = json_strdup(key);
+        scoped_free char *where = xprintf("agent.bind.%s", tool);
+        struct json schema = parameters_of(tool, request, catalog);
+        if (json_present(schema) && schema_check_names(schema, bound, where, err) < 0)
+            return -1;
+    }
+    json_each (helper, helpers) {
+        scoped_free char *name = json_strdup(json_get(helper, "name"));
+        if (agent_spec_check_bound_names(helper, catalog, err) < 0)
+            return error_field(err, err->code, "agent.agents", name, "%s", err->message);
+    }
+    return 0;
+}

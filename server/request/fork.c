@@ -153,7 +153,8 @@ static int resolve_agent(const struct origin *origin, struct agent_spec *spec, s
     agent_spec_lower(&inherited, source->agent, &origin->catalog->ceiling);
     json_put_merged(&merged, NULL, json_of(&inherited), json_of(&changes));
     if (agent_spec_resolve(json_of(&merged), !json_present(source->script), origin->catalog, spec,
-                           err) < 0)
+                           err) < 0 ||
+        agent_spec_check_bound_names(json_of(&changes), origin->catalog, err) < 0)
         return -1;
     return inputs_check_fit(source->inputs, json_of(&spec->agent), err);
 }

@@ -207,6 +207,7 @@ struct record *origin_create(const struct origin *origin, struct error *err)
                              err) < 0 ||
         agent_spec_resolve(json_of(&agent), json_present(json_get(body, "task")), origin->catalog,
                            &spec, err) < 0 ||
+        agent_spec_check_bound_names(json_of(&agent), origin->catalog, err) < 0 ||
         origin_check_variables(body, &spec, err) < 0 ||
         field_get(body, "", "inputs", JSON_ARRAY, &inputs, err) < 0 ||
         inputs_resolve(origin->db, origin->catalog, inputs, &files, err) < 0 ||

@@ -433,6 +433,12 @@ static bool check(struct walk *walk, const struct rule *rule, struct json value,
     return passed;
 }
 
+static void walk_free(struct walk *walk)
+{
+    pcre2_match_data_free(walk->regex_data);
+    pcre2_match_context_free(walk->regex_context);
+}
+
 int schema_check(struct json schema, const char *path, struct error *err)
 {
     scoped_rules struct rules rules = {0};
@@ -450,12 +456,88 @@ int schema_validate(struct json schema, struct json value, struct error *err)
     if (!root)
         return error_set(err, ERR_INVALID, "invalid_arguments", "%s", err->message);
     bool passed = check(&walk, root, value, NULL);
-    pcre2_match_data_free(walk.regex_data);
-    pcre2_match_context_free(walk.regex_context);
+    walk_free(&walk);
     if (walk.budget < 0)
         return error_field(err, "invalid_arguments", NULL, "arguments",
                            "too large or too intricate to check against the tool's schema");
     return passed ? 0 : -1;
+}
+
+/* The rules that apply to the value itself. Compiling has left each one VISITED. */
+static struct rule_list rules_in_place(struct rule *root)
+{
+    struct rule_list found = {0};
+
+    *array_push(found.items, found.count) = root;
+    for (size_t i = 0; i < found.count; i++) {
+        const struct rule *rule = found.items[i];
+        const struct rule_list lists[] = {rule->all_of, rule->any_of, rule->one_of};
+        for (const struct rule_list *list = lists; list < lists + countof(lists); list++) {
+            for (size_t k = 0; k < list->count; k++) {
+                if (list->items[k]->cycle_search == VISITED)
+                    *array_push(found.items, found.count) = list->items[k];
+                list->items[k]->cycle_search = UNVISITED;
+            }
+        }
+    }
+    return found;
+}
+
+static void list_name(struct json key, struct map *named, struct buf *listing)
+{
+    scoped_free char *name = json_strdup(key);
+
+    if (!map_get(named, name))
+        buf_printf(listing, "%s%s", listing->len ? ", " : "", name);
+    map_put(named, name, listing);
+}
+
+static bool is_foreseen(struct walk *walk, const struct rule_list *list, struct json key,
+                        bool tells)
+{
+    bool open = false;
+
+    for (size_t i = 0; i < list->count && spend(walk, COST_RULE); i++) {
+        const struct rule *rule = list->items[i];
+        for (size_t k = 0; k < rule->name_patterns.count; k++)
+            if (passes(walk, rule->name_patterns.items[k], key, NULL))
+                return true;
+        if (rule->property_names && !passes(walk, rule->property_names, key, NULL))
+            return false;
+        open |= rule->additional && rule->additional->types;
+        tells |= rule->additional || rule->name_patterns.count;
+    }
+    return open || !tells;
+}
+
+int schema_check_names(struct json schema, struct json object, const char *path, struct error *err)
+{
+    scoped_rules struct rules rules = {0};
+    struct rule *root = rules_compile(&rules, schema, "parameters", err);
+    struct walk walk = {.budget = BUDGET_BASE, .err = err};
+    scoped_map struct map named = {0};
+    scoped_buf struct buf listing = {0};
+    int status = 0;
+
+    if (!root)
+        return -1;
+    struct rule_list list = rules_in_place(root);
+    for (size_t i = 0; i < list.count; i++) {
+        json_each_member (key, unused, list.items[i]->properties_text)
+            list_name(key, &named, &listing);
+        json_each (key, list.items[i]->required)
+            list_name(key, &named, &listing);
+    }
+    json_each_member (key, unused, object) {
+        scoped_free char *name = json_strdup(key);
+        if (status == 0 && !map_get(&named, name) && !is_foreseen(&walk, &list, key, named.root))
+            status = error_field(err, "invalid_field", path, name,
+                                 "is not an argument of this tool, which names: %s",
+                                 listing.len ? listing.data : "none");
+    }
+    free(list.items);
+    walk_free(&walk);
+    return status;
 }
 
 bool schema_may_be_costly(struct json text)

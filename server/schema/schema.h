@@ -11,5 +11,10 @@ int schema_check(struct json schema, const char *path, struct error *err);
  * `invalid_arguments`, naming the part at fault. The work done is bounded. */
 int schema_validate(struct json schema, struct json value, struct error *err);
 
+/* Refuses a member of `object`, which stands at `path`, whose name the schema does not foresee. A
+ * schema that names members foresees others only if it says so, by a pattern or by
+ * additionalProperties. */
+int schema_check_names(struct json schema, struct json object, const char *path, struct error *err);
+
 /* False only if checking a small value against any schema inside `text` is surely quick. */
 bool schema_may_be_costly(struct json text);

@@ -68,7 +68,8 @@ int stored_agent_put(struct db *db, const struct view_query *query, struct buf *
                      err) < 0)
         return -1;
     if (stored_agents_expand(db, query->project, agent, &expanded, err) < 0 ||
-        agent_spec_resolve(json_of(&expanded), false, query->catalog, &spec, err) < 0)
+        agent_spec_resolve(json_of(&expanded), false, query->catalog, &spec, err) < 0 ||
+        agent_spec_check_bound_names(json_of(&expanded), query->catalog, err) < 0)
         return -1;
     scoped_buf struct buf members = {0};
     json_open(&members, NULL, '{');

@@ -55,6 +55,8 @@ static void write_outline(struct buf *out, struct json schema)
     }
     json_close(out, '}');
     put_outline_of(out, schema, FIELDS("required"));
+    if (json_true(json_get(schema, "additionalProperties")))
+        json_put_bool(out, "additionalProperties", true);
     json_close(out, '}');
 }
 

@@ -126,7 +126,9 @@ def test_a_grandchilds_own_budget_is_lowered_to_what_is_left(server, model):
 
 
 @pytest.mark.parametrize("bound", [None, {"tenant": "acme"}])
-def test_a_child_cannot_change_a_bound_value(server, model, tools, bound):
+def test_a_child_cannot_change_a_bound_value(serve, model, tools, bound):
+    parameters = {"type": "object", "properties": {"key": {}, "n": {}}}
+    server = serve(tools={"lookup": tools.config("lookup", parameters=parameters, effect="read")})
     child = {"name": "helper", "tools": ["lookup"], "bind": {"lookup": {"key": {"or": 1}, "n": 2}}}
     code = f"helper('{model.task(block('final_answer(lookup())'))}')"
     server.script(code, tools=["lookup"], bind={"lookup": {"key": bound}}, agents=[child])

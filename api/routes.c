@@ -200,7 +200,7 @@ const struct route api_routes[] = {
     {"GET", "/readyz", SCOPE_PUBLIC, readiness, NULL},
     {"GET", "/v1/runs", SCOPE_READ, runs_index,
      FIELDS("status", "kind", "family", "search", "agent", "created_after", "created_before",
-            "metadata.*", "limit", "cursor")},
+            "metadata.*", "limit", "cursor", "all_projects")},
     {"POST", "/v1/runs", SCOPE_RUN, runs_create, FIELDS("wait", "dry_run")},
     {"GET", "/v1/runs/{id}", SCOPE_READ, runs_show, FIELDS("wait"), .checks_project = true},
     {"DELETE", "/v1/runs/{id}", SCOPE_ADMIN, runs_delete, FIELDS("family")},
@@ -220,7 +220,7 @@ const struct route api_routes[] = {
     {"GET", "/v1/artifacts/{id}", SCOPE_READ, artifacts_show, NULL},
     {"GET", "/v1/artifacts/{id}/content", SCOPE_READ, artifacts_content, NULL},
     {"POST", "/v1/artifacts/{id}/promote", SCOPE_REVIEW, artifacts_promote, NULL},
-    {"GET", "/v1/runs/{id}/verification", SCOPE_READ, runs_verify, NULL},
+    {"GET", "/v1/runs/{id}/verification", SCOPE_READ, runs_verify, FIELDS("all_projects")},
     /* Not for a key that may only read: an export holds the seed, which no other route gives. */
     {"GET", "/v1/runs/{id}/export", SCOPE_RUN, runs_export, NULL},
     {"POST", "/v1/imports", SCOPE_RUN, imports_create, FIELDS("file")},

@@ -3,7 +3,10 @@
 #include "api/reply.h"
 #include "base/clock.h"
 #include "base/json/write.h"
+#include "server/views/page.h"
+#include "storage/tables/runs.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define MAX_METADATA_FILTERS 16
@@ -37,6 +40,32 @@ static int read_metadata(const struct query *query, struct buf *out, struct erro
     return 0;
 }
 
+static int list_with_project(void *arg, const struct run_row *row, struct error *err)
+{
+    struct page *page = arg;
+
+    if (!page_takes(page, PAGE_BYTES))
+        return 1;
+    snprintf(page->last, sizeof(page->last), "%s", row->id);
+    json_open(page->out, NULL, '{');
+    json_put_str(page->out, "project", row->project);
+    json_splice(page->out, row->head);
+    json_splice(page->out, row->state);
+    json_close(page->out, '}');
+    return 0;
+}
+
+static int view_all_projects(struct db *db, const struct view_query *query, struct buf *out,
+                             struct error *err)
+{
+    const struct run_filter filter = {.before = query->cursor};
+
+    if (query->cursor && !id_valid("run", query->cursor))
+        return page_bad_cursor(err);
+    struct page page = page_begin(out, query, 100);
+    return runs_list(db, &filter, list_with_project, &page, err) < 0 ? -1 : page_end(&page);
+}
+
 int runs_index(struct request *request, void *api, struct error *err)
 {
     const struct query *given = &request->query;
@@ -54,9 +83,11 @@ int runs_index(struct request *request, void *api, struct error *err)
         read_time(given, "created_before", &created.before, err) < 0 ||
         read_metadata(given, &metadata, err) < 0)
         return -1;
+    if (request->all_projects && given->count > 1U + (query.limit != 0) + (query.cursor != NULL))
+        return error_field(err, "invalid_parameter", NULL, "all_projects", "goes with no filter");
     query.created = created;
     query.created.set = true;
     query.body = json_of(&metadata);
-    view_reply(api, request, view_runs, &query);
+    view_reply(api, request, request->all_projects ? view_all_projects : view_runs, &query);
     return 0;
 }

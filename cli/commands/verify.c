@@ -11,6 +11,8 @@ struct audit {
     const struct args *args;
     struct client *client; /* NULL until a run needs it. */
     int checked, invalid;
+    bool all_projects;
+    char project[NAME_SIZE]; /* Of the run in hand, if the server has said. */
 };
 
 static void report(struct audit *audit, const char *key, const char *name, struct json found)
@@ -26,6 +28,8 @@ static void report(struct audit *audit, const char *key, const char *name, struc
     if (args_value(audit->args, "json")) {
         json_open(&line, NULL, '{');
         json_put_str(&line, key, name);
+        if (*audit->project)
+            json_put_str(&line, "project", audit->project);
         json_put_members(&line, found, NULL);
         json_close(&line, '}');
         say_json(stdout, json_of(&line));
@@ -39,6 +43,8 @@ static void report(struct audit *audit, const char *key, const char *name, struc
     } else {
         say(stdout, "%s: INVALID: %s\n", name, problem);
     }
+    if (!valid && !line.len && *audit->project)
+        say(stdout, "  in the project %s\n", audit->project);
 }
 
 static int read_export(struct export_reader *reader, const char *path, struct error *err)
@@ -81,7 +87,8 @@ static int verify_run(struct audit *audit, const char *id, struct error *err)
     scoped_response struct response found = {0};
 
     if (!client_of(audit, err) ||
-        client_get(audit->client, &found, err, "/v1/runs/%s/verification", id) < 0)
+        client_get(audit->client, &found, err, "/v1/runs/%s/verification%s", id,
+                   audit->all_projects ? "?all_projects=true" : "") < 0)
         return -1;
     report(audit, "run", id, found.json);
     return 0;
@@ -92,14 +99,23 @@ static int verify_all(struct audit *audit, struct error *err)
     scoped_response struct response page = {0};
     char id[ID_SIZE] = "";
 
+    if (!client_of(audit, err))
+        return -1;
+    audit->all_projects =
+        client_get(audit->client, &page, err, "/v1/runs?all_projects=true&limit=1") == 0;
+    if (!audit->all_projects && err->kind != ERR_FORBIDDEN)
+        return -1;
+    if (!audit->all_projects)
+        say(stderr, "Only this key's project is checked; the server's administrator checks all.\n");
     do {
-        if (!client_of(audit, err) ||
-            client_get(audit->client, &page, err, "/v1/runs%s%s", *id ? "?cursor=" : "", id) < 0)
+        if (client_get(audit->client, &page, err, "/v1/runs?all_projects=%s%s%s",
+                       audit->all_projects ? "true" : "false", *id ? "&cursor=" : "", id) < 0)
             return -1;
         struct json runs = json_get(page.json, "data");
         json_each (run, runs) {
             if (!id_valid("run", json_copy(json_get(run, "id"), id, sizeof(id))))
                 return error_set(err, ERR_UNAVAILABLE, "refused", "the list has a bad id");
+            json_copy(json_get(run, "project"), audit->project, NAME_SIZE);
             if (verify_run(audit, id, err) < 0)
                 return -1;
         }
@@ -128,7 +144,7 @@ static int verify(const struct args *args, struct error *err)
 }
 
 static const struct flag flags[] = {
-    {"all", NULL, "Check every run on the server"},
+    {"all", NULL, "Check every run of every project that the key can see"},
     {0},
 };
 

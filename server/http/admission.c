@@ -140,7 +140,7 @@ static void on_checked(void *arg, const struct error *err)
 void admission_grant(struct admission *admission, struct request *request, admission_done *done)
 {
     LIST_INSERT_HEAD(&admission->admitted, request, admitted);
-    if (!request->segments.count || request->route->checks_project) {
+    if (!request->segments.count || request->route->checks_project || request->all_projects) {
         done(request, NULL);
         return;
     }

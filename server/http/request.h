@@ -24,6 +24,8 @@ struct request {
     char id[REQUEST_ID_SIZE];
     char run[ID_SIZE]; /* For the log: a run that it made, or "". */
     bool over_tls;
+    bool
+        all_projects; /* The server's administrator has asked for that, of a route that takes it. */
 
     /* For server/http/ alone. `raw` is valid while there is a connection. */
     const struct route_table *table;

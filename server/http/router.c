@@ -114,9 +114,14 @@ static int route_request(const struct route_table *tables, const struct auth *au
     if (route->scope != SCOPE_PUBLIC && auth->admission &&
         admission_charge(auth->admission, request, err) < 0)
         return -1;
-    if (take_segments(route->path, path, &request->segments, err) < 0)
+    if (take_segments(route->path, path, &request->segments, err) < 0 ||
+        query_parse(&request->query, evhttp_uri_get_query(uri), route->parameters, err) < 0 ||
+        query_bool(&request->query, "all_projects", &request->all_projects, err) < 0)
         return -1;
-    return query_parse(&request->query, evhttp_uri_get_query(uri), route->parameters, err);
+    if (request->all_projects && !caller_may(&request->caller, SCOPE_SERVER))
+        return error_set(err, ERR_FORBIDDEN, "forbidden",
+                         "all_projects needs the key of the server's administrator");
+    return 0;
 }
 
 static void refuse(struct request *request, const struct error *err)

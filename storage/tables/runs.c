@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#define COLUMNS "id, family, kind, status, wake_at, head, state"
+#define COLUMNS "id, family, kind, status, wake_at, head, state, runs.project"
 #define WITH_HEADS "CROSS JOIN run_heads ON run = id"
 
 static int add_labels(struct db *db, const char *project, int64_t at, const struct run_row *row,
@@ -59,8 +59,12 @@ int runs_update(struct db *db, const struct run_row *row, struct error *err)
 
 static int visit_row(sqlite3_stmt *stmt, run_visitor *visit, void *arg, struct error *err)
 {
-    struct run_row row = {db_text(stmt, 0), db_text(stmt, 1), db_text(stmt, 2), db_text(stmt, 3),
-                          sqlite3_column_int64(stmt, 4)};
+    struct run_row row = {db_text(stmt, 0),
+                          db_text(stmt, 1),
+                          db_text(stmt, 2),
+                          db_text(stmt, 3),
+                          sqlite3_column_int64(stmt, 4),
+                          .project = db_text(stmt, 7)};
 
     if (db_json(stmt, 5, &row.head, err) < 0 || db_json(stmt, 6, &row.state, err) < 0)
         return -1;
@@ -113,6 +117,9 @@ static char *list_sql(const struct run_filter *filter)
     const char *at = by_label ? "label.at" : "runs.at", *id = by_label ? "label.run" : "id";
     struct buf sql = {0};
 
+    if (!filter->project)
+        return xstrdup("SELECT " COLUMNS " FROM runs " WITH_HEADS
+                       " WHERE id < ?12 ORDER BY id DESC");
     buf_printf(&sql,
                "SELECT " COLUMNS " FROM %s CROSS JOIN run_heads ON run_heads.run = id "
                "WHERE runs.project = ?1 AND %s > ?10 AND (%s, %s) < (?11, ?12)",
@@ -152,7 +159,9 @@ static int find_start(struct db *db, const struct run_filter *filter, struct pla
                       struct error *err)
 {
     *start = (struct place){filter->created.set ? filter->created.before : INT64_MAX, ""};
-    if (!filter->before || filter->search)
+    if (!filter->project)
+        start->id = filter->before ? filter->before : "~";
+    if (!filter->before || filter->search || !filter->project)
         return 0;
     scoped_stmt sqlite3_stmt *stmt =
         db_query(db, err, "SELECT at FROM runs WHERE id = ? AND project = ?", "ss", filter->before,

@@ -13,9 +13,10 @@ struct run_row {
     const char *family;
     const char *kind;
     const char *status;
-    int64_t wake_at;   /* Or 0. */
-    struct json head;  /* An object. Written only by runs_insert(). */
-    struct json state; /* An object. */
+    int64_t wake_at;     /* Or 0. */
+    struct json head;    /* An object. Written only by runs_insert(). */
+    struct json state;   /* An object. */
+    const char *project; /* Only when read. */
 };
 
 /* Returns 0 to go on, 1 to stop, or -1 to fail. */
@@ -27,7 +28,8 @@ int runs_update(struct db *db, const struct run_row *row, struct error *err);
 
 int runs_get(struct db *db, const char *id, run_visitor *visit, void *arg, struct error *err);
 
-/* Any member but the project may be NULL. */
+/* Any member may be NULL. With no project, every project's runs come by id, and only `before`
+ * counts. */
 struct run_filter {
     const char *project;
     const char *before; /* A valid id. */

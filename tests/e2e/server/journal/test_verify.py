@@ -4,6 +4,7 @@ import sqlite3
 
 import pytest
 
+from tests.support.access import make_key, member, refusal
 from tests.support.exports import Export, Signer, digest, event_hash, export_of
 
 
@@ -137,3 +138,32 @@ def test_the_command_names_the_first_bad_event(server, tmp_path):
     assert (result.returncode, json.loads(result.stdout)["first_bad_event"]) == (1, seq)
     assert server.cli("verify").returncode == 2
     assert server.cli("verify", tmp_path / "absent").returncode == 2
+
+
+def test_all_covers_every_project_but_only_for_the_administrator(serve):
+    server = serve(projects={"red": {}, "gone": {}})
+    key = make_key(server, "auditor", "admin", project="red")
+    red, bad = member(server, "red").script("1"), member(server, "gone").script("1")
+    waiting = {server.run(interactive=True)["id"] for _ in range(100)}
+    server.stop()
+    with database(server) as db:
+        db.execute("UPDATE events SET at = 1 WHERE run = ? AND seq = 2", [bad["id"]])
+    del server.config["projects"]["gone"]
+    server.start()
+
+    result = server.cli("verify", "--all")
+    assert result.returncode == 1 and "101 of 102 runs are valid" in result.stderr
+    assert f"{bad['id']}: INVALID" in result.stdout and "in the project gone" in result.stdout
+    lines = map(json.loads, server.cli("verify", "--all", "--json").stdout.splitlines())
+    expected = dict.fromkeys(waiting, "default") | {red["id"]: "red", bad["id"]: "gone"}
+    assert {line["run"]: line["project"] for line in lines} == expected
+    filtered = server.request("GET", "/v1/runs?all_projects=true&status=failed")
+    assert refusal(filtered) == (400, "invalid_parameter")
+    assert server.request("GET", "/v1/runs/absent/verification?all_projects=true").status == 404
+
+    for path in ("/v1/runs", f"/v1/runs/{bad['id']}/verification"):
+        assert server.request("GET", f"{path}?all_projects=true", key=key).status == 403
+    server.env["REPRISE_API_KEY"] = key
+    result = server.cli("verify", "--all")
+    assert [line.split(":")[0] for line in result.stdout.splitlines()] == [red["id"]]
+    assert result.returncode == 0 and "Only this key's project" in result.stderr

@@ -1,9 +1,12 @@
+import gc
+
 import pytest
 
 from tests.support.backends import BACKENDS, sandbox_config
 from tests.support.runtimes import with_data_runtime
 from tests.support.server import Server
 from tests.support.services import Model, Tools
+from tests.support.shared import SharedServer
 
 CENTS = {
     "type": "object",
@@ -13,40 +16,100 @@ CENTS = {
 KEYED = {"type": "object", "properties": {"key": {}}}
 
 
+def default_config(model, tools):
+    """The scripted model, and the tools `charge` (a write), `upsert` (an idempotent write) and
+    `lookup` (a read)."""
+    return {
+        "models": {"default": model.config()},
+        "tools": {
+            "charge": tools.config("charge", parameters=CENTS),
+            "upsert": tools.config("upsert", parameters=KEYED, idempotent=True),
+            "lookup": tools.config("lookup", parameters=KEYED, effect="read"),
+        },
+    }
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The SDKs that tests import make millions of objects, and none of them is garbage."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """A slow test that started last would run alone."""
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+
+
 @pytest.fixture(scope="session", params=BACKENDS)
 def backend(request):
     """The "sandbox" configuration of each back end in turn: `serve(sandbox=backend)`."""
     return sandbox_config(request.param)
 
 
+@pytest.fixture(scope="module")
+def idle_servers():
+    servers = []
+    yield servers
+    for server in servers:
+        server.close()
+
+
 @pytest.fixture
-def model():
+def shared(request, idle_servers, tmp_path_factory):
+    """The server that an earlier test of the file has left, or a new one. None, unless the file has
+    the mark `shared_server` and the test asks for `server` and not for `serve`."""
+    names = request.fixturenames
+    marked = request.node.get_closest_marker("shared_server")
+    if not marked or "server" not in names or "serve" in names:
+        yield None
+        return
+    if not idle_servers:
+        idle_servers.append(SharedServer(tmp_path_factory.mktemp("shared"), default_config))
+    server = idle_servers.pop()
+    reusable = False
+    yield server
+    try:
+        reusable = server.is_reusable()
+    finally:
+        if reusable:
+            server.reset()
+            idle_servers.append(server)
+        else:
+            server.close()
+
+
+@pytest.fixture
+def model(shared):
+    if shared:
+        yield shared.model
+        return
     with Model() as service:
         yield service
 
 
 @pytest.fixture
-def tools():
+def tools(shared):
+    if shared:
+        yield shared.tools
+        return
     with Tools() as service:
         yield service
 
 
 @pytest.fixture
 def serve(tmp_path, model, tools):
-    """Starts servers. Each has the scripted model and the tools `charge` (a write), `upsert` (an
-    idempotent write) and `lookup` (a read); keyword arguments replace keys of the configuration."""
+    """Starts servers. Keyword arguments replace keys of `default_config`."""
     servers = []
 
     def start(env=None, args=(), **overrides):
-        config = {
-            "models": {"default": model.config()},
-            "tools": {
-                "charge": tools.config("charge", parameters=CENTS),
-                "upsert": tools.config("upsert", parameters=KEYED, idempotent=True),
-                "lookup": tools.config("lookup", parameters=KEYED, effect="read"),
-            },
-        }
-        servers.append(Server(tmp_path / f"server{len(servers)}", config | overrides, env, args))
+        config = default_config(model, tools) | overrides
+        servers.append(Server(tmp_path / f"server{len(servers)}", config, env, args))
         return servers[-1].start()
 
     yield start
@@ -55,8 +118,8 @@ def serve(tmp_path, model, tools):
 
 
 @pytest.fixture
-def server(serve):
-    return serve()
+def server(request, shared):
+    return shared or request.getfixturevalue("serve")()
 
 
 @pytest.fixture

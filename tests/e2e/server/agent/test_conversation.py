@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.services import block
 
+pytestmark = pytest.mark.shared_server
+
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 PNG_URL = "data:image/png;base64," + base64.b64encode(PNG).decode()
 PRICE = {"input": 1000, "output": 10000}  # $0.20 for each scripted reply.

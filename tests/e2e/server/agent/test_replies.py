@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.services import block
 
+pytestmark = pytest.mark.shared_server
+
 LINES = Path(__file__).with_name("replies.jsonl").read_bytes().splitlines()
 
 

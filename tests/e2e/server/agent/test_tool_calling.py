@@ -5,6 +5,8 @@ import pytest
 
 from tests.support.calling import calls, final
 
+pytestmark = pytest.mark.shared_server
+
 AGENT = {"style": "tool_calling", "tools": ["charge", "lookup"]}
 
 

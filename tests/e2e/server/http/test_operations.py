@@ -135,6 +135,7 @@ def test_a_store_that_cannot_commit_is_not_ready(server):
     server.get("/readyz")
 
 
+@pytest.mark.slow
 def test_slow_clients_time_out_while_others_are_served(server):
     with contextlib.ExitStack() as stack:
         silent = dial(server, stack, b"GET /healthz HTTP/1.1\r\n")

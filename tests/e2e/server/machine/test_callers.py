@@ -2,8 +2,12 @@
 
 import json
 
+import pytest
+
 from tests.support.server import eventually
 from tests.support.services import block
+
+pytestmark = pytest.mark.shared_server
 
 DOUBLE = {
     "name": "double",

@@ -18,6 +18,8 @@ from tests.support.durability import (
 from tests.support.server import eventually
 from tests.support.services import Tools, block
 
+pytestmark = pytest.mark.shared_server
+
 AGENT = {"tools": TOOLS}
 WRITES = {"tools": TOOLS, "policy": {"approval": "writes"}}
 EVERY_STEP = {"tools": TOOLS, "policy": {"approval": "every_step"}}

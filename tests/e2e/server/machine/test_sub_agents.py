@@ -6,6 +6,8 @@ import pytest
 from tests.support.server import eventually
 from tests.support.services import block
 
+pytestmark = pytest.mark.shared_server
+
 CLERK = {"name": "clerk", "description": "Pays.", "tools": ["charge"]}
 MANAGER = {"tools": ["charge"], "agents": [CLERK]}
 

@@ -1,16 +1,13 @@
 """Native calls on both protocols, checked against the official SDKs; limits and fallbacks."""
 
 import json
+import pkgutil
 import threading
 import time
 from collections.abc import Iterator
 
-import anthropic
-import openai
 import pydantic
 import pytest
-from anthropic.types.message_create_params import MessageCreateParamsStreaming
-from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 
 from tests.support.providers import THINKING, Provider, Reply, refuse, send_events
 from tests.support.server import PATIENCE, eventually
@@ -25,7 +22,11 @@ PNG = (
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk"
     "YPhfDwAChwGA60e6kgAAAABJRU5ErkJggg=="
 )
-TYPES = {"openai": CompletionCreateParamsStreaming, "anthropic": MessageCreateParamsStreaming}
+# The SDKs take seconds to import, so only the process that runs their tests does.
+TYPES = {
+    "openai": "openai.types.chat.completion_create_params:CompletionCreateParamsStreaming",
+    "anthropic": "anthropic.types.message_create_params:MessageCreateParamsStreaming",
+}
 
 
 def unrolled(value):
@@ -36,22 +37,23 @@ def unrolled(value):
 
 def check_types(kind, requests):
     """Validation is lazy and drops unknown members, so the result is read whole and compared."""
-    adapter = pydantic.TypeAdapter(TYPES[kind])
+    adapter = pydantic.TypeAdapter(pkgutil.resolve_name(TYPES[kind]))
     for request in requests:
         assert unrolled(adapter.validate_python(request.json)) == request.json
 
 
 def read_with_sdk(kind, url):
+    sdk = pkgutil.resolve_name(kind)
     ask = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
     if kind == "openai":
         with (
-            openai.OpenAI(base_url=url, api_key="k") as client,
+            sdk.OpenAI(base_url=url, api_key="k") as client,
             client.chat.completions.stream(**ask) as stream,
         ):
             message = stream.get_final_completion().choices[0].message
         return message.content, [json.loads(c.function.arguments) for c in message.tool_calls]
     with (
-        anthropic.Anthropic(base_url=url, api_key="k") as client,
+        sdk.Anthropic(base_url=url, api_key="k") as client,
         client.messages.stream(**ask) as stream,
     ):
         content = stream.get_final_message().content

@@ -16,6 +16,8 @@ from tests.support.durability import (
 from tests.support.server import eventually
 from tests.support.services import Model, block
 
+pytestmark = pytest.mark.shared_server
+
 AGENT = {"tools": TOOLS}
 FIXED = "charge(cents)['receipt']"
 

@@ -10,6 +10,8 @@ from tests.support.exports import Export, Signer, export_of
 from tests.support.providers import Provider, Reply
 from tests.support.services import block
 
+pytestmark = pytest.mark.shared_server
+
 PAYING = {"tools": ["charge"]}
 
 

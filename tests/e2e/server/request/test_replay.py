@@ -6,6 +6,8 @@ from tests.support.durability import TOOLS, UNRECORDED, Gate, answer, crash, eve
 from tests.support.server import eventually
 from tests.support.services import block
 
+pytestmark = pytest.mark.shared_server
+
 AGENT = {"tools": TOOLS}
 
 

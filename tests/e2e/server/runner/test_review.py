@@ -10,6 +10,8 @@ from tests.support.processes import descendants
 from tests.support.server import eventually
 from tests.support.services import block
 
+pytestmark = pytest.mark.shared_server
+
 NOTHING = {k: [] for k in ("tools", "imports", "hosts", "paths", "subprocesses", "dynamic")}
 EVERY_STEP = {"approval": "every_step"}
 

@@ -3,6 +3,8 @@
 import ssl
 import subprocess
 
+import pytest
+
 from tests.support.durability import answer
 from tests.support.files import artifacts, content, upload
 from tests.support.services import Service, block
@@ -55,6 +57,7 @@ class RatesApi(Service):
         exchange.respond({"currency": currency, "rate": RATES[currency], "key": key})
 
 
+@pytest.mark.slow
 def test_a_csv_an_api_and_a_chart_replay_with_the_api_off(serve_data, backend, model, tmp_path):
     with RatesApi(tmp_path) as api:
         server = serve_data(

@@ -109,6 +109,7 @@ except PermissionError:
         copy.stop()
 
 
+@pytest.mark.slow
 def test_the_image_is_made_on_first_use_and_gives_no_variable(sandbox, derive, serve):
     settings = sandbox | {"base_image": derive("ENV FROM_THE_IMAGE=1 PYTHONPATH=/etc")}
     server = serve(sandbox=settings)

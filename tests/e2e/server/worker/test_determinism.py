@@ -6,6 +6,8 @@ import time
 
 import pytest
 
+pytestmark = pytest.mark.shared_server
+
 IMPORTS = """
 import datetime, os, random, secrets, tempfile, threading, time, uuid
 from concurrent.futures import ThreadPoolExecutor

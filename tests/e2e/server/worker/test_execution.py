@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.services import block
 
+pytestmark = pytest.mark.shared_server
+
 
 def answer(server, *steps, **agent):
     run = server.script(*steps, **agent)

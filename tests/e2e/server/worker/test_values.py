@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.runtimes import with_data_runtime
 
+pytestmark = pytest.mark.shared_server
+
 PRELUDE = """
 import collections, dataclasses, datetime, decimal, enum, fractions, itertools, pathlib, uuid
 @dataclasses.dataclass

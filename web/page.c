@@ -189,13 +189,19 @@ int page_accept_form(struct page *page, struct error *err)
     return 0;
 }
 
+/* Shows the form's page again, with why it was refused. */
+static void refuse_form(struct page *page, const struct error *err)
+{
+    page->fault = *err;
+    store_read(page->web->store, page->request->caller.project, write_page, on_written, page);
+}
+
 static void on_commanded(void *arg, const char *run, const struct error *err)
 {
     struct page *page = arg;
 
     if (err) {
-        page->fault = *err;
-        store_read(page->web->store, page->request->caller.project, write_page, on_written, page);
+        refuse_form(page, err);
         return;
     }
     scoped_free char *location = xprintf("/runs/%s%s", run, page->anchor);
@@ -246,7 +252,7 @@ int page_post(struct request *request, void *context, struct error *err)
         return -1;
     }
     if (kind->read && kind->read(page, err) < 0)
-        on_commanded(page, NULL, err);
+        refuse_form(page, err);
     else if (kind->change)
         store_write(web->store, make_change, on_changed, page);
     else

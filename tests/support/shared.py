@@ -1,6 +1,8 @@
 """A server that serves one test after another, for files with the mark `shared_server`. Starting a
 server costs more than most tests do."""
 
+import re
+
 from tests.support.server import Server
 from tests.support.services import Model, Tools
 
@@ -29,8 +31,9 @@ class SharedServer(Server):
         return not any(self.get(path)["data"] for path in paths)
 
     def reset(self):
-        if runs := self.get("/v1/runs")["data"]:
-            self.last_created = max(run["created_at"] for run in runs)
+        # Not parsed, as an answer may hold a number that is too long for Python.
+        if newest := re.search(rb'"created_at":"(.*?)"', self.request("GET", "/v1/runs").body):
+            self.last_created = newest[1].decode()
         model, tools = self.model, self.tools
         for record in model.requests, model.scripts, tools.requests, tools.handlers:
             record.clear()

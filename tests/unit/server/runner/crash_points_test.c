@@ -3,7 +3,7 @@
 #include "tests/unit/check.h"
 #include "tests/unit/server/runner/crash_world.h"
 
-#define PROGRAMS 25
+#define PROGRAMS 10 /* scripts/test simulation tries many more. */
 
 static struct {
     int runs, crashes, losses, doubts, approvals, resends, killed, reused;

@@ -32,7 +32,7 @@ static const char tools[] =
 struct caller {
     struct world *world;
     struct buf request;
-    char key[8];
+    char key[16];
     const char *project;
     bool revoked;      /* It cancels from the callback that acknowledges its run, as a chat does. */
     bool cancels;      /* At some other moment. */

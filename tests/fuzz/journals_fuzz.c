@@ -1,5 +1,5 @@
 /* An imported journal whose maker hashed it properly: lines of {"type", "data"}. If it is accepted,
- * it is shown, replayed and forked. */
+ * it is shown, and its replay, fork and follow-up are run. */
 #include "server/journal/event_schema.h"
 #include "server/machine/context.h"
 #include "server/request/origin.h"
@@ -38,6 +38,42 @@ static void show(const struct record *record)
     check_written(&out);
 }
 
+/* Sends a frame with the members of an event's data. */
+static void send_frame(struct machine *machine, const char *type, struct json members)
+{
+    scoped_buf struct buf frame = {0};
+
+    json_open(&frame, NULL, '{');
+    json_put_str(&frame, "type", type);
+    json_put_int(&frame, "id", 1);
+    json_splice(&frame, members);
+    json_close(&frame, '}');
+    machine_on_frame(machine, json_of(&frame), NULL, 0);
+}
+
+/* The worker does what the source's steps did, and stops at a step that the source lacks. */
+static void run(struct record *record, const struct record *source, const struct catalog *catalog)
+{
+    const struct record *original = json_present(record->replay) ? source : NULL;
+    struct ledger ledger = {0};
+    struct machine *machine =
+        machine_new(&(struct machine_parts){record, original, &ledger, catalog, 0, now});
+    const struct step *step;
+
+    machine_start(machine);
+    for (int turn = 0; turn < 50 && (step = record_step(source, settle(machine, record))); turn++) {
+        for (int i = 0; i < step->call_count; i++) {
+            send_frame(machine, "call", source->calls[step->first_call + i]->request);
+            settle(machine, record);
+        }
+        send_frame(machine, "done", step->outcome);
+    }
+    machine_cancel(machine, "fuzz");
+    check_sound(record);
+    machine_free(machine);
+    ledger_free(&ledger);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     origin_function *const ways[] = {origin_replay, origin_fork, origin_follow_up};
@@ -55,8 +91,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (size_t i = 0; i < countof(ways); i++) {
         scoped_record struct record *next =
             ways[i](&(struct origin){RUN_ID, 1, "fuzz", bodies[i], &catalog, record}, &err);
-        if (next)
-            show(next);
+        if (!next)
+            continue;
+        run(next, record, &catalog);
+        show(next);
     }
     return 0;
 }

@@ -330,9 +330,12 @@ void machine_start(struct machine *machine)
     machine_advance(machine);
 }
 
-void machine_suspend(struct machine *machine)
+void machine_delay(struct machine *machine, const char *cause)
 {
-    if (machine->active && !EMIT(machine, EVENT_RUN_SUSPENDED))
+    const struct record *record = machine->record;
+    bool is_news = cause && record->status == RUN_QUEUED && !json_is(record->delay, cause);
+
+    if ((machine->active || is_news) && !EMIT(machine, EVENT_RUN_SUSPENDED, .message.str = cause))
         machine_advance(machine);
     machine->active = false;
     stop_model_and_preview(machine);
@@ -340,16 +343,9 @@ void machine_suspend(struct machine *machine)
     effects_stop_reads(machine);
 }
 
-void machine_delay(struct machine *machine, const char *cause)
+void machine_suspend(struct machine *machine)
 {
-    const struct record *record = machine->record;
-
-    if (machine->active || (record->status == RUN_QUEUED && !json_is(record->delay, cause))) {
-        if (!EMIT(machine, EVENT_RUN_SUSPENDED, .message.str = cause))
-            machine_advance(machine);
-        machine->active = false;
-    }
-    machine_suspend(machine);
+    machine_delay(machine, NULL);
 }
 
 bool machine_evictable(const struct machine *machine)

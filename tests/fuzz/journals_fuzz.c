@@ -66,6 +66,10 @@ static void run(struct record *record, const struct record *source, const struct
             send_frame(machine, "call", source->calls[step->first_call + i]->request);
             settle(machine, record);
         }
+        scoped_buf struct buf printed = {0};
+        json_decode(json_get(step->outcome, "stdout"), &printed);
+        machine_on_frame(machine, JSON_LITERAL("{\"type\":\"output\",\"stream\":\"stdout\"}"),
+                         buf_str(&printed), printed.len);
         send_frame(machine, "done", step->outcome);
     }
     machine_cancel(machine, "fuzz");

@@ -5,6 +5,7 @@
  *   EVENT(constant, name, scope, function in fold.c or NULL, when it is written, fields)
  *   FIELD(name, type, presence, meaning, further members of struct event_field)
  *
+ * What an event adds to its step goes in step.c, by which one step is read without its run.
  * Fields are written in this order. A released event keeps its meaning, so a field that is added
  * to one is not REQUIRED. After a change, run `cmake --build build --target event_docs`.
  */

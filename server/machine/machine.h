@@ -29,7 +29,8 @@ struct machine_parts {
     void *arg;
 };
 
-/* A stop comes even if its start was held back and then dropped. No input follows a stop. */
+/* A stop comes even if its start was held back and then dropped. A reply, preview, ready sandbox
+ * or call outcome that comes while none is awaited is ignored; no other input follows a stop. */
 enum command_type {
     COMMAND_MODEL_START, /* `data` is the request. */
     COMMAND_MODEL_STOP,

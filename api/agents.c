@@ -33,7 +33,7 @@ int agents_store(struct request *request, void *api, struct error *err)
 
     if (request_json(request, &query.body, err) < 0)
         return -1;
-    change_reply(api, request, stored_agent_put, &query, 200);
+    checked_change_reply(api, request, stored_agent_check, stored_agent_put, &query);
     return 0;
 }
 

@@ -15,8 +15,8 @@ struct api {
     struct auth *auth;
     struct sessions *sessions;
     bool stopping;
-    struct upload *uploads; /* Newest first; see files.h. */
-    int imports;            /* Under way. */
+    struct upload *uploads;    /* Newest first; see files.h. */
+    LIST_HEAD(, task) imports; /* Under way. */
 };
 
 extern const struct route api_routes[];

@@ -6,7 +6,9 @@
 #include "server/archive/verify.h"
 #include "server/http/download.h"
 
-/* Each holds a journal in memory. */
+#include <string.h>
+
+/* Each holds a journal in memory. A project that has none under way may always start one. */
 #define MAX_IMPORTS 8
 
 struct task {
@@ -14,6 +16,7 @@ struct task {
     struct request *request;
     struct verifier *verifier;
     struct importer *importer;
+    LIST_ENTRY(task) link; /* If it has an importer. */
 };
 
 static struct task *task_new(struct api *api, struct request *request)
@@ -26,7 +29,8 @@ static struct task *task_new(struct api *api, struct request *request)
 
 static void task_free(struct task *task)
 {
-    task->api->imports -= task->importer != NULL;
+    if (task->importer)
+        LIST_REMOVE(task, link);
     free(task);
 }
 
@@ -117,7 +121,13 @@ int imports_create(struct request *request, void *context, struct error *err)
 
     if (digest && body.len)
         return error_field(err, "invalid_parameter", NULL, "file", "cannot go with a body");
-    if (api->imports >= MAX_IMPORTS)
+    const struct task *other;
+    int count = 0, own = 0;
+    LIST_FOREACH (other, &api->imports, link) {
+        count++;
+        own += strcmp(other->request->caller.project, request->caller.project) == 0;
+    }
+    if (count >= MAX_IMPORTS && own)
         return error_set(err, ERR_RATE, "too_many_imports",
                          "%d imports are under way; send it again shortly", MAX_IMPORTS);
     const struct import_order order = {api->store,
@@ -128,7 +138,7 @@ int imports_create(struct request *request, void *context, struct error *err)
                                        digest,
                                        request->caller.project};
     struct task *task = task_new(api, request);
-    api->imports++;
+    LIST_INSERT_HEAD(&api->imports, task, link);
     task->importer = import_start(&order, on_imported, task);
     return hold(task);
 }

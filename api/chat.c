@@ -16,6 +16,7 @@ struct chat {
     struct stream *stream;
     struct caller caller;
     struct chat_options options;
+    struct buf order; /* The run that the request stands for. */
     char *model, *run;
     int64_t created;
     struct run_wait *wait;
@@ -239,27 +240,41 @@ static void on_created(void *arg, const char *run, const struct error *err)
     chat->wait = run_wait_start(chat->api, chat->caller.project, run, true, on_settled, chat);
 }
 
-int chat_complete(struct request *request, void *context, struct error *err)
+static int translate(void *arg, struct error *err)
 {
-    struct api *api = context;
-    struct run_request order = {.traceparent = request_header(request, "traceparent"),
-                                .author = request->caller.name,
-                                .project = request->caller.project};
-    struct chat_options options = {0};
-    scoped_buf struct buf run = {0};
+    struct chat *chat = arg;
     struct json body;
 
-    if (read_idempotency_key(request, &order.idempotency_key, err) < 0 ||
-        request_json(request, &body, err) < 0 || chat_translate(body, &options, &run, err) < 0)
+    if (request_json(chat->request, &body, err) < 0)
         return -1;
+    chat->model = json_strdup(json_get(body, "model"));
+    return chat_translate(body, &chat->options, &chat->order, err);
+}
+
+static void on_translated(void *arg, const struct error *refusal)
+{
+    struct chat *chat = arg;
+    scoped_buf struct buf body = chat->order;
+    struct run_request order = {
+        .body = json_of(&body), .author = chat->caller.name, .project = chat->caller.project};
+    struct error err;
+
+    if (refusal || request_still_wanted(chat->request, &err) < 0 ||
+        read_idempotency_key(chat->request, &order.idempotency_key, &err) < 0) {
+        fail(chat, refusal ? refusal : &err);
+        chat_free(chat);
+        return;
+    }
+    order.traceparent = request_header(chat->request, "traceparent");
+    runner_create(chat->api->runner, &order, on_created, chat);
+}
+
+int chat_complete(struct request *request, void *api, struct error *err)
+{
     struct chat *chat = xalloc(sizeof(*chat));
-    *chat = (struct chat){.api = api,
-                          .request = request,
-                          .caller = request->caller,
-                          .options = options,
-                          .model = json_strdup(json_get(body, "model")),
-                          .created = clock_unix_ms() / 1000};
-    order.body = json_of(&run);
-    runner_create(api->runner, &order, on_created, chat);
+
+    *chat =
+        (struct chat){api, request, .caller = request->caller, .created = clock_unix_ms() / 1000};
+    request_read_body(request, translate, on_translated, chat);
     return 0;
 }

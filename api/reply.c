@@ -91,6 +91,8 @@ struct view_job {
     int status;
     struct buf body;
     struct buf out;
+    struct store *store; /* These two are for a change that follows. */
+    view_function *change;
 };
 
 static int run_view(struct db *db, void *arg, struct error *err)
@@ -143,4 +145,30 @@ void change_reply(struct api *api, struct request *request, view_function *chang
                   const struct view_query *query, int status)
 {
     store_write(api->store, run_view, send_view, view_job_new(api, request, change, query, status));
+}
+
+static void on_checked(void *arg, const struct error *err)
+{
+    struct view_job *job = arg;
+
+    if (err || job->request->revoked) {
+        send_view(job, err);
+        return;
+    }
+    buf_free(&job->body);
+    job->body = job->out;
+    job->out = (struct buf){0};
+    job->query.body = json_of(&job->body);
+    job->view = job->change;
+    store_write(job->store, run_view, send_view, job);
+}
+
+void checked_change_reply(struct api *api, struct request *request, view_function *check,
+                          view_function *change, const struct view_query *query)
+{
+    struct view_job *job = view_job_new(api, request, check, query, 200);
+
+    job->store = api->store;
+    job->change = change;
+    store_read(api->store, request->caller.project, run_view, on_checked, job);
 }

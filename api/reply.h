@@ -25,3 +25,7 @@ void view_reply(struct api *api, struct request *request, view_function *view,
 /* The same for a function that writes: the answer comes once the change is durable. */
 void change_reply(struct api *api, struct request *request, view_function *change,
                   const struct view_query *query, int status);
+/* The same, where checking is slow and so must not hold the writer. What `check` gives is the body
+ * of the change. */
+void checked_change_reply(struct api *api, struct request *request, view_function *check,
+                          view_function *change, const struct view_query *query);

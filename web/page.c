@@ -16,6 +16,21 @@
     "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; " \
     "base-uri 'none'; frame-ancestors 'none'"
 
+/* A browser says where a form came from. The token guards all but signing in, which has none. */
+static bool is_from_elsewhere(const struct request *request)
+{
+    const char *site = request_header(request, "Sec-Fetch-Site");
+    const char *origin = request_header(request, "Origin");
+    const char *host = request_header(request, "Host");
+
+    if (site)
+        return strcmp(site, "same-origin") != 0 && strcmp(site, "none") != 0;
+    if (!origin)
+        return false;
+    const char *authority = strstr(origin, "://");
+    return !authority || !host || strcmp(authority + strlen("://"), host) != 0;
+}
+
 struct page *page_new(const struct web *web, struct request *request)
 {
     struct page *page = xalloc(sizeof(*page));
@@ -23,6 +38,7 @@ struct page *page_new(const struct web *web, struct request *request)
 
     *page = (struct page){
         .web = web, .request = request, .catalog = runner_catalog(web->runner, caller->project)};
+    page->is_foreign = request->connection && is_from_elsewhere(request);
     page->id = query_get(&request->segments, "id");
     if (caller->scopes)
         sessions_form_token(web->auth->sessions, *caller->session ? caller->session : caller->key,
@@ -155,27 +171,12 @@ int page_get(struct request *request, void *context, struct error *err)
     return 0;
 }
 
-/* A browser says where a form came from. The token guards all but signing in, which has none. */
-static bool is_from_elsewhere(const struct request *request)
-{
-    const char *site = request_header(request, "Sec-Fetch-Site");
-    const char *origin = request_header(request, "Origin");
-    const char *host = request_header(request, "Host");
-
-    if (site)
-        return strcmp(site, "same-origin") != 0 && strcmp(site, "none") != 0;
-    if (!origin)
-        return false;
-    const char *authority = strstr(origin, "://");
-    return !authority || !host || strcmp(authority + strlen("://"), host) != 0;
-}
-
 int page_accept_form(struct page *page, struct error *err)
 {
     size_t len = 0;
     const char *body = request_body(page->request, &len);
 
-    if (is_from_elsewhere(page->request))
+    if (page->is_foreign)
         return error_set(err, ERR_FORBIDDEN, "foreign_form",
                          "This form came from another site, so nothing was done.");
     if (form_parse(&page->typed, body, len, err) < 0)
@@ -241,21 +242,35 @@ static void send_command(struct page *page)
     kind_of(page)->command(page->web->runner, &order, on_commanded, page);
 }
 
-int page_post(struct request *request, void *context, struct error *err)
+/* A fault in a field is the page's to show. */
+static int read_form(void *arg, struct error *err)
 {
-    const struct web *web = context;
-    struct page *page = page_new(web, request);
-    const struct page_kind *kind = kind_of(page);
+    struct page *page = arg;
 
-    if (page_accept_form(page, err) < 0) {
-        page_free(page);
+    if (page_accept_form(page, err) < 0)
         return -1;
-    }
-    if (kind->read && kind->read(page, err) < 0)
-        refuse_form(page, err);
-    else if (kind->change)
-        store_write(web->store, make_change, on_changed, page);
+    if (kind_of(page)->read && kind_of(page)->read(page, err) < 0)
+        page->fault = *err;
+    return 0;
+}
+
+static void on_form_read(void *arg, const struct error *refusal)
+{
+    struct page *page = arg;
+    struct error err;
+
+    if (refusal || request_still_wanted(page->request, &err) < 0)
+        page_fail(page, refusal ? refusal : &err);
+    else if (page->fault.code)
+        refuse_form(page, &page->fault);
+    else if (kind_of(page)->change)
+        store_write(page->web->store, make_change, on_changed, page);
     else
         send_command(page);
+}
+
+int page_post(struct request *request, void *web, struct error *err)
+{
+    request_read_body(request, read_form, on_form_read, page_new(web, request));
     return 0;
 }

@@ -19,6 +19,7 @@ struct page {
     struct query typed; /* The fields of the form that was sent. */
     struct error fault; /* Why it was refused, if there is a `code`. */
     char form_token[DIGEST_SIZE];
+    bool is_foreign; /* The request came from another site. */
 
     /* Set by page_load_run(). */
     struct record *record;
@@ -38,8 +39,8 @@ struct page {
 
 typedef int page_writer(struct page *page, struct error *err);
 
-/* A route's `detail`. A form has `read`, which writes the order, and one of `command` and `change`,
- * which runs in a write job. */
+/* A route's `detail`. A form has `read`, which writes the order, perhaps off the loop; and one of
+ * `command` and `change`, which runs in a write job. */
 struct page_kind {
     page_writer *write;
     page_writer *read;

@@ -44,6 +44,7 @@ struct connection {
     size_t held; /* Its share of the set's `arriving`. */
     struct buf line;
     bool has_key;
+    struct caller caller; /* If it has. */
 
     /* The request that is being handled. */
     struct evhttp_request *raw;
@@ -78,6 +79,11 @@ bool connection_is_tls(const struct connection *connection)
     return connection->set->options->tls;
 }
 
+struct offload *connection_pool(const struct connection *connection)
+{
+    return connection->set->options->pool;
+}
+
 static void set_held(struct connection *connection, size_t held)
 {
     connection->set->arriving += held - connection->held;
@@ -102,7 +108,6 @@ static void scan_line(struct connection *connection)
     static const char name[] = "Authorization:";
     static const char cookie[] = "Cookie:";
     struct buf *line = &connection->line;
-    struct caller caller;
     struct error ignored;
 
     while (line->len && strchr("\r \t", line->data[line->len - 1]))
@@ -112,11 +117,12 @@ static void scan_line(struct connection *connection)
     } else if (strncasecmp(line->data, name, strlen(name)) == 0) {
         const char *value = line->data + strlen(name);
         value += strspn(value, " \t");
-        if (auth_identify(connection->set->options->auth, value, &caller, &ignored) == 0)
+        if (auth_identify(connection->set->options->auth, value, &connection->caller, &ignored) ==
+            0)
             set_has_key(connection, true);
     } else if (strncasecmp(line->data, cookie, strlen(cookie)) == 0 &&
                auth_identify_cookie(connection->set->options->auth, line->data + strlen(cookie),
-                                    &caller, &ignored) == 0) {
+                                    &connection->caller, &ignored) == 0) {
         set_has_key(connection, true);
     }
     buf_free(line);
@@ -156,11 +162,20 @@ static bool is_flooded(struct connection *connection)
     return unread(connection) > body_limit(connection) + MAX_HEAD;
 }
 
-/* Small requests are always let in, so that large ones cannot shut anyone out. */
+/* Small requests are always let in, and one large one of each project, so that nobody can be shut
+ * out. */
 static bool lacks_room(const struct connection *connection)
 {
-    return connection->set->arriving > MAX_ARRIVING &&
-           connection->received > MAX_HEAD + MAX_ANONYMOUS_BODY;
+    const size_t small = MAX_HEAD + MAX_ANONYMOUS_BODY;
+    const struct connection *other;
+
+    if (connection->set->arriving <= MAX_ARRIVING || connection->received <= small)
+        return false;
+    LIST_FOREACH (other, &connection->set->all, entry)
+        if (other != connection && other->held > small &&
+            strcmp(other->caller.project, connection->caller.project) == 0)
+            return true;
+    return !connection->has_key;
 }
 
 static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *info, void *arg)
@@ -312,6 +327,7 @@ static void stop_watching(struct connection *connection)
     connection->hangup = NULL;
     connection->release = NULL;
     connection->sent = NULL;
+    set_held(connection, 0);
 }
 
 static void end_hold(struct connection *connection)
@@ -442,7 +458,6 @@ void connection_begin(struct connections *set, struct evhttp_request *raw, struc
     connection->link = link;
     *link = connection;
     evtimer_del(connection->deadline);
-    set_held(connection, 0);
     set->busy++;
 }
 
@@ -464,6 +479,7 @@ bool connection_hold(struct connection *connection, void (*release)(void *arg), 
 {
     if (connection->set->releasing)
         return false;
+    set_held(connection, 0);
     connection->release = release;
     connection->release_arg = arg;
     connection->hangup =

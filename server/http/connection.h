@@ -26,7 +26,7 @@ struct connections {
     LIST_HEAD(, connection) all;
     struct map by_address; /* Of evhttp's connection. */
     int count;
-    size_t arriving; /* The bytes held for requests that have not all come. */
+    size_t arriving; /* The bytes held for requests that are neither answered nor held. */
     int busy;        /* How many owe a reply, or are sending one. */
     bool releasing;  /* Hold no request, and keep no connection alive. */
 };
@@ -43,6 +43,7 @@ void connections_free(struct connections *set);
 void connection_begin(struct connections *set, struct evhttp_request *raw,
                       struct connection **link);
 bool connection_is_tls(const struct connection *connection);
+struct offload *connection_pool(const struct connection *connection);
 /* As request_hold(). */
 bool connection_hold(struct connection *connection, void (*release)(void *arg), void *arg);
 /* Ends the hold, if there is one. */

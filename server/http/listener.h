@@ -5,7 +5,7 @@
 #include "server/http/router.h"
 
 #define MAX_BODY (16 * MIB)
-/* Of all requests that are arriving. Past it, large ones are refused. */
+/* Of all requests that are arriving or being read. Past it, large ones are refused. */
 #define MAX_ARRIVING (256 * MIB)
 
 struct event_base;

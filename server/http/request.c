@@ -71,6 +71,7 @@ void request_free(struct request *request)
         LIST_REMOVE(request, admitted);
     query_free(&request->segments);
     query_free(&request->query);
+    buf_free(&request->body);
     free(request);
 }
 
@@ -99,8 +100,10 @@ const char *request_target(const struct request *request)
 
 const char *request_body(const struct request *request, size_t *len)
 {
+    *len = request->body.len;
+    if (request->body.data)
+        return request->body.data;
     struct evbuffer *input = evhttp_request_get_input_buffer(request->raw);
-
     *len = evbuffer_get_length(input);
     const char *text = *len ? (const char *)evbuffer_pullup(input, -1) : "";
     if (!text)
@@ -108,17 +111,33 @@ const char *request_body(const struct request *request, size_t *len)
     return text;
 }
 
-int request_json(const struct request *request, struct json *body, struct error *err)
+int request_json(struct request *request, struct json *body, struct error *err)
 {
     size_t len = 0;
     const char *text = request_body(request, &len);
+    int status = len && !request->json.text ? json_parse(text, len, &request->json, err) : 0;
 
-    *body = (struct json){0};
-    return len ? json_parse(text, len, body, err) : 0;
+    *body = request->json;
+    return status;
+}
+
+void request_read_body(struct request *request, offload_job *job, offload_done *done, void *arg)
+{
+    request->body = request_take_body(request);
+    offload_if_large(connection_pool(request->connection), request->caller.project,
+                     request->body.len, job, done, arg);
+}
+
+int request_still_wanted(const struct request *request, struct error *err)
+{
+    return request->connection && !request->revoked
+               ? 0
+               : error_set(err, ERR_INVALID, "invalid_request", "the client has left");
 }
 
 bool request_hold(struct request *request, void (*release)(void *arg), void *arg)
 {
+    buf_free(&request->body);
     return request->connection && !request->revoked &&
            connection_hold(request->connection, release, arg);
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/id.h"
+#include "base/io/offload.h"
 #include "base/json/json.h"
 #include "server/http/auth.h"
 #include "server/http/query.h"
@@ -24,13 +25,14 @@ struct request {
     char id[REQUEST_ID_SIZE];
     char run[ID_SIZE]; /* For the log: a run that it made, or "". */
     bool over_tls;
-    bool
-        all_projects; /* The server's administrator has asked for that, of a route that takes it. */
+    bool all_projects; /* The server's administrator has asked, of a route that takes it. */
 
     /* For server/http/ alone. `raw` is valid while there is a connection. */
     const struct route_table *table;
     struct connection *connection;
     struct evhttp_request *raw;
+    struct buf body;  /* Once request_read_body() has moved it out of `raw`. */
+    struct json json; /* Once it has been checked. */
     const char *method;
     int64_t started_ms;
     int status;
@@ -54,11 +56,16 @@ const char *request_target(const struct request *request);
 /* Not followed by a NUL. */
 const char *request_body(const struct request *request, size_t *len);
 /* Whatever the Content-Type. An empty body gives the absent value. */
-int request_json(const struct request *request, struct json *body, struct error *err);
+int request_json(struct request *request, struct json *body, struct error *err);
+/* For work that grows with the body, as in offload_if_large(). `job` may call the two functions
+ * above, and `done`, if request_still_wanted() succeeds, all that a handler may. */
+void request_read_body(struct request *request, offload_job *job, offload_done *done, void *arg);
+/* Fails if the client has left, or its key has been revoked: nothing should then be begun. */
+int request_still_wanted(const struct request *request, struct error *err);
 
 /* For a reply that waits on something slow. Calls `release`, unless the request has been answered
  * by then, when the client leaves or the server stops; it should answer promptly. Returns false,
- * and holds nothing, if that time has already come. Call at most once. */
+ * and holds nothing, if that time has already come. Call at most once. Frees the body. */
 bool request_hold(struct request *request, void (*release)(void *arg), void *arg);
 
 /* Adds a header to the reply. */

@@ -114,6 +114,10 @@ static int route_request(const struct route_table *tables, const struct auth *au
     if (route->scope != SCOPE_PUBLIC && auth->admission &&
         admission_charge(auth->admission, request, err) < 0)
         return -1;
+    if (route->body == BODY_SMALL &&
+        evbuffer_get_length(evhttp_request_get_input_buffer(request->raw)) > MAX_SMALL_BODY)
+        return error_set(err, ERR_TOO_LARGE, "too_large", "%s %s takes a body of at most %zu KiB",
+                         route->method, route->path, MAX_SMALL_BODY / KIB);
     if (take_segments(route->path, path, &request->segments, err) < 0 ||
         query_parse(&request->query, evhttp_uri_get_query(uri), route->parameters, err) < 0 ||
         query_bool(&request->query, "all_projects", &request->all_projects, err) < 0)
@@ -132,13 +136,12 @@ static void refuse(struct request *request, const struct error *err)
         request_fail(request, err);
 }
 
-static void handle(struct request *request, const struct error *refusal)
+static void handle(void *arg, const struct error *refusal)
 {
+    struct request *request = arg;
     struct error err;
 
-    /* Nothing is begun for a client that has left, or a key that was revoked, in the meantime. */
-    if (!request->connection || request->revoked) {
-        error_set(&err, ERR_INVALID, "invalid_request", "the client has left");
+    if (request_still_wanted(request, &err) < 0) {
         request_fail(request, &err);
         return;
     }
@@ -147,6 +150,19 @@ static void handle(struct request *request, const struct error *refusal)
         refuse(request, refusal ? refusal : &err);
     /* Even if answered, `raw` lives until the reply is written. A long wait keeps no body. */
     evbuffer_drain(body, evbuffer_get_length(body));
+}
+
+static int check_json(void *request, struct error *err)
+{
+    return request_json(request, &(struct json){0}, err);
+}
+
+static void on_granted(struct request *request, const struct error *refusal)
+{
+    if (!refusal && request->connection && request->route->body == BODY_JSON)
+        request_read_body(request, check_json, handle, request);
+    else
+        handle(request, refusal);
 }
 
 void router_dispatch(const struct route_table *tables, const struct auth *auth,
@@ -158,8 +174,8 @@ void router_dispatch(const struct route_table *tables, const struct auth *auth,
     if (route_request(tables, auth, request, &match, &err) < 0)
         handle(request, &err);
     else if (match.route->scope != SCOPE_PUBLIC && auth->admission)
-        admission_grant(auth->admission, request, handle);
+        admission_grant(auth->admission, request, on_granted);
     else
-        handle(request, NULL);
+        on_granted(request, NULL);
     buf_free(&match.allowed);
 }

@@ -9,6 +9,14 @@ typedef int route_handler(struct request *request, void *context, struct error *
 /* Adds members to a problem document, for clients that expect another shape. */
 typedef void route_error_extra(struct buf *out, const struct error *err);
 
+#define MAX_SMALL_BODY ((size_t)256 << 10)
+
+enum route_body {
+    BODY_SMALL, /* A larger one is refused. */
+    BODY_JSON,  /* Checked before the handler is called, off the loop if it is large. */
+    BODY_LARGE, /* The handler takes it, or calls request_read_body(). */
+};
+
 struct route {
     const char *method; /* A GET route answers HEAD too. */
     const char *path;   /* A segment such as {id} matches any that is not empty. */
@@ -20,6 +28,7 @@ struct route {
     enum scope lesser_scope; /* If set, it lets a caller in too, and the handler limits it. */
     /* The handler finds the path's ids only in the caller's project, which saves a lookup. */
     bool checks_project;
+    enum route_body body;
 };
 
 /* One layer's routes, ended by one whose method is NULL, and what their handlers are given. */

@@ -49,8 +49,8 @@ int view_agents(struct db *db, const struct view_query *query, struct buf *out, 
                : page_end(&page);
 }
 
-int stored_agent_put(struct db *db, const struct view_query *query, struct buf *out,
-                     struct error *err)
+int stored_agent_check(struct db *db, const struct view_query *query, struct buf *out,
+                       struct error *err)
 {
     /* What view_agent() gives can be put back as it is, here or on another server. */
     struct json agent =
@@ -58,7 +58,6 @@ int stored_agent_put(struct db *db, const struct view_query *query, struct buf *
     const char *name = query->run;
     scoped_agent_spec struct agent_spec spec = {0};
     scoped_buf struct buf expanded = {0};
-    scoped_buf struct buf definition = {0};
 
     if (strlen(name) > MAX_NAME || name[strspn(name, NAME_CHARACTERS)])
         return error_field(err, "invalid_parameter", "", "name",
@@ -75,11 +74,16 @@ int stored_agent_put(struct db *db, const struct view_query *query, struct buf *
     json_open(&members, NULL, '{');
     json_put_members(&members, json_of(&expanded), FIELDS("name", "version"));
     json_close(&members, '}');
-    json_minify(&definition, json_of(&members));
-    if (agents_put(
-            db, query->project,
-            &(struct agent_row){name, 0, query->author, clock_unix_ms(), json_of(&definition)},
-            err) < 0)
+    json_minify(out, json_of(&members));
+    return 0;
+}
+
+int stored_agent_put(struct db *db, const struct view_query *query, struct buf *out,
+                     struct error *err)
+{
+    if (agents_put(db, query->project,
+                   &(struct agent_row){query->run, 0, query->author, clock_unix_ms(), query->body},
+                   err) < 0)
         return -1;
     return view_agent(db, query, out, err);
 }

@@ -9,7 +9,9 @@
 view_function view_agent;
 /* A page, by name. */
 view_function view_agents;
-/* Call these two in a store_write() job. Both give the agent. Putting takes the `body` and the
- * `catalog`. */
+/* Gives the definition that the `body` stands for, if the `catalog` allows it. */
+view_function stored_agent_check;
+/* Call these two in a store_write() job. Both give the agent. Putting takes a checked definition as
+ * its `body`. */
 view_function stored_agent_put;
 view_function stored_agent_delete;

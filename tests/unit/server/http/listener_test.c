@@ -77,9 +77,12 @@ static int keep(struct request *request, void *context, struct error *err)
 static void start(int64_t patience_ms, int max_connections)
 {
     static const struct route routes[] = {
-        {"GET", "/ping", SCOPE_PUBLIC, measure}, {"POST", "/measure", SCOPE_RUN, measure},
-        {"GET", "/hold", SCOPE_READ, hold},      {"GET", "/keep", SCOPE_READ, keep},
-        {"GET", "/big", SCOPE_READ, big},        {NULL},
+        {"GET", "/ping", SCOPE_PUBLIC, measure},
+        {"POST", "/measure", SCOPE_RUN, measure, .body = BODY_JSON},
+        {"GET", "/hold", SCOPE_READ, hold},
+        {"GET", "/keep", SCOPE_READ, keep},
+        {"GET", "/big", SCOPE_READ, big},
+        {NULL},
     };
     static const struct route_table tables[] = {{routes}, {NULL}};
     static struct auth auth;

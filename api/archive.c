@@ -81,26 +81,15 @@ int runs_verify(struct request *request, void *context, struct error *err)
     return hold(task);
 }
 
-static void read_export(void *exporter, blob_piece *done, void *arg)
-{
-    exporter_read(exporter, done, arg);
-}
-
-static void free_export(void *exporter)
-{
-    exporter_free(exporter);
-}
-
 int runs_export(struct request *request, void *context, struct error *err)
 {
     struct api *api = context;
     const char *run = query_get(&request->segments, "id");
     scoped_free char *name = xprintf("%s.jsonl", run);
 
-    download_reply(
-        request,
-        &(struct download){name, "application/x-ndjson", -1, read_export, free_export,
-                           exporter_new(api->store, api->blobs, request->caller.project, run)});
+    download_reply(request, api->store,
+                   &(struct download){name, "application/x-ndjson", export_read, export_free,
+                                      export_new(api->blobs, run)});
     return 0;
 }
 

@@ -2,7 +2,7 @@
 
 #include "base/json/fields.h"
 #include "server/http/download.h"
-#include "storage/artifacts.h"
+#include "server/views/render.h"
 #include "storage/store.h"
 
 #include <string.h>
@@ -46,7 +46,7 @@ static void send_artifact(void *arg, const struct error *err)
     if (err) {
         request_fail(lookup->request, err);
     } else {
-        artifact_write(&body, &lookup->artifact);
+        render_artifact(&body, &lookup->artifact);
         request_reply_json(lookup->request, 200, &body);
     }
     lookup_free(lookup);
@@ -82,7 +82,7 @@ static int promote(struct db *db, void *arg, struct error *err)
     return artifact_promote(db, &lookup->artifact, lookup->author, err);
 }
 
-/* The journal is read first, apart, so that the one writer never waits for it. */
+/* The artifact is found first, apart, so that the one writer never waits for it. */
 static void start_promoting(void *arg, const struct error *err)
 {
     struct lookup *lookup = arg;

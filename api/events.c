@@ -5,15 +5,16 @@
 #include "server/http/stream.h"
 #include "server/runner/live.h"
 #include "server/runner/runner.h"
-#include "server/views/view.h"
+#include "server/views/listing.h"
+#include "server/views/page.h"
 #include "storage/store.h"
+#include "storage/tables/outlines.h"
 
 #include <inttypes.h>
-#include <stdio.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/queue.h>
 
-#define EVENTS_PER_READ 64
 #define MAX_HELD_BYTES (4 * MIB)
 /* Less than a heartbeat. A run can end with no commit, if its journal is damaged. */
 #define LOOK_AGAIN_MS 10000
@@ -40,9 +41,12 @@ struct follower {
     int64_t sent; /* The number of the last journal event that the client has, or will get. */
     int64_t read_at;
     bool stale, reading, closed;
+    bool in_large; /* Part of a large event has yet to be sent. */
 
     /* The reading job's own, until it ends. */
     struct buf page, state;
+    struct expansion large;
+    bool more; /* Of the large event. */
 };
 
 bool events_wanted(const struct request *request)
@@ -70,6 +74,7 @@ static void follower_close(void *arg)
     }
     buf_free(&follower->page);
     buf_free(&follower->state);
+    expansion_free(&follower->large);
     free(follower->run);
     free(follower);
 }
@@ -87,7 +92,8 @@ static void send_held(struct follower *follower)
 {
     struct held *held;
 
-    while ((held = STAILQ_FIRST(&follower->held)) && held->after <= follower->sent) {
+    while (!follower->in_large && (held = STAILQ_FIRST(&follower->held)) &&
+           held->after <= follower->sent) {
         STAILQ_REMOVE_HEAD(&follower->held, link);
         follower->held_bytes -= sizeof(*held) + held->len;
         stream_send(follower->stream, 0, held->type, held->data, held->len);
@@ -116,17 +122,32 @@ static void on_live(void *arg, const struct live_event *event)
 static int read_page(struct db *db, void *arg, struct error *err)
 {
     struct follower *follower = arg;
-    char cursor[24];
-    struct view_query query = {.run = follower->run, .cursor = cursor, .limit = EVENTS_PER_READ};
+    const struct view_query query = {.run = follower->run};
+    struct list_page page = page_begin(&follower->page, &query, INT_MAX);
 
-    snprintf(cursor, sizeof(cursor), "%" PRId64, follower->sent);
-    if (view_events(db, &query, &follower->page, err) < 0)
-        return -1;
-    return view_run(db, &query, &follower->state, err);
+    page_reached(&page, follower->sent);
+    int more = listing_add_events(db, follower->run, &page, err);
+    page_end(&page);
+    return more ? more : view_run(db, &query, &follower->state, err);
 }
 
+static int read_large(struct db *db, void *arg, struct error *err)
+{
+    struct follower *follower = arg;
+    struct buf *piece = &follower->page;
+    int more = expansion_read(db, follower->run, &follower->large, piece, err);
+
+    /* It can only be white space in an imported event, and would end the line. */
+    for (char *at = piece->data; at && (at = strchr(at, '\r'));)
+        *at = ' ';
+    follower->more = more > 0;
+    return more;
+}
+
+/* Only the last can be large. */
 static void send_page(struct follower *follower, struct json events)
 {
+    struct large_value value;
     char type[64];
 
     send_held(follower);
@@ -134,7 +155,12 @@ static void send_page(struct follower *follower, struct json events)
         follower->sent = json_int(json_get(event, "seq"), 0);
         json_copy(json_get(event, "type"), type, sizeof(type));
         type[strcspn(type, "\r\n")] = '\0';
-        stream_send(follower->stream, follower->sent, type, event.text, event.len);
+        follower->in_large = outline_find(event, &value);
+        if (follower->in_large)
+            buf_printf(&follower->large.text, "id: %" PRId64 "\nevent: %s\ndata: %.*s\n\n",
+                       follower->sent, type, (int)event.len, event.text);
+        else
+            stream_send(follower->stream, follower->sent, type, event.text, event.len);
         send_held(follower);
     }
 }
@@ -177,18 +203,23 @@ static void on_page(void *arg, const struct error *err)
     }
     if (!follower->stream && !open_stream(follower))
         return;
-    struct json page = json_of(&follower->page), run = json_of(&follower->state);
-    bool more = json_present(json_get(page, "next_cursor"));
-    send_page(follower, json_get(page, "data"));
-    if (!more && has_ended(run)) {
+    struct json run = json_of(&follower->state);
+    if (follower->in_large) {
+        stream_send_part(follower->stream, &follower->page, follower->more);
+        follower->in_large = follower->more;
+        send_held(follower);
+    } else {
+        send_page(follower, json_get(json_of(&follower->page), "data"));
+    }
+    if (has_ended(run)) {
         stream_send(follower->stream, 0, "end", run.text, run.len);
         stream_end(follower->stream);
         follower_close(follower);
         return;
     }
+    follower->stale |= !run.text;
     buf_free(&follower->page);
     buf_free(&follower->state);
-    follower->stale |= more;
     read_if_due(follower);
 }
 
@@ -197,7 +228,8 @@ static void start_read(struct follower *follower)
     follower->stale = false;
     follower->reading = true;
     follower->read_at = clock_monotonic_ms();
-    store_read(follower->api->store, follower->project, read_page, on_page, follower);
+    store_read(follower->api->store, follower->project, follower->in_large ? read_large : read_page,
+               on_page, follower);
 }
 
 /* Only for a client that has taken all so far. */

@@ -149,7 +149,7 @@ int keys_delete(struct request *request, void *context, struct error *err)
 
 static int list_key(void *arg, const struct key_row *row)
 {
-    struct page *page = arg;
+    struct list_page *page = arg;
 
     if (!page_takes(page, PAGE_BYTES))
         return 1;
@@ -161,7 +161,7 @@ static int list_key(void *arg, const struct key_row *row)
 static int view_keys(struct db *db, const struct view_query *query, struct buf *out,
                      struct error *err)
 {
-    struct page page = page_begin(out, query, 100);
+    struct list_page page = page_begin(out, query, 100);
 
     return keys_list(db, query->project, query->cursor, list_key, &page, err) < 0 ? -1
                                                                                   : page_end(&page);

@@ -15,7 +15,9 @@
 #include "base/embedded.h"
 #include "base/json/fields.h"
 #include "base/json/write.h"
+#include "server/http/download.h"
 #include "server/views/findings.h"
+#include "server/views/listing.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -115,6 +117,22 @@ static int list(struct request *request, struct api *api, view_function *view, s
     return 0;
 }
 
+static int list_in_pieces(struct request *request, struct api *api, enum listing_kind kind,
+                          struct error *err)
+{
+    struct view_query query = {.run = run_of(request),
+                               .cursor = query_get(&request->query, "cursor")};
+    struct listing *listing =
+        view_read_limit(request, &query, err) < 0 ? NULL : listing_new(kind, &query, err);
+
+    if (!listing)
+        return -1;
+    download_reply(
+        request, api->store,
+        &(struct download){NULL, "application/json", listing_read, listing_free, listing});
+    return 0;
+}
+
 static int runs_create(struct request *request, void *api, struct error *err)
 {
     return make_or_plan(request, api, runner_create, view_run_plan, err);
@@ -132,19 +150,19 @@ static int runs_show(struct request *request, void *api, struct error *err)
 
 static int runs_steps(struct request *request, void *api, struct error *err)
 {
-    return list(request, api, view_steps, err);
+    return list_in_pieces(request, api, LIST_STEPS, err);
 }
 
 static int runs_calls(struct request *request, void *api, struct error *err)
 {
-    return list(request, api, view_calls, err);
+    return list_in_pieces(request, api, LIST_CALLS, err);
 }
 
 static int runs_events(struct request *request, void *api, struct error *err)
 {
     if (events_wanted(request))
         return events_stream(request, api, err);
-    return list(request, api, view_events, err);
+    return list_in_pieces(request, api, LIST_EVENTS, err);
 }
 
 static int runs_artifacts(struct request *request, void *api, struct error *err)

@@ -42,7 +42,7 @@ static int read_metadata(const struct query *query, struct buf *out, struct erro
 
 static int list_with_project(void *arg, const struct run_row *row, struct error *err)
 {
-    struct page *page = arg;
+    struct list_page *page = arg;
 
     if (!page_takes(page, PAGE_BYTES))
         return 1;
@@ -62,7 +62,7 @@ static int view_all_projects(struct db *db, const struct view_query *query, stru
 
     if (query->cursor && !id_valid("run", query->cursor))
         return page_bad_cursor(err);
-    struct page page = page_begin(out, query, 100);
+    struct list_page page = page_begin(out, query, 100);
     return runs_list(db, &filter, list_with_project, &page, err) < 0 ? -1 : page_end(&page);
 }
 

@@ -16,20 +16,46 @@ void hex_encode(const void *bytes, size_t len, char *out)
     *out = '\0';
 }
 
+/* Only a lack of memory fails OpenSSL's digests. */
+struct sha256 *sha256_new(void)
+{
+    EVP_MD_CTX *context = EVP_MD_CTX_new();
+
+    if (!context || !EVP_DigestInit_ex(context, EVP_sha256(), NULL))
+        abort();
+    return (struct sha256 *)context;
+}
+
+void sha256_add(struct sha256 *hash, const void *bytes, size_t len)
+{
+    if (!EVP_DigestUpdate((EVP_MD_CTX *)hash, bytes, len))
+        abort();
+}
+
+void sha256_end(struct sha256 *hash, char out[DIGEST_SIZE])
+{
+    unsigned char digest[32];
+
+    if (!EVP_DigestFinal_ex((EVP_MD_CTX *)hash, digest, NULL) ||
+        !EVP_DigestInit_ex((EVP_MD_CTX *)hash, NULL, NULL))
+        abort();
+    hex_encode(digest, sizeof(digest), out);
+}
+
+void sha256_free(struct sha256 *hash)
+{
+    EVP_MD_CTX_free((EVP_MD_CTX *)hash);
+}
+
 void sha256_hex2(const void *first, size_t first_len, const void *second, size_t second_len,
                  char out[DIGEST_SIZE])
 {
-    EVP_MD_CTX *context = EVP_MD_CTX_new();
-    unsigned char digest[32];
+    struct sha256 *hash = sha256_new();
 
-    /* Only a lack of memory fails these. */
-    if (!context || !EVP_DigestInit_ex(context, EVP_sha256(), NULL) ||
-        !EVP_DigestUpdate(context, first, first_len) ||
-        !EVP_DigestUpdate(context, second, second_len) ||
-        !EVP_DigestFinal_ex(context, digest, NULL))
-        abort();
-    EVP_MD_CTX_free(context);
-    hex_encode(digest, sizeof(digest), out);
+    sha256_add(hash, first, first_len);
+    sha256_add(hash, second, second_len);
+    sha256_end(hash, out);
+    sha256_free(hash);
 }
 
 void sha256_hex(const void *bytes, size_t len, char out[DIGEST_SIZE])

@@ -12,6 +12,14 @@ void sha256_hex(const void *bytes, size_t len, char out[DIGEST_SIZE]);
 /* The digest of two pieces, one after the other. */
 void sha256_hex2(const void *first, size_t first_len, const void *second, size_t second_len,
                  char out[DIGEST_SIZE]);
+
+/* A digest of pieces as they come. */
+struct sha256 *sha256_new(void);
+void sha256_add(struct sha256 *hash, const void *bytes, size_t len);
+/* Starts anew. */
+void sha256_end(struct sha256 *hash, char out[DIGEST_SIZE]);
+void sha256_free(struct sha256 *hash);
+
 void random_bytes(void *out, size_t len);
 /* 256 random bits. */
 void random_hex(char out[DIGEST_SIZE]);

@@ -370,7 +370,9 @@ static int start_serving(struct service *service, struct error *err)
                                              .idle_ms = IDLE_MS,
                                              .stall_ms = STALL_MS,
                                              .tls = service->tls,
-                                             .pool = pool};
+                                             .pool = pool,
+                                             .spool_directory =
+                                                 store_directory(service->parts.store)};
 
     service->api = (struct api){.base = base,
                                 .store = service->parts.store,

@@ -1,9 +1,8 @@
 #include "storage/artifacts.h"
 
 #include "base/clock.h"
-#include "base/json/write.h"
-#include "storage/tables/journal.h"
 #include "storage/tables/runs.h"
+#include "storage/tables/steps.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -24,16 +23,16 @@ bool artifact_id_run(const char *id, char run[ID_SIZE])
     return id_valid("run", run);
 }
 
-int artifacts_of_step(struct db *db, const struct record *record, const struct step *step,
+int artifacts_of_step(struct db *db, const char *run, const struct step *step,
                       artifact_visitor *visit, void *arg, struct error *err)
 {
     unsigned short number = 0;
 
     json_each (entry, step->artifacts) {
         struct artifact artifact = {.step = step->number, .blob = manifest_blob(entry)};
-        snprintf(artifact.id, ID_SIZE, "art_%.*s_%u_%hu", RUN_DIGITS, record->id + PREFIX_LEN,
+        snprintf(artifact.id, ID_SIZE, "art_%.*s_%u_%hu", RUN_DIGITS, run + PREFIX_LEN,
                  (unsigned)step->number, ++number);
-        memcpy(artifact.run, record->id, ID_SIZE);
+        snprintf(artifact.run, ID_SIZE, "%s", run);
         json_copy(json_get(entry, "path"), artifact.path, sizeof(artifact.path));
         if (promotions_get(db, artifact.run, artifact.id, &artifact.promotion, err) < 0)
             return -1;
@@ -72,16 +71,17 @@ int artifact_check_project(struct db *db, const char *project, const char *id, s
 
 int artifact_find(struct db *db, const char *id, struct artifact *artifact, struct error *err)
 {
+    scoped_part struct run_part part = {0};
+    struct run_size size;
     char run[ID_SIZE];
 
     if (!artifact_id_run(id, run))
         return not_found(id, err);
-    scoped_record struct record *record = journal_load(db, run, err);
-    if (!record)
+    if (steps_open(db, run, &size, err) < 0 ||
+        steps_read(db, run, (int)strtol(id + PLACE_AT + 1, NULL, 10), &part, err) < 0)
         return err->kind == ERR_NOT_FOUND ? not_found(id, err) : -1;
-    const struct step *step = record_step(record, (int)strtol(id + PLACE_AT + 1, NULL, 10));
     snprintf(artifact->id, ID_SIZE, "%s", id);
-    int found = step ? artifacts_of_step(db, record, step, take_if_wanted, artifact, err) : 0;
+    int found = artifacts_of_step(db, run, &part.step, take_if_wanted, artifact, err);
     if (found == 0)
         return not_found(id, err);
     return found < 0 ? -1 : 0;
@@ -94,21 +94,4 @@ int artifact_promote(struct db *db, struct artifact *artifact, const char *autho
                        err) < 0)
         return -1;
     return promotions_get(db, artifact->run, artifact->id, &artifact->promotion, err);
-}
-
-void artifact_write(struct buf *out, const struct artifact *artifact)
-{
-    const struct promotion *promotion = &artifact->promotion;
-
-    json_open(out, NULL, '{');
-    json_put_str(out, "id", artifact->id);
-    json_put_str(out, "run", artifact->run);
-    json_put_int(out, "step", artifact->step);
-    json_put_str(out, "path", artifact->path);
-    json_put_str(out, "digest", artifact->blob.digest);
-    json_put_int(out, "size", artifact->blob.size);
-    json_put_str(out, "status", promotion->at ? "promoted" : "pending");
-    json_put_str(out, "promoted_by", promotion->at ? promotion->author : NULL);
-    json_put_time(out, "promoted_at", promotion->at);
-    json_close(out, '}');
 }

@@ -1,6 +1,6 @@
 /*
  * The files that steps left in /outputs. The journal lists them, and an artifact's id says where,
- * so only promotions are stored apart. These read a run's journal: call them in a store job. For a
+ * so only promotions are stored apart. Call these in a store job. For a
  * run's list, see view_artifacts().
  */
 #pragma once
@@ -24,14 +24,12 @@ int artifact_find(struct db *db, const char *id, struct artifact *artifact, stru
  * updates `promotion`. */
 int artifact_promote(struct db *db, struct artifact *artifact, const char *author,
                      struct error *err);
-/* As the API shows it. */
-void artifact_write(struct buf *out, const struct artifact *artifact);
 
 /* Returns 0 to go on, 1 to stop, or -1 to fail. */
 typedef int artifact_visitor(void *arg, const struct artifact *artifact, struct error *err);
 
 /* Visits a step's artifacts in order, and returns what the last visit did. */
-int artifacts_of_step(struct db *db, const struct record *record, const struct step *step,
+int artifacts_of_step(struct db *db, const char *run, const struct step *step,
                       artifact_visitor *visit, void *arg, struct error *err);
 
 /* Gives the run that an artifact's id belongs to. False if the id has another form. */

@@ -5,7 +5,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <openssl/evp.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -24,7 +23,7 @@ struct blob_draft {
     const struct blobs *blobs;
     char *path; /* NULL while there is no file to remove. */
     int fd;
-    EVP_MD_CTX *hash;
+    struct sha256 *hash;
     struct blob blob;
 };
 
@@ -33,34 +32,9 @@ struct blob_source {
     struct blob blob;
     int64_t offset;
     int fd;
-    EVP_MD_CTX *hash;
+    struct sha256 *hash;
     bool ended;
 };
-
-/* Only a lack of memory fails OpenSSL's digests. */
-static EVP_MD_CTX *hash_new(void)
-{
-    EVP_MD_CTX *hash = EVP_MD_CTX_new();
-
-    if (!hash || !EVP_DigestInit_ex(hash, EVP_sha256(), NULL))
-        abort();
-    return hash;
-}
-
-static void hash_add(EVP_MD_CTX *hash, const void *bytes, size_t len)
-{
-    if (!EVP_DigestUpdate(hash, bytes, len))
-        abort();
-}
-
-static void hash_end(EVP_MD_CTX *hash, char out[DIGEST_SIZE])
-{
-    unsigned char digest[32];
-
-    if (!EVP_DigestFinal_ex(hash, digest, NULL))
-        abort();
-    hex_encode(digest, sizeof(digest), out);
-}
 
 static int remove_drafts(const char *path, struct error *err)
 {
@@ -135,7 +109,7 @@ struct blob_draft *blob_draft_new(const struct blobs *blobs)
 {
     struct blob_draft *draft = xalloc(sizeof(*draft));
 
-    *draft = (struct blob_draft){.blobs = blobs, .fd = -1, .hash = hash_new()};
+    *draft = (struct blob_draft){.blobs = blobs, .fd = -1, .hash = sha256_new()};
     return draft;
 }
 
@@ -162,7 +136,7 @@ int blob_draft_add(struct blob_draft *draft, const void *bytes, size_t len, stru
         return -1;
     if (draft->blobs && file_write_all(draft->fd, bytes, len) < 0)
         return error_errno(err, "cannot write a file in the data directory");
-    hash_add(draft->hash, bytes, len);
+    sha256_add(draft->hash, bytes, len);
     draft->blob.size += (int64_t)len;
     return 0;
 }
@@ -175,7 +149,7 @@ int blob_draft_end(struct blob_draft *draft, struct blob *blob, struct error *er
         return error_errno(err, "cannot write a file in the data directory");
     close_indirect(&draft->fd);
     draft->fd = -1;
-    hash_end(draft->hash, draft->blob.digest);
+    sha256_end(draft->hash, draft->blob.digest);
     *blob = draft->blob;
     return 0;
 }
@@ -204,7 +178,7 @@ void blob_draft_free(struct blob_draft *draft)
     if (draft->path)
         unlink(draft->path);
     free(draft->path);
-    EVP_MD_CTX_free(draft->hash);
+    sha256_free(draft->hash);
     free(draft);
 }
 
@@ -212,7 +186,7 @@ struct blob_source *blob_source_new(const struct blobs *blobs, const struct blob
 {
     struct blob_source *source = xalloc(sizeof(*source));
 
-    *source = (struct blob_source){.blobs = blobs, .blob = *blob, .fd = -1, .hash = hash_new()};
+    *source = (struct blob_source){.blobs = blobs, .blob = *blob, .fd = -1, .hash = sha256_new()};
     return source;
 }
 
@@ -253,7 +227,7 @@ int blob_source_read(struct blob_source *source, struct buf *out, struct error *
         if (got <= 0)
             return got ? error_errno(err, "cannot read the file %s", source->blob.digest)
                        : damaged(source, "has changed in size", err);
-        hash_add(source->hash, chunk, (size_t)got);
+        sha256_add(source->hash, chunk, (size_t)got);
         buf_add(out, chunk, (size_t)got);
         source->offset += got;
         left -= (size_t)got;
@@ -261,7 +235,7 @@ int blob_source_read(struct blob_source *source, struct buf *out, struct error *
     if (source->offset < source->blob.size)
         return 1;
     source->ended = true;
-    hash_end(source->hash, digest);
+    sha256_end(source->hash, digest);
     if (strcmp(digest, source->blob.digest) != 0)
         return damaged(source, "does not match its digest, so it was changed", err);
     return out->len > start;
@@ -272,6 +246,6 @@ void blob_source_free(struct blob_source *source)
     if (!source)
         return;
     close_indirect(&source->fd);
-    EVP_MD_CTX_free(source->hash);
+    sha256_free(source->hash);
     free(source);
 }

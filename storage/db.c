@@ -127,6 +127,22 @@ int db_script(struct db *db, const char *sql, struct error *err)
     return sqlite3_exec(db->handle, sql, NULL, NULL, NULL) == SQLITE_OK ? 0 : fail(db, err);
 }
 
+int db_read_range(struct db *db, const char *table, const char *column, int64_t rowid,
+                  size_t offset, size_t len, struct buf *out, struct error *err)
+{
+    sqlite3_blob *blob = NULL;
+
+    if (sqlite3_blob_open(db->handle, "main", table, column, rowid, 0, &blob) != SQLITE_OK)
+        return fail(db, err);
+    int status = offset + len <= (size_t)sqlite3_blob_bytes(blob);
+    char *to = buf_reserve(out, status ? len : 0);
+    if (status && sqlite3_blob_read(blob, to, (int)len, (int)offset) != SQLITE_OK)
+        status = fail(db, err);
+    buf_end_at(out, status > 0 ? to + len : to);
+    sqlite3_blob_close(blob);
+    return status;
+}
+
 bool db_in_transaction(struct db *db)
 {
     return !sqlite3_get_autocommit(db->handle);

@@ -22,6 +22,10 @@ int db_step(struct db *db, sqlite3_stmt *stmt, struct error *err);
 /* Runs one statement to its end. */
 int db_run(struct db *db, struct error *err, const char *sql, const char *types, ...);
 int db_script(struct db *db, const char *sql, struct error *err);
+/* Appends `len` bytes of a stored text, and reads no more of it than it must. Returns whether the
+ * text has that many; or -1. */
+int db_read_range(struct db *db, const char *table, const char *column, int64_t rowid,
+                  size_t offset, size_t len, struct buf *out, struct error *err);
 bool db_in_transaction(struct db *db);
 
 /* "" for NULL. Valid until the next step. */

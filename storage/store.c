@@ -6,6 +6,7 @@
 #include "base/mem.h"
 #include "storage/db.h"
 #include "storage/schema.h"
+#include "storage/tables/steps.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,8 +16,8 @@
 #include <unistd.h>
 
 #define READERS 4
-#define LOOKUPS 2 /* Of which a project takes one. */
-#define CONNECTIONS (READERS + LOOKUPS)
+#define LOOKUPS 2                           /* Of which a project takes one. */
+#define CONNECTIONS (READERS + LOOKUPS + 1) /* With one for long reads. */
 #define MAX_GROUP 256
 #define DOUBT_MS 30000
 
@@ -43,7 +44,7 @@ struct store {
     char *instance;
     int lock_fd;
     struct db *write_db;
-    struct offload *writer, *readers, *lookups;
+    struct offload *writer, *readers, *lookups, *long_reader;
     _Atomic int64_t doubted_until_ms; /* After a failed commit. */
 
     pthread_mutex_t mutex;        /* Guards the rest. */
@@ -170,10 +171,17 @@ void store_lookup(struct store *store, const char *project, store_job *job, stor
     offload_run(store->lookups, project, read_one, complete_job, job_new(store, job, done, arg));
 }
 
+void store_read_long(struct store *store, const char *project, store_job *job, store_done *done,
+                     void *arg)
+{
+    offload_run(store->long_reader, project, read_one, complete_job,
+                job_new(store, job, done, arg));
+}
+
 void store_drain(struct store *store)
 {
     while (offload_drain(store->writer) || offload_drain(store->readers) ||
-           offload_drain(store->lookups))
+           offload_drain(store->long_reader) || offload_drain(store->lookups))
         continue;
 }
 
@@ -235,7 +243,7 @@ static int prepare_database(struct store *store, struct db *db, struct error *er
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY;"
             "PRAGMA journal_size_limit = 67108864;",
             err) < 0 ||
-        schema_migrate(db, err) < 0)
+        schema_migrate(db, err) < 0 || steps_build_index(db, err) < 0)
         return -1;
     scoped_stmt sqlite3_stmt *stmt =
         db_query(db, err, "SELECT value FROM meta WHERE name = 'instance'", "");
@@ -268,7 +276,8 @@ static int start(struct store *store, struct event_base *base, struct error *err
     store->writer = offload_new(base, 1, err);
     store->readers = store->writer ? offload_new(base, READERS, err) : NULL;
     store->lookups = store->readers ? offload_new(base, LOOKUPS, err) : NULL;
-    return store->lookups ? 0 : -1;
+    store->long_reader = store->lookups ? offload_new(base, 1, err) : NULL;
+    return store->long_reader ? 0 : -1;
 }
 
 struct store *store_open(struct event_base *base, const char *directory, struct error *err)
@@ -289,6 +298,7 @@ void store_close(struct store *store)
         return;
     store_drain(store);
     offload_free(store->lookups);
+    offload_free(store->long_reader);
     offload_free(store->readers);
     offload_free(store->writer);
     while (store->idle_count)

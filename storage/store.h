@@ -37,6 +37,9 @@ void store_read(struct store *store, const char *project, store_job *job, store_
 /* The same for a few rows found by their keys. It waits behind no store_read(). */
 void store_lookup(struct store *store, const char *project, store_job *job, store_done *done,
                   void *arg);
+/* The same for a job that reads whole journals. One runs at a time, which bounds their memory. */
+void store_read_long(struct store *store, const char *project, store_job *job, store_done *done,
+                     void *arg);
 /* A read on the caller's own thread, for the server's start, before the loop runs. */
 int store_read_at_start(struct store *store, store_job *job, void *arg, struct error *err);
 

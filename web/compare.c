@@ -127,7 +127,8 @@ static void write_comparison(struct html *out, struct record *const runs[2])
 
 static int write_chooser(struct page *page, const char *other, struct error *err)
 {
-    const struct view_query query = {.family = page->record->family, .limit = MAX_SUGGESTIONS};
+    scoped_free char *family = json_strdup(json_get(page->run, "family"));
+    const struct view_query query = {.family = family, .limit = MAX_SUGGESTIONS};
     scoped_buf struct buf list = {0};
 
     if (access_view(page->db, &page->request->caller, view_runs, query, &list, err) < 0)
@@ -162,8 +163,10 @@ int compare_page(struct page *page, struct error *err)
         return 0;
     }
     scoped_record struct record *other = access_record(page->db, &page->request->caller, id, err);
-    if (other)
-        write_comparison(&page->body, (struct record *const[]){other, page->record});
+    scoped_record struct record *own =
+        other ? access_record(page->db, &page->request->caller, page->id, err) : NULL;
+    if (own)
+        write_comparison(&page->body, (struct record *const[]){other, own});
     else if (err->kind == ERR_NOT_FOUND)
         page->fault = *err;
     else

@@ -4,22 +4,31 @@
 #include "web/pages.h"
 #include "web/show.h"
 
-static void write_tool(struct page *page, struct json target)
+static void write_tool(struct page *page, struct json tools, struct json target)
 {
-    json_each (tool, page->record->tools)
+    json_each (tool, tools)
         if (json_same(json_get(tool, "name"), target))
             show_prose(&page->body, json_get(tool, "description"), SHOW_BRIEF);
 }
 
-static void write_subject(struct page *page, struct json waiting, const struct step *step)
+static int write_subject(struct page *page, struct json waiting, struct error *err)
 {
     struct html *out = &page->body;
     struct json target = json_get(waiting, "target"), intent = json_get(waiting, "intent");
+    scoped_part struct run_part last = {0};
+    scoped_buf struct buf tools_holder = {0}, code_holder = {0};
+    struct json tools, code = json_get(waiting, "code");
     bool whole = true;
 
     if (json_present(target)) {
+        if (steps_read(page->db, page->id, page->size.steps, &last, err) < 0 ||
+            page_read_member(page, json_get(last.step.start, "code"), &code_holder, &code, err) <
+                0 ||
+            page_read_member(page, json_get(page->created, "tools"), &tools_holder, &tools, err) <
+                0)
+            return -1;
         html(out, "<p class=\"caption\">Call</p><div class=\"target\"><code>{}</code>", target);
-        write_tool(page, target);
+        write_tool(page, tools, target);
         html(out, "</div>");
         whole = show_value(out, "Arguments", json_get(waiting, "arguments"), SHOW_FULL);
     }
@@ -30,17 +39,16 @@ static void write_subject(struct page *page, struct json waiting, const struct s
         html(out, "<p class=\"caption\">What the model says the step is for</p>");
         show_prose(out, intent, SHOW_BRIEF);
     }
-    whole &=
-        show_code(out, json_present(target) ? "The code that makes the call" : "Code",
-                  json_present(target) ? json_get(step->start, "code") : json_get(waiting, "code"),
-                  SHOW_FULL);
+    whole &= show_code(out, json_present(target) ? "The code that makes the call" : "Code", code,
+                       SHOW_FULL);
     write_diff(out, waiting, SHOW_FULL);
     if (!whole)
         html(out,
              "<p class=\"notice bad\"><strong>This is too large to show in full.</strong> "
              "<a href=\"/runs/{}/steps/{}/json\">Download the step</a> and read it before you "
              "decide.</p>",
-             page->id, step->number);
+             page->id, page->size.steps);
+    return 0;
 }
 
 static void write_comparison(struct page *page, struct json waiting)
@@ -74,10 +82,11 @@ static void write_form(struct page *page, struct json waiting, bool in_doubt)
          page->id, json_get(waiting, "id"));
     form_token(out, page);
     /* Not one-line fields, where Enter would press the first button. */
-    field_area(page,
-               (struct field){"comment", "Comment (optional)",
-                              json_present(page->record->script) ? NULL : "The model sees it.",
-                              .fresh = fresh});
+    field_area(page, (struct field){"comment", "Comment (optional)",
+                                    json_present(json_get(page->created, "script"))
+                                        ? NULL
+                                        : "The model sees it.",
+                                    .fresh = fresh});
     if (in_doubt) {
         field_area(page,
                    (struct field){"result", "Result, if it happened",
@@ -117,27 +126,27 @@ bool waits_for_caller(struct json waiting)
            json_is(json_get(waiting, "reason"), "call");
 }
 
-void write_decision(struct page *page)
+int write_decision(struct page *page, struct error *err)
 {
     struct html *out = &page->body;
     struct json waiting = json_get(page->run, "waiting");
-    const struct step *step = record_last_step(page->record);
+    int step = page->size.steps;
     bool in_doubt = json_is(json_get(waiting, "reason"), "effect_in_doubt");
 
     if (!step || waits_for_caller(waiting)) {
         html(out, "<section class=\"card outcome warn\"><h2>Waiting for the program that started "
                   "it</h2></section>");
-        return;
+        return 0;
     }
     html(out, "<section class=\"card outcome warn\" id=\"decision\"><h2>");
     if (in_doubt)
-        html(out, "Did this write of step {} take place?", step->number);
+        html(out, "Did this write of step {} take place?", step);
     else if (json_present(json_get(waiting, "question")))
-        html(out, "Step {} asks a question", step->number);
+        html(out, "Step {} asks a question", step);
     else if (json_present(json_get(waiting, "target")))
-        html(out, "Step {} asks to make a call", step->number);
+        html(out, "Step {} asks to make a call", step);
     else
-        html(out, "Step {} asks to run this code", step->number);
+        html(out, "Step {} asks to run this code", step);
     html(out, "</h2>");
     show_prose(out, json_get(waiting, json_get(waiting, "question").text ? "question" : "message"),
                SHOW_FULL);
@@ -147,12 +156,14 @@ void write_decision(struct page *page)
         html(out, ".</p>");
     }
     if (!json_get(waiting, "question").text) {
-        write_subject(page, waiting, step);
+        if (write_subject(page, waiting, err) < 0)
+            return -1;
         write_comparison(page, waiting);
     }
     if (page_may_review(page))
         write_form(page, waiting, in_doubt);
     html(out, "</section>");
+    return 0;
 }
 
 int decision_read(struct page *page, struct error *err)

@@ -1,5 +1,4 @@
 /* Beside a run's steps: its figures, whether its record is sound, its inputs, grants and family. */
-#include "server/archive/verify.h"
 #include "web/access.h"
 #include "web/pages.h"
 #include "web/show.h"
@@ -7,42 +6,42 @@
 #define MAX_INPUTS 50
 #define MAX_RELATIVES 12
 
-static int write_verification(struct page *page, struct error *err)
+static void write_verification(struct page *page, const struct verification *found)
 {
-    struct verification found = {0};
     struct html *out = &page->body;
-    int status = verify_journal(page->db, page->id, page->web->public_key, &found, err);
 
     html(out, "<dt>Journal</dt><dd>");
-    if (found.problem.code)
-        html(out, "<span class=\"badge bad\">not valid</span> {}", found.problem.message);
-    else if (found.sealed)
-        html(out, "<span class=\"badge good\">verified</span> {} events, signed", found.events);
+    if (!found)
+        html(out, "{} events, not checked as a whole. <a href=\"/runs/{}?verify=1\">Verify</a>",
+             page->size.events, page->id);
+    else if (found->problem.code)
+        html(out, "<span class=\"badge bad\">not valid</span> {}", found->problem.message);
+    else if (found->sealed)
+        html(out, "<span class=\"badge good\">verified</span> {} events, signed", found->events);
     else
-        html(out, "{} events; signed when the run ends", found.events);
+        html(out, "{} events; signed when the run ends", found->events);
     html(out, "</dd>");
-    verification_free(&found);
-    return status;
 }
 
 static void write_figures(struct page *page)
 {
     struct html *out = &page->body;
-    const struct record *record = page->record;
-    struct json sandbox = record->sandbox, imported = json_get(page->run, "imported");
+    struct json run = page->run, agent = json_get(run, "agent"), usage = json_get(run, "usage");
+    struct json sandbox = json_get(run, "sandbox"), imported = json_get(run, "imported");
 
-    if (record_ended(record)) {
+    if (json_present(json_get(run, "finished_at"))) {
         html(out, "<dt>Took</dt><dd>");
-        show_duration(out, record->events[record->event_count - 1].at - record->events[0].at);
+        show_duration(out, json_time(json_get(run, "finished_at")) -
+                               json_time(json_get(run, "created_at")));
         html(out, "</dd>");
     }
-    if (!json_present(record->script))
+    if (!json_present(json_get(page->created, "script")))
         html(out, "<dt>Model</dt><dd>{}</dd><dt>Tokens</dt><dd>{} in, {} out</dd>",
-             json_get(record->agent, "model"), record->usage.input_tokens,
-             record->usage.output_tokens);
-    if (record->usage.priced)
-        html(out, "<dt>Cost</dt><dd>${}</dd>", json_get(json_get(page->run, "usage"), "cost_usd"));
-    html(out, "<dt>Runtime</dt><dd>{}</dd>", json_get(record->agent, "runtime"));
+             json_get(agent, "model"), json_get(usage, "input_tokens"),
+             json_get(usage, "output_tokens"));
+    if (json_present(json_get(usage, "cost_usd")))
+        html(out, "<dt>Cost</dt><dd>${}</dd>", json_get(usage, "cost_usd"));
+    html(out, "<dt>Runtime</dt><dd>{}</dd>", json_get(agent, "runtime"));
     if (json_present(sandbox))
         html(out, "<dt>Sandbox</dt><dd>{}, Python {}</dd>", json_get(sandbox, "backend"),
              json_get(sandbox, "python"));
@@ -73,7 +72,7 @@ static void write_input_files(struct html *out, struct json files)
 
 static void write_filled(struct html *out, const char *caption, struct json value)
 {
-    if (json_count(value))
+    if (json_count(value) || json_type(value) == JSON_STRING) /* A placeholder. */
         show_value(out, caption, value, SHOW_BRIEF);
 }
 
@@ -82,11 +81,12 @@ static void write_inputs(struct page *page)
     struct html part = {0};
     struct json files = json_get(page->run, "inputs");
 
-    write_filled(&part, "Variables", json_get(page->record->created, "variables"));
+    write_filled(&part, "Variables", json_get(page->created, "variables"));
     if (json_count(files))
         write_input_files(&part, files);
     write_filled(&part, "Corpora", json_get(page->run, "corpora"));
-    show_text(&part, "Instructions", json_get(page->record->agent, "instructions"), SHOW_BRIEF);
+    show_text(&part, "Instructions", json_get(json_get(page->run, "agent"), "instructions"),
+              SHOW_BRIEF);
     write_filled(&part, "Metadata", json_get(page->run, "metadata"));
     if (part.markup.len) {
         html(&page->body, "<section><h2>Inputs</h2>");
@@ -98,7 +98,8 @@ static void write_inputs(struct page *page)
 
 static int write_family(struct page *page, struct error *err)
 {
-    const struct view_query query = {.family = page->record->family, .limit = MAX_RELATIVES};
+    scoped_free char *family = json_strdup(json_get(page->run, "family"));
+    const struct view_query query = {.family = family, .limit = MAX_RELATIVES};
     scoped_buf struct buf list = {0};
     struct html *out = &page->body;
 
@@ -125,12 +126,11 @@ static int write_family(struct page *page, struct error *err)
     return 0;
 }
 
-int write_facts(struct page *page, struct error *err)
+int write_facts(struct page *page, const struct verification *found, struct error *err)
 {
     html(&page->body, "<section><h2>Details</h2><dl>");
     write_figures(page);
-    if (write_verification(page, err) < 0)
-        return -1;
+    write_verification(page, found);
     html(&page->body, "</dl></section>");
     if (write_family(page, err) < 0)
         return -1;

@@ -2,7 +2,7 @@
 #include "base/base64.h"
 #include "server/archive/export.h"
 #include "server/http/download.h"
-#include "server/views/render.h"
+#include "server/views/listing.h"
 #include "storage/artifacts.h"
 #include "storage/store.h"
 #include "web/access.h"
@@ -49,18 +49,18 @@ static const char *image_type_of(const struct page *page, const struct blob *blo
     return status > 0 ? image_type(&start) : NULL;
 }
 
-struct listing {
+struct file_list {
     struct page *page;
     size_t room;
 };
 
 static int write_file(void *arg, const struct artifact *file, struct error *err)
 {
-    struct listing *listing = arg;
-    struct page *page = listing->page;
+    struct file_list *list = arg;
+    struct page *page = list->page;
     struct html *out = &page->body;
 
-    if (!listing->room--)
+    if (!list->room--)
         return 1;
     html(out, "<div class=\"file\" id=\"{}\">", file->id);
     if (page->looks++ < MAX_LOOKS && image_type_of(page, &file->blob))
@@ -86,15 +86,15 @@ int write_step_files(struct page *page, const struct step *step, bool brief, str
 {
     struct json skipped = json_get(step->outcome, "skipped_outputs");
     size_t count = json_count(step->artifacts);
-    struct listing listing = {page, brief ? BRIEF_FILES : count};
+    struct file_list list = {page, brief ? BRIEF_FILES : count};
 
     if (count)
         html(&page->body, "<p class=\"caption\">Files</p>");
-    if (artifacts_of_step(page->db, page->record, step, write_file, &listing, err) < 0)
+    if (artifacts_of_step(page->db, page->id, step, write_file, &list, err) < 0)
         return -1;
     if (brief && count > BRIEF_FILES)
         html(&page->body, "<p class=\"quiet\">And {} more.</p>", count - BRIEF_FILES);
-    if (json_count(skipped))
+    if (json_count(skipped) || json_type(skipped) == JSON_STRING) /* A placeholder. */
         show_value(&page->body, "Files that were not kept", skipped, SHOW_BRIEF);
     return 0;
 }
@@ -126,12 +126,12 @@ void write_step_images(struct page *page, const struct step *step, bool shown_by
 
 void write_task_images(struct page *page)
 {
-    size_t count = json_count(json_get(page->record->created, "images"));
+    size_t count = json_count(json_get(page->created, "images"));
 
     if (!count)
         return;
     html(&page->body, "<section class=\"card\"><h2>Images in the {}task</h2>",
-         page->record->earlier_steps ? "first " : "");
+         json_int(json_get(page->run, "earlier_steps"), 0) ? "first " : "");
     for (size_t number = 1; number <= count; number++)
         html(&page->body,
              "<div class=\"file\"><img loading=\"lazy\" src=\"/runs/{}/images/{}\" "
@@ -168,6 +168,7 @@ struct fetch {
     struct artifact file;
     const char *type;
     struct buf bytes;
+    int step; /* To be sent as JSON, or 0. */
 };
 
 static int read_file(struct db *db, void *arg, struct error *err)
@@ -198,14 +199,12 @@ static int read_image(struct db *db, void *arg, struct error *err)
 static int read_step(struct db *db, void *arg, struct error *err)
 {
     struct fetch *fetch = arg;
+    scoped_part struct run_part part = {0};
 
     fetch->page->db = db;
-    const struct step *step = page_load_step(fetch->page, err);
-    if (!step)
-        return -1;
-    fetch->type = "application/json";
-    render_step(&fetch->bytes, fetch->page->record, step, step->artifacts);
-    return 0;
+    int status = page_load_step(fetch->page, &part, err);
+    fetch->step = part.step.number;
+    return status;
 }
 
 /* An image in the journal: a step's if the path names one, and otherwise the task's. */
@@ -214,16 +213,20 @@ static int read_journal_image(struct db *db, void *arg, struct error *err)
     struct fetch *fetch = arg;
     struct page *page = fetch->page;
     bool of_step = query_get(&page->request->segments, "step") != NULL;
+    scoped_part struct run_part part = {0};
+    scoped_buf struct buf holder = {0};
     int number = 0;
 
     page->db = db;
-    const struct step *step = of_step ? page_load_step(page, err) : NULL;
-    if ((of_step ? !step : page_load_run(page, err) < 0) ||
+    if ((of_step ? page_load_step(page, &part, err) : page_load_run(page, err)) < 0 ||
         query_int(&page->request->segments, "image", 1, INT_MAX, &number, err) < 0)
         return -1;
     size_t index = (size_t)number - 1;
-    scoped_free char *url = json_strdup(
-        step ? step_image(step, index) : json_at(json_get(page->record->created, "images"), index));
+    struct json image =
+        of_step ? step_image(&part.step, index) : json_at(json_get(page->created, "images"), index);
+    if (page_read_member(page, image, &holder, &image, err) < 0)
+        return -1;
+    scoped_free char *url = json_strdup(image);
     const char *comma = url ? strchr(url, ',') : NULL;
     if (comma && base64_decode(&fetch->bytes, comma + 1, strlen(comma + 1)))
         fetch->type = image_type(&fetch->bytes);
@@ -232,17 +235,29 @@ static int read_journal_image(struct db *db, void *arg, struct error *err)
                : error_set(err, ERR_NOT_FOUND, "not_found", "there is no such raster image");
 }
 
+static void send_step(struct page *page, int number)
+{
+    download_reply(page->request, page->web->store,
+                   &(struct download){NULL, "application/json", listing_read, listing_free,
+                                      listing_of_step(page->id, number)});
+    page_free(page);
+}
+
 static void on_fetched(void *arg, const struct error *err)
 {
     struct fetch *fetch = arg;
     struct request *request = fetch->page->request;
 
-    if (err) {
-        page_fail(fetch->page, err);
-    } else if (fetch->type) {
-        page_free(fetch->page);
+    if (!err && (fetch->type || fetch->step)) {
         request_set_header(request, "Content-Security-Policy", "default-src 'none'; sandbox");
         request_set_header(request, "Cross-Origin-Resource-Policy", "same-origin");
+    }
+    if (err) {
+        page_fail(fetch->page, err);
+    } else if (fetch->step) {
+        send_step(fetch->page, fetch->step);
+    } else if (fetch->type) {
+        page_free(fetch->page);
         request_reply(request, 200, fetch->type, &fetch->bytes);
     } else {
         download_blob(request, fetch->page->web->blobs, &fetch->file.blob, fetch->file.path);
@@ -281,24 +296,14 @@ int step_download(struct request *request, void *web, struct error *err)
     return fetch_with(read_step, request, web);
 }
 
-static void read_export(void *exporter, blob_piece *done, void *arg)
-{
-    exporter_read(exporter, done, arg);
-}
-
-static void free_export(void *exporter)
-{
-    exporter_free(exporter);
-}
-
 int run_download(struct request *request, void *context, struct error *err)
 {
     const struct web *web = context;
     const char *id = query_get(&request->segments, "id");
     scoped_free char *name = xprintf("%s.jsonl", id);
 
-    download_reply(request, &(struct download){
-                                name, "application/x-ndjson", -1, read_export, free_export,
-                                exporter_new(web->store, web->blobs, request->caller.project, id)});
+    download_reply(request, web->store,
+                   &(struct download){name, "application/x-ndjson", export_read, export_free,
+                                      export_new(web->blobs, id)});
     return 0;
 }

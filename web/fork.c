@@ -48,20 +48,12 @@ static void write_plan(struct html *out, struct json plan, int from_step)
     html(out, "</section></aside>");
 }
 
-static struct json code_of(const struct record *record, int number)
-{
-    const struct step *step = record_step(record, number);
-
-    return step ? step_code(step) : json_at(record->script, (size_t)number - 1);
-}
-
-static void write_editor(struct page *page, struct json plan, int from_step)
+static void write_editor(struct page *page, struct json plan, int from_step, struct json code,
+                         struct json error)
 {
     struct html *out = &page->body;
-    const struct step *step = record_step(page->record, from_step);
-    struct json error = json_get(step ? step->outcome : (struct json){0}, "error");
-    struct json traceback = json_get(error, "traceback"), code = code_of(page->record, from_step);
-    bool has_model = !json_present(page->record->script);
+    struct json traceback = json_get(error, "traceback");
+    bool has_model = !json_present(json_get(page->created, "script"));
     bool asks = json_is(json_get(plan, "writes"), "ask");
 
     html(out,
@@ -97,7 +89,9 @@ int fork_page(struct page *page, struct error *err)
 {
     const struct query *fields = page->typed.count ? &page->typed : &page->request->query;
     scoped_buf struct buf body = {0};
-    scoped_buf struct buf plan = {0};
+    scoped_buf struct buf plan = {0}, holder = {0};
+    scoped_part struct run_part part = {0};
+    struct json code;
     int from_step = 0;
 
     if (page_load_run(page, err) < 0 ||
@@ -112,6 +106,13 @@ int fork_page(struct page *page, struct error *err)
                     (struct view_query){.run = page->id, .body = json_of(&body)}, &plan, err) < 0)
         return -1;
     from_step = (int)json_int(json_get(json_of(&plan), "from_step"), 1);
+    bool has_step = from_step <= page->size.steps;
+    if ((has_step && steps_read(page->db, page->id, from_step, &part, err) < 0) ||
+        page_read_member(page, has_step ? step_code(&part.step) : json_get(page->created, "script"),
+                         &holder, &code, err) < 0)
+        return -1;
+    if (!has_step)
+        code = json_at(code, (size_t)from_step - 1);
     write_run_heading(page, "Fork");
     html(&page->body, "<div class=\"columns aside-first\">");
     write_plan(&page->body, json_of(&plan), from_step);
@@ -119,8 +120,8 @@ int fork_page(struct page *page, struct error *err)
          "<div><form class=\"filters\" action=\"/runs/{}/fork\"><label>Fork "
          "from step <input type=\"number\" name=\"from_step\" value=\"{}\" min=\"1\" max=\"{}\">"
          "</label><button>Show</button></form>",
-         page->id, from_step, page->record->step_count + 1);
-    write_editor(page, json_of(&plan), from_step);
+         page->id, from_step, page->size.steps + 1);
+    write_editor(page, json_of(&plan), from_step, code, json_get(part.step.outcome, "error"));
     html(&page->body, "</div></div>");
     return 0;
 }

@@ -2,6 +2,7 @@
 
 #include "base/mem.h"
 #include "base/text.h"
+#include "server/journal/outline.h"
 
 #include <assert.h>
 #include <ctype.h>
@@ -124,7 +125,7 @@ static void put_value(struct buf *out, enum place place, struct html_value value
     else if (value.type == HTML_REAL)
         buf_printf(&text, "%.2f", value.real);
     else if (value.type == HTML_JSON && json_type(json) == JSON_STRING)
-        json_decode(json, &text);
+        outline_decode(json, &text);
     else if (value.type == HTML_TEXT || json_present(json))
         buf_add(&text, value.text, value.len);
     if (place == IN_URL)

@@ -1,10 +1,13 @@
 #include "web/page.h"
 
+#include "base/json/fields.h"
+#include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
 #include "server/http/problem.h"
 #include "server/http/sessions.h"
 #include "storage/store.h"
+#include "storage/tables/outlines.h"
 #include "web/access.h"
 #include "web/form.h"
 #include "web/pages.h"
@@ -49,7 +52,7 @@ struct page *page_new(const struct web *web, struct request *request)
 void page_free(struct page *page)
 {
     query_free(&page->typed);
-    record_free(page->record);
+    free((char *)page->created.text);
     buf_free(&page->run_text);
     buf_free(&page->order);
     html_free(&page->body);
@@ -128,13 +131,31 @@ bool page_may_review(const struct page *page)
 int page_load_run(struct page *page, struct error *err)
 {
     const struct caller *caller = &page->request->caller;
+    struct journal_event first;
 
     if (access_view(page->db, caller, view_run, (struct view_query){.run = page->id},
                     &page->run_text, err) < 0)
         return -1;
     page->run = json_of(&page->run_text);
-    page->record = access_record(page->db, caller, page->id, err);
-    return page->record ? 0 : -1;
+    int status = choice_index(json_get(page->run, "status"), run_status_names);
+    page->status = status < 0 ? RUN_FAILED : (enum run_status)status;
+    if (steps_measure(page->db, page->id, &page->size, err) < 0 ||
+        outlines_get(page->db, page->id, 1, &first, err) < 0)
+        return -1;
+    page->created = first.data;
+    return 0;
+}
+
+int page_read_member(const struct page *page, struct json value, struct buf *holder,
+                     struct json *whole, struct error *err)
+{
+    json_open(holder, NULL, '{');
+    json_put(holder, "value", value);
+    json_close(holder, '}');
+    if (outlines_expand(page->db, page->id, holder, SIZE_MAX, err) < 0)
+        return -1;
+    *whole = json_get(json_of(holder), "value");
+    return 0;
 }
 
 static const struct page_kind *kind_of(const struct page *page)
@@ -147,10 +168,7 @@ static int write_page(struct db *db, void *arg, struct error *err)
     struct page *page = arg;
 
     page->db = db;
-    int status = kind_of(page)->write(page, err);
-    record_free(page->record); /* Here, as a large one takes time to free. */
-    page->record = NULL;
-    return status;
+    return kind_of(page)->write(page, err);
 }
 
 static void on_written(void *arg, const struct error *err)
@@ -163,11 +181,17 @@ static void on_written(void *arg, const struct error *err)
         page_send(page, page->fault.code ? problem_status(&page->fault) : 200);
 }
 
+static void start_writing(struct page *page)
+{
+    bool is_long = kind_of(page)->reads_journals || page_parameter(page, "verify");
+
+    (is_long ? store_read_long : store_read)(page->web->store, page->request->caller.project,
+                                             write_page, on_written, page);
+}
+
 int page_get(struct request *request, void *context, struct error *err)
 {
-    const struct web *web = context;
-
-    store_read(web->store, request->caller.project, write_page, on_written, page_new(web, request));
+    start_writing(page_new(context, request));
     return 0;
 }
 
@@ -194,7 +218,7 @@ int page_accept_form(struct page *page, struct error *err)
 static void refuse_form(struct page *page, const struct error *err)
 {
     page->fault = *err;
-    store_read(page->web->store, page->request->caller.project, write_page, on_written, page);
+    start_writing(page);
 }
 
 static void on_commanded(void *arg, const char *run, const struct error *err)

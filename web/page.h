@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "server/journal/record.h"
 #include "server/policy/catalog.h"
 #include "server/runner/runner.h"
+#include "storage/tables/steps.h"
 #include "web/html.h"
 #include "web/web.h"
 
@@ -22,7 +22,9 @@ struct page {
     bool is_foreign; /* The request came from another site. */
 
     /* Set by page_load_run(). */
-    struct record *record;
+    struct run_size size;
+    enum run_status status;
+    struct json created; /* An outline; see server/journal/outline.h. */
     struct json run;
     struct buf run_text;
 
@@ -46,6 +48,7 @@ struct page_kind {
     page_writer *read;
     runner_action *command;
     page_writer *change;
+    bool reads_journals; /* Whole ones, as does any page that is asked to `verify`. */
 };
 
 route_handler page_get, page_post;
@@ -63,6 +66,9 @@ int page_accept_form(struct page *page, struct error *err);
 const char *page_parameter(const struct page *page, const char *name);
 /* Loads the run in the path. After `journal_damaged`, `run` is still set. */
 int page_load_run(struct page *page, struct error *err);
+/* Gives a member of one of the run's outlines, with its large values. `holder` then owns it. */
+int page_read_member(const struct page *page, struct json value, struct buf *holder,
+                     struct json *whole, struct error *err);
 /* Whether to offer forms that change something. */
 bool page_may_write(const struct page *page);
 bool page_may_review(const struct page *page);

@@ -1,6 +1,7 @@
 /* The pages and forms that routes.c lists, and the larger parts that they share. */
 #pragma once
 
+#include "server/archive/verify.h"
 #include "web/page.h"
 
 #define AGENT_HINT "JSON to merge over the agent, such as {\"policy\": {\"memory_mb\": 1024}}."
@@ -20,8 +21,8 @@ route_handler file_image, journal_image, file_download, step_download, run_downl
 
 /* What the step ran, or else what was proposed for it. */
 struct json step_code(const struct step *step);
-/* As page_load_run(), and gives the step in the path. */
-const struct step *page_load_step(struct page *page, struct error *err);
+/* As page_load_run(), and reads the step in the path. */
+int page_load_step(struct page *page, struct run_part *part, struct error *err);
 
 /* These add to the page of a loaded run. */
 
@@ -29,15 +30,16 @@ const struct step *page_load_step(struct page *page, struct error *err);
 void write_run_heading(struct page *page, const char *subpage);
 /* Whether it is a program, not a person, that the run waits for. */
 bool waits_for_caller(struct json waiting);
-void write_decision(struct page *page);
-void write_timeline(struct page *page);
+int write_decision(struct page *page, struct error *err);
+int write_timeline(struct page *page, struct error *err);
 int write_steps(struct page *page, struct error *err);
 int write_step_files(struct page *page, const struct step *step, bool brief, struct error *err);
 /* Those that the step's code showed, or else those of the follow-up task before it. */
 void write_step_images(struct page *page, const struct step *step, bool shown_by_code);
 void write_task_images(struct page *page);
 int write_findings(struct page *page, bool with_form, struct error *err);
-int write_facts(struct page *page, struct error *err);
+/* `found` is NULL if the journal has not been verified. */
+int write_facts(struct page *page, const struct verification *found, struct error *err);
 
 /* What a step's code names, what a diff adds to that, or what the step used. */
 void write_capabilities(struct html *out, struct json preview);

@@ -55,16 +55,16 @@ void write_run_heading(struct page *page, const char *subpage)
 static void write_actions(struct page *page)
 {
     struct html *out = &page->body;
-    const struct record *record = page->record;
-    struct json source = json_get(json_present(record->fork) ? record->fork : record->replay, "of");
-    bool ended = record_ended(record);
+    struct json fork = json_get(page->run, "fork");
+    struct json source = json_get(json_present(fork) ? fork : json_get(page->run, "replay"), "of");
+    bool ended = page->status >= RUN_SUCCEEDED;
 
     html(out, "<div class=\"actions\">");
     if (page_may_write(page) && ended) {
         html(out,
              "<a class=\"button{}\" href=\"/runs/{}/fork\">Fork</a>"
              "<form method=\"post\" action=\"/runs/{}/replay\">",
-             MARKUP_IF(record->status == RUN_FAILED, " primary"), page->id, page->id);
+             MARKUP_IF(page->status == RUN_FAILED, " primary"), page->id, page->id);
         form_token(out, page);
         form_once(out);
         html(out, "<button>Replay</button></form>");
@@ -110,17 +110,10 @@ static void write_verdict(struct html *out, struct json replay)
 }
 
 /* What was done to the outside world is the first thing to know after the outcome. */
-static void write_effects(struct html *out, const struct record *record)
+static void write_effects(struct html *out, struct write_counts counts)
 {
-    int sent = 0, reused = 0, doubtful = 0;
+    int sent = counts.made, reused = counts.reused, doubtful = counts.in_doubt;
 
-    for (int i = 0; i < record->call_count; i++) {
-        const struct call *call = record->calls[i];
-        bool done = call->write && call->status == CALL_SUCCEEDED;
-        sent += done && !call->from_journal;
-        reused += done && call->from_journal;
-        doubtful += call->write && (call->status == CALL_UNKNOWN || call->status == CALL_SENT);
-    }
     if (!sent && !reused && !doubtful)
         return;
     html(out, "<p class=\"effects\">");
@@ -135,34 +128,40 @@ static void write_effects(struct html *out, const struct record *record)
     html(out, "</p>");
 }
 
-static void write_cause(struct page *page, struct json error)
+static int write_cause(struct page *page, struct json error, struct error *err)
 {
     struct html *out = &page->body;
-    const struct step *step = record_step(page->record, (int)json_int(json_get(error, "step"), 0));
-    const struct step *last = step ? step : record_last_step(page->record);
-    struct json raised = json_get(last ? last->outcome : (struct json){0}, "error");
+    int64_t named = json_int(json_get(error, "step"), 0);
+    int step = named >= 1 && named <= page->size.steps ? (int)named : 0;
+    scoped_part struct run_part last = {0};
 
-    html(out, "<h2>{}", page->record->status == RUN_FAILED ? "Failed" : "Cancelled");
+    if (page->size.steps &&
+        steps_read(page->db, page->id, step ? step : page->size.steps, &last, err) < 0)
+        return -1;
+    struct json raised = json_get(last.step.outcome, "error");
+    html(out, "<h2>{}", page->status == RUN_FAILED ? "Failed" : "Cancelled");
     if (step)
-        html(out, " at <a href=\"/runs/{}/steps/{}\">step {}</a>", page->id, step->number,
-             step->number);
+        html(out, " at <a href=\"/runs/{}/steps/{}\">step {}</a>", page->id, step, step);
     html(out, " <code class=\"quiet\">{}</code></h2>", json_get(error, "code"));
     show_prose(out, json_get(error, "message"), SHOW_BRIEF);
     show_text(out, "The last step's error", json_get(raised, "traceback"), SHOW_BRIEF);
-    if (!json_present(page->record->replay))
+    if (!json_present(json_get(page->run, "replay")))
         write_difference(out, json_get(error, "difference"));
+    return 0;
 }
 
-static void write_outcome(struct page *page)
+static int write_outcome(struct page *page, struct error *err)
 {
     struct html *out = &page->body;
     struct json answer = json_get(page->run, "answer");
-    enum run_status status = page->record->status;
+    enum run_status status = page->status;
+    struct write_counts counts;
 
     html(out, "<section class=\"card outcome{}{}\">", MARKUP_IF(status == RUN_SUCCEEDED, " good"),
          MARKUP_IF(status == RUN_FAILED, " bad"));
     if (status != RUN_SUCCEEDED) {
-        write_cause(page, json_get(page->run, "error"));
+        if (write_cause(page, json_get(page->run, "error"), err) < 0)
+            return -1;
         show_value(out, "Its best-effort answer", answer, OUTCOME_BYTES);
     } else {
         html(out, "<h2>Answer</h2>");
@@ -173,17 +172,20 @@ static void write_outcome(struct page *page)
         else
             html(out, "<p class=\"quiet\">None</p>");
     }
-    write_effects(out, page->record);
+    if (steps_count_writes(page->db, page->id, &counts, err) < 0)
+        return -1;
+    write_effects(out, counts);
     html(out, "</section>");
+    return 0;
 }
 
 static void write_progress(struct page *page)
 {
-    if (json_present(page->record->delay))
+    if (json_present(json_get(page->run, "sandbox_delay")))
         html(&page->body, "<p class=\"notice warn\">Waiting for a sandbox: {}</p>",
-             page->record->delay);
+             json_get(page->run, "sandbox_delay"));
     html(&page->body, "<p class=\"notice info\" role=\"status\">{} ",
-         page->record->status == RUN_QUEUED ? "Waiting for its turn." : "Running.");
+         page->status == RUN_QUEUED ? "Waiting for its turn." : "Running.");
     if (page->refreshes)
         html(&page->body, "This page refreshes itself. <a href=\"/runs/{}?paused=1\">Pause</a></p>",
              page->id);
@@ -205,6 +207,8 @@ static void write_unsent(struct page *page)
 
 static int write_damaged(struct page *page, const struct error *err)
 {
+    html_free(&page->body);
+    page->refreshes = false;
     write_run_heading(page, NULL);
     html(&page->body,
          "<section class=\"card outcome bad\"><h2>Its journal is damaged</h2><p>{}</p><p>What is "
@@ -213,28 +217,24 @@ static int write_damaged(struct page *page, const struct error *err)
     return 0;
 }
 
-int run_page(struct page *page, struct error *err)
+static int write_run(struct page *page, const struct verification *found, struct error *err)
 {
     struct html *out = &page->body;
+    enum run_status status = page->status;
 
-    if (page_load_run(page, err) < 0)
-        return strcmp(err->code, "journal_damaged") == 0 ? write_damaged(page, err) : -1;
-    enum run_status status = page->record->status;
     page->refreshes = status < RUN_WAITING && !page->request->query.count && !page->fault.code;
     html(out, "<div class=\"heading\"><div>");
     write_run_heading(page, NULL);
     html(out, "</div>");
     write_actions(page);
     html(out, "</div>");
-    if (!json_is(json_get(page->record->waiting, "id"), form_value(page, "id")))
+    if (!json_is(json_get(json_get(page->run, "waiting"), "id"), form_value(page, "id")))
         write_unsent(page);
     write_verdict(out, json_get(page->run, "replay"));
     if (status < RUN_WAITING)
         write_progress(page);
-    else if (status == RUN_WAITING)
-        write_decision(page);
-    else
-        write_outcome(page);
+    else if ((status == RUN_WAITING ? write_decision : write_outcome)(page, err) < 0)
+        return -1;
     html(out, "<div class=\"columns\"><div>");
     if (json_get(page->run, "task").len > TITLE_BYTES) {
         html(out, "<details class=\"card\"><summary>The whole task</summary>");
@@ -242,12 +242,31 @@ int run_page(struct page *page, struct error *err)
         html(out, "</details>");
     }
     write_task_images(page);
-    write_timeline(page);
-    if (write_steps(page, err) < 0 || write_findings(page, !page->refreshes, err) < 0)
+    if (write_timeline(page, err) < 0 || write_steps(page, err) < 0 ||
+        write_findings(page, !page->refreshes, err) < 0)
         return -1;
     html(out, "</div><aside>");
-    if (write_facts(page, err) < 0)
+    if (write_facts(page, found, err) < 0)
         return -1;
     html(out, "</aside></div>");
     return 0;
+}
+
+/* Verifying reads the whole journal, so a long one is verified only on request. */
+int run_page(struct page *page, struct error *err)
+{
+    struct verification found = {0};
+    int status = page_load_run(page, err);
+    bool verifies = page->size.is_short || page_parameter(page, "verify");
+
+    if (status == 0 && verifies)
+        status = verify_journal(page->db, page->id, page->web->public_key, &found, err);
+    if (status == 0 && found.first_bad_event)
+        status = error_set(err, ERR_CONFLICT, "journal_damaged", "%s", found.problem.message);
+    if (status == 0)
+        status = write_run(page, verifies ? &found : NULL, err);
+    verification_free(&found);
+    if (status < 0 && page->run.text && strcmp(err->code, "journal_damaged") == 0)
+        return write_damaged(page, err);
+    return status;
 }

@@ -65,9 +65,11 @@ static bool shortened(struct buf *out, struct json value, size_t limit)
 {
     scoped_buf struct buf text = {0};
 
-    if (json_type(value) == JSON_STRING)
-        json_decode(value, &text);
-    else if (json_present(value))
+    if (!outline_decode(value, &text)) {
+        buf_add(out, text.data, text.len);
+        return false;
+    }
+    if (json_type(value) != JSON_STRING && json_present(value))
         buf_add(&text, value.text, value.len);
     text_shorten(out, buf_str(&text), text.len, limit);
     return text.len <= limit;
@@ -158,7 +160,10 @@ bool show_diff(struct html *out, const char *caption, struct json diff, size_t l
 bool show_value(struct html *out, const char *caption, struct json value, size_t limit)
 {
     scoped_buf struct buf text = {0};
+    struct large_value large;
 
+    if (json_type(value) == JSON_STRING && outline_find(value, &large))
+        return show_text(out, caption, value, limit);
     if (!json_present(value))
         return true;
     if (value.len <= limit)
@@ -185,7 +190,7 @@ void show_excerpt(struct html *out, struct json value, size_t limit)
     scoped_buf struct buf text = {0};
 
     if (json_type(value) == JSON_STRING)
-        json_decode(value, &text);
+        outline_decode(value, &text);
     else if (value.len > SHOW_BRIEF)
         buf_add(&text, value.text, SHOW_BRIEF);
     else if (json_present(value))

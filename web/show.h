@@ -3,11 +3,14 @@
 #pragma once
 
 #include "base/mem.h"
+#include "server/journal/outline.h"
 #include "web/html.h"
 
 /* For each text among many, and for one that must be read in full. */
-#define SHOW_BRIEF (8 * KIB)
+#define SHOW_BRIEF OUTLINE_EXCERPT
 #define SHOW_FULL MIB
+/* A larger value is not read to be shown in full, and stays as brief as its outline has it. */
+#define SHOW_MAX_READ (6 * SHOW_FULL)
 
 bool show_prose(struct html *out, struct json text, size_t limit);
 /* These put a caption, unless it is NULL, over a block. They show nothing for null or "". */

@@ -1,5 +1,6 @@
 /* Steps: many in brief on a run's page, or one in full on its own. */
 #include "server/views/render.h"
+#include "storage/tables/outlines.h"
 #include "web/pages.h"
 #include "web/show.h"
 
@@ -15,6 +16,8 @@
 struct shown {
     struct page *page;
     const struct step *step;
+    bool sent;
+    struct json proposal;
     struct json json; /* As the API gives it. */
     size_t limit;
     bool whole;
@@ -61,24 +64,39 @@ static bool write_call(struct html *out, struct json call, size_t limit)
     return whole;
 }
 
-static void write_calls(struct shown *shown)
+/* In brief, what the outlines hold is enough. */
+static int complete(const struct shown *shown, struct buf *object, struct error *err)
 {
-    struct html *out = &shown->page->body;
-    int room = shown->limit == SHOW_BRIEF ? BRIEF_CALLS : INT_MAX, count = 0;
-    struct json calls = json_get(shown->json, "calls");
+    return shown->limit == SHOW_BRIEF
+               ? 0
+               : outlines_expand(shown->page->db, shown->page->id, object, SHOW_MAX_READ, err);
+}
 
-    if (shown->step->call_count)
+static int write_calls(struct shown *shown, struct error *err)
+{
+    struct page *page = shown->page;
+    struct html *out = &page->body;
+    const struct step *step = shown->step;
+    int room = shown->limit == SHOW_BRIEF ? BRIEF_CALLS : INT_MAX, count = 0;
+
+    if (step->call_count)
         html(out, "<p class=\"caption\">Calls</p>");
-    json_each (call, calls) {
-        if (count == room || (count && out->markup.len > PAGE_BYTES))
-            break;
-        shown->whole &= write_call(out, call, shown->limit);
+    while (count < step->call_count && count < room && (!count || out->markup.len <= PAGE_BYTES)) {
+        scoped_part struct run_part part = {0};
+        scoped_buf struct buf call = {0};
         count++;
+        if (steps_read_call(page->db, page->id, step->first_call + count, &part, err) < 0)
+            return -1;
+        render_call(&call, &part.call);
+        if (complete(shown, &call, err) < 0)
+            return -1;
+        shown->whole &= write_call(out, json_of(&call), shown->limit);
     }
-    if (count < shown->step->call_count) {
-        html(out, "<p class=\"quiet\">And {} more.</p>", shown->step->call_count - count);
+    if (count < step->call_count) {
+        html(out, "<p class=\"quiet\">And {} more.</p>", step->call_count - count);
         shown->whole = false;
     }
+    return 0;
 }
 
 static void write_summary(const struct shown *shown)
@@ -86,10 +104,7 @@ static void write_summary(const struct shown *shown)
     struct html *out = &shown->page->body;
     const struct step *step = shown->step;
     struct json usage = json_get(step->reply, "usage");
-    bool writes = false;
 
-    for (int i = 0; i < step->call_count; i++)
-        writes |= shown->page->record->calls[step->first_call + i]->sends > 0;
     html(out, "<summary><h3>Step {}</h3> ", step->number);
     if (step->from_journal)
         html(out, "<span class=\"badge plain\">from the journal</span> ");
@@ -97,7 +112,7 @@ static void write_summary(const struct shown *shown)
         html(out, "<span class=\"badge bad\">{}</span> ", step->killed ? "killed" : "error");
     if (step->final)
         html(out, "<span class=\"badge good\">answer</span> ");
-    if (writes)
+    if (shown->sent)
         html(out, "<span class=\"badge warn\">write</span> ");
     if (json_present(json_get(shown->json, "added")))
         html(out, "<span class=\"badge warn\">a change adds capabilities</span> ");
@@ -138,12 +153,14 @@ static void write_words(struct shown *shown)
     html(out, "<div class=\"quiet\">");
     shown->whole &= show_prose(out, reasoning, shown->limit);
     html(out, "</div>");
-    render_intent(&intent, NULL, shown->step);
+    if (!json_present(json_get(step, "proposed_code"))) {
+        shown->whole &= show_prose(out, json_get(step, "model_output"), shown->limit);
+        return;
+    }
+    bool is_shortened = outline_find(json_get(shown->proposal, "said"), &(struct large_value){0});
+    render_intent(&intent, NULL, &(struct step){.proposal = shown->proposal});
     shown->whole &=
-        show_prose(out,
-                   json_present(json_get(step, "proposed_code")) ? json_of(&intent)
-                                                                 : json_get(step, "model_output"),
-                   shown->limit);
+        show_prose(out, json_of(&intent), is_shortened ? SHOW_FULL : shown->limit) && !is_shortened;
 }
 
 static void write_code(struct shown *shown)
@@ -210,8 +227,8 @@ static void write_background(struct shown *shown)
     html(out, "</div></div>");
     shown->whole &= show_text(out, "The model's reply, word for word",
                               json_get(shown->json, "model_output"), shown->limit);
-    shown->whole &=
-        show_text(out, "What the model was told", shown->step->observation, shown->limit);
+    shown->whole &= show_text(out, "What the model was told", json_get(shown->json, "observation"),
+                              shown->limit);
 }
 
 static void write_links(const struct shown *shown)
@@ -225,19 +242,28 @@ static void write_links(const struct shown *shown)
         html(&page->body, "<span>Shortened here.</span> ");
     html(&page->body, "<a href=\"/runs/{}/steps/{}{}\">{}</a> ", page->id, number,
          MARKUP_IF(!brief, "/json"), brief ? "The whole step" : "Download as JSON");
-    if (record_ended(page->record) && page_may_write(page))
+    if (page->status >= RUN_SUCCEEDED && page_may_write(page))
         html(&page->body, "<a href=\"/runs/{}/fork?from_step={}\">Fork from here</a>", page->id,
              number);
     html(&page->body, "</p>");
 }
 
-static int write_step(struct page *page, const struct step *step, size_t limit, bool open,
+static int write_step(struct page *page, struct run_part *part, size_t limit, bool open,
                       struct error *err)
 {
-    scoped_buf struct buf text = {0};
+    const struct step *step = &part->step;
+    struct shown shown = {page, step, part->sent, .limit = limit, .whole = true};
+    scoped_buf struct buf text = {0}, proposal = {0};
 
-    render_step(&text, page->record, step, (struct json){0});
-    struct shown shown = {page, step, json_of(&text), limit, true};
+    if (limit != SHOW_BRIEF && steps_read_used(page->db, page->id, part, err) < 0)
+        return -1;
+    render_step_start(&text, step, part->used, part->used_count);
+    render_step_end(&text, step, (struct json){0});
+    buf_add(&proposal, step->proposal.text, step->proposal.len);
+    if (complete(&shown, &text, err) < 0 || complete(&shown, &proposal, err) < 0)
+        return -1;
+    shown.json = json_of(&text);
+    shown.proposal = json_of(&proposal);
     html(&page->body, "<details class=\"card step\" id=\"step-{}\"{}>", step->number,
          MARKUP_IF(open || json_count(step->artifacts) ||
                        json_count(json_get(step->outcome, "images")),
@@ -245,7 +271,8 @@ static int write_step(struct page *page, const struct step *step, size_t limit, 
     write_summary(&shown);
     write_words(&shown);
     write_code(&shown);
-    write_calls(&shown);
+    if (write_calls(&shown, err) < 0)
+        return -1;
     write_output(&shown);
     write_step_images(page, step, true);
     if (write_step_files(page, step, limit == SHOW_BRIEF, err) < 0)
@@ -259,8 +286,7 @@ static int write_step(struct page *page, const struct step *step, size_t limit, 
 
 int write_steps(struct page *page, struct error *err)
 {
-    const struct record *record = page->record;
-    int count = record->step_count, number = 1;
+    int count = page->size.steps, number = 1;
     size_t start = page->body.markup.len;
 
     if (query_int(&page->request->query, "from", 1, count ? count : 1, &number, err) < 0)
@@ -271,10 +297,13 @@ int write_steps(struct page *page, struct error *err)
     if (number > 1)
         html(&page->body, "<p class=\"more\"><a href=\"/runs/{}\">Back to step 1</a></p>",
              page->id);
-    for (; number <= count && page->body.markup.len - start < PAGE_BYTES; number++)
-        if (write_step(page, record->steps[number - 1], SHOW_BRIEF,
-                       count <= ALL_OPEN || number > count - LAST_OPEN, err) < 0)
+    for (; number <= count && page->body.markup.len - start < PAGE_BYTES; number++) {
+        scoped_part struct run_part part = {0};
+        if (steps_read(page->db, page->id, number, &part, err) < 0 ||
+            write_step(page, &part, SHOW_BRIEF, count <= ALL_OPEN || number > count - LAST_OPEN,
+                       err) < 0)
             return -1;
+    }
     if (number <= count)
         html(
             &page->body,
@@ -285,34 +314,32 @@ int write_steps(struct page *page, struct error *err)
     return 0;
 }
 
-const struct step *page_load_step(struct page *page, struct error *err)
+int page_load_step(struct page *page, struct run_part *part, struct error *err)
 {
     int number = 0;
 
     if (query_int(&page->request->segments, "step", 1, INT_MAX, &number, err) < 0 ||
         page_load_run(page, err) < 0)
-        return NULL;
-    const struct step *step = record_step(page->record, number);
-    if (!step)
-        error_set(err, ERR_NOT_FOUND, "not_found", "%s has no step %d", page->id, number);
-    return step;
+        return -1;
+    return steps_read(page->db, page->id, number, part, err);
 }
 
 int step_page(struct page *page, struct error *err)
 {
-    const struct step *step = page_load_step(page, err);
+    scoped_part struct run_part part = {0};
+    const struct step *step = &part.step;
 
-    if (!step)
+    if (page_load_step(page, &part, err) < 0)
         return -1;
     write_run_heading(page, "Step");
-    if (write_step(page, step, SHOW_FULL, true, err) < 0)
+    if (write_step(page, &part, SHOW_FULL, true, err) < 0)
         return -1;
     html(&page->body, "<div class=\"actions\">");
     if (step->number > 1)
         html(&page->body,
              "<a class=\"button\" rel=\"prev\" href=\"/runs/{}/steps/{}\">Previous</a>", page->id,
              step->number - 1);
-    if (step->number < page->record->step_count)
+    if (step->number < page->size.steps)
         html(&page->body, "<a class=\"button\" rel=\"next\" href=\"/runs/{}/steps/{}\">Next</a>",
              page->id, step->number + 1);
     html(&page->body, "</div>");

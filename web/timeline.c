@@ -1,10 +1,13 @@
 /* Where a run's time went. Each gap between two events is put down to one activity. */
 #include "base/clock.h"
+#include "storage/tables/journal.h"
 #include "web/pages.h"
 #include "web/show.h"
 
 /* Each is drawn as the activity that took most of it, so the picture's size is bounded. */
 #define COLUMNS 500
+/* With more, it is drawn only for a page that verifies the journal, and so reads it anyway. */
+#define MAX_EVENTS 10000
 
 enum activity {
     ON_MODEL,
@@ -26,15 +29,17 @@ static const struct {
     {"other", "Queue and start-up"},
 };
 
-struct spending {
-    double total_ms;
-    int64_t ms[ACTIVITIES];
-    double columns[COLUMNS][ACTIVITIES];
-};
-
 struct state {
     bool waiting, running, in_step;
     int calls;
+};
+
+struct spending {
+    struct state state;
+    bool has_model;
+    int64_t start, reached_ms, total_ms;
+    int64_t ms[ACTIVITIES];
+    double columns[COLUMNS][ACTIVITIES];
 };
 
 static void follow(struct state *state, enum event_type type)
@@ -67,32 +72,34 @@ static enum activity activity_of(const struct state *state, const struct journal
     return has_model && (!next || next->type == EVENT_RUN_STOPPING) ? ON_MODEL : ON_OTHER;
 }
 
-static void spend(struct spending *spending, enum activity activity, int64_t from, int64_t to)
+/* Accounts for the time up to the event. */
+static void spend(struct spending *spending, const struct journal_event *next)
 {
-    double left = (double)from * COLUMNS / spending->total_ms;
-    double right = (double)to * COLUMNS / spending->total_ms;
+    enum activity activity = activity_of(&spending->state, next, spending->has_model);
+    int64_t from = spending->reached_ms, total = spending->total_ms;
+    /* The clock may have been set back. */
+    int64_t to = next && next->at < spending->start + total ? next->at - spending->start : total;
+    double left = (double)from * COLUMNS / (double)total,
+           right = (double)to * COLUMNS / (double)total;
 
+    if (to <= from)
+        return;
+    spending->reached_ms = to;
     spending->ms[activity] += to - from;
     for (int i = (int)left; i < COLUMNS && i < right; i++)
         spending->columns[i][activity] += (right < i + 1 ? right : i + 1) - (left > i ? left : i);
 }
 
-static void add_up(struct spending *spending, const struct record *record, int64_t total)
+static int add_event(void *arg, const struct stored_event *event, struct error *err)
 {
-    struct state state = {0};
-    int64_t from = 0;
+    struct spending *spending = arg;
+    int type = event_type_of(event->type);
 
-    for (int64_t i = 1; i <= record->event_count; i++) {
-        const struct journal_event *next = i < record->event_count ? &record->events[i] : NULL;
-        int64_t to = next ? next->at - record->events[0].at : total;
-        follow(&state, record->events[i - 1].type);
-        /* The clock may have been set back. */
-        to = to > total ? total : to;
-        if (to <= from)
-            continue;
-        spend(spending, activity_of(&state, next, !json_present(record->script)), from, to);
-        from = to;
+    if (type >= 0 && event->at >= 0) {
+        spend(spending, &(struct journal_event){(enum event_type)type, event->at});
+        follow(&spending->state, (enum event_type)type);
     }
+    return 0;
 }
 
 static int largest(const double column[ACTIVITIES])
@@ -121,19 +128,22 @@ static void draw(struct html *out, const struct spending *spending)
     html(out, "</svg>");
 }
 
-void write_timeline(struct page *page)
+int write_timeline(struct page *page, struct error *err)
 {
-    const struct record *record = page->record;
     struct html *out = &page->body;
-    int64_t end =
-        record_ended(record) ? record->events[record->event_count - 1].at : clock_unix_ms();
-    int64_t total = end - record->events[0].at;
+    int64_t start = json_time(json_get(page->run, "created_at"));
+    int64_t end = page->status >= RUN_SUCCEEDED ? json_time(json_get(page->run, "finished_at"))
+                                                : clock_unix_ms();
 
-    if (total <= 0)
-        return;
+    if (end <= start || (page->size.events > MAX_EVENTS && !page_parameter(page, "verify")))
+        return 0;
     scoped_free struct spending *spending = xalloc(sizeof(*spending));
-    spending->total_ms = (double)total;
-    add_up(spending, record, total);
+    spending->has_model = !json_present(json_get(page->created, "script"));
+    spending->start = start;
+    spending->total_ms = end - start;
+    if (journal_read_times(page->db, page->id, add_event, spending, err) < 0)
+        return -1;
+    spend(spending, NULL);
     html(out, "<section class=\"timeline\"><h2>Where the time went</h2>");
     draw(out, spending);
     html(out, "<ul>");
@@ -145,4 +155,5 @@ void write_timeline(struct page *page)
         html(out, "</b></li>");
     }
     html(out, "</ul></section>");
+    return 0;
 }

@@ -1,18 +1,18 @@
-/* Writing a run that has ended, with its blobs, as the file that docs/export.md describes. All on
- * the event loop. export_reader.h reads one. */
+/* Writing a run that has ended, with its blobs, as the file that docs/export.md describes.
+ * export_reader.h reads one. */
 #pragma once
 
-#include "storage/blob_stream.h"
+#include "storage/blobs.h"
 
 #define EXPORT_FORMAT "reprise-export"
 #define EXPORT_VERSION 1
 
-struct exporter;
-struct store;
+struct db;
+struct run_export;
 
-struct exporter *exporter_new(struct store *store, struct blobs *blobs, const char *project,
-                              const char *run);
-/* Gives the file's next piece, under the rules of storage/blob_stream.h. The first read fails with
- * `not_found`, `run_not_finished` or `journal_damaged`, and a later one with `blob_damaged`. */
-void exporter_read(struct exporter *exporter, blob_piece *done, void *arg);
-void exporter_free(struct exporter *exporter);
+struct run_export *export_new(struct blobs *blobs, const char *run);
+/* Appends the file's next piece, in a store_read() job. Returns whether another follows; or -1.
+ * The first read fails with `not_found` or `run_not_finished`, any with `journal_damaged`, and a
+ * later one with `blob_damaged`. */
+int export_read(struct db *db, void *export, struct buf *piece, struct error *err);
+void export_free(void *export);

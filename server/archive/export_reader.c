@@ -107,7 +107,7 @@ static int read_event(struct export_reader *reader, struct json line, struct err
     if (fields_check(line, "", FIELDS("seq", "type", "at", "hash", "data"), err) < 0 ||
         record_restore(reader->record, &event, err) < 0 ||
         event_schema_check_last(reader->record, err) < 0 ||
-        run_blobs_add(&found->blobs, reader->record, event.seq, err) < 0)
+        run_blobs_add(&found->blobs, &event, err) < 0)
         return -1;
     reader->event_bytes += line.len;
     found->events++;

@@ -6,7 +6,9 @@
 #include "storage/blob_stream.h"
 #include "storage/store.h"
 #include "storage/tables/journal.h"
+#include "storage/tables/outlines.h"
 #include "storage/tables/runs.h"
+#include "storage/tables/steps.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -16,8 +18,10 @@
     error_set(&(found)->problem, ERR_CONFLICT, "journal_damaged", __VA_ARGS__)
 
 struct check {
+    struct db *db;
     struct record *record;
     struct verification *found;
+    bool outlines_differ;
 };
 
 struct verifier {
@@ -69,7 +73,7 @@ static int restore(struct check *check, const struct stored_event *event, struct
         return error_set(err, ERR_CONFLICT, "journal_damaged",
                          "event %" PRId64 " of %s was %s the ledger of writes", event->seq,
                          record->id, event->in_ledger ? "put into" : "taken out of");
-    return run_blobs_add(&check->found->blobs, record, event->seq, err);
+    return run_blobs_add(&check->found->blobs, event, err);
 }
 
 static int check_event(void *arg, const struct stored_event *event, struct error *err)
@@ -83,9 +87,11 @@ static int check_event(void *arg, const struct stored_event *event, struct error
         found->first_bad_event = found->events + 1;
         return 1;
     }
+    int agree = outlines_agree(check->db, event, err);
+    check->outlines_differ |= agree == 0;
     found->events++;
     snprintf(found->head, sizeof(found->head), "%s", event->hash);
-    return 0;
+    return agree < 0 ? -1 : 0;
 }
 
 static int check_seals(struct db *db, const struct check *check, const char *public_key,
@@ -165,12 +171,25 @@ static int check_row(void *arg, const struct run_row *row, struct error *err)
     return 0;
 }
 
+static int check_steps(const struct check *check, struct error *err)
+{
+    const char *run = check->record->id;
+    struct step_rows *rows = step_rows_new(check->record, 0);
+    int agree = step_rows_agree(check->db, run, rows, err);
+
+    step_rows_free(rows);
+    if (agree == 0 || check->outlines_differ)
+        damage(check->found, "the index and the journal of %s disagree on its %s", run,
+               agree ? "large events" : "steps or calls");
+    return agree < 0 ? -1 : 0;
+}
+
 static int check_index(struct db *db, struct check *check, struct error *err)
 {
     const char *run = check->record->id;
 
     if (runs_get(db, run, check_row, check, err) == 0)
-        return 0;
+        return check->found->problem.code ? 0 : check_steps(check, err);
     if (err->kind != ERR_NOT_FOUND && strcmp(err->code, "journal_damaged") != 0)
         return -1;
     damage(check->found, "the index's row for %s is missing or damaged", run);
@@ -181,9 +200,10 @@ int verify_journal(struct db *db, const char *run, const char *public_key,
                    struct verification *found, struct error *err)
 {
     scoped_record struct record *record = record_new(run);
-    struct check check = {record, found};
+    struct check check = {db, record, found};
     struct run_brief brief;
 
+    record->lean = true;
     if (journal_read(db, run, 0, check_event, &check, err) < 0)
         return -1;
     if (found->problem.code)
@@ -277,7 +297,7 @@ struct verifier *verify_start(struct store *store, struct blobs *blobs, const ch
                                   .in_store = true,
                                   .done = done,
                                   .arg = arg};
-    store_read(store, project, read_journal, on_journal, verifier);
+    store_read_long(store, project, read_journal, on_journal, verifier);
     return verifier;
 }
 

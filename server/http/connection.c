@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "server/http/problem.h"
+#include "server/http/spool.h"
 #include "server/http/tls.h"
 
 #include <errno.h>
@@ -517,27 +518,20 @@ static bool must_close(struct connection *connection)
            (has_body && body_skipped);
 }
 
-static void free_sent(const void *bytes, size_t len, void *arg)
-{
-    free(arg);
-}
-
 void connection_reply(struct connection *connection, int status, struct buf *body)
 {
     struct evhttp_request *raw = connection->raw;
     struct evkeyvalq *headers = evhttp_request_get_output_headers(raw);
     scoped_free char *length = xprintf("%zu", body->len);
-    size_t len = body->len;
 
     stop_watching(connection);
     connection->phase = PHASE_REPLYING;
     evhttp_add_header(headers, "Content-Length", length);
     if (must_close(connection))
         evhttp_add_header(headers, "Connection", "close");
-    if (len && evhttp_request_get_command(raw) != EVHTTP_REQ_HEAD) {
-        char *bytes = buf_take(body);
-        evbuffer_add_reference(evhttp_request_get_output_buffer(raw), bytes, len, free_sent, bytes);
-    }
+    if (body->len && evhttp_request_get_command(raw) != EVHTTP_REQ_HEAD)
+        spool_add(evhttp_request_get_output_buffer(raw), body,
+                  connection->set->options->spool_directory);
     buf_free(body);
     evhttp_request_set_on_complete_cb(raw, on_reply_sent, connection);
     /* The time that the handler took is not the reader's delay. */
@@ -572,14 +566,14 @@ static void on_piece_sent(struct evhttp_connection *http, void *arg)
         sent(connection->sent_arg);
 }
 
-void connection_stream_write(struct connection *connection, const struct buf *piece,
+void connection_stream_write(struct connection *connection, struct buf *piece,
                              void (*sent)(void *arg), void *arg)
 {
     struct evbuffer *bytes = evhttp_request_get_output_buffer(connection->raw);
 
     connection->sent = sent;
     connection->sent_arg = arg;
-    evbuffer_add(bytes, piece->data, piece->len);
+    spool_add(bytes, piece, connection->set->options->spool_directory);
     evhttp_send_reply_chunk_with_cb(connection->raw, bytes, on_piece_sent, connection);
 }
 

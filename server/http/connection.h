@@ -54,8 +54,9 @@ void connection_reply(struct connection *connection, int status, struct buf *bod
 /* In place of connection_reply(): a 200 whose body comes in pieces, while the request stays held.
  * `size` is -1 if unknown. Returns whether the client wants the body. */
 bool connection_stream_start(struct connection *connection, int64_t size);
-/* Calls `sent` when the piece, which is not empty, has left; unless the hold ends first. */
-void connection_stream_write(struct connection *connection, const struct buf *piece,
+/* Takes the bytes of `piece`, which is not empty. Calls `sent`, if given, when they have left;
+ * unless the hold ends first. */
+void connection_stream_write(struct connection *connection, struct buf *piece,
                              void (*sent)(void *arg), void *arg);
 /* Each of these ends the hold and the use of the connection. A cut shows the client a failure. */
 void connection_stream_end(struct connection *connection);

@@ -2,21 +2,36 @@
 
 #include "base/log.h"
 #include "server/http/connection.h"
+#include "storage/store.h"
 
 #include <ctype.h>
 #include <event2/http.h>
 #include <string.h>
 
 struct sender {
-    struct request *request;
+    struct request *request; /* NULL once it is gone, while a read is still under way. */
     struct download download;
     char *disposition;
-    bool started;
+    int64_t size;               /* -1 if it is not known. */
+    struct blob_reader *reader; /* Or else the store. */
+    struct store *store;
+    bool started, reading;
+
+    /* The reading job's own, until it ends. */
+    struct buf piece;
+    bool more;
 };
 
 static void sender_free(struct sender *sender)
 {
-    sender->download.free(sender->download.source);
+    sender->request = NULL;
+    if (sender->reading)
+        return;
+    if (sender->reader)
+        blob_reader_free(sender->reader);
+    else
+        sender->download.free(sender->download.source);
+    buf_free(&sender->piece);
     free(sender->disposition);
     free(sender);
 }
@@ -63,65 +78,96 @@ static bool start(struct sender *sender)
 
     sender->started = true;
     request_set_header(request, "Content-Type", sender->download.type);
-    request_set_header(request, "Content-Disposition", sender->disposition);
-    request_set_header(request, "Content-Security-Policy", "sandbox; default-src 'none'");
+    if (sender->disposition) {
+        request_set_header(request, "Content-Disposition", sender->disposition);
+        request_set_header(request, "Content-Security-Policy", "sandbox; default-src 'none'");
+    }
     request_set_header(request, "X-Content-Type-Options", "nosniff");
     request_set_header(request, "Cache-Control", "no-store");
-    return connection_stream_start(request->connection, sender->download.size);
+    return connection_stream_start(request->connection, sender->size);
 }
 
 static void read_on(void *arg);
 
-static void on_piece(void *arg, const struct buf *piece, const struct error *err)
+static void on_piece(void *arg, const struct error *err)
 {
     struct sender *sender = arg;
     struct request *request = sender->request;
 
-    if (err) {
+    sender->reading = false;
+    if (!request) {
+        sender_free(sender);
+    } else if (err) {
         if (sender->started)
-            log_error(NULL, "a download was broken off: %s", err->message);
+            log_error(NULL, "a reply was broken off: %s", err->message);
         stop(sender, err);
-    } else if ((sender->started || start(sender)) && piece->len) {
-        connection_stream_write(request->connection, piece, read_on, sender);
+    } else if (!sender->started && !sender->more && !sender->disposition) {
+        request_reply(request, 200, sender->download.type, &sender->piece);
+        sender_free(sender);
+    } else if (!sender->started && !request_hold(request, on_released, sender)) {
+        on_released(sender);
     } else {
+        bool wanted = sender->started || start(sender);
+        if (wanted && sender->piece.len)
+            connection_stream_write(request->connection, &sender->piece,
+                                    sender->more ? read_on : NULL, sender);
+        if (wanted && sender->more)
+            return;
         connection_stream_end(request->connection);
         request_free(request);
         sender_free(sender);
     }
 }
 
+static int read_piece(struct db *db, void *arg, struct error *err)
+{
+    struct sender *sender = arg;
+    int more = sender->download.read(db, sender->download.source, &sender->piece, err);
+
+    sender->more = more > 0;
+    return more;
+}
+
+static void on_blob_piece(void *arg, const struct buf *piece, const struct error *err)
+{
+    struct sender *sender = arg;
+
+    sender->more = piece && piece->len;
+    if (sender->more)
+        buf_add(&sender->piece, piece->data, piece->len);
+    on_piece(sender, err);
+}
+
 static void read_on(void *arg)
 {
     struct sender *sender = arg;
 
-    sender->download.read(sender->download.source, on_piece, sender);
+    sender->reading = !sender->reader;
+    if (sender->reader)
+        blob_read(sender->reader, on_blob_piece, sender);
+    else
+        store_read(sender->store, sender->request->caller.project, read_piece, on_piece, sender);
 }
 
-void download_reply(struct request *request, const struct download *download)
+static void begin(struct sender model)
 {
     struct sender *sender = xalloc(sizeof(*sender));
 
-    *sender = (struct sender){request, *download, disposition_of(download->name)};
-    if (request_hold(request, on_released, sender))
-        read_on(sender);
-    else
-        on_released(sender);
+    *sender = model;
+    sender->disposition = model.download.name ? disposition_of(model.download.name) : NULL;
+    read_on(sender);
 }
 
-static void read_blob(void *reader, blob_piece *done, void *arg)
+void download_reply(struct request *request, struct store *store, const struct download *download)
 {
-    blob_read(reader, done, arg);
-}
-
-static void free_blob(void *reader)
-{
-    blob_reader_free(reader);
+    begin((struct sender){request, *download, .size = -1, .store = store});
 }
 
 void download_blob(struct request *request, struct blobs *blobs, const struct blob *blob,
                    const char *name)
 {
-    download_reply(request, &(struct download){
-                                name, "application/octet-stream", blob->size, read_blob, free_blob,
-                                blob_reader_new(blobs, request->caller.project, blob)});
+    begin((struct sender){request,
+                          {name, "application/octet-stream"},
+                          .size = blob->size,
+                          .reader = blob_reader_new(blobs, request->caller.project, blob)});
 }

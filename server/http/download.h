@@ -1,23 +1,27 @@
-/* Replies that are files: read a piece at a time, as fast as the client takes them. A browser saves
- * them, and never shows or runs them. */
+/* Replies that are read a piece at a time, as fast as the client takes them. Between pieces they
+ * hold no thread and no snapshot. An error in the first piece is answered as usual; a later one
+ * breaks the connection, so that a client cannot take a part for the whole. */
 #pragma once
 
 #include "server/http/request.h"
 #include "storage/blob_stream.h"
 
+struct db;
+struct store;
+
 struct download {
-    const char *name; /* For the saved file: any text. Copied. */
+    /* Any text; copied. With a name it is a file, which a browser saves and never shows or runs. */
+    const char *name;
     const char *type; /* Outlives the reply. */
-    int64_t size;     /* -1 if it is not known. */
-    /* As blob_read() and blob_reader_free(). */
-    void (*read)(void *source, blob_piece *done, void *arg);
+    /* A store_read() job. Appends the next piece, which only if it is the last may be empty, and
+     * returns whether another follows; or -1. */
+    int (*read)(struct db *db, void *source, struct buf *piece, struct error *err);
     void (*free)(void *source);
     void *source;
 };
 
-/* Takes the request and the source. An error in the first read is answered as usual; a later one
- * breaks the connection, so that a client cannot take a part for the whole. */
-void download_reply(struct request *request, const struct download *download);
-/* The same for a blob, as application/octet-stream. */
+/* Takes the request and the source. */
+void download_reply(struct request *request, struct store *store, const struct download *download);
+/* The same for a blob, as a file of the type application/octet-stream. */
 void download_blob(struct request *request, struct blobs *blobs, const struct blob *blob,
                    const char *name);

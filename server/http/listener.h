@@ -20,8 +20,9 @@ struct listener_options {
     /* How long a request may take to arrive, plus a second for each 16 kB of it; and how long a
      * client may read nothing of a reply. A request that is being handled has no deadline. */
     int64_t stall_ms;
-    struct tls *tls;      /* NULL for plain text. */
-    struct offload *pool; /* For reading large bodies, or NULL. */
+    struct tls *tls;             /* NULL for plain text. */
+    struct offload *pool;        /* For reading large bodies, or NULL. */
+    const char *spool_directory; /* See spool.h. */
 };
 
 /* Takes `fd`, from address_listen(), even if it fails. */

@@ -17,7 +17,7 @@ struct stream {
     struct event *flush, *heartbeat;
     struct buf waiting;
     size_t unpaced; /* Of `waiting`, the bytes of events without an id. */
-    bool sending;
+    bool sending, in_event;
 };
 
 static void stream_free(struct stream *stream)
@@ -64,7 +64,6 @@ static void on_flush(evutil_socket_t fd, short what, void *arg)
         stream->sending = true;
         stream->unpaced = 0;
         connection_stream_write(stream->request->connection, &stream->waiting, on_sent, stream);
-        buf_free(&stream->waiting);
         event_add(stream->heartbeat, &quiet);
     } else if (stream->handlers->drained) {
         stream->handlers->drained(stream->arg);
@@ -75,6 +74,8 @@ static void on_heartbeat(evutil_socket_t fd, short what, void *arg)
 {
     struct stream *stream = arg;
 
+    if (stream->in_event)
+        return;
     /* No blank line follows, since some readers would take that for an empty event. */
     buf_puts(&stream->waiting, ": alive\n");
     event_active(stream->flush, 0, 0);
@@ -126,6 +127,13 @@ void stream_send(struct stream *stream, int64_t id, const char *type, const char
     buf_putc(out, '\n');
     if (!id)
         stream->unpaced += out->len - before;
+    event_active(stream->flush, 0, 0);
+}
+
+void stream_send_part(struct stream *stream, const struct buf *part, bool more)
+{
+    buf_add(&stream->waiting, part->data, part->len);
+    stream->in_event = more;
     event_active(stream->flush, 0, 0);
 }
 

@@ -22,6 +22,9 @@ struct stream *stream_start(struct event_base *base, struct request *request,
 /* `id` may be 0 and `type` NULL, for none. Events with an id are the sender's to pace, by waiting
  * for `drained`. Of the others, 1 MiB may wait for the reader. */
 void stream_send(struct stream *stream, int64_t id, const char *type, const char *data, size_t len);
+/* Sends part of an event that the caller has framed, and paces. Nothing else may be sent while
+ * there is `more` of it. */
+void stream_send_part(struct stream *stream, const struct buf *part, bool more);
 /* Whether `drained` is still to come. */
 bool stream_busy(const struct stream *stream);
 /* Each frees the stream and its request, and no handler follows. The first sends what is left; the

@@ -4,6 +4,8 @@
 #include "base/json/write.h"
 #include "server/journal/record.h"
 
+#include <string.h>
+
 const char *const event_type_names[] = {
 #define EVENT(type, name, ...) name,
 #include "server/journal/event_table.h"
@@ -117,4 +119,12 @@ int event_check(enum event_type type, struct json data, bool strict, struct erro
     if (json_type(data) != JSON_OBJECT)
         return error_field(err, "invalid_field", NULL, "data", "expected an object");
     return check_object(event_definitions[type].fields, NULL, data, strict, err);
+}
+
+int event_type_of(const char *name)
+{
+    for (int type = 0; event_type_names[type]; type++)
+        if (strcmp(event_type_names[type], name) == 0)
+            return type;
+    return -1;
 }

@@ -44,6 +44,9 @@ struct event_definition {
 extern const char *const event_type_names[];
 extern const struct event_definition event_definitions[];
 
+/* The type of that name, or -1. */
+int event_type_of(const char *name);
+
 /* The value of a STRING field: at most one of these. */
 struct event_text {
     const char *str;

@@ -1,5 +1,6 @@
 #include "server/journal/record.h"
 
+#include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/journal/fold.h"
@@ -128,14 +129,24 @@ bool step_in_state(const struct step *step)
     return step->start.text && !step->killed;
 }
 
+char *event_hash(const char *previous, const struct stored_event *event, char out[DIGEST_SIZE])
+{
+    scoped_free char *prefix = xprintf("%s\n%s\n%" PRId64 "\n%s\n%" PRId64 "\n", previous,
+                                       event->run, event->seq, event->type, event->at);
+
+    sha256_hex2(prefix, strlen(prefix), event->data, event->data_len, out);
+    return out;
+}
+
 static void hash_event(const struct record *record, struct journal_event *event)
 {
     int64_t count = record->event_count;
-    scoped_free char *prefix = xprintf("%s\n%s\n%" PRId64 "\n%s\n%" PRId64 "\n",
-                                       count ? record->events[count - 1].hash : "", record->id,
-                                       count + 1, event_type_names[event->type], event->at);
 
-    sha256_hex2(prefix, strlen(prefix), event->data.text, event->data.len, event->hash);
+    event_hash(count ? record->events[count - 1].hash : "",
+               &(struct stored_event){record->id, count + 1, event_type_names[event->type],
+                                      event->at, .data = event->data.text,
+                                      .data_len = event->data.len},
+               event->hash);
 }
 
 /* Takes the event's data. Returns whether the event can follow those before it. */
@@ -184,10 +195,23 @@ int record_append(struct record *record, enum event_type type, int64_t at, struc
                                                   : record_append_copy(record, type, at, data, err);
 }
 
-static int damaged(const struct record *record, int64_t seq, const char *problem, struct error *err)
+int event_damaged(const char *run, int64_t seq, const char *problem, struct error *err)
 {
-    return error_set(err, ERR_CONFLICT, "journal_damaged", "event %" PRId64 " of %s %s", seq,
-                     record->id, problem);
+    return error_set(err, ERR_CONFLICT, "journal_damaged", "event %" PRId64 " of %s %s", seq, run,
+                     problem);
+}
+
+/* The caller frees it. */
+static struct json lean_copy(struct json data)
+{
+    scoped_buf struct buf kept = {0};
+
+    json_open(&kept, NULL, '{');
+    json_put_members(&kept, data,
+                     FIELDS("result", "result_text", "results", "call_results", "stdout", "stderr",
+                            "images", "observation", "readings"));
+    json_close(&kept, '}');
+    return (struct json){xmemdup(kept.data, kept.len), kept.len};
 }
 
 int record_restore(void *arg, const struct stored_event *event, struct error *err)
@@ -195,23 +219,24 @@ int record_restore(void *arg, const struct stored_event *event, struct error *er
     struct record *record = arg;
     int64_t seq = record->event_count + 1;
     struct json data;
-    int type = 0;
+    int type = event_type_of(event->type);
 
-    while (event_type_names[type] && strcmp(event_type_names[type], event->type) != 0)
-        type++;
     if (event->seq != seq)
-        return damaged(record, seq, "is missing", err);
-    if (!event_type_names[type])
-        return damaged(record, seq, "has a type that this version does not know", err);
+        return event_damaged(record->id, seq, "is missing", err);
+    if (type < 0)
+        return event_damaged(record->id, seq, EVENT_UNKNOWN, err);
     if (json_parse_wrapped(event->data, event->data_len, &data, err) < 0 ||
         json_type(data) != JSON_OBJECT || data.len != event->data_len)
-        return damaged(record, seq, "is not a JSON object", err);
+        return event_damaged(record->id, seq, "is not a JSON object", err);
     struct journal_event next = {.type = (enum event_type)type, .at = event->at, .data = data};
     hash_event(record, &next);
     if (strcmp(next.hash, event->hash) != 0)
-        return damaged(record, seq, "does not match its hash, so it was changed", err);
-    next.data.text = xmemdup(data.text, data.len);
-    return add(record, &next) ? 0 : damaged(record, seq, "cannot follow the events before it", err);
+        return event_damaged(record->id, seq, EVENT_CHANGED, err);
+    next.data =
+        record->lean ? lean_copy(data) : (struct json){xmemdup(data.text, data.len), data.len};
+    return add(record, &next)
+               ? 0
+               : event_damaged(record->id, seq, "cannot follow the events before it", err);
 }
 
 struct stored_event record_event(const struct record *record, int64_t seq)

@@ -57,6 +57,13 @@ struct stored_event {
 /* Returns 0 to go on, 1 to stop, or -1 to fail. */
 typedef int event_visitor(void *arg, const struct stored_event *event, struct error *err);
 
+/* The hash that an event should have after the hash `previous`. Returns `out`. */
+char *event_hash(const char *previous, const struct stored_event *event, char out[DIGEST_SIZE]);
+/* Fails with `journal_damaged`. `problem` ends the sentence, as these two do. */
+int event_damaged(const char *run, int64_t seq, const char *problem, struct error *err);
+#define EVENT_CHANGED "does not match its hash, so it was changed"
+#define EVENT_UNKNOWN "has a type that this version does not know"
+
 struct journal_event {
     enum event_type type;
     int64_t at;
@@ -123,6 +130,9 @@ struct record {
     struct journal_event *events; /* The event numbered N is at N - 1; steps and calls likewise. */
     int64_t event_count;
     size_t bytes;
+    /* Set on a new record, so that record_restore() leaves out results, output and clock readings,
+     * which are most of a large journal and which the fold does not need. */
+    bool lean;
     struct step **steps;
     int step_count;
     struct call **calls;

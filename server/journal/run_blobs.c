@@ -19,25 +19,24 @@ static bool add_item(struct run_blobs *list, struct json item, int64_t seq)
     return true;
 }
 
-int run_blobs_add(struct run_blobs *list, const struct record *record, int64_t seq,
-                  struct error *err)
+int run_blobs_add(struct run_blobs *list, const struct stored_event *event, struct error *err)
 {
-    const struct journal_event *event = &record->events[seq - 1];
+    int type = event_type_of(event->type);
 
-    if (event->type != EVENT_RUN_CREATED && event->type != EVENT_STEP_FINISHED)
+    if (type != EVENT_RUN_CREATED && type != EVENT_STEP_FINISHED)
         return 0;
-    const char *key = event->type == EVENT_RUN_CREATED ? "inputs" : "artifacts";
-    struct json items = json_get(event->data, key);
+    const char *key = type == EVENT_RUN_CREATED ? "inputs" : "artifacts";
+    struct json items = json_get((struct json){event->data, event->data_len}, key);
     bool fits = manifest_valid(items);
     for (struct json item = {0}; fits && json_next(items, NULL, &item);)
-        fits = add_item(list, item, seq);
+        fits = add_item(list, item, event->seq);
     if (fits)
         return 0;
     return error_set(err, ERR_CONFLICT, "journal_damaged",
                      "event %" PRId64
                      " of %s has %s that are not files with a safe path, a digest and "
                      "one size",
-                     seq, record->id, key);
+                     event->seq, event->run, key);
 }
 
 void run_blobs_free(struct run_blobs *list)

@@ -14,8 +14,7 @@ struct run_blobs {
     struct map by_digest;
 };
 
-/* Adds those that one event names. Fails with `journal_damaged` for an item that is not a path, a
- * digest and a size, or that gives a known digest another size. */
-int run_blobs_add(struct run_blobs *list, const struct record *record, int64_t seq,
-                  struct error *err);
+/* Adds those that one valid event names. Fails with `journal_damaged` for an item that is not a
+ * path, a digest and a size, or that gives a known digest another size. */
+int run_blobs_add(struct run_blobs *list, const struct stored_event *event, struct error *err);
 void run_blobs_free(struct run_blobs *list);

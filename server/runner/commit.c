@@ -6,6 +6,7 @@
 #include "storage/tables/journal.h"
 #include "storage/tables/runs.h"
 #include "storage/tables/search.h"
+#include "storage/tables/steps.h"
 
 #include <string.h>
 
@@ -13,6 +14,7 @@ struct commit {
     struct run_row row;
     struct buf head, state;
     struct buf request_words, outcome_words;
+    struct step_rows *steps;
     char kind[16];
     const struct seal_key *key; /* NULL unless the run has ended. */
     size_t count;
@@ -28,6 +30,7 @@ struct commit *commit_new(const struct record *record, int64_t after, const stru
     struct commit *commit = xalloc(sizeof(*commit) + count * sizeof(commit->items[0]));
 
     commit->count = count;
+    commit->steps = step_rows_new(record, after);
     commit->key = record_ended(record) ? key : NULL;
     for (size_t i = 0; i < count; i++) {
         struct stored_event *event = &commit->items[i].event;
@@ -69,6 +72,8 @@ int commit_store(struct db *db, const char *project, const struct commit *commit
     for (size_t i = 0; i < commit->count; i++)
         if (journal_append(db, &commit->items[i].event, err) < 0)
             return -1;
+    if (step_rows_store(db, row->id, commit->steps, err) < 0)
+        return -1;
     if (!commit->key)
         return 0;
     seal_sign(commit->key, row->id, commit->items[commit->count - 1].hash, &seal);
@@ -79,6 +84,7 @@ void commit_free(struct commit *commit)
 {
     if (!commit)
         return;
+    step_rows_free(commit->steps);
     buf_free(&commit->head);
     buf_free(&commit->state);
     buf_free(&commit->request_words);

@@ -1,4 +1,4 @@
-/* A record's new events and its row in the index, taken on the loop and stored off it. */
+/* A record's new events and its rows in the indexes, taken on the loop and stored off it. */
 #pragma once
 
 #include "server/journal/record.h"

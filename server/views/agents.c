@@ -32,7 +32,7 @@ int view_agent(struct db *db, const struct view_query *query, struct buf *out, s
 
 static int list_row(void *arg, const struct agent_row *row)
 {
-    struct page *page = arg;
+    struct list_page *page = arg;
 
     if (!page_takes(page, PAGE_BYTES))
         return 1;
@@ -42,7 +42,7 @@ static int list_row(void *arg, const struct agent_row *row)
 
 int view_agents(struct db *db, const struct view_query *query, struct buf *out, struct error *err)
 {
-    struct page page = page_begin(out, query, 100);
+    struct list_page page = page_begin(out, query, 100);
 
     return agents_list(db, query->project, query->cursor, list_row, &page, err) < 0
                ? -1

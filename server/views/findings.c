@@ -60,7 +60,7 @@ int findings_add(struct db *db, const struct view_query *query, struct buf *out,
 
 static int list_finding(void *arg, const struct finding *finding)
 {
-    struct page *page = arg;
+    struct list_page *page = arg;
 
     if (!page_takes(page, PAGE_BYTES))
         return 1;
@@ -78,6 +78,6 @@ int view_findings(struct db *db, const struct view_query *query, struct buf *out
         return page_bad_cursor(err);
     if (query->run && runs_brief(db, query->run, &run, err) < 0)
         return -1;
-    struct page page = page_begin(out, query, query->run ? MAX_PER_RUN : 50);
+    struct list_page page = page_begin(out, query, query->run ? MAX_PER_RUN : 50);
     return findings_list(db, &filter, list_finding, &page, err) < 0 ? -1 : page_end(&page);
 }

@@ -62,8 +62,7 @@ static enum use use_of(const struct call *call)
     return exchange_is_target(call->target) ? USED_HOST : USED_TOOL;
 }
 
-void grants_write_used(struct buf *out, const char *key, const struct record *record,
-                       const struct step *step)
+void grants_write_used(struct buf *out, const char *key, const struct call *calls, int count)
 {
     static const char *const names[] = {"tools", "hosts", "denied"};
 
@@ -71,8 +70,8 @@ void grants_write_used(struct buf *out, const char *key, const struct record *re
     for (size_t use = 0; use < countof(names); use++) {
         scoped_map struct map seen = {0};
         json_open(out, names[use], '[');
-        for (int i = 0; i < step->call_count; i++) {
-            const struct call *call = record->calls[step->first_call + i];
+        for (int i = 0; i < count; i++) {
+            const struct call *call = &calls[i];
             scoped_free char *target = json_strdup(call->target);
             if (use_of(call) == use && map_count_up(&seen, target) == 1)
                 json_put_str(out, NULL, target);

@@ -6,5 +6,4 @@
 /* {"tools", "hosts", "secrets", "mounts", "limits"} */
 void grants_write(struct buf *out, const char *key, const struct record *record);
 /* {"tools", "hosts", "denied"}: the distinct targets of the step's calls. */
-void grants_write_used(struct buf *out, const char *key, const struct record *record,
-                       const struct step *step);
+void grants_write_used(struct buf *out, const char *key, const struct call *calls, int count);

@@ -2,6 +2,7 @@
 
 #include "base/json/write.h"
 #include "base/mem.h"
+#include "server/journal/outline.h"
 #include "server/views/grants.h"
 
 #include <string.h>
@@ -59,14 +60,17 @@ static void put_review(struct buf *out, const struct step *step)
 void render_intent(struct buf *out, const char *key, const struct step *step)
 {
     static const char *const openers[] = {"```", "~~~", "<code>"};
-    scoped_free char *said = json_strdup(json_get(step->proposal, "said"));
+    scoped_buf struct buf text = {0}, quoted = {0};
 
-    for (size_t i = 0; said && i < countof(openers); i++) {
+    outline_decode(json_get(step->proposal, "said"), &text);
+    json_put_buf(&quoted, NULL, &text);
+    scoped_free char *said = json_strdup(json_of(&quoted));
+    for (size_t i = 0; i < countof(openers); i++) {
         char *opener = strstr(said, openers[i]);
         if (opener)
             *opener = '\0';
     }
-    json_put_str(out, key, said && said[strspn(said, " \n")] ? said : NULL);
+    json_put_str(out, key, said[strspn(said, " \n")] ? said : NULL);
 }
 
 static void put_repairs(struct buf *out, const struct step *step)
@@ -196,8 +200,8 @@ static void put_output(struct buf *out, const struct step *step, const char *key
     json_put(out, key, step->outcome.text ? json_get(step->outcome, key) : JSON_LITERAL("\"\""));
 }
 
-void render_step(struct buf *out, const struct record *record, const struct step *step,
-                 struct json artifacts)
+void render_step_start(struct buf *out, const struct step *step, const struct call *used,
+                       int used_count)
 {
     struct json reasoning = json_get(step->reply, "reasoning");
 
@@ -216,7 +220,7 @@ void render_step(struct buf *out, const struct record *record, const struct step
     json_put(out, "executed_code", json_get(step->start, "code"));
     put_review(out, step);
     put_repairs(out, step);
-    grants_write_used(out, "used", record, step);
+    grants_write_used(out, "used", used, used_count);
     put_output(out, step, "stdout");
     put_output(out, step, "stderr");
     put_member(out, step->outcome, "result");
@@ -227,12 +231,31 @@ void render_step(struct buf *out, const struct record *record, const struct step
     json_put_bool(out, "killed", step->killed);
     json_put(out, "observation", step->observation);
     json_open(out, "calls", '[');
-    for (int i = 0; i < step->call_count; i++)
-        render_call(out, record->calls[step->first_call + i]);
+}
+
+void render_step_end(struct buf *out, const struct step *step, struct json artifacts)
+{
     json_close(out, ']');
     json_put(out, "artifacts", artifacts);
     put_list(out, step->outcome, "skipped_outputs");
     json_put_time(out, "started_at", step->started_at);
     json_put_time(out, "finished_at", step->finished_at);
+    json_close(out, '}');
+}
+
+void render_artifact(struct buf *out, const struct artifact *artifact)
+{
+    const struct promotion *promotion = &artifact->promotion;
+
+    json_open(out, NULL, '{');
+    json_put_str(out, "id", artifact->id);
+    json_put_str(out, "run", artifact->run);
+    json_put_int(out, "step", artifact->step);
+    json_put_str(out, "path", artifact->path);
+    json_put_str(out, "digest", artifact->blob.digest);
+    json_put_int(out, "size", artifact->blob.size);
+    json_put_str(out, "status", promotion->at ? "promoted" : "pending");
+    json_put_str(out, "promoted_by", promotion->at ? promotion->author : NULL);
+    json_put_time(out, "promoted_at", promotion->at);
     json_close(out, '}');
 }

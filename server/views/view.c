@@ -10,31 +10,13 @@
 #include "storage/artifacts.h"
 #include "storage/tables/journal.h"
 #include "storage/tables/runs.h"
+#include "storage/tables/steps.h"
 
-#include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
 #define DEFAULT_RUNS 50
-#define DEFAULT_EVENTS 1000
 #define DEFAULT_ARTIFACTS 1000
-
-static void page_reached(struct page *page, int64_t number)
-{
-    snprintf(page->last, sizeof(page->last), "%" PRId64, number);
-}
-
-static int read_number_cursor(const char *cursor, int *after, struct error *err)
-{
-    *after = 0;
-    if (!cursor)
-        return 0;
-    if (!*cursor || strlen(cursor) > 9 || cursor[strspn(cursor, "0123456789")])
-        return page_bad_cursor(err);
-    *after = (int)strtol(cursor, NULL, 10);
-    return 0;
-}
 
 static int put_run(void *arg, const struct run_row *row, struct error *err)
 {
@@ -54,7 +36,7 @@ int view_run(struct db *db, const struct view_query *query, struct buf *out, str
 
 static int list_run(void *arg, const struct run_row *row, struct error *err)
 {
-    struct page *page = arg;
+    struct list_page *page = arg;
 
     if (!page_takes(page, PAGE_BYTES))
         return 1;
@@ -90,77 +72,27 @@ int view_runs(struct db *db, const struct view_query *query, struct buf *out, st
                                 .agent = query->agent,
                                 .created = query->created,
                                 .metadata = query->body};
-    struct page page = page_begin(out, query, DEFAULT_RUNS);
+    struct list_page page = page_begin(out, query, DEFAULT_RUNS);
     return runs_list(db, &filter, list_run, &page, err) < 0 ? -1 : page_end(&page);
 }
 
-static int put_artifact(void *out, const struct artifact *artifact, struct error *err)
-{
-    artifact_write(out, artifact);
-    return 0;
-}
-
-/* Whether an artifact has been promoted is not in the record. */
-static int put_step(struct db *db, const struct record *record, const struct step *step,
-                    struct buf *out, struct error *err)
-{
-    scoped_buf struct buf artifacts = {0};
-
-    json_open(&artifacts, NULL, '[');
-    if (artifacts_of_step(db, record, step, put_artifact, &artifacts, err) < 0)
-        return -1;
-    json_close(&artifacts, ']');
-    render_step(out, record, step, json_of(&artifacts));
-    return 0;
-}
-
-static int view_numbered(struct db *db, const struct view_query *query, bool steps, struct buf *out,
-                         struct error *err)
-{
-    int after = 0;
-
-    if (read_number_cursor(query->cursor, &after, err) < 0)
-        return -1;
-    scoped_record struct record *record = journal_load(db, query->run, err);
-    if (!record)
-        return -1;
-    struct page page = page_begin(out, query, INT_MAX);
-    int count = steps ? record->step_count : record->call_count;
-    for (int i = after; i < count && page_takes(&page, SIZE_MAX); i++) {
-        if (!steps)
-            render_call(out, record->calls[i]);
-        else if (put_step(db, record, record->steps[i], out, err) < 0)
-            return -1;
-        page_reached(&page, i + 1);
-    }
-    return page_end(&page);
-}
-
-int view_steps(struct db *db, const struct view_query *query, struct buf *out, struct error *err)
-{
-    return view_numbered(db, query, true, out, err);
-}
-
-int view_calls(struct db *db, const struct view_query *query, struct buf *out, struct error *err)
-{
-    return view_numbered(db, query, false, out, err);
-}
-
 struct artifact_page {
-    struct page page;
-    int after, passed;
+    struct list_page page;
+    int passed, skip;
 };
 
 static int list_artifact(void *arg, const struct artifact *artifact, struct error *err)
 {
     struct artifact_page *list = arg;
 
-    if (++list->passed <= list->after)
+    if (list->skip) {
+        list->skip--;
         return 0;
+    }
     if (!page_takes(&list->page, PAGE_BYTES))
         return 1;
-    artifact_write(list->page.out, artifact);
-    page_reached(&list->page, list->passed);
+    render_artifact(list->page.out, artifact);
+    page_reached(&list->page, ++list->passed);
     return 0;
 }
 
@@ -168,52 +100,22 @@ int view_artifacts(struct db *db, const struct view_query *query, struct buf *ou
                    struct error *err)
 {
     struct artifact_page list = {0};
-    int status = 0;
+    struct run_size size;
+    int number = 0, found = 0;
 
-    if (read_number_cursor(query->cursor, &list.after, err) < 0)
+    if (page_read_number(query->cursor, &list.passed, err) < 0 ||
+        steps_open(db, query->run, &size, err) < 0)
         return -1;
-    scoped_record struct record *record = journal_load(db, query->run, err);
-    if (!record)
-        return -1;
+    list.skip = list.passed;
     list.page = page_begin(out, query, DEFAULT_ARTIFACTS);
-    for (int i = 0; i < record->step_count && status == 0; i++)
-        status = artifacts_of_step(db, record, record->steps[i], list_artifact, &list, err);
-    return status < 0 ? -1 : page_end(&list.page);
-}
-
-static int list_event(void *arg, const struct stored_event *event, struct error *err)
-{
-    struct page *page = arg;
-    struct json data = JSON_LITERAL("{}");
-
-    if (!page_takes(page, PAGE_BYTES))
-        return 1;
-    /* The seed foretells every token that the run's code draws from `secrets`. */
-    if (strcmp(event->type, event_type_names[EVENT_RUN_SEEDED]) != 0 &&
-        json_parse_wrapped(event->data, event->data_len, &data, err) < 0)
-        return error_set(err, ERR_CONFLICT, "journal_damaged",
-                         "event %" PRId64 " of %s is not JSON", event->seq, event->run);
-    json_open(page->out, NULL, '{');
-    json_put_int(page->out, "seq", event->seq);
-    json_put_str(page->out, "type", event->type);
-    json_put_time(page->out, "at", event->at);
-    json_put_str(page->out, "hash", event->hash);
-    json_put(page->out, "data", data);
-    json_close(page->out, '}');
-    page_reached(page, event->seq);
-    return 0;
-}
-
-int view_events(struct db *db, const struct view_query *query, struct buf *out, struct error *err)
-{
-    struct run_brief run;
-    int after = 0;
-
-    if (read_number_cursor(query->cursor, &after, err) < 0 ||
-        runs_brief(db, query->run, &run, err) < 0)
-        return -1;
-    struct page page = page_begin(out, query, DEFAULT_EVENTS);
-    return journal_read(db, query->run, after, list_event, &page, err) < 0 ? -1 : page_end(&page);
+    while (!list.page.more &&
+           (found = steps_next_with_artifacts(db, query->run, &number, &list.skip, err)) > 0) {
+        scoped_part struct run_part part = {0};
+        if (steps_read(db, query->run, number, &part, err) < 0 ||
+            artifacts_of_step(db, query->run, &part.step, list_artifact, &list, err) < 0)
+            return -1;
+    }
+    return found < 0 ? -1 : page_end(&list.page);
 }
 
 int view_settled(struct db *db, const char *run, bool *settled, struct error *err)
@@ -276,7 +178,7 @@ static int sort_writes(struct db *db, const struct ledger *ledger, const struct 
         const struct ledger_entry *entry = ledger->entries[i];
         if (!sender || strcmp(sender->id, entry->run) != 0) {
             record_free(sender);
-            sender = journal_load(db, entry->run, err);
+            sender = journal_load_lean(db, entry->run, err);
             if (!sender)
                 return -1;
         }
@@ -299,7 +201,7 @@ int view_fork_plan(struct db *db, const struct view_query *query, struct buf *ou
                    struct error *err)
 {
     static const char *const names[] = {"kept", "reusable", "in_doubt"};
-    scoped_record struct record *source = journal_load(db, query->run, err);
+    scoped_record struct record *source = journal_load_lean(db, query->run, err);
     struct json writes = json_get(query->body, "writes");
     struct buf lists[countof(names)] = {0};
     struct ledger ledger = {0};

@@ -29,11 +29,8 @@ typedef int view_function(struct db *db, const struct view_query *query, struct 
                           struct error *err);
 
 view_function view_run;
-/* These give {"data": […], "next_cursor"}. Runs come newest first. */
+/* These give {"data": […], "next_cursor"}. Runs come newest first. listing.h has the rest. */
 view_function view_runs;
-view_function view_steps;
-view_function view_calls;
-view_function view_events;
 view_function view_artifacts;
 /* What a run created with this body would be granted and told. */
 view_function view_run_plan;

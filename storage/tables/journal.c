@@ -2,6 +2,7 @@
 
 #include "base/mem.h"
 #include "storage/db.h"
+#include "storage/tables/outlines.h"
 #include "storage/tables/removal.h"
 
 #include <stdio.h>
@@ -12,7 +13,8 @@ int journal_append(struct db *db, const struct stored_event *event, struct error
 {
     struct json data = {event->data, event->data_len};
 
-    if (removal_note_blobs(db, event->run, event->type, data, err) < 0)
+    if (removal_note_blobs(db, event->run, event->type, data, err) < 0 ||
+        outlines_add(db, event, err) < 0)
         return -1;
     return db_run(db, err, "INSERT INTO events (" EVENT_COLUMNS ") VALUES (?, ?, ?, ?, ?, ?, ?)",
                   "sisisij", event->run, event->seq, event->type, event->at, event->hash,
@@ -52,10 +54,21 @@ int journal_read(struct db *db, const char *run, int64_t after, event_visitor *v
     return visit_rows(db, stmt, visit, arg, err);
 }
 
-struct record *journal_load(struct db *db, const char *id, struct error *err)
+int journal_read_times(struct db *db, const char *run, event_visitor *visit, void *arg,
+                       struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt = db_query(
+        db, err, "SELECT '', 0, type, at, '', 0, '' FROM events WHERE run = ? ORDER BY seq", "s",
+        run);
+
+    return visit_rows(db, stmt, visit, arg, err);
+}
+
+static struct record *load(struct db *db, const char *id, bool lean, struct error *err)
 {
     struct record *record = record_new(id);
 
+    record->lean = lean;
     if (journal_read(db, id, 0, record_restore, record, err) == 0) {
         if (record->event_count)
             return record;
@@ -63,6 +76,16 @@ struct record *journal_load(struct db *db, const char *id, struct error *err)
     }
     record_free(record);
     return NULL;
+}
+
+struct record *journal_load(struct db *db, const char *id, struct error *err)
+{
+    return load(db, id, false, err);
+}
+
+struct record *journal_load_lean(struct db *db, const char *id, struct error *err)
+{
+    return load(db, id, true, err);
 }
 
 int journal_read_ledger(struct db *db, const char *family, event_visitor *visit, void *arg,

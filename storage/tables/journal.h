@@ -13,6 +13,11 @@ int journal_read(struct db *db, const char *run, int64_t after, event_visitor *v
                  struct error *err);
 /* Reads a run's whole journal. Fails with `not_found` or `journal_damaged`. */
 struct record *journal_load(struct db *db, const char *id, struct error *err);
+/* The same, as a lean record. */
+struct record *journal_load_lean(struct db *db, const char *id, struct error *err);
+/* Visits all the run's events, with only their `type` and `at`. */
+int journal_read_times(struct db *db, const char *run, event_visitor *visit, void *arg,
+                       struct error *err);
 /* Visits the ledger events of every run of the family, oldest run first. */
 int journal_read_ledger(struct db *db, const char *family, event_visitor *visit, void *arg,
                         struct error *err);

@@ -1,0 +1,413 @@
+#include "storage/tables/steps.h"
+
+#include "base/log.h"
+#include "storage/db.h"
+#include "storage/tables/journal.h"
+#include "storage/tables/outlines.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+
+#define SHORT_BYTES (512 * KIB)
+#define BYTES_PER_EVENT 256 /* What an event costs to read, beside its data. */
+#define EVENTS_PER_TRANSACTION 50000
+
+enum writes {
+    WRITES_NONE,
+    WRITES_REQUESTED,
+    WRITES_SENT,
+};
+
+/* The last three members are added to what is stored. */
+struct step_row {
+    int64_t number, first_call, calls, artifacts, writes;
+    struct buf events;
+};
+
+struct call_row {
+    struct call call;
+    int64_t step;
+};
+
+struct step_rows {
+    struct step_row **steps;
+    struct call_row *calls;
+    int64_t step_count, call_count;
+};
+
+static struct step_row *row_of_step(struct step_rows *rows, struct map *seen,
+                                    const struct record *record, int number)
+{
+    const struct step *step = record_step(record, number);
+    scoped_free char *name = xprintf("step %d", number);
+    struct step_row *row = map_get(seen, name);
+
+    if (row)
+        return row;
+    row = *array_push(rows->steps, rows->step_count) = xalloc(sizeof(*row));
+    *row = (struct step_row){number, step ? step->first_call : -1, step ? step->call_count : 0};
+    map_put(seen, name, row);
+    return row;
+}
+
+struct step_rows *step_rows_new(const struct record *record, int64_t after)
+{
+    struct step_rows *rows = xalloc(sizeof(*rows));
+    scoped_map struct map seen = {0};
+    char name[16];
+
+    for (int64_t seq = after + 1; seq <= record->event_count; seq++) {
+        const struct journal_event *event = &record->events[seq - 1];
+        if (!event->step || event->type == EVENT_STEP_CLOCK)
+            continue;
+        struct step_row *row = row_of_step(rows, &seen, record, event->step);
+        if (event->type == EVENT_STEP_FINISHED)
+            row->artifacts = (int64_t)json_count(record_step(record, event->step)->artifacts);
+        if (!event->call) {
+            buf_printf(&row->events, " %" PRId64, seq);
+            continue;
+        }
+        const struct call *call = record->calls[event->call - 1];
+        if (event->type == EVENT_RUN_DECIDED && json_get(event->data, "comment").text)
+            buf_printf(&row->events, " %" PRId64 ":%d", seq, event->call);
+        row->writes = MAX(row->writes, call->sends   ? WRITES_SENT
+                                       : call->write ? WRITES_REQUESTED
+                                                     : WRITES_NONE);
+        snprintf(name, sizeof(name), "%d", event->call);
+        if (!map_get(&seen, name))
+            *array_push(rows->calls, rows->call_count) = (struct call_row){*call, event->step};
+        map_put(&seen, name, row);
+    }
+    return rows;
+}
+
+void step_rows_free(struct step_rows *rows)
+{
+    if (!rows)
+        return;
+    for (int64_t i = 0; i < rows->step_count; i++) {
+        buf_free(&rows->steps[i]->events);
+        free(rows->steps[i]);
+    }
+    free(rows->steps);
+    free(rows->calls);
+    free(rows);
+}
+
+#define STEP_VALUES "(?1, ?2, ?3, ?4, ?5, ?6, ?7)"
+#define CALL_VALUES "(?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)"
+
+/* Runs a statement for each row. Returns whether one of them gave a result; or -1. */
+static int for_rows(struct db *db, const char *run, const struct step_rows *rows,
+                    const char *step_sql, const char *call_sql, struct error *err)
+{
+    int status = 0;
+
+    for (int64_t i = 0; i < rows->step_count && status == 0; i++) {
+        const struct step_row *row = rows->steps[i];
+        scoped_stmt sqlite3_stmt *stmt =
+            db_query(db, err, step_sql, "siiiiis", run, row->number, row->first_call, row->calls,
+                     row->writes, row->artifacts, buf_str(&row->events));
+        status = db_step(db, stmt, err);
+    }
+    for (int64_t i = 0; i < rows->call_count && status == 0; i++) {
+        const struct call *call = &rows->calls[i].call;
+        scoped_stmt sqlite3_stmt *stmt = db_query(
+            db, err, call_sql, "siiiiiiissj", run, (int64_t)call->number, rows->calls[i].step,
+            call->request_seq, call->outcome_seq, (int64_t)call->status, (int64_t)call->write,
+            (int64_t)call->from_journal, call->effect_id, call->sub_agent, call->target);
+        status = db_step(db, stmt, err);
+    }
+    return status;
+}
+
+int step_rows_store(struct db *db, const char *run, const struct step_rows *rows, struct error *err)
+{
+    return for_rows(db, run, rows,
+                    "INSERT INTO run_steps VALUES " STEP_VALUES " ON CONFLICT DO UPDATE SET "
+                    "first_call = ?3, calls = ?4, writes = max(writes, ?5), "
+                    "artifacts = artifacts + ?6, events = events || ?7 "
+                    "WHERE calls != ?4 OR writes < ?5 OR ?7 != ''",
+                    "REPLACE INTO run_calls VALUES " CALL_VALUES, err);
+}
+
+int step_rows_agree(struct db *db, const char *run, const struct step_rows *rows, struct error *err)
+{
+    int differs = for_rows(db, run, rows,
+                           "SELECT 1 WHERE " STEP_VALUES
+                           " IS NOT (SELECT * FROM run_steps WHERE run = ?1 AND number = ?2)",
+                           "SELECT 1 WHERE " CALL_VALUES
+                           " IS NOT (SELECT * FROM run_calls WHERE run = ?1 AND number = ?2)",
+                           err);
+
+    if (differs)
+        return differs < 0 ? -1 : 0;
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT 1 WHERE ?2 = (SELECT count(*) FROM run_steps WHERE run = ?1) "
+                 "AND ?3 = (SELECT count(*) FROM run_calls WHERE run = ?1) "
+                 "AND NOT EXISTS (SELECT 1 FROM unindexed WHERE run = ?1)",
+                 "sii", run, rows->step_count, rows->call_count);
+    return db_step(db, stmt, err);
+}
+
+static int add_outline(void *db, const struct stored_event *event, struct error *err)
+{
+    return outlines_add(db, event, err);
+}
+
+/* Adds to `*events` how many it read. */
+static int index_run(struct db *db, const char *run, int64_t *events, struct error *err)
+{
+    static const char *const tables[] = {"run_steps", "run_calls", "outlines", "unindexed"};
+    scoped_record struct record *record = journal_load_lean(db, run, err);
+
+    if (!record && err->kind != ERR_CONFLICT && err->kind != ERR_NOT_FOUND)
+        return -1;
+    if (!record) {
+        scoped_free char *problem = xstrdup(err->message);
+        log_warn(run, "cannot index the run: %s", problem);
+        return db_run(db, err,
+                      "UPDATE unindexed SET problem = ?2 WHERE run = ?1 AND problem IS NOT ?2",
+                      "ss", run, problem);
+    }
+    *events += record->event_count;
+    for (size_t i = 0; i < countof(tables); i++) {
+        scoped_free char *sql = xprintf("DELETE FROM %s WHERE run = ?", tables[i]);
+        if (db_run(db, err, sql, "s", run) < 0)
+            return -1;
+    }
+    struct step_rows *rows = step_rows_new(record, 0);
+    int status = step_rows_store(db, run, rows, err);
+    step_rows_free(rows);
+    return status < 0 ? -1 : journal_read(db, run, 0, add_outline, db, err);
+}
+
+/* Replaces `*run` with the next. Returns whether there is one; or -1. */
+static int next_unindexed(struct db *db, char **run, struct error *err)
+{
+    scoped_free char *after = *run;
+    scoped_stmt sqlite3_stmt *stmt = db_query(
+        db, err, "SELECT run FROM unindexed WHERE run > ? ORDER BY run", "s", after ? after : "");
+    int found = db_step(db, stmt, err);
+
+    if (found > 0 && !after)
+        log_info(NULL, "indexing the steps and calls of stored runs");
+    *run = found > 0 ? xstrdup(db_text(stmt, 0)) : NULL;
+    return found;
+}
+
+int steps_build_index(struct db *db, struct error *err)
+{
+    scoped_free char *run = NULL;
+    int found = 1;
+
+    while (found) {
+        if (db_script(db, "BEGIN", err) < 0)
+            return -1;
+        for (int64_t events = 0; found && events < EVENTS_PER_TRANSACTION;) {
+            found = next_unindexed(db, &run, err);
+            if (found < 0 || (found && index_run(db, run, &events, err) < 0))
+                return -1;
+        }
+        if (db_script(db, "COMMIT", err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int is_short(struct db *db, const char *run, int64_t events, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT ifnull(size, length(CAST(e.data AS BLOB))) "
+                 "FROM events e LEFT JOIN outlines USING (run, seq) WHERE run = ?",
+                 "s", run);
+    size_t bytes = (size_t)events * BYTES_PER_EVENT;
+    int found = 0;
+
+    while (bytes <= SHORT_BYTES && (found = db_step(db, stmt, err)) > 0)
+        bytes += (size_t)sqlite3_column_int64(stmt, 0);
+    return found < 0 ? -1 : bytes <= SHORT_BYTES;
+}
+
+int steps_measure(struct db *db, const char *run, struct run_size *size, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT (SELECT max(seq) FROM events WHERE run = ?1), "
+                 "(SELECT max(number) FROM run_steps WHERE run = ?1 AND first_call >= 0), "
+                 "(SELECT max(number) FROM run_calls WHERE run = ?1), "
+                 "(SELECT problem FROM unindexed WHERE run = ?1)",
+                 "s", run);
+
+    if (db_step(db, stmt, err) < 0)
+        return -1;
+    if (*db_text(stmt, 3))
+        return error_set(err, ERR_CONFLICT, "journal_damaged", "%s", db_text(stmt, 3));
+    int64_t events = sqlite3_column_int64(stmt, 0);
+    int verdict = is_short(db, run, events, err);
+    *size = (struct run_size){events, sqlite3_column_int(stmt, 1), sqlite3_column_int(stmt, 2),
+                              verdict > 0};
+    return verdict < 0 ? -1 : 0;
+}
+
+int steps_open(struct db *db, const char *run, struct run_size *size, struct error *err)
+{
+    if (steps_measure(db, run, size, err) < 0)
+        return -1;
+    scoped_record struct record *record = size->is_short ? journal_load_lean(db, run, err) : NULL;
+    return size->is_short && !record ? -1 : 0;
+}
+
+void run_part_free(struct run_part *part)
+{
+    for (int i = 0; i < part->text_count; i++)
+        free(part->texts[i]);
+    free(part->texts);
+    free(part->used);
+    free(part->step.repairs);
+    free(part->step.comments);
+    *part = (struct run_part){0};
+}
+
+static int read_event(struct db *db, const char *run, int64_t seq, struct run_part *part,
+                      struct journal_event *event, struct error *err)
+{
+    int status = outlines_get(db, run, seq, event, err);
+
+    *array_push(part->texts, part->text_count) = (char *)event->data.text;
+    return status;
+}
+
+static int step_to(struct db *db, sqlite3_stmt *stmt, const char *run, const char *noun, int number,
+                   struct error *err)
+{
+    int found = db_step(db, stmt, err);
+
+    return found ? found
+                 : error_set(err, ERR_NOT_FOUND, "not_found", "%s has no %s %d", run, noun, number);
+}
+
+int steps_read(struct db *db, const char *run, int number, struct run_part *part, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT first_call, calls, writes, events FROM run_steps "
+                 "WHERE run = ? AND number = ? AND first_call >= 0",
+                 "si", run, (int64_t)number);
+    struct journal_event event;
+
+    if (step_to(db, stmt, run, "step", number, err) < 0)
+        return -1;
+    part->step = (struct step){.number = number,
+                               .first_call = sqlite3_column_int(stmt, 0) & 0xFFFFFFF,
+                               .call_count = sqlite3_column_int(stmt, 1) & 0xFFFFFFF};
+    part->sent = sqlite3_column_int(stmt, 2) == WRITES_SENT;
+    for (char *at = (char *)db_text(stmt, 3); *at == ' ';) {
+        if (read_event(db, run, strtol(at + 1, &at, 10) & INT32_MAX, part, &event, err) < 0)
+            return -1;
+        event.call = *at == ':' ? (int)strtol(at + 1, &at, 10) : 0;
+        step_apply(&part->step, &event);
+    }
+    return 0;
+}
+
+static enum call_status status_at(sqlite3_stmt *stmt, int column)
+{
+    return (enum call_status)MIN((unsigned)sqlite3_column_int(stmt, column), CALL_CANCELLED);
+}
+
+int steps_read_call(struct db *db, const char *run, int number, struct run_part *part,
+                    struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT request, outcome, step, status, write, from_journal, effect_id, sub_agent "
+                 "FROM run_calls WHERE run = ? AND number = ?",
+                 "si", run, (int64_t)number);
+    struct journal_event request, outcome = {0};
+
+    if (step_to(db, stmt, run, "call", number, err) < 0 ||
+        read_event(db, run, sqlite3_column_int(stmt, 0), part, &request, err) < 0 ||
+        (sqlite3_column_int(stmt, 1) &&
+         read_event(db, run, sqlite3_column_int(stmt, 1), part, &outcome, err) < 0))
+        return -1;
+    part->step.number = sqlite3_column_int(stmt, 2);
+    part->call = (struct call){
+        .number = number,
+        .step = &part->step,
+        .status = status_at(stmt, 3),
+        .write = sqlite3_column_int(stmt, 4),
+        .from_journal = sqlite3_column_int(stmt, 5),
+        .target = json_get(request.data, "target"),
+        .arguments = json_get(request.data, "arguments"),
+        .request = request.data,
+        .outcome = outcome.data,
+        .started_at = request.at,
+        .finished_at = outcome.at,
+    };
+    snprintf(part->call.effect_id, ID_SIZE, "%s", db_text(stmt, 6));
+    snprintf(part->call.sub_agent, ID_SIZE, "%s", db_text(stmt, 7));
+    return 0;
+}
+
+int steps_read_used(struct db *db, const char *run, struct run_part *part, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT DISTINCT target, status FROM run_calls "
+                 "WHERE run = ?1 AND number > ?2 AND number <= ?2 + ?3 ORDER BY number",
+                 "sii", run, (int64_t)part->step.first_call, (int64_t)part->step.call_count);
+    struct json target;
+    int found;
+
+    while ((found = db_step(db, stmt, err)) > 0) {
+        if (db_json(stmt, 0, &target, err) < 0)
+            return -1;
+        target.text = *array_push(part->texts, part->text_count) = xmemdup(target.text, target.len);
+        if (json_type(target) == JSON_STRING)
+            *array_push(part->used, part->used_count) =
+                (struct call){.target = target, .status = status_at(stmt, 1)};
+    }
+    return found;
+}
+
+int steps_next_with_artifacts(struct db *db, const char *run, int *number, int *skip,
+                              struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT number, artifacts FROM run_steps "
+                 "WHERE run = ? AND number > ? AND artifacts > 0 ORDER BY number",
+                 "si", run, (int64_t)*number);
+    int found;
+
+    while ((found = db_step(db, stmt, err)) > 0) {
+        *number = sqlite3_column_int(stmt, 0);
+        if (sqlite3_column_int(stmt, 1) > *skip)
+            break;
+        *skip -= sqlite3_column_int(stmt, 1);
+    }
+    return found;
+}
+
+int steps_count_writes(struct db *db, const char *run, struct write_counts *counts,
+                       struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt = db_query(
+        db, err,
+        "SELECT sum(status = ?2 AND NOT from_journal), sum(status = ?2 AND from_journal), "
+        "sum(status IN (?3, ?4)) FROM run_steps s CROSS JOIN run_calls c ON c.run = ?1 AND "
+        "c.number > first_call AND c.number <= first_call + calls "
+        "WHERE s.run = ?1 AND writes AND write",
+        "siii", run, (int64_t)CALL_SUCCEEDED, (int64_t)CALL_SENT, (int64_t)CALL_UNKNOWN);
+
+    if (db_step(db, stmt, err) < 0)
+        return -1;
+    *counts = (struct write_counts){sqlite3_column_int(stmt, 0), sqlite3_column_int(stmt, 1),
+                                    sqlite3_column_int(stmt, 2)};
+    return 0;
+}

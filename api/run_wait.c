@@ -1,10 +1,10 @@
 #include "api/run_wait.h"
 
+#include "base/json/fields.h"
 #include "base/mem.h"
 #include "server/runner/runner.h"
 #include "server/views/view.h"
 #include "storage/store.h"
-#include "storage/tables/runs.h"
 
 struct run_wait {
     struct store *store;
@@ -23,21 +23,12 @@ static int read_run(struct db *db, void *arg, struct error *err)
 {
     struct run_wait *wait = arg;
 
-    if (runs_check_project(db, wait->project, wait->id, err) < 0 ||
-        (!wait->is_due && view_settled(db, wait->id, &wait->is_due, err) < 0))
+    if (view_run(db, &(struct view_query){.run = wait->id, .project = wait->project}, &wait->run,
+                 err) < 0)
         return -1;
-    return wait->is_due ? view_run(db, &(struct view_query){.run = wait->id}, &wait->run, err) : 0;
-}
-
-static void finish(struct run_wait *wait, const struct error *err)
-{
-    runner_unwatch(wait->watch);
-    if (wait->done)
-        wait->done(wait->arg, &wait->run, err);
-    buf_free(&wait->run);
-    free(wait->project);
-    free(wait->id);
-    free(wait);
+    wait->is_due = wait->is_due || choice_index(json_get(json_of(&wait->run), "status"),
+                                                run_status_names) >= RUN_WAITING;
+    return 0;
 }
 
 static void look(struct run_wait *wait);
@@ -45,12 +36,21 @@ static void look(struct run_wait *wait);
 static void on_read(void *arg, const struct error *err)
 {
     struct run_wait *wait = arg;
+    scoped_buf struct buf run = wait->run;
 
+    wait->run = (struct buf){0};
     wait->reading = false;
-    if (err || wait->is_due || !wait->done)
-        finish(wait, err);
-    else if (wait->stale)
-        look(wait);
+    if (!err && !wait->is_due && wait->done) {
+        if (wait->stale)
+            look(wait);
+        return;
+    }
+    runner_unwatch(wait->watch);
+    if (wait->done)
+        wait->done(wait->arg, &run, err);
+    free(wait->project);
+    free(wait->id);
+    free(wait);
 }
 
 static void look(struct run_wait *wait)

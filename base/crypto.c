@@ -1,8 +1,8 @@
 #include "base/crypto.h"
 
 #include <openssl/evp.h>
-#include <openssl/rand.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 void hex_encode(const void *bytes, size_t len, char *out)
 {
@@ -65,7 +65,7 @@ void sha256_hex(const void *bytes, size_t len, char out[DIGEST_SIZE])
 
 void random_bytes(void *out, size_t len)
 {
-    if (RAND_bytes(out, (int)len) != 1)
+    if (getentropy(out, len) < 0)
         abort();
 }
 

@@ -20,6 +20,7 @@ void sha256_add(struct sha256 *hash, const void *bytes, size_t len);
 void sha256_end(struct sha256 *hash, char out[DIGEST_SIZE]);
 void sha256_free(struct sha256 *hash);
 
+/* At most 256. */
 void random_bytes(void *out, size_t len);
 /* 256 random bits. */
 void random_hex(char out[DIGEST_SIZE]);

@@ -69,3 +69,15 @@ void map_free(struct map *map)
     tdestroy(map->root, free);
     map->root = NULL;
 }
+
+static void free_with_value(void *entry)
+{
+    free(((struct map_entry *)entry)->value);
+    free(entry);
+}
+
+void map_free_with_values(struct map *map)
+{
+    tdestroy(map->root, free_with_value);
+    map->root = NULL;
+}

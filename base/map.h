@@ -15,5 +15,6 @@ void map_remove(struct map *map, const char *name);
 int map_count_up(struct map *map, const char *name);
 /* Leaves the map empty and usable. Does not free the values. */
 void map_free(struct map *map);
+void map_free_with_values(struct map *map);
 
 #define scoped_map __attribute__((cleanup(map_free)))

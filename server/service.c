@@ -499,7 +499,7 @@ void service_close(struct service *service)
         store_close(parts->store);
     live_free(service->live);
     admission_free(service->auth.admission);
-    auth_free_keys(&service->auth);
+    map_free_with_values(&service->auth.keys);
     projects_free(service->projects);
     seal_key_free(service->key);
     egress_free(parts->egress);

@@ -188,7 +188,7 @@ static int check_index(struct db *db, struct check *check, struct error *err)
 {
     const char *run = check->record->id;
 
-    if (runs_get(db, run, check_row, check, err) == 0)
+    if (runs_get(db, NULL, run, check_row, check, err) == 0)
         return check->found->problem.code ? 0 : check_steps(check, err);
     if (err->kind != ERR_NOT_FOUND && strcmp(err->code, "journal_damaged") != 0)
         return -1;

@@ -107,14 +107,9 @@ static const struct collection *collection_of(const char *path, const char *segm
     return NULL;
 }
 
-struct grant {
-    struct request *request;
-    admission_done *done;
-};
-
 static int check_segments(struct db *db, void *arg, struct error *err)
 {
-    const struct request *request = ((const struct grant *)arg)->request;
+    const struct request *request = arg;
 
     for (size_t i = 0; i < request->segments.count; i++) {
         const struct query_item *segment = &request->segments.items[i];
@@ -130,24 +125,14 @@ static int check_segments(struct db *db, void *arg, struct error *err)
     return 0;
 }
 
-static void on_checked(void *arg, const struct error *err)
-{
-    scoped_free struct grant *grant = arg;
-
-    grant->done(grant->request, err);
-}
-
-void admission_grant(struct admission *admission, struct request *request, admission_done *done)
+void admission_grant(struct admission *admission, struct request *request, store_done *done)
 {
     LIST_INSERT_HEAD(&admission->admitted, request, admitted);
-    if (!request->segments.count || request->route->checks_project || request->all_projects) {
+    if (!request->segments.count || request->route->checks_project || request->all_projects)
         done(request, NULL);
-        return;
-    }
-    struct grant *grant = xalloc(sizeof(*grant));
-    *grant = (struct grant){request, done};
-    store_lookup(admission->auth->store, request->caller.project, check_segments, on_checked,
-                 grant);
+    else
+        store_lookup(admission->auth->store, request->caller.project, check_segments, done,
+                     request);
 }
 
 void admission_revoke(struct admission *admission, const char *digest)

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "server/http/request.h"
+#include "storage/store.h"
 
 struct admission;
 
@@ -16,10 +17,8 @@ void admission_free(struct admission *admission);
 
 /* Takes one request from the project's allowance, or fails with `rate_limited`. */
 int admission_charge(struct admission *admission, struct request *request, struct error *err);
-/* Takes a request that may go on, or one that is to be refused with `err`. */
-typedef void admission_done(struct request *request, const struct error *err);
 /* Refuses with `not_found` if the path names a run or an artifact outside the caller's project.
- * `done` runs once, perhaps before this returns. The client may have left by then. */
-void admission_grant(struct admission *admission, struct request *request, admission_done *done);
+ * `done` gets the request, perhaps before this returns. The client may have left by then. */
+void admission_grant(struct admission *admission, struct request *request, store_done *done);
 /* Ends the requests of the key with that digest: a stream stops, and any other gets a 401. */
 void admission_revoke(struct admission *admission, const char *digest);

@@ -14,11 +14,6 @@
 
 #define SCHEME "Bearer "
 
-struct known_key {
-    struct known_key *next;
-    struct key_row row;
-};
-
 const char *const key_scope_names[] = {"read", "run", "review", "admin", "metrics", NULL};
 
 const char *scope_name(enum scope scope)
@@ -33,42 +28,24 @@ void auth_init(struct auth *auth, const char *admin_key)
     sha256_hex(admin_key, strlen(admin_key), auth->admin_digest);
 }
 
-void auth_note_key(struct auth *auth, const struct key_row *row)
+int auth_note_key(void *arg, const struct key_row *row)
 {
-    struct known_key *key = map_get(&auth->keys_by_digest, row->digest);
+    struct auth *auth = arg;
+    struct key_row *key = map_get(&auth->keys, row->digest) ?: xalloc(sizeof(*key));
 
-    if (!key) {
-        key = xalloc(sizeof(*key));
-        key->next = auth->keys;
-        auth->keys = key;
-        map_put(&auth->keys_by_digest, row->digest, key);
-    }
-    key->row = *row;
-}
-
-static int note_stored(void *auth, const struct key_row *row)
-{
-    auth_note_key(auth, row);
+    *key = *row;
+    map_put(&auth->keys, row->digest, key);
     return 0;
 }
 
 static int read_keys(struct db *db, void *auth, struct error *err)
 {
-    return keys_all(db, note_stored, auth, err);
+    return keys_all(db, auth_note_key, auth, err);
 }
 
 int auth_load_keys(struct auth *auth, struct error *err)
 {
     return store_read_at_start(auth->store, read_keys, auth, err);
-}
-
-void auth_free_keys(struct auth *auth)
-{
-    for (struct known_key *next; auth->keys; auth->keys = next) {
-        next = auth->keys->next;
-        free(auth->keys);
-    }
-    map_free(&auth->keys_by_digest);
 }
 
 int auth_identify(const struct auth *auth, const char *authorization, struct caller *caller,
@@ -113,20 +90,19 @@ static unsigned with_included(unsigned scopes)
 static int identify_stored(const struct auth *auth, const char *digest, struct caller *caller,
                            struct error *err)
 {
-    const struct known_key *key = map_get(&auth->keys_by_digest, digest);
+    const struct key_row *key = map_get(&auth->keys, digest);
 
     if (!key)
         return error_set(err, ERR_UNAUTHORIZED, "unauthorized",
                          "this server does not know that key");
-    if (key->row.revoked_at)
+    if (key->revoked_at)
         return error_set(err, ERR_UNAUTHORIZED, "unauthorized", KEY_REVOKED);
-    if (!projects_find(auth->projects, key->row.project))
+    if (!projects_find(auth->projects, key->project))
         return error_set(err, ERR_UNAUTHORIZED, "unauthorized",
-                         "the key's project, %s, is no longer in the configuration",
-                         key->row.project);
-    *caller = (struct caller){.scopes = with_included(key->row.scopes)};
-    memcpy(caller->name, key->row.name, NAME_SIZE);
-    memcpy(caller->project, key->row.project, NAME_SIZE);
+                         "the key's project, %s, is no longer in the configuration", key->project);
+    *caller = (struct caller){.scopes = with_included(key->scopes)};
+    memcpy(caller->name, key->name, NAME_SIZE);
+    memcpy(caller->project, key->project, NAME_SIZE);
     return 0;
 }
 

@@ -5,8 +5,7 @@
 #include "base/error.h"
 #include "base/id.h"
 #include "base/map.h"
-
-struct key_row;
+#include "storage/tables/keys.h"
 
 /* What a route needs. A caller has a set of them. */
 enum scope {
@@ -47,17 +46,16 @@ struct auth {
     struct store *store;
     const struct projects *projects;
     struct admission *admission;
-    /* The stored keys, so that identifying a caller waits for nothing. */
-    struct map keys_by_digest;
-    struct known_key *keys;
+    /* Each stored key_row by its digest, so that identifying a caller waits for nothing. The owner
+     * calls map_free_with_values(). */
+    struct map keys;
 };
 
 void auth_init(struct auth *auth, const char *admin_key);
 /* Reads the store's keys, and waits for that: call it before the loop runs. */
 int auth_load_keys(struct auth *auth, struct error *err);
-/* Takes note of a key that has been made or revoked, once that is committed. */
-void auth_note_key(struct auth *auth, const struct key_row *row);
-void auth_free_keys(struct auth *auth);
+/* Takes note of a key that has been made or revoked, once that is committed. `arg` is the auth. */
+key_visitor auth_note_key;
 /* `authorization` is that header's value, or NULL. Fails with `unauthorized`. The time taken says
  * nothing about the right key. */
 int auth_identify(const struct auth *auth, const char *authorization, struct caller *caller,

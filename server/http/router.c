@@ -157,8 +157,10 @@ static int check_json(void *request, struct error *err)
     return request_json(request, &(struct json){0}, err);
 }
 
-static void on_granted(struct request *request, const struct error *refusal)
+static void on_granted(void *arg, const struct error *refusal)
 {
+    struct request *request = arg;
+
     if (!refusal && request->connection && request->route->body == BODY_JSON)
         request_read_body(request, check_json, handle, request);
     else

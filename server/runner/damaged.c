@@ -36,7 +36,7 @@ static int mark(struct db *db, void *arg, struct error *err)
 {
     struct job *job = arg;
 
-    if (runs_get(db, job->run, rewrite_state, job, err) < 0)
+    if (runs_get(db, NULL, job->run, rewrite_state, job, err) < 0)
         return -1;
     struct run_row row = {.id = job->run, .status = "failed", .state = json_of(&job->state)};
     return row.state.text ? runs_update(db, &row, err) : 0;

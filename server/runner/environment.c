@@ -156,8 +156,8 @@ static void *start_sandbox(void *arg, const struct catalog *catalog, const struc
     }
     if (runtimes_pinned(services->runtimes, pin, &spec.runtime, err) < 0)
         return NULL;
-    return run_sandbox_new(services->sandboxes, &spec, services->blobs, record, handlers,
-                           handlers_arg);
+    return run_sandbox_new(services->sandboxes, &spec, services->blobs, catalog->project, record,
+                           handlers, handlers_arg);
 }
 
 static void send_frame(void *sandbox, struct json header, double cpu_seconds)

@@ -18,6 +18,7 @@ static const char *const reasons[] = {"not_a_file", "bad_name",   "too_large",
 
 struct output_files {
     struct blobs *blobs;
+    const char *project;
     output_files_stored *stored;
     void *arg;
     int64_t bytes_left;
@@ -33,14 +34,16 @@ struct output_files {
     struct blob_writer *writer; /* NULL if its bytes are thrown away. */
 };
 
-struct output_files *output_files_new(struct blobs *blobs, const struct record *record,
-                                      int64_t room, output_files_stored *stored, void *arg)
+struct output_files *output_files_new(struct blobs *blobs, const char *project,
+                                      const struct record *record, int64_t room,
+                                      output_files_stored *stored, void *arg)
 {
     struct output_files *output_files = xalloc(sizeof(*output_files));
     int64_t bytes_left = room * RUN_ROOM_FACTOR;
     int files_left = MAX_RUN_FILES;
 
-    *output_files = (struct output_files){.blobs = blobs, .stored = stored, .arg = arg};
+    *output_files =
+        (struct output_files){.blobs = blobs, .project = project, .stored = stored, .arg = arg};
     for (int i = 0; i < record->step_count; i++) {
         json_each (entry, record->steps[i]->artifacts) {
             scoped_free char *path = json_strdup(json_get(entry, "path"));
@@ -120,7 +123,7 @@ static int take_file(struct output_files *output_files, int64_t size, const char
         return -1;
     output_files->files_left--;
     output_files->bytes_left -= size;
-    output_files->writer = blob_writer_new(output_files->blobs, NULL);
+    output_files->writer = blob_writer_new(output_files->blobs, output_files->project);
     if (size == 0)
         blob_writer_finish(output_files->writer, on_written, output_files);
     return size == 0;

@@ -12,8 +12,9 @@ struct output_files;
 typedef void output_files_stored(void *arg, const struct error *err);
 
 /* `room` is how many bytes the step's files may have. */
-struct output_files *output_files_new(struct blobs *blobs, const struct record *record,
-                                      int64_t room, output_files_stored *stored, void *arg);
+struct output_files *output_files_new(struct blobs *blobs, const char *project,
+                                      const struct record *record, int64_t room,
+                                      output_files_stored *stored, void *arg);
 /* At any time. No callback follows. */
 void output_files_free(struct output_files *output_files);
 

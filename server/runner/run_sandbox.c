@@ -12,6 +12,7 @@
 struct run_sandbox {
     struct sandbox *sandbox; /* NULL once it has failed. */
     struct blobs *blobs;
+    const char *project;
     const struct record *record;
     const struct run_sandbox_handlers *handlers;
     void *arg;
@@ -68,7 +69,7 @@ static void next_input(struct run_sandbox *run_sandbox)
         return;
     }
     struct blob blob = manifest_blob(run_sandbox->input);
-    run_sandbox->reader = blob_reader_new(run_sandbox->blobs, NULL, &blob);
+    run_sandbox->reader = blob_reader_new(run_sandbox->blobs, run_sandbox->project, &blob);
     json_open(&header, NULL, '{');
     json_put_str(&header, "type", "input");
     json_put(&header, "path", json_get(run_sandbox->input, "path"));
@@ -176,8 +177,9 @@ static void on_file_frame(struct run_sandbox *run_sandbox, struct json header, c
                           size_t len)
 {
     if (!run_sandbox->output_files && run_sandbox->room > 0)
-        run_sandbox->output_files = output_files_new(run_sandbox->blobs, run_sandbox->record,
-                                                     run_sandbox->room, on_stored, run_sandbox);
+        run_sandbox->output_files =
+            output_files_new(run_sandbox->blobs, run_sandbox->project, run_sandbox->record,
+                             run_sandbox->room, on_stored, run_sandbox);
     int status = run_sandbox->output_files
                      ? output_files_take(run_sandbox->output_files, header, body, len)
                      : -1;
@@ -225,14 +227,15 @@ static void on_delayed(void *arg, const char *cause)
 }
 
 struct run_sandbox *run_sandbox_new(struct sandbox_pool *pool, const struct sandbox_spec *spec,
-                                    struct blobs *blobs, const struct record *record,
+                                    struct blobs *blobs, const char *project,
+                                    const struct record *record,
                                     const struct run_sandbox_handlers *handlers, void *arg)
 {
     static const struct sandbox_handlers ours = {on_ready, on_frame, on_closed, on_delayed};
     struct run_sandbox *run_sandbox = xalloc(sizeof(*run_sandbox));
 
-    *run_sandbox =
-        (struct run_sandbox){.blobs = blobs, .record = record, .handlers = handlers, .arg = arg};
+    *run_sandbox = (struct run_sandbox){
+        .blobs = blobs, .project = project, .record = record, .handlers = handlers, .arg = arg};
     run_sandbox->sandbox = sandbox_acquire(pool, spec, &ours, run_sandbox);
     return run_sandbox;
 }

@@ -20,9 +20,10 @@ struct run_sandbox_handlers {
     void (*captured)(void *arg, struct json files);
 };
 
-/* Acquires a sandbox. `record` and `handlers` must outlive the run_sandbox. */
+/* Acquires a sandbox. `project`, `record` and `handlers` must outlive the run_sandbox. */
 struct run_sandbox *run_sandbox_new(struct sandbox_pool *pool, const struct sandbox_spec *spec,
-                                    struct blobs *blobs, const struct record *record,
+                                    struct blobs *blobs, const char *project,
+                                    const struct record *record,
                                     const struct run_sandbox_handlers *handlers, void *arg);
 /* As sandbox_send(). A `cpu_seconds` above 0 marks an `exec` frame, and is the step's allowance. */
 void run_sandbox_send(struct run_sandbox *run_sandbox, struct json header, double cpu_seconds);

@@ -40,7 +40,7 @@ int findings_add(struct db *db, const struct view_query *query, struct buf *out,
     int64_t step_count = 0, step = 0;
     char id[ID_SIZE];
 
-    if (runs_get(db, query->run, read_step_count, &step_count, err) < 0 ||
+    if (runs_get(db, query->project, query->run, read_step_count, &step_count, err) < 0 ||
         fields_check(query->body, "", FIELDS("text", "step"), err) < 0 ||
         field_require(query->body, "", "text", err) < 0 ||
         field_str(query->body, "", "text", &text, err) < 0 ||

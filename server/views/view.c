@@ -31,7 +31,7 @@ static int put_run(void *arg, const struct run_row *row, struct error *err)
 
 int view_run(struct db *db, const struct view_query *query, struct buf *out, struct error *err)
 {
-    return runs_get(db, query->run, put_run, out, err);
+    return runs_get(db, query->project, query->run, put_run, out, err);
 }
 
 static int list_run(void *arg, const struct run_row *row, struct error *err)
@@ -116,16 +116,6 @@ int view_artifacts(struct db *db, const struct view_query *query, struct buf *ou
             return -1;
     }
     return found < 0 ? -1 : page_end(&list.page);
-}
-
-int view_settled(struct db *db, const char *run, bool *settled, struct error *err)
-{
-    struct run_brief brief;
-
-    if (runs_brief(db, run, &brief, err) < 0)
-        return -1;
-    *settled = name_index(run_status_names, brief.status) >= RUN_WAITING;
-    return 0;
 }
 
 int view_run_plan(struct db *db, const struct view_query *query, struct buf *out, struct error *err)

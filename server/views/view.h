@@ -1,7 +1,6 @@
 /*
  * Runs as the API shows them. Each function appends one JSON document, and fails with `not_found`
- * for an unknown run. Call them in a store_read() job; view_run() and view_settled() are also
- * quick enough for store_lookup().
+ * for an unknown run. Call them in a store_read() job; view_run() also suits store_lookup().
  */
 #pragma once
 
@@ -36,6 +35,3 @@ view_function view_artifacts;
 view_function view_run_plan;
 /* Which recorded writes a fork with this body would keep or could reuse. */
 view_function view_fork_plan;
-
-/* Whether the run has ended or is waiting. */
-int view_settled(struct db *db, const char *run, bool *settled, struct error *err);

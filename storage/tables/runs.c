@@ -80,10 +80,13 @@ static int step_to_run(struct db *db, sqlite3_stmt *stmt, const char *id, struct
     return found < 0 ? -1 : 0;
 }
 
-int runs_get(struct db *db, const char *id, run_visitor *visit, void *arg, struct error *err)
+int runs_get(struct db *db, const char *project, const char *id, run_visitor *visit, void *arg,
+             struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
-        db_query(db, err, "SELECT " COLUMNS " FROM runs " WITH_HEADS " WHERE id = ?", "s", id);
+    scoped_stmt sqlite3_stmt *stmt = db_query(db, err,
+                                              "SELECT " COLUMNS " FROM runs " WITH_HEADS
+                                              " WHERE id = ? AND project = ifnull(?, project)",
+                                              "ss", id, project);
 
     return step_to_run(db, stmt, id, err) < 0 || visit_row(stmt, visit, arg, err) < 0 ? -1 : 0;
 }

@@ -26,7 +26,9 @@ int runs_insert(struct db *db, const char *project, int64_t at, const struct run
                 struct error *err);
 int runs_update(struct db *db, const struct run_row *row, struct error *err);
 
-int runs_get(struct db *db, const char *id, run_visitor *visit, void *arg, struct error *err);
+/* Unless `project` is NULL, a run of another is not found. */
+int runs_get(struct db *db, const char *project, const char *id, run_visitor *visit, void *arg,
+             struct error *err);
 
 /* Any member may be NULL. With no project, every project's runs come by id, and only `before`
  * counts. */

@@ -49,7 +49,8 @@ static int abandon(struct output_files *output_files)
 
 static void test_the_server_decides(const struct record *record)
 {
-    struct output_files *output_files = output_files_new(blobs, record, ROOM, on_stored, NULL);
+    struct output_files *output_files =
+        output_files_new(blobs, NULL, record, ROOM, on_stored, NULL);
     scoped_buf struct buf out = {0};
 
     CHECK(file(output_files, "../up", 1) == 0 && piece(output_files, "x") == 0);
@@ -84,7 +85,8 @@ static int random_file(struct output_files *output_files, uint64_t *seed)
 /* Returns how many artifacts came of it. */
 static size_t check_random_step(const struct record *record, uint64_t *seed)
 {
-    struct output_files *output_files = output_files_new(blobs, record, ROOM, on_stored, NULL);
+    struct output_files *output_files =
+        output_files_new(blobs, NULL, record, ROOM, on_stored, NULL);
     scoped_buf struct buf out = {0};
     int64_t total = 0;
     int status = 0;

@@ -32,12 +32,31 @@ static void add_value(struct buf *out, struct json value, int depth)
     }
 }
 
+/* A place at or just before `at`, in a string's text, that is not inside an escape. */
+static const char *between_escapes(const char *at)
+{
+    const char *backslash = memrchr(at - 5, '\\', 5), *first = backslash;
+
+    while (first && first[-1] == '\\')
+        first--;
+    return backslash ? backslash - (backslash - first) % 2 : at;
+}
+
 static void add(struct buf *out, struct json value, size_t limit)
 {
+    size_t margin = 6 * limit; /* An escape takes at most six bytes for one. */
+    scoped_buf struct buf ends = {0};
     scoped_buf struct buf text = {0};
 
     if (out->len >= PER_RUN)
         return;
+    /* Only the ends of a long string are kept, so its middle is not decoded. */
+    if (json_type(value) == JSON_STRING && value.len > 3 * margin) {
+        const char *end = value.text + value.len, *tail = between_escapes(end - margin);
+        buf_add(&ends, value.text, (size_t)(between_escapes(value.text + margin) - value.text));
+        buf_add(&ends, tail, (size_t)(end - tail));
+        value = json_of(&ends);
+    }
     add_value(&text, value, 8);
     text_shorten(out, buf_str(&text), text.len, limit);
 }

@@ -72,3 +72,17 @@ def test_filters_combine_and_page(server):
     assert listed(f"family={first['id']}") == [fork["id"], replay["id"], first["id"]]
     assert listed("kind=run&status=succeeded") == [second["id"], first["id"]]
     assert listed(f"kind=replay&family={first['id']}&search=otter") == [replay["id"]]
+
+
+def test_both_ends_of_long_binary_output_are_found(server):
+    fillers = ["\\0", "\\\\", '"', "é\\\\\\x01", "\\U0001f600\\n"]
+    # The words are put together when the code runs, as the code is searched too.
+    steps = [
+        f"print('head' + '{n}', '{filler}' * 20_00{n}, 'tail' + '{n}')"
+        for n, filler in enumerate(fillers)
+    ]
+    run = server.script(*steps, policy={"output_kb": 1024})
+    for n in range(len(fillers)):
+        assert [found["id"] for found in server.items(f"/v1/runs?search=head{n}+tail{n}")] == [
+            run["id"]
+        ]

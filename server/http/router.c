@@ -173,7 +173,7 @@ void router_dispatch(const struct route_table *tables, const struct auth *auth,
     struct match match = {0};
     struct error err;
 
-    if (route_request(tables, auth, request, &match, &err) < 0)
+    if (route_request(tables, auth, request, &match, &err) < 0 || !match.route)
         handle(request, &err);
     else if (match.route->scope != SCOPE_PUBLIC && auth->admission)
         admission_grant(auth->admission, request, on_granted);

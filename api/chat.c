@@ -3,6 +3,7 @@
 #include "api/reply.h"
 #include "api/run_wait.h"
 #include "base/clock.h"
+#include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/http/problem.h"
@@ -80,7 +81,7 @@ static struct buf open_completion(const struct chat *chat)
     return out;
 }
 
-static void put_choice(struct buf *out, const char *key, const char *role, const struct buf *text,
+static void put_choice(struct buf *out, const char *key, const char *role, struct json text,
                        const char *finish_reason)
 {
     json_open(out, NULL, '{');
@@ -88,8 +89,7 @@ static void put_choice(struct buf *out, const char *key, const char *role, const
     json_open(out, key, '{');
     if (role)
         json_put_str(out, "role", role);
-    if (text)
-        json_put_buf(out, "content", text);
+    json_put_optional(out, "content", text);
     json_close(out, '}');
     json_put_null(out, "logprobs");
     json_put_str(out, "finish_reason", finish_reason);
@@ -108,7 +108,7 @@ static void put_usage(struct buf *out, struct json run)
     json_close(out, '}');
 }
 
-static void send_delta(struct chat *chat, const char *role, const struct buf *text,
+static void send_delta(struct chat *chat, const char *role, struct json text,
                        const char *finish_reason)
 {
     struct buf event = open_completion(chat);
@@ -120,18 +120,34 @@ static void send_delta(struct chat *chat, const char *role, const struct buf *te
     send_event(chat, &event);
 }
 
-static void answer(struct chat *chat, struct json run)
+/* What a chat needs of a run, with the answer as text and last, so that the loop only copies it. */
+static int view_outcome(struct db *db, const struct view_query *query, struct buf *out,
+                        struct error *err)
 {
-    struct json value = json_get(run, "answer");
-    scoped_buf struct buf out = open_completion(chat);
-    scoped_buf struct buf text = {0};
+    scoped_buf struct buf run = {0}, text = {0};
 
+    if (view_run(db, query, &run, err) < 0)
+        return -1;
+    struct json value = json_get(json_of(&run), "answer");
     if (json_type(value) == JSON_STRING)
         json_decode(value, &text);
     else
         json_minify(&text, value);
+    json_open(out, NULL, '{');
+    for (const char *const *key = FIELDS("status", "waiting", "error", "usage"); *key; key++)
+        json_put(out, *key, json_get(json_of(&run), *key));
+    json_put_buf(out, "answer", &text);
+    json_close(out, '}');
+    return 0;
+}
+
+static void answer(struct chat *chat, struct json run)
+{
+    struct json text = json_get(run, "answer");
+    scoped_buf struct buf out = open_completion(chat);
+
     if (!chat->stream)
-        put_choice(&out, "message", "assistant", &text, "stop");
+        put_choice(&out, "message", "assistant", text, "stop");
     json_close(&out, ']');
     put_usage(&out, run);
     if (!chat->stream) {
@@ -139,8 +155,8 @@ static void answer(struct chat *chat, struct json run)
         request_reply_json(chat->request, 200, &out);
         return;
     }
-    send_delta(chat, NULL, &text, NULL);
-    send_delta(chat, NULL, NULL, "stop");
+    send_delta(chat, NULL, text, NULL);
+    send_delta(chat, NULL, (struct json){0}, "stop");
     if (chat->options.include_usage)
         send_event(chat, &out);
     stream_send(chat->stream, 0, NULL, "[DONE]", strlen("[DONE]"));
@@ -213,7 +229,7 @@ static bool hold(struct chat *chat)
     chat->stream = stream_start(chat->api->base, chat->request, &handlers, chat);
     chat->request = NULL;
     if (chat->stream)
-        send_delta(chat, "assistant", &(struct buf){0}, NULL);
+        send_delta(chat, "assistant", JSON_LITERAL("\"\""), NULL);
     return chat->stream;
 }
 
@@ -237,7 +253,8 @@ static void on_created(void *arg, const char *run, const struct error *err)
         abandon(chat);
         return;
     }
-    chat->wait = run_wait_start(chat->api, chat->caller.project, run, true, on_settled, chat);
+    chat->wait =
+        run_wait_start(chat->api, chat->caller.project, run, view_outcome, true, on_settled, chat);
 }
 
 static int translate(void *arg, struct error *err)

@@ -77,7 +77,8 @@ void run_reply_start(void *arg, const char *run, const struct error *err)
         request_set_header(request, "Location", location);
     }
     bool waits = left > 0 && request_hold(request, stop_waiting, reply);
-    reply->wait = run_wait_start(reply->api, request->caller.project, run, waits, send_run, reply);
+    reply->wait =
+        run_wait_start(reply->api, request->caller.project, run, view_run, waits, send_run, reply);
     if (waits) {
         reply->timer = evtimer_new(reply->api->base, on_time_up, reply);
         evtimer_add(reply->timer, &delay);

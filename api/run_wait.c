@@ -3,12 +3,12 @@
 #include "base/json/fields.h"
 #include "base/mem.h"
 #include "server/runner/runner.h"
-#include "server/views/view.h"
 #include "storage/store.h"
 
 struct run_wait {
     struct store *store;
     char *project, *id;
+    view_function *view;
     struct runner_watch *watch; /* NULL once any state will do. */
     run_wait_done *done;        /* NULL once cancelled. */
     void *arg;
@@ -23,8 +23,8 @@ static int read_run(struct db *db, void *arg, struct error *err)
 {
     struct run_wait *wait = arg;
 
-    if (view_run(db, &(struct view_query){.run = wait->id, .project = wait->project}, &wait->run,
-                 err) < 0)
+    if (wait->view(db, &(struct view_query){.run = wait->id, .project = wait->project}, &wait->run,
+                   err) < 0)
         return -1;
     wait->is_due = wait->is_due || choice_index(json_get(json_of(&wait->run), "status"),
                                                 run_status_names) >= RUN_WAITING;
@@ -70,11 +70,13 @@ static void on_commit(void *wait, bool settled)
 }
 
 struct run_wait *run_wait_start(struct api *api, const char *project, const char *run,
-                                bool until_settled, run_wait_done *done, void *arg)
+                                view_function *view, bool until_settled, run_wait_done *done,
+                                void *arg)
 {
     struct run_wait *wait = xalloc(sizeof(*wait));
 
-    *wait = (struct run_wait){api->store, xstrdup(project), xstrdup(run), .done = done, .arg = arg};
+    *wait = (struct run_wait){api->store, xstrdup(project), xstrdup(run),
+                              view,       .done = done,     .arg = arg};
     /* Before the first read, so that any commit that it misses is announced. */
     if (until_settled)
         wait->watch = runner_watch(api->runner, run, on_commit, wait);

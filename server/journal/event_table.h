@@ -184,6 +184,11 @@ EVENT(EVENT_CALL_REQUESTED, "call.requested", IN_STEP, fold_requested, "The code
     FIELD(arguments, OBJECT, REQUIRED, "bound ones included"))
 EVENT(EVENT_CALL_DELEGATED, "call.delegated", OF_CALL, fold_delegated, "Before a sub-agent's run is made",
     CALL FIELD(child, STRING, REQUIRED, "the id of that run"))
+EVENT(EVENT_CALL_ABANDONED, "call.abandoned", OF_ANY_CALL, fold_abandoned,
+    "The code will not get the reply: its client hung up, or its future was cancelled or timed out",
+    CALL)
+EVENT(EVENT_CALL_RECLAIMED, "call.reclaimed", OF_ANY_CALL, fold_abandoned, "The code has got it after all",
+    CALL)
 EVENT(EVENT_CALL_SENT, "call.sent", OF_CALL, fold_sent, "Before each send of a write",
     CALL
     FIELD(effect_id, STRING, EXPECTED, "its idempotency key")

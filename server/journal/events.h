@@ -11,11 +11,12 @@ enum event_type {
 /* What an event belongs to, which says where in a journal it may stand. */
 enum event_scope {
     OF_RUN,
-    OF_SANDBOX, /* Of the run too, but leaves it parked if it is. */
-    OPENS_STEP, /* Of the step under way, or the first event of the next. */
-    IN_STEP,    /* Of the step under way. */
-    AFTER_STEP, /* Of the last step, once it has finished. */
-    OF_CALL,    /* Of a call that is not settled. */
+    OF_SANDBOX,  /* Of the run too, but leaves it parked if it is. */
+    OPENS_STEP,  /* Of the step under way, or the first event of the next. */
+    IN_STEP,     /* Of the step under way. */
+    AFTER_STEP,  /* Of the last step, once it has finished. */
+    OF_ANY_CALL, /* Of a call, settled or not. */
+    OF_CALL,     /* Of a call that is not settled. */
 };
 
 enum event_presence {

@@ -316,6 +316,12 @@ static bool fold_delegated(struct record *record, struct fold *in)
            update_call(record, in);
 }
 
+static bool fold_abandoned(struct record *record, struct fold *in)
+{
+    in->call->abandoned = in->event->type == EVENT_CALL_ABANDONED;
+    return true;
+}
+
 static bool fold_sent(struct record *record, struct fold *in)
 {
     in->call->status = CALL_SENT;
@@ -367,9 +373,9 @@ static bool find_owner(struct record *record, enum event_scope scope, struct fol
 {
     if (scope == OF_RUN || scope == OF_SANDBOX)
         return true;
-    if (scope == OF_CALL) {
+    if (scope == OF_CALL || scope == OF_ANY_CALL) {
         in->call = record_call(record, json_int(json_get(in->data, "call"), 0));
-        return in->call && !call_settled(in->call);
+        return in->call && (scope == OF_ANY_CALL || !call_settled(in->call));
     }
     int64_t number = json_int(json_get(in->data, "step"), 0);
     in->step = record_last_step(record);

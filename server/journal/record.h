@@ -78,6 +78,7 @@ struct call {
     struct step *step;
     bool write;
     bool from_journal;
+    bool abandoned; /* The code has not got its reply, and is not waiting for it. */
     enum call_status status;
     int sends;
     char effect_id[ID_SIZE]; /* "" for a read, and for a write that was never sent. */

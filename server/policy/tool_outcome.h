@@ -12,6 +12,13 @@ enum tool_status {
     TOOL_UNKNOWN, /* It may have taken place: a timeout, a reset, 502 or 504. Writes only. */
 };
 
+/* What became of a write, whatever the code is told. */
+enum write_outcome {
+    WRITE_UNKNOWN,
+    WRITE_DONE,
+    WRITE_REFUSED,
+};
+
 /* Borrowed until the callback returns. */
 struct tool_outcome {
     enum tool_status status;
@@ -20,6 +27,7 @@ struct tool_outcome {
     /* This failure says nothing about an earlier attempt under the same key: the tool was not
      * reached, or answered 408, 409, 429 or 5xx. */
     bool transient;
+    enum write_outcome write; /* As if this were its first send. */
 };
 
 /* The call is freed when this returns. */

@@ -1,0 +1,44 @@
+/* When two writes are the same one. docs/durability.md has the rules. */
+#pragma once
+
+#include "base/crypto.h"
+#include "base/json/json.h"
+
+/* What the operator or the caller has declared about a tool or a host. */
+struct write_settings {
+    struct json identity; /* An array of names, or absent. */
+    bool project_scope;
+    bool idempotent;
+    int64_t window_ms; /* For which the service remembers a key. */
+    struct json refusal_statuses;
+    bool errors_in_doubt;
+};
+
+/* A tool is idempotent only if it was when the run began, and is `today`. */
+struct write_settings write_settings_of_tool(struct json pinned, struct json today);
+/* For a call that exchange_check() has passed, from the run's allow_hosts and today's ceiling. */
+struct write_settings write_settings_of_host(struct json target, struct json arguments,
+                                             struct json hosts, struct json ceiling);
+
+#define IDENTITY_SIZE 33
+
+/* Digests, in hexadecimal. Stored, so what each one covers may not change. */
+struct identity {
+    char place[IDENTITY_SIZE];    /* The tool, or the URL without its query. */
+    char exact[IDENTITY_SIZE];    /* All of the write, but for what varies by itself. */
+    char content[IDENTITY_SIZE];  /* The same without headers. For a tool, `exact`. */
+    char shape[IDENTITY_SIZE];    /* `content` with every string value emptied. */
+    char declared[IDENTITY_SIZE]; /* By the declared identity; "" if none applies to this call. */
+    char key[IDENTITY_SIZE];      /* Of an Idempotency-Key that the code set, or "". */
+};
+
+/* `arguments` includes the `bound` ones. Takes any object, even one that could not be sent. */
+struct identity identity_of(struct json target, struct json arguments, struct json bound,
+                            struct json declared);
+/* The Idempotency-Key that the code set, for the caller to free; or NULL. */
+char *identity_own_key(struct json target, struct json arguments);
+/* Writes an object of what differs, by name, each as {"earlier", "now"}: a tool's arguments, or a
+ * request's method, URL, headers and body. Leaves out what varies by itself, and cuts long values.
+ */
+void identity_put_differences(struct buf *out, const char *key, struct json target,
+                              struct json earlier, struct json now);

@@ -179,6 +179,12 @@ static bool is_text(const struct buf *body)
     return escaped <= MAX_ESCAPED_BODY && utf8_valid(buf_str(body), body->len);
 }
 
+/* A gateway's 502 or 504 does not say what the service behind it did. */
+static bool is_gateway_failure(const struct egress_call *call)
+{
+    return call->write && (call->outcome.http_status == 502 || call->outcome.http_status == 504);
+}
+
 /* Ends the result, and makes it the outcome unless it is too large. */
 static int put_body(void *arg, struct error *err)
 {
@@ -196,8 +202,14 @@ static int put_body(void *arg, struct error *err)
         json_put_buf(out, "body_base64", &encoded);
     }
     json_close(out, '}');
-    if (out->len <= (size_t)(int)TOOL_MAX_RESULT)
-        call->outcome = (struct tool_outcome){TOOL_SUCCEEDED, json_of(out)};
+    if (out->len > (size_t)(int)TOOL_MAX_RESULT)
+        return 0;
+    call->outcome.result = json_of(out);
+    call->outcome.write = write_outcome_of_status(call->outcome.http_status, true);
+    if (!is_gateway_failure(call)) {
+        call->outcome.status = TOOL_SUCCEEDED;
+        call->outcome.transient = false;
+    }
     return 0;
 }
 
@@ -226,21 +238,27 @@ static void on_done(void *arg, struct http_transfer *transfer, const struct erro
     struct error *fault = &call->outcome.error;
     bool has_result = false;
 
-    call->outcome.status = call->write && http_may_have_sent(transfer) ? TOOL_UNKNOWN : TOOL_FAILED;
+    /* Until the reply has been read whole. */
+    bool refused =
+        !http_may_have_sent(transfer) || write_outcome_of_status(status, true) == WRITE_REFUSED;
+    call->outcome.status = call->write && !refused ? TOOL_UNKNOWN : TOOL_FAILED;
+    call->outcome.write = refused ? WRITE_REFUSED : WRITE_UNKNOWN;
+    call->outcome.http_status = status;
     call->outcome.transient = true;
     if (err && call->body.len <= EXCHANGE_MAX_BODY) {
         explain_failure(call, err, fault);
-    } else if (call->write && (status == 502 || status == 504)) {
-        /* A gateway's 502 or 504 does not say what the service behind it did. */
+    } else if (is_gateway_failure(call)) {
         error_set(fault, ERR_UNAVAILABLE, "http_failed", "%s answered HTTP %d", call->origin,
                   status);
     } else {
         error_set(fault, ERR_TOO_LARGE, "response_too_large",
                   "%s answered HTTP %d, but with more than 10 MiB or %d headers", call->origin,
                   status, MAX_REPLY_HEADERS);
+    }
+    if (!err) {
         json_open(&call->result, NULL, '{');
         json_put_int(&call->result, "status", status);
-        has_result = !err && put_headers(&call->result, call);
+        has_result = put_headers(&call->result, call);
     }
     call->transfer = NULL;
     if (has_result)

@@ -4,6 +4,7 @@
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
+#include "server/policy/write_settings.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -103,12 +104,14 @@ static bool read_entry(struct json item, struct entry *entry)
     return true;
 }
 
-static int check_methods(struct json item, const char *path, struct error *err)
+static int check_members(struct json item, const char *const *known, const char *path,
+                         struct error *err)
 {
     struct json methods = {0};
     char method[METHOD_SIZE + 1];
 
-    if (fields_check(item, path, FIELDS("host", "methods"), err) < 0 ||
+    if (fields_check(item, path, known, err) < 0 ||
+        write_settings_check(item, (struct json){0}, path, err) < 0 ||
         field_require(item, path, "host", err) < 0 ||
         field_get(item, path, "methods", JSON_ARRAY, &methods, err) < 0)
         return -1;
@@ -122,7 +125,8 @@ static int check_methods(struct json item, const char *path, struct error *err)
     return 0;
 }
 
-int hosts_check(struct json hosts, const char *path, const char *key, struct error *err)
+static int check_list(struct json hosts, const char *const *known, const char *path,
+                      const char *key, struct error *err)
 {
     scoped_free char *inner = xprintf("%s.%s", path, key);
     struct entry entry;
@@ -130,7 +134,7 @@ int hosts_check(struct json hosts, const char *path, const char *key, struct err
     if (json_count(hosts) > HOSTS_MAX)
         return error_field(err, "invalid_field", path, key, "has more than %d entries", HOSTS_MAX);
     json_each (item, hosts) {
-        if (json_type(item) == JSON_OBJECT && check_methods(item, inner, err) < 0)
+        if (json_type(item) == JSON_OBJECT && check_members(item, known, inner, err) < 0)
             return -1;
         if (!read_entry(item, &entry))
             return error_field(err, "invalid_field", path, key,
@@ -139,6 +143,17 @@ int hosts_check(struct json hosts, const char *path, const char *key, struct err
                                item.len < 300 ? (int)item.len : 300, item.text);
     }
     return 0;
+}
+
+int hosts_check(struct json hosts, const char *path, const char *key, struct error *err)
+{
+    return check_list(hosts, FIELDS("host", "methods"), path, key, err);
+}
+
+int hosts_check_with_settings(struct json hosts, const char *path, const char *key,
+                              struct error *err)
+{
+    return check_list(hosts, FIELDS("host", "methods", WRITE_SETTING_FIELDS), path, key, err);
 }
 
 /* A NULL `method` stands for all of them. */
@@ -166,6 +181,31 @@ static bool any_covers(struct json hosts, const struct entry *inner, const char 
             covers(&outer, inner, method))
             return true;
     return false;
+}
+
+/* A name is narrower than a domain, and a longer domain than a shorter. A port, and then a list of
+ * methods, decide between equals. */
+static size_t narrowness(const struct entry *entry)
+{
+    return 1 + 4 * strlen(entry->at.host) + (entry->at.port ? 2 : 0) +
+           (entry->methods.text ? 1 : 0);
+}
+
+struct json hosts_setting(struct json hosts, const struct host_port *to, const char *method,
+                          const char *name)
+{
+    struct json found = {0};
+    struct entry entry;
+    size_t best = 0;
+
+    json_each (item, hosts) {
+        if (json_present(json_get(item, name)) && read_entry(item, &entry) &&
+            covers(&entry, &(struct entry){.at = *to}, method) && narrowness(&entry) > best) {
+            best = narrowness(&entry);
+            found = json_get(item, name);
+        }
+    }
+    return found;
 }
 
 bool hosts_allow(struct json hosts, const struct host_port *to, const char *method)

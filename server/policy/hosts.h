@@ -1,6 +1,7 @@
 /*
  * Lists of hosts, as in `allow_hosts`. An entry is "host", "*.domain" or "*", with or without
- * ":port", or {"host", "methods"}. Lists stay JSON; an entry that is not valid matches nothing.
+ * ":port", or {"host", "methods"}, which in a policy may also hold write settings. Lists stay JSON;
+ * an entry that is not valid matches nothing.
  */
 #pragma once
 
@@ -25,6 +26,12 @@ bool is_method(const char *text);
 
 /* Checks the array `hosts`, which is the field `path`.`key` and may be absent. */
 int hosts_check(struct json hosts, const char *path, const char *key, struct error *err);
+/* The same for a policy's list, whose entries may have the members of write_settings.h. */
+int hosts_check_with_settings(struct json hosts, const char *path, const char *key,
+                              struct error *err);
+/* The member `name` of the narrowest entry that has one and allows the request; or absent. */
+struct json hosts_setting(struct json hosts, const struct host_port *to, const char *method,
+                          const char *name);
 bool hosts_allow(struct json hosts, const struct host_port *to, const char *method);
 /* The same, but no wildcard counts. */
 bool hosts_name(struct json hosts, const struct host_port *to, const char *method);

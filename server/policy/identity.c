@@ -4,21 +4,6 @@
 
 #include <string.h>
 
-#define WINDOW_MS ((int64_t)23 * 3600 * 1000)
-
-struct write_settings write_settings_of_tool(struct json pinned, struct json today)
-{
-    return (struct write_settings){.idempotent = json_true(json_get(pinned, "idempotent")) &&
-                                                 json_true(json_get(today, "idempotent")),
-                                   .window_ms = WINDOW_MS};
-}
-
-struct write_settings write_settings_of_host(struct json target, struct json arguments,
-                                             struct json hosts, struct json ceiling)
-{
-    return (struct write_settings){.window_ms = WINDOW_MS};
-}
-
 static void digest(struct json target, struct json value, char out[IDENTITY_SIZE])
 {
     scoped_buf struct buf canonical = {0};

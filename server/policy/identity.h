@@ -2,23 +2,7 @@
 #pragma once
 
 #include "base/crypto.h"
-#include "base/json/json.h"
-
-/* What the operator or the caller has declared about a tool or a host. */
-struct write_settings {
-    struct json identity; /* An array of names, or absent. */
-    bool project_scope;
-    bool idempotent;
-    int64_t window_ms; /* For which the service remembers a key. */
-    struct json refusal_statuses;
-    bool errors_in_doubt;
-};
-
-/* A tool is idempotent only if it was when the run began, and is `today`. */
-struct write_settings write_settings_of_tool(struct json pinned, struct json today);
-/* For a call that exchange_check() has passed, from the run's allow_hosts and today's ceiling. */
-struct write_settings write_settings_of_host(struct json target, struct json arguments,
-                                             struct json hosts, struct json ceiling);
+#include "server/policy/write_settings.h"
 
 #define IDENTITY_SIZE 33
 

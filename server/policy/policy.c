@@ -72,7 +72,7 @@ static int read_values(struct json object, const char *path, struct policy *poli
     if (fields_check(object, path, known, err) < 0 ||
         field_choice(object, path, "approval", approvals, &approval, err) < 0 ||
         field_get(object, path, "allow_hosts", JSON_ARRAY, &policy->allow_hosts, err) < 0 ||
-        hosts_check(policy->allow_hosts, path, "allow_hosts", err) < 0)
+        hosts_check_with_settings(policy->allow_hosts, path, "allow_hosts", err) < 0)
         return -1;
     policy->approval = (enum approval)approval;
     for (const struct limit *limit = limits; limit < limits + countof(limits); limit++) {

@@ -2,14 +2,15 @@
 #pragma once
 
 #include "base/error.h"
-#include "base/json/json.h"
+#include "server/policy/write_settings.h"
 
 #define TOOL_MAX_RESULT (16 * 1024 * 1024)
 
+/* What the code is told. */
 enum tool_status {
     TOOL_SUCCEEDED,
-    TOOL_FAILED,  /* Definitely refused, or never sent. */
-    TOOL_UNKNOWN, /* It may have taken place: a timeout, a reset, 502 or 504. Writes only. */
+    TOOL_FAILED,  /* An error is raised. */
+    TOOL_UNKNOWN, /* Nothing: a timeout, a reset, 502 or 504. Writes only. */
 };
 
 /* What became of a write, whatever the code is told. */
@@ -27,8 +28,19 @@ struct tool_outcome {
     /* This failure says nothing about an earlier attempt under the same key: the tool was not
      * reached, or answered 408, 409, 429 or 5xx. */
     bool transient;
-    enum write_outcome write; /* As if this were its first send. */
+    enum write_outcome write; /* As if this were its first send, and nothing were declared. */
+    int http_status;          /* 0 if none came. */
+    bool own_error;           /* The tool itself reported the failure, as an MCP tool does. */
 };
+
+/* What a whole reply with this status says of a first send. */
+enum write_outcome write_outcome_of_status(int http_status, bool through_egress);
+/* `write` and `status`, once `refusal_statuses` and `errors_in_doubt` are applied. Both are for a
+ * first send. A host's 502 that is declared a refusal succeeds, with the response as `result`. */
+enum write_outcome write_outcome_of(const struct tool_outcome *outcome,
+                                    const struct write_settings *settings);
+enum tool_status tool_status_of(const struct tool_outcome *outcome,
+                                const struct write_settings *settings);
 
 /* The call is freed when this returns. */
 typedef void tool_done(void *arg, const struct tool_outcome *outcome);

@@ -4,6 +4,7 @@
 #include "base/json/write.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "server/policy/write_settings.h"
 #include "server/schema/schema.h"
 
 #define MAX_OWN_TOOLS 256
@@ -196,12 +197,19 @@ static int add_caller_tool(struct json item, struct map *taken, struct buf *out,
     struct json parameters = JSON_LITERAL("{\"type\":\"object\"}");
     int reads = 0;
 
-    if (fields_check(item, where, FIELDS("name", "description", "parameters", "effect"), err) < 0 ||
+    if (fields_check(item, where,
+                     FIELDS("name", "description", "parameters", "effect", WRITE_SETTING_FIELDS),
+                     err) < 0 ||
         field_get(item, where, "parameters", JSON_OBJECT, &parameters, err) < 0 ||
         field_choice(item, where, "effect", FIELDS("write", "read"), &reads, err) < 0 ||
         schema_check(parameters, "agent.caller_tools.parameters", err) < 0 ||
+        write_settings_check(item, parameters, where, err) < 0 ||
         open_own(out, item, where, taken, err) < 0)
         return -1;
+    if (json_is(json_get(item, "identity_scope"), "project"))
+        return error_field(err, "invalid_field", where, "identity_scope",
+                           "only a configured tool can have \"project\"");
+    write_settings_put(out, item);
     json_put_str(out, "type", "caller");
     json_put_str(out, "effect", reads ? "read" : "write");
     json_put(out, "parameters", parameters);

@@ -215,9 +215,7 @@ static void on_call_done(void *arg, const struct tool_outcome *outcome)
     struct input *input = input_new(INPUT_CALL_DONE, sending->call, outcome->result);
 
     input->call = sending->call;
-    input->status = outcome->status;
-    input->error = outcome->error;
-    input->transient = outcome->transient;
+    input->outcome = *outcome;
     scheduler_post(sending->run, input);
     LIST_REMOVE(sending, link);
     free(sending);
@@ -234,7 +232,7 @@ static void start_call(struct loaded_run *run, const struct call *call)
         env->tools->start(env->arg, run->queue->catalog->project, call, on_call_done, sending);
     if (sending->request)
         return;
-    struct tool_outcome unsent = {TOOL_FAILED, .transient = true};
+    struct tool_outcome unsent = {TOOL_FAILED, .transient = true, .write = WRITE_REFUSED};
     error_set(&unsent.error, ERR_INTERNAL, "tool_unavailable", "The tool cannot be started");
     on_call_done(sending, &unsent);
 }

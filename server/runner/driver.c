@@ -114,9 +114,8 @@ static int feed(void *arg, struct error *unused)
             machine_on_sandbox_closed(machine, err);
         break;
     case INPUT_CALL_DONE:
-        machine_on_call_done(
-            machine, input->call,
-            &(struct tool_outcome){input->status, data, input->error, input->transient});
+        input->outcome.result = data;
+        machine_on_call_done(machine, input->call, &input->outcome);
         break;
     case INPUT_MAKE_ORDER:
         sub_agents_fill_order(run, input);

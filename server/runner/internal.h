@@ -51,8 +51,8 @@ struct input {
     struct error error; /* Its `code` is NULL if there is none. */
     const struct call *call;
     struct model_reply reply;
-    enum tool_status status;
-    bool transient, may_review, cancel;
+    struct tool_outcome outcome; /* Its result is in `data`. */
+    bool may_review, cancel;
     char parent[ID_SIZE];
     struct project_queue *queue; /* Of the parent that gave an order. */
     struct record *record;       /* What an order makes its run from, if it does not exist. */

@@ -4,8 +4,9 @@
 #include "server/tools/tools.h"
 
 /* The fields that every tool has, for a kind's own fields_check(). */
-#define TOOL_COMMON_FIELDS \
-    "type", "description", "parameters", "effect", "idempotent", "approval", "timeout_seconds"
+#define TOOL_COMMON_FIELDS                                                        \
+    "type", "description", "parameters", "effect", "approval", "timeout_seconds", \
+        WRITE_SETTING_FIELDS
 
 /* Ends inside a step of the default length. */
 #define TOOL_DEFAULT_SECONDS 25
@@ -33,7 +34,8 @@ struct tool_kind {
      * These three are NULL for a kind that runs in the sandbox. */
     void *(*start)(void *tool, const struct tool_request *request, tool_replied *done, void *arg);
     void (*cancel)(void *call);
-    /* Writes the reply's value, without secrets, or fails the call. May run off the loop. */
+    /* Writes the reply's value, without secrets, or fails the call: with ERR_UNPROCESSABLE if the
+     * reply is the tool's own report of a failure. May run off the loop. */
     int (*read_result)(const void *tool, struct buf *reply, struct buf *result, struct error *err);
 };
 

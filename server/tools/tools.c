@@ -71,7 +71,7 @@ static int describe(struct buf *out, const char *name, const char *type, struct 
     struct json description = JSON_LITERAL("\"\"");
     struct json parameters = JSON_LITERAL("{\"type\":\"object\"}");
     scoped_buf struct buf one_line = {0};
-    bool idempotent = false, approval = false;
+    bool approval = false;
     int effect = 0;
 
     if (field_get(derived, path, "description", JSON_STRING, &description, err) < 0 ||
@@ -80,7 +80,7 @@ static int describe(struct buf *out, const char *name, const char *type, struct 
                         &parameters, err) < 0 ||
         field_choice(derived, path, "effect", effects, &effect, err) < 0 ||
         field_choice(config, path, "effect", effects, &effect, err) < 0 ||
-        field_bool(config, path, "idempotent", &idempotent, err) < 0 ||
+        write_settings_check(config, parameters, path, err) < 0 ||
         field_bool(config, path, "approval", &approval, err) < 0)
         return -1;
     json_minify(&one_line, parameters);
@@ -90,7 +90,9 @@ static int describe(struct buf *out, const char *name, const char *type, struct 
     json_put(out, "description", description);
     json_put(out, "parameters", json_of(&one_line));
     json_put_str(out, "effect", effects[effect]);
-    json_put_bool(out, "idempotent", idempotent);
+    if (!json_present(json_get(config, "idempotent")))
+        json_put_bool(out, "idempotent", false);
+    write_settings_put(out, config);
     json_put_bool(out, "approval", approval);
     json_put_members(out, derived, FIELDS("description", "parameters", "effect"));
     json_close(out, '}');
@@ -316,12 +318,14 @@ static int read_result(void *arg, struct error *err)
 static void on_read(void *arg, const struct error *err)
 {
     scoped_free struct tool_call *call = arg;
-    struct tool_outcome outcome = {TOOL_SUCCEEDED, json_of(&call->result)};
+    struct tool_outcome outcome = {TOOL_SUCCEEDED, json_of(&call->result), .write = WRITE_DONE};
 
     /* Such a write took place, so it must not look refused; but there is no result to give. */
-    if (err)
-        outcome = (struct tool_outcome){
-            call->write && err->kind == ERR_TOO_LARGE ? TOOL_UNKNOWN : TOOL_FAILED, .error = *err};
+    if (err && err->kind != ERR_UNPROCESSABLE)
+        outcome = (struct tool_outcome){call->write ? TOOL_UNKNOWN : TOOL_FAILED, .error = *err};
+    else if (err)
+        outcome = (struct tool_outcome){TOOL_FAILED, .error = *err, .write = WRITE_REFUSED,
+                                        .own_error = true};
     buf_free(&call->reply);
     if (call->done)
         call->done(call->arg, &outcome);

@@ -128,6 +128,7 @@ static void judge(struct post *post, const struct error *err, struct mcp_reply *
     if (status >= 300) {
         scoped_free char *words = secrets_excerpt(&post->link->endpoint.secrets, &post->body);
         reply->in_doubt = leaves_doubt(status);
+        reply->http_status = status;
         error_set(&reply->error, ERR_UNAVAILABLE, "tool_error", "it answered HTTP %d%s%s%s", status,
                   status < 400 ? ", a redirect that is not followed" : "", *words ? ": " : "",
                   words);

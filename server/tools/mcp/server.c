@@ -88,8 +88,12 @@ static void on_called(void *arg, const struct mcp_reply *reply)
         return;
     }
     bool in_doubt = reply->in_doubt || mcp_broke_off(reply->message);
-    struct tool_outcome failure = {in_doubt && call->write ? TOOL_UNKNOWN : TOOL_FAILED,
-                                   .transient = reply->transient};
+    struct tool_outcome failure = {
+        in_doubt && call->write ? TOOL_UNKNOWN : TOOL_FAILED, .transient = reply->transient,
+        .write = in_doubt ? WRITE_UNKNOWN : WRITE_REFUSED, .http_status = reply->http_status,
+        .own_error = reply->message.text != NULL};
+    if (reply->http_status)
+        failure.write = write_outcome_of_status(reply->http_status, false);
     scoped_free char *fault = mcp_reply_fault(server->client, reply);
     error_set(&failure.error, ERR_UNAVAILABLE,
               reply->message.text ? "tool_error" : reply->error.code,
@@ -283,8 +287,8 @@ static void offer_tool(struct mcp_server *server, struct json listed, struct too
     if (tools_offer(tools, &offer, &err) == 0)
         json_put_str(&server->offered, NULL, name);
     else
-        log_warn(NULL, "%s: %.200s is left out; a \"prefix\" may help: %s", server->path, own_name,
-                 err.message);
+        log_warn(NULL, "%s: %.200s is left out%s: %s", server->path, own_name,
+                 err.kind == ERR_CONFLICT ? "; a \"prefix\" may help" : "", err.message);
 }
 
 static void warn_if_missing(const struct mcp_server *server, struct json wanted)
@@ -337,10 +341,10 @@ static int check_choices(const struct mcp_server *server, struct error *err)
     json_each_member (key, settings, server->overrides) {
         scoped_free char *name = json_strdup(key);
         scoped_free char *path = xprintf("%s.overrides.%s", server->path, name);
-        if (fields_check(
-                settings, path,
-                FIELDS("description", "effect", "idempotent", "approval", "timeout_seconds"),
-                err) < 0 ||
+        if (fields_check(settings, path,
+                         FIELDS("description", "effect", "approval", "timeout_seconds",
+                                WRITE_SETTING_FIELDS),
+                         err) < 0 ||
             tools_check_settings(settings, path, err) < 0)
             return -1;
     }

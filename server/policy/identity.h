@@ -22,7 +22,7 @@ struct identity identity_of(struct json target, struct json arguments, struct js
 /* The Idempotency-Key that the code set, for the caller to free; or NULL. */
 char *identity_own_key(struct json target, struct json arguments);
 /* Writes an object of what differs, by name, each as {"earlier", "now"}: a tool's arguments, or a
- * request's method, URL, headers and body. Leaves out what varies by itself, and cuts long values.
- */
+ * request's "method", "url", "secrets", "body" and "headers". Leaves out what varies by itself, and
+ * cuts long values. Of the headers, each side shows only those that differ. */
 void identity_put_differences(struct buf *out, const char *key, struct json target,
                               struct json earlier, struct json now);

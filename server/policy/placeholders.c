@@ -6,6 +6,8 @@
 
 #include <string.h>
 
+#define LONGEST_NAME 128 /* As is_python_name() has it. */
+
 #define deny(err, ...) error_set(err, ERR_FORBIDDEN, "secret_not_allowed", __VA_ARGS__)
 
 char *placeholder_of(const char *name)
@@ -15,6 +17,23 @@ char *placeholder_of(const char *name)
     /* The digest keeps one name's placeholder from being the start of another's. */
     sha256_hex(name, strlen(name), digest);
     return xprintf(PLACEHOLDER_LEAD "%s_%.8s", name, digest);
+}
+
+char *placeholder_name(const char *text)
+{
+    if (strncmp(text, PLACEHOLDER_LEAD, strlen(PLACEHOLDER_LEAD)) != 0)
+        return NULL;
+    const char *start = text + strlen(PLACEHOLDER_LEAD);
+    for (size_t len = 0; len <= LONGEST_NAME && start[len]; len++) {
+        if (start[len] != '_' || strspn(start + len + 1, "0123456789abcdef") < 8)
+            continue;
+        char *name = xmemdup(start, len);
+        scoped_free char *placeholder = placeholder_of(name);
+        if (strncmp(text, placeholder, strlen(placeholder)) == 0)
+            return name;
+        free(name);
+    }
+    return NULL;
 }
 
 char *basic_credentials(const char *value)

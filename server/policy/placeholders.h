@@ -8,6 +8,8 @@
 
 /* Depends on the name alone, and needs no escaping anywhere. The caller frees it. */
 char *placeholder_of(const char *name);
+/* The name whose placeholder `text` starts with, for the caller to free; or NULL. */
+char *placeholder_name(const char *text);
 /* Succeeds if every placeholder in the request is among the names `granted`, and stands where its
  * value may go. `described` is from vault_describe(). */
 int placeholders_check(struct json described, struct json granted, const struct exchange *exchange,

@@ -50,19 +50,36 @@ void copy_step_opening(struct copier *copier, const struct step *step)
     }
 }
 
-void copy_call(struct copier *copier, const struct call *call)
+static const struct call *find_copy(const struct copier *copier, const struct call *call)
 {
     char match[DIGEST_SIZE];
-    const struct call *copy =
-        record_find_call(copier->to, call->step->number,
-                         json_copy(json_get(call->request, "match"), match, sizeof(match)),
-                         (int)json_int(json_get(call->request, "occurrence"), 0));
+
+    return record_find_call(copier->to, call->step->number,
+                            json_copy(json_get(call->request, "match"), match, sizeof(match)),
+                            (int)json_int(json_get(call->request, "occurrence"), 0));
+}
+
+void copy_call(struct copier *copier, const struct call *call)
+{
+    const struct call *copy = find_copy(copier, call);
     int number = copy ? copy->number : copier->to->call_count + 1;
 
     if (!copy)
         copy_event(copier, EVENT_CALL_REQUESTED, call->request, number);
     if (call->outcome.text && !(copy && copy->outcome.text))
         copy_event(copier, EVENT_CALL_FINISHED, call->outcome, number);
+}
+
+void copy_notices(struct copier *copier, const struct record *from, const struct step *step)
+{
+    int copied = copier->err.code ? 0 : record_last_step(copier->to)->notice_count;
+
+    for (int i = 0; i < step->notice_count; i++) {
+        const struct journal_event *event = &from->events[step->notices[i] - 1];
+        const struct call *copy = find_copy(copier, record_call(from, event->call));
+        if (copy && copied-- <= 0)
+            copy_event(copier, event->type, event->data, copy->number);
+    }
 }
 
 void copy_observation(struct copier *copier, const struct step *step)
@@ -82,6 +99,7 @@ void copy_step(struct copier *copier, const struct record *from, const struct st
     copy_step_opening(copier, step);
     for (int i = 0; i < step->call_count; i++)
         copy_call(copier, from->calls[step->first_call + i]);
+    copy_notices(copier, from, step);
     copy_event(copier, EVENT_STEP_FINISHED, step->outcome, 0);
     copy_observation(copier, step);
 }

@@ -16,6 +16,8 @@ struct copier {
 void copy_step_opening(struct copier *copier, const struct step *step);
 /* The call's request and outcome, in the last step of `to`. */
 void copy_call(struct copier *copier, const struct call *call);
+/* What the step said of replies that the code did not wait for. Its calls must have been copied. */
+void copy_notices(struct copier *copier, const struct record *from, const struct step *step);
 /* All of a finished step of `from`. */
 void copy_step(struct copier *copier, const struct record *from, const struct step *step);
 /* What the model was told after the step, if it was told anything. */

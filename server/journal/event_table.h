@@ -184,6 +184,9 @@ EVENT(EVENT_CALL_REQUESTED, "call.requested", IN_STEP, fold_requested, "The code
     FIELD(arguments, OBJECT, REQUIRED, "bound ones included"))
 EVENT(EVENT_CALL_DELEGATED, "call.delegated", OF_CALL, fold_delegated, "Before a sub-agent's run is made",
     CALL FIELD(child, STRING, REQUIRED, "the id of that run"))
+EVENT(EVENT_CALL_OVERDUE, "call.overdue", OF_ANY_CALL, fold_overdue,
+    "A wait for the reply ran out. When the step runs again, the reply is withheld until it runs out again",
+    CALL FIELD(after_ms, NUMBER, REQUIRED, "how long the step had run"))
 EVENT(EVENT_CALL_ABANDONED, "call.abandoned", OF_ANY_CALL, fold_abandoned,
     "The code will not get the reply: its client hung up, or its future was cancelled or timed out",
     CALL)

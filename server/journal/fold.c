@@ -316,10 +316,29 @@ static bool fold_delegated(struct record *record, struct fold *in)
            update_call(record, in);
 }
 
+static bool add_notice(struct record *record)
+{
+    struct step *step = record_last_step(record);
+
+    *array_push(step->notices, step->notice_count) = record->event_count + 1;
+    return true;
+}
+
+static bool fold_overdue(struct record *record, struct fold *in)
+{
+    int64_t after_ms = json_int(json_get(in->data, "after_ms"), 0);
+
+    if (after_ms < 1 || after_ms > INT32_MAX)
+        return false;
+    in->call->overdue_ms = (int)after_ms;
+    return add_notice(record);
+}
+
 static bool fold_abandoned(struct record *record, struct fold *in)
 {
     in->call->abandoned = in->event->type == EVENT_CALL_ABANDONED;
-    return true;
+    in->call->changes++;
+    return add_notice(record);
 }
 
 static bool fold_sent(struct record *record, struct fold *in)

@@ -35,6 +35,7 @@ void record_free(struct record *record)
         free((char *)record->events[i].data.text);
     for (int i = 0; i < record->step_count; i++) {
         free(record->steps[i]->clock);
+        free(record->steps[i]->notices);
         free(record->steps[i]->repairs);
         free(record->steps[i]->comments);
         free(record->steps[i]);

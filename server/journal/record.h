@@ -79,6 +79,8 @@ struct call {
     bool write;
     bool from_journal;
     bool abandoned; /* The code has not got its reply, and is not waiting for it. */
+    int changes;    /* Of `abandoned`. */
+    int overdue_ms; /* From call.overdue, or 0. */
     enum call_status status;
     int sends;
     char effect_id[ID_SIZE]; /* "" for a read, and for a write that was never sent. */
@@ -121,6 +123,10 @@ struct step {
     struct json *clock;
     int clock_count;
     size_t clock_bytes;
+    /* The numbers of its call.overdue, call.abandoned and call.reclaimed events. The last two may
+     * tell of an earlier step's call. */
+    int64_t *notices;
+    int notice_count;
     int first_call, call_count; /* A range of the record's `calls`. */
     int64_t replied_at, started_at, finished_at;
 };

@@ -90,9 +90,15 @@ bool broker_missed_call(struct machine *machine)
 void broker_answer(struct machine *machine, int64_t frame_id, const struct call *call)
 {
     /* Code that was told of an unknown outcome would retry. */
-    if (!call_settled(call) || call->status == CALL_CANCELLED)
-        return;
+    if (call_settled(call) && call->status != CALL_CANCELLED &&
+        !abandonment_withholds(machine, frame_id, call))
+        broker_send_result(machine, frame_id, call);
+}
+
+void broker_send_result(struct machine *machine, int64_t frame_id, const struct call *call)
+{
     struct buf frame = frame_open("result", 0);
+
     json_put_int(&frame, "id", frame_id);
     if (call->status == CALL_SUCCEEDED)
         json_put(&frame, "value", json_get(call->outcome, "result"));
@@ -168,8 +174,10 @@ static void admit(struct machine *machine, const struct worker_call *wanted)
     if (EMIT(machine, EVENT_CALL_REQUESTED, .step = machine->execution.step->number,
              .call = record->call_count + 1, .target.json = wanted->target,
              .effect.str = reads ? "read" : "write", .match.str = wanted->match,
-             .occurrence = wanted->occurrence, .arguments = json_of(&arguments)))
+             .occurrence = wanted->occurrence, .arguments = json_of(&arguments))) {
         await_call(effects_open(machine, record->calls[record->call_count - 1]), wanted);
+        abandonment_track(machine, wanted, record->calls[record->call_count - 1]);
+    }
 }
 
 /* With threads, a new call can come before the recorded ones. It goes live only after them. */
@@ -208,6 +216,7 @@ static void repeat_call(struct machine *machine, const struct worker_call *wante
 
     map_put(&execution->made, number_text(recorded, number), recorded);
     execution->unmade -= must_recur(recorded);
+    abandonment_track(machine, wanted, recorded);
     if (machine->parts.tape && !execution->rebuilding)
         copy_call(&copier, recorded);
     if (copier.err.code)
@@ -246,7 +255,8 @@ int broker_on_call(struct machine *machine, struct json frame)
     struct worker_call wanted = {0};
 
     if (read_call(frame, &wanted) < 0 ||
-        machine->open_count + execution->held_count >= MAX_OUTSTANDING ||
+        machine->open_count + execution->held_count + execution->withheld_count >=
+            MAX_OUTSTANDING ||
         execution->held_bytes > MAX_HELD_BYTES)
         return -1;
     wanted.occurrence = map_count_up(&execution->occurrences, wanted.match);

@@ -42,6 +42,23 @@ void compare_level_numbers(struct buf *out, struct json value)
     buf_add(out, copied, (size_t)(value.text + value.len - copied));
 }
 
+/* The worker's own frames in a printed traceback differ between releases. */
+static void mask(struct buf *out, struct json value)
+{
+    static const char lead[] = "File \\\"<_reprise.";
+    scoped_buf struct buf rest = {0};
+
+    compare_mask_addresses(&rest, value);
+    const char *at = buf_str(&rest), *end = at + rest.len;
+    for (const char *found, *line_end;
+         (found = strstr(at, lead)) && (line_end = strstr(found, "\\n")); at = line_end + 2) {
+        while (found > at && (found[-1] == ' ' || found[-1] == '|'))
+            found--;
+        buf_add(out, at, (size_t)(found - at));
+    }
+    buf_add(out, at, (size_t)(end - at));
+}
+
 static bool alike(struct json a, struct json b)
 {
     scoped_buf struct buf left = {0};
@@ -49,8 +66,8 @@ static bool alike(struct json a, struct json b)
 
     if (json_same(a, b) || (!json_present(a) && !json_present(b)))
         return true;
-    compare_mask_addresses(&left, a);
-    compare_mask_addresses(&right, b);
+    mask(&left, a);
+    mask(&right, b);
     return json_same(json_of(&left), json_of(&right));
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/json/fields.h"
 #include "base/mem.h"
+#include "server/journal/copy.h"
 #include "server/journal/images.h"
 #include "server/policy/placeholders.h"
 
@@ -33,6 +34,8 @@ void execution_clear(struct execution *execution)
     for (int i = 0; i < execution->held_count; i++)
         free(execution->held[i].frame);
     free(execution->held);
+    map_free(&execution->overdue);
+    free(execution->withheld);
     *execution = (struct execution){0};
 }
 
@@ -51,6 +54,7 @@ void execution_drop(struct machine *machine)
         machine_queue_stop(machine, COMMAND_SANDBOX_STOP, NULL);
     machine->sandbox = SANDBOX_NONE;
     machine->built = 0;
+    map_free(&machine->calls_by_frame);
     end_execution(machine);
 }
 
@@ -121,6 +125,7 @@ static void execute(struct machine *machine, struct step *step)
     machine->execution = (struct execution){
         .step = step,
         .rebuilding = rebuilding,
+        .began_at = machine_now(machine),
         .deadline = machine_active_ms(machine) +
                     (int64_t)(machine->policy.step_wall_seconds * 1000 * factor),
         .out = {.limit = output_limit},
@@ -343,6 +348,19 @@ static void check_rebuilt(struct machine *machine, const struct step *step, stru
     }
 }
 
+static void finish_step(struct machine *machine, const struct step *step, struct buf *outcome)
+{
+    const struct record *tape = machine->parts.tape;
+    struct copier copier = {machine->record, machine_now(machine)};
+
+    if (tape)
+        copy_notices(&copier, tape, record_step(tape, step->number));
+    if (copier.err.code)
+        machine_fault(machine, copier.err.message);
+    else
+        machine_emit(machine, EVENT_STEP_FINISHED, outcome);
+}
+
 static int on_done(struct machine *machine, struct json frame)
 {
     const struct step *step = machine->execution.step;
@@ -360,7 +378,7 @@ static int on_done(struct machine *machine, struct json frame)
     if (machine->execution.rebuilding)
         check_rebuilt(machine, step, &outcome);
     else
-        machine_emit(machine, EVENT_STEP_FINISHED, &outcome);
+        finish_step(machine, step, &outcome);
     machine->built = step->number;
     end_execution(machine);
     return 0;
@@ -378,7 +396,7 @@ static int on_frame(struct machine *machine, struct json frame, const char *body
         return record_clock(machine, frame);
     if (json_is(type, "call"))
         return record_clock(machine, frame) < 0 ? -1 : broker_on_call(machine, frame);
-    return json_is(type, "done") ? on_done(machine, frame) : -1;
+    return json_is(type, "done") ? on_done(machine, frame) : abandonment_on_frame(machine, frame);
 }
 
 void machine_on_captured(struct machine *machine, struct json files)

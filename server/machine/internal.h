@@ -7,6 +7,7 @@
  *   review.c         from proposed code to executed code: preview, repairs, approval
  *   execution.c      the sandbox: rebuilding, running a step, the worker's frames
  *   broker.c         matching the worker's calls with the journal
+ *   abandonment.c    calls whose replies the code did not wait for
  *   effects.c        carrying out a new call: grants, the ledger, approval, unknown outcomes
  *   sub_agents.c     calls to sub-agents
  *   decisions.c      waiting for a person or the caller
@@ -40,7 +41,15 @@ struct worker_call {
     struct json target, arguments;
     char match[DIGEST_SIZE];
     int occurrence;
-    char *frame; /* A held call's own copy of the text that its slices point into. */
+    bool abandoned; /* While it was held. */
+    char *frame;    /* A held call's own copy of the text that its slices point into. */
+};
+
+/* A recorded answer that the code is not given until its wait has run out again. */
+struct withheld_answer {
+    int64_t frame_id;
+    const struct call *call;
+    int64_t until;
 };
 
 /* The step that the sandbox is running. */
@@ -56,6 +65,11 @@ struct execution {
     struct worker_call *held; /* New calls that wait for those. */
     int held_count;
     size_t held_bytes;
+    int64_t began_at;
+    struct map overdue; /* The calls that a wait has run out on, by their frames' ids. */
+    struct withheld_answer *withheld;
+    int withheld_count;
+    int64_t excused_until; /* The deadline has been put off for withheld answers up to then. */
 };
 
 /* A call that is not settled. */
@@ -90,6 +104,7 @@ struct machine {
     int built;         /* The sandbox has the state of the steps up to this one. */
     int failed_starts; /* In a row. */
     struct execution execution;
+    struct map calls_by_frame; /* All that this sandbox has made. */
 
     TAILQ_HEAD(, open_call) open_calls;
     int open_count;
@@ -173,12 +188,27 @@ void broker_begin(struct machine *machine);
 int broker_on_call(struct machine *machine, struct json frame);
 /* Ends the run if the step, which has ended, left out a recorded call. Returns whether it did. */
 bool broker_missed_call(struct machine *machine);
+/* Gives the code the call's outcome, if it is to have it, and when. */
 void broker_answer(struct machine *machine, int64_t frame_id, const struct call *call);
+void broker_send_result(struct machine *machine, int64_t frame_id, const struct call *call);
 /* The pinned definition of a tool that the run may call, or absent. */
 struct json broker_tool(const struct machine *machine, struct json target);
 /* Writes the members of `arguments` that the caller has not bound, and returns the bound ones. */
 struct json broker_put_unbound(struct buf *out, const struct record *record, struct json target,
                                struct json arguments);
+
+/* abandonment.c */
+
+/* Says which call of the journal the worker has made. */
+void abandonment_track(struct machine *machine, const struct worker_call *wanted,
+                       struct call *call);
+/* Takes an `overdue`, `abandoned` or `reclaimed` frame. Fails for any other. */
+int abandonment_on_frame(struct machine *machine, struct json frame);
+/* Whether the answer must wait, as it did when the step first ran. It is then sent when due. */
+bool abandonment_withholds(struct machine *machine, int64_t frame_id, const struct call *call);
+/* When the next such answer is due, or 0. */
+int64_t abandonment_deadline(const struct machine *machine);
+void abandonment_on_time(struct machine *machine);
 
 /* effects.c */
 

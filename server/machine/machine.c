@@ -42,6 +42,7 @@ void machine_free(struct machine *machine)
     }
     effects_free(machine);
     execution_clear(&machine->execution);
+    map_free(&machine->calls_by_frame);
     free(machine->fault);
     free(machine);
 }
@@ -395,9 +396,9 @@ static int64_t eviction_deadline(const struct machine *machine)
 
 int64_t machine_deadline(const struct machine *machine)
 {
-    int64_t deadlines[] = {run_deadline(machine), step_deadline(machine),
-                           eviction_deadline(machine), decisions_expiry(machine->record),
-                           machine->active ? machine->retry_at : 0};
+    int64_t deadlines[] = {run_deadline(machine),         step_deadline(machine),
+                           eviction_deadline(machine),    decisions_expiry(machine->record),
+                           abandonment_deadline(machine), machine->active ? machine->retry_at : 0};
     int64_t first = 0;
 
     for (size_t i = 0; i < countof(deadlines) && !is_over(machine->record); i++)
@@ -422,6 +423,7 @@ void machine_on_time(struct machine *machine)
                                             machine->policy.step_wall_seconds);
         execution_lost(machine, "step_wall_limit", message);
     }
+    abandonment_on_time(machine);
     if (has_come(machine, eviction_deadline(machine)))
         machine_evict(machine);
     if (has_come(machine, decisions_expiry(machine->record)))

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-patches: dict[str, Callable[[Any], None]] = {}
+patches: dict[str, list[Callable[[Any], None]]] = {}
 
 
 class Builtin(staticmethod):  # type: ignore[type-arg]
@@ -29,11 +29,28 @@ def replace(module: Any, name: str, function: Callable[..., Any]) -> None:
     setattr(module, name, Builtin(function))
 
 
+def wrap(owner: Any, name: str = "") -> Callable[[Callable[..., Any]], None]:
+    """Replaces a Python function by the decorated one, which is given the plain one first."""
+
+    def install(function: Callable[..., Any]) -> None:
+        plain = getattr(owner, name or function.__name__)
+
+        def wrapper(*args: Any, **options: Any) -> Any:
+            return function(plain, *args, **options)
+
+        for detail in ("__module__", "__name__", "__qualname__", "__doc__"):
+            setattr(wrapper, detail, getattr(plain, detail))
+        vars(wrapper)["__wrapped__"] = plain
+        setattr(owner, name or function.__name__, wrapper)
+
+    return install
+
+
 def when_imported(name: str, patch: Callable[[Any], None]) -> None:
     if name in sys.modules:
         patch(sys.modules[name])
     else:
-        patches[name] = patch
+        patches.setdefault(name, []).append(patch)
 
 
 class PatchingLoader:
@@ -49,7 +66,8 @@ class PatchingLoader:
         self.loader.exec_module(module)
         if not (spec.origin or "").startswith(sys.base_prefix) and spec.has_location:
             return  # The code's own module of the same name.
-        patches[spec.name](module)
+        for patch in patches[spec.name]:
+            patch(module)
 
 
 class PatchingFinder:

@@ -6,7 +6,7 @@ import posix
 
 from . import streams, values
 from .channel import Channel
-from .supervisor import BEGIN, CALL, DONE
+from .supervisor import BEGIN, CALL, DONE, WORK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,11 +42,18 @@ last_call = 0
 sources: dict[str, str] = {}  # Each step's code, by the file name that it was compiled under.
 threads: set[object] = set()  # One member for each thread besides the main one.
 on_step: list[Callable[[], None]] = []
+tools: list[dict[str, Any]] = []
+describe_caller: Callable[..., None] | None = None  # Set once there is more than one: see `work`.
 
 
 def take_clock() -> str:
     """The unreported clock readings, as JSON. The clock replaces this when it is installed."""
     return "null"
+
+
+def is_busy() -> bool:
+    """Whether work is under way that could yet make a call."""
+    return bool(threads)
 
 
 def connect(reader: int, writer: int) -> Channel:
@@ -87,24 +94,40 @@ def require_open(name: str) -> None:
 def call(name: str, target: str, arguments: str) -> dict[str, Any]:
     """Takes `target` and `arguments` as JSON, and returns the `result` frame."""
     global last_call
-    with channel.sending:
-        require_open(name)
-        caller = step
-        caller.calls += 1
-        number = last_call = last_call + 1
-        channel.unanswered.add(number)
-        channel.send(
-            CALL,
-            f'{{"type":"call","id":{number},"target":{target},"arguments":{arguments},'
-            f'"clock":{take_clock()},"alone":{"false" if threads else "true"}}}',
-        )
-    channel.wait(lambda: number in channel.results or caller.final)
+    number = 0
+    try:
+        with channel.sending:
+            require_open(name)
+            caller = step
+            caller.calls += 1
+            number = last_call = last_call + 1
+            if describe_caller:
+                describe_caller("call", number, place_of(name))
+            channel.unanswered.add(number)
+            channel.send(
+                CALL,
+                f'{{"type":"call","id":{number},"target":{target},"arguments":{arguments},'
+                f'"clock":{take_clock()},"alone":{"false" if threads else "true"}}}',
+            )
+        channel.wait(lambda: number in channel.results or caller.final)
+    except BaseException:  # A signal's handler raised.
+        if number:
+            channel.send(WORK, f"lost {number}")
+        raise
     if caller.final:
         raise Finished
     return channel.results.pop(number)
 
 
+def place_of(name: str) -> str:
+    """Where a tool writes, as `abandonment` takes it."""
+    tool = next((tool for tool in tools if tool["name"] == name), {})
+    return "*" if tool.get("type") == "agent" else "-" if tool.get("effect") == "read" else name
+
+
 def send_done(result: str, text: str, error: str) -> None:
+    if describe_caller and not is_busy():
+        channel.send(WORK, "idle 0")
     extras = "".join(
         f',"{name}":[{",".join(map(values.quote, items))}]'
         for name, items in step.extras.items()

@@ -14,12 +14,14 @@ from time import monotonic
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .proxy import Proxy
+    from .work.abandonment import Tracker
 
 signal = __import__("_signal")
 
 BEGIN = b"B"  # A step starts. The payload is the size of a stream's head, and the room for files.
 CALL = b"C"  # The payload is a frame's header.
 DONE = b"D"  # The same, and the step is over.
+WORK = b"W"  # The payload is words for `abandonment`.
 
 CHUNK = 1 << 16
 MAX_BODY = 1 << 20
@@ -139,6 +141,8 @@ class Supervisor:
         self.reaped = False
         self.tail_due = 0.0
         self.proxy: Proxy | None = None
+        self.tracking: Tracker | None = None
+        self.notices: list[bytes] = []  # Frames that wait for the next step.
         self.listener = _socket.socket()
         self.listener.bind(PROXY)
         self.listener.listen(1024)
@@ -209,19 +213,41 @@ class Supervisor:
             limit, self.room = map(int, payload.split())
             for output in self.outputs:
                 output.limit = limit
+            while self.notices:
+                send(self.notices.pop(0))
             return
+        if kind == WORK:
+            self.tracker().take(payload.decode())
+            return
+        if self.proxy:
+            self.proxy.watch.sweep()
         for output in self.outputs:
             output.drain()
         self.flush(kind == DONE)
         if kind == DONE:
             capture_files(self.room)
         send(payload)
+        if self.tracking:
+            self.tracking.after_call()
         if kind == DONE:
             self.in_step = False
             if self.proxy:
                 self.proxy.end_step()
             for output in self.outputs:
                 output.reset()
+
+    def tracker(self) -> "Tracker":
+        if not self.tracking:
+            from .work.abandonment import Tracker
+
+            self.tracking = Tracker(self.notify)
+        return self.tracking
+
+    def notify(self, frame: bytes) -> None:
+        if self.in_step:
+            send(frame)
+        else:
+            self.notices.append(frame)
 
     def flush(self, with_tail: bool) -> None:
         if self.in_step:

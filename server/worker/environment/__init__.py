@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import sys
 
-from .. import determinism, session
+from .. import determinism, session, work
 from ..patching import PatchingFinder, when_imported
 
 TYPE_CHECKING = False
@@ -57,6 +57,7 @@ def patch_inspect(inspect: Any) -> None:
 
 def prepare(workspace: str) -> None:
     sys.meta_path[:0] = [Refresher(), PatchingFinder()]
+    work.install()  # First, so that a lane stays the caller of a work item.
     determinism.install()
     when_imported("linecache", patch_linecache)
     when_imported("inspect", patch_inspect)

@@ -16,6 +16,7 @@ from contextlib import ExitStack, suppress
 from .. import supervisor
 from ..supervisor import CHUNK, FIRST_PROXY_CALL, PROXY
 from . import messages
+from .hangups import Watch
 from .messages import MAX_BODY, MAX_HEAD, Origin, Refusal, Request
 
 TYPE_CHECKING = False
@@ -43,11 +44,17 @@ LOOPBACK_NAMES = {
 class Link:
     """A socket that never blocks, and what has been read from it but not yet used."""
 
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: socket.socket, port: int = 0) -> None:
         connection.setblocking(False)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket = connection
+        self.port = port  # A client's own.
         self.unread = bytearray()
+        self.reset = False
+
+    def was_reset(self) -> bool:
+        self.reset = self.reset or self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) != 0
+        return self.reset
 
     def close(self) -> None:
         self.socket.close()
@@ -60,6 +67,9 @@ class Link:
                 writing = isinstance(error, ssl.SSLWantWriteError) or (
                     isinstance(error, BlockingIOError) and operation == "send"
                 )
+            except ConnectionError:
+                self.reset = True
+                raise
             yield ([], [self.socket.fileno()]) if writing else ([self.socket.fileno()], [])
 
     def fill(self) -> Task[None]:
@@ -188,10 +198,11 @@ class Proxy:
         self.calling: dict[int, Task[None]] = {}
         self.last_call = FIRST_PROXY_CALL
         self.authority: Authority | None = None
+        self.watch = Watch(owner)
 
     def wait(self, readers: list[int], writers: list[int], timeout: float | None) -> list[int]:
         """Waits for the supervisor's descriptors and the proxy's, and serves the latter."""
-        reads, writes = list(readers), list(writers)
+        reads, writes = readers + self.watch.descriptors(), list(writers)
         for wait in self.waiting.values():
             reads += wait[0]
             writes += wait[1]
@@ -203,13 +214,16 @@ class Proxy:
         return select.select(readers, [], [], 0)[0]
 
     def advance(self, ready: set[int]) -> None:
+        if not ready.isdisjoint(self.watch.descriptors()):
+            self.watch.sweep()
         for task, (reads, writes) in list(self.waiting.items()):
             if not ready.isdisjoint(reads + writes):
                 del self.waiting[task]
                 self.resume(task, None)
         if self.listener.fileno() in ready:
             with suppress(OSError):
-                self.resume(self.serve(Link(self.listener.accept()[0])), None)
+                connection, address = self.listener.accept()
+                self.resume(self.serve(Link(connection, address[1])), None)
         while supervisor.to_proxy:
             answer = json.loads(supervisor.to_proxy.pop(0))
             if answer["id"] in self.calling:
@@ -230,7 +244,7 @@ class Proxy:
         while self.calling:
             self.calling.popitem()[1].close()
 
-    def call(self, origin: Origin, arguments: dict[str, Any]) -> Task[dict[str, Any]]:
+    def call(self, client: Link, origin: Origin, arguments: dict[str, Any]) -> Task[dict[str, Any]]:
         self.last_call += 1
         number = self.last_call
         frame = {"type": "call", "id": number, "target": origin.target, "arguments": arguments}
@@ -239,13 +253,22 @@ class Proxy:
         self.owner.catch_up()
         if not self.owner.in_step:
             raise Refusal("The request came after its step had ended", "cancelled")
+        self.watch.settle(client)
+        self.watch.sweep()
+        if tracker := self.owner.tracking:
+            reads = arguments["method"] in ("GET", "HEAD", "OPTIONS")
+            place = "-" if reads else arguments["url"].partition("?")[0]
+            tracker.before_call(number, place, tracker.ports.get(client.port, ()))
         supervisor.send(header)
+        if tracker:
+            tracker.after_call()
+        self.watch.awaiting[client] = number
         answer: dict[str, Any] = yield number
         return answer
 
     def serve(self, client: Link) -> Task[None]:
         with ExitStack() as stack:
-            stack.callback(client.close)
+            stack.callback(self.watch.close, client)
             try:
                 yield from self.converse(client, stack)
             except Refusal as refusal:
@@ -268,8 +291,10 @@ class Proxy:
                 tunnel = yield from self.open_tunnel(client, origin)
                 continue
             arguments = request.arguments(origin, (yield from read_body(client, request)))
-            answer = yield from self.call(origin, arguments)
-            yield from client.write(messages.response(answer, request.method, request.keep_alive))
+            answer = yield from self.call(client, origin, arguments)
+            reply = messages.response(answer, request.method, request.keep_alive)
+            self.watch.before_reply(client, answer["id"], len(reply))
+            yield from client.write(reply)
             if not request.keep_alive:
                 return None
 

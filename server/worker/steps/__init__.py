@@ -222,6 +222,7 @@ def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:
     session.seed = start["seed"]
     set_environment(start.get("environment") or {})
     session.runtime = start.get("runtime") or session.runtime
+    session.tools = start.get("tools") or []
     provided = provide(start)
     namespace.update(start.pop("variables", None) or {})
     builtins.__import__ = first_import

@@ -1,0 +1,113 @@
+"""Work that code can wait for and give up on: a thread, an executor's item, an asyncio task.
+
+The step process only says who makes each call and who gave up on what. The supervisor, which also
+sees HTTP requests, works out what the server must be told (see `abandonment`).
+"""
+
+from __future__ import annotations
+
+import _thread
+
+from .. import session
+from ..determinism.clock import is_proxy
+from ..patching import when_imported
+from ..supervisor import WORK
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+# Work that starts its own successor would otherwise have an ever longer path.
+MAX_DEPTH = 32
+
+next_number = iter(range(1, 1 << 62)).__next__
+
+
+class Work:
+    def __init__(self, parent: Work | None) -> None:
+        # The numbers of the work that led to this, and its own. They rise with time.
+        self.path: tuple[int, ...] = (*parent.path[-MAX_DEPTH:], next_number()) if parent else ()
+        self.waiter: Work | None = None  # The last that gave up on it.
+        self.delivered = False
+
+    def run(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+        outer, here.work = here.work, self
+        try:
+            return function(*args, **options)
+        finally:
+            here.work = outer
+
+    def give_up(self) -> None:
+        waiter = current()
+        if not self.delivered and self.waiter is not waiter:
+            self.waiter = waiter
+            tell("given_up", self.path[-1], next_number(), *self.path[:-1], *waiter.path)
+
+    def deliver(self) -> None:
+        self.delivered = True
+        if self.waiter:
+            self.waiter = None
+            tell("delivered", self.path[-1])
+
+
+class Here(_thread._local):
+    work = Work(None)
+
+
+here = Here()
+
+
+def of_task() -> Work | None:
+    """`tasks` replaces this when asyncio is imported."""
+    return None
+
+
+def current() -> Work:
+    return of_task() or here.work
+
+
+def spawn() -> Work:
+    session.describe_caller = describe_caller
+    return Work(current())
+
+
+def tell(*words: object) -> None:
+    if not session.forked():
+        session.channel.send(WORK, " ".join(map(str, words)))
+
+
+def describe_caller(kind: str, *words: object) -> None:
+    tell(kind, *words, *current().path)
+
+
+def patch_sender(owner: Any, name: str) -> None:
+    plain = getattr(owner, name)
+
+    def send(connection: Any, *args: Any, **options: Any) -> Any:
+        if session.describe_caller and is_proxy(connection):
+            describe_caller("port", connection.getsockname()[1])
+        return plain(connection, *args, **options)
+
+    setattr(owner, name, send)
+
+
+def patch_socket(module: Any) -> None:
+    for name in ("send", "sendall", "sendmsg"):
+        patch_sender(module.socket, name)
+
+
+def patch_on_import(name: str, module: str, function: str) -> None:
+    def patch(target: Any) -> None:
+        getattr(__import__(module, globals(), None, [function], 1), function)(target)
+
+    when_imported(name, patch)
+
+
+def install() -> None:
+    when_imported("socket", patch_socket)
+    when_imported("ssl", lambda module: patch_sender(module.SSLSocket, "send"))
+    patch_on_import("threading", "waits", "patch_threading")
+    patch_on_import("concurrent.futures._base", "waits", "patch_futures")
+    patch_on_import("concurrent.futures.thread", "waits", "patch_executor")
+    patch_on_import("asyncio", "tasks", "patch_asyncio")

@@ -39,6 +39,7 @@ EVENT(EVENT_RUN_CREATED, "run.created", OF_RUN, fold_created, "First. Pins all t
     FIELD(follows, OBJECT, OPTIONAL, "likewise for a follow-up", MEMBERS(TEXT(of)))
     FIELD(parent, OBJECT, OPTIONAL, "the call that a sub-agent answers, and the writes before it", MEMBERS(TEXT(run)))
     FIELD(earlier_steps, NUMBER, OPTIONAL, "how many steps belong to earlier tasks")
+    FIELD(salt, STRING, OPTIONAL, "gives a follow-up and its forks their own randomness")
     FIELD(interactive, BOOL, OPTIONAL, "whether the caller supplies the steps")
     FIELD(writes, STRING, OPTIONAL, "what becomes of a new write", .choices = FIELDS("ask", "live", "deny"))
     FIELD(metadata, OBJECT, REQUIRED, "the caller's own")
@@ -153,7 +154,8 @@ EVENT(EVENT_STEP_PREVIEWED, "step.previewed", IN_STEP, fold_previewed, "For each
 EVENT(EVENT_STEP_STARTED, "step.started", IN_STEP, fold_step_started, "Once, however often the step runs",
     STEP
     FIELD(code, STRING, REQUIRED, "as executed")
-    FIELD(answer_checks, ARRAY, OPTIONAL, "the agent's"))
+    FIELD(answer_checks, ARRAY, OPTIONAL, "the agent's")
+    FIELD(salt, STRING, OPTIONAL, "that of the run which first ran the step"))
 EVENT(EVENT_STEP_CLOCK, "step.clock", IN_STEP, fold_clock, "Before a call or the step's end, if the code has read the clock",
     STEP FIELD(readings, ANY, EXPECTED, "as the worker gave them"))
 EVENT(EVENT_STEP_FINISHED, "step.finished", IN_STEP, fold_step_finished, "The step ended, or will not be run",

@@ -145,6 +145,7 @@ static void execute(struct machine *machine, struct step *step)
         json_put(&frame, NULL, step->clock[i]);
     json_close(&frame, ']');
     json_put_optional(&frame, "answer_checks", json_get(step->start, "answer_checks"));
+    json_put_optional(&frame, "salt", json_get(step->start, "salt"));
     json_put(&frame, "code", json_get(step->start, "code"));
     json_close(&frame, '}');
     machine_queue_command(machine, COMMAND_SANDBOX_SEND, &frame)->cpu_seconds =

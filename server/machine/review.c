@@ -159,6 +159,7 @@ void review_advance(struct machine *machine, const struct step *step)
     } else {
         /* The checks are pinned, so that the step ends the same way in a fork that has others. */
         EMIT(machine, EVENT_STEP_STARTED, .step = step->number, .code.json = step->code,
-             .answer_checks = json_get(machine->record->agent, "answer_checks"));
+             .answer_checks = json_get(machine->record->agent, "answer_checks"),
+             .salt.json = json_get(machine->record->created, "salt"));
     }
 }

@@ -242,6 +242,7 @@ struct record *origin_fork(const struct origin *origin, struct error *err)
     json_put(&data, "code", json_get(body, "code"));
     json_close(&data, '}');
     json_put_int(&data, "earlier_steps", source->earlier_steps);
+    json_put_optional(&data, "salt", json_get(source->created, "salt"));
     struct record *record = go_on_from(origin, &spec, source->created, &data, from_step - 1, err);
     /* A new message replaces an earlier fork's at this step, but never a follow-up's task. */
     json_decode(json_get(body, "message"), &message);
@@ -274,6 +275,7 @@ struct record *origin_follow_up(const struct origin *origin, struct error *err)
     open_source(&data, "follows", source);
     json_close(&data, '}');
     json_put_int(&data, "earlier_steps", steps);
+    json_put_str(&data, "salt", origin->id);
     if (!json_get(source->created, "writes").text &&
         json_is(json_get(source->guard, "writes"), "deny"))
         json_put_str(&data, "writes", "deny");

@@ -80,8 +80,10 @@ struct record *origin_sub_agent(const struct origin *origin, struct error *err)
     json_put(&data, "variables", json_present(variables) ? variables : JSON_LITERAL("{}"));
     /* The same call in a fork gives the same seed, so that the child's writes match too. */
     struct json match = json_get(call->request, "match");
-    scoped_free char *place = xprintf("%d %.*s %d", call->step->number, (int)match.len, match.text,
-                                      (int)json_int(json_get(call->request, "occurrence"), 0));
+    scoped_free char *salt = json_strdup(json_get(call->step->start, "salt"));
+    scoped_free char *place =
+        xprintf("%d %.*s %d%s", call->step->number, (int)match.len, match.text,
+                (int)json_int(json_get(call->request, "occurrence"), 0), salt ? salt : "");
     sha256_hex2(parent->seed.text, parent->seed.len, place, strlen(place), seed);
     return origin_finish(origin, &data, seed, err);
 }

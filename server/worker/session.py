@@ -27,6 +27,7 @@ class Step:
         self.clock: list[dict[str, list[int]] | None] = command.get("clock") or []
         self.recorded_calls: int = command.get("recorded_calls", 0)
         self.answer_checks: list[str] = command.get("answer_checks") or []
+        self.salt: str = command.get("salt") or ""
         self.calls = 0
         self.extras: dict[str, list[str]] = {}  # More members for `done`.
         self.open = True

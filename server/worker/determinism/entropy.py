@@ -20,7 +20,7 @@ def derive(label: str, size: int) -> bytes:
         shake = __import__("_sha3").shake_256
     except ImportError:  # Some builds have only OpenSSL's, which is slower to load.
         shake = __import__("hashlib").shake_256
-    data: bytes = shake(f"{session.seed} {label}".encode()).digest(size)
+    data: bytes = shake(f"{session.seed}{session.step.salt} {label}".encode()).digest(size)
     return data
 
 

@@ -23,7 +23,7 @@ def patch_asyncio(asyncio: Any) -> None:
         task = plain(*args, **options)
         task._reprise_work = own
         # As the first callback, this comes before whatever awaits the task.
-        task.add_done_callback(lambda done: done.cancelled() and own.give_up())
+        task.add_done_callback(lambda done: own.give_up() if done.cancelled() else None)
         return task
 
     if hasattr(asyncio, "Timeout"):

@@ -6,6 +6,8 @@ import time
 
 import pytest
 
+from tests.support.services import block
+
 pytestmark = pytest.mark.shared_server
 
 IMPORTS = """
@@ -170,3 +172,20 @@ for fail in (lambda: charge(1, 2, 3), lambda: os.urandom(-1), lambda: time.sleep
     files = ["<_reprise.tools>", "<_reprise.entropy>", "<_reprise.clock>"]
     assert server.steps(run)[0]["stdout"].split() == files
     assert '"w1.1 _reprise.lanes"' in json.dumps(server.events(run))
+
+
+def test_a_follow_up_draws_its_own_values_and_its_forks_the_same(server, model):
+    inner = model.task(block("import uuid\nfinal_answer(uuid.uuid4())"))
+    draws = f"[uuid.uuid4(), random.random(), os.urandom(8).hex(), helper({inner!r})]"
+    task = model.task(
+        block("import os, random, uuid\nkept = uuid.uuid4()\nfinal_answer(kept)"),
+        block(f"final_answer([kept, *{draws}])"),
+    )
+    run = server.run(task=task, agent={"agents": [{"name": "helper"}]})
+    one, other = (
+        server.post(f"/v1/runs/{run['id']}/follow_up?wait=30", {"task": "Go on"}, 201) for _ in "ab"
+    )
+    assert one["answer"][0] == other["answer"][0] == run["answer"]
+    assert not set(one["answer"][1:]) & set(other["answer"][1:])
+    assert server.fork(one)["answer"] == one["answer"]
+    assert server.replay(one)["replay"]["verdict"] == "identical"

@@ -423,6 +423,7 @@ static struct http_transfer *transfer_new(struct http_client *client,
     set_connection(easy, request);
     if (request->decompress)
         curl_easy_setopt(easy, CURLOPT_ACCEPT_ENCODING, "identity");
+    curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, (long)request->exact_path);
     curl_easy_setopt(easy, CURLOPT_USERAGENT, "reprise/" REPRISE_VERSION);
     curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, transfer->detail);

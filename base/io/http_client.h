@@ -32,6 +32,8 @@ struct http_outgoing {
     bool fresh_connection;
     /* Asks for no Content-Encoding, undoes one that comes anyway, and fails if it cannot. */
     bool decompress;
+    /* "/./" and "/../" are sent as they stand, since a signature may cover them. */
+    bool exact_path;
     /* No proxy is used. */
     bool direct;
     /* A file of the only certificate authorities to trust, or NULL for the system's. */

@@ -116,8 +116,12 @@ static char *scrubbed(const struct egress_call *call, const char *text)
 
 static bool is_passed_on(const struct egress_call *call, const char *name)
 {
+    /* AWS's clients check these against the body, which they get decompressed. */
+    bool is_checksum = strncasecmp(name, "X-Amz-Checksum-", strlen("X-Amz-Checksum-")) == 0 ||
+                       strcasecmp(name, "X-Amz-Crc32") == 0;
     bool describes_encoding =
-        strcasecmp(name, "Content-Length") == 0 || strcasecmp(name, "Content-Encoding") == 0;
+        strcasecmp(name, "Content-Length") == 0 || strcasecmp(name, "Content-Encoding") == 0 ||
+        (is_checksum && http_response_header(call->transfer, "Content-Encoding"));
 
     return is_header_name(name) && !is_hop_header(name) &&
            (!describes_encoding || strcmp(call->request.method, "HEAD") == 0);
@@ -348,6 +352,7 @@ struct egress_call *egress_start(struct egress *egress, struct offload *pool, co
         .patient = true,
         .fresh_connection = call->write,
         .decompress = true,
+        .exact_path = true,
         .may_connect = may_connect,
     };
     call->transfer = http_start(egress->client, &outgoing, &handlers, call);

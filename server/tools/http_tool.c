@@ -1,10 +1,12 @@
 /* A tool that is a POST of its arguments. */
 #include "server/tools/http_tool.h"
 
+#include "base/base64.h"
 #include "base/io/http_client.h"
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
+#include "base/text.h"
 
 #include <string.h>
 
@@ -91,6 +93,20 @@ static bool on_data(void *arg, struct http_transfer *transfer, const char *bytes
     return call->body.len <= (http_status(transfer) / 100 == 2 ? RESULT_MAX : ERROR_BODY_MAX);
 }
 
+static void put_text_or_bytes(struct buf *result, const struct buf *reply)
+{
+    scoped_buf struct buf encoded = {0};
+
+    if (utf8_valid(reply->data, reply->len)) {
+        json_put_buf(result, NULL, reply);
+        return;
+    }
+    base64_encode(&encoded, reply->data, reply->len);
+    json_open(result, NULL, '{');
+    json_put_buf(result, "body_base64", &encoded);
+    json_close(result, '}');
+}
+
 int http_tool_read_result(const void *tool, struct buf *reply, struct buf *result,
                           struct error *err)
 {
@@ -103,7 +119,7 @@ int http_tool_read_result(const void *tool, struct buf *reply, struct buf *resul
         secrets_scrub_json(secrets, value, result);
     } else {
         secrets_scrub(secrets, SECRET_SHORTEST, reply);
-        json_put_buf(result, NULL, reply);
+        put_text_or_bytes(result, reply);
     }
     return 0;
 }
@@ -160,8 +176,12 @@ void *http_tool_get(const struct http_tool *tool, const char *url, int64_t timeo
                     tool_replied *done, void *arg)
 {
     struct http_call *call = xalloc(sizeof(*call));
-    struct http_outgoing outgoing = {"GET", url, (const char *const *)tool->endpoint.headers,
-                                     .timeout_ms = timeout_ms, .patient = true};
+    struct http_outgoing outgoing = {"GET",
+                                     url,
+                                     (const char *const *)tool->endpoint.headers,
+                                     .timeout_ms = timeout_ms,
+                                     .patient = true,
+                                     .decompress = true};
 
     *call = (struct http_call){.tool = tool, .done = done, .arg = arg};
     call->transfer = http_start(tool->client, &outgoing, &handlers, call);
@@ -191,6 +211,7 @@ static void *start_call(void *state, const struct tool_request *request, tool_re
         .timeout_ms = request->timeout_ms,
         .patient = true,
         .fresh_connection = call->write,
+        .decompress = true,
     };
     call->transfer = http_start(tool->client, &outgoing, &handlers, call);
     return call;

@@ -1,4 +1,4 @@
-"""Runtimes for tests: a real one that is built once and cached, and an index of tiny wheels."""
+"""Runtimes for tests: real ones that are built once and cached, and an index of tiny wheels."""
 
 import functools
 import io
@@ -20,24 +20,39 @@ HTTP_PACKAGES = [
     *("urllib3==2.5.0", "httpx==0.28.1", "httpcore==1.0.9", "h11==0.16.0", "anyio==4.11.0"),
     *("sniffio==1.3.1", "typing-extensions==4.15.0", "exceptiongroup==1.3.0"),
 ]
+SDK_PACKAGES = [
+    *("stripe==17.2.0", "boto3==1.45.9", "botocore==1.45.9", "s3transfer==0.19.5"),
+    *("jmespath==1.1.0", "python-dateutil==4.0.0", "tzdata==2026.6", "openai==3.76.1"),
+    *("httpx2==2.18.4", "httpcore2==2.18.4", "truststore==0.10.5", "jiter==0.21.0"),
+    *("pydantic==2.14.4", "pydantic-core==2.50.5", "annotated-types==0.8.0"),
+    *("typing-inspection==0.4.5", "typing-extensions==4.16.0", "anyio==4.16.0", "sniffio==1.3.1"),
+    *("requests==2.32.5", "certifi==2025.10.5", "charset-normalizer==3.4.4", "idna==3.22"),
+    *("urllib3==2.5.0", "httpx==0.28.1", "httpcore==1.0.9", "h11==0.16.0"),
+]
+PACKAGES = {"data": DATA_PACKAGES + HTTP_PACKAGES, "sdks": SDK_PACKAGES}
 
 
 @functools.cache
-def cached_runtimes():
+def cached_runtime(name):
     """Builds take turns, and one that finds the runtime up to date does nothing."""
+    cache = CACHE if name == "data" else CACHE / name  # So that a server sees only the one.
     with tempfile.NamedTemporaryFile("w") as config:
-        json.dump({"runtimes": {"data": {"packages": DATA_PACKAGES + HTTP_PACKAGES}}}, config)
+        json.dump({"runtimes": {name: {"packages": PACKAGES[name]}}}, config)
         config.flush()
-        command = [BINARY, "runtime", "build", "data", "--config", config.name, "--data", CACHE]
+        command = [BINARY, "runtime", "build", name, "--config", config.name, "--data", cache]
         subprocess.run(command, check=True, timeout=900)
-    return CACHE / "runtimes"
+    return cache / "runtimes"
+
+
+def with_runtime(server, name):
+    (server.data / "runtimes").symlink_to(cached_runtime(name))
+    publish_runtimes(server)
+    return server
 
 
 def with_data_runtime(server):
     """Gives a server the runtime `data`: the shipped packages, requests and httpx."""
-    (server.data / "runtimes").symlink_to(cached_runtimes())
-    publish_runtimes(server)
-    return server
+    return with_runtime(server, "data")
 
 
 def publish_runtimes(server):

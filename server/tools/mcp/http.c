@@ -255,6 +255,7 @@ static void *send_message(void *state, const struct mcp_message *message, mcp_re
         .timeout_ms = done ? REQUEST_MS : NOTICE_MS,
         .patient = true,
         .fresh_connection = message->effect_id != NULL,
+        .decompress = true,
     };
     post->transfer = http_start(link->parts.client, &outgoing, &handlers, post);
     endpoint_free(&headers);

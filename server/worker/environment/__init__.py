@@ -7,6 +7,7 @@ import sys
 
 from .. import determinism, session, work
 from ..patching import PatchingFinder, when_imported
+from .trust import patch_ssl
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ def prepare(workspace: str) -> None:
     determinism.install()
     when_imported("linecache", patch_linecache)
     when_imported("inspect", patch_inspect)
+    when_imported("ssl", patch_ssl)
 
     if RUNTIME in sys.path:
         from . import packages

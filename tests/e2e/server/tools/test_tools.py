@@ -108,7 +108,9 @@ def test_only_reads_share_connections(call, shared, service):
     ("body", "value"),
     [
         (b"", None),
-        (b"OK\xff", "OK\ufffd"),
+        ("é, no JSON".encode(), "é, no JSON"),
+        (b"OK\xff", {"body_base64": "T0v/"}),
+        (b'"\xe9"', {"body_base64": "Iuki"}),
         (b'\xef\xbb\xbf{\r\n "n": 123456789012345678901234}\r\n', {"n": 123456789012345678901234}),
         (b'"a\\u0000b"', "a\0b"),
     ],

@@ -1,11 +1,13 @@
 #include "server/agent/prompt.h"
 
+#include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "server/agent/reply.h"
 #include "server/agent/signature.h"
 #include "server/agent/template.h"
+#include "server/policy/write_settings.h"
 
 #include <string.h>
 
@@ -31,6 +33,17 @@ static char *list_packages(struct json packages)
     return list.len ? buf_take(&list) : xstrdup(" only");
 }
 
+/* Without its write settings, which the code has no use for. */
+static void add_host(struct buf *out, struct json entry)
+{
+    scoped_buf struct buf shown = {0};
+
+    json_open(&shown, NULL, '{');
+    json_put_members(&shown, entry, FIELDS(WRITE_SETTING_FIELDS));
+    json_close(&shown, '}');
+    json_minify(out, json_of(&shown));
+}
+
 /* Appends `text` with the list's entries for `slot`, unless there are none. */
 static void add_list(struct buf *out, const char *text, const char *slot, struct json list)
 {
@@ -41,7 +54,7 @@ static void add_list(struct buf *out, const char *text, const char *slot, struct
         if (json_type(entry) == JSON_STRING)
             json_decode(entry, &line);
         else
-            json_minify(&line, entry);
+            add_host(&line, entry);
     }
     if (line.len)
         template_fill(out, text, SLOTS(slot, line.data));

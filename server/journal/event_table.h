@@ -111,6 +111,7 @@ EVENT(EVENT_RUN_FINISHED, "run.finished", OF_RUN, fold_finished, "Last",
     FIELD(first_difference, OBJECT, OPTIONAL, "likewise")
     FIELD(usage, OBJECT, OPTIONAL, "of the request for a best-effort answer")
     FIELD(answer, ANY, OPTIONAL, "the final answer")
+    FIELD(work_cut_off, BOOL, OPTIONAL, "background work that could write had not ended")
     FIELD(verdict, STRING, OPTIONAL, "of a replay that came to its end", .choices = FIELDS("identical", "inconclusive"))
     FIELD(reason, STRING, OPTIONAL, "why that is inconclusive"))
 
@@ -137,6 +138,7 @@ EVENT(EVENT_STEP_PROPOSED, "step.proposed", OPENS_STEP, NULL, "The code was read
     FIELD(by, STRING, EXPECTED, "who wrote it", .choices = FIELDS("model", "caller"))
     FIELD(code, STRING, OPTIONAL, "absent if the reply had none")
     FIELD(said, STRING, OPTIONAL, "the turn as the model is later shown it")
+    FIELD(finish, OBJECT, OPTIONAL, "the decision that ends an interactive run, if this step only waits for its threads")
     FIELD(reasoning, STRING, OPTIONAL, "the thinking in the reply's text"))
 EVENT(EVENT_STEP_REPAIRED, "step.repaired", IN_STEP, fold_repaired, "The code [was changed](review.md#repairs)",
     STEP
@@ -155,6 +157,8 @@ EVENT(EVENT_STEP_STARTED, "step.started", IN_STEP, fold_step_started, "Once, how
     STEP
     FIELD(code, STRING, REQUIRED, "as executed")
     FIELD(answer_checks, ARRAY, OPTIONAL, "the agent's")
+    FIELD(waits, STRING, OPTIONAL, "after what it [waits for its threads](python.md#background-work); `error` includes `answer`",
+          .choices = FIELDS("never", "answer", "error", "always"))
     FIELD(salt, STRING, OPTIONAL, "that of the run which first ran the step"))
 EVENT(EVENT_STEP_CLOCK, "step.clock", IN_STEP, fold_clock, "Before a call or the step's end, if the code has read the clock",
     STEP FIELD(readings, ANY, EXPECTED, "as the worker gave them"))
@@ -170,6 +174,8 @@ EVENT(EVENT_STEP_FINISHED, "step.finished", IN_STEP, fold_step_finished, "The st
     FIELD(result_text, STRING, OPTIONAL, "that value's `repr`")
     FIELD(call_results, ARRAY, OPTIONAL, "the text of each tool call's result", .items = JSON_STRING)
     FIELD(images, ARRAY, OPTIONAL, "data URLs for the model")
+    FIELD(left_running, STRING, OPTIONAL, "what ran on after it", .choices = FIELDS("work", "daemons"))
+    FIELD(work_cut_off, BOOL, OPTIONAL, "it waited for work that did not end within its limits")
     FAILURE(OPTIONAL, "why it failed", {"type", JSON_STRING, OPTIONAL}, {"traceback", JSON_STRING, OPTIONAL}))
 EVENT(EVENT_STEP_OBSERVED, "step.observed", AFTER_STEP, fold_observed,
     "The model is told of the step. Stored, so that an upgrade does not change it",
@@ -183,6 +189,7 @@ EVENT(EVENT_CALL_REQUESTED, "call.requested", IN_STEP, fold_requested, "The code
     FIELD(effect, STRING, EXPECTED, "whether it changes anything", .choices = FIELDS("read", "write"))
     FIELD(match, STRING, REQUIRED, "a digest of target and arguments, by which a rebuild finds it")
     FIELD(occurrence, NUMBER, EXPECTED, "which of the step's calls with that digest it is")
+    FIELD(thread, NUMBER, OPTIONAL, "the step that began the thread which made it, unless that is the main one")
     FIELD(arguments, OBJECT, REQUIRED, "bound ones included"))
 EVENT(EVENT_CALL_DELEGATED, "call.delegated", OF_CALL, fold_delegated, "Before a sub-agent's run is made",
     CALL FIELD(child, STRING, REQUIRED, "the id of that run"))

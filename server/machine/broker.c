@@ -11,15 +11,14 @@
 #define MAX_HELD_BYTES (64 * MIB)
 #define MAX_TARGET 512
 
-/* The journal that holds the running step's recorded calls. */
-static const struct record *recording(const struct machine *machine)
+const struct record *broker_recording(const struct machine *machine)
 {
     return machine->parts.tape ? machine->parts.tape : machine->record;
 }
 
-static const struct step *recorded_step(const struct machine *machine)
+const struct step *broker_recorded_step(const struct machine *machine)
 {
-    return record_step(recording(machine), machine->execution.step->number);
+    return record_step(broker_recording(machine), machine->execution.step->number);
 }
 
 /* A cancelled call lost a race with its step's end, and need not be made again. */
@@ -30,10 +29,12 @@ static bool must_recur(const struct call *call)
 
 void broker_begin(struct machine *machine)
 {
-    const struct step *step = recorded_step(machine);
+    const struct step *step = broker_recorded_step(machine);
 
+    machine->execution.recorded_calls = step->first_call + step->call_count;
     for (int i = 0; i < step->call_count; i++)
-        machine->execution.unmade += must_recur(recording(machine)->calls[step->first_call + i]);
+        machine->execution.unmade +=
+            must_recur(broker_recording(machine)->calls[step->first_call + i]);
 }
 
 static const char *number_text(const struct call *call, char text[16])
@@ -44,11 +45,11 @@ static const char *number_text(const struct call *call, char text[16])
 
 static const struct call *first_unmade(const struct machine *machine)
 {
-    const struct step *step = recorded_step(machine);
+    const struct step *step = broker_recorded_step(machine);
     char number[16];
 
     for (int i = 0; machine->execution.unmade && i < step->call_count; i++) {
-        const struct call *call = recording(machine)->calls[step->first_call + i];
+        const struct call *call = broker_recording(machine)->calls[step->first_call + i];
         if (must_recur(call) && !map_get(&machine->execution.made, number_text(call, number)))
             return call;
     }
@@ -155,6 +156,17 @@ static void put_arguments(struct buf *data, const struct record *record,
     json_close(data, '}');
 }
 
+static int next_occurrence(struct machine *machine, const char *match)
+{
+    struct execution *execution = &machine->execution;
+    int occurrence;
+
+    do
+        occurrence = map_count_up(&execution->occurrences, match);
+    while (record_find_call(machine->record, execution->step->number, match, occurrence));
+    return occurrence;
+}
+
 /* Journals a call that no record has. effects.c takes it from here. */
 static void admit(struct machine *machine, const struct worker_call *wanted)
 {
@@ -174,7 +186,8 @@ static void admit(struct machine *machine, const struct worker_call *wanted)
     if (EMIT(machine, EVENT_CALL_REQUESTED, .step = machine->execution.step->number,
              .call = record->call_count + 1, .target.json = wanted->target,
              .effect.str = reads ? "read" : "write", .match.str = wanted->match,
-             .occurrence = wanted->occurrence, .arguments = json_of(&arguments))) {
+             .occurrence = next_occurrence(machine, wanted->match), .thread = wanted->thread,
+             .arguments = json_of(&arguments))) {
         await_call(effects_open(machine, record->calls[record->call_count - 1]), wanted);
         abandonment_track(machine, wanted, record->calls[record->call_count - 1]);
     }
@@ -236,6 +249,7 @@ static int read_call(struct json frame, struct worker_call *wanted)
     struct error err;
 
     wanted->id = json_int(json_get(frame, "id"), -1);
+    wanted->thread = (int)(json_int(json_get(frame, "thread"), 0) & 0xFFFF);
     wanted->target = json_get(frame, "target");
     wanted->arguments = json_get(frame, "arguments");
     if (wanted->id < 0 || json_type(wanted->target) != JSON_STRING ||
@@ -249,6 +263,35 @@ static int read_call(struct json frame, struct worker_call *wanted)
     return 0;
 }
 
+/* A thread that is ahead of its record must not take the place of the main thread's like call, or
+ * of one by a later step's threads, which would then wait for a step that never comes. */
+static struct call *find_recorded(struct machine *machine, const struct worker_call *wanted)
+{
+    struct execution *execution = &machine->execution;
+    const struct record *record = broker_recording(machine);
+    bool by_thread = background_overlaps(record, broker_recorded_step(machine));
+    char cursor[DIGEST_SIZE + 16];
+    struct call *call;
+
+    snprintf(cursor, sizeof(cursor), "%s %d", wanted->match, by_thread ? wanted->thread : 0);
+    do
+        call = record_find_call(record, execution->step->number, wanted->match,
+                                map_count_up(&execution->occurrences, cursor));
+    while (call && by_thread && json_int(json_get(call->request, "thread"), 0) != wanted->thread);
+    return call && call->number <= execution->recorded_calls ? call : NULL;
+}
+
+static void defer(struct machine *machine, const struct worker_call *wanted)
+{
+    struct buf frame = frame_open("result", 0);
+
+    machine->execution.deferred = true;
+    json_put_int(&frame, "id", wanted->id);
+    json_put_bool(&frame, "later", true);
+    json_close(&frame, '}');
+    machine_queue_command(machine, COMMAND_SANDBOX_SEND, &frame);
+}
+
 int broker_on_call(struct machine *machine, struct json frame)
 {
     struct execution *execution = &machine->execution;
@@ -259,9 +302,7 @@ int broker_on_call(struct machine *machine, struct json frame)
             MAX_OUTSTANDING ||
         execution->held_bytes > MAX_HELD_BYTES)
         return -1;
-    wanted.occurrence = map_count_up(&execution->occurrences, wanted.match);
-    struct call *recorded = record_find_call(recording(machine), execution->step->number,
-                                             wanted.match, wanted.occurrence);
+    struct call *recorded = find_recorded(machine, &wanted);
     bool may_go_live = !execution->rebuilding && !machine->parts.tape;
 
     if (recorded)
@@ -270,6 +311,10 @@ int broker_on_call(struct machine *machine, struct json frame)
         admit(machine, &wanted);
     else if (may_go_live && !json_true(json_get(frame, "alone")))
         hold(execution, &wanted, frame);
+    /* The proxy cannot tell whose a subprocess's request is. */
+    else if ((wanted.thread || exchange_is_target(wanted.target)) &&
+             background_may_defer(broker_recorded_step(machine)))
+        defer(machine, &wanted);
     else
         diverge(machine, &wanted);
     return 0;

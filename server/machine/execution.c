@@ -29,6 +29,7 @@ void execution_clear(struct execution *execution)
     capture_free(&execution->out);
     capture_free(&execution->err);
     buf_free(&execution->files);
+    buf_free(&execution->ended);
     map_free(&execution->occurrences);
     map_free(&execution->made);
     for (int i = 0; i < execution->held_count; i++)
@@ -145,6 +146,9 @@ static void execute(struct machine *machine, struct step *step)
         json_put(&frame, NULL, step->clock[i]);
     json_close(&frame, ']');
     json_put_optional(&frame, "answer_checks", json_get(step->start, "answer_checks"));
+    background_put_later_clock(&frame, broker_recording(machine), broker_recorded_step(machine));
+    json_put_bool(&frame, "has_record", machine->execution.unmade > 0);
+    json_put_optional(&frame, "waits", json_get(step->start, "waits"));
     json_put_optional(&frame, "salt", json_get(step->start, "salt"));
     json_put(&frame, "code", json_get(step->start, "code"));
     json_close(&frame, '}');
@@ -182,6 +186,58 @@ static struct buf outcome_begin(const struct execution *execution, const struct 
     return data;
 }
 
+/* The error of the step's first write that was stopped as a possible repeat, or absent. */
+static struct json possible_repeat(const struct record *record, const struct step *step)
+{
+    for (int i = 0; i < step->call_count; i++) {
+        const struct call *call = record->calls[step->first_call + i];
+        struct json error =
+            call->status == CALL_DENIED ? json_get(call->outcome, "error") : (struct json){0};
+        if (json_is(json_get(error, "code"), "may_repeat"))
+            return error;
+    }
+    return (struct json){0};
+}
+
+/* From a `done` frame, or if the sandbox was lost first, from `ended`. */
+static struct buf outcome_of(const struct machine *machine, struct json frame, bool killed)
+{
+    static const char *const error_fields[] = {"code", "type", "message", "traceback"};
+    const struct execution *execution = &machine->execution;
+    struct json stop = possible_repeat(machine->record, execution->step);
+    struct json error = stop.text ? stop : json_get(frame, "error");
+    bool final = json_true(json_get(frame, "final")), overruled = final && stop.text;
+    struct buf data = outcome_begin(execution, execution->step, killed, final && !overruled);
+    /* A replay says what its original did, since it is run again by that. */
+    struct json threads = machine->parts.tape ? broker_recorded_step(machine)->outcome : frame;
+
+    json_put(&data, "result", overruled ? (struct json){0} : json_get(frame, "result"));
+    json_put(&data, "result_text", overruled ? (struct json){0} : json_get(frame, "result_text"));
+    json_put_optional(&data, "call_results", json_get(frame, "call_results"));
+    json_put_optional(&data, "images", json_get(frame, "images"));
+    json_put_optional(&data, "left_running", json_get(threads, "left_running"));
+    if (killed || json_true(json_get(threads, "work_cut_off")))
+        json_put_bool(&data, "work_cut_off", true);
+    if (!json_present(error)) {
+        json_put_null(&data, "error");
+        return data;
+    }
+    json_open(&data, "error", '{');
+    for (size_t i = 0; i < countof(error_fields); i++)
+        json_put(&data, error_fields[i], json_get(error, error_fields[i]));
+    json_close(&data, '}');
+    return data;
+}
+
+/* What the code ended with stands, whatever its threads then brought about. */
+static void finish_as_ended(struct machine *machine)
+{
+    struct buf data = outcome_of(machine, json_of(&machine->execution.ended), true);
+
+    machine_emit(machine, EVENT_STEP_FINISHED, &data);
+    execution_drop(machine);
+}
+
 void execution_abort(struct machine *machine, const char *code, const char *message)
 {
     const struct step *step = record_last_step(machine->record);
@@ -202,7 +258,11 @@ void execution_lost(struct machine *machine, const char *code, const char *messa
     const struct execution *execution = &machine->execution;
     const struct step *step = execution->step;
     bool out_of_time = !strcmp(code, "step_wall_limit") || !strcmp(code, "step_cpu_limit");
+    /* Calls that were put off mean that the code went another way, and then waited for ever. */
+    bool strayed = execution->held_count || execution->deferred || execution->ended.len;
 
+    if (step && machine->active && strayed && broker_missed_call(machine))
+        return;
     if (!step || !machine->active)
         execution_drop(machine);
     else if (machine->parts.tape && out_of_time)
@@ -211,8 +271,9 @@ void execution_lost(struct machine *machine, const char *code, const char *messa
         machine_fail(machine, step->number, "rebuild_diverged",
                      "When the run's state was rebuilt, step %d did not finish: %s", step->number,
                      message);
-    /* Held calls mean that the code went another way, and then waited for ever. */
-    else if (!execution->held_count || !broker_missed_call(machine))
+    else if (execution->ended.len)
+        finish_as_ended(machine);
+    else
         execution_abort(machine, code, message);
 }
 
@@ -291,11 +352,13 @@ static bool is_text_list(struct json list)
 static bool is_valid_done(struct json frame, const struct step *step)
 {
     struct json result = json_get(frame, "result"), error = json_get(frame, "error");
+    struct json left = json_get(frame, "left_running");
     struct error err;
 
     if (json_int(json_get(frame, "step"), 0) != step->number ||
         !is_text_or_null(json_get(frame, "result_text")) ||
         !is_text_list(json_get(frame, "call_results")) ||
+        (json_present(left) && choice_index(left, FIELDS("work", "daemons")) < 0) ||
         images_check(json_get(frame, "images"), &err) < 0 ||
         (result.text && json_parse(result.text, result.len, &result, &err) < 0))
         return false;
@@ -305,28 +368,6 @@ static bool is_valid_done(struct json frame, const struct step *step)
             json_type(json_get(error, "message")) == JSON_STRING &&
             is_text_or_null(json_get(error, "type")) &&
             is_text_or_null(json_get(error, "traceback")));
-}
-
-static struct buf outcome_of(const struct execution *execution, struct json frame)
-{
-    static const char *const error_fields[] = {"code", "type", "message", "traceback"};
-    struct json error = json_get(frame, "error");
-    struct buf data =
-        outcome_begin(execution, execution->step, false, json_true(json_get(frame, "final")));
-
-    json_put(&data, "result", json_get(frame, "result"));
-    json_put(&data, "result_text", json_get(frame, "result_text"));
-    json_put_optional(&data, "call_results", json_get(frame, "call_results"));
-    json_put_optional(&data, "images", json_get(frame, "images"));
-    if (!json_present(error)) {
-        json_put_null(&data, "error");
-        return data;
-    }
-    json_open(&data, "error", '{');
-    for (size_t i = 0; i < countof(error_fields); i++)
-        json_put(&data, error_fields[i], json_get(error, error_fields[i]));
-    json_close(&data, '}');
-    return data;
 }
 
 static void check_rebuilt(struct machine *machine, const struct step *step, struct buf *outcome)
@@ -375,13 +416,24 @@ static int on_done(struct machine *machine, struct json frame)
     }
     if (broker_missed_call(machine))
         return 0;
-    scoped_buf struct buf outcome = outcome_of(&machine->execution, frame);
+    scoped_buf struct buf outcome = outcome_of(machine, frame, false);
     if (machine->execution.rebuilding)
         check_rebuilt(machine, step, &outcome);
     else
         finish_step(machine, step, &outcome);
     machine->built = step->number;
     end_execution(machine);
+    return 0;
+}
+
+static int on_ended(struct machine *machine, struct json frame)
+{
+    struct execution *execution = &machine->execution;
+
+    if (!is_valid_done(frame, execution->step) || record_clock(machine, frame) < 0)
+        return -1;
+    buf_free(&execution->ended);
+    buf_add(&execution->ended, frame.text, frame.len);
     return 0;
 }
 
@@ -395,6 +447,8 @@ static int on_frame(struct machine *machine, struct json frame, const char *body
         return on_output(&machine->execution, frame, body, len);
     if (json_is(type, "clock"))
         return record_clock(machine, frame);
+    if (json_is(type, "ended"))
+        return on_ended(machine, frame);
     if (json_is(type, "call"))
         return record_clock(machine, frame) < 0 ? -1 : broker_on_call(machine, frame);
     return json_is(type, "done") ? on_done(machine, frame) : abandonment_on_frame(machine, frame);

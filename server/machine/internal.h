@@ -8,6 +8,7 @@
  *   execution.c      the sandbox: rebuilding, running a step, the worker's frames
  *   broker.c         matching the worker's calls with the journal
  *   abandonment.c    calls whose replies the code did not wait for
+ *   background.c     threads that outlive their step's code
  *   effects.c        carrying out a new call: grants, the ledger, approval, unknown outcomes
  *   sub_agents.c     calls to sub-agents
  *   decisions.c      waiting for a person or the caller
@@ -40,7 +41,7 @@ struct worker_call {
     int64_t id;
     struct json target, arguments;
     char match[DIGEST_SIZE];
-    int occurrence;
+    int thread;     /* The step that its thread comes from, or 0 for the main thread. */
     bool abandoned; /* While it was held. */
     char *frame;    /* A held call's own copy of the text that its slices point into. */
 };
@@ -65,6 +66,10 @@ struct execution {
     struct worker_call *held; /* New calls that wait for those. */
     int held_count;
     size_t held_bytes;
+    int recorded_calls;  /* The number of the last call that the step began with. */
+    bool deferred;       /* A call was left for a later step. */
+    struct buf ended;    /* That frame, if the code has ended and its threads have not. */
+    bool caught_up, cut; /* Whether those frames were sent. */
     int64_t began_at;
     struct map overdue; /* The calls that a wait has run out on, by their frames' ids. */
     struct withheld_answer *withheld;
@@ -142,6 +147,8 @@ void machine_diverge(struct machine *machine, int step, const struct difference 
 /* steps.c */
 
 void steps_advance(struct machine *machine);
+/* Whether no step can follow this one. */
+bool steps_is_last(const struct record *record, const struct step *step);
 /* Ends a run that has used up its steps. `usage` and `answer` may be absent. */
 void steps_exhaust(struct machine *machine, struct json usage, struct json answer);
 
@@ -183,6 +190,9 @@ void execution_clear(struct execution *execution);
 
 /* broker.c */
 
+/* The journal that holds the running step's recorded calls, and that step in it. */
+const struct record *broker_recording(const struct machine *machine);
+const struct step *broker_recorded_step(const struct machine *machine);
 void broker_begin(struct machine *machine);
 /* Takes a `call` frame. Fails if it breaks the protocol. */
 int broker_on_call(struct machine *machine, struct json frame);
@@ -209,6 +219,25 @@ bool abandonment_withholds(struct machine *machine, int64_t frame_id, const stru
 /* When the next such answer is due, or 0. */
 int64_t abandonment_deadline(const struct machine *machine);
 void abandonment_on_time(struct machine *machine);
+
+/* background.c */
+
+/* When the step is to wait for its threads, as step.started pins it. */
+const char *background_waits(const struct machine *machine, const struct step *step);
+/* Whether threads may have run across the step's start or end. */
+bool background_overlaps(const struct record *record, const struct step *step);
+/* Whether a thread's call that the finished step lacks may belong to a later one. */
+bool background_may_defer(const struct step *recorded);
+/* Whether a run that can write has work under way that its end should wait for. */
+bool background_pending(const struct record *record);
+/* Whether the run, if it ends now, has not let such work finish. */
+bool background_cut_off(const struct record *record);
+/* Adds to an `exec` frame the readings that the step's threads went on to make. */
+void background_put_later_clock(struct buf *frame, const struct record *record,
+                                const struct step *step);
+/* When the wait for the running step's threads ends, or 0. */
+int64_t background_deadline(const struct machine *machine);
+void background_advance(struct machine *machine);
 
 /* effects.c */
 

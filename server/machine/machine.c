@@ -277,7 +277,8 @@ static void wind_down(struct machine *machine)
     if (effects_in_flight(machine) || (sub_agents_pending(machine) && !machine->cannot_wind_down))
         return;
     if (!machine->cannot_wind_down) {
-        struct buf data = EVENT_OPEN(EVENT_RUN_FINISHED);
+        struct buf data =
+            EVENT_OPEN(EVENT_RUN_FINISHED, .work_cut_off = background_cut_off(record));
         json_splice(&data, record->stopping);
         if (machine_emit(machine, EVENT_RUN_FINISHED, &data))
             return;
@@ -299,6 +300,7 @@ void machine_advance(struct machine *machine)
             wind_down(machine);
             continue;
         }
+        background_advance(machine);
         effects_advance(machine);
         sub_agents_park(machine);
         if (!machine->active || record->stopping.text)
@@ -396,9 +398,13 @@ static int64_t eviction_deadline(const struct machine *machine)
 
 int64_t machine_deadline(const struct machine *machine)
 {
-    int64_t deadlines[] = {run_deadline(machine),         step_deadline(machine),
-                           eviction_deadline(machine),    decisions_expiry(machine->record),
-                           abandonment_deadline(machine), machine->active ? machine->retry_at : 0};
+    int64_t deadlines[] = {run_deadline(machine),
+                           step_deadline(machine),
+                           eviction_deadline(machine),
+                           decisions_expiry(machine->record),
+                           abandonment_deadline(machine),
+                           background_deadline(machine),
+                           machine->active ? machine->retry_at : 0};
     int64_t first = 0;
 
     for (size_t i = 0; i < countof(deadlines) && !is_over(machine->record); i++)

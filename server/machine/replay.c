@@ -16,6 +16,7 @@ static void finish_replay(struct machine *machine, const struct record *original
     EMIT(machine, EVENT_RUN_FINISHED, .status.json = json_get(original->finished, "status"),
          .error.json = json_get(original->finished, "error"),
          .answer = json_get(original->finished, "answer"),
+         .work_cut_off = json_true(json_get(original->finished, "work_cut_off")),
          .verdict.str = reason ? "inconclusive" : "identical", .reason.str = reason);
 }
 

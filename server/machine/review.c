@@ -130,7 +130,7 @@ static const char *approval_reason(const struct machine *machine, const struct s
         return "A model's repair gave this code a capability that it did not have.";
     if (repairs_by(step, "model") && json_present(json_get(step->preview, "unavailable")))
         return "A model repaired this code, and the repair could not be checked.";
-    if (machine->policy.approval == APPROVAL_EVERY_STEP)
+    if (machine->policy.approval == APPROVAL_EVERY_STEP && !json_get(step->proposal, "finish").text)
         return "The policy asks for approval of every step.";
     return NULL;
 }
@@ -160,6 +160,7 @@ void review_advance(struct machine *machine, const struct step *step)
         /* The checks are pinned, so that the step ends the same way in a fork that has others. */
         EMIT(machine, EVENT_STEP_STARTED, .step = step->number, .code.json = step->code,
              .answer_checks = json_get(machine->record->agent, "answer_checks"),
+             .waits.str = background_waits(machine, step),
              .salt.json = json_get(machine->record->created, "salt"));
     }
 }

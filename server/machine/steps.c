@@ -19,6 +19,15 @@ static int steps_taken(const struct record *record)
     return record->step_count - record->earlier_steps;
 }
 
+bool steps_is_last(const struct record *record, const struct step *step)
+{
+    if (record_interactive(record))
+        return json_get(step->proposal, "finish").text || step->number == MAX_STEPS;
+    if (json_present(record->script))
+        return (size_t)step->number >= json_count(record->script);
+    return step->number - record->earlier_steps >= max_steps(record);
+}
+
 static void propose_from_reply(struct machine *machine, const struct step *step)
 {
     struct buf data = proposal_from_reply(machine->record, step);
@@ -104,7 +113,8 @@ static void observe(struct machine *machine, const struct step *step, const char
 
 static void succeed(struct machine *machine, struct json answer)
 {
-    EMIT(machine, EVENT_RUN_FINISHED, .status.str = "succeeded", .answer = json_or_null(answer));
+    EMIT(machine, EVENT_RUN_FINISHED, .status.str = "succeeded", .answer = json_or_null(answer),
+         .work_cut_off = background_cut_off(machine->record));
 }
 
 /* The worker is not trusted to have checked it. */
@@ -141,7 +151,8 @@ void steps_exhaust(struct machine *machine, struct json usage, struct json answe
                                         max_steps(record), max_steps(record) == 1 ? "" : "s");
 
     EMIT(machine, EVENT_RUN_FINISHED, .status.str = "failed",
-         .error = {"max_steps", message, record->step_count}, .usage = usage, .answer = answer);
+         .error = {"max_steps", message, record->step_count}, .usage = usage, .answer = answer,
+         .work_cut_off = background_cut_off(record));
 }
 
 /* How a fork's copied steps ended was its parent's fate, not its own. */
@@ -171,10 +182,16 @@ static void continue_script(struct machine *machine, const struct step *last)
 static void continue_interactive(struct machine *machine)
 {
     const struct record *record = machine->record;
-    struct json order = record->next_step;
+    const struct step *last = record_last_step(record);
+    struct json finish = is_own(last) ? json_get(last->proposal, "finish") : (struct json){0};
+    struct json order = finish.text ? finish : record->next_step;
 
     if (json_present(forks_code(record)))
         propose_given(machine, forks_code(record));
+    else if (decision_is(order, "finish") && !finish.text && background_pending(record) &&
+             record->step_count < MAX_STEPS)
+        EMIT(machine, EVENT_STEP_PROPOSED, .step = record->step_count + 1, .by.str = "caller",
+             .code.str = "# Waits for the work that earlier steps left running.", .finish = order);
     else if (decision_is(order, "finish"))
         succeed(machine, json_get(order, "answer"));
     else if (decision_is(order, "run") && record->step_count < MAX_STEPS)

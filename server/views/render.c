@@ -162,6 +162,7 @@ void render_state(struct buf *out, const struct record *record)
     json_open(out, NULL, '{');
     json_put_str(out, "status", run_status_names[record->status]);
     put_member(out, record->finished, "answer");
+    json_put_optional(out, "work_cut_off", json_get(record->finished, "work_cut_off"));
     put_run_error(out, record);
     json_put_int(out, "step_count", record->step_count);
     usage_write(out, "usage", &record->usage);

@@ -36,6 +36,7 @@ class Channel:
         self.commands: list[dict[str, Any]] = []
         self.results: dict[int, dict[str, Any]] = {}
         self.unanswered: set[int] = set()
+        self.heard: set[str] = set()  # The types of the frames about this step's end.
         self.buffer = bytearray()
         self.mutex = allocate_lock()
         self.reading = False
@@ -101,7 +102,9 @@ class Channel:
         if end > header_end:
             frame["body"] = data[header_end:end]
         del data[:end]
-        if frame["type"] != "result":
+        if frame["type"] in ("cut", "caught_up", "wake"):
+            self.heard.add(frame["type"])
+        elif frame["type"] != "result":
             self.commands.append(frame)
         elif frame["id"] in self.unanswered:
             self.results[frame["id"]] = frame

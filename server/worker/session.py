@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import posix
+from _thread import LockType, allocate_lock
 
 from . import streams, values
 from .channel import Channel
-from .supervisor import BEGIN, CALL, DONE, WORK
+from .supervisor import BEGIN, CALL, DONE, PAUSE, WORK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
+    from typing import Any, TypeVar
+
+    T = TypeVar("T")
 
 
 class Finished(SystemExit):
     """Unwinds the code after `final_answer`. Unlike most exceptions, it stops an event loop."""
+
+
+class MayRepeat(Finished):
+    """Unwinds the code after a write that may be an earlier one in other words."""
 
 
 class Step:
@@ -30,8 +37,16 @@ class Step:
         self.salt: str = command.get("salt") or ""
         self.calls = 0
         self.extras: dict[str, list[str]] = {}  # More members for `done`.
+        self.waits: str | None = command.get("waits")
+        self.has_record: bool = command.get("has_record", False)
+        self.later_clock: list[dict[str, list[int]]] | None = command.get("later_clock")
+        self.outcome = ("null", "null", "null")  # `result`, `result_text` and `error`, as JSON.
         self.open = True
         self.final = False
+        self.answerer: object = None
+        self.lingering = False  # Its code has ended, and other threads keep it going.
+        self.cut = False
+        self.dropped_calls = False  # It has ended without waiting for their results.
 
 
 channel: Channel
@@ -44,17 +59,13 @@ sources: dict[str, str] = {}  # Each step's code, by the file name that it was c
 threads: set[object] = set()  # One member for each thread besides the main one.
 on_step: list[Callable[[], None]] = []
 tools: list[dict[str, Any]] = []
-describe_caller: Callable[..., None] | None = None  # Set once there is more than one: see `work`.
+work: Any = None  # That module, once the code has started a thread or a task.
+parked: list[LockType] = []  # One for each thread whose call waits for the next step.
 
 
 def take_clock() -> str:
     """The unreported clock readings, as JSON. The clock replaces this when it is installed."""
     return "null"
-
-
-def is_busy() -> bool:
-    """Whether work is under way that could yet make a call."""
-    return bool(threads)
 
 
 def connect(reader: int, writer: int) -> Channel:
@@ -73,51 +84,103 @@ def begin(command: dict[str, Any], output_kb: int) -> None:
     global step
     with channel.sending:
         channel.unanswered.clear()
+        channel.heard.clear()
         step = Step(command)
         sources[step.filename] = step.source
         for listener in on_step:
             listener()
         channel.send(BEGIN, f"{output_kb * 512} {command.get('capture_bytes', 0)}")
+        wake_parked()
 
 
-def require_open(name: str) -> None:
+def wake_parked() -> None:
+    while parked:
+        parked.pop().release()
+
+
+def must_wait(name: str, refused: Step | None) -> bool:
+    """Whether a call has to wait for another step. Raises if it cannot be made at all."""
+    thread = work.here.work if work and step.waits else None
+    if thread and thread.step:
+        if thread.stopped or thread is step.answerer:
+            raise Finished
+        if step.open and step is not refused:
+            return False
+        # The main thread may be waiting for it, on its way out.
+        if step.final and not step.open and not thread.daemon:
+            raise Finished
+        return True
+    if step.final:
+        raise Finished
+    if not step.open or step is refused:
+        raise RuntimeError(f"{name}() was called after its step had ended")
+    return False
+
+
+def when_open(name: str, action: Callable[[], T], refused: Step | None = None) -> T:
+    """Does `action` in a step that takes calls and is not `refused`. It cannot end meanwhile."""
     if forked():
         raise RuntimeError(
             f"{name}() cannot be called in a child process: "
             "return the value to the main process, or use threads"
         )
-    if step.final:
-        raise Finished
-    if not step.open:
-        raise RuntimeError(f"{name}() was called after its step had ended")
+    while True:
+        with channel.sending:
+            if not must_wait(name, refused):
+                return action()
+            gate = allocate_lock()
+            gate.acquire()
+            parked.append(gate)
+        gate.acquire()
+
+
+def require_open(name: str) -> None:
+    when_open(name, tuple)
 
 
 def call(name: str, target: str, arguments: str) -> dict[str, Any]:
     """Takes `target` and `arguments` as JSON, and returns the `result` frame."""
-    global last_call
-    number = 0
-    try:
-        with channel.sending:
-            require_open(name)
-            caller = step
-            caller.calls += 1
-            number = last_call = last_call + 1
-            if describe_caller:
-                describe_caller("call", number, place_of(name))
-            channel.unanswered.add(number)
-            channel.send(
-                CALL,
-                f'{{"type":"call","id":{number},"target":{target},"arguments":{arguments},'
-                f'"clock":{take_clock()},"alone":{"false" if threads else "true"}}}',
-            )
-        channel.wait(lambda: number in channel.results or caller.final)
-    except BaseException:  # A signal's handler raised.
-        if number:
-            channel.send(WORK, f"lost {number}")
-        raise
-    if caller.final:
-        raise Finished
-    return channel.results.pop(number)
+    number, caller, refused = 0, step, None
+
+    def send() -> None:
+        global last_call
+        nonlocal number, caller
+        caller = step
+        caller.calls += 1
+        number = last_call = last_call + 1
+        if work:
+            work.tell("call", number, place_of(name), *work.current().path)
+        channel.unanswered.add(number)
+        channel.send(
+            CALL,
+            f'{{"type":"call","id":{number},"target":{target},"arguments":{arguments},'
+            f'"clock":{take_clock()},"alone":{"false" if threads else "true"},'
+            f'"thread":{work.here.work.step if work else 0}}}',
+        )
+
+    while True:
+        try:
+            when_open(name, send, refused)
+            channel.wait(lambda: number in channel.results or caller.dropped_calls)
+        except Finished:
+            raise
+        except BaseException:  # A signal's handler raised.
+            if number:
+                channel.send(WORK, f"lost {number}")
+            raise
+        result = channel.results.pop(number, None)
+        if result is None or (caller.final and not (work and work.here.work.step)):
+            raise Finished
+        if not result.get("later"):
+            return raise_if_stopped(result)
+        refused = caller
+
+
+def raise_if_stopped(result: dict[str, Any]) -> dict[str, Any]:
+    error = result.get("error")
+    if error and error["code"] == "may_repeat":
+        raise MayRepeat(error["message"])
+    return result
 
 
 def place_of(name: str) -> str:
@@ -126,19 +189,39 @@ def place_of(name: str) -> str:
     return "*" if tool.get("type") == "agent" else "-" if tool.get("effect") == "read" else name
 
 
-def send_done(result: str, text: str, error: str) -> None:
-    if describe_caller and not is_busy():
-        channel.send(WORK, "idle 0")
+def outcome_frame(kind: str, more: str = "") -> str:
+    result, text, error = step.outcome
     extras = "".join(
         f',"{name}":[{",".join(map(values.quote, items))}]'
         for name, items in step.extras.items()
         if not (step.final and name == "images")
     )
-    channel.send(
-        DONE,
-        f'{{"type":"done","step":{step.number},"final":{"true" if step.final else "false"},'
-        f'"result":{result},"result_text":{text},"error":{error},"clock":{take_clock()}{extras}}}',
+    return (
+        f'{{"type":"{kind}","step":{step.number},"final":{"true" if step.final else "false"},'
+        f'"result":{result},"result_text":{text},"error":{error},"clock":{take_clock()}'
+        f"{extras}{more}}}"
     )
+
+
+def send_done() -> None:
+    left = "work" if step.cut else work and step.waits and work.left_running()
+    more = f',"left_running":"{left}"' if left else ""
+    more += ',"work_cut_off":true' if step.cut else ""
+    streams.flush()
+    if work and left != "work":
+        work.tell("idle", 0)
+    step.dropped_calls = step.final or "cut" in channel.heard
+    channel.send(PAUSE if left and not step.dropped_calls else DONE, outcome_frame("done", more))
+    wake_parked()
+
+
+def ending() -> Any:
+    """The module that ends the step, if other threads could keep it going."""
+    if not (work and work.alive and step.waits) and not step.lingering:
+        return None
+    from .work import ending
+
+    return ending if ending.announce(step) else None
 
 
 def finish(result: str, text: str, error: str) -> None:
@@ -146,19 +229,36 @@ def finish(result: str, text: str, error: str) -> None:
     with channel.sending:
         if step.final:
             return
-        step.open = False
+        step.outcome = (result, text, error)
+        module = ending()
+        step.open = step.lingering = bool(module)
+    if module:
+        module.linger(step)
+        return
     channel.wait(lambda: not channel.unanswered)
-    streams.flush()
     with channel.sending:
-        send_done(result, text, error)
+        send_done()
 
 
 def finish_with_answer(answer: str, text: str) -> None:
+    def decide() -> Any:
+        if step.final:
+            raise Finished
+        step.final = True
+        step.outcome = (answer, text, "null")
+        streams.silence()
+        if work:
+            step.answerer = work.here.work
+            work.excuse(step.answerer)
+        module = ending()
+        if step.lingering:
+            return None
+        step.open = step.lingering = bool(module)
+        if not module:
+            send_done()
+        return module
+
     streams.flush()
     streams.flush_files()
-    with channel.sending:
-        require_open("final_answer")
-        step.open = False
-        step.final = True
-        streams.silence()
-        send_done(answer, text, "null")
+    if module := when_open("final_answer", decide):
+        module.linger_apart(step)

@@ -21,6 +21,8 @@ signal = __import__("_signal")
 BEGIN = b"B"  # A step starts. The payload is the size of a stream's head, and the room for files.
 CALL = b"C"  # The payload is a frame's header.
 DONE = b"D"  # The same, and the step is over.
+PAUSE = b"P"  # The same as DONE, but threads run on, whose requests wait for the next step.
+WAKE = b"K"  # Asks for a frame, to wake the thread that is reading.
 WORK = b"W"  # The payload is words for `abandonment`.
 
 CHUNK = 1 << 16
@@ -28,6 +30,7 @@ MAX_BODY = 1 << 20
 TAIL_SECONDS = 0.1
 PR_SET_DUMPABLE = 4
 OUTPUTS = "/outputs"
+WAKING = b'\0\0\0\x0f\0\0\0\0{"type":"wake"}'
 
 PROXY = ("127.0.0.1", 31280)
 FIRST_PROXY_CALL = 9 * 10**12  # Far above the ids that the step process uses.
@@ -137,6 +140,8 @@ class Supervisor:
         self.outputs = (Output(b"stdout", out), Output(b"stderr", err))
         self.from_child = bytearray()
         self.in_step = False
+        self.paused = False
+        self.done: bytearray | None = None  # The frame, while it waits for threads' HTTP writes.
         self.room = 0
         self.reaped = False
         self.tail_due = 0.0
@@ -171,6 +176,7 @@ class Supervisor:
             for output in printing:
                 output.read()
             self.flush(monotonic() >= self.tail_due)
+            self.end_if_ready()
             if wakeup in ready and posix.read(wakeup, CHUNK) and self.reap():
                 return
 
@@ -209,32 +215,49 @@ class Supervisor:
 
     def handle(self, kind: bytearray, payload: bytearray) -> None:
         if kind == BEGIN:
-            self.in_step = True
+            self.in_step, self.paused = True, False
             limit, self.room = map(int, payload.split())
             for output in self.outputs:
                 output.limit = limit
             while self.notices:
                 send(self.notices.pop(0))
+            if self.proxy:
+                self.proxy.begin_step()
+            return
+        if kind == WAKE:
+            to_child.extend(WAKING)
             return
         if kind == WORK:
             self.tracker().take(payload.decode())
             return
+        if kind != CALL:
+            self.done, self.paused = payload, kind == PAUSE
+            self.end_if_ready()
+            return
+        self.gather(False)
+        send(payload)
+        if self.tracking:
+            self.tracking.after_call()
+
+    def gather(self, with_tail: bool) -> None:
+        """Sends what must come before a frame of the step process."""
         if self.proxy:
             self.proxy.watch.sweep()
         for output in self.outputs:
             output.drain()
-        self.flush(kind == DONE)
-        if kind == DONE:
-            capture_files(self.room)
-        send(payload)
-        if self.tracking:
-            self.tracking.after_call()
-        if kind == DONE:
-            self.in_step = False
-            if self.proxy:
-                self.proxy.end_step()
-            for output in self.outputs:
-                output.reset()
+        self.flush(with_tail)
+
+    def end_if_ready(self) -> None:
+        if not self.done or (self.paused and self.proxy and self.proxy.is_writing()):
+            return
+        self.gather(True)
+        capture_files(self.room)
+        send(self.done)
+        self.done, self.in_step = None, False
+        if self.proxy:
+            self.proxy.end_step()
+        for output in self.outputs:
+            output.reset()
 
     def tracker(self) -> "Tracker":
         if not self.tracking:

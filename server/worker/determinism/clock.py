@@ -11,7 +11,7 @@ from .. import session
 from ..patching import replace, when_imported
 from ..supervisor import CALL, PROXY, signal
 from .lanes import current
-from .readings import Recording, Source, stored_name
+from .readings import MAX_FRAGMENT, Recording, Source, stored_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,6 +33,8 @@ CLOCK_IDS = {time.CLOCK_REALTIME: WALL, time.CLOCK_MONOTONIC: STEADY}
 
 real_sleep = time.sleep
 recording: Recording
+# By step, those whose threads ran on. A thread keeps to one, whichever step it has got to.
+carried: dict[str, Recording] = {}
 in_child = False
 displaced: list[object] = []  # The interpreter's caches may still point at these.
 
@@ -49,8 +51,9 @@ def read(source: Source, increment: int = FLOAT_STEP_NS) -> int:
         return source.real()
     if in_child:
         return source.now()
-    key = f"{source.name}{current.lane.name} {stored_name(module)}"
-    return recording.read(source, key, increment)
+    lane = current.lane
+    key = f"{source.name}{lane.name} {stored_name(module)}"
+    return carried.get(lane.step, recording).read(source, key, increment)
 
 
 def has_children() -> bool:
@@ -75,7 +78,7 @@ def sleep(seconds: float, /) -> None:
         recording.skipped_ns += int(seconds * 1e9)
     else:
         real_sleep(seconds)
-    recording.pauses += 1
+    carried.get(current.lane.step, recording).pauses += 1
 
 
 def patch_counter(name: str, source: Source) -> None:
@@ -122,11 +125,24 @@ def patch_datetime(module: Any) -> None:
     sys._clear_type_cache()
 
 
+def has_unsent() -> bool:
+    return bool(recording.unsent) or any(other.unsent for other in list(carried.values()))
+
+
+def take() -> str:
+    """The server records nothing of a step that repeats, so readings wait for one that does not."""
+    entries = [] if recording.repeating else recording.take()
+    for other in () if recording.repeating else list(carried.values()):
+        if sum(map(len, entries)) <= MAX_FRAGMENT:
+            entries += other.take()
+    return f"{{{','.join(entries)}}}" if entries else "null"
+
+
 def report() -> None:
     """A call from the proxy carries no readings, so they must reach the journal ahead of it."""
-    if recording.unsent and not in_child:
+    if has_unsent() and not in_child:
         with session.channel.sending:
-            if session.step.open and (fragment := recording.take()) != "null":
+            if session.step.open and (fragment := take()) != "null":
                 session.channel.send(CALL, f'{{"type":"clock","clock":{fragment}}}')
 
 
@@ -141,7 +157,7 @@ def report_before(owner: Any, name: str, only_to_proxy: bool) -> None:
     plain = getattr(owner, name)
 
     def reporting(*args: Any, **options: Any) -> Any:
-        if recording.unsent and (not only_to_proxy or is_proxy(args[0])):
+        if has_unsent() and (not only_to_proxy or is_proxy(args[0])):
             report()
         return plain(*args, **options)
 
@@ -158,6 +174,10 @@ def patch_socket(module: Any) -> None:
 
 def begin_step() -> None:
     global recording
+    if not (session.work and session.work.alive):
+        carried.clear()
+    elif recording.may_carry and any(w.step == recording.step for w in list(session.work.alive)):
+        carried[str(recording.step)] = recording
     recording = Recording(session.step)
 
 
@@ -169,7 +189,7 @@ def enter_child() -> None:
 def install() -> None:
     begin_step()
     session.on_step.append(begin_step)
-    session.take_clock = lambda: recording.take()
+    session.take_clock = take
     posix.register_at_fork(before=report, after_in_child=enter_child)
     patch_counter("time", WALL)
     patch_counter("monotonic", STEADY)

@@ -76,6 +76,10 @@ class Recording:
 
     def __init__(self, step: session.Step) -> None:
         self.repeating = step.mode == "repeat"
+        self.step = step.number
+        self.may_carry = step.waits is not None
+        # Begins the keys of the threads that outlived the step, after the clock's letter.
+        self.outliving = f"{step.number}." if step.later_clock is not None else None
         self.streams: dict[str, Stream] = {}
         self.unsent: dict[Stream, list[int]] = {}
         self.unsent_bytes = 0
@@ -85,6 +89,13 @@ class Recording:
         for fragment in step.clock:
             for key, numbers in (fragment or {}).items():
                 self.load(self.stream(key), numbers)
+        for fragment in step.later_clock or ():
+            for key, numbers in fragment.items():
+                if self.outlives(key):
+                    self.load(self.stream(key), numbers)
+
+    def outlives(self, key: str) -> bool:
+        return self.outliving is not None and key.startswith(self.outliving, 1)
 
     def stream(self, key: str) -> Stream:
         return self.streams.get(key) or self.streams.setdefault(key, Stream(key))
@@ -106,7 +117,7 @@ class Recording:
                 value = stream.recorded.get(stream.count, value)
                 if stream.count + 1 == stream.recorded_count:
                     stream.drift = real_monotonic() + self.skipped_ns
-            elif self.repeating:
+            elif self.repeating and not self.outlives(key):
                 value = self.extrapolate(source, stream, value)
             else:
                 value = self.record(source, stream, value)
@@ -155,9 +166,9 @@ class Recording:
         self.unsent_bytes += size
         self.total_bytes += size
 
-    def take(self) -> str:
+    def take(self) -> list[str]:
+        """The members of a fragment."""
         with lock:
             unsent, self.unsent, self.unsent_bytes = self.unsent, {}, 0
             self.pauses += 1
-        entries = [f"{quote(s.key)}:[{','.join(map(str, n))}]" for s, n in unsent.items()]
-        return f"{{{','.join(entries)}}}" if entries else "null"
+        return [f"{quote(s.key)}:[{','.join(map(str, n))}]" for s, n in unsent.items()]

@@ -2,7 +2,7 @@
 
 It is loaded when a client first connects. Each connection is a generator in the supervisor's loop,
 so it takes none of the run's processes or threads. A generator yields the socket that it waits to
-read or write, or the id of the call whose result it waits for.
+read or write, or the id of the call whose result it waits for, or NEXT_STEP.
 """
 
 from __future__ import annotations
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     Task = Generator[Wait | int, Any, T]
 
 MAX_CONNECTIONS = 400  # Each may take two descriptors, and select() stops at 1024.
+NEXT_STEP = 0
 TLS_HANDSHAKE = b"\x16"
 ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 LOOPBACK_NAMES = {
@@ -196,6 +197,10 @@ class Proxy:
         self.listener.setblocking(False)
         self.waiting: dict[Task[None], Wait] = {}
         self.calling: dict[int, Task[None]] = {}
+        self.parked: list[Task[None]] = []  # Until the next step,
+        self.due: list[Task[None]] = []  # which has begun for these.
+        self.thread_reads: set[int] = set()  # The step's calls that are not the main thread's.
+        self.thread_writes: set[int] = set()
         self.last_call = FIRST_PROXY_CALL
         self.authority: Authority | None = None
         self.watch = Watch(owner)
@@ -206,9 +211,10 @@ class Proxy:
         for wait in self.waiting.values():
             reads += wait[0]
             writes += wait[1]
-        if len(self.waiting) + len(self.calling) < MAX_CONNECTIONS:
+        if len(self.waiting) + len(self.calling) + len(self.parked) < MAX_CONNECTIONS:
             reads.append(self.listener.fileno())
-        reads, writes, _ = select.select(reads, writes, [], 0 if supervisor.to_proxy else timeout)
+        busy = supervisor.to_proxy or self.due
+        reads, writes, _ = select.select(reads, writes, [], 0 if busy else timeout)
         self.advance({*reads, *writes})
         # Sending a call may have read what was ready.
         return select.select(readers, [], [], 0)[0]
@@ -224,6 +230,8 @@ class Proxy:
             with suppress(OSError):
                 connection, address = self.listener.accept()
                 self.resume(self.serve(Link(connection, address[1])), None)
+        while self.due:
+            self.resume(self.due.pop(0), None)
         while supervisor.to_proxy:
             answer = json.loads(supervisor.to_proxy.pop(0))
             if answer["id"] in self.calling:
@@ -234,37 +242,69 @@ class Proxy:
             wait = task.send(value)
         except Exception:
             return  # Whether it ended or failed, its connection is closed.
-        if isinstance(wait, int):
+        if wait == NEXT_STEP:
+            self.parked.append(task)
+        elif isinstance(wait, int):
             self.calling[wait] = task
         else:
             self.waiting[task] = wait
 
+    def begin_step(self) -> None:
+        self.due += self.parked
+        self.parked.clear()
+
+    def is_writing(self) -> bool:
+        """Whether a thread waits for the reply to a write, which cannot be asked for again."""
+        return not self.thread_writes.isdisjoint(self.watch.awaiting.values())
+
     def end_step(self) -> None:
         """The server answers no call of a step that has ended."""
-        while self.calling:
-            self.calling.popitem()[1].close()
+        for number, task in self.calling.items():
+            if self.owner.paused and number in self.thread_reads:
+                self.parked.append(task)
+            else:
+                task.close()
+        for known in (self.calling, self.thread_reads, self.thread_writes):
+            known.clear()
+        while self.parked and not self.owner.paused:
+            self.parked.pop().close()
 
-    def call(self, client: Link, origin: Origin, arguments: dict[str, Any]) -> Task[dict[str, Any]]:
-        self.last_call += 1
-        number = self.last_call
-        frame = {"type": "call", "id": number, "target": origin.target, "arguments": arguments}
-        header = json.dumps(frame, ensure_ascii=False, separators=(",", ":")).encode()
-        # The step's start, its clock readings and its end may all be on their way.
-        self.owner.catch_up()
-        if not self.owner.in_step:
-            raise Refusal("The request came after its step had ended", "cancelled")
-        self.watch.settle(client)
+    def send_call(self, client: Link, number: int, origin: Origin, request: dict[str, Any]) -> None:
+        tracker = self.owner.tracking
+        thread, *path = (tracker.ports.get(client.port) if tracker else None) or (0,)
+        reads = request["method"] in ("GET", "HEAD", "OPTIONS")
+        frame = {"type": "call", "id": number, "target": origin.target, "arguments": request}
+        header = json.dumps(frame | {"thread": thread}, ensure_ascii=False, separators=(",", ":"))
         self.watch.sweep()
-        if tracker := self.owner.tracking:
-            reads = arguments["method"] in ("GET", "HEAD", "OPTIONS")
-            place = "-" if reads else arguments["url"].partition("?")[0]
-            tracker.before_call(number, place, tracker.ports.get(client.port, ()))
-        supervisor.send(header)
+        if tracker:
+            tracker.before_call(number, "-" if reads else request["url"].split("?")[0], tuple(path))
+        supervisor.send(header.encode())
         if tracker:
             tracker.after_call()
-        self.watch.awaiting[client] = number
-        answer: dict[str, Any] = yield number
-        return answer
+        if thread:
+            (self.thread_reads if reads else self.thread_writes).add(number)
+
+    def call(self, client: Link, origin: Origin, request: dict[str, Any]) -> Task[dict[str, Any]]:
+        self.watch.settle(client)
+        while True:
+            # The step's start, its clock readings and its end may all be on their way.
+            self.owner.catch_up()
+            number = self.last_call = self.last_call + 1
+            in_step = self.owner.in_step and not self.owner.done
+            if not (in_step or self.owner.paused):
+                raise Refusal("The request came after its step had ended", "cancelled")
+            if in_step:
+                self.send_call(client, number, origin, request)
+            self.watch.awaiting[client] = number
+            answer: dict[str, Any] | None = yield number if in_step else NEXT_STEP
+            if answer and not answer.get("later"):
+                return answer
+            if answer:
+                self.thread_writes.discard(number)
+                yield NEXT_STEP
+            self.watch.sweep()
+            if client not in self.watch.awaiting:
+                raise ConnectionResetError
 
     def serve(self, client: Link) -> Task[None]:
         with ExitStack() as stack:

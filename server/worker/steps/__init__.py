@@ -104,7 +104,7 @@ def report(error: BaseException, compiled: bool) -> str:
     """The `error` field for what the code raised."""
     reserve.clear()
     if isinstance(error, SystemExit):
-        status = error.code
+        status = None if isinstance(error, session.MayRepeat) else error.code
         if status is None or (isinstance(status, int) and status == 0):
             return "null"
     try:

@@ -21,7 +21,7 @@ def attempt(call: Callable[[], object] | str, room: int) -> tuple[str, bool]:
         value = call()
         text = value if isinstance(value, str) else values.Encoder("the result").encode(value)
         went_well = True
-    except Exception as error:
+    except (Exception, session.MayRepeat) as error:
         text, went_well = f"Error: {error}", False
     limit = room
     while limit and len(values.quote(shown := values.shorten(text, limit)).encode()) > room:

@@ -7,11 +7,12 @@ sees HTTP requests, works out what the server must be told (see `abandonment`).
 from __future__ import annotations
 
 import _thread
+import sys
 
 from .. import session
 from ..determinism.clock import is_proxy
 from ..patching import when_imported
-from ..supervisor import WORK
+from ..supervisor import WAKE, WORK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,6 +31,22 @@ class Work:
         self.path: tuple[int, ...] = (*parent.path[-MAX_DEPTH:], next_number()) if parent else ()
         self.waiter: Work | None = None  # The last that gave up on it.
         self.delivered = False
+        # The step whose main thread it comes from, or 0 if it is the main thread.
+        self.step: int = (here.work.step or session.step.number) if parent else 0
+        self.daemon = False
+        self.stopped: bool = bool(parent) and here.work.stopped  # It may make no more calls.
+
+    def begin(self, daemon: bool) -> None:
+        """Counts a thread or an executor's item as running."""
+        self.daemon = daemon
+        alive.add(self)
+        # Once the code has ended, a daemon could keep the step going by starting ever more.
+        if not (daemon or self.stopped or (session.step.lingering and here.work not in awaited)):
+            awaited.add(self)
+
+    def end(self) -> None:
+        alive.discard(self)
+        excuse(self)
 
     def run(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
         outer, here.work = here.work, self
@@ -53,9 +70,33 @@ class Work:
 
 class Here(_thread._local):
     work = Work(None)
+    submitting = False  # A thread that starts now is a pool's.
 
 
 here = Here()
+alive: set[Work] = set()  # Threads, but for those of pools, and items that have not ended.
+awaited: set[Work] = set()  # Those that Python would wait for at exit.
+
+
+def excuse(work: Work) -> None:
+    awaited.discard(work)
+    if session.step.lingering and not (alive and awaited) and not session.forked():
+        session.channel.send(WAKE)
+
+
+def cut_off() -> bool:
+    """Stops the awaited work at its next call. Returns whether there was any."""
+    stopping = list(awaited)
+    for work in stopping:
+        work.stopped = True
+    awaited.clear()
+    return bool(stopping)
+
+
+def left_running() -> str | None:
+    if any(not work.delivered for work in list(awaited)):
+        return "work"
+    return "daemons" if any(not work.delivered for work in list(alive)) else None
 
 
 def of_task() -> Work | None:
@@ -68,7 +109,7 @@ def current() -> Work:
 
 
 def spawn() -> Work:
-    session.describe_caller = describe_caller
+    session.work = sys.modules[__name__]
     return Work(current())
 
 
@@ -77,16 +118,14 @@ def tell(*words: object) -> None:
         session.channel.send(WORK, " ".join(map(str, words)))
 
 
-def describe_caller(kind: str, *words: object) -> None:
-    tell(kind, *words, *current().path)
-
-
 def patch_sender(owner: Any, name: str) -> None:
     plain = getattr(owner, name)
 
     def send(connection: Any, *args: Any, **options: Any) -> Any:
-        if session.describe_caller and is_proxy(connection):
-            describe_caller("port", connection.getsockname()[1])
+        if session.work and not session.forked() and is_proxy(connection):
+            if session.step.waits:
+                session.require_open(name)
+            tell("port", connection.getsockname()[1], here.work.step, *current().path)
         return plain(connection, *args, **options)
 
     setattr(owner, name, send)
@@ -110,4 +149,5 @@ def install() -> None:
     patch_on_import("threading", "waits", "patch_threading")
     patch_on_import("concurrent.futures._base", "waits", "patch_futures")
     patch_on_import("concurrent.futures.thread", "waits", "patch_executor")
+    patch_on_import("concurrent.futures.process", "waits", "patch_process_executor")
     patch_on_import("asyncio", "tasks", "patch_asyncio")

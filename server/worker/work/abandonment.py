@@ -42,7 +42,8 @@ class Tracker:
         self.calls: dict[int, list[Call]] = {}  # Under each piece of work on their path.
         self.given_up: dict[int, GivenUp] = {}
         self.lost: set[int] = set()  # Calls whose replies nothing can get any more.
-        self.ports: dict[int, tuple[int, ...]] = {}  # Who last wrote to the proxy from each.
+        # Who last wrote to the proxy from each port: its thread's step, then its path.
+        self.ports: dict[int, tuple[int, ...]] = {}
         self.newest: Call | None = None
 
     def take(self, message: str) -> None:

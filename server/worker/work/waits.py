@@ -1,11 +1,11 @@
-"""Notices when a wait for a thread or a future runs out, and when its result is taken after all."""
+"""Follows threads and futures: their start, their end, and the waits for them."""
 
 from __future__ import annotations
 
 import sys
 
 from ..patching import wrap
-from . import Work, spawn
+from . import Work, here, spawn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,13 +26,24 @@ def patch_threading(module: Any) -> None:
 
     @wrap(module.Thread)
     def start(plain: Any, thread: Any) -> None:
-        if thread.ident is None:
-            thread._reprise_work = spawn()
-        plain(thread)
+        if thread.ident is not None:
+            plain(thread)  # Which raises.
+        work = thread._reprise_work = spawn()
+        if not here.submitting:
+            work.begin(thread.daemon)
+        try:
+            plain(thread)
+        except RuntimeError:
+            work.end()
+            raise
 
     @wrap(module.Thread)
     def _bootstrap_inner(plain: Any, thread: Any) -> None:
-        (getattr(thread, "_reprise_work", None) or spawn()).run(plain, thread)
+        work = getattr(thread, "_reprise_work", None) or spawn()
+        try:
+            work.run(plain, thread)
+        finally:
+            work.end()
 
     @wrap(module.Thread)
     def join(plain: Any, thread: Any, timeout: float | None = None) -> None:
@@ -63,6 +74,15 @@ def patch_futures(module: Any) -> None:
 
     wrap(module.Future, "result")(take)
     wrap(module.Future, "exception")(take)
+
+    @wrap(module.Future)
+    def _invoke_callbacks(plain: Any, future: Any) -> None:
+        work = getattr(future, "_reprise_work", None)
+        try:
+            (work or here.work).run(plain, future)
+        finally:
+            if work:
+                work.end()
 
     @wrap(module.Future)
     def cancel(plain: Any, future: Any) -> Any:
@@ -106,10 +126,30 @@ def patch_futures(module: Any) -> None:
             raise
 
 
+def submit(work: Work, plain: Any, /, *args: Any, **kwargs: Any) -> Any:
+    work.begin(daemon=False)
+    here.submitting = True
+    try:
+        future = plain(*args, **kwargs)
+    except BaseException:
+        work.end()
+        raise
+    finally:
+        here.submitting = False
+    future._reprise_work = work
+    if future.done():
+        work.end()
+    return future
+
+
 def patch_executor(module: Any) -> None:
-    @wrap(module.ThreadPoolExecutor)
-    def submit(plain: Any, pool: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    @wrap(module.ThreadPoolExecutor, "submit")
+    def submit_item(plain: Any, pool: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         work = spawn()
-        future = plain(pool, work.run, fn, *args, **kwargs)
-        future._reprise_work = work
-        return future
+        return submit(work, plain, pool, work.run, fn, *args, **kwargs)
+
+
+def patch_process_executor(module: Any) -> None:
+    @wrap(module.ProcessPoolExecutor, "submit")
+    def submit_item(plain: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return submit(spawn(), plain, *args, **kwargs)

@@ -28,6 +28,8 @@ def clone(server, run, count, journal=False, search=False):
             copy_row(db, "run_search", original, names, rowid=":first + n", request=words)
         if journal:
             copy_events(db, run, count)
+            for table in "run_steps", "run_calls":
+                copy_row(db, table, "run = :old", names)
         db.commit()
         db.execute("PRAGMA journal_mode = WAL")
 

@@ -14,23 +14,13 @@
 struct task {
     struct api *api;
     struct request *request;
-    struct verifier *verifier;
     struct importer *importer;
-    LIST_ENTRY(task) link; /* If it has an importer. */
+    LIST_ENTRY(task) link;
 };
-
-static struct task *task_new(struct api *api, struct request *request)
-{
-    struct task *task = xalloc(sizeof(*task));
-
-    *task = (struct task){api, request};
-    return task;
-}
 
 static void task_free(struct task *task)
 {
-    if (task->importer)
-        LIST_REMOVE(task, link);
+    LIST_REMOVE(task, link);
     free(task);
 }
 
@@ -40,45 +30,22 @@ static void give_up(void *arg)
     struct task *task = arg;
     struct error err;
 
-    if (task->verifier)
-        verify_cancel(task->verifier);
-    else
-        import_cancel(task->importer);
+    import_cancel(task->importer);
     error_set(&err, ERR_UNAVAILABLE, "shutting_down", "the server is shutting down");
     request_fail(task->request, &err);
-    task_free(task);
-}
-
-static int hold(struct task *task)
-{
-    if (!request_hold(task->request, give_up, task))
-        give_up(task);
-    return 0;
-}
-
-static void on_verified(void *arg, const struct verification *found, const struct error *err)
-{
-    struct task *task = arg;
-    struct buf body = {0};
-
-    if (err) {
-        request_fail(task->request, err);
-    } else {
-        verification_write(&body, found);
-        request_reply_json(task->request, 200, &body);
-    }
     task_free(task);
 }
 
 int runs_verify(struct request *request, void *context, struct error *err)
 {
     struct api *api = context;
-    struct task *task = task_new(api, request);
+    struct verifier *verifier = verifier_new(api->blobs, query_get(&request->segments, "id"),
+                                             seal_public_key(runner_key(api->runner)));
 
-    task->verifier = verify_start(api->store, api->blobs, request->caller.project,
-                                  query_get(&request->segments, "id"),
-                                  seal_public_key(runner_key(api->runner)), on_verified, task);
-    return hold(task);
+    download_reply(request, api->store,
+                   &(struct download){NULL, "application/json", verifier_read, verifier_free,
+                                      verifier, .is_long = true});
+    return 0;
 }
 
 int runs_export(struct request *request, void *context, struct error *err)
@@ -126,8 +93,11 @@ int imports_create(struct request *request, void *context, struct error *err)
                                        digest ? NULL : &body,
                                        digest,
                                        request->caller.project};
-    struct task *task = task_new(api, request);
+    struct task *task = xalloc(sizeof(*task));
+    *task = (struct task){api, request};
     LIST_INSERT_HEAD(&api->imports, task, link);
     task->importer = import_start(&order, on_imported, task);
-    return hold(task);
+    if (!request_hold(request, give_up, task))
+        give_up(task);
+    return 0;
 }

@@ -65,7 +65,7 @@ static void send_content(void *arg, const struct error *err)
     if (err)
         request_fail(lookup->request, err);
     else
-        download_blob(lookup->request, lookup->api->blobs, &artifact->blob,
+        download_blob(lookup->request, lookup->api->store, lookup->api->blobs, &artifact->blob,
                       basename(artifact->path));
     lookup_free(lookup);
 }

@@ -40,7 +40,7 @@ struct follower {
     size_t held_bytes;
     int64_t sent; /* The number of the last journal event that the client has, or will get. */
     int64_t read_at;
-    bool stale, reading, closed;
+    bool stale, is_behind, reading, closed;
     bool in_large; /* Part of a large event has yet to be sent. */
 
     /* The reading job's own, until it ends. */
@@ -217,7 +217,8 @@ static void on_page(void *arg, const struct error *err)
         follower_close(follower);
         return;
     }
-    follower->stale |= !run.text;
+    follower->is_behind = !run.text;
+    follower->stale |= follower->is_behind;
     buf_free(&follower->page);
     buf_free(&follower->state);
     read_if_due(follower);
@@ -225,11 +226,13 @@ static void on_page(void *arg, const struct error *err)
 
 static void start_read(struct follower *follower)
 {
+    store_read_function *queue = follower->is_behind ? store_read_piece : store_read;
+
     follower->stale = false;
     follower->reading = true;
     follower->read_at = clock_monotonic_ms();
-    store_read(follower->api->store, follower->project, follower->in_large ? read_large : read_page,
-               on_page, follower);
+    queue(follower->api->store, follower->project, follower->in_large ? read_large : read_page,
+          on_page, follower);
 }
 
 /* Only for a client that has taken all so far. */

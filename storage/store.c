@@ -13,11 +13,14 @@
 #include <pthread.h>
 #include <sys/file.h>
 #include <sys/queue.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #define READERS 4
-#define LOOKUPS 2                           /* Of which a project takes one. */
-#define CONNECTIONS (READERS + LOOKUPS + 1) /* With one for long reads. */
+#define LOOKUPS 2 /* Of which a project takes one. */
+#define PIECE_READERS 2
+#define CONNECTIONS (READERS + LOOKUPS + PIECE_READERS + 1) /* With one for long reads. */
+#define BACKGROUND_NICE 10
 #define MAX_GROUP 256
 #define DOUBT_MS 30000
 
@@ -44,7 +47,7 @@ struct store {
     char *instance;
     int lock_fd;
     struct db *write_db;
-    struct offload *writer, *readers, *lookups, *long_reader;
+    struct offload *writer, *readers, *lookups, *piece_readers, *long_reader;
     _Atomic int64_t doubted_until_ms; /* After a failed commit. */
 
     pthread_mutex_t mutex;        /* Guards the rest. */
@@ -171,17 +174,31 @@ void store_lookup(struct store *store, const char *project, store_job *job, stor
     offload_run(store->lookups, project, read_one, complete_job, job_new(store, job, done, arg));
 }
 
+static int read_in_background(void *arg, struct error *err)
+{
+    setpriority(PRIO_PROCESS, 0, BACKGROUND_NICE); /* On Linux, of this thread alone. */
+    return read_one(arg, err);
+}
+
+void store_read_piece(struct store *store, const char *project, store_job *job, store_done *done,
+                      void *arg)
+{
+    offload_run(store->piece_readers, project, read_in_background, complete_job,
+                job_new(store, job, done, arg));
+}
+
 void store_read_long(struct store *store, const char *project, store_job *job, store_done *done,
                      void *arg)
 {
-    offload_run(store->long_reader, project, read_one, complete_job,
+    offload_run(store->long_reader, project, read_in_background, complete_job,
                 job_new(store, job, done, arg));
 }
 
 void store_drain(struct store *store)
 {
     while (offload_drain(store->writer) || offload_drain(store->readers) ||
-           offload_drain(store->long_reader) || offload_drain(store->lookups))
+           offload_drain(store->piece_readers) || offload_drain(store->long_reader) ||
+           offload_drain(store->lookups))
         continue;
 }
 
@@ -276,7 +293,8 @@ static int start(struct store *store, struct event_base *base, struct error *err
     store->writer = offload_new(base, 1, err);
     store->readers = store->writer ? offload_new(base, READERS, err) : NULL;
     store->lookups = store->readers ? offload_new(base, LOOKUPS, err) : NULL;
-    store->long_reader = store->lookups ? offload_new(base, 1, err) : NULL;
+    store->piece_readers = store->lookups ? offload_new(base, PIECE_READERS, err) : NULL;
+    store->long_reader = store->piece_readers ? offload_new(base, 1, err) : NULL;
     return store->long_reader ? 0 : -1;
 }
 
@@ -299,6 +317,7 @@ void store_close(struct store *store)
     store_drain(store);
     offload_free(store->lookups);
     offload_free(store->long_reader);
+    offload_free(store->piece_readers);
     offload_free(store->readers);
     offload_free(store->writer);
     while (store->idle_count)

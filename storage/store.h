@@ -32,14 +32,13 @@ int store_inspect(const char *directory, struct error *err);
 void store_write(struct store *store, store_job *job, store_done *done, void *arg);
 /* The job sees one snapshot, which holds every write that has completed. Projects share the
  * threads as in offload_run(). */
-void store_read(struct store *store, const char *project, store_job *job, store_done *done,
-                void *arg);
-/* The same for a few rows found by their keys. It waits behind no store_read(). */
-void store_lookup(struct store *store, const char *project, store_job *job, store_done *done,
-                  void *arg);
-/* The same for a job that reads whole journals. One runs at a time, which bounds their memory. */
-void store_read_long(struct store *store, const char *project, store_job *job, store_done *done,
-                     void *arg);
+typedef void store_read_function(struct store *store, const char *project, store_job *job,
+                                 store_done *done, void *arg);
+/* Each has threads of its own. The last two give way to all else that wants the processor. */
+store_read_function store_read;
+store_read_function store_lookup;     /* For a few rows found by their keys. */
+store_read_function store_read_piece; /* For going on with a large reply. */
+store_read_function store_read_long;  /* For whole journals. One runs at a time, to bound memory. */
 /* A read on the caller's own thread, for the server's start, before the loop runs. */
 int store_read_at_start(struct store *store, store_job *job, void *arg, struct error *err);
 

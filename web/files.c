@@ -260,7 +260,8 @@ static void on_fetched(void *arg, const struct error *err)
         page_free(fetch->page);
         request_reply(request, 200, fetch->type, &fetch->bytes);
     } else {
-        download_blob(request, fetch->page->web->blobs, &fetch->file.blob, fetch->file.path);
+        download_blob(request, fetch->page->web->store, fetch->page->web->blobs, &fetch->file.blob,
+                      fetch->file.path);
         page_free(fetch->page);
     }
     buf_free(&fetch->bytes);

@@ -3,8 +3,6 @@
 #include "base/json/write.h"
 #include "server/journal/seal.h"
 #include "server/views/render.h"
-#include "storage/blob_stream.h"
-#include "storage/store.h"
 #include "storage/tables/journal.h"
 #include "storage/tables/outlines.h"
 #include "storage/tables/runs.h"
@@ -26,14 +24,10 @@ struct check {
 
 struct verifier {
     struct blobs *blobs;
-    char *project, *run;
-    char *public_key;
+    char *run, *public_key;
     struct verification found;
-    struct blob_reader *reader;
+    struct blob_source *source;
     size_t blobs_checked;
-    bool in_store;
-    verify_done *done; /* NULL once cancelled. */
-    void *arg;
 };
 
 void verification_free(struct verification *found)
@@ -214,96 +208,57 @@ int verify_journal(struct db *db, const char *run, const char *public_key,
     return found->problem.code ? 0 : check_index(db, &check, err);
 }
 
-static void verifier_free(struct verifier *verifier)
+struct verifier *verifier_new(struct blobs *blobs, const char *run, const char *public_key)
 {
-    blob_reader_free(verifier->reader);
+    struct verifier *verifier = xalloc(sizeof(*verifier));
+
+    *verifier = (struct verifier){blobs, xstrdup(run), xstrdup(public_key)};
+    return verifier;
+}
+
+void verifier_free(void *arg)
+{
+    struct verifier *verifier = arg;
+
+    blob_source_free(verifier->source);
     verification_free(&verifier->found);
     free(verifier->public_key);
-    free(verifier->project);
     free(verifier->run);
     free(verifier);
 }
 
-static void finish(struct verifier *verifier, const struct error *err)
+static int check_blob_piece(struct verifier *verifier, struct error *err)
 {
-    if (verifier->done)
-        verifier->done(verifier->arg, err ? NULL : &verifier->found, err);
-    verifier_free(verifier);
+    struct verification *found = &verifier->found;
+    const struct run_blob *item = found->blobs.items[verifier->blobs_checked];
+    scoped_buf struct buf piece = {0};
+
+    if (!verifier->source)
+        verifier->source = blob_source_new(verifier->blobs, &item->blob);
+    int more = blob_source_read(verifier->source, &piece, err);
+    if (more == 0) {
+        blob_source_free(verifier->source);
+        verifier->source = NULL;
+        verifier->blobs_checked++;
+    }
+    if (more >= 0 || strcmp(err->code, "blob_damaged") != 0)
+        return more;
+    found->first_bad_event = item->seq;
+    damage(found, "event %" PRId64 " of %s: %s", item->seq, verifier->run, err->message);
+    return 0;
 }
 
-static void check_next_blob(struct verifier *verifier);
-
-static void on_piece(void *arg, const struct buf *piece, const struct error *err)
+int verifier_read(struct db *db, void *arg, struct buf *out, struct error *err)
 {
     struct verifier *verifier = arg;
     struct verification *found = &verifier->found;
 
-    if (err && strcmp(err->code, "blob_damaged") == 0) {
-        found->first_bad_event = found->blobs.items[verifier->blobs_checked]->seq;
-        damage(found, "event %" PRId64 " of %s: %s", found->first_bad_event, verifier->run,
-               err->message);
-        finish(verifier, NULL);
-    } else if (err) {
-        finish(verifier, err);
-    } else if (piece->len) {
-        blob_read(verifier->reader, on_piece, verifier);
-    } else {
-        verifier->blobs_checked++;
-        check_next_blob(verifier);
-    }
-}
-
-static void check_next_blob(struct verifier *verifier)
-{
-    const struct run_blobs *list = &verifier->found.blobs;
-
-    if (verifier->blobs_checked == list->count) {
-        finish(verifier, NULL);
-        return;
-    }
-    blob_reader_free(verifier->reader);
-    verifier->reader = blob_reader_new(verifier->blobs, verifier->project,
-                                       &list->items[verifier->blobs_checked]->blob);
-    blob_read(verifier->reader, on_piece, verifier);
-}
-
-static int read_journal(struct db *db, void *arg, struct error *err)
-{
-    struct verifier *verifier = arg;
-
-    return verify_journal(db, verifier->run, verifier->public_key, &verifier->found, err);
-}
-
-static void on_journal(void *arg, const struct error *err)
-{
-    struct verifier *verifier = arg;
-
-    verifier->in_store = false;
-    if (err || !verifier->done || verifier->found.problem.code)
-        finish(verifier, err);
-    else
-        check_next_blob(verifier);
-}
-
-struct verifier *verify_start(struct store *store, struct blobs *blobs, const char *project,
-                              const char *run, const char *public_key, verify_done *done, void *arg)
-{
-    struct verifier *verifier = xalloc(sizeof(*verifier));
-
-    *verifier = (struct verifier){.blobs = blobs,
-                                  .project = xstrdup(project),
-                                  .run = xstrdup(run),
-                                  .public_key = xstrdup(public_key),
-                                  .in_store = true,
-                                  .done = done,
-                                  .arg = arg};
-    store_read_long(store, project, read_journal, on_journal, verifier);
-    return verifier;
-}
-
-void verify_cancel(struct verifier *verifier)
-{
-    verifier->done = NULL;
-    if (!verifier->in_store)
-        verifier_free(verifier);
+    if ((found->events ? check_blob_piece(verifier, err)
+                       : verify_journal(db, verifier->run, verifier->public_key, found, err)) < 0)
+        return -1;
+    if (!found->problem.code && verifier->blobs_checked < found->blobs.count)
+        return 1;
+    verification_write(out, found);
+    buf_putc(out, '\n');
+    return 0;
 }

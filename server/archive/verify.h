@@ -5,7 +5,6 @@
 #include "storage/blobs.h"
 #include "storage/tables/journal.h"
 
-struct store;
 struct verifier;
 
 /* `{0}` before use, and verification_free() whatever the outcome. */
@@ -30,13 +29,8 @@ void verification_write(struct buf *out, const struct verification *found);
 int verify_journal(struct db *db, const char *run, const char *public_key,
                    struct verification *found, struct error *err);
 
-/* `found` is NULL with an error, and borrowed until this returns. */
-typedef void verify_done(void *arg, const struct verification *found, const struct error *err);
-
-/* On the loop: verify_journal(), and then the blobs. `done` runs once, after this has returned, and
- * the verifier is then freed. */
-struct verifier *verify_start(struct store *store, struct blobs *blobs, const char *project,
-                              const char *run, const char *public_key, verify_done *done,
-                              void *arg);
-/* In place of `done`. */
-void verify_cancel(struct verifier *verifier);
+struct verifier *verifier_new(struct blobs *blobs, const char *run, const char *public_key);
+/* Does verify_journal(), and then reads a piece of a blob each time. Returns 1 until it has
+ * appended the verification to `out`, and then 0; or -1. */
+int verifier_read(struct db *db, void *verifier, struct buf *out, struct error *err);
+void verifier_free(void *verifier);

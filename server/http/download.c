@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "server/http/connection.h"
-#include "storage/store.h"
 
 #include <ctype.h>
 #include <event2/http.h>
@@ -12,10 +11,9 @@ struct sender {
     struct request *request; /* NULL once it is gone, while a read is still under way. */
     struct download download;
     char *disposition;
-    int64_t size;               /* -1 if it is not known. */
-    struct blob_reader *reader; /* Or else the store. */
+    int64_t size; /* -1 if it is not known. */
     struct store *store;
-    bool started, reading;
+    bool held, started, reading;
 
     /* The reading job's own, until it ends. */
     struct buf piece;
@@ -27,10 +25,7 @@ static void sender_free(struct sender *sender)
     sender->request = NULL;
     if (sender->reading)
         return;
-    if (sender->reader)
-        blob_reader_free(sender->reader);
-    else
-        sender->download.free(sender->download.source);
+    sender->download.free(sender->download.source);
     buf_free(&sender->piece);
     free(sender->disposition);
     free(sender);
@@ -104,9 +99,13 @@ static void on_piece(void *arg, const struct error *err)
     } else if (!sender->started && !sender->more && !sender->disposition) {
         request_reply(request, 200, sender->download.type, &sender->piece);
         sender_free(sender);
-    } else if (!sender->started && !request_hold(request, on_released, sender)) {
+    } else if (!sender->held && !request_hold(request, on_released, sender)) {
         on_released(sender);
+    } else if (sender->more && !sender->piece.len) {
+        sender->held = true;
+        read_on(sender);
     } else {
+        sender->held = true;
         bool wanted = sender->started || start(sender);
         if (wanted && sender->piece.len)
             connection_stream_write(request->connection, &sender->piece,
@@ -128,46 +127,47 @@ static int read_piece(struct db *db, void *arg, struct error *err)
     return more;
 }
 
-static void on_blob_piece(void *arg, const struct buf *piece, const struct error *err)
-{
-    struct sender *sender = arg;
-
-    sender->more = piece && piece->len;
-    if (sender->more)
-        buf_add(&sender->piece, piece->data, piece->len);
-    on_piece(sender, err);
-}
-
 static void read_on(void *arg)
 {
     struct sender *sender = arg;
+    store_read_function *queue = sender->held               ? store_read_piece
+                                 : sender->download.is_long ? store_read_long
+                                                            : store_read;
 
-    sender->reading = !sender->reader;
-    if (sender->reader)
-        blob_read(sender->reader, on_blob_piece, sender);
-    else
-        store_read(sender->store, sender->request->caller.project, read_piece, on_piece, sender);
+    sender->reading = true;
+    queue(sender->store, sender->request->caller.project, read_piece, on_piece, sender);
 }
 
-static void begin(struct sender model)
+static void begin(struct request *request, struct store *store, const struct download *download,
+                  int64_t size)
 {
     struct sender *sender = xalloc(sizeof(*sender));
 
-    *sender = model;
-    sender->disposition = model.download.name ? disposition_of(model.download.name) : NULL;
+    *sender = (struct sender){request, *download,
+                              download->name ? disposition_of(download->name) : NULL, size, store};
     read_on(sender);
 }
 
 void download_reply(struct request *request, struct store *store, const struct download *download)
 {
-    begin((struct sender){request, *download, .size = -1, .store = store});
+    begin(request, store, download, -1);
 }
 
-void download_blob(struct request *request, struct blobs *blobs, const struct blob *blob,
-                   const char *name)
+static int read_blob(struct db *db, void *source, struct buf *piece, struct error *err)
 {
-    begin((struct sender){request,
-                          {name, "application/octet-stream"},
-                          .size = blob->size,
-                          .reader = blob_reader_new(blobs, request->caller.project, blob)});
+    return blob_source_read(source, piece, err);
+}
+
+static void free_blob(void *source)
+{
+    blob_source_free(source);
+}
+
+void download_blob(struct request *request, struct store *store, struct blobs *blobs,
+                   const struct blob *blob, const char *name)
+{
+    begin(request, store,
+          &(struct download){name, "application/octet-stream", read_blob, free_blob,
+                             blob_source_new(blobs, blob)},
+          blob->size);
 }

@@ -21,7 +21,9 @@ SHAPES = {
     "50 calls of 2 MB": ["sum(len(look(size=2_000_000)) for _ in range(50))"],
     "1,000 steps of 100 kB": ["print('x' * 80_000)"] * 1000,
     "10,000 calls of 10 kB": ["sum(len(look(size=10_000)) for _ in range(1000))"] * 10,
-    "one step's output": ["import sys\nfor f in sys.stdout, sys.stderr: f.write('\\0' * 8_000_000)"],
+    "one step's output": [
+        "import sys\nfor f in sys.stdout, sys.stderr: f.write('\\0' * 8_000_000)"
+    ],
 }
 POLICY = {"output_kb": 8192, "step_wall_seconds": 600, "step_cpu_seconds": 600}
 
@@ -67,7 +69,6 @@ def stall(server, run, number):
 
 
 def client(server, run, number, progress):
-    os.nice(19)  # Clients belong on other machines, so they yield this one's cores.
     while True:
         for _ in (page_through, stream, stall)[number % 3](server, run, number // 3):
             progress[number] += 1

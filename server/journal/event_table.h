@@ -122,7 +122,7 @@ EVENT(EVENT_SANDBOX_STARTED, "sandbox.started", OF_SANDBOX, fold_sandbox_started
     FIELD(python, STRING, OPTIONAL, "its version")
     FIELD(limits, OBJECT, OPTIONAL, "how each is enforced"))
 EVENT(EVENT_SANDBOX_LOST, "sandbox.lost", OF_SANDBOX, fold_sandbox_lost,
-    "Its [pod was lost](kubernetes.md#when-a-pod-is-lost), and it will be rebuilt",
+    "Its [pod was lost](kubernetes.md#when-a-pod-is-lost) or the server ran out of memory, and it will be rebuilt",
     STEP FIELD(message, STRING, REQUIRED, "the cause"))
 EVENT(EVENT_REBUILD_DIFFERED, "rebuild.differed", OF_SANDBOX, fold_rebuild_differed, "A rebuilt step gave other output",
     STEP FIELD(difference, OBJECT, EXPECTED, "the `field`, as `recorded` and as `replayed`"))

@@ -177,10 +177,12 @@ static void worker_examine(void *handle, bool said_hello)
     struct worker *worker = handle;
     struct error why;
 
-    if (worker->backend->host.has_cgroups && cgroup_ran_out_of_memory(&worker->jail.cgroup))
+    if (!worker->backend->host.has_cgroups || !cgroup_ran_out_of_memory(&worker->jail.cgroup))
+        read_errors(&worker->jail, said_hello, &why);
+    else if (!said_hello || cgroup_reached_memory_limit(&worker->jail.cgroup))
         backend_explain_memory(&why, &worker->spec);
     else
-        read_errors(&worker->jail, said_hello, &why);
+        error_set(&why, ERR_UNAVAILABLE, "sandbox_lost", "the server ran out of memory");
     worker->handlers->ended(worker->arg, &why);
 }
 

@@ -141,6 +141,18 @@ bool cgroup_ran_out_of_memory(const struct cgroup *cgroup)
     return read_number(cgroup->paths[CGROUP_MEMORY], file, "\noom_kill ") > 0;
 }
 
+bool cgroup_reached_memory_limit(const struct cgroup *cgroup)
+{
+    const char *path = cgroup->paths[CGROUP_MEMORY];
+
+    if (cgroup->unified)
+        return read_number(path, "memory.events", "\noom ") != 0;
+    /* The peak can stay a little under the limit, and version 1 does not count every refusal. */
+    int64_t near = read_number(path, "memory.limit_in_bytes", "") / 10 * 9;
+    return read_number(path, "memory.max_usage_in_bytes", "") >= near ||
+           read_number(path, "memory.memsw.max_usage_in_bytes", "") >= near;
+}
+
 int cgroup_watch_memory(const struct cgroup *cgroup, struct error *err)
 {
     const char *path = cgroup->paths[CGROUP_MEMORY];

@@ -49,6 +49,8 @@ int cgroup_open_entries(const struct cgroup *cgroup, int fds[CGROUP_CONTROLLERS]
 double cgroup_cpu_seconds(const struct cgroup *cgroup);
 /* Whether the kernel has killed one of its processes for want of memory. */
 bool cgroup_ran_out_of_memory(const struct cgroup *cgroup);
+/* If not, it was the machine or a cgroup above this one that ran out. */
+bool cgroup_reached_memory_limit(const struct cgroup *cgroup);
 /* For version 1, where the kernel kills just one process: an eventfd that is signalled shortly
  * before it may do so. */
 int cgroup_watch_memory(const struct cgroup *cgroup, struct error *err);

@@ -69,6 +69,32 @@ def test_finished_runs_leave_no_process_or_cgroup(serve):
     )
 
 
+def test_a_run_is_not_blamed_for_the_servers_lack_of_memory(serve):
+    own = re.search(r":memory:(.*)", Path("/proc/self/cgroup").read_text())
+    home = Path(f"/sys/fs/cgroup/memory{own[1]}") if own else None
+    if not home or not os.access(home, os.W_OK):
+        pytest.skip("needs a writable memory cgroup of version 1")
+    small = Path(tempfile.mkdtemp(dir=home))
+    try:
+        (small / "cgroup.procs").write_text("0")
+        server = serve(sandbox={"warm_workers": 0})
+    finally:
+        (home / "cgroup.procs").write_text("0")
+    try:
+        # Only its sandboxes stay under the limit, so the kernel cannot pick the server.
+        (home / "cgroup.procs").write_text(str(server.process.pid))
+        limit = int((small / "memory.usage_in_bytes").read_text()) + (64 << 20)
+        (small / "memory.swappiness").write_text("0")
+        (small / "memory.limit_in_bytes").write_text(str(limit))
+        run = server.submit(script=["final_answer(len(b'x' * (400 << 20)))"])
+        error = server.wait(run)["error"]
+        assert error["code"] == "sandbox_lost" and "server ran out of memory" in error["message"]
+    finally:
+        server.stop()
+        eventually(lambda: not (small / "cgroup.procs").read_text())
+        small.rmdir()
+
+
 def test_dead_warm_workers_are_replaced(serve):
     server = serve(sandbox={"warm_workers": 1})
     pid = server.process.pid

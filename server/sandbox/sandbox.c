@@ -362,7 +362,7 @@ void sandbox_send(struct sandbox *sandbox, struct json header, const char *body,
 void sandbox_pause(struct sandbox *sandbox, bool paused)
 {
     sandbox->paused = paused;
-    if (!paused && sandbox->state == SANDBOX_ACTIVE)
+    if (!paused && sandbox->stream && sandbox->state <= SANDBOX_ACTIVE)
         arm(sandbox->turn, 0);
 }
 

@@ -141,6 +141,24 @@ static void test_release_at_every_stage(struct sandbox_pool *pool)
     CHECK(!in_ready.sandbox && !in_frame.sandbox);
 }
 
+static void test_pause_before_ready(struct sandbox_pool *pool)
+{
+    struct owner owners[2] = {0};
+
+    for (size_t i = 0; i < countof(owners); i++) {
+        acquire(pool, i ? &usual : &other, &owners[i]);
+        sandbox_pause(owners[i].sandbox, true);
+    }
+    event_base_loopexit(base, &(struct timeval){.tv_usec = 300000});
+    event_base_dispatch(base);
+    for (size_t i = 0; i < countof(owners); i++) {
+        CHECK(!owners[i].ready);
+        sandbox_pause(owners[i].sandbox, false);
+        execute(&owners[i], "6 * 7");
+        release(&owners[i]);
+    }
+}
+
 static void test_processor_time(struct sandbox_pool *pool)
 {
     struct owner owner = {0};
@@ -192,6 +210,7 @@ static void test_pool(struct json config)
     CHECK(json_count(json_get(sandbox_pool_info(pool), "limits")) == 4);
     test_more_sandboxes_than_may_start_at_once(pool);
     test_release_at_every_stage(pool);
+    test_pause_before_ready(pool);
     test_processor_time(pool);
     test_too_much_unread(pool);
     test_a_start_that_fails(pool);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/id.h"
+#include "base/io/timer.h"
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "storage/blob_stream.h"
@@ -80,9 +81,8 @@ static void on_expiry(evutil_socket_t fd, short what, void *arg)
 static void renew(struct upload *upload)
 {
     int64_t left = upload->created_ms + MAX_AGE_MS - clock_monotonic_ms();
-    struct timeval delay = clock_timeval(left < MAX_PAUSE_MS ? left : MAX_PAUSE_MS);
 
-    evtimer_add(upload->expiry, &delay);
+    timer_start(upload->expiry, left < MAX_PAUSE_MS ? left : MAX_PAUSE_MS);
 }
 
 static void reply(struct request *request, int status, const struct upload *upload)

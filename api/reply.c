@@ -2,6 +2,7 @@
 
 #include "api/run_wait.h"
 #include "base/clock.h"
+#include "base/io/timer.h"
 #include "base/mem.h"
 #include "storage/store.h"
 
@@ -64,7 +65,6 @@ void run_reply_start(void *arg, const char *run, const struct error *err)
     struct run_reply *reply = arg;
     struct request *request = reply->request;
     int64_t left = reply->deadline_ms - clock_monotonic_ms();
-    struct timeval delay = clock_timeval(left);
 
     if (err) {
         send_run(reply, NULL, err);
@@ -81,7 +81,7 @@ void run_reply_start(void *arg, const char *run, const struct error *err)
         run_wait_start(reply->api, request->caller.project, run, view_run, waits, send_run, reply);
     if (waits) {
         reply->timer = evtimer_new(reply->api->base, on_time_up, reply);
-        evtimer_add(reply->timer, &delay);
+        timer_start(reply->timer, left);
     }
 }
 

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/io/http_client.h"
+#include "base/io/timer.h"
 #include "base/log.h"
 #include "server/archive/retention.h"
 #include "server/config.h"
@@ -257,12 +258,10 @@ static void on_drain_poll(evutil_socket_t fd, short what, void *arg)
 
 static void start_draining(struct service *service)
 {
-    struct timeval interval = clock_timeval(DRAIN_POLL_MS);
-
     log_info(NULL, "draining; active runs: %d", runner_drain(service->api.runner));
     service->drain_ends_ms = clock_monotonic_ms() + service->config.drain_seconds * 1000;
     service->drain_poll = event_new(service->parts.base, -1, EV_PERSIST, on_drain_poll, service);
-    event_add(service->drain_poll, &interval);
+    timer_start(service->drain_poll, DRAIN_POLL_MS);
 }
 
 static void reload(struct service *service)

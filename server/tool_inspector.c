@@ -1,6 +1,6 @@
 #include "server/tool_inspector.h"
 
-#include "base/clock.h"
+#include "base/io/timer.h"
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/sandbox/sandbox.h"
@@ -96,10 +96,9 @@ int tool_inspect(void *parts, const char *name, struct json source, struct buf *
     static const struct sandbox_handlers handlers = {on_ready, on_frame, on_closed};
     const struct services *services = parts;
     struct inspection inspection = {.name = name, .source = source, .found = found, .err = err};
-    struct timeval limit = clock_timeval(WALL_MS);
     struct event *timeout = evtimer_new(services->base, on_timeout, &inspection);
 
-    evtimer_add(timeout, &limit);
+    timer_start(timeout, WALL_MS);
     inspection.sandbox =
         sandbox_acquire(services->sandboxes, &services->usual, &handlers, &inspection);
     while (inspection.sandbox)

@@ -2,6 +2,7 @@
 
 #include "base/buf.h"
 #include "base/clock.h"
+#include "base/io/timer.h"
 #include "base/ip.h"
 #include "base/mem.h"
 
@@ -139,8 +140,6 @@ static bool lacks_descriptors(const struct http_transfer *transfer, CURLcode cod
 /* Returns whether it will. Nothing has left the process, so even a write may. */
 static bool try_again(struct http_transfer *transfer, CURLcode code)
 {
-    struct timeval delay = clock_timeval(SHORTAGE_RETRY_MS);
-
     if (code == CURLE_OK || transfer->sent || transfer->cancelled ||
         clock_monotonic_ms() >= transfer->patient_until || !lacks_descriptors(transfer, code))
         return false;
@@ -148,7 +147,7 @@ static bool try_again(struct http_transfer *transfer, CURLcode code)
     transfer->socket_errno = 0;
     if (!transfer->retry)
         transfer->retry = evtimer_new(transfer->client->base, on_retry, transfer);
-    evtimer_add(transfer->retry, &delay);
+    timer_start(transfer->retry, SHORTAGE_RETRY_MS);
     return true;
 }
 
@@ -205,9 +204,8 @@ static int watch_socket(CURL *easy, curl_socket_t fd, int what, void *arg, void 
 static int set_timer(CURLM *multi, long ms, void *arg)
 {
     struct http_client *client = arg;
-    struct timeval delay = clock_timeval(ms);
 
-    return ms < 0 ? evtimer_del(client->timer) : evtimer_add(client->timer, &delay);
+    return ms < 0 ? evtimer_del(client->timer) : timer_start(client->timer, ms);
 }
 
 struct http_client *http_client_new(struct event_base *base)

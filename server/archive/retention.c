@@ -1,6 +1,7 @@
 #include "server/archive/retention.h"
 
 #include "base/clock.h"
+#include "base/io/timer.h"
 #include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
@@ -157,8 +158,6 @@ static void on_expired_deleted(void *retention, struct json deleted, const struc
 
 static void go_on(struct retention *retention)
 {
-    struct timeval interval = clock_timeval(INTERVAL_MS);
-
     while (retention->count) {
         scoped_free char *family = retention->expired[--retention->count];
         struct removal removal = {family, .before_ms = retention->before_ms};
@@ -176,7 +175,7 @@ static void go_on(struct retention *retention)
         return;
     }
     sweep_request(retention->sweep);
-    evtimer_add(retention->timer, &interval);
+    timer_start(retention->timer, INTERVAL_MS);
 }
 
 static void start_pass(evutil_socket_t fd, short what, void *arg)

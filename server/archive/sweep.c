@@ -1,6 +1,7 @@
 #include "server/archive/sweep.h"
 
 #include "base/clock.h"
+#include "base/io/timer.h"
 #include "base/log.h"
 #include "storage/blobs.h"
 #include "storage/store.h"
@@ -130,9 +131,7 @@ static bool goes_on(struct sweep *sweep, const struct error *err)
 
 static void retry_later(struct sweep *sweep)
 {
-    struct timeval delay = clock_timeval(RETRY_MS);
-
-    evtimer_add(sweep->retry, &delay);
+    timer_start(sweep->retry, RETRY_MS);
 }
 
 static void on_removed(void *arg, const struct error *err)

@@ -1,6 +1,7 @@
 #include "server/http/connection.h"
 
 #include "base/clock.h"
+#include "base/io/timer.h"
 #include "server/http/problem.h"
 #include "server/http/spool.h"
 #include "server/http/tls.h"
@@ -68,13 +69,6 @@ static size_t unread(struct connection *connection)
     return evbuffer_get_length(bufferevent_get_input(connection->stream));
 }
 
-static void set_deadline(struct connection *connection, int64_t ms)
-{
-    struct timeval delay = clock_timeval(ms);
-
-    evtimer_add(connection->deadline, &delay);
-}
-
 bool connection_is_tls(const struct connection *connection)
 {
     return connection->set->options->tls;
@@ -139,7 +133,7 @@ static void scan_input(struct connection *connection, size_t offset)
     if (connection->phase == PHASE_IDLE) {
         connection->phase = PHASE_HEAD;
         connection->started_ms = clock_monotonic_ms();
-        set_deadline(connection, connection->set->options->stall_ms);
+        timer_start(connection->deadline, connection->set->options->stall_ms);
     }
     connection->received += unread(connection) - offset;
     set_held(connection, connection->received);
@@ -205,7 +199,7 @@ static void await_request(struct connection *connection)
     connection->received = 0;
     buf_free(&connection->line);
     set_has_key(connection, false);
-    set_deadline(connection, connection->set->options->idle_ms);
+    timer_start(connection->deadline, connection->set->options->idle_ms);
     if (unread(connection))
         scan_input(connection, 0);
 }
@@ -260,7 +254,7 @@ static void refuse(struct connection *connection, int status, const struct error
     bufferevent_setcb(connection->stream, discard_input, on_refusal_sent, on_refusal_event,
                       connection);
     bufferevent_enable(connection->stream, EV_READ | EV_WRITE);
-    set_deadline(connection, connection->set->options->stall_ms);
+    timer_start(connection->deadline, connection->set->options->stall_ms);
 }
 
 /* The status of the reply that waits to be sent, or 0. */
@@ -314,7 +308,7 @@ static void on_deadline(evutil_socket_t fd, short what, void *arg)
     if (connection->phase != PHASE_HEAD && connection->phase != PHASE_BODY) {
         evhttp_connection_free(connection->http);
     } else if (left > 0) {
-        set_deadline(connection, left);
+        timer_start(connection->deadline, left);
     } else {
         error_set(&why, ERR_INVALID, "request_timeout", "the request arrived too slowly");
         refuse(connection, 408, &why);
@@ -398,7 +392,8 @@ static void adopt(struct connection *connection)
     bufferevent_set_timeouts(connection->stream, NULL, &stall);
     await_request(connection);
     if (connection_is_tls(connection))
-        set_deadline(connection, connection->set->options->stall_ms); /* For the handshake. */
+        timer_start(connection->deadline,
+                    connection->set->options->stall_ms); /* For the handshake. */
 }
 
 static void on_review(evutil_socket_t fd, short what, void *arg)
@@ -590,5 +585,5 @@ void connection_stream_cut(struct connection *connection)
 {
     stop_watching(connection);
     connection->link = NULL;
-    set_deadline(connection, 0);
+    timer_start(connection->deadline, 0);
 }

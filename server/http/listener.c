@@ -1,6 +1,6 @@
 #include "server/http/listener.h"
 
-#include "base/clock.h"
+#include "base/io/timer.h"
 #include "base/log.h"
 #include "server/http/connection.h"
 
@@ -45,12 +45,11 @@ static void update_accepting(struct listener *listener)
 static void on_accept_error(struct evconnlistener *acceptor, void *http)
 {
     struct listener *listener = the_listener;
-    struct timeval delay = clock_timeval(ACCEPT_PAUSE_MS);
 
     if (!listener->accept_failing)
         log_warn(NULL, "cannot accept connections for now: %s", strerror(errno));
     listener->accept_failing = true;
-    evtimer_add(listener->pause, &delay);
+    timer_start(listener->pause, ACCEPT_PAUSE_MS);
     update_accepting(listener);
 }
 
@@ -135,11 +134,9 @@ void listener_stop_accepting(struct listener *listener)
 void listener_drain(struct listener *listener, int64_t patience_ms, void (*drained)(void *arg),
                     void *arg)
 {
-    struct timeval delay = clock_timeval(patience_ms);
-
     listener->drained = drained;
     listener->drained_arg = arg;
-    evtimer_add(listener->patience, &delay);
+    timer_start(listener->patience, patience_ms);
     connections_release(&listener->connections);
     on_connections_changed(listener);
 }

@@ -1,6 +1,6 @@
 #include "server/http/stream.h"
 
-#include "base/clock.h"
+#include "base/io/timer.h"
 #include "server/http/connection.h"
 
 #include <event2/event.h>
@@ -55,7 +55,6 @@ static void on_sent(void *arg)
 static void on_flush(evutil_socket_t fd, short what, void *arg)
 {
     struct stream *stream = arg;
-    struct timeval quiet = clock_timeval(HEARTBEAT_MS);
 
     if (stream->sending) {
         if (stream->unpaced > MAX_UNPACED)
@@ -64,7 +63,7 @@ static void on_flush(evutil_socket_t fd, short what, void *arg)
         stream->sending = true;
         stream->unpaced = 0;
         connection_stream_write(stream->request->connection, &stream->waiting, on_sent, stream);
-        event_add(stream->heartbeat, &quiet);
+        timer_start(stream->heartbeat, HEARTBEAT_MS);
     } else if (stream->handlers->drained) {
         stream->handlers->drained(stream->arg);
     }

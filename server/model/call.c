@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/io/http_client.h"
+#include "base/io/timer.h"
 #include "base/log.h"
 #include "base/mem.h"
 #include "base/text.h"
@@ -74,13 +75,6 @@ void model_cancel(struct model_call *call)
     free(call->run);
     free(call->name);
     free(call);
-}
-
-static void set_timer(struct model_call *call, int64_t ms)
-{
-    struct timeval delay = clock_timeval(ms);
-
-    evtimer_add(call->timer, &delay);
 }
 
 static void fail(struct model_call *call, const struct error *err)
@@ -196,7 +190,7 @@ static bool on_data(void *arg, struct http_transfer *transfer, const char *bytes
     bool news = linger_ms != attempt->linger_ms || answer_size(answer) != size_before;
     if (answer->finish_reason && news) {
         attempt->linger_ms = linger_ms;
-        set_timer(call, linger_ms);
+        timer_start(call->timer, linger_ms);
     }
     return within_limits(attempt);
 }
@@ -347,7 +341,7 @@ static void on_done(void *arg, struct http_transfer *transfer, const struct erro
     if (call->attempt.shown)
         call->watch(call->arg, NULL, 0);
     attempt_reset(&call->attempt);
-    set_timer(call, wait);
+    timer_start(call->timer, wait);
 }
 
 static void start_attempt(void *arg)

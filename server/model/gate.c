@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/fair_queue.h"
+#include "base/io/timer.h"
 
 #include <event2/event.h>
 #include <limits.h>
@@ -15,8 +16,7 @@ static void admit_waiting(evutil_socket_t fd, short what, void *arg)
            (!gate->max_concurrency || gate->in_flight < gate->max_concurrency)) {
         double now = (double)clock_monotonic_ms();
         if (now < gate->next_ms) {
-            struct timeval delay = clock_timeval((int64_t)(gate->next_ms - now) + 1);
-            evtimer_add(gate->timer, &delay);
+            timer_start(gate->timer, (int64_t)(gate->next_ms - now) + 1);
             return;
         }
         /* Evenly spaced, because providers enforce a minute's limit over shorter spans too. */

@@ -1,10 +1,10 @@
 #include "server/notify/traces.h"
 
-#include "base/clock.h"
 #include "base/fair_queue.h"
 #include "base/id.h"
 #include "base/io/endpoint.h"
 #include "base/io/http_client.h"
+#include "base/io/timer.h"
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/log.h"
@@ -191,8 +191,7 @@ static void on_done(void *arg, struct http_transfer *transfer, const struct erro
     if (status / 100 == 2) {
         end_batch(traces, "sent");
     } else if (transient && ++traces->failures < MAX_ATTEMPTS) {
-        struct timeval pause = clock_timeval((int64_t)FIRST_PAUSE_MS << (traces->failures - 1));
-        evtimer_add(traces->timer, &pause);
+        timer_start(traces->timer, (int64_t)FIRST_PAUSE_MS << (traces->failures - 1));
     } else {
         if (status)
             log_warn(NULL, "traces were dropped: %s answered HTTP %d", traces->endpoint.origin,
@@ -292,9 +291,8 @@ void traces_flush(struct traces *traces)
 {
     bool over = false;
     struct event *deadline = evtimer_new(traces->base, on_flush_over, &over);
-    struct timeval patience = clock_timeval(FLUSH_MS);
 
-    evtimer_add(deadline, &patience);
+    timer_start(deadline, FLUSH_MS);
     while (!over && traces->count && !traces->failures &&
            event_base_loop(traces->base, EVLOOP_ONCE) == 0)
         continue;

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/io/http_client.h"
+#include "base/io/timer.h"
 #include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
@@ -435,12 +436,10 @@ static void on_orphans_removed(void *arg, const struct error *err)
 
 void webhooks_start(struct webhooks *webhooks, struct store *store)
 {
-    struct timeval interval = clock_timeval(POLL_MS);
-
     webhooks->store = store;
     store_write(store, remove_orphans, on_orphans_removed, webhooks);
     if (webhooks->list.count)
-        event_add(webhooks->poll, &interval);
+        timer_start(webhooks->poll, POLL_MS);
     event_active(webhooks->prompt, 0, 0);
 }
 

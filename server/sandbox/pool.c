@@ -1,4 +1,4 @@
-#include "base/clock.h"
+#include "base/io/timer.h"
 #include "base/json/fields.h"
 #include "base/log.h"
 #include "base/mem.h"
@@ -100,8 +100,7 @@ void pool_spare_closed(struct sandbox *sandbox, const struct error *why)
         return;
     log_warn(NULL, "a warm worker was lost: %s", why->message);
     pool->backoff_ms = MIN(MAX(2 * pool->backoff_ms, FIRST_BACKOFF_MS), MAX_BACKOFF_MS);
-    struct timeval delay = clock_timeval(pool->backoff_ms);
-    evtimer_add(pool->backoff, &delay);
+    timer_start(pool->backoff, pool->backoff_ms);
 }
 
 static bool same_spec(const struct sandbox_spec *a, const struct sandbox_spec *b)
@@ -132,14 +131,13 @@ static struct sandbox *take_recent(struct sandbox_pool *pool, const struct sandb
 /* Takes a warm spare, or else the one that has been starting for longest. */
 static struct sandbox *take_spare(struct sandbox_pool *pool, const struct sandbox_spec *spec)
 {
-    struct timeval delay = clock_timeval(REFILL_DELAY_MS);
     struct sandbox *best = NULL;
 
     if (!same_spec(spec, &pool->usual))
         return NULL;
     /* A pool that is not full is in demand, and is refilled at once. */
     if (pool->spare_count == pool->spares_wanted && pool->starting == 0)
-        evtimer_add(pool->refill, &delay);
+        timer_start(pool->refill, REFILL_DELAY_MS);
     else
         evtimer_del(pool->refill);
     for (struct sandbox *spare = TAILQ_FIRST(&pool->spares); spare;

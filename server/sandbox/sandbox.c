@@ -1,4 +1,4 @@
-#include "base/clock.h"
+#include "base/io/timer.h"
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/sandbox/frame.h"
@@ -18,13 +18,6 @@
 #define MAX_UNREAD (4 * (size_t)FRAME_MAX_HEADER)
 #define CPU_CHECK_MIN_SECONDS 0.02
 #define CPU_CHECK_MAX_SECONDS 3600.0
-
-static void arm(struct event *timer, int64_t ms)
-{
-    struct timeval delay = clock_timeval(ms);
-
-    evtimer_add(timer, &delay);
-}
 
 static void set_state(struct sandbox *sandbox, enum sandbox_state state)
 {
@@ -234,7 +227,7 @@ static void advance(struct sandbox *sandbox)
     }
     bufferevent_disable(sandbox->stream, EV_READ);
     if (!sandbox->paused)
-        arm(sandbox->turn, 0);
+        timer_start(sandbox->turn, 0);
 }
 
 static void on_turn(evutil_socket_t fd, short what, void *arg)
@@ -263,7 +256,7 @@ static void on_attached(void *arg, struct bufferevent *stream)
     struct sandbox *sandbox = arg;
 
     sandbox->stream = stream;
-    arm(sandbox->timer, (int64_t)START_SECONDS * 1000);
+    timer_start(sandbox->timer, (int64_t)START_SECONDS * 1000);
     bufferevent_setcb(stream, on_readable, NULL, on_stream_event, sandbox);
     bufferevent_set_max_single_write(stream, 256 * KIB);
     bufferevent_enable(stream, EV_READ | EV_WRITE);
@@ -282,8 +275,8 @@ static void watch_cpu(struct sandbox *sandbox, double seconds)
 {
     double soonest = seconds / (double)sandbox->pool->processors;
 
-    arm(sandbox->timer,
-        (int64_t)(1000 * fmin(fmax(soonest, CPU_CHECK_MIN_SECONDS), CPU_CHECK_MAX_SECONDS)));
+    timer_start(sandbox->timer, (int64_t)(1000 * fmin(fmax(soonest, CPU_CHECK_MIN_SECONDS),
+                                                      CPU_CHECK_MAX_SECONDS)));
 }
 
 static void on_timer(evutil_socket_t fd, short what, void *arg)
@@ -327,7 +320,7 @@ void sandbox_start(struct sandbox *sandbox)
 
     set_state(sandbox, SANDBOX_STARTING);
     if (!pool->backend->keeps_deadline)
-        arm(sandbox->timer, (int64_t)START_SECONDS * 1000);
+        timer_start(sandbox->timer, (int64_t)START_SECONDS * 1000);
     sandbox->worker = pool->backend->start(pool->backend_state, &sandbox->spec, &handlers, sandbox);
 }
 
@@ -336,7 +329,7 @@ void sandbox_adopt(struct sandbox *sandbox, const struct sandbox_handlers *handl
     sandbox->handlers = handlers;
     sandbox->arg = arg;
     if (sandbox->state == SANDBOX_WARM)
-        arm(sandbox->turn, 0);
+        timer_start(sandbox->turn, 0);
 }
 
 static bool is_usable(const struct sandbox *sandbox)
@@ -356,14 +349,14 @@ void sandbox_send(struct sandbox *sandbox, struct json header, const char *body,
     else
         frame_write(output, header, body, body_len, &sandbox->why);
     if (sandbox->why.code)
-        arm(sandbox->turn, 0);
+        timer_start(sandbox->turn, 0);
 }
 
 void sandbox_pause(struct sandbox *sandbox, bool paused)
 {
     sandbox->paused = paused;
     if (!paused && sandbox->stream && sandbox->state <= SANDBOX_ACTIVE)
-        arm(sandbox->turn, 0);
+        timer_start(sandbox->turn, 0);
 }
 
 void sandbox_limit_cpu(struct sandbox *sandbox, double seconds)

@@ -1,6 +1,6 @@
 #include "server/tools/mcp/client.h"
 
-#include "base/clock.h"
+#include "base/io/timer.h"
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
@@ -55,13 +55,6 @@ static const char *const earlier_versions[] = {MCP_EARLIER, "2025-06-18", "2025-
                                                "2024-11-05", NULL};
 
 static void proceed(struct mcp_client *client);
-
-static void arm(struct event *timer, int64_t ms)
-{
-    struct timeval delay = clock_timeval(ms);
-
-    evtimer_add(timer, &delay);
-}
 
 static bool is_current(const char *version)
 {
@@ -139,7 +132,7 @@ static void enter(struct mcp_client *client, enum phase phase)
     evtimer_del(client->silence);
     evtimer_del(client->deadline);
     if (phase == CONNECTING || phase == CHECKING)
-        arm(client->deadline, client->patience_ms);
+        timer_start(client->deadline, client->patience_ms);
 }
 
 /* A request that waited for this handshake, so not one that a callback has made since. */
@@ -289,7 +282,7 @@ static void proceed(struct mcp_client *client)
             client->handshakes++;
             client->speaks_current = false;
             if (client->transport == &mcp_stdio_transport)
-                arm(client->silence, SILENCE_MS);
+                timer_start(client->silence, SILENCE_MS);
             client->discovery =
                 ask_own(client, "server/discover", (struct json){0}, MCP_CURRENT, on_discovered);
         }
@@ -357,7 +350,7 @@ struct mcp_request *mcp_request_start(struct mcp_client *client, const struct mc
                                     .done = done,
                                     .arg = arg};
     buf_add(&request->params, ask->params.text, ask->params.len);
-    arm(request->deadline, ask->timeout_ms);
+    timer_start(request->deadline, ask->timeout_ms);
     TAILQ_INSERT_TAIL(&client->requests, request, entry);
     proceed(client);
     return request;

@@ -1,6 +1,7 @@
 #include "server/tools/mcp/server.h"
 
 #include "base/clock.h"
+#include "base/io/timer.h"
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/log.h"
@@ -146,9 +147,7 @@ static void offer_all(struct mcp_server *server, struct tools *tools);
 
 static void retry_later(struct mcp_server *server)
 {
-    struct timeval delay = clock_timeval(server->retry_ms);
-
-    evtimer_add(server->retry, &delay);
+    timer_start(server->retry, server->retry_ms);
     server->retry_ms =
         server->retry_ms < LONGEST_RETRY_MS / 2 ? 2 * server->retry_ms : LONGEST_RETRY_MS;
 }

@@ -1,7 +1,7 @@
 /* An MCP server that is a child process, with one message a line each way. */
 #include "server/tools/mcp/link.h"
 
-#include "base/clock.h"
+#include "base/io/timer.h"
 #include "base/json/fields.h"
 #include "base/mem.h"
 #include "server/tools/mcp/child.h"
@@ -48,13 +48,12 @@ struct link {
 static void reap(evutil_socket_t fd, short what, void *arg)
 {
     struct link *link = arg;
-    struct timeval later = clock_timeval(REAP_MS);
 
     for (size_t i = link->ending_count; i-- > 0;)
         if (!link->ending[i] || waitpid(link->ending[i], NULL, WNOHANG) != 0)
             link->ending[i] = link->ending[--link->ending_count];
     if (link->ending_count)
-        evtimer_add(link->reaper, &later);
+        timer_start(link->reaper, REAP_MS);
 }
 
 static void let_go(struct link *link)

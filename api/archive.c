@@ -93,8 +93,7 @@ int imports_create(struct request *request, void *context, struct error *err)
                                        digest ? NULL : &body,
                                        digest,
                                        request->caller.project};
-    struct task *task = xalloc(sizeof(*task));
-    *task = (struct task){api, request};
+    struct task *task = xnew(struct task, api, request);
     LIST_INSERT_HEAD(&api->imports, task, link);
     task->importer = import_start(&order, on_imported, task);
     if (!request_hold(request, give_up, task))

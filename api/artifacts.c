@@ -30,10 +30,10 @@ static int find(struct db *db, void *arg, struct error *err)
 
 static int look_up(struct request *request, struct api *api, store_done *then)
 {
-    struct lookup *lookup = xalloc(sizeof(*lookup));
+    struct lookup *lookup =
+        xnew(struct lookup, api, request, xstrdup(query_get(&request->segments, "id")),
+             xstrdup(request->caller.name));
 
-    *lookup = (struct lookup){api, request, xstrdup(query_get(&request->segments, "id")),
-                              xstrdup(request->caller.name)};
     store_read(api->store, request->caller.project, find, then, lookup);
     return 0;
 }

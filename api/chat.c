@@ -288,10 +288,9 @@ static void on_translated(void *arg, const struct error *refusal)
 
 int chat_complete(struct request *request, void *api, struct error *err)
 {
-    struct chat *chat = xalloc(sizeof(*chat));
+    struct chat *chat = xnew(struct chat, api, request, .caller = request->caller,
+                             .created = clock_unix_ms() / 1000);
 
-    *chat =
-        (struct chat){api, request, .caller = request->caller, .created = clock_unix_ms() / 1000};
     request_read_body(request, translate, on_translated, chat);
     return 0;
 }

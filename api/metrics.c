@@ -72,9 +72,8 @@ static void on_figures(void *arg, const struct error *err)
 int metrics_show(struct request *request, void *context, struct error *err)
 {
     const struct api *api = context;
-    struct scrape *scrape = xalloc(sizeof(*scrape));
+    struct scrape *scrape = xnew(struct scrape, .request = request);
 
-    scrape->request = request;
     store_read(api->store, request->caller.project, read_figures, on_figures, scrape);
     return 0;
 }

@@ -28,12 +28,8 @@ struct run_reply *run_reply_new(struct api *api, struct request *request, int st
 
     if (query_seconds(&request->query, "wait", MAX_WAIT_SECONDS, &wait, err) < 0)
         return NULL;
-    struct run_reply *reply = xalloc(sizeof(*reply));
-    *reply = (struct run_reply){.api = api,
-                                .request = request,
-                                .status = status,
-                                .deadline_ms = clock_monotonic_ms() + (int64_t)(wait * 1000)};
-    return reply;
+    return xnew(struct run_reply, .api = api, .request = request, .status = status,
+                .deadline_ms = clock_monotonic_ms() + (int64_t)(wait * 1000));
 }
 
 static void send_run(void *arg, struct buf *run, const struct error *err)
@@ -119,9 +115,8 @@ static void send_view(void *arg, const struct error *err)
 static struct view_job *view_job_new(struct api *api, struct request *request, view_function *view,
                                      const struct view_query *query, int status)
 {
-    struct view_job *job = xalloc(sizeof(*job));
+    struct view_job *job = xnew(struct view_job, request, view, *query, status);
 
-    *job = (struct view_job){request, view, *query, status};
     buf_add(&job->body, query->body.text, query->body.len);
     job->query.body = json_of(&job->body);
     job->query.author = request->caller.name;

@@ -73,10 +73,9 @@ struct run_wait *run_wait_start(struct api *api, const char *project, const char
                                 view_function *view, bool until_settled, run_wait_done *done,
                                 void *arg)
 {
-    struct run_wait *wait = xalloc(sizeof(*wait));
+    struct run_wait *wait = xnew(struct run_wait, api->store, xstrdup(project), xstrdup(run), view,
+                                 .done = done, .arg = arg);
 
-    *wait = (struct run_wait){api->store, xstrdup(project), xstrdup(run),
-                              view,       .done = done,     .arg = arg};
     /* Before the first read, so that any commit that it misses is announced. */
     if (until_settled)
         wait->watch = runner_watch(api->runner, run, on_commit, wait);

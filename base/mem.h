@@ -19,6 +19,10 @@ char *xstrdup(const char *text) __attribute__((returns_nonnull));
 char *xmemdup(const void *bytes, size_t size) __attribute__((returns_nonnull));
 char *xprintf(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
 
+/* An allocated `type` with these initializers. */
+#define xnew(type, ...) \
+    ((type *)__builtin_memcpy(xalloc(sizeof(type)), &(type){__VA_ARGS__}, sizeof(type)))
+
 /* Appends a zeroed item to an array that only this macro grows, and yields its address. */
 #define array_push(items, count)                                                   \
     ((items) = array_grow((items), (size_t)(count), sizeof(__typeof__(*(items)))), \

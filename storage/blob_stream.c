@@ -28,9 +28,9 @@ struct blob_reader {
 
 struct blob_writer *blob_writer_new(struct blobs *blobs, const char *project)
 {
-    struct blob_writer *writer = xalloc(sizeof(*writer));
+    struct blob_writer *writer =
+        xnew(struct blob_writer, .pool = blobs_pool(blobs), .draft = blob_draft_new(blobs));
 
-    *writer = (struct blob_writer){.pool = blobs_pool(blobs), .draft = blob_draft_new(blobs)};
     snprintf(writer->project, NAME_SIZE, "%s", project ? project : "");
     return writer;
 }
@@ -107,10 +107,9 @@ void blob_writer_free(struct blob_writer *writer)
 struct blob_reader *blob_reader_new(struct blobs *blobs, const char *project,
                                     const struct blob *blob)
 {
-    struct blob_reader *reader = xalloc(sizeof(*reader));
+    struct blob_reader *reader =
+        xnew(struct blob_reader, .pool = blobs_pool(blobs), .source = blob_source_new(blobs, blob));
 
-    reader->pool = blobs_pool(blobs);
-    reader->source = blob_source_new(blobs, blob);
     snprintf(reader->project, NAME_SIZE, "%s", project ? project : "");
     return reader;
 }

@@ -107,10 +107,7 @@ static char *blob_path(const struct blobs *blobs, const char *digest)
 
 struct blob_draft *blob_draft_new(const struct blobs *blobs)
 {
-    struct blob_draft *draft = xalloc(sizeof(*draft));
-
-    *draft = (struct blob_draft){.blobs = blobs, .fd = -1, .hash = sha256_new()};
-    return draft;
+    return xnew(struct blob_draft, .blobs = blobs, .fd = -1, .hash = sha256_new());
 }
 
 static int create_file(struct blob_draft *draft, struct error *err)
@@ -184,10 +181,7 @@ void blob_draft_free(struct blob_draft *draft)
 
 struct blob_source *blob_source_new(const struct blobs *blobs, const struct blob *blob)
 {
-    struct blob_source *source = xalloc(sizeof(*source));
-
-    *source = (struct blob_source){.blobs = blobs, .blob = *blob, .fd = -1, .hash = sha256_new()};
-    return source;
+    return xnew(struct blob_source, .blobs = blobs, .blob = *blob, .fd = -1, .hash = sha256_new());
 }
 
 static int damaged(const struct blob_source *source, const char *problem, struct error *err)

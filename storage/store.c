@@ -122,10 +122,7 @@ static void complete_group(void *arg, const struct error *err)
 
 static struct job *job_new(struct store *store, store_job *run, store_done *done, void *arg)
 {
-    struct job *job = xalloc(sizeof(*job));
-
-    *job = (struct job){.store = store, .run = run, .done = done, .arg = arg};
-    return job;
+    return xnew(struct job, .store = store, .run = run, .done = done, .arg = arg);
 }
 
 void store_write(struct store *store, store_job *job, store_done *done, void *arg)
@@ -300,10 +297,9 @@ static int start(struct store *store, struct event_base *base, struct error *err
 
 struct store *store_open(struct event_base *base, const char *directory, struct error *err)
 {
-    struct store *store = xalloc(sizeof(*store));
+    struct store *store = xnew(struct store, .directory = xstrdup(directory), .lock_fd = -1,
+                               .mutex = PTHREAD_MUTEX_INITIALIZER);
 
-    *store = (struct store){
-        .directory = xstrdup(directory), .lock_fd = -1, .mutex = PTHREAD_MUTEX_INITIALIZER};
     if (start(store, base, err) == 0)
         return store;
     store_close(store);

@@ -270,9 +270,8 @@ static void on_fetched(void *arg, const struct error *err)
 
 static int fetch_with(store_job *read, struct request *request, const struct web *web)
 {
-    struct fetch *fetch = xalloc(sizeof(*fetch));
+    struct fetch *fetch = xnew(struct fetch, .page = page_new(web, request));
 
-    fetch->page = page_new(web, request);
     store_read(web->store, request->caller.project, read, on_fetched, fetch);
     return 0;
 }

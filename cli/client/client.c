@@ -204,10 +204,8 @@ static int connect_client(struct client *client, struct error *err)
 
 struct client *client_open(const struct args *args, enum client_need need, struct error *err)
 {
-    struct client *client = xalloc(sizeof(*client));
+    struct client *client = xnew(struct client, .args = args, .need = need);
 
-    client->args = args;
-    client->need = need;
     if (connect_client(client, err) < 0)
         client_release(&client);
     return client;

@@ -26,10 +26,7 @@ struct run_export {
 
 struct run_export *export_new(struct blobs *blobs, const char *run)
 {
-    struct run_export *export = xalloc(sizeof(*export));
-
-    *export = (struct run_export){.blobs = blobs, .run = xstrdup(run)};
-    return export;
+    return xnew(struct run_export, .blobs = blobs, .run = xstrdup(run));
 }
 
 void export_free(void *arg)

@@ -31,10 +31,7 @@ struct export_reader {
 
 struct export_reader *export_reader_new(const struct blobs *blobs)
 {
-    struct export_reader *reader = xalloc(sizeof(*reader));
-
-    *reader = (struct export_reader){.blobs = blobs, .line_number = 1};
-    return reader;
+    return xnew(struct export_reader, .blobs = blobs, .line_number = 1);
 }
 
 void export_reader_free(struct export_reader *reader)

@@ -106,9 +106,9 @@ static void on_family_found(void *arg, const struct error *err)
 static void start_deletion(struct retention *retention, const char *run, struct removal removal,
                            retention_done *done, void *arg)
 {
-    struct deletion *deletion = xalloc(sizeof(*deletion));
+    struct deletion *deletion =
+        xnew(struct deletion, retention, .removal = removal, .done = done, .arg = arg);
 
-    *deletion = (struct deletion){retention, .removal = removal, .done = done, .arg = arg};
     snprintf(run ? deletion->run : deletion->family, ID_SIZE, "%s", run ? run : removal.family);
     deletion->removal.family = deletion->family;
     store_lookup(retention->parts.store, NULL, find_family, on_family_found, deletion);

@@ -210,10 +210,7 @@ int verify_journal(struct db *db, const char *run, const char *public_key,
 
 struct verifier *verifier_new(struct blobs *blobs, const char *run, const char *public_key)
 {
-    struct verifier *verifier = xalloc(sizeof(*verifier));
-
-    *verifier = (struct verifier){blobs, xstrdup(run), xstrdup(public_key)};
-    return verifier;
+    return xnew(struct verifier, blobs, xstrdup(run), xstrdup(public_key));
 }
 
 void verifier_free(void *arg)

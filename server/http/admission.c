@@ -49,10 +49,7 @@ static const struct collection {
 
 struct admission *admission_new(const struct auth *auth)
 {
-    struct admission *admission = xalloc(sizeof(*admission));
-
-    admission->auth = auth;
-    return admission;
+    return xnew(struct admission, .auth = auth);
 }
 
 void admission_free(struct admission *admission)

@@ -408,9 +408,8 @@ static void on_review(evutil_socket_t fd, short what, void *arg)
 
 struct bufferevent *connections_accept(struct connections *set, struct event_base *base)
 {
-    struct connection *connection = xalloc(sizeof(*connection));
+    struct connection *connection = xnew(struct connection, .set = set);
 
-    connection->set = set;
     connection->stream = set->options->tls
                              ? tls_accept(set->options->tls, base)
                              : bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);

@@ -141,10 +141,10 @@ static void read_on(void *arg)
 static void begin(struct request *request, struct store *store, const struct download *download,
                   int64_t size)
 {
-    struct sender *sender = xalloc(sizeof(*sender));
+    struct sender *sender =
+        xnew(struct sender, request, *download,
+             download->name ? disposition_of(download->name) : NULL, size, store);
 
-    *sender = (struct sender){request, *download,
-                              download->name ? disposition_of(download->name) : NULL, size, store};
     read_on(sender);
 }
 

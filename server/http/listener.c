@@ -106,8 +106,7 @@ struct listener *listener_new(struct event_base *base, int fd,
         close(fd);
         return NULL;
     }
-    struct listener *listener = xalloc(sizeof(*listener));
-    listener->options = *options;
+    struct listener *listener = xnew(struct listener, .options = *options);
     listener->connections = (struct connections){
         .options = &listener->options, .changed = on_connections_changed, .arg = listener};
     listener->pause = evtimer_new(base, on_pause_over, listener);

@@ -36,9 +36,8 @@ static const char *method_of(struct evhttp_request *raw)
 
 struct request *request_new(struct connections *set, struct evhttp_request *raw)
 {
-    struct request *request = xalloc(sizeof(*request));
+    struct request *request = xnew(struct request, .raw = raw);
 
-    request->raw = raw;
     connection_begin(set, raw, &request->connection);
     request->method = method_of(raw);
     request->started_ms = clock_monotonic_ms();

@@ -57,8 +57,7 @@ static int add_model(struct models *models, const char *name, struct json config
 
     if (map_get(&models->by_name, name))
         return error_field(err, "duplicate_field", path, NULL, "appears twice");
-    struct model *model = xalloc(sizeof(*model));
-    model->name = xstrdup(name);
+    struct model *model = xnew(struct model, .name = xstrdup(name));
     *array_push(models->all, models->count) = model;
     map_put(&models->by_name, name, model);
     if (fields_check(config, path,

@@ -114,10 +114,9 @@ struct notices *notices_new(struct webhooks *webhooks, const char *project,
         return NULL;
     struct json own = json_get(record->created, "webhook");
     scoped_free char *type = xprintf("run.%s", run_status_names[record->status]);
-    struct notices *notices = xalloc(sizeof(*notices));
+    struct notices *notices = xnew(struct notices, .webhooks = webhooks, .at = at,
+                                   .url = json_strdup(json_get(own, "url")));
 
-    *notices =
-        (struct notices){.webhooks = webhooks, .at = at, .url = json_strdup(json_get(own, "url"))};
     memcpy(notices->run, record->id, ID_SIZE);
     snprintf(notices->project, NAME_SIZE, "%s", project);
     write_body(&notices->body, record, project, type, at);

@@ -177,9 +177,8 @@ static int configure(struct project *project, struct json settings, const struct
 static int add(struct projects *projects, const char *name, struct json settings,
                const struct catalog *whole, struct error *err)
 {
-    struct project *project = xalloc(sizeof(*project));
+    struct project *project = xnew(struct project, projects->all, *whole);
 
-    *project = (struct project){projects->all, *whole};
     projects->all = project;
     snprintf(project->catalog.project, NAME_SIZE, "%s", name);
     if (*name)

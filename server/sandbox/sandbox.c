@@ -304,10 +304,8 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
 
 struct sandbox *sandbox_new(struct sandbox_pool *pool, const struct sandbox_spec *spec)
 {
-    struct sandbox *sandbox = xalloc(sizeof(*sandbox));
+    struct sandbox *sandbox = xnew(struct sandbox, .pool = pool, .spec = *spec);
 
-    sandbox->pool = pool;
-    sandbox->spec = *spec;
     sandbox->turn = evtimer_new(pool->base, on_turn, sandbox);
     sandbox->timer = evtimer_new(pool->base, on_timer, sandbox);
     return sandbox;

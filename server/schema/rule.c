@@ -52,9 +52,8 @@ static int expected(const struct site *site, const char *what)
 
 static struct rule *new_rule(struct rules *rules)
 {
-    struct rule *rule = xalloc(sizeof(*rule));
+    struct rule *rule = xnew(struct rule, .types = TYPE_ANY);
 
-    rule->types = TYPE_ANY;
     rule->length.max = rule->item_count.max = rule->property_count.max = INT64_MAX;
     *array_push(rules->all.items, rules->all.count) = rule;
     return rule;

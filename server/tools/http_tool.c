@@ -60,10 +60,8 @@ int http_tool_read_endpoint(struct endpoint *endpoint, struct json config, const
 static void *open_tool(struct http_client *client, const char *name, struct json config,
                        const char *path, struct error *err)
 {
-    struct http_tool *tool = xalloc(sizeof(*tool));
+    struct http_tool *tool = xnew(struct http_tool, .client = client, .name = xstrdup(name));
 
-    tool->client = client;
-    tool->name = xstrdup(name);
     endpoint_set_header(&tool->endpoint, "Content-Type", "application/json");
     endpoint_set_header(&tool->endpoint, "Accept", "application/json, */*;q=0.5");
     if (fields_check(config, path, FIELDS(TOOL_COMMON_FIELDS, "url", "headers"), err) < 0 ||

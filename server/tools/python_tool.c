@@ -53,8 +53,7 @@ static void *open_tool(struct http_client *client, const char *name, struct json
 
     if (read_source(config, path, &text, err) < 0)
         return NULL;
-    struct python_tool *tool = xalloc(sizeof(*tool));
-    tool->name = xstrdup(name);
+    struct python_tool *tool = xnew(struct python_tool, .name = xstrdup(name));
     json_put_buf(&tool->source, NULL, &text);
     return tool;
 }

@@ -66,9 +66,9 @@ static int read_config(struct search_tool *tool, struct json config, const char 
 static void *open_tool(struct http_client *client, const char *name, struct json config,
                        const char *path, struct error *err)
 {
-    struct search_tool *tool = xalloc(sizeof(*tool));
+    struct search_tool *tool =
+        xnew(struct search_tool, {client, xstrdup(name)}, .max_results = DEFAULT_RESULTS);
 
-    *tool = (struct search_tool){{client, xstrdup(name)}, .max_results = DEFAULT_RESULTS};
     if (read_config(tool, config, path, err) == 0)
         return tool;
     close_tool(tool);

@@ -110,10 +110,9 @@ int tools_check_settings(struct json config, const char *path, struct error *err
 static void keep(struct tools *tools, const struct tool_offer *offer)
 {
     double seconds = json_double(json_get(offer->config, "timeout_seconds"), offer->seconds);
-    struct tool *tool = xalloc(sizeof(*tool));
+    struct tool *tool = xnew(struct tool, xstrdup(offer->name), offer->config, offer->kind,
+                             offer->state, (int64_t)(seconds * 1000));
 
-    *tool = (struct tool){xstrdup(offer->name), offer->config, offer->kind, offer->state,
-                          (int64_t)(seconds * 1000)};
     *array_push(tools->all, tools->count) = tool;
     map_put(&tools->by_name, offer->name, tool);
 }
@@ -255,8 +254,7 @@ struct tools *tools_new(struct http_client *client, struct json config, struct e
                     json_type_name(json_type(config)));
         return NULL;
     }
-    struct tools *tools = xalloc(sizeof(*tools));
-    tools->client = client;
+    struct tools *tools = xnew(struct tools, .client = client);
     json_each_member (key, item, config) {
         scoped_free char *name = json_strdup(key);
         if (add_tool(tools, name, item, err) < 0) {

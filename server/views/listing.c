@@ -30,8 +30,7 @@ struct listing *listing_new(enum listing_kind kind, const struct view_query *que
 
     if (page_read_number(query->cursor, &after, err) < 0)
         return NULL;
-    struct listing *listing = xalloc(sizeof(*listing));
-    *listing = (struct listing){kind, xstrdup(query->run), .number = after};
+    struct listing *listing = xnew(struct listing, kind, xstrdup(query->run), .number = after);
     listing->page =
         page_begin(&listing->out.text, query, kind == LIST_EVENTS ? DEFAULT_EVENTS : INT_MAX);
     page_reached(&listing->page, after);
@@ -40,11 +39,8 @@ struct listing *listing_new(enum listing_kind kind, const struct view_query *que
 
 struct listing *listing_of_step(const char *run, int number)
 {
-    struct listing *listing = xalloc(sizeof(*listing));
-
-    *listing = (struct listing){LIST_STEPS, xstrdup(run), .started = true, .number = number - 1,
-                                .count = number};
-    return listing;
+    return xnew(struct listing, LIST_STEPS, xstrdup(run), .started = true, .number = number - 1,
+                .count = number);
 }
 
 void listing_free(void *arg)

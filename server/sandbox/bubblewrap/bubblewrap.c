@@ -148,13 +148,9 @@ static void *worker_start(void *state, const struct sandbox_spec *spec,
                           const struct worker_handlers *handlers, void *arg)
 {
     struct bubblewrap *backend = state;
-    struct worker *worker = xalloc(sizeof(*worker));
+    struct worker *worker = xnew(struct worker, .backend = backend, .spec = *spec,
+                                 .number = ++backend->started, .handlers = handlers, .arg = arg);
 
-    worker->backend = backend;
-    worker->spec = *spec;
-    worker->number = ++backend->started;
-    worker->handlers = handlers;
-    worker->arg = arg;
     worker->jail = NO_JAIL;
     offload_run(backend->launcher, NULL, launch, on_launched, worker);
     return worker;
@@ -213,9 +209,8 @@ static void backend_close(void *state)
 static void *backend_open(struct event_base *base, struct json config, const char *instance,
                           struct error *err)
 {
-    struct bubblewrap *backend = xalloc(sizeof(*backend));
+    struct bubblewrap *backend = xnew(struct bubblewrap, .base = base);
 
-    backend->base = base;
     backend->guard = NO_GUARD;
     if (host_inspect(&backend->host, config, instance, err) == 0 &&
         guard_start(&backend->guard, err) == 0)

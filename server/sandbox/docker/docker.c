@@ -292,13 +292,9 @@ static void *worker_start(void *state, const struct sandbox_spec *spec,
 {
     struct docker *backend = state;
     const char *socket = backend->daemon.socket;
-    struct worker *worker = xalloc(sizeof(*worker));
+    struct worker *worker = xnew(struct worker, .backend = backend, .spec = *spec,
+                                 .handlers = handlers, .arg = arg, .fd = -1);
 
-    worker->backend = backend;
-    worker->spec = *spec;
-    worker->handlers = handlers;
-    worker->arg = arg;
-    worker->fd = -1;
     worker->examination = evtimer_new(backend->base, on_examined, worker);
     id_new("reprise", worker->name);
     worker->events = (struct docker_stream){socket, on_event, on_events_ended, worker};
@@ -345,10 +341,8 @@ static void backend_close(void *state)
 static void *backend_open(struct event_base *base, struct json config, const char *instance,
                           struct error *err)
 {
-    struct docker *backend = xalloc(sizeof(*backend));
+    struct docker *backend = xnew(struct docker, .base = base, .http = http_client_new(base));
 
-    backend->base = base;
-    backend->http = http_client_new(base);
     if (daemon_inspect(&backend->daemon, config, instance, err) == 0 &&
         image_ensure(&backend->daemon, NULL, err) == 0)
         backend->builder = offload_new(base, 1, err);

@@ -91,8 +91,7 @@ struct tar *tar_open(const char *dockerfile, const char *packages, struct error 
                   dlerror());
         return NULL;
     }
-    struct tar *tar = xalloc(sizeof(*tar));
-    *tar = (struct tar){library, packages};
+    struct tar *tar = xnew(struct tar, library, packages);
     tar->disk = ARCHIVE(read_disk_new)();
     tar->writer = ARCHIVE(write_new)();
     tar->entry = ARCHIVE(entry_new)();

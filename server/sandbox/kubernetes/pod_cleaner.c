@@ -93,10 +93,9 @@ void pod_cleaner_keep(struct pod_cleaner *cleaner, const char *name)
 
 static void delete_pod(struct pod_cleaner *cleaner, const char *name, const char *query)
 {
-    struct deletion *deletion = xalloc(sizeof(*deletion));
+    struct deletion *deletion =
+        xnew(struct deletion, .cleaner = cleaner, .path = xprintf("/%s%s", name, query));
 
-    deletion->cleaner = cleaner;
-    deletion->path = xprintf("/%s%s", name, query);
     TAILQ_INSERT_TAIL(&cleaner->waiting, deletion, link);
     delete_more(cleaner);
 }
@@ -173,9 +172,8 @@ static void on_sweep(evutil_socket_t fd, short what, void *arg)
 
 struct pod_cleaner *pod_cleaner_new(struct kube_api *api)
 {
-    struct pod_cleaner *cleaner = xalloc(sizeof(*cleaner));
+    struct pod_cleaner *cleaner = xnew(struct pod_cleaner, .api = api);
 
-    cleaner->api = api;
     TAILQ_INIT(&cleaner->waiting);
     TAILQ_INIT(&cleaner->under_way);
     cleaner->sweep = event_new(api->base, -1, EV_PERSIST, on_sweep, cleaner);

@@ -383,9 +383,10 @@ struct mcp_client *mcp_client_new(struct event_base *base, struct http_client *h
                                   struct json config, const char *path, int64_t patience_ms,
                                   struct error *err)
 {
-    struct mcp_client *client = xalloc(sizeof(*client));
+    struct mcp_client *client =
+        xnew(struct mcp_client, .transport = json_get(config, "url").text ? &mcp_http_transport
+                                                                          : &mcp_stdio_transport);
 
-    client->transport = json_get(config, "url").text ? &mcp_http_transport : &mcp_stdio_transport;
     client->link = client->transport->open(&(struct mcp_link_parts){base, http, on_lost, client},
                                            config, path, err);
     if (!client->link) {

@@ -282,9 +282,8 @@ static void close_link(void *state)
 static void *open_link(const struct mcp_link_parts *parts, struct json config, const char *path,
                        struct error *err)
 {
-    struct link *link = xalloc(sizeof(*link));
+    struct link *link = xnew(struct link, .parts = *parts);
 
-    link->parts = *parts;
     if (fields_check(config, path, FIELDS(MCP_COMMON_FIELDS, "url", "headers"), err) < 0 ||
         http_tool_read_endpoint(&link->endpoint, config, path, err) < 0) {
         close_link(link);

@@ -224,8 +224,7 @@ static void *send_message(void *state, const struct mcp_message *message, mcp_re
             write_line(link, message->body);
         return NULL;
     }
-    struct exchange *exchange = xalloc(sizeof(*exchange));
-    *exchange = (struct exchange){.done = done, .arg = arg};
+    struct exchange *exchange = xnew(struct exchange, .done = done, .arg = arg);
     exchange->at_once = evtimer_new(link->parts.base, on_at_once, exchange);
     LIST_INSERT_HEAD(&link->exchanges, exchange, entry);
     if (ensure_running(link, &exchange->error) == 0) {
@@ -322,9 +321,8 @@ static int read_environment(struct link *link, struct json config, const char *p
 static void *open_link(const struct mcp_link_parts *parts, struct json config, const char *path,
                        struct error *err)
 {
-    struct link *link = xalloc(sizeof(*link));
+    struct link *link = xnew(struct link, .parts = *parts);
 
-    link->parts = *parts;
     link->reaper = evtimer_new(parts->base, reap, link);
     if (fields_check(config, path, FIELDS(MCP_COMMON_FIELDS, "command", "args", "env"), err) < 0 ||
         read_command(link, config, path, err) < 0 ||

@@ -1,4 +1,5 @@
-#include "api/agents.h"
+/* The routes of stored agents. */
+#include "api/handlers.h"
 
 #include "api/reply.h"
 #include "server/views/agents.h"

@@ -1,4 +1,5 @@
-#include "api/archive.h"
+/* Verifying, exporting and importing runs. */
+#include "api/handlers.h"
 
 #include "api/reply.h"
 #include "server/archive/export.h"

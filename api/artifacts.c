@@ -1,4 +1,5 @@
-#include "api/artifacts.h"
+/* The routes of one artifact. */
+#include "api/handlers.h"
 
 #include "base/json/fields.h"
 #include "server/http/download.h"

@@ -2,7 +2,6 @@
 
 #include "api/reply.h"
 #include "base/json/write.h"
-#include "base/mem.h"
 #include "server/views/agents.h"
 
 static void put_model(struct buf *out, const char *id, struct json stored)

@@ -1,4 +1,5 @@
-#include "api/keys.h"
+/* The routes of docs/access.md. */
+#include "api/handlers.h"
 
 #include "api/reply.h"
 #include "base/clock.h"

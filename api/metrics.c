@@ -1,4 +1,5 @@
-#include "api/metrics.h"
+/* GET /metrics; see docs/telemetry.md. */
+#include "api/handlers.h"
 
 #include "base/file.h"
 #include "base/log.h"

@@ -1,6 +1,6 @@
-#include "api/operations.h"
+/* The routes of docs/operations.md. */
+#include "api/handlers.h"
 
-#include "api/api.h"
 #include "base/json/write.h"
 #include "server/archive/retention.h"
 #include "server/sandbox/sandbox.h"

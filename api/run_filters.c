@@ -1,4 +1,5 @@
-#include "api/run_filters.h"
+/* GET /v1/runs. */
+#include "api/handlers.h"
 
 #include "api/reply.h"
 #include "base/clock.h"

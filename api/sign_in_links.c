@@ -1,4 +1,5 @@
-#include "api/sign_in_links.h"
+/* One-time links that sign a browser in under the caller's key. */
+#include "api/handlers.h"
 
 #include "base/clock.h"
 #include "base/json/fields.h"

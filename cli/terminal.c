@@ -1,10 +1,9 @@
 #include "cli/terminal.h"
 
 #include "base/json/write.h"
-#include "base/mem.h"
-#include "base/text.h"
 
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 
 void say(FILE *out, const char *format, ...)

@@ -1,6 +1,5 @@
 #include "web/html.h"
 
-#include "base/mem.h"
 #include "base/text.h"
 #include "server/journal/outline.h"
 

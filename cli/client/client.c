@@ -9,7 +9,6 @@
 #include "server/config.h"
 #include "storage/store.h"
 
-#include <errno.h>
 #include <event2/event.h>
 #include <ftw.h>
 #include <stdarg.h>

@@ -3,7 +3,6 @@
 #include "base/file.h"
 #include "base/id.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>

@@ -8,7 +8,6 @@
 #include "server/runtimes.h"
 #include "server/sandbox/recipe.h"
 
-#include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>

@@ -1,6 +1,5 @@
 #include "server/agent/reply.h"
 
-#include "base/mem.h"
 #include "server/agent/block.h"
 #include "server/agent/markup.h"
 

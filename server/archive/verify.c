@@ -3,7 +3,6 @@
 #include "base/json/write.h"
 #include "server/journal/seal.h"
 #include "server/views/render.h"
-#include "storage/tables/journal.h"
 #include "storage/tables/outlines.h"
 #include "storage/tables/runs.h"
 #include "storage/tables/steps.h"

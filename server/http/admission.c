@@ -7,7 +7,6 @@
 #include "server/http/router.h"
 #include "server/request/projects.h"
 #include "storage/artifacts.h"
-#include "storage/store.h"
 #include "storage/tables/runs.h"
 
 #include <inttypes.h>

@@ -5,7 +5,6 @@
 #include "server/http/sessions.h"
 #include "server/request/projects.h"
 #include "storage/store.h"
-#include "storage/tables/keys.h"
 
 #include <openssl/crypto.h>
 #include <stdio.h>

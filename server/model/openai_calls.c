@@ -2,7 +2,6 @@
 
 #include "base/json/fields.h"
 #include "base/json/write.h"
-#include "base/mem.h"
 
 #include <string.h>
 

@@ -8,7 +8,6 @@
 #include "server/sandbox/docker/api.h"
 #include "server/sandbox/seccomp_filter.h"
 
-#include <stdio.h>
 #include <string.h>
 #include <sys/un.h>
 #include <unistd.h>

@@ -9,7 +9,6 @@
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <event2/event.h>
-#include <stdio.h>
 #include <sys/param.h>
 
 /* The init process reports at least this often, since a node that dies closes no connection. */

@@ -1,6 +1,0 @@
-/* GET /v1/runs. */
-#pragma once
-
-#include "api/api.h"
-
-route_handler runs_index;

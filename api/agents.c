@@ -6,18 +6,12 @@
 
 static struct view_query query_of(struct request *request)
 {
-    return (struct view_query){.run = query_get(&request->segments, "name"),
-                               .cursor = query_get(&request->query, "cursor")};
+    return (struct view_query){.run = query_get(&request->segments, "name")};
 }
 
 int agents_index(struct request *request, void *api, struct error *err)
 {
-    struct view_query query = query_of(request);
-
-    if (view_read_limit(request, &query, err) < 0)
-        return -1;
-    view_reply(api, request, view_agents, &query);
-    return 0;
+    return list_reply(api, request, view_agents, err);
 }
 
 int agents_show(struct request *request, void *api, struct error *err)

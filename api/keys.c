@@ -170,10 +170,5 @@ static int view_keys(struct db *db, const struct view_query *query, struct buf *
 
 int keys_index(struct request *request, void *api, struct error *err)
 {
-    struct view_query query = {.cursor = query_get(&request->query, "cursor")};
-
-    if (view_read_limit(request, &query, err) < 0)
-        return -1;
-    view_reply(api, request, view_keys, &query);
-    return 0;
+    return list_reply(api, request, view_keys, err);
 }

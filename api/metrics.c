@@ -25,9 +25,8 @@ struct scrape {
 static int64_t resident_bytes(void)
 {
     scoped_buf struct buf text = {0};
-    struct error ignored;
 
-    file_read("/proc/self/statm", KIB, &text, &ignored);
+    file_read("/proc/self/statm", KIB, &text, IGNORE_ERROR);
     const char *second = strchr(buf_str(&text), ' ');
     return second ? strtol(second, NULL, 10) * sysconf(_SC_PAGESIZE) : 0;
 }

@@ -137,6 +137,18 @@ void view_reply(struct api *api, struct request *request, view_function *view,
                view_job_new(api, request, view, query, 200));
 }
 
+int list_reply(struct api *api, struct request *request, view_function *view, struct error *err)
+{
+    struct view_query query = {.run = query_get(&request->segments, "id"),
+                               .search = query_get(&request->query, "search"),
+                               .cursor = query_get(&request->query, "cursor")};
+
+    if (view_read_limit(request, &query, err) < 0)
+        return -1;
+    view_reply(api, request, view, &query);
+    return 0;
+}
+
 void change_reply(struct api *api, struct request *request, view_function *change,
                   const struct view_query *query, int status)
 {

@@ -16,6 +16,8 @@ runner_done run_reply_start;
 
 /* Reads the request's ?limit, the size of a page, into `query`. */
 int view_read_limit(const struct request *request, struct view_query *query, struct error *err);
+/* Answers with the page that ?limit, ?cursor and ?search ask for, as view_reply() does. */
+int list_reply(struct api *api, struct request *request, view_function *view, struct error *err);
 
 /* Takes the request, and answers with a view that is read off the loop. The body of `query` is
  * copied; its strings must last as long as the request. Its author, project and catalog are

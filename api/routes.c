@@ -98,18 +98,6 @@ static int make_or_plan(struct request *request, struct api *api, runner_action 
     return 0;
 }
 
-static int list(struct request *request, struct api *api, view_function *view, struct error *err)
-{
-    struct view_query query = {.run = run_of(request),
-                               .search = query_get(&request->query, "search"),
-                               .cursor = query_get(&request->query, "cursor")};
-
-    if (view_read_limit(request, &query, err) < 0)
-        return -1;
-    view_reply(api, request, view, &query);
-    return 0;
-}
-
 static int list_in_pieces(struct request *request, struct api *api, enum listing_kind kind,
                           struct error *err)
 {
@@ -160,7 +148,7 @@ static int runs_events(struct request *request, void *api, struct error *err)
 
 static int runs_artifacts(struct request *request, void *api, struct error *err)
 {
-    return list(request, api, view_artifacts, err);
+    return list_reply(api, request, view_artifacts, err);
 }
 
 static int runs_cancel(struct request *request, void *api, struct error *err)
@@ -190,7 +178,7 @@ static int runs_decide(struct request *request, void *api, struct error *err)
 
 static int findings_index(struct request *request, void *api, struct error *err)
 {
-    return list(request, api, view_findings, err);
+    return list_reply(api, request, view_findings, err);
 }
 
 static int findings_create(struct request *request, void *api, struct error *err)

@@ -27,6 +27,9 @@ struct error {
     char message[1024];
 };
 
+/* In place of an error that nobody will read. */
+#define IGNORE_ERROR (&(struct error){0})
+
 /* Returns -1. The arguments may point into `err`, to wrap its message. */
 int error_set(struct error *err, enum error_kind kind, const char *code, const char *format, ...)
     __attribute__((format(printf, 4, 5)));

@@ -39,10 +39,9 @@ static bool is_stored(const struct blobs *blobs, const struct blob *blob)
 {
     struct blob_source *source = blob_source_new(blobs, blob);
     scoped_buf struct buf piece = {0};
-    struct error ignored;
     int status;
 
-    while ((status = blob_source_read(source, &piece, &ignored)) > 0)
+    while ((status = blob_source_read(source, &piece, IGNORE_ERROR)) > 0)
         buf_truncate(&piece, 0);
     blob_source_free(source);
     return status == 0;

@@ -58,10 +58,8 @@ struct store {
 
 static void roll_back(struct db *db)
 {
-    struct error ignored;
-
     if (db_in_transaction(db))
-        db_run(db, &ignored, "ROLLBACK", "");
+        db_run(db, IGNORE_ERROR, "ROLLBACK", "");
 }
 
 /* Fails only if the whole transaction is lost; a job's own failure is undone alone. */

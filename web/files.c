@@ -39,12 +39,11 @@ static const char *image_type(const struct buf *start)
 static const char *image_type_of(const struct page *page, const struct blob *blob)
 {
     scoped_buf struct buf start = {0};
-    struct error ignored;
 
     if (blob->size > MAX_IMAGE_BYTES)
         return NULL;
     struct blob_source *source = blob_source_new(page->web->blobs, blob);
-    int status = blob_source_read(source, &start, &ignored);
+    int status = blob_source_read(source, &start, IGNORE_ERROR);
     blob_source_free(source);
     return status > 0 ? image_type(&start) : NULL;
 }

@@ -72,9 +72,9 @@ void form_put_number(const struct page *page, struct buf *out, const char *name)
 {
     const char *text = form_value(page, name);
     struct json value;
-    struct error ignored;
 
-    if (json_parse(text, strlen(text), &value, &ignored) == 0 && json_type(value) == JSON_NUMBER)
+    if (json_parse(text, strlen(text), &value, IGNORE_ERROR) == 0 &&
+        json_type(value) == JSON_NUMBER)
         json_put(out, name, value);
     else
         form_put_text(page, out, name);

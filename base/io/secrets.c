@@ -134,9 +134,8 @@ char *secrets_excerpt(const struct secrets *secrets, const struct buf *words)
     scoped_buf struct buf line = {0};
     struct buf excerpt = {0};
     struct json value;
-    struct error ignored;
 
-    if (json_parse(buf_str(words), words->len, &value, &ignored) == 0)
+    if (json_parse(buf_str(words), words->len, &value, IGNORE_ERROR) == 0)
         secrets_scrub_json(secrets, value, &text);
     else
         buf_add(&text, words->data, words->len);

@@ -161,6 +161,14 @@ void json_put_members(struct buf *out, struct json object, const char *const *ex
     }
 }
 
+void json_put_except(struct buf *out, const char *key, struct json object,
+                     const char *const *except)
+{
+    json_open(out, key, '{');
+    json_put_members(out, object, except);
+    json_close(out, '}');
+}
+
 void json_splice(struct buf *out, struct json object)
 {
     struct json key = {0}, first = {0};

@@ -32,6 +32,9 @@ void json_put_key(struct buf *out, struct json key);
 void json_put_members(struct buf *out, struct json object, const char *const *except);
 /* The same for every member, in one copy: white space between them is kept. */
 void json_splice(struct buf *out, struct json object);
+/* Writes an object without the members that `except` names. */
+void json_put_except(struct buf *out, const char *key, struct json object,
+                     const char *const *except);
 
 /* Appends the value without white space between tokens, so on one line. */
 void json_minify(struct buf *out, struct json value);

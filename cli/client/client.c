@@ -103,9 +103,7 @@ static int load_key(struct client *client, struct error *err)
 
 static bool default_server_answers(struct client *client)
 {
-    struct error ignored;
-
-    return aim(client, DEFAULT_URL, &ignored) == 0 && connection_answers(client->connection);
+    return aim(client, DEFAULT_URL, IGNORE_ERROR) == 0 && connection_answers(client->connection);
 }
 
 static bool is_served(const char *directory)

@@ -35,9 +35,8 @@ char *own_server_of_another(const char *data_directory)
 {
     scoped_free char *path = turn_path(data_directory);
     scoped_buf struct buf url = {0};
-    struct error ignored;
 
-    return file_read(path, KIB, &url, &ignored) == 0 && url.len ? buf_take(&url) : NULL;
+    return file_read(path, KIB, &url, IGNORE_ERROR) == 0 && url.len ? buf_take(&url) : NULL;
 }
 
 /* In place, since the lock belongs to the file. */
@@ -170,12 +169,10 @@ const char *own_server_url(const struct own_server *server)
 
 void own_server_stop(struct own_server *server)
 {
-    struct error ignored;
-
     if (!server)
         return;
     if (server->url)
-        write_address(server, "", &ignored);
+        write_address(server, "", IGNORE_ERROR);
     if (server->pid && !reap(server)) {
         scoped_free char *log = read_log(server, LOG_TAIL);
         say(stderr, "reprise: the temporary server ended badly:\n%s\n", log);

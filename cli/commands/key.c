@@ -52,19 +52,10 @@ static void print_row(struct json key)
 
 static int list(const struct args *args, struct client *client, struct error *err)
 {
-    scoped_response struct response page = {0};
     scoped_buf struct buf keys = {0};
-    char cursor[NAME_SIZE] = "";
 
-    json_open(&keys, NULL, '[');
-    do {
-        if (client_get(client, &page, err, "/v1/keys%s%s", *cursor ? "?cursor=" : "", cursor) < 0)
-            return -1;
-        struct json data = json_get(page.json, "data");
-        json_each (key, data)
-            json_put(&keys, NULL, key);
-    } while (is_plain_name(json_copy(json_get(page.json, "next_cursor"), cursor, sizeof(cursor))));
-    json_close(&keys, ']');
+    if (client_list(client, "/v1/keys?limit=1000", INT64_MAX, &keys, err) < 0)
+        return -1;
     if (args_value(args, "json")) {
         say_json(stdout, json_of(&keys));
         return STATUS_OK;

@@ -128,11 +128,6 @@ static bool goes_on(struct sweep *sweep, const struct error *err)
     return false;
 }
 
-static void retry_later(struct sweep *sweep)
-{
-    timer_start(sweep->retry, RETRY_MS);
-}
-
 static void on_removed(void *arg, const struct error *err)
 {
     struct sweep *sweep = arg;
@@ -140,7 +135,7 @@ static void on_removed(void *arg, const struct error *err)
     if (!goes_on(sweep, err))
         return;
     if (sweep->count)
-        retry_later(sweep);
+        timer_start(sweep->retry, RETRY_MS);
     else
         next_batch(sweep);
 }
@@ -150,7 +145,7 @@ static void try_removing(evutil_socket_t fd, short what, void *arg)
     struct sweep *sweep = arg;
 
     if (runner_is_making(sweep->parts->runner, sweep->horizon))
-        retry_later(sweep);
+        timer_start(sweep->retry, RETRY_MS);
     else
         store_read(sweep->parts->store, NULL, remove_doomed, on_removed, sweep);
 }

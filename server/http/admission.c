@@ -17,14 +17,12 @@
 
 /* Holds a minute's requests when full, and fills evenly. */
 struct bucket {
-    struct bucket *next;
     double tokens;
     int64_t filled_ms;
 };
 
 struct admission {
     const struct auth *auth;
-    struct bucket *buckets;
     struct map buckets_by_project;
     LIST_HEAD(, request) admitted;
 };
@@ -55,11 +53,7 @@ void admission_free(struct admission *admission)
 {
     if (!admission)
         return;
-    for (struct bucket *bucket = admission->buckets, *next; bucket; bucket = next) {
-        next = bucket->next;
-        free(bucket);
-    }
-    map_free(&admission->buckets_by_project);
+    map_free_with_values(&admission->buckets_by_project);
     free(admission);
 }
 
@@ -75,9 +69,7 @@ int admission_charge(struct admission *admission, struct request *request, struc
     if (request->route->scope >= SCOPE_ADMIN)
         return 0;
     if (!bucket) {
-        bucket = xalloc(sizeof(*bucket));
-        *bucket = (struct bucket){admission->buckets, (double)rate, now};
-        admission->buckets = bucket;
+        bucket = xnew(struct bucket, .tokens = (double)rate, .filled_ms = now);
         map_put(&admission->buckets_by_project, project, bucket);
     }
     bucket->tokens =

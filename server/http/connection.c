@@ -391,9 +391,8 @@ static void adopt(struct connection *connection)
     evbuffer_add_cb(bufferevent_get_output(connection->stream), on_output, connection);
     bufferevent_set_timeouts(connection->stream, NULL, &stall);
     await_request(connection);
-    if (connection_is_tls(connection))
-        timer_start(connection->deadline,
-                    connection->set->options->stall_ms); /* For the handshake. */
+    if (connection_is_tls(connection)) /* For the handshake. */
+        timer_start(connection->deadline, connection->set->options->stall_ms);
 }
 
 static void on_review(evutil_socket_t fd, short what, void *arg)

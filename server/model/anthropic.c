@@ -33,9 +33,7 @@ static bool adapt(struct model *model, const char *rejected)
 
     if (!json_get(old, rejected).text || strcmp(rejected, "max_tokens") == 0)
         return false;
-    json_open(&fresh, NULL, '{');
-    json_put_members(&fresh, old, FIELDS(rejected));
-    json_close(&fresh, '}');
+    json_put_except(&fresh, NULL, old, FIELDS(rejected));
     buf_free(&model->parameters);
     model->parameters = fresh;
     return true;

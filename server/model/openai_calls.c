@@ -118,9 +118,7 @@ static void read_detail(struct json item, struct answer *answer)
     joined_add(&part->text, json_get(item, key));
     if (part->extra.len && !json_has_text(json_get(item, "signature")))
         return;
-    json_open(&members, NULL, '{');
-    json_put_members(&members, item, FIELDS(key));
-    json_close(&members, '}');
+    json_put_except(&members, NULL, item, FIELDS(key));
     answer->part_bytes += members.len;
     buf_free(&part->extra);
     part->extra = members;

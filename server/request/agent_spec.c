@@ -239,9 +239,7 @@ void agent_spec_of_sub_agent(struct buf *out, struct json parent, struct json en
     json_open(&defaults, NULL, '{');
     json_put(&defaults, "model", json_get(parent, "model"));
     json_put(&defaults, "runtime", json_get(parent, "runtime"));
-    json_open(&defaults, "policy", '{');
-    json_put_members(&defaults, json_get(parent, "policy"), FIELDS("allow_hosts"));
-    json_close(&defaults, '}');
+    json_put_except(&defaults, "policy", json_get(parent, "policy"), FIELDS("allow_hosts"));
     json_close(&defaults, '}');
     json_put_merged(&own, NULL, json_of(&defaults), entry);
     /* What is amiss with the entry's own, agent_spec_resolve() will name. */

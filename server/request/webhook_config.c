@@ -139,8 +139,7 @@ bool webhook_wants(const struct webhook *webhook, const char *project, const cha
 bool webhook_destination(const char *url, struct host_port *to)
 {
     struct endpoint endpoint = {0};
-    struct error ignored;
-    bool valid = endpoint_set_url(&endpoint, url, "", "", "", &ignored) == 0;
+    bool valid = endpoint_set_url(&endpoint, url, "", "", "", IGNORE_ERROR) == 0;
 
     if (valid) {
         const char *authority = strchr(endpoint.origin, ':') + strlen("://");

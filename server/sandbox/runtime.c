@@ -175,7 +175,7 @@ static bool follows(const struct runtime *runtime, struct json recipe)
 /* NULL if there is neither a tree nor a recipe of that name. */
 static cJSON *describe(struct runtimes *runtimes, const char *name)
 {
-    const struct runtime *runtime = by_name(runtimes, name, &(struct error){0});
+    const struct runtime *runtime = by_name(runtimes, name, IGNORE_ERROR);
     struct json recipe = recipe_of(runtimes, name);
 
     if (!runtime)

@@ -71,9 +71,7 @@ int stored_agent_check(struct db *db, const struct view_query *query, struct buf
         agent_spec_check_bound_names(json_of(&expanded), query->catalog, err) < 0)
         return -1;
     scoped_buf struct buf members = {0};
-    json_open(&members, NULL, '{');
-    json_put_members(&members, json_of(&expanded), FIELDS("name", "version"));
-    json_close(&members, '}');
+    json_put_except(&members, NULL, json_of(&expanded), FIELDS("name", "version"));
     json_minify(out, json_of(&members));
     return 0;
 }

@@ -25,9 +25,7 @@ void grants_write(struct buf *out, const char *key, const struct record *record)
     json_open(out, key, '{');
     json_open(out, "tools", '[');
     json_each (tool, record->tools) {
-        json_open(out, NULL, '{');
-        json_put_members(out, tool, FIELDS("parameters", "source"));
-        json_close(out, '}');
+        json_put_except(out, NULL, tool, FIELDS("parameters", "source"));
     }
     json_close(out, ']');
     put_list(out, "hosts", json_get(policy, "allow_hosts"));
@@ -43,9 +41,7 @@ void grants_write(struct buf *out, const char *key, const struct record *record)
     put_mount(out, "/tmp", "write");
     put_mount(out, "/dev/shm", "write");
     json_close(out, ']');
-    json_open(out, "limits", '{');
-    json_put_members(out, policy, FIELDS("allow_hosts"));
-    json_close(out, '}');
+    json_put_except(out, "limits", policy, FIELDS("allow_hosts"));
     json_close(out, '}');
 }
 

@@ -123,11 +123,9 @@ static void add_trimmed(struct buf *out, struct json string)
 /* The number that the value is or spells, which may point into `room`; or absent. */
 static struct json as_number(struct json value, struct buf *room)
 {
-    struct error unused;
-
     json_decode(value, room);
     if (room->len)
-        json_parse(room->data, room->len, &value, &unused);
+        json_parse(room->data, room->len, &value, IGNORE_ERROR);
     return json_type(value) == JSON_NUMBER ? value : (struct json){0};
 }
 

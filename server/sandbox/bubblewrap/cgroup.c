@@ -39,9 +39,8 @@ static int64_t read_number(const char *directory, const char *file, const char *
 {
     scoped_free char *path = xprintf("%s/%s", directory, file);
     scoped_buf struct buf text = {0};
-    struct error ignored;
 
-    if (file_read(path, 16 * KIB, &text, &ignored) < 0)
+    if (file_read(path, 16 * KIB, &text, IGNORE_ERROR) < 0)
         return -1;
     const char *at = strstr(buf_str(&text), label);
     return at ? strtoll(at + strlen(label), NULL, 10) : -1;

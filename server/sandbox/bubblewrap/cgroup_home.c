@@ -91,9 +91,8 @@ static char *read_text(const char *directory, const char *file)
 {
     scoped_free char *path = xprintf("%s/%s", directory, file);
     struct buf text = {0};
-    struct error ignored;
 
-    if (file_read(path, 16 * MIB, &text, &ignored) < 0)
+    if (file_read(path, 16 * MIB, &text, IGNORE_ERROR) < 0)
         buf_free(&text);
     return buf_take(&text);
 }

@@ -197,9 +197,8 @@ void host_free(struct host *host)
 static bool setting_is(const char *path, const char *value)
 {
     scoped_buf struct buf text = {0};
-    struct error ignored;
 
-    return file_read(path, KIB, &text, &ignored) == 0 && strcmp(buf_str(&text), value) == 0;
+    return file_read(path, KIB, &text, IGNORE_ERROR) == 0 && strcmp(buf_str(&text), value) == 0;
 }
 
 static const char *namespace_remedy(void)

@@ -94,7 +94,6 @@ static int find_init(struct jail *jail, int info_fd, struct error *err)
     char text[KIB];
     size_t len = 0;
     struct json info;
-    struct error ignored;
 
     for (ssize_t got = 1; got > 0 && len < sizeof(text);) {
         if (poll(&readable, 1, INFO_PATIENCE_MS) <= 0)
@@ -103,7 +102,7 @@ static int find_init(struct jail *jail, int info_fd, struct error *err)
         len += got > 0 ? (size_t)got : 0;
     }
     /* If bwrap or its child has given up already, standard error will tell why. */
-    if (json_parse(text, len, &info, &ignored) < 0)
+    if (json_parse(text, len, &info, IGNORE_ERROR) < 0)
         return 0;
     pid_t pid = (pid_t)json_int(json_get(info, "child-pid"), -1);
     if (process_open(pid, &jail->monitor, &jail->init, err) == 0)

@@ -75,9 +75,8 @@ static bool on_event(void *arg, const struct sse_event *event)
     struct post *post = arg;
     scoped_buf struct buf answer = {0};
     struct json message;
-    struct error ignored;
 
-    if (json_parse(event->data, event->len, &message, &ignored) < 0)
+    if (json_parse(event->data, event->len, &message, IGNORE_ERROR) < 0)
         return true;
     if (mcp_answer_request(message, &answer) && post->answers++ < MAX_ANSWERS)
         send_message(post->link,
@@ -116,10 +115,9 @@ static void judge(struct post *post, const struct error *err, struct mcp_reply *
 {
     int status = http_status(post->transfer);
     struct json message;
-    struct error ignored;
 
     if (!post->response.text && !err &&
-        json_parse(buf_str(&post->body), post->body.len, &message, &ignored) == 0 &&
+        json_parse(buf_str(&post->body), post->body.len, &message, IGNORE_ERROR) == 0 &&
         mcp_is_response(message))
         post->response = message;
     reply->stale = post->in_session && (status == 404 || status == 400);

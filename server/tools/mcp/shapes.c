@@ -30,11 +30,10 @@ static void put_outline_of(struct buf *out, struct json schema, const char *cons
 {
     for (; *keywords; keywords++) {
         scoped_buf struct buf alone = {0};
-        struct error ignored;
         json_open(&alone, NULL, '{');
         json_put_optional(&alone, *keywords, json_get(schema, *keywords));
         json_close(&alone, '}');
-        if (schema_check(json_of(&alone), "", &ignored) == 0)
+        if (schema_check(json_of(&alone), "", IGNORE_ERROR) == 0)
             json_put_members(out, json_of(&alone), NULL);
     }
 }
@@ -62,7 +61,6 @@ static void write_outline(struct buf *out, struct json schema)
 int mcp_put_parameters(struct buf *out, const char *key, struct json schema, struct error *err)
 {
     scoped_buf struct buf outline = {0};
-    struct error ignored;
 
     if (!json_is(json_get(schema, "type"), "object")) {
         error_set(err, ERR_INVALID, "invalid_field", "inputSchema is not that of an object");
@@ -72,7 +70,7 @@ int mcp_put_parameters(struct buf *out, const char *key, struct json schema, str
     }
     write_outline(&outline, schema);
     json_put(out, key,
-             schema_check(json_of(&outline), "", &ignored) == 0
+             schema_check(json_of(&outline), "", IGNORE_ERROR) == 0
                  ? json_of(&outline)
                  : JSON_LITERAL("{\"type\":\"object\"}"));
     return -1;

@@ -160,10 +160,9 @@ static void take_line(struct link *link)
     scoped_buf struct buf answer = {0};
     struct exchange *exchange;
     struct json message;
-    struct error ignored;
 
     link->line = (struct buf){0};
-    if (json_parse(buf_str(&line), line.len, &message, &ignored) < 0)
+    if (json_parse(buf_str(&line), line.len, &message, IGNORE_ERROR) < 0)
         return;
     if (mcp_answer_request(message, &answer))
         write_line(link, json_of(&answer));

@@ -1,5 +1,6 @@
 #include "server/config.h"
 
+#include "base/env.h"
 #include "base/file.h"
 #include "base/json/fields.h"
 #include "base/json/write.h"
@@ -81,19 +82,11 @@ int config_blame(const struct config *config, struct error *err)
     return -1;
 }
 
-/* NULL if it is unset or empty. */
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-
-    return value && *value ? value : NULL;
-}
-
 char *config_default_data_directory(struct error *err)
 {
-    const char *chosen = variable("REPRISE_DATA");
-    const char *shared = variable("XDG_DATA_HOME");
-    const char *home = variable("HOME");
+    const char *chosen = env_get("REPRISE_DATA");
+    const char *shared = env_get("XDG_DATA_HOME");
+    const char *home = env_get("HOME");
 
     if (chosen)
         return xstrdup(chosen);
@@ -139,7 +132,7 @@ static char *read_key(const char *kind, const char *source, struct error *err)
 
 char *config_admin_key(const char *data_directory, struct error *err)
 {
-    if (variable(KEY_VARIABLE))
+    if (env_get(KEY_VARIABLE))
         return read_key("env", KEY_VARIABLE, err);
     scoped_free char *path = config_admin_key_path(data_directory);
     if (access(path, F_OK) == 0 || errno != ENOENT)

@@ -484,8 +484,7 @@ void service_close(struct service *service)
     runner_free(service->api.runner);
     offload_free(parts->pool);
     environment_free(service->environment);
-    if (parts->sandboxes)
-        sandbox_pool_free(parts->sandboxes);
+    sandbox_pool_free(parts->sandboxes);
     /* Pages that are still being written read runtimes and blobs. */
     if (parts->store)
         store_drain(parts->store);
@@ -494,20 +493,16 @@ void service_close(struct service *service)
     sessions_free(service->auth.sessions);
     runtimes_free(parts->runtimes);
     blobs_close(parts->blobs);
-    if (parts->store)
-        store_close(parts->store);
+    store_close(parts->store);
     live_free(service->live);
     admission_free(service->auth.admission);
     map_free_with_values(&service->auth.keys);
     projects_free(service->projects);
     seal_key_free(service->key);
     egress_free(parts->egress);
-    if (parts->tools)
-        tools_free(parts->tools);
-    if (parts->models)
-        models_free(parts->models);
-    if (service->client)
-        http_client_free(service->client);
+    tools_free(parts->tools);
+    models_free(parts->models);
+    http_client_free(service->client);
     if (parts->base)
         event_base_free(parts->base);
     config_free(&service->config);

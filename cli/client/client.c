@@ -1,6 +1,7 @@
 #include "cli/client/client.h"
 
 #include "base/clock.h"
+#include "base/env.h"
 #include "base/id.h"
 #include "base/json/write.h"
 #include "base/mem.h"
@@ -39,13 +40,6 @@ struct client {
     bool model_is_default; /* --model went to our own server. */
 };
 
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-
-    return value && *value ? value : NULL;
-}
-
 char *data_directory(const struct args *args, struct error *err)
 {
     const char *given = args_value(args, "data");
@@ -60,7 +54,7 @@ static char *directory_of(struct client *client, struct error *err)
 
 static int make_scratch(struct client *client, struct error *err)
 {
-    const char *parent = variable("TMPDIR") ? variable("TMPDIR") : P_tmpdir;
+    const char *parent = env_get("TMPDIR") ? env_get("TMPDIR") : P_tmpdir;
     scoped_free char *pattern = xprintf("%s/reprise-XXXXXX", parent);
 
     if (!mkdtemp(pattern))
@@ -84,7 +78,7 @@ static int aim(struct client *client, const char *url, struct error *err)
 static int load_key(struct client *client, struct error *err)
 {
     const char *url = connection_url(client->connection);
-    bool from_file = !variable("REPRISE_API_KEY");
+    bool from_file = !env_get("REPRISE_API_KEY");
 
     /* The key on this disk is this machine's, and another host has no business seeing it. */
     if (from_file && !connection_is_loopback(client->connection))
@@ -113,8 +107,7 @@ static bool is_served(const char *directory)
     struct store *store = store_open(base, directory, &err);
     bool locked = !store && strcmp(err.code, "data_locked") == 0;
 
-    if (store)
-        store_close(store);
+    store_close(store);
     event_base_free(base);
     return locked;
 }
@@ -159,7 +152,7 @@ static int start_or_share(struct client *client, const char *directory, struct e
 
 static int find_server(struct client *client, struct error *err)
 {
-    const char *url = variable("REPRISE_URL");
+    const char *url = env_get("REPRISE_URL");
     bool has_config = args_value(client->args, "config");
     bool has_data = args_value(client->args, "data");
 

@@ -1,5 +1,6 @@
 #include "server/model/registry.h"
 
+#include "base/env.h"
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/log.h"
@@ -80,33 +81,26 @@ static int add_model(struct models *models, const char *name, struct json config
 }
 
 /* An empty variable counts as unset. */
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-
-    return value && *value ? value : NULL;
-}
-
 static int add_from_environment(struct models *models, const char *id, struct error *err)
 {
-    const char *url = variable("OPENAI_BASE_URL");
-    const char *key = variable("OPENAI_API_KEY") ? "OPENAI_API_KEY" : NULL;
+    const char *url = env_get("OPENAI_BASE_URL");
+    const char *key = env_get("OPENAI_API_KEY") ? "OPENAI_API_KEY" : NULL;
     scoped_buf struct buf config = {0};
 
-    if (!key && variable("HF_TOKEN") && (!url || strncmp(url, HF_ROUTER, strlen(HF_ROUTER)) == 0)) {
+    if (!key && env_get("HF_TOKEN") && (!url || strncmp(url, HF_ROUTER, strlen(HF_ROUTER)) == 0)) {
         key = "HF_TOKEN";
         url = url ? url : HF_ROUTER "v1";
     }
-    bool anthropic = variable("ANTHROPIC_API_KEY") && !variable("OPENAI_BASE_URL") &&
+    bool anthropic = env_get("ANTHROPIC_API_KEY") && !env_get("OPENAI_BASE_URL") &&
                      (!key || (id && strncmp(id, "claude", 6) == 0));
     const char *url_variable = anthropic ? "ANTHROPIC_BASE_URL" : "OPENAI_BASE_URL";
     if (anthropic) {
         key = "ANTHROPIC_API_KEY";
-        url = variable(url_variable);
+        url = env_get(url_variable);
     }
     if (!url && !key)
         return 0;
-    if (!id && !variable("OPENAI_BASE_URL")) {
+    if (!id && !env_get("OPENAI_BASE_URL")) {
         log_warn(NULL, "%s is set, but no model is named: pass --model", key);
         return 0;
     }
@@ -133,7 +127,7 @@ static int add_default(struct models *models, struct json config, const char *fl
     const char *id = flag;
 
     if (!id && !json_present(configured))
-        id = variable("REPRISE_MODEL") ? variable("REPRISE_MODEL") : variable("OPENAI_MODEL");
+        id = env_get("REPRISE_MODEL") ? env_get("REPRISE_MODEL") : env_get("OPENAI_MODEL");
     if (id && json_present(json_get(config, id))) {
         struct model *original = map_get(&models->by_name, id);
         if (add_model(models, "default", json_get(config, id), NULL, err) < 0)

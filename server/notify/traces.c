@@ -1,5 +1,6 @@
 #include "server/notify/traces.h"
 
+#include "base/env.h"
 #include "base/fair_queue.h"
 #include "base/id.h"
 #include "base/io/endpoint.h"
@@ -52,21 +53,13 @@ struct traces {
     int failures;
 };
 
-/* NULL if it is unset or empty. */
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-
-    return value && *value ? value : NULL;
-}
-
 /* The one for traces if it is set, else the general one. */
 static const char *exporter_variable(const char *suffix)
 {
     scoped_free char *own = xprintf("OTEL_EXPORTER_OTLP_TRACES_%s", suffix);
     scoped_free char *general = xprintf("OTEL_EXPORTER_OTLP_%s", suffix);
 
-    return variable(own) ? variable(own) : variable(general);
+    return env_get(own) ? env_get(own) : env_get(general);
 }
 
 static bool is_word(const char *value, const char *word)
@@ -102,10 +95,10 @@ static int read_header_list(struct endpoint *endpoint, const char *list, struct 
 static int read_environment(struct endpoint *endpoint, struct error *err)
 {
     const char *url = exporter_variable("ENDPOINT");
-    bool whole = variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") != NULL;
+    bool whole = env_get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") != NULL;
 
-    if (!url || is_word(variable("OTEL_SDK_DISABLED"), "true") ||
-        is_word(variable("OTEL_TRACES_EXPORTER"), "none"))
+    if (!url || is_word(env_get("OTEL_SDK_DISABLED"), "true") ||
+        is_word(env_get("OTEL_TRACES_EXPORTER"), "none"))
         return 0;
     if (is_word(exporter_variable("PROTOCOL"), "grpc")) {
         log_warn(NULL, "no traces are sent: OTEL_EXPORTER_OTLP_PROTOCOL asks for gRPC, not HTTP");
@@ -265,7 +258,7 @@ struct traces *traces_new(struct event_base *base, struct http_client *client, s
                           struct json models, struct error *err)
 {
     struct traces *traces = xalloc(sizeof(*traces));
-    const char *service = variable("OTEL_SERVICE_NAME");
+    const char *service = env_get("OTEL_SERVICE_NAME");
 
     *traces = (struct traces){.base = base,
                               .client = client,
@@ -305,8 +298,7 @@ void traces_free(struct traces *traces)
         return;
     if (traces->store)
         store_drain(traces->store);
-    if (traces->transfer)
-        http_cancel(traces->transfer);
+    http_cancel(traces->transfer);
     event_free(traces->timer);
     endpoint_free(&traces->endpoint);
     buf_free(&traces->body);

@@ -168,8 +168,7 @@ void notices_release(struct notices *notices)
 
 static void delivery_free(struct delivery *delivery)
 {
-    if (delivery->transfer)
-        http_cancel(delivery->transfer);
+    http_cancel(delivery->transfer);
     LIST_REMOVE(delivery, link);
     delivery->webhooks->free_slots++;
     free(delivery->id);

@@ -140,8 +140,7 @@ static void check_sandbox(struct doctor *doctor)
         fail(doctor, "sandbox", &err,
              "on Debian and Ubuntu, scripts/start installs what is needed; see docs/sandbox.md");
     }
-    if (pool)
-        sandbox_pool_free(pool);
+    sandbox_pool_free(pool);
 }
 
 static void on_reply(void *arg, const struct model_reply *reply, const struct error *err)

@@ -61,7 +61,7 @@ def idle_servers():
 
 
 @pytest.fixture
-def shared(request, idle_servers, tmp_path_factory):
+def reused_server(request, idle_servers, tmp_path_factory):
     """The server that an earlier test of the file has left, or a new one. None, unless the file has
     the mark `shared_server` and the test asks for `server` and not for `serve`."""
     names = request.fixturenames
@@ -85,18 +85,18 @@ def shared(request, idle_servers, tmp_path_factory):
 
 
 @pytest.fixture
-def model(shared):
-    if shared:
-        yield shared.model
+def model(reused_server):
+    if reused_server:
+        yield reused_server.model
         return
     with Model() as service:
         yield service
 
 
 @pytest.fixture
-def tools(shared):
-    if shared:
-        yield shared.tools
+def tools(reused_server):
+    if reused_server:
+        yield reused_server.tools
         return
     with Tools() as service:
         yield service
@@ -118,8 +118,8 @@ def serve(tmp_path, model, tools):
 
 
 @pytest.fixture
-def server(request, shared):
-    return shared or request.getfixturevalue("serve")()
+def server(request, reused_server):
+    return reused_server or request.getfixturevalue("serve")()
 
 
 @pytest.fixture

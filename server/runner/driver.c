@@ -63,6 +63,14 @@ static void decide(struct machine *machine, struct input *input)
         input->error = err;
 }
 
+/* Its sandbox had started, and was killed for the server's lack of memory. */
+static bool is_crowded_out(const struct input *input)
+{
+    const struct error *why = &input->error;
+
+    return why->code && why->kind == ERR_EXHAUSTED && strcmp(why->code, "sandbox_lost") == 0;
+}
+
 /* The part of an input that may run off the loop. */
 static int feed(void *arg, struct error *unused)
 {
@@ -108,10 +116,10 @@ static int feed(void *arg, struct error *unused)
         machine_on_frame(machine, data, text, input->text.len);
         break;
     case INPUT_CLOSED:
+        if (input->error.kind != ERR_EXHAUSTED || is_crowded_out(input))
+            machine_on_sandbox_closed(machine, err);
         if (input->error.kind == ERR_EXHAUSTED)
             machine_delay(machine, input->error.message);
-        else
-            machine_on_sandbox_closed(machine, err);
         break;
     case INPUT_CALL_DONE:
         machine_on_call_done(
@@ -306,6 +314,8 @@ static bool end_input(struct loaded_run *run)
     run->feeding = NULL;
     if (input->type == INPUT_READY)
         run->runner->backoff_ms = 0;
+    else if (input->type == INPUT_CLOSED && is_crowded_out(input))
+        run->runner->slots_that_fit = MAX(1, run->runner->slots_taken - run->has_slot);
     else if (input->type == INPUT_CLOSED && input->error.kind == ERR_EXHAUSTED)
         scheduler_back_off(run->runner, input->error.message);
     else if (input->type == INPUT_MAKE_ORDER)

@@ -171,6 +171,7 @@ struct runner {
     int64_t measure_at;   /* which are looked at again from this time on. */
     char *shortage;       /* What limits them. */
     int64_t backoff_ms;
+    int slots_that_fit; /* Falls when runs outgrow the memory, and creeps back. */
 
     bool stopping, draining;
     void (*stopped)(void *arg);

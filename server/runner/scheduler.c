@@ -80,7 +80,8 @@ static void measure(struct runner *runner)
     if (runner->backoff_ms && room > 1)
         return;
     free(runner->shortage);
-    runner->shortage = xstrdup(cause);
+    bool outgrown = runner->slots_that_fit < MIN(running + room, runner->parts.max_active_runs);
+    runner->shortage = xstrdup(outgrown ? "the server is short of memory" : cause);
 }
 
 void scheduler_back_off(struct runner *runner, const char *cause)
@@ -104,7 +105,7 @@ static bool is_open(const struct runner *runner)
 static bool can_afford_slot(struct runner *runner)
 {
     measure(runner);
-    return runner->slots_taken < runner->slots_affordable;
+    return runner->slots_taken < MIN(runner->slots_affordable, runner->slots_that_fit);
 }
 
 static void give_slot(struct loaded_run *run)
@@ -261,8 +262,10 @@ static void poll_runs(void *arg)
 
     runner->jobs++;
     runner->env.store->lookup(runner->env.arg, NULL, find_due, on_due_found, runner);
-    if (++runner->polls % POLLS_PER_RETRY == 0)
+    if (++runner->polls % POLLS_PER_RETRY == 0) {
         loading_retry(runner, LOAD_FAILED);
+        runner->slots_that_fit += runner->slots_that_fit < runner->parts.max_active_runs;
+    }
     if (is_open(runner) && queue_ready(runner->queue) && !can_afford_slot(runner))
         queue_visit_new(runner->queue, TOLD_PER_POLL, tell_of_shortage, runner);
     loop_soon(runner);
@@ -316,6 +319,7 @@ struct runner *runner_new(const struct runner_parts *parts, struct error *err)
         .loop_timer = env->clock->timer_new(env->arg, loop, runner),
         .poll_timer = env->clock->timer_new(env->arg, poll_runs, runner),
         .queue = recovery.queue,
+        .slots_that_fit = parts->max_active_runs,
     };
     env->clock->timer_set(runner->poll_timer, POLL_MS);
     loop_soon(runner);

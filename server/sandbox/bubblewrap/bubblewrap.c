@@ -178,7 +178,7 @@ static void worker_examine(void *handle, bool said_hello)
     else if (!said_hello || cgroup_reached_memory_limit(&worker->jail.cgroup))
         backend_explain_memory(&why, &worker->spec);
     else
-        error_set(&why, ERR_UNAVAILABLE, "sandbox_lost", "the server ran out of memory");
+        error_set(&why, ERR_EXHAUSTED, "sandbox_lost", "the server ran out of memory");
     worker->handlers->ended(worker->arg, &why);
 }
 

@@ -83,9 +83,12 @@ def test_a_run_is_not_blamed_for_the_servers_lack_of_memory(serve):
     try:
         # Only its sandboxes stay under the limit, so the kernel cannot pick the server.
         (home / "cgroup.procs").write_text(str(server.process.pid))
-        limit = int((small / "memory.usage_in_bytes").read_text()) + (64 << 20)
+        limit = int((small / "memory.usage_in_bytes").read_text()) + (160 << 20)
         (small / "memory.swappiness").write_text("0")
         (small / "memory.limit_in_bytes").write_text(str(limit))
+        code = "import time\nx = b'x' * (80 << 20)\ntime.sleep(0.2)"
+        runs = [server.submit(script=[code]) for _ in range(4)]
+        assert [server.wait(run)["status"] for run in runs] == ["succeeded"] * 4
         run = server.submit(script=["final_answer(len(b'x' * (400 << 20)))"])
         error = server.wait(run)["error"]
         assert error["code"] == "sandbox_lost" and "server ran out of memory" in error["message"]

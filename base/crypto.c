@@ -36,8 +36,7 @@ void sha256_end(struct sha256 *hash, char out[DIGEST_SIZE])
 {
     unsigned char digest[32];
 
-    if (!EVP_DigestFinal_ex((EVP_MD_CTX *)hash, digest, NULL) ||
-        !EVP_DigestInit_ex((EVP_MD_CTX *)hash, NULL, NULL))
+    if (!EVP_DigestFinal_ex((EVP_MD_CTX *)hash, digest, NULL))
         abort();
     hex_encode(digest, sizeof(digest), out);
 }

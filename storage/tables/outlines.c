@@ -136,6 +136,8 @@ static int read_value(struct db *db, const char *run, const struct large_value *
     if (expansion->value_at < value->size)
         return 0;
     sha256_end(expansion->hash, digest);
+    sha256_free(expansion->hash);
+    expansion->hash = NULL;
     expansion->value_at = 0;
     expansion->at += value->placeholder.len;
     return strcmp(digest, value->digest) == 0

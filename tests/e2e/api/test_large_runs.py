@@ -1,4 +1,4 @@
-"""A request costs what it returns: the index of steps and calls, and replies that come in pieces."""
+"""A request costs what it returns: the index of steps and calls, and replies in pieces."""
 
 import http.client
 import json

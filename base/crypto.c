@@ -1,6 +1,7 @@
 #include "base/crypto.h"
 
 #include <openssl/evp.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -16,12 +17,22 @@ void hex_encode(const void *bytes, size_t len, char *out)
     *out = '\0';
 }
 
+static EVP_MD *sha256;
+
+/* With EVP_sha256(), OpenSSL looks the algorithm up by name for each digest. */
+static void fetch_sha256(void)
+{
+    sha256 = EVP_MD_fetch(NULL, "SHA256", NULL);
+}
+
 /* Only a lack of memory fails OpenSSL's digests. */
 struct sha256 *sha256_new(void)
 {
+    static pthread_once_t fetched = PTHREAD_ONCE_INIT;
     EVP_MD_CTX *context = EVP_MD_CTX_new();
 
-    if (!context || !EVP_DigestInit_ex(context, EVP_sha256(), NULL))
+    pthread_once(&fetched, fetch_sha256);
+    if (!context || !EVP_DigestInit_ex(context, sha256, NULL))
         abort();
     return (struct sha256 *)context;
 }

@@ -50,12 +50,12 @@ int outlines_read(struct db *db, const char *run, int64_t after, bool checked,
     scoped_stmt sqlite3_stmt *stmt =
         db_query(db, err,
                  "SELECT seq, type, at, e.hash, ifnull(o.data, e.data), o.size, "
-                 "ifnull(o.hash, e.hash), iif(o.size, e.hash, "
-                 "(SELECT hash FROM events WHERE run = ?1 AND seq = e.seq - 1)) "
+                 "ifnull(o.hash, e.hash), iif(o.size, e.hash, iif(e.seq = ?2 + 1, "
+                 "(SELECT hash FROM events WHERE run = ?1 AND seq = ?2), NULL)) "
                  "FROM events e LEFT JOIN outlines o USING (run, seq) "
                  "WHERE run = ?1 AND seq > ?2 ORDER BY seq",
                  "si", run, after);
-    char hash[DIGEST_SIZE];
+    char hash[DIGEST_SIZE], previous[DIGEST_SIZE] = "";
     int status;
 
     while ((status = db_step(db, stmt, err)) > 0) {
@@ -71,8 +71,10 @@ int outlines_read(struct db *db, const char *run, int64_t after, bool checked,
             return event_damaged(run, after, "is missing", err);
         if (!outline_valid((struct json){event.data, event.data_len}))
             return event_damaged(run, event.seq, "is not a JSON object", err);
-        if (checked && strcmp(event_hash(db_text(stmt, 7), &event, hash), db_text(stmt, 6)) != 0)
+        const char *before = *db_text(stmt, 7) ? db_text(stmt, 7) : previous;
+        if (checked && strcmp(event_hash(before, &event, hash), db_text(stmt, 6)) != 0)
             return event_damaged(run, event.seq, EVENT_CHANGED, err);
+        *stpncpy(previous, event.hash, DIGEST_SIZE - 1) = '\0';
         status = visit(arg, &event, size ? size : event.data_len, err);
         if (status != 0)
             break;
@@ -80,7 +82,7 @@ int outlines_read(struct db *db, const char *run, int64_t after, bool checked,
     return status;
 }
 
-static int take_event(void *arg, const struct stored_event *stored, size_t size, struct error *err)
+int outlines_take(void *arg, const struct stored_event *stored, size_t size, struct error *err)
 {
     struct journal_event *event = arg;
     int type = event_type_of(stored->type);
@@ -98,7 +100,7 @@ int outlines_get(struct db *db, const char *run, int64_t seq, struct journal_eve
                  struct error *err)
 {
     *event = (struct journal_event){0};
-    int found = outlines_read(db, run, seq - 1, true, take_event, event, err);
+    int found = outlines_read(db, run, seq - 1, true, outlines_take, event, err);
     if (found == 0)
         return event_damaged(run, seq, "is missing", err);
     return found < 0 ? -1 : 0;

@@ -19,6 +19,8 @@ typedef int outline_visitor(void *arg, const struct stored_event *event, size_t 
  * each must have its number and its hash. */
 int outlines_read(struct db *db, const char *run, int64_t after, bool checked,
                   outline_visitor *visit, void *arg, struct error *err);
+/* Copies an event to the journal_event `arg`, whose data the caller frees, and stops. */
+outline_visitor outlines_take;
 /* Reads one event, checked. The caller frees its data. */
 int outlines_get(struct db *db, const char *run, int64_t seq, struct journal_event *event,
                  struct error *err);

@@ -291,6 +291,29 @@ static int step_to(struct db *db, sqlite3_stmt *stmt, const char *run, const cha
                  : error_set(err, ERR_NOT_FOUND, "not_found", "%s has no %s %d", run, noun, number);
 }
 
+struct step_reader {
+    struct run_part *part;
+    char *at; /* In the step's `events`, after the number of the next to read. */
+};
+
+/* Goes on for as long as the step's events follow one another. */
+static int add_to_step(void *arg, const struct stored_event *stored, size_t size, struct error *err)
+{
+    struct step_reader *reader = arg;
+    struct journal_event event = {0};
+    char *end;
+
+    if (outlines_take(&event, stored, size, err) < 0)
+        return -1;
+    *array_push(reader->part->texts, reader->part->text_count) = (char *)event.data.text;
+    event.call = *reader->at == ':' ? (int)strtol(reader->at + 1, &reader->at, 10) : 0;
+    step_apply(&reader->part->step, &event);
+    if (strtol(reader->at, &end, 10) != stored->seq + 1)
+        return 1;
+    reader->at = end;
+    return 0;
+}
+
 int steps_read(struct db *db, const char *run, int number, struct run_part *part, struct error *err)
 {
     scoped_stmt sqlite3_stmt *stmt =
@@ -298,7 +321,6 @@ int steps_read(struct db *db, const char *run, int number, struct run_part *part
                  "SELECT first_call, calls, writes, events FROM run_steps "
                  "WHERE run = ? AND number = ? AND first_call >= 0",
                  "si", run, (int64_t)number);
-    struct journal_event event;
 
     if (step_to(db, stmt, run, "step", number, err) < 0)
         return -1;
@@ -306,11 +328,11 @@ int steps_read(struct db *db, const char *run, int number, struct run_part *part
                                .first_call = sqlite3_column_int(stmt, 0) & 0xFFFFFFF,
                                .call_count = sqlite3_column_int(stmt, 1) & 0xFFFFFFF};
     part->sent = sqlite3_column_int(stmt, 2) == WRITES_SENT;
-    for (char *at = (char *)db_text(stmt, 3); *at == ' ';) {
-        if (read_event(db, run, strtol(at + 1, &at, 10) & INT32_MAX, part, &event, err) < 0)
-            return -1;
-        event.call = *at == ':' ? (int)strtol(at + 1, &at, 10) : 0;
-        step_apply(&part->step, &event);
+    for (struct step_reader reader = {part, (char *)db_text(stmt, 3)}; *reader.at == ' ';) {
+        int64_t seq = strtol(reader.at + 1, &reader.at, 10) & INT32_MAX;
+        int found = outlines_read(db, run, seq - 1, true, add_to_step, &reader, err);
+        if (found <= 0)
+            return found < 0 ? -1 : event_damaged(run, seq, "or one after it is missing", err);
     }
     return 0;
 }

@@ -28,22 +28,16 @@ SHAPES = {
 POLICY = {"output_kb": 8192, "step_wall_seconds": 600, "step_cpu_seconds": 600}
 
 
-def drain(response):
-    """Returns the end of the body."""
-    with response:
-        end = b""
-        while piece := response.read(1 << 20):
-            end = end[-64:] + piece
-        return end[-64:]
-
-
 def page_through(server, run, number):
     name, limit = [("calls", 1), ("events", 10), ("steps", 1)][number % 3]
     path, cursor = f"/v1/runs/{run}/{name}?limit={limit}", "0"
     while cursor:
-        end = drain(ask(server, f"{path}&cursor={cursor}"))
+        with ask(server, f"{path}&cursor={cursor}") as response:
+            end = b""
+            while piece := response.read(1 << 16):
+                end = end[-64:] + piece[-64:]
+                yield
         cursor = json.loads(b"{" + end[end.rindex(b'"next_cursor"') :])["next_cursor"]
-        yield
 
 
 def large_reply(server, run, number):
@@ -58,7 +52,7 @@ def large_reply(server, run, number):
 
 def stream(server, run, number):
     with large_reply(server, run, number) as response:
-        while response.read(1 << 20):
+        while response.read(1 << 16):
             yield
 
 

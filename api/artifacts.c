@@ -1,4 +1,5 @@
-#include "api/artifacts.h"
+/* The routes of one artifact. */
+#include "api/handlers.h"
 
 #include "base/json/fields.h"
 #include "server/http/download.h"
@@ -30,10 +31,10 @@ static int find(struct db *db, void *arg, struct error *err)
 
 static int look_up(struct request *request, struct api *api, store_done *then)
 {
-    struct lookup *lookup = xalloc(sizeof(*lookup));
+    struct lookup *lookup =
+        xnew(struct lookup, api, request, xstrdup(query_get(&request->segments, "id")),
+             xstrdup(request->caller.name));
 
-    *lookup = (struct lookup){api, request, xstrdup(query_get(&request->segments, "id")),
-                              xstrdup(request->caller.name)};
     store_read(api->store, request->caller.project, find, then, lookup);
     return 0;
 }
@@ -65,7 +66,7 @@ static void send_content(void *arg, const struct error *err)
     if (err)
         request_fail(lookup->request, err);
     else
-        download_blob(lookup->request, lookup->api->blobs, &artifact->blob,
+        download_blob(lookup->request, lookup->api->store, lookup->api->blobs, &artifact->blob,
                       basename(artifact->path));
     lookup_free(lookup);
 }

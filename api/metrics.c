@@ -1,4 +1,5 @@
-#include "api/metrics.h"
+/* GET /metrics; see docs/telemetry.md. */
+#include "api/handlers.h"
 
 #include "base/file.h"
 #include "base/log.h"
@@ -24,9 +25,8 @@ struct scrape {
 static int64_t resident_bytes(void)
 {
     scoped_buf struct buf text = {0};
-    struct error ignored;
 
-    file_read("/proc/self/statm", KIB, &text, &ignored);
+    file_read("/proc/self/statm", KIB, &text, IGNORE_ERROR);
     const char *second = strchr(buf_str(&text), ' ');
     return second ? strtol(second, NULL, 10) * sysconf(_SC_PAGESIZE) : 0;
 }
@@ -72,9 +72,8 @@ static void on_figures(void *arg, const struct error *err)
 int metrics_show(struct request *request, void *context, struct error *err)
 {
     const struct api *api = context;
-    struct scrape *scrape = xalloc(sizeof(*scrape));
+    struct scrape *scrape = xnew(struct scrape, .request = request);
 
-    scrape->request = request;
     store_read(api->store, request->caller.project, read_figures, on_figures, scrape);
     return 0;
 }

@@ -2,6 +2,7 @@
 
 #include "api/run_wait.h"
 #include "base/clock.h"
+#include "base/io/timer.h"
 #include "base/mem.h"
 #include "storage/store.h"
 
@@ -27,12 +28,8 @@ struct run_reply *run_reply_new(struct api *api, struct request *request, int st
 
     if (query_seconds(&request->query, "wait", MAX_WAIT_SECONDS, &wait, err) < 0)
         return NULL;
-    struct run_reply *reply = xalloc(sizeof(*reply));
-    *reply = (struct run_reply){.api = api,
-                                .request = request,
-                                .status = status,
-                                .deadline_ms = clock_monotonic_ms() + (int64_t)(wait * 1000)};
-    return reply;
+    return xnew(struct run_reply, .api = api, .request = request, .status = status,
+                .deadline_ms = clock_monotonic_ms() + (int64_t)(wait * 1000));
 }
 
 static void send_run(void *arg, struct buf *run, const struct error *err)
@@ -64,7 +61,6 @@ void run_reply_start(void *arg, const char *run, const struct error *err)
     struct run_reply *reply = arg;
     struct request *request = reply->request;
     int64_t left = reply->deadline_ms - clock_monotonic_ms();
-    struct timeval delay = clock_timeval(left);
 
     if (err) {
         send_run(reply, NULL, err);
@@ -81,7 +77,7 @@ void run_reply_start(void *arg, const char *run, const struct error *err)
         run_wait_start(reply->api, request->caller.project, run, view_run, waits, send_run, reply);
     if (waits) {
         reply->timer = evtimer_new(reply->api->base, on_time_up, reply);
-        evtimer_add(reply->timer, &delay);
+        timer_start(reply->timer, left);
     }
 }
 
@@ -119,9 +115,8 @@ static void send_view(void *arg, const struct error *err)
 static struct view_job *view_job_new(struct api *api, struct request *request, view_function *view,
                                      const struct view_query *query, int status)
 {
-    struct view_job *job = xalloc(sizeof(*job));
+    struct view_job *job = xnew(struct view_job, request, view, *query, status);
 
-    *job = (struct view_job){request, view, *query, status};
     buf_add(&job->body, query->body.text, query->body.len);
     job->query.body = json_of(&job->body);
     job->query.author = request->caller.name;
@@ -140,6 +135,18 @@ void view_reply(struct api *api, struct request *request, view_function *view,
 {
     store_read(api->store, request->caller.project, run_view, send_view,
                view_job_new(api, request, view, query, 200));
+}
+
+int list_reply(struct api *api, struct request *request, view_function *view, struct error *err)
+{
+    struct view_query query = {.run = query_get(&request->segments, "id"),
+                               .search = query_get(&request->query, "search"),
+                               .cursor = query_get(&request->query, "cursor")};
+
+    if (view_read_limit(request, &query, err) < 0)
+        return -1;
+    view_reply(api, request, view, &query);
+    return 0;
 }
 
 void change_reply(struct api *api, struct request *request, view_function *change,

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/io/http_client.h"
+#include "base/io/timer.h"
 #include "base/log.h"
 #include "server/archive/retention.h"
 #include "server/config.h"
@@ -257,12 +258,10 @@ static void on_drain_poll(evutil_socket_t fd, short what, void *arg)
 
 static void start_draining(struct service *service)
 {
-    struct timeval interval = clock_timeval(DRAIN_POLL_MS);
-
     log_info(NULL, "draining; active runs: %d", runner_drain(service->api.runner));
     service->drain_ends_ms = clock_monotonic_ms() + service->config.drain_seconds * 1000;
     service->drain_poll = event_new(service->parts.base, -1, EV_PERSIST, on_drain_poll, service);
-    event_add(service->drain_poll, &interval);
+    timer_start(service->drain_poll, DRAIN_POLL_MS);
 }
 
 static void reload(struct service *service)
@@ -485,8 +484,7 @@ void service_close(struct service *service)
     runner_free(service->api.runner);
     offload_free(parts->pool);
     environment_free(service->environment);
-    if (parts->sandboxes)
-        sandbox_pool_free(parts->sandboxes);
+    sandbox_pool_free(parts->sandboxes);
     /* Pages that are still being written read runtimes and blobs. */
     if (parts->store)
         store_drain(parts->store);
@@ -495,20 +493,16 @@ void service_close(struct service *service)
     sessions_free(service->auth.sessions);
     runtimes_free(parts->runtimes);
     blobs_close(parts->blobs);
-    if (parts->store)
-        store_close(parts->store);
+    store_close(parts->store);
     live_free(service->live);
     admission_free(service->auth.admission);
     map_free_with_values(&service->auth.keys);
     projects_free(service->projects);
     seal_key_free(service->key);
     egress_free(parts->egress);
-    if (parts->tools)
-        tools_free(parts->tools);
-    if (parts->models)
-        models_free(parts->models);
-    if (service->client)
-        http_client_free(service->client);
+    tools_free(parts->tools);
+    models_free(parts->models);
+    http_client_free(service->client);
     if (parts->base)
         event_base_free(parts->base);
     config_free(&service->config);

@@ -39,12 +39,11 @@ static const char *image_type(const struct buf *start)
 static const char *image_type_of(const struct page *page, const struct blob *blob)
 {
     scoped_buf struct buf start = {0};
-    struct error ignored;
 
     if (blob->size > MAX_IMAGE_BYTES)
         return NULL;
     struct blob_source *source = blob_source_new(page->web->blobs, blob);
-    int status = blob_source_read(source, &start, &ignored);
+    int status = blob_source_read(source, &start, IGNORE_ERROR);
     blob_source_free(source);
     return status > 0 ? image_type(&start) : NULL;
 }
@@ -260,7 +259,8 @@ static void on_fetched(void *arg, const struct error *err)
         page_free(fetch->page);
         request_reply(request, 200, fetch->type, &fetch->bytes);
     } else {
-        download_blob(request, fetch->page->web->blobs, &fetch->file.blob, fetch->file.path);
+        download_blob(request, fetch->page->web->store, fetch->page->web->blobs, &fetch->file.blob,
+                      fetch->file.path);
         page_free(fetch->page);
     }
     buf_free(&fetch->bytes);
@@ -269,9 +269,8 @@ static void on_fetched(void *arg, const struct error *err)
 
 static int fetch_with(store_job *read, struct request *request, const struct web *web)
 {
-    struct fetch *fetch = xalloc(sizeof(*fetch));
+    struct fetch *fetch = xnew(struct fetch, .page = page_new(web, request));
 
-    fetch->page = page_new(web, request);
     store_read(web->store, request->caller.project, read, on_fetched, fetch);
     return 0;
 }

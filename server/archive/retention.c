@@ -1,6 +1,7 @@
 #include "server/archive/retention.h"
 
 #include "base/clock.h"
+#include "base/io/timer.h"
 #include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
@@ -105,9 +106,9 @@ static void on_family_found(void *arg, const struct error *err)
 static void start_deletion(struct retention *retention, const char *run, struct removal removal,
                            retention_done *done, void *arg)
 {
-    struct deletion *deletion = xalloc(sizeof(*deletion));
+    struct deletion *deletion =
+        xnew(struct deletion, retention, .removal = removal, .done = done, .arg = arg);
 
-    *deletion = (struct deletion){retention, .removal = removal, .done = done, .arg = arg};
     snprintf(run ? deletion->run : deletion->family, ID_SIZE, "%s", run ? run : removal.family);
     deletion->removal.family = deletion->family;
     store_lookup(retention->parts.store, NULL, find_family, on_family_found, deletion);
@@ -157,8 +158,6 @@ static void on_expired_deleted(void *retention, struct json deleted, const struc
 
 static void go_on(struct retention *retention)
 {
-    struct timeval interval = clock_timeval(INTERVAL_MS);
-
     while (retention->count) {
         scoped_free char *family = retention->expired[--retention->count];
         struct removal removal = {family, .before_ms = retention->before_ms};
@@ -176,7 +175,7 @@ static void go_on(struct retention *retention)
         return;
     }
     sweep_request(retention->sweep);
-    evtimer_add(retention->timer, &interval);
+    timer_start(retention->timer, INTERVAL_MS);
 }
 
 static void start_pass(evutil_socket_t fd, short what, void *arg)

@@ -1,6 +1,7 @@
 #include "server/archive/sweep.h"
 
 #include "base/clock.h"
+#include "base/io/timer.h"
 #include "base/log.h"
 #include "storage/blobs.h"
 #include "storage/store.h"
@@ -9,7 +10,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <event2/event.h>
-#include <fcntl.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -128,13 +128,6 @@ static bool goes_on(struct sweep *sweep, const struct error *err)
     return false;
 }
 
-static void retry_later(struct sweep *sweep)
-{
-    struct timeval delay = clock_timeval(RETRY_MS);
-
-    evtimer_add(sweep->retry, &delay);
-}
-
 static void on_removed(void *arg, const struct error *err)
 {
     struct sweep *sweep = arg;
@@ -142,7 +135,7 @@ static void on_removed(void *arg, const struct error *err)
     if (!goes_on(sweep, err))
         return;
     if (sweep->count)
-        retry_later(sweep);
+        timer_start(sweep->retry, RETRY_MS);
     else
         next_batch(sweep);
 }
@@ -152,7 +145,7 @@ static void try_removing(evutil_socket_t fd, short what, void *arg)
     struct sweep *sweep = arg;
 
     if (runner_is_making(sweep->parts->runner, sweep->horizon))
-        retry_later(sweep);
+        timer_start(sweep->retry, RETRY_MS);
     else
         store_read(sweep->parts->store, NULL, remove_doomed, on_removed, sweep);
 }

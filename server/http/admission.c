@@ -7,7 +7,6 @@
 #include "server/http/router.h"
 #include "server/request/projects.h"
 #include "storage/artifacts.h"
-#include "storage/store.h"
 #include "storage/tables/runs.h"
 
 #include <inttypes.h>
@@ -18,14 +17,12 @@
 
 /* Holds a minute's requests when full, and fills evenly. */
 struct bucket {
-    struct bucket *next;
     double tokens;
     int64_t filled_ms;
 };
 
 struct admission {
     const struct auth *auth;
-    struct bucket *buckets;
     struct map buckets_by_project;
     LIST_HEAD(, request) admitted;
 };
@@ -49,21 +46,14 @@ static const struct collection {
 
 struct admission *admission_new(const struct auth *auth)
 {
-    struct admission *admission = xalloc(sizeof(*admission));
-
-    admission->auth = auth;
-    return admission;
+    return xnew(struct admission, .auth = auth);
 }
 
 void admission_free(struct admission *admission)
 {
     if (!admission)
         return;
-    for (struct bucket *bucket = admission->buckets, *next; bucket; bucket = next) {
-        next = bucket->next;
-        free(bucket);
-    }
-    map_free(&admission->buckets_by_project);
+    map_free_with_values(&admission->buckets_by_project);
     free(admission);
 }
 
@@ -79,9 +69,7 @@ int admission_charge(struct admission *admission, struct request *request, struc
     if (request->route->scope >= SCOPE_ADMIN)
         return 0;
     if (!bucket) {
-        bucket = xalloc(sizeof(*bucket));
-        *bucket = (struct bucket){admission->buckets, (double)rate, now};
-        admission->buckets = bucket;
+        bucket = xnew(struct bucket, .tokens = (double)rate, .filled_ms = now);
         map_put(&admission->buckets_by_project, project, bucket);
     }
     bucket->tokens =

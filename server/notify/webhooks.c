@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/io/http_client.h"
+#include "base/io/timer.h"
 #include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
@@ -113,10 +114,9 @@ struct notices *notices_new(struct webhooks *webhooks, const char *project,
         return NULL;
     struct json own = json_get(record->created, "webhook");
     scoped_free char *type = xprintf("run.%s", run_status_names[record->status]);
-    struct notices *notices = xalloc(sizeof(*notices));
+    struct notices *notices = xnew(struct notices, .webhooks = webhooks, .at = at,
+                                   .url = json_strdup(json_get(own, "url")));
 
-    *notices =
-        (struct notices){.webhooks = webhooks, .at = at, .url = json_strdup(json_get(own, "url"))};
     memcpy(notices->run, record->id, ID_SIZE);
     snprintf(notices->project, NAME_SIZE, "%s", project);
     write_body(&notices->body, record, project, type, at);
@@ -168,8 +168,7 @@ void notices_release(struct notices *notices)
 
 static void delivery_free(struct delivery *delivery)
 {
-    if (delivery->transfer)
-        http_cancel(delivery->transfer);
+    http_cancel(delivery->transfer);
     LIST_REMOVE(delivery, link);
     delivery->webhooks->free_slots++;
     free(delivery->id);
@@ -435,12 +434,10 @@ static void on_orphans_removed(void *arg, const struct error *err)
 
 void webhooks_start(struct webhooks *webhooks, struct store *store)
 {
-    struct timeval interval = clock_timeval(POLL_MS);
-
     webhooks->store = store;
     store_write(store, remove_orphans, on_orphans_removed, webhooks);
     if (webhooks->list.count)
-        event_add(webhooks->poll, &interval);
+        timer_start(webhooks->poll, POLL_MS);
     event_active(webhooks->prompt, 0, 0);
 }
 

@@ -39,9 +39,8 @@ static int64_t read_number(const char *directory, const char *file, const char *
 {
     scoped_free char *path = xprintf("%s/%s", directory, file);
     scoped_buf struct buf text = {0};
-    struct error ignored;
 
-    if (file_read(path, 16 * KIB, &text, &ignored) < 0)
+    if (file_read(path, 16 * KIB, &text, IGNORE_ERROR) < 0)
         return -1;
     const char *at = strstr(buf_str(&text), label);
     return at ? strtoll(at + strlen(label), NULL, 10) : -1;
@@ -139,6 +138,18 @@ bool cgroup_ran_out_of_memory(const struct cgroup *cgroup)
     const char *file = cgroup->unified ? "memory.events" : "memory.oom_control";
 
     return read_number(cgroup->paths[CGROUP_MEMORY], file, "\noom_kill ") > 0;
+}
+
+bool cgroup_reached_memory_limit(const struct cgroup *cgroup)
+{
+    const char *path = cgroup->paths[CGROUP_MEMORY];
+
+    if (cgroup->unified)
+        return read_number(path, "memory.events", "\noom ") != 0;
+    /* The peak can stay a little under the limit, and version 1 does not count every refusal. */
+    int64_t near = read_number(path, "memory.limit_in_bytes", "") / 10 * 9;
+    return read_number(path, "memory.max_usage_in_bytes", "") >= near ||
+           read_number(path, "memory.memsw.max_usage_in_bytes", "") >= near;
 }
 
 int cgroup_watch_memory(const struct cgroup *cgroup, struct error *err)

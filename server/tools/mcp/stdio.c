@@ -1,7 +1,7 @@
 /* An MCP server that is a child process, with one message a line each way. */
 #include "server/tools/mcp/link.h"
 
-#include "base/clock.h"
+#include "base/io/timer.h"
 #include "base/json/fields.h"
 #include "base/mem.h"
 #include "server/tools/mcp/child.h"
@@ -48,13 +48,12 @@ struct link {
 static void reap(evutil_socket_t fd, short what, void *arg)
 {
     struct link *link = arg;
-    struct timeval later = clock_timeval(REAP_MS);
 
     for (size_t i = link->ending_count; i-- > 0;)
         if (!link->ending[i] || waitpid(link->ending[i], NULL, WNOHANG) != 0)
             link->ending[i] = link->ending[--link->ending_count];
     if (link->ending_count)
-        evtimer_add(link->reaper, &later);
+        timer_start(link->reaper, REAP_MS);
 }
 
 static void let_go(struct link *link)
@@ -161,10 +160,9 @@ static void take_line(struct link *link)
     scoped_buf struct buf answer = {0};
     struct exchange *exchange;
     struct json message;
-    struct error ignored;
 
     link->line = (struct buf){0};
-    if (json_parse(buf_str(&line), line.len, &message, &ignored) < 0)
+    if (json_parse(buf_str(&line), line.len, &message, IGNORE_ERROR) < 0)
         return;
     if (mcp_answer_request(message, &answer))
         write_line(link, json_of(&answer));
@@ -225,8 +223,7 @@ static void *send_message(void *state, const struct mcp_message *message, mcp_re
             write_line(link, message->body);
         return NULL;
     }
-    struct exchange *exchange = xalloc(sizeof(*exchange));
-    *exchange = (struct exchange){.done = done, .arg = arg};
+    struct exchange *exchange = xnew(struct exchange, .done = done, .arg = arg);
     exchange->at_once = evtimer_new(link->parts.base, on_at_once, exchange);
     LIST_INSERT_HEAD(&link->exchanges, exchange, entry);
     if (ensure_running(link, &exchange->error) == 0) {
@@ -323,9 +320,8 @@ static int read_environment(struct link *link, struct json config, const char *p
 static void *open_link(const struct mcp_link_parts *parts, struct json config, const char *path,
                        struct error *err)
 {
-    struct link *link = xalloc(sizeof(*link));
+    struct link *link = xnew(struct link, .parts = *parts);
 
-    link->parts = *parts;
     link->reaper = evtimer_new(parts->base, reap, link);
     if (fields_check(config, path, FIELDS(MCP_COMMON_FIELDS, "command", "args", "env"), err) < 0 ||
         read_command(link, config, path, err) < 0 ||

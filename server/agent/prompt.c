@@ -261,14 +261,14 @@ static void add_advice(struct buf *out, struct json code)
     }
 }
 
-static void add_writes(struct buf *out, struct json writes)
+static void add_writes(struct buf *out, const char *heading, struct json writes)
 {
     size_t count = 0;
 
     json_each (write, writes) {
         char target[WRITE_BYTES];
         if (count == 0)
-            buf_puts(out, PROMPT("writes"));
+            buf_puts(out, heading);
         if (++count > MAX_WRITES_LISTED)
             continue;
         buf_printf(out, "- %s ", json_copy(json_get(write, "target"), target, sizeof(target)));
@@ -277,6 +277,12 @@ static void add_writes(struct buf *out, struct json writes)
     }
     if (count > MAX_WRITES_LISTED)
         buf_printf(out, "- and %zu more\n", count - MAX_WRITES_LISTED);
+}
+
+void prompt_writes(struct buf *out, struct json reused, struct json in_doubt)
+{
+    add_writes(out, PROMPT("reused"), reused);
+    add_writes(out, PROMPT("in_doubt"), in_doubt);
 }
 
 static void add_skipped(struct buf *out, struct json skipped)
@@ -336,7 +342,8 @@ void prompt_notes(struct buf *out, const struct observation *observation)
     if (killed)
         buf_puts(out, PROMPT("killed"));
     if (killed || json_present(error))
-        add_writes(out, observation->writes);
+        add_writes(out, PROMPT("writes"), observation->writes);
+    prompt_writes(out, observation->reused, observation->in_doubt);
     if (observation->differing_step) {
         scoped_free char *step = xprintf("%d", observation->differing_step);
         template_fill(out, PROMPT("differing"), SLOTS("{step}", step));

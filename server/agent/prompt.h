@@ -22,6 +22,7 @@ struct observation {
     struct json outcome;
     /* The step's writes that took place: an array of {"target", "arguments"}, or absent. */
     struct json writes;
+    struct json reused, in_doubt; /* Likewise those that a record answered, and those in doubt. */
     /* An earlier step printed something else when the run's state was rebuilt, or 0. */
     int differing_step;
     int steps_left;
@@ -33,6 +34,8 @@ struct observation {
 /* Asks for the code with its syntax error mended. Both are strings. */
 void prompt_repair(struct buf *out, struct json code, struct json problem);
 
+/* Takes those members of an observation. Each line ends with a newline. */
+void prompt_writes(struct buf *out, struct json reused, struct json in_doubt);
 /* The part of an observation that is not what the step printed or gave. */
 void prompt_notes(struct buf *out, const struct observation *observation);
 /* What the model is told after a step. Bounded, whatever the step printed. */

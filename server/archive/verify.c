@@ -3,6 +3,7 @@
 #include "base/json/write.h"
 #include "server/journal/seal.h"
 #include "server/views/render.h"
+#include "storage/tables/ledger.h"
 #include "storage/tables/outlines.h"
 #include "storage/tables/runs.h"
 #include "storage/tables/steps.h"
@@ -61,11 +62,6 @@ static int restore(struct check *check, const struct stored_event *event, struct
 
     if (record_restore(record, event, err) < 0)
         return -1;
-    /* The hash does not cover this flag, and clearing it would hide a write from forks. */
-    if (record->events[event->seq - 1].in_ledger != event->in_ledger)
-        return error_set(err, ERR_CONFLICT, "journal_damaged",
-                         "event %" PRId64 " of %s was %s the ledger of writes", event->seq,
-                         record->id, event->in_ledger ? "put into" : "taken out of");
     return run_blobs_add(&check->found->blobs, event, err);
 }
 
@@ -177,12 +173,27 @@ static int check_steps(const struct check *check, struct error *err)
     return agree < 0 ? -1 : 0;
 }
 
+/* A write that was taken out of the ledger would be sent again. */
+static int check_ledger(const struct check *check, struct error *err)
+{
+    struct ledger_rows *rows = ledger_rows_new(check->record, 0);
+    int agree = ledger_rows_agree(check->db, rows, err);
+
+    ledger_rows_free(rows);
+    if (agree == 0 && !check->found->problem.code)
+        damage(check->found, "a write of %s was changed in the ledger, or taken out of it",
+               check->record->id);
+    return agree < 0 ? -1 : 0;
+}
+
 static int check_index(struct db *db, struct check *check, struct error *err)
 {
     const char *run = check->record->id;
 
     if (runs_get(db, NULL, run, check_row, check, err) == 0)
-        return check->found->problem.code ? 0 : check_steps(check, err);
+        return check->found->problem.code    ? 0
+               : check_steps(check, err) < 0 ? -1
+                                             : check_ledger(check, err);
     if (err->kind != ERR_NOT_FOUND && strcmp(err->code, "journal_damaged") != 0)
         return -1;
     damage(check->found, "the index's row for %s is missing or damaged", run);

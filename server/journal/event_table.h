@@ -16,6 +16,11 @@
 #define MEMBERS(...) .members = (const struct event_field[]){__VA_ARGS__, {0}}
 #define FAILURE(presence, meaning, ...) \
     FIELD(error, ERROR, presence, meaning, MEMBERS(TEXT(code), TEXT(message), ##__VA_ARGS__))
+#define EFFECT(presence)                                                                    \
+    FIELD(effect_id, STRING, presence, "the write's id, and its idempotency key unless the code set one") \
+    FIELD(family, STRING, OPTIONAL, "the write's, if it is another than the run's")
+#define IDENTITY FIELD(identity, OBJECT, OPTIONAL, "digests by which the ledger finds the write")
+#define OUTCOME(presence) FIELD(outcome, STRING, presence, "of a write", .choices = write_outcome_names)
 #define REPLY(presence)                                                                     \
     FIELD(model, STRING, OPTIONAL, "the model that answered")                               \
     FIELD(finish_reason, STRING, OPTIONAL, "why it stopped",                                \
@@ -37,9 +42,11 @@ EVENT(EVENT_RUN_CREATED, "run.created", OF_RUN, fold_created, "First. Pins all t
     FIELD(replay, OBJECT, OPTIONAL, "the run that is replayed, and its last hash as `head`", MEMBERS(TEXT(of)))
     FIELD(fork, OBJECT, OPTIONAL, "likewise for a fork", MEMBERS(TEXT(of), {"from_step", JSON_NUMBER, REQUIRED}))
     FIELD(follows, OBJECT, OPTIONAL, "likewise for a follow-up", MEMBERS(TEXT(of)))
-    FIELD(parent, OBJECT, OPTIONAL, "the call that a sub-agent answers, and the writes before it", MEMBERS(TEXT(run)))
+    FIELD(parent, OBJECT, OPTIONAL, "the call that a sub-agent answers, its `ancestors`, and the `writes` that bind it", MEMBERS(TEXT(run)))
     FIELD(earlier_steps, NUMBER, OPTIONAL, "how many steps belong to earlier tasks")
     FIELD(salt, STRING, OPTIONAL, "gives a follow-up and its forks their own randomness")
+    FIELD(settled_steps, NUMBER, OPTIONAL, "how many lead up to a turn that succeeded; if absent, `earlier_steps`")
+    FIELD(in_fork, BOOL, OPTIONAL, "it goes on from a fork, or works for one, and so may reuse the family's writes")
     FIELD(interactive, BOOL, OPTIONAL, "whether the caller supplies the steps")
     FIELD(writes, STRING, OPTIONAL, "what becomes of a new write", .choices = FIELDS("ask", "live", "deny"))
     FIELD(metadata, OBJECT, REQUIRED, "the caller's own")
@@ -84,14 +91,17 @@ EVENT(EVENT_RUN_WAITING, "run.waiting", OF_RUN, fold_waiting, "A person or the c
           .choices = FIELDS("approval", "effect_in_doubt", "question", "call", "next_step"))
     FIELD(message, STRING, EXPECTED, "the same in words")
     FIELD(call, NUMBER, OPTIONAL, "the call concerned")
-    FIELD(alike, NUMBER, OPTIONAL, "for a write, how many such writes the family has sent")
-    FIELD(expires_at, NUMBER, OPTIONAL, "in Unix milliseconds"))
-EVENT(EVENT_RUN_DECIDED, "run.decided", OF_RUN, fold_decided, "A [decision](api.md#decisions) came, or the wait expired",
+    FIELD(expires_at, NUMBER, OPTIONAL, "in Unix milliseconds")
+    FIELD(cause, STRING, OPTIONAL, "for a write, [why it waits](durability.md#deciding)")
+    FIELD(decisions, ARRAY, OPTIONAL, "for a write, those that may be made", .items = JSON_STRING)
+    FIELD(differences, OBJECT, OPTIONAL, "between the call and `earlier`")
+    FIELD(earlier, OBJECT, OPTIONAL, "the write that stands in its way: what was sent, when, under which key, and what came back"))
+EVENT(EVENT_RUN_DECIDED, "run.decided", OF_RUN, fold_decided, "A [decision](api.md#decisions) came, the wait expired, or another run `resolved` the doubt",
     FIELD(step, NUMBER, OPTIONAL, "the last step, if there is one")
     FIELD(author, STRING, OPTIONAL, "who decided")
     FIELD(id, STRING, EXPECTED, "that of `run.waiting`")
     FIELD(decision, STRING, EXPECTED, "what was decided",
-          .choices = FIELDS("approve", "reject", "happened", "retry", "fail", "answer", "raise", "run", "finish"))
+          .choices = FIELDS("approve", "reject", "same", "happened", "did_not_happen", "retry", "fail", "resolved", "answer", "raise", "run", "finish"))
     FIELD(expired, BOOL, OPTIONAL, "nobody decided in time")
     FIELD(comment, STRING, OPTIONAL, "for the model")
     FIELD(code, STRING, OPTIONAL, "edited code, or the next step's")
@@ -203,13 +213,25 @@ EVENT(EVENT_CALL_RECLAIMED, "call.reclaimed", OF_ANY_CALL, fold_abandoned, "The 
     CALL)
 EVENT(EVENT_CALL_SENT, "call.sent", OF_CALL, fold_sent, "Before each send of a write",
     CALL
-    FIELD(effect_id, STRING, EXPECTED, "its idempotency key")
-    FIELD(digest, STRING, EXPECTED, "by which the ledger finds it"))
+    EFFECT(EXPECTED)
+    FIELD(resend, BOOL, OPTIONAL, "the write's first request goes out again")
+    FIELD(to_caller, BOOL, OPTIONAL, "it is handed to the run's caller")
+    IDENTITY)
+EVENT(EVENT_WRITE_RESENT, "write.resent", OF_CALL, fold_resent,
+    "Before a resend, on a person's word, of another write that holds the call up",
+    CALL EFFECT(REQUIRED))
+EVENT(EVENT_WRITE_RESOLVED, "write.resolved", OF_CALL, fold_resolved,
+    "What a person or that resend says of a write in doubt. The call goes on",
+    CALL EFFECT(REQUIRED) OUTCOME(REQUIRED)
+    FIELD(result, ANY, OPTIONAL, "what came back")
+    FAILURE(OPTIONAL, "or why nothing did"))
 EVENT(EVENT_CALL_FINISHED, "call.finished", OF_CALL, fold_call_finished, "The call ended. Can recur, after the status `unknown`",
     CALL
-    FIELD(effect_id, STRING, OPTIONAL, "of a write that was sent or reused")
-    FIELD(digest, STRING, OPTIONAL, "likewise")
+    EFFECT(OPTIONAL) IDENTITY
     FIELD(status, STRING, REQUIRED, "how it ended", .choices = call_status_names + CALL_UNKNOWN)
+    OUTCOME(OPTIONAL)
+    FIELD(earlier, OBJECT, OPTIONAL, "the `run` and `call` whose record answered it")
+    FIELD(differences, OBJECT, OPTIONAL, "from that call")
     FIELD(source, STRING, EXPECTED, "where the outcome came from", .choices = FIELDS("live", "journal"))
     FIELD(result, ANY, OPTIONAL, "if it succeeded")
     FAILURE(OPTIONAL, "if it did not")
@@ -225,5 +247,8 @@ EVENT(EVENT_CALL_FINISHED, "call.finished", OF_CALL, fold_call_finished, "The ca
 #undef MEMBERS
 #undef FAILURE
 #undef REPLY
+#undef EFFECT
+#undef IDENTITY
+#undef OUTCOME
 #undef FIELD
 #undef EVENT

@@ -2,6 +2,7 @@
 
 #include "base/json/fields.h"
 #include "base/mem.h"
+#include "server/journal/ledger.h"
 #include "server/journal/manifest.h"
 
 #include <inttypes.h>
@@ -69,11 +70,13 @@ static bool fold_created(struct record *record, struct fold *in)
         record->guard = record->fork;
     else if (json_true(json_get(record->parent, "guarded")))
         record->guard = record->parent;
-    record->in_fork = json_present(record->fork) || json_get(record->parent, "used").text;
-    note_names(&record->inherited_effects,
-               json_get(record->parent, record->in_fork ? "used" : "lost"), record);
-    note_names(&record->inherited_targets, json_get(record->parent, "killed_targets"), record);
     record->earlier_steps = (int)(json_int(json_get(data, "earlier_steps"), 0) & 0xFFFF);
+    record->settled_steps =
+        (int)(json_int(json_get(data, "settled_steps"), record->earlier_steps) & 0xFFFF);
+    record->ancestors = json_get(record->parent, "ancestors");
+    /* The first journals tell a fork's sub-agent by the list of writes that its parents used. */
+    record->in_fork = json_present(record->fork) || json_true(json_get(data, "in_fork")) ||
+                      json_get(record->parent, "used").text;
     return true;
 }
 
@@ -133,6 +136,9 @@ static bool fold_compacted(struct record *record, struct fold *in)
 static bool fold_waiting(struct record *record, struct fold *in)
 {
     record->waiting = in->data;
+    struct call *call = record_awaited_call(record);
+    if (call && json_is(json_get(in->data, "cause"), "other_unknown"))
+        call->doubted = json_get(in->data, "earlier");
     record->status = RUN_WAITING;
     return true;
 }
@@ -157,6 +163,8 @@ static bool fold_decided(struct record *record, struct fold *in)
     if (in->call) {
         in->call->decision = in->data;
         in->call->wait = record->waiting;
+        in->call->cleared |= choice_index(json_get(record->waiting, "cause"),
+                                          FIELDS("restored", "damaged_journal")) >= 0;
     }
     return end_wait(record, RUN_QUEUED);
 }
@@ -247,13 +255,6 @@ static bool fold_step_finished(struct record *record, struct fold *in)
         return false;
     record->killed_steps += killed;
     record->recoveries = record->losses = 0;
-    for (int i = 0; killed && i < step->call_count; i++) {
-        const struct call *call = record->calls[step->first_call + i];
-        scoped_free char *target = json_strdup(call->target);
-        if (call_may_have_written(call))
-            map_put(&record->killed_targets, target, step);
-        note_names(&record->killed_targets, json_get(call->outcome, "targets"), step);
-    }
     return true;
 }
 
@@ -298,10 +299,10 @@ static bool update_call(struct record *record, struct fold *in)
     struct json effect_id = json_get(in->data, "effect_id"), run = json_get(in->data, "child");
 
     call->decision = (struct json){0};
-    in->event->in_ledger = json_type(effect_id) == JSON_STRING;
-    if (in->event->in_ledger)
+    if (json_type(effect_id) == JSON_STRING)
         map_put(&record->calls_by_effect,
                 json_copy(effect_id, call->effect_id, sizeof(call->effect_id)), call);
+    call->effect_family = json_get(in->data, "family");
     if (run.text)
         json_copy(run, call->sub_agent, sizeof(call->sub_agent));
     return true;
@@ -344,8 +345,70 @@ static bool fold_abandoned(struct record *record, struct fold *in)
 static bool fold_sent(struct record *record, struct fold *in)
 {
     in->call->status = CALL_SENT;
-    in->call->sends++;
+    in->call->resent = in->call->sends++ > 0 || json_true(json_get(in->data, "resend"));
     return update_call(record, in);
+}
+
+static bool fold_resent(struct record *record, struct fold *in)
+{
+    in->call->decision = (struct json){0};
+    in->call->resending = true;
+    return true;
+}
+
+/* A write is counted once, under its latest outcome. */
+static void count_write(struct record *record, const char *effect_id, enum write_outcome outcome)
+{
+    int *before = map_get(&record->outcomes, effect_id);
+
+    if (before)
+        --*before;
+    record->write_counts[outcome]++;
+    if (*effect_id)
+        map_put(&record->outcomes, effect_id, &record->write_counts[outcome]);
+}
+
+static bool fold_resolved(struct record *record, struct fold *in)
+{
+    struct call *call = in->call;
+    enum write_outcome outcome = write_outcome_read(call, in->data);
+    char id[ID_SIZE];
+
+    if (!*json_copy(json_get(in->data, "effect_id"), id, sizeof(id)))
+        return false;
+    if (map_get(&record->outcomes, id))
+        count_write(record, id, outcome);
+    call->decision = (struct json){0};
+    call->resending = false;
+    if (outcome != WRITE_REFUSED || strcmp(id, call->effect_id) != 0)
+        return true;
+    /* The call starts over, as a write that has not been sent. */
+    call->status = CALL_REQUESTED;
+    call->outcome = (struct json){0};
+    call->outcome_seq = call->sends = 0;
+    call->effect_id[0] = '\0';
+    call->effect_family = (struct json){0};
+    call->refusals++;
+    return true;
+}
+
+static void fold_write_finished(struct record *record, struct call *call)
+{
+    struct identity identity = identity_read(json_get(call->outcome, "identity"));
+
+    call->write_outcome = write_outcome_read(call, call->outcome);
+    count_write(record, call->effect_id, call->write_outcome);
+    if (call->status == CALL_REJECTED && !*call->effect_id) {
+        scoped_free char *key = fold_match_key(call->step->number, identity.exact, 0);
+        map_put(&record->rejections, key, call);
+    }
+    /* The step's later writes are denied in the same words, but were not what it was warned of. */
+    if (call->status == CALL_DENIED &&
+        json_is(json_get(json_get(call->outcome, "error"), "code"), "may_repeat") &&
+        !(record->warning && record->warning->step == call->step)) {
+        record->warning = call;
+        map_put(&record->warned_steps, identity.place, call->step);
+    }
 }
 
 static bool fold_call_finished(struct record *record, struct fold *in)
@@ -362,12 +425,10 @@ static bool fold_call_finished(struct record *record, struct fold *in)
     call->from_journal = from_journal(in->data);
     call->finished_at = in->event->at;
     record->recoveries = record->losses = 0;
+    if (call->write)
+        fold_write_finished(record, call);
     if (*call->sub_agent) {
-        struct json targets = json_get(in->data, "targets");
-        in->event->in_ledger |= json_at(targets, 0).text != NULL;
         note_names(&record->calls_by_effect, json_get(in->data, "effects"), call);
-        if (call->step->killed)
-            note_names(&record->killed_targets, targets, call->step);
         add_usage(record, in->data);
     }
     return true;

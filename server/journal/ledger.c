@@ -1,112 +1,126 @@
 #include "server/journal/ledger.h"
 
-#include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
 
-#include <stdio.h>
+#include <stddef.h>
 #include <string.h>
+#include <sys/param.h>
 
-struct ledger_entry *ledger_entry(const struct ledger *ledger, const char *effect_id)
+enum freedom step_freedom(const struct record *record, const struct step *step)
 {
-    return map_get(&ledger->by_effect, effect_id);
+    if (step->number <= record->settled_steps)
+        return HELD;
+    if (step->killed)
+        return FREE_KILLED;
+    /* A model whose answer was refused writes the step again, as after an error. */
+    return step->failed || (step->final && step->observation.text && !step->from_journal)
+               ? FREE_RAISED
+               : HELD;
 }
 
-static struct ledger_entry *add_entry(struct ledger *ledger, const char *effect_id,
-                                      struct json data)
+enum freedom call_freedom(const struct record *record, const struct call *call)
 {
-    struct ledger_entry *entry = xalloc(sizeof(*entry));
-    char digest[DIGEST_SIZE];
-    struct ledger_entry *first =
-        map_get(&ledger->by_digest, json_copy(json_get(data, "digest"), digest, sizeof(digest)));
+    enum freedom own = HELD;
 
-    snprintf(entry->effect_id, sizeof(entry->effect_id), "%s", effect_id);
-    *array_push(ledger->entries, ledger->count) = entry;
-    map_put(&ledger->by_effect, effect_id, entry);
-    if (first)
-        first->last_alike->next_alike = entry;
-    else
-        map_put(&ledger->by_digest, digest, first = entry);
-    first->last_alike = entry;
-    return entry;
+    if (*call->sub_agent && (call->abandoned || call->status != CALL_SUCCEEDED))
+        own = FREE_RAISED;
+    else if (call->abandoned ||
+             (call->write && call_settled(call) && call->write_outcome == WRITE_UNKNOWN))
+        own = FREE_UNRECEIVED;
+    return call->step->number <= record->settled_steps ? HELD
+                                                       : MAX(own, step_freedom(record, call->step));
 }
 
-int ledger_add(void *arg, const struct stored_event *event, struct error *err)
+static bool equal(const char *ours, const char *theirs)
 {
-    struct ledger *ledger = arg;
-    char effect_id[ID_SIZE];
-    struct json data;
+    return *ours && strcmp(ours, theirs) == 0;
+}
 
-    if (json_parse_wrapped(event->data, event->data_len, &data, err) < 0)
-        return error_set(err, ERR_CONFLICT, "journal_damaged", "a write's record in %s is damaged",
-                         event->run);
-    if (!json_get(data, "effect_id").text) {
-        ledger->sub_agent_wrote = true;
-        return 0;
+static bool is_related(enum relation relation, const struct ledger_question *question,
+                       const struct recorded_write *write)
+{
+    const struct identity *ours = &question->identity, *theirs = &write->identity;
+    bool same = equal(ours->exact, theirs->exact) || equal(ours->declared, theirs->declared);
+    bool near = !same && equal(ours->content, theirs->content);
+    bool other = !same && !(*ours->declared && *theirs->declared);
+    bool other_here = other && equal(ours->place, theirs->place);
+    bool done = write->outcome == WRITE_DONE;
+    bool unknown = write->outcome == WRITE_UNKNOWN && !write->in_flight;
+
+    switch (relation) {
+    case WRITE_NAMED:
+        return equal(question->named, write->id) && equal(question->named_family, write->family);
+    case WRITE_IN_FLIGHT:
+        return write->in_flight && (same || near || (other_here && write->sends > 1));
+    case WRITE_SAME_FREE:
+        return same && done && write->freedom != HELD;
+    case WRITE_SAME_DECLARED:
+        return same && done && *ours->declared;
+    case WRITE_SAME_UNKNOWN:
+        return same && unknown;
+    case WRITE_NEAR_FREE:
+        return near && done && write->freedom != HELD;
+    case WRITE_OTHER_UNKNOWN:
+        return other_here && unknown;
+    case WRITE_OTHER_KILLED:
+        /* Anywhere on the same host: the ledger offers no others. */
+        return other && done && write->freedom == FREE_KILLED &&
+               !(write->copied && question->spares_copied_kills);
+    case WRITE_OTHER_RAISED:
+        return other_here && done && write->freedom == FREE_RAISED &&
+               equal(ours->shape, theirs->shape) &&
+               (!question->warned_step || write->own_step > question->warned_step);
+    case WRITE_SAME_KEY:
+        return equal(ours->key, theirs->key) && !equal(ours->content, theirs->content);
+    case RELATION_COUNT:
+        break;
     }
-    struct ledger_entry *entry =
-        ledger_entry(ledger, json_copy(json_get(data, "effect_id"), effect_id, sizeof(effect_id)));
-    /* A copy stands in for a write only where the run that sent it is not here, as after an import.
-     */
-    if (entry && json_is(json_get(data, "source"), "journal"))
-        return 0;
-    if (!entry)
-        entry = add_entry(ledger, effect_id, data);
-    int status = choice_index(json_get(data, "status"), call_status_names);
-    entry->status = status == CALL_SUCCEEDED || status == CALL_FAILED || status == CALL_UNKNOWN
-                        ? (enum call_status)status
-                        : CALL_SENT;
-    entry->in_flight = false;
-    snprintf(entry->run, sizeof(entry->run), "%s", event->run);
-    buf_free(&entry->result);
-    if (entry->status == CALL_SUCCEEDED)
-        json_put(&entry->result, NULL, json_get(data, "result"));
-    return 0;
+    return false;
 }
 
-void ledger_free(struct ledger *ledger)
+void ledger_consider(struct ledger_answer *answer, const struct ledger_question *question,
+                     const struct recorded_write *write)
 {
-    for (size_t i = 0; i < ledger->count; i++) {
-        buf_free(&ledger->entries[i]->result);
-        free(ledger->entries[i]);
+    for (enum relation relation = 0; relation < RELATION_COUNT; relation++)
+        if (!*answer->writes[relation].id && is_related(relation, question, write))
+            answer->writes[relation] = *write;
+}
+
+void ledger_answer_free(struct ledger_answer *answer)
+{
+    for (size_t i = 0; i < countof(answer->writes); i++) {
+        buf_free(&answer->writes[i].request);
+        buf_free(&answer->writes[i].reply);
     }
-    free(ledger->entries);
-    map_free(&ledger->by_effect);
-    map_free(&ledger->by_digest);
-    *ledger = (struct ledger){0};
 }
 
-const struct ledger_entry *ledger_match(const struct ledger *ledger, const struct record *record,
-                                        const char *digest)
-{
-    const struct ledger_entry *open = NULL;
+static const struct {
+    const char *name;
+    size_t at;
+} digests[] = {
+    {"place", offsetof(struct identity, place)},       {"exact", offsetof(struct identity, exact)},
+    {"content", offsetof(struct identity, content)},   {"shape", offsetof(struct identity, shape)},
+    {"declared", offsetof(struct identity, declared)}, {"key", offsetof(struct identity, key)},
+};
 
-    for (const struct ledger_entry *entry = map_get(&ledger->by_digest, digest); entry;
-         entry = entry->next_alike) {
-        if (entry->status == CALL_FAILED || !record_may_reuse(record, entry->effect_id))
-            continue;
-        if (entry->status == CALL_SUCCEEDED)
-            return entry;
-        if (!open || entry->in_flight)
-            open = entry;
+void identity_write(struct buf *out, const struct identity *identity)
+{
+    json_open(out, NULL, '{');
+    for (size_t i = 0; i < countof(digests); i++) {
+        const char *digest = (const char *)identity + digests[i].at;
+        if (*digest)
+            json_put_str(out, digests[i].name, digest);
     }
-    return open;
+    json_close(out, '}');
 }
 
-int ledger_count_alike(const struct ledger *ledger, const char *digest)
+struct identity identity_read(struct json stored)
 {
-    int count = 0;
+    struct identity identity = {0};
 
-    for (const struct ledger_entry *entry = map_get(&ledger->by_digest, digest); entry;
-         entry = entry->next_alike)
-        count++;
-    return count;
-}
-
-bool ledger_has_others(const struct ledger *ledger, const char *run)
-{
-    for (size_t i = 0; i < ledger->count; i++)
-        if (ledger->entries[i]->status != CALL_FAILED && strcmp(ledger->entries[i]->run, run) != 0)
-            return true;
-    return ledger->sub_agent_wrote;
+    for (size_t i = 0; i < countof(digests); i++)
+        json_copy(json_get(stored, digests[i].name), (char *)&identity + digests[i].at,
+                  IDENTITY_SIZE);
+    return identity;
 }

@@ -1,37 +1,90 @@
-/* Every write that a family of runs sent or may have sent: a fold of its members' journals. */
+/*
+ * What a machine asks of the ledger, the table of every write that was sent or may have been, and
+ * what it is told. storage/tables/ledger.h finds the rows; this says what each means to the asker.
+ */
 #pragma once
 
 #include "server/journal/record.h"
+#include "server/policy/identity.h"
 
-struct ledger_entry {
-    char effect_id[ID_SIZE];
-    char run[ID_SIZE];       /* Which sent it. */
-    enum call_status status; /* CALL_SENT, CALL_UNKNOWN, CALL_SUCCEEDED or CALL_FAILED. */
-    bool in_flight;          /* This process is sending it now. Set by the sender. */
-    struct buf result;
-    struct ledger_entry *next_alike; /* With the same target and arguments. */
-    struct ledger_entry *last_alike; /* Of the first among them. */
+/* Whether a record may answer another call, and why. Stored. The later reason wins. */
+enum freedom {
+    HELD,
+    FREE_UNRECEIVED, /* The code did not get the reply; or, to a fork, another run made it. */
+    FREE_RAISED,     /* Its step raised, or its sub-agent failed. */
+    FREE_KILLED,
 };
 
-/* `{0}` is an empty one. */
-struct ledger {
-    struct ledger_entry **entries;
-    size_t count;
-    struct map by_effect;
-    struct map by_digest;
-    bool sub_agent_wrote; /* After an import, its run and its entries may be missing. */
+/* Of the record that the call sent or took, as its run now stands. */
+enum freedom call_freedom(const struct record *record, const struct call *call);
+enum freedom step_freedom(const struct record *record, const struct step *step);
+
+/* Its slices are borrowed from the asker's record. */
+struct ledger_question {
+    int64_t serial;
+    char run[ID_SIZE], family[ID_SIZE];
+    char line[ID_SIZE];    /* The run itself, or the one at the top of a sub-agent's parents. */
+    struct json ancestors; /* Those parents: an array of ids, or absent. */
+    bool in_fork;
+    bool asks_for_others; /* It needs the answer's `others_wrote`. */
+    struct json target;
+    struct identity identity;
+    bool project_scope;
+    char named[ID_SIZE], named_family[ID_SIZE]; /* A write that the call is concerned with. */
+    bool spares_copied_kills;                   /* Killed steps that were copied cause no asking. */
+    int warned_step;       /* The last that ended with `may_repeat` for this place, or 0. */
+    char awaited[ID_SIZE]; /* Unless "", answer once this write is no longer in flight. */
 };
 
-/* Takes in an event whose `in_ledger` is set; an event_visitor whose `arg` is the ledger. */
-int ledger_add(void *arg, const struct stored_event *event, struct error *err);
-void ledger_free(struct ledger *ledger);
+struct recorded_write {
+    char id[ID_SIZE]; /* "" if there is none. */
+    char family[ID_SIZE];
+    char run[ID_SIZE]; /* Which first sent it, with that call. */
+    int call;
+    struct identity identity;
+    enum write_outcome outcome;
+    bool in_flight;
+    int sends;
+    int64_t first_sent_at;
 
-struct ledger_entry *ledger_entry(const struct ledger *ledger, const char *effect_id);
-/* A write with this digest that `record` may reuse: one that
- * succeeded if there is any, else one whose outcome is open, else NULL. */
-const struct ledger_entry *ledger_match(const struct ledger *ledger, const struct record *record,
-                                        const char *digest);
-/* How many writes with this digest were sent, whatever became of them. Never falls. */
-int ledger_count_alike(const struct ledger *ledger, const char *digest);
-/* Whether a run other than `run` sent a write that was not refused. */
-bool ledger_has_others(const struct ledger *ledger, const char *run);
+    enum freedom freedom; /* To the asker. */
+    bool copied;          /* The step that freed it was copied from another run. */
+    int own_step;         /* That step, if it is the asker's; otherwise 0. */
+
+    char reply_run[ID_SIZE];
+    int64_t request_seq, reply_seq;
+    struct buf request, reply; /* The data of those events. Only in an answer. */
+};
+
+/* What a recorded write can be to a new one. */
+enum relation {
+    WRITE_NAMED,
+    WRITE_IN_FLIGHT,     /* The same or a near match; or another whose doubt a resend may end. */
+    WRITE_SAME_FREE,     /* Done. */
+    WRITE_SAME_DECLARED, /* Done, and the new one has a declared identity. */
+    WRITE_SAME_UNKNOWN,
+    WRITE_NEAR_FREE,
+    WRITE_OTHER_UNKNOWN,
+    WRITE_OTHER_KILLED,
+    WRITE_OTHER_RAISED,
+    WRITE_SAME_KEY,
+    RELATION_COUNT,
+};
+
+/* `{0}` is an empty ledger's. */
+struct ledger_answer {
+    int64_t serial;
+    struct recorded_write writes[RELATION_COUNT];
+    bool others_wrote; /* Another line of the family has a write that was not refused. */
+    bool restored;     /* The run may have written after the backup that it was restored from. */
+    bool incomplete;   /* A damaged journal's writes are missing. */
+};
+
+/* Keeps the write under each relation that it has, and for which the answer has none yet. */
+void ledger_consider(struct ledger_answer *answer, const struct ledger_question *question,
+                     const struct recorded_write *write);
+void ledger_answer_free(struct ledger_answer *answer);
+
+/* As call.sent and call.finished hold an identity. */
+void identity_write(struct buf *out, const struct identity *identity);
+struct identity identity_read(struct json stored);

@@ -4,6 +4,7 @@
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/journal/fold.h"
+#include "server/policy/exchange.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -13,6 +14,7 @@
 /* Keeps sums of an imported journal's figures from overflowing. */
 #define MAX_FIGURE ((int64_t)1 << 44)
 
+const char *const write_outcome_names[] = {"unknown", "done", "refused", NULL};
 const char *const run_kind_names[] = {"run", "replay", "fork", "follow_up", "child", NULL};
 const char *const run_status_names[] = {"queued", "running",   "waiting", "succeeded",
                                         "failed", "cancelled", NULL};
@@ -47,9 +49,9 @@ void record_free(struct record *record)
     free(record->calls);
     map_free(&record->calls_by_match);
     map_free(&record->calls_by_effect);
-    map_free(&record->inherited_effects);
-    map_free(&record->inherited_targets);
-    map_free(&record->killed_targets);
+    map_free(&record->rejections);
+    map_free(&record->warned_steps);
+    map_free(&record->outcomes);
     free(record);
 }
 
@@ -101,23 +103,77 @@ bool record_interactive(const struct record *record)
     return json_true(json_get(record->created, "interactive"));
 }
 
-bool record_may_reuse(const struct record *record, const char *effect_id)
+void record_line(const struct record *record, char line[ID_SIZE])
 {
-    const struct call *user = map_get(&record->calls_by_effect, effect_id);
-    bool inherited = map_get(&record->inherited_effects, effect_id) != NULL;
+    struct json top = json_at(record->ancestors, 0);
 
-    return user ? user->step->killed : inherited != record->in_fork;
+    if (!*json_copy(top.text ? top : json_get(record->parent, "run"), line, ID_SIZE))
+        memcpy(line, record->id, ID_SIZE);
 }
 
-bool record_guards_against(const struct record *record, const struct step *step)
+bool record_changes_ledger(const struct record *record, int64_t seq)
 {
-    return step->killed &&
-           !(step->from_journal && json_is(json_get(record->guard, "writes"), "live"));
+    const struct journal_event *event = &record->events[seq - 1];
+    const struct call *call = record_call(record, event->call);
+
+    switch (event->type) {
+    case EVENT_RUN_WAITING:
+        return json_is(json_get(event->data, "reason"), "effect_in_doubt");
+    case EVENT_RUN_DECIDED:
+        return call && call->write;
+    case EVENT_RUN_STOPPING:
+        return record->call_count > 0;
+    case EVENT_STEP_FINISHED:
+    case EVENT_STEP_OBSERVED:
+        return record_step(record, event->step)->call_count > 0;
+    case EVENT_CALL_REQUESTED:
+    case EVENT_CALL_DELEGATED:
+        return false;
+    default:
+        return call && (call->write || *call->sub_agent);
+    }
+}
+
+const struct call *record_find_rejection(const struct record *record, const struct step *step,
+                                         const char *exact)
+{
+    scoped_free char *key = fold_match_key(step->number, exact, 0);
+
+    return map_get(&record->rejections, key);
+}
+
+void record_put_write_counts(struct buf *out, const struct record *record)
+{
+    json_open(out, "write_counts", '{');
+    json_put_int(out, "done", record->write_counts[WRITE_DONE]);
+    json_put_int(out, "refused", record->write_counts[WRITE_REFUSED]);
+    json_put_int(out, "unknown", record->write_counts[WRITE_UNKNOWN]);
+    json_close(out, '}');
+}
+
+enum write_outcome write_outcome_read(const struct call *call, struct json data)
+{
+    static const char answered[] = " answered HTTP ";
+    int stated = choice_index(json_get(data, "outcome"), write_outcome_names);
+    int status = choice_index(json_get(data, "status"), call_status_names);
+
+    if (stated >= 0 || status <= CALL_UNKNOWN)
+        return stated >= 0 ? (enum write_outcome)stated : WRITE_UNKNOWN;
+    /* The first journals state none, but have the HTTP status in the result or the error. */
+    int http_status = (int)(json_int(json_get(json_get(data, "result"), "status"), 200) & 0x3FF);
+    if (status == CALL_SUCCEEDED)
+        return exchange_is_target(call->target) ? write_outcome_of_status(http_status, true)
+                                                : WRITE_DONE;
+    scoped_free char *message = json_strdup(json_get(json_get(data, "error"), "message"));
+    const char *said =
+        message && json_get(data, "effect_id").text ? strstr(message, answered) : NULL;
+    return said ? write_outcome_of_status((int)strtol(said + strlen(answered), NULL, 10), false)
+                : WRITE_REFUSED;
 }
 
 bool call_may_have_written(const struct call *call)
 {
-    return *call->effect_id && call->status != CALL_FAILED;
+    return *call->effect_id && call->write_outcome != WRITE_REFUSED;
 }
 
 bool call_settled(const struct call *call)
@@ -211,6 +267,13 @@ static struct json lean_copy(struct json data)
     json_put_members(&kept, data,
                      FIELDS("result", "result_text", "results", "call_results", "stdout", "stderr",
                             "images", "observation", "readings"));
+    /* An HTTP status may be all that tells a write's outcome. */
+    struct json status = json_get(json_get(data, "result"), "status");
+    if (json_type(status) == JSON_NUMBER) {
+        json_open(&kept, "result", '{');
+        json_put(&kept, "status", status);
+        json_close(&kept, '}');
+    }
     json_close(&kept, '}');
     return (struct json){xmemdup(kept.data, kept.len), kept.len};
 }
@@ -250,7 +313,6 @@ struct stored_event record_event(const struct record *record, int64_t seq)
         .type = event_type_names[event->type],
         .at = event->at,
         .hash = event->hash,
-        .in_ledger = event->in_ledger,
         .data = event->data.text,
         .data_len = event->data.len,
     };

@@ -13,6 +13,7 @@
 #include "base/map.h"
 #include "server/journal/events.h"
 #include "server/journal/usage.h"
+#include "server/policy/tool_outcome.h"
 
 #define JOURNAL_FORMAT 1
 
@@ -41,6 +42,7 @@ enum call_status {
 extern const char *const run_status_names[];
 extern const char *const run_kind_names[];
 extern const char *const call_status_names[];
+extern const char *const write_outcome_names[];
 
 /* When read, it is borrowed until the visitor returns, and `data` has not been validated. */
 struct stored_event {
@@ -49,7 +51,6 @@ struct stored_event {
     const char *type;
     int64_t at;
     const char *hash;
-    bool in_ledger;
     const char *data;
     size_t data_len;
 };
@@ -67,7 +68,6 @@ int event_damaged(const char *run, int64_t seq, const char *problem, struct erro
 struct journal_event {
     enum event_type type;
     int64_t at;
-    bool in_ledger;
     int step, call;   /* Those that it tells of, or 0. The step may be one that has yet to begin. */
     struct json data; /* Owned. */
     char hash[DIGEST_SIZE];
@@ -82,9 +82,16 @@ struct call {
     int changes;    /* Of `abandoned`. */
     int overdue_ms; /* From call.overdue, or 0. */
     enum call_status status;
+    enum write_outcome write_outcome; /* Of a write that has finished. */
     int sends;
-    char effect_id[ID_SIZE]; /* "" for a read, and for a write that was never sent. */
-    char sub_agent[ID_SIZE]; /* The sub-agent's run, or "". */
+    bool resent;         /* Its last send repeated a first one. */
+    int refusals;        /* How often a person has said that its own send did not take place. */
+    bool cleared;        /* A person has said whether it was made while no record was kept. */
+    bool resending;      /* It is sending `doubted` again. */
+    struct json doubted; /* The `earlier` of its last wait on another write's unknown outcome. */
+    char effect_id[ID_SIZE];   /* "" for a read, and for a write that was never sent. */
+    struct json effect_family; /* That write's, if it is another than the run's. */
+    char sub_agent[ID_SIZE];   /* The sub-agent's run, or "". */
     struct json target, arguments;
     struct json request;              /* The data of call.requested. */
     struct json outcome;              /* The data of the latest call.finished. */
@@ -151,7 +158,9 @@ struct record {
     struct json parent; /* Of a sub-agent's run. */
     struct json
         guard; /* Whichever object has the "writes" that applies; absent if writes are free. */
-    int earlier_steps; /* Those of the tasks that this one follows up. */
+    int earlier_steps;     /* Those of the tasks that this one follows up. */
+    int settled_steps;     /* Those whose records are no longer free, as a later turn succeeded. */
+    struct json ancestors; /* Of a sub-agent's run: ids, from the top down. */
     struct json seed;
 
     enum run_status status;
@@ -170,11 +179,12 @@ struct record {
 
     struct map calls_by_match;
     struct map calls_by_effect; /* The latest call that made each write, or whose sub-agent did. */
-    struct map killed_targets;  /* By target, the last killed step that wrote to it. */
-    bool in_fork;               /* It is one, or a sub-agent below one. */
-    /* From a sub-agent's ancestors: the writes that they had used if in a fork, and otherwise those
-     * that their killed steps made; and the targets of their killed steps. */
-    struct map inherited_effects, inherited_targets;
+    struct map rejections;      /* The writes that a person rejected, by step and identity. */
+    struct map warned_steps;    /* By place, the last step that ended with `may_repeat`. */
+    const struct call *warning; /* The last call that was denied so. */
+    struct map outcomes;        /* By effect id, an item of `write_counts`. */
+    int write_counts[WRITE_REFUSED + 1]; /* Its distinct writes, by outcome. */
+    bool in_fork; /* It is one, works for one, or follows up one that did not succeed. */
 };
 
 struct record *record_new(const char *id);
@@ -209,11 +219,16 @@ struct call *record_awaited_call(const struct record *record);
 
 bool record_calls_tools(const struct record *record);
 bool record_interactive(const struct record *record);
-/* Whether a write of the family may answer a new call: in a fork any that no step which counts has
- * used, and elsewhere only one that a killed step made. */
-bool record_may_reuse(const struct record *record, const char *effect_id);
-/* Whether a new write could be the step's own, in other words. */
-bool record_guards_against(const struct record *record, const struct step *step);
+/* The run itself, or the one at the top of a sub-agent's parents. */
+void record_line(const struct record *record, char line[ID_SIZE]);
+/* Whether the event changes what the ledger would answer to any run. */
+bool record_changes_ledger(const struct record *record, int64_t seq);
+/* A write with that `exact` digest that a person rejected in the step, or NULL. */
+const struct call *record_find_rejection(const struct record *record, const struct step *step,
+                                         const char *exact);
+void record_put_write_counts(struct buf *out, const struct record *record);
+/* What an event of the call says of its write. */
+enum write_outcome write_outcome_read(const struct call *call, struct json data);
 
 /* The part of the fold that needs no other step, by which one step is read without its run. It
  * checks nothing, and leaves out the step's calls and clock. The step borrows the event's data. */

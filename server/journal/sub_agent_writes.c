@@ -10,14 +10,11 @@ static struct json reported(const struct call *call, const char *key)
     return json_get(*call->sub_agent ? call->outcome : (struct json){0}, key);
 }
 
-/* Adds to an array the effect ids of the steps that were killed, or of those that were not. */
-static void add_effects(struct buf *out, const struct record *record, bool killed)
+static void add_effects(struct buf *out, const struct record *record)
 {
     for (int i = 0; i < record->call_count; i++) {
         const struct call *call = record->calls[i];
         struct json nested = reported(call, "effects");
-        if (call->step->killed != killed)
-            continue;
         if (*call->effect_id)
             json_put_str(out, NULL, call->effect_id);
         json_each (effect, nested)
@@ -43,59 +40,17 @@ static void add_targets(struct buf *out, struct map *seen, const struct call *ca
         add_once(out, seen, target);
 }
 
-static void put_used(struct buf *out, const struct record *parent)
-{
-    struct json inherited = json_get(parent->parent, "used");
-
-    json_open(out, "used", '[');
-    json_each (effect, inherited)
-        json_put(out, NULL, effect);
-    add_effects(out, parent, false);
-    json_close(out, ']');
-}
-
-/* The writes of killed steps that no later step has taken over. */
-static void put_lost(struct buf *out, const struct record *parent)
-{
-    struct json inherited = json_get(parent->parent, "lost");
-    scoped_buf struct buf candidates = {0};
-    char id[ID_SIZE];
-
-    json_open(&candidates, NULL, '[');
-    json_each (effect, inherited)
-        json_put(&candidates, NULL, effect);
-    add_effects(&candidates, parent, true);
-    json_close(&candidates, ']');
-    json_open(out, "lost", '[');
-    json_each (effect, json_of(&candidates))
-        if (record_may_reuse(parent, json_copy(effect, id, sizeof(id))))
-            json_put(out, NULL, effect);
-    json_close(out, ']');
-}
-
-static void put_killed_targets(struct buf *out, const struct record *parent)
-{
-    struct json inherited = json_get(parent->parent, "killed_targets");
-    scoped_map struct map seen = {0};
-
-    json_open(out, "killed_targets", '[');
-    json_each (target, inherited)
-        add_once(out, &seen, target);
-    for (int i = 0; i < parent->call_count; i++)
-        if (record_guards_against(parent, parent->calls[i]->step))
-            add_targets(out, &seen, parent->calls[i]);
-    json_close(out, ']');
-}
-
 void sub_agent_put_inheritance(struct buf *out, const struct record *parent)
 {
     json_put_bool(out, "guarded", parent->guard.text != NULL);
     json_put(out, "writes", json_get(parent->guard, "writes"));
-    if (parent->in_fork)
-        put_used(out, parent);
-    else
-        put_lost(out, parent);
-    put_killed_targets(out, parent);
+    json_open(out, "ancestors", '[');
+    json_each (run, parent->ancestors)
+        json_put(out, NULL, run);
+    if (!parent->ancestors.text)
+        json_put_optional(out, NULL, json_get(parent->parent, "run"));
+    json_put_str(out, NULL, parent->id);
+    json_close(out, ']');
 }
 
 static void put_targets(struct buf *out, const char *key, const struct record *record)
@@ -113,8 +68,7 @@ void sub_agent_put_writes(struct buf *out, const struct record *record)
     bool in_doubt = false;
 
     json_open(out, "effects", '[');
-    add_effects(out, record, false);
-    add_effects(out, record, true);
+    add_effects(out, record);
     json_close(out, ']');
     put_targets(out, "targets", record);
     for (int i = 0; i < record->call_count; i++) {

@@ -3,7 +3,7 @@
 
 #include "server/journal/record.h"
 
-/* Writes the members of a sub-agent's "parent" that keep it from repeating a write. */
+/* Writes the members of a sub-agent's "parent" by which the guard treats it as its parent. */
 void sub_agent_put_inheritance(struct buf *out, const struct record *parent);
 /* Writes the members of an ended sub-agent's report that say what it and those below it wrote. */
 void sub_agent_put_writes(struct buf *out, const struct record *record);

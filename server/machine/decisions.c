@@ -8,25 +8,38 @@
 
 #define MAX_COMMENT (16 * KIB)
 
-void decisions_wait(struct machine *machine, const char *reason, const struct call *call,
-                    const char *message)
+void decisions_wait_with(struct machine *machine, const struct call *call,
+                         struct EVENT_RUN_WAITING_fields fields)
 {
     const struct record *record = machine->record;
     scoped_free char *id =
         xprintf("wait%s_%" PRId64, strchr(record->id, '_'), record->event_count + 1);
-    struct buf data =
-        EVENT_OPEN(EVENT_RUN_WAITING,
-                   .step = record->step_count + (strcmp(reason, "next_step") == 0), .id.str = id,
-                   .reason.str = reason, .message.str = message, .call = call ? call->number : 0);
 
-    if (call && call->write)
-        json_put_int(&data, "alike", effects_count_alike(machine, call));
-    if (strcmp(reason, "effect_in_doubt") != 0)
-        json_put_int(&data, "expires_at",
-                     machine_now(machine) +
-                         (int64_t)(machine->policy.approval_expiry_seconds * 1000));
+    fields.step = record->step_count + (strcmp(fields.reason.str, "next_step") == 0);
+    fields.id.str = id;
+    fields.call = call ? call->number : 0;
+    if (strcmp(fields.reason.str, "effect_in_doubt") != 0)
+        fields.expires_at =
+            machine_now(machine) + (int64_t)(machine->policy.approval_expiry_seconds * 1000);
+    struct buf data = EVENT_RUN_WAITING_open(&fields);
     machine_emit(machine, EVENT_RUN_WAITING, &data);
     machine->active = false;
+}
+
+void decisions_wait(struct machine *machine, const char *reason, const struct call *call,
+                    const char *message)
+{
+    decisions_wait_with(
+        machine, call,
+        (struct EVENT_RUN_WAITING_fields){.reason.str = reason, .message.str = message});
+}
+
+void machine_on_resolved(struct machine *machine, const char *wait)
+{
+    if (json_is(json_get(machine->record->waiting, "id"), wait))
+        EMIT(machine, EVENT_RUN_DECIDED, .step = machine->record->step_count, .id.str = wait,
+             .decision.str = "resolved");
+    machine_advance(machine);
 }
 
 int64_t decisions_expiry(const struct record *record)
@@ -60,11 +73,14 @@ static const struct choice {
     const char *reason, *decision;
     const char *field; /* The one member besides "comment" that may go with it, or NULL. */
     bool required;
-    bool by_caller; /* The run's caller may decide it, with no right to review. */
+    bool by_caller;  /* The run's caller may decide it, with no right to review. */
+    bool if_offered; /* Only where the wait lists it. */
 } choices[] = {
     {"approval", "approve", "code"},
     {"approval", "reject"},
+    {"approval", "same", .if_offered = true},
     {"effect_in_doubt", "happened", "result"},
+    {"effect_in_doubt", "did_not_happen"},
     {"effect_in_doubt", "retry"},
     {"effect_in_doubt", "fail"},
     {"question", "answer", "answer", true},
@@ -75,13 +91,24 @@ static const struct choice {
     {"next_step", "finish", "answer", .by_caller = true},
 };
 
+static bool is_offered(const struct choice *choice, struct json waiting)
+{
+    struct json listed = json_get(waiting, "decisions");
+
+    json_each (decision, listed)
+        if (json_is(decision, choice->decision))
+            return true;
+    return !listed.text && !choice->if_offered;
+}
+
 static const struct choice *find_choice(const struct record *record, struct json body,
                                         struct error *err)
 {
     scoped_buf struct buf offered = {0};
 
     for (const struct choice *choice = choices; choice < choices + countof(choices); choice++) {
-        if (!json_is(json_get(record->waiting, "reason"), choice->reason))
+        if (!json_is(json_get(record->waiting, "reason"), choice->reason) ||
+            !is_offered(choice, record->waiting))
             continue;
         if (decision_is(body, choice->decision))
             return choice;

@@ -4,11 +4,9 @@
 #include "server/policy/exchange.h"
 #include "server/schema/schema.h"
 
+#include <stdio.h>
 #include <string.h>
 
-#define MAX_SENDS 4 /* Of an idempotent write, before a person is asked. */
-#define FIRST_RESEND_MS 200
-#define SIBLING_POLL_MS 20
 #define MAX_READS_IN_FLIGHT 64
 
 struct open_call *effects_open(struct machine *machine, struct call *call)
@@ -49,19 +47,10 @@ bool effects_in_flight(const struct machine *machine)
     return false;
 }
 
-/* The family must not wait for this write any longer, even if its outcome is never recorded. */
-static void end_flight(struct machine *machine, struct open_call *open)
-{
-    if (open->in_flight && open->call->write)
-        ledger_entry(machine->parts.ledger, open->call->effect_id)->in_flight = false;
-    open->in_flight = false;
-}
-
 void effects_free(struct machine *machine)
 {
     for (struct open_call *open = TAILQ_FIRST(&machine->open_calls), *next; open; open = next) {
         next = TAILQ_NEXT(open, link);
-        end_flight(machine, open);
         free(open);
     }
 }
@@ -82,96 +71,96 @@ void effects_stop_reads(struct machine *machine)
         stop_read(machine, open);
 }
 
-/* What the ledger knows a write by. Unlike a call's `match`, it overlooks no address. */
-static char *write_digest(const struct call *call, char digest[DIGEST_SIZE])
+static struct json todays_tool(const struct machine *machine, const struct open_call *open)
 {
-    scoped_buf struct buf canonical = {0};
-    scoped_buf struct buf arguments = {0};
-    struct error unused; /* The broker has canonicalised the same values. */
+    scoped_free char *name = json_strdup(open->call->target);
 
-    json_canonical(&canonical, call->target, &unused);
-    json_canonical(&arguments, call->arguments, &unused);
-    compare_level_numbers(&canonical, json_of(&arguments));
-    sha256_hex(canonical.data, canonical.len, digest);
-    return digest;
+    return open->kind == TOOL_KIND_OUTSIDE
+               ? json_get(catalog_toolset(machine->parts.catalog)->tools, name)
+               : broker_tool(machine, open->call->target);
 }
 
-int effects_count_alike(const struct machine *machine, const struct call *call)
+struct write_settings effects_settings(const struct machine *machine, const struct open_call *open)
 {
-    char digest[DIGEST_SIZE];
+    const struct call *call = open->call;
 
-    return ledger_count_alike(machine->parts.ledger, write_digest(call, digest));
+    if (exchange_is_target(call->target))
+        return write_settings_of_host(call->target, call->arguments, machine->policy.allow_hosts,
+                                      machine->parts.catalog->ceiling.allow_hosts);
+    return write_settings_of_tool(broker_tool(machine, call->target), todays_tool(machine, open));
 }
 
-/* Fills in the fields that name the call and its write. `effect_id` is "" if there is none. */
-static void finish_call(struct machine *machine, const struct call *call, const char *effect_id,
-                        struct EVENT_CALL_FINISHED_fields fields)
+const struct identity *effects_identity(const struct machine *machine, struct open_call *open)
 {
-    char digest[DIGEST_SIZE];
+    const struct call *call = open->call;
+
+    if (!*open->identity.place) {
+        scoped_free char *name = json_strdup(call->target);
+        open->identity = identity_of(call->target, call->arguments,
+                                     json_get(json_get(machine->record->agent, "bind"), name),
+                                     effects_settings(machine, open).identity);
+    }
+    return &open->identity;
+}
+
+void effects_finish(struct machine *machine, struct open_call *open,
+                    struct EVENT_CALL_FINISHED_fields fields)
+{
+    const struct call *call = open->call;
+    scoped_buf struct buf identity = {0};
 
     fields.step = call->step->number;
     fields.call = call->number;
-    if (*effect_id) {
-        fields.effect_id.str = effect_id;
-        fields.digest.str = write_digest(call, digest);
+    if (!fields.source.str)
+        fields.source.str = "live";
+    if (!fields.effect_id.str && *call->effect_id) {
+        fields.effect_id.str = call->effect_id;
+        fields.family.json = call->effect_family;
+    }
+    if (call->write) {
+        identity_write(&identity, effects_identity(machine, open));
+        fields.identity = json_of(&identity);
+    } else {
+        fields.outcome.str = NULL;
     }
     struct buf data = EVENT_CALL_FINISHED_open(&fields);
     machine_emit(machine, EVENT_CALL_FINISHED, &data);
 }
 
-/* With part of its digest, so that a run restored from an old backup cannot give one write the key
- * that another had. */
-static char *effect_id_for(const struct machine *machine, const struct call *call)
+/* Whatever has left may have taken place, unless its reply says otherwise. */
+void effects_conclude(struct machine *machine, struct open_call *open, enum call_status status,
+                      const char *code, const char *message)
 {
-    char digest[DIGEST_SIZE];
-
-    return xprintf("eff%s_%d_%.8s", strchr(machine->record->id, '_'), call->number,
-                   write_digest(call, digest));
+    effects_finish(machine, open,
+                   (struct EVENT_CALL_FINISHED_fields){
+                       .status.str = call_status_names[status],
+                       .outcome.str = *open->call->effect_id ? "unknown" : "refused",
+                       .error = {code, message}});
 }
 
-/* `reused` is the recorded write that answers the call, or NULL. */
-static void succeed(struct machine *machine, const struct call *call, struct json result,
-                    const struct ledger_entry *reused)
+void effects_conclude_like(struct machine *machine, struct open_call *open,
+                           const struct call *other)
 {
-    /* A write that the caller ran was never sent, and enters the ledger only now. */
-    scoped_free char *own = call->write ? effect_id_for(machine, call) : xstrdup("");
-
-    finish_call(machine, call, reused ? reused->effect_id : own,
-                (struct EVENT_CALL_FINISHED_fields){.status.str = "succeeded",
-                                                    .source.str = reused ? "journal" : "live",
-                                                    .result = json_or_null(result)});
+    effects_finish(
+        machine, open,
+        (struct EVENT_CALL_FINISHED_fields){.status.str = call_status_names[other->status],
+                                            .outcome.str = "refused",
+                                            .error.json = json_get(other->outcome, "error")});
 }
 
-static void conclude(struct machine *machine, const struct call *call, enum call_status status,
-                     const char *code, const char *message)
+void effects_start(struct machine *machine, struct open_call *open, const char *effect_id,
+                   struct json arguments)
 {
-    finish_call(machine, call, call->effect_id,
-                (struct EVENT_CALL_FINISHED_fields){.status.str = call_status_names[status],
-                                                    .source.str = "live",
-                                                    .error = {code, message}});
-}
+    struct machine_command *command = machine_queue_command(machine, COMMAND_CALL_START, NULL);
 
-static void send_call(struct machine *machine, struct open_call *open)
-{
-    const struct call *call = open->call;
-
-    if (open->kind == TOOL_KIND_CALLER) {
-        decisions_wait(machine, "call", call, "The caller runs this tool itself.");
-        return;
-    }
-    if (call->write) {
-        scoped_free char *effect_id = effect_id_for(machine, call);
-        char digest[DIGEST_SIZE];
-        if (!EMIT(machine, EVENT_CALL_SENT, .step = call->step->number, .call = call->number,
-                  .effect_id.str = effect_id, .digest.str = write_digest(call, digest)))
-            return;
-        ledger_entry(machine->parts.ledger, effect_id)->in_flight = true;
-    }
     open->in_flight = true;
-    machine_queue_command(machine, COMMAND_CALL_START, NULL)->call = call;
+    command->call = open->call;
+    snprintf(command->effect_id, sizeof(command->effect_id), "%s", effect_id);
+    json_put_optional(&command->data, NULL, arguments);
 }
 
-static int check_exchange(const struct machine *machine, const struct call *call, struct error *err)
+int effects_check_exchange(const struct machine *machine, const struct call *call,
+                           struct json arguments, struct error *err)
 {
     const struct exchange_grants grants = {
         .hosts = machine->policy.allow_hosts,
@@ -180,7 +169,7 @@ static int check_exchange(const struct machine *machine, const struct call *call
         .vault = machine->parts.catalog->secrets,
     };
 
-    return exchange_check(call->target, call->arguments, call->write, &grants, err);
+    return exchange_check(call->target, arguments, call->write, &grants, err);
 }
 
 static int check_today(const struct machine *machine, const struct call *call, const char *name,
@@ -215,19 +204,17 @@ static int check_today(const struct machine *machine, const struct call *call, c
     return 0;
 }
 
-/* A call needs both the run's pinned grant and today's configuration. */
-static int check_grant(struct machine *machine, struct open_call *open, struct error *err)
+int effects_check_grant(struct machine *machine, struct open_call *open, struct error *err)
 {
     const struct call *call = open->call;
     scoped_free char *name = json_strdup(call->target);
     struct json pinned = broker_tool(machine, call->target);
-    struct json tools = catalog_toolset(machine->parts.catalog)->tools;
-    struct json today = open->kind == TOOL_KIND_OUTSIDE ? json_get(tools, name) : pinned;
+    struct json today = todays_tool(machine, open);
 
     if (open->granted)
         return 0;
     if (exchange_is_target(call->target)) {
-        open->granted = check_exchange(machine, call, err) == 0;
+        open->granted = effects_check_exchange(machine, call, call->arguments, err) == 0;
         return open->granted ? 0 : -1;
     }
     if (!pinned.text)
@@ -238,166 +225,136 @@ static int check_grant(struct machine *machine, struct open_call *open, struct e
     if (schema_validate(json_get(today, "parameters"), call->arguments, err) < 0)
         return error_set(err, err->kind, err->code, "%s(): %s", name, err->message);
     open->granted = true;
-    open->idempotent =
-        json_true(json_get(pinned, "idempotent")) && json_true(json_get(today, "idempotent"));
     open->needs_approval =
         json_true(json_get(pinned, "approval")) || json_true(json_get(today, "approval"));
     return 0;
 }
 
-static void retry_at(struct machine *machine, int64_t when)
+/* The caller's tool has run. */
+static void take_reply(struct machine *machine, struct open_call *open)
 {
-    if (!machine->retry_at || when < machine->retry_at)
-        machine->retry_at = when;
-}
-
-/* Why a write that reuses nothing must be approved, or NULL. */
-static const char *approval_reason(const struct machine *machine, const struct call *call,
-                                   const struct ledger_entry *match)
-{
-    const struct record *record = machine->record;
-    struct json writes = json_get(record->guard, "writes");
-    scoped_free char *target = json_strdup(call->target);
-    const struct step *killed = map_get(&record->killed_targets, target);
-
-    if (match)
-        return "The same write was sent before, and it is not known whether it took place.";
-    if ((killed && record_guards_against(record, killed)) ||
-        map_get(&record->inherited_targets, target))
-        return "A step that was killed wrote to this target, and this write may repeat it in other "
-               "words.";
-    if (json_is(writes, "ask") || (record->guard.text && !json_present(writes) &&
-                                   ledger_has_others(machine->parts.ledger, record->id)))
-        return "This write matches none that the run's family has recorded.";
-    return machine->policy.approval >= APPROVAL_WRITES
-               ? "The policy asks for approval of every write."
-               : NULL;
-}
-
-static void send_if_approved(struct machine *machine, struct open_call *open, const char *reason)
-{
-    if (!reason && open->needs_approval)
-        reason = "This tool asks for approval of every call.";
-    if (reason && !decision_is(open->call->decision, "approve"))
-        decisions_wait(machine, "approval", open->call, reason);
-    else
-        send_call(machine, open);
-}
-
-/* An approval does not cover the same write if another run of the family has sent it since the
- * approval was requested. */
-static bool approval_is_stale(const struct machine *machine, const struct call *call)
-{
-    return json_int(json_get(call->wait, "alike"), 0) != effects_count_alike(machine, call);
-}
-
-static void route_write(struct machine *machine, struct open_call *open)
-{
-    const struct record *record = machine->record;
     const struct call *call = open->call;
-    const struct ledger_entry *match = NULL;
-    char digest[DIGEST_SIZE];
+    bool raised = decision_is(call->decision, "raise");
+    bool in_doubt = call->resent || effects_settings(machine, open).errors_in_doubt;
+    scoped_free char *id =
+        call->write && !*call->effect_id ? guard_new_effect_id(machine, open) : NULL;
+    scoped_free char *message = json_strdup(json_get(call->decision, "error"));
 
-    if (record->in_fork || record->killed_steps || record->inherited_effects.root)
-        match = ledger_match(machine->parts.ledger, record, write_digest(call, digest));
-    if (match && match->status == CALL_SUCCEEDED)
-        succeed(machine, call, json_of(&match->result), match);
-    else if (match && match->in_flight)
-        retry_at(machine, machine_now(machine) + SIBLING_POLL_MS);
-    else if (json_is(json_get(record->guard, "writes"), "deny"))
-        conclude(machine, call, CALL_DENIED, "write_denied", "This run may not make new writes");
-    else if (match && approval_is_stale(machine, call))
-        decisions_wait(machine, "approval", call, approval_reason(machine, call, match));
-    else
-        send_if_approved(machine, open, approval_reason(machine, call, match));
+    effects_finish(
+        machine, open,
+        (struct EVENT_CALL_FINISHED_fields){
+            .effect_id.str = id,
+            .status.str = raised ? "failed" : "succeeded",
+            .outcome.str = !raised    ? "done"
+                           : in_doubt ? "unknown"
+                                      : "refused",
+            .result = raised ? (struct json){0} : json_or_null(json_get(call->decision, "answer")),
+            .error = {raised ? "tool_error" : NULL, message}});
 }
 
-/* Takes the answer of a person or of the caller, if there is one. */
-static bool take_answer(struct machine *machine, const struct call *call)
+/* Acts on a decision that needs nothing of the ledger. Returns whether there was one. */
+static bool take_decision(struct machine *machine, struct open_call *open)
 {
-    if (decision_is(call->decision, "answer")) {
-        succeed(machine, call, json_get(call->decision, "answer"), NULL);
-    } else if (decision_is(call->decision, "raise")) {
-        scoped_free char *message = json_strdup(json_get(call->decision, "error"));
-        conclude(machine, call, CALL_FAILED, "tool_error", message);
+    const struct call *call = open->call;
+
+    if (decision_is(call->decision, "answer") || decision_is(call->decision, "raise")) {
+        take_reply(machine, open);
     } else if (decision_is(call->decision, "reject")) {
         scoped_free char *message = decision_rejection(call->decision, "The call");
-        conclude(machine, call, CALL_REJECTED, "rejected", message);
+        effects_conclude(machine, open, CALL_REJECTED, "rejected", message);
+    } else if (decision_is(call->decision, "fail") && !machine->record->stopping.text) {
+        machine_fail(machine, call->step->number, "effect_in_doubt",
+                     "It is not known whether a write took place, and the decision was to fail");
+    } else {
+        return false;
     }
-    return call_settled(call);
+    return true;
+}
+
+static void ask_caller(struct machine *machine, const struct call *call)
+{
+    decisions_wait(machine, "call", call, "The caller runs this tool itself.");
 }
 
 static void carry_out(struct machine *machine, struct open_call *open)
 {
-    const struct call *call = open->call;
+    const struct call *call = open->call, *warning = machine->record->warning;
 
-    if (open->kind == TOOL_KIND_AGENT)
+    if (warning && warning->step == call->step && (call->write || open->kind == TOOL_KIND_AGENT))
+        effects_conclude_like(machine, open, warning);
+    else if (call->write)
+        guard_advance(machine, open);
+    else if (open->kind == TOOL_KIND_AGENT)
         sub_agents_begin(machine, open);
     else if (open->kind == TOOL_KIND_QUESTION)
         decisions_wait(machine, "question", call, "The agent asks a question.");
-    /* A caller sees each call before it runs it, and needs a guard only in a fork or if it asks. */
-    else if (open->kind == TOOL_KIND_CALLER && !machine->record->guard.text)
-        send_call(machine, open);
-    else if (call->write)
-        route_write(machine, open);
+    else if (open->kind == TOOL_KIND_CALLER)
+        ask_caller(machine, call);
+    else if (open->needs_approval && !decision_is(call->decision, "approve"))
+        decisions_wait(machine, "approval", call, "This tool asks for approval of every call.");
     else
-        send_if_approved(machine, open, NULL);
+        effects_start(machine, open, "", (struct json){0});
+}
+
+static void cancel(struct machine *machine, struct open_call *open)
+{
+    stop_read(machine, open);
+    effects_conclude(machine, open, CALL_CANCELLED, "cancelled",
+                     "The step ended before the call did");
 }
 
 /* `has_turn` says that no earlier write is open, or that there is room for another read. */
 static void advance_requested(struct machine *machine, struct open_call *open, bool has_turn)
 {
-    const struct call *call = open->call;
     struct error err;
 
     /* Starting a sub-agent takes no slot, so threads can start several while their run is parked.
      */
     bool may_act = open->kind != TOOL_KIND_AGENT ? machine->active && has_turn
                                                  : (machine->active || machine->record->parked) &&
-                                                       sub_agents_may_begin(machine);
+                                                       sub_agents_may_begin(machine, open->call);
 
-    if (call->step->outcome.text) {
-        stop_read(machine, open);
-        conclude(machine, call, CALL_CANCELLED, "cancelled", "The step ended before the call did");
-    } else if (take_answer(machine, call) || !open->awaited || open->in_flight || !may_act ||
-               machine->execution.unmade) {
+    if (open->call->step->outcome.text)
+        cancel(machine, open);
+    else if (take_decision(machine, open) || !open->awaited || open->in_flight || !may_act ||
+             machine->execution.unmade || machine->record->stopping.text)
         return;
-    } else if (check_grant(machine, open, &err) < 0) {
-        conclude(machine, call, CALL_DENIED, err.code, err.message);
-    } else {
+    else if (effects_check_grant(machine, open, &err) < 0)
+        effects_conclude(machine, open, CALL_DENIED, err.code, err.message);
+    else
         carry_out(machine, open);
-    }
 }
 
-static void advance_unknown(struct machine *machine, struct open_call *open)
+static void end_resend(struct machine *machine, const struct call *call, enum write_outcome outcome,
+                       struct json result, struct event_error error)
+{
+    struct json family = json_get(call->doubted, "family");
+
+    EMIT(machine, EVENT_WRITE_RESOLVED, .step = call->step->number, .call = call->number,
+         .effect_id.json = json_get(call->doubted, "effect_id"),
+         .family.json = json_is(family, machine->record->family) ? (struct json){0} : family,
+         .outcome.str = write_outcome_names[outcome], .result = result, .error = error);
+}
+
+/* The journal says that a write has left, and nothing here is waiting for its reply. */
+static void advance_sent(struct machine *machine, struct open_call *open)
 {
     const struct call *call = open->call;
-    struct error err;
+    const char *code = machine->fault ? "internal_error" : "server_crashed";
+    const char *message = machine->fault ? "the write's outcome could not be recorded"
+                                         : "the server stopped while the write was being sent";
 
-    if (decision_is(call->decision, "happened")) {
-        succeed(machine, call, json_get(call->decision, "result"), NULL);
-    } else if (decision_is(call->decision, "fail")) {
-        machine_fail(machine, call->step->number, "effect_in_doubt",
-                     "It is not known whether a write took place, and the decision was to fail");
-    } else if (!machine->active || machine->record->stopping.text) {
+    if (call->resending)
+        end_resend(machine, call, WRITE_UNKNOWN, (struct json){0},
+                   (struct event_error){code, message});
+    else if (open->kind != TOOL_KIND_CALLER)
+        effects_conclude(machine, open, CALL_UNKNOWN, code, message);
+    else if (take_decision(machine, open))
         return;
-    } else if (check_grant(machine, open, &err) < 0) {
-        decisions_wait(machine, "effect_in_doubt", call, err.message);
-    } else if (decision_is(call->decision, "retry")) {
-        send_call(machine, open);
-    } else if (open->idempotent && call->sends > 0 && call->sends < MAX_SENDS) {
-        int64_t due = call->finished_at + (FIRST_RESEND_MS << 2 * (call->sends - 1));
-        if (due <= machine_now(machine))
-            send_call(machine, open);
-        else
-            retry_at(machine, due);
-    } else {
-        scoped_free char *cause =
-            json_strdup(json_get(json_get(call->outcome, "error"), "message"));
-        scoped_free char *message =
-            xprintf("It is not known whether this write took place: %s", cause);
-        decisions_wait(machine, "effect_in_doubt", call, message);
-    }
+    else if (call->step->outcome.text)
+        cancel(machine, open);
+    else if (machine->active)
+        ask_caller(machine, call);
 }
 
 /* An HTTP client would time out while a person decides, and might send its write again. So its
@@ -422,19 +379,20 @@ void effects_advance(struct machine *machine)
     for (struct open_call *open = TAILQ_FIRST(&machine->open_calls), *next; open; open = next) {
         const struct call *call = open->call;
         next = TAILQ_NEXT(open, link);
-        if (call->status == CALL_REQUESTED && !*call->sub_agent)
+        if (call->status == CALL_REQUESTED && !*call->sub_agent && !call->resending)
             advance_requested(machine, open,
                               call->write ? !write_open : reads < MAX_READS_IN_FLIGHT);
         if (call->status == CALL_REQUESTED && *call->sub_agent)
             sub_agents_advance(machine, open);
-        if (call->status == CALL_SENT && !open->in_flight)
-            conclude(machine, call, CALL_UNKNOWN,
-                     machine->fault ? "internal_error" : "server_crashed",
-                     machine->fault ? "the write's outcome could not be recorded"
-                                    : "the server stopped while the write was being sent");
-        if (call->status == CALL_UNKNOWN)
-            advance_unknown(machine, open);
+        if ((call->status == CALL_SENT || call->resending) && !open->in_flight)
+            advance_sent(machine, open);
+        if (call->status == CALL_UNKNOWN && !take_decision(machine, open) && machine->active &&
+            !machine->record->stopping.text)
+            guard_advance(machine, open);
         if (!call_settled(call)) {
+            /* One write at most has its turn. */
+            if (open->not_before > machine_now(machine))
+                machine->retry_at = open->not_before;
             write_open |= call->write;
             reads += !call->write && open->kind != TOOL_KIND_AGENT;
             continue;
@@ -447,22 +405,39 @@ void effects_advance(struct machine *machine)
 }
 
 void machine_on_call_done(struct machine *machine, const struct call *call,
-                          const struct tool_outcome *outcome)
+                          const struct tool_outcome *reply)
 {
-    /* A resend that did not get through leaves the first attempt's outcome unknown. */
-    bool unknown =
-        call->write && (outcome->status == TOOL_UNKNOWN || (call->sends > 1 && outcome->transient));
     struct open_call *open = effects_find(machine, call);
 
     if (!open || !open->in_flight)
         return;
-    end_flight(machine, open);
-    if (outcome->status == TOOL_SUCCEEDED)
-        succeed(machine, call, outcome->result, NULL);
-    else if (!unknown && outcome->error.kind == ERR_FORBIDDEN)
-        conclude(machine, call, CALL_DENIED, outcome->error.code, outcome->error.message);
+    open->in_flight = false;
+    const struct write_settings settings = effects_settings(machine, open);
+    enum write_outcome outcome = write_outcome_of(reply, &settings);
+    enum tool_status told = tool_status_of(reply, &settings);
+    bool succeeded = told == TOOL_SUCCEEDED;
+    enum call_status status = succeeded                            ? CALL_SUCCEEDED
+                              : reply->error.kind == ERR_FORBIDDEN ? CALL_DENIED
+                                                                   : CALL_FAILED;
+    struct json result = succeeded ? json_or_null(reply->result) : (struct json){0};
+    struct event_error error = {succeeded ? NULL : reply->error.code, reply->error.message};
+
+    /* Only a success ends a doubt. Code that was told of a refusal would take it for the truth. */
+    if (call->write && (told == TOOL_UNKNOWN || (call->resent && outcome == WRITE_REFUSED) ||
+                        (call->sends > 1 && outcome != WRITE_DONE)))
+        status = CALL_UNKNOWN;
+    if (outcome != WRITE_DONE && (call->resent || call->resending))
+        outcome = WRITE_UNKNOWN;
+    if (status == CALL_UNKNOWN && succeeded)
+        error = (struct event_error){"http_failed", "the resend was not accepted"};
+    if (call->resending)
+        end_resend(machine, call, outcome, result, error);
     else
-        conclude(machine, call, unknown ? CALL_UNKNOWN : CALL_FAILED, outcome->error.code,
-                 outcome->error.message);
+        effects_finish(
+            machine, open,
+            (struct EVENT_CALL_FINISHED_fields){.status.str = call_status_names[status],
+                                                .outcome.str = write_outcome_names[outcome],
+                                                .result = result,
+                                                .error = error});
     machine_advance(machine);
 }

@@ -9,7 +9,8 @@
  *   broker.c         matching the worker's calls with the journal
  *   abandonment.c    calls whose replies the code did not wait for
  *   background.c     threads that outlive their step's code
- *   effects.c        carrying out a new call: grants, the ledger, approval, unknown outcomes
+ *   effects.c        carrying out a new call: grants, sending, finishing
+ *   guard.c          whether a write is sent, reused, held back or put to a person
  *   sub_agents.c     calls to sub-agents
  *   decisions.c      waiting for a person or the caller
  * Nothing outside the record survives a crash, so all of it must be safe to lose.
@@ -83,7 +84,9 @@ struct open_call {
     struct call *call;
     bool awaited; /* The running code waits for it, under the id `frame_id`. */
     int64_t frame_id;
-    bool granted, idempotent, needs_approval;
+    bool granted, needs_approval;
+    struct identity identity; /* Read through effects_identity(). */
+    int64_t not_before;       /* When the guard may look at it again, or 0. */
     bool in_flight;
     enum tool_kind kind;
     enum command_type sub_agent_order; /* The last one given, if it is a sub-agent's. */
@@ -94,7 +97,6 @@ struct machine {
     struct record *record;
     struct policy policy;
     TAILQ_HEAD(, machine_command) commands;
-    int64_t ledgered; /* How many events the ledger has seen. */
     int64_t retry_at; /* When a call that could not go on wants another look, or 0. */
     bool active;
     int64_t last_active_at; /* Of the last event made with a slot. */
@@ -110,6 +112,13 @@ struct machine {
     int failed_starts; /* In a row. */
     struct execution execution;
     struct map calls_by_frame; /* All that this sandbox has made. */
+
+    struct {
+        int64_t changed_at;       /* The run's last event that changed it. */
+        const struct call *asker; /* Whose question is open, or NULL. */
+        int64_t serial, asked_after;
+        const struct ledger_answer *answer; /* During machine_on_ledger(), until it is used. */
+    } ledger;
 
     TAILQ_HEAD(, open_call) open_calls;
     int open_count;
@@ -246,13 +255,36 @@ struct open_call *effects_find(const struct machine *machine, const struct call 
 void effects_advance(struct machine *machine);
 void effects_stop_reads(struct machine *machine);
 bool effects_in_flight(const struct machine *machine);
-/* How many times the family has sent this same write. */
-int effects_count_alike(const struct machine *machine, const struct call *call);
 void effects_free(struct machine *machine);
+/* These two take a write. */
+struct write_settings effects_settings(const struct machine *machine, const struct open_call *open);
+const struct identity *effects_identity(const struct machine *machine, struct open_call *open);
+/* A call needs both the run's pinned grant and today's configuration. */
+int effects_check_grant(struct machine *machine, struct open_call *open, struct error *err);
+int effects_check_exchange(const struct machine *machine, const struct call *call,
+                           struct json arguments, struct error *err);
+/* Sends it, once its events are durable. `arguments`, unless absent, replace its own. */
+void effects_start(struct machine *machine, struct open_call *open, const char *effect_id,
+                   struct json arguments);
+/* Fills in the call, its identity and, unless they are given, its write and a live source. */
+void effects_finish(struct machine *machine, struct open_call *open,
+                    struct EVENT_CALL_FINISHED_fields fields);
+/* These two end a call with an error, the second with that of another call. */
+void effects_conclude(struct machine *machine, struct open_call *open, enum call_status status,
+                      const char *code, const char *message);
+void effects_conclude_like(struct machine *machine, struct open_call *open,
+                           const struct call *other);
+
+/* guard.c */
+
+/* For a write whose turn it is, in an active run: one that is new, or whose outcome is unknown. */
+void guard_advance(struct machine *machine, struct open_call *open);
+/* The caller frees it. */
+char *guard_new_effect_id(struct machine *machine, struct open_call *open);
 
 /* sub_agents.c */
 
-bool sub_agents_may_begin(const struct machine *machine);
+bool sub_agents_may_begin(const struct machine *machine, const struct call *call);
 void sub_agents_begin(struct machine *machine, struct open_call *open);
 /* For a call that has a sub-agent: keeps that started, or cancelled once the step has ended. */
 void sub_agents_advance(struct machine *machine, struct open_call *open);
@@ -265,6 +297,9 @@ bool sub_agents_pending(const struct machine *machine);
 /* Parks the run, to decide on `call`, or if that is NULL on a step's code. */
 void decisions_wait(struct machine *machine, const char *reason, const struct call *call,
                     const char *message);
+/* The same, with more fields than `reason` and `message`. */
+void decisions_wait_with(struct machine *machine, const struct call *call,
+                         struct EVENT_RUN_WAITING_fields fields);
 /* When the awaited approval expires, or 0. */
 int64_t decisions_expiry(const struct record *record);
 void decisions_expire(struct machine *machine);

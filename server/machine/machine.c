@@ -20,7 +20,7 @@ struct machine *machine_new(const struct machine_parts *parts)
 
     machine->parts = *parts;
     machine->record = record;
-    machine->ledgered = record->event_count;
+    machine->ledger.changed_at = record->event_count;
     TAILQ_INIT(&machine->commands);
     TAILQ_INIT(&machine->open_calls);
     policy_load(json_get(record->agent, "policy"), &parts->catalog->ceiling, &machine->policy);
@@ -102,11 +102,8 @@ bool machine_emit(struct machine *machine, enum event_type type, struct buf *dat
         return machine_fault(machine, err.message);
     if (machine->active)
         machine->last_active_at = last_event_at(machine);
-    while (machine->ledgered < record->event_count) {
-        struct stored_event event = record_event(record, ++machine->ledgered);
-        if (event.in_ledger && ledger_add(machine->parts.ledger, &event, &err) < 0)
-            return machine_fault(machine, err.message);
-    }
+    if (record_changes_ledger(record, record->event_count))
+        machine->ledger.changed_at = record->event_count;
     return true;
 }
 
@@ -140,7 +137,8 @@ void machine_queue_stop(struct machine *machine, enum command_type stop, const s
 
     for (command = TAILQ_FIRST(&machine->commands); command; command = next) {
         next = TAILQ_NEXT(command, link);
-        if (stop_for(command->type) == stop && command->call == call) {
+        if (command->type < COMMAND_LEDGER_ASK && stop_for(command->type) == stop &&
+            command->call == call) {
             TAILQ_REMOVE(&machine->commands, command, link);
             machine_command_free(command);
         }
@@ -163,6 +161,7 @@ struct machine_command *machine_next_command(struct machine *machine)
 void machine_command_free(struct machine_command *command)
 {
     buf_free(&command->data);
+    free(command->question);
     free(command);
 }
 

@@ -22,7 +22,6 @@ struct machine;
 struct machine_parts {
     struct record *record;
     const struct record *tape; /* The run that a replay repeats; otherwise NULL. */
-    struct ledger *ledger;     /* Shared by the family's machines. */
     const struct catalog *catalog;
     int64_t durable;           /* How many of the record's events are stored. */
     int64_t (*now)(void *arg); /* Unix milliseconds; never goes back. */
@@ -39,16 +38,20 @@ enum command_type {
     COMMAND_SANDBOX_START,
     COMMAND_SANDBOX_SEND, /* `data` is the frame's header. */
     COMMAND_SANDBOX_STOP,
-    COMMAND_CALL_START,
+    COMMAND_CALL_START,      /* `effect_id` is a write's. `data`, if any, replaces the arguments. */
     COMMAND_CALL_STOP,       /* Reads only. */
     COMMAND_SUB_AGENT_START, /* For the sub-agent of `call`. Either may be repeated. */
     COMMAND_SUB_AGENT_CANCEL,
+    COMMAND_LEDGER_ASK, /* Ends the last question, and locks the ledger for `question`. */
+    COMMAND_LEDGER_RELEASE,
 };
 
 struct machine_command {
     enum command_type type;
     struct buf data;
     const struct call *call;
+    char effect_id[ID_SIZE];
+    struct ledger_question *question;
     double cpu_seconds; /* With a frame that starts a step: its allowance. */
     int64_t after;      /* The event that must be durable first. */
     TAILQ_ENTRY(machine_command) link;
@@ -94,6 +97,11 @@ int machine_decide(struct machine *machine, struct json body, const char *author
                    struct error *err);
 
 void machine_on_time(struct machine *machine);
+/* With `err`, only the answer's serial counts. One to an earlier question is ignored. */
+void machine_on_ledger(struct machine *machine, const struct ledger_answer *answer,
+                       const struct error *err);
+/* The doubt that the wait of this id is about has ended elsewhere. Ignored if the wait has. */
+void machine_on_resolved(struct machine *machine, const char *wait);
 void machine_on_reply(struct machine *machine, const struct model_reply *reply,
                       const struct error *err);
 /* As preview_done. */

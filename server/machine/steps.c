@@ -59,12 +59,28 @@ static void start_step(struct machine *machine, const struct step *step)
         execution_abort(machine, "no_code", "The reply had no Python code block");
 }
 
-static void put_writes(struct buf *out, const struct record *record, const struct step *step)
+static bool took_place(const struct call *call)
+{
+    return call->write_outcome == WRITE_DONE;
+}
+
+static bool was_reused(const struct call *call)
+{
+    return json_present(json_get(call->outcome, "earlier"));
+}
+
+static bool is_in_doubt(const struct call *call)
+{
+    return call->write_outcome == WRITE_UNKNOWN;
+}
+
+static void put_writes(struct buf *out, const struct record *record, const struct step *step,
+                       bool (*wanted)(const struct call *))
 {
     json_open(out, NULL, '[');
     for (int i = 0; i < step->call_count; i++) {
         const struct call *call = record->calls[step->first_call + i];
-        if (!call->write || call->status != CALL_SUCCEEDED)
+        if (!call->write || !wanted(call))
             continue;
         json_open(out, NULL, '{');
         json_put(out, "target", call->target);
@@ -80,13 +96,15 @@ static void put_writes(struct buf *out, const struct record *record, const struc
 static void observe(struct machine *machine, const struct step *step, const char *problem)
 {
     const struct record *record = machine->record;
-    scoped_buf struct buf writes = {0};
+    scoped_buf struct buf writes = {0}, reused = {0}, in_doubt = {0};
     scoped_buf struct buf comments = {0};
     scoped_buf struct buf verdict = {0};
     scoped_buf struct buf text = {0};
     scoped_buf struct buf results = {0};
 
-    put_writes(&writes, record, step);
+    put_writes(&writes, record, step, took_place);
+    put_writes(&reused, record, step, was_reused);
+    put_writes(&in_doubt, record, step, is_in_doubt);
     json_open(&comments, NULL, '[');
     for (int i = 0; i < step->comment_count; i++)
         json_put(&comments, NULL, step->comments[i]);
@@ -96,6 +114,8 @@ static void observe(struct machine *machine, const struct step *step, const char
     const struct observation observation = {
         .outcome = step->outcome,
         .writes = json_of(&writes),
+        .reused = json_of(&reused),
+        .in_doubt = json_of(&in_doubt),
         .diff = step->start.text ? json_get(step->preview, "diff") : (struct json){0},
         .comments = json_of(&comments),
         .differing_step = record->differing_step,
@@ -178,6 +198,22 @@ static void continue_script(struct machine *machine, const struct step *last)
         propose_given(machine, code);
 }
 
+static void ask_for_step(struct machine *machine)
+{
+    const struct record *record = machine->record;
+    const struct step *last = record_last_step(record);
+    scoped_buf struct buf reused = {0}, in_doubt = {0}, message = {0};
+
+    if (last) {
+        put_writes(&reused, record, last, was_reused);
+        put_writes(&in_doubt, record, last, is_in_doubt);
+    }
+    buf_puts(&message, "The caller supplies this run's steps.\n");
+    prompt_writes(&message, json_of(&reused), json_of(&in_doubt));
+    buf_truncate(&message, message.len - 1);
+    decisions_wait(machine, "next_step", NULL, message.data);
+}
+
 /* Neither an error nor a final answer ends an interactive run: its caller does. */
 static void continue_interactive(struct machine *machine)
 {
@@ -203,7 +239,7 @@ static void continue_interactive(struct machine *machine)
         machine_fail(machine, record->step_count + 1, "expired",
                      "The caller sent no next step in time");
     else
-        decisions_wait(machine, "next_step", NULL, "The caller supplies this run's steps.");
+        ask_for_step(machine);
 }
 
 static bool plan_is_due(const struct record *record)

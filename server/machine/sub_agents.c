@@ -2,15 +2,16 @@
 
 #include "base/mem.h"
 
-bool sub_agents_may_begin(const struct machine *machine)
+bool sub_agents_may_begin(const struct machine *machine, const struct call *call)
 {
+    /* Each may spend all that is left, so under a budget they take turns. */
+    bool budget = policy_limits_cost(&machine->policy) || policy_limits_tokens(&machine->policy);
     const struct open_call *open;
 
-    /* Each sub-agent may spend all that is left, so under a budget they take turns. */
-    if (!policy_limits_cost(&machine->policy) && !policy_limits_tokens(&machine->policy))
-        return true;
+    /* A retry waits for the attempt that the code gave up on, whose records are then free. */
     TAILQ_FOREACH (open, &machine->open_calls, link)
-        if (*open->call->sub_agent)
+        if (*open->call->sub_agent &&
+            (budget || (open->call->abandoned && json_same(open->call->target, call->target))))
             return false;
     return true;
 }

@@ -159,6 +159,12 @@ static int resolve_agent(const struct origin *origin, struct agent_spec *spec, s
     return inputs_check_fit(source->inputs, json_of(&spec->agent), err);
 }
 
+/* That binds every descendant, whatever it asks for. */
+static bool denies_writes(const struct record *source)
+{
+    return json_is(json_get(source->guard, "writes"), "deny");
+}
+
 /* Closes `data` with all that the run inherits, and copies the source's first `steps` steps. */
 static struct record *go_on_from(const struct origin *origin, const struct agent_spec *spec,
                                  struct json request, struct buf *data, int steps,
@@ -166,7 +172,9 @@ static struct record *go_on_from(const struct origin *origin, const struct agent
 {
     const struct record *source = origin->source;
 
-    if (!json_present(json_get(origin->body, "writes")))
+    if (denies_writes(source))
+        json_put_str(data, "writes", "deny");
+    else if (!json_present(json_get(origin->body, "writes")))
         json_put_optional(data, "writes", json_get(source->created, "writes"));
     json_put_bool(data, "interactive", record_interactive(source));
     json_put_merged(data, "metadata", json_get(source->created, "metadata"),
@@ -238,11 +246,13 @@ struct record *origin_fork(const struct origin *origin, struct error *err)
     struct buf data = origin_open(origin, "fork");
     open_source(&data, "fork", source);
     json_put_int(&data, "from_step", from_step);
-    json_put(&data, "writes", json_get(body, "writes"));
+    json_put(&data, "writes",
+             denies_writes(source) ? JSON_LITERAL("\"deny\"") : json_get(body, "writes"));
     json_put(&data, "code", json_get(body, "code"));
     json_close(&data, '}');
     json_put_int(&data, "earlier_steps", source->earlier_steps);
     json_put_optional(&data, "salt", json_get(source->created, "salt"));
+    json_put_int(&data, "settled_steps", source->settled_steps);
     struct record *record = go_on_from(origin, &spec, source->created, &data, from_step - 1, err);
     /* A new message replaces an earlier fork's at this step, but never a follow-up's task. */
     json_decode(json_get(body, "message"), &message);
@@ -276,9 +286,9 @@ struct record *origin_follow_up(const struct origin *origin, struct error *err)
     json_close(&data, '}');
     json_put_int(&data, "earlier_steps", steps);
     json_put_str(&data, "salt", origin->id);
-    if (!json_get(source->created, "writes").text &&
-        json_is(json_get(source->guard, "writes"), "deny"))
-        json_put_str(&data, "writes", "deny");
+    bool succeeded = source->status == RUN_SUCCEEDED;
+    json_put_int(&data, "settled_steps", succeeded ? steps : source->settled_steps);
+    json_put_bool(&data, "in_fork", source->in_fork && !succeeded);
     struct record *record = go_on_from(origin, &spec, body, &data, steps, err);
     briefing_task(&task, json_of(&spec.agent), json_get(body, "task"), (struct json){0});
     return with_message(record, message_before(source, steps + 1), &task, json_get(body, "images"),

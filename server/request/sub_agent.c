@@ -75,6 +75,8 @@ struct record *origin_sub_agent(const struct origin *origin, struct error *err)
     own.author = author;
     struct buf data = origin_open(&own, "child");
     put_parent(&data, parent, call);
+    if (parent->in_fork)
+        json_put_bool(&data, "in_fork", true);
     json_put(&data, "metadata", json_get(parent->created, "metadata"));
     origin_put_agent(&data, origin, &spec, call->arguments, parent->created);
     json_put(&data, "variables", json_present(variables) ? variables : JSON_LITERAL("{}"));

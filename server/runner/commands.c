@@ -2,8 +2,11 @@
 
 #include "base/mem.h"
 
-/* A preview is usually quicker than a commit, so a reply waits this long to share one with it. */
-#define PREVIEW_PATIENCE_MS 5
+#include <string.h>
+
+/* A preview or an answer from the ledger is usually quicker than a commit, so the events before it
+ * wait this long to share one with those after. */
+#define PATIENCE_MS 5
 /* Past this, the worker waits until its run has caught up. */
 #define MAX_QUEUED_BYTES MIB
 
@@ -221,15 +224,20 @@ static void on_call_done(void *arg, const struct tool_outcome *outcome)
     free(sending);
 }
 
-static void start_call(struct loaded_run *run, const struct call *call)
+static void start_call(struct loaded_run *run, const struct machine_command *command)
 {
+    const struct call *call = command->call;
+    struct call sent = *call;
     const struct environment *env = &run->runner->env;
     struct sending *sending = xalloc(sizeof(*sending));
 
     *sending = (struct sending){.run = run, .call = call};
+    memcpy(sent.effect_id, command->effect_id, ID_SIZE);
+    if (command->data.len)
+        sent.arguments = json_of(&command->data);
     LIST_INSERT_HEAD(&run->sendings, sending, link);
     sending->request =
-        env->tools->start(env->arg, run->queue->catalog->project, call, on_call_done, sending);
+        env->tools->start(env->arg, run->queue->catalog->project, &sent, on_call_done, sending);
     if (sending->request)
         return;
     struct tool_outcome unsent = {TOOL_FAILED, .transient = true, .write = WRITE_REFUSED};
@@ -268,7 +276,7 @@ static void carry_out(struct loaded_run *run, const struct machine_command *comm
     case COMMAND_PREVIEW_START:
         run->preview = env->sandbox->preview(env->arg, run->queue->project, data, on_previewed,
                                              on_preview_delayed, run);
-        run->preview_due = driver_now(run) + PREVIEW_PATIENCE_MS;
+        run->preview_due = driver_now(run) + PATIENCE_MS;
         break;
     case COMMAND_PREVIEW_STOP:
         stop_preview(run);
@@ -286,10 +294,17 @@ static void carry_out(struct loaded_run *run, const struct machine_command *comm
         stop_sandbox(run);
         break;
     case COMMAND_CALL_START:
-        start_call(run, command->call);
+        start_call(run, command);
         break;
     case COMMAND_CALL_STOP:
         stop_calls(run, command->call);
+        break;
+    case COMMAND_LEDGER_ASK:
+        ledger_begin(run, command->question);
+        run->ledger.due = driver_now(run) + PATIENCE_MS;
+        break;
+    case COMMAND_LEDGER_RELEASE:
+        ledger_release(run);
         break;
     case COMMAND_SUB_AGENT_START:
     case COMMAND_SUB_AGENT_CANCEL:
@@ -315,4 +330,5 @@ void commands_stop_all(struct loaded_run *run)
     stop_preview(run);
     stop_sandbox(run);
     stop_calls(run, NULL);
+    ledger_release(run);
 }

@@ -4,6 +4,7 @@
 #include "server/views/render.h"
 #include "server/views/search_text.h"
 #include "storage/tables/journal.h"
+#include "storage/tables/ledger.h"
 #include "storage/tables/runs.h"
 #include "storage/tables/search.h"
 #include "storage/tables/steps.h"
@@ -15,6 +16,7 @@ struct commit {
     struct buf head, state;
     struct buf request_words, outcome_words;
     struct step_rows *steps;
+    struct ledger_rows *writes;
     char kind[16];
     const struct seal_key *key; /* NULL unless the run has ended. */
     size_t count;
@@ -31,6 +33,7 @@ struct commit *commit_new(const struct record *record, int64_t after, const stru
 
     commit->count = count;
     commit->steps = step_rows_new(record, after);
+    commit->writes = ledger_rows_new(record, after);
     commit->key = record_ended(record) ? key : NULL;
     for (size_t i = 0; i < count; i++) {
         struct stored_event *event = &commit->items[i].event;
@@ -72,7 +75,8 @@ int commit_store(struct db *db, const char *project, const struct commit *commit
     for (size_t i = 0; i < commit->count; i++)
         if (journal_append(db, &commit->items[i].event, err) < 0)
             return -1;
-    if (step_rows_store(db, row->id, commit->steps, err) < 0)
+    if (step_rows_store(db, row->id, commit->steps, err) < 0 ||
+        ledger_rows_store(db, commit->writes, err) < 0)
         return -1;
     if (!commit->key)
         return 0;
@@ -85,6 +89,7 @@ void commit_free(struct commit *commit)
     if (!commit)
         return;
     step_rows_free(commit->steps);
+    ledger_rows_free(commit->writes);
     buf_free(&commit->head);
     buf_free(&commit->state);
     buf_free(&commit->request_words);

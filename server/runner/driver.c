@@ -45,12 +45,10 @@ void driver_open(struct loaded_run *run)
     run->clock_offset = env->clock->unix_ms(env->arg) - env->clock->monotonic_ms(env->arg);
     run->timer = env->clock->timer_new(env->arg, on_timer, run);
     run->durable = run->unborn ? 0 : record->event_count;
-    /* A fork's small call may be answered with a large result of its family's. */
-    run->costly = record->in_fork || (run->tape && run->tape->bytes > SMALL_JOURNAL) ||
+    run->costly = (run->tape && run->tape->bytes > SMALL_JOURNAL) ||
                   schema_may_be_costly(record->tools) || schema_may_be_costly(record->agent);
-    run->machine =
-        machine_new(&(struct machine_parts){record, run->tape, &run->family->ledger,
-                                            run->queue->catalog, run->durable, driver_now, run});
+    run->machine = machine_new(&(struct machine_parts){record, run->tape, run->queue->catalog,
+                                                       run->durable, driver_now, run});
 }
 
 static void decide(struct machine *machine, struct input *input)
@@ -125,6 +123,12 @@ static int feed(void *arg, struct error *unused)
         input->outcome.result = data;
         machine_on_call_done(machine, input->call, &input->outcome);
         break;
+    case INPUT_LEDGER:
+        machine_on_ledger(machine, input->answer, err);
+        break;
+    case INPUT_RESOLVED:
+        machine_on_resolved(machine, text);
+        break;
     case INPUT_MAKE_ORDER:
         sub_agents_fill_order(run, input);
         break;
@@ -155,16 +159,13 @@ static bool is_heavy(const struct loaded_run *run, const struct input *input)
     return run->costly || input_size(input) > SMALL_INPUT || run->record->bytes > SMALL_JOURNAL;
 }
 
-/* Those that have waited go first, so that no member can keep the family to itself. */
 static void on_fed(void *arg, const struct error *unused)
 {
     struct loaded_run *run = arg;
 
     run->runner->jobs--;
-    run->family->busy = false;
-    TAILQ_CONCAT(&run->runner->awake, &run->family->blocked, turn_link);
+    run->off_loop = false;
     scheduler_wake(run);
-    run->runner->env.clock->timer_set(run->runner->loop_timer, 0);
 }
 
 static void acknowledge(struct loaded_run *run, int64_t through, const struct error *err)
@@ -265,6 +266,7 @@ static bool end_commit(struct loaded_run *run, const struct error *err)
         return true;
     }
     run->stalled = run->unborn = false;
+    ledger_on_committed(run, run->durable, run->commit.through);
     run->durable = run->commit.through;
     machine_on_durable(run->machine, run->durable);
     scheduler_on_committed(run, status);
@@ -336,7 +338,10 @@ static bool end_input(struct loaded_run *run)
 static void commit_and_set_timer(struct loaded_run *run)
 {
     int64_t now = driver_now(run);
-    int64_t commit_at = run->stalled ? run->retry_at : run->preview ? run->preview_due : 0;
+    int64_t commit_at = run->stalled      ? run->retry_at
+                        : run->preview    ? run->preview_due
+                        : run->ledger.job ? run->ledger.due
+                                          : 0;
     bool resting = now < commit_at;
 
     if (run->durable < run->record->event_count && !run->commit.rows && !resting)
@@ -366,7 +371,7 @@ bool driver_turn(struct loaded_run *run)
         begin_input(run, scheduler_take(run, TAILQ_FIRST(&run->inputs)));
         if (is_heavy(run, run->feeding)) {
             commands_pause_sandbox(run, true);
-            run->family->busy = true;
+            run->off_loop = true;
             run->runner->jobs++;
             env->store->compute(env->arg, run->queue->project, feed, on_fed, run);
             return true;

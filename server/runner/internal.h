@@ -5,6 +5,7 @@
  *   loading.c     bringing a run into memory, or making a new one
  *   driver.c      one run's turn: feeding its machine, committing, acknowledging
  *   commands.c    carrying out the machine's commands, whose answers become inputs
+ *   ledger.c      asking the ledger, under a lock
  *   sub_agents.c  orders to a sub-agent's run, and its report
  *
  * A callback from outside only queues an input or notes a result, and calls scheduler_wake().
@@ -35,6 +36,8 @@ enum input_type {
     INPUT_FRAME,
     INPUT_CLOSED,
     INPUT_CALL_DONE,
+    INPUT_LEDGER,
+    INPUT_RESOLVED,
     INPUT_MAKE_ORDER,  /* For a parent: make the order for the sub-agent of `call`. */
     INPUT_ORDER,       /* For a sub-agent: exist, perhaps be cancelled, and report. */
     INPUT_MAKE_REPORT, /* For a sub-agent whose end is durable. */
@@ -52,6 +55,7 @@ struct input {
     const struct call *call;
     struct model_reply reply;
     struct tool_outcome outcome; /* Its result is in `data`. */
+    struct ledger_answer *answer;
     bool may_review, cancel;
     char parent[ID_SIZE];
     struct project_queue *queue; /* Of the parent that gave an order. */
@@ -65,8 +69,11 @@ TAILQ_HEAD(inputs, input);
 static inline size_t input_size(const struct input *input)
 {
     const struct model_reply *reply = &input->reply;
+    size_t recorded = 0;
 
-    return sizeof(*input) + input->data.len + input->text.len + reply->text.len +
+    for (int i = 0; input->answer && i < RELATION_COUNT; i++)
+        recorded += input->answer->writes[i].request.len + input->answer->writes[i].reply.len;
+    return sizeof(*input) + recorded + input->data.len + input->text.len + reply->text.len +
            reply->reasoning.len + reply->tool_calls.len + reply->echo.len;
 }
 
@@ -81,14 +88,10 @@ struct creation {
     char holder[ID_SIZE];     /* The run that has that key. */
 };
 
-/* While any member is in memory, this ledger is the truth, since it is ahead of the database. */
+/* One that has a member in memory, and so cannot be locked. */
 struct family {
     char id[ID_SIZE];
-    struct ledger ledger;
-    bool loaded;
     int members;
-    bool busy; /* A member's machine is off the loop, with the ledger. The others are `blocked`. */
-    TAILQ_HEAD(run_list, loaded_run) blocked;
 };
 
 enum load_state {
@@ -100,6 +103,8 @@ enum load_state {
     LOAD_FAILED, /* It starts over at the next retry. */
     LOAD_DONE,
 };
+
+TAILQ_HEAD(run_list, loaded_run);
 
 /* A run that is in memory, or on its way there. */
 struct loaded_run {
@@ -122,9 +127,7 @@ struct loaded_run {
         char family[ID_SIZE];
         char project[NAME_SIZE]; /* Until the run is found, the caller's, or "". */
         const struct catalog *catalog;
-        bool read_ledger;
         bool ordered; /* Its record is its parent's order's. */
-        struct ledger ledger;
         struct error error;
     } job;
 
@@ -136,6 +139,7 @@ struct loaded_run {
     void *timer;
     bool costly; /* Even a small input may be much work. */
     struct input *feeding;
+    bool off_loop;
 
     int64_t durable;
     struct {
@@ -147,6 +151,14 @@ struct loaded_run {
     bool stalled; /* The last commit failed. */
     int64_t retry_at;
     struct inputs unacknowledged;
+
+    struct {
+        TAILQ_ENTRY(loaded_run) link; /* In its lock's runs, or with a job but none, a sleeper. */
+        struct ledger_lock *lock;
+        struct ledger_job *job; /* Until it is answered. */
+        int64_t flights_ended;  /* Its project's, when the ledger was last read for it. */
+        int64_t due;
+    } ledger;
 
     void *sandbox, *model, *preview;
     bool sandbox_ready, paused;
@@ -161,9 +173,13 @@ struct runner {
     struct map runs_by_id, families, locked_families, watches;
     struct run_list runs, awake;
     int run_count, jobs;
+    int64_t started_at;
+    struct map ledger_locks;
+    struct run_list ledger_sleepers; /* Each waits for a write in flight. */
     void *loop_timer, *poll_timer;
     unsigned polls;
-    struct buf due; /* The poll's own: ids, each with its NUL. */
+    struct buf
+        due; /* The poll's own: a run's id and its resolved wait's or "", each with its NUL. */
 
     struct queue *queue; /* A run that needs no slot by its turn is passed over. */
     int slots_taken;
@@ -229,6 +245,13 @@ void commands_carry_out(struct loaded_run *run);
 /* Stops the model, the preview, the sandbox and every call. */
 void commands_stop_all(struct loaded_run *run);
 void commands_pause_sandbox(struct loaded_run *run, bool paused);
+
+/* ledger.c */
+/* Ends the run's last question. The answer to this one comes as an input. */
+void ledger_begin(struct loaded_run *run, const struct ledger_question *question);
+void ledger_release(struct loaded_run *run);
+/* Wakes those who wait for the writes that these events end. */
+void ledger_on_committed(struct loaded_run *run, int64_t after, int64_t through);
 
 /* sub_agents.c. The two that fill an input are safe off the loop. */
 void sub_agents_fill_order(const struct loaded_run *parent, struct input *input);

@@ -37,7 +37,6 @@ static void join_family(struct loaded_run *run, const char *id)
     if (!family) {
         family = xalloc(sizeof(*family));
         snprintf(family->id, sizeof(family->id), "%s", id);
-        TAILQ_INIT(&family->blocked);
         map_put(&run->runner->families, id, family);
     }
     family->members++;
@@ -53,12 +52,10 @@ static void unload(struct loaded_run *run)
     scheduler_set_arriving(run, false);
     record_free(run->record);
     record_free(run->tape);
-    ledger_free(&run->job.ledger);
     run->record = run->tape = NULL;
     run->family = NULL;
     if (family && --family->members == 0) {
         map_remove(&run->runner->families, family->id);
-        ledger_free(&family->ledger);
         free(family);
     }
 }
@@ -111,7 +108,7 @@ static void digest_request(struct creation *creation)
     sha256_hex2(prefix, strlen(prefix), buf_str(&body), body.len, creation->digest);
 }
 
-/* The family is held in memory before its ledger is read, so finding it is a job of its own. */
+/* The family is held in memory before the run is read, so finding it is a job of its own. */
 static int find_run(struct db *db, void *arg, struct error *err)
 {
     struct loaded_run *run = arg;
@@ -173,12 +170,7 @@ static int read_run(struct db *db, void *arg, struct error *err)
 {
     struct loaded_run *run = arg;
 
-    if (!run->job.ordered &&
-        (run->creation ? make_record(db, run, err) : read_record(db, run, err)) < 0)
-        return -1;
-    return run->job.read_ledger
-               ? journal_read_ledger(db, run->job.family, ledger_add, &run->job.ledger, err)
-               : 0;
+    return run->creation ? make_record(db, run, err) : read_record(db, run, err);
 }
 
 static void on_job_done(void *arg, const struct error *err)
@@ -276,15 +268,16 @@ static bool on_found(struct loaded_run *run)
     join_family(run, run->job.family);
     run->job.ordered = order != NULL;
     run->job.catalog = run->queue->catalog;
-    run->job.read_ledger = !run->family->loaded && (!creation || creation->source);
-    start_job(run, runner->env.store->read, read_run);
+    run->state = LOAD_READ;
+    if (!order)
+        start_job(run, runner->env.store->read, read_run);
+    else
+        scheduler_wake(run);
     return true;
 }
 
 static bool on_read(struct loaded_run *run)
 {
-    struct family *family = run->family;
-
     if (run->job.error.code)
         return give_up(run);
     if (run->job.ordered) {
@@ -292,12 +285,6 @@ static bool on_read(struct loaded_run *run)
         run->record = order->record;
         order->record = NULL;
     }
-    if (family->loaded)
-        ledger_free(&run->job.ledger);
-    else
-        family->ledger = run->job.ledger;
-    run->job.ledger = (struct ledger){0};
-    family->loaded = true;
     if (run->requeue && !run->has_slot)
         queue_add(run->runner->queue, run->queue, run->id, false);
     run->state = LOAD_DONE;

@@ -18,6 +18,7 @@ struct project_queue {
     int64_t arriving; /* The scheduler's count of new runs with neither ticket nor slot yet. */
     int64_t active;   /* The scheduler's count of slots held. */
     int64_t last_turn;
+    int64_t flights_ended; /* How many outcomes of writes have been committed. */
 };
 
 struct queue;

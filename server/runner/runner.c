@@ -94,6 +94,10 @@ void input_clear(struct input *input)
     buf_free(&input->reply.reasoning);
     buf_free(&input->reply.tool_calls);
     buf_free(&input->reply.echo);
+    if (input->answer)
+        ledger_answer_free(input->answer);
+    free(input->answer);
+    input->answer = NULL;
     record_free(input->record);
     input->record = NULL;
 }

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/mem.h"
+#include "storage/tables/ledger.h"
 #include "storage/tables/runs.h"
 
 #include <string.h>
@@ -196,11 +197,9 @@ static bool all_stopped(const struct runner *runner)
 static void give_turn(struct loaded_run *run)
 {
     TAILQ_REMOVE(&run->runner->awake, run, turn_link);
-    if (run->family && run->family->busy) {
-        TAILQ_INSERT_TAIL(&run->family->blocked, run, turn_link);
-        return;
-    }
     run->awake = false;
+    if (run->off_loop)
+        return;
     if (!loading_advance(run) || (run->state == LOAD_DONE && !driver_turn(run)))
         loaded_run_free(run);
 }
@@ -224,16 +223,25 @@ static void loop(void *arg)
     }
 }
 
-static void note_due(void *due, const char *id)
+static void note_resolved(void *due, const char *run, const char *wait)
 {
-    buf_add(due, id, strlen(id) + 1);
+    buf_add(due, run, strlen(run) + 1);
+    buf_add(due, wait, strlen(wait) + 1);
+}
+
+static void note_due(void *due, const char *run)
+{
+    note_resolved(due, run, "");
 }
 
 static int find_due(struct db *db, void *arg, struct error *err)
 {
     struct runner *runner = arg;
 
-    return runs_due(db, runner->env.clock->unix_ms(runner->env.arg), note_due, &runner->due, err);
+    return runs_due(db, runner->env.clock->unix_ms(runner->env.arg), note_due, &runner->due, err) <
+                   0
+               ? -1
+               : ledger_find_resolved(db, note_resolved, &runner->due, err);
 }
 
 static void on_due_found(void *arg, const struct error *err)
@@ -244,9 +252,15 @@ static void on_due_found(void *arg, const struct error *err)
     runner->jobs--;
     runner->env.clock->timer_set(runner->poll_timer, POLL_MS);
     if (err)
-        log_error(NULL, "cannot look for expired approvals: %s", err->message);
-    for (size_t at = 0; at < due->len; at += strlen(due->data + at) + 1)
-        runner_submit(runner, due->data + at, NULL, input_new(INPUT_TIME, NULL, (struct json){0}));
+        log_error(NULL, "cannot look for waits that have ended: %s", err->message);
+    for (size_t at = 0; at < due->len;) {
+        const char *run = due->data + at, *wait = run + strlen(run) + 1;
+        struct input *input =
+            input_new(*wait ? INPUT_RESOLVED : INPUT_TIME, NULL, (struct json){0});
+        buf_puts(&input->text, wait);
+        runner_submit(runner, run, NULL, input);
+        at += strlen(run) + strlen(wait) + 2;
+    }
     buf_free(&runner->due);
 }
 
@@ -316,6 +330,8 @@ struct runner *runner_new(const struct runner_parts *parts, struct error *err)
         .env = *env,
         .runs = TAILQ_HEAD_INITIALIZER(runner->runs),
         .awake = TAILQ_HEAD_INITIALIZER(runner->awake),
+        .started_at = env->clock->unix_ms(env->arg),
+        .ledger_sleepers = TAILQ_HEAD_INITIALIZER(runner->ledger_sleepers),
         .loop_timer = env->clock->timer_new(env->arg, loop, runner),
         .poll_timer = env->clock->timer_new(env->arg, poll_runs, runner),
         .queue = recovery.queue,

@@ -112,6 +112,10 @@ static void put_waiting(struct buf *out, const struct record *record)
         json_put(out, "target", call->target);
         json_put(out, "arguments", call->arguments);
         json_put_str(out, "effect_id", *call->effect_id ? call->effect_id : NULL);
+        json_put_optional(out, "cause", json_get(record->waiting, "cause"));
+        json_put_optional(out, "decisions", json_get(record->waiting, "decisions"));
+        json_put_optional(out, "earlier", json_get(record->waiting, "earlier"));
+        json_put_optional(out, "differences", json_get(record->waiting, "differences"));
     } else {
         json_put(out, "code", step->code);
     }
@@ -160,6 +164,7 @@ static void put_run_error(struct buf *out, const struct record *record)
 void render_state(struct buf *out, const struct record *record)
 {
     json_open(out, NULL, '{');
+    record_put_write_counts(out, record); /* First, where the migration looks for it. */
     json_put_str(out, "status", run_status_names[record->status]);
     put_member(out, record->finished, "answer");
     json_put_optional(out, "work_cut_off", json_get(record->finished, "work_cut_off"));
@@ -187,6 +192,10 @@ void render_call(struct buf *out, const struct call *call)
     json_put_str(out, "effect", call->write ? "write" : "read");
     json_put_str(out, "effect_id", *call->effect_id ? call->effect_id : NULL);
     json_put_str(out, "status", call_status_names[call->status]);
+    json_put_str(out, "outcome",
+                 call->write && concluded ? write_outcome_names[call->write_outcome] : NULL);
+    put_member(out, call->outcome, "earlier");
+    put_member(out, call->outcome, "differences");
     json_put_str(out, "source", call->from_journal ? "journal" : "live");
     json_put_str(out, "child", *call->sub_agent ? call->sub_agent : NULL);
     put_member(out, call->outcome, "result");

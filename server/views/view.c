@@ -2,13 +2,13 @@
 
 #include "base/json/write.h"
 #include "base/mem.h"
-#include "server/journal/ledger.h"
 #include "server/request/origin.h"
 #include "server/views/grants.h"
 #include "server/views/page.h"
 #include "server/views/render.h"
 #include "storage/artifacts.h"
 #include "storage/tables/journal.h"
+#include "storage/tables/ledger.h"
 #include "storage/tables/runs.h"
 #include "storage/tables/steps.h"
 
@@ -147,44 +147,34 @@ enum plan_list {
     PLAN_IN_DOUBT
 };
 
-static enum plan_list plan_list_of(const struct ledger_entry *entry, const struct record *source,
-                                   int from_step)
+struct fork_plan {
+    const struct record *source;
+    int from_step;
+    bool any;
+    struct buf lists[PLAN_IN_DOUBT + 1];
+};
+
+static void sort_write(void *arg, const struct recorded_write *write)
 {
-    const struct call *user = map_get(&source->calls_by_effect, entry->effect_id);
+    struct fork_plan *plan = arg;
+    struct json request = json_of(&write->request);
+    const struct call *holder = map_get(&plan->source->calls_by_effect, write->id);
+    bool kept = holder && holder->step->number < plan->from_step &&
+                call_freedom(plan->source, holder) == HELD;
+    struct buf *list = &plan->lists[write->outcome != WRITE_DONE ? PLAN_IN_DOUBT
+                                    : kept                       ? PLAN_KEPT
+                                                                 : PLAN_REUSABLE];
 
-    if (entry->status != CALL_SUCCEEDED)
-        return PLAN_IN_DOUBT;
-    return user && user->step->number < from_step && !user->step->killed ? PLAN_KEPT
-                                                                         : PLAN_REUSABLE;
-}
-
-static int sort_writes(struct db *db, const struct ledger *ledger, const struct record *source,
-                       int from_step, struct buf lists[3], struct error *err)
-{
-    /* Entries come run by run, so each sender is read once. */
-    scoped_record struct record *sender = NULL;
-
-    for (size_t i = 0; i < ledger->count; i++) {
-        const struct ledger_entry *entry = ledger->entries[i];
-        if (!sender || strcmp(sender->id, entry->run) != 0) {
-            record_free(sender);
-            sender = journal_load_lean(db, entry->run, err);
-            if (!sender)
-                return -1;
-        }
-        const struct call *call = map_get(&sender->calls_by_effect, entry->effect_id);
-        if (!call || entry->status == CALL_FAILED)
-            continue;
-        struct buf *list = &lists[plan_list_of(entry, source, from_step)];
-        json_open(list, NULL, '{');
-        json_put_str(list, "run", entry->run);
-        json_put_int(list, "step", call->step->number);
-        json_put(list, "target", call->target);
-        json_put(list, "arguments", call->arguments);
-        json_put_str(list, "effect_id", entry->effect_id);
-        json_close(list, '}');
-    }
-    return 0;
+    plan->any = true;
+    if (!request.text)
+        return;
+    json_open(list, NULL, '{');
+    json_put_str(list, "run", write->run);
+    json_put(list, "step", json_get(request, "step"));
+    json_put(list, "target", json_get(request, "target"));
+    json_put(list, "arguments", json_get(request, "arguments"));
+    json_put_str(list, "effect_id", write->id);
+    json_close(list, '}');
 }
 
 int view_fork_plan(struct db *db, const struct view_query *query, struct buf *out,
@@ -193,30 +183,26 @@ int view_fork_plan(struct db *db, const struct view_query *query, struct buf *ou
     static const char *const names[] = {"kept", "reusable", "in_doubt"};
     scoped_record struct record *source = journal_load_lean(db, query->run, err);
     struct json writes = json_get(query->body, "writes");
-    struct buf lists[countof(names)] = {0};
-    struct ledger ledger = {0};
-    int from_step = 0;
+    struct fork_plan plan = {source};
 
-    if (!source || origin_fork_step(source, query->body, &from_step, err) < 0)
+    if (!source || origin_fork_step(source, query->body, &plan.from_step, err) < 0)
         return -1;
-    int status = journal_read_ledger(db, source->family, ledger_add, &ledger, err);
-    if (status == 0)
-        status = sort_writes(db, &ledger, source, from_step, lists, err);
+    int status = ledger_list(db, source->family, sort_write, &plan, err);
+    if (json_is(json_get(source->guard, "writes"), "deny"))
+        writes = json_get(source->guard, "writes");
     if (!json_present(writes))
         writes = json_get(source->created, "writes");
     if (!json_present(writes))
-        writes =
-            ledger_has_others(&ledger, "") ? JSON_LITERAL("\"ask\"") : JSON_LITERAL("\"live\"");
+        writes = plan.any ? JSON_LITERAL("\"ask\"") : JSON_LITERAL("\"live\"");
     json_open(out, NULL, '{');
-    json_put_int(out, "from_step", from_step);
+    json_put_int(out, "from_step", plan.from_step);
     json_put(out, "writes", writes);
     for (size_t i = 0; i < countof(names); i++) {
         json_open(out, names[i], '[');
-        buf_add(out, lists[i].data, lists[i].len);
+        buf_add(out, plan.lists[i].data, plan.lists[i].len);
         json_close(out, ']');
-        buf_free(&lists[i]);
+        buf_free(&plan.lists[i]);
     }
     json_close(out, '}');
-    ledger_free(&ledger);
     return status;
 }

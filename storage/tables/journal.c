@@ -7,7 +7,7 @@
 
 #include <stdio.h>
 
-#define EVENT_COLUMNS "run, seq, type, at, hash, in_ledger, data"
+#define EVENT_COLUMNS "run, seq, type, at, hash, data"
 
 int journal_append(struct db *db, const struct stored_event *event, struct error *err)
 {
@@ -16,9 +16,9 @@ int journal_append(struct db *db, const struct stored_event *event, struct error
     if (removal_note_blobs(db, event->run, event->type, data, err) < 0 ||
         outlines_add(db, event, err) < 0)
         return -1;
-    return db_run(db, err, "INSERT INTO events (" EVENT_COLUMNS ") VALUES (?, ?, ?, ?, ?, ?, ?)",
-                  "sisisij", event->run, event->seq, event->type, event->at, event->hash,
-                  (int64_t)event->in_ledger, data);
+    return db_run(db, err,
+                  "INSERT INTO events (" EVENT_COLUMNS ", in_ledger) VALUES (?, ?, ?, ?, ?, ?, 0)",
+                  "sisisj", event->run, event->seq, event->type, event->at, event->hash, data);
 }
 
 static int visit_rows(struct db *db, sqlite3_stmt *stmt, event_visitor *visit, void *arg,
@@ -33,10 +33,9 @@ static int visit_rows(struct db *db, sqlite3_stmt *stmt, event_visitor *visit, v
             .type = db_text(stmt, 2),
             .at = sqlite3_column_int64(stmt, 3),
             .hash = db_text(stmt, 4),
-            .in_ledger = sqlite3_column_int(stmt, 5),
-            .data = db_text(stmt, 6),
+            .data = db_text(stmt, 5),
         };
-        event.data_len = (size_t)sqlite3_column_bytes(stmt, 6);
+        event.data_len = (size_t)sqlite3_column_bytes(stmt, 5);
         int verdict = visit(arg, &event, err);
         if (verdict)
             return verdict < 0 ? -1 : 0;
@@ -86,19 +85,6 @@ struct record *journal_load(struct db *db, const char *id, struct error *err)
 struct record *journal_load_lean(struct db *db, const char *id, struct error *err)
 {
     return load(db, id, true, err);
-}
-
-int journal_read_ledger(struct db *db, const char *family, event_visitor *visit, void *arg,
-                        struct error *err)
-{
-    scoped_stmt sqlite3_stmt *stmt =
-        db_query(db, err,
-                 "SELECT " EVENT_COLUMNS " FROM events INDEXED BY events_in_ledger "
-                 "WHERE in_ledger AND run IN (SELECT id FROM runs WHERE family = ?) "
-                 "ORDER BY run, seq",
-                 "s", family);
-
-    return visit_rows(db, stmt, visit, arg, err);
 }
 
 int journal_add_seal(struct db *db, const char *run, const struct seal *seal, struct error *err)

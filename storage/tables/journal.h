@@ -18,9 +18,6 @@ struct record *journal_load_lean(struct db *db, const char *id, struct error *er
 /* Visits all the run's events, with only their `type` and `at`. */
 int journal_read_times(struct db *db, const char *run, event_visitor *visit, void *arg,
                        struct error *err);
-/* Visits the ledger events of every run of the family, oldest run first. */
-int journal_read_ledger(struct db *db, const char *family, event_visitor *visit, void *arg,
-                        struct error *err);
 
 int journal_add_seal(struct db *db, const char *run, const struct seal *seal, struct error *err);
 /* The caller frees `*seals`, even on failure. */

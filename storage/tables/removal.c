@@ -14,9 +14,9 @@
 
 /* Every table with a column `run`. test_retention.py holds this to the schema. */
 static const char *const run_tables[] = {
-    "events",    "seals",     "idempotency_keys", "promotions", "findings",
-    "imports",   "run_heads", "run_blobs",        "run_labels", "outbox",
-    "run_steps", "run_calls", "outlines",         "unindexed",
+    "events",    "seals",     "idempotency_keys", "promotions",    "findings",  "imports",
+    "run_heads", "run_blobs", "run_labels",       "outbox",        "run_steps", "run_calls",
+    "outlines",  "unindexed", "ledger_waits",     "restored_runs",
 };
 
 int removal_note_blobs(struct db *db, const char *run, const char *type, struct json data,
@@ -84,7 +84,10 @@ int removal_delete(struct db *db, const struct removal *removal, run_id_visitor 
         if (db_run(db, err, sql, "s", removal->family) < 0)
             return -1;
     }
-    if (db_run(db, err,
+    if (db_run(db, err, "DELETE FROM ledger WHERE family = ?", "s", removal->family) < 0 ||
+        db_run(db, err, "DELETE FROM ledger_holds WHERE line IN " MEMBERS, "s", removal->family) <
+            0 ||
+        db_run(db, err,
                "DELETE FROM run_search WHERE rowid IN (SELECT number FROM runs WHERE family = ?)",
                "s", removal->family) < 0)
         return -1;

@@ -1,8 +1,10 @@
 #include "storage/tables/steps.h"
 
+#include "base/json/write.h"
 #include "base/log.h"
 #include "storage/db.h"
 #include "storage/tables/journal.h"
+#include "storage/tables/ledger.h"
 #include "storage/tables/outlines.h"
 
 #include <inttypes.h>
@@ -97,7 +99,7 @@ void step_rows_free(struct step_rows *rows)
 }
 
 #define STEP_VALUES "(?1, ?2, ?3, ?4, ?5, ?6, ?7)"
-#define CALL_VALUES "(?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)"
+#define CALL_VALUES "(?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)"
 
 /* Runs a statement for each row. Returns whether one of them gave a result; or -1. */
 static int for_rows(struct db *db, const char *run, const struct step_rows *rows,
@@ -114,10 +116,11 @@ static int for_rows(struct db *db, const char *run, const struct step_rows *rows
     }
     for (int64_t i = 0; i < rows->call_count && status == 0; i++) {
         const struct call *call = &rows->calls[i].call;
-        scoped_stmt sqlite3_stmt *stmt = db_query(
-            db, err, call_sql, "siiiiiiissj", run, (int64_t)call->number, rows->calls[i].step,
-            call->request_seq, call->outcome_seq, (int64_t)call->status, (int64_t)call->write,
-            (int64_t)call->from_journal, call->effect_id, call->sub_agent, call->target);
+        scoped_stmt sqlite3_stmt *stmt =
+            db_query(db, err, call_sql, "siiiiiiissji", run, (int64_t)call->number,
+                     rows->calls[i].step, call->request_seq, call->outcome_seq,
+                     (int64_t)call->status, (int64_t)call->write, (int64_t)call->from_journal,
+                     call->effect_id, call->sub_agent, call->target, (int64_t)call->write_outcome);
         status = db_step(db, stmt, err);
     }
     return status;
@@ -158,6 +161,23 @@ static int add_outline(void *db, const struct stored_event *event, struct error 
     return outlines_add(db, event, err);
 }
 
+/* The run's state gains its `write_counts`, as text, since it holds users' values. */
+static int index_writes(struct db *db, const struct record *record, struct error *err)
+{
+    struct ledger_rows *rows = ledger_rows_new(record, 0);
+    int status = ledger_rows_store(db, rows, err);
+    scoped_buf struct buf start = {0};
+
+    ledger_rows_free(rows);
+    json_open(&start, NULL, '{');
+    record_put_write_counts(&start, record);
+    return status < 0 ? -1
+                      : db_run(db, err,
+                               "UPDATE runs SET state = ?2 || ',' || substr(state, 2) "
+                               "WHERE id = ?1 AND substr(state, 1, 16) != substr(?2, 1, 16)",
+                               "ss", record->id, start.data);
+}
+
 /* Adds to `*events` how many it read. */
 static int index_run(struct db *db, const char *run, int64_t *events, struct error *err)
 {
@@ -182,7 +202,9 @@ static int index_run(struct db *db, const char *run, int64_t *events, struct err
     struct step_rows *rows = step_rows_new(record, 0);
     int status = step_rows_store(db, run, rows, err);
     step_rows_free(rows);
-    return status < 0 ? -1 : journal_read(db, run, 0, add_outline, db, err);
+    return status < 0 || index_writes(db, record, err) < 0
+               ? -1
+               : journal_read(db, run, 0, add_outline, db, err);
 }
 
 /* Replaces `*run` with the next. Returns whether there is one; or -1. */
@@ -345,11 +367,11 @@ static enum call_status status_at(sqlite3_stmt *stmt, int column)
 int steps_read_call(struct db *db, const char *run, int number, struct run_part *part,
                     struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
-        db_query(db, err,
-                 "SELECT request, outcome, step, status, write, from_journal, effect_id, sub_agent "
-                 "FROM run_calls WHERE run = ? AND number = ?",
-                 "si", run, (int64_t)number);
+    scoped_stmt sqlite3_stmt *stmt = db_query(db, err,
+                                              "SELECT request, outcome, step, status, write, "
+                                              "from_journal, effect_id, sub_agent, write_outcome "
+                                              "FROM run_calls WHERE run = ? AND number = ?",
+                                              "si", run, (int64_t)number);
     struct journal_event request, outcome = {0};
 
     if (step_to(db, stmt, run, "call", number, err) < 0 ||
@@ -364,6 +386,7 @@ int steps_read_call(struct db *db, const char *run, int number, struct run_part 
         .status = status_at(stmt, 3),
         .write = sqlite3_column_int(stmt, 4),
         .from_journal = sqlite3_column_int(stmt, 5),
+        .write_outcome = (enum write_outcome)((unsigned)sqlite3_column_int(stmt, 8) % 3),
         .target = json_get(request.data, "target"),
         .arguments = json_get(request.data, "arguments"),
         .request = request.data,

@@ -1,0 +1,514 @@
+/*
+ * The guard: the one judge of whether a write is sent, answered from a record, held back or put to
+ * a person. docs/durability.md has its tables. Each judgment rests on a fresh answer from the
+ * ledger, which is locked until the events that follow from it are durable.
+ */
+#include "server/machine/internal.h"
+
+#include "base/json/fields.h"
+#include "base/mem.h"
+#include "base/text.h"
+#include "server/policy/exchange.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define MAX_SENDS 4 /* By one call, of an idempotent write, before a person is asked. */
+#define FIRST_RESEND_MS 200
+#define LEDGER_RETRY_MS 200
+#define MAX_SHOWN_RESULT (64 * KIB)
+#define MAX_TOLD 300
+
+/* One judgment. */
+struct hearing {
+    struct machine *machine;
+    struct open_call *open;
+    const struct call *call;
+    const struct ledger_answer *answer;
+};
+
+static const struct recorded_write *find(const struct hearing *hearing, enum relation relation)
+{
+    const struct recorded_write *write = &hearing->answer->writes[relation];
+
+    return *write->id ? write : NULL;
+}
+
+static struct json arguments_of(const struct recorded_write *write)
+{
+    return json_get(json_of(&write->request), "arguments");
+}
+
+static struct json writes_setting(const struct machine *machine)
+{
+    return json_get(machine->record->guard, "writes");
+}
+
+/* NULL for a write of the run's own family. */
+static const char *foreign_family(const struct machine *machine, const struct recorded_write *write)
+{
+    return strcmp(write->family, machine->record->family) != 0 ? write->family : NULL;
+}
+
+static void put_differences(struct buf *out, const struct hearing *hearing,
+                            const struct recorded_write *write)
+{
+    identity_put_differences(out, NULL, hearing->call->target, arguments_of(write),
+                             hearing->call->arguments);
+}
+
+/* What was sent, when, under which key, and what came back. */
+static void describe(struct buf *out, const struct hearing *hearing,
+                     const struct recorded_write *write)
+{
+    struct json target = json_get(json_of(&write->request), "target");
+    struct json result = json_get(json_of(&write->reply), "result");
+    scoped_free char *own_key = identity_own_key(target, arguments_of(write));
+
+    json_open(out, NULL, '{');
+    json_put_str(out, "effect_id", write->id);
+    json_put_str(out, "family", write->family);
+    json_put_str(out, "run", write->run);
+    json_put_int(out, "call", write->call);
+    json_put_str(out, "key", own_key ? own_key : write->id);
+    json_put_time(out, "sent_at", write->first_sent_at);
+    json_put_int(out, "sends", write->sends);
+    json_put_str(out, "outcome", write_outcome_names[write->outcome]);
+    json_put(out, "error", json_get(json_of(&write->reply), "error"));
+    if (result.len <= MAX_SHOWN_RESULT)
+        json_put(out, "result", result);
+    json_put(out, "target", target);
+    json_put(out, "arguments", arguments_of(write));
+    json_close(out, '}');
+}
+
+enum cause {
+    CAUSE_UNKNOWN_OUTCOME,
+    CAUSE_OTHER_UNKNOWN,
+    CAUSE_RESTORED,
+    CAUSE_DAMAGED,
+    CAUSE_NEAR_MATCH, /* From here on, the wait is for an approval. */
+    CAUSE_REWORDED,
+    CAUSE_KILLED_STEP,
+    CAUSE_KEY_REUSED,
+    CAUSE_NEW_WRITE,
+    CAUSE_POLICY,
+    CAUSE_TOOL,
+};
+
+#define DOUBT "[\"happened\",\"did_not_happen\",\"retry\",\"fail\"]"
+#define APPROVAL "[\"approve\",\"reject\"]"
+#define APPROVAL_OR_SAME "[\"approve\",\"reject\",\"same\"]"
+
+static const struct {
+    const char *name, *decisions, *message;
+} causes[] = {
+    {"unknown_outcome", DOUBT, "It is not known whether this write took place"},
+    {"other_unknown", DOUBT,
+     "This write may be an earlier one in other words, and it is not known whether that took "
+     "place"},
+    {"restored", DOUBT,
+     "This run comes from a backup, and may have made this write after the backup was taken."},
+    {"damaged_journal", DOUBT,
+     "A journal of this run's family is damaged, and may have held this same write."},
+    {"near_match", APPROVAL_OR_SAME,
+     "This write differs only in its headers from one that was done."},
+    {"reworded", APPROVAL_OR_SAME,
+     "The earlier write took place, and this one may repeat it in other words."},
+    {"killed_step", APPROVAL_OR_SAME,
+     "A step that was killed wrote to this target, and this write may repeat it in other words."},
+    {"key_reused", APPROVAL, "This write's Idempotency-Key went out before with another request."},
+    {"new_write", APPROVAL, "This write matches none that the run's family has recorded."},
+    {"policy", APPROVAL, "The policy asks for approval of every write."},
+    {"tool", APPROVAL, "This tool asks for approval of every call."},
+};
+
+/* `earlier` and `detail` may be NULL. */
+static void ask_person(const struct hearing *hearing, enum cause cause,
+                       const struct recorded_write *earlier, const char *detail)
+{
+    scoped_free char *message =
+        xprintf("%s%s%s", causes[cause].message, detail ? ": " : "", detail ? detail : "");
+    const char *decisions = causes[cause].decisions;
+    scoped_buf struct buf described = {0}, differences = {0};
+
+    /* A caller is offered its own call, and no other. */
+    if (cause == CAUSE_OTHER_UNKNOWN && hearing->open->kind == TOOL_KIND_CALLER)
+        decisions = "[\"happened\",\"did_not_happen\",\"fail\"]";
+    if (earlier) {
+        describe(&described, hearing, earlier);
+        put_differences(&differences, hearing, earlier);
+    }
+    decisions_wait_with(hearing->machine, hearing->call,
+                        (struct EVENT_RUN_WAITING_fields){
+                            .reason.str = cause < CAUSE_NEAR_MATCH ? "effect_in_doubt" : "approval",
+                            .message.str = message,
+                            .cause.str = causes[cause].name,
+                            .decisions = {decisions, strlen(decisions)},
+                            .earlier = json_of(&described),
+                            .differences = json_of(&differences)});
+}
+
+/* Whether the call's decision was made with this write in view, as it now stands. */
+static bool was_shown(const struct call *call, const struct recorded_write *write)
+{
+    struct json shown = json_get(call->wait, "earlier");
+
+    if (!shown.text)
+        return strcmp(call->effect_id, write->id) == 0;
+    return json_is(json_get(shown, "effect_id"), write->id) &&
+           json_int(json_get(shown, "sends"), 0) == write->sends;
+}
+
+static void take_record(const struct hearing *hearing, const struct recorded_write *write)
+{
+    scoped_buf struct buf earlier = {0}, differences = {0};
+
+    json_open(&earlier, NULL, '{');
+    json_put_str(&earlier, "run", write->run);
+    json_put_int(&earlier, "call", write->call);
+    json_close(&earlier, '}');
+    put_differences(&differences, hearing, write);
+    effects_finish(hearing->machine, hearing->open,
+                   (struct EVENT_CALL_FINISHED_fields){
+                       .effect_id.str = write->id,
+                       .family.str = foreign_family(hearing->machine, write),
+                       .status.str = "succeeded",
+                       .outcome.str = "done",
+                       .source.str = "journal",
+                       .earlier = json_of(&earlier),
+                       .differences = json_of(&differences),
+                       .result = json_or_null(json_get(json_of(&write->reply), "result"))});
+}
+
+/* With part of its digest, so that a run restored from an old backup cannot give one write the key
+ * that another had. */
+char *guard_new_effect_id(struct machine *machine, struct open_call *open)
+{
+    const struct identity *identity = effects_identity(machine, open);
+    scoped_free char *attempt = xprintf("%s %d", identity->exact, open->call->refusals);
+    char digest[DIGEST_SIZE];
+
+    sha256_hex(attempt, strlen(attempt), digest);
+    return xprintf("eff%s_%d_%.8s", strchr(machine->record->id, '_'), open->call->number, digest);
+}
+
+/* `first` is the write whose request goes out again, or NULL. */
+static void send_write(const struct hearing *hearing, const struct recorded_write *first)
+{
+    struct machine *machine = hearing->machine;
+    const struct call *call = hearing->call;
+    scoped_free char *id = first ? xstrdup(first->id) : guard_new_effect_id(machine, hearing->open);
+    bool to_caller = hearing->open->kind == TOOL_KIND_CALLER;
+    scoped_buf struct buf identity = {0};
+
+    identity_write(&identity, effects_identity(machine, hearing->open));
+    if (!EMIT(machine, EVENT_CALL_SENT, .step = call->step->number, .call = call->number,
+              .effect_id.str = id, .family.str = first ? foreign_family(machine, first) : NULL,
+              .resend = first != NULL, .to_caller = to_caller, .identity = json_of(&identity)))
+        return;
+    if (!to_caller)
+        effects_start(machine, hearing->open, id, first ? arguments_of(first) : (struct json){0});
+}
+
+static void resolve(const struct hearing *hearing, const struct recorded_write *write,
+                    enum write_outcome outcome)
+{
+    const struct call *call = hearing->call;
+
+    EMIT(hearing->machine, EVENT_WRITE_RESOLVED, .step = call->step->number, .call = call->number,
+         .effect_id.str = write->id, .family.str = foreign_family(hearing->machine, write),
+         .outcome.str = write_outcome_names[outcome],
+         .result = outcome == WRITE_DONE ? json_or_null(json_get(call->decision, "result"))
+                                         : (struct json){0});
+}
+
+/* The call counts as that write, which a person says took place. */
+static void take_as_done(const struct hearing *hearing, const char *id, const char *family)
+{
+    effects_finish(hearing->machine, hearing->open,
+                   (struct EVENT_CALL_FINISHED_fields){
+                       .effect_id.str = id,
+                       .family.str = family,
+                       .status.str = "succeeded",
+                       .outcome.str = "done",
+                       .result = json_or_null(json_get(hearing->call->decision, "result"))});
+}
+
+static void resend(const struct hearing *hearing, const struct recorded_write *write, bool same)
+{
+    struct machine *machine = hearing->machine;
+    const struct call *call = hearing->call;
+    struct error err;
+
+    /* The first request may have been another run's, with other grants. */
+    if (effects_check_grant(machine, hearing->open, &err) < 0 ||
+        (exchange_is_target(call->target) &&
+         effects_check_exchange(machine, call, arguments_of(write), &err) < 0))
+        ask_person(hearing, same ? CAUSE_UNKNOWN_OUTCOME : CAUSE_OTHER_UNKNOWN, write, err.message);
+    else if (same)
+        send_write(hearing, write);
+    else if (EMIT(machine, EVENT_WRITE_RESENT, .step = call->step->number, .call = call->number,
+                  .effect_id.str = write->id, .family.str = foreign_family(machine, write)))
+        effects_start(machine, hearing->open, write->id, arguments_of(write));
+}
+
+/* A resend under the first key is safe only while the service remembers that key. */
+static bool may_resend_unasked(const struct hearing *hearing, const struct recorded_write *write)
+{
+    const struct write_settings settings = effects_settings(hearing->machine, hearing->open);
+
+    return settings.idempotent && hearing->call->sends < MAX_SENDS && !hearing->answer->restored &&
+           machine_now(hearing->machine) - write->first_sent_at < settings.window_ms;
+}
+
+/* `same` says that the call is that write again, and not another to the same place. */
+static void judge_doubt(const struct hearing *hearing, const struct recorded_write *write,
+                        bool same)
+{
+    const struct call *call = hearing->call;
+    struct json decision = was_shown(call, write) ? call->decision : (struct json){0};
+    scoped_free char *cause =
+        json_strdup(json_get(json_get(json_of(&write->reply), "error"), "message"));
+
+    if (decision_is(decision, "happened") && same)
+        take_as_done(hearing, write->id, foreign_family(hearing->machine, write));
+    else if (decision_is(decision, "happened"))
+        resolve(hearing, write, WRITE_DONE);
+    else if (decision_is(decision, "did_not_happen"))
+        resolve(hearing, write, WRITE_REFUSED);
+    else if (decision_is(decision, "retry"))
+        resend(hearing, write, same);
+    else if (!same || !may_resend_unasked(hearing, write))
+        ask_person(hearing, same ? CAUSE_UNKNOWN_OUTCOME : CAUSE_OTHER_UNKNOWN, write, cause);
+    else if (!call->sends || call->finished_at + (FIRST_RESEND_MS << 2 * (call->sends - 1)) <=
+                                 machine_now(hearing->machine))
+        resend(hearing, write, true);
+    else
+        hearing->open->not_before = call->finished_at + (FIRST_RESEND_MS << 2 * (call->sends - 1));
+}
+
+static void put_start(struct buf *out, struct json value)
+{
+    scoped_buf struct buf text = {0};
+
+    json_minify(&text, json_or_null(value));
+    text_shorten(out, buf_str(&text), text.len, MAX_TOLD);
+}
+
+static void warn_of_repeat(const struct hearing *hearing, const struct recorded_write *write)
+{
+    const struct call *call = hearing->call;
+    scoped_buf struct buf message = {0}, arguments = {0};
+
+    json_open(&arguments, NULL, '{');
+    broker_put_unbound(&arguments, hearing->machine->record, call->target, arguments_of(write));
+    json_close(&arguments, '}');
+    buf_puts(&message, "This write to ");
+    json_decode(call->target, &message);
+    buf_printf(&message,
+               " was not sent. It may repeat %s, which took place before an error: ", write->id);
+    put_start(&message, json_of(&arguments));
+    buf_puts(&message, " gave ");
+    put_start(&message, json_get(json_of(&write->reply), "result"));
+    buf_puts(&message, ". If it is the same write, use that result. If it is another, make it "
+                       "again in the next step, and it will be sent.");
+    effects_conclude(hearing->machine, hearing->open, CALL_DENIED, "may_repeat", message.data);
+}
+
+/* Why a write that resembles no other must be approved; or -1. */
+static int cause_to_approve(const struct hearing *hearing)
+{
+    const struct machine *machine = hearing->machine;
+    /* A caller sees each call before it runs it, so the policy binds it only under `writes`. */
+    bool is_callers = hearing->open->kind == TOOL_KIND_CALLER && !machine->record->guard.text;
+
+    if (json_is(writes_setting(machine), "ask") || hearing->answer->others_wrote)
+        return CAUSE_NEW_WRITE;
+    if (machine->policy.approval >= APPROVAL_WRITES && !is_callers)
+        return CAUSE_POLICY;
+    return hearing->open->needs_approval ? CAUSE_TOOL : -1;
+}
+
+/* The write is not the same as any that stands in its way. */
+static void judge_new(const struct hearing *hearing)
+{
+    const struct call *call = hearing->call;
+    const struct recorded_write *named = find(hearing, WRITE_NAMED), *earlier = NULL;
+    const struct recorded_write *raised = find(hearing, WRITE_OTHER_RAISED);
+    bool is_task = !json_present(hearing->machine->record->script);
+    bool unrecorded = !call->cleared && (hearing->answer->restored || hearing->answer->incomplete);
+    int cause = cause_to_approve(hearing);
+
+    if ((earlier = find(hearing, WRITE_NEAR_FREE)))
+        cause = CAUSE_NEAR_MATCH;
+    else if (call->doubted.text && named && named->outcome == WRITE_DONE && (earlier = named))
+        cause = CAUSE_REWORDED;
+    else if ((earlier = find(hearing, WRITE_OTHER_KILLED)))
+        cause = CAUSE_KILLED_STEP;
+    else if ((earlier = find(hearing, WRITE_SAME_KEY)))
+        cause = CAUSE_KEY_REUSED;
+    bool shown = !earlier || was_shown(call, earlier);
+
+    if (earlier && shown && decision_is(call->decision, "same"))
+        take_record(hearing, earlier);
+    else if (raised && is_task && (!earlier || cause == CAUSE_KEY_REUSED))
+        warn_of_repeat(hearing, raised);
+    else if (unrecorded)
+        ask_person(hearing, hearing->answer->restored ? CAUSE_RESTORED : CAUSE_DAMAGED, NULL, NULL);
+    else if (cause >= 0 && !(shown && decision_is(call->decision, "approve")))
+        ask_person(hearing, (enum cause)cause, earlier, NULL);
+    else
+        send_write(hearing, NULL);
+}
+
+/* The call's own send has no known outcome. Another run may have learnt it since. */
+static const struct recorded_write *judge_own(const struct hearing *hearing)
+{
+    const struct call *call = hearing->call;
+    const struct recorded_write *own = find(hearing, WRITE_NAMED);
+    /* Its row has gone if it was another family's, and that was deleted. */
+    struct recorded_write lost = {.call = call->number,
+                                  .request = {(char *)call->request.text, call->request.len}};
+
+    if (!own) {
+        memcpy(lost.id, call->effect_id, ID_SIZE);
+        memcpy(lost.family, hearing->machine->record->family, ID_SIZE);
+        memcpy(lost.run, hearing->machine->record->id, ID_SIZE);
+        judge_doubt(hearing, &lost, true);
+    } else if (own->in_flight) {
+        return own;
+    } else if (own->outcome == WRITE_DONE) {
+        take_record(hearing, own);
+    } else if (own->outcome == WRITE_REFUSED) {
+        resolve(hearing, own, WRITE_REFUSED);
+    } else {
+        judge_doubt(hearing, own, true);
+    }
+    return NULL;
+}
+
+/* Returns the write in flight whose outcome must come first, or NULL. */
+static const struct recorded_write *judge(const struct hearing *hearing)
+{
+    const struct call *call = hearing->call;
+    const struct recorded_write *write;
+
+    if (call->status == CALL_UNKNOWN)
+        return judge_own(hearing);
+    if ((write = find(hearing, WRITE_IN_FLIGHT)))
+        return write;
+    if ((write = find(hearing, WRITE_SAME_FREE)) || (write = find(hearing, WRITE_SAME_DECLARED)))
+        take_record(hearing, write);
+    else if (json_is(writes_setting(hearing->machine), "deny"))
+        effects_conclude(hearing->machine, hearing->open, CALL_DENIED, "write_denied",
+                         "This run may not make new writes");
+    else if ((write = find(hearing, WRITE_SAME_UNKNOWN)))
+        judge_doubt(hearing, write, true);
+    else if ((write = find(hearing, WRITE_OTHER_UNKNOWN)))
+        judge_doubt(hearing, write, false);
+    else
+        judge_new(hearing);
+    return NULL;
+}
+
+/* `awaited` is a write in flight whose end must come before the answer, or NULL. */
+static void ask_ledger(struct machine *machine, struct open_call *open,
+                       const struct recorded_write *awaited)
+{
+    const struct record *record = machine->record;
+    const struct call *call = open->call;
+    struct machine_command *command = machine_queue_command(machine, COMMAND_LEDGER_ASK, NULL);
+    struct ledger_question *question = command->question = xalloc(sizeof(*question));
+    const struct identity *identity = effects_identity(machine, open);
+    const struct step *warned = map_get(&record->warned_steps, identity->place);
+
+    *question = (struct ledger_question){
+        .serial = ++machine->ledger.serial,
+        .ancestors = record->ancestors,
+        .in_fork = record->in_fork,
+        .asks_for_others = record->guard.text && !json_present(writes_setting(machine)),
+        .target = call->target,
+        .identity = *identity,
+        .project_scope = effects_settings(machine, open).project_scope && *identity->declared,
+        .spares_copied_kills = json_is(writes_setting(machine), "live"),
+        .warned_step = warned ? warned->number : 0,
+    };
+    memcpy(question->run, record->id, ID_SIZE);
+    memcpy(question->family, record->family, ID_SIZE);
+    record_line(record, question->line);
+    struct json named = call->status == CALL_UNKNOWN ? call->outcome : call->doubted;
+    json_copy(json_get(named, "effect_id"), question->named, ID_SIZE);
+    if (!*json_copy(json_get(named, "family"), question->named_family, ID_SIZE))
+        memcpy(question->named_family, record->family, ID_SIZE);
+    snprintf(question->awaited, ID_SIZE, "%s", awaited ? awaited->id : "");
+    /* The call's own request need not be durable yet, and so shares a commit with its send. */
+    command->after = machine->ledger.asked_after = machine->ledger.changed_at;
+    machine->ledger.asker = call;
+}
+
+/* What the run's own journal settles. Returns whether it did. */
+static bool judge_by_journal(struct machine *machine, struct open_call *open)
+{
+    const struct call *call = open->call;
+    const struct call *rejected =
+        record_find_rejection(machine->record, call->step, effects_identity(machine, open)->exact);
+
+    if (call->status == CALL_UNKNOWN)
+        return false;
+    if (call->cleared && decision_is(call->decision, "happened") &&
+        !json_get(call->wait, "earlier").text) {
+        scoped_free char *id = guard_new_effect_id(machine, open);
+        take_as_done(&(struct hearing){machine, open, call}, id, NULL);
+    } else if (rejected) {
+        effects_conclude_like(machine, open, rejected);
+    }
+    return call_settled(call);
+}
+
+void guard_advance(struct machine *machine, struct open_call *open)
+{
+    const struct ledger_answer *answer = machine->ledger.answer;
+    const struct recorded_write *awaited = NULL;
+
+    if (open->not_before <= machine_now(machine))
+        open->not_before = 0;
+    if (open->not_before || judge_by_journal(machine, open))
+        return;
+    if (machine->ledger.asker != open->call) {
+        ask_ledger(machine, open, NULL);
+    } else if (answer && machine->ledger.asked_after != machine->ledger.changed_at) {
+        machine->ledger.answer = NULL;
+        ask_ledger(machine, open, NULL);
+    } else if (answer) {
+        machine->ledger.answer = NULL;
+        machine->ledger.asker = NULL;
+        awaited = judge(&(struct hearing){machine, open, open->call, answer});
+        if (awaited)
+            ask_ledger(machine, open, awaited);
+        else
+            machine_queue_command(machine, COMMAND_LEDGER_RELEASE, NULL);
+    }
+}
+
+void machine_on_ledger(struct machine *machine, const struct ledger_answer *answer,
+                       const struct error *err)
+{
+    const struct call *asker = machine->ledger.asker;
+    struct open_call *open = asker ? effects_find(machine, asker) : NULL;
+
+    if (!asker || answer->serial != machine->ledger.serial)
+        return;
+    if (err && open && error_is_ours(err))
+        open->not_before = machine_now(machine) + LEDGER_RETRY_MS;
+    else if (err)
+        machine_fail(machine, asker->step->number, err->code, "%s", err->message);
+    machine->ledger.answer = err ? NULL : answer;
+    machine_advance(machine);
+    /* The call has ended, or cannot go on now. */
+    if (machine->ledger.asker && answer->serial == machine->ledger.serial) {
+        machine->ledger.asker = NULL;
+        machine_queue_command(machine, COMMAND_LEDGER_RELEASE, NULL);
+    }
+    machine->ledger.answer = NULL;
+}

@@ -1,0 +1,261 @@
+/* Reading the ledger. */
+#include "storage/tables/ledger.h"
+
+#include "base/mem.h"
+#include "storage/db.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define COLUMNS                                                                              \
+    "l.id, l.family, sender, l.call, place, exact, content, shape, declared, key, outcome, " \
+    "sends, "                                                                                \
+    "first_at, flight_run IS NOT NULL, flight_at, request, reply_run, reply"
+#define NO_HOLD ", 0, 0, 0"
+
+static void copy_column(sqlite3_stmt *stmt, int column, char *out, size_t size)
+{
+    snprintf(out, size, "%s", db_text(stmt, column));
+}
+
+/* Reads COLUMNS, and then the freedom, `copied` and the step if it is the asker's. */
+static struct recorded_write read_write(sqlite3_stmt *stmt, int64_t started_at)
+{
+    int64_t flight_at = sqlite3_column_int64(stmt, 14);
+    struct recorded_write write = {
+        .call = sqlite3_column_int(stmt, 3),
+        .outcome = (enum write_outcome)((unsigned)sqlite3_column_int(stmt, 10) % 3),
+        .sends = sqlite3_column_int(stmt, 11),
+        .first_sent_at = sqlite3_column_int64(stmt, 12),
+        .request_seq = sqlite3_column_int64(stmt, 15),
+        .reply_seq = sqlite3_column_int64(stmt, 17),
+        .freedom = (enum freedom)(sqlite3_column_int(stmt, 18) & FREE_KILLED),
+        .copied = sqlite3_column_int(stmt, 19),
+        .own_step = sqlite3_column_int(stmt, 20),
+    };
+    struct identity *identity = &write.identity;
+    char *digests[] = {identity->place, identity->exact,    identity->content,
+                       identity->shape, identity->declared, identity->key};
+
+    write.in_flight = write.outcome == WRITE_UNKNOWN && sqlite3_column_int(stmt, 13) &&
+                      (!flight_at || flight_at >= started_at);
+    copy_column(stmt, 0, write.id, ID_SIZE);
+    copy_column(stmt, 1, write.family, ID_SIZE);
+    copy_column(stmt, 2, write.run, ID_SIZE);
+    copy_column(stmt, 16, write.reply_run, ID_SIZE);
+    for (size_t i = 0; i < countof(digests); i++)
+        copy_column(stmt, 4 + (int)i, digests[i], IDENTITY_SIZE);
+    return write;
+}
+
+static int read_event(struct db *db, const char *run, int64_t seq, struct buf *out,
+                      struct error *err)
+{
+    if (!seq)
+        return 0;
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT data FROM events WHERE run = ? AND seq = ?", "si", run, seq);
+    struct json data;
+    int found = db_step(db, stmt, err);
+
+    if (found == 0)
+        return error_set(err, ERR_CONFLICT, "journal_damaged", "a write's record in %s is missing",
+                         run);
+    if (found < 0 || db_json(stmt, 0, &data, err) < 0)
+        return -1;
+    buf_add(out, data.text, data.len);
+    return 0;
+}
+
+struct search {
+    struct db *db;
+    const struct ledger_question *question;
+    int64_t started_at;
+    struct ledger_answer *answer;
+    struct error *err;
+};
+
+/* Takes the statement. Stops early once the answer has a write of the relation `enough`. */
+static int consider(const struct search *search, sqlite3_stmt *query, enum relation enough)
+{
+    scoped_stmt sqlite3_stmt *stmt = query;
+    int found;
+
+    while ((found = db_step(search->db, stmt, search->err)) > 0) {
+        struct recorded_write write = read_write(stmt, search->started_at);
+        ledger_consider(search->answer, search->question, &write);
+        if (*search->answer->writes[enough].id)
+            return 0;
+    }
+    return found;
+}
+
+static int find_in_doubt(const struct search *search)
+{
+    const struct ledger_question *question = search->question;
+
+    return consider(search,
+                    db_query(search->db, search->err,
+                             "SELECT " COLUMNS NO_HOLD " FROM ledger l INDEXED BY ledger_in_doubt "
+                             "WHERE family = ? AND place = ? AND outcome = 0",
+                             "ss", question->family, question->identity.place),
+                    WRITE_IN_FLIGHT);
+}
+
+/* A sub-agent's free records are its own and its sub-agents' until it ends. */
+static int find_freed(const struct search *search)
+{
+    const struct ledger_question *question = search->question;
+
+    return consider(search,
+                    db_query(search->db, search->err,
+                             "SELECT " COLUMNS ", freedom, copied, iif(holder = ?3, step, 0) "
+                             "FROM ledger_holds h INDEXED BY ledger_holds_free "
+                             "CROSS JOIN ledger l ON l.family = ?2 AND l.id = h.id "
+                             "WHERE h.line = ?1 AND freedom > 0 AND outcome = 1 AND request "
+                             "AND (holder = ?3 OR holder = ?1 OR instr(?4, holder)) "
+                             "AND (place = ?5 OR (freedom = 3 AND target = ?6)) ORDER BY number",
+                             "sssjsj", question->line, question->family, question->run,
+                             question->ancestors, question->identity.place, question->target),
+                    WRITE_SAME_FREE);
+}
+
+/* To a fork, whatever its line has not held is free. */
+static int find_done(const struct search *search)
+{
+    const struct ledger_question *question = search->question;
+
+    if (*search->answer->writes[WRITE_SAME_FREE].id ||
+        (!question->in_fork && !*question->identity.declared))
+        return 0;
+    return consider(search,
+                    db_query(search->db, search->err,
+                             "SELECT * FROM (SELECT " COLUMNS ", ?3 AND NOT EXISTS (SELECT 1 FROM "
+                             "ledger_holds h WHERE h.line = ?4 AND h.id = l.id) AS free, 0, 0 "
+                             "FROM ledger l INDEXED BY ledger_by_content "
+                             "WHERE family = ?1 AND content = ?2 AND outcome = 1) WHERE free OR ?5",
+                             "ssisi", question->family, question->identity.content,
+                             (int64_t)question->in_fork, question->line,
+                             (int64_t)(*question->identity.declared != '\0')),
+                    WRITE_SAME_FREE);
+}
+
+static int find_declared(const struct search *search, const char *project)
+{
+    const struct ledger_question *question = search->question;
+
+    if (!*question->identity.declared)
+        return 0;
+    return consider(search,
+                    db_query(search->db, search->err,
+                             "SELECT " COLUMNS NO_HOLD
+                             " FROM ledger l INDEXED BY ledger_by_declared "
+                             "WHERE project = ?1 AND declared = ?2 AND declared != '' AND "
+                             "outcome != 2 AND (family = ?3 OR (?4 AND NOT is_copy AND NOT EXISTS "
+                             "(SELECT 1 FROM imports WHERE run = sender)))",
+                             "sssi", project, question->identity.declared, question->family,
+                             (int64_t)question->project_scope),
+                    WRITE_SAME_DECLARED);
+}
+
+static int find_by_name_and_key(const struct search *search, const char *project)
+{
+    const struct ledger_question *question = search->question;
+
+    if (*question->named &&
+        consider(search,
+                 db_query(search->db, search->err,
+                          "SELECT " COLUMNS NO_HOLD
+                          " FROM ledger l WHERE family = ? AND id = ? AND project = ?",
+                          "sss", question->named_family, question->named, project),
+                 WRITE_NAMED) < 0)
+        return -1;
+    if (!*question->identity.key)
+        return 0;
+    return consider(search,
+                    db_query(search->db, search->err,
+                             "SELECT " COLUMNS NO_HOLD " FROM ledger l INDEXED BY ledger_by_key "
+                             "WHERE family = ? AND key = ? AND key != '' AND content != ?",
+                             "sss", question->family, question->identity.key,
+                             question->identity.content),
+                    WRITE_SAME_KEY);
+}
+
+static int read_family(const struct search *search)
+{
+    const struct ledger_question *question = search->question;
+    struct ledger_answer *answer = search->answer;
+    scoped_stmt sqlite3_stmt *stmt = db_query(
+        search->db, search->err,
+        "SELECT iif(?3, EXISTS (SELECT 1 FROM ledger WHERE family = ?1 AND line != ?2 AND "
+        "outcome != 2), 0), "
+        "EXISTS (SELECT 1 FROM restored_runs WHERE run = ?2) OR iif(?4 AND EXISTS (SELECT 1 FROM "
+        "restored_runs), EXISTS (SELECT 1 FROM runs JOIN restored_runs ON run = id WHERE "
+        "family = ?1), 0), "
+        "EXISTS (SELECT 1 FROM unindexed CROSS JOIN runs ON id = run WHERE family = ?1)",
+        "ssii", question->family, question->line, (int64_t)question->asks_for_others,
+        (int64_t)question->in_fork);
+
+    if (db_step(search->db, stmt, search->err) < 0)
+        return -1;
+    answer->others_wrote = sqlite3_column_int(stmt, 0);
+    answer->restored = sqlite3_column_int(stmt, 1);
+    answer->incomplete = sqlite3_column_int(stmt, 2);
+    return 0;
+}
+
+int ledger_ask(struct db *db, const char *project, const struct ledger_question *question,
+               int64_t started_at, struct ledger_answer *answer, struct error *err)
+{
+    const struct search search = {db, question, started_at, answer, err};
+
+    if (find_by_name_and_key(&search, project) < 0 || find_in_doubt(&search) < 0 ||
+        find_declared(&search, project) < 0 || find_freed(&search) < 0 || find_done(&search) < 0 ||
+        read_family(&search) < 0)
+        return -1;
+    for (size_t i = 0; i < countof(answer->writes); i++) {
+        struct recorded_write *write = &answer->writes[i];
+        if (!write->in_flight &&
+            (read_event(db, write->run, write->request_seq, &write->request, err) < 0 ||
+             read_event(db, write->reply_run, write->reply_seq, &write->reply, err) < 0))
+            return -1;
+    }
+    return 0;
+}
+
+int ledger_list(struct db *db, const char *family,
+                void (*visit)(void *arg, const struct recorded_write *write), void *arg,
+                struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT " COLUMNS NO_HOLD
+                 " FROM ledger l WHERE family = ? AND outcome != 2 ORDER BY number",
+                 "s", family);
+    int found;
+
+    while ((found = db_step(db, stmt, err)) > 0) {
+        struct recorded_write write = read_write(stmt, 0);
+        if (read_event(db, write.run, write.request_seq, &write.request, err) < 0)
+            return -1;
+        visit(arg, &write);
+        buf_free(&write.request);
+    }
+    return found;
+}
+
+int ledger_find_resolved(struct db *db, void (*visit)(void *arg, const char *run, const char *wait),
+                         void *arg, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT run, wait FROM ledger_waits w WHERE iif(id = '', "
+                 "NOT EXISTS (SELECT 1 FROM restored_runs), EXISTS (SELECT 1 FROM ledger l "
+                 "WHERE l.family = w.family AND l.id = w.id AND outcome != 0))",
+                 "");
+    int found;
+
+    while ((found = db_step(db, stmt, err)) > 0)
+        visit(arg, db_text(stmt, 0), db_text(stmt, 1));
+    return found;
+}

@@ -210,10 +210,8 @@ static int put_body(void *arg, struct error *err)
         return 0;
     call->outcome.result = json_of(out);
     call->outcome.write = write_outcome_of_status(call->outcome.http_status, true);
-    if (!is_gateway_failure(call)) {
+    if (!is_gateway_failure(call))
         call->outcome.status = TOOL_SUCCEEDED;
-        call->outcome.transient = false;
-    }
     return 0;
 }
 
@@ -248,7 +246,6 @@ static void on_done(void *arg, struct http_transfer *transfer, const struct erro
     call->outcome.status = call->write && !refused ? TOOL_UNKNOWN : TOOL_FAILED;
     call->outcome.write = refused ? WRITE_REFUSED : WRITE_UNKNOWN;
     call->outcome.http_status = status;
-    call->outcome.transient = true;
     if (err && call->body.len <= EXCHANGE_MAX_BODY) {
         explain_failure(call, err, fault);
     } else if (is_gateway_failure(call)) {

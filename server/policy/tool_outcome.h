@@ -25,9 +25,6 @@ struct tool_outcome {
     enum tool_status status;
     struct json result;
     struct error error; /* Unless it succeeded. The code and message reach the agent's code. */
-    /* This failure says nothing about an earlier attempt under the same key: the tool was not
-     * reached, or answered 408, 409, 429 or 5xx. */
-    bool transient;
     enum write_outcome write; /* As if this were its first send, and nothing were declared. */
     int http_status;          /* 0 if none came. */
     bool own_error;           /* The tool itself reported the failure, as an MCP tool does. */

@@ -240,7 +240,7 @@ static void start_call(struct loaded_run *run, const struct machine_command *com
         env->tools->start(env->arg, run->queue->catalog->project, &sent, on_call_done, sending);
     if (sending->request)
         return;
-    struct tool_outcome unsent = {TOOL_FAILED, .transient = true, .write = WRITE_REFUSED};
+    struct tool_outcome unsent = {TOOL_FAILED, .write = WRITE_REFUSED};
     error_set(&unsent.error, ERR_INTERNAL, "tool_unavailable", "The tool cannot be started");
     on_call_done(sending, &unsent);
 }

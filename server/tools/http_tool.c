@@ -132,7 +132,6 @@ static void judge_status(const struct http_call *call, int status, struct tool_o
     outcome->status = call->write && doubtful ? TOOL_UNKNOWN : TOOL_FAILED;
     outcome->write = write_outcome_of_status(status, false);
     outcome->http_status = status;
-    outcome->transient = status == 408 || status == 409 || status == 429 || status >= 500;
     error_set(&outcome->error, ERR_UNPROCESSABLE, "tool_error", "%s answered HTTP %d%s%s%s",
               call->tool->name, status,
               status / 100 == 3 ? ", a redirect that is not followed" : "", *words ? ": " : "",
@@ -146,7 +145,6 @@ static void judge_no_reply(const struct http_call *call, bool sent, const struct
 
     outcome->status = call->write && sent ? TOOL_UNKNOWN : TOOL_FAILED;
     outcome->write = sent ? WRITE_UNKNOWN : WRITE_REFUSED;
-    outcome->transient = true;
     error_set(&outcome->error, ERR_UNAVAILABLE, sent ? code : "tool_unreachable", "%s %s: %s",
               call->tool->name, sent ? "gave no whole reply" : "could not be reached",
               err->message);

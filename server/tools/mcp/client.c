@@ -148,7 +148,7 @@ static struct mcp_request *first_let_down(const struct mcp_client *client, int64
 
 static void fail_handshake(struct mcp_client *client, const char *why)
 {
-    struct mcp_reply reply = {.transient = true};
+    struct mcp_reply reply = {0};
     int64_t handshake = client->handshakes;
 
     error_set(&reply.error, ERR_UNAVAILABLE, "tool_unreachable", "%s", why);
@@ -321,7 +321,7 @@ static void on_deadline(evutil_socket_t fd, short what, void *arg)
 {
     struct mcp_request *request = arg;
     struct mcp_client *client = request->client;
-    struct mcp_reply reply = {.in_doubt = request->exchange != NULL, .transient = true};
+    struct mcp_reply reply = {.in_doubt = request->exchange != NULL};
 
     error_set(&reply.error, ERR_UNAVAILABLE, reply.in_doubt ? "tool_timeout" : "tool_unreachable",
               "it %s within %g seconds", reply.in_doubt ? "did not answer" : "was not ready",

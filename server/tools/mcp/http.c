@@ -121,8 +121,6 @@ static void judge(struct post *post, const struct error *err, struct mcp_reply *
         mcp_is_response(message))
         post->response = message;
     reply->stale = post->in_session && (status == 404 || status == 400);
-    reply->transient = status < 300 || status == 408 || status == 409 || status == 429 ||
-                       status >= 500 || reply->stale;
     if (status >= 300) {
         scoped_free char *words = secrets_excerpt(&post->link->endpoint.secrets, &post->body);
         reply->in_doubt = leaves_doubt(status);

@@ -27,7 +27,6 @@ struct mcp_reply {
     struct json message; /* Has "result" or "error". If it is absent, `error` says why. */
     struct error error;
     bool in_doubt;   /* There is no message, and the server may have acted. */
-    bool transient;  /* As in struct tool_outcome. */
     int http_status; /* Of a reply that was no success, or 0. */
     bool stale;      /* The server refused it because it no longer knows the session. */
 };

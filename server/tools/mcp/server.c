@@ -89,10 +89,10 @@ static void on_called(void *arg, const struct mcp_reply *reply)
         return;
     }
     bool in_doubt = reply->in_doubt || mcp_broke_off(reply->message);
-    struct tool_outcome failure = {
-        in_doubt && call->write ? TOOL_UNKNOWN : TOOL_FAILED, .transient = reply->transient,
-        .write = in_doubt ? WRITE_UNKNOWN : WRITE_REFUSED, .http_status = reply->http_status,
-        .own_error = reply->message.text != NULL};
+    struct tool_outcome failure = {in_doubt && call->write ? TOOL_UNKNOWN : TOOL_FAILED,
+                                   .write = in_doubt ? WRITE_UNKNOWN : WRITE_REFUSED,
+                                   .http_status = reply->http_status,
+                                   .own_error = reply->message.text != NULL};
     if (reply->http_status)
         failure.write = write_outcome_of_status(reply->http_status, false);
     scoped_free char *fault = mcp_reply_fault(server->client, reply);

@@ -99,7 +99,7 @@ static void on_at_once(evutil_socket_t fd, short what, void *arg)
 {
     struct exchange *exchange = arg;
 
-    finish(exchange, &(struct mcp_reply){.error = exchange->error, .transient = true});
+    finish(exchange, &(struct mcp_reply){.error = exchange->error});
 }
 
 static void on_errors(evutil_socket_t fd, short what, void *arg)
@@ -119,7 +119,7 @@ static void on_errors(evutil_socket_t fd, short what, void *arg)
 /* Ends the child, and fails what it had been sent. */
 static void lose(struct link *link, const char *code, const char *why)
 {
-    struct mcp_reply reply = {.in_doubt = true, .transient = true};
+    struct mcp_reply reply = {.in_doubt = true};
     struct exchanges open = LIST_HEAD_INITIALIZER(open);
 
     on_errors(link->child.errors, 0, link);

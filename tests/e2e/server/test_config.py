@@ -71,6 +71,15 @@ def healthy(url):
         (b'{"max_active_runs": "8"}', "max_active_runs"),
         (b'{"models": {"m": {"provider": "none", "model": "m"}}}', "models.m.provider"),
         (b'{"tools": {"t": {"type": "http", "uri": "x"}}}', "tools.t.uri"),
+        (
+            b'{"tools": {"t": {"url": "http://a", "parameters": {"properties": {"order": {}}},'
+            b'"identity": ["ordre"]}}}',
+            "tools.t.identity.ordre: is not an argument",
+        ),
+        (
+            b'{"secrets": {"S": {"value": "12345678", "hosts": [{"host": "a", "identity": []}]}}}',
+            "identity: unknown field",
+        ),
         (b'{"sandbox": {"backend": "none"}}', "sandbox.backend"),
         (b'{"policy_ceiling": {"memory_mb": -1}}', "policy_ceiling.memory_mb"),
     ],

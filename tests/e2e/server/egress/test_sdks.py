@@ -1,10 +1,11 @@
 """The real stripe, boto3 and openai packages, unmodified and with their own retries on."""
 
+import hashlib
 from textwrap import dedent
 
 import pytest
 
-from tests.support.durability import Gate, answer, crash, reason
+from tests.support.durability import Gate, answer, crash, events, reason
 from tests.support.runtimes import with_runtime
 from tests.support.sdk_services import AWS_SECRET, S3, OpenAI, Stripe
 from tests.support.services import block
@@ -114,3 +115,68 @@ def test_openai_retries_a_refused_upload(start, openai):
     assert CONTENT in openai.requests[1].body
     assert openai.requests[1].headers["Authorization"] == f"Bearer {API_KEY}"
     assert server.replay(run)["replay"]["verdict"] == "identical"
+
+
+def survive_everything(server, fields, service, model, setup, write):
+    """A write's reply is lost. The server is killed while it resends. The step then has a typo,
+    which the model mends. Last, the run is forked. Returns the answers of the run and the fork."""
+    resend = Gate(lambda visit: visit.hang_up())
+    service.faults = [lambda visit: visit.hang_up(), resend]
+    mended = f"made = {write}\nfinal_answer(made)"
+    task = model.task(block(f"{setup}made = {write}\nfinal_answer(mode)"), block(mended))
+    run = server.submit(task=task, **fields)
+    resend.wait()
+    crash(server)
+    resend.open()
+    run = server.wait(run)
+    first = answer(run)
+    assert server.steps(run)[0]["error"]["type"] == "NameError"
+    fork = server.fork(run, from_step=1, code=setup + mended)
+    for each in (run, fork):
+        assert events(server, each, "run.waiting") == []
+    assert len(service.requests) == 3
+    assert len({(sent.body, str(sent.headers)) for sent in service.requests}) == 1
+    assert server.replay(run)["replay"]["verdict"] == "identical"
+    return first, answer(fork)
+
+
+def test_one_charge_despite_a_lost_reply_a_kill_a_typo_and_a_fork(start, stripe, model):
+    server, fields = start(stripe, idempotent=True)
+    write = "stripe.Charge.create(amount=5, currency='eur').id"
+    assert survive_everything(server, fields, stripe, model, STRIPE, write) == ("ch_1", "ch_1")
+    assert stripe.charges == [{"amount": "5", "currency": "eur"}]
+
+
+def test_one_upload_despite_a_lost_reply_a_kill_a_typo_and_a_fork(start, s3, model):
+    server, fields = start(s3, idempotent=True)
+    write = "s3.put_object(Bucket='bucket', Key='a', Body=content)['ETag']"
+    tag = hashlib.sha256(CONTENT).hexdigest()
+    assert survive_everything(server, fields, s3, model, BOTO3, write) == (tag, tag)
+    assert (s3.changes, s3.objects) == (1, {"/bucket/a": (CONTENT, False)})
+
+
+def test_stripes_own_retries_charge_once(start, stripe):
+    """After a 500 it is the package that retries. After it has given up, the code does."""
+    server, fields = start(stripe, idempotent=True)
+    stripe.faults = [refuse(500)] * 3
+    code = """
+        stripe.HTTPClient.INITIAL_DELAY = 0.001
+        made = []
+        while len(made) < 2:
+            try:
+                made.append(stripe.Charge.create(amount=5, currency="eur").id)
+            except stripe.APIError:
+                pass
+        final_answer(made)
+    """
+    assert answer(server.run(script=[STRIPE + dedent(code)], **fields)) == ["ch_1", "ch_2"]
+    assert stripe.keys[:4] == [stripe.keys[0]] * 4 and len(stripe.keys) == 5
+
+
+def test_an_upload_in_doubt_is_known_again_under_another_boundary(start, openai):
+    server, fields = start(openai)
+    openai.faults = [refuse(500)]
+    run = server.run(script=[OPENAI + "final_answer(upload())"], **fields)
+    assert (reason(run), run["waiting"]["cause"]) == ("effect_in_doubt", "unknown_outcome")
+    assert answer(server.decide(run, "happened", result={"id": "file-1"})) == "file-1"
+    assert len(openai.requests) == 1

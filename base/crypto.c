@@ -52,6 +52,12 @@ void sha256_end(struct sha256 *hash, char out[DIGEST_SIZE])
     hex_encode(digest, sizeof(digest), out);
 }
 
+void sha256_restart(struct sha256 *hash)
+{
+    if (!EVP_DigestInit_ex((EVP_MD_CTX *)hash, sha256, NULL))
+        abort();
+}
+
 void sha256_free(struct sha256 *hash)
 {
     EVP_MD_CTX_free((EVP_MD_CTX *)hash);

@@ -16,8 +16,9 @@ void sha256_hex2(const void *first, size_t first_len, const void *second, size_t
 /* A digest of pieces as they come. */
 struct sha256 *sha256_new(void);
 void sha256_add(struct sha256 *hash, const void *bytes, size_t len);
-/* It may then only be freed. */
+/* It may then only be restarted or freed. */
 void sha256_end(struct sha256 *hash, char out[DIGEST_SIZE]);
+void sha256_restart(struct sha256 *hash);
 void sha256_free(struct sha256 *hash);
 
 /* At most 256. */

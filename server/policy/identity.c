@@ -46,6 +46,7 @@ static void end(struct sha256 *hash, char out[IDENTITY_SIZE])
     char whole[DIGEST_SIZE];
 
     sha256_end(hash, whole);
+    sha256_restart(hash);
     memcpy(out, whole, IDENTITY_SIZE - 1);
     out[IDENTITY_SIZE - 1] = '\0';
 }

@@ -96,8 +96,17 @@ const struct identity *effects_identity(const struct machine *machine, struct op
 
     if (!*open->identity.place) {
         scoped_free char *name = json_strdup(call->target);
-        open->identity = identity_of(call->target, call->arguments,
-                                     json_get(json_get(machine->record->agent, "bind"), name),
+        struct json bound = json_get(json_get(machine->record->agent, "bind"), name);
+        /* Any key can name a tool of its own, and so must not meet a configured tool's records. */
+        scoped_buf struct buf as_caller = {0};
+        if (open->kind == TOOL_KIND_CALLER) {
+            json_open(&as_caller, NULL, '[');
+            json_put_str(&as_caller, NULL, "caller");
+            json_put(&as_caller, NULL, bound);
+            json_close(&as_caller, ']');
+            bound = json_of(&as_caller);
+        }
+        open->identity = identity_of(call->target, call->arguments, bound,
                                      effects_settings(machine, open).identity);
     }
     return &open->identity;

@@ -206,9 +206,6 @@ static int add_caller_tool(struct json item, struct map *taken, struct buf *out,
         write_settings_check(item, parameters, where, err) < 0 ||
         open_own(out, item, where, taken, err) < 0)
         return -1;
-    if (json_is(json_get(item, "identity_scope"), "project"))
-        return error_field(err, "invalid_field", where, "identity_scope",
-                           "only a configured tool can have \"project\"");
     write_settings_put(out, item);
     json_put_str(out, "type", "caller");
     json_put_str(out, "effect", reads ? "read" : "write");

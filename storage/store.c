@@ -17,10 +17,10 @@
 #include <unistd.h>
 
 #define READERS 4
-#define LOOKUPS 2 /* Of which a project takes one. */
-#define PIECE_READERS 2
+#define LOOKUPS 2                                           /* Of which a project takes one. */
+#define PIECE_READERS 2                                     /* Likewise. */
 #define CONNECTIONS (READERS + LOOKUPS + PIECE_READERS + 1) /* With one for long reads. */
-#define BACKGROUND_NICE 10
+#define BACKGROUND_NICE 5
 #define MAX_GROUP 256
 #define DOUBT_MS 30000
 
@@ -298,6 +298,8 @@ struct store *store_open(struct event_base *base, const char *directory, struct 
     struct store *store = xnew(struct store, .directory = xstrdup(directory), .lock_fd = -1,
                                .mutex = PTHREAD_MUTEX_INITIALIZER);
 
+    /* Counting takes a global lock at each allocation. This has no effect once SQLite is in use. */
+    sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
     if (start(store, base, err) == 0)
         return store;
     store_close(store);

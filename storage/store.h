@@ -37,7 +37,7 @@ typedef void store_read_function(struct store *store, const char *project, store
 /* Each has threads of its own. The last two give way to all else that wants the processor. */
 store_read_function store_read;
 store_read_function store_lookup;     /* For a few rows found by their keys. */
-store_read_function store_read_piece; /* For going on with a large reply. */
+store_read_function store_read_piece; /* For a piece or a page of a run's contents. */
 store_read_function store_read_long;  /* For whole journals. One runs at a time, to bound memory. */
 /* A read on the caller's own thread, for the server's start, before the loop runs. */
 int store_read_at_start(struct store *store, store_job *job, void *arg, struct error *err);

@@ -184,9 +184,11 @@ static void on_written(void *arg, const struct error *err)
 static void start_writing(struct page *page)
 {
     bool is_long = kind_of(page)->reads_journals || page_parameter(page, "verify");
+    store_read_function *queue = is_long    ? store_read_long
+                                 : page->id ? store_read_piece
+                                            : store_read;
 
-    (is_long ? store_read_long : store_read)(page->web->store, page->request->caller.project,
-                                             write_page, on_written, page);
+    queue(page->web->store, page->request->caller.project, write_page, on_written, page);
 }
 
 int page_get(struct request *request, void *context, struct error *err)

@@ -130,9 +130,8 @@ static int read_piece(struct db *db, void *arg, struct error *err)
 static void read_on(void *arg)
 {
     struct sender *sender = arg;
-    store_read_function *queue = sender->held               ? store_read_piece
-                                 : sender->download.is_long ? store_read_long
-                                                            : store_read;
+    store_read_function *queue =
+        sender->download.is_long && !sender->held ? store_read_long : store_read_piece;
 
     sender->reading = true;
     queue(sender->store, sender->request->caller.project, read_piece, on_piece, sender);

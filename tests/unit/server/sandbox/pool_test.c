@@ -233,6 +233,7 @@ static bool starts_within(struct sandbox_pool *pool, int resource, rlim_t limit,
 {
     struct owner owner = {0};
     struct rlimit before;
+    int descriptors = count_descriptors();
 
     CHECK(getrlimit(resource, &before) == 0);
     CHECK(setrlimit(resource, &(struct rlimit){limit, before.rlim_max}) == 0);
@@ -245,6 +246,11 @@ static bool starts_within(struct sandbox_pool *pool, int resource, rlim_t limit,
         CHECK_STR(owner.why.code, "resources_exhausted");
     }
     release(&owner);
+    /* A thread closes a sandbox's descriptors, which the next start must not find open. */
+    while (count_descriptors() > descriptors) {
+        event_base_loop(base, EVLOOP_NONBLOCK);
+        usleep(1000);
+    }
     return owner.ready;
 }
 

@@ -342,7 +342,8 @@ static int64_t check_books(const struct sim *sim, const struct sim_task *task)
                 gained +=
                     is_agent ? check_books(sim, &sim->tasks[made->name]) : sim_result(made->name);
                 totals.sub_agents += is_agent;
-                CHECK(task->writes[made->name] == (!is_agent && strcmp(made->target, "lookup")));
+                CHECK(task->writes[made->name] ==
+                      (!is_agent && strcmp(made->target, "lookup") != 0));
             }
         }
         if (step->ending != SIM_HANGS)

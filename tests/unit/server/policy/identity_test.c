@@ -394,8 +394,28 @@ static void test_more_fields_than_are_parsed(void)
           NEAR_MATCH);
 }
 
+/* Journals hold these, so they may never change. */
+static void test_stored_digests(void)
+{
+    struct identity call = of_call("{\"s\":\"x\",\"n\":5}", NULL, "[\"n\"]");
+    struct identity request =
+        of_request((struct request){"/a?q=x", AS_FORM "Idempotency-Key: k\n", "n=5"}, "[\"n\"]");
+
+    CHECK_STR(call.place, "342998a12a754149cea78ec1b7bd99a9");
+    CHECK_STR(call.exact, "a4dd971a24e7582fb02dad41e582ee3f");
+    CHECK_STR(call.shape, "68b8436d11700f7460273c0e8528fbf6");
+    CHECK_STR(call.declared, "90d4ebf4712d59b962e8a208a397fdbd");
+    CHECK_STR(request.place, "be6c4e153b39debaaa0082d5e14d2aac");
+    CHECK_STR(request.content, "de95d0e6db0a31d740c0987c24a24235");
+    CHECK_STR(request.exact, "e658746b789a6b012843f5402cb07969");
+    CHECK_STR(request.shape, "d17b8105fc71e5bb45bdcb3dd1f5b1c1");
+    CHECK_STR(request.declared, "678ed49a278649224ba9a13b159a190e");
+    CHECK_STR(request.key, "9f76da697cde3212e9771e20b504a6c6");
+}
+
 int main(void)
 {
+    test_stored_digests();
     test_tool_calls();
     test_declared_arguments();
     test_requests();

@@ -20,8 +20,7 @@ if TYPE_CHECKING:
 
 class Lane:
     def __init__(self, name: str) -> None:
-        self.name = name
-        self.step = name.partition(".")[0]
+        self.name, self.step = name, name.partition(".")[0]
         self.children = 0
         self.draws = 0
         self.generator: Any = None

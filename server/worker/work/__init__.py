@@ -136,6 +136,12 @@ def patch_socket(module: Any) -> None:
         patch_sender(module.socket, name)
 
 
+def install_late() -> None:
+    if session.step.waits:
+        session.on_step = [listener for listener in session.on_step if listener != install_late]
+        install()
+
+
 def patch_on_import(name: str, module: str, function: str) -> None:
     def patch(target: Any) -> None:
         getattr(__import__(module, globals(), None, [function], 1), function)(target)
@@ -144,6 +150,10 @@ def patch_on_import(name: str, module: str, function: str) -> None:
 
 
 def install() -> None:
+    """Waits for a step that has `waits`: the patches show in tracebacks, which code can read."""
+    if not session.step.waits:
+        session.on_step.append(install_late)
+        return
     when_imported("socket", patch_socket)
     when_imported("ssl", lambda module: patch_sender(module.SSLSocket, "send"))
     patch_on_import("threading", "waits", "patch_threading")

@@ -125,6 +125,10 @@ def patch_futures(module: Any) -> None:
                 after_wait(future, False)
             raise
 
+    vars(sys.modules["concurrent.futures"]).update(
+        wait=module.wait, as_completed=module.as_completed
+    )
+
 
 def submit(work: Work, plain: Any, /, *args: Any, **kwargs: Any) -> Any:
     work.begin(daemon=False)

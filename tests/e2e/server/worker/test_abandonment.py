@@ -71,6 +71,7 @@ def test_a_wait_that_ran_out_is_reported_before_the_retry(server, tools, attempt
     run = server.script(IMPORTS, retrying(attempt), tools=["charge"])
     assert run["status"] == "succeeded", run["error"]
     assert story(server, run) == RETRIED
+    assert len(tools.received("charge")) == 1
     assert verdict(server, run) == "identical"
 
 
@@ -118,13 +119,12 @@ def test_a_step_resumes_after_its_retry(server, tools):
     script = [IMPORTS, retrying(WAITS["join"]) + "lookup(1)"]
     run = server.submit(script=script, agent={"tools": ["charge", "lookup"]})
     eventually(lambda: tools.received("lookup"))
-    sent = len(tools.received("charge"))
     server.kill()
     release.set()
     server.start()
     assert answer_of(server.wait(run)) == 7
     assert story(server, run) == [*RETRIED, "requested 3"]
-    assert len(tools.received("charge")) == sent
+    assert len(tools.received("charge")) == 1
 
 
 POST = "urllib.request.urlopen(url, b'5', {}).read()"

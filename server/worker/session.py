@@ -149,7 +149,7 @@ def call(name: str, target: str, arguments: str) -> dict[str, Any]:
         caller.calls += 1
         number = last_call = last_call + 1
         if work:
-            work.tell("call", number, place_of(name), *work.current().path)
+            work.tell("call", number, place_of(name), *work.current().use())
         channel.unanswered.add(number)
         channel.send(
             CALL,

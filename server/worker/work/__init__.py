@@ -28,17 +28,22 @@ next_number = iter(range(1, 1 << 62)).__next__
 class Work:
     def __init__(self, parent: Work | None) -> None:
         # The numbers of the work that led to this, and its own. They rise with time.
-        self.path: tuple[int, ...] = (*parent.path[-MAX_DEPTH:], next_number()) if parent else ()
+        self.path: tuple[int, ...] = (*parent.use()[-MAX_DEPTH:], next_number()) if parent else ()
         self.waiter: Work | None = None  # The last that gave up on it.
         self.delivered = False
         # The step whose main thread it comes from, or 0 if it is the main thread.
         self.step: int = (here.work.step or session.step.number) if parent else 0
         self.daemon = False
+        self.used = False  # Most tasks neither call nor start anything, and need no following.
         self.stopped: bool = bool(parent) and here.work.stopped  # It may make no more calls.
+
+    def use(self) -> tuple[int, ...]:
+        self.used = True
+        return self.path
 
     def begin(self, daemon: bool) -> None:
         """Counts a thread or an executor's item as running."""
-        self.daemon = daemon
+        self.daemon, self.used = daemon, True
         alive.add(self)
         # Once the code has ended, a daemon could keep the step going by starting ever more.
         if not (daemon or self.stopped or (session.step.lingering and here.work not in awaited)):
@@ -57,7 +62,7 @@ class Work:
 
     def give_up(self) -> None:
         waiter = current()
-        if not self.delivered and self.waiter is not waiter:
+        if self.used and not self.delivered and self.waiter is not waiter:
             self.waiter = waiter
             tell("given_up", self.path[-1], next_number(), *self.path[:-1], *waiter.path)
 
@@ -125,7 +130,7 @@ def patch_sender(owner: Any, name: str) -> None:
         if session.work and not session.forked() and is_proxy(connection):
             if session.step.waits:
                 session.require_open(name)
-            tell("port", connection.getsockname()[1], here.work.step, *current().path)
+            tell("port", connection.getsockname()[1], here.work.step, *current().use())
         return plain(connection, *args, **options)
 
     setattr(owner, name, send)

@@ -41,6 +41,7 @@ class Tracker:
         self.send = send
         self.calls: dict[int, list[Call]] = {}  # Under each piece of work on their path.
         self.given_up: dict[int, GivenUp] = {}
+        self.pending: dict[GivenUp, None] = {}  # Those of them that have unreported writes.
         self.lost: set[int] = set()  # Calls whose replies nothing can get any more.
         # Who last wrote to the proxy from each port: its thread's step, then its path.
         self.ports: dict[int, tuple[int, ...]] = {}
@@ -59,14 +60,15 @@ class Tracker:
         elif kind == "lost":
             self.lose(int(first))
         else:
-            for work in self.given_up.values():
+            for work in list(self.pending):
                 self.report(work, ANYWHERE)
 
     def notify(self, kind: bytes, number: int, more: bytes = b"") -> None:
         self.send(b'{"type":"%s","id":%d%s}' % (kind, number, more))
 
     def before_call(self, number: int, place: str, path: tuple[int, ...]) -> None:
-        for work in self.given_up.values() if place != READ else ():
+        concerned = self.given_up.values() if place == ANYWHERE else self.pending
+        for work in list(concerned) if place != READ else ():
             if work.may_be_retried_by(path):
                 work.delegated |= place == ANYWHERE
                 self.report(work, place)
@@ -74,12 +76,13 @@ class Tracker:
 
     def after_call(self) -> None:
         call, self.newest = self.newest, None
-        for number in call.path if call else ():
-            assert call
+        if not call:
+            return
+        for number in call.path:
             self.calls.setdefault(number, []).append(call)
             if work := self.given_up.get(number):
                 self.mark_overdue(call)
-                work.unreported.append(call)
+                self.add(work, [call])
                 if work.delegated:
                     self.report(work, ANYWHERE)
 
@@ -88,10 +91,15 @@ class Tracker:
             call.overdue = True
             self.notify(b"overdue", call.number)
 
+    def add(self, work: GivenUp, calls: list[Call]) -> None:
+        work.unreported += [call for call in calls if call.place != READ]
+        if work.unreported:
+            self.pending[work] = None
+
     def report(self, work: GivenUp, place: str) -> None:
         left = []
         for call in work.unreported:
-            if call.place == READ or call.reported:
+            if call.reported:
                 continue
             if place == call.place or ANYWHERE in (place, call.place):
                 call.reported = True
@@ -99,19 +107,22 @@ class Tracker:
             else:
                 left.append(call)
         work.unreported = left
+        if not left:
+            self.pending.pop(work, None)
 
     def give_up(self, number: int, moment: int, knowing: set[int]) -> None:
         calls = self.calls.get(number, [])
         if number not in self.given_up:
             self.given_up[number] = GivenUp(moment)
-            self.given_up[number].unreported += calls
+            self.add(self.given_up[number], calls)
         self.given_up[number].knowing |= knowing
         # The wait was for the latest call of each thread of the work.
         for call in {call.path: call for call in calls}.values():
             self.mark_overdue(call)
 
     def deliver(self, number: int) -> None:
-        self.given_up.pop(number, None)
+        if work := self.given_up.pop(number, None):
+            self.pending.pop(work, None)
         for call in self.calls.get(number, []):
             if call.reported and self.given_up.keys().isdisjoint(call.path):
                 call.reported = False

@@ -83,7 +83,7 @@ add_layer(server/model io policy)
 add_layer(server/tools io policy)
 add_layer(server/egress io policy)
 add_layer(server/sandbox io policy PkgConfig::SECCOMP PkgConfig::TLS ${WSLAY} ${CMAKE_DL_LIBS})
-add_layer(storage io journal PkgConfig::SQLITE)
+add_layer(storage io machine PkgConfig::SQLITE)
 add_layer(base/io base PkgConfig::EVENT PkgConfig::CURL)
 # These do no I/O.
 add_layer(server/machine journal agent)

@@ -1,14 +1,49 @@
 /* What a waiting run asks, with all that is needed to decide, and the form to answer it. */
 #include "base/json/write.h"
+#include "base/mem.h"
 #include "web/form.h"
 #include "web/pages.h"
 #include "web/show.h"
+
+static const struct button {
+    const char *decision, *label, *class;
+    const char *meaning; /* Where the label leaves it open; or NULL. */
+} buttons[] = {
+    {"approve", "Approve", "primary"},
+    {"answer", "Answer", "primary"},
+    {"reject", "Reject", "danger"},
+    {"same", "It is the same write", "", "the call gets the earlier result, and is not sent."},
+    {"happened", "It happened", "", "it is recorded as done, with the result above."},
+    {"did_not_happen", "It did not happen", "", "the call goes on as a new write."},
+    {"retry", "Send it again", "",
+     "under the same key, which is safe only if the service still honours that key."},
+    {"fail", "Fail the run", "danger"},
+};
 
 static void write_tool(struct page *page, struct json tools, struct json target)
 {
     json_each (tool, tools)
         if (json_same(json_get(tool, "name"), target))
             show_prose(&page->body, json_get(tool, "description"), SHOW_BRIEF);
+}
+
+/* Returns whether it showed everything. */
+static bool write_request(struct html *out, struct json waiting)
+{
+    struct json earlier = json_get(waiting, "earlier"), arguments = json_get(waiting, "arguments");
+
+    if (!json_present(earlier))
+        return show_value(out, "Arguments", arguments, SHOW_FULL);
+    if (json_is(json_get(waiting, "cause"), "unknown_outcome") &&
+        !json_count(json_get(waiting, "differences")))
+        return write_earlier(out, earlier);
+    write_differences(out, json_get(waiting, "differences"));
+    html(out, "<div class=\"pair ruled\"><div><h3>The earlier write</h3>");
+    bool whole = write_earlier(out, earlier);
+    html(out, "</div><div><h3>This call, which has not been sent</h3>");
+    whole &= show_value(out, "Arguments", arguments, SHOW_FULL);
+    html(out, "</div></div>");
+    return whole;
 }
 
 static int write_subject(struct page *page, struct json waiting, struct error *err)
@@ -30,11 +65,8 @@ static int write_subject(struct page *page, struct json waiting, struct error *e
         html(out, "<p class=\"caption\">Call</p><div class=\"target\"><code>{}</code>", target);
         write_tool(page, tools, target);
         html(out, "</div>");
-        whole = show_value(out, "Arguments", json_get(waiting, "arguments"), SHOW_FULL);
+        whole = write_request(out, waiting);
     }
-    if (json_present(json_get(waiting, "effect_id")))
-        html(out, "<p class=\"caption\">Idempotency key</p><p><code>{}</code></p>",
-             json_get(waiting, "effect_id"));
     if (json_present(intent)) {
         html(out, "<p class=\"caption\">What the model says the step is for</p>");
         show_prose(out, intent, SHOW_BRIEF);
@@ -70,6 +102,32 @@ static void write_comparison(struct page *page, struct json waiting)
     html(out, "</div></div>");
 }
 
+static const struct button *button_of(struct json decision)
+{
+    for (size_t i = 0; i < countof(buttons); i++)
+        if (json_is(decision, buttons[i].decision))
+            return &buttons[i];
+    return NULL;
+}
+
+static void write_buttons(struct html *out, struct json waiting)
+{
+    struct json decisions = json_get(waiting, "decisions");
+    bool is_question = json_is(json_get(waiting, "reason"), "question");
+    const struct button *button;
+
+    html(out, "<div class=\"actions\">");
+    json_each (decision, decisions)
+        if ((button = button_of(decision)))
+            html(out, "<button class=\"{}\" name=\"decision\" value=\"{}\">{}</button>",
+                 button->class, decision,
+                 is_question && json_is(decision, "reject") ? "Decline" : button->label);
+    html(out, "</div>");
+    json_each (decision, decisions)
+        if ((button = button_of(decision)) && button->meaning)
+            html(out, "<p class=\"quiet\"><b>{}:</b> {}</p>", button->label, button->meaning);
+}
+
 static void write_form(struct page *page, struct json waiting, bool in_doubt)
 {
     struct html *out = &page->body;
@@ -87,26 +145,13 @@ static void write_form(struct page *page, struct json waiting, bool in_doubt)
                                         ? NULL
                                         : "The model sees it.",
                                     .fresh = fresh});
-    if (in_doubt) {
+    if (in_doubt)
         field_area(page,
                    (struct field){"result", "Result, if it happened",
                                   "JSON that the code gets as the call's value; empty for None.",
                                   .code = true, .fresh = fresh});
-        html(out,
-             "<div class=\"actions\"><button name=\"decision\" value=\"happened\">It "
-             "happened</button><button name=\"decision\" value=\"retry\">Send it again</button>"
-             "<button class=\"danger\" name=\"decision\" value=\"fail\">Fail the run</button>"
-             "</div></form>");
-        return;
-    }
-    if (json_is(json_get(waiting, "reason"), "question")) {
+    if (json_is(json_get(waiting, "reason"), "question"))
         field_area(page, (struct field){"answer", "Answer", .fresh = fresh});
-        html(out, "<div class=\"actions\"><button class=\"primary\" name=\"decision\" "
-                  "value=\"answer\">Answer</button>"
-                  "<button class=\"danger\" name=\"decision\" "
-                  "value=\"reject\">Decline</button></div></form>");
-        return;
-    }
     if (json_present(code) && code.len <= SHOW_FULL) {
         html(out, "<details{}><summary>Edit the code</summary>",
              MARKUP_IF(!fresh && page->fault.code, " open"));
@@ -115,9 +160,8 @@ static void write_form(struct page *page, struct json waiting, bool in_doubt)
         form_original(out, "code", code);
         html(out, "</details>");
     }
-    html(out, "<div class=\"actions\"><button class=\"primary\" name=\"decision\" "
-              "value=\"approve\">Approve</button><button class=\"danger\" name=\"decision\" "
-              "value=\"reject\">Reject</button></div></form>");
+    write_buttons(out, waiting);
+    html(out, "</form>");
 }
 
 bool waits_for_caller(struct json waiting)
@@ -139,7 +183,9 @@ int write_decision(struct page *page, struct error *err)
         return 0;
     }
     html(out, "<section class=\"card outcome warn\" id=\"decision\"><h2>");
-    if (in_doubt)
+    if (json_is(json_get(waiting, "cause"), "other_unknown"))
+        html(out, "Did the earlier write take place? Step {} waits to make another", step);
+    else if (in_doubt)
         html(out, "Did this write of step {} take place?", step);
     else if (json_present(json_get(waiting, "question")))
         html(out, "Step {} asks a question", step);

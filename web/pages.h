@@ -41,6 +41,11 @@ int write_findings(struct page *page, bool with_form, struct error *err);
 /* `found` is NULL if the journal has not been verified. */
 int write_facts(struct page *page, const struct verification *found, struct error *err);
 
+/* Of a wait or a call. */
+void write_differences(struct html *out, struct json differences);
+/* A wait's `earlier`. Returns whether it showed all that was sent. */
+bool write_earlier(struct html *out, struct json earlier);
+
 /* What a step's code names, what a diff adds to that, or what the step used. */
 void write_capabilities(struct html *out, struct json preview);
 void write_grants(struct html *out, struct json run);

@@ -109,23 +109,39 @@ static void write_verdict(struct html *out, struct json replay)
     html(out, "</section>");
 }
 
-/* What was done to the outside world is the first thing to know after the outcome. */
-static void write_effects(struct html *out, struct write_counts counts)
+static void write_tally(struct html *out, int64_t count, const char *tone, const char *words)
 {
-    int sent = counts.made, reused = counts.reused, doubtful = counts.in_doubt;
-
-    if (!sent && !reused && !doubtful)
+    if (count <= 0)
         return;
+    html(out, "<span class=\"badge {}\">", tone);
+    show_count(out, count, "write");
+    html(out, " {}</span> ", words);
+}
+
+/* What was done to the outside world is the first thing to know after the outcome. */
+static int write_effects(struct page *page, struct error *err)
+{
+    struct html *out = &page->body;
+    struct json counts = json_get(page->run, "write_counts");
+    int64_t done = json_int(json_get(counts, "done"), 0);
+    int64_t refused = json_int(json_get(counts, "refused"), 0);
+    int64_t unknown = json_int(json_get(counts, "unknown"), 0);
+    struct reuse reuse;
+
+    if (json_true(json_get(page->run, "work_cut_off")))
+        html(out, "<p class=\"notice warn\">The run ended before its background work did, so some "
+                  "writes may not have been sent.</p>");
+    if (!done && !refused && !unknown)
+        return 0;
+    if (steps_count_reuse(page->db, page->id, &reuse, err) < 0)
+        return -1;
     html(out, "<p class=\"effects\">");
-    if (sent)
-        html(out, "<span class=\"badge warn\">{} write{} made</span> ", sent, sent == 1 ? "" : "s");
-    if (reused)
-        html(out, "<span class=\"badge info\">{} write{} reused, not sent again</span> ", reused,
-             reused == 1 ? "" : "s");
-    if (doubtful)
-        html(out, "<span class=\"badge bad\">{} write{} in doubt</span>", doubtful,
-             doubtful == 1 ? "" : "s");
+    write_tally(out, done - reuse.others_writes, "warn", "made");
+    write_tally(out, reuse.calls, "info", "reused, not sent again");
+    write_tally(out, refused, "plain", "refused");
+    write_tally(out, unknown, "bad", "in doubt");
     html(out, "</p>");
+    return 0;
 }
 
 static int write_cause(struct page *page, struct json error, struct error *err)
@@ -155,7 +171,6 @@ static int write_outcome(struct page *page, struct error *err)
     struct html *out = &page->body;
     struct json answer = json_get(page->run, "answer");
     enum run_status status = page->status;
-    struct write_counts counts;
 
     html(out, "<section class=\"card outcome{}{}\">", MARKUP_IF(status == RUN_SUCCEEDED, " good"),
          MARKUP_IF(status == RUN_FAILED, " bad"));
@@ -172,9 +187,8 @@ static int write_outcome(struct page *page, struct error *err)
         else
             html(out, "<p class=\"quiet\">None</p>");
     }
-    if (steps_count_writes(page->db, page->id, &counts, err) < 0)
+    if (write_effects(page, err) < 0)
         return -1;
-    write_effects(out, counts);
     html(out, "</section>");
     return 0;
 }

@@ -1,4 +1,5 @@
 /* Steps: many in brief on a run's page, or one in full on its own. */
+#include "server/policy/identity.h"
 #include "server/views/render.h"
 #include "storage/tables/outlines.h"
 #include "web/pages.h"
@@ -28,13 +29,31 @@ struct json step_code(const struct step *step)
     return json_get(step->start.text ? step->start : step->proposal, "code");
 }
 
+/* The record that answered a write, and the names that it goes by. */
+static void write_provenance(struct html *out, struct json call)
+{
+    struct json earlier = json_get(call, "earlier"), id = json_get(call, "effect_id");
+    scoped_free char *own_key =
+        identity_own_key(json_get(call, "target"), json_get(call, "arguments"));
+
+    if (json_present(earlier)) {
+        html(out, "<p>Answered from the record of call {} of ", json_get(earlier, "call"));
+        show_run_link(out, json_get(earlier, "run"));
+        html(out, ".</p>");
+        write_differences(out, json_get(call, "differences"));
+    }
+    if (json_present(id))
+        html(out, "<p class=\"quiet\">{} <code>{}</code></p>",
+             own_key ? "Write id" : "Idempotency key", id);
+}
+
 static bool write_call(struct html *out, struct json call, size_t limit)
 {
     struct json status = json_get(call, "status"), error = json_get(call, "error");
-    struct json finished = json_get(call, "finished_at"), key = json_get(call, "effect_id");
+    struct json finished = json_get(call, "finished_at"), outcome = json_get(call, "outcome");
     bool write = json_is(json_get(call, "effect"), "write");
     bool recorded = json_is(json_get(call, "source"), "journal");
-    bool reused = write && recorded && json_is(status, "succeeded");
+    bool reused = recorded && json_is(outcome, "done");
 
     html(out, "<details class=\"call\"{}><summary><code><b>{}</b> ",
          MARKUP_IF(json_present(error), " open"), json_get(call, "target"));
@@ -45,8 +64,12 @@ static bool write_call(struct html *out, struct json call, size_t limit)
     else
         html(out, "<span class=\"badge {}\">{}{}</span> ", write ? "warn" : "plain",
              write ? "write" : "read", recorded ? ", from the journal" : "");
-    if (!json_is(status, "succeeded"))
+    if (!json_is(status, "succeeded") && !json_is(status, "unknown"))
         show_status(out, status);
+    if (json_is(outcome, "unknown"))
+        html(out, "<span class=\"badge bad\">outcome unknown</span> ");
+    else if (json_is(outcome, "refused"))
+        html(out, "<span class=\"badge plain\">refused</span> ");
     if (!recorded && json_present(finished))
         show_duration(out, json_time(finished) - json_time(json_get(call, "started_at")));
     html(out, "</span></summary>");
@@ -58,8 +81,7 @@ static bool write_call(struct html *out, struct json call, size_t limit)
         show_run_link(out, json_get(call, "child"));
         html(out, "</p>");
     }
-    if (json_present(key))
-        html(out, "<p class=\"quiet\">Idempotency key <code>{}</code></p>", key);
+    write_provenance(out, call);
     html(out, "</details>");
     return whole;
 }

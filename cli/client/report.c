@@ -5,20 +5,24 @@
 #include "cli/commands/commands.h"
 #include "cli/terminal.h"
 
+#include <inttypes.h>
+
 #define WORD_WIDTH 128
 #define CALL_WIDTH 200
 
-/* What may be decided, by the reason for waiting. */
+/* Those that `reprise decide` offers. The rest are for the program that started the run. */
 static const struct decision {
     const char *reason;
-    const char *words;
+    const char *word;
     const char *meaning;
 } decisions[] = {
     {"approval", "approve", "Go ahead"},
     {"approval", "reject", "Refuse, and say why with --comment TEXT"},
+    {"approval", "same", "It is the earlier write again; give it that result, and send nothing"},
     {"question", "answer", "Reply, with --answer VALUE"},
     {"question", "reject", "Decline to"},
     {"effect_in_doubt", "happened", "It took place; give its result with --result JSON"},
+    {"effect_in_doubt", "did_not_happen", "It did not; the call goes on as a new write"},
     {"effect_in_doubt", "retry", "Send it again under the same key"},
     {"effect_in_doubt", "fail", "Fail the run"},
 };
@@ -69,6 +73,34 @@ void report_call(FILE *out, const char *prefix, struct json call, size_t width)
     fprintf(out, "(%s)", arguments);
 }
 
+static void report_differences(FILE *out, struct json differences)
+{
+    json_each_member (name, sides, differences) {
+        scoped_free char *shown = one_line(name, WORD_WIDTH);
+        fprintf(out, "  differ | in %s\n", shown);
+        fputs("         |   earlier: ", out);
+        say_json(out, json_get(sides, "earlier"));
+        fputs("         |   now:     ", out);
+        say_json(out, json_get(sides, "now"));
+    }
+}
+
+static void report_finished_call(FILE *out, struct json call)
+{
+    struct json earlier = json_get(call, "earlier");
+
+    report_call(out, "  call   | ", call, CALL_WIDTH);
+    say_member(out, " ", call, "status");
+    if (!json_is(json_get(call, "outcome"), "done") && !json_is(json_get(call, "status"), "unknown"))
+        say_member(out, ", outcome ", call, "outcome");
+    if (json_is(json_get(call, "source"), "journal"))
+        fputs(", from the journal", out);
+    say_member(out, ": call ", earlier, "call");
+    say_member(out, " of ", earlier, "run");
+    fputc('\n', out);
+    report_differences(out, json_get(call, "differences"));
+}
+
 void report_step_start(FILE *out, struct json step)
 {
     struct json code = json_get(step, "executed_code");
@@ -106,17 +138,29 @@ void report_step_end(FILE *out, struct json step)
     struct json traceback = json_get(error, "traceback");
     struct json calls = json_get(step, "calls");
 
-    json_each (call, calls) {
-        report_call(out, "  call   | ", call, CALL_WIDTH);
-        say_member(out, " ", call, "status");
-        fputs(json_is(json_get(call, "source"), "journal") ? ", from the journal\n" : "\n", out);
-    }
+    json_each (call, calls)
+        report_finished_call(out, call);
     report_files(out, step);
     say_block(out, "  stdout | ", json_get(step, "stdout"));
     say_block(out, "  stderr | ", json_get(step, "stderr"));
     if (!json_true(json_get(step, "final")))
         say_block(out, "  value  | ", json_get(step, "result_text"));
     say_block(out, "  error  | ", json_present(traceback) ? traceback : json_get(error, "message"));
+}
+
+static void report_earlier(FILE *out, struct json earlier)
+{
+    scoped_free char *key = one_line(json_get(earlier, "key"), SIZE_MAX);
+
+    say_member(out, "Sent earlier, by call ", earlier, "call");
+    say_member(out, " of ", earlier, "run");
+    say_member(out, ", with the outcome ", earlier, "outcome");
+    report_call(out, ":\n  sent   | ", earlier, SIZE_MAX);
+    say_member(out, "\n  at     | ", earlier, "sent_at");
+    say_member(out, "\n  sends  | ", earlier, "sends");
+    fprintf(out, "\n  key    | %s\n", key);
+    say_block(out, "  error  | ", json_get(json_get(earlier, "error"), "message"));
+    say_block(out, "  result | ", json_get(earlier, "result"));
 }
 
 static void report_waiting(FILE *out, const struct client *client, struct json run)
@@ -137,11 +181,33 @@ static void report_waiting(FILE *out, const struct client *client, struct json r
         report_call(out, "  call   | ", waiting, SIZE_MAX);
         fputc('\n', out);
     }
+    if (json_present(json_get(waiting, "earlier")))
+        report_earlier(out, json_get(waiting, "earlier"));
+    report_differences(out, json_get(waiting, "differences"));
     add_shell_word(&quoted, question);
-    for (size_t i = 0; i < countof(decisions); i++)
-        if (json_is(json_get(waiting, "reason"), decisions[i].reason))
-            say(out, "%s:\n  %s %s --id%s\n", decisions[i].meaning, command, decisions[i].words,
-                buf_str(&quoted));
+    json_each (offered, json_get(waiting, "decisions"))
+        for (const struct decision *row = decisions; row < decisions + countof(decisions); row++)
+            if (json_is(json_get(waiting, "reason"), row->reason) && json_is(offered, row->word))
+                say(out, "%s:\n  %s %s --id%s\n", row->meaning, command, row->word,
+                    buf_str(&quoted));
+}
+
+static void report_writes(FILE *out, struct json run)
+{
+    const char *lead = "Writes: ";
+
+    json_each_member (outcome, count, json_get(run, "write_counts")) {
+        scoped_free char *word = one_line(outcome, WORD_WIDTH);
+        if (!json_int(count, 0))
+            continue;
+        fprintf(out, "%s%" PRId64 " %s", lead, json_int(count, 0), word);
+        lead = ", ";
+    }
+    if (*lead == ',')
+        fputc('\n', out);
+    if (json_true(json_get(run, "work_cut_off")))
+        fputs("It ended before its background work did, so some writes may not have been sent\n",
+              out);
 }
 
 static void report_verdict(FILE *out, struct json replay)
@@ -177,4 +243,6 @@ void report_outcome(FILE *out, const struct client *client, struct json run)
     say_block(out, "  | ", json_get(error, "message"));
     if (json_present(json_get(replay, "verdict")))
         report_verdict(out, replay);
+    else
+        report_writes(out, run);
 }

@@ -95,10 +95,49 @@ static bool is_offered(const struct choice *choice, struct json waiting)
 {
     struct json listed = json_get(waiting, "decisions");
 
+    if (!json_is(json_get(waiting, "reason"), choice->reason))
+        return false;
     json_each (decision, listed)
         if (json_is(decision, choice->decision))
             return true;
     return !listed.text && !choice->if_offered;
+}
+
+/* A doubt that states no cause is about the call's own send. */
+static void describe_own_doubt(struct buf *out, const struct record *record,
+                               const struct call *call)
+{
+    struct recorded_write own = {.call = call->number,
+                                 .sends = call->sends,
+                                 .request = {(char *)call->request.text, call->request.len},
+                                 .reply = {(char *)call->outcome.text, call->outcome.len}};
+
+    memcpy(own.id, call->effect_id, ID_SIZE);
+    memcpy(own.family, record->family, ID_SIZE);
+    memcpy(own.run, record->id, ID_SIZE);
+    for (int64_t i = call->request_seq; i < record->event_count && !own.first_sent_at; i++)
+        if (record->events[i].type == EVENT_CALL_SENT && record->events[i].call == call->number)
+            own.first_sent_at = record->events[i].at;
+    json_put_str(out, "cause", "unknown_outcome");
+    guard_describe(out, "earlier", &own);
+    json_put(out, "differences", JSON_LITERAL("{}"));
+}
+
+void decisions_describe(struct buf *out, const struct record *record)
+{
+    const struct call *call = record_awaited_call(record);
+    struct json waiting = record->waiting;
+
+    json_open(out, "decisions", '[');
+    for (const struct choice *choice = choices; choice < choices + countof(choices); choice++)
+        if (is_offered(choice, waiting))
+            json_put_str(out, NULL, choice->decision);
+    json_close(out, ']');
+    if (json_get(waiting, "cause").text)
+        for (const char *const *key = FIELDS("cause", "earlier", "differences"); *key; key++)
+            json_put_optional(out, *key, json_get(waiting, *key));
+    else if (call && json_is(json_get(waiting, "reason"), "effect_in_doubt"))
+        describe_own_doubt(out, record, call);
 }
 
 static const struct choice *find_choice(const struct record *record, struct json body,
@@ -107,8 +146,7 @@ static const struct choice *find_choice(const struct record *record, struct json
     scoped_buf struct buf offered = {0};
 
     for (const struct choice *choice = choices; choice < choices + countof(choices); choice++) {
-        if (!json_is(json_get(record->waiting, "reason"), choice->reason) ||
-            !is_offered(choice, record->waiting))
+        if (!is_offered(choice, record->waiting))
             continue;
         if (decision_is(body, choice->decision))
             return choice;

@@ -57,15 +57,13 @@ static void put_differences(struct buf *out, const struct hearing *hearing,
                              hearing->call->arguments);
 }
 
-/* What was sent, when, under which key, and what came back. */
-static void describe(struct buf *out, const struct hearing *hearing,
-                     const struct recorded_write *write)
+void guard_describe(struct buf *out, const char *key, const struct recorded_write *write)
 {
     struct json target = json_get(json_of(&write->request), "target");
     struct json result = json_get(json_of(&write->reply), "result");
     scoped_free char *own_key = identity_own_key(target, arguments_of(write));
 
-    json_open(out, NULL, '{');
+    json_open(out, key, '{');
     json_put_str(out, "effect_id", write->id);
     json_put_str(out, "family", write->family);
     json_put_str(out, "run", write->run);
@@ -136,7 +134,7 @@ static void ask_person(const struct hearing *hearing, enum cause cause,
     if (cause == CAUSE_OTHER_UNKNOWN && hearing->open->kind == TOOL_KIND_CALLER)
         decisions = "[\"happened\",\"did_not_happen\",\"fail\"]";
     if (earlier) {
-        describe(&described, hearing, earlier);
+        guard_describe(&described, NULL, earlier);
         put_differences(&differences, hearing, earlier);
     }
     decisions_wait_with(hearing->machine, hearing->call,

@@ -281,6 +281,8 @@ void effects_conclude_like(struct machine *machine, struct open_call *open,
 void guard_advance(struct machine *machine, struct open_call *open);
 /* The caller frees it. */
 char *guard_new_effect_id(struct machine *machine, struct open_call *open);
+/* What was sent, when, under which key, and what came back. */
+void guard_describe(struct buf *out, const char *key, const struct recorded_write *write);
 
 /* sub_agents.c */
 

@@ -95,6 +95,9 @@ void machine_break(struct machine *machine, const char *what);
  * only a wait for the run's caller can be decided. */
 int machine_decide(struct machine *machine, struct json body, const char *author, bool may_review,
                    struct error *err);
+/* Adds the members of a waiting run's `waiting` that say what may be decided, and on what evidence:
+ * `decisions`, and for a write `cause`, `earlier` and `differences`. */
+void decisions_describe(struct buf *out, const struct record *record);
 
 void machine_on_time(struct machine *machine);
 /* With `err`, only the answer's serial counts. One to an earlier question is ignored. */

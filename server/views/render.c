@@ -3,6 +3,7 @@
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/journal/outline.h"
+#include "server/machine/machine.h"
 #include "server/views/grants.h"
 
 #include <string.h>
@@ -86,9 +87,26 @@ static void put_repairs(struct buf *out, const struct step *step)
     json_close(out, ']');
 }
 
-static void put_waiting(struct buf *out, const struct record *record)
+static void put_subject(struct buf *out, const struct record *record, const struct step *step)
 {
     const struct call *call = record_awaited_call(record);
+
+    if (json_is(json_get(record->waiting, "reason"), "question"))
+        json_put(out, "question", json_get(call ? call->arguments : (struct json){0}, "question"));
+    if (call) {
+        json_put_int(out, "call", call->number);
+        json_put(out, "target", call->target);
+        json_put(out, "arguments", call->arguments);
+        json_put_str(out, "effect_id", *call->effect_id ? call->effect_id : NULL);
+    } else {
+        json_put(out, "code", step->code);
+    }
+    render_intent(out, "intent", step);
+    put_review(out, step);
+}
+
+static void put_waiting(struct buf *out, const struct record *record)
+{
     const struct step *step = record_last_step(record);
 
     if (!record->waiting.text) {
@@ -101,26 +119,9 @@ static void put_waiting(struct buf *out, const struct record *record)
     put_member(out, record->waiting, "step");
     put_member(out, record->waiting, "message");
     json_put_time(out, "expires_at", json_int(json_get(record->waiting, "expires_at"), 0));
-    if (!step || json_is(json_get(record->waiting, "reason"), "next_step")) {
-        json_close(out, '}');
-        return;
-    }
-    if (json_is(json_get(record->waiting, "reason"), "question"))
-        json_put(out, "question", json_get(call ? call->arguments : (struct json){0}, "question"));
-    if (call) {
-        json_put_int(out, "call", call->number);
-        json_put(out, "target", call->target);
-        json_put(out, "arguments", call->arguments);
-        json_put_str(out, "effect_id", *call->effect_id ? call->effect_id : NULL);
-        json_put_optional(out, "cause", json_get(record->waiting, "cause"));
-        json_put_optional(out, "decisions", json_get(record->waiting, "decisions"));
-        json_put_optional(out, "earlier", json_get(record->waiting, "earlier"));
-        json_put_optional(out, "differences", json_get(record->waiting, "differences"));
-    } else {
-        json_put(out, "code", step->code);
-    }
-    render_intent(out, "intent", step);
-    put_review(out, step);
+    if (step && !json_is(json_get(record->waiting, "reason"), "next_step"))
+        put_subject(out, record, step);
+    decisions_describe(out, record); /* Last, where the migration adds it. */
     json_close(out, '}');
 }
 
@@ -164,13 +165,13 @@ static void put_run_error(struct buf *out, const struct record *record)
 void render_state(struct buf *out, const struct record *record)
 {
     json_open(out, NULL, '{');
-    record_put_write_counts(out, record); /* First, where the migration looks for it. */
     json_put_str(out, "status", run_status_names[record->status]);
     put_member(out, record->finished, "answer");
     json_put_optional(out, "work_cut_off", json_get(record->finished, "work_cut_off"));
     put_run_error(out, record);
     json_put_int(out, "step_count", record->step_count);
     usage_write(out, "usage", &record->usage);
+    record_put_write_counts(out, record);
     put_waiting(out, record);
     put_replay(out, record);
     json_put(out, "sandbox", record->sandbox);

@@ -1,11 +1,14 @@
 #include "storage/tables/steps.h"
 
+#include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/log.h"
+#include "server/machine/machine.h"
 #include "storage/db.h"
 #include "storage/tables/journal.h"
 #include "storage/tables/ledger.h"
 #include "storage/tables/outlines.h"
+#include "storage/tables/runs.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -161,21 +164,48 @@ static int add_outline(void *db, const struct stored_event *event, struct error 
     return outlines_add(db, event, err);
 }
 
-/* The run's state gains its `write_counts`, as text, since it holds users' values. */
+struct upgrade {
+    const struct record *record;
+    struct buf state; /* Stays empty if the stored one will do. */
+};
+
+/* Adds what a state from before the ledger lacks. */
+static int upgrade_state(void *arg, const struct run_row *row, struct error *err)
+{
+    struct upgrade *upgrade = arg;
+    struct buf *state = &upgrade->state;
+    struct json waiting = json_get(row->state, "waiting");
+
+    if (json_get(row->state, "write_counts").text)
+        return 0;
+    json_open(state, NULL, '{');
+    json_put_members(state, row->state, json_present(waiting) ? FIELDS("waiting") : NULL);
+    record_put_write_counts(state, upgrade->record);
+    if (json_present(waiting)) {
+        json_open(state, "waiting", '{');
+        json_put_members(state, waiting, NULL);
+        decisions_describe(state, upgrade->record);
+        json_close(state, '}');
+    }
+    json_close(state, '}');
+    return 0;
+}
+
 static int index_writes(struct db *db, const struct record *record, struct error *err)
 {
     struct ledger_rows *rows = ledger_rows_new(record, 0);
+    struct upgrade upgrade = {record};
     int status = ledger_rows_store(db, rows, err);
-    scoped_buf struct buf start = {0};
 
     ledger_rows_free(rows);
-    json_open(&start, NULL, '{');
-    record_put_write_counts(&start, record);
-    return status < 0 ? -1
-                      : db_run(db, err,
-                               "UPDATE runs SET state = ?2 || ',' || substr(state, 2) "
-                               "WHERE id = ?1 AND substr(state, 1, 16) != substr(?2, 1, 16)",
-                               "ss", record->id, start.data);
+    /* A damaged row is for its readers to report. */
+    if (status == 0 && runs_get(db, NULL, record->id, upgrade_state, &upgrade, err) < 0)
+        status = error_is_ours(err) ? -1 : 0;
+    if (upgrade.state.len)
+        status = db_run(db, err, "UPDATE runs SET state = ? WHERE id = ?", "js",
+                        json_of(&upgrade.state), record->id);
+    buf_free(&upgrade.state);
+    return status;
 }
 
 /* Adds to `*events` how many it read. */
@@ -439,20 +469,19 @@ int steps_next_with_artifacts(struct db *db, const char *run, int *number, int *
     return found;
 }
 
-int steps_count_writes(struct db *db, const char *run, struct write_counts *counts,
-                       struct error *err)
+int steps_count_reuse(struct db *db, const char *run, struct reuse *reuse, struct error *err)
 {
     scoped_stmt sqlite3_stmt *stmt = db_query(
         db, err,
-        "SELECT sum(status = ?2 AND NOT from_journal), sum(status = ?2 AND from_journal), "
-        "sum(status IN (?3, ?4)) FROM run_steps s CROSS JOIN run_calls c ON c.run = ?1 AND "
+        "SELECT sum(reused), sum(reused AND NOT live) FROM ("
+        "SELECT sum(from_journal AND write_outcome = ?2) AS reused, NOT min(from_journal) AS live "
+        "FROM run_steps s CROSS JOIN run_calls c ON c.run = ?1 AND "
         "c.number > first_call AND c.number <= first_call + calls "
-        "WHERE s.run = ?1 AND writes AND write",
-        "siii", run, (int64_t)CALL_SUCCEEDED, (int64_t)CALL_SENT, (int64_t)CALL_UNKNOWN);
+        "WHERE s.run = ?1 AND writes AND write GROUP BY effect_id)",
+        "si", run, (int64_t)WRITE_DONE);
 
     if (db_step(db, stmt, err) < 0)
         return -1;
-    *counts = (struct write_counts){sqlite3_column_int(stmt, 0), sqlite3_column_int(stmt, 1),
-                                    sqlite3_column_int(stmt, 2)};
+    *reuse = (struct reuse){sqlite3_column_int(stmt, 0), sqlite3_column_int(stmt, 1)};
     return 0;
 }

@@ -57,9 +57,9 @@ int steps_read_used(struct db *db, const char *run, struct run_part *part, struc
 int steps_next_with_artifacts(struct db *db, const char *run, int *number, int *skip,
                               struct error *err);
 
-struct write_counts {
-    int made, reused, in_doubt;
+struct reuse {
+    int calls;        /* That the record of a done write answered. */
+    int others_writes; /* Of those writes, the ones that another run made. */
 };
 
-int steps_count_writes(struct db *db, const char *run, struct write_counts *counts,
-                       struct error *err);
+int steps_count_reuse(struct db *db, const char *run, struct reuse *reuse, struct error *err);

@@ -4,6 +4,27 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
 Object = dict[str, Any]
+Outcome = Literal["done", "refused", "unknown"]
+
+
+class _Earlier(TypedDict):
+    effect_id: str
+    family: str
+    run: str
+    call: int
+    key: str
+    sent_at: str | None
+    sends: int
+    outcome: Outcome
+    error: Object | None
+    target: str
+    arguments: Object
+
+
+class Earlier(_Earlier, total=False):
+    """The write that a waiting call may repeat. A `result` past 64 KiB is left out."""
+
+    result: Any
 
 
 class _Waiting(TypedDict):
@@ -12,6 +33,7 @@ class _Waiting(TypedDict):
     step: int
     message: str
     expires_at: str | None
+    decisions: list[str]
 
 
 class Waiting(_Waiting, total=False):
@@ -20,6 +42,10 @@ class Waiting(_Waiting, total=False):
     call: int
     target: str
     arguments: Object
+    effect_id: str | None
+    cause: str
+    earlier: Earlier
+    differences: dict[str, Object]
 
 
 class Run(TypedDict):
@@ -37,11 +63,31 @@ class Run(TypedDict):
     error: Object | None
     step_count: int
     usage: Object
+    write_counts: dict[Outcome, int]
     waiting: Waiting | None
     sandbox: Object | None
     replay: Object | None
     fork: Object | None
     created_at: str
+    finished_at: str | None
+
+
+class Call(TypedDict):
+    number: int
+    step: int
+    target: str
+    arguments: Object
+    effect: Literal["read", "write"]
+    effect_id: str | None
+    status: str
+    outcome: Outcome | None
+    source: Literal["live", "journal"]
+    earlier: Object | None
+    differences: dict[str, Object] | None
+    child: str | None
+    result: Any
+    error: Object | None
+    started_at: str | None
     finished_at: str | None
 
 
@@ -59,7 +105,7 @@ class Step(TypedDict):
     error: Object | None
     killed: bool
     observation: str | None
-    calls: list[Object]
+    calls: list[Call]
     artifacts: list[Object]
     started_at: str | None
     finished_at: str | None

@@ -7,6 +7,7 @@
 #include "server/journal/record.h"
 #include "server/notify/metrics.h"
 #include "server/runner/headroom.h"
+#include "storage/backup.h"
 #include "storage/store.h"
 #include "storage/tables/outbox.h"
 #include "storage/tables/runs.h"
@@ -19,6 +20,7 @@
 struct scrape {
     struct request *request;
     int64_t runs[RUN_WAITING + 1];
+    struct restored_runs restored;
     int64_t backlog, memory, open_files;
 };
 
@@ -45,6 +47,8 @@ static int read_figures(struct db *db, void *arg, struct error *err)
     for (size_t i = 0; i < countof(scrape->runs); i++)
         if (runs_with_status(db, run_status_names[i], count_run, &scrape->runs[i], err) < 0)
             return -1;
+    if (restored_count(db, &scrape->restored, err) < 0)
+        return -1;
     return outbox_count(db, &scrape->backlog, err);
 }
 
@@ -59,6 +63,7 @@ static void on_figures(void *arg, const struct error *err)
     }
     for (size_t i = 0; i < countof(scrape->runs); i++)
         metrics_set(METRIC_RUNS, (double)scrape->runs[i], run_status_names[i]);
+    metrics_set(METRIC_RESTORED_RUNS, (double)scrape->restored.runs, NULL);
     metrics_set(METRIC_WEBHOOK_BACKLOG, (double)scrape->backlog, NULL);
     metrics_set(METRIC_LOG_DROPPED, (double)log_dropped(), NULL);
     metrics_set(METRIC_CPU, (double)clock() / CLOCKS_PER_SEC, NULL);

@@ -2,9 +2,14 @@
 #include "api/handlers.h"
 
 #include "base/json/write.h"
+#include "base/log.h"
+#include "base/mem.h"
 #include "server/archive/retention.h"
 #include "server/sandbox/sandbox.h"
+#include "storage/backup.h"
 #include "storage/store.h"
+
+#include <inttypes.h>
 
 int readiness(struct request *request, void *context, struct error *err)
 {
@@ -47,5 +52,58 @@ int runs_delete(struct request *request, void *context, struct error *err)
         return -1;
     retention_delete(api->retention, query_get(&request->segments, "id"), whole_family, on_deleted,
                      request);
+    return 0;
+}
+
+struct restored_job {
+    struct request *request;
+    bool clears;
+    struct restored_runs count; /* Before that. */
+};
+
+static int run_restored(struct db *db, void *arg, struct error *err)
+{
+    struct restored_job *job = arg;
+
+    if (restored_count(db, &job->count, err) < 0)
+        return -1;
+    return job->clears ? restored_clear(db, err) : 0;
+}
+
+static void on_restored(void *arg, const struct error *err)
+{
+    scoped_free struct restored_job *job = arg;
+    struct buf body = {0};
+
+    if (err) {
+        request_fail(job->request, err);
+        return;
+    }
+    if (job->clears && job->count.runs)
+        log_info(NULL, "%s cleared the mark of the restored runs: %" PRId64,
+                 job->request->caller.name, job->count.runs);
+    json_open(&body, NULL, '{');
+    json_put_int(&body, "runs", job->count.runs);
+    json_put_int(&body, "unfinished", job->count.unfinished);
+    json_close(&body, '}');
+    request_reply_json(job->request, 200, &body);
+}
+
+int restored_show(struct request *request, void *context, struct error *err)
+{
+    const struct api *api = context;
+
+    store_read(api->store, request->caller.project, run_restored, on_restored,
+               xnew(struct restored_job, request));
+    return 0;
+}
+
+/* The runner's poll then ends the waits that the mark caused. */
+int restored_delete(struct request *request, void *context, struct error *err)
+{
+    const struct api *api = context;
+
+    store_write(api->store, run_restored, on_restored,
+                xnew(struct restored_job, request, .clears = true));
     return 0;
 }

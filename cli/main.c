@@ -19,7 +19,7 @@ static const struct subcommand *const commands[] = {
     &verify_subcommand,   &export_subcommand,
     &import_subcommand,   &runtime_subcommand,
     &login_subcommand,    &doctor_subcommand,
-    &backup_subcommand,   &delete_subcommand,
+    &backup_subcommand, &restored_subcommand,   &delete_subcommand,
     &tool_subcommand,     &key_subcommand,
     &routes_subcommand,   &seccomp_profile_subcommand,
 };

@@ -31,6 +31,7 @@
 #include "server/sandbox/sandbox.h"
 #include "server/tool_inspector.h"
 #include "server/tools/tools.h"
+#include "storage/backup.h"
 #include "storage/blobs.h"
 #include "storage/signing_key.h"
 #include "storage/store.h"
@@ -38,6 +39,7 @@
 
 #include <event2/event.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -179,6 +181,33 @@ static int open_store(struct service *service, const char *chosen, struct error 
     if (service->parts.store)
         service->parts.blobs = blobs_open(service->parts.base, directory, err);
     return service->parts.blobs ? 0 : -1;
+}
+
+struct restore {
+    bool is_copy;
+    struct restored_runs count;
+};
+
+static int mark_restored(struct db *db, void *arg, struct error *err)
+{
+    struct restore *restore = arg;
+
+    return restored_mark(db, restore->is_copy, err) < 0 ? -1
+                                                        : restored_count(db, &restore->count, err);
+}
+
+static int check_restore(struct service *service, bool is_copy, struct error *err)
+{
+    struct restore restore = {is_copy};
+
+    if (store_write_at_start(service->parts.store, mark_restored, &restore, err) < 0)
+        return -1;
+    if (restore.count.runs)
+        log_warn(NULL,
+                 "restored from a backup; runs: %" PRId64 ", unfinished: %" PRId64 ". They and "
+                 "their forks ask before each write, until `reprise restored --clear`",
+                 restore.count.runs, restore.count.unfinished);
+    return 0;
 }
 
 static int open_corpora(struct service *service, struct error *err)
@@ -418,7 +447,8 @@ struct service *service_open(const struct service_options *options, struct error
     prepare_process();
     service->had_terminal = isatty(STDERR_FILENO);
     if (address_parse(listen, &address, err) < 0 || configure(service, options, err) < 0 ||
-        open_store(service, options->data_directory, err) < 0 || open_corpora(service, err) < 0 ||
+        open_store(service, options->data_directory, err) < 0 ||
+        check_restore(service, options->restored, err) < 0 || open_corpora(service, err) < 0 ||
         bind_address(service, &address, err) < 0 || open_sandboxes(service, err) < 0 ||
         discover_tools(service, err) < 0 || load_key(service, err) < 0 ||
         start_serving(service, err) < 0) {

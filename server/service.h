@@ -14,6 +14,7 @@ struct service_options {
     const char *listen; /* HOST:PORT or [IPV6]:PORT. Port 0 picks a free one. */
     const char *model;  /* --model. */
     bool paused;        /* Start no run. */
+    bool restored;      /* The data directory is a copy, which may lack later writes. */
     bool temporary;     /* Serve one command: in plain text, and with no draining or retention. */
 };
 

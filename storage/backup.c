@@ -40,6 +40,17 @@ static int sync_path(const char *path, struct error *err)
     return fd < 0 || fsync(fd) < 0 ? error_errno(err, "cannot write %s", path) : 0;
 }
 
+/* Not in `restored_runs`: the copy keeps its version, so that the server before an upgrade can
+ * still open it. */
+static int mark_copy(const char *copy, struct error *err)
+{
+    struct db *db = db_open(copy, true, err);
+    int status = db ? db_run(db, err, "REPLACE INTO meta VALUES ('backup', '')", "") : -1;
+
+    db_close(db);
+    return status;
+}
+
 static int copy_database(const char *source, const char *copy, struct error *err)
 {
     /* Made here, for its mode. */
@@ -49,6 +60,8 @@ static int copy_database(const char *source, const char *copy, struct error *err
     int status =
         !db || schema_inspect(db, err) < 0 ? -1 : db_run(db, err, "VACUUM INTO ?", "s", copy);
     db_close(db);
+    if (status >= 0)
+        status = mark_copy(copy, err);
     if (status < 0 && err->kind == ERR_DISK_FULL)
         return error_set(err, err->kind, err->code, "the disk that the backup goes to is full");
     return status < 0 ? -1 : sync_path(copy, err);
@@ -137,4 +150,34 @@ int backup_take(const char *directory, const char *target, struct backup_report 
         return file_sync_parent(path, err);
     nftw(draft, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
     return -1;
+}
+
+int restored_mark(struct db *db, bool is_copy, struct error *err)
+{
+    if (db_run(db, err,
+               "INSERT OR IGNORE INTO restored_runs SELECT id FROM runs "
+               "WHERE ? OR EXISTS (SELECT 1 FROM meta WHERE name = 'backup')",
+               "i", (int64_t)is_copy) < 0)
+        return -1;
+    return db_run(db, err, "DELETE FROM meta WHERE name = 'backup'", "");
+}
+
+int restored_count(struct db *db, struct restored_runs *count, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT (SELECT count(*) FROM restored_runs), "
+                 "iif(EXISTS (SELECT 1 FROM restored_runs), (SELECT count(*) FROM runs CROSS JOIN "
+                 "restored_runs ON run = id WHERE status IN ('queued', 'running', 'waiting')), 0)",
+                 "");
+
+    if (db_step(db, stmt, err) < 0)
+        return -1;
+    *count = (struct restored_runs){sqlite3_column_int64(stmt, 0), sqlite3_column_int64(stmt, 1)};
+    return 0;
+}
+
+int restored_clear(struct db *db, struct error *err)
+{
+    return db_run(db, err, "DELETE FROM restored_runs", "");
 }

@@ -212,6 +212,17 @@ int store_read_at_start(struct store *store, store_job *job, void *arg, struct e
     return status;
 }
 
+int store_write_at_start(struct store *store, store_job *job, void *arg, struct error *err)
+{
+    struct db *db = store->write_db;
+
+    if (db_script(db, "BEGIN IMMEDIATE", err) == 0 && job(db, arg, err) == 0 &&
+        db_script(db, "COMMIT", err) == 0)
+        return 0;
+    db_script(db, "ROLLBACK", IGNORE_ERROR);
+    return -1;
+}
+
 int store_inspect(const char *directory, struct error *err)
 {
     scoped_free char *path = database_path(directory);

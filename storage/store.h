@@ -41,6 +41,8 @@ store_read_function store_read_piece; /* For a piece or a page of a run's conten
 store_read_function store_read_long;  /* For whole journals. One runs at a time, to bound memory. */
 /* A read on the caller's own thread, for the server's start, before the loop runs. */
 int store_read_at_start(struct store *store, store_job *job, void *arg, struct error *err);
+/* Likewise a write, before any other has been queued. */
+int store_write_at_start(struct store *store, store_job *job, void *arg, struct error *err);
 
 /* False from a failed commit until one succeeds, or half a minute has passed without a try. */
 bool store_writable(const struct store *store);

@@ -196,6 +196,9 @@ int write_decision(struct page *page, struct error *err)
     html(out, "</h2>");
     show_prose(out, json_get(waiting, json_get(waiting, "question").text ? "question" : "message"),
                SHOW_FULL);
+    if (json_is(json_get(waiting, "cause"), "restored"))
+        html(out, "<p class=\"quiet\">Such waits end once the server's administrator runs "
+                  "<code>reprise restored --clear</code>.</p>");
     if (json_present(json_get(waiting, "expires_at"))) {
         html(out, "<p class=\"quiet\">Unless someone decides, it is rejected ");
         show_time(out, json_get(waiting, "expires_at"));

@@ -22,8 +22,7 @@ static int backup(const struct args *args, struct error *err)
         report.runs, report.blobs);
     if (report.unfinished)
         say(stdout,
-            "Unfinished runs: %" PRId64 ". A restored server would repeat the writes that they "
-            "make from now on, so start it with --paused first.\n",
+            "Unfinished runs: %" PRId64 ". In a restored server they ask before they write.\n",
             report.unfinished);
     if (!report.missing)
         return STATUS_OK;
@@ -37,7 +36,7 @@ const struct subcommand backup_subcommand = {
     .summary = "Copy the data directory, even while it is in use",
     .syntax = {"DIR", 1, 1},
     .syntax.about = "Makes DIR, a consistent copy of the database, the files and the keys.\n"
-                    "To restore it: reprise serve --paused --data DIR\n\n"
+                    "To restore it: reprise serve --data DIR; then see `reprise restored`.\n\n"
                     "Exit status: 0 copied, 1 copied but the original lacks files, 2 not copied.",
     .syntax.groups = {flags},
     .act = backup,

@@ -24,6 +24,8 @@ static const char help[] =
     "  --listen HOST:PORT  default: " CONFIG_DEFAULT_LISTEN "; port 0 picks a free one\n"
     "  --model NAME        the default model: a configured name, or the provider's own\n"
     "  --paused            answer requests, but start and resume no run\n"
+    "  --restored          the data is a copy that `reprise backup` did not make: its runs\n"
+    "                      ask before they write, until `reprise restored --clear`\n"
     "  --help              show this text\n"
     "\n"
     "The administrator's key is $REPRISE_API_KEY, or else is kept in DIR/admin.key.\n";
@@ -70,6 +72,7 @@ static int read_options(int argc, char **argv, struct service_options *options, 
         {"listen", required_argument, NULL, 'l'},
         {"model", required_argument, NULL, 'm'},
         {"paused", no_argument, NULL, 'p'},
+        {"restored", no_argument, NULL, 'r'},
         {"help", no_argument, NULL, 'h'},
         {NULL},
     };
@@ -82,6 +85,8 @@ static int read_options(int argc, char **argv, struct service_options *options, 
             *wants_help = true;
         else if (option == 'p')
             options->paused = true;
+        else if (option == 'r')
+            options->restored = true;
         else if (option == '?')
             return misuse(err, "unknown option",
                           optopt ? (char[]){'-', (char)optopt, 0} : argv[optind - 1]);

@@ -22,6 +22,8 @@ static const struct description {
     [METRIC_RUNS_CREATED] = {"reprise_runs_created_total", "counter", "Runs created.", {"kind"}},
     [METRIC_RUNS_FINISHED] = {"reprise_runs_finished_total", "counter", "Runs ended.", {"status"}},
     [METRIC_RUNS] = {"reprise_runs", "gauge", "Runs that have not ended.", {"status"}},
+    [METRIC_RESTORED_RUNS] = {"reprise_restored_runs", "gauge",
+                              "Runs that came from a backup, and ask before they write."},
     [METRIC_STEPS] = {"reprise_steps_total", "counter", "Steps finished.", {"outcome"}},
     [METRIC_STEP_SECONDS] = {"reprise_step_duration_seconds", "histogram",
                              "From a step's start to its end."},

@@ -181,6 +181,14 @@ static int find_by_name_and_key(const struct search *search, const char *project
                     WRITE_SAME_KEY);
 }
 
+/* The line ?2 came from a backup. Or its family ?1 did, and it could reuse writes that the backup
+ * may lack: as a fork (?4), or as the follow-up of a turn that did not succeed. */
+#define IS_RESTORED                                                                      \
+    "EXISTS (SELECT 1 FROM restored_runs WHERE run = ?2) OR "                            \
+    "(EXISTS (SELECT 1 FROM runs JOIN restored_runs ON run = id WHERE family = ?1) AND " \
+    "(?4 OR EXISTS (SELECT 1 FROM run_heads JOIN runs ON id = json_extract(head, '$.follows') " \
+    "WHERE run = ?2 AND status != 'succeeded')))"
+
 static int read_family(const struct search *search)
 {
     const struct ledger_question *question = search->question;
@@ -189,9 +197,7 @@ static int read_family(const struct search *search)
         search->db, search->err,
         "SELECT iif(?3, EXISTS (SELECT 1 FROM ledger WHERE family = ?1 AND line != ?2 AND "
         "outcome != 2), 0), "
-        "EXISTS (SELECT 1 FROM restored_runs WHERE run = ?2) OR iif(?4 AND EXISTS (SELECT 1 FROM "
-        "restored_runs), EXISTS (SELECT 1 FROM runs JOIN restored_runs ON run = id WHERE "
-        "family = ?1), 0), "
+        "iif(EXISTS (SELECT 1 FROM restored_runs), " IS_RESTORED ", 0), "
         "EXISTS (SELECT 1 FROM unindexed CROSS JOIN runs ON id = run WHERE family = ?1)",
         "ssii", question->family, question->line, (int64_t)question->asks_for_others,
         (int64_t)question->in_fork);

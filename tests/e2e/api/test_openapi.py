@@ -42,7 +42,7 @@ def operations(server):
     return {operation.definition.raw["operationId"]: operation for operation in found}
 
 
-def test_every_operation_succeeds_as_described(server, operations):
+def test_every_operation_succeeds_as_described(server, operations, tools):
     unused = set(operations)
 
     def call(name, target=None, headers=None, **parts):
@@ -93,6 +93,15 @@ def test_every_operation_succeeds_as_described(server, operations):
     call("createChatCompletion", body=chat)
     call("getModel", "clerk")
     call("getAgent", "clerk")
+
+    tools.handlers["charge"] = lambda exchange: exchange.respond("busy", 503)
+    rewording = "try: charge(1)\nexcept ToolError: charge(2)"
+    doubt = call("createRun", query=wait, body={"script": [rewording], "agent": "clerk"})
+    for decision in ("happened", "same"):
+        body = {"id": doubt["waiting"]["id"], "decision": decision}
+        doubt = call("decide", doubt["id"], query=wait, body=body)
+    assert call("listCalls", doubt["id"])["data"][1]["differences"]
+
     call("createKey", body={"name": "reader", "scopes": ["read"]})
     call("revokeKey", "reader")
     for name in sorted(unused - {"deleteAgent"}):

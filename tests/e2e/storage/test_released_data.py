@@ -1,7 +1,8 @@
 """A data directory of each released version opens whole, and its runs go on.
 
 An archive holds a backup, whose signing key signs nothing else, and in shown.json what the API then
-gave for each path. Never make one anew: add one for each new version.
+gave for each path; or in keys.json the key that the tool server got with each amount.
+Never make one anew: add one for each new version.
 """
 
 import json
@@ -9,9 +10,12 @@ import subprocess
 
 import pytest
 
-from tests.support.durability import answer, charged
+from tests.support.durability import answer, charged, failure, keys
 from tests.support.files import artifacts, content
+from tests.support.pages import Visitor
 from tests.support.server import ROOT
+
+DOUBT = ["happened", "did_not_happen", "retry", "fail"]
 
 
 def restricted_to(old, new):
@@ -23,12 +27,18 @@ def restricted_to(old, new):
     return new
 
 
-@pytest.mark.parametrize("version", [1])
-def test_it_opens_whole(serve, tools, tmp_path, version):
-    archive = ROOT / "tests/e2e/formats" / f"database-{version}.tar.gz"
+def unpack(name, tmp_path):
+    """Into the directory of the first server that the test starts."""
     directory = tmp_path / "server0"
     directory.mkdir()
+    archive = ROOT / "tests/e2e/formats" / f"{name}.tar.gz"
     subprocess.run(["tar", "-C", directory, "-xf", archive], check=True)
+    return directory
+
+
+@pytest.mark.parametrize("version", [1])
+def test_it_opens_whole(serve, tools, tmp_path, version):
+    directory = unpack(f"database-{version}", tmp_path)
     server = serve()
     for path, old in json.loads((directory / "shown.json").read_text()).items():
         assert restricted_to(old, server.items(path)) == old, path
@@ -42,3 +52,72 @@ def test_it_opens_whole(serve, tools, tmp_path, version):
     assert answer(mended) == 2
     assert answer(server.decide(runs["waiting"], "answer", answer="yes")) == [3, "yes"]
     assert charged(tools) == []
+
+
+@pytest.fixture
+def released(serve, tmp_path):
+    """The server, its runs by name, and the keys of their writes by amount. The old server was
+    killed while it sent the writes of the runs called "held"."""
+    sent = json.loads((unpack("database-1-writes", tmp_path) / "keys.json").read_text())
+    server = serve()
+    runs = {run["metadata"]["name"]: server.wait(run) for run in server.items("/v1/runs")}
+    return server, runs, {int(cents): key for cents, key in sent.items()}
+
+
+def test_its_waits_take_every_decision(released, tools):
+    server, runs, old_keys = released
+    assert server.cli("verify", "--all").returncode == 0
+    assert old_keys[10] in Visitor(server).sign_in().show(runs["lost happened"]).text
+    assert f"key    | {old_keys[10]}" in server.cli("show", runs["lost happened"]["id"]).stdout
+    for fault, first in (("lost", 10), ("held", 20)):
+        ended = {}
+        for cents, decision in enumerate(DOUBT, first):
+            run = runs[f"{fault} {decision}"]
+            waiting, earlier = run["waiting"], run["waiting"]["earlier"]
+            assert (waiting["cause"], waiting["decisions"]) == ("unknown_outcome", DOUBT)
+            assert (earlier["key"], earlier["arguments"]["cents"]) == (old_keys[cents], cents)
+            assert earlier["sent_at"] >= run["created_at"] and earlier["error"]["message"]
+            result = {"result": "paid"} if decision == "happened" else {}
+            ended[decision] = server.decide(run, decision, **result)
+        assert answer(ended["happened"]) == "paid"
+        assert answer(ended["did_not_happen"])["echo"]["cents"] == first + 1
+        assert answer(ended["retry"])["echo"]["cents"] == first + 2
+        assert failure(ended["fail"]) == "effect_in_doubt"
+        anew, resent = keys(tools, "charge")[-2:]
+        assert anew not in old_keys.values() and resent == old_keys[first + 2]
+
+    for subject in ("call", "step"):
+        assert runs[f"{subject} approve"]["waiting"]["decisions"] == ["approve", "reject"]
+        assert answer(server.decide(runs[f"{subject} approve"], "approve"))
+        assert server.decide(runs[f"{subject} reject"], "reject")["status"] == "failed"
+    assert charged(tools) == [11, 12, 21, 22, 30, 40]
+    assert server.cli("verify", "--all").returncode == 0
+
+
+def test_its_writes_are_known_to_the_guard(released, tools):
+    server, runs, old_keys = released
+    # The old server took a 503 for a refusal, and sent an approved repeat under a new key.
+    assert runs["busy"]["write_counts"] == {"done": 0, "refused": 0, "unknown": 1}
+    for cents, run in (
+        (50, server.decide(runs["retrying"], "answer", answer="yes")),
+        (60, server.fork(runs["busy"], writes="live")),
+        (80, server.decide(runs["fork of doubt"], "approve")),
+    ):
+        assert run["waiting"]["cause"] == "unknown_outcome"
+        assert run["waiting"]["earlier"]["key"] == old_keys[cents]
+        assert server.decide(run, "happened", result=1)["status"] == "succeeded"
+    mended = server.fork(runs["typo"], code="final_answer(charge(70))", writes="live")
+    assert answer(mended) == {"receipt": "old 70"}
+    assert charged(tools) == []
+
+
+def test_its_runs_replay_though_the_workers_frames_have_changed(released, tools):
+    server, runs, _ = released
+    assert 'File "<_reprise.tools>", line' in server.steps(runs["printed"])[0]["stderr"]
+    # These passed tracebacks to tools.
+    runs["reported waiting"] = server.decide(runs["reported waiting"], "answer", answer="yes")
+    assert answer(runs["reported waiting"]) == "yes"
+    for name in ("printed", "reported", "reported waiting", "busy", "typo", "failed doubt"):
+        replay = server.replay(runs[name])["replay"]
+        assert replay["verdict"] == "identical", (name, replay)
+    assert not tools.requests

@@ -46,9 +46,12 @@ static inline int settle(struct machine *machine, const struct record *record)
             machine_on_sandbox_ready(machine, JSON_LITERAL("{}"));
         else if (command->type == COMMAND_SANDBOX_SEND)
             step = (int)json_int(json_get(json_of(&command->data), "step"), step);
+        else if (command->type == COMMAND_LEDGER_ASK)
+            machine_on_ledger(machine, &(struct ledger_answer){command->question->serial}, NULL);
         else if (command->type == COMMAND_CALL_START)
-            machine_on_call_done(machine, command->call,
-                                 &(struct tool_outcome){TOOL_SUCCEEDED, JSON_LITERAL("1")});
+            machine_on_call_done(
+                machine, command->call,
+                &(struct tool_outcome){TOOL_SUCCEEDED, JSON_LITERAL("1"), .write = WRITE_DONE});
         else if (command->type == COMMAND_MODEL_START)
             machine_on_reply(machine,
                              &(struct model_reply){.text = {(char[]){"```py\n1\n```"}, 11},

@@ -9,14 +9,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                                     ",\"bind\":{\"charge\":{\"a\":1}},\"vision\":true,"
                                     "\"answer_schema\":{\"type\":\"integer\"},\"policy\":{\"output_"
                                     "kb\":1,\"allow_hosts\":[\"a.example\"]}}}");
-    struct ledger ledger = {0};
     struct error err;
     scoped_record struct record *record =
         origin_create(&(struct origin){RUN_ID, 1000, "fuzz", body, &catalog}, &err);
 
     CHECK(record);
-    struct machine *machine =
-        machine_new(&(struct machine_parts){record, NULL, &ledger, &catalog, 0, now});
+    struct machine *machine = machine_new(&(struct machine_parts){record, NULL, &catalog, 0, now});
     machine_start(machine);
     settle(machine, record);
     CHECK(machine_active(machine) && record->steps[0]->start.text);
@@ -29,6 +27,5 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     check_sound(record);
     machine_free(machine);
-    ledger_free(&ledger);
     return 0;
 }

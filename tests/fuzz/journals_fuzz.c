@@ -55,9 +55,8 @@ static void send_frame(struct machine *machine, const char *type, struct json me
 static void run(struct record *record, const struct record *source, const struct catalog *catalog)
 {
     const struct record *original = json_present(record->replay) ? source : NULL;
-    struct ledger ledger = {0};
     struct machine *machine =
-        machine_new(&(struct machine_parts){record, original, &ledger, catalog, 0, now});
+        machine_new(&(struct machine_parts){record, original, catalog, 0, now});
     const struct step *step;
 
     machine_start(machine);
@@ -75,7 +74,6 @@ static void run(struct record *record, const struct record *source, const struct
     machine_cancel(machine, "fuzz");
     check_sound(record);
     machine_free(machine);
-    ledger_free(&ledger);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -22,7 +22,7 @@ static int events_seen, refused_type;
 struct world {
     struct record *record;
     struct machine *machine;
-    bool sandbox, sub_agent;
+    bool sandbox, sub_agent, ledger_locked;
     int frames_sent, writes, commands;
     const struct call *in_flight[2];
     int in_flight_count;
@@ -109,6 +109,11 @@ static void carry_out(struct world *world, const struct machine_command *command
         play_worker(world, json_of(&command->data));
     } else if (command->type == COMMAND_SANDBOX_STOP) {
         world->sandbox = false;
+    } else if (command->type == COMMAND_LEDGER_ASK) {
+        world->ledger_locked = true;
+        machine_on_ledger(world->machine, &(struct ledger_answer){command->question->serial}, NULL);
+    } else if (command->type == COMMAND_LEDGER_RELEASE) {
+        world->ledger_locked = false;
     } else if (command->type == COMMAND_CALL_START) {
         CHECK(!command->call->write || command->call->status == CALL_SENT);
         world->writes += command->call->write;
@@ -150,14 +155,24 @@ static bool take_turn(struct world *world)
         approve(world);
     } else if (world->in_flight_count) {
         CHECK(!record_ended(world->record));
-        machine_on_call_done(world->machine, world->in_flight[--world->in_flight_count],
-                             &(struct tool_outcome){TOOL_SUCCEEDED, JSON_LITERAL("1")});
+        machine_on_call_done(
+            world->machine, world->in_flight[--world->in_flight_count],
+            &(struct tool_outcome){TOOL_SUCCEEDED, JSON_LITERAL("1"), .write = WRITE_DONE});
     } else if (world->sub_agent) {
         report_sub_agent(world, world->record->calls[2]);
     } else {
         return false;
     }
     return true;
+}
+
+static int count_in_ledger(const struct record *record, enum event_type type)
+{
+    int count = 0;
+
+    for (int64_t seq = 1; seq <= record->event_count; seq++)
+        count += record->events[seq - 1].type == type && record_changes_ledger(record, seq);
+    return count;
 }
 
 /* Runs to its end under the plan, and checks what must hold however it went. */
@@ -169,7 +184,6 @@ static struct record *run(const struct record *original, struct plan wanted, int
                            original->events[original->event_count - 1].hash)
                  : xstrdup("\"kind\":\"run\"," TASK);
     scoped_record struct record *restored = record_new(RUN_ID);
-    struct ledger ledger = {0};
     struct error err;
 
     plan = (struct plan){0};
@@ -179,24 +193,25 @@ static struct record *run(const struct record *original, struct plan wanted, int
     refused_type = -1;
     world.machine = machine_new(&(struct machine_parts){.record = world.record,
                                                         .tape = original,
-                                                        .ledger = &ledger,
                                                         .catalog = &catalog,
                                                         .durable = INT64_MAX,
                                                         .now = now});
     while (take_turn(&world))
         CHECK(world.commands < 100);
     CHECK(record_ended(world.record) && machine_idle(world.machine) && !world.sandbox);
+    CHECK(!world.ledger_locked);
     /* Every write that left is in the journal and the ledger, and none left twice. */
-    CHECK(world.writes <= 1 && (original || world.writes == (int)ledger.count));
-    CHECK(!world.writes || !ledger.entries[0]->in_flight);
-    if (world.writes && refused_type != EVENT_CALL_FINISHED)
-        CHECK(ledger.entries[0]->status == CALL_SUCCEEDED);
+    CHECK(world.writes <= 1 &&
+          (original || world.writes == count_in_ledger(world.record, EVENT_CALL_SENT)));
+    CHECK(!world.writes || refused_type == EVENT_CALL_FINISHED ||
+          (world.record->calls[1]->status == CALL_SUCCEEDED &&
+           world.record->write_counts[WRITE_DONE] == 1));
+    CHECK(!world.writes || world.record->calls[1]->status != CALL_SENT || plan.for_good);
     for (int64_t seq = 1; seq <= world.record->event_count; seq++) {
         struct stored_event event = record_event(world.record, seq);
         CHECK(record_restore(restored, &event, &err) == 0);
     }
     machine_free(world.machine);
-    ledger_free(&ledger);
     *turns = world.commands;
     return world.record;
 }
@@ -239,13 +254,12 @@ static struct record *break_everywhere(const struct record *original)
 static void test_replay_of_another_run(const struct record *other)
 {
     const struct catalog catalog = test_catalog();
-    struct ledger ledger = {0};
 
     plan = (struct plan){0};
     scoped_record struct record *record =
         test_record("\"kind\":\"replay\",\"replay\":{\"of\":\"a\",\"head\":\"0\"}," TASK);
-    struct machine *machine = machine_new(&(struct machine_parts){
-        .record = record, .tape = other, .ledger = &ledger, .catalog = &catalog, .now = now});
+    struct machine *machine = machine_new(
+        &(struct machine_parts){.record = record, .tape = other, .catalog = &catalog, .now = now});
     machine_start(machine);
     CHECK(json_is(json_get(json_get(record->finished, "error"), "code"), "journal_damaged"));
     machine_free(machine);

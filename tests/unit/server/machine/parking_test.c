@@ -6,13 +6,15 @@ static int64_t now(void *arg)
     return *(int64_t *)arg;
 }
 
-/* Takes every command, and says whether one stopped the sandbox. */
+/* Takes every command, answering as an empty ledger, and says whether one stopped the sandbox. */
 static bool stops_sandbox(struct machine *machine)
 {
     bool stopped = false;
 
     machine_on_durable(machine, INT64_MAX);
     for (struct machine_command *command; (command = machine_next_command(machine));) {
+        if (command->type == COMMAND_LEDGER_ASK)
+            machine_on_ledger(machine, &(struct ledger_answer){command->question->serial}, NULL);
         stopped |= command->type == COMMAND_SANDBOX_STOP;
         machine_command_free(command);
     }
@@ -33,16 +35,15 @@ int main(void)
     const struct catalog catalog = test_catalog();
     struct record *record = test_record(
         "\"kind\":\"run\",\"script\":[\"1\"],\"agent\":{\"policy\":{\"approval\":\"writes\"}}");
-    struct ledger ledger = {0};
     int64_t time = 1000;
 
     struct machine *machine =
-        machine_new(&(struct machine_parts){record, NULL, &ledger, &catalog, 0, now, &time});
+        machine_new(&(struct machine_parts){record, NULL, &catalog, 0, now, &time});
     machine_start(machine);
     machine_on_preview(machine, JSON_LITERAL("{\"preview\":{}}"), NULL);
     machine_on_sandbox_ready(machine, JSON_LITERAL("{}"));
     call_charge(machine);
-    CHECK(record->status == RUN_WAITING && !stops_sandbox(machine));
+    CHECK(!stops_sandbox(machine) && record->status == RUN_WAITING);
 
     int64_t eviction = machine_deadline(machine);
     time = eviction - 1;
@@ -54,6 +55,5 @@ int main(void)
 
     machine_free(machine);
     record_free(record);
-    ledger_free(&ledger);
     return 0;
 }

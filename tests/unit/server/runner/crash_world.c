@@ -3,6 +3,11 @@
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/machine/machine.h"
+#include "server/runner/commit.h"
+#include "storage/db.h"
+#include "storage/schema.h"
+#include "storage/tables/journal.h"
+#include "storage/tables/ledger.h"
 #include "tests/unit/check.h"
 
 #define TOOL(name, effect, idempotent)                              \
@@ -13,7 +18,8 @@
 /* What a crash loses. */
 struct process {
     struct record *record;
-    struct ledger ledger;
+    int64_t started_at;
+    struct ledger_question *question; /* Yet to be answered. */
     struct machine *machine;
     int model_step; /* Which step the model is writing, or 0. */
     bool previewing, starting;
@@ -27,6 +33,7 @@ struct world {
     struct toolset toolset;
     const struct record *source;
     struct record *disk;
+    struct db *db; /* Has the ledger of the source and the disk. */
     bool disk_stuck;
     struct process process;
 };
@@ -49,35 +56,58 @@ static void store_next(struct record *to, const struct record *from)
     CHECK(record_restore(to, &event, &err) == 0);
 }
 
-static void read_ledger(struct ledger *ledger, const struct record *record)
+static void store_run(struct db *db, const struct record *record)
 {
+    struct commit *commit = commit_new(record, 0, NULL);
     struct error err;
 
-    for (int64_t seq = 1; record && seq <= record->event_count; seq++) {
-        struct stored_event event = record_event(record, seq);
-        CHECK(!event.in_ledger || ledger_add(ledger, &event, &err) == 0);
+    CHECK(commit_store(db, "default", commit, &err) == 0);
+    commit_free(commit);
+}
+
+static void store_last_event(struct db *db, const struct record *record)
+{
+    struct stored_event event = record_event(record, record->event_count);
+    struct error err;
+
+    CHECK(journal_append(db, &event, &err) == 0);
+    struct ledger_rows *rows = ledger_rows_new(record, record->event_count - 1);
+    CHECK(ledger_rows_store(db, rows, &err) == 0);
+    ledger_rows_free(rows);
+}
+
+/* Making a database takes longer than a run, so all share one, and each is rolled back. */
+static struct db *begin_database(void)
+{
+    static struct db *db;
+    struct error err;
+
+    if (!db) {
+        db = db_open(":memory:", true, &err);
+        CHECK(db && schema_migrate(db, &err) == 0);
     }
+    CHECK(db_run(db, &err, "BEGIN", "") == 0);
+    return db;
 }
 
 static void boot(struct world *world)
 {
     struct process *process = &world->process;
 
-    *process = (struct process){.record = record_new(world->disk->id)};
+    *process =
+        (struct process){.record = record_new(world->disk->id), .started_at = world->outside->now};
     while (process->record->event_count < world->disk->event_count)
         store_next(process->record, world->disk);
-    read_ledger(&process->ledger, world->source);
-    read_ledger(&process->ledger, world->disk);
     process->machine = machine_new(&(struct machine_parts){
-        process->record, json_present(world->disk->replay) ? world->source : NULL, &process->ledger,
-        &world->catalog, world->disk->event_count, now, world->outside});
+        process->record, json_present(world->disk->replay) ? world->source : NULL, &world->catalog,
+        world->disk->event_count, now, world->outside});
 }
 
 static void halt(struct process *process)
 {
     machine_free(process->machine);
     record_free(process->record);
-    ledger_free(&process->ledger);
+    free(process->question);
 }
 
 static int name_of(const struct call *call)
@@ -172,6 +202,12 @@ static void carry_out(struct world *world, const struct machine_command *command
     case COMMAND_SUB_AGENT_CANCEL:
         CHECK(!"the generated programs call no sub-agent");
         break;
+    case COMMAND_LEDGER_ASK:
+    case COMMAND_LEDGER_RELEASE:
+        free(process->question);
+        process->question =
+            command->question ? xmemdup(command->question, sizeof(*command->question)) : NULL;
+        break;
     case COMMAND_CALL_STOP:
         CHECK(!command->call->write);
         if (sent)
@@ -187,7 +223,26 @@ static bool commit_one(struct world *world)
     if (world->disk_stuck || world->disk->event_count == world->process.record->event_count)
         return false;
     store_next(world->disk, world->process.record);
+    store_last_event(world->db, world->disk);
     machine_on_durable(world->process.machine, world->disk->event_count);
+    return true;
+}
+
+static bool answer_question(struct world *world)
+{
+    struct process *process = &world->process;
+    scoped_free struct ledger_question *question = process->question;
+    struct error err;
+
+    if (!question)
+        return false;
+    struct ledger_answer answer = {question->serial};
+    process->question = NULL;
+    /* No other run is live, so there is no write in flight to wait for. */
+    CHECK(!*question->awaited);
+    CHECK(ledger_ask(world->db, "default", question, process->started_at, &answer, &err) == 0);
+    machine_on_ledger(process->machine, &answer, NULL);
+    ledger_answer_free(&answer);
     return true;
 }
 
@@ -256,7 +311,8 @@ static bool answer_call(struct world *world)
         machine_on_call_done(world->process.machine, call,
                              &(struct tool_outcome){times_out ? TOOL_UNKNOWN : TOOL_SUCCEEDED,
                                                     json_of(&result),
-                                                    {.code = "timeout"}});
+                                                    {.code = "timeout"},
+                                                    times_out ? WRITE_UNKNOWN : WRITE_DONE});
         return true;
     }
     return false;
@@ -309,8 +365,9 @@ static bool lose_sandbox(struct world *world)
 
 static void act(struct world *world)
 {
-    static bool (*const actions[])(struct world *) = {
-        commit_one, give_slot, answer_model, run_worker, answer_preview, answer_call, decide};
+    static bool (*const actions[])(struct world *) = {commit_one, give_slot,      answer_model,
+                                                      run_worker, answer_preview, answer_call,
+                                                      decide,     answer_question};
     struct machine *machine = world->process.machine;
     uint32_t first = chance(world, countof(actions));
 
@@ -338,7 +395,7 @@ static void act(struct world *world)
 struct record *crash_run(struct crash_outside *outside, origin_function *make, struct json body,
                          const struct record *source, int64_t crash_at)
 {
-    struct world world = {outside, .source = source};
+    struct world world = {outside, .source = source, .db = begin_database()};
     char id[ID_SIZE];
     struct error err;
 
@@ -352,6 +409,9 @@ struct record *crash_run(struct crash_outside *outside, origin_function *make, s
     world.disk =
         make(&(struct origin){id, outside->now, "test", body, &world.catalog, source}, &err);
     CHECK(world.disk);
+    if (source)
+        store_run(world.db, source);
+    store_run(world.db, world.disk);
     boot(&world);
 
     /* Where to crash must not change what happens before it, so it has a generator of its own. */
@@ -370,5 +430,6 @@ struct record *crash_run(struct crash_outside *outside, origin_function *make, s
         act(&world);
     }
     halt(&world.process);
+    CHECK(db_run(world.db, &err, "ROLLBACK", "") == 0);
     return world.disk;
 }

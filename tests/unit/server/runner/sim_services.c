@@ -117,8 +117,10 @@ bool sim_answer_call(struct sim *sim)
     if (!times_out || sim_chance(sim, 2))
         take_effect(request);
     json_put_int(&result, NULL, sim_result(request->name));
-    const struct tool_outcome outcome = {
-        times_out ? TOOL_UNKNOWN : TOOL_SUCCEEDED, json_of(&result), {.code = "timeout"}};
+    const struct tool_outcome outcome = {times_out ? TOOL_UNKNOWN : TOOL_SUCCEEDED,
+                                         json_of(&result),
+                                         {.code = "timeout"},
+                                         times_out ? WRITE_UNKNOWN : WRITE_DONE};
     CALL_BACK(sim, request->done(request->arg, &outcome));
     sim_remove(request);
     return true;

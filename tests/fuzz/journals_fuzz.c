@@ -20,7 +20,7 @@ static bool restore(struct record *record, struct json line)
         xprintf("%s\n" RUN_ID "\n%d\n%s\n1\n", count ? record->events[count - 1].hash : "",
                 count + 1, type);
     sha256_hex2(prefix, strlen(prefix), data.text, data.len, hash);
-    struct stored_event event = {RUN_ID, count + 1, type, 1, hash, false, data.text, data.len};
+    struct stored_event event = {RUN_ID, count + 1, type, 1, hash, data.text, data.len};
     return record_restore(record, &event, &err) == 0 && event_schema_check_last(record, &err) == 0;
 }
 

@@ -205,8 +205,9 @@ static void carry_out(struct world *world, const struct machine_command *command
     case COMMAND_LEDGER_ASK:
     case COMMAND_LEDGER_RELEASE:
         free(process->question);
-        process->question =
-            command->question ? xmemdup(command->question, sizeof(*command->question)) : NULL;
+        process->question = command->question ? xalloc(sizeof(*process->question)) : NULL;
+        if (process->question)
+            *process->question = *command->question;
         break;
     case COMMAND_CALL_STOP:
         CHECK(!command->call->write);

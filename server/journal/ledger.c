@@ -72,7 +72,9 @@ static bool is_related(enum relation relation, const struct ledger_question *que
                equal(ours->shape, theirs->shape) &&
                (!question->warned_step || write->own_step > question->warned_step);
     case WRITE_SAME_KEY:
-        return equal(ours->key, theirs->key) && !equal(ours->content, theirs->content);
+        /* A refused request may be mended in its headers. */
+        return equal(ours->key, theirs->key) && !equal(ours->exact, theirs->exact) &&
+               !(write->outcome == WRITE_REFUSED && equal(ours->content, theirs->content));
     case RELATION_COUNT:
         break;
     }

@@ -348,9 +348,7 @@ static void judge_new(const struct hearing *hearing)
         cause = CAUSE_KEY_REUSED;
     bool shown = !earlier || was_shown(call, earlier);
 
-    if (earlier && shown && decision_is(call->decision, "same"))
-        take_record(hearing, earlier);
-    else if (raised && is_task && (!earlier || cause == CAUSE_KEY_REUSED))
+    if (raised && is_task && (!earlier || cause == CAUSE_KEY_REUSED))
         warn_of_repeat(hearing, raised);
     else if (unrecorded)
         ask_person(hearing, hearing->answer->restored ? CAUSE_RESTORED : CAUSE_DAMAGED, NULL, NULL);
@@ -394,6 +392,11 @@ static const struct recorded_write *judge(const struct hearing *hearing)
 
     if (call->status == CALL_UNKNOWN)
         return judge_own(hearing);
+    /* The person's word stands, even if another call has taken that record since. */
+    if (decision_is(call->decision, "same") && (write = find(hearing, WRITE_NAMED))) {
+        take_record(hearing, write);
+        return NULL;
+    }
     if ((write = find(hearing, WRITE_IN_FLIGHT)))
         return write;
     if ((write = find(hearing, WRITE_SAME_FREE)) || (write = find(hearing, WRITE_SAME_DECLARED)))
@@ -435,7 +438,9 @@ static void ask_ledger(struct machine *machine, struct open_call *open,
     memcpy(question->run, record->id, ID_SIZE);
     memcpy(question->family, record->family, ID_SIZE);
     record_line(record, question->line);
-    struct json named = call->status == CALL_UNKNOWN ? call->outcome : call->doubted;
+    struct json named = call->status == CALL_UNKNOWN          ? call->outcome
+                        : decision_is(call->decision, "same") ? json_get(call->wait, "earlier")
+                                                              : call->doubted;
     json_copy(json_get(named, "effect_id"), question->named, ID_SIZE);
     if (!*json_copy(json_get(named, "family"), question->named_family, ID_SIZE))
         memcpy(question->named_family, record->family, ID_SIZE);

@@ -27,6 +27,12 @@ static int require_ended(const struct record *source, struct error *err)
                      run_status_names[source->status]);
 }
 
+/* That binds every descendant, whatever it asks for. */
+static bool denies_writes(const struct record *source)
+{
+    return json_is(json_get(source->guard, "writes"), "deny");
+}
+
 struct record *origin_replay(const struct origin *origin, struct error *err)
 {
     const struct record *source = origin->source;
@@ -41,9 +47,13 @@ struct record *origin_replay(const struct origin *origin, struct error *err)
     json_put_merged(&data, "metadata", json_get(source->created, "metadata"), metadata);
     runtimes_repin(origin->catalog->runtimes, &data, "runtime",
                    json_get(source->created, "runtime"));
+    /* A replay can be forked. */
+    json_put_optional(&data, "writes",
+                      denies_writes(source) ? JSON_LITERAL("\"deny\"")
+                                            : json_get(source->created, "writes"));
     json_put_members(&data, source->created,
-                     FIELDS("runtime", "format", "kind", "family", "author", "replay", "fork",
-                            "follows", "parent", "metadata", "webhook", "traceparent"));
+                     FIELDS("runtime", "writes", "format", "kind", "family", "author", "replay",
+                            "fork", "follows", "parent", "metadata", "webhook", "traceparent"));
     return origin_finish(origin, &data, NULL, err);
 }
 
@@ -157,12 +167,6 @@ static int resolve_agent(const struct origin *origin, struct agent_spec *spec, s
         agent_spec_check_bound_names(json_of(&changes), origin->catalog, err) < 0)
         return -1;
     return inputs_check_fit(source->inputs, json_of(&spec->agent), err);
-}
-
-/* That binds every descendant, whatever it asks for. */
-static bool denies_writes(const struct record *source)
-{
-    return json_is(json_get(source->guard, "writes"), "deny");
 }
 
 /* Closes `data` with all that the run inherits, and copies the source's first `steps` steps. */

@@ -48,20 +48,24 @@ static struct recorded_write read_write(sqlite3_stmt *stmt, int64_t started_at)
     return write;
 }
 
+/* Adds nothing if the run was deleted, as one of another family that ended a doubt may be. */
 static int read_event(struct db *db, const char *run, int64_t seq, struct buf *out,
                       struct error *err)
 {
     if (!seq)
         return 0;
-    scoped_stmt sqlite3_stmt *stmt =
-        db_query(db, err, "SELECT data FROM events WHERE run = ? AND seq = ?", "si", run, seq);
+    scoped_stmt sqlite3_stmt *stmt = db_query(
+        db, err, "SELECT data FROM runs LEFT JOIN events ON run = id AND seq = ?2 WHERE id = ?1",
+        "si", run, seq);
     struct json data;
     int found = db_step(db, stmt, err);
 
-    if (found == 0)
+    if (found <= 0)
+        return found;
+    if (sqlite3_column_type(stmt, 0) == SQLITE_NULL)
         return error_set(err, ERR_CONFLICT, "journal_damaged", "a write's record in %s is missing",
                          run);
-    if (found < 0 || db_json(stmt, 0, &data, err) < 0)
+    if (db_json(stmt, 0, &data, err) < 0)
         return -1;
     buf_add(out, data.text, data.len);
     return 0;
@@ -175,17 +179,17 @@ static int find_by_name_and_key(const struct search *search, const char *project
     return consider(search,
                     db_query(search->db, search->err,
                              "SELECT " COLUMNS NO_HOLD " FROM ledger l INDEXED BY ledger_by_key "
-                             "WHERE family = ? AND key = ? AND key != '' AND content != ?",
+                             "WHERE family = ? AND key = ? AND key != '' AND exact != ?",
                              "sss", question->family, question->identity.key,
-                             question->identity.content),
+                             question->identity.exact),
                     WRITE_SAME_KEY);
 }
 
 /* The line ?2 came from a backup. Or its family ?1 did, and it could reuse writes that the backup
  * may lack: as a fork (?4), or as the follow-up of a turn that did not succeed. */
-#define IS_RESTORED                                                                      \
-    "EXISTS (SELECT 1 FROM restored_runs WHERE run = ?2) OR "                            \
-    "(EXISTS (SELECT 1 FROM runs JOIN restored_runs ON run = id WHERE family = ?1) AND " \
+#define IS_RESTORED                                                                             \
+    "EXISTS (SELECT 1 FROM restored_runs WHERE run = ?2) OR "                                   \
+    "(EXISTS (SELECT 1 FROM runs JOIN restored_runs ON run = id WHERE family = ?1) AND "        \
     "(?4 OR EXISTS (SELECT 1 FROM run_heads JOIN runs ON id = json_extract(head, '$.follows') " \
     "WHERE run = ?2 AND status != 'succeeded')))"
 
@@ -193,14 +197,14 @@ static int read_family(const struct search *search)
 {
     const struct ledger_question *question = search->question;
     struct ledger_answer *answer = search->answer;
-    scoped_stmt sqlite3_stmt *stmt = db_query(
-        search->db, search->err,
-        "SELECT iif(?3, EXISTS (SELECT 1 FROM ledger WHERE family = ?1 AND line != ?2 AND "
-        "outcome != 2), 0), "
-        "iif(EXISTS (SELECT 1 FROM restored_runs), " IS_RESTORED ", 0), "
-        "EXISTS (SELECT 1 FROM unindexed CROSS JOIN runs ON id = run WHERE family = ?1)",
-        "ssii", question->family, question->line, (int64_t)question->asks_for_others,
-        (int64_t)question->in_fork);
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(search->db, search->err,
+                 "SELECT iif(?3, EXISTS (SELECT 1 FROM ledger WHERE family = ?1 AND line != ?2 AND "
+                 "outcome != 2), 0), "
+                 "iif(EXISTS (SELECT 1 FROM restored_runs), " IS_RESTORED ", 0), "
+                 "EXISTS (SELECT 1 FROM unindexed CROSS JOIN runs ON id = run WHERE family = ?1)",
+                 "ssii", question->family, question->line, (int64_t)question->asks_for_others,
+                 (int64_t)question->in_fork);
 
     if (db_step(search->db, stmt, search->err) < 0)
         return -1;

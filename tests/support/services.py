@@ -110,9 +110,8 @@ class Model(Service):
 
     def answer(self, exchange):
         messages = exchange.received.json["messages"]
-        replies = next(
-            r for task, r in list(self.scripts.items()) if task in json.dumps(messages[:2])
-        )
+        opening = json.dumps(messages[:2])
+        replies = next(r for task, r in list(self.scripts.items()) if task in opening)
         reply = replies[min(sum(m["role"] == "assistant" for m in messages), len(replies) - 1)]
         if callable(reply):
             reply(exchange)

@@ -5,6 +5,7 @@ import re
 import shlex
 
 from tests.support.calling import final
+from tests.support.durability import events
 from tests.support.server import ROOT
 from tests.support.services import block
 
@@ -17,11 +18,22 @@ def run_example(server, model, name, *replies):
         at = words.index("--config")
         del words[at : at + 2]
     model.scripts[words[-1]] = replies
+    return run_command(server, words)
+
+
+def run_command(server, words):
     done = server.cli(*words, "--json", cwd=ROOT)
     assert done.returncode == 0, done.stderr
     run = json.loads(done.stdout)
+    for each in server.items("/v1/runs"):
+        assert not events(server, each, "run.waiting")
     assert server.replay(run)["replay"]["verdict"] == "identical"
     return run
+
+
+def test_primes(server):
+    command = (ROOT / "examples/primes.py").read_text().splitlines()[0].removeprefix("# reprise ")
+    assert run_command(server, shlex.split(command))["answer"] == {"count": 25, "largest": 97}
 
 
 def test_text_to_sql(server, model):

@@ -1,41 +1,75 @@
-"""The server is killed at random moments under load. REPRISE_KILLS says how often, and
-REPRISE_SEED chooses the moments and the runs."""
+"""The server is killed at random moments under load, while a service fails and code retries.
+REPRISE_KILLS says how often, and REPRISE_SEED chooses the moments, the runs and the faults."""
 
 import contextlib
 import ctypes
 import http.client
+import json
 import os
 import random
+import re
+import sqlite3
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from tests.support.durability import TOOLS, answer, sql
+from tests.support.bank import EGRESS, Bank, Write
+from tests.support.durability import sql
 from tests.support.server import eventually
 from tests.support.services import block
 
 KILLS = int(os.environ.get("REPRISE_KILLS", "12"))
 SEED = int(os.environ.get("REPRISE_SEED", "1"))
-CLIENTS = 6
+CLIENTS = 4
+KILLS_PER_RUN = 30  # At most: a run that met 32 in a row with no progress would be failed.
+TIMEOUT = 0.3
 PR_SET_CHILD_SUBREAPER = 36
 
-# Each adds `n` to the total, and makes that many calls to `charge`.
-STEPS = [
-    ("total += charge({n}, f'{tag} {{uuid.uuid4()}} {{time.time()}}')['cents']", 1),
-    ("total += upsert(['{tag}', {n}, random.random()])['key'][1]", 0),
-    ("total += lookup({n})['key']\nprint(total, random.random())", 0),
-    (
-        "with ThreadPoolExecutor(3) as pool:\n"
-        "    paid = pool.map(lambda i: charge(lookup({n})['key'], f'{tag} {{i}}'), range(3))\n"
-        "total += max(receipt['cents'] for receipt in paid)",
-        3,
-    ),
+OPENING = f"""{EGRESS}
+import random, time
+receipts = []
+def persist(attempt):
+    while True:
+        try:
+            return attempt()
+        except (ToolError, OSError):
+            pass
+def in_threads(work, count):
+    from concurrent.futures import ThreadPoolExecutor
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(work, range(count)))
+def impatient(write, *arguments):
+    try:
+        if write is post:
+            return post(*arguments, timeout={TIMEOUT})
+        from concurrent.futures import ThreadPoolExecutor
+        return ThreadPoolExecutor(1).submit(write, *arguments).result({TIMEOUT})
+    except Exception:
+        return persist(lambda: write(*arguments))
+"""
+# Each gives a list of receipts, and is followed by what its orders end with.
+RETRYING = [
+    ("[persist(lambda: {write}('{order}', lookup(n={n})['n']))]", [""]),
+    ("[persist(lambda: {write}('{order}', {n})) for _ in range(2)]", ["", ""]),
+    ("[persist(lambda: {write}('{order}', {n}, f'{{random.random()}} {{time.time()}}'))]", [""]),
+    ("in_threads(lambda i: persist(lambda: {write}(f'{order}.{{i}}', {n})), 2)", [".0", ".1"]),
+    ("in_threads(lambda i: persist(lambda: {write}('{order}', lookup(n={n})['n'])), 3)", [""] * 3),
+    ("[impatient({write}, '{order}.slow', {n})]", [".slow"]),
 ]
-OPENING = "import random, time, uuid\nfrom concurrent.futures import ThreadPoolExecutor\ntotal = 0"
+# These leave the retry to the model, which writes a step again until it passes.
+RAISING = [
+    ("[{write}('{order}', {n})]", [""]),
+    ("[{write}('{order}', {n}) for _ in range(2)]", ["", ""]),
+    ("[{write}(f'{order}.{{i}}', {n}) for i in range(2)]", [".0", ".1"]),
+]
+FAULTS = [
+    *((when, how) for when in ("before", "after") for how in (500, 502, 503, "hang-up", "hang-up")),
+    ("before", 429),
+]
 
 
 def children():
@@ -58,41 +92,66 @@ def orphans():
     prctl(PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
 
 
+class FailingBank(Bank):
+    """Fails on one request in four, before or after its work."""
+
+    def __init__(self):
+        super().__init__()
+        self.attempts, self.faults = Counter(), Counter()
+
+    def serve(self, exchange, write):
+        with self.lock:
+            self.attempts[write] += 1
+            attempt = self.attempts[write]
+            chance = random.Random(f"{SEED} {write} {attempt}")
+            when, how = chance.choice(FAULTS) if chance.random() < 0.25 else (None, None)
+            if when:
+                self.faults[f"{how} {when}"] += 1
+        receipt = None if when == "before" else self.carry_out(exchange, write)
+        time.sleep(TIMEOUT + 0.1 if write.order.endswith("slow") and attempt == 1 else 0.01)
+        if how == "hang-up":
+            exchange.hang_up()
+        else:
+            exchange.respond({} if how else receipt, how or 200)
+
+
+def order_of(arguments):
+    return (json.loads(arguments["body"]) if "url" in arguments else arguments)["order"]
+
+
 class Load:
-    def __init__(self, server, model, tools):
-        self.server, self.model, self.tools = server, model, tools
+    def __init__(self, server, model, bank):
+        self.server, self.model, self.bank = server, model, bank
         self.lock = threading.Lock()
         self.stopping = False
-        self.runs = {}  # By id: its tag, its right answer and its number of charges.
-        self.decisions = Counter()
-        self.recorded = set()  # Each (tag, step) whose reply was stored at the last kill.
+        self.kills = 0
+        self.began = {}  # By client: the number of kills before its present run.
+        self.tags = {}  # By the run's id.
+        self.intended = []
+        self.waits = {}  # By id: the cause and the decision.
+        self.recorded = set()  # Each (tag, step) whose reply was stored at a kill.
         self.asked_again = []
-        for name in TOOLS:
-            tools.handlers[name] = self.serve_tool
 
-    @staticmethod
-    def serve_tool(exchange):
-        time.sleep(0.01)
-        exchange.respond(exchange.received.json)
-
-    def reply(self, tag, number, code):
-        def say(exchange):
-            if (tag, number) in self.recorded:
-                self.asked_again.append((tag, number))
-            exchange.say(block(code))
-
-        return say
+    def write_step(self, exchange, tag, steps, typos):
+        """Plays a model that goes on to the next step once it has seen the last one pass."""
+        messages = exchange.received.json["messages"]
+        replies = [m["content"] for m in messages if m["role"] == "assistant"]
+        if (tag, len(replies) + 1) in self.recorded:
+            self.asked_again.append((tag, len(replies) + 1))
+        at = len(set(re.findall(r"passed (\d+)", json.dumps(messages[2:]))))
+        code = f"{steps[at]}\nprint('passed', {at})"
+        if at in typos and not any(f"'passed', {at}" in reply for reply in replies):
+            code = code.replace("+= paid", "+= piad")
+        exchange.say(block(code))
 
     def note_recorded_replies(self):
-        """Reads a copy, so that it is the server that recovers the real log."""
-        copy = self.server.directory / "copy.db"
-        for suffix in ("", "-wal"):
-            Path(f"{copy}{suffix}").write_bytes(
-                (self.server.data / f"reprise.db{suffix}").read_bytes()
-            )
+        """Opens the database read-only, so that it is the server that recovers the log."""
         query = """SELECT json_extract(head, '$.metadata.tag'), json_extract(data, '$.step')
-                   FROM events JOIN run_heads USING (run) WHERE type = 'model.replied'"""
-        self.recorded = set(sql(copy, query))
+                   FROM run_heads CROSS JOIN events USING (run) WHERE type = 'model.replied'
+                   AND run IN (SELECT id FROM runs WHERE status IN ('running', 'waiting'))"""
+        address = f"{(self.server.data / 'reprise.db').as_uri()}?mode=ro"
+        with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
+            self.recorded.update(database.execute(query))
 
     def request(self, *request):
         """Tries until a server answers."""
@@ -104,94 +163,142 @@ class Load:
         return eventually(attempt)
 
     def create(self, chance, tag):
-        steps, total, charges = [OPENING], 0, 0
+        is_task = chance.random() < 0.5
+        steps = [OPENING]
         for number in range(chance.randint(1, 4)):
-            (code, count), n = chance.choice(STEPS), chance.randint(1, 999)
-            steps.append(code.format(n=n, tag=f"{tag}/{number}"))
-            total, charges = total + n, charges + count
-        steps.append("final_answer(total)")
-        body = {"agent": {"tools": TOOLS}, "metadata": {"tag": tag}}
-        if chance.random() < 0.5:
-            body["script"] = steps
+            code, endings = chance.choice(RETRYING + RAISING * 2 * is_task)
+            write = chance.choice(["charge", "charge", "upsert", "post"])
+            order, n = f"{tag}/{number}", chance.randint(1, 999)
+            steps.append(f"paid = {code.format(write=write, order=order, n=n)}\nreceipts += paid")
+            self.intended.extend([Write(write, order + ending, n) for ending in endings])
+        steps.append("final_answer(sorted(receipts))")
+        body = {
+            "agent": self.bank.agent(max_steps=50),
+            "variables": {"bank": self.bank.url},
+            "metadata": {"tag": tag},
+        }
+        if is_task:
+            # A model that has been warned of a repeat, and sends new words anyway, means to.
+            typos = [
+                at for at, s in enumerate(steps) if chance.random() < 0.4 and "random" not in s
+            ]
+            body["task"] = f"<{tag}>"
+            self.model.scripts[f"<{tag}>"] = [lambda e: self.write_step(e, tag, steps, typos)]
         else:
-            replies = [self.reply(tag, *step) for step in enumerate(steps, 1)]
-            with self.lock:
-                body["task"] = self.model.task(*replies)
+            body["script"] = steps
         created = self.request("POST", "/v1/runs", body, {"Idempotency-Key": tag})
         assert created.status in (200, 201), created.body
-        self.runs[created.json["id"]] = (tag, total, charges)
+        self.tags[created.json["id"]] = tag
         return created.json
 
     def settle(self, run):
-        """Tells the truth, as an operator would after looking at the tool's own record."""
+        """Tells the truth, as an operator would after looking at the service's own record."""
         waiting = run["waiting"]
-        assert waiting["reason"] == "effect_in_doubt", waiting
-        time.sleep(0.2)  # What a dead server had sent may not have been read yet.
-        happened = any(r.json == waiting["arguments"] for r in self.tools.received("charge"))
-        body = {"decision": "happened", "result": waiting["arguments"]}
-        body = (body if happened else {"decision": "retry"}) | {"id": waiting["id"]}
-        reply = self.request("POST", f"/v1/runs/{run['id']}/decisions", body)
+        assert waiting["cause"] in ("unknown_outcome", "other_unknown", "reworded"), waiting
+        earlier = waiting["earlier"]
+        if waiting["cause"] == "reworded":
+            same = order_of(waiting["arguments"]) == order_of(earlier["arguments"])
+            body = {"decision": "same" if same else "approve"}
+        elif (receipt := self.bank.receipt_for(earlier["key"])) is not None:
+            body = {"decision": "happened", "result": receipt}
+        else:
+            body = {"decision": random.Random(waiting["id"]).choice(["retry", "did_not_happen"])}
+        path = f"/v1/runs/{run['id']}/decisions"
+        reply = self.request("POST", path, body | {"id": waiting["id"]})
         assert reply.status in (200, 409), reply.body
-        with self.lock:
-            self.decisions[body["decision"]] += 1
+        self.waits[waiting["id"]] = (waiting["cause"], body["decision"])
 
     def client(self, number):
         chance = random.Random(f"{SEED} {number}")
         made = 0
-        while not self.stopping:
-            made += 1
-            run = self.create(chance, f"{number}-{made}")
-            while not run["finished_at"]:
-                if run["waiting"]:
-                    self.settle(run)
-                reply = self.request("GET", f"/v1/runs/{run['id']}?wait=60")
-                assert reply.status == 200, f"an acknowledged run was lost: {reply.body}"
-                run = reply.json
+        try:
+            while not self.stopping:
+                made += 1
+                self.began[number] = self.kills
+                run = self.create(chance, f"{number}-{made}")
+                while not run["finished_at"]:
+                    if run["waiting"]:
+                        self.settle(run)
+                    reply = self.request("GET", f"/v1/runs/{run['id']}?wait=60")
+                    assert reply.status == 200, f"an acknowledged run was lost: {reply.body}"
+                    run = reply.json
+                if run["error"]:
+                    print(f"{run['id']} failed: {run['error']}")
+        finally:
+            self.stopping = True
+
+    def await_moment(self, chance):
+        """Most kills wait for some writes, so that a slow machine does more than start."""
+        wanted = len(self.bank.requests) + chance.choice([0, 1, 1, 2, 4])
+        eventually(
+            lambda: (
+                self.stopping
+                or (
+                    len(self.bank.requests) >= wanted
+                    and self.kills - min(self.began.copy().values(), default=0) < KILLS_PER_RUN
+                )
+            )
+        )
+        time.sleep(chance.uniform(0, 0.05))
 
 
-def test_kills_under_load(orphans, server, model, tools):
-    chance = random.Random(SEED)
-    load = Load(server, model, tools)
+@pytest.fixture
+def bank():
+    with FailingBank() as service:
+        yield service
+
+
+def test_kills_under_load(orphans, bank, serve, model, tools):
+    server = serve(**bank.settings(tools), sandbox={"backend": "bubblewrap", "warm_workers": 0})
+    chance, started = random.Random(SEED), time.monotonic()
+    load = Load(server, model, bank)
     with ThreadPoolExecutor(CLIENTS) as pool:
         clients = [pool.submit(load.client, number) for number in range(CLIENTS)]
         try:
-            for _ in range(KILLS):
-                # Most kills wait for some progress, so that a slow machine does more than start.
-                if chance.random() < 0.7:
-                    seen = len(tools.requests)
-                    eventually(lambda seen=seen: len(tools.requests) > seen)
-                time.sleep(chance.uniform(0, 0.3))
+            while load.kills < KILLS and not load.stopping:
+                load.await_moment(chance)
                 server.kill()
+                load.kills += 1
                 try:
                     eventually(lambda: not orphans(), 30)
                     load.note_recorded_replies()
                 finally:
                     server.start()
+                if load.kills % 100 == 0:
+                    print(f"{load.kills} kills in {time.monotonic() - started:.0f} s", flush=True)
         finally:
             load.stopping = True
         for client in clients:
             client.result()
 
     runs = {run["id"]: run for run in server.items("/v1/runs")}
-    assert runs.keys() == load.runs.keys()
-    assert {i: answer(run) for i, run in runs.items()} == {i: r[1] for i, r in load.runs.items()}
-    charges = tools.received("charge")
-    places = Counter(request.json["note"].split("/")[0] for request in charges)
-    assert places == Counter({tag: count for tag, _, count in load.runs.values()})
-    assert len({request.headers["Idempotency-Key"] for request in charges}) == len(charges)
-    upserts = {(r.headers["Idempotency-Key"], r.body) for r in tools.received("upsert")}
-    assert len(upserts) == len({r.json["key"][0] for r in tools.received("upsert")})
-    assert load.recorded and not load.asked_again
-
     server.stop()
     eventually(lambda: not orphans(), 30)
     database = server.data / "reprise.db"
-    assert sql(database, "PRAGMA integrity_check") == [("ok",)]
-    query = "SELECT count(*) FROM events WHERE json_extract(data, '$.recovery')"
-    ((recoveries,),) = sql(database, query)
-    assert recoveries
-    print(
-        f"\n{KILLS} kills, {len(runs)} runs, {recoveries} recoveries, {len(charges)} writes, "
-        f"{len(upserts)} idempotent writes ({len(tools.received('upsert')) - len(upserts)} "
-        f"resent), {len(load.recorded)} recorded replies, doubts: {dict(load.decisions)}"
+    ((recoveries, timeouts, raised),) = sql(
+        database,
+        """SELECT count(nullif(json_extract(data, '$.recovery'), 0)), sum(type = 'call.abandoned'),
+           sum(type = 'step.finished' AND json_type(data, '$.error') = 'object') FROM events""",
     )
+    differences = bank.differences(load.intended)
+    print(
+        f"\n{load.kills} kills in {time.monotonic() - started:.0f} s: {len(runs)} runs, "
+        f"{recoveries} recoveries, {len(bank.writes)} writes in {bank.attempts.total()} requests, "
+        f"{len(differences['repeated'])} repeated, {len(differences['lost'])} lost\n"
+        f"{timeouts} timeouts, {raised} steps that raised, {len(load.recorded)} recorded replies\n"
+        f"Faults: {dict(bank.faults)}\n"
+        f"{len(load.waits)} waits: {dict(Counter(load.waits.values()))}"
+    )
+
+    assert differences == {"repeated": {}, "lost": {}}
+    receipts = defaultdict(list)
+    for receipt, write in enumerate(bank.writes):
+        receipts[write.order.split("/")[0]].append(receipt)
+    answers = {run_id: run["error"] or run["answer"] for run_id, run in runs.items()}
+    assert answers == {run_id: receipts[tag] for run_id, tag in load.tags.items()}
+    sent = {(r.headers["Idempotency-Key"], r.path, r.body) for r in bank.requests if r.body}
+    assert len(sent) == len({key for key, _, _ in sent}), "different requests shared a key"
+    assert len(bank.receipts) == len(bank.writes)
+    assert load.recorded and not load.asked_again
+    assert sql(database, "PRAGMA integrity_check") == [("ok",)]
+    assert recoveries and bank.faults

@@ -1,6 +1,7 @@
 """Stand-ins on loopback, over HTTPS, that keep the rules of Stripe, S3 and OpenAI."""
 
 import base64
+import email
 import gzip
 import hashlib
 import hmac
@@ -113,8 +114,19 @@ class S3(Faulty):
 
 
 class OpenAI(Faulty):
-    """Takes files, and compresses its replies unasked."""
+    """Takes files and gives them back, and compresses its replies unasked."""
+
+    def __init__(self, certificate):
+        super().__init__(certificate)
+        self.files = {}
 
     def answer(self, visit):
-        file = json.dumps({"id": f"file-{len(self.requests)}", "object": "file"})
-        self.reply(visit, gzip.compress(file.encode()), headers={"Content-Encoding": "gzip"})
+        if visit.command == "GET":
+            body = self.files[visit.path.split("/")[-2]]
+        else:
+            head = f"Content-Type: {visit.headers['Content-Type']}\r\n\r\n".encode()
+            parts = email.message_from_bytes(head + visit.received.body).get_payload()
+            name = f"file-{len(self.files) + 1}"
+            (self.files[name],) = (p.get_payload(decode=True) for p in parts if p.get_filename())
+            body = json.dumps({"id": name, "object": "file"}).encode()
+        self.reply(visit, gzip.compress(body), headers={"Content-Encoding": "gzip"})

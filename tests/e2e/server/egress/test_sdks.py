@@ -94,8 +94,9 @@ def test_stripe_charges_with_each_of_its_clients(start, stripe):
     assert server.replay(run)["replay"]["verdict"] == "identical"
 
 
-def test_boto3_puts_and_gets_objects(start, s3):
-    server, fields = start(s3)
+def test_boto3_puts_and_gets_objects_and_retries(start, s3):
+    server, fields = start(s3, idempotent=True)
+    s3.faults = [refuse(503)]
     code = """
         import gzip
         s3.upload_fileobj(io.BytesIO(content), "bucket", "./a b")
@@ -106,15 +107,18 @@ def test_boto3_puts_and_gets_objects(start, s3):
     run = server.run(script=[BOTO3 + dedent(code)], **fields)
     assert answer(run) is True
     assert s3.objects["/bucket/./a%20b"] == (CONTENT, False)
+    # The package numbers and signs each attempt, but it is the first that goes out again.
+    assert len(server.calls(run)) == len(s3.requests) == 5
+    assert str(s3.requests[1].headers) == str(s3.requests[0].headers)
     assert server.replay(run)["replay"]["verdict"] == "identical"
 
 
-def test_openai_retries_a_refused_upload(start, openai):
+def test_openai_retries_a_refused_upload_and_gets_its_bytes_back(start, openai):
     server, fields = start(openai)
     openai.faults = [refuse(429)]
-    run = server.run(script=[OPENAI + "final_answer(upload())"], **fields)
-    assert answer(run) == "file-2"
-    assert CONTENT in openai.requests[1].body
+    code = "name = upload()\nfinal_answer([name, client.files.content(name).content.hex()])"
+    run = server.run(script=[OPENAI + code], **fields)
+    assert answer(run) == ["file-2", CONTENT.hex()]
     assert openai.requests[1].headers["Authorization"] == f"Bearer {API_KEY}"
     assert server.replay(run)["replay"]["verdict"] == "identical"
 
@@ -158,21 +162,22 @@ def test_one_upload_despite_a_lost_reply_a_kill_a_typo_and_a_fork(start, s3, mod
 
 
 def test_stripes_own_retries_charge_once(start, stripe):
-    """After a 500 it is the package that retries. After it has given up, the code does."""
+    """After a 500 it is the package that retries. After it has given up, the code does. A 409 or a
+    429 to a resend says nothing of the first send, so the key is kept."""
     server, fields = start(stripe, idempotent=True)
-    stripe.faults = [refuse(500)] * 3
+    stripe.faults = [refuse(status) for status in (500, 500, 500, 409, 429)]
     code = """
         stripe.HTTPClient.INITIAL_DELAY = 0.001
         made = []
         while len(made) < 2:
             try:
                 made.append(stripe.Charge.create(amount=5, currency="eur").id)
-            except stripe.APIError:
+            except stripe.StripeError:
                 pass
         final_answer(made)
     """
     assert answer(server.run(script=[STRIPE + dedent(code)], **fields)) == ["ch_1", "ch_2"]
-    assert stripe.keys[:4] == [stripe.keys[0]] * 4 and len(stripe.keys) == 5
+    assert stripe.keys[:6] == [stripe.keys[0]] * 6 and len(stripe.keys) == 7
 
 
 def test_an_upload_in_doubt_is_known_again_under_another_boundary(start, openai):

@@ -24,7 +24,8 @@ from tests.support.services import block
 
 KILLS = int(os.environ.get("REPRISE_KILLS", "12"))
 SEED = int(os.environ.get("REPRISE_SEED", "1"))
-CLIENTS = 4
+KILLS_PER_SERVER = 500  # More are shared among servers, which can run side by side.
+CLIENTS = 3
 KILLS_PER_RUN = 30  # At most: a run that met 32 in a row with no progress would be failed.
 TIMEOUT = 0.3
 PR_SET_CHILD_SUBREAPER = 36
@@ -95,15 +96,16 @@ def orphans():
 class FailingBank(Bank):
     """Fails on one request in four, before or after its work."""
 
-    def __init__(self):
+    def __init__(self, seed):
         super().__init__()
+        self.seed = seed
         self.attempts, self.faults = Counter(), Counter()
 
     def serve(self, exchange, write):
         with self.lock:
             self.attempts[write] += 1
             attempt = self.attempts[write]
-            chance = random.Random(f"{SEED} {write} {attempt}")
+            chance = random.Random(f"{self.seed} {write} {attempt}")
             when, how = chance.choice(FAULTS) if chance.random() < 0.25 else (None, None)
             if when:
                 self.faults[f"{how} {when}"] += 1
@@ -209,7 +211,7 @@ class Load:
         self.waits[waiting["id"]] = (waiting["cause"], body["decision"])
 
     def client(self, number):
-        chance = random.Random(f"{SEED} {number}")
+        chance = random.Random(f"{self.bank.seed} {number}")
         made = 0
         try:
             while not self.stopping:
@@ -243,19 +245,20 @@ class Load:
 
 
 @pytest.fixture
-def bank():
-    with FailingBank() as service:
+def bank(first_kill):
+    with FailingBank(f"{SEED} {first_kill}") as service:
         yield service
 
 
-def test_kills_under_load(orphans, bank, serve, model, tools):
+@pytest.mark.parametrize("first_kill", range(0, KILLS, KILLS_PER_SERVER))
+def test_kills_under_load(orphans, bank, serve, model, tools, first_kill):
     server = serve(**bank.settings(tools), sandbox={"backend": "bubblewrap", "warm_workers": 0})
-    chance, started = random.Random(SEED), time.monotonic()
+    chance, started = random.Random(bank.seed), time.monotonic()
     load = Load(server, model, bank)
     with ThreadPoolExecutor(CLIENTS) as pool:
         clients = [pool.submit(load.client, number) for number in range(CLIENTS)]
         try:
-            while load.kills < KILLS and not load.stopping:
+            while load.kills < min(KILLS - first_kill, KILLS_PER_SERVER) and not load.stopping:
                 load.await_moment(chance)
                 server.kill()
                 load.kills += 1
@@ -264,8 +267,6 @@ def test_kills_under_load(orphans, bank, serve, model, tools):
                     load.note_recorded_replies()
                 finally:
                     server.start()
-                if load.kills % 100 == 0:
-                    print(f"{load.kills} kills in {time.monotonic() - started:.0f} s", flush=True)
         finally:
             load.stopping = True
         for client in clients:

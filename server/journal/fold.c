@@ -254,6 +254,12 @@ static bool fold_step_finished(struct record *record, struct fold *in)
     if (!step->proposal.text || !manifest_valid(json_get(in->data, "artifacts")))
         return false;
     record->killed_steps += killed;
+    /* The model reads a warning only if the step ends with it, which a killed one does not. */
+    if (record->warning && record->warning->step == step &&
+        json_is(json_get(json_get(in->data, "error"), "code"), "may_repeat")) {
+        struct identity warned = identity_read(json_get(record->warning->outcome, "identity"));
+        map_put(&record->warned_steps, warned.place, step);
+    }
     record->recoveries = record->losses = 0;
     return true;
 }
@@ -380,9 +386,9 @@ static bool fold_resolved(struct record *record, struct fold *in)
         count_write(record, id, outcome);
     call->decision = (struct json){0};
     call->resending = false;
-    if (outcome != WRITE_REFUSED || strcmp(id, call->effect_id) != 0)
+    if (outcome == WRITE_UNKNOWN || strcmp(id, call->effect_id) != 0)
         return true;
-    /* The call starts over, as a write that has not been sent. */
+    /* Its send came to nothing, or counts as another call's. It starts over, as if unsent. */
     call->status = CALL_REQUESTED;
     call->outcome = (struct json){0};
     call->outcome_seq = call->sends = 0;
@@ -405,10 +411,8 @@ static void fold_write_finished(struct record *record, struct call *call)
     /* The step's later writes are denied in the same words, but were not what it was warned of. */
     if (call->status == CALL_DENIED &&
         json_is(json_get(json_get(call->outcome, "error"), "code"), "may_repeat") &&
-        !(record->warning && record->warning->step == call->step)) {
+        !(record->warning && record->warning->step == call->step))
         record->warning = call;
-        map_put(&record->warned_steps, identity.place, call->step);
-    }
 }
 
 static bool fold_call_finished(struct record *record, struct fold *in)

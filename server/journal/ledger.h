@@ -23,6 +23,7 @@ enum freedom step_freedom(const struct record *record, const struct step *step);
 struct ledger_question {
     int64_t serial;
     char run[ID_SIZE], family[ID_SIZE];
+    int call;
     char line[ID_SIZE];    /* The run itself, or the one at the top of a sub-agent's parents. */
     struct json ancestors; /* Those parents: an array of ids, or absent. */
     bool in_fork;
@@ -75,9 +76,10 @@ enum relation {
 struct ledger_answer {
     int64_t serial;
     struct recorded_write writes[RELATION_COUNT];
-    bool others_wrote; /* Another line of the family has a write that was not refused. */
-    bool restored;     /* The run may have written after the backup that it was restored from. */
-    bool incomplete;   /* A damaged journal's writes are missing. */
+    bool named_is_taken; /* Another call of the asker's line holds that write's record. */
+    bool others_wrote;   /* Another line of the family has a write that was not refused. */
+    bool restored;       /* The run may have written after the backup that it was restored from. */
+    bool incomplete;     /* A damaged journal's writes are missing. */
 };
 
 /* Keeps the write under each relation that it has, and for which the answer has none yet. */

@@ -85,7 +85,7 @@ struct call {
     enum write_outcome write_outcome; /* Of a write that has finished. */
     int sends;
     bool resent;         /* Its last send repeated a first one. */
-    int refusals;        /* How often a person has said that its own send did not take place. */
+    int refusals;        /* How often it has started over, which gives it a new key. */
     bool cleared;        /* A person has said whether it was made while no record was kept. */
     bool resending;      /* It is sending `doubted` again. */
     struct json doubted; /* The `earlier` of its last wait on another write's unknown outcome. */

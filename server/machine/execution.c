@@ -259,7 +259,8 @@ void execution_lost(struct machine *machine, const char *code, const char *messa
     const struct step *step = execution->step;
     bool out_of_time = !strcmp(code, "step_wall_limit") || !strcmp(code, "step_cpu_limit");
     /* Calls that were put off mean that the code went another way, and then waited for ever. */
-    bool strayed = execution->held_count || execution->deferred || execution->ended.len;
+    bool strayed =
+        (out_of_time && (execution->held_count || execution->deferred)) || execution->ended.len;
 
     if (step && machine->active && strayed && broker_missed_call(machine))
         return;

@@ -363,6 +363,8 @@ static const struct recorded_write *judge_own(const struct hearing *hearing)
 {
     const struct call *call = hearing->call;
     const struct recorded_write *own = find(hearing, WRITE_NAMED);
+    /* One write cannot answer two calls that each mean one, as those of two sub-agents do. */
+    bool is_owed = hearing->answer->named_is_taken && !call->abandoned;
     /* Its row has gone if it was another family's, and that was deleted. */
     struct recorded_write lost = {.call = call->number,
                                   .request = {(char *)call->request.text, call->request.len}};
@@ -374,10 +376,10 @@ static const struct recorded_write *judge_own(const struct hearing *hearing)
         judge_doubt(hearing, &lost, true);
     } else if (own->in_flight) {
         return own;
-    } else if (own->outcome == WRITE_DONE) {
+    } else if (own->outcome == WRITE_DONE && !is_owed) {
         take_record(hearing, own);
-    } else if (own->outcome == WRITE_REFUSED) {
-        resolve(hearing, own, WRITE_REFUSED);
+    } else if (own->outcome != WRITE_UNKNOWN) {
+        resolve(hearing, own, own->outcome);
     } else {
         judge_doubt(hearing, own, true);
     }
@@ -426,6 +428,7 @@ static void ask_ledger(struct machine *machine, struct open_call *open,
 
     *question = (struct ledger_question){
         .serial = ++machine->ledger.serial,
+        .call = call->number,
         .ancestors = record->ancestors,
         .in_fork = record->in_fork,
         .asks_for_others = record->guard.text && !json_present(writes_setting(machine)),

@@ -197,20 +197,23 @@ static int read_family(const struct search *search)
 {
     const struct ledger_question *question = search->question;
     struct ledger_answer *answer = search->answer;
-    scoped_stmt sqlite3_stmt *stmt =
-        db_query(search->db, search->err,
-                 "SELECT iif(?3, EXISTS (SELECT 1 FROM ledger WHERE family = ?1 AND line != ?2 AND "
-                 "outcome != 2), 0), "
-                 "iif(EXISTS (SELECT 1 FROM restored_runs), " IS_RESTORED ", 0), "
-                 "EXISTS (SELECT 1 FROM unindexed CROSS JOIN runs ON id = run WHERE family = ?1)",
-                 "ssii", question->family, question->line, (int64_t)question->asks_for_others,
-                 (int64_t)question->in_fork);
+    scoped_stmt sqlite3_stmt *stmt = db_query(
+        search->db, search->err,
+        "SELECT iif(?3, EXISTS (SELECT 1 FROM ledger WHERE family = ?1 AND line != ?2 AND "
+        "outcome != 2), 0), "
+        "iif(EXISTS (SELECT 1 FROM restored_runs), " IS_RESTORED ", 0), "
+        "EXISTS (SELECT 1 FROM unindexed CROSS JOIN runs ON id = run WHERE family = ?1), "
+        "EXISTS (SELECT 1 FROM ledger_holds WHERE line = ?2 AND id = ?5 AND "
+        "(holder, call) != (?6, ?7))",
+        "ssiissi", question->family, question->line, (int64_t)question->asks_for_others,
+        (int64_t)question->in_fork, question->named, question->run, (int64_t)question->call);
 
     if (db_step(search->db, stmt, search->err) < 0)
         return -1;
     answer->others_wrote = sqlite3_column_int(stmt, 0);
     answer->restored = sqlite3_column_int(stmt, 1);
     answer->incomplete = sqlite3_column_int(stmt, 2);
+    answer->named_is_taken = sqlite3_column_int(stmt, 3);
     return 0;
 }
 

@@ -130,19 +130,39 @@ static int note_outcome(struct db *db, const struct ledger_rows *rows, const str
                   "sssii", family, id, rows->run, (int64_t)change->outcome, change->seq);
 }
 
-/* A failed sub-agent leaves its killed steps' records as they were. */
+#define SET_HOLD                                                    \
+    "INSERT INTO ledger_holds VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) " \
+    "ON CONFLICT DO UPDATE SET holder = ?3, step = ?4, call = ?5, copied = ?6, "
+
+/* A call whose record was taken while it was in doubt gets it back only by ending the doubt. */
 static int take_hold(struct db *db, const struct ledger_rows *rows, const struct change *change,
                      const char *id, struct error *err)
 {
-    return !rows->holds
-               ? 0
-               : db_run(db, err,
-                        "INSERT INTO ledger_holds VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) "
-                        "ON CONFLICT DO UPDATE SET holder = ?3, step = ?4, call = ?5, "
-                        "copied = ?6, freedom = iif(?8 AND ?7, max(freedom, ?7), ?7)",
-                        "sssiiiii", rows->line, id, rows->run, change->step,
-                        (int64_t)change->call.number, (int64_t)change->copied,
-                        (int64_t)change->freedom, (int64_t)(*change->call.sub_agent != '\0'));
+    bool takes = !rows->live || change->type == EVENT_CALL_SENT || !change->call.sends ||
+                 (change->outcome == WRITE_DONE && !change->call.from_journal);
+
+    if (!rows->holds)
+        return 0;
+    return db_run(db, err, SET_HOLD "freedom = ?7 WHERE ?8 OR (holder, call) = (?3, ?5)",
+                  "sssiiiii", rows->line, id, rows->run, change->step, (int64_t)change->call.number,
+                  (int64_t)change->copied, (int64_t)change->freedom, (int64_t)takes);
+}
+
+/*
+ * A sub-agent passes on what it still holds. If it failed, its killed steps' records stay as they
+ * were. A copy has only the report, so it takes whatever was free.
+ */
+static int inherit_hold(struct db *db, const struct ledger_rows *rows, const struct change *change,
+                        const char *id, struct error *err)
+{
+    if (!rows->holds)
+        return 0;
+    return db_run(db, err,
+                  SET_HOLD "freedom = iif(?7, max(freedom, ?7), 0) "
+                           "WHERE holder = ?8 OR (NOT ?9 AND freedom > 0)",
+                  "sssiiiisi", rows->line, id, rows->run, change->step,
+                  (int64_t)change->call.number, (int64_t)change->copied, (int64_t)change->freedom,
+                  change->call.sub_agent, (int64_t)rows->live);
 }
 
 /*
@@ -179,7 +199,7 @@ static int store_report(struct db *db, const struct ledger_rows *rows, const str
         json_copy(effect, id, sizeof(id));
         /* Live, the sub-agent has stored its own rows. After an import, its run may never come. */
         if ((wrote && !rows->live && insert_write(db, rows, change, id, true, err) < 0) ||
-            take_hold(db, rows, change, id, err) < 0)
+            inherit_hold(db, rows, change, id, err) < 0)
             return -1;
     }
     return 0;

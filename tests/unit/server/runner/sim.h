@@ -52,6 +52,13 @@ struct sim {
     } * counts;
 };
 
+#define CALL_BACK(sim, call)        \
+    do {                            \
+        (sim)->in_callback = true;  \
+        (call);                     \
+        (sim)->in_callback = false; \
+    } while (0)
+
 uint32_t sim_chance(struct sim *sim, uint32_t bound);
 /* A zeroed item of `size` bytes, which starts with a struct sim_item. */
 void *sim_add(struct sim *sim, struct sim_list *list, size_t size);

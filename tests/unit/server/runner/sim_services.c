@@ -5,13 +5,6 @@
 #include "storage/tables/journal.h"
 #include "tests/unit/check.h"
 
-#define CALL_BACK(sim, call)        \
-    do {                            \
-        (sim)->in_callback = true;  \
-        (call);                     \
-        (sim)->in_callback = false; \
-    } while (0)
-
 struct reply {
     struct sim_item item;
     int step;

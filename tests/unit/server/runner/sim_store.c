@@ -91,7 +91,7 @@ static void run_job(struct sim *sim, struct job *job)
         CHECK(job->compute(job->arg, &err) == 0);
         return;
     }
-    CHECK(db_run(sim->db, &err, "BEGIN", "") == 0);
+    CHECK(db_run(sim->db, &err, "SAVEPOINT job", "") == 0);
     if ((job->write || !fails) && job->query(sim->db, job->arg, &err) < 0) {
         CHECK(!error_is_ours(&err));
         job->error = err;
@@ -102,7 +102,8 @@ static void run_job(struct sim *sim, struct job *job)
     }
     if (job->error.code && error_is_ours(&job->error) && !sim->dead)
         ++*(job->write ? &sim->counts->failed_commits : &sim->counts->failed_reads);
-    CHECK(db_run(sim->db, &err, job->error.code ? "ROLLBACK" : "COMMIT", "") == 0);
+    CHECK(!job->error.code || db_run(sim->db, &err, "ROLLBACK TO job", "") == 0);
+    CHECK(db_run(sim->db, &err, "RELEASE job", "") == 0);
 }
 
 bool sim_advance_job(struct sim *sim)

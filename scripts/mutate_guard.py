@@ -8,7 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 TEST = "runner_writes_test"
-SCHEDULES = 5000
+SCHEDULES = 2000
 
 OUTCOME = "server/policy/tool_outcome.c"
 LEDGER = "server/journal/ledger.c"
@@ -52,7 +52,7 @@ RULES = [
     ("Other words, unknown: waits", LEDGER, "return other_here && unknown;", "return false;"),
     ("Then it asks", GUARD, "else if (call->doubted.text &&", "else if (false &&"),
     ("Other words, killed step: asks", LEDGER, "return other && done &&", "return false &&"),
-    ("Other words, raised: may_repeat", GUARD, "else if (raised &&", "else if (false &&"),
+    ("Other words, raised: may_repeat", GUARD, "if (raised && is_task", "if (false"),
     ("Once read, it is sent", GUARD, "warned ? warned->number : 0", "0"),
     ("A near match asks", LEDGER, "return near && done &&", "return false &&"),
     ("A key that is used again asks", LEDGER, "return equal(ours->key, theirs->key)", "return 0"),

@@ -221,7 +221,7 @@ EVENT(EVENT_WRITE_RESENT, "write.resent", OF_CALL, fold_resent,
     "Before a resend, on a person's word, of another write that holds the call up",
     CALL EFFECT(REQUIRED))
 EVENT(EVENT_WRITE_RESOLVED, "write.resolved", OF_CALL, fold_resolved,
-    "What a person or that resend says of a write in doubt. The call goes on",
+    "What a person or that resend says of a write in doubt. The call goes on, or starts over if that write was its own",
     CALL EFFECT(REQUIRED) OUTCOME(REQUIRED)
     FIELD(result, ANY, OPTIONAL, "what came back")
     FAILURE(OPTIONAL, "or why nothing did"))

@@ -41,7 +41,8 @@ static bool is_related(enum relation relation, const struct ledger_question *que
                        const struct recorded_write *write)
 {
     const struct identity *ours = &question->identity, *theirs = &write->identity;
-    bool same = equal(ours->exact, theirs->exact) || equal(ours->declared, theirs->declared);
+    bool same = equal(ours->exact, theirs->exact) || equal(ours->declared, theirs->declared) ||
+                write->held_as_same;
     bool near = !same && equal(ours->content, theirs->content);
     bool other = !same && !(*ours->declared && *theirs->declared);
     bool other_here = other && equal(ours->place, theirs->place);

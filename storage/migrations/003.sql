@@ -41,6 +41,7 @@ CREATE TABLE ledger_holds (
     call    INTEGER NOT NULL,
     copied  INTEGER NOT NULL, -- Whether that step is another run's.
     freedom INTEGER NOT NULL, -- An enum freedom.
+    wording TEXT NOT NULL,    -- That call's `exact`. After the decision `same` it is not the write's.
     PRIMARY KEY (line, id)
 ) STRICT, WITHOUT ROWID;
 

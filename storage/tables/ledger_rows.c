@@ -130,8 +130,8 @@ static int note_outcome(struct db *db, const struct ledger_rows *rows, const str
                   "sssii", family, id, rows->run, (int64_t)change->outcome, change->seq);
 }
 
-#define SET_HOLD                                                    \
-    "INSERT INTO ledger_holds VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) " \
+#define SET_HOLD                                                        \
+    "INSERT INTO ledger_holds VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) " \
     "ON CONFLICT DO UPDATE SET holder = ?3, step = ?4, call = ?5, copied = ?6, "
 
 /* A call whose record was taken while it was in doubt gets it back only by ending the doubt. */
@@ -143,9 +143,10 @@ static int take_hold(struct db *db, const struct ledger_rows *rows, const struct
 
     if (!rows->holds)
         return 0;
-    return db_run(db, err, SET_HOLD "freedom = ?7 WHERE ?8 OR (holder, call) = (?3, ?5)",
-                  "sssiiiii", rows->line, id, rows->run, change->step, (int64_t)change->call.number,
-                  (int64_t)change->copied, (int64_t)change->freedom, (int64_t)takes);
+    return db_run(
+        db, err, SET_HOLD "freedom = ?7, wording = ?8 WHERE ?9 OR (holder, call) = (?3, ?5)",
+        "sssiiiisi", rows->line, id, rows->run, change->step, (int64_t)change->call.number,
+        (int64_t)change->copied, (int64_t)change->freedom, change->identity.exact, (int64_t)takes);
 }
 
 /*
@@ -159,10 +160,10 @@ static int inherit_hold(struct db *db, const struct ledger_rows *rows, const str
         return 0;
     return db_run(db, err,
                   SET_HOLD "freedom = iif(?7, max(freedom, ?7), 0) "
-                           "WHERE holder = ?8 OR (NOT ?9 AND freedom > 0)",
-                  "sssiiiisi", rows->line, id, rows->run, change->step,
+                           "WHERE holder = ?9 OR (NOT ?10 AND freedom > 0)",
+                  "sssiiiissi", rows->line, id, rows->run, change->step,
                   (int64_t)change->call.number, (int64_t)change->copied, (int64_t)change->freedom,
-                  change->call.sub_agent, (int64_t)rows->live);
+                  "", change->call.sub_agent, (int64_t)rows->live);
 }
 
 /*

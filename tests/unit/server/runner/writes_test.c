@@ -92,7 +92,7 @@ static struct {
 };
 
 /* These have found faults. */
-static const uint64_t kept_seeds[] = {170, 495, 939};
+static const uint64_t kept_seeds[] = {170, 495, 939, 6881};
 
 static bool verbose;
 static char failure[64];

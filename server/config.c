@@ -16,18 +16,36 @@
 #define MAX_ACTIVE_RUNS 100000
 #define MAX_DRAIN_SECONDS 86400
 #define MAX_RETENTION_DAYS 36500
+#define DEFAULT_KEEP_SECONDS 900
+#define DEFAULT_KEEP_MB 1024
+#define MAX_KEEP_SECONDS 2592000
+#define MAX_KEEP_MB 16777216
 #define KEY_VARIABLE "REPRISE_API_KEY"
+
+static int read_keep(struct json root, struct config *config, struct error *err)
+{
+    struct json keep = {0};
+
+    config->keep_seconds = DEFAULT_KEEP_SECONDS;
+    config->keep_mb = DEFAULT_KEEP_MB;
+    if (field_get(root, "", "keep", JSON_OBJECT, &keep, err) < 0 ||
+        fields_check(keep, "keep", FIELDS("idle_seconds", "memory_mb"), err) < 0 ||
+        field_int(keep, "keep", "idle_seconds", 0, MAX_KEEP_SECONDS, &config->keep_seconds, err) <
+            0)
+        return -1;
+    return field_int(keep, "keep", "memory_mb", 0, MAX_KEEP_MB, &config->keep_mb, err);
+}
 
 static int read_sections(struct json root, struct config *config, struct error *err)
 {
     const char *const *known =
         FIELDS("models", "tools", "mcp_servers", "secrets", "sandbox", "runtimes", "corpora",
                "projects", "webhooks", "otlp", "policy_ceiling", "max_active_runs", "tls",
-               "log_level", "drain_seconds", "retention_days");
+               "log_level", "drain_seconds", "retention_days", "keep");
     int64_t active = DEFAULT_ACTIVE_RUNS;
     struct json ceiling = {0}, runtimes = {0};
 
-    if (fields_check(root, "", known, err) < 0 ||
+    if (fields_check(root, "", known, err) < 0 || read_keep(root, config, err) < 0 ||
         field_get(root, "", "models", JSON_OBJECT, &config->models, err) < 0 ||
         field_get(root, "", "tools", JSON_OBJECT, &config->tools, err) < 0 ||
         field_get(root, "", "mcp_servers", JSON_OBJECT, &config->mcp_servers, err) < 0 ||

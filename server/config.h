@@ -22,6 +22,7 @@ struct config {
     struct buf recipes; /* From recipes_read(). */
     struct policy ceiling;
     int max_active_runs;
+    int64_t keep_seconds, keep_mb; /* For the sandboxes of runs that have no slot. */
     struct json tls;
     int log_level; /* An `enum log_level`. */
     int64_t drain_seconds;

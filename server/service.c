@@ -376,9 +376,13 @@ static int start_runner(struct service *service, struct error *err)
     if (!service->key)
         return -1;
     service->environment = environment_new(parts);
-    api->runner = runner_new(&(struct runner_parts){service->environment, &service->observer,
-                                                    service->projects, service->key, service->live,
-                                                    config->max_active_runs},
+    api->runner = runner_new(&(struct runner_parts){service->environment,
+                                                    &service->observer,
+                                                    service->projects,
+                                                    service->key,
+                                                    service->live,
+                                                    config->max_active_runs,
+                                                    {config->keep_seconds * 1000, config->keep_mb}},
                              err);
     if (!api->runner)
         return -1;

@@ -85,7 +85,10 @@ static int copy_blobs(struct db *db, const char *directory, const char *draft,
     scoped_free char *from = xprintf("%s/blobs", directory);
     scoped_free char *to = xprintf("%s/blobs", draft);
     scoped_stmt sqlite3_stmt *stmt =
-        db_query(db, err, "SELECT digest FROM run_blobs UNION SELECT digest FROM files", "");
+        db_query(db, err,
+                 "SELECT digest FROM run_blobs UNION SELECT digest FROM files "
+                 "UNION SELECT digest FROM checkpoint_parts",
+                 "");
     int found;
 
     if (file_make_directory(to, err) < 0)

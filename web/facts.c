@@ -23,6 +23,39 @@ static void write_verification(struct page *page, const struct verification *fou
     html(out, "</dd>");
 }
 
+static void write_names(struct html *out, const char *term, struct json names)
+{
+    if (!json_count(names))
+        return;
+    html(out, "<dt>{}</dt><dd>", term);
+    json_each (name, names)
+        html(out, "<code>{}</code> ", name);
+    html(out, "</dd>");
+}
+
+static void write_resumed(struct html *out, struct json resumed)
+{
+    struct json checkpoint = json_get(resumed, "checkpoint_step");
+    int64_t steps = json_int(json_get(resumed, "steps_run"), 0);
+
+    if (!json_present(resumed))
+        return;
+    html(out, "<dt>Resumed</dt><dd>At step {}, ", json_get(resumed, "step"));
+    if (json_is(json_get(resumed, "way"), "kept")) {
+        html(out, "in the sandbox of the turn before</dd>");
+        return;
+    }
+    if (json_present(checkpoint))
+        html(out, "from the checkpoint of step {}, ", checkpoint);
+    if (steps)
+        html(out, "with {} {} run again, ", steps, steps == 1 ? "step" : "steps");
+    html(out, "in ");
+    show_duration(out, json_int(json_get(resumed, "ms"), 0));
+    html(out, "</dd>");
+    write_names(out, "Lost", json_get(resumed, "lost"));
+    write_names(out, "May have changed", json_get(resumed, "changed"));
+}
+
 static void write_figures(struct page *page)
 {
     struct html *out = &page->body;
@@ -45,6 +78,7 @@ static void write_figures(struct page *page)
     if (json_present(sandbox))
         html(out, "<dt>Sandbox</dt><dd>{}, Python {}</dd>", json_get(sandbox, "backend"),
              json_get(sandbox, "python"));
+    write_resumed(out, json_get(run, "resumed"));
     if (json_present(imported)) {
         html(out, "<dt>Imported</dt><dd>");
         show_time(out, json_get(imported, "at"));

@@ -285,6 +285,29 @@ void prompt_writes(struct buf *out, struct json reused, struct json in_doubt)
     add_writes(out, PROMPT("in_doubt"), in_doubt);
 }
 
+static void add_names(struct buf *out, const char *heading, struct json names)
+{
+    scoped_buf struct buf list = {0}, shown = {0};
+
+    json_each (name, names) {
+        scoped_free char *text = json_strdup(name);
+        buf_printf(&list, "%s%s", list.len ? ", " : "", text);
+    }
+    text_shorten(&shown, buf_str(&list), list.len, OBSERVED_BYTES / 4);
+    if (list.len)
+        template_fill(out, heading, SLOTS("{names}", buf_str(&shown)));
+}
+
+void prompt_state(struct buf *out, struct json lost, struct json changed)
+{
+    if (!json_count(lost) && !json_count(changed))
+        return;
+    buf_puts(out, PROMPT("resumed"));
+    add_names(out, PROMPT("lost"), lost);
+    add_names(out, PROMPT("changed"), changed);
+    buf_truncate(out, out->len - 1);
+}
+
 static void add_skipped(struct buf *out, struct json skipped)
 {
     size_t count = 0;
@@ -334,6 +357,7 @@ void prompt_repair(struct buf *out, struct json code, struct json problem)
 void prompt_notes(struct buf *out, const struct observation *observation)
 {
     struct json error = json_get(observation->outcome, "error");
+    struct json notice = json_get(observation->outcome, "notice");
     bool killed = json_true(json_get(observation->outcome, "killed"));
 
     add_review(out, observation);
@@ -344,9 +368,9 @@ void prompt_notes(struct buf *out, const struct observation *observation)
     if (killed || json_present(error))
         add_writes(out, PROMPT("writes"), observation->writes);
     prompt_writes(out, observation->reused, observation->in_doubt);
-    if (observation->differing_step) {
-        scoped_free char *step = xprintf("%d", observation->differing_step);
-        template_fill(out, PROMPT("differing"), SLOTS("{step}", step));
+    if (json_present(notice)) {
+        json_decode(notice, out);
+        buf_putc(out, '\n');
     }
 }
 

@@ -18,13 +18,11 @@ struct observation {
     /* The data of the step's `step.finished` event: "stdout", "stderr", "result_text", "error"
      * (null, or "code", "message" and perhaps "traceback") and "killed" (the sandbox was lost, and
      * this step's variables and files with it). A reply without code has the code `no_code`,
-     * or `reply_cut_short` if it hit its token limit. */
+     * or `reply_cut_short` if it hit its token limit. "notice" is from prompt_state(). */
     struct json outcome;
     /* The step's writes that took place: an array of {"target", "arguments"}, or absent. */
     struct json writes;
     struct json reused, in_doubt; /* Likewise those that a record answered, and those in doubt. */
-    /* An earlier step printed something else when the run's state was rebuilt, or 0. */
-    int differing_step;
     int steps_left;
     const char *verdict;  /* What became of the step's final answer, if it gave one; or NULL. */
     struct json diff;     /* A string, if the code that ran was not the model's own. */
@@ -33,6 +31,10 @@ struct observation {
 
 /* Asks for the code with its syntax error mended. Both are strings. */
 void prompt_repair(struct buf *out, struct json code, struct json problem);
+
+/* Says what a resume has not brought back. Both are arrays of strings, or absent. Adds nothing if
+ * they are empty. */
+void prompt_state(struct buf *out, struct json lost, struct json changed);
 
 /* Takes those members of an observation. Each line ends with a newline. */
 void prompt_writes(struct buf *out, struct json reused, struct json in_doubt);

@@ -73,7 +73,7 @@ EVENT(EVENT_RUN_SUSPENDED, "run.suspended", OF_RUN, fold_suspended,
     FIELD(message, STRING, OPTIONAL, "why the run is queued"))
 EVENT(EVENT_RUN_PARKED, "run.parked", OF_RUN, NULL, "The run only waits for sub-agents")
 EVENT(EVENT_RUN_MESSAGE, "run.message", OF_RUN, fold_message,
-    "A fork or a follow-up says something to the model before the next step",
+    "A fork, a follow-up or a resume says something to the model before the next step. A later one replaces it",
     FIELD(text, STRING, REQUIRED, "what it says")
     FIELD(task, BOOL, EXPECTED, "whether that holds a follow-up's task")
     FIELD(images, ARRAY, OPTIONAL, "data URLs"))
@@ -129,15 +129,26 @@ EVENT(EVENT_SANDBOX_DELAYED, "sandbox.delayed", OF_SANDBOX, fold_sandbox_delayed
     "A sandbox that the run needs [cannot start yet](kubernetes.md#when-a-pod-cannot-start); again if the cause changes",
     STEP FIELD(message, STRING, REQUIRED, "the cause"))
 EVENT(EVENT_SANDBOX_STARTED, "sandbox.started", OF_SANDBOX, fold_sandbox_started,
-    "For each sandbox, so also before each rebuild",
+    "For each sandbox, also one that a follow-up takes over",
     FIELD(backend, STRING, OPTIONAL, "the kind of sandbox")
     FIELD(python, STRING, OPTIONAL, "its version")
     FIELD(limits, OBJECT, OPTIONAL, "how each is enforced"))
 EVENT(EVENT_SANDBOX_LOST, "sandbox.lost", OF_SANDBOX, fold_sandbox_lost,
-    "Its [pod was lost](kubernetes.md#when-a-pod-is-lost) or the server ran out of memory, and it will be rebuilt",
+    "Its [pod was lost](kubernetes.md#when-a-pod-is-lost) or the server ran out of memory, and the run will resume in another",
     STEP FIELD(message, STRING, REQUIRED, "the cause"))
-EVENT(EVENT_REBUILD_DIFFERED, "rebuild.differed", OF_SANDBOX, fold_rebuild_differed, "A rebuilt step gave other output",
+EVENT(EVENT_REBUILD_DIFFERED, "rebuild.differed", OF_SANDBOX, NULL, "A step that was run again came out differently",
     STEP FIELD(difference, OBJECT, EXPECTED, "the `field`, as `recorded` and as `replayed`"))
+EVENT(EVENT_RESUME_FAILED, "resume.failed", OF_SANDBOX, NULL, "One [way to resume](resuming.md) failed, and the next is tried",
+    STEP FIELD(message, STRING, REQUIRED, "the cause"))
+EVENT(EVENT_RUN_RESUMED, "run.resumed", OF_SANDBOX, fold_resumed, "A sandbox has been given the state of the steps before this one",
+    STEP
+    FIELD(way, STRING, REQUIRED, "[how](resuming.md)", .choices = FIELDS("kept", "restored", "rerun"))
+    FIELD(checkpoint_step, NUMBER, OPTIONAL, "the step whose checkpoint was used")
+    FIELD(steps_run, NUMBER, OPTIONAL, "how many were run again")
+    FIELD(ms, NUMBER, EXPECTED, "how long it took, which is not charged to the run")
+    FIELD(lost, ARRAY, OPTIONAL, "names and files that are gone", .items = JSON_STRING)
+    FIELD(changed, ARRAY, OPTIONAL, "those that may have another value", .items = JSON_STRING)
+    FIELD(notice, STRING, OPTIONAL, "what the model or the caller is told of them"))
 
 EVENT(EVENT_MODEL_REPLIED, "model.replied", OPENS_STEP, fold_replied, "The model wrote a step",
     STEP REPLY(OPTIONAL))
@@ -184,10 +195,12 @@ EVENT(EVENT_STEP_FINISHED, "step.finished", IN_STEP, fold_step_finished, "The st
     FIELD(result_text, STRING, OPTIONAL, "that value's `repr`")
     FIELD(call_results, ARRAY, OPTIONAL, "the text of each tool call's result", .items = JSON_STRING)
     FIELD(images, ARRAY, OPTIONAL, "data URLs for the model")
+    FIELD(checkpoint, STRING, OPTIONAL, "the name of the checkpoint after it, which need not exist")
+    FIELD(notice, STRING, OPTIONAL, "that of a `run.resumed` in the middle of it")
     FIELD(left_running, STRING, OPTIONAL, "what ran on after it", .choices = FIELDS("work", "daemons"))
     FIELD(work_cut_off, BOOL, OPTIONAL, "it waited for work that did not end within its limits")
     FAILURE(OPTIONAL, "why it failed", {"type", JSON_STRING, OPTIONAL}, {"traceback", JSON_STRING, OPTIONAL}))
-EVENT(EVENT_STEP_OBSERVED, "step.observed", AFTER_STEP, fold_observed,
+EVENT(EVENT_STEP_OBSERVED, "step.observed", AFTER_STEP, NULL,
     "The model is told of the step. Stored, so that an upgrade does not change it",
     STEP
     FIELD(observation, STRING, REQUIRED, "what it is told")
@@ -200,6 +213,7 @@ EVENT(EVENT_CALL_REQUESTED, "call.requested", IN_STEP, fold_requested, "The code
     FIELD(match, STRING, REQUIRED, "a digest of target and arguments, by which a rebuild finds it")
     FIELD(occurrence, NUMBER, EXPECTED, "which of the step's calls with that digest it is")
     FIELD(thread, NUMBER, OPTIONAL, "the step that began the thread which made it, unless that is the main one")
+    FIELD(lane, STRING, OPTIONAL, "names that thread or task by how it was started")
     FIELD(arguments, OBJECT, REQUIRED, "bound ones included"))
 EVENT(EVENT_CALL_DELEGATED, "call.delegated", OF_CALL, fold_delegated, "Before a sub-agent's run is made",
     CALL FIELD(child, STRING, REQUIRED, "the id of that run"))

@@ -205,9 +205,19 @@ static bool fold_sandbox_lost(struct record *record, struct fold *in)
     return true;
 }
 
-static bool fold_rebuild_differed(struct record *record, struct fold *in)
+static bool fold_resumed(struct record *record, struct fold *in)
 {
-    record->differing_step = (int)json_int(json_get(in->data, "step"), 0);
+    int64_t ms = json_int(json_get(in->data, "ms"), 0);
+
+    if (ms < 0 || ms > INT32_MAX)
+        return false;
+    record->active_ms -= ms;
+    record->resumed = in->data;
+    if (json_present(json_get(in->data, "notice"))) {
+        record->notice = json_get(in->data, "notice");
+        record->notice_step = (int)(json_int(json_get(in->data, "step"), 0) & 0xFFFF);
+        record->notice_in_step = record->notice_step <= record->step_count;
+    }
     return true;
 }
 
@@ -260,13 +270,10 @@ static bool fold_step_finished(struct record *record, struct fold *in)
         struct identity warned = identity_read(json_get(record->warning->outcome, "identity"));
         map_put(&record->warned_steps, warned.place, step);
     }
+    record->excused_steps +=
+        !step->start.text && step->number > record->earlier_steps &&
+        json_is(json_get(json_get(in->data, "error"), "code"), "state_changed");
     record->recoveries = record->losses = 0;
-    return true;
-}
-
-static bool fold_observed(struct record *record, struct fold *in)
-{
-    record->differing_step = 0;
     return true;
 }
 

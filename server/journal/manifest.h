@@ -7,6 +7,7 @@
 
 #define MANIFEST_MAX_FILES 10000
 #define MANIFEST_MAX_PATH 1024
+#define CHECKPOINT_MAX_PARTS 2048
 #define BLOB_MAX_BYTES ((int64_t)1 << 30)
 
 /* A file's content, by its SHA-256. */

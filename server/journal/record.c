@@ -220,6 +220,7 @@ static bool add(struct record *record, struct journal_event *event)
     }
     if (event->at > since && record->active_ms < MAX_FIGURE)
         record->active_ms += event->at - since;
+    record->active_ms = MAX(record->active_ms, 0);
     record->bytes += event->data.len;
     *array_push(record->events, record->event_count) = *event;
     return true;

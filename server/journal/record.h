@@ -166,8 +166,12 @@ struct record {
     enum run_status status;
     struct json waiting, stopping, finished, sandbox; /* The data of the events of those names. */
     struct preface preface;                           /* Of the next step. */
-    int differing_step; /* Printed something else in a rebuild, and the model has not been told. */
-    struct json delay;  /* Why it is queued, or why its sandbox has not started: a string. */
+    struct json resumed;                              /* The data of the last run.resumed. */
+    struct json notice;                               /* The last that one of them had, */
+    int notice_step;                                  /* its step, */
+    bool notice_in_step;      /* and whether that had been written by then. */
+    int excused_steps;        /* Of this task: not run, as they were written for another state. */
+    struct json delay;        /* Why it is queued, or why its sandbox has not started: a string. */
     bool delay_ends_at_start; /* It is the former. */
     int recoveries, losses;   /* Of the server and of a sandbox, since the run last got anywhere. */
     int killed_steps;

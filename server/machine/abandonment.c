@@ -122,6 +122,11 @@ int abandonment_on_frame(struct machine *machine, struct json frame)
     /* A signal can come between a call's getting its id and its being sent. */
     if (!call && !held)
         return 0;
+    /* Its time ran out while a person decided. Run again, the step has the reply at once. */
+    if (call && (abandoned || overdue) && keeping_froze(machine, call)) {
+        execution_drop(machine);
+        return 0;
+    }
     if ((overdue || (abandoned && !json_true(json_get(frame, "implied")))) &&
         !map_get(&execution->overdue, id)) {
         map_put(&execution->overdue, id, machine);

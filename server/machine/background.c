@@ -103,8 +103,8 @@ static void tell(struct machine *machine, const char *type)
 {
     struct buf frame = frame_open(type, 0);
 
-    json_close(&frame, '}');
-    machine_queue_command(machine, COMMAND_SANDBOX_SEND, &frame);
+    reply_order_abandon(machine);
+    frame_send(machine, &frame);
 }
 
 int64_t background_deadline(const struct machine *machine)

@@ -5,11 +5,14 @@
 #include "server/policy/exchange.h"
 
 #include <stdio.h>
+#include <string.h>
 
 /* An honest worker has at most one call outstanding for each thread. */
 #define MAX_OUTSTANDING 4096
 #define MAX_HELD_BYTES (64 * MIB)
 #define MAX_TARGET 512
+/* Past this, a finished step that runs again is taken to be retrying for ever. */
+#define MAX_UNRECORDED 100
 
 const struct record *broker_recording(const struct machine *machine)
 {
@@ -27,14 +30,33 @@ static bool must_recur(const struct call *call)
     return call->status != CALL_CANCELLED;
 }
 
+/* Names the next of a lane's calls with that digest. `side` keeps two counts apart. */
+static char *next_in_lane(struct execution *execution, const char *side, const char *match,
+                          const char *lane)
+{
+    scoped_free char *counter = xprintf("%s %s %s", side, match, lane);
+
+    return xprintf("%s %d %s", match, map_count_up(&execution->occurrences, counter), lane);
+}
+
 void broker_begin(struct machine *machine)
 {
+    const struct record *record = broker_recording(machine);
     const struct step *step = broker_recorded_step(machine);
+    struct execution *execution = &machine->execution;
 
-    machine->execution.recorded_calls = step->first_call + step->call_count;
-    for (int i = 0; i < step->call_count; i++)
-        machine->execution.unmade +=
-            must_recur(broker_recording(machine)->calls[step->first_call + i]);
+    execution->recorded_calls = step->first_call + step->call_count;
+    for (int i = 0; i < step->call_count; i++) {
+        struct call *call = record->calls[step->first_call + i];
+        struct worker_call made;
+        execution->unmade += must_recur(call);
+        if (!*json_copy(json_get(call->request, "lane"), made.lane, sizeof(made.lane)))
+            continue;
+        json_copy(json_get(call->request, "match"), made.match, sizeof(made.match));
+        scoped_free char *key = next_in_lane(execution, "recorded", made.match, made.lane);
+        map_put(&execution->by_lane, key, call);
+    }
+    reply_order_begin(&execution->order, record, step);
 }
 
 static const char *number_text(const struct call *call, char text[16])
@@ -43,14 +65,23 @@ static const char *number_text(const struct call *call, char text[16])
     return text;
 }
 
-static const struct call *first_unmade(const struct machine *machine)
+static bool was_made(const struct machine *machine, const struct call *call)
 {
-    const struct step *step = broker_recorded_step(machine);
     char number[16];
 
-    for (int i = 0; machine->execution.unmade && i < step->call_count; i++) {
-        const struct call *call = broker_recording(machine)->calls[step->first_call + i];
-        if (must_recur(call) && !map_get(&machine->execution.made, number_text(call, number)))
+    return map_get(&machine->execution.made, number_text(call, number)) != NULL;
+}
+
+/* The first recorded call after `after` that the code has yet to make, or NULL. */
+static struct call *next_unmade(const struct machine *machine, const struct call *after)
+{
+    const struct step *step = broker_recorded_step(machine);
+    const struct execution *execution = &machine->execution;
+
+    for (int i = after ? after->number : step->first_call;
+         execution->unmade && i < execution->recorded_calls; i++) {
+        struct call *call = broker_recording(machine)->calls[i];
+        if (must_recur(call) && !was_made(machine, call))
             return call;
     }
     return NULL;
@@ -67,7 +98,7 @@ static void describe(struct buf *out, struct json target, struct json arguments)
 /* `wanted` is the call that the record lacks, or NULL. */
 static void diverge(struct machine *machine, const struct worker_call *wanted)
 {
-    const struct call *expected = first_unmade(machine);
+    const struct call *expected = next_unmade(machine, NULL);
     scoped_buf struct buf recorded = {0};
     scoped_buf struct buf replayed = {0};
 
@@ -75,24 +106,43 @@ static void diverge(struct machine *machine, const struct worker_call *wanted)
         describe(&recorded, expected->target, expected->arguments);
     if (wanted)
         describe(&replayed, wanted->target, wanted->arguments);
-    machine_diverge(machine, machine->execution.step->number,
-                    &(struct difference){"calls", json_of(&recorded), json_of(&replayed)});
+    const struct difference found = {"calls", json_of(&recorded), json_of(&replayed)};
+    const struct record *record = machine->record;
+    bool rebuilding = machine->execution.rebuilding;
+
+    if (machine->parts.tape ||
+        (!rebuilding && json_present(record->script) && !record_interactive(record))) {
+        machine_diverge(machine, machine->execution.step->number, &found);
+        return;
+    }
+    resume_note_difference(machine, &found);
+    if (!rebuilding)
+        execution_cut(machine, "The step was interrupted, and made other calls when it was run "
+                               "again, so it was stopped before any of them was sent.");
+}
+
+/* What a finished step leaves is checked afterwards, so it may go on with other calls. */
+static bool is_lenient(const struct machine *machine)
+{
+    return machine->execution.rebuilding && !machine->parts.tape;
 }
 
 bool broker_missed_call(struct machine *machine)
 {
     const struct execution *execution = &machine->execution;
+    bool fatal = execution->unmade && !is_lenient(machine);
 
     if (execution->unmade)
         diverge(machine, execution->held_count ? execution->held : NULL);
-    return execution->unmade > 0;
+    return fatal;
 }
 
 void broker_answer(struct machine *machine, int64_t frame_id, const struct call *call)
 {
     /* Code that was told of an unknown outcome would retry. */
     if (call_settled(call) && call->status != CALL_CANCELLED &&
-        !abandonment_withholds(machine, frame_id, call))
+        !abandonment_withholds(machine, frame_id, call) &&
+        !reply_order_takes(machine, frame_id, call))
         broker_send_result(machine, frame_id, call);
 }
 
@@ -105,8 +155,7 @@ void broker_send_result(struct machine *machine, int64_t frame_id, const struct 
         json_put(&frame, "value", json_get(call->outcome, "result"));
     else
         json_put(&frame, "error", json_get(call->outcome, "error"));
-    json_close(&frame, '}');
-    machine_queue_command(machine, COMMAND_SANDBOX_SEND, &frame);
+    frame_send(machine, &frame);
 }
 
 struct json broker_tool(const struct machine *machine, struct json target)
@@ -181,13 +230,18 @@ static void admit(struct machine *machine, const struct worker_call *wanted)
         execution_lost(machine, "call_limit", message);
         return;
     }
+    /* Run again, the step has that reply at once, and makes the write anew only if it means to. */
+    if (keeping_may_be_retry(machine, wanted)) {
+        execution_drop(machine);
+        return;
+    }
     scoped_buf struct buf arguments = {0};
     put_arguments(&arguments, record, wanted);
     if (EMIT(machine, EVENT_CALL_REQUESTED, .step = machine->execution.step->number,
              .call = record->call_count + 1, .target.json = wanted->target,
              .effect.str = reads ? "read" : "write", .match.str = wanted->match,
              .occurrence = next_occurrence(machine, wanted->match), .thread = wanted->thread,
-             .arguments = json_of(&arguments))) {
+             .lane.str = *wanted->lane ? wanted->lane : NULL, .arguments = json_of(&arguments))) {
         await_call(effects_open(machine, record->calls[record->call_count - 1]), wanted);
         abandonment_track(machine, wanted, record->calls[record->call_count - 1]);
     }
@@ -250,6 +304,7 @@ static int read_call(struct json frame, struct worker_call *wanted)
 
     wanted->id = json_int(json_get(frame, "id"), -1);
     wanted->thread = (int)(json_int(json_get(frame, "thread"), 0) & 0xFFFF);
+    json_copy(json_get(frame, "lane"), wanted->lane, sizeof(wanted->lane));
     wanted->target = json_get(frame, "target");
     wanted->arguments = json_get(frame, "arguments");
     if (wanted->id < 0 || json_type(wanted->target) != JSON_STRING ||
@@ -273,12 +328,66 @@ static struct call *find_recorded(struct machine *machine, const struct worker_c
     char cursor[DIGEST_SIZE + 16];
     struct call *call;
 
+    if (*wanted->lane) {
+        scoped_free char *key = next_in_lane(execution, "made", wanted->match, wanted->lane);
+        call = map_get(&execution->by_lane, key);
+        if (call && !was_made(machine, call))
+            return call;
+    }
     snprintf(cursor, sizeof(cursor), "%s %d", wanted->match, by_thread ? wanted->thread : 0);
     do
         call = record_find_call(record, execution->step->number, wanted->match,
                                 map_count_up(&execution->occurrences, cursor));
-    while (call && by_thread && json_int(json_get(call->request, "thread"), 0) != wanted->thread);
+    while (call &&
+           (was_made(machine, call) ||
+            (by_thread && json_int(json_get(call->request, "thread"), 0) != wanted->thread)));
     return call && call->number <= execution->recorded_calls ? call : NULL;
+}
+
+bool broker_is_same_request(const struct call *call, const struct worker_call *wanted)
+{
+    const struct json none = {0};
+
+    if (!exchange_is_target(wanted->target) || !json_same(call->target, wanted->target))
+        return false;
+    const struct identity first = identity_of(call->target, call->arguments, none, none);
+    const struct identity now = identity_of(wanted->target, wanted->arguments, none, none);
+    return strcmp(first.exact, now.exact) == 0;
+}
+
+/* With `loosely`, any call to the same target will do. */
+static struct call *find_like(const struct machine *machine, const struct worker_call *wanted,
+                              bool loosely)
+{
+    struct call *call = NULL;
+
+    if (!loosely && !exchange_is_target(wanted->target))
+        return NULL;
+    for (int i = 0; i < MAX_COMPARED_CALLS && (call = next_unmade(machine, call)); i++)
+        if (loosely ? json_same(call->target, wanted->target)
+                    : broker_is_same_request(call, wanted))
+            return call;
+    return NULL;
+}
+
+/* A finished step sends nothing, whatever it asks for. */
+static void answer_unrecorded(struct machine *machine, const struct worker_call *wanted)
+{
+    struct call *like = find_like(machine, wanted, true);
+
+    diverge(machine, wanted);
+    if (like) {
+        repeat_call(machine, wanted, like);
+    } else if (++machine->execution.unrecorded > MAX_UNRECORDED) {
+        resume_fail(machine, "it kept making calls that it had not made before");
+    } else {
+        struct buf frame = frame_open("result", 0);
+        json_put_int(&frame, "id", wanted->id);
+        json_put(&frame, "error",
+                 JSON_LITERAL("{\"code\":\"cancelled\",\"message\":\"The step has run before, "
+                              "and did not make this call\"}"));
+        frame_send(machine, &frame);
+    }
 }
 
 static void defer(struct machine *machine, const struct worker_call *wanted)
@@ -288,8 +397,7 @@ static void defer(struct machine *machine, const struct worker_call *wanted)
     machine->execution.deferred = true;
     json_put_int(&frame, "id", wanted->id);
     json_put_bool(&frame, "later", true);
-    json_close(&frame, '}');
-    machine_queue_command(machine, COMMAND_SANDBOX_SEND, &frame);
+    frame_send(machine, &frame);
 }
 
 int broker_on_call(struct machine *machine, struct json frame)
@@ -298,11 +406,12 @@ int broker_on_call(struct machine *machine, struct json frame)
     struct worker_call wanted = {0};
 
     if (read_call(frame, &wanted) < 0 ||
-        machine->open_count + execution->held_count + execution->withheld_count >=
+        machine->open_count + execution->held_count + execution->withheld_count +
+                execution->order.held >=
             MAX_OUTSTANDING ||
         execution->held_bytes > MAX_HELD_BYTES)
         return -1;
-    struct call *recorded = find_recorded(machine, &wanted);
+    struct call *recorded = find_recorded(machine, &wanted) ?: find_like(machine, &wanted, false);
     bool may_go_live = !execution->rebuilding && !machine->parts.tape;
 
     if (recorded)
@@ -315,6 +424,8 @@ int broker_on_call(struct machine *machine, struct json frame)
     else if ((wanted.thread || exchange_is_target(wanted.target)) &&
              background_may_defer(broker_recorded_step(machine)))
         defer(machine, &wanted);
+    else if (is_lenient(machine))
+        answer_unrecorded(machine, &wanted);
     else
         diverge(machine, &wanted);
     return 0;

@@ -323,10 +323,15 @@ static void advance_requested(struct machine *machine, struct open_call *open, b
                                                  : (machine->active || machine->record->parked) &&
                                                        sub_agents_may_begin(machine, open->call);
 
-    if (open->call->step->outcome.text)
+    /* It is sent from the journal, so no sandbox has to ask for it again. */
+    bool approved = open->call->write && decision_is(open->call->decision, "approve") &&
+                    !machine->record->stopping.text;
+    bool wanted = approved || (open->awaited && !machine->execution.unmade);
+
+    if (open->call->step->outcome.text && !approved)
         cancel(machine, open);
-    else if (take_decision(machine, open) || !open->awaited || open->in_flight || !may_act ||
-             machine->execution.unmade || machine->record->stopping.text)
+    else if (take_decision(machine, open) || !wanted || open->in_flight || !may_act ||
+             machine->record->stopping.text)
         return;
     else if (effects_check_grant(machine, open, &err) < 0)
         effects_conclude(machine, open, CALL_DENIED, err.code, err.message);
@@ -366,19 +371,6 @@ static void advance_sent(struct machine *machine, struct open_call *open)
         ask_caller(machine, call);
 }
 
-/* An HTTP client would time out while a person decides, and might send its write again. So its
- * sandbox goes at once, and the step runs again after the decision. */
-static void drop_waiting_clients(struct machine *machine)
-{
-    const struct open_call *open;
-
-    if (machine->record->status != RUN_WAITING)
-        return;
-    TAILQ_FOREACH (open, &machine->open_calls, link)
-        if (open->awaited && exchange_is_target(open->call->target))
-            execution_drop(machine);
-}
-
 void effects_advance(struct machine *machine)
 {
     bool write_open = false;
@@ -410,7 +402,6 @@ void effects_advance(struct machine *machine)
             broker_answer(machine, open->frame_id, call);
         close_call(machine, open);
     }
-    drop_waiting_clients(machine);
 }
 
 void machine_on_call_done(struct machine *machine, const struct call *call,

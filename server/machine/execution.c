@@ -2,9 +2,10 @@
 
 #include "base/json/fields.h"
 #include "base/mem.h"
+#include "base/text.h"
 #include "server/journal/copy.h"
 #include "server/journal/images.h"
-#include "server/policy/placeholders.h"
+#include "server/policy/exchange.h"
 
 #include <string.h>
 
@@ -14,6 +15,7 @@
 #define MAX_CLOCK_FRAGMENT (512 * KIB)
 #define MAX_CLOCK_PER_STEP (8 * MIB)
 #define MAX_CALL_RESULTS MIB
+#define MAX_ANSWERS_TOLD (4 * KIB)
 #define MAX_SKIPPED ((int64_t)1 << 40)
 /* A rebuild gets more time than the step had, since a recovering server is a busy one. */
 #define REBUILD_TIME_FACTOR 3
@@ -31,7 +33,10 @@ void execution_clear(struct execution *execution)
     buf_free(&execution->files);
     buf_free(&execution->ended);
     map_free(&execution->occurrences);
+    map_free(&execution->by_lane);
     map_free(&execution->made);
+    free(execution->order.replies);
+    free(execution->frozen_calls);
     for (int i = 0; i < execution->held_count; i++)
         free(execution->held[i].frame);
     free(execution->held);
@@ -55,19 +60,12 @@ void execution_drop(struct machine *machine)
         machine_queue_stop(machine, COMMAND_SANDBOX_STOP, NULL);
     machine->sandbox = SANDBOX_NONE;
     machine->built = 0;
+    machine->checkpoints.saving = (struct saving){0};
+    resume_forget_sandbox(&machine->resume);
+    buf_free(&machine->keeping.inherited);
+    machine->keeping = (struct keeping){0};
     map_free(&machine->calls_by_frame);
     end_execution(machine);
-}
-
-static void put_placeholders(struct buf *frame, struct json names)
-{
-    json_each (item, names) {
-        scoped_free char *name = json_strdup(item);
-        if (!name || !is_python_name(name))
-            continue;
-        scoped_free char *placeholder = placeholder_of(name);
-        json_put_str(frame, name, placeholder);
-    }
 }
 
 /* Not HTTP requests, which the process that counts calls does not see. */
@@ -80,42 +78,18 @@ static int count_tool_calls(const struct record *record, const struct step *step
     return count;
 }
 
-void machine_on_sandbox_ready(struct machine *machine, struct json info)
+/* Those of the follow-ups that have begun since the last step that the sandbox ran. */
+static void put_variables(struct buf *frame, const struct machine *machine, const struct step *step)
 {
-    const struct record *record = machine->record;
-
-    if (machine->sandbox != SANDBOX_STARTING)
-        return;
-    struct buf data = EVENT_OPEN(EVENT_SANDBOX_STARTED);
-    json_put_members(&data, info, NULL);
-    if (!machine_emit(machine, EVENT_SANDBOX_STARTED, &data)) {
-        machine_advance(machine);
-        return;
-    }
-    machine->sandbox = SANDBOX_READY;
-    machine->failed_starts = 0;
-
-    struct buf frame = frame_open("start", 0);
-    json_put(&frame, "seed", record->seed);
-    json_put(&frame, "runtime", json_get(json_get(record->created, "runtime"), "name"));
-    json_put_int(&frame, "output_kb", machine->policy.output_kb);
-    json_open(&frame, "tools", '[');
-    json_each (tool, record->tools)
-        json_put(&frame, NULL, tool);
-    json_each (tool, json_get(record->created, "earlier_tools"))
-        json_put(&frame, NULL, tool);
-    json_close(&frame, ']');
-    json_open(&frame, "environment", '{');
-    put_placeholders(&frame, json_get(record->agent, "secrets"));
-    put_placeholders(&frame, json_get(record->created, "earlier_secrets"));
-    json_close(&frame, '}');
-    json_put(&frame, "variables", json_get(record->created, "variables"));
-    json_close(&frame, '}');
-    machine_queue_command(machine, COMMAND_SANDBOX_SEND, &frame);
-    machine_advance(machine);
+    json_open(frame, "variables", '[');
+    for (int number = machine->built + 1; number <= step->number; number++)
+        json_put_optional(
+            frame, NULL,
+            json_get(record_step(machine->record, number)->preface.message, "variables"));
+    json_close(frame, ']');
 }
 
-static void execute(struct machine *machine, struct step *step)
+void execution_begin(struct machine *machine, struct step *step)
 {
     bool rebuilding = step->outcome.text != NULL;
     bool interrupted = step->call_count || step->clock_count;
@@ -127,12 +101,14 @@ static void execute(struct machine *machine, struct step *step)
         .step = step,
         .rebuilding = rebuilding,
         .began_at = machine_now(machine),
+        .began_active_ms = machine_active_ms(machine),
         .deadline = machine_active_ms(machine) +
                     (int64_t)(machine->policy.step_wall_seconds * 1000 * factor),
         .out = {.limit = output_limit},
         .err = {.limit = output_limit},
     };
     broker_begin(machine);
+    resume_renew_grants(machine);
 
     json_put_str(&frame, "mode",
                  rebuilding || machine->parts.tape ? "repeat"
@@ -150,24 +126,16 @@ static void execute(struct machine *machine, struct step *step)
     json_put_bool(&frame, "has_record", machine->execution.unmade > 0);
     json_put_optional(&frame, "waits", json_get(step->start, "waits"));
     json_put_optional(&frame, "salt", json_get(step->start, "salt"));
+    checkpoints_ask(machine, &frame);
+    put_variables(&frame, machine, step);
     json_put(&frame, "code", json_get(step->start, "code"));
-    json_close(&frame, '}');
-    machine_queue_command(machine, COMMAND_SANDBOX_SEND, &frame)->cpu_seconds =
-        machine->policy.step_cpu_seconds * factor;
+    frame_send(machine, &frame)->cpu_seconds = machine->policy.step_cpu_seconds * factor;
 }
 
 void execution_advance(struct machine *machine, struct step *step)
 {
-    if (machine->sandbox == SANDBOX_NONE) {
-        machine->sandbox = SANDBOX_STARTING;
-        machine_queue_command(machine, COMMAND_SANDBOX_START, NULL);
-    }
-    if (machine->sandbox != SANDBOX_READY || machine->execution.step)
-        return;
-    struct step *next = machine->record->steps[machine->built];
-    while (next != step && !step_in_state(next))
-        next = machine->record->steps[next->number];
-    execute(machine, next);
+    if (resume_advance(machine) && !checkpoints_awaited(machine))
+        execution_begin(machine, step);
 }
 
 static struct buf outcome_begin(const struct execution *execution, const struct step *step,
@@ -218,6 +186,8 @@ static struct buf outcome_of(const struct machine *machine, struct json frame, b
     json_put_optional(&data, "left_running", json_get(threads, "left_running"));
     if (killed || json_true(json_get(threads, "work_cut_off")))
         json_put_bool(&data, "work_cut_off", true);
+    if (machine->record->notice_in_step && machine->record->notice_step == execution->step->number)
+        json_put(&data, "notice", machine->record->notice);
     if (!json_present(error)) {
         json_put_null(&data, "error");
         return data;
@@ -253,6 +223,27 @@ void execution_abort(struct machine *machine, const char *code, const char *mess
         execution_drop(machine);
 }
 
+void execution_cut(struct machine *machine, const char *why)
+{
+    const struct record *record = machine->record;
+    const struct step *step = record_last_step(record);
+    scoped_buf struct buf message = {0}, answers = {0};
+
+    /* Nobody should have to answer twice. */
+    for (int i = 0; i < step->call_count; i++) {
+        const struct call *call = record->calls[step->first_call + i];
+        struct json question = json_get(call->arguments, "question");
+        struct json answer = json_get(call->outcome, "result");
+        if (question.text && answer.text &&
+            tool_kind_of(broker_tool(machine, call->target)) == TOOL_KIND_QUESTION)
+            buf_printf(&answers, "\nThe question %.*s was answered: %.*s", (int)question.len,
+                       question.text, (int)answer.len, answer.text);
+    }
+    buf_puts(&message, why);
+    text_shorten(&message, buf_str(&answers), answers.len, MAX_ANSWERS_TOLD);
+    execution_abort(machine, "not_repeatable", message.data);
+}
+
 void execution_lost(struct machine *machine, const char *code, const char *message)
 {
     const struct execution *execution = &machine->execution;
@@ -264,14 +255,12 @@ void execution_lost(struct machine *machine, const char *code, const char *messa
 
     if (step && machine->active && strayed && broker_missed_call(machine))
         return;
-    if (!step || !machine->active)
+    if (!machine->active || (!step && !machine->resume.deadline))
         execution_drop(machine);
-    else if (machine->parts.tape && out_of_time)
+    else if (step && machine->parts.tape && out_of_time)
         machine_fail(machine, step->number, code, "%s", message);
-    else if (execution->rebuilding)
-        machine_fail(machine, step->number, "rebuild_diverged",
-                     "When the run's state was rebuilt, step %d did not finish: %s", step->number,
-                     message);
+    else if (!step || execution->rebuilding)
+        resume_fail(machine, message);
     else if (execution->ended.len)
         finish_as_ended(machine);
     else
@@ -300,7 +289,9 @@ static void start_over(struct machine *machine, const struct error *why)
 
 void machine_on_sandbox_closed(struct machine *machine, const struct error *why)
 {
-    if (strcmp(why->code, "sandbox_lost") == 0)
+    if (record_ended(machine->record))
+        execution_drop(machine);
+    else if (strcmp(why->code, "sandbox_lost") == 0)
         start_over(machine, why);
     else if (machine->sandbox == SANDBOX_STARTING && ++machine->failed_starts >= MAX_START_ATTEMPTS)
         machine_fail(machine, machine->record->step_count, why->code, "%s", why->message);
@@ -378,17 +369,14 @@ static void check_rebuilt(struct machine *machine, const struct step *step, stru
     json_close(outcome, '}');
     json_minify(&rebuilt, json_of(outcome));
     struct difference found = compare_outcome(step->outcome, json_of(&rebuilt));
-    if (found.field) {
+    if (found.field && machine->parts.tape) {
         machine_diverge(machine, step->number, &found);
         return;
     }
-    found = compare_output(step->outcome, json_of(&rebuilt));
-    if (found.field) {
-        scoped_buf struct buf difference = {0};
-        difference_write(&difference, NULL, step->number, &found);
-        EMIT(machine, EVENT_REBUILD_DIFFERED, .step = step->number,
-             .difference = json_of(&difference));
-    }
+    if (!found.field)
+        found = compare_output(step->outcome, json_of(&rebuilt));
+    if (found.field)
+        resume_note_difference(machine, &found);
 }
 
 static void finish_step(struct machine *machine, const struct step *step, struct buf *outcome)
@@ -418,10 +406,12 @@ static int on_done(struct machine *machine, struct json frame)
     if (broker_missed_call(machine))
         return 0;
     scoped_buf struct buf outcome = outcome_of(machine, frame, false);
-    if (machine->execution.rebuilding)
+    if (machine->execution.rebuilding) {
         check_rebuilt(machine, step, &outcome);
-    else
+    } else {
+        checkpoints_expect(machine, frame, &outcome);
         finish_step(machine, step, &outcome);
+    }
     machine->built = step->number;
     end_execution(machine);
     return 0;
@@ -442,8 +432,14 @@ static int on_frame(struct machine *machine, struct json frame, const char *body
 {
     struct json type = json_get(frame, "type");
 
+    if (json_is(type, "saving") || json_is(type, "checkpoint"))
+        return checkpoints_on_frame(machine, frame, (struct json){len ? body : NULL, len});
+    if (json_is(type, "frozen")) {
+        keeping_on_frozen(machine, frame);
+        return 0;
+    }
     if (!machine->execution.step)
-        return -1;
+        return resume_on_frame(machine, frame);
     if (json_is(type, "output"))
         return on_output(&machine->execution, frame, body, len);
     if (json_is(type, "clock"))

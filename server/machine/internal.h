@@ -5,8 +5,12 @@
  *   model_requests.c requests to the model: budgets, compaction, replies
  *   replay.c         the same for a replay, which follows the original run's journal
  *   review.c         from proposed code to executed code: preview, repairs, approval
- *   execution.c      the sandbox: rebuilding, running a step, the worker's frames
+ *   execution.c      running a step, and the worker's frames
+ *   checkpoints.c    saving the state after a step
+ *   resume.c         getting that state into a sandbox
+ *   keeping.c        a sandbox between its uses
  *   broker.c         matching the worker's calls with the journal
+ *   reply_order.c    the order in which a step that runs again gets its replies
  *   abandonment.c    calls whose replies the code did not wait for
  *   background.c     threads that outlive their step's code
  *   effects.c        carrying out a new call: grants, sending, finishing
@@ -21,6 +25,9 @@
 #include "server/machine/capture.h"
 #include "server/machine/compare.h"
 #include "server/machine/machine.h"
+
+/* How many recorded requests one is compared with by its content, and not only by its digest. */
+#define MAX_COMPARED_CALLS 16
 
 enum sandbox_state {
     SANDBOX_NONE,
@@ -42,6 +49,7 @@ struct worker_call {
     int64_t id;
     struct json target, arguments;
     char match[DIGEST_SIZE];
+    char lane[64];  /* Or "". */
     int thread;     /* The step that its thread comes from, or 0 for the main thread. */
     bool abandoned; /* While it was held. */
     char *frame;    /* A held call's own copy of the text that its slices point into. */
@@ -54,14 +62,33 @@ struct withheld_answer {
     int64_t until;
 };
 
+struct reply_order {
+    struct ordered_reply {
+        const struct call *call;
+        int64_t frame_id;
+        bool asked;
+    } * replies;
+    int count, next;
+    int held; /* Asked for, and not sent. */
+    int64_t sent_at, moved_at, patience_ms;
+};
+
 /* The step that the sandbox is running. */
 struct execution {
     struct step *step; /* NULL if none. */
     bool rebuilding;
     int64_t deadline; /* In the run's active time, so that waiting pauses it. */
+    int64_t began_active_ms;
+    bool asks_checkpoint;
+    bool differed;  /* From its record. */
+    int unrecorded; /* The calls that a finished step has made, and that its record lacks. */
+    struct reply_order order;
+    const struct call **frozen_calls; /* The HTTP requests that were open while it was frozen. */
+    int frozen_count;
     struct capture out, err;
     struct buf files; /* From machine_on_captured(). */
     struct map occurrences;
+    struct map by_lane;       /* The recorded calls, by digest, lane and occurrence there. */
     struct map made;          /* The recorded calls that the code has made again, by number. */
     int unmade;               /* How many it has yet to make. */
     struct worker_call *held; /* New calls that wait for those. */
@@ -92,6 +119,45 @@ struct open_call {
     enum command_type sub_agent_order; /* The last one given, if it is a sub-agent's. */
 };
 
+struct checkpoint {
+    struct buf data;
+    int step; /* 0 if there is none. */
+    int64_t cpu_ms, bytes;
+};
+
+struct checkpoints {
+    struct checkpoint latest, complete;
+    struct saving {
+        int step; /* 0 unless a checkpoint is on its way. */
+        char name[20];
+        int64_t since, awaited_until;
+        bool large;
+    } saving;
+    int64_t unsaved_ms; /* What the steps since `latest` took. */
+    int64_t spent_bytes;
+};
+
+struct resume {
+    bool under_way;
+    int64_t began_ms;  /* In active time. */
+    bool only_restore; /* The steps that a checkpoint covers have failed to run again. */
+    int failed_step;   /* Likewise a later one. Neither it nor those after it are run. */
+
+    /* The rest is of the present sandbox. */
+    int restoring, restored; /* Steps, or 0. */
+    bool assessing, code_left_out;
+    int64_t deadline; /* In active time, while an answer to either is awaited; else 0. */
+    int steps_run;
+    struct buf differed; /* Their numbers, as the items of an array. */
+};
+
+struct keeping {
+    bool frozen;
+    bool has_old_grants;
+    int64_t memory_kb;
+    struct buf inherited; /* The last turn's sandbox.started, until this run has its own. */
+};
+
 struct machine {
     struct machine_parts parts;
     struct record *record;
@@ -111,6 +177,9 @@ struct machine {
     int built;         /* The sandbox has the state of the steps up to this one. */
     int failed_starts; /* In a row. */
     struct execution execution;
+    struct checkpoints checkpoints;
+    struct resume resume;
+    struct keeping keeping;
     struct map calls_by_frame; /* All that this sandbox has made. */
 
     struct {
@@ -142,6 +211,8 @@ bool machine_emit(struct machine *machine, enum event_type type, struct buf *dat
 bool machine_fault(struct machine *machine, const char *what);
 /* Opens the header of a frame for a worker, with its step unless that is 0. */
 struct buf frame_open(const char *type, int step);
+/* Closes the frame, and queues the command that sends it. */
+struct machine_command *frame_send(struct machine *machine, struct buf *frame);
 /* Queues a command, which takes `data` if that is not NULL. */
 struct machine_command *machine_queue_command(struct machine *machine, enum command_type type,
                                               struct buf *data);
@@ -150,7 +221,7 @@ void machine_queue_stop(struct machine *machine, enum command_type stop, const s
 /* Begins to end the run as failed, unless it is already stopping. */
 void machine_fail(struct machine *machine, int step, const char *code, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
-/* Fails a replay or a rebuild because of a difference. */
+/* Fails a replay or a script because of a difference. */
 void machine_diverge(struct machine *machine, int step, const struct difference *found);
 
 /* steps.c */
@@ -189,6 +260,10 @@ void review_on_reply(struct machine *machine, const struct model_reply *reply,
 
 /* Works toward running the step: a sandbox, then earlier steps, then this one. */
 void execution_advance(struct machine *machine, struct step *step);
+/* Has the sandbox run the step, which may have finished before. */
+void execution_begin(struct machine *machine, struct step *step);
+/* Ends a step that was interrupted and cannot go on, as if it had been killed. */
+void execution_cut(struct machine *machine, const char *why);
 /* Ends the last step with an error, and with it the sandbox if the step had started. */
 void execution_abort(struct machine *machine, const char *code, const char *message);
 /* The running step has hit a limit or lost its worker. */
@@ -196,6 +271,65 @@ void execution_lost(struct machine *machine, const char *code, const char *messa
 /* Gives up the sandbox. A step that was running is left interrupted. */
 void execution_drop(struct machine *machine);
 void execution_clear(struct execution *execution);
+
+/* checkpoints.c */
+
+/* Copies `data`, which may be absent. */
+void checkpoint_set(struct checkpoint *checkpoint, struct json data);
+void checkpoints_free(struct checkpoints *checkpoints);
+/* Adds to the running step's `exec` frame. */
+void checkpoints_ask(struct machine *machine, struct buf *frame);
+/* The step is done. Adds to its `outcome`, if a checkpoint follows. */
+void checkpoints_expect(struct machine *machine, struct json done, struct buf *outcome);
+/* Whether the next step, and whatever tells the caller of the last, should wait for it. */
+bool checkpoints_awaited(const struct machine *machine);
+int64_t checkpoints_deadline(const struct machine *machine);
+void checkpoints_on_time(struct machine *machine);
+/* Until when an idle sandbox is kept for it, or 0. */
+int64_t checkpoints_saving_until(const struct machine *machine);
+/* Takes `saving` or `checkpoint`. `sent` lists the parts that were stored before it. */
+int checkpoints_on_frame(struct machine *machine, struct json frame, struct json sent);
+
+/* resume.c */
+
+/* Whether a finished step has left any state. */
+bool resume_is_needed(const struct record *record);
+/* Works toward a sandbox that has that state. Returns whether there is one, with no step to run. */
+bool resume_advance(struct machine *machine);
+/* Before a step: gives a sandbox that was another turn's the tools and secrets of this one. Not
+ * sooner, since that ends the saving of a checkpoint. */
+void resume_renew_grants(struct machine *machine);
+/* The step that is running again has departed from its record. */
+void resume_note_difference(struct machine *machine, const struct difference *found);
+/* What the sandbox was doing has failed: gives it up, so that the next way is tried. */
+void resume_fail(struct machine *machine, const char *why);
+void resume_forget_sandbox(struct resume *resume);
+int resume_on_frame(struct machine *machine, struct json frame);
+
+/* keeping.c */
+
+/* Whether the run could be followed up. */
+bool keeping_outlasts_run(const struct machine *machine);
+/* Freezes or thaws the sandbox. */
+void keeping_advance(struct machine *machine);
+/* When it is given up, or 0. */
+int64_t keeping_deadline(const struct machine *machine);
+void keeping_on_frozen(struct machine *machine, struct json frame);
+/* Whether the running step's client was frozen while it waited for this call. */
+bool keeping_froze(const struct machine *machine, const struct call *call);
+/* Whether such a client may have given up unseen, and is now making its write again. */
+bool keeping_may_be_retry(const struct machine *machine, const struct worker_call *wanted);
+
+/* reply_order.c */
+
+void reply_order_begin(struct reply_order *order, const struct record *record,
+                       const struct step *step);
+/* Whether the reply has a place in the order. It is then sent when that comes. */
+bool reply_order_takes(struct machine *machine, int64_t frame_id, const struct call *call);
+int64_t reply_order_deadline(const struct reply_order *order);
+void reply_order_on_time(struct machine *machine);
+/* Sends all that is held, and holds no more. */
+void reply_order_abandon(struct machine *machine);
 
 /* broker.c */
 
@@ -205,8 +339,10 @@ const struct step *broker_recorded_step(const struct machine *machine);
 void broker_begin(struct machine *machine);
 /* Takes a `call` frame. Fails if it breaks the protocol. */
 int broker_on_call(struct machine *machine, struct json frame);
-/* Ends the run if the step, which has ended, left out a recorded call. Returns whether it did. */
+/* For a step that has ended. Returns whether it left out a recorded call, and so cannot stand. */
 bool broker_missed_call(struct machine *machine);
+/* Whether two HTTP requests differ only in what varies by itself, such as a boundary or a date. */
+bool broker_is_same_request(const struct call *call, const struct worker_call *wanted);
 /* Gives the code the call's outcome, if it is to have it, and when. */
 void broker_answer(struct machine *machine, int64_t frame_id, const struct call *call);
 void broker_send_result(struct machine *machine, int64_t frame_id, const struct call *call);

@@ -10,7 +10,6 @@
  * a spell of crashes, should still finish. */
 #define MAX_RECOVERIES 32
 #define MAX_JOURNAL_BYTES (256 * MIB)
-#define PARKED_SANDBOX_MS 60000
 
 struct machine *machine_new(const struct machine_parts *parts)
 {
@@ -24,6 +23,8 @@ struct machine *machine_new(const struct machine_parts *parts)
     TAILQ_INIT(&machine->commands);
     TAILQ_INIT(&machine->open_calls);
     policy_load(json_get(record->agent, "policy"), &parts->catalog->ceiling, &machine->policy);
+    checkpoint_set(&machine->checkpoints.latest, parts->checkpoint);
+    checkpoint_set(&machine->checkpoints.complete, parts->complete_checkpoint);
     /* A copied step's calls are history, whatever became of them. */
     for (int i = 0; last && !last->from_journal && i < last->call_count; i++)
         if (!call_settled(record->calls[last->first_call + i]))
@@ -42,6 +43,9 @@ void machine_free(struct machine *machine)
     }
     effects_free(machine);
     execution_clear(&machine->execution);
+    checkpoints_free(&machine->checkpoints);
+    resume_forget_sandbox(&machine->resume);
+    buf_free(&machine->keeping.inherited);
     map_free(&machine->calls_by_frame);
     free(machine->fault);
     free(machine);
@@ -84,10 +88,16 @@ struct buf frame_open(const char *type, int step)
     struct buf frame = {0};
 
     json_open(&frame, NULL, '{');
+    json_put_str(&frame, "type", type);
     if (step)
         json_put_int(&frame, "step", step);
-    json_put_str(&frame, "type", type);
     return frame;
+}
+
+struct machine_command *frame_send(struct machine *machine, struct buf *frame)
+{
+    json_close(frame, '}');
+    return machine_queue_command(machine, COMMAND_SANDBOX_SEND, frame);
 }
 
 bool machine_emit(struct machine *machine, enum event_type type, struct buf *data)
@@ -311,8 +321,10 @@ void machine_advance(struct machine *machine)
     }
     if (record_ended(record)) {
         machine->active = false;
-        execution_drop(machine);
+        if (!keeping_outlasts_run(machine))
+            execution_drop(machine);
     }
+    keeping_advance(machine);
 }
 
 void machine_start(struct machine *machine)
@@ -350,17 +362,6 @@ void machine_suspend(struct machine *machine)
     machine_delay(machine, NULL);
 }
 
-bool machine_evictable(const struct machine *machine)
-{
-    return !machine->active && machine->sandbox != SANDBOX_NONE && !effects_in_flight(machine);
-}
-
-void machine_evict(struct machine *machine)
-{
-    if (machine_evictable(machine))
-        execution_drop(machine);
-}
-
 void machine_cancel(struct machine *machine, const char *author)
 {
     if (!is_over(machine->record))
@@ -377,9 +378,16 @@ static int64_t when_active(const struct machine *machine, int64_t active_ms)
 
 static int64_t run_deadline(const struct machine *machine)
 {
-    return machine->active
+    return machine->active && !machine->resume.under_way
                ? when_active(machine, (int64_t)(machine->policy.run_wall_seconds * 1000))
                : 0;
+}
+
+static int64_t resume_deadline(const struct machine *machine)
+{
+    int64_t deadline = machine->resume.deadline;
+
+    return machine->active && deadline ? when_active(machine, deadline) : 0;
 }
 
 static int64_t step_deadline(const struct machine *machine)
@@ -389,22 +397,18 @@ static int64_t step_deadline(const struct machine *machine)
     return machine->active && execution->step ? when_active(machine, execution->deadline) : 0;
 }
 
-/* Parked code runs on, so nothing that it can add to the journal may put this off. */
-static int64_t eviction_deadline(const struct machine *machine)
-{
-    return machine_evictable(machine) ? machine->last_active_at + PARKED_SANDBOX_MS : 0;
-}
-
 int64_t machine_deadline(const struct machine *machine)
 {
     int64_t deadlines[] = {run_deadline(machine),
                            step_deadline(machine),
-                           eviction_deadline(machine),
+                           resume_deadline(machine),
+                           checkpoints_deadline(machine),
+                           reply_order_deadline(&machine->execution.order),
                            decisions_expiry(machine->record),
                            abandonment_deadline(machine),
                            background_deadline(machine),
                            machine->active ? machine->retry_at : 0};
-    int64_t first = 0;
+    int64_t first = keeping_deadline(machine);
 
     for (size_t i = 0; i < countof(deadlines) && !is_over(machine->record); i++)
         if (deadlines[i] && (!first || deadlines[i] < first))
@@ -428,8 +432,12 @@ void machine_on_time(struct machine *machine)
                                             machine->policy.step_wall_seconds);
         execution_lost(machine, "step_wall_limit", message);
     }
+    if (has_come(machine, resume_deadline(machine)))
+        resume_fail(machine, "it took too long");
     abandonment_on_time(machine);
-    if (has_come(machine, eviction_deadline(machine)))
+    reply_order_on_time(machine);
+    checkpoints_on_time(machine);
+    if (keeping_deadline(machine) && keeping_deadline(machine) <= machine_now(machine))
         machine_evict(machine);
     if (has_come(machine, decisions_expiry(machine->record)))
         decisions_expire(machine);

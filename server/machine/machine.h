@@ -26,6 +26,10 @@ struct machine_parts {
     int64_t durable;           /* How many of the record's events are stored. */
     int64_t (*now)(void *arg); /* Unix milliseconds; never goes back. */
     void *arg;
+    int64_t keep_ms; /* How long a sandbox is kept without a slot. */
+    /* The latest checkpoint of the record's steps, and the latest that lacks nothing, as they were
+     * stored. Either may be absent, and both are copied. */
+    struct json checkpoint, complete_checkpoint;
 };
 
 /* A stop comes even if its start was held back and then dropped. A reply, preview, ready sandbox
@@ -44,6 +48,7 @@ enum command_type {
     COMMAND_SUB_AGENT_CANCEL,
     COMMAND_LEDGER_ASK, /* Ends the last question, and locks the ledger for `question`. */
     COMMAND_LEDGER_RELEASE,
+    COMMAND_CHECKPOINT_STORE, /* `data` is for checkpoints_store(). */
 };
 
 struct machine_command {
@@ -52,7 +57,7 @@ struct machine_command {
     const struct call *call;
     char effect_id[ID_SIZE];
     struct ledger_question *question;
-    double cpu_seconds; /* With a frame that starts a step: its allowance. */
+    double cpu_seconds; /* With a frame that starts a step or a restore: its allowance. */
     int64_t after;      /* The event that must be durable first. */
     TAILQ_ENTRY(machine_command) link;
 };
@@ -87,6 +92,20 @@ void machine_delay(struct machine *machine, const char *cause);
 bool machine_evictable(const struct machine *machine);
 /* Gives up the sandbox if so. */
 void machine_evict(struct machine *machine);
+
+/* All 0 unless the machine is evictable. */
+struct kept {
+    bool exists;
+    int64_t memory_kb; /* On the worker's word; 0 until it is frozen. */
+    int64_t cost_ms;   /* An estimate, of resuming without it. */
+};
+
+struct kept machine_kept(const struct machine *machine);
+/* Gives a follow-up that has not started the sandbox of the run that it follows, if that has one
+ * that suits. Frames from it are then the follow-up's. Makes no event or command. */
+bool machine_take_over(struct machine *machine, struct machine *source);
+/* When the step ended whose checkpoint is on its way, or 0. */
+int64_t machine_saving_since(const struct machine *machine);
 void machine_cancel(struct machine *machine, const char *author);
 /* Fails the run with `internal_error` for a broken invariant, and logs `what`. As after a cancel,
  * the run ends once machine_on_call_done() has settled a write in flight. */
@@ -114,7 +133,7 @@ void machine_on_sandbox_delayed(struct machine *machine, const char *cause);
 void machine_on_sandbox_ready(struct machine *machine, struct json info);
 /* What the running step left in /outputs, as run_sandbox.h gives it. Its `done` frame follows. */
 void machine_on_captured(struct machine *machine, struct json files);
-/* The frame is not trusted. */
+/* The frame is not trusted, but for the body of a `checkpoint`, which is run_sandbox.h's. */
 void machine_on_frame(struct machine *machine, struct json header, const char *body, size_t len);
 void machine_on_sandbox_closed(struct machine *machine, const struct error *why);
 /* `report` has the members of call.finished that sub_agent_writes.h writes. One that is stale is

@@ -156,7 +156,7 @@ void review_advance(struct machine *machine, const struct step *step)
         request_repair(machine, step, problem);
     } else if (reason) {
         decisions_wait(machine, "approval", NULL, reason);
-    } else {
+    } else if (!resume_is_needed(machine->record) || resume_advance(machine)) {
         /* The checks are pinned, so that the step ends the same way in a fork that has others. */
         EMIT(machine, EVENT_STEP_STARTED, .step = step->number, .code.json = step->code,
              .answer_checks = json_get(machine->record->agent, "answer_checks"),

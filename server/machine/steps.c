@@ -8,7 +8,7 @@
 
 static int max_steps(const struct record *record)
 {
-    int asked = (int)json_int(json_get(record->agent, "max_steps"), 0);
+    int asked = (int)json_int(json_get(record->agent, "max_steps"), 0) + record->excused_steps;
     int room = MAX_STEPS - record->earlier_steps;
 
     return asked < room ? asked : room;
@@ -118,7 +118,6 @@ static void observe(struct machine *machine, const struct step *step, const char
         .in_doubt = json_of(&in_doubt),
         .diff = step->start.text ? json_get(step->preview, "diff") : (struct json){0},
         .comments = json_of(&comments),
-        .differing_step = record->differing_step,
         .steps_left = max_steps(record) - steps_taken(record),
         .verdict = verdict.data,
     };
@@ -210,6 +209,10 @@ static void ask_for_step(struct machine *machine)
     }
     buf_puts(&message, "The caller supplies this run's steps.\n");
     prompt_writes(&message, json_of(&reused), json_of(&in_doubt));
+    if (last && json_present(json_get(last->outcome, "notice"))) {
+        json_decode(json_get(last->outcome, "notice"), &message);
+        buf_putc(&message, '\n');
+    }
     buf_truncate(&message, message.len - 1);
     decisions_wait(machine, "next_step", NULL, message.data);
 }
@@ -264,12 +267,20 @@ static void continue_task(struct machine *machine, const struct step *last)
         model_requests_begin(machine, PURPOSE_BEST_EFFORT);
     else if (json_present(forks_code(record)))
         propose_given(machine, forks_code(record));
-    else
+    /* First the state, so that the model can be told what is missing from it. */
+    else if (!machine->model_purpose && (!resume_is_needed(record) || resume_advance(machine)))
         model_requests_begin(machine, plan_is_due(record) ? PURPOSE_PLAN : PURPOSE_STEP);
 }
 
 static void begin_step(struct machine *machine, const struct step *last)
 {
+    const struct record *record = machine->record;
+    bool ends_turn =
+        last && keeping_outlasts_run(machine) && (last->final || steps_is_last(record, last));
+
+    /* What a caller has been shown should outlive a crash. */
+    if ((ends_turn || record_interactive(record)) && checkpoints_awaited(machine))
+        return;
     if (record_interactive(machine->record))
         continue_interactive(machine);
     else if (json_present(machine->record->script))

@@ -1,5 +1,6 @@
 #include "server/runner/internal.h"
 
+#include "base/json/write.h"
 #include "base/mem.h"
 
 #include <string.h>
@@ -199,6 +200,23 @@ void commands_pause_sandbox(struct loaded_run *run, bool paused)
     run->runner->env.sandbox->pause(run->sandbox, paused);
 }
 
+void commands_move_sandbox(struct loaded_run *to, struct loaded_run *from)
+{
+    to->sandbox = from->sandbox;
+    to->sandbox_ready = from->sandbox_ready;
+    to->paused = from->paused;
+    from->sandbox = NULL;
+    from->sandbox_ready = from->paused = false;
+    to->runner->env.sandbox->move(to->sandbox, to->record, to);
+    for (struct input *input = TAILQ_FIRST(&from->inputs), *next; input; input = next) {
+        next = TAILQ_NEXT(input, link);
+        if (input->source == &from->sandbox) {
+            input->source = &to->sandbox;
+            scheduler_post(to, scheduler_take(from, input));
+        }
+    }
+}
+
 static void stop_sandbox(struct loaded_run *run)
 {
     const struct runner_observer *observer = run->runner->parts.observer;
@@ -305,6 +323,9 @@ static void carry_out(struct loaded_run *run, const struct machine_command *comm
         break;
     case COMMAND_LEDGER_RELEASE:
         ledger_release(run);
+        break;
+    case COMMAND_CHECKPOINT_STORE:
+        json_put(&run->checkpoints, NULL, data);
         break;
     case COMMAND_SUB_AGENT_START:
     case COMMAND_SUB_AGENT_CANCEL:

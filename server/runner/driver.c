@@ -6,12 +6,16 @@
 #include "server/runner/commit.h"
 #include "server/runner/live.h"
 #include "server/schema/schema.h"
+#include "storage/tables/checkpoints.h"
 #include "storage/tables/runs.h"
 
 #include <string.h>
 #include <sys/param.h>
 
 #define COMMIT_RETRY_MS 500
+/* A small checkpoint comes just after its step's end, whose commit waits this long to include it.
+ */
+#define CHECKPOINT_PATIENCE_MS 5
 /* Below both, an input is a few milliseconds' work at most, and is fed on the loop. */
 #define SMALL_INPUT (32 * KIB)
 #define SMALL_JOURNAL MIB
@@ -47,8 +51,12 @@ void driver_open(struct loaded_run *run)
     run->durable = run->unborn ? 0 : record->event_count;
     run->costly = (run->tape && run->tape->bytes > SMALL_JOURNAL) ||
                   schema_may_be_costly(record->tools) || schema_may_be_costly(record->agent);
-    run->machine = machine_new(&(struct machine_parts){record, run->tape, run->queue->catalog,
-                                                       run->durable, driver_now, run});
+    run->machine = machine_new(
+        &(struct machine_parts){record, run->tape, run->queue->catalog, run->durable, driver_now,
+                                run, run->runner->parts.keep.idle_ms, json_of(&run->job.checkpoint),
+                                json_of(&run->job.complete_checkpoint)});
+    buf_free(&run->job.checkpoint);
+    buf_free(&run->job.complete_checkpoint);
 }
 
 static void decide(struct machine *machine, struct input *input)
@@ -195,6 +203,11 @@ static int store_commit(struct db *db, void *arg, struct error *err)
         return -1;
     if (is_repeat(run))
         return 0;
+    json_each (order, json_of(&run->commit.checkpoints))
+        if (checkpoints_store(db, run->id, order, err) < 0)
+            return -1;
+    if (!run->commit.rows)
+        return 0;
     return commit_store(db, project, run->commit.rows, err) < 0
                ? -1
                : run->runner->parts.observer->store(db, run->commit.observed, err);
@@ -216,9 +229,17 @@ static void start_commit(struct loaded_run *run)
     struct runner *runner = run->runner;
     const struct runner_observer *observer = runner->parts.observer;
 
-    run->commit.rows = commit_new(run->record, run->durable, runner->parts.key);
-    run->commit.observed =
-        observer->prepare(observer->arg, run->queue->project, run->record, run->durable);
+    run->commit.under_way = true;
+    /* Those of a run that is not stored yet have no family to belong to. */
+    if (run->checkpoints.len && !run->unborn) {
+        buf_printf(&run->commit.checkpoints, "[%s]", run->checkpoints.data);
+        buf_free(&run->checkpoints);
+    }
+    if (run->durable < run->record->event_count) {
+        run->commit.rows = commit_new(run->record, run->durable, runner->parts.key);
+        run->commit.observed =
+            observer->prepare(observer->arg, run->queue->project, run->record, run->durable);
+    }
     run->commit.began = driver_now(run);
     run->commit.through = run->record->event_count;
     run->commit.status = run->record->status;
@@ -253,6 +274,12 @@ static bool end_commit(struct loaded_run *run, const struct error *err)
         err,         run->queue->project};
     char parent[ID_SIZE];
 
+    run->commit.under_way = false;
+    if (err && run->commit.checkpoints.len)
+        log_warn(run->id, "cannot store a checkpoint: %s", err->message);
+    buf_free(&run->commit.checkpoints);
+    if (!run->commit.rows)
+        return true;
     commit_free(run->commit.rows);
     run->commit.rows = NULL;
     observer->committed(observer->arg, run->commit.observed,
@@ -270,6 +297,8 @@ static bool end_commit(struct loaded_run *run, const struct error *err)
     run->durable = run->commit.through;
     machine_on_durable(run->machine, run->durable);
     scheduler_on_committed(run, status);
+    if (status >= RUN_SUCCEEDED)
+        loading_leave_family(run);
     if (status >= RUN_WAITING)
         log_info(run->id, "%s", run_status_names[status]);
     if (*json_copy(json_get(run->record->parent, "run"), parent, sizeof(parent)))
@@ -313,6 +342,10 @@ static bool end_input(struct loaded_run *run)
     bool exists = input->type != INPUT_COMMITTED || end_commit(run, err);
 
     run->feeding = NULL;
+    /* Kept sandboxes may be what leaves no room for this one. */
+    if (input->type == INPUT_DELAYED ||
+        (input->type == INPUT_CLOSED && input->error.kind == ERR_EXHAUSTED))
+        keeping_evict(run->runner, NULL);
     if (input->type == INPUT_READY)
         run->runner->backoff_ms = 0;
     else if (input->type == INPUT_CLOSED && is_crowded_out(input))
@@ -335,16 +368,30 @@ static bool end_input(struct loaded_run *run)
     return exists;
 }
 
+static int64_t commit_due(const struct loaded_run *run)
+{
+    int64_t saving_since = machine_saving_since(run->machine);
+
+    if (run->stalled)
+        return run->retry_at;
+    if (run->preview)
+        return run->preview_due;
+    if (run->ledger.job)
+        return run->ledger.due;
+    return saving_since ? saving_since + CHECKPOINT_PATIENCE_MS : 0;
+}
+
+static bool has_unstored(const struct loaded_run *run)
+{
+    return run->durable < run->record->event_count || run->checkpoints.len;
+}
+
 static void commit_and_set_timer(struct loaded_run *run)
 {
-    int64_t now = driver_now(run);
-    int64_t commit_at = run->stalled      ? run->retry_at
-                        : run->preview    ? run->preview_due
-                        : run->ledger.job ? run->ledger.due
-                                          : 0;
+    int64_t now = driver_now(run), commit_at = commit_due(run);
     bool resting = now < commit_at;
 
-    if (run->durable < run->record->event_count && !run->commit.rows && !resting)
+    if (has_unstored(run) && !run->commit.under_way && !resting)
         start_commit(run);
     int64_t deadline = resting ? commit_at : machine_deadline(run->machine);
     run->runner->env.clock->timer_set(run->timer, deadline ? MAX(1, deadline - now) : -1);
@@ -352,7 +399,7 @@ static void commit_and_set_timer(struct loaded_run *run)
 
 static bool is_finished(const struct loaded_run *run)
 {
-    return TAILQ_EMPTY(&run->inputs) && run->durable == run->record->event_count &&
+    return TAILQ_EMPTY(&run->inputs) && !has_unstored(run) && !run->commit.under_way &&
            machine_idle(run->machine);
 }
 
@@ -380,7 +427,7 @@ bool driver_turn(struct loaded_run *run)
     }
     commands_pause_sandbox(run, false);
     commit_and_set_timer(run);
-    run->evictable = machine_evictable(run->machine);
+    keeping_note(run, run->has_slot ? (struct kept){0} : machine_kept(run->machine));
     acknowledge(run, run->durable, NULL);
     /* Asked last, since whoever was acknowledged may have queued another input. */
     return !is_finished(run);

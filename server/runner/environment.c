@@ -175,6 +175,11 @@ static bool sandbox_missing(void *sandbox)
     return run_sandbox_is_missing(sandbox);
 }
 
+static void move_sandbox(void *sandbox, const struct record *record, void *handlers_arg)
+{
+    run_sandbox_move(sandbox, record, handlers_arg);
+}
+
 static void stop_sandbox(void *sandbox)
 {
     run_sandbox_free(sandbox);
@@ -205,9 +210,9 @@ struct environment *environment_new(const struct services *services)
                                               timer_free};
     static const struct runner_model model = {start_model, cancel_model};
     static const struct runner_tools tools = {start_call, cancel_call};
-    static const struct runner_sandbox sandbox = {start_sandbox,   send_frame,      pause_sandbox,
-                                                  sandbox_missing, stop_sandbox,    start_preview,
-                                                  cancel_preview,  measure_headroom};
+    static const struct runner_sandbox sandbox = {start_sandbox,   send_frame,       pause_sandbox,
+                                                  sandbox_missing, stop_sandbox,     start_preview,
+                                                  cancel_preview,  measure_headroom, move_sandbox};
     struct json backend = json_get(sandbox_pool_info(services->sandboxes), "backend");
     struct real *real = xalloc(sizeof(*real));
 

@@ -9,8 +9,8 @@
 #include "server/model/model.h"
 #include "server/policy/catalog.h"
 #include "server/policy/tool_outcome.h"
+#include "server/runner/files/run_sandbox.h"
 #include "server/runner/preview.h"
-#include "server/runner/run_sandbox.h"
 #include "storage/store.h"
 
 /* As in storage/store.h and base/io/offload.h. */
@@ -64,6 +64,7 @@ struct runner_sandbox {
                      preview_delayed *delayed, void *done_arg);
     void (*cancel_preview)(void *preview);
     int (*headroom)(void *arg, int running, const char **cause);
+    void (*move)(void *sandbox, const struct record *record, void *handlers_arg);
 };
 
 struct environment {

@@ -5,6 +5,7 @@
  *   loading.c     bringing a run into memory, or making a new one
  *   driver.c      one run's turn: feeding its machine, committing, acknowledging
  *   commands.c    carrying out the machine's commands, whose answers become inputs
+ *   keeping.c     the sandboxes of runs that have no slot
  *   ledger.c      asking the ledger, under a lock
  *   sub_agents.c  orders to a sub-agent's run, and its report
  *
@@ -127,6 +128,7 @@ struct loaded_run {
         char family[ID_SIZE];
         char project[NAME_SIZE]; /* Until the run is found, the caller's, or "". */
         const struct catalog *catalog;
+        struct buf checkpoint, complete_checkpoint;
         bool ordered; /* Its record is its parent's order's. */
         struct error error;
     } job;
@@ -143,12 +145,15 @@ struct loaded_run {
 
     int64_t durable;
     struct {
-        struct commit *rows; /* NULL unless one is under way. */
+        bool under_way;
+        struct commit *rows; /* NULL if it has only checkpoints. */
         void *observed;
         int64_t through, began;
         enum run_status status;
+        struct buf checkpoints;
     } commit;
-    bool stalled; /* The last commit failed. */
+    struct buf checkpoints; /* For the next commit, as the items of an array. */
+    bool stalled;           /* The last commit failed. */
     int64_t retry_at;
     struct inputs unacknowledged;
 
@@ -162,7 +167,7 @@ struct loaded_run {
 
     void *sandbox, *model, *preview;
     bool sandbox_ready, paused;
-    bool evictable; /* As its last turn left it. */
+    struct kept kept; /* As its last turn left it. */
     int64_t model_began, preview_due;
     LIST_HEAD(, sending) sendings;
 };
@@ -172,7 +177,7 @@ struct runner {
     struct environment env;
     struct map runs_by_id, families, locked_families, watches;
     struct run_list runs, awake;
-    int run_count, jobs;
+    int jobs;
     int64_t started_at;
     struct map ledger_locks;
     struct run_list ledger_sleepers; /* Each waits for a write in flight. */
@@ -183,6 +188,8 @@ struct runner {
 
     struct queue *queue; /* A run that needs no slot by its turn is passed over. */
     int slots_taken;
+    int kept_count;
+    int64_t kept_kb;
     int slots_affordable; /* As the machine's resources last stood, */
     int64_t measure_at;   /* which are looked at again from this time on. */
     char *shortage;       /* What limits them. */
@@ -229,6 +236,8 @@ struct loaded_run *loading_begin(struct runner *runner, const char *id, const ch
 bool loading_advance(struct loaded_run *run);
 /* Every run in that state starts over. */
 void loading_retry(struct runner *runner, enum load_state state);
+/* For a run that has ended, and so can change nothing in its family. */
+void loading_leave_family(struct loaded_run *run);
 /* No job may be under way for it. Inputs that are owed an answer fail with `shutting_down`. */
 void loaded_run_free(struct loaded_run *run);
 
@@ -245,6 +254,17 @@ void commands_carry_out(struct loaded_run *run);
 /* Stops the model, the preview, the sandbox and every call. */
 void commands_stop_all(struct loaded_run *run);
 void commands_pause_sandbox(struct loaded_run *run, bool paused);
+/* With the inputs that have come from it. */
+void commands_move_sandbox(struct loaded_run *to, struct loaded_run *from);
+
+/* keeping.c */
+void keeping_note(struct loaded_run *run, struct kept kept);
+/* Evicts those of the family, or with NULL all. */
+void keeping_evict(struct runner *runner, const char *family);
+/* Evicts the cheapest to do without, until the rest fit. */
+void keeping_make_room(struct runner *runner);
+/* Gives a new follow-up the sandbox of the turn before, if that is still there. */
+void keeping_inherit(struct loaded_run *run);
 
 /* ledger.c */
 /* Ends the run's last question. The answer to this one comes as an input. */

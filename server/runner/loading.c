@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "server/runner/damaged.h"
+#include "storage/tables/checkpoints.h"
 #include "storage/tables/journal.h"
 #include "storage/tables/runs.h"
 
@@ -26,7 +27,6 @@ struct loaded_run *loading_begin(struct runner *runner, const char *id, const ch
     TAILQ_INIT(&run->unacknowledged);
     map_put(&runner->runs_by_id, id, run);
     TAILQ_INSERT_TAIL(&runner->runs, run, link);
-    runner->run_count++;
     return run;
 }
 
@@ -43,21 +43,28 @@ static void join_family(struct loaded_run *run, const char *id)
     run->family = family;
 }
 
-/* Lets go of all that reading it has gathered. */
-static void unload(struct loaded_run *run)
+void loading_leave_family(struct loaded_run *run)
 {
     struct family *family = run->family;
 
-    scheduler_set_slot(run, false);
-    scheduler_set_arriving(run, false);
-    record_free(run->record);
-    record_free(run->tape);
-    run->record = run->tape = NULL;
     run->family = NULL;
     if (family && --family->members == 0) {
         map_remove(&run->runner->families, family->id);
         free(family);
     }
+}
+
+/* Lets go of all that reading it has gathered. */
+static void unload(struct loaded_run *run)
+{
+    scheduler_set_slot(run, false);
+    scheduler_set_arriving(run, false);
+    record_free(run->record);
+    record_free(run->tape);
+    run->record = run->tape = NULL;
+    buf_free(&run->job.checkpoint);
+    buf_free(&run->job.complete_checkpoint);
+    loading_leave_family(run);
 }
 
 void loaded_run_free(struct loaded_run *run)
@@ -67,7 +74,8 @@ void loaded_run_free(struct loaded_run *run)
 
     map_remove(&runner->runs_by_id, run->id);
     TAILQ_REMOVE(&runner->runs, run, link);
-    runner->run_count--;
+    keeping_note(run, (struct kept){0});
+    buf_free(&run->checkpoints);
     if (run->machine) {
         commands_stop_all(run);
         runner->env.clock->timer_free(run->timer);
@@ -170,7 +178,12 @@ static int read_run(struct db *db, void *arg, struct error *err)
 {
     struct loaded_run *run = arg;
 
-    return run->creation ? make_record(db, run, err) : read_record(db, run, err);
+    if ((run->creation ? make_record(db, run, err) : read_record(db, run, err)) < 0)
+        return -1;
+    return run->tape || record_ended(run->record)
+               ? 0
+               : checkpoints_find(db, run->record, &run->job.checkpoint,
+                                  &run->job.complete_checkpoint, err);
 }
 
 static void on_job_done(void *arg, const struct error *err)
@@ -289,6 +302,7 @@ static bool on_read(struct loaded_run *run)
         queue_add(run->runner->queue, run->queue, run->id, false);
     run->state = LOAD_DONE;
     driver_open(run);
+    keeping_inherit(run);
     return true;
 }
 
@@ -325,6 +339,7 @@ int runner_lock_family(struct runner *runner, const char *family, struct error *
         return error_set(err, ERR_CONFLICT, "family_busy",
                          "a run of this family has not ended, or is in use; cancel it, or wait");
     map_put(&runner->locked_families, family, runner);
+    keeping_evict(runner, family);
     return 0;
 }
 

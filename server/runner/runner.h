@@ -49,6 +49,9 @@ struct runner_parts {
     const struct seal_key *key;
     struct live *live;
     int max_active_runs; /* With 0, the runner is paused. */
+    struct {
+        int64_t idle_ms, memory_mb;
+    } keep; /* For how long, and up to what size in all, runs keep sandboxes without a slot. */
 };
 
 /* Takes up every run that an earlier process left unfinished. Waits for the store. */
@@ -103,7 +106,8 @@ struct runner_watch *runner_watch(struct runner *runner, const char *run,
 void runner_unwatch(struct runner_watch *watch);
 
 /* Keeps a family out of memory, so that it gains no member and no event: its commands wait until it
- * is unlocked. Fails with `family_busy` if it is there now, or is locked already. */
+ * is unlocked. Fails with `family_busy` if it is there now, or is locked already. Runs that have
+ * ended do not count, and give up their sandboxes. */
 int runner_lock_family(struct runner *runner, const char *family, struct error *err);
 void runner_unlock_family(struct runner *runner, const char *family);
 /* Whether a new run whose id sorts before `horizon` has yet to reach the disk. */

@@ -59,6 +59,7 @@ void scheduler_set_slot(struct loaded_run *run, bool held)
     if (held == run->has_slot)
         return;
     run->has_slot = held;
+    keeping_note(run, (struct kept){0});
     run->queue->active += held ? 1 : -1;
     run->runner->slots_taken += held ? 1 : -1;
 }
@@ -135,6 +136,8 @@ void scheduler_review_slot(struct loaded_run *run)
         /* Starting at once saves a commit, and reading the run again. */
         if (!queue_ready(runner->queue))
             give_slot(run);
+    } else if (runner->kept_count > run->kept.exists) {
+        /* It joins the queue, and so has them evicted. */
     } else if (!json_present(run->record->delay)) {
         machine_delay(run->machine, runner->shortage);
     }
@@ -165,22 +168,12 @@ static void give_out_slots(struct runner *runner)
     }
 }
 
-/* Parked runs keep their sandboxes only in the room that active runs leave. */
+/* Runs keep sandboxes only in the room that active runs leave. */
 static void make_room(struct runner *runner)
 {
-    bool is_short = queue_ready(runner->queue) && is_open(runner);
-    int excess = is_short ? runner->run_count : runner->run_count - runner->parts.max_active_runs;
-    struct loaded_run *run = TAILQ_FIRST(&runner->runs);
-
-    for (; run && excess > 0; run = TAILQ_NEXT(run, link)) {
-        if (run->has_slot)
-            continue;
-        excess--;
-        if (run->evictable) {
-            run->evictable = false;
-            scheduler_post(run, input_new(INPUT_EVICT, NULL, (struct json){0}));
-        }
-    }
+    if (runner->kept_count && queue_ready(runner->queue) && is_open(runner))
+        keeping_evict(runner, NULL);
+    keeping_make_room(runner);
 }
 
 /* Runs that cannot be read or committed are left as a crash would leave them. */

@@ -162,6 +162,21 @@ static void put_run_error(struct buf *out, const struct record *record)
     json_close(out, '}');
 }
 
+static void put_resumed(struct buf *out, struct json resumed)
+{
+    if (!resumed.text)
+        return;
+    json_open(out, "resumed", '{');
+    put_member(out, resumed, "way");
+    put_member(out, resumed, "step");
+    put_member(out, resumed, "checkpoint_step");
+    json_put_int(out, "steps_run", json_int(json_get(resumed, "steps_run"), 0));
+    json_put_int(out, "ms", json_int(json_get(resumed, "ms"), 0));
+    put_list(out, resumed, "lost");
+    put_list(out, resumed, "changed");
+    json_close(out, '}');
+}
+
 void render_state(struct buf *out, const struct record *record)
 {
     json_open(out, NULL, '{');
@@ -175,6 +190,7 @@ void render_state(struct buf *out, const struct record *record)
     put_waiting(out, record);
     put_replay(out, record);
     json_put(out, "sandbox", record->sandbox);
+    put_resumed(out, record->resumed);
     json_put_optional(out, "sandbox_delay", record->delay);
     json_put_time(out, "finished_at",
                   record_ended(record) ? record->events[record->event_count - 1].at : 0);

@@ -84,7 +84,8 @@ int removal_delete(struct db *db, const struct removal *removal, run_id_visitor 
         if (db_run(db, err, sql, "s", removal->family) < 0)
             return -1;
     }
-    if (db_run(db, err, "DELETE FROM ledger WHERE family = ?", "s", removal->family) < 0 ||
+    if (db_run(db, err, "DELETE FROM checkpoints WHERE family = ?", "s", removal->family) < 0 ||
+        db_run(db, err, "DELETE FROM ledger WHERE family = ?", "s", removal->family) < 0 ||
         db_run(db, err, "DELETE FROM ledger_holds WHERE line IN " MEMBERS, "s", removal->family) <
             0 ||
         db_run(db, err,
@@ -117,7 +118,8 @@ int removal_blob_use(struct db *db, const char *digest, struct error *err)
 {
     scoped_stmt sqlite3_stmt *stmt =
         db_query(db, err,
-                 "SELECT EXISTS (SELECT 1 FROM run_blobs WHERE digest = ?1),"
+                 "SELECT EXISTS (SELECT 1 FROM run_blobs WHERE digest = ?1) OR"
+                 "       EXISTS (SELECT 1 FROM checkpoint_parts WHERE digest = ?1),"
                  "       EXISTS (SELECT 1 FROM files WHERE digest = ?1)",
                  "s", digest);
 

@@ -127,9 +127,11 @@ static void test_observations(void)
     CHECK_HAS(&out, "length limit");
 
     buf_free(&out);
-    prompt_observation(&out, &(struct observation){.differing_step = 3, .steps_left = 1});
+    prompt_observation(&out,
+                       &(struct observation){.outcome = JSON_LITERAL("{\"notice\":\"Gone: rows\"}"),
+                                             .steps_left = 1});
     CHECK_HAS(&out, "printed nothing");
-    CHECK_HAS(&out, "step 3 printed something else");
+    CHECK_HAS(&out, "Gone: rows\n");
     CHECK_HAS(&out, "one step left");
 
     /* A model that imitates our own observations is caught. */

@@ -2,7 +2,7 @@
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/journal/manifest.h"
-#include "server/runner/output_files.h"
+#include "server/runner/files/output_files.h"
 #include "storage/blobs.h"
 #include "tests/unit/check.h"
 

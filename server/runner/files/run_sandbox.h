@@ -1,7 +1,9 @@
 /*
  * A sandbox with its run's files. This stands between the driver and sandbox.h: it sends the inputs
- * before it passes on `ready`, and stores a step's files before it passes on `done`. So the machine
- * sees only lists of files, whose blobs are already durable. Callbacks follow sandbox.h's rules.
+ * before it passes on `ready`, or the step that first sees them; stores a step's files before it
+ * passes on `done`; and moves the parts of checkpoints. So the machine sees only lists of blobs
+ * that are already durable: the body of a `checkpoint` frame becomes the list of the parts that
+ * came with it. Callbacks follow sandbox.h's rules.
  */
 #pragma once
 
@@ -25,8 +27,10 @@ struct run_sandbox *run_sandbox_new(struct sandbox_pool *pool, const struct sand
                                     struct blobs *blobs, const char *project,
                                     const struct record *record,
                                     const struct run_sandbox_handlers *handlers, void *arg);
-/* As sandbox_send(). A `cpu_seconds` above 0 marks an `exec` frame, and is the step's allowance. */
+/* As sandbox_send(). A `cpu_seconds` above 0 is a new allowance. */
 void run_sandbox_send(struct run_sandbox *run_sandbox, struct json header, double cpu_seconds);
+/* Gives it to a follow-up, whose inputs begin with those of the run before. */
+void run_sandbox_move(struct run_sandbox *run_sandbox, const struct record *record, void *arg);
 /* As sandbox_pause(). While it is paused, the record may change on another thread. */
 void run_sandbox_pause(struct run_sandbox *run_sandbox, bool paused);
 /* As sandbox_is_missing(). */

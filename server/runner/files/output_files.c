@@ -1,4 +1,4 @@
-#include "server/runner/output_files.h"
+#include "server/runner/files/output_files.h"
 
 #include "base/json/fields.h"
 #include "base/json/write.h"

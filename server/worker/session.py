@@ -68,6 +68,11 @@ def take_clock() -> str:
     return "null"
 
 
+def lane() -> str:
+    """The calling thread's lane, or "" for the main one. `lanes` replaces this."""
+    return ""
+
+
 def connect(reader: int, writer: int) -> Channel:
     global channel, pid
     pid = posix.getpid()
@@ -155,7 +160,7 @@ def call(name: str, target: str, arguments: str) -> dict[str, Any]:
             CALL,
             f'{{"type":"call","id":{number},"target":{target},"arguments":{arguments},'
             f'"clock":{take_clock()},"alone":{"false" if threads else "true"},'
-            f'"thread":{work.here.work.step if work else 0}}}',
+            f'"thread":{work.here.work.step if work else 0},"lane":"{lane()}"}}',
         )
 
     while True:

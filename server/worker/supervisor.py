@@ -1,7 +1,8 @@
 """Owns the stream to the server and collects output, so that logs outlive the code's process.
 
-Frames from the server are passed on unread, but for the results of the proxy's calls. The step
-process sends messages of one byte of kind, four of length and a payload.
+Frames from the server are passed on unread, but for the results of the proxy's calls, inputs, and
+`freeze` and `thaw`. The step process sends messages of one byte of kind, four of length and a
+payload.
 """
 
 import _socket
@@ -13,6 +14,7 @@ from time import monotonic
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from .inputs import Writer
     from .proxy import Proxy
     from .work.abandonment import Tracker
 
@@ -30,6 +32,8 @@ MAX_BODY = 1 << 20
 TAIL_SECONDS = 0.1
 PR_SET_DUMPABLE = 4
 OUTPUTS = "/outputs"
+PIECE, SEAL = b'{"type":"piece"', b'{"type":"seal"'
+INPUT_FRAMES = (b'{"type":"input', SEAL)  # The first also begins `inputs_end`.
 WAKING = b'\0\0\0\x0f\0\0\0\0{"type":"wake"}'
 
 PROXY = ("127.0.0.1", 31280)
@@ -39,6 +43,7 @@ TRUSTED_DIRECTORY = "/dev/shm"  # It must exist before the proxy has made its ce
 TRUSTED_BUNDLE = f"{TRUSTED_DIRECTORY}/reprise-authority.pem"
 
 from_server = bytearray()
+arrived: list[bytearray] = []  # Whole frames.
 to_child = bytearray()
 to_proxy: list[bytearray] = []
 
@@ -51,10 +56,7 @@ def receive() -> None:
     while len(from_server) >= (
         end := 8 + int.from_bytes(from_server[:4], "big") + int.from_bytes(from_server[4:8], "big")
     ):
-        if from_server.startswith(PROXY_RESULT, 8):
-            to_proxy.append(from_server[8:end])
-        else:
-            to_child.extend(from_server[:end])
+        arrived.append(from_server[:end])
         del from_server[:end]
 
 
@@ -147,6 +149,8 @@ class Supervisor:
         self.tail_due = 0.0
         self.proxy: Proxy | None = None
         self.tracking: Tracker | None = None
+        self.inputs: Writer | None = None
+        self.frozen: set[int] = set()
         self.notices: list[bytes] = []  # Frames that wait for the next step.
         self.listener = _socket.socket()
         self.listener.bind(PROXY)
@@ -165,9 +169,11 @@ class Supervisor:
             waiting = self.in_step and any(output.tail for output in self.outputs)
             timeout = max(self.tail_due - monotonic(), 0) if waiting else None
             writers = [self.commands] if to_child else []
-            ready = self.wait(readers, writers, timeout)
+            ready = self.wait(readers, writers, 0 if arrived else timeout)
             if 0 in ready:
                 receive()
+            while arrived:
+                self.route(arrived.pop(0))
             if to_child:
                 self.feed_child()
             printing = [output for output in self.outputs if output.fd in ready]
@@ -190,6 +196,49 @@ class Supervisor:
 
             self.proxy = proxy.Proxy(self)
         return ready
+
+    def route(self, frame: bytearray) -> None:
+        if frame.startswith(PROXY_RESULT, 8):
+            to_proxy.append(frame[8:])
+        elif frame.startswith(b'{"type":"freeze"', 8):
+            self.freeze()
+        elif frame.startswith(b'{"type":"thaw"', 8):
+            self.thaw()
+        elif frame.startswith(INPUT_FRAMES, 8) or (self.inputs and frame.startswith(PIECE, 8)):
+            self.take_input(frame)
+        else:
+            to_child.extend(frame)
+
+    def freeze(self) -> None:
+        from . import freezing
+
+        self.frozen = freezing.freeze(self.child)
+        send(b'{"type":"frozen","memory_kb":%d}' % freezing.memory_kb(self.frozen))
+
+    def thaw(self) -> None:
+        from . import freezing
+
+        if self.proxy:
+            self.proxy.advance(set())  # A client's time has run on, so its reply must be there.
+        freezing.thaw(self.frozen)
+        self.frozen = set()
+
+    def take_input(self, frame: bytearray) -> None:
+        from .inputs import Writer
+
+        self.inputs = self.inputs or Writer()
+        try:
+            ended = self.inputs.take(frame)
+        except OSError as error:
+            reason = posix.strerror(error.errno or 0).encode()
+            send(b'{"type":"died","message":"cannot write to /inputs: %s"}' % reason)
+            raise ConnectionAbortedError from None
+        if frame.startswith(PIECE, 8):
+            send(b'{"type":"taken"}')
+        elif frame.startswith(SEAL, 8):
+            to_child.extend(frame)
+        if ended:
+            self.inputs = None
 
     def catch_up(self) -> None:
         for _ in range(MAX_BODY // CHUNK):

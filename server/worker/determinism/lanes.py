@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+MAX_NAME = 60  # In a call's frame.
+
 
 class Lane:
     def __init__(self, name: str) -> None:
@@ -54,6 +56,10 @@ on_thread: list[Callable[[], None]] = []
 def begin_step() -> None:
     global main
     main = current.lane = Lane(str(session.step.number))
+
+
+def name_unless_main() -> str:
+    return "" if current.lane is main else current.lane.name[-MAX_NAME:]
 
 
 def patch_starter(name: str) -> None:
@@ -103,6 +109,7 @@ def enter_child() -> None:
 def install() -> None:
     begin_step()
     session.on_step.append(begin_step)
+    session.lane = name_unless_main
     for name in ("start_new_thread", "start_joinable_thread"):
         if hasattr(_thread, name):
             patch_starter(name)

@@ -271,13 +271,14 @@ class Proxy:
 
     def send_call(self, client: Link, number: int, origin: Origin, request: dict[str, Any]) -> None:
         tracker = self.owner.tracking
-        thread, *path = (tracker.ports.get(client.port) if tracker else None) or (0,)
+        lane, thread, path = (tracker.ports.get(client.port) if tracker else None) or ("", 0, ())
         reads = request["method"] in ("GET", "HEAD", "OPTIONS")
         frame = {"type": "call", "id": number, "target": origin.target, "arguments": request}
-        header = json.dumps(frame | {"thread": thread}, ensure_ascii=False, separators=(",", ":"))
+        frame |= {"thread": thread, "lane": lane}
+        header = json.dumps(frame, ensure_ascii=False, separators=(",", ":"))
         self.watch.sweep()
         if tracker:
-            tracker.before_call(number, "-" if reads else request["url"].split("?")[0], tuple(path))
+            tracker.before_call(number, "-" if reads else request["url"].split("?")[0], path)
         supervisor.send(header.encode())
         if tracker:
             tracker.after_call()

@@ -62,7 +62,7 @@ class Watch:
     def before_reply(self, link: Link, number: int, size: int) -> None:
         if link in self.awaiting:
             self.listen(link)
-        listening = self.awaiting.pop(link, None) and size <= ONE_READ
+        listening = self.awaiting.pop(link, None) and (size <= ONE_READ or self.owner.frozen)
         if listening or link in self.half_closed:
             self.replied[link] = number
         if len(self.replied) > MAX_REPLIED:

@@ -8,7 +8,8 @@ import posix
 import sys
 
 from .. import session, streams, values
-from ..supervisor import CALL, PROXY, TRUSTED_BUNDLE, TRUSTED_DIRECTORY, signal
+from ..supervisor import CALL, signal
+from . import grants
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,34 +37,6 @@ def first_import(name: str, *args: Any, **options: Any) -> Any:
 
         environment.prepare(workspace)
     return plain_import(name, *args, **options)
-
-
-def final_answer(*answers: object, **named: object) -> NoReturn:
-    session.require_open("final_answer")
-    if answers and named:
-        raise TypeError("final_answer() takes one value: put several in a list or a dict")
-    answer: object = answers[0] if len(answers) == 1 else answers or named or None
-    if len(named) == 1 and named.keys() <= {"answer", "final_answer", "result", "value", "output"}:
-        (answer,) = named.values()
-    if session.step.answer_checks:
-        from . import answers as checks
-
-        checks.check(answer, session.step.answer_checks)
-    encoded = values.Encoder("the answer").encode(answer)
-    session.finish_with_answer(encoded, values.quote(values.describe(answer)))
-    raise session.Finished
-
-
-def call_tools(*calls: Any, **options: Any) -> list[str]:
-    from ..tools import calling
-
-    return calling.call_tools(*calls, **options)
-
-
-def show_image(image: object) -> None:
-    from . import images
-
-    images.show_image(image)
 
 
 def compile_step(source: str, filename: str) -> list[CodeType]:
@@ -150,45 +123,14 @@ def run(namespace: dict[str, Any]) -> tuple[str, str, str]:
     return *values.preview(value), "null"
 
 
-def provide(start: dict[str, Any]) -> dict[str, Any]:
-    """The names that every step can use. Most are built-ins, so that modules see them too."""
-    final_answer.__module__ = "builtins"
-    provided: dict[str, Any] = {"final_answer": final_answer, "ToolError": values.ToolError}
-    if start.get("tools"):
-        from .. import tools
-
-        provided |= {tool["name"]: tools.make(tool) for tool in start["tools"]}
-    extras = {
-        "exit": sys.exit,
-        "quit": sys.exit,
-        "call_tools": call_tools,
-        "show_image": show_image,
-    }
-    for name, function in (provided | extras).items():
-        vars(builtins).setdefault(name, function)
-    return provided
-
-
-def set_environment(placeholders: dict[str, str]) -> None:
-    proxies = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
-    variables = dict.fromkeys(proxies, f"http://{PROXY[0]}:{PROXY[1]}") | {
-        "SSL_CERT_DIR": TRUSTED_DIRECTORY,
-        "REQUESTS_CA_BUNDLE": TRUSTED_DIRECTORY,
-        "CURL_CA_BUNDLE": TRUSTED_BUNDLE,
-    }
-    for name, value in (placeholders | variables).items():
-        posix.environ[name.encode()] = value.encode()
-        posix.putenv(name, value)
-
-
 def close_inputs() -> None:
     """A write to /inputs should fail in a run without inputs too."""
     try:
         posix.chmod("/inputs", 0o555)
     except PermissionError:  # A pod's volumes are root's.
-        from .. import inputs
+        from .. import landlock
 
-        inputs.protection(oldest_version=2)  # Version 1 would forbid moves between folders.
+        landlock.protection(oldest_version=2)  # Version 1 would forbid moves between folders.
     except OSError:
         return  # It holds nothing to protect.
 
@@ -212,28 +154,30 @@ def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:
 
         channel.send(CALL, preview.answer(start))
         start = channel.next_command()
-    if start["type"] == "input":
-        from .. import inputs
+    if start["type"] == "seal":
+        from .. import landlock
 
-        inputs.receive(channel, start)
+        channel.send(CALL, f'{{"type":"sealed","by":"{landlock.protection()}"}}')
         start = channel.next_command()
     else:
         close_inputs()
     session.seed = start["seed"]
-    set_environment(start.get("environment") or {})
     session.runtime = start.get("runtime") or session.runtime
-    session.tools = start.get("tools") or []
-    provided = provide(start)
+    grants.set_environment(grants.PROXY_VARIABLES)
+    grants.take(start, namespace)
     namespace.update(start.pop("variables", None) or {})
     builtins.__import__ = first_import
     while True:
         command = channel.next_command()
-        for name, function in provided.items():
-            if not callable(namespace.get(name)):
-                namespace[name] = function
+        if command["type"] == "turn":
+            grants.take(command, namespace)
+            continue
+        for variables in command.pop("variables", None) or ():
+            namespace.update(variables)
+        grants.renew(namespace)
         refill_reserve()
         streams.restore()
-        session.begin(command, start["output_kb"])
+        session.begin(command, grants.output_kb)
         session.finish(*run(namespace))
         if session.step.final:
             streams.flush()  # Into /dev/null, before the streams are restored.

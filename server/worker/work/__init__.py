@@ -130,7 +130,8 @@ def patch_sender(owner: Any, name: str) -> None:
         if session.work and not session.forked() and is_proxy(connection):
             if session.step.waits:
                 session.require_open(name)
-            tell("port", connection.getsockname()[1], here.work.step, *current().use())
+            port = connection.getsockname()[1]
+            tell("port", port, f"={session.lane()}", here.work.step, *current().use())
         return plain(connection, *args, **options)
 
     setattr(owner, name, send)

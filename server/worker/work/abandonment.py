@@ -43,8 +43,8 @@ class Tracker:
         self.given_up: dict[int, GivenUp] = {}
         self.pending: dict[GivenUp, None] = {}  # Those of them that have unreported writes.
         self.lost: set[int] = set()  # Calls whose replies nothing can get any more.
-        # Who last wrote to the proxy from each port: its thread's step, then its path.
-        self.ports: dict[int, tuple[int, ...]] = {}
+        # Who last wrote to the proxy from each port: its lane, its thread's step, and its path.
+        self.ports: dict[int, tuple[str, int, tuple[int, ...]]] = {}
         self.newest: Call | None = None
 
     def take(self, message: str) -> None:
@@ -52,7 +52,7 @@ class Tracker:
         if kind == "call":
             self.before_call(int(first), rest[0], tuple(map(int, rest[1:])))
         elif kind == "port":
-            self.ports[int(first)] = tuple(map(int, rest))
+            self.ports[int(first)] = (rest[0][1:], int(rest[1]), tuple(map(int, rest[2:])))
         elif kind == "given_up":
             self.give_up(int(first), int(rest[0]), set(map(int, rest[1:])))
         elif kind == "delivered":

@@ -1,0 +1,76 @@
+"""Stops and continues the code's processes while their run waits. This runs in the supervisor.
+
+It saves work, and guards nothing: code that slips out is still held to the sandbox's limits.
+"""
+
+from __future__ import annotations
+
+import posix
+
+from .supervisor import signal
+
+MAX_ROUNDS = 16  # A process may start another before it has stopped.
+PAGE_KB = posix.sysconf("SC_PAGE_SIZE") >> 10
+FOLDERS = ("/workspace", "/tmp", "/dev/shm", "/inputs", "/outputs")
+
+
+def read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""  # The process has gone.
+
+
+def family(leader: int) -> dict[int, bytes]:
+    """The state of each process that descends from this one, or is in `leader`'s session."""
+    children: dict[int, list[tuple[int, bytes]]] = {}
+    ours = posix.getpid()
+    for name in filter(str.isdigit, posix.listdir("/proc")):
+        if fields := read(f"/proc/{name}/stat").rpartition(b")")[2].split(None, 4):
+            parent = ours if int(fields[3]) == leader else int(fields[1])
+            children.setdefault(parent, []).append((int(name), fields[0]))
+    found = children.pop(ours, [])
+    for pid, _ in found:
+        found += children.pop(pid, [])
+    return dict(found)
+
+
+def send(pid: int, number: int) -> None:
+    try:
+        posix.kill(pid, number)
+    except OSError:
+        return
+
+
+def freeze(leader: int) -> set[int]:
+    """Returns the processes that it stopped, which leaves out those that the code had."""
+    stopped = {leader}
+    send(leader, signal.SIGSTOP)
+    for _ in range(MAX_ROUNDS):
+        running = {pid for pid, state in family(leader).items() if state != b"T"} - stopped
+        if not running:
+            break
+        for pid in running:
+            send(pid, signal.SIGSTOP)
+        stopped |= running
+    return stopped
+
+
+def thaw(stopped: set[int]) -> None:
+    for pid in stopped:
+        send(pid, signal.SIGCONT)
+
+
+def memory_kb(stopped: set[int]) -> int:
+    """Of those processes and this one, without libraries, and of the files that are in memory."""
+    total, used = 0, {}
+    for pid in (*stopped, "self"):
+        if pages := read(f"/proc/{pid}/statm").split():
+            total += (int(pages[1]) - int(pages[2])) * PAGE_KB
+    mounts = read("/proc/self/mounts")
+    for folder in FOLDERS:
+        if f" {folder} tmpfs ".encode() in mounts:
+            space = posix.statvfs(folder)
+            used[posix.stat(folder).st_dev] = (space.f_blocks - space.f_bfree) * space.f_frsize
+    return total + (sum(used.values()) >> 10)

@@ -75,7 +75,7 @@ static void play_worker(struct world *world, struct json frame)
         CHECK(world->record->steps[0]->start.text);
         send_frame(world, CALL(1, "lookup"));
         send_frame(world, CALL(2, "charge"));
-    } else {
+    } else if (json_is(json_get(frame, "type"), "result")) {
         CHECK(call_settled(record_call(world->record, json_int(json_get(frame, "id"), 0))));
         if (++world->frames_sent > 1)
             send_frame(world, world->frames_sent == 2 ? CALL(3, "helper")
@@ -160,6 +160,8 @@ static bool take_turn(struct world *world)
             &(struct tool_outcome){TOOL_SUCCEEDED, JSON_LITERAL("1"), .write = WRITE_DONE});
     } else if (world->sub_agent) {
         report_sub_agent(world, world->record->calls[2]);
+    } else if (machine_evictable(world->machine)) {
+        machine_evict(world->machine);
     } else {
         return false;
     }
@@ -245,8 +247,9 @@ static struct record *break_everywhere(const struct record *original)
             broken++;
         }
     }
-    /* The last two turns come after the end: the sandbox's stop, and finding nothing to do. */
-    CHECK(broken == turns - 2);
+    /* These come after the end: the sandbox's stop, and finding nothing to do. Before them, that of
+     * a task is frozen and evicted. */
+    CHECK(broken == turns - (original ? 2 : 4));
     return whole;
 }
 

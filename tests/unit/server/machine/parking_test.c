@@ -38,7 +38,7 @@ int main(void)
     int64_t time = 1000;
 
     struct machine *machine =
-        machine_new(&(struct machine_parts){record, NULL, &catalog, 0, now, &time});
+        machine_new(&(struct machine_parts){record, NULL, &catalog, 0, now, &time, 60000});
     machine_start(machine);
     machine_on_preview(machine, JSON_LITERAL("{\"preview\":{}}"), NULL);
     machine_on_sandbox_ready(machine, JSON_LITERAL("{}"));

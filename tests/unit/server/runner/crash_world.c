@@ -15,6 +15,8 @@
     "\",\"description\":\"\",\"parameters\":{\"type\":\"object\"}," \
     "\"effect\":\"" effect "\",\"idempotent\":" idempotent "}"
 
+#define KEEP_MS 60000
+
 /* What a crash loses. */
 struct process {
     struct record *record;
@@ -100,7 +102,7 @@ static void boot(struct world *world)
         store_next(process->record, world->disk);
     process->machine = machine_new(&(struct machine_parts){
         process->record, json_present(world->disk->replay) ? world->source : NULL, &world->catalog,
-        world->disk->event_count, now, world->outside});
+        world->disk->event_count, now, world->outside, KEEP_MS});
 }
 
 static void halt(struct process *process)
@@ -201,6 +203,9 @@ static void carry_out(struct world *world, const struct machine_command *command
     case COMMAND_SUB_AGENT_START:
     case COMMAND_SUB_AGENT_CANCEL:
         CHECK(!"the generated programs call no sub-agent");
+        break;
+    case COMMAND_CHECKPOINT_STORE:
+        CHECK(!"this worker takes no checkpoints");
         break;
     case COMMAND_LEDGER_ASK:
     case COMMAND_LEDGER_RELEASE:

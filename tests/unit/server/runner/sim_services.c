@@ -138,7 +138,7 @@ static void *start_sandbox(void *arg, const struct catalog *catalog, const struc
     /* However often it is asked for, a task is one run. */
     CHECK(!*task->run || strcmp(task->run, record->id) == 0);
     memcpy(task->run, record->id, ID_SIZE);
-    box->worker.program = &task->program;
+    box->worker = (struct sim_worker){&task->program, .saves = true};
     box->handlers = handlers;
     box->arg = handlers_arg;
     return box;

@@ -39,16 +39,32 @@ static const struct sim_step *current(const struct sim_worker *worker)
 
 void sim_worker_receive(struct sim_worker *worker, struct json frame, int64_t now)
 {
-    if (json_is(json_get(frame, "type"), "exec")) {
+    struct json type = json_get(frame, "type");
+
+    if (json_is(type, "freeze") || json_is(type, "thaw")) {
+        CHECK(worker->frozen == json_is(type, "thaw"));
+        worker->frozen = !worker->frozen;
+    } else if (json_is(type, "restore")) {
+        scoped_free char *index = json_strdup(json_get(frame, "index"));
+        CHECK(!worker->step && !worker->owed);
+        worker->state = strtoll(index, NULL, 10);
+        worker->owed = "restored";
+    } else if (json_is(type, "assess")) {
+        CHECK(!worker->step && !worker->owed);
+        worker->owed = "assessed";
+    } else if (json_is(type, "exec")) {
         scoped_free char *code = json_strdup(json_get(frame, "code"));
         struct json recorded = json_at(json_get(frame, "clock"), 0);
         CHECK(worker->step == 0);
-        *worker = (struct sim_worker){worker->program, worker->state, (int)strtol(code, NULL, 10)};
+        *worker = (struct sim_worker){
+            worker->program, worker->state,  (int)strtol(code, NULL, 10),
+            worker->saves,   worker->frozen, worker->saves && json_get(frame, "checkpoint").text,
+            worker->owed};
         CHECK(worker->step == json_int(json_get(frame, "step"), 0));
         worker->clock_is_new = current(worker)->reads_clock && !recorded.text;
         worker->clock = worker->clock_is_new ? now : json_int(recorded, 0);
         CHECK(!worker->clock_is_new || !json_is(json_get(frame, "mode"), "repeat"));
-    } else if (json_is(json_get(frame, "type"), "result")) {
+    } else if (json_is(type, "result")) {
         int64_t thread = json_int(json_get(frame, "id"), -1);
         CHECK(thread >= 0 && thread < SIM_THREADS && worker->blocked[thread]);
         CHECK(json_present(json_get(frame, "value")));
@@ -101,15 +117,37 @@ static void finish(struct sim_worker *worker, struct buf *frame)
                  JSON_LITERAL("{\"code\":\"exception\",\"message\":\"ValueError\"}"));
     else
         json_put_int(frame, "result", worker->state);
+    json_put_bool(frame, "checkpoint", worker->asked_to_save);
     json_close(frame, '}');
     worker->step = 0;
+    worker->owed = worker->asked_to_save ? "checkpoint" : NULL;
+}
+
+/* One frame's members serve for all three types. */
+static void send_owed(struct sim_worker *worker, uint64_t *seed, struct buf *frame)
+{
+    scoped_free char *index = xprintf("%jd", (intmax_t)worker->state);
+    bool fails = worker->saves && draw(seed, 8) == 0;
+
+    json_open(frame, NULL, '{');
+    json_put_str(frame, "type", worker->owed);
+    json_put_str(frame, fails ? "failed" : "index", index);
+    json_put_bool(frame, "complete", draw(seed, 2));
+    json_put_int(frame, "cpu_ms", draw(seed, 10000));
+    json_put_members(frame, JSON_LITERAL("{\"parts\":[],\"lost\":[],\"changed\":[]}"), NULL);
+    json_close(frame, '}');
+    worker->owed = NULL;
 }
 
 bool sim_worker_speak(struct sim_worker *worker, uint64_t *seed, struct buf *frame)
 {
     int ready[SIM_THREADS], ready_count = 0, alive = 0;
 
-    if (!worker->step)
+    if (worker->owed && !worker->frozen) {
+        send_owed(worker, seed, frame);
+        return true;
+    }
+    if (!worker->step || worker->frozen)
         return false;
     for (int thread = 0; thread < SIM_THREADS; thread++) {
         if (!current(worker)->threads[thread][worker->position[thread]].target)

@@ -39,6 +39,9 @@ struct sim_worker {
     const struct sim_program *program;
     int64_t state; /* Depends on every result so far, and goes into every call. */
     int step;      /* 0 between steps. */
+    bool saves;    /* It takes checkpoints, of which some fail and some cannot be restored. */
+    bool frozen, asked_to_save;
+    const char *owed; /* The type of the frame that it has to send between steps, or NULL. */
     int64_t clock, gained;
     bool clock_is_new;
     int position[SIM_THREADS];

@@ -56,7 +56,7 @@ struct world {
 static struct {
     struct sim_counts faults;
     int crashes, restarts, cancels, revocations, decisions, repeats, locks, delays, sub_agents,
-        broken;
+        broken, restored, unrestored;
 } totals;
 
 static struct record *load(struct world *world, const char *run)
@@ -357,6 +357,9 @@ static void check_outcome(struct world *world, int number)
     const struct caller *caller = &world->callers[number];
     scoped_record struct record *record = load(world, caller->run);
 
+    for (int64_t i = 0; i < record->event_count; i++)
+        totals.unrestored += record->events[i].type == EVENT_RESUME_FAILED;
+    totals.restored += json_is(json_get(record->resumed, "way"), "restored");
     if (record->status == RUN_CANCELLED && (caller->revoked || caller->cancels))
         return;
     if (world->sim.tasks[number].poisoned) {
@@ -446,7 +449,7 @@ int main(int argc, char **argv)
                                   "\"tools\":[\"charge\",\"upsert\",\"lookup\",\"search\"]}}"),
                      &whole, &err);
     CHECK(projects);
-    struct runner_parts parts = {NULL, NULL, projects, key, live_new(), SLOTS};
+    struct runner_parts parts = {NULL, NULL, projects, key, live_new(), SLOTS, .keep = {60000, 1}};
     for (uint64_t seed = first; seed < first + seeds; seed++) {
         fprintf(stderr, "seed %ju\n", (uintmax_t)seed);
         simulate(seed, &parts);
@@ -466,6 +469,8 @@ int main(int argc, char **argv)
     SEEN(delays);
     SEEN(sub_agents);
     SEEN(broken);
+    SEEN(restored);
+    SEEN(unrestored);
     SEEN(faults.failed_commits);
     SEEN(faults.failed_reads);
     SEEN(faults.off_loop);

@@ -281,9 +281,15 @@ static void pause_box(void *sandbox, bool paused)
     ((struct box *)sandbox)->paused = paused;
 }
 
+static void move(void *sandbox, const struct record *record, void *handlers_arg)
+{
+    ((struct box *)sandbox)->arg = handlers_arg;
+}
+
 void writes_use_worker(struct runner_sandbox *sandbox)
 {
     sandbox->start = start;
     sandbox->send = receive;
     sandbox->pause = pause_box;
+    sandbox->move = move;
 }

@@ -53,7 +53,8 @@ struct kept machine_kept(const struct machine *machine)
     /* A run that waits will go on, and one that has ended may never be followed up. */
     if (!record_ended(machine->record))
         cost += NEW_SANDBOX_MS;
-    return (struct kept){true, machine->keeping.memory_kb, cost};
+    return (struct kept){true, machine->keeping.memory_kb + (int64_t)(machine->record->bytes / KIB),
+                         cost};
 }
 
 static void tell(struct machine *machine, const char *type)

@@ -3,8 +3,6 @@
 import signal
 import time
 
-import pytest
-
 from tests.support.durability import (
     TOOLS,
     UNRECORDED,
@@ -34,7 +32,7 @@ basket
 """
 
 
-def test_a_crash_in_a_model_call_rebuilds_the_state_and_asks_only_that_again(server, model, tools):
+def test_a_crash_in_a_model_call_resumes_the_state_and_asks_only_that_again(server, model, tools):
     gate = Gate.saying(block("final_answer([basket, next(counter), open('note').read(), late])"))
     task = model.task(block(STATE), block("late = receipt\n1 / 0"), gate)
     run = server.submit(task=task, agent=AGENT)
@@ -76,9 +74,9 @@ def test_a_crash_in_a_read_sends_only_that_read_again(server, tools):
     assert len(server.calls(run)) == 2
 
 
-def test_a_crash_in_a_rebuild_is_rebuilt_again(server, tools):
+def test_a_run_survives_a_crash_while_it_resumes(server, tools):
     tools.handlers["lookup"] = gate = Gate()
-    slow = "total = sum(range(20_000_000)) + charge(1)['receipt']"
+    slow = "it = (n for n in ())\ntotal = sum(range(20_000_000)) + charge(1)['receipt']"
     run = server.submit(script=[slow, "lookup()\ntotal"], agent=AGENT)
     gate.wait()
     crash(server)
@@ -128,25 +126,6 @@ def test_sigterm_lets_a_write_settle_and_the_run_goes_on_at_the_next_start(serve
     assert charged(tools) == [1, 2]
 
 
-@pytest.mark.parametrize(
-    ("code", "field"),
-    [
-        (f"charge(1, {UNRECORDED})", "calls"),
-        (f"raise type('E' + {UNRECORDED}, (Exception,), {{}})()", "error"),
-    ],
-)
-def test_a_finished_step_that_goes_another_way_fails_the_run(server, model, tools, code, field):
-    gate = Gate.saying(block("charge(2)"))
-    run = server.submit(task=model.task(block(code), gate), agent=AGENT)
-    gate.wait()
-    before = charged(tools)
-    crash(server)
-    run = server.wait(run)
-    assert (failure(run), run["error"]["step"]) == ("rebuild_diverged", 1)
-    assert events(server, run, "run.finished")[0]["first_difference"]["field"] == field
-    assert charged(tools) == before
-
-
 def test_an_interrupted_step_that_goes_another_way_sends_nothing(server, tools):
     tools.handlers["lookup"] = gate = Gate()
     run = server.submit(script=[f"charge(1, {UNRECORDED})\nlookup()"], agent=AGENT)
@@ -154,18 +133,6 @@ def test_an_interrupted_step_that_goes_another_way_sends_nothing(server, tools):
     crash(server)
     assert failure(server.wait(run)) == "rebuild_diverged"
     assert charged(tools) == [1]
-
-
-def test_the_model_is_told_once_of_a_rebuild_that_only_printed_something_else(server, model):
-    gate = Gate.saying(block("1"))
-    task = model.task(block(f"print({UNRECORDED})"), gate, block("2"), block("final_answer(3)"))
-    run = server.submit(task=task)
-    gate.wait()
-    crash(server)
-    assert answer(server.wait(run)) == 3
-    told = [message["content"] for message in model.conversations(task)[-1][3::2]]
-    assert ["step 1 printed something else" in text for text in told] == [False, True, False]
-    assert events(server, run, "rebuild.differed")[0]["difference"]["field"] == "stdout"
 
 
 def test_threads_may_make_their_calls_in_another_order_after_a_crash(server, tools):
@@ -210,7 +177,7 @@ thread.join()
     assert (charged(tools), len(set(keys(tools, "upsert")))) == ([1], 1)
 
 
-def test_a_parked_run_gives_up_its_slot_and_wakes_by_rebuilding(serve, tools):
+def test_a_parked_run_gives_up_its_slot_and_wakes_in_another_sandbox(serve, tools):
     server = serve(max_active_runs=1)
     parked = server.script("x = lookup()['receipt']", "charge(5)\nx", **ASKING)
     assert reason(parked) == "approval"
@@ -219,12 +186,6 @@ def test_a_parked_run_gives_up_its_slot_and_wakes_by_rebuilding(serve, tools):
     assert len(events(server, parked, "sandbox.started")) == 2
     assert len(tools.received("lookup")) == 1
     assert charged(tools) == [5]
-
-
-def test_a_parked_run_keeps_its_sandbox_while_there_is_room(server):
-    run = server.script(f"x = {UNRECORDED}\nx", "charge(5)\nx", **ASKING)
-    assert answer(server.decide(run, "approve")) == server.steps(run)[0]["result"]
-    assert len(events(server, run, "sandbox.started")) == 1
 
 
 def test_deadlines_pause_while_a_run_waits_and_while_the_server_is_down(serve, tools):

@@ -22,15 +22,15 @@ def read(path: str) -> bytes:
         return b""  # The process has gone.
 
 
-def family(leader: int) -> dict[int, bytes]:
-    """The state of each process that descends from this one, or is in `leader`'s session."""
+def family() -> dict[int, bytes]:
+    """The state of each of this process's descendants, and of the orphans that its parent has
+    adopted as the sandbox's first process."""
     children: dict[int, list[tuple[int, bytes]]] = {}
     ours = posix.getpid()
-    for name in filter(str.isdigit, posix.listdir("/proc")):
-        if fields := read(f"/proc/{name}/stat").rpartition(b")")[2].split(None, 4):
-            parent = ours if int(fields[3]) == leader else int(fields[1])
-            children.setdefault(parent, []).append((int(name), fields[0]))
-    found = children.pop(ours, [])
+    for pid in (int(name) for name in posix.listdir("/proc") if name.isdigit()):
+        if pid != ours and (fields := read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 2)):
+            children.setdefault(int(fields[1]), []).append((pid, fields[0]))
+    found = children.pop(ours, []) + (children.pop(1, []) if posix.getppid() == 1 else [])
     for pid, _ in found:
         found += children.pop(pid, [])
     return dict(found)
@@ -43,12 +43,12 @@ def send(pid: int, number: int) -> None:
         return
 
 
-def freeze(leader: int) -> set[int]:
+def freeze(child: int) -> set[int]:
     """Returns the processes that it stopped, which leaves out those that the code had."""
-    stopped = {leader}
-    send(leader, signal.SIGSTOP)
+    stopped = {child}
+    send(child, signal.SIGSTOP)
     for _ in range(MAX_ROUNDS):
-        running = {pid for pid, state in family(leader).items() if state != b"T"} - stopped
+        running = {pid for pid, state in family().items() if state != b"T"} - stopped
         if not running:
             break
         for pid in running:

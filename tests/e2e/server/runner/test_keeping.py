@@ -109,11 +109,11 @@ CLIENTS = {
 
 @pytest.mark.parametrize("killed", [False, True])
 def test_an_approved_request_is_sent_once_and_its_client_gets_the_reply(server, tools, killed):
-    prelude = f"""
+    prelude = """
 import subprocess, urllib.request
-def post(timeout): return urllib.request.urlopen(url, b'{{}}', timeout).read().decode()
+def post(timeout): return urllib.request.urlopen(url, b'{}', timeout).read().decode()
 def curl(*options):
-    data = [] if '-F' in options else ['-d', '{{}}']
+    data = [] if '-F' in options else ['-d', '{}']
     return subprocess.check_output(['curl', '-s', *data, *options, url], text=True)
 """
     agent = {"policy": {"allow_hosts": [urlsplit(tools.url).netloc], "approval": "writes"}}

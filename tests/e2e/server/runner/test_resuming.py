@@ -73,12 +73,12 @@ def test_a_finished_step_that_goes_another_way_sends_nothing(server, model, tool
 
 
 def test_an_interactive_run_tells_its_caller(server):
-    run = server.run(interactive=True, script=[FICKLE])
+    run = server.decide(server.run(interactive=True), "run", code=FICKLE)
     assert reason(run) == "next_step"
     crash(server)
-    run = server.decide(run, "step", code="next(it)")
+    run = server.decide(run, "run", code="next(it)")
     assert server.steps(run)[1]["error"]["code"] == "state_changed"
-    run = server.decide(run, "step", code="final_answer(sound)")
+    run = server.decide(run, "run", code="sound")
     assert server.steps(run)[2]["result"] == server.steps(run)[0]["result"]
 
 

@@ -108,7 +108,7 @@ CLIENTS = {
 
 
 @pytest.mark.parametrize("killed", [False, True])
-def test_an_approved_request_is_sent_once_and_its_client_gets_the_reply(server, tools, killed):
+def test_an_approved_request_is_sent_once_and_its_client_gets_the_reply(serve, tools, killed):
     prelude = """
 import subprocess, urllib.request
 def post(timeout): return urllib.request.urlopen(url, b'{}', timeout).read().decode()
@@ -116,7 +116,9 @@ def curl(*options):
     data = [] if '-F' in options else ['-d', '{}']
     return subprocess.check_output(['curl', '-s', *data, *options, url], text=True)
 """
-    agent = {"policy": {"allow_hosts": [urlsplit(tools.url).netloc], "approval": "writes"}}
+    hosts = {"allow_hosts": [urlsplit(tools.url).netloc]}
+    server = serve(policy_ceiling=hosts)
+    agent = {"policy": hosts | {"approval": "writes"}}
     runs = {}
     for name, code in CLIENTS.items():
         tools.handlers[name] = lambda exchange: exchange.respond(b"sent")

@@ -7,8 +7,8 @@
 #include "server/runner/runner.h"
 #include "server/views/listing.h"
 #include "server/views/page.h"
+#include "storage/index/outlines.h"
 #include "storage/store.h"
-#include "storage/tables/outlines.h"
 
 #include <inttypes.h>
 #include <limits.h>

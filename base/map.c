@@ -59,6 +59,26 @@ void map_remove(struct map *map, const char *name)
     free(entry);
 }
 
+struct walk {
+    void (*visit)(void *arg, const char *name, void *value);
+    void *arg;
+};
+
+static void visit_node(const void *node, VISIT order, void *arg)
+{
+    const struct map_entry *entry = *(struct map_entry *const *)node;
+    const struct walk *walk = arg;
+
+    if (order == postorder || order == leaf)
+        walk->visit(walk->arg, entry->name, entry->value);
+}
+
+void map_each(const struct map *map, void (*visit)(void *arg, const char *name, void *value),
+              void *arg)
+{
+    twalk_r(map->root, visit_node, &(struct walk){visit, arg});
+}
+
 int map_count_up(struct map *map, const char *name)
 {
     return ++find_or_add(map, name)->count;

@@ -13,6 +13,9 @@ void map_put(struct map *map, const char *name, void *value);
 void map_remove(struct map *map, const char *name);
 /* Adds one to a counter kept under that name, and returns it. A map holds counters or pointers. */
 int map_count_up(struct map *map, const char *name);
+/* Visits each name, in order. */
+void map_each(const struct map *map, void (*visit)(void *arg, const char *name, void *value),
+              void *arg);
 /* Leaves the map empty and usable. Does not free the values. */
 void map_free(struct map *map);
 void map_free_with_values(struct map *map);

@@ -1,8 +1,8 @@
 #include "storage/artifacts.h"
 
 #include "base/clock.h"
+#include "storage/index/steps.h"
 #include "storage/tables/runs.h"
-#include "storage/tables/steps.h"
 
 #include <stdio.h>
 #include <string.h>

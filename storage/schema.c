@@ -12,6 +12,7 @@ static const char *const migrations[] = {
     "storage/migrations/002.sql",
     "storage/migrations/003.sql",
     "storage/migrations/004.sql",
+    "storage/migrations/005.sql",
 };
 
 static int read_version(struct db *db, size_t *version, struct error *err)

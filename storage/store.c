@@ -5,8 +5,8 @@
 #include "base/io/offload.h"
 #include "base/mem.h"
 #include "storage/db.h"
+#include "storage/index/steps.h"
 #include "storage/schema.h"
-#include "storage/tables/steps.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -115,7 +115,7 @@ static void write_inputs(struct page *page)
     struct html part = {0};
     struct json files = json_get(page->run, "inputs");
 
-    write_filled(&part, "Variables", json_get(page->created, "variables"));
+    write_filled(&part, "Variables", json_get(page->first_turn, "variables"));
     if (json_count(files))
         write_input_files(&part, files);
     write_filled(&part, "Corpora", json_get(page->run, "corpora"));

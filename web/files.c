@@ -125,7 +125,7 @@ void write_step_images(struct page *page, const struct step *step, bool shown_by
 
 void write_task_images(struct page *page)
 {
-    size_t count = json_count(json_get(page->created, "images"));
+    size_t count = json_count(json_get(page->first_turn, "images"));
 
     if (!count)
         return;
@@ -221,8 +221,8 @@ static int read_journal_image(struct db *db, void *arg, struct error *err)
         query_int(&page->request->segments, "image", 1, INT_MAX, &number, err) < 0)
         return -1;
     size_t index = (size_t)number - 1;
-    struct json image =
-        of_step ? step_image(&part.step, index) : json_at(json_get(page->created, "images"), index);
+    struct json image = of_step ? step_image(&part.step, index)
+                                : json_at(json_get(page->first_turn, "images"), index);
     if (page_read_member(page, image, &holder, &image, err) < 0)
         return -1;
     scoped_free char *url = json_strdup(image);

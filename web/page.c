@@ -6,8 +6,9 @@
 #include "base/mem.h"
 #include "server/http/problem.h"
 #include "server/http/sessions.h"
+#include "storage/index/outlines.h"
+#include "storage/index/turns.h"
 #include "storage/store.h"
-#include "storage/tables/outlines.h"
 #include "web/access.h"
 #include "web/form.h"
 #include "web/pages.h"
@@ -53,6 +54,7 @@ void page_free(struct page *page)
 {
     query_free(&page->typed);
     free((char *)page->created.text);
+    free((char *)page->first_turn.text);
     buf_free(&page->run_text);
     buf_free(&page->order);
     html_free(&page->body);
@@ -132,6 +134,7 @@ int page_load_run(struct page *page, struct error *err)
 {
     const struct caller *caller = &page->request->caller;
     struct journal_event first;
+    struct turn turn;
 
     if (access_view(page->db, caller, view_run, (struct view_query){.run = page->id},
                     &page->run_text, err) < 0)
@@ -143,6 +146,10 @@ int page_load_run(struct page *page, struct error *err)
         outlines_get(page->db, page->id, 1, &first, err) < 0)
         return -1;
     page->created = first.data;
+    if (turns_find(page->db, page->id, TURN_STEP, 1, &turn, err) < 0 ||
+        outlines_get(page->db, turn.run, 1, &first, err) < 0)
+        return -1;
+    page->first_turn = first.data;
     return 0;
 }
 

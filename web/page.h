@@ -6,7 +6,7 @@
 
 #include "server/policy/catalog.h"
 #include "server/runner/runner.h"
-#include "storage/tables/steps.h"
+#include "storage/index/steps.h"
 #include "web/html.h"
 #include "web/web.h"
 
@@ -24,7 +24,8 @@ struct page {
     /* Set by page_load_run(). */
     struct run_size size;
     enum run_status status;
-    struct json created; /* An outline; see server/journal/outline.h. */
+    struct json created;    /* An outline; see server/journal/outline.h. */
+    struct json first_turn; /* Likewise of the turn with the first task's variables and images. */
     struct json run;
     struct buf run_text;
 

@@ -1,7 +1,7 @@
 /* Steps: many in brief on a run's page, or one in full on its own. */
 #include "server/policy/identity.h"
 #include "server/views/render.h"
-#include "storage/tables/outlines.h"
+#include "storage/index/outlines.h"
 #include "web/pages.h"
 #include "web/show.h"
 

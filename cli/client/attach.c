@@ -1,6 +1,7 @@
 #include "cli/client/attach.h"
 
 #include "base/json/write.h"
+#include "cli/client/input.h"
 #include "cli/client/transfer.h"
 #include "cli/commands/artifacts.h"
 #include "cli/terminal.h"
@@ -11,6 +12,7 @@
 #include <sys/stat.h>
 
 const struct flag attach_flags[] = {
+    {"var", "NAME=VALUE", "A Python global: JSON, or else text", .repeatable = true},
     {"input", "PATH", "Upload this file or folder, to be read in /inputs", .repeatable = true},
     {"artifact", "ID", "Put this promoted artifact in /inputs", .repeatable = true},
     {"corpus", "NAME", "Put this corpus of the server's in /inputs", .repeatable = true},
@@ -109,5 +111,22 @@ int put_inputs(struct buf *body, struct client *client, const struct args *args,
         json_close(body, '}');
     }
     json_close(body, ']');
+    return 0;
+}
+
+int put_variables(struct buf *body, const struct args *args, struct error *err)
+{
+    const char *given;
+
+    json_open(body, "variables", '{');
+    for (size_t i = 0; (given = args_nth(args, "var", i)); i++) {
+        const char *equals = strchr(given, '=');
+        if (!equals)
+            return usage_error(err, "--var takes NAME=VALUE, not '%s'", given);
+        scoped_free char *name = xmemdup(given, (size_t)(equals - given));
+        if (put_json_or_text(body, name, equals + 1, err) < 0)
+            return -1;
+    }
+    json_close(body, '}');
     return 0;
 }

@@ -1,4 +1,5 @@
 #include "base/mem.h"
+#include "cli/client/attach.h"
 #include "cli/client/follow.h"
 #include "cli/client/input.h"
 #include "cli/commands/commands.h"
@@ -10,11 +11,13 @@ static int follow_up(const struct args *args, struct error *err)
     scoped_buf struct buf body = {0};
 
     json_open(&body, NULL, '{');
-    if (!id || put_task(&body, args->operands[1], args, err) < 0)
+    if (!id || put_task(&body, args->operands[1], args, err) < 0 ||
+        put_variables(&body, args, err) < 0)
         return -1;
     scoped_client struct client *client = client_open(args, CLIENT_RUNS_CODE, err);
     if (!client || put_agent(&body, args, client_model(client), err) < 0 ||
-        client_get(client, &earlier, err, "/v1/runs/%s", id) < 0)
+        client_get(client, &earlier, err, "/v1/runs/%s", id) < 0 ||
+        put_inputs(&body, client, args, err) < 0)
         return -1;
     json_close(&body, '}');
     scoped_free char *path = xprintf("/v1/runs/%s/follow_up", id);
@@ -29,6 +32,7 @@ const struct subcommand follow_up_subcommand = {
     .syntax.about =
         "Starts a run that has the earlier one's conversation and variables, and follows\n"
         "it as `reprise run` does.",
-    .syntax.groups = {task_flags, base_agent_flags, agent_flags, policy_flags, client_flags},
+    .syntax.groups = {task_flags, attach_flags, base_agent_flags, agent_flags, policy_flags,
+                      client_flags},
     .act = follow_up,
 };

@@ -4,8 +4,6 @@
 #include "cli/client/input.h"
 #include "cli/commands/commands.h"
 
-#include <string.h>
-
 static int put_work(struct buf *body, const struct args *args, struct error *err)
 {
     const char *task = args->operand_count ? args->operands[0] : NULL;
@@ -22,23 +20,6 @@ static int put_work(struct buf *body, const struct args *args, struct error *err
         if (put_file(body, NULL, path, err) < 0)
             return -1;
     json_close(body, ']');
-    return 0;
-}
-
-static int put_variables(struct buf *body, const struct args *args, struct error *err)
-{
-    const char *given;
-
-    json_open(body, "variables", '{');
-    for (size_t i = 0; (given = args_nth(args, "var", i)); i++) {
-        const char *equals = strchr(given, '=');
-        if (!equals)
-            return usage_error(err, "--var takes NAME=VALUE, not '%s'", given);
-        scoped_free char *name = xmemdup(given, (size_t)(equals - given));
-        if (put_json_or_text(body, name, equals + 1, err) < 0)
-            return -1;
-    }
-    json_close(body, '}');
     return 0;
 }
 
@@ -59,7 +40,6 @@ static int run(const struct args *args, struct error *err)
 
 static const struct flag flags[] = {
     {"script", "FILE", "Run this Python as one step, with no model", .repeatable = true},
-    {"var", "NAME=VALUE", "A Python global: JSON, or else text", .repeatable = true},
     {0},
 };
 

@@ -3,19 +3,23 @@
 #include "base/base64.h"
 #include "base/json/write.h"
 #include "server/journal/run_blobs.h"
+#include "server/journal/turns.h"
+#include "storage/index/outlines.h"
+#include "storage/index/steps.h"
 #include "storage/tables/imports.h"
 #include "storage/tables/journal.h"
-#include "storage/tables/outlines.h"
 #include "storage/tables/runs.h"
-#include "storage/tables/steps.h"
 
 #include <string.h>
 
 struct run_export {
     struct blobs *blobs;
-    char *run;
+    char *id;
+    struct turn_name *turns; /* NULL before the first read. They are written from the last. */
+    int turn_count, turns_left;
 
-    int64_t events, events_sent; /* Both 0 before the first read. */
+    const char *run;             /* The turn at hand. */
+    int64_t events, events_sent; /* Both 0 before it has begun. */
     struct expansion lines;
     struct run_blobs list;
     size_t blobs_sent;
@@ -26,7 +30,7 @@ struct run_export {
 
 struct run_export *export_new(struct blobs *blobs, const char *run)
 {
-    return xnew(struct run_export, .blobs = blobs, .run = xstrdup(run));
+    return xnew(struct run_export, .blobs = blobs, .id = xstrdup(run));
 }
 
 void export_free(void *arg)
@@ -37,7 +41,8 @@ void export_free(void *arg)
     blob_source_free(export->source);
     run_blobs_free(&export->list);
     buf_free(&export->trailer);
-    free(export->run);
+    free(export->turns);
+    free(export->id);
     free(export);
 }
 
@@ -90,6 +95,39 @@ static int write_trailer(struct db *db, struct run_export *export, const char *h
     return 0;
 }
 
+/* Leaves out its data. */
+static int read_last_event(struct db *db, const char *run, int64_t seq, struct journal_event *last,
+                           struct error *err)
+{
+    int status = outlines_get(db, run, seq, last, err);
+
+    free((char *)last->data.text);
+    last->data = (struct json){0};
+    return status;
+}
+
+static int begin_turn(struct db *db, struct run_export *export, struct buf *piece,
+                      struct error *err)
+{
+    const struct turn_name *turn = &export->turns[--export->turns_left];
+    struct journal_event last;
+    struct run_size size;
+
+    export->run = turn->run;
+    if (steps_measure(db, turn->run, &size, err) < 0 ||
+        read_last_event(db, turn->run, size.events, &last, err) < 0 ||
+        (export->turns_left &&
+         turn_check_head(export->id, turn->run, last.hash, turn->head, err) < 0))
+        return -1;
+    export->events = size.events;
+    if (export->turn_count > 1) {
+        struct buf line = line_begin();
+        json_put_str(&line, "turn", turn->run);
+        line_end(&line, piece);
+    }
+    return write_trailer(db, export, last.hash, err);
+}
+
 static int write_header(struct db *db, struct run_export *export, struct buf *piece,
                         struct error *err)
 {
@@ -97,22 +135,22 @@ static int write_header(struct db *db, struct run_export *export, struct buf *pi
     struct run_brief brief;
     struct run_size size;
 
-    if (steps_open(db, export->run, &size, err) < 0 ||
-        runs_brief(db, export->run, &brief, err) < 0 ||
-        outlines_get(db, export->run, size.events, &last, err) < 0)
+    if (steps_open(db, export->id, &size, err) < 0 || runs_brief(db, export->id, &brief, err) < 0 ||
+        read_last_event(db, export->id, size.events, &last, err) < 0)
         return -1;
-    free((char *)last.data.text);
     if (last.type != EVENT_RUN_FINISHED)
         return error_set(err, ERR_CONFLICT, "run_not_finished",
-                         "%s is still %s; wait for it to end, or cancel it", export->run,
+                         "%s is still %s; wait for it to end, or cancel it", export->id,
                          brief.status);
-    export->events = size.events;
+    if (journal_list_turns(db, export->id, &export->turns, &export->turn_count, err) < 0)
+        return -1;
+    export->turns_left = export->turn_count;
     struct buf line = line_begin();
     json_put_str(&line, "format", EXPORT_FORMAT);
-    json_put_int(&line, "version", EXPORT_VERSION);
-    json_put_str(&line, "run", export->run);
+    json_put_int(&line, "version", export->turn_count > 1 ? EXPORT_VERSION : 1);
+    json_put_str(&line, "run", export->id);
     line_end(&line, piece);
-    return write_trailer(db, export, last.hash, err);
+    return begin_turn(db, export, piece, err);
 }
 
 static int write_event(void *arg, const struct stored_event *event, size_t size, struct error *err)
@@ -177,15 +215,19 @@ int export_read(struct db *db, void *arg, struct buf *piece, struct error *err)
     struct run_export *export = arg;
     int status;
 
-    if (!export->events) {
+    if (!export->turns) {
         status = write_header(db, export, piece, err);
+    } else if (!export->events) {
+        status = begin_turn(db, export, piece, err);
     } else if (export->events_sent < export->events || export->lines.at < export->lines.text.len) {
         status = write_events(db, export, piece, err);
     } else if (export->blobs_sent < export->list.count) {
         status = write_blob_piece(export, piece, err);
     } else {
         buf_add(piece, export->trailer.data, export->trailer.len);
-        return 0;
+        buf_free(&export->trailer);
+        export->events = export->events_sent = 0;
+        return export->turns_left > 0;
     }
     return status < 0 ? -1 : 1;
 }

@@ -1,11 +1,12 @@
-/* Writing a run that has ended, with its blobs, as the file that docs/export.md describes.
- * export_reader.h reads one. */
+/* Writing a run that has ended, with its earlier turns and its blobs, as the file that
+ * docs/export.md describes. export_reader.h reads one. */
 #pragma once
 
 #include "storage/blobs.h"
 
 #define EXPORT_FORMAT "reprise-export"
-#define EXPORT_VERSION 1
+/* 2 has earlier turns. A run without any is written as 1, which every Reprise reads. */
+#define EXPORT_VERSION 2
 
 struct db;
 struct run_export;

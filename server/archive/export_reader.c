@@ -5,6 +5,7 @@
 #include "server/archive/export.h"
 #include "server/journal/event_schema.h"
 #include "server/journal/seal.h"
+#include "server/journal/turns.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -22,7 +23,12 @@ struct export_reader {
     struct buf line;
     int64_t line_number;
     size_t event_bytes;
-    struct record *record; /* NULL before the header. */
+    char run[ID_SIZE];     /* The header's; "" before that. */
+    struct record *record; /* Of the turn at hand; NULL before the first. */
+    bool wants_turn;
+    struct map turns; /* The ids so far. */
+    turn_visitor *visit;
+    void *arg;
     struct verification found;
     struct blob_draft **drafts; /* In the order of `found.blobs`. */
     size_t draft_count, blobs_read;
@@ -41,8 +47,20 @@ void export_reader_free(struct export_reader *reader)
     free(reader->drafts);
     verification_free(&reader->found);
     record_free(reader->record);
+    map_free(&reader->turns);
     buf_free(&reader->line);
     free(reader);
+}
+
+void export_reader_on_turn(struct export_reader *reader, turn_visitor *visit, void *arg)
+{
+    reader->visit = visit;
+    reader->arg = arg;
+}
+
+static bool is_at_own_run(const struct export_reader *reader)
+{
+    return reader->record && strcmp(reader->record->id, reader->run) == 0;
 }
 
 static bool wants_event(const struct export_reader *reader)
@@ -67,7 +85,7 @@ static int too_new(const char *what, int64_t version, int known, struct error *e
 static int read_header(struct export_reader *reader, struct json line, struct error *err)
 {
     int64_t version = json_int(json_get(line, "version"), 0);
-    char run[ID_SIZE];
+    char run[ID_SIZE] = "";
 
     if (!json_is(json_get(line, "format"), EXPORT_FORMAT))
         return foreign(err);
@@ -77,8 +95,25 @@ static int read_header(struct export_reader *reader, struct json line, struct er
         return -1;
     if (version < 1 || !id_valid("run", json_copy(json_get(line, "run"), run, sizeof(run))))
         return invalid(err, "the header needs a version and a run's id");
-    reader->record = record_new(run);
+    memcpy(reader->run, run, ID_SIZE);
+    reader->wants_turn = version > 1;
+    reader->record = reader->wants_turn ? NULL : record_new(run);
     return 0;
+}
+
+static int read_turn(struct export_reader *reader, struct json line, struct error *err)
+{
+    char run[ID_SIZE];
+
+    if (!id_valid("run", json_copy(json_get(line, "turn"), run, sizeof(run))) ||
+        map_count_up(&reader->turns, run) > 1)
+        return invalid(
+            err, "expected the id of the next turn; lines were removed, repeated or reordered");
+    if (fields_check(line, "", FIELDS("turn"), err) < 0)
+        return -1;
+    reader->wants_turn = false;
+    reader->record = turn_after(reader->record, run, err);
+    return reader->record ? 0 : -1;
 }
 
 static int read_event(struct export_reader *reader, struct json line, struct error *err)
@@ -87,6 +122,7 @@ static int read_event(struct export_reader *reader, struct json line, struct err
     struct json data = json_get(line, "data");
     char type[64], hash[DIGEST_SIZE + 1];
     const struct stored_event event = {
+        .run = reader->record->id,
         .seq = json_int(json_get(line, "seq"), 0),
         .type = json_copy(json_get(line, "type"), type, sizeof(type)),
         .at = json_int(json_get(line, "at"), -1),
@@ -101,6 +137,10 @@ static int read_event(struct export_reader *reader, struct json line, struct err
     int64_t format = event.seq == 1 ? json_int(json_get(data, "format"), 0) : 0;
     if (format > JOURNAL_FORMAT)
         return too_new("journal", format, JOURNAL_FORMAT, err);
+    struct json named = event.seq == 1 ? json_get(data, "earlier_turn") : (struct json){0};
+    if (json_present(named) && !json_is(json_get(named, "head"), reader->record->earlier.head))
+        return invalid(err, "%s goes on from a turn that does not come just before it in the file",
+                       event.run);
     if (fields_check(line, "", FIELDS("seq", "type", "at", "hash", "data"), err) < 0 ||
         record_restore(reader->record, &event, err) < 0 ||
         event_schema_check_last(reader->record, err) < 0 ||
@@ -179,6 +219,11 @@ static int read_trailer(struct export_reader *reader, struct json line, struct e
         *array_push(found->seals, found->seal_count) = seal;
     }
     found->sealed = true;
+    if (reader->visit)
+        reader->visit(reader->arg, reader->record, found);
+    reader->wants_turn = !is_at_own_run(reader);
+    if (reader->wants_turn)
+        verification_next_turn(found);
     return 0;
 }
 
@@ -192,13 +237,15 @@ static int read_line(struct export_reader *reader, bool is_whole, struct error *
     if (reader->found.sealed)
         return invalid(err, "there is more after the seals; an export holds one run");
     if (json_parse_wrapped(text->data, text->len, &line, err) < 0) {
-        if (!reader->record)
+        if (!*reader->run)
             return foreign(err);
         return is_whole ? invalid(err, "this line is not one JSON object, so it was changed")
                         : invalid(err, "the file ends within a line, so it was cut short");
     }
-    if (!reader->record)
+    if (!*reader->run)
         return read_header(reader, line, err);
+    if (reader->wants_turn)
+        return read_turn(reader, line, err);
     if (wants_event(reader) && json_get(line, "seals").text)
         return invalid(err, "the events stop before the run has ended");
     if (wants_event(reader))
@@ -220,8 +267,12 @@ static int refuse(struct export_reader *reader, struct error *err)
     error_set(err, keeps_code ? err->kind : ERR_INVALID, keeps_code ? err->code : "invalid_export",
               "line %" PRId64 ": %s", reader->line_number, err->message);
     found->problem = *err;
+    if (!is_at_own_run(reader)) {
+        verification_next_turn(found);
+        return -1;
+    }
     /* A refused event has been added to the record, and may have ended it. */
-    if (wants_event(reader) || (reader->record && reader->record->event_count > found->events))
+    if (wants_event(reader) || reader->record->event_count > found->events)
         found->first_bad_event = found->events + 1;
     else if (reader->blobs_read < found->blobs.count)
         found->first_bad_event = found->blobs.items[reader->blobs_read]->seq;
@@ -230,7 +281,7 @@ static int refuse(struct export_reader *reader, struct error *err)
 
 static int check_length(const struct export_reader *reader, size_t len, struct error *err)
 {
-    if (!reader->record)
+    if (!*reader->run)
         return len > MAX_HEADER ? foreign(err) : 0;
     if (wants_event(reader) && reader->event_bytes + len > MAX_EVENT_BYTES)
         return error_set(err, ERR_TOO_LARGE, "too_large", "the events are larger than %zu MiB",
@@ -269,8 +320,8 @@ int export_reader_end(struct export_reader *reader, struct error *err)
     if (reader->found.sealed)
         return 0;
     invalid(err, "%s",
-            reader->record ? "the file ends before its seals, so it was cut short"
-                           : "the file is empty");
+            *reader->run ? "the file ends before its seals, so it was cut short"
+                         : "the file is empty");
     return refuse(reader, err);
 }
 

@@ -9,6 +9,10 @@ struct export_reader;
 struct export_reader *export_reader_new(const struct blobs *blobs);
 /* Discards the drafts that were not published. */
 void export_reader_free(struct export_reader *reader);
+/* Told of each turn as its seals pass, the file's own run last. The record lasts until it returns,
+ * and the data of its events as long as the reader. */
+typedef void turn_visitor(void *arg, const struct record *record, const struct verification *found);
+void export_reader_on_turn(struct export_reader *reader, turn_visitor *visit, void *arg);
 
 /* These fail with `invalid_export`, `export_too_new` or `too_large`, naming the line, or if a draft
  * cannot be written. Only export_reader_findings() may follow a failure. */

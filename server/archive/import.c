@@ -14,6 +14,17 @@
 
 #include <string.h>
 
+/* The file's run, or a turn before it. */
+struct imported_turn {
+    char id[ID_SIZE], head[DIGEST_SIZE];
+    int64_t events;
+    bool is_new;
+    struct commit *commit;
+    struct buf shown; /* What render_head() gives. */
+    struct seal *seals;
+    size_t seal_count;
+};
+
 struct importer {
     struct store *store;
     struct offload *pool;
@@ -24,7 +35,8 @@ struct importer {
     struct blob_source *source; /* Or NULL. */
     struct export_reader *reader;
     bool all_read, is_new;
-    struct commit *commit;
+    struct imported_turn *turns;
+    size_t turn_count;
     import_done *done; /* NULL once cancelled. */
     void *arg;
 };
@@ -33,7 +45,12 @@ static int discard(void *arg, struct error *err)
 {
     struct importer *importer = arg;
 
-    commit_free(importer->commit);
+    for (size_t i = 0; i < importer->turn_count; i++) {
+        commit_free(importer->turns[i].commit);
+        buf_free(&importer->turns[i].shown);
+        free(importer->turns[i].seals);
+    }
+    free(importer->turns);
     export_reader_free(importer->reader);
     blob_source_free(importer->source);
     buf_free(&importer->bytes);
@@ -77,15 +94,34 @@ static int compare_tail(void *arg, const struct stored_event *event, struct erro
     return !tail->same;
 }
 
-static int require_same(struct db *db, const struct record *record, struct error *err)
+static int require_same(struct db *db, const struct imported_turn *turn, struct error *err)
 {
-    struct tail tail = {record->events[record->event_count - 1].hash};
+    struct tail tail = {turn->head};
 
-    if (journal_read(db, record->id, record->event_count - 1, compare_tail, &tail, err) < 0)
+    if (journal_read(db, turn->id, turn->events - 1, compare_tail, &tail, err) < 0)
         return -1;
     return tail.same ? 0
                      : error_set(err, ERR_CONFLICT, "run_exists",
-                                 "this server has another journal under the id %s", record->id);
+                                 "this server has another journal under the id %s", turn->id);
+}
+
+static int look_for_turn(struct db *db, const struct importer *importer, struct imported_turn *turn,
+                         struct error *err)
+{
+    const char *family = export_reader_record(importer->reader)->family;
+    struct run_brief existing;
+
+    turn->is_new = runs_brief(db, turn->id, &existing, err) < 0;
+    if (turn->is_new && err->kind != ERR_NOT_FOUND)
+        return -1;
+    int elsewhere = turn->is_new ? runs_family_elsewhere(db, importer->project, family, err)
+                                 : strcmp(existing.project, importer->project) != 0;
+    if (elsewhere)
+        return elsewhere < 0
+                   ? -1
+                   : error_set(err, ERR_CONFLICT, "run_exists",
+                               "%s, or its family, is in another project of this server", turn->id);
+    return turn->is_new ? 0 : require_same(db, turn, err);
 }
 
 /* A family's ledger decides which of its writes are sent. A file has no say in that for runs that
@@ -95,21 +131,15 @@ static int admit(struct db *db, void *arg, struct error *err)
     struct importer *importer = arg;
     const struct record *record = export_reader_record(importer->reader);
     struct family_census census;
-    struct run_brief existing;
 
-    importer->is_new = runs_brief(db, record->id, &existing, err) < 0;
-    if (importer->is_new && err->kind != ERR_NOT_FOUND)
-        return -1;
-    int elsewhere = importer->is_new
-                        ? runs_family_elsewhere(db, importer->project, record->family, err)
-                        : strcmp(existing.project, importer->project) != 0;
-    if (elsewhere)
-        return elsewhere < 0 ? -1
-                             : error_set(err, ERR_CONFLICT, "run_exists",
-                                         "%s, or its family, is in another project of this server",
-                                         record->id);
+    importer->is_new = false;
+    for (size_t i = 0; i < importer->turn_count; i++) {
+        if (look_for_turn(db, importer, &importer->turns[i], err) < 0)
+            return -1;
+        importer->is_new |= importer->turns[i].is_new;
+    }
     if (!importer->is_new)
-        return require_same(db, record, err);
+        return 0;
     if (imports_census(db, record->family, &census, err) < 0)
         return -1;
     if (census.made_here)
@@ -125,20 +155,18 @@ static int admit(struct db *db, void *arg, struct error *err)
     return 0;
 }
 
-static int store_origin(struct db *db, const struct importer *importer, struct error *err)
+static int store_origin(struct db *db, const struct importer *importer,
+                        const struct imported_turn *turn, struct error *err)
 {
-    const struct record *record = export_reader_record(importer->reader);
-    const struct verification *found = export_reader_findings(importer->reader);
-    struct import_row row = {record->id, importer->author, clock_unix_ms(),
-                             found->seals[0].public_key};
-    scoped_buf struct buf usual = {0}, head = {0};
+    struct import_row row = {turn->id, importer->author, clock_unix_ms(),
+                             turn->seals[0].public_key};
+    scoped_buf struct buf head = {0};
 
-    for (size_t i = 0; i < found->seal_count; i++)
-        if (journal_add_seal(db, record->id, &found->seals[i], err) < 0)
+    for (size_t i = 0; i < turn->seal_count; i++)
+        if (journal_add_seal(db, turn->id, &turn->seals[i], err) < 0)
             return -1;
-    render_head(&usual, record);
     json_open(&head, NULL, '{');
-    json_put_members(&head, json_of(&usual), NULL);
+    json_put_members(&head, json_of(&turn->shown), NULL);
     json_open(&head, "imported", '{');
     json_put_str(&head, "by", row.author);
     json_put_time(&head, "at", row.at);
@@ -156,11 +184,13 @@ static int store_run(struct db *db, void *arg, struct error *err)
     /* Again, since the first look was in another transaction. */
     if (admit(db, importer, err) < 0)
         return -1;
-    if (!importer->is_new)
-        return 0;
-    return commit_store(db, importer->project, importer->commit, err) < 0
-               ? -1
-               : store_origin(db, importer, err);
+    for (size_t i = 0; i < importer->turn_count; i++) {
+        const struct imported_turn *turn = &importer->turns[i];
+        if (turn->is_new && (commit_store(db, importer->project, turn->commit, err) < 0 ||
+                             store_origin(db, importer, turn, err) < 0))
+            return -1;
+    }
+    return 0;
 }
 
 static void on_stored(void *arg, const struct error *err)
@@ -176,7 +206,6 @@ static int publish(void *arg, struct error *err)
 {
     struct importer *importer = arg;
 
-    importer->commit = commit_new(export_reader_record(importer->reader), 0, importer->key);
     return export_reader_publish(importer->reader, err);
 }
 
@@ -194,6 +223,20 @@ static void on_admitted(void *arg, const struct error *err)
 
     if (goes_on(importer, err))
         offload_run(importer->pool, importer->project, publish, on_published, importer);
+}
+
+static void take_turn(void *arg, const struct record *record, const struct verification *found)
+{
+    struct importer *importer = arg;
+    struct imported_turn *turn = array_push(importer->turns, importer->turn_count);
+
+    memcpy(turn->id, record->id, ID_SIZE);
+    memcpy(turn->head, found->head, DIGEST_SIZE);
+    turn->events = found->events;
+    turn->commit = commit_new(record, 0, importer->key);
+    render_head(&turn->shown, record);
+    for (size_t i = 0; i < found->seal_count; i++)
+        *array_push(turn->seals, turn->seal_count) = found->seals[i];
 }
 
 static int read_piece(void *arg, struct error *err)
@@ -245,6 +288,7 @@ struct importer *import_start(const struct import_order *order, import_done *don
                                   .reader = export_reader_new(order->blobs),
                                   .done = done,
                                   .arg = arg};
+    export_reader_on_turn(importer->reader, take_turn, importer);
     if (order->bytes) {
         importer->bytes = *order->bytes;
         *order->bytes = (struct buf){0};

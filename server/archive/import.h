@@ -1,5 +1,5 @@
-/* Taking in another server's run. Nothing is stored until the whole file has passed, and nothing of
- * it is executed. All on the event loop. */
+/* Taking in another server's run, with its earlier turns. Nothing is stored until the whole file
+ * has passed, and nothing of it is executed. All on the event loop. */
 #pragma once
 
 #include "server/journal/seal.h"
@@ -18,7 +18,7 @@ struct import_order {
     const char *project; /* Copied. */
 };
 
-/* `is_new` is false if the same journal was here already. Besides export_reader.h's errors, there
+/* `is_new` is false if the same journals were here already. Besides export_reader.h's errors, there
  * are `run_exists`, `family_is_local`, `family_busy` and `not_found`. */
 typedef void import_done(void *arg, const char *run, bool is_new, const struct error *err);
 

@@ -2,11 +2,12 @@
 
 #include "base/json/write.h"
 #include "server/journal/seal.h"
+#include "server/journal/turns.h"
 #include "server/views/render.h"
+#include "storage/index/outlines.h"
+#include "storage/index/steps.h"
 #include "storage/tables/ledger.h"
-#include "storage/tables/outlines.h"
 #include "storage/tables/runs.h"
-#include "storage/tables/steps.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -35,6 +36,12 @@ void verification_free(struct verification *found)
     free(found->seals);
     run_blobs_free(&found->blobs);
     *found = (struct verification){0};
+}
+
+void verification_next_turn(struct verification *found)
+{
+    free(found->seals);
+    *found = (struct verification){.problem = found->problem, .blobs = found->blobs};
 }
 
 void verification_write(struct buf *out, const struct verification *found)
@@ -200,22 +207,55 @@ static int check_index(struct db *db, struct check *check, struct error *err)
     return 0;
 }
 
-int verify_journal(struct db *db, const char *run, const char *public_key,
-                   struct verification *found, struct error *err)
+/* Fills `record`, which is new. */
+static int verify_turn(struct db *db, struct record *record, const char *public_key,
+                       struct verification *found, struct error *err)
 {
-    scoped_record struct record *record = record_new(run);
     struct check check = {db, record, found};
     struct run_brief brief;
 
     record->lean = true;
-    if (journal_read(db, run, 0, check_event, &check, err) < 0)
+    if (journal_read(db, record->id, 0, check_event, &check, err) < 0)
         return -1;
     if (found->problem.code)
         return 0;
-    if ((!found->events && runs_brief(db, run, &brief, err) < 0) ||
+    if ((!found->events && runs_brief(db, record->id, &brief, err) < 0) ||
         check_seals(db, &check, public_key, err) < 0)
         return -1;
     return found->problem.code ? 0 : check_index(db, &check, err);
+}
+
+static int find_damage(struct verification *found, const struct error *err)
+{
+    if (error_is_ours(err))
+        return -1;
+    found->problem = *err;
+    return 0;
+}
+
+int verify_journal(struct db *db, const char *run, const char *public_key,
+                   struct verification *found, struct error *err)
+{
+    scoped_free struct turn_name *turns = NULL;
+    scoped_record struct record *record = NULL;
+    int count;
+
+    if (journal_list_turns(db, run, &turns, &count, err) < 0)
+        return find_damage(found, err);
+    for (const struct turn_name *turn = turns + count - 1; !found->problem.code; turn--) {
+        record = turn_after(record, turn->run, err);
+        if (!record)
+            return find_damage(found, err);
+        int status = verify_turn(db, record, public_key, found, err);
+        if (status < 0 || turn == turns)
+            return status;
+        if (found->problem.code)
+            turn_damaged(run, &found->problem);
+        else
+            turn_check_head(run, turn->run, found->head, turn->head, &found->problem);
+        verification_next_turn(found);
+    }
+    return 0;
 }
 
 struct verifier *verifier_new(struct blobs *blobs, const char *run, const char *public_key)
@@ -250,8 +290,8 @@ static int check_blob_piece(struct verifier *verifier, struct error *err)
     }
     if (more >= 0 || strcmp(err->code, "blob_damaged") != 0)
         return more;
-    found->first_bad_event = item->seq;
-    damage(found, "event %" PRId64 " of %s: %s", item->seq, verifier->run, err->message);
+    found->first_bad_event = strcmp(item->run, verifier->run) == 0 ? item->seq : 0;
+    damage(found, "event %" PRId64 " of %s: %s", item->seq, item->run, err->message);
     return 0;
 }
 

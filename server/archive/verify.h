@@ -20,12 +20,14 @@ struct verification {
 };
 
 void verification_free(struct verification *found);
+/* Forgets an earlier turn's events and seals, and keeps its blobs and its problem. */
+void verification_next_turn(struct verification *found);
 /* As docs/export.md shows it. */
 void verification_write(struct buf *out, const struct verification *found);
 
-/* Checks the chain, the seal and the index, and lists the blobs without reading them. Call in a
- * store_read() job. `public_key` is this server's. A damaged run is a finding: this fails only with
- * `not_found`, or if the database does. */
+/* Checks the chain, the seal and the index of the run and its earlier turns, and lists the blobs
+ * without reading them. Call in a store_read() job. `public_key` is this server's. A damaged run is
+ * a finding: this fails only with `not_found`, or if the database does. */
 int verify_journal(struct db *db, const char *run, const char *public_key,
                    struct verification *found, struct error *err);
 

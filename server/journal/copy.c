@@ -75,10 +75,10 @@ void copy_notices(struct copier *copier, const struct record *from, const struct
     int copied = copier->err.code ? 0 : record_last_step(copier->to)->notice_count;
 
     for (int i = 0; i < step->notice_count; i++) {
-        const struct journal_event *event = &from->events[step->notices[i] - 1];
-        const struct call *copy = find_copy(copier, record_call(from, event->call));
+        const struct call_notice *notice = &step->notices[i];
+        const struct call *copy = find_copy(copier, record_call(from, notice->call));
         if (copy && copied-- <= 0)
-            copy_event(copier, event->type, event->data, copy->number);
+            copy_event(copier, notice->type, notice->data, copy->number);
     }
 }
 

@@ -42,6 +42,7 @@ EVENT(EVENT_RUN_CREATED, "run.created", OF_RUN, fold_created, "First. Pins all t
     FIELD(replay, OBJECT, OPTIONAL, "the run that is replayed, and its last hash as `head`", MEMBERS(TEXT(of)))
     FIELD(fork, OBJECT, OPTIONAL, "likewise for a fork", MEMBERS(TEXT(of), {"from_step", JSON_NUMBER, REQUIRED}))
     FIELD(follows, OBJECT, OPTIONAL, "likewise for a follow-up", MEMBERS(TEXT(of)))
+    FIELD(earlier_turn, OBJECT, OPTIONAL, "likewise the run whose finished steps [come before this run's](#conversations)", MEMBERS(TEXT(of), TEXT(head)))
     FIELD(parent, OBJECT, OPTIONAL, "the call that a sub-agent answers, its `ancestors`, and the `writes` that bind it", MEMBERS(TEXT(run)))
     FIELD(earlier_steps, NUMBER, OPTIONAL, "how many steps belong to earlier tasks")
     FIELD(salt, STRING, OPTIONAL, "gives a follow-up and its forks their own randomness")
@@ -53,15 +54,15 @@ EVENT(EVENT_RUN_CREATED, "run.created", OF_RUN, fold_created, "First. Pins all t
     FIELD(agent, OBJECT, REQUIRED, "its settings, with defaults filled in", MEMBERS({"policy", JSON_OBJECT, REQUIRED}))
     FIELD(runtime, OBJECT, OPTIONAL, "the Python and packages")
     FIELD(tools, ARRAY, REQUIRED, "the definitions of the granted tools", MEMBERS(TEXT(name)))
-    FIELD(inputs, ARRAY, OPTIONAL, "files, each a `path`, `digest` and `size`")
+    FIELD(inputs, ARRAY, OPTIONAL, "files, each a `path`, `digest` and `size`. One that came with a follow-up has `step`, the first that sees it, and from there replaces any before it with that path")
     FIELD(corpora, ARRAY, OPTIONAL, "the corpora among the inputs")
     FIELD(task, STRING, OPTIONAL, "absent or null for a script")
     FIELD(prompt, OBJECT, OPTIONAL, "the model's first messages", MEMBERS(TEXT(system), TEXT(task)))
     FIELD(earlier_tools, ARRAY, OPTIONAL, "tools that only copied steps may find", MEMBERS(TEXT(name)))
     FIELD(earlier_secrets, ARRAY, OPTIONAL, "likewise the names of secrets")
     FIELD(script, ARRAY, OPTIONAL, "the code of each step", .items = JSON_STRING)
-    FIELD(variables, OBJECT, REQUIRED, "set before the first step")
-    FIELD(images, ARRAY, OPTIONAL, "data URLs that go with the task")
+    FIELD(variables, OBJECT, REQUIRED, "set before the first step; empty with `earlier_turn`, since the first turn has them")
+    FIELD(images, ARRAY, OPTIONAL, "data URLs that go with the first task; likewise")
     FIELD(webhook, OBJECT, OPTIONAL, "where the caller wants to be told"))
 EVENT(EVENT_RUN_SEEDED, "run.seeded", OF_RUN, fold_seeded,
     "Second. The API withholds its data, since the seed foretells what the code draws from `secrets`",
@@ -76,7 +77,8 @@ EVENT(EVENT_RUN_MESSAGE, "run.message", OF_RUN, fold_message,
     "A fork, a follow-up or a resume says something to the model before the next step. A later one replaces it",
     FIELD(text, STRING, REQUIRED, "what it says")
     FIELD(task, BOOL, EXPECTED, "whether that holds a follow-up's task")
-    FIELD(images, ARRAY, OPTIONAL, "data URLs"))
+    FIELD(images, ARRAY, OPTIONAL, "data URLs")
+    FIELD(variables, OBJECT, OPTIONAL, "a follow-up's, set before that step"))
 EVENT(EVENT_RUN_PLANNED, "run.planned", OF_RUN, fold_planned, "The model made a plan for the next step",
     STEP REPLY(REQUIRED)
     FIELD(told, STRING, EXPECTED, "the plan as the model is later shown it"))

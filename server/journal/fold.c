@@ -45,17 +45,37 @@ static void add_usage(struct record *record, struct json data)
         usage_add(&record->usage, json_get(data, "usage"));
 }
 
+/* Whether the record was begun from the turn that the event names, if it names one. */
+static bool has_earlier_turn(const struct record *record, struct json data)
+{
+    const struct earlier_turns *earlier = &record->earlier;
+    struct json named = json_get(data, "earlier_turn");
+
+    if (!earlier->count)
+        return !json_present(named);
+    return json_is(json_get(named, "of"), earlier->run) &&
+           json_is(json_get(named, "head"), earlier->head) &&
+           json_is(json_get(data, "family"), record->family) &&
+           json_int(json_get(data, "earlier_steps"), 0) == earlier->steps &&
+           !json_present(json_get(data, "replay")) && !json_present(json_get(data, "script"));
+}
+
 static bool fold_created(struct record *record, struct fold *in)
 {
     struct json data = in->data, inputs = json_get(data, "inputs");
     char family[ID_SIZE];
 
-    if (json_int(json_get(data, "format"), 0) != JOURNAL_FORMAT || !manifest_valid(inputs) ||
+    if (json_int(json_get(data, "format"), 0) != JOURNAL_FORMAT || !manifest_inputs_valid(inputs) ||
+        !has_earlier_turn(record, data) ||
         !id_valid("run", json_copy(json_get(data, "family"), family, sizeof(family))))
         return false;
     memcpy(record->family, family, strlen(family) + 1);
     record->created = data;
     record->inputs = inputs;
+    if (!record->earlier.count) {
+        record->variables = json_get(data, "variables");
+        record->images = json_get(data, "images");
+    }
     record->kind = json_get(data, "kind");
     record->agent = json_get(data, "agent");
     record->tools = json_get(data, "tools");
@@ -330,11 +350,12 @@ static bool fold_delegated(struct record *record, struct fold *in)
            update_call(record, in);
 }
 
-static bool add_notice(struct record *record)
+static bool add_notice(struct record *record, const struct fold *in)
 {
     struct step *step = record_last_step(record);
 
-    *array_push(step->notices, step->notice_count) = record->event_count + 1;
+    *array_push(step->notices, step->notice_count) =
+        (struct call_notice){in->event->type, in->call->number, in->data};
     return true;
 }
 
@@ -345,14 +366,14 @@ static bool fold_overdue(struct record *record, struct fold *in)
     if (after_ms < 1 || after_ms > INT32_MAX)
         return false;
     in->call->overdue_ms = (int)after_ms;
-    return add_notice(record);
+    return add_notice(record, in);
 }
 
 static bool fold_abandoned(struct record *record, struct fold *in)
 {
     in->call->abandoned = in->event->type == EVENT_CALL_ABANDONED;
     in->call->changes++;
-    return add_notice(record);
+    return add_notice(record, in);
 }
 
 static bool fold_sent(struct record *record, struct fold *in)
@@ -372,13 +393,14 @@ static bool fold_resent(struct record *record, struct fold *in)
 /* A write is counted once, under its latest outcome. */
 static void count_write(struct record *record, const char *effect_id, enum write_outcome outcome)
 {
-    int *before = map_get(&record->outcomes, effect_id);
+    static const enum write_outcome outcomes[] = {WRITE_UNKNOWN, WRITE_DONE, WRITE_REFUSED};
+    const enum write_outcome *before = map_get(&record->outcomes, effect_id);
 
     if (before)
-        --*before;
+        record->write_counts[*before]--;
     record->write_counts[outcome]++;
     if (*effect_id)
-        map_put(&record->outcomes, effect_id, &record->write_counts[outcome]);
+        map_put(&record->outcomes, effect_id, (void *)&outcomes[outcome]);
 }
 
 static bool fold_resolved(struct record *record, struct fold *in)
@@ -466,7 +488,8 @@ static bool find_owner(struct record *record, enum event_scope scope, struct fol
         return true;
     if (scope == OF_CALL || scope == OF_ANY_CALL) {
         in->call = record_call(record, json_int(json_get(in->data, "call"), 0));
-        return in->call && (scope == OF_ANY_CALL || !call_settled(in->call));
+        return in->call && (scope == OF_ANY_CALL ||
+                            (!call_settled(in->call) && in->call->number > record->earlier.calls));
     }
     int64_t number = json_int(json_get(in->data, "step"), 0);
     in->step = record_last_step(record);

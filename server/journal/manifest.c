@@ -1,6 +1,9 @@
 #include "server/journal/manifest.h"
 
+#include "base/json/fields.h"
 #include "base/json/write.h"
+#include "base/map.h"
+#include "base/mem.h"
 #include "base/text.h"
 
 #include <limits.h>
@@ -62,6 +65,29 @@ struct blob manifest_blob(struct json entry)
     return blob;
 }
 
+static int64_t first_step(struct json entry)
+{
+    return json_int(json_get(entry, "step"), 1);
+}
+
+void manifest_put_visible(struct buf *out, const char *key, struct json list, int step)
+{
+    scoped_map struct map latest = {0};
+
+    json_each (entry, list) {
+        scoped_free char *path = json_strdup(json_get(entry, "path"));
+        if (path && first_step(entry) <= step)
+            map_put(&latest, path, (void *)entry.text);
+    }
+    json_open(out, key, '[');
+    json_each (entry, list) {
+        scoped_free char *path = json_strdup(json_get(entry, "path"));
+        if (path && map_get(&latest, path) == entry.text)
+            json_put_except(out, NULL, entry, FIELDS("step"));
+    }
+    json_close(out, ']');
+}
+
 static bool entry_valid(struct json entry)
 {
     scoped_buf struct buf path = {0};
@@ -73,14 +99,23 @@ static bool entry_valid(struct json entry)
            blob.size <= BLOB_MAX_BYTES;
 }
 
-bool manifest_valid(struct json list)
+bool manifest_inputs_valid(struct json list)
 {
+    int64_t step = 1;
     int count = 0;
 
     if (list.text && json_type(list) != JSON_ARRAY)
         return false;
-    json_each (entry, list)
-        if (++count > MANIFEST_MAX_FILES || !entry_valid(entry))
+    json_each (entry, list) {
+        count = first_step(entry) == step ? count + 1 : 1;
+        if (count > MANIFEST_MAX_FILES || first_step(entry) < step || !entry_valid(entry))
             return false;
+        step = first_step(entry);
+    }
     return true;
+}
+
+bool manifest_valid(struct json list)
+{
+    return manifest_inputs_valid(list) && json_count(list) <= MANIFEST_MAX_FILES;
 }

@@ -1,5 +1,6 @@
 /* Lists of files, as the journal holds a run's inputs and a step's artifacts: arrays of
- * {"path", "digest", "size"}. No I/O. */
+ * {"path", "digest", "size"}. An input that came with a follow-up also has "step", the first that
+ * sees it, and from there on it replaces any earlier entry with its path. No I/O. */
 #pragma once
 
 #include "base/crypto.h"
@@ -25,5 +26,9 @@ const char *manifest_path_fault(const char *path, size_t len);
 /* Appends an entry to the array being written. */
 void manifest_put(struct buf *out, const char *path, const struct blob *blob);
 struct blob manifest_blob(struct json entry);
+/* Writes the entries that a step sees, without their "step". It suits a list of corpora too. */
+void manifest_put_visible(struct buf *out, const char *key, struct json list, int step);
 /* Whether a list from outside has sound entries, and not too many. An absent list has. */
 bool manifest_valid(struct json list);
+/* The same for inputs, which are in the order of their steps, and counted step by step. */
+bool manifest_inputs_valid(struct json list);

@@ -4,6 +4,7 @@
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/journal/fold.h"
+#include "server/journal/turns.h"
 #include "server/policy/exchange.h"
 
 #include <inttypes.h>
@@ -25,23 +26,37 @@ struct record *record_new(const char *id)
 {
     struct record *record = xalloc(sizeof(*record));
 
+    record->holders = 1;
     snprintf(record->id, sizeof(record->id), "%s", id);
+    record->texts = turn_texts_new(record->id);
     return record;
+}
+
+struct record *record_hold(const struct record *record)
+{
+    struct record *held = (struct record *)record;
+
+    held->holders++;
+    return held;
+}
+
+void step_free(struct step *step)
+{
+    free(step->clock);
+    free(step->notices);
+    free(step->repairs);
+    free(step->comments);
+    free(step);
 }
 
 void record_free(struct record *record)
 {
-    if (!record)
+    if (!record || --record->holders > 0)
         return;
-    for (int64_t i = 0; i < record->event_count; i++)
-        free((char *)record->events[i].data.text);
-    for (int i = 0; i < record->step_count; i++) {
-        free(record->steps[i]->clock);
-        free(record->steps[i]->notices);
-        free(record->steps[i]->repairs);
-        free(record->steps[i]->comments);
-        free(record->steps[i]);
-    }
+    turn_texts_release(record->texts);
+    free(record->earlier.ranges);
+    for (int i = 0; i < record->step_count; i++)
+        step_free(record->steps[i]);
     for (int i = 0; i < record->call_count; i++)
         free(record->calls[i]);
     free(record->events);
@@ -63,6 +78,18 @@ void record_free_indirect(struct record **record)
 bool record_ended(const struct record *record)
 {
     return record->status >= RUN_SUCCEEDED;
+}
+
+const char *record_head(const struct record *record)
+{
+    return record->events[record->event_count - 1].hash;
+}
+
+int record_finished_steps(const struct record *record)
+{
+    const struct step *last = record_last_step(record);
+
+    return record->step_count - (last && !last->outcome.text);
 }
 
 struct step *record_step(const struct record *record, int number)
@@ -206,8 +233,9 @@ static void hash_event(const struct record *record, struct journal_event *event)
                event->hash);
 }
 
-/* Takes the event's data. Returns whether the event can follow those before it. */
-static bool add(struct record *record, struct journal_event *event)
+/* Takes the event's data, which has `size` bytes as stored. Returns whether the event can follow
+ * those before it. */
+static bool add(struct record *record, struct journal_event *event, size_t size)
 {
     /* The gap before run.started is time that the server was down. */
     bool was_active =
@@ -221,7 +249,8 @@ static bool add(struct record *record, struct journal_event *event)
     if (event->at > since && record->active_ms < MAX_FIGURE)
         record->active_ms += event->at - since;
     record->active_ms = MAX(record->active_ms, 0);
-    record->bytes += event->data.len;
+    record->bytes += size;
+    turn_texts_take(record->texts, (char *)event->data.text);
     *array_push(record->events, record->event_count) = *event;
     return true;
 }
@@ -243,7 +272,9 @@ int record_append_copy(struct record *record, enum event_type type, int64_t at, 
                                   .at = MIN(MAX(at, 0), MAX_FIGURE),
                                   .data = {xrealloc(line.data, line.len + 1), line.len}};
     hash_event(record, &event);
-    return add(record, &event) ? 0 : refuse(type, "it cannot follow the events before it", err);
+    return add(record, &event, line.len)
+               ? 0
+               : refuse(type, "it cannot follow the events before it", err);
 }
 
 int record_append(struct record *record, enum event_type type, int64_t at, struct json data,
@@ -299,7 +330,7 @@ int record_restore(void *arg, const struct stored_event *event, struct error *er
         return event_damaged(record->id, seq, EVENT_CHANGED, err);
     next.data =
         record->lean ? lean_copy(data) : (struct json){xmemdup(data.text, data.len), data.len};
-    return add(record, &next)
+    return add(record, &next, data.len)
                ? 0
                : event_damaged(record->id, seq, "cannot follow the events before it", err);
 }

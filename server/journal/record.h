@@ -15,6 +15,8 @@
 #include "server/journal/usage.h"
 #include "server/policy/tool_outcome.h"
 
+#include <stdatomic.h>
+
 #define JOURNAL_FORMAT 1
 
 enum run_status {
@@ -69,7 +71,7 @@ struct journal_event {
     enum event_type type;
     int64_t at;
     int step, call;   /* Those that it tells of, or 0. The step may be one that has yet to begin. */
-    struct json data; /* Owned. */
+    struct json data; /* A record's is owned by its `texts`. */
     char hash[DIGEST_SIZE];
 };
 
@@ -93,11 +95,12 @@ struct call {
     struct json effect_family; /* That write's, if it is another than the run's. */
     char sub_agent[ID_SIZE];   /* The sub-agent's run, or "". */
     struct json target, arguments;
-    struct json request;              /* The data of call.requested. */
-    struct json outcome;              /* The data of the latest call.finished. */
-    struct json decision;             /* The data of a run.decided that has not been acted on. */
-    struct json wait;                 /* The data of the run.waiting that it answers. */
-    int64_t request_seq, outcome_seq; /* The numbers of those two events, or 0. */
+    struct json request;  /* The data of call.requested. */
+    struct json outcome;  /* The data of the latest call.finished. */
+    struct json decision; /* The data of a run.decided that has not been acted on. */
+    struct json wait;     /* The data of the run.waiting that it answers. */
+    /* The numbers of those two events, or 0. Those of an earlier turn are below 0, in order. */
+    int64_t request_seq, outcome_seq;
     int64_t started_at, finished_at;
 };
 
@@ -105,6 +108,14 @@ struct call {
 struct preface {
     struct json message; /* The data of run.message: a fork's message, or a follow-up's task. */
     struct json plan;    /* The data of run.planned. */
+};
+
+/* A call.overdue, call.abandoned or call.reclaimed. The last two may tell of an earlier step's
+ * call. */
+struct call_notice {
+    enum event_type type;
+    int call;
+    struct json data;
 };
 
 /* Each slice is absent until the step gets that far. */
@@ -130,20 +141,38 @@ struct step {
     struct json *clock;
     int clock_count;
     size_t clock_bytes;
-    /* The numbers of its call.overdue, call.abandoned and call.reclaimed events. The last two may
-     * tell of an earlier step's call. */
-    int64_t *notices;
+    struct call_notice *notices;
     int notice_count;
     int first_call, call_count; /* A range of the record's `calls`. */
     int64_t replied_at, started_at, finished_at;
 };
 
+/* Events of a turn that follow one another, and that later turns show among their own. */
+struct event_range {
+    int64_t seq, count;
+};
+
+/* What a record has from the turns that it refers to; see turns.h. All 0 if there are none. */
+struct earlier_turns {
+    int count;
+    char run[ID_SIZE], head[DIGEST_SIZE]; /* The last of them, and its last hash. */
+    int steps, calls;                     /* The record's first so many are theirs. */
+    int64_t events;             /* Of those steps. They are not in the record's `events`. */
+    int64_t stored_events;      /* All of their journals, */
+    size_t bytes;               /* and the size of those. */
+    struct event_range *ranges; /* Those of the `events` that are the last turn's. */
+    int range_count;
+};
+
 struct record {
+    atomic_int holders;
     char id[ID_SIZE];
     char family[ID_SIZE];
     struct journal_event *events; /* The event numbered N is at N - 1; steps and calls likewise. */
     int64_t event_count;
-    size_t bytes;
+    struct turn_texts *texts;
+    struct earlier_turns earlier;
+    size_t bytes; /* As stored, with those of the earlier turns. */
     /* Set on a new record, so that record_restore() leaves out results, output and clock readings,
      * which are most of a large journal and which the fold does not need. */
     bool lean;
@@ -154,8 +183,9 @@ struct record {
 
     struct json created; /* The data of run.created, and its most used members. */
     struct json kind, agent, tools, script, prompt, replay, fork;
-    struct json inputs; /* A list of files; see manifest.h. */
-    struct json parent; /* Of a sub-agent's run. */
+    struct json variables, images; /* Those that came with the conversation's first task. */
+    struct json inputs;            /* A list of files; see manifest.h. */
+    struct json parent;            /* Of a sub-agent's run. */
     struct json
         guard; /* Whichever object has the "writes" that applies; absent if writes are free. */
     int earlier_steps;     /* Those of the tasks that this one follows up. */
@@ -186,12 +216,15 @@ struct record {
     struct map rejections;      /* The writes that a person rejected, by step and identity. */
     struct map warned_steps;    /* By place, the last step that ended with `may_repeat`. */
     const struct call *warning; /* The last call that was denied so. */
-    struct map outcomes;        /* By effect id, an item of `write_counts`. */
+    struct map outcomes;        /* By effect id, its `enum write_outcome`. */
     int write_counts[WRITE_REFUSED + 1]; /* Its distinct writes, by outcome. */
     bool in_fork; /* It is one, works for one, or follows up one that did not succeed. */
 };
 
 struct record *record_new(const char *id);
+/* One more holder, which calls record_free() too. A record that has ended no longer changes, so
+ * its holders may be on different threads. */
+struct record *record_hold(const struct record *record);
 void record_free(struct record *record);
 #define scoped_record __attribute__((cleanup(record_free_indirect)))
 void record_free_indirect(struct record **record);
@@ -211,6 +244,10 @@ int record_restore(void *arg, const struct stored_event *event, struct error *er
 struct stored_event record_event(const struct record *record, int64_t seq);
 
 bool record_ended(const struct record *record);
+/* The hash of its last event. */
+const char *record_head(const struct record *record);
+/* All of its steps, or all but the last. */
+int record_finished_steps(const struct record *record);
 /* NULL if there is no such step or call. */
 struct call *record_call(const struct record *record, int64_t number);
 struct step *record_step(const struct record *record, int number);
@@ -237,6 +274,8 @@ enum write_outcome write_outcome_read(const struct call *call, struct json data)
 /* The part of the fold that needs no other step, by which one step is read without its run. It
  * checks nothing, and leaves out the step's calls and clock. The step borrows the event's data. */
 void step_apply(struct step *step, const struct journal_event *event);
+
+void step_free(struct step *step);
 
 bool call_may_have_written(const struct call *call);
 bool call_settled(const struct call *call);

@@ -4,8 +4,9 @@
 #include "server/journal/manifest.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
-static bool add_item(struct run_blobs *list, struct json item, int64_t seq)
+static bool add_item(struct run_blobs *list, struct json item, const struct stored_event *event)
 {
     struct blob blob = manifest_blob(item);
     struct run_blob *known = map_get(&list->by_digest, blob.digest);
@@ -13,7 +14,8 @@ static bool add_item(struct run_blobs *list, struct json item, int64_t seq)
     if (known)
         return known->blob.size == blob.size;
     known = xalloc(sizeof(*known));
-    *known = (struct run_blob){blob, seq};
+    *known = (struct run_blob){blob, event->seq};
+    snprintf(known->run, ID_SIZE, "%s", event->run);
     *array_push(list->items, list->count) = known;
     map_put(&list->by_digest, blob.digest, known);
     return true;
@@ -27,9 +29,9 @@ int run_blobs_add(struct run_blobs *list, const struct stored_event *event, stru
         return 0;
     const char *key = type == EVENT_RUN_CREATED ? "inputs" : "artifacts";
     struct json items = json_get((struct json){event->data, event->data_len}, key);
-    bool fits = manifest_valid(items);
+    bool fits = type == EVENT_RUN_CREATED ? manifest_inputs_valid(items) : manifest_valid(items);
     for (struct json item = {0}; fits && json_next(items, NULL, &item);)
-        fits = add_item(list, item, event->seq);
+        fits = add_item(list, item, event);
     if (fits)
         return 0;
     return error_set(err, ERR_CONFLICT, "journal_damaged",

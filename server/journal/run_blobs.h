@@ -8,7 +8,8 @@
 struct run_blobs {
     struct run_blob {
         struct blob blob;
-        int64_t seq; /* The event that first names it. */
+        int64_t seq;       /* The event that first names it. */
+        char run[ID_SIZE]; /* Whose event that is. */
     } * *items;
     size_t count;
     struct map by_digest;

@@ -141,7 +141,7 @@ int64_t context_write(struct buf *out, const struct record *record, const char *
     open_message(out, "system", json_get(record->prompt, "system"));
     json_close(out, '}');
     say(&writer, json_get(record->prompt, "task"));
-    show(&writer, json_get(record->created, "images"));
+    show(&writer, record->images);
     for (int i = 0; i < record->step_count; i++) {
         const struct step *step = record->steps[i];
         put_preface(&writer, &step->preface, step->number > record->dropped);

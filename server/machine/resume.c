@@ -89,7 +89,7 @@ void machine_on_sandbox_ready(struct machine *machine, struct json info)
         json_put(&frame, "seed", record->seed);
         json_put(&frame, "runtime", json_get(json_get(record->created, "runtime"), "name"));
         json_put_int(&frame, "memory_mb", machine->policy.memory_mb);
-        json_put(&frame, "variables", json_get(record->created, "variables"));
+        json_put(&frame, "variables", record->variables);
         machine->sandbox = SANDBOX_READY;
         machine->failed_starts = 0;
         frame_send(machine, &frame);

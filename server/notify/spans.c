@@ -242,7 +242,7 @@ int spans_write(struct db *db, const char *run, struct json models, struct buf *
     for (int64_t i = 0; i < record->event_count; i++)
         if (is_own_reply(&record->events[i]) && has_room(&tracer))
             put_chat(&tracer, i + 1);
-    for (int i = 0; i < record->step_count; i++) {
+    for (int i = record->earlier.steps; i < record->step_count; i++) {
         const struct step *step = record->steps[i];
         bool copied = json_is(json_get(step->outcome, "source"), "journal");
         if (!step->start.text || copied || !has_room(&tracer))

@@ -6,16 +6,18 @@
 #include "server/agent/briefing.h"
 #include "server/journal/copy.h"
 #include "server/journal/images.h"
+#include "server/journal/turns.h"
 #include "server/request/inputs.h"
 #include "server/request/stored_agents.h"
 #include "server/sandbox/runtime.h"
+#include "storage/tables/journal.h"
 
 /* Names the source by its last hash too, so that its record can be checked from this one. */
 static void open_source(struct buf *data, const char *key, const struct record *source)
 {
     json_open(data, key, '{');
     json_put_str(data, "of", source->id);
-    json_put_str(data, "head", source->events[source->event_count - 1].hash);
+    json_put_str(data, "head", record_head(source));
 }
 
 static int require_ended(const struct record *source, struct error *err)
@@ -51,10 +53,14 @@ struct record *origin_replay(const struct origin *origin, struct error *err)
     json_put_optional(&data, "writes",
                       denies_writes(source) ? JSON_LITERAL("\"deny\"")
                                             : json_get(source->created, "writes"));
+    /* It runs the earlier turns too, and so has their steps in its own journal. */
+    json_put(&data, "variables", source->variables);
+    json_put_optional(&data, "images", source->images);
     json_put_members(&data, source->created,
                      FIELDS("runtime", "writes", "format", "kind", "family", "author", "replay",
-                            "fork", "follows", "parent", "metadata", "webhook", "traceparent"));
-    return origin_finish(origin, &data, NULL, err);
+                            "fork", "follows", "earlier_turn", "parent", "metadata", "webhook",
+                            "traceparent", "variables", "images"));
+    return origin_finish(origin, NULL, &data, NULL, err);
 }
 
 int origin_fork_step(const struct record *source, struct json body, int *from_step,
@@ -163,19 +169,50 @@ static int resolve_agent(const struct origin *origin, struct agent_spec *spec, s
     agent_spec_lower(&inherited, source->agent, &origin->catalog->ceiling);
     json_put_merged(&merged, NULL, json_of(&inherited), json_of(&changes));
     if (agent_spec_resolve(json_of(&merged), !json_present(source->script), origin->catalog, spec,
-                           err) < 0 ||
-        agent_spec_check_bound_names(json_of(&changes), origin->catalog, err) < 0)
+                           err) < 0)
         return -1;
-    return inputs_check_fit(source->inputs, json_of(&spec->agent), err);
+    return agent_spec_check_bound_names(json_of(&changes), origin->catalog, err);
 }
 
-/* Closes `data` with all that the run inherits, and copies the source's first `steps` steps. */
-static struct record *go_on_from(const struct origin *origin, const struct agent_spec *spec,
-                                 struct json request, struct buf *data, int steps,
-                                 struct error *err)
+struct inheritance {
+    const struct agent_spec *spec;
+    struct json request, files; /* As for origin_put_agent(). */
+    int steps;                  /* How many of the source's the new run begins with. */
+    bool is_next_turn;
+};
+
+/*
+ * The turn that the new run refers to, or NULL. A follow-up refers to its source. A fork, and the
+ * follow-up of a turn without a step, refer to what their source does.
+ */
+static int hold_earlier_turn(const struct origin *origin, const struct inheritance *inheritance,
+                             struct record **turn, struct error *err)
 {
     const struct record *source = origin->source;
 
+    if (inheritance->is_next_turn && turn_can_be_followed(source)) {
+        *turn = record_hold(source);
+    } else if (source->earlier.count && inheritance->steps >= source->earlier.steps) {
+        *turn = journal_load(origin->db, source->earlier.run, err);
+        if (!*turn)
+            return turn_damaged(source->id, err);
+    }
+    return 0;
+}
+
+/* Closes and takes `data`, with all that the run inherits. Copies the steps that it cannot refer
+ * to. */
+static struct record *go_on_from(const struct origin *origin, const struct inheritance *inheritance,
+                                 struct buf *data, struct error *err)
+{
+    const struct record *source = origin->source;
+    const struct agent_spec *spec = inheritance->spec;
+    struct record *earlier = NULL;
+
+    if (hold_earlier_turn(origin, inheritance, &earlier, err) < 0) {
+        buf_free(data);
+        return NULL;
+    }
     if (denies_writes(source))
         json_put_str(data, "writes", "deny");
     else if (!json_present(json_get(origin->body, "writes")))
@@ -183,14 +220,24 @@ static struct record *go_on_from(const struct origin *origin, const struct agent
     json_put_bool(data, "interactive", record_interactive(source));
     json_put_merged(data, "metadata", json_get(source->created, "metadata"),
                     json_get(origin->body, "metadata"));
-    origin_put_agent(data, origin, spec, request, source->created);
+    origin_put_agent(data, origin, spec, inheritance->request, inheritance->files);
     put_earlier_tools(data, source, json_of(&spec->tools));
     put_earlier_secrets(data, source);
-    put_edited_script(data, source->script, steps + 1, json_get(origin->body, "code"));
-    json_put(data, "variables", json_get(source->created, "variables"));
-    json_put_optional(data, "images", json_get(source->created, "images"));
-    struct copier copier = {origin_finish(origin, data, NULL, err), origin->at};
-    for (int i = 0; copier.to && i < steps; i++)
+    put_edited_script(data, source->script, inheritance->steps + 1, json_get(origin->body, "code"));
+    json_put(data, "variables", earlier ? JSON_LITERAL("{}") : source->variables);
+    if (earlier) {
+        open_source(data, "earlier_turn", earlier);
+        json_close(data, '}');
+    } else {
+        json_put_optional(data, "images", source->images);
+    }
+    struct copier copier = {origin_finish(origin, earlier, data, NULL, err), origin->at};
+    if (!copier.to)
+        return NULL;
+    /* It is the next turn that tells the model how a turn's last step went. */
+    if (copier.to->step_count)
+        copy_observation(&copier, source->steps[copier.to->step_count - 1]);
+    for (int i = copier.to->step_count; i < inheritance->steps; i++)
         copy_step(&copier, source, source->steps[i]);
     if (!copier.err.code)
         return copier.to;
@@ -199,23 +246,45 @@ static struct record *go_on_from(const struct origin *origin, const struct agent
     return NULL;
 }
 
-/* Says `text` before the record's next step, after whatever `earlier`, a run.message, said. Takes
- * `record`, which may be NULL, and returns it unless it fails. */
-static struct record *with_message(struct record *record, struct json earlier,
-                                   const struct buf *text, struct json images, bool is_task,
-                                   struct error *err)
+/* A variable that both have is the later one's, whole. Leaves `out` empty if there are none. */
+static void join_variables(struct buf *out, struct json earlier, struct json later)
 {
-    scoped_buf struct buf joined = {0};
+    scoped_map struct map seen = {0};
+    struct json both[] = {later, earlier};
+
+    if (!json_count(earlier) && !json_count(later))
+        return;
+    json_open(out, NULL, '{');
+    for (size_t i = 0; i < countof(both); i++) {
+        json_each_member (key, value, both[i]) {
+            scoped_free char *name = json_strdup(key);
+            if (map_count_up(&seen, name) == 1)
+                json_put(out, name, value);
+        }
+    }
+    json_close(out, '}');
+}
+
+/* Says `text` before the record's next step, after whatever `earlier`, a run.message, said.
+ * `follow_up` is the request of one, or absent. Takes `record`, which may be NULL, and returns it
+ * unless it fails. */
+static struct record *with_message(struct record *record, struct json earlier,
+                                   const struct buf *text, struct json follow_up, struct error *err)
+{
+    struct json images = json_get(follow_up, "images");
+    scoped_buf struct buf joined = {0}, variables = {0};
 
     json_decode(json_get(earlier, "text"), &joined);
     buf_puts(&joined, joined.len && text->len ? "\n\n" : "");
     buf_add(&joined, text->data, text->len);
     if (!record || !joined.len)
         return record;
+    join_variables(&variables, json_get(earlier, "variables"), json_get(follow_up, "variables"));
     scoped_buf struct buf data =
         EVENT_OPEN(EVENT_RUN_MESSAGE, .text.buf = &joined,
-                   .task = is_task || json_true(json_get(earlier, "task")),
-                   .images = json_present(images) ? images : json_get(earlier, "images"));
+                   .task = follow_up.text || json_true(json_get(earlier, "task")),
+                   .images = json_present(images) ? images : json_get(earlier, "images"),
+                   .variables = json_of(&variables));
     json_close(&data, '}');
     if (record_append(record, EVENT_RUN_MESSAGE, record->events[0].at, json_of(&data), err) == 0)
         return record;
@@ -238,7 +307,8 @@ struct record *origin_fork(const struct origin *origin, struct error *err)
     int from_step = 0;
 
     if (origin_fork_step(source, body, &from_step, err) < 0 ||
-        resolve_agent(origin, &spec, err) < 0)
+        resolve_agent(origin, &spec, err) < 0 ||
+        inputs_check_fit(source->inputs, json_of(&spec.agent), err) < 0)
         return NULL;
     if (!json_present(source->script) &&
         from_step - source->earlier_steps >
@@ -257,25 +327,27 @@ struct record *origin_fork(const struct origin *origin, struct error *err)
     json_put_int(&data, "earlier_steps", source->earlier_steps);
     json_put_optional(&data, "salt", json_get(source->created, "salt"));
     json_put_int(&data, "settled_steps", source->settled_steps);
-    struct record *record = go_on_from(origin, &spec, source->created, &data, from_step - 1, err);
+    struct record *record = go_on_from(
+        origin, &(struct inheritance){&spec, source->created, source->created, from_step - 1},
+        &data, err);
     /* A new message replaces an earlier fork's at this step, but never a follow-up's task. */
     json_decode(json_get(body, "message"), &message);
     struct json earlier = message_before(source, from_step);
     bool keeps = !message.len || json_true(json_get(earlier, "task"));
     return with_message(record, keeps ? earlier : (struct json){0}, &message, (struct json){0},
-                        false, err);
+                        err);
 }
 
 struct record *origin_follow_up(const struct origin *origin, struct error *err)
 {
     const struct record *source = origin->source;
-    const struct step *last = record_last_step(source);
-    int steps = source->step_count - (last && !last->outcome.text);
-    struct json body = origin->body;
+    int steps = record_finished_steps(source);
+    struct json body = origin->body, inputs = {0};
     scoped_agent_spec struct agent_spec spec = {0};
-    scoped_buf struct buf task = {0};
+    scoped_buf struct buf task = {0}, files = {0}, added = {0};
 
-    if (fields_check(body, "", FIELDS("task", "images", "agent", "metadata"), err) < 0 ||
+    if (fields_check(body, "", FIELDS("task", "images", "inputs", "variables", "agent", "metadata"),
+                     err) < 0 ||
         field_require(body, "", "task", err) < 0 || origin_check_text(body, "task", err) < 0 ||
         images_check(json_get(body, "images"), err) < 0 || origin_check_metadata(body, err) < 0 ||
         require_ended(source, err) < 0 || resolve_agent(origin, &spec, err) < 0)
@@ -285,6 +357,12 @@ struct record *origin_follow_up(const struct origin *origin, struct error *err)
                   "%s has no conversation to continue, or one of %d steps", source->id, MAX_STEPS);
         return NULL;
     }
+    if (origin_check_variables(body, &spec, err) < 0 ||
+        field_get(body, "", "inputs", JSON_ARRAY, &inputs, err) < 0 ||
+        inputs_extend(origin->db, origin->catalog, inputs, source->created, steps + 1, &files,
+                      &added, err) < 0 ||
+        inputs_check_fit(json_get(json_of(&files), "inputs"), json_of(&spec.agent), err) < 0)
+        return NULL;
     struct buf data = origin_open(origin, "follow_up");
     open_source(&data, "follows", source);
     json_close(&data, '}');
@@ -293,8 +371,9 @@ struct record *origin_follow_up(const struct origin *origin, struct error *err)
     bool succeeded = source->status == RUN_SUCCEEDED;
     json_put_int(&data, "settled_steps", succeeded ? steps : source->settled_steps);
     json_put_bool(&data, "in_fork", source->in_fork && !succeeded);
-    struct record *record = go_on_from(origin, &spec, body, &data, steps, err);
-    briefing_task(&task, json_of(&spec.agent), json_get(body, "task"), (struct json){0});
-    return with_message(record, message_before(source, steps + 1), &task, json_get(body, "images"),
-                        true, err);
+    struct record *record = go_on_from(
+        origin, &(struct inheritance){&spec, body, json_of(&files), steps, true}, &data, err);
+    briefing_task(&task, json_of(&spec.agent), json_get(body, "task"), json_get(body, "variables"));
+    prompt_inputs(&task, json_get(json_of(&added), "inputs"));
+    return with_message(record, message_before(source, steps + 1), &task, body, err);
 }

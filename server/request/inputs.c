@@ -8,6 +8,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 struct resolution {
@@ -190,15 +191,105 @@ int inputs_resolve(struct db *db, const struct catalog *catalog, struct json req
     return status;
 }
 
+/* An entry that is replaced at its own step was never seen. */
+static void put_extended(struct buf *out, const char *key, struct json earlier, struct json added,
+                         int step)
+{
+    struct json old = json_get(earlier, key), new = json_get(added, key);
+    scoped_map struct map paths = {0};
+
+    json_each (entry, new) {
+        scoped_free char *path = json_strdup(json_get(entry, "path"));
+        map_put(&paths, path, out);
+    }
+    json_open(out, key, '[');
+    json_each (entry, old) {
+        scoped_free char *path = json_strdup(json_get(entry, "path"));
+        if (!path || !map_get(&paths, path) || json_int(json_get(entry, "step"), 1) < step)
+            json_put(out, NULL, entry);
+    }
+    json_each (entry, new) {
+        json_open(out, NULL, '{');
+        json_splice(out, entry);
+        json_put_int(out, "step", step);
+        json_close(out, '}');
+    }
+    json_close(out, ']');
+}
+
+static int check_together(struct json inputs, int step, struct error *err)
+{
+    struct resolution state = {.field = "inputs"};
+    scoped_buf struct buf visible = {0};
+    int status = 0;
+
+    manifest_put_visible(&visible, NULL, inputs, step);
+    json_each (entry, json_of(&visible)) {
+        scoped_free char *path = json_strdup(json_get(entry, "path"));
+        status = ++state.count > MANIFEST_MAX_FILES ? too_many(err) : claim_path(&state, path, err);
+        if (status < 0)
+            break;
+    }
+    map_free(&state.files);
+    map_free(&state.folders);
+    return status;
+}
+
+int inputs_extend(struct db *db, const struct catalog *catalog, struct json request,
+                  struct json earlier, int step, struct buf *all, struct buf *added,
+                  struct error *err)
+{
+    if (inputs_resolve(db, catalog, request, added, err) < 0)
+        return -1;
+    json_open(all, NULL, '{');
+    put_extended(all, "inputs", earlier, json_of(added), step);
+    put_extended(all, "corpora", earlier, json_of(added), step);
+    json_close(all, '}');
+    return json_at(request, 0).text ? check_together(json_get(json_of(all), "inputs"), step, err)
+                                    : 0;
+}
+
+void inputs_put_visible(struct buf *out, struct json files, int step)
+{
+    json_open(out, NULL, '{');
+    manifest_put_visible(out, "inputs", json_get(files, "inputs"), step);
+    manifest_put_visible(out, "corpora", json_get(files, "corpora"), step);
+    json_close(out, '}');
+}
+
+/* A sandbox keeps its files in memory, in whole pages. */
+static int64_t room_for(struct json entry)
+{
+    int64_t page = sysconf(_SC_PAGESIZE);
+
+    return (manifest_blob(entry).size + page - 1) / page * page;
+}
+
+/* The most that any step sees. */
+static int64_t room_for_all(struct json files)
+{
+    __attribute__((cleanup(map_free_with_values))) struct map rooms = {0};
+    int64_t step = 1, bytes = 0, most = 0;
+
+    json_each (entry, files) {
+        scoped_free char *path = json_strdup(json_get(entry, "path"));
+        int64_t *room = map_get(&rooms, path), first = json_int(json_get(entry, "step"), 1);
+        if (!room)
+            map_put(&rooms, path, room = xalloc(sizeof(*room)));
+        if (first != step)
+            most = MAX(most, bytes);
+        step = first;
+        bytes += room_for(entry) - *room;
+        *room = room_for(entry);
+    }
+    return MAX(most, bytes);
+}
+
 int inputs_check_fit(struct json files, struct json agent, struct error *err)
 {
-    /* A sandbox keeps its files in memory, in whole pages. */
     static const char *const limits[] = {"workspace_mb", "memory_mb"};
-    int64_t page = sysconf(_SC_PAGESIZE), mb = (int64_t)MIB, bytes = 0;
+    int64_t mb = (int64_t)MIB, needed = (room_for_all(files) + mb - 1) / mb;
 
-    json_each (entry, files)
-        bytes += (manifest_blob(entry).size + page - 1) / page * page;
-    int64_t needed = (bytes + mb - 1) / mb;
     for (size_t i = 0; needed && i < countof(limits); i++) {
         int64_t allowed = json_int(json_get(json_get(agent, "policy"), limits[i]), 0);
         if (needed <= allowed)

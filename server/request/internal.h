@@ -15,7 +15,8 @@ struct buf origin_open(const struct origin *origin, const char *kind);
  * inputs_resolve() writes. A run that goes on from its source keeps that run's first message. */
 void origin_put_agent(struct buf *data, const struct origin *origin, const struct agent_spec *spec,
                       struct json request, struct json files);
-/* Takes `created`. A NULL `seed` keeps the source's, so that a fork draws the same ids and its
- * writes match. Fails as record_append() does. */
-struct record *origin_finish(const struct origin *origin, struct buf *created, const char *seed,
-                             struct error *err);
+/* Takes `created`, and a hold on the turn that it refers to, which may be NULL. A NULL `seed` keeps
+ * the source's, so that a fork draws the same ids and its writes match. Fails as record_append()
+ * does. */
+struct record *origin_finish(const struct origin *origin, struct record *earlier,
+                             struct buf *created, const char *seed, struct error *err);

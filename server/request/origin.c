@@ -5,6 +5,7 @@
 #include "base/mem.h"
 #include "server/agent/briefing.h"
 #include "server/journal/images.h"
+#include "server/journal/turns.h"
 #include "server/request/inputs.h"
 #include "server/request/stored_agents.h"
 #include "server/request/webhook_config.h"
@@ -149,10 +150,10 @@ void origin_put_agent(struct buf *data, const struct origin *origin, const struc
     json_close(data, '}');
 }
 
-struct record *origin_finish(const struct origin *origin, struct buf *created, const char *seed,
-                             struct error *err)
+struct record *origin_finish(const struct origin *origin, struct record *earlier,
+                             struct buf *created, const char *seed, struct error *err)
 {
-    struct record *record = record_new(origin->id);
+    struct record *record = turn_after(earlier, origin->id, err);
     scoped_buf struct buf first = *created;
     scoped_buf struct buf second = EVENT_OPEN(
         EVENT_RUN_SEEDED, .seed = {seed, .json = seed ? (struct json){0} : origin->source->seed});
@@ -162,7 +163,8 @@ struct record *origin_finish(const struct origin *origin, struct buf *created, c
     json_close(&second, '}');
     /* A replay keeps even those fields of an imported run that this version does not know. */
     bool is_copy = json_is(json_get(json_of(&first), "kind"), "replay");
-    if ((is_copy ? record_append_copy : record_append)(record, EVENT_RUN_CREATED, origin->at,
+    if (record &&
+        (is_copy ? record_append_copy : record_append)(record, EVENT_RUN_CREATED, origin->at,
                                                        json_of(&first), err) == 0 &&
         record_append(record, EVENT_RUN_SEEDED, origin->at, json_of(&second), err) == 0)
         return record;
@@ -224,5 +226,5 @@ struct record *origin_create(const struct origin *origin, struct error *err)
     json_put_optional(&data, "images", json_get(body, "images"));
     json_put_optional(&data, "webhook", json_get(body, "webhook"));
     random_hex(seed);
-    return origin_finish(origin, &data, seed, err);
+    return origin_finish(origin, NULL, &data, seed, err);
 }

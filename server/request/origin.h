@@ -14,8 +14,7 @@ struct origin {
     struct json body; /* As docs/api.md describes. */
     const struct catalog *catalog;
     const struct record *source; /* The run that this one comes from, if any. */
-    struct db
-        *db; /* Where inputs and stored agents are looked up. May be NULL if there are none. */
+    struct db *db; /* Of inputs, stored agents and earlier turns. May be NULL if there are none. */
     const char *traceparent; /* A valid one, or NULL. */
 };
 

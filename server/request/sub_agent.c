@@ -3,6 +3,7 @@
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/journal/sub_agent_writes.h"
+#include "server/request/inputs.h"
 
 #include <math.h>
 #include <string.h>
@@ -65,6 +66,7 @@ struct record *origin_sub_agent(const struct origin *origin, struct error *err)
                                                 .inherited_runtime =
                                                     json_get(parent->created, "runtime")};
     scoped_free char *author = json_strdup(json_get(parent->created, "author"));
+    scoped_buf struct buf files = {0};
     struct origin own = *origin;
     char seed[DIGEST_SIZE];
 
@@ -78,7 +80,8 @@ struct record *origin_sub_agent(const struct origin *origin, struct error *err)
     if (parent->in_fork)
         json_put_bool(&data, "in_fork", true);
     json_put(&data, "metadata", json_get(parent->created, "metadata"));
-    origin_put_agent(&data, origin, &spec, call->arguments, parent->created);
+    inputs_put_visible(&files, parent->created, call->step->number);
+    origin_put_agent(&data, origin, &spec, call->arguments, json_of(&files));
     json_put(&data, "variables", json_present(variables) ? variables : JSON_LITERAL("{}"));
     /* The same call in a fork gives the same seed, so that the child's writes match too. */
     struct json match = json_get(call->request, "match");
@@ -87,5 +90,5 @@ struct record *origin_sub_agent(const struct origin *origin, struct error *err)
         xprintf("%d %.*s %d%s", call->step->number, (int)match.len, match.text,
                 (int)json_int(json_get(call->request, "occurrence"), 0), salt ? salt : "");
     sha256_hex2(parent->seed.text, parent->seed.len, place, strlen(place), seed);
-    return origin_finish(origin, &data, seed, err);
+    return origin_finish(origin, NULL, &data, seed, err);
 }

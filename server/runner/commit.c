@@ -3,11 +3,11 @@
 #include "base/mem.h"
 #include "server/views/render.h"
 #include "server/views/search_text.h"
+#include "storage/index/steps.h"
 #include "storage/tables/journal.h"
 #include "storage/tables/ledger.h"
 #include "storage/tables/runs.h"
 #include "storage/tables/search.h"
-#include "storage/tables/steps.h"
 
 #include <string.h>
 
@@ -17,7 +17,7 @@ struct commit {
     struct buf request_words, outcome_words;
     struct step_rows *steps;
     struct ledger_rows *writes;
-    char kind[16];
+    char id[ID_SIZE], family[ID_SIZE], kind[16];
     const struct seal_key *key; /* NULL unless the run has ended. */
     size_t count;
     struct {
@@ -31,6 +31,8 @@ struct commit *commit_new(const struct record *record, int64_t after, const stru
     size_t count = (size_t)(record->event_count - after);
     struct commit *commit = xalloc(sizeof(*commit) + count * sizeof(commit->items[0]));
 
+    memcpy(commit->id, record->id, ID_SIZE);
+    memcpy(commit->family, record->family, ID_SIZE);
     commit->count = count;
     commit->steps = step_rows_new(record, after);
     commit->writes = ledger_rows_new(record, after);
@@ -38,6 +40,7 @@ struct commit *commit_new(const struct record *record, int64_t after, const stru
     for (size_t i = 0; i < count; i++) {
         struct stored_event *event = &commit->items[i].event;
         *event = record_event(record, after + 1 + (int64_t)i);
+        event->run = commit->id;
         event->hash = memcpy(commit->items[i].hash, event->hash, DIGEST_SIZE);
     }
     if (after == 0) {
@@ -48,8 +51,8 @@ struct commit *commit_new(const struct record *record, int64_t after, const stru
         search_text_of_outcome(&commit->outcome_words, record);
     render_state(&commit->state, record);
     commit->row = (struct run_row){
-        .id = record->id,
-        .family = record->family,
+        .id = commit->id,
+        .family = commit->family,
         .kind = json_copy(record->kind, commit->kind, sizeof(commit->kind)),
         .status = run_status_names[record->status],
         .wake_at = json_int(json_get(record->waiting, "expires_at"), 0),

@@ -8,7 +8,8 @@
 struct commit;
 
 /* Takes the events numbered above `after`; with 0, the run is new. Borrows their data, so the
- * record must outlive the commit, but may grow meanwhile. An ended run is sealed with `key`. */
+ * record, or a later turn's, must outlive the commit. It may grow meanwhile. An ended run is sealed
+ * with `key`. */
 struct commit *commit_new(const struct record *record, int64_t after, const struct seal_key *key);
 /* Call in a store_write() job. Only a new run needs its `project`. */
 int commit_store(struct db *db, const char *project, const struct commit *commit,

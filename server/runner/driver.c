@@ -295,6 +295,7 @@ static bool end_commit(struct loaded_run *run, const struct error *err)
     run->stalled = run->unborn = false;
     ledger_on_committed(run, run->durable, run->commit.through);
     run->durable = run->commit.through;
+    run->has_ended = status >= RUN_SUCCEEDED;
     machine_on_durable(run->machine, run->durable);
     scheduler_on_committed(run, status);
     if (status >= RUN_SUCCEEDED)

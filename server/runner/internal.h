@@ -85,8 +85,9 @@ struct creation {
     char *author;
     char *source, *traceparent, *key; /* Each may be NULL. */
     struct buf body;
-    char digest[DIGEST_SIZE]; /* Of the request, if it has an idempotency `key`. */
-    char holder[ID_SIZE];     /* The run that has that key. */
+    char digest[DIGEST_SIZE];     /* Of the request, if it has an idempotency `key`. */
+    char holder[ID_SIZE];         /* The run that has that key. */
+    struct record *loaded_source; /* A hold on the source's record, if that need not be read. */
 };
 
 /* One that has a member in memory, and so cannot be locked. */
@@ -144,6 +145,7 @@ struct loaded_run {
     bool off_loop;
 
     int64_t durable;
+    bool has_ended; /* Its run.finished is durable, so any thread may read its record. */
     struct {
         bool under_way;
         struct commit *rows; /* NULL if it has only checkpoints. */

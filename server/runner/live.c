@@ -81,7 +81,8 @@ void live_unlisten(struct live_listener *listener)
 static void announce(struct audience *audience, const struct record *record, const char *type,
                      const struct buf *data)
 {
-    const struct live_event event = {type, json_of(data), record->event_count};
+    const struct live_event event = {type, json_of(data),
+                                     record->earlier.events + record->event_count};
 
     for (struct live_listener *at = LIST_FIRST(&audience->listeners), *next; at; at = next) {
         next = LIST_NEXT(at, link);

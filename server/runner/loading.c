@@ -90,6 +90,7 @@ void loaded_run_free(struct loaded_run *run)
         input_abandon(input);
     }
     if (creation) {
+        record_free(creation->loaded_source);
         free(creation->author);
         free(creation->source);
         free(creation->traceparent);
@@ -142,9 +143,12 @@ static int make_record(struct db *db, struct loaded_run *run, struct error *err)
 {
     const struct environment *env = &run->runner->env;
     struct creation *creation = run->creation;
-    struct record *source = creation->source ? journal_load(db, creation->source, err) : NULL;
+    struct record *source =
+        creation->source ? journal_load_unless(db, creation->source, creation->loaded_source, err)
+                         : NULL;
     scoped_buf struct buf body = {0};
 
+    creation->loaded_source = NULL;
     if (creation->source && !source)
         return -1;
     json_minify(&body, json_of(&creation->body));
@@ -249,10 +253,21 @@ static struct input *first_order(const struct loaded_run *run)
     return NULL;
 }
 
+/* A replay is an audit of what is stored, and so always reads it. */
+static struct record *hold_loaded_source(const struct runner *runner,
+                                         const struct creation *creation)
+{
+    const struct loaded_run *source = creation->source && creation->make != origin_replay
+                                          ? map_get(&runner->runs_by_id, creation->source)
+                                          : NULL;
+
+    return source && source->has_ended ? record_hold(source->record) : NULL;
+}
+
 static bool on_found(struct loaded_run *run)
 {
     struct runner *runner = run->runner;
-    const struct creation *creation = run->creation;
+    struct creation *creation = run->creation;
     struct error *err = &run->job.error;
     const struct input *order = err->code && err->kind == ERR_NOT_FOUND ? first_order(run) : NULL;
 
@@ -280,6 +295,8 @@ static bool on_found(struct loaded_run *run)
     scheduler_set_arriving(run, run->unborn);
     join_family(run, run->job.family);
     run->job.ordered = order != NULL;
+    if (creation)
+        creation->loaded_source = hold_loaded_source(runner, creation);
     run->job.catalog = run->queue->catalog;
     run->state = LOAD_READ;
     if (!order)

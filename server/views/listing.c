@@ -1,16 +1,21 @@
 #include "server/views/listing.h"
 
+#include "base/json/fields.h"
 #include "base/json/write.h"
+#include "server/journal/turns.h"
 #include "server/views/page.h"
 #include "server/views/render.h"
-#include "storage/tables/outlines.h"
+#include "storage/index/outlines.h"
+#include "storage/index/steps.h"
+#include "storage/index/turns.h"
 #include "storage/tables/runs.h"
-#include "storage/tables/steps.h"
 
 #include <limits.h>
 #include <string.h>
 
 #define DEFAULT_EVENTS 1000
+/* A run's earlier turns are listed after these: run.created and run.seeded. */
+#define OPENING_EVENTS 2
 
 struct listing {
     enum listing_kind kind;
@@ -53,36 +58,97 @@ void listing_free(void *arg)
     free(listing);
 }
 
+/* Events that follow one another both in a journal and in the list. */
+struct stretch {
+    struct list_page *page;
+    struct turn turn;
+    int64_t shift;   /* From an event's number in the one to that in the other. */
+    int64_t last;    /* In the list. */
+    bool is_stopped; /* Before its end, or by an event that fills a piece. */
+};
+
+static void put_event_data(const struct stretch *stretch, const struct stored_event *event)
+{
+    struct json data = {event->data, event->data_len};
+    struct buf *out = stretch->page->out;
+
+    /* The seed foretells every token that the run's code draws from `secrets`. */
+    if (event_type_of(event->type) == EVENT_RUN_SEEDED) {
+        json_put(out, "data", JSON_LITERAL("{}"));
+    } else if (*stretch->turn.next) {
+        json_open(out, "data", '{');
+        json_put_str(out, "source", "journal");
+        json_put_members(out, data, FIELDS("source"));
+        json_close(out, '}');
+    } else {
+        json_put(out, "data", data);
+    }
+}
+
 static int add_event(void *arg, const struct stored_event *event, size_t size, struct error *err)
 {
-    struct list_page *page = arg;
-    /* The seed foretells every token that the run's code draws from `secrets`. */
-    bool withheld = event_type_of(event->type) == EVENT_RUN_SEEDED;
+    struct stretch *stretch = arg;
+    struct list_page *page = stretch->page;
+    int64_t number = event->seq + stretch->shift;
 
-    if (!page_takes(page, PAGE_BYTES))
+    stretch->is_stopped = !page_takes(page, PAGE_BYTES);
+    if (stretch->is_stopped)
         return 1;
     json_open(page->out, NULL, '{');
-    json_put_int(page->out, "seq", event->seq);
+    json_put_int(page->out, "seq", number);
     json_put_str(page->out, "type", event->type);
     json_put_time(page->out, "at", event->at);
     json_put_str(page->out, "hash", event->hash);
-    json_put(page->out, "data",
-             withheld ? JSON_LITERAL("{}") : (struct json){event->data, event->data_len});
+    if (stretch->shift || *stretch->turn.next) {
+        json_open(page->out, "stored", '{');
+        json_put_str(page->out, "run", event->run);
+        json_put_int(page->out, "seq", event->seq);
+        json_close(page->out, '}');
+    }
+    put_event_data(stretch, event);
     json_close(page->out, '}');
-    page_reached(page, event->seq);
+    page_reached(page, number);
     page->bytes_elsewhere += size - event->data_len;
-    return size != event->data_len || page->out->len >= EXPANSION_PIECE / 2;
+    stretch->is_stopped = size != event->data_len || page->out->len >= EXPANSION_PIECE / 2;
+    return stretch->is_stopped || number >= stretch->last;
+}
+
+/* Adds from the stretch after the page's last event. Returns what the last add_event() did. */
+static int add_stretch(struct db *db, const char *run, int64_t earlier_events,
+                       struct stretch *stretch, struct error *err)
+{
+    int64_t after = strtol(stretch->page->last, NULL, 10);
+    struct event_range range;
+
+    if (after < OPENING_EVENTS || after >= OPENING_EVENTS + earlier_events) {
+        stretch->shift = after < OPENING_EVENTS ? 0 : earlier_events;
+        stretch->last = after < OPENING_EVENTS && earlier_events ? OPENING_EVENTS : INT64_MAX;
+        return outlines_read(db, run, after - stretch->shift, false, add_event, stretch, err);
+    }
+    if (turns_find_events(db, run, after + 1 - OPENING_EVENTS, &stretch->turn, &range, err) < 0)
+        return -1;
+    stretch->shift = after + 1 - range.seq;
+    stretch->last = after + range.count;
+    int found = outlines_read(db, stretch->turn.run, range.seq - 1, true, add_event, stretch, err);
+    if (found == 0)
+        event_damaged(stretch->turn.run, range.seq, "or one after it is missing", err);
+    return found > 0 ? 1 : turn_damaged(run, err);
 }
 
 int listing_add_events(struct db *db, const char *run, struct list_page *page, struct error *err)
 {
+    struct earlier_turns earlier;
     struct run_brief brief;
 
     /* Or a run that was deleted meanwhile would seem to have come to its end. */
-    if (runs_brief(db, run, &brief, err) < 0)
+    if (runs_brief(db, run, &brief, err) < 0 || turns_get(db, run, &earlier, err) < 0)
         return -1;
-    int stopped = outlines_read(db, run, strtol(page->last, NULL, 10), false, add_event, page, err);
-    return stopped < 0 ? -1 : stopped && !page->more;
+    for (;;) {
+        struct stretch stretch = {page};
+        int stopped = add_stretch(db, run, earlier.events, &stretch, err);
+        if (stopped <= 0 || stretch.is_stopped)
+            return stopped < 0 ? -1 : stopped && !page->more;
+    }
 }
 
 static int add_call(struct db *db, struct listing *listing, int number, struct error *err)

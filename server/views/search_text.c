@@ -75,7 +75,7 @@ void search_text_of_outcome(struct buf *out, const struct record *record)
     add(out, json_get(record->finished, "answer"), PER_FIELD);
     add(out, json_get(error, "code"), PER_FIELD);
     add(out, json_get(error, "message"), PER_FIELD);
-    for (int i = 0; i < record->step_count && out->len < PER_RUN; i++) {
+    for (int i = record->earlier.steps; i < record->step_count && out->len < PER_RUN; i++) {
         const struct step *step = record->steps[i];
         add(out, json_get(step->start.text ? step->start : step->proposal, "code"), PER_STEP_FIELD);
         add(out, json_get(json_get(step->outcome, "error"), "message"), PER_STEP_FIELD);

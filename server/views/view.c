@@ -7,10 +7,10 @@
 #include "server/views/page.h"
 #include "server/views/render.h"
 #include "storage/artifacts.h"
+#include "storage/index/steps.h"
 #include "storage/tables/journal.h"
 #include "storage/tables/ledger.h"
 #include "storage/tables/runs.h"
-#include "storage/tables/steps.h"
 
 #include <stdio.h>
 #include <string.h>

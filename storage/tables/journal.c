@@ -1,8 +1,9 @@
 #include "storage/tables/journal.h"
 
 #include "base/mem.h"
+#include "server/journal/turns.h"
 #include "storage/db.h"
-#include "storage/tables/outlines.h"
+#include "storage/index/outlines.h"
 #include "storage/tables/removal.h"
 
 #include <stdio.h>
@@ -63,10 +64,59 @@ int journal_read_times(struct db *db, const char *run, event_visitor *visit, voi
     return visit_rows(db, stmt, visit, arg, err);
 }
 
-static struct record *load(struct db *db, const char *id, bool lean, struct error *err)
-{
-    struct record *record = record_new(id);
+struct reference {
+    bool is_there;
+    struct turn_name turn; /* Empty if the run refers to none. */
+    int64_t steps;
+};
 
+/* Whatever is wrong with the event is for the fold to find. */
+static int read_reference(void *arg, const struct stored_event *event, struct error *err)
+{
+    struct reference *reference = arg;
+    struct json data;
+
+    reference->is_there = true;
+    if (json_parse_wrapped(event->data, event->data_len, &data, IGNORE_ERROR) < 0)
+        return 1;
+    struct json named = json_get(data, "earlier_turn");
+    json_copy(json_get(named, "of"), reference->turn.run, ID_SIZE);
+    json_copy(json_get(named, "head"), reference->turn.head, DIGEST_SIZE);
+    reference->steps = json_int(json_get(data, "earlier_steps"), 0);
+    return 1;
+}
+
+int journal_list_turns(struct db *db, const char *run, struct turn_name **turns, int *count,
+                       struct error *err)
+{
+    *turns = NULL;
+    *count = 0;
+    snprintf(array_push(*turns, *count)->run, ID_SIZE, "%s", run);
+    /* Each turn has a step, so damage cannot lead in a circle. */
+    for (int64_t steps = INT64_MAX;;) {
+        const struct turn_name *last = &(*turns)[*count - 1];
+        struct reference reference = {0};
+        if (journal_read(db, last->run, 0, read_reference, &reference, err) < 0)
+            return -1;
+        if (!reference.is_there && *count > 1) {
+            error_set(err, ERR_NOT_FOUND, "not_found", "%s has no events", last->run);
+            return turn_damaged(run, err);
+        }
+        if (!*reference.turn.run || reference.steps >= steps)
+            return 0;
+        steps = reference.steps;
+        *array_push(*turns, *count) = reference.turn;
+    }
+}
+
+/* Takes `earlier`. */
+static struct record *load_turn(struct db *db, struct record *earlier, const char *id, bool lean,
+                                struct error *err)
+{
+    struct record *record = turn_after(earlier, id, err);
+
+    if (!record)
+        return NULL;
     record->lean = lean;
     if (journal_read(db, id, 0, record_restore, record, err) == 0) {
         if (record->event_count)
@@ -77,9 +127,44 @@ static struct record *load(struct db *db, const char *id, bool lean, struct erro
     return NULL;
 }
 
+static struct record *load(struct db *db, const char *id, bool lean, struct error *err)
+{
+    scoped_free struct turn_name *turns = NULL;
+    struct record *earlier = NULL;
+    int count;
+
+    if (journal_list_turns(db, id, &turns, &count, err) < 0)
+        return NULL;
+    for (const struct turn_name *turn = turns + count - 1; turn > turns; turn--) {
+        earlier = load_turn(db, earlier, turn->run, lean, err);
+        if ((earlier ? turn_check_head(id, turn->run, record_head(earlier), turn->head, err)
+                     : turn_damaged(id, err)) < 0) {
+            record_free(earlier);
+            return NULL;
+        }
+    }
+    return load_turn(db, earlier, id, lean, err);
+}
+
 struct record *journal_load(struct db *db, const char *id, struct error *err)
 {
     return load(db, id, false, err);
+}
+
+struct record *journal_load_unless(struct db *db, const char *id, struct record *loaded,
+                                   struct error *err)
+{
+    if (!loaded)
+        return journal_load(db, id, err);
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT 1 FROM events WHERE run = ? AND seq = ? AND hash = ?", "sis", id,
+                 loaded->event_count, record_head(loaded));
+    int found = db_step(db, stmt, err);
+
+    if (found > 0)
+        return loaded;
+    record_free(loaded);
+    return found < 0 ? NULL : journal_load(db, id, err);
 }
 
 struct record *journal_load_lean(struct db *db, const char *id, struct error *err)

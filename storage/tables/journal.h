@@ -11,9 +11,24 @@ int journal_append(struct db *db, const struct stored_event *event, struct error
 /* Visits the run's events whose number is above `after`, in order. */
 int journal_read(struct db *db, const char *run, int64_t after, event_visitor *visit, void *arg,
                  struct error *err);
-/* Reads a run's whole journal. Fails with `not_found` or `journal_damaged`. */
+
+struct turn_name {
+    char run[ID_SIZE];
+    char head[DIGEST_SIZE]; /* As the turn after it has it; "" for the run itself. */
+};
+
+/* The run, and then the turns that it refers to, back to the first. The caller frees `*turns`, even
+ * on failure. Fails with `journal_damaged` if one of those is missing, and checks no hash. */
+int journal_list_turns(struct db *db, const char *run, struct turn_name **turns, int *count,
+                       struct error *err);
+/* Reads a run's whole journal, and those of its earlier turns. Fails with `not_found` or
+ * `journal_damaged`. */
 struct record *journal_load(struct db *db, const char *id, struct error *err);
-/* The same, as a lean record. */
+/* The same, but returns `loaded` if that is not NULL and the journal still ends as it does. Takes
+ * `loaded`. */
+struct record *journal_load_unless(struct db *db, const char *id, struct record *loaded,
+                                   struct error *err);
+/* As journal_load(), but a lean record. */
 struct record *journal_load_lean(struct db *db, const char *id, struct error *err);
 /* Visits all the run's events, with only their `type` and `at`. */
 int journal_read_times(struct db *db, const char *run, event_visitor *visit, void *arg,

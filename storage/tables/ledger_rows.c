@@ -16,16 +16,16 @@ struct change {
     struct call call; /* Zeroed for an event of a step or the run. */
     int64_t step;
     bool copied;
+    bool is_earlier; /* An earlier turn's: it is in the ledger, and only has to be held. */
     enum freedom freedom;
     struct identity identity;
     enum write_outcome outcome;
 };
 
 struct ledger_rows {
-    const char *run, *family;
-    char line[ID_SIZE];
+    char run[ID_SIZE], family[ID_SIZE], line[ID_SIZE];
     bool live;  /* The events are not a new run's first, nor an import's. */
-    bool holds; /* It can still write. A run that goes on from it holds what it copies. */
+    bool holds; /* It can still write. A run that goes on from it holds what it inherits. */
     struct change *changes;
     size_t count;
 };
@@ -34,6 +34,18 @@ static bool concerns_a_write(const struct change *change)
 {
     return (change->type == EVENT_CALL_SENT || change->type == EVENT_CALL_FINISHED) &&
            json_type(json_get(change->data, "effect_id")) == JSON_STRING;
+}
+
+static void describe_call(struct change *change, const struct call *call)
+{
+    change->call = *call;
+    change->outcome = write_outcome_read(call, change->data);
+    if (!concerns_a_write(change))
+        return;
+    struct json stored = json_get(change->data, "identity");
+    change->identity = stored.text ? identity_read(stored)
+                                   : identity_of(call->target, call->arguments, (struct json){0},
+                                                 (struct json){0});
 }
 
 static void add_change(struct ledger_rows *rows, const struct record *record, int64_t seq)
@@ -50,16 +62,30 @@ static void add_change(struct ledger_rows *rows, const struct record *record, in
         change->copied = step->from_journal;
         change->freedom = call ? call_freedom(record, call) : step_freedom(record, step);
     }
-    if (!call)
-        return;
-    change->call = *call;
-    change->outcome = write_outcome_read(call, event->data);
-    if (!concerns_a_write(change))
-        return;
-    struct json stored = json_get(event->data, "identity");
-    change->identity = stored.text ? identity_read(stored)
-                                   : identity_of(call->target, call->arguments, (struct json){0},
-                                                 (struct json){0});
+    if (call)
+        describe_call(change, call);
+}
+
+/*
+ * Only a fork asks whether its line holds a record that is not free, so the settled turns of any
+ * other run need no rows. With them, a conversation's would grow as the square of its writes.
+ */
+static void add_earlier_calls(struct ledger_rows *rows, const struct record *record)
+{
+    for (int i = 0; i < record->earlier.calls; i++) {
+        const struct call *call = record->calls[i];
+        if (!call->outcome.text || (!call->write && !*call->sub_agent) ||
+            (!record->in_fork && call->step->number <= record->settled_steps))
+            continue;
+        struct change *change = array_push(rows->changes, rows->count);
+        *change = (struct change){.type = EVENT_CALL_FINISHED,
+                                  .data = call->outcome,
+                                  .step = call->step->number,
+                                  .copied = true,
+                                  .is_earlier = true,
+                                  .freedom = call_freedom(record, call)};
+        describe_call(change, call);
+    }
 }
 
 struct ledger_rows *ledger_rows_new(const struct record *record, int64_t after)
@@ -67,9 +93,13 @@ struct ledger_rows *ledger_rows_new(const struct record *record, int64_t after)
     struct ledger_rows *rows = xalloc(sizeof(*rows));
     bool replay = json_present(record->replay);
 
-    *rows = (struct ledger_rows){record->id, record->family, .live = after > 0,
+    *rows = (struct ledger_rows){.live = after > 0,
                                  .holds = !replay && (after || !record_ended(record))};
+    memcpy(rows->run, record->id, ID_SIZE);
+    memcpy(rows->family, record->family, ID_SIZE);
     record_line(record, rows->line);
+    if (rows->holds && !after)
+        add_earlier_calls(rows, record);
     /* A replay's copies matter only where their originals are not here, as after an import. */
     for (int64_t seq = after + 1; seq <= record->event_count && !(replay && after); seq++)
         if (record_changes_ledger(record, seq))
@@ -181,6 +211,10 @@ static int store_write_event(struct db *db, const struct ledger_rows *rows,
     const char *owner = is_foreign && rows->live && !is_copy ? family : rows->family;
 
     json_copy(json_get(change->data, "effect_id"), id, sizeof(id));
+    if (change->is_earlier)
+        return concerns_a_write(change) && (!is_foreign || is_done)
+                   ? take_hold(db, rows, change, id, err)
+                   : 0;
     if (concerns_a_write(change) && (!is_foreign || is_done || (!rows->live && !is_copy)) &&
         (insert_write(db, rows, change, id, is_copy || is_foreign, err) < 0 ||
          take_hold(db, rows, change, id, err) < 0))
@@ -199,7 +233,8 @@ static int store_report(struct db *db, const struct ledger_rows *rows, const str
     json_each (effect, json_get(change->data, "effects")) {
         json_copy(effect, id, sizeof(id));
         /* Live, the sub-agent has stored its own rows. After an import, its run may never come. */
-        if ((wrote && !rows->live && insert_write(db, rows, change, id, true, err) < 0) ||
+        if ((wrote && !rows->live && !change->is_earlier &&
+             insert_write(db, rows, change, id, true, err) < 0) ||
             inherit_hold(db, rows, change, id, err) < 0)
             return -1;
     }
@@ -265,7 +300,8 @@ int ledger_rows_agree(struct db *db, const struct ledger_rows *rows, struct erro
 
     for (size_t i = 0; i < rows->count && found > 0; i++) {
         const struct change *change = &rows->changes[i];
-        if (!concerns_a_write(change) || json_get(change->data, "family").text)
+        if (change->is_earlier || !concerns_a_write(change) ||
+            json_get(change->data, "family").text)
             continue;
         /* A call that was answered by another's record need not have its digests. */
         bool is_first = !json_is(json_get(change->data, "source"), "journal") &&

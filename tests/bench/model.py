@@ -18,7 +18,8 @@ USAGE = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
 
 
 def task(steps, hold=0, loops=0):
-    """The reply for step `hold` waits for `release`. With `loops`, the one step computes."""
+    """The reply for step `hold` waits for `release`. With `loops`, the one step computes. With no
+    `steps`, every step gives an answer, as the turns of a conversation do."""
     return f"Bench task: {steps} steps, hold {hold}, loops {loops}."
 
 
@@ -33,6 +34,8 @@ def computation(loops):
 def code(turn, steps, loops):
     if loops:
         return f"{computation(loops)}\nfinal_answer(total)"
+    if not steps:
+        return f"total += len(note)  # turn {turn}\nfinal_answer(total)"
     if turn == steps:
         return f"final_answer({'total' if steps > 1 else 0})"
     return f"total = {'total' if turn > 1 else 0} + {turn}  # turn {turn}\nprint(total)"

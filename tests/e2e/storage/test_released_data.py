@@ -11,9 +11,11 @@ import subprocess
 import pytest
 
 from tests.support.durability import answer, charged, failure, keys
+from tests.support.exports import export_of
 from tests.support.files import artifacts, content
 from tests.support.pages import Visitor
 from tests.support.server import ROOT
+from tests.support.services import block
 
 DOUBT = ["happened", "did_not_happen", "retry", "fail"]
 
@@ -121,3 +123,30 @@ def test_its_runs_replay_though_the_workers_frames_have_changed(released, tools)
         replay = server.replay(runs[name])["replay"]
         assert replay["verdict"] == "identical", (name, replay)
     assert not tools.requests
+
+
+def test_its_conversations_go_on_though_each_turn_has_a_copy_of_the_last(
+    serve, model, tools, tmp_path
+):
+    directory = unpack("database-1-turns", tmp_path)
+    paying = block("paid.append(charge(len(paid) + 1)['echo']['cents'])\nfinal_answer(paid)")
+    assert model.task(paying) == "Scripted task <0>"
+    server, other = serve(), serve()
+    for path, old in json.loads((directory / "shown.json").read_text()).items():
+        assert restricted_to(old, server.items(path)) == old, path
+
+    def follow_up(server, run):
+        return server.post(f"/v1/runs/{run['id']}/follow_up?wait=120", {"task": "More."}, 201)
+
+    runs = {run["metadata"]["name"]: run for run in server.items("/v1/runs")}
+    assert answer(server.decide(runs["third"], "answer", answer="yes")) == [1, 2, "yes"]
+    assert answer(server.fork(runs["second"])) == [1, 2] and not charged(tools)
+    fifth = follow_up(server, follow_up(server, runs["third"]))
+    assert answer(fifth) == [1, 2, "yes", 4, 5] and charged(tools) == [4, 5]
+    assert [step["number"] for step in server.steps(fifth)] == [1, 2, 3, 4, 5]
+    assert server.cli("verify", "--all").returncode == 0
+
+    other.post("/v1/imports", (directory / "second.jsonl").read_bytes(), 201)
+    other.post("/v1/imports", export_of(server, fifth), 201)
+    assert other.replay(fifth)["replay"]["verdict"] == "identical"
+    assert answer(follow_up(other, runs["second"])) == [1, 2, 3]

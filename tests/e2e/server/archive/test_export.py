@@ -111,7 +111,7 @@ def test_a_bad_file_is_refused_with_its_cause_and_line(bare, signer):
         (b'{"format": "other"}\n', 1, "not a Reprise export"),
         (bytes(100000), 1, "not a Reprise export"),
         (text.decode().encode("utf-16"), 1, "UTF-8"),
-        (text.replace(b'"version":1', b'"version":2', 1), 1, "Upgrade Reprise"),
+        (text.replace(b'"version":1', b'"version":3', 1), 1, "Upgrade Reprise"),
         (text.replace(b'"data":{"format":1', b'"data":{"format":2'), 2, "Upgrade Reprise"),
         (text.replace(b"cents", b"pence"), 2, "does not match its hash"),
         (b"".join(lines[:4]), 5, "cut short"),

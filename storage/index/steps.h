@@ -19,9 +19,9 @@ void step_rows_free(struct step_rows *rows);
 int steps_build_index(struct db *db, struct error *err);
 
 struct run_size {
-    int64_t events;
-    int steps, calls;
-    bool is_short; /* Reading all of its journal costs little. */
+    int64_t events;   /* In its own journal. */
+    int steps, calls; /* With those of its earlier turns, which all that follows reads too. */
+    bool is_short;    /* Reading all of those journals costs little. */
 };
 
 /* Call before what follows. Fails with `journal_damaged` if the run could not be indexed. */
@@ -58,7 +58,7 @@ int steps_next_with_artifacts(struct db *db, const char *run, int *number, int *
                               struct error *err);
 
 struct reuse {
-    int calls;        /* That the record of a done write answered. */
+    int calls;         /* That the record of a done write answered. */
     int others_writes; /* Of those writes, the ones that another run made. */
 };
 

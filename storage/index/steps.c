@@ -1,13 +1,15 @@
-#include "storage/tables/steps.h"
+#include "storage/index/steps.h"
 
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/log.h"
+#include "server/journal/turns.h"
 #include "server/machine/machine.h"
 #include "storage/db.h"
+#include "storage/index/outlines.h"
+#include "storage/index/turns.h"
 #include "storage/tables/journal.h"
 #include "storage/tables/ledger.h"
-#include "storage/tables/outlines.h"
 #include "storage/tables/runs.h"
 
 #include <inttypes.h>
@@ -40,12 +42,13 @@ struct step_rows {
     struct step_row **steps;
     struct call_row *calls;
     int64_t step_count, call_count;
+    struct turn_rows *turns;
 };
 
 static struct step_row *row_of_step(struct step_rows *rows, struct map *seen,
                                     const struct record *record, int number)
 {
-    const struct step *step = record_step(record, number);
+    const struct step *step = number > record->earlier.steps ? record_step(record, number) : NULL;
     scoped_free char *name = xprintf("step %d", number);
     struct step_row *row = map_get(seen, name);
 
@@ -63,9 +66,11 @@ struct step_rows *step_rows_new(const struct record *record, int64_t after)
     scoped_map struct map seen = {0};
     char name[16];
 
+    rows->turns = after ? NULL : turn_rows_new(record);
     for (int64_t seq = after + 1; seq <= record->event_count; seq++) {
         const struct journal_event *event = &record->events[seq - 1];
-        if (!event->step || event->type == EVENT_STEP_CLOCK)
+        if (!event->step || event->type == EVENT_STEP_CLOCK ||
+            (event->call && event->call <= record->earlier.calls))
             continue;
         struct step_row *row = row_of_step(rows, &seen, record, event->step);
         if (event->type == EVENT_STEP_FINISHED)
@@ -98,6 +103,7 @@ void step_rows_free(struct step_rows *rows)
     }
     free(rows->steps);
     free(rows->calls);
+    turn_rows_free(rows->turns);
     free(rows);
 }
 
@@ -131,6 +137,8 @@ static int for_rows(struct db *db, const char *run, const struct step_rows *rows
 
 int step_rows_store(struct db *db, const char *run, const struct step_rows *rows, struct error *err)
 {
+    if (turn_rows_store(db, run, rows->turns, err) < 0)
+        return -1;
     return for_rows(db, run, rows,
                     "INSERT INTO run_steps VALUES " STEP_VALUES " ON CONFLICT DO UPDATE SET "
                     "first_call = ?3, calls = ?4, writes = max(writes, ?5), "
@@ -156,7 +164,8 @@ int step_rows_agree(struct db *db, const char *run, const struct step_rows *rows
                  "AND ?3 = (SELECT count(*) FROM run_calls WHERE run = ?1) "
                  "AND NOT EXISTS (SELECT 1 FROM unindexed WHERE run = ?1)",
                  "sii", run, rows->step_count, rows->call_count);
-    return db_step(db, stmt, err);
+    int agree = db_step(db, stmt, err);
+    return agree > 0 ? turn_rows_agree(db, run, rows->turns, err) : agree;
 }
 
 static int add_outline(void *db, const struct stored_event *event, struct error *err)
@@ -211,7 +220,8 @@ static int index_writes(struct db *db, const struct record *record, struct error
 /* Adds to `*events` how many it read. */
 static int index_run(struct db *db, const char *run, int64_t *events, struct error *err)
 {
-    static const char *const tables[] = {"run_steps", "run_calls", "outlines", "unindexed"};
+    static const char *const tables[] = {"run_steps",          "run_calls", "run_turns",
+                                         "run_earlier_events", "outlines",  "unindexed"};
     scoped_record struct record *record = journal_load_lean(db, run, err);
 
     if (!record && err->kind != ERR_CONFLICT && err->kind != ERR_NOT_FOUND)
@@ -270,14 +280,15 @@ int steps_build_index(struct db *db, struct error *err)
     return 0;
 }
 
-static int is_short(struct db *db, const char *run, int64_t events, struct error *err)
+static int is_short(struct db *db, const char *run, int64_t events,
+                    const struct earlier_turns *earlier, struct error *err)
 {
     scoped_stmt sqlite3_stmt *stmt =
         db_query(db, err,
                  "SELECT ifnull(size, length(CAST(e.data AS BLOB))) "
                  "FROM events e LEFT JOIN outlines USING (run, seq) WHERE run = ?",
                  "s", run);
-    size_t bytes = (size_t)events * BYTES_PER_EVENT;
+    size_t bytes = (size_t)(earlier->stored_events + events) * BYTES_PER_EVENT + earlier->bytes;
     int found = 0;
 
     while (bytes <= SHORT_BYTES && (found = db_step(db, stmt, err)) > 0)
@@ -294,15 +305,16 @@ int steps_measure(struct db *db, const char *run, struct run_size *size, struct 
                  "(SELECT max(number) FROM run_calls WHERE run = ?1), "
                  "(SELECT problem FROM unindexed WHERE run = ?1)",
                  "s", run);
+    struct earlier_turns earlier;
 
-    if (db_step(db, stmt, err) < 0)
+    if (db_step(db, stmt, err) < 0 || turns_get(db, run, &earlier, err) < 0)
         return -1;
     if (*db_text(stmt, 3))
         return error_set(err, ERR_CONFLICT, "journal_damaged", "%s", db_text(stmt, 3));
     int64_t events = sqlite3_column_int64(stmt, 0);
-    int verdict = is_short(db, run, events, err);
-    *size = (struct run_size){events, sqlite3_column_int(stmt, 1), sqlite3_column_int(stmt, 2),
-                              verdict > 0};
+    int verdict = is_short(db, run, events, &earlier, err);
+    *size = (struct run_size){events, MAX(sqlite3_column_int(stmt, 1), earlier.steps),
+                              MAX(sqlite3_column_int(stmt, 2), earlier.calls), verdict > 0};
     return verdict < 0 ? -1 : 0;
 }
 
@@ -366,7 +378,21 @@ static int add_to_step(void *arg, const struct stored_event *stored, size_t size
     return 0;
 }
 
-int steps_read(struct db *db, const char *run, int number, struct run_part *part, struct error *err)
+/* `events` is that column of run_steps. */
+static int read_step_events(struct db *db, const char *run, const char *events,
+                            struct run_part *part, struct error *err)
+{
+    for (struct step_reader reader = {part, (char *)events}; *reader.at == ' ';) {
+        int64_t seq = strtol(reader.at + 1, &reader.at, 10) & INT32_MAX;
+        int found = outlines_read(db, run, seq - 1, true, add_to_step, &reader, err);
+        if (found <= 0)
+            return found < 0 ? -1 : event_damaged(run, seq, "or one after it is missing", err);
+    }
+    return 0;
+}
+
+static int read_stored_step(struct db *db, const char *run, int number, struct run_part *part,
+                            struct error *err)
 {
     scoped_stmt sqlite3_stmt *stmt =
         db_query(db, err,
@@ -380,13 +406,34 @@ int steps_read(struct db *db, const char *run, int number, struct run_part *part
                                .first_call = sqlite3_column_int(stmt, 0) & 0xFFFFFFF,
                                .call_count = sqlite3_column_int(stmt, 1) & 0xFFFFFFF};
     part->sent = sqlite3_column_int(stmt, 2) == WRITES_SENT;
-    for (struct step_reader reader = {part, (char *)db_text(stmt, 3)}; *reader.at == ' ';) {
-        int64_t seq = strtol(reader.at + 1, &reader.at, 10) & INT32_MAX;
-        int found = outlines_read(db, run, seq - 1, true, add_to_step, &reader, err);
-        if (found <= 0)
-            return found < 0 ? -1 : event_damaged(run, seq, "or one after it is missing", err);
-    }
-    return 0;
+    return read_step_events(db, run, db_text(stmt, 3), part, err);
+}
+
+/* It is the next turn that tells the model how a turn's last step went. */
+static int read_observation(struct db *db, const char *next, struct run_part *part,
+                            struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT events FROM run_steps WHERE run = ? AND number = ?", "si", next,
+                 (int64_t)part->step.number);
+    int found = db_step(db, stmt, err);
+
+    return found <= 0 ? found : read_step_events(db, next, db_text(stmt, 0), part, err);
+}
+
+int steps_read(struct db *db, const char *run, int number, struct run_part *part, struct error *err)
+{
+    struct turn turn;
+
+    if (turns_find(db, run, TURN_STEP, number, &turn, err) < 0)
+        return -1;
+    if (read_stored_step(db, turn.run, number, part, err) < 0)
+        return *turn.next ? turn_damaged(run, err) : -1;
+    if (!*turn.next)
+        return 0;
+    part->step.from_journal = true;
+    part->sent = false;
+    return number == turn.last_step ? read_observation(db, turn.next, part, err) : 0;
 }
 
 static enum call_status status_at(sqlite3_stmt *stmt, int column)
@@ -394,8 +441,8 @@ static enum call_status status_at(sqlite3_stmt *stmt, int column)
     return (enum call_status)MIN((unsigned)sqlite3_column_int(stmt, column), CALL_CANCELLED);
 }
 
-int steps_read_call(struct db *db, const char *run, int number, struct run_part *part,
-                    struct error *err)
+static int read_stored_call(struct db *db, const char *run, int number, struct run_part *part,
+                            struct error *err)
 {
     scoped_stmt sqlite3_stmt *stmt = db_query(db, err,
                                               "SELECT request, outcome, step, status, write, "
@@ -429,13 +476,30 @@ int steps_read_call(struct db *db, const char *run, int number, struct run_part 
     return 0;
 }
 
+int steps_read_call(struct db *db, const char *run, int number, struct run_part *part,
+                    struct error *err)
+{
+    struct turn turn;
+
+    if (turns_find(db, run, TURN_CALL, number, &turn, err) < 0)
+        return -1;
+    if (read_stored_call(db, turn.run, number, part, err) < 0)
+        return *turn.next ? turn_damaged(run, err) : -1;
+    part->call.from_journal |= *turn.next != '\0';
+    return 0;
+}
+
 int steps_read_used(struct db *db, const char *run, struct run_part *part, struct error *err)
 {
+    struct turn turn;
+
+    if (turns_find(db, run, TURN_STEP, part->step.number, &turn, err) < 0)
+        return -1;
     scoped_stmt sqlite3_stmt *stmt =
         db_query(db, err,
                  "SELECT DISTINCT target, status FROM run_calls "
                  "WHERE run = ?1 AND number > ?2 AND number <= ?2 + ?3 ORDER BY number",
-                 "sii", run, (int64_t)part->step.first_call, (int64_t)part->step.call_count);
+                 "sii", turn.run, (int64_t)part->step.first_call, (int64_t)part->step.call_count);
     struct json target;
     int found;
 
@@ -450,8 +514,8 @@ int steps_read_used(struct db *db, const char *run, struct run_part *part, struc
     return found;
 }
 
-int steps_next_with_artifacts(struct db *db, const char *run, int *number, int *skip,
-                              struct error *err)
+static int next_stored_with_artifacts(struct db *db, const char *run, int *number, int *skip,
+                                      struct error *err)
 {
     scoped_stmt sqlite3_stmt *stmt =
         db_query(db, err,
@@ -469,15 +533,29 @@ int steps_next_with_artifacts(struct db *db, const char *run, int *number, int *
     return found;
 }
 
+int steps_next_with_artifacts(struct db *db, const char *run, int *number, int *skip,
+                              struct error *err)
+{
+    for (struct turn turn;; *number = turn.last_step) {
+        if (turns_find(db, run, TURN_STEP, *number + 1, &turn, err) < 0)
+            return -1;
+        int found = next_stored_with_artifacts(db, turn.run, number, skip, err);
+        if (found || !*turn.next)
+            return found;
+    }
+}
+
 int steps_count_reuse(struct db *db, const char *run, struct reuse *reuse, struct error *err)
 {
     scoped_stmt sqlite3_stmt *stmt = db_query(
         db, err,
-        "SELECT sum(reused), sum(reused AND NOT live) FROM ("
-        "SELECT sum(from_journal AND write_outcome = ?2) AS reused, NOT min(from_journal) AS live "
-        "FROM run_steps s CROSS JOIN run_calls c ON c.run = ?1 AND "
-        "c.number > first_call AND c.number <= first_call + calls "
-        "WHERE s.run = ?1 AND writes AND write GROUP BY effect_id)",
+        WITH_TURNS "SELECT sum(reused), sum(reused AND NOT live) FROM ("
+                   "SELECT sum((from_journal OR t.run != ?1) AND write_outcome = ?2) AS reused, "
+                   "max(NOT from_journal AND t.run = ?1) AS live "
+                   "FROM turns t CROSS JOIN run_steps s ON s.run = t.run "
+                   "CROSS JOIN run_calls c ON c.run = t.run AND "
+                   "c.number > first_call AND c.number <= first_call + calls "
+                   "WHERE writes AND write GROUP BY effect_id)",
         "si", run, (int64_t)WRITE_DONE);
 
     if (db_step(db, stmt, err) < 0)

@@ -1,6 +1,7 @@
-#include "storage/tables/outlines.h"
+#include "storage/index/outlines.h"
 
 #include "storage/db.h"
+#include "storage/index/turns.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -109,9 +110,13 @@ int outlines_get(struct db *db, const char *run, int64_t seq, struct journal_eve
 static int read_range(struct db *db, const char *run, const struct large_value *value, size_t from,
                       size_t len, struct buf *out, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
-        db_query(db, err, "SELECT rowid FROM events WHERE run = ? AND seq = ?", "si", run,
-                 (int64_t)value->seq);
+    /* A placeholder does not say which turn it is from. Any whose outline has it has the value. */
+    scoped_stmt sqlite3_stmt *stmt = db_query(
+        db, err,
+        WITH_TURNS
+        "SELECT e.rowid FROM turns t CROSS JOIN outlines o ON o.run = t.run AND o.seq = ?2 "
+        "CROSS JOIN events e ON e.run = t.run AND e.seq = ?2 WHERE instr(o.data, ?3) LIMIT 1",
+        "sij", run, (int64_t)value->seq, value->placeholder);
     int found = db_step(db, stmt, err);
 
     if (found == 0)

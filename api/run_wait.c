@@ -26,8 +26,9 @@ static int read_run(struct db *db, void *arg, struct error *err)
     if (wait->view(db, &(struct view_query){.run = wait->id, .project = wait->project}, &wait->run,
                    err) < 0)
         return -1;
-    wait->is_due = wait->is_due || choice_index(json_get(json_of(&wait->run), "status"),
-                                                run_status_names) >= RUN_WAITING;
+    struct json run = json_of(&wait->run);
+    wait->is_due |= choice_index(json_get(run, "status"), run_status_names) >= RUN_WAITING &&
+                    !json_is(json_get(json_get(run, "waiting"), "reason"), "outage");
     return 0;
 }
 

@@ -16,12 +16,17 @@ static void write_waiting(struct html *out, struct json waiting)
         html(out, "Waiting for the program that started it");
         return;
     }
+    if (json_is(json_get(waiting, "reason"), "outage")) {
+        html(out, "Waiting for its model to come back");
+        return;
+    }
     if (json_get(waiting, "question").text) {
         show_excerpt(out, json_get(waiting, "question"), OUTCOME_BYTES);
         return;
     }
-    struct json subject =
-        json_is(json_get(waiting, "cause"), "other_unknown") ? json_get(waiting, "earlier") : waiting;
+    struct json subject = json_is(json_get(waiting, "cause"), "other_unknown")
+                              ? json_get(waiting, "earlier")
+                              : waiting;
     if (json_is(json_get(waiting, "reason"), "effect_in_doubt"))
         html(out, "Did this take place? <code>{} ", target);
     else if (json_present(target))

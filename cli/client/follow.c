@@ -14,7 +14,8 @@
 struct progress {
     int64_t started; /* The last step whose code has been shown. */
     int64_t ended;   /* The last step whose outcome has. */
-    bool delayed;    /* That it waits for a sandbox has been said. */
+    bool delayed;    /* That it waits for a sandbox has been said, */
+    bool in_outage;  /* or for its model. */
 };
 
 static volatile sig_atomic_t interrupted;
@@ -50,6 +51,9 @@ static void show_delay(struct json run, struct progress *shown)
     if (delayed && !shown->delayed)
         say(stderr, "Waiting for a sandbox: %s\n", cause);
     shown->delayed = delayed;
+    if (run_in_outage(run) && !shown->in_outage)
+        say_block(stderr, "", json_get(json_get(run, "waiting"), "message"));
+    shown->in_outage |= run_in_outage(run);
 }
 
 static int show_new_steps(struct client *client, const char *id, struct json run,

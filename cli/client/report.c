@@ -32,9 +32,14 @@ bool run_ended(struct json run)
     return choice_index(json_get(run, "status"), FIELDS("succeeded", "failed", "cancelled")) >= 0;
 }
 
+bool run_in_outage(struct json run)
+{
+    return json_is(json_get(json_get(run, "waiting"), "reason"), "outage");
+}
+
 bool run_settled(struct json run)
 {
-    return run_ended(run) || json_is(json_get(run, "status"), "waiting");
+    return run_ended(run) || (json_is(json_get(run, "status"), "waiting") && !run_in_outage(run));
 }
 
 int run_exit_status(struct json run)
@@ -91,7 +96,8 @@ static void report_finished_call(FILE *out, struct json call)
 
     report_call(out, "  call   | ", call, CALL_WIDTH);
     say_member(out, " ", call, "status");
-    if (!json_is(json_get(call, "outcome"), "done") && !json_is(json_get(call, "status"), "unknown"))
+    if (!json_is(json_get(call, "outcome"), "done") &&
+        !json_is(json_get(call, "status"), "unknown"))
         say_member(out, ", outcome ", call, "outcome");
     if (json_is(json_get(call, "source"), "journal"))
         fputs(", from the journal", out);

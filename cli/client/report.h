@@ -5,8 +5,9 @@
 
 #include <stdio.h>
 
-/* Whether the run has ended, and whether it has ended or is waiting. */
 bool run_ended(struct json run);
+bool run_in_outage(struct json run);
+/* Whether it has ended, or waits for a decision. */
 bool run_settled(struct json run);
 /* The exit status that stands for a settled run. A replay is judged by its verdict. */
 int run_exit_status(struct json run);

@@ -86,19 +86,21 @@ EVENT(EVENT_RUN_COMPACTED, "run.compacted", OF_RUN, fold_compacted, "The convers
     FIELD(reason, STRING, EXPECTED, "why", .choices = FIELDS("near_limit", "overflow"))
     FIELD(shortened, NUMBER, EXPECTED, "the last step that the model is sent in part")
     FIELD(dropped, NUMBER, EXPECTED, "the last step that it is not sent at all"))
-EVENT(EVENT_RUN_WAITING, "run.waiting", OF_RUN, fold_waiting, "A person or the caller must decide",
+EVENT(EVENT_RUN_WAITING, "run.waiting", OF_RUN, fold_waiting, "A person or the caller must decide, or the model must come back",
     STEP
     FIELD(id, STRING, EXPECTED, "what the decision must name")
     FIELD(reason, STRING, EXPECTED, "what is to be decided",
-          .choices = FIELDS("approval", "effect_in_doubt", "question", "call", "next_step"))
+          .choices = FIELDS("approval", "effect_in_doubt", "question", "call", "next_step", "outage"))
     FIELD(message, STRING, EXPECTED, "the same in words")
     FIELD(call, NUMBER, OPTIONAL, "the call concerned")
     FIELD(expires_at, NUMBER, OPTIONAL, "in Unix milliseconds")
+    FIELD(retry_at, NUMBER, OPTIONAL, "in an outage, the earliest next try")
+    FIELD(ms, NUMBER, OPTIONAL, "in an outage, what the failed try took, which counts toward no limit")
     FIELD(cause, STRING, OPTIONAL, "for a write, [why it waits](durability.md#deciding)")
     FIELD(decisions, ARRAY, OPTIONAL, "for a write, those that may be made", .items = JSON_STRING)
     FIELD(differences, OBJECT, OPTIONAL, "between the call and `earlier`")
     FIELD(earlier, OBJECT, OPTIONAL, "the write that stands in its way: what was sent, when, under which key, and what came back"))
-EVENT(EVENT_RUN_DECIDED, "run.decided", OF_RUN, fold_decided, "A [decision](api.md#decisions) came, the wait expired, or another run `resolved` the doubt",
+EVENT(EVENT_RUN_DECIDED, "run.decided", OF_RUN, fold_decided, "A [decision](api.md#decisions) came, the wait expired, or it was `resolved`: another run ended the doubt, or the model is tried again",
     FIELD(step, NUMBER, OPTIONAL, "the last step, if there is one")
     FIELD(author, STRING, OPTIONAL, "who decided")
     FIELD(id, STRING, EXPECTED, "that of `run.waiting`")

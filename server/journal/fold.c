@@ -45,6 +45,13 @@ static void add_usage(struct record *record, struct json data)
         usage_add(&record->usage, json_get(data, "usage"));
 }
 
+static void note_reply(struct record *record, struct json data)
+{
+    add_usage(record, data);
+    record->has_reply |= !from_journal(data);
+    record->outage_waits = 0;
+}
+
 /* Whether the record was begun from the turn that the event names, if it names one. */
 static bool has_earlier_turn(const struct record *record, struct json data)
 {
@@ -138,7 +145,7 @@ static bool fold_planned(struct record *record, struct fold *in)
 {
     record->preface.plan = in->data;
     in->event->step = record->step_count + 1;
-    add_usage(record, in->data);
+    note_reply(record, in->data);
     return true;
 }
 
@@ -155,7 +162,14 @@ static bool fold_compacted(struct record *record, struct fold *in)
 
 static bool fold_waiting(struct record *record, struct fold *in)
 {
+    int64_t ms = json_int(json_get(in->data, "ms"), 0);
+
+    if (ms < 0 || ms > INT32_MAX)
+        return false;
+    record->active_ms -= ms;
     record->waiting = in->data;
+    if (record_in_outage(record) && !record->outage_waits++)
+        record->outage_expiry = json_int(json_get(in->data, "expires_at"), 0);
     struct call *call = record_awaited_call(record);
     if (call && json_is(json_get(in->data, "cause"), "other_unknown"))
         call->doubted = json_get(in->data, "earlier");
@@ -176,6 +190,8 @@ static bool fold_decided(struct record *record, struct fold *in)
         record->next_step = in->data;
         return end_wait(record, RUN_QUEUED);
     }
+    if (record_in_outage(record))
+        return end_wait(record, RUN_QUEUED);
     in->step = record_last_step(record);
     in->call = record_awaited_call(record);
     if (record->status != RUN_WAITING || !in->step)
@@ -243,7 +259,7 @@ static bool fold_resumed(struct record *record, struct fold *in)
 
 static bool fold_replied(struct record *record, struct fold *in)
 {
-    add_usage(record, in->data);
+    note_reply(record, in->data);
     record->recoveries = record->losses = 0;
     return true;
 }

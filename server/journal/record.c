@@ -349,3 +349,8 @@ struct stored_event record_event(const struct record *record, int64_t seq)
         .data_len = event->data.len,
     };
 }
+
+bool record_in_outage(const struct record *record)
+{
+    return json_is(json_get(record->waiting, "reason"), "outage");
+}

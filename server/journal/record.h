@@ -204,6 +204,9 @@ struct record {
     struct json delay;        /* Why it is queued, or why its sandbox has not started: a string. */
     bool delay_ends_at_start; /* It is the former. */
     int recoveries, losses;   /* Of the server and of a sandbox, since the run last got anywhere. */
+    bool has_reply;           /* Its model has answered this run. */
+    int outage_waits;         /* Since the last reply. */
+    int64_t outage_expiry;    /* That of the first of them. */
     int killed_steps;
     int64_t active_ms; /* Time spent running, up to the last event. */
     struct usage usage;
@@ -258,6 +261,8 @@ struct call *record_find_call(const struct record *record, int step, const char 
 /* The call that the run is waiting on, or NULL. */
 struct call *record_awaited_call(const struct record *record);
 
+/* Whether it waits for its model to come back. */
+bool record_in_outage(const struct record *record);
 bool record_calls_tools(const struct record *record);
 bool record_interactive(const struct record *record);
 /* The run itself, or the one at the top of a sub-agent's parents. */

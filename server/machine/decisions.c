@@ -15,10 +15,10 @@ void decisions_wait_with(struct machine *machine, const struct call *call,
     scoped_free char *id =
         xprintf("wait%s_%" PRId64, strchr(record->id, '_'), record->event_count + 1);
 
-    fields.step = record->step_count + (strcmp(fields.reason.str, "next_step") == 0);
+    fields.step = fields.step ?: record->step_count + (strcmp(fields.reason.str, "next_step") == 0);
     fields.id.str = id;
     fields.call = call ? call->number : 0;
-    if (strcmp(fields.reason.str, "effect_in_doubt") != 0)
+    if (!fields.expires_at && strcmp(fields.reason.str, "effect_in_doubt") != 0)
         fields.expires_at =
             machine_now(machine) + (int64_t)(machine->policy.approval_expiry_seconds * 1000);
     struct buf data = EVENT_RUN_WAITING_open(&fields);
@@ -34,11 +34,16 @@ void decisions_wait(struct machine *machine, const char *reason, const struct ca
         (struct EVENT_RUN_WAITING_fields){.reason.str = reason, .message.str = message});
 }
 
+void decisions_resolve(struct machine *machine)
+{
+    EMIT(machine, EVENT_RUN_DECIDED, .step = machine->record->step_count,
+         .id.json = json_get(machine->record->waiting, "id"), .decision.str = "resolved");
+}
+
 void machine_on_resolved(struct machine *machine, const char *wait)
 {
     if (json_is(json_get(machine->record->waiting, "id"), wait))
-        EMIT(machine, EVENT_RUN_DECIDED, .step = machine->record->step_count, .id.str = wait,
-             .decision.str = "resolved");
+        decisions_resolve(machine);
     machine_advance(machine);
 }
 
@@ -49,9 +54,13 @@ int64_t decisions_expiry(const struct record *record)
 
 void decisions_expire(struct machine *machine)
 {
-    EMIT(machine, EVENT_RUN_DECIDED, .step = machine->record->step_count,
-         .id.json = json_get(machine->record->waiting, "id"), .decision.str = "reject",
-         .expired = true);
+    /* The server may have been down too, so the model has a last try. */
+    if (record_in_outage(machine->record))
+        decisions_resolve(machine);
+    else
+        EMIT(machine, EVENT_RUN_DECIDED, .step = machine->record->step_count,
+             .id.json = json_get(machine->record->waiting, "id"), .decision.str = "reject",
+             .expired = true);
 }
 
 bool decision_is(struct json decision, const char *word)
@@ -217,6 +226,9 @@ int machine_decide(struct machine *machine, struct json body, const char *author
                          "the run is not waiting on %.80s: it is %s%s", id,
                          run_status_names[record->status],
                          record->status == RUN_WAITING ? " on something else" : "");
+    if (record_in_outage(record))
+        return error_set(err, ERR_CONFLICT, "stale_decision",
+                         "there is nothing to decide: the run goes on when its model is back");
     if (check_decision(record, body, err) < 0)
         return -1;
     struct buf data =

@@ -440,6 +440,8 @@ void decisions_wait_with(struct machine *machine, const struct call *call,
                          struct EVENT_RUN_WAITING_fields fields);
 /* When the awaited approval expires, or 0. */
 int64_t decisions_expiry(const struct record *record);
+/* Ends the wait with nobody's decision. */
+void decisions_resolve(struct machine *machine);
 void decisions_expire(struct machine *machine);
 bool decision_is(struct json decision, const char *word);
 /* Says that `what` was rejected, and why. The caller frees it. */

@@ -126,6 +126,11 @@ void machine_on_ledger(struct machine *machine, const struct ledger_answer *answ
 void machine_on_resolved(struct machine *machine, const char *wait);
 void machine_on_reply(struct machine *machine, const struct model_reply *reply,
                       const struct error *err);
+/* In place of that, for `model_unavailable`. The run waits if the model is known to work:
+ * `has_answered` says that it has served another run. */
+void machine_on_outage(struct machine *machine, const struct error *err, bool has_answered);
+/* Ends a wait for the model, so that it is asked again. Ignored if there is none. */
+void machine_retry_model(struct machine *machine);
 /* As preview_done. */
 void machine_on_preview(struct machine *machine, struct json report, const char *failure);
 /* The run's sandbox, or the one that reads its code, cannot start yet. */

@@ -9,9 +9,13 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <sys/param.h>
 
 /* The rest of the context is left for the reply. */
 #define FULL_PERCENT 85
+/* A run's tries in an outage are this far apart at least, which doubles so many times. */
+#define OUTAGE_PAUSE_MS 500
+#define OUTAGE_DOUBLINGS 6
 
 static struct json model_of(const struct machine *machine)
 {
@@ -210,5 +214,49 @@ void machine_on_reply(struct machine *machine, const struct model_reply *reply,
         return;
     machine->model_purpose = PURPOSE_NONE;
     take_reply(machine, purpose, reply, err);
+    machine_advance(machine);
+}
+
+void machine_on_outage(struct machine *machine, const struct error *err, bool has_answered)
+{
+    const struct record *record = machine->record;
+    double seconds = json_double(json_get(model_of(machine), "outage_wait_seconds"), 0);
+    int64_t now = machine_now(machine);
+    int64_t expiry = record->outage_waits ? record->outage_expiry : now + (int64_t)(seconds * 1000);
+    struct error why = *err;
+
+    if (seconds <= 0 ||
+        (machine->model_purpose != PURPOSE_STEP && machine->model_purpose != PURPOSE_PLAN)) {
+        machine_on_reply(machine, NULL, err);
+    } else if (!has_answered && !record->has_reply && !record->outage_waits) {
+        error_set(&why, err->kind, err->code,
+                  "%s. It has not answered since the server started, so check its settings",
+                  err->message);
+        machine_on_reply(machine, NULL, &why);
+    } else if (now >= expiry) {
+        error_set(&why, err->kind, err->code, "%s. The run waited %g seconds for it to come back",
+                  err->message, seconds);
+        machine_on_reply(machine, NULL, &why);
+    } else {
+        scoped_free char *message =
+            xprintf("The run goes on by itself when its model is back: %s", err->message);
+        machine->model_purpose = PURPOSE_NONE;
+        decisions_wait_with(
+            machine, NULL,
+            (struct EVENT_RUN_WAITING_fields){
+                .step = record->step_count + 1,
+                .reason.str = "outage",
+                .message.str = message,
+                .expires_at = expiry,
+                .retry_at = now + (OUTAGE_PAUSE_MS << MIN(record->outage_waits, OUTAGE_DOUBLINGS)),
+                .ms = MIN(now - machine->requested_at, INT32_MAX)});
+        machine_advance(machine);
+    }
+}
+
+void machine_retry_model(struct machine *machine)
+{
+    if (record_in_outage(machine->record))
+        decisions_resolve(machine);
     machine_advance(machine);
 }

@@ -21,8 +21,9 @@ struct models *models_new(struct event_base *base, struct http_client *client, s
                           const char *model_flag, struct error *err);
 /* Every call must be done or cancelled. */
 void models_free(struct models *models);
-/* {NAME: {"provider", "model", "native_tools", "priced", "context_tokens"}, …}, with no secret.
- * The last three cover its fallbacks too. `context_tokens` is null if unknown. */
+/* {NAME: {"provider", "model", "outage_wait_seconds", "native_tools", "priced", "context_tokens"},
+ * …}, with no secret. The last three cover its fallbacks too. `context_tokens` is null if unknown.
+ */
 struct json models_describe(const struct models *models);
 
 /*

@@ -26,6 +26,7 @@ struct model {
     bool renamed_limit;
     int64_t timeout_ms;
     int64_t max_retries;
+    double outage_wait_seconds;
     int64_t context_tokens; /* 0 if unknown. */
     bool native_tools;
     bool signs_calls;     /* It refuses past calls that have no signature. */

@@ -12,6 +12,8 @@
 
 #define DEFAULT_TIMEOUT_SECONDS 600
 #define DEFAULT_RETRIES 4
+#define DEFAULT_OUTAGE_WAIT_SECONDS 3600
+#define MAX_OUTAGE_WAIT_SECONDS 2592000
 #define HF_ROUTER "https://router.huggingface.co/"
 #define HOW_TO_NAME_ONE                                                                  \
     "pass --model, with OPENAI_BASE_URL, OPENAI_API_KEY, ANTHROPIC_API_KEY or HF_TOKEN " \
@@ -25,6 +27,7 @@ static int read_settings(struct model *model, struct json config, const char *pa
     struct json extra = {0};
 
     model->max_retries = DEFAULT_RETRIES;
+    model->outage_wait_seconds = DEFAULT_OUTAGE_WAIT_SECONDS;
     model->native_tools = true;
     if (field_bool(config, path, "native_tools", &model->native_tools, err) < 0 ||
         field_int(config, path, "context_tokens", 256, INT32_MAX, &model->context_tokens, err) <
@@ -39,6 +42,8 @@ static int read_settings(struct model *model, struct json config, const char *pa
         field_double(config, path, "temperature", 0, 100, &temperature, err) < 0 ||
         field_get(config, path, "extra_body", JSON_OBJECT, &extra, err) < 0 ||
         field_double(config, path, "timeout_seconds", 0.01, 86400, &seconds, err) < 0 ||
+        field_double(config, path, "outage_wait_seconds", 0, MAX_OUTAGE_WAIT_SECONDS,
+                     &model->outage_wait_seconds, err) < 0 ||
         field_int(config, path, "max_retries", 0, 100, &model->max_retries, err) < 0)
         return -1;
     for (const char *const *key = FIELDS("model", "messages", "system", "tools"); *key; key++)
@@ -65,7 +70,7 @@ static int add_model(struct models *models, const char *name, struct json config
                      FIELDS("provider", "base_url", "model", "api_key", "headers", "max_tokens",
                             "temperature", "extra_body", "timeout_seconds", "max_retries",
                             "native_tools", "context_tokens", "price", "api_version", "fallback",
-                            "max_concurrency", "requests_per_minute"),
+                            "max_concurrency", "requests_per_minute", "outage_wait_seconds"),
                      err) < 0 ||
         field_str(config, path, "model", &model->id, err) < 0)
         return -1;
@@ -186,6 +191,7 @@ static void describe(const struct model *model, struct buf *out)
     json_put_str(out, "model", model->id ? model->id : "");
     json_put_bool(out, "native_tools", native_tools);
     json_put_bool(out, "priced", priced);
+    json_put_double(out, "outage_wait_seconds", model->outage_wait_seconds);
     if (context)
         json_put_int(out, "context_tokens", context);
     else

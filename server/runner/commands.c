@@ -62,10 +62,19 @@ static void on_reply(void *arg, const struct model_reply *reply, const struct er
 
     observer->replied(observer->arg, name, reply, driver_now(run) - run->model_began);
     run->model = NULL;
+    if (err && strcmp(err->code, "model_unavailable") == 0) {
+        struct input *outage = input_new(INPUT_OUTAGE, &run->model, (struct json){0});
+        outage->error = *err;
+        outage->has_answered =
+            outages_note_failure(&run->runner->outages, name ? name : "", driver_now(run));
+        scheduler_post(run, outage);
+        return;
+    }
     if (err) {
         post_error(run, INPUT_REPLY, &run->model, err);
         return;
     }
+    outages_note_reply(&run->runner->outages, name ? name : "");
     struct input *input = input_new(INPUT_REPLY, &run->model, (struct json){0});
     input->reply = *reply;
     input->reply.text = copy_of(&reply->text);

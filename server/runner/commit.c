@@ -15,6 +15,7 @@ struct commit {
     struct run_row row;
     struct buf head, state;
     struct buf request_words, outcome_words;
+    char *awaited_model;
     struct step_rows *steps;
     struct ledger_rows *writes;
     char id[ID_SIZE], family[ID_SIZE], kind[16];
@@ -49,6 +50,8 @@ struct commit *commit_new(const struct record *record, int64_t after, const stru
     }
     if (record_ended(record))
         search_text_of_outcome(&commit->outcome_words, record);
+    if (record_in_outage(record))
+        commit->awaited_model = json_strdup(json_get(record->agent, "model"));
     render_state(&commit->state, record);
     commit->row = (struct run_row){
         .id = commit->id,
@@ -58,6 +61,8 @@ struct commit *commit_new(const struct record *record, int64_t after, const stru
         .wake_at = json_int(json_get(record->waiting, "expires_at"), 0),
         .head = json_of(&commit->head),
         .state = json_of(&commit->state),
+        .awaited_model = commit->awaited_model,
+        .retry_at = json_int(json_get(record->waiting, "retry_at"), 0),
     };
     return commit;
 }
@@ -97,5 +102,6 @@ void commit_free(struct commit *commit)
     buf_free(&commit->state);
     buf_free(&commit->request_words);
     buf_free(&commit->outcome_words);
+    free(commit->awaited_model);
     free(commit);
 }

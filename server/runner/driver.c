@@ -106,6 +106,12 @@ static int feed(void *arg, struct error *unused)
     case INPUT_REPLY:
         machine_on_reply(machine, err ? NULL : &input->reply, err);
         break;
+    case INPUT_OUTAGE:
+        machine_on_outage(machine, &input->error, input->has_answered);
+        break;
+    case INPUT_RETRY_MODEL:
+        machine_retry_model(machine);
+        break;
     case INPUT_PREVIEW:
         machine_on_preview(machine, data, *text ? text : NULL);
         break;

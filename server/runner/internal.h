@@ -17,6 +17,7 @@
 #include "server/machine/machine.h"
 #include "server/request/origin.h"
 #include "server/runner/environment.h"
+#include "server/runner/outages.h"
 #include "server/runner/queue.h"
 #include "server/runner/runner.h"
 
@@ -30,6 +31,8 @@ enum input_type {
     INPUT_CANCEL,
     INPUT_TOKEN,
     INPUT_REPLY,
+    INPUT_OUTAGE,
+    INPUT_RETRY_MODEL,
     INPUT_PREVIEW,
     INPUT_DELAYED,
     INPUT_READY,
@@ -57,7 +60,7 @@ struct input {
     struct model_reply reply;
     struct tool_outcome outcome; /* Its result is in `data`. */
     struct ledger_answer *answer;
-    bool may_review, cancel;
+    bool may_review, cancel, has_answered;
     char parent[ID_SIZE];
     struct project_queue *queue; /* Of the parent that gave an order. */
     struct record *record;       /* What an order makes its run from, if it does not exist. */
@@ -187,6 +190,9 @@ struct runner {
     unsigned polls;
     struct buf
         due; /* The poll's own: a run's id and its resolved wait's or "", each with its NUL. */
+    struct awaiting_run *awaiting; /* Likewise: runs that wait for their models. */
+    int awaiting_count;
+    struct outages outages;
 
     struct queue *queue; /* A run that needs no slot by its turn is passed over. */
     int slots_taken;

@@ -5,6 +5,7 @@
 #include "storage/tables/ledger.h"
 #include "storage/tables/runs.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -227,14 +228,46 @@ static void note_due(void *due, const char *run)
     note_resolved(due, run, "");
 }
 
+struct awaiting_run {
+    char *model;
+    char id[ID_SIZE];
+    int64_t retry_at;
+};
+
+static void note_awaiting(void *arg, const char *model, const char *run, int64_t retry_at)
+{
+    struct runner *runner = arg;
+    struct awaiting_run *awaiting = array_push(runner->awaiting, runner->awaiting_count);
+
+    *awaiting = (struct awaiting_run){xstrdup(model), .retry_at = retry_at};
+    snprintf(awaiting->id, sizeof(awaiting->id), "%s", run);
+}
+
+static void retry_models(struct runner *runner)
+{
+    int64_t unix_ms = runner->env.clock->unix_ms(runner->env.arg);
+
+    for (int i = 0; i < runner->awaiting_count; i++) {
+        const struct awaiting_run *run = &runner->awaiting[i];
+        if (outages_admit(&runner->outages, run->model, run->retry_at, unix_ms))
+            runner_submit(runner, run->id, NULL,
+                          input_new(INPUT_RETRY_MODEL, NULL, (struct json){0}));
+        free(run->model);
+    }
+    free(runner->awaiting);
+    runner->awaiting = NULL;
+    runner->awaiting_count = 0;
+}
+
 static int find_due(struct db *db, void *arg, struct error *err)
 {
     struct runner *runner = arg;
 
-    return runs_due(db, runner->env.clock->unix_ms(runner->env.arg), note_due, &runner->due, err) <
-                   0
-               ? -1
-               : ledger_find_resolved(db, note_resolved, &runner->due, err);
+    if (runs_due(db, runner->env.clock->unix_ms(runner->env.arg), note_due, &runner->due, err) <
+            0 ||
+        runs_awaiting_models(db, OUTAGE_BATCH, note_awaiting, runner, err) < 0)
+        return -1;
+    return ledger_find_resolved(db, note_resolved, &runner->due, err);
 }
 
 static void on_due_found(void *arg, const struct error *err)
@@ -255,6 +288,7 @@ static void on_due_found(void *arg, const struct error *err)
         at += strlen(run) + strlen(wait) + 2;
     }
     buf_free(&runner->due);
+    retry_models(runner);
 }
 
 /* A run that is queued for want of a resource says so once it has had a turn. */
@@ -287,16 +321,24 @@ static void enqueue(void *arg, const char *id, const char *project)
 
 struct recovery {
     struct queue *queue;
+    struct outages outages;
     struct error error;
 };
 
+/* Before any run can meet the same outage, and take it for a mistake in the set-up. */
+static void note_outage(void *outages, const char *model, const char *run, int64_t retry_at)
+{
+    outages_admit(outages, model, INT64_MAX, 0);
+}
+
 static int find_unfinished(struct db *db, void *arg, struct error *err)
 {
-    struct queue *queue = ((struct recovery *)arg)->queue;
+    struct recovery *recovery = arg;
 
-    return runs_with_status(db, "running", enqueue, queue, err) < 0
-               ? -1
-               : runs_with_status(db, "queued", enqueue, queue, err);
+    if (runs_awaiting_models(db, 1, note_outage, &recovery->outages, err) < 0 ||
+        runs_with_status(db, "running", enqueue, recovery->queue, err) < 0)
+        return -1;
+    return runs_with_status(db, "queued", enqueue, recovery->queue, err);
 }
 
 static void on_unfinished_found(void *arg, const struct error *err)
@@ -315,6 +357,7 @@ struct runner *runner_new(const struct runner_parts *parts, struct error *err)
     if (recovery.error.code) {
         *err = recovery.error;
         queue_free(recovery.queue);
+        outages_free(&recovery.outages);
         return NULL;
     }
     struct runner *runner = xalloc(sizeof(*runner));
@@ -327,6 +370,7 @@ struct runner *runner_new(const struct runner_parts *parts, struct error *err)
         .ledger_sleepers = TAILQ_HEAD_INITIALIZER(runner->ledger_sleepers),
         .loop_timer = env->clock->timer_new(env->arg, loop, runner),
         .poll_timer = env->clock->timer_new(env->arg, poll_runs, runner),
+        .outages = recovery.outages,
         .queue = recovery.queue,
         .slots_that_fit = parts->max_active_runs,
     };
@@ -367,6 +411,7 @@ void runner_free(struct runner *runner)
     queue_free(runner->queue);
     map_free(&runner->locked_families);
     map_free(&runner->watches);
+    outages_free(&runner->outages);
     free(runner->shortage);
     free(runner);
 }

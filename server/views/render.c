@@ -119,7 +119,8 @@ static void put_waiting(struct buf *out, const struct record *record)
     put_member(out, record->waiting, "step");
     put_member(out, record->waiting, "message");
     json_put_time(out, "expires_at", json_int(json_get(record->waiting, "expires_at"), 0));
-    if (step && !json_is(json_get(record->waiting, "reason"), "next_step"))
+    if (step && !record_in_outage(record) &&
+        !json_is(json_get(record->waiting, "reason"), "next_step"))
         put_subject(out, record, step);
     decisions_describe(out, record); /* Last, where the migration adds it. */
     json_close(out, '}');

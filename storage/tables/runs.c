@@ -52,9 +52,10 @@ int runs_update(struct db *db, const struct run_row *row, struct error *err)
         return -1;
     /* Apart, since setting a column writes a page of each of its indexes, changed or not. */
     return db_run(db, err,
-                  "UPDATE runs SET status = ?1, wake_at = nullif(?2, 0) "
-                  "WHERE id = ?3 AND (status != ?1 OR wake_at IS NOT nullif(?2, 0))",
-                  "sis", row->status, row->wake_at, row->id);
+                  "UPDATE runs SET status = ?1, wake_at = nullif(?2, 0), awaited_model = ?4, "
+                  "retry_at = nullif(?5, 0) WHERE id = ?3 AND (status != ?1 OR "
+                  "wake_at IS NOT nullif(?2, 0) OR retry_at IS NOT nullif(?5, 0))",
+                  "sissi", row->status, row->wake_at, row->id, row->awaited_model, row->retry_at);
 }
 
 static int visit_row(sqlite3_stmt *stmt, run_visitor *visit, void *arg, struct error *err)
@@ -251,6 +252,25 @@ int runs_due(struct db *db, int64_t now, run_id_visitor *visit, void *arg, struc
 
     while ((more = db_step(db, stmt, err)) > 0)
         visit(arg, db_text(stmt, 0));
+    return more;
+}
+
+int runs_awaiting_models(struct db *db, int most, awaiting_visitor *visit, void *arg,
+                         struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "WITH RECURSIVE models (name) AS (SELECT '' UNION ALL SELECT "
+                 "(SELECT min(awaited_model) FROM runs WHERE awaited_model > name) FROM models "
+                 "WHERE name IS NOT NULL) "
+                 "SELECT name, id, retry_at FROM models CROSS JOIN runs ON runs.rowid IN "
+                 "(SELECT rowid FROM runs WHERE awaited_model = name ORDER BY retry_at LIMIT ?) "
+                 "ORDER BY name, retry_at",
+                 "i", (int64_t)most);
+    int more;
+
+    while ((more = db_step(db, stmt, err)) > 0)
+        visit(arg, db_text(stmt, 0), db_text(stmt, 1), sqlite3_column_int64(stmt, 2));
     return more;
 }
 

@@ -17,6 +17,9 @@ struct run_row {
     struct json head;    /* An object. Written only by runs_insert(). */
     struct json state;   /* An object. */
     const char *project; /* Only when read. */
+    /* In an outage, and only for runs_update(). */
+    const char *awaited_model;
+    int64_t retry_at;
 };
 
 /* Returns 0 to go on, 1 to stop, or -1 to fail. */
@@ -71,6 +74,11 @@ int runs_with_status(struct db *db, const char *status, run_place_visitor *visit
                      struct error *err);
 /* A batch of the runs whose `wake_at` has come. */
 int runs_due(struct db *db, int64_t now, run_id_visitor *visit, void *arg, struct error *err);
+
+typedef void awaiting_visitor(void *arg, const char *model, const char *run, int64_t retry_at);
+/* For each model that runs wait for, up to `most` of them, soonest first. */
+int runs_awaiting_models(struct db *db, int most, awaiting_visitor *visit, void *arg,
+                         struct error *err);
 
 /* Gives an idempotency key to `run`. If the same request took it before, `run` becomes the id of
  * the run made then; if another did, this fails with `idempotency_key_reused`. */

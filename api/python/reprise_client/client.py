@@ -16,7 +16,12 @@ from .wire import BROKEN, Wire, read_events
 
 PART_BYTES = 8 << 20
 LONG_POLL_SECONDS = 30
-UNDER_WAY = ("queued", "running")
+
+
+def under_way(run: Run) -> bool:
+    """Whether the run goes on with nobody's decision."""
+    waiting = run["waiting"]
+    return waiting["reason"] == "outage" if waiting else run["status"] in ("queued", "running")
 
 
 def path_of(run: Run | str) -> str:
@@ -103,7 +108,7 @@ class Client:
         while True:
             left = max(0, min(deadline - time.monotonic(), LONG_POLL_SECONDS))
             found: Run = self._wire.call("GET", path_of(run), wait=left)
-            if found["status"] not in UNDER_WAY:
+            if not under_way(found):
                 return found
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"{found['id']} is still {found['status']}")
@@ -174,7 +179,7 @@ class Client:
     ) -> Run:
         seconds = LONG_POLL_SECONDS if wait else 0
         run: Run = self._wire.call("POST", path, body=body, headers=headers, wait=seconds)
-        return self.wait(run) if wait and run["status"] in UNDER_WAY else run
+        return self.wait(run) if wait and under_way(run) else run
 
     def _items(self, path: str, query: Object) -> Iterator[Any]:
         while True:

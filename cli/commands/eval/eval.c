@@ -102,6 +102,11 @@ static int count_writes(struct client *client, const char *run, int64_t after_st
     return 0;
 }
 
+static char *reason_to_stop(struct json run)
+{
+    return run_in_outage(run) ? NULL : json_strdup(json_get(json_get(run, "waiting"), "reason"));
+}
+
 /* Sets `*reason` if a sub-agent of the run waits for a person, which the run's status hides. */
 static int find_waiting_sub_agent(struct client *client, struct json run, char **reason,
                                   struct error *err)
@@ -123,7 +128,7 @@ static int find_waiting_sub_agent(struct client *client, struct json run, char *
         /* A call names its child a moment before that is made. */
         if (client_get(client, &child, err, "/v1/runs/%s", id) < 0)
             return strcmp(err->code, "not_found") == 0 ? 0 : -1;
-        *reason = json_strdup(json_get(json_get(child.json, "waiting"), "reason"));
+        *reason = reason_to_stop(child.json);
         if (find_waiting_sub_agent(client, child.json, reason, err) < 0)
             return -1;
     }
@@ -188,7 +193,7 @@ static int poll_trials(struct evaluation *evaluation, struct error *err)
         if (client_get(evaluation->client, &run, err, "/v1/runs/%s?wait=%s",
                        evaluation->trials[i].run, wait) < 0)
             return -1;
-        scoped_free char *reason = json_strdup(json_get(json_get(run.json, "waiting"), "reason"));
+        scoped_free char *reason = reason_to_stop(run.json);
         if (find_waiting_sub_agent(evaluation->client, run.json, &reason, err) < 0 ||
             ((reason || run_settled(run.json)) &&
              finish_trial(evaluation, i, &run, reason, err) < 0))

@@ -1,0 +1,66 @@
+#include "server/runner/outages.h"
+
+#include "base/mem.h"
+
+#include <sys/param.h>
+
+#define FIRST_PAUSE_MS ((int64_t)500)
+#define LONGEST_PAUSE_MS 15000
+/* A probe that has not failed by then may be hanging, or its run may have been cancelled. */
+#define PROBE_MS 30000
+
+struct model_health {
+    bool works;
+    int credit; /* How many waiting runs may go. */
+    int64_t pause_ms, probe_at;
+};
+
+static struct model_health *health_of(struct outages *outages, const char *model)
+{
+    struct model_health *health = map_get(&outages->by_name, model);
+
+    if (!health) {
+        health = *array_push(outages->all, outages->count) = xalloc(sizeof(*health));
+        map_put(&outages->by_name, model, health);
+    }
+    return health;
+}
+
+void outages_free(struct outages *outages)
+{
+    for (int i = 0; i < outages->count; i++)
+        free(outages->all[i]);
+    free(outages->all);
+    map_free(&outages->by_name);
+}
+
+void outages_note_reply(struct outages *outages, const char *model)
+{
+    struct model_health *health = health_of(outages, model);
+
+    *health = (struct model_health){.works = true, .credit = MIN(health->credit + 2, OUTAGE_BATCH)};
+}
+
+bool outages_note_failure(struct outages *outages, const char *model, int64_t now)
+{
+    struct model_health *health = health_of(outages, model);
+
+    health->credit = 0;
+    health->probe_at = now + health->pause_ms;
+    return health->works;
+}
+
+bool outages_admit(struct outages *outages, const char *model, int64_t retry_at, int64_t now)
+{
+    struct model_health *health = health_of(outages, model);
+
+    health->works = true;
+    if (now < retry_at || (!health->credit && now < health->probe_at))
+        return false;
+    if (health->credit)
+        health->credit--;
+    else
+        health->pause_ms = MIN(MAX(2 * health->pause_ms, FIRST_PAUSE_MS), LONGEST_PAUSE_MS);
+    health->probe_at = now + PROBE_MS;
+    return true;
+}

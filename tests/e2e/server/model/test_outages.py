@@ -1,0 +1,99 @@
+"""Runs wait for a model that is down, and go on by themselves when it is back."""
+
+import os
+import time
+
+import pytest
+
+from tests.support.durability import TOOLS, answer, charged, crash, events, failure
+from tests.support.server import eventually
+from tests.support.services import block
+
+# The full-size trial: REPRISE_OUTAGE="200 120".
+RUNS, SECONDS = map(int, os.environ.get("REPRISE_OUTAGE", "12 0").split())
+
+
+class Provider:
+    """A model's reply that fails while `down`, in each of the ways of an outage."""
+
+    def __init__(self, text):
+        self.text = text
+        self.down = False
+        self.failures = 0
+
+    def __call__(self, exchange):
+        if not self.down:
+            return exchange.say(self.text)
+        self.failures += 1
+        if status := (0, 429, 503)[self.failures % 3]:
+            return exchange.respond({"error": {"message": "<b>overloaded</b>"}}, status)
+        return exchange.hang_up()
+
+
+@pytest.fixture
+def provider():
+    return Provider(block("final_answer('back')"))
+
+
+def start(serve, model, **settings):
+    models = {"default": model.config(max_retries=0) | settings}
+    return serve(models=models, max_active_runs=4)
+
+
+def waiting(server):
+    return server.items("/v1/runs?status=waiting")
+
+
+def test_runs_outlast_an_outage_and_a_kill_with_one_probe_for_all(serve, model, tools, provider):
+    server = start(serve, model, **({"max_retries": 1} if SECONDS else {}))
+    fresh, paying = model.task(provider), model.task(block("charge(1)"), provider)
+    assert answer(server.run(task=fresh)) == "back"
+    provider.down = True
+    began = time.monotonic()
+    agent = {"tools": TOOLS, "policy": {"approval_expiry_seconds": 1}}
+    runs = [server.submit(task=(fresh, paying)[n % 2], agent=agent) for n in range(RUNS)]
+    eventually(lambda: len(waiting(server)) == RUNS)
+    wait = waiting(server)[0]["waiting"]
+    assert (wait["reason"], wait["decisions"]) == ("outage", [])
+    assert answer(server.script("'a slot is free'"))
+
+    time.sleep(max(0, began + SECONDS / 2 - time.monotonic()))
+    crash(server)
+    late = server.submit(task=fresh)
+    eventually(lambda: events(server, late, "run.waiting"))
+    time.sleep(max(0, began + SECONDS - time.monotonic()))
+    tries = sum(len(events(server, run, "run.decided")) for run in runs)
+    # Probes are at least half a second apart.
+    assert tries <= 2 * (time.monotonic() - began) + 2
+    provider.down = False
+    assert {answer(server.wait(run)) for run in [*runs, late]} == {"back"}
+    assert charged(tools) == [1] * (RUNS // 2)
+    print(f"{tries} probes; the last run ended {time.monotonic() - began - SECONDS:.0f} s after")
+
+
+def test_a_model_that_has_never_answered_fails_the_run_at_once(serve, model, provider):
+    provider.down = True
+    run = start(serve, model).run(task=model.task(provider))
+    assert failure(run) == "model_unavailable"
+    assert "429" in run["error"]["message"]
+    assert "has not answered since the server started" in run["error"]["message"]
+
+
+@pytest.mark.parametrize("seconds", [0, 0.3])
+def test_the_wait_has_an_end(serve, model, provider, seconds):
+    server = start(serve, model, outage_wait_seconds=seconds)
+    provider.down = True
+    run = server.run(task=model.task(block("1"), provider))
+    assert failure(run) == "model_unavailable"
+    assert bool(events(server, run, "run.waiting")) == bool(seconds)
+    assert ("waited 0.3 seconds" in run["error"]["message"]) == bool(seconds)
+
+
+def test_a_run_in_an_outage_can_be_cancelled_but_not_decided(serve, model, provider):
+    server = start(serve, model)
+    provider.down = True
+    run = server.submit(task=model.task(block("1"), provider))
+    wait = eventually(lambda: server.get(f"/v1/runs/{run['id']}")["waiting"])
+    body = {"id": wait["id"], "decision": "approve"}
+    assert server.post(f"/v1/runs/{run['id']}/decisions", body, 409)["code"] == "stale_decision"
+    assert server.cancel(run)["status"] == "cancelled"

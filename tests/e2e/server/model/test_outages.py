@@ -59,16 +59,17 @@ def test_runs_outlast_an_outage_and_a_kill_with_one_probe_for_all(serve, model, 
 
     time.sleep(max(0, began + SECONDS / 2 - time.monotonic()))
     crash(server)
+    restarted, failures = time.monotonic(), provider.failures
     late = server.submit(task=fresh)
     eventually(lambda: events(server, late, "run.waiting"))
     time.sleep(max(0, began + SECONDS - time.monotonic()))
-    tries = sum(len(events(server, run, "run.decided")) for run in runs)
-    # Probes are at least half a second apart.
-    assert tries <= 2 * (time.monotonic() - began) + 2
+    requests = provider.failures - failures
+    # A try is two requests at most, and the pause between probes doubles from half a second.
+    assert requests <= 2 * (12 + (time.monotonic() - restarted) / 15)
     provider.down = False
     assert {answer(server.wait(run)) for run in [*runs, late]} == {"back"}
     assert charged(tools) == [1] * (RUNS // 2)
-    print(f"{tries} probes; the last run ended {time.monotonic() - began - SECONDS:.0f} s after")
+    print(f"{requests} requests after the kill; the last run ended {time.monotonic() - began - SECONDS:.0f} s after")
 
 
 def test_a_model_that_has_never_answered_fails_the_run_at_once(serve, model, provider):

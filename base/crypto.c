@@ -1,6 +1,8 @@
 #include "base/crypto.h"
 
+#include <openssl/err.h>
 #include <openssl/evp.h>
+#include <openssl/pem.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -77,6 +79,25 @@ void sha256_hex2(const void *first, size_t first_len, const void *second, size_t
 void sha256_hex(const void *bytes, size_t len, char out[DIGEST_SIZE])
 {
     sha256_hex2(bytes, len, "", 0, out);
+}
+
+bool rsa_sign_sha256(const char *pem, const void *bytes, size_t len, struct buf *signature)
+{
+    char no_password[] = ""; /* With NULL, OpenSSL would ask at the terminal. */
+    BIO *source = BIO_new_mem_buf(pem, -1);
+    EVP_PKEY *key = PEM_read_bio_PrivateKey(source, NULL, NULL, no_password);
+    EVP_MD_CTX *signer = EVP_MD_CTX_new();
+    size_t size = key && EVP_PKEY_is_a(key, "RSA") ? (size_t)EVP_PKEY_get_size(key) : 0;
+    char *room = buf_reserve(signature, size);
+    bool done = size && EVP_DigestSignInit(signer, NULL, EVP_sha256(), NULL, key) == 1 &&
+                EVP_DigestSign(signer, (unsigned char *)room, &size, bytes, len) == 1;
+
+    buf_end_at(signature, done ? room + size : room);
+    EVP_MD_CTX_free(signer);
+    EVP_PKEY_free(key);
+    BIO_free(source);
+    ERR_clear_error();
+    return done;
 }
 
 void random_bytes(void *out, size_t len)

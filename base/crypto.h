@@ -1,7 +1,9 @@
-/* Digests and random bytes, from OpenSSL. */
+/* Digests, signatures and random bytes, from OpenSSL. */
 #pragma once
 
-#include <stddef.h>
+#include "base/buf.h"
+
+#include <stdbool.h>
 
 /* 64 lower-case hexadecimal digits and a NUL. */
 #define DIGEST_SIZE 65
@@ -20,6 +22,10 @@ void sha256_add(struct sha256 *hash, const void *bytes, size_t len);
 void sha256_end(struct sha256 *hash, char out[DIGEST_SIZE]);
 void sha256_restart(struct sha256 *hash);
 void sha256_free(struct sha256 *hash);
+
+/* Appends a signature as in PKCS #1 v1.5. Returns false unless `pem` is an RSA private key that has
+ * no password. */
+bool rsa_sign_sha256(const char *pem, const void *bytes, size_t len, struct buf *signature);
 
 /* At most 256. */
 void random_bytes(void *out, size_t len);

@@ -348,7 +348,14 @@ static void set_message(struct http_transfer *transfer, const struct http_outgoi
     CURL *easy = transfer->easy;
     const char *method = request->method ? request->method : "GET";
 
-    transfer->request_headers = curl_slist_append(NULL, "Expect:");
+    if (request->aws.scope) {
+        curl_easy_setopt(easy, CURLOPT_AWS_SIGV4, request->aws.scope);
+        curl_easy_setopt(easy, CURLOPT_USERNAME, request->aws.key_id);
+        curl_easy_setopt(easy, CURLOPT_PASSWORD, request->aws.secret);
+    } else {
+        /* Not with a signature: libcurl 7 would sign this header, which is never sent. */
+        transfer->request_headers = curl_slist_append(NULL, "Expect:");
+    }
     for (const char *const *header = request->headers; header && *header; header++) {
         if (strpbrk(*header, "\r\n"))
             transfer->refusal = "a header holds a line break";

@@ -17,6 +17,12 @@ struct http_client;
 struct http_transfer;
 struct ip;
 
+/* What signs a request with AWS Signature Version 4. */
+struct aws_signer {
+    char *scope; /* "aws:amz:REGION:SERVICE", or NULL for no signature. */
+    char *key_id, *secret;
+};
+
 /* Everything is copied. */
 struct http_outgoing {
     const char *method;
@@ -34,6 +40,7 @@ struct http_outgoing {
     bool decompress;
     /* "/./" and "/../" are sent as they stand, since a signature may cover them. */
     bool exact_path;
+    struct aws_signer aws;
     /* No proxy is used. */
     bool direct;
     /* A file of the only certificate authorities to trust, or NULL for the system's. */

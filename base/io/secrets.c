@@ -40,6 +40,19 @@ void secrets_add(struct secrets *secrets, const char *value)
     add_spelling(secrets, buf_str(&escaped));
 }
 
+void secrets_remove(struct secrets *secrets, const char *value)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < secrets->count; i++) {
+        if (strcmp(secrets->values[i], value) == 0)
+            free(secrets->values[i]);
+        else
+            secrets->values[kept++] = secrets->values[i];
+    }
+    secrets->count = kept;
+}
+
 void secrets_free(struct secrets *secrets)
 {
     for (size_t i = 0; i < secrets->count; i++)

@@ -14,6 +14,8 @@ struct secrets {
 
 /* Adds a copy, with its percent-encoded and JSON-escaped spellings. */
 void secrets_add(struct secrets *secrets, const char *value);
+/* Forgets the plain spelling of one that has expired. */
+void secrets_remove(struct secrets *secrets, const char *value);
 void secrets_free(struct secrets *secrets);
 /* Whether the name of a header, a query value or a variable suggests that its value is secret. */
 bool secrets_named_like_one(const char *name);

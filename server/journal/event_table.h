@@ -156,6 +156,9 @@ EVENT(EVENT_RUN_RESUMED, "run.resumed", OF_SANDBOX, fold_resumed, "A sandbox has
 
 EVENT(EVENT_MODEL_REPLIED, "model.replied", OPENS_STEP, fold_replied, "The model wrote a step",
     STEP REPLY(OPTIONAL))
+EVENT(EVENT_MODEL_DISCARDED, "model.discarded", OF_RUN, fold_discarded,
+    "Requests to the model cost something, and were refused, failed or cancelled",
+    FIELD(usage, OBJECT, REQUIRED, "tokens and cost"))
 EVENT(EVENT_STEP_PROPOSED, "step.proposed", OPENS_STEP, NULL, "The code was read from a reply, or given",
     STEP
     FIELD(tool_calls, ARRAY, OPTIONAL, "the calls that the code stands for")

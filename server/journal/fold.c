@@ -149,6 +149,12 @@ static bool fold_planned(struct record *record, struct fold *in)
     return true;
 }
 
+static bool fold_discarded(struct record *record, struct fold *in)
+{
+    add_usage(record, in->data);
+    return true;
+}
+
 static bool fold_compacted(struct record *record, struct fold *in)
 {
     int dropped = (int)json_int(json_get(in->data, "dropped"), 0);

@@ -116,6 +116,8 @@ static void put_step(struct writer *writer, const struct record *record, const s
         put_native_step(writer->out, step, calls, shorten);
     } else {
         open_message(writer->out, "assistant", json_get(step->proposal, "said"));
+        if (!shorten)
+            json_put_optional(writer->out, "echo", json_get(step->reply, "echo"));
         json_close(writer->out, '}');
         say(writer, fitted(step->observation, shorten, &room));
     }

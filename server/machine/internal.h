@@ -172,6 +172,7 @@ struct machine {
     bool previewing;
     enum purpose model_purpose; /* Of the request that is under way. */
     int64_t requested_at, request_tokens;
+    struct model_spending spent; /* On that request, so far. */
 
     enum sandbox_state sandbox;
     int built;         /* The sandbox has the state of the steps up to this one. */
@@ -243,6 +244,8 @@ void model_requests_begin(struct machine *machine, enum purpose purpose);
 /* Takes `request`, of about that many tokens. Fails the run instead if its budget is spent. */
 void model_requests_send(struct machine *machine, enum purpose purpose, struct buf *request,
                          int64_t tokens);
+/* The request that is under way will give no reply. Records what it has cost. */
+void model_requests_abandon(struct machine *machine);
 /* Writes the members that every event with a model's reply has. */
 void model_requests_put_reply(const struct machine *machine, struct buf *data,
                               const struct model_reply *reply);

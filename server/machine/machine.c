@@ -261,7 +261,7 @@ static void stop_model_and_preview(struct machine *machine)
         machine_queue_stop(machine, COMMAND_MODEL_STOP, NULL);
     if (machine->previewing)
         machine_queue_stop(machine, COMMAND_PREVIEW_STOP, NULL);
-    machine->model_purpose = PURPOSE_NONE;
+    model_requests_abandon(machine);
     machine->previewing = false;
 }
 

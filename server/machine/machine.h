@@ -124,6 +124,9 @@ void machine_on_ledger(struct machine *machine, const struct ledger_answer *answ
                        const struct error *err);
 /* The doubt that the wait of this id is about has ended elsewhere. Ignored if the wait has. */
 void machine_on_resolved(struct machine *machine, const char *wait);
+/* What the request that is under way has cost so far, which counts if it gives no reply. Makes no
+ * event or command. */
+void machine_on_spending(struct machine *machine, struct model_spending spent);
 void machine_on_reply(struct machine *machine, const struct model_reply *reply,
                       const struct error *err);
 /* In place of that, for `model_unavailable`. The run waits if the model is known to work:

@@ -117,6 +117,33 @@ static void put_usage(const struct machine *machine, struct buf *data, const cha
     json_close(data, '}');
 }
 
+static void record_discarded(struct machine *machine, struct model_spending spent)
+{
+    scoped_buf struct buf usage = {0};
+
+    if (!spent.charged_tokens)
+        return;
+    usage_write(&usage, NULL,
+                &(struct usage){spent.input_tokens, spent.output_tokens, spent.charged_tokens,
+                                spent.cost_usd, json_true(json_get(model_of(machine), "priced"))});
+    EMIT(machine, EVENT_MODEL_DISCARDED, .usage = json_of(&usage));
+}
+
+void machine_on_spending(struct machine *machine, struct model_spending spent)
+{
+    if (machine->model_purpose)
+        machine->spent = spent;
+}
+
+void model_requests_abandon(struct machine *machine)
+{
+    struct model_spending spent = machine->spent;
+
+    machine->model_purpose = PURPOSE_NONE;
+    machine->spent = (struct model_spending){0};
+    record_discarded(machine, spent);
+}
+
 void model_requests_put_reply(const struct machine *machine, struct buf *data,
                               const struct model_reply *reply)
 {
@@ -212,7 +239,9 @@ void machine_on_reply(struct machine *machine, const struct model_reply *reply,
 
     if (!purpose)
         return;
-    machine->model_purpose = PURPOSE_NONE;
+    if (reply)
+        machine->spent = reply->discarded;
+    model_requests_abandon(machine);
     take_reply(machine, purpose, reply, err);
     machine_advance(machine);
 }
@@ -240,7 +269,7 @@ void machine_on_outage(struct machine *machine, const struct error *err, bool ha
     } else {
         scoped_free char *message =
             xprintf("The run goes on by itself when its model is back: %s", err->message);
-        machine->model_purpose = PURPOSE_NONE;
+        model_requests_abandon(machine);
         decisions_wait_with(
             machine, NULL,
             (struct EVENT_RUN_WAITING_fields){

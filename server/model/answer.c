@@ -47,6 +47,12 @@ void joined_add(struct joined_text *joined, struct json string)
     json_decode(json_of(&whole), &joined->text);
 }
 
+void joined_clear(struct joined_text *joined)
+{
+    buf_free(&joined->text);
+    joined->held[0] = '\0';
+}
+
 void joined_finish(struct joined_text *joined)
 {
     scoped_buf struct buf string = {0};
@@ -93,7 +99,8 @@ struct part *answer_add_part(struct answer *answer, enum part_kind kind, int64_t
 
 size_t answer_size(const struct answer *answer)
 {
-    return answer->text.text.len + answer->reasoning.text.len + answer->part_bytes;
+    return answer->text.text.len + answer->reasoning.text.len + answer->refusal.text.len +
+           answer->part_bytes;
 }
 
 void answer_read_count(struct json usage, const char *key, int64_t *count)
@@ -102,6 +109,44 @@ void answer_read_count(struct json usage, const char *key, int64_t *count)
 
     if (value >= 0 && value <= INT32_MAX)
         *count = value;
+}
+
+void answer_read_cache(struct json details, struct answer *answer)
+{
+    answer_read_count(details, "cached_tokens", &answer->cached_tokens);
+    answer_read_count(details, "cache_write_tokens", &answer->cache_write_tokens);
+    answer_read_count(json_get(details, "cache_write_tokens_details"), "ttl_12h_tokens",
+                      &answer->long_write_tokens);
+}
+
+void answer_add_refusal(struct answer *answer, struct json words)
+{
+    if (!json_has_text(words))
+        return;
+    answer->verdict = FAULT_REFUSAL;
+    joined_add(&answer->refusal, words);
+}
+
+void answer_judge(struct answer *answer)
+{
+    static const char *const findings[] = {
+        [FAULT_TRANSIENT] = "the provider broke off its reply",
+        [FAULT_OVERFLOW] = "the context filled up before the reply was complete",
+        [FAULT_REFUSAL] = "the request was refused, or the reply was filtered",
+        [FAULT_BAD_SAMPLE] = "the reply did not fit its schema",
+    };
+
+    /* A refusal stays one, whatever then becomes of the stream. */
+    if (!answer->verdict || (answer->fault && answer->verdict != FAULT_REFUSAL))
+        return;
+    answer->fault = answer->verdict;
+    buf_truncate(&answer->words, 0);
+    buf_puts(&answer->words, findings[answer->verdict]);
+    if (*answer->ending)
+        buf_printf(&answer->words, " (%s)", answer->ending);
+    joined_finish(&answer->refusal);
+    if (answer->refusal.text.len)
+        buf_printf(&answer->words, ": %s", answer->refusal.text.data);
 }
 
 static void put_call(struct buf *calls, const struct part *call, struct map *ids)
@@ -148,10 +193,21 @@ void answer_fail(struct answer *answer, enum fault fault, const char *words)
     buf_puts(&answer->words, words);
 }
 
+void answer_fail_unread(struct answer *answer, const struct model *model, const char *expected,
+                        const struct buf *body)
+{
+    scoped_free char *excerpt = secrets_excerpt(&model->endpoint.secrets, body);
+    scoped_free char *words =
+        xprintf("the response is not %s: %s", expected, *excerpt ? excerpt : "it is empty");
+
+    answer_fail(answer, FAULT_TRANSIENT, words);
+}
+
 void answer_reset(struct answer *answer)
 {
     buf_free(&answer->text.text);
     buf_free(&answer->reasoning.text);
+    buf_free(&answer->refusal.text);
     for (size_t i = 0; i < answer->part_count; i++) {
         buf_free(&answer->parts[i].id);
         buf_free(&answer->parts[i].name);
@@ -161,5 +217,5 @@ void answer_reset(struct answer *answer)
     free(answer->parts);
     buf_free(&answer->words);
     free(answer->rejected);
-    *answer = (struct answer){.input_tokens = -1, .output_tokens = -1};
+    *answer = (struct answer){.input_tokens = -1, .output_tokens = -1, .long_write_tokens = -1};
 }

@@ -3,18 +3,21 @@
 
 #include "base/json/fields.h"
 #include "base/json/write.h"
-#include "base/mem.h"
 #include "server/model/anthropic_request.h"
 #include "server/model/openai_error.h"
+#include "server/model/wording.h"
 
 #include <string.h>
 
-#define DEFAULT_MAX_TOKENS 8192
+/* Thinking, which newer models do unasked, counts against it. */
+#define DEFAULT_MAX_TOKENS 64000
 
 static void configure(struct model *model, struct json config)
 {
     scoped_buf struct buf ours = {0};
 
+    model->limit_is_ours = !json_present(json_get(config, "max_tokens")) &&
+                           !json_present(json_get(json_get(config, "extra_body"), "max_tokens"));
     json_open(&ours, NULL, '{');
     json_put_bool(&ours, "stream", true);
     json_put_int(&ours, "max_tokens", json_int(json_get(config, "max_tokens"), DEFAULT_MAX_TOKENS));
@@ -24,19 +27,6 @@ static void configure(struct model *model, struct json config)
     json_put(&ours, "cache_control", JSON_LITERAL("{\"type\":\"ephemeral\"}"));
     json_close(&ours, '}');
     json_put_merged(&model->parameters, NULL, json_of(&ours), json_get(config, "extra_body"));
-}
-
-static bool adapt(struct model *model, const char *rejected)
-{
-    struct json old = json_of(&model->parameters);
-    struct buf fresh = {0};
-
-    if (!json_get(old, rejected).text || strcmp(rejected, "max_tokens") == 0)
-        return false;
-    json_put_except(&fresh, NULL, old, FIELDS(rejected));
-    buf_free(&model->parameters);
-    model->parameters = fresh;
-    return true;
 }
 
 /* Counts are cumulative, and a later event may give only some of them. */
@@ -50,17 +40,16 @@ static void read_usage(struct json usage, struct answer *answer)
         return;
     answer_read_count(usage, "cache_read_input_tokens", &answer->cached_tokens);
     answer_read_count(usage, "cache_creation_input_tokens", &answer->cache_write_tokens);
+    answer_read_count(json_get(usage, "cache_creation"), "ephemeral_1h_input_tokens",
+                      &answer->long_write_tokens);
     answer->input_tokens = fresh + answer->cached_tokens + answer->cache_write_tokens;
 }
 
-static void read_stop(struct json reason, struct answer *answer)
+static void read_stop(struct json holder, struct answer *answer)
 {
-    if (choice_index(reason, FIELDS("end_turn", "stop_sequence", "tool_use")) >= 0)
-        answer->finish_reason = "stop";
-    else if (choice_index(reason, FIELDS("max_tokens", "model_context_window_exceeded")) >= 0)
-        answer->finish_reason = "length";
-    else if (json_has_text(reason))
-        answer->finish_reason = json_is(reason, "refusal") ? "content_filter" : "other";
+    wording_read_ending(json_get(holder, "stop_reason"), answer);
+    if (answer->verdict == FAULT_REFUSAL)
+        answer_add_refusal(answer, json_get(json_get(holder, "stop_details"), "explanation"));
 }
 
 /* A block's start and its deltas name their members alike. */
@@ -145,7 +134,7 @@ static void read_event(const struct model *model, const struct sse_event *event,
             add_to_part(&answer->parts[at - 1], delta, answer);
     } else if (json_is(type, "message_delta")) {
         read_usage(json_get(data, "usage"), answer);
-        read_stop(json_get(delta, "stop_reason"), answer);
+        read_stop(delta, answer);
     } else if (json_is(type, "message_stop")) {
         end_answer(answer);
     }
@@ -161,12 +150,10 @@ static void read_body(const struct model *model, int status, const struct buf *b
         openai_read_error(model, status, document, buf_str(body), answer);
     } else if (json_type(json_get(document, "content")) == JSON_ARRAY) {
         read_message(document, answer);
-        read_stop(json_get(document, "stop_reason"), answer);
+        read_stop(document, answer);
         end_answer(answer);
     } else {
-        answer_fail(answer, FAULT_TRANSIENT, "the response is not a message: ");
-        scoped_free char *excerpt = secrets_excerpt(&model->endpoint.secrets, body);
-        buf_puts(&answer->words, *excerpt ? excerpt : "it is empty");
+        answer_fail_unread(answer, model, "a message", body);
     }
 }
 
@@ -193,21 +180,19 @@ static void put_block(struct buf *echo, const struct part *part)
     json_close(echo, '}');
 }
 
-static void write_echo(const struct model *model, const struct answer *answer, struct buf *echo)
+static bool write_echo(const struct answer *answer, struct buf *echo)
 {
     bool thought = false;
 
     for (size_t i = 0; i < answer->part_count; i++)
         thought |= answer->parts[i].kind == PART_THINKING;
     if (!thought)
-        return;
-    json_open(echo, NULL, '{');
-    json_put_str(echo, "provider", model->provider->name);
+        return false;
     json_open(echo, "blocks", '[');
     for (size_t i = 0; i < answer->part_count; i++)
         put_block(echo, &answer->parts[i]);
     json_close(echo, ']');
-    json_close(echo, '}');
+    return true;
 }
 
 const struct provider anthropic_provider = {
@@ -218,5 +203,4 @@ const struct provider anthropic_provider = {
     .write_echo = write_echo,
     .read_event = read_event,
     .read_body = read_body,
-    .adapt = adapt,
 };

@@ -3,13 +3,16 @@
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
+#include "server/model/echo.h"
 #include "server/model/history.h"
+#include "server/model/presets.h"
+#include "server/model/tool_offer.h"
 
 #include <string.h>
 
 /* Messages become turns of blocks, and neighbours of one role share a turn. */
 struct writer {
-    const struct model *model;
+    struct echo_walk echoes;
     struct buf *out;
     struct call_ids ids;
     struct json marker; /* For the prompt cache; absent if that is off. */
@@ -82,7 +85,7 @@ static void put_call(struct writer *writer, struct json call)
     }
     open_block(writer, "tool_use");
     json_put_str(writer->out, "id", call_ids_assign(&writer->ids, json_get(call, "id")));
-    history_put_name(writer->out, call);
+    tool_put_name(writer->out, json_get(call, "name"));
     json_put(writer->out, "input", history_arguments(call, &scratch));
     json_close(writer->out, '}');
 }
@@ -104,9 +107,8 @@ static void put_result(struct writer *writer, struct json message)
 }
 
 /* The echo has the reply's blocks in order: thinking whole, and places for text and calls. */
-static void put_assistant(struct writer *writer, struct json message)
+static void put_assistant(struct writer *writer, struct json message, struct json echo)
 {
-    struct json echo = writer->native ? history_echo(writer->model, message) : (struct json){0};
     struct json calls = json_get(message, "tool_calls"), call = {0};
     bool has_call = json_next(calls, NULL, &call);
     scoped_buf struct buf text = {0};
@@ -155,6 +157,7 @@ static void put_messages(struct writer *writer, struct json messages)
     json_open(writer->out, "messages", '[');
     json_each (message, messages) {
         struct json from = json_get(message, "role");
+        struct json echo = echo_walk_next(&writer->echoes, message);
         bool assistant = json_is(from, "assistant");
         const char *role = assistant ? "assistant" : "user";
         if (json_is(from, "system") && !writer->role)
@@ -169,7 +172,7 @@ static void put_messages(struct writer *writer, struct json messages)
         }
         replies_left -= assistant;
         if (assistant)
-            put_assistant(writer, message);
+            put_assistant(writer, message, echo);
         else if (json_is(from, "tool"))
             put_result(writer, message);
         else
@@ -212,14 +215,39 @@ static void put_output_config(struct buf *out, struct json configured, struct js
     json_close(out, '}');
 }
 
+static void put_parameters(const struct model *model, const struct prompt *prompt, struct buf *out)
+{
+    const char *apart[7] = {"cache_control", "output_config"}, **more = apart + 2;
+    const char *version = model->preset->body_version;
+    struct json parameters = json_of(&model->parameters);
+
+    if (!version)
+        json_put_str(out, "model", model->id);
+    else if (!json_get(parameters, "anthropic_version").text)
+        json_put_str(out, "anthropic_version", version);
+    if (!prompt->tools.text)
+        *more++ = "tool_choice";
+    if (prompt->without_thinking)
+        *more++ = "thinking";
+    if (prompt->max_tokens) {
+        json_put_int(out, "max_tokens", prompt->max_tokens);
+        *more++ = "max_tokens";
+    }
+    if (prompt->stop.text) {
+        json_put(out, "stop_sequences", prompt->stop);
+        *more = "stop_sequences";
+    }
+    json_put_members(out, parameters, apart);
+}
+
 void anthropic_write_request(const struct model *model, const struct prompt *prompt,
                              struct buf *body)
 {
     struct json parameters = json_of(&model->parameters);
     struct writer writer = {
-        .model = model,
+        .echoes = echo_walk_begin(model, prompt),
         .out = body,
-        .ids.strict = true,
+        .ids.quirks = model->quirks,
         .marker = json_get(parameters, "cache_control"),
         .native = prompt->tools.text,
     };
@@ -227,10 +255,7 @@ void anthropic_write_request(const struct model *model, const struct prompt *pro
     if (json_type(writer.marker) != JSON_OBJECT)
         writer.marker = (struct json){0};
     json_open(body, NULL, '{');
-    json_put_str(body, "model", model->id);
-    json_put_members(
-        body, parameters,
-        FIELDS("cache_control", "output_config", writer.native ? NULL : "tool_choice"));
+    put_parameters(model, prompt, body);
     put_output_config(body, json_get(parameters, "output_config"), prompt->reply_schema);
     if (writer.native) {
         json_open(body, "tools", '[');

@@ -2,13 +2,17 @@
 #include "server/model/registry.h"
 
 #include "base/clock.h"
-#include "base/io/http_client.h"
 #include "base/io/timer.h"
 #include "base/log.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "server/model/adapt.h"
 #include "server/model/cost.h"
+#include "server/model/echo.h"
+#include "server/model/google_token.h"
+#include "server/model/image_limits.h"
 #include "server/model/retry.h"
+#include "server/model/tool_offer.h"
 
 #include <event2/event.h>
 #include <inttypes.h>
@@ -17,6 +21,7 @@
 #define DOCUMENT_MAX (32 * MIB) /* One event, or a response that is not a stream. */
 #define STREAM_MAX (512 * MIB)
 #define ERROR_BODY_MAX (64 * KIB)
+#define TOKEN_TIMEOUT_MS 30000
 /* How long a server may keep a response open after its last event, and after the end of the text,
  * when only the usage is to come. */
 #define LINGER_ENDED_MS 250
@@ -27,7 +32,9 @@
 /* One request and its response. */
 struct attempt {
     struct http_transfer *transfer;
-    int revision; /* Of the parameters that were sent. */
+    /* The model's, when the request was written. Both are NULL or 0 while a token is fetched. */
+    const struct provider *provider;
+    int revision;
     struct sse stream;
     bool streaming;
     struct buf body; /* Kept until an event shows that this is a stream, whatever its label. */
@@ -42,15 +49,19 @@ struct model_call {
     struct model *model; /* NULL if the name is unknown. */
     char *name;
     char *request, *run;
-    struct prompt prompt; /* Borrows `request`. */
+    struct prompt asked;  /* Borrows `request`. */
+    struct prompt prompt; /* The same, as it is sent to this model. May borrow `fitted`. */
+    struct buf fitted;
+    bool may_fall_back, renewed_token;
+    int64_t input_estimate;
+    struct model_spending discarded;
     void (*watch)(void *arg, const char *text, size_t len);
     model_done *done;
     void *arg;
     struct event *timer; /* Starts the next attempt, or ends one that lingers. */
     int attempts, retries;
     struct ticket ticket;
-    struct json reply_schema; /* As asked for; a model's rejection clears only the prompt's. */
-    char *first_failure;      /* Set once a fallback has taken over. */
+    char *first_failure; /* Set once a fallback has taken over. */
     struct attempt attempt;
 };
 
@@ -71,10 +82,20 @@ void model_cancel(struct model_call *call)
     free(call->first_failure);
     attempt_reset(&call->attempt);
     event_free(call->timer);
+    buf_free(&call->fitted);
     free(call->request);
     free(call->run);
     free(call->name);
     free(call);
+}
+
+struct model_spending model_spent(const struct model_call *call)
+{
+    struct model_spending total = call->discarded;
+
+    if (call->model)
+        cost_add(&total, call->model, call->input_estimate, &call->attempt.answer);
+    return total;
 }
 
 static void fail(struct model_call *call, const struct error *err)
@@ -122,11 +143,16 @@ static void succeed(struct model_call *call)
     const struct secrets *secrets = &call->model->endpoint.secrets;
     scoped_buf struct buf calls = {0};
     scoped_buf struct buf echo = {0};
+    struct model_spending spent = {0};
 
+    if (call->model->api_trial == API_ON_TRIAL && call->attempt.provider == &responses_provider)
+        call->model->api_trial = API_SETTLED;
+    cost_add(&spent, call->model, call->input_estimate, answer);
+    tool_restore_names(call->prompt.tools, answer);
     for (size_t i = 0; i < answer->part_count; i++)
         secrets_scrub(secrets, SHORTEST_KEY_IN_REPLY, &answer->parts[i].text.text);
     answer_finish(answer, &calls);
-    call->model->provider->write_echo(call->model, answer, &echo);
+    echo_write(call->model, call->attempt.provider, &call->prompt, answer, &echo);
     secrets_scrub(secrets, SHORTEST_KEY_IN_REPLY, &calls);
     secrets_scrub(secrets, SHORTEST_KEY_IN_REPLY, &echo);
     secrets_scrub(secrets, SHORTEST_KEY_IN_REPLY, &answer->text.text);
@@ -135,14 +161,16 @@ static void succeed(struct model_call *call)
     struct model_reply reply = {
         .text = answer->text.text,
         .reasoning = answer->reasoning.text,
-        .finish_reason = answer->refused ? "content_filter" : answer->finish_reason,
+        .finish_reason = answer->finish_reason,
         .input_tokens = answer->input_tokens,
         .output_tokens = answer->output_tokens,
         .attempts = call->attempts,
+        .discarded = call->discarded,
+        .streamed = call->attempt.streaming,
         .tool_calls = calls,
         .echo = echo,
         .cached_tokens = answer->cached_tokens,
-        .cost_usd = cost_of(&call->model->price, &call->prompt, answer),
+        .cost_usd = spent.cost_usd,
         .model = call->model->name,
     };
     call->done(call->arg, &reply, NULL);
@@ -167,7 +195,7 @@ static bool on_event(void *arg, const struct sse_event *event)
     attempt->streaming = true;
     buf_free(&attempt->body);
     if (!attempt->answer.ended)
-        call->model->provider->read_event(call->model, event, &attempt->answer);
+        attempt->provider->read_event(call->model, event, &attempt->answer);
     return within_limits(attempt);
 }
 
@@ -181,7 +209,7 @@ static bool on_data(void *arg, struct http_transfer *transfer, const char *bytes
     attempt->received += len;
     if (!attempt->streaming)
         buf_add(&attempt->body, bytes, len);
-    if (http_status(transfer) / 100 != 2)
+    if (http_status(transfer) / 100 != 2 || !attempt->provider)
         return attempt->received < ERROR_BODY_MAX;
     if (sse_feed(&attempt->stream, bytes, len, on_event, call) == SSE_TOO_LARGE)
         attempt->received = STREAM_MAX + 1;
@@ -212,15 +240,26 @@ static void conclude(struct model_call *call, int status, const struct error *er
     else if (attempt->streaming)
         answer_fail(answer, FAULT_TRANSIENT, "the stream ended before the reply was complete");
     else
-        call->model->provider->read_body(call->model, status, &attempt->body, answer);
+        attempt->provider->read_body(call->model, status, &attempt->body, answer);
     within_limits(attempt);
+}
+
+/* `transfer` is NULL, here and below, for a response that was not waited out. */
+static const char *header_of(const struct http_transfer *transfer, const char *name)
+{
+    return transfer ? http_response_header(transfer, name) : NULL;
+}
+
+static int status_of(const struct http_transfer *transfer)
+{
+    return transfer ? http_status(transfer) : 200;
 }
 
 static char *describe_fault(const struct model_call *call, const struct http_transfer *transfer)
 {
     const struct model *model = call->model;
-    const char *location = http_response_header(transfer, "Location");
-    int status = http_status(transfer);
+    const char *location = header_of(transfer, "Location");
+    int status = call->attempt.provider ? status_of(transfer) : 0;
     scoped_buf struct buf redirect = {0};
     struct buf text = {0};
 
@@ -239,53 +278,72 @@ static char *describe_fault(const struct model_call *call, const struct http_tra
     return buf_take(&text);
 }
 
-/* Whether the request can now be sent with other parameters. */
-static bool adapt(struct model_call *call, const char *fault)
+/* Whether the request can now be sent in another form. */
+static bool adapt(struct model_call *call, int status, const char *fault)
 {
-    struct model *model = call->model;
-    const struct answer *answer = &call->attempt.answer;
+    struct attempt *attempt = &call->attempt;
 
-    if (call->prompt.reply_schema.text && answer->blames_this_schema) {
-        log_warn(call->run, "%s; asking without a schema for the reply", fault);
-        model->refuses_schemas |= answer->blames_schemas;
-        call->prompt.reply_schema = (struct json){0};
-        return true;
-    }
-    /* Calls in flight together meet the same rejection, and only the first changes anything. */
-    if (call->attempt.revision != model->revision)
-        return answer->rejected || answer->fault == FAULT_PERMANENT;
-    if (!answer->rejected || !model->provider->adapt(model, answer->rejected))
+    if (!attempt->provider)
         return false;
-    model->revision++;
-    log_warn(call->run, "%s; no longer sending \"%s\"", fault, answer->rejected);
-    return true;
+    if (status == 401 && call->model->google && !call->renewed_token) {
+        google_token_discard(call->model->google);
+        return call->renewed_token = true;
+    }
+    scoped_free char *change = adapt_request(&(struct rejection){
+        call->model, &call->prompt, &attempt->answer, attempt->revision, status});
+    if (change && *change)
+        log_warn(call->run, "%s; %s", fault, change);
+    return change;
+}
+
+/* Fills `err`, and returns -1, if asking the same again would not help. */
+static int check_retry(const struct model_call *call, const struct http_transfer *transfer,
+                       const char *fault, struct error *err)
+{
+    const struct answer *answer = &call->attempt.answer;
+    const char *advice = status_of(transfer) >= 400 ? header_of(transfer, "x-should-retry") : NULL;
+    bool lasting = answer->fault == FAULT_PERMANENT;
+
+    if (answer->fault == FAULT_OVERFLOW)
+        return error_set(err, ERR_TOO_LARGE, "context_overflow", "%s", fault);
+    if (answer->fault == FAULT_REFUSAL)
+        return error_set(err, ERR_UNPROCESSABLE, "model_refused", "%s", fault);
+    /* A model that keeps writing nonsense is not one to wait for. */
+    if (answer->fault == FAULT_BAD_SAMPLE)
+        return call->retries < call->model->max_retries
+                   ? 0
+                   : error_set(err, ERR_UNPROCESSABLE, "model_error", "%s (after %d attempt%s)",
+                               fault, call->attempts, call->attempts == 1 ? "" : "s");
+    if (answer->complaint == COMPLAINT_OTHER_API)
+        return error_set(err, ERR_UNPROCESSABLE, "model_error",
+                         "%s (it needs \"api\": \"responses\" in models.%s, and a base_url that "
+                         "has that API)",
+                         fault, call->model->name);
+    if (call->prompt.tools.text && answer->blames_tools)
+        return error_set(err, ERR_UNPROCESSABLE, "model_error",
+                         "%s (if it has no native tool calls, set \"native_tools\": false in "
+                         "models.%s)",
+                         fault, call->model->name);
+    if (advice && strcasecmp(advice, lasting ? "true" : "false") == 0)
+        lasting = !lasting;
+    return lasting ? error_set(err, ERR_UNPROCESSABLE, "model_error", "%s", fault) : 0;
 }
 
 /* The wait before the next attempt, or -1 with the call's error. */
 static int64_t plan_retry(struct model_call *call, const struct http_transfer *transfer,
                           struct error *err)
 {
+    const struct answer *answer = &call->attempt.answer;
     scoped_free char *fault = describe_fault(call, transfer);
-    enum fault kind = call->attempt.answer.fault;
-    const char *advice = http_response_header(transfer, "x-should-retry");
-    int64_t wait = retry_asked_ms(http_response_header(transfer, "retry-after-ms"),
-                                  http_response_header(transfer, "Retry-After"), clock_unix_ms());
+    int64_t wait = retry_asked_ms(header_of(transfer, "retry-after-ms"),
+                                  header_of(transfer, "Retry-After"), clock_unix_ms());
 
-    if (kind == FAULT_OVERFLOW)
-        return error_set(err, ERR_TOO_LARGE, "context_overflow", "%s", fault);
-    if (call->prompt.tools.text && call->attempt.answer.blames_tools)
-        return error_set(err, ERR_UNPROCESSABLE, "model_error",
-                         "%s (if it has no native tool calls, set \"native_tools\": false in "
-                         "models.%s)",
-                         fault, call->model->name);
-    if (adapt(call, fault))
+    if (adapt(call, status_of(transfer), fault))
         return 0;
-    if (advice && http_status(transfer) >= 400)
-        kind = strcasecmp(advice, "true") == 0    ? FAULT_TRANSIENT
-               : strcasecmp(advice, "false") == 0 ? FAULT_PERMANENT
-                                                  : kind;
-    if (kind == FAULT_PERMANENT)
-        return error_set(err, ERR_UNPROCESSABLE, "model_error", "%s", fault);
+    if (check_retry(call, transfer, fault, err) < 0)
+        return -1;
+    if (wait < 0 && (answer->wait_ms || answer->fault == FAULT_BAD_SAMPLE))
+        wait = answer->wait_ms;
     if (wait > RETRY_LONGEST_WAIT_MS)
         return error_set(err, ERR_UNAVAILABLE, "model_unavailable",
                          "%s (it asks for a wait of %" PRId64 " s)", fault, wait / 1000);
@@ -301,12 +359,13 @@ static int64_t plan_retry(struct model_call *call, const struct http_transfer *t
 }
 
 /* Moves the call to the next model, or leaves `err` as the call's error. An overflow is the
- * caller's to mend. */
+ * caller's to mend, and a refusal is the model's answer. */
 static bool fall_back(struct model_call *call, struct error *err)
 {
-    struct model *next = call->model->fallback;
+    struct model *next = call->may_fall_back ? call->model->fallback : NULL;
+    enum fault fault = call->attempt.answer.fault;
 
-    if (!next || call->attempt.answer.fault == FAULT_OVERFLOW) {
+    if (!next || fault == FAULT_OVERFLOW || fault == FAULT_REFUSAL) {
         if (call->first_failure)
             error_set(err, err->kind, err->code, "%s; it was the fallback after %s", err->message,
                       call->first_failure);
@@ -317,42 +376,55 @@ static bool fall_back(struct model_call *call, struct error *err)
         call->first_failure = xstrdup(err->message);
     call->model = next;
     call->retries = 0;
-    call->prompt.reply_schema = call->reply_schema;
+    call->renewed_token = false;
+    call->prompt = call->asked;
     return true;
 }
 
-static void on_done(void *arg, struct http_transfer *transfer, const struct error *transfer_err)
+/* Ends the attempt, whose answer is whole or at fault. */
+static void settle(struct model_call *call, const struct http_transfer *transfer)
 {
-    struct model_call *call = arg;
     struct error err = {0};
 
+    http_cancel(call->attempt.transfer);
     call->attempt.transfer = NULL;
     gate_leave(&call->ticket);
-    conclude(call, http_status(transfer), transfer_err);
+    answer_judge(&call->attempt.answer);
     if (!call->attempt.answer.fault) {
         succeed(call);
         return;
     }
+    call->discarded = model_spent(call);
     int64_t wait = plan_retry(call, transfer, &err);
-    if (wait < 0 && !fall_back(call, &err)) {
-        fail(call, &err);
-        return;
-    }
+    bool goes_on = wait >= 0 || fall_back(call, &err);
     if (call->attempt.shown)
         call->watch(call->arg, NULL, 0);
     attempt_reset(&call->attempt);
-    timer_start(call->timer, wait);
+    if (goes_on)
+        timer_start(call->timer, wait);
+    else
+        fail(call, &err);
 }
 
-static void start_attempt(void *arg)
+static void on_done(void *arg, struct http_transfer *transfer, const struct error *err)
 {
     struct model_call *call = arg;
+
+    call->attempt.transfer = NULL;
+    conclude(call, http_status(transfer), err);
+    settle(call, transfer);
+}
+
+static void send_request(struct model_call *call)
+{
     static const struct http_handlers handlers = {on_data, on_done};
     const struct model *model = call->model;
     scoped_buf struct buf body = {0};
 
     if (model->refuses_schemas)
         call->prompt.reply_schema = (struct json){0};
+    if (model->quirks & QUIRK_IMAGE_LIMITS)
+        call->prompt.messages = image_limits_apply(call->asked.messages, &call->fitted);
     model->provider->write_request(model, &call->prompt, &body);
     struct http_outgoing request = {
         .method = "POST",
@@ -362,9 +434,52 @@ static void start_attempt(void *arg)
         .body_len = body.len,
         .timeout_ms = model->timeout_ms,
         .patient = true,
+        .aws = model->aws,
     };
-    call->attempts++;
+    call->attempt.provider = model->provider;
     call->attempt.revision = model->revision;
+    call->attempt.transfer = http_start(call->models->client, &request, &handlers, call);
+}
+
+static void on_token(void *arg, struct http_transfer *transfer, const struct error *err)
+{
+    struct model_call *call = arg;
+    struct attempt *attempt = &call->attempt;
+
+    attempt->transfer = NULL;
+    if (err) {
+        answer_fail(&attempt->answer, err->kind == ERR_INVALID ? FAULT_PERMANENT : FAULT_TRANSIENT,
+                    "cannot fetch a token for it: ");
+        buf_puts(&attempt->answer.words, err->message);
+    } else {
+        google_token_read(call->model->google, http_status(transfer), &attempt->body,
+                          &attempt->answer);
+    }
+    if (attempt->answer.fault) {
+        settle(call, transfer);
+        return;
+    }
+    attempt_reset(attempt);
+    send_request(call);
+}
+
+static void start_attempt(void *arg)
+{
+    static const struct http_handlers handlers = {on_data, on_token};
+    struct model_call *call = arg;
+    const struct google_token *token = call->model->google;
+    scoped_buf struct buf form = {0};
+    struct http_outgoing request = {
+        .method = "POST", .timeout_ms = TOKEN_TIMEOUT_MS, .patient = true};
+
+    call->attempts++;
+    if (!token || !google_token_is_due(token)) {
+        send_request(call);
+        return;
+    }
+    request.url = google_token_request(token, &form);
+    request.body = form.data;
+    request.body_len = form.len;
     call->attempt.transfer = http_start(call->models->client, &request, &handlers, call);
 }
 
@@ -374,7 +489,7 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
     struct error err;
 
     if (call->attempt.transfer) {
-        succeed(call);
+        settle(call, NULL);
         return;
     }
     if (!call->model && !(call->model = models_find(call->models, call->name, &err))) {
@@ -398,15 +513,18 @@ struct model_call *model_start(struct models *models, const char *project, const
         .name = xstrdup(name),
         .request = copy,
         .run = json_strdup(json_get(request, "run")),
-        .prompt.messages = json_get(request, "messages"),
-        .prompt.tools = json_at(tools, 0).text ? tools : (struct json){0},
+        .asked.messages = json_get(request, "messages"),
+        .asked.tools = json_at(tools, 0).text ? tools : (struct json){0},
+        .asked.reply_schema = json_present(schema) ? schema : (struct json){0},
+        .asked.stop = json_get(request, "stop"),
+        .may_fall_back = !json_same(json_get(request, "fallback"), JSON_LITERAL("false")),
         .ticket = {project, start_attempt, call},
-        .reply_schema = json_present(schema) ? schema : (struct json){0},
         .done = done,
         .arg = arg,
         .timer = evtimer_new(models->base, on_timer, call),
     };
-    call->prompt.reply_schema = call->reply_schema;
+    call->prompt = call->asked;
+    call->input_estimate = cost_estimate_input(&call->asked);
     attempt_reset(&call->attempt);
     event_active(call->timer, EV_TIMEOUT, 0);
     return call;

@@ -4,10 +4,13 @@
 #include "base/map.h"
 #include "server/model/provider.h"
 
+/* What every provider allows in a name or an id. */
+#define PLAIN_BYTES "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
+
 /* Providers refuse some ids of calls. This remembers their replacements while one request is
- * written. Set `strict`, and leave the rest zero. */
+ * written. Set `quirks`, and leave the rest zero. */
 struct call_ids {
-    bool strict; /* Only letters, digits, "_" and "-", and no id twice in a conversation. */
+    unsigned quirks;
     struct map latest, used;
     char **all;
     size_t count;
@@ -19,11 +22,5 @@ void call_ids_free(struct call_ids *ids);
 const char *call_ids_assign(struct call_ids *ids, struct json id);
 const char *call_ids_find(struct call_ids *ids, struct json id);
 
-/* Writes the member "name": the call's, less what no provider allows in a name. */
-void history_put_name(struct buf *out, struct json call);
 /* The call's arguments if they are a JSON object, else {}. The result may borrow `scratch`. */
 struct json history_arguments(struct json call, struct buf *scratch);
-/* The message's echo, or absent if another provider made it. */
-struct json history_echo(const struct model *model, struct json message);
-/* Writes a tool's name, description and, under `schema_key`, parameters. */
-void tool_put_members(struct buf *out, struct json tool, const char *schema_key);

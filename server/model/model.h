@@ -10,8 +10,8 @@ struct model_call;
 struct models;
 
 /* One of `reply` and `err` is NULL. The codes are `model_error`, `model_unavailable` (retries ran
- * out), `context_overflow` and `unknown_model`; the message holds the provider's own words, and
- * never a key. The call is freed when this returns. */
+ * out), `model_refused`, `context_overflow` and `unknown_model`; the message holds the provider's
+ * own words, and never a key. The call is freed when this returns. */
 typedef void model_done(void *arg, const struct model_reply *reply, const struct error *err);
 
 /* `config` is the configuration's "models" object, or absent. `model_flag` is --model, or NULL.
@@ -34,6 +34,8 @@ struct json models_describe(const struct models *models);
  *   messages      The conversation, which any provider may have written.
  *   tools         [{"name", "description", "parameters"}], offered for native calls. Optional.
  *   reply_schema  A JSON Schema for the reply's text. Optional, and not every model obeys it.
+ *   stop          Stop sequences. Optional, and not every API has them.
+ *   fallback      With false, no other model is asked. Optional.
  * A message has:
  *   role          "system", "user", "assistant" or "tool". A user's may follow a tool's.
  *   content       A string, which may be empty.
@@ -44,8 +46,10 @@ struct json models_describe(const struct models *models);
 struct model_call *model_start(struct models *models, const char *project, const char *name,
                                struct json request, model_done *done, void *arg);
 /* Passes the reply's text to `fn` as it arrives, with model_start()'s `arg`, in whole characters
- * and without keys. A NULL `text` withdraws all so far: another attempt follows. The reply has the
- * last word. `fn` must not cancel the call. */
+ * and without keys. A NULL `text` withdraws all so far: another attempt or an error follows. The
+ * reply has the last word. `fn` must not cancel the call. */
 void model_watch_text(struct model_call *call, void (*fn)(void *arg, const char *text, size_t len));
+/* What all the call's attempts have cost so far. May be called from `done`. */
+struct model_spending model_spent(const struct model_call *call);
 /* No callback follows. Not to be called from `done`. */
 void model_cancel(struct model_call *call);

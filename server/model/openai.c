@@ -3,10 +3,10 @@
 
 #include "base/json/fields.h"
 #include "base/json/write.h"
-#include "base/mem.h"
 #include "server/model/openai_calls.h"
 #include "server/model/openai_error.h"
 #include "server/model/openai_request.h"
+#include "server/model/wording.h"
 
 #include <string.h>
 
@@ -25,35 +25,10 @@ static void configure(struct model *model, struct json config)
         json_put_int(&ours, "max_tokens", json_int(json_get(config, "max_tokens"), 0));
     if (json_present(json_get(config, "temperature")))
         json_put(&ours, "temperature", json_get(config, "temperature"));
+    if (openai_marks_cache(model))
+        json_put(&ours, "cache_control", JSON_LITERAL("{\"type\":\"ephemeral\"}"));
     json_close(&ours, '}');
     json_put_merged(&model->parameters, NULL, json_of(&ours), extra);
-}
-
-static const char *other_limit_name(const char *name)
-{
-    if (strcmp(name, "max_tokens") == 0)
-        return "max_completion_tokens";
-    return strcmp(name, "max_completion_tokens") == 0 ? "max_tokens" : NULL;
-}
-
-static bool adapt(struct model *model, const char *rejected)
-{
-    struct json old = json_of(&model->parameters);
-    const char *renamed = model->renamed_limit ? NULL : other_limit_name(rejected);
-    const char *dependent = strcmp(rejected, "stream") == 0 ? "stream_options" : NULL;
-    struct buf fresh = {0};
-
-    if (!json_get(old, rejected).text)
-        return false;
-    json_open(&fresh, NULL, '{');
-    json_put_members(&fresh, old, FIELDS(rejected, dependent));
-    if (renamed && !json_get(old, renamed).text)
-        json_put(&fresh, renamed, json_get(old, rejected));
-    json_close(&fresh, '}');
-    model->renamed_limit |= renamed != NULL;
-    buf_free(&model->parameters);
-    model->parameters = fresh;
-    return true;
 }
 
 /* `value` is a string, or an array of parts that hold text. */
@@ -63,32 +38,65 @@ static void add_parts(struct joined_text *joined, struct json value)
     json_each (part, value) {
         joined_add(joined, json_get(part, "text"));
         joined_add(joined, json_get(part, "summary"));
+        joined_add(joined, json_get(part, "thinking"));
     }
 }
 
-static void read_refusal(struct json holder, struct answer *answer)
+/* Whether a message, or a part of its content, is marked as reasoning. */
+static bool is_thought(struct json holder)
 {
-    struct json refusal = json_get(holder, "refusal");
+    struct json google = json_get(json_get(holder, "extra_content"), "google");
 
-    answer->refused |= json_has_text(refusal);
-    joined_add(&answer->text, refusal);
+    return json_true(json_get(holder, "thought")) || json_true(json_get(google, "thought")) ||
+           json_is(json_get(holder, "channel"), "analysis") ||
+           choice_index(json_get(holder, "type"),
+                        FIELDS("reasoning", "reasoning_text", "summary_text", "thinking")) >= 0;
 }
 
-static void read_message(struct json message, struct answer *answer)
+/* Gemini puts its thoughts between tags, and sends the closing one with the text that follows. */
+static void drop_closing_tag(struct answer *answer)
+{
+    static const char tag[] = "</thought>";
+
+    if (strncmp(buf_str(&answer->text.text), tag, strlen(tag)) == 0)
+        buf_drop(&answer->text.text, strlen(tag));
+}
+
+/* A message that came whole may have its answer after the thought. */
+static void split_thought(struct answer *answer)
+{
+    struct buf *thought = &answer->reasoning.text;
+    const char *end = strstr(buf_str(thought), "</thought>");
+
+    if (!end || answer->text.text.len)
+        return;
+    size_t len = (size_t)(end - thought->data);
+    buf_add(&answer->text.text, end, thought->len - len);
+    buf_truncate(thought, len);
+}
+
+static void read_message(struct json message, bool whole, struct answer *answer)
 {
     struct json content = json_get(message, "content");
+    bool thought = is_thought(message), had_text = answer->text.text.len;
 
-    joined_add(&answer->text, content);
+    joined_add(thought ? &answer->reasoning : &answer->text, content);
     json_each (part, content) {
-        bool thought = json_is(json_get(part, "type"), "reasoning");
-        joined_add(&answer->text, part);
-        joined_add(thought ? &answer->reasoning : &answer->text, json_get(part, "text"));
+        struct joined_text *joined =
+            thought || is_thought(part) ? &answer->reasoning : &answer->text;
+        joined_add(joined, part);
+        joined_add(joined, json_get(part, "text"));
         add_parts(&answer->reasoning, json_get(part, "thinking"));
-        read_refusal(part, answer);
+        answer_add_refusal(answer, json_get(part, "refusal"));
     }
-    read_refusal(message, answer);
+    if (thought && whole)
+        split_thought(answer);
+    if (!had_text && answer->reasoning.text.len)
+        drop_closing_tag(answer);
+    answer_add_refusal(answer, json_get(message, "refusal"));
     /* Some servers send the same reasoning under several names. */
-    for (const char *const *key = FIELDS("reasoning_content", "reasoning", "reasoning_details");
+    for (const char *const *key = FIELDS("reasoning_content", "reasoning", "reasoning_text",
+                                         "thinking", "reasoning_details", "thinking_blocks");
          *key; key++) {
         struct json reasoning = json_get(message, *key);
         if (json_present(reasoning) && reasoning.len > 2) {
@@ -98,29 +106,14 @@ static void read_message(struct json message, struct answer *answer)
     }
 }
 
-static void read_finish(struct json reason, struct answer *answer)
-{
-    static const char *const known[] = {"stop", "length", "content_filter", NULL};
-    int index = choice_index(reason, known);
-
-    if (choice_index(reason, FIELDS("error", "abort")) >= 0)
-        answer_fail(answer, FAULT_TRANSIENT, "the provider broke off its reply");
-    else if (json_is(reason, "tool_calls"))
-        answer->finish_reason = "stop";
-    else if (json_has_text(reason))
-        answer->finish_reason = index < 0 ? "other" : known[index];
-}
-
 static void read_usage(struct json usage, struct answer *answer)
 {
-    struct json details = json_get(usage, "prompt_tokens_details");
     int64_t total = 0;
 
     answer_read_count(usage, "prompt_tokens", &answer->input_tokens);
     answer_read_count(usage, "completion_tokens", &answer->output_tokens);
     answer_read_count(usage, "prompt_cache_hit_tokens", &answer->cached_tokens);
-    answer_read_count(details, "cached_tokens", &answer->cached_tokens);
-    answer_read_count(details, "cache_write_tokens", &answer->cache_write_tokens);
+    answer_read_cache(json_get(usage, "prompt_tokens_details"), answer);
     /* Gemini bills thinking as output, and counts it in the total alone. */
     answer_read_count(usage, "total_tokens", &total);
     if (answer->input_tokens > 0 && answer->output_tokens >= 0 &&
@@ -132,11 +125,11 @@ static void read_usage(struct json usage, struct answer *answer)
 static void read_completion(const struct model *model, struct json document, const char *text,
                             struct answer *answer)
 {
+    read_usage(json_get(document, "usage"), answer);
     if (openai_is_error(document)) {
         openai_read_error(model, 200, document, text, answer);
         return;
     }
-    read_usage(json_get(document, "usage"), answer);
     json_each (choice, json_get(document, "choices")) {
         if (json_int(json_get(choice, "index"), 0) != 0)
             continue;
@@ -146,11 +139,14 @@ static void read_completion(const struct model *model, struct json document, con
         if (whole)
             message = json_get(choice, "message");
         answer->started |= json_type(message) == JSON_OBJECT;
-        read_message(message, answer);
+        read_message(message, whole, answer);
         openai_read_calls(message, whole, answer);
         if (json_count(json_get(choice, "error")) > 0)
             openai_read_error(model, 200, choice, text, answer);
-        read_finish(json_get(choice, "finish_reason"), answer);
+        /* OpenRouter passes on the provider's own word, which may say more. */
+        if (json_has_text(json_get(choice, "finish_reason")))
+            wording_read_ending(json_get(choice, "native_finish_reason"), answer);
+        wording_read_ending(json_get(choice, "finish_reason"), answer);
         break;
     }
 }
@@ -194,9 +190,7 @@ static void read_body(const struct model *model, int status, const struct buf *b
         read_completion(model, document, text, answer);
         end_answer(answer);
     } else {
-        answer_fail(answer, FAULT_TRANSIENT, "the response is not a chat completion: ");
-        scoped_free char *excerpt = secrets_excerpt(&model->endpoint.secrets, body);
-        buf_puts(&answer->words, *excerpt ? excerpt : "it is empty");
+        answer_fail_unread(answer, model, "a chat completion", body);
     }
 }
 
@@ -208,5 +202,4 @@ const struct provider openai_provider = {
     .write_echo = openai_write_echo,
     .read_event = read_event,
     .read_body = read_body,
-    .adapt = adapt,
 };

@@ -153,7 +153,7 @@ static void put_details(const struct answer *answer, struct buf *echo)
     json_close(echo, ']');
 }
 
-void openai_write_echo(const struct model *model, const struct answer *answer, struct buf *echo)
+bool openai_write_echo(const struct answer *answer, struct buf *echo)
 {
     bool calls = false, signatures = false, details = false;
 
@@ -164,10 +164,7 @@ void openai_write_echo(const struct model *model, const struct answer *answer, s
         details |= !call;
     }
     if (!calls || !(signatures || details || answer->echoes_reasoning))
-        return;
-    json_open(echo, NULL, '{');
-    json_put_str(echo, "provider", model->provider->name);
-    json_put_str(echo, "model", model->id ? model->id : "");
+        return false;
     if (details)
         put_details(answer, echo);
     else if (answer->echoes_reasoning)
@@ -177,5 +174,5 @@ void openai_write_echo(const struct model *model, const struct answer *answer, s
         if (answer->parts[i].kind == PART_CALL)
             json_put(echo, NULL, json_of(&answer->parts[i].extra));
     json_close(echo, ']');
-    json_close(echo, '}');
+    return true;
 }

@@ -5,4 +5,4 @@
 
 /* Reads the calls and signed reasoning of a whole message, or else of one delta. */
 void openai_read_calls(struct json message, bool whole, struct answer *answer);
-void openai_write_echo(const struct model *model, const struct answer *answer, struct buf *echo);
+bool openai_write_echo(const struct answer *answer, struct buf *echo);

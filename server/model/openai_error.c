@@ -2,65 +2,13 @@
 
 #include "base/json/fields.h"
 #include "base/mem.h"
+#include "server/model/retry.h"
+#include "server/model/wording.h"
 
 #include <ctype.h>
 #include <string.h>
 
 #define WORDS_MAX (64 * KIB)
-
-static const char *const overflow_signs[] = {
-    "context_length_exceeded",
-    "exceed_context_size",
-    "maximum context length",
-    "context window",
-    "available context size",
-    "prompt is too long",
-    "exceed context limit",
-    "request_too_large",
-    "maximum model length",
-    "input token count",
-    "`inputs` tokens + `max_new_tokens`",
-    NULL,
-};
-/* No wait cures these, though they come as 429. */
-static const char *const hopeless_signs[] = {
-    "insufficient_quota", "billing_hard_limit", "billing_not_active",
-    "billing_error",      "request too large",  NULL,
-};
-/* For an error that has no status of its own. */
-static const char *const client_signs[] = {
-    "invalid_request", "invalid_api_key", "authentication", "permission",  "not_found",
-    "content_filter",  "content_policy",  "badrequest",     "unsupported", NULL,
-};
-static const char *const rejection_signs[] = {
-    "unsupported", "not support",   "unrecognized", "unknown",         "unexpected",
-    "not allowed", "not permitted", "deprecated",   "extra_forbidden", "may only be set",
-    NULL,
-};
-static const char *const no_tools_signs[] = {
-    "support tool",
-    "support function",
-    "tool choice requires",
-    "tools param requires",
-    "function calling is not",
-    "tool calling is not",
-    "tool use is not",
-    NULL,
-};
-static const char *const schema_signs[] = {
-    "response_format", "json_schema",       "output_config.format",
-    "output format",   "structured output", NULL,
-};
-/* The model takes schemas, but not this one. */
-static const char *const bad_schema_signs[] = {"invalid schema", "format.schema", NULL};
-
-static bool mentions(const char *text, const char *const *signs)
-{
-    for (; *signs; signs++)
-        if (strcasestr(text, *signs))
-            return true;
-    return false;
-}
 
 static struct json nested_error(struct json document)
 {
@@ -111,7 +59,8 @@ static int status_within(struct json error, const char *signs)
         if (code >= 400 && code <= 599)
             return (int)code;
     }
-    return mentions(signs, client_signs) ? 400 : 500;
+    bool ours = wording_means(signs, MEANS_CLIENT_FAULT) || wording_means(signs, MEANS_REFUSAL);
+    return ours ? 400 : 500;
 }
 
 static bool is_word_byte(char byte)
@@ -144,15 +93,38 @@ static char *first_parameter(const struct model *model, const char *text)
     return json_strdup(found);
 }
 
-static enum fault classify(int status, const char *signs)
+/* `signs` is the error's code, its type and its `words`. */
+static enum fault classify(int status, const char *signs, const char *words)
 {
-    if (mentions(signs, hopeless_signs))
+    bool about_request = status == 400 || status == 422;
+
+    if (wording_means(signs, MEANS_BAD_SAMPLE))
+        return FAULT_BAD_SAMPLE;
+    if (status == 413)
+        return FAULT_OVERFLOW;
+    if (wording_means(signs, MEANS_HOPELESS))
         return FAULT_PERMANENT;
-    if (status != 429 && mentions(signs, overflow_signs))
+    if (status != 429 && wording_means(signs, MEANS_OVERFLOW))
+        return FAULT_OVERFLOW;
+    if (status != 429 && status < 500 && wording_means(signs, MEANS_REFUSAL))
+        return FAULT_REFUSAL;
+    if (about_request && wording_suggests_overflow(words))
         return FAULT_OVERFLOW;
     if (status == 408 || status == 409 || status == 429 || status >= 500)
         return FAULT_TRANSIENT;
     return FAULT_PERMANENT;
+}
+
+static enum complaint find_complaint(const char *signs, bool names_parameter)
+{
+    if (wording_means(signs, MEANS_MISSING_THINKING))
+        return COMPLAINT_MISSING_THINKING;
+    if (wording_means(signs, MEANS_STALE_ECHO))
+        return COMPLAINT_STALE_ECHO;
+    if (wording_means(signs, MEANS_STRICT_TURNS))
+        return COMPLAINT_STRICT_TURNS;
+    return !names_parameter && wording_means(signs, MEANS_REPLY_LIMIT) ? COMPLAINT_REPLY_LIMIT
+                                                                       : COMPLAINT_NONE;
 }
 
 void openai_read_error(const struct model *model, int status, struct json document,
@@ -170,27 +142,36 @@ void openai_read_error(const struct model *model, int status, struct json docume
                 json_copy(json_get(error, "type"), type, sizeof(type)), words);
     if (status / 100 == 2)
         status = status_within(error, signs);
-    answer->fault = classify(status, signs);
+    answer->fault = json_get(error, "failed_generation").text ? FAULT_BAD_SAMPLE
+                                                              : classify(status, signs, words);
+    answer->wait_ms = retry_stated_ms(text);
 
     /* A server's own trouble, such as "unexpected end of stream", must not change our requests. */
     bool about_request =
         status == 400 || status == 422 || (status == 500 && strcasestr(words, "unsupported param"));
     json_copy(json_get(error, "param"), param, sizeof(param));
-    if (answer->fault == FAULT_OVERFLOW)
+    if (answer->fault == FAULT_OVERFLOW && wording_means(words, MEANS_REPLY_LIMIT))
+        answer->complaint = COMPLAINT_REPLY_LIMIT;
+    if (answer->fault != FAULT_PERMANENT && answer->fault != FAULT_TRANSIENT)
         return;
     const char *subject = *param ? param : words;
-    bool rejection = about_request && mentions(signs, rejection_signs);
+    bool rejection = about_request && wording_means(signs, MEANS_REJECTION);
     if (rejection)
         answer->rejected = first_parameter(model, subject);
+    if (about_request || status == 404)
+        answer->complaint =
+            model->provider == &openai_provider && wording_means(words, MEANS_OTHER_API)
+                ? COMPLAINT_OTHER_API
+                : find_complaint(signs, answer->rejected);
     /* "tools[0]…" or "tools.0…" is about one tool's definition. */
     const char *tools = find_word(subject, "tools");
-    answer->blames_tools = mentions(words, no_tools_signs) ||
+    answer->blames_tools = wording_means(words, MEANS_NO_TOOLS) ||
                            (rejection && !answer->rejected && tools && tools[5] != '[' &&
                             !(tools[5] == '.' && isdigit((unsigned char)tools[6])));
     if ((about_request || status == 404 || status == 500) &&
-        (mentions(words, schema_signs) || mentions(param, schema_signs) ||
+        (wording_means(words, MEANS_SCHEMA) || wording_means(param, MEANS_SCHEMA) ||
          (rejection && !answer->rejected && find_word(words, "output_config")))) {
         answer->blames_this_schema = true;
-        answer->blames_schemas = !mentions(words, bad_schema_signs);
+        answer->blames_schemas = !wording_means(words, MEANS_BAD_SCHEMA);
     }
 }

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "server/model/cost.h"
+#include "server/model/google_token.h"
 #include "server/model/presets.h"
 
 #include <string.h>
@@ -51,6 +52,7 @@ static int read_settings(struct model *model, struct json config, const char *pa
             return error_field(err, "invalid_field", path, "extra_body", "may not set \"%s\"",
                                *key);
     model->timeout_ms = (int64_t)(seconds * 1000);
+    buf_add(&model->config, config.text, config.len);
     model->provider->configure(model, config);
     return 0;
 }
@@ -70,7 +72,8 @@ static int add_model(struct models *models, const char *name, struct json config
                      FIELDS("provider", "base_url", "model", "api_key", "headers", "max_tokens",
                             "temperature", "extra_body", "timeout_seconds", "max_retries",
                             "native_tools", "context_tokens", "price", "api_version", "fallback",
-                            "max_concurrency", "requests_per_minute", "outage_wait_seconds"),
+                            "max_concurrency", "requests_per_minute", "outage_wait_seconds", "api",
+                            "region", "aws", "project", "credentials"),
                      err) < 0 ||
         field_str(config, path, "model", &model->id, err) < 0)
         return -1;
@@ -187,7 +190,7 @@ static void describe(const struct model *model, struct buf *out)
         if (next->context_tokens && (!context || next->context_tokens < context))
             context = next->context_tokens;
     }
-    json_put_str(out, "provider", model->preset);
+    json_put_str(out, "provider", model->preset->name);
     json_put_str(out, "model", model->id ? model->id : "");
     json_put_bool(out, "native_tools", native_tools);
     json_put_bool(out, "priced", priced);
@@ -245,6 +248,12 @@ void models_free(struct models *models)
     for (size_t i = 0; i < models->count; i++) {
         struct model *model = models->all[i];
         endpoint_free(&model->endpoint);
+        google_token_free(model->google);
+        free(model->aws.scope);
+        free(model->aws.key_id);
+        free(model->aws.secret);
+        free(model->other_url);
+        buf_free(&model->config);
         buf_free(&model->parameters);
         gate_free(&model->gate);
         free(model->fallback_name);

@@ -5,6 +5,7 @@
 #include <curl/curl.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define FIRST_BACKOFF_MS 500
 #define DOUBLINGS 4
@@ -30,6 +31,19 @@ int64_t retry_asked_ms(const char *after_ms, const char *after, int64_t now_unix
     /* A date in the past may only mean that the clocks differ, so it is ignored. */
     wait = (int64_t)curl_getdate(after, NULL) * 1000 - now_unix_ms;
     return wait < 0 ? -1 : wait;
+}
+
+int64_t retry_stated_ms(const char *body)
+{
+    static const char key[] = "retryDelay";
+    const char *at = strstr(body, key);
+    char *end;
+
+    if (!at)
+        return 0;
+    at += strlen(key);
+    double seconds = strtod(at + strspn(at, "\\\"': "), &end);
+    return *end == 's' && seconds > 0 ? (int64_t)ceil(fmin(seconds * 1000, 1e12)) : 0;
 }
 
 int64_t retry_backoff_ms(int retries)

@@ -155,6 +155,16 @@ static void count_step(const struct step *step)
                     NULL, NULL);
 }
 
+static void count_spending(const char *model, int64_t input, int64_t output, double cost_usd)
+{
+    if (input > 0)
+        metrics_add(METRIC_TOKENS, (double)input, model, "input");
+    if (output > 0)
+        metrics_add(METRIC_TOKENS, (double)output, model, "output");
+    if (cost_usd > 0)
+        metrics_add(METRIC_COST, cost_usd, model, NULL);
+}
+
 static void count_call(const struct record *record, struct json data)
 {
     int64_t number = json_int(json_get(data, "call"), 0);
@@ -164,6 +174,16 @@ static void count_call(const struct record *record, struct json data)
         !json_is(json_get(data, "source"), "journal"))
         metrics_add(METRIC_CALLS, 1, record->calls[number - 1]->write ? "write" : "read",
                     call_status_names[status]);
+}
+
+static void count_discarded(const struct record *record, struct json usage)
+{
+    scoped_free char *model = json_strdup(json_get(record->agent, "model"));
+    struct usage spent = {0};
+
+    usage_add(&spent, usage);
+    count_spending(model ? model : "default", spent.input_tokens, spent.output_tokens,
+                   spent.cost_usd);
 }
 
 void metrics_count_events(const struct record *record, int64_t after, int64_t through)
@@ -176,6 +196,8 @@ void metrics_count_events(const struct record *record, int64_t after, int64_t th
             metrics_add(METRIC_RUNS_CREATED, 1, json_copy(record->kind, kind, sizeof(kind)), NULL);
         } else if (event->type == EVENT_RUN_FINISHED) {
             metrics_add(METRIC_RUNS_FINISHED, 1, run_status_names[record->status], NULL);
+        } else if (event->type == EVENT_MODEL_DISCARDED) {
+            count_discarded(record, json_get(event->data, "usage"));
         } else if (event->type == EVENT_CALL_FINISHED) {
             count_call(record, event->data);
         } else if (event->type == EVENT_STEP_FINISHED &&
@@ -193,12 +215,7 @@ void metrics_count_reply(const char *model, const struct model_reply *reply, int
     if (!reply)
         return;
     metrics_add(METRIC_MODEL_SECONDS, (double)ms / 1000, model, NULL);
-    if (reply->input_tokens > 0)
-        metrics_add(METRIC_TOKENS, (double)reply->input_tokens, model, "input");
-    if (reply->output_tokens > 0)
-        metrics_add(METRIC_TOKENS, (double)reply->output_tokens, model, "output");
-    if (reply->cost_usd > 0)
-        metrics_add(METRIC_COST, reply->cost_usd, model, NULL);
+    count_spending(model, reply->input_tokens, reply->output_tokens, reply->cost_usd);
 }
 
 static void put_sample(struct buf *out, const char *name, const char *suffix, const char *labels,

@@ -54,6 +54,20 @@ static struct buf copy_of(const struct buf *buf)
     return copy;
 }
 
+static void note_spending(struct loaded_run *run)
+{
+    const struct runner_model *model = run->runner->env.model;
+
+    if (run->model && model->spent)
+        run->spent = model->spent(run->model);
+}
+
+void commands_report_spending(struct loaded_run *run)
+{
+    note_spending(run);
+    machine_on_spending(run->machine, run->spent);
+}
+
 static void on_reply(void *arg, const struct model_reply *reply, const struct error *err)
 {
     struct loaded_run *run = arg;
@@ -61,6 +75,7 @@ static void on_reply(void *arg, const struct model_reply *reply, const struct er
     scoped_free char *name = json_strdup(json_get(run->record->agent, "model"));
 
     observer->replied(observer->arg, name, reply, driver_now(run) - run->model_began);
+    note_spending(run);
     run->model = NULL;
     if (err && strcmp(err->code, "model_unavailable") == 0) {
         struct input *outage = input_new(INPUT_OUTAGE, &run->model, (struct json){0});
@@ -118,6 +133,7 @@ static void stop_model(struct loaded_run *run)
     if (run->model)
         run->runner->env.model->cancel(run->model);
     run->model = NULL;
+    run->spent = (struct model_spending){0};
     withdraw(run, &run->model);
 }
 

@@ -325,6 +325,8 @@ static void begin_input(struct loaded_run *run, struct input *input)
     if (input->type == INPUT_TOKEN)
         live_token(runner->parts.live, run->record, machine_step_being_written(run->machine),
                    input->text.data, input->text.len);
+    if (input->type == INPUT_REPLY || input->type == INPUT_OUTAGE)
+        run->spent = (struct model_spending){0};
     if (input->type == INPUT_FRAME && step && input->data.len <= SMALL_INPUT)
         live_frame(runner->parts.live, run->record, step, json_of(&input->data), text,
                    input->text.len);
@@ -417,6 +419,7 @@ bool driver_turn(struct loaded_run *run)
     for (;;) {
         if (run->feeding && !end_input(run))
             return false;
+        commands_report_spending(run);
         scheduler_review_slot(run);
         /* Before the next input, as a stop withdraws those that its source has queued. */
         commands_carry_out(run);

@@ -113,6 +113,11 @@ static void *start_model(void *arg, const char *project, const char *name, struc
     return call;
 }
 
+static struct model_spending spent_on_model(const void *request)
+{
+    return model_spent(request);
+}
+
 static void cancel_model(void *request)
 {
     model_cancel(request);
@@ -208,7 +213,7 @@ struct environment *environment_new(const struct services *services)
                                               drain_jobs};
     static const struct runner_clock clock = {unix_ms, monotonic_ms, timer_new, timer_set,
                                               timer_free};
-    static const struct runner_model model = {start_model, cancel_model};
+    static const struct runner_model model = {start_model, cancel_model, spent_on_model};
     static const struct runner_tools tools = {start_call, cancel_call};
     static const struct runner_sandbox sandbox = {start_sandbox,   send_frame,       pause_sandbox,
                                                   sandbox_missing, stop_sandbox,     start_preview,

@@ -41,6 +41,7 @@ struct runner_model {
                    model_done *done, void (*text)(void *arg, const char *text, size_t len),
                    void *done_arg);
     void (*cancel)(void *request);
+    struct model_spending (*spent)(const void *request); /* May be NULL, for a free model. */
 };
 
 /* As in server/tools/tools.h, for a tool or a host. */

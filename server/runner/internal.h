@@ -174,6 +174,7 @@ struct loaded_run {
     bool sandbox_ready, paused;
     struct kept kept; /* As its last turn left it. */
     int64_t model_began, preview_due;
+    struct model_spending spent; /* On the model's request, until the machine has had its end. */
     LIST_HEAD(, sending) sendings;
 };
 
@@ -258,6 +259,8 @@ bool driver_turn(struct loaded_run *run);
 
 /* commands.c */
 /* Carries out every command that the machine has ready. */
+/* Tells the machine what the model's request has cost so far. Any input may end that request. */
+void commands_report_spending(struct loaded_run *run);
 void commands_carry_out(struct loaded_run *run);
 /* Stops the model, the preview, the sandbox and every call. */
 void commands_stop_all(struct loaded_run *run);

@@ -1,5 +1,5 @@
-/* A provider's response, as a stream and as one body, in both protocols. */
-#include "server/model/provider.h"
+/* A provider's response, as a stream and as one body, in every API. */
+#include "server/model/echo.h"
 #include "tests/fuzz/fuzz.h"
 
 struct reading {
@@ -20,9 +20,11 @@ static void finish(struct reading *reading)
     scoped_buf struct buf calls = {0};
     scoped_buf struct buf echo = {0};
 
+    answer_judge(&reading->answer);
     if (reading->answer.fault == FAULT_NONE) {
         answer_finish(&reading->answer, &calls);
-        reading->model.provider->write_echo(&reading->model, &reading->answer, &echo);
+        echo_write(&reading->model, reading->model.provider, &(struct prompt){0}, &reading->answer,
+                   &echo);
     }
     if (calls.len)
         check_written(&calls);
@@ -33,13 +35,13 @@ static void finish(struct reading *reading)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    const struct provider *providers[] = {&openai_provider, &anthropic_provider};
+    const struct provider *providers[] = {&openai_provider, &anthropic_provider,
+                                          &responses_provider};
     scoped_buf struct buf body = {0};
 
     buf_add(&body, data, size);
     for (size_t i = 0; i < countof(providers); i++) {
-        struct reading reading = {
-            .model = {.provider = providers[i], .preset = providers[i]->name}};
+        struct reading reading = {.model = {.provider = providers[i]}};
         struct sse sse = {.limit = 2 * KIB};
         answer_reset(&reading.answer);
         if (sse_feed(&sse, body.data, size / 2, on_event, &reading) == SSE_MORE)

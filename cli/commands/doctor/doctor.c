@@ -1,11 +1,11 @@
 /* Tries each part that a server needs, as the server would use it. */
-#include "base/clock.h"
 #include "base/io/http_client.h"
 #include "base/mem.h"
 #include "cli/client/client.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/doctor/finding.h"
+#include "cli/commands/doctor/model_checks.h"
 #include "cli/commands/doctor/probes.h"
-#include "cli/terminal.h"
 #include "server/config.h"
 #include "server/model/model.h"
 #include "server/request/webhook_config.h"
@@ -16,9 +16,6 @@
 #include <signal.h>
 #include <string.h>
 
-#define MODEL_PATIENCE_SECONDS 60
-#define FINDING_WIDTH 200
-
 struct doctor {
     const struct args *args;
     struct config config;
@@ -26,16 +23,6 @@ struct doctor {
     struct http_client *http;
     bool failed;
 };
-
-/* One request to one model. */
-struct trial {
-    bool over;
-    bool answered;
-    struct error err;
-};
-
-#define report(mark, part, format, ...) \
-    say(stdout, "%-5s %-14s " format "\n", mark, part, __VA_ARGS__)
 
 static void fail(struct doctor *doctor, const char *part, const struct error *err,
                  const char *remedy)
@@ -143,55 +130,6 @@ static void check_sandbox(struct doctor *doctor)
     sandbox_pool_free(pool);
 }
 
-static void on_reply(void *arg, const struct model_reply *reply, const struct error *err)
-{
-    struct trial *trial = arg;
-
-    trial->over = true;
-    trial->answered = !err;
-    if (err)
-        trial->err = *err;
-}
-
-static void on_deadline(evutil_socket_t fd, short what, void *arg)
-{
-    *(bool *)arg = true;
-}
-
-static void try_model(struct doctor *doctor, struct models *models, const char *name,
-                      const char *model)
-{
-    struct json request =
-        JSON_LITERAL("{\"messages\":[{\"role\":\"system\",\"content\":\"Be brief.\"},"
-                     "{\"role\":\"user\",\"content\":\"Say OK.\"}]}");
-    struct trial trial = {0};
-    bool late = false;
-    int64_t began = clock_monotonic_ms();
-    struct event *deadline = evtimer_new(doctor->base, on_deadline, &late);
-    struct model_call *call = model_start(models, NULL, name, request, on_reply, &trial);
-
-    evtimer_add(deadline, &(struct timeval){.tv_sec = MODEL_PATIENCE_SECONDS});
-    while (!trial.over && !late)
-        event_base_loop(doctor->base, EVLOOP_ONCE);
-    event_free(deadline);
-    if (!trial.over) {
-        model_cancel(call);
-        error_set(&trial.err, ERR_UNAVAILABLE, "model_unavailable", "no reply in %d seconds",
-                  MODEL_PATIENCE_SECONDS);
-    }
-    if (trial.answered) {
-        report("ok", "model", "%s (%s) answered in %.1f s", name, model,
-               (double)(clock_monotonic_ms() - began) / 1000);
-        return;
-    }
-    error_set(&trial.err, trial.err.kind, trial.err.code, "%s: %s", name, trial.err.message);
-    fail(doctor, "model", &trial.err,
-         strcmp(trial.err.code, "model_unavailable") == 0
-             ? "check that the provider is up, and its base_url or OPENAI_BASE_URL"
-             : "check the key (api_key, OPENAI_API_KEY, ANTHROPIC_API_KEY or HF_TOKEN) and the "
-               "model's name");
-}
-
 static void check_models(struct doctor *doctor)
 {
     struct error err;
@@ -207,12 +145,15 @@ static void check_models(struct doctor *doctor)
         report("note", "model", "%s",
                "none is named, so only scripts can run; set OPENAI_API_KEY or ANTHROPIC_API_KEY, "
                "and pass --model");
-    json_each_member (key, value, described) {
-        scoped_free char *name = json_strdup(key);
-        scoped_free char *model = one_line(json_get(value, "model"), FINDING_WIDTH);
-        fflush(stdout);
-        try_model(doctor, models, name, model);
-    }
+    const char *named = args_value(doctor->args, "model");
+    if (named && *named)
+        doctor->failed |= !model_check_abilities(
+            doctor->base, models, json_get(described, named).text ? named : "default");
+    else
+        json_each_member (key, value, described) {
+            scoped_free char *name = json_strdup(key);
+            doctor->failed |= !model_check_reply(doctor->base, models, name);
+        }
     models_free(models);
 }
 
@@ -237,7 +178,7 @@ static int examine(const struct args *args, struct error *err)
 static const struct flag flags[] = {
     {"config", "FILE", "The configuration to check"},
     {"data", "DIR", "The data directory to check"},
-    {"model", "NAME", "The provider's model, as for `reprise serve`"},
+    {"model", "NAME", "Try what this model can do; named as for `reprise serve`"},
     {0},
 };
 
@@ -246,7 +187,8 @@ const struct subcommand doctor_subcommand = {
     .summary = "Check that this machine can serve",
     .syntax.about =
         "Checks the configuration and the data directory, tests the sandbox, and sends\n"
-        "each model one tiny request. Exit status: 0 all is well, 1 a check failed.",
+        "each model one tiny request. With --model, that model alone gets six, one of them\n"
+        "of up to 16,000 tokens. Exit status: 0 all is well, 1 a check failed.",
     .syntax.groups = {flags},
     .act = examine,
 };

@@ -129,6 +129,8 @@ TRANSIENT = {
     "cut": cut,
     "damaged event": stream(PARTIAL, b'data: {"choi\n\n', STOP, DONE),
     "empty": body(b""),
+    "bad sample": body({"error": {"code": "tool_use_failed", "message": "Too long a prompt"}}, 400),
+    "malformed call": stream(PARTIAL, delta("MALFORMED_FUNCTION_CALL"), DONE),
     "no choices": body({"choices": []}),
 }
 
@@ -148,6 +150,35 @@ FINAL = {
         stream(b'error: {"code":400,"message":"exceeds the available context size"}\n\n'),
         "context_overflow",
         "available context size",
+    ),
+    "bare 413": (body(b"", 413), "context_overflow", "HTTP 413"),
+    "full context": (
+        stream(PARTIAL, delta("model_context_window_exceeded")),
+        "context_overflow",
+        "filled up",
+    ),
+    "refusal": (stream(delta("stop", refusal="I cannot.")), "model_refused", ": I cannot."),
+    "filtered": (stream(PARTIAL, delta("content_filter")), "model_refused", "(content_filter)"),
+    "filtered late": (stream(PARTIAL, STOP, delta("content_filter")), "model_refused", "filtered"),
+    "filtered, with a cause": (
+        stream(PARTIAL, delta("content_filter: RECITATION"), DONE),
+        "model_refused",
+        "RECITATION",
+    ),
+    "filtered upstream": (
+        stream(PARTIAL, {"choices": [{"finish_reason": "stop", "native_finish_reason": "SAFETY"}]}),
+        "model_refused",
+        "SAFETY",
+    ),
+    "filtered prompt": (
+        body({"error": {"code": "content_filter", "message": "Not that"}}, 400),
+        "model_refused",
+        "Not that",
+    ),
+    "wait in the body": (
+        lambda exchange: exchange.respond([{"error": {"details": [{"retryDelay": "900s"}]}}], 429),
+        "model_unavailable",
+        "900 s",
     ),
     "long wait": (
         lambda exchange: exchange.respond(b"Later", 429, {"Retry-After": 3600}),
@@ -182,6 +213,7 @@ def test_a_lasting_fault_fails_the_run_at_once(shared, provider, case):
     assert (run["status"], run["error"]["code"]) == ("failed", code)
     assert words in run["error"]["message"]
     assert len(provider.conversations(task)) == 1
+    assert shared.steps(run) == []
     assert KEY not in json.dumps(shared.events(run)) + shared.log
 
 
@@ -191,6 +223,12 @@ def test_retries_are_logged_and_run_out(shared, provider):
     assert error["code"] == "model_unavailable"
     assert error["message"].endswith("HTTP 500: Melting [secret] (after 3 attempts)")
     assert "Melting [secret]; retry 2 of 2" in shared.log
+
+
+def test_bad_samples_are_no_outage(shared, provider):
+    task = provider.task(TRANSIENT["bad sample"])
+    assert shared.run(task=task)["error"]["code"] == "model_error"
+    assert len(provider.conversations(task)) == 3
 
 
 def test_retry_after_is_waited_for(shared, provider):
@@ -204,6 +242,12 @@ def test_retry_after_is_waited_for(shared, provider):
     "fields",
     [
         {"reasoning": "Hm."},
+        {"thinking": "Hm."},
+        {"reasoning_text": "Hm."},
+        {"content": "Hm.", "channel": "analysis"},
+        {"content": "Hm.", "extra_content": {"google": {"thought": True}}},
+        {"content": [{"type": "thinking", "text": "Hm."}]},
+        {"content": [{"type": "text", "text": "Hm.", "thought": True}]},
         {"reasoning_content": "Hm.", "reasoning": "Hm."},
         {"reasoning": None, "reasoning_details": [{"type": "reasoning.text", "text": "Hm."}]},
         {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}]},
@@ -213,11 +257,6 @@ def test_reasoning_is_kept_apart(shared, provider, fields):
     task = provider.task(stream(delta(**fields), delta("stop", content=ANSWER)))
     (step,) = shared.steps(shared.run(task=task))
     assert (step["reasoning"], step["model_output"]) == ("Hm.", ANSWER)
-
-
-def test_a_refusal_is_recorded_as_the_reply(shared, provider):
-    task = provider.task(stream(delta("stop", content=None, refusal="I cannot.")), ANSWER)
-    assert shared.steps(shared.run(task=task))[0]["model_output"] == "I cannot."
 
 
 def test_the_request_holds_the_configuration(serve, model):

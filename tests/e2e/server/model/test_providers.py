@@ -1,15 +1,22 @@
-"""Native calls on both protocols, checked against the official SDKs; limits and fallbacks."""
+"""Native calls on every API, checked against the official SDKs; limits and fallbacks."""
 
 import json
 import pkgutil
 import threading
 import time
-from collections.abc import Iterator
 
-import pydantic
 import pytest
 
-from tests.support.providers import THINKING, Provider, Reply, refuse, send_events
+from tests.support.providers import (
+    REASONING,
+    THINKING,
+    TYPES,
+    Provider,
+    Reply,
+    check_types,
+    refuse,
+    send_events,
+)
 from tests.support.server import PATIENCE, eventually
 from tests.support.services import block
 
@@ -22,29 +29,18 @@ PNG = (
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk"
     "YPhfDwAChwGA60e6kgAAAABJRU5ErkJggg=="
 )
-# The SDKs take seconds to import, so only the process that runs their tests does.
-TYPES = {
-    "openai": "openai.types.chat.completion_create_params:CompletionCreateParamsStreaming",
-    "anthropic": "anthropic.types.message_create_params:MessageCreateParamsStreaming",
-}
-
-
-def unrolled(value):
-    if isinstance(value, dict):
-        return {key: unrolled(item) for key, item in value.items()}
-    return [unrolled(item) for item in value] if isinstance(value, list | Iterator) else value
-
-
-def check_types(kind, requests):
-    """Validation is lazy and drops unknown members, so the result is read whole and compared."""
-    adapter = pydantic.TypeAdapter(pkgutil.resolve_name(TYPES[kind]))
-    for request in requests:
-        assert unrolled(adapter.validate_python(request.json)) == request.json
 
 
 def read_with_sdk(kind, url):
-    sdk = pkgutil.resolve_name(kind)
+    sdk = pkgutil.resolve_name("anthropic" if kind == "anthropic" else "openai")
     ask = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
+    if kind == "responses":
+        with (
+            sdk.OpenAI(base_url=url, api_key="k") as client,
+            client.responses.stream(model="m", input="Hi") as stream,
+        ):
+            response = stream.get_final_response()
+        return response.output_text, [json.loads(item.arguments) for item in response.output[2:]]
     if kind == "openai":
         with (
             sdk.OpenAI(base_url=url, api_key="k") as client,
@@ -72,7 +68,7 @@ def test_native_calls_agree_with_the_sdk(serve, tools, kind):
     assert server.steps(run)[0]["model_output"] == text
     assert sorted((r.json for r in tools.received("lookup")), key=str) == sorted(arguments, key=str)
     assert (run["usage"]["input_tokens"], run["usage"]["output_tokens"]) == (2000, 100)
-    assert run["usage"]["cost_usd"] == pytest.approx({"openai": 0.0192, "anthropic": 0.0212}[kind])
+    assert run["usage"]["cost_usd"] == pytest.approx(0.0212 if kind == "anthropic" else 0.0192)
     check_types(kind, provider.requests[1:])
     last = provider.requests[-1]
     assert PNG.encode() in last.body
@@ -81,6 +77,13 @@ def test_native_calls_agree_with_the_sdk(serve, tools, kind):
         assert said["content"][:3] == [*THINKING, {"type": "text", "text": text}]
         assert [b["tool_use_id"] for b in results["content"]] == ["a", "b"]
         assert last.body.count(b"cache_control") == 3
+    if kind == "responses":
+        thought, said, *calls = last.json["input"][2:]
+        assert (thought, said["id"], said["phase"]) == (REASONING, "msg_1", "commentary")
+        assert [(item.get("id"), item["call_id"]) for item in calls] == [
+            *(("fc_a", "a"), ("fc_b", "b"), (None, "a"), (None, "b"))
+        ]
+        assert last.json["store"] is False
     assert server.replay(run)["replay"]["verdict"] == "identical"
 
 
@@ -123,7 +126,7 @@ def test_a_fallback_continues_another_providers_conversation(serve):
     check_types("anthropic", second.requests)
     blocks = [b for m in second.requests[0].json["messages"] for b in m["content"]]
     uses = [(b["id"], b["input"]) for b in blocks if b["type"] == "tool_use"]
-    assert uses == [("reprise_0_0", {}), ("reprise_1_0", {})]
+    assert uses == [("c00000000", {}), ("c00000001", {})]
     assert [b["tool_use_id"] for b in blocks if "tool_use_id" in b] == [use[0] for use in uses]
 
 
@@ -182,7 +185,8 @@ def test_calls_queue_in_order_and_can_be_cancelled_there(serve):
 
 
 @pytest.mark.parametrize(
-    ("kind", "member"), [("openai", "response_format"), ("anthropic", "output_config")]
+    ("kind", "member"),
+    [("openai", "response_format"), ("responses", "text.format"), ("anthropic", "output_config")],
 )
 def test_a_rejected_reply_schema_is_dropped_and_remembered(serve, kind, member):
     reply = Reply(json.dumps({"thought": "So.", "code": "final_answer(7)"}))
@@ -190,5 +194,5 @@ def test_a_rejected_reply_schema_is_dropped_and_remembered(serve, kind, member):
         server = serve(models={"default": stub.config(kind)})
         for _ in range(2):
             assert server.run(task="Go.", agent={"structured_replies": True})["answer"] == 7
-    assert [member in request.json for request in stub.requests] == [True, False, False]
+    assert [b"json_schema" in request.body for request in stub.requests] == [True, False, False]
     check_types(kind, stub.requests)

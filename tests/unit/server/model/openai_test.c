@@ -1,5 +1,6 @@
-#include "server/model/provider.h"
+#include "server/model/adapt.h"
 
+#include "base/json/fields.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "tests/unit/check.h"
@@ -60,13 +61,49 @@ static void test_faults(void)
     expect_fault(500, "{'error':'unexpected end of stream'}", FAULT_TRANSIENT, "");
 }
 
+static void expect_words(const char *const *messages, enum fault fault)
+{
+    for (; *messages; messages++) {
+        scoped_free char *body = xprintf("{'error':{'message':'%s'}}", *messages);
+        expect_fault(400, body, fault, "");
+    }
+}
+
+static void test_overflow_in_any_words(void)
+{
+    expect_words(FIELDS("prompt too long; exceeded max context length by 9 tokens",
+                        "The input (9 tokens) is longer than the context length (8 tokens).",
+                        "Please reduce the length of the messages or completion.",
+                        "The maximum prompt length is 8 but the request contains 9 tokens.",
+                        "Input is too long for requested model.",
+                        "Your request exceeded model token limit: 8 (requested: 9)",
+                        "Prompt exceeds max length", "Range of input length should be [1, 8]",
+                        "prompt token count of 9 exceeds the limit of 8",
+                        "9 tokens were sent, and at most 8 are read",
+                        "The conversation does not fit in the context",
+                        "prompt (9) + max_tokens (9) exceeds the context (16)"),
+                 FAULT_OVERFLOW);
+    expect_words(FIELDS("tools[0].function.name: string too long",
+                        "messages[2].tool_call_id: string too long",
+                        "messages.0: image exceeds 5 MB maximum",
+                        "max_output_tokens: the maximum is 4096 tokens",
+                        "Rate limit of 9 input tokens exceeded",
+                        "messages: at least one is required"),
+                 FAULT_PERMANENT);
+    expect_fault(429, "{'message':'Too many tokens, please wait'}", FAULT_TRANSIENT, "");
+    expect_fault(500, "{'error':'context deadline exceeded'}", FAULT_TRANSIENT, "");
+    expect_fault(400, "{'error':{'message':'x','failed_generation':''}}", FAULT_BAD_SAMPLE, "");
+    expect_fault(500, "{'error':'error parsing tool call: raw=x'}", FAULT_BAD_SAMPLE, "");
+    expect_fault(200, "{'error':{'code':'bio_policy','message':'x'}}", FAULT_REFUSAL, "");
+}
+
 static void test_adapting_ends(void)
 {
-    CHECK(openai_provider.adapt(&model, "stream"));
-    CHECK(openai_provider.adapt(&model, "max_tokens"));
+    CHECK(adapt_parameter(&model, "stream"));
+    CHECK(adapt_parameter(&model, "max_tokens"));
     CHECK_STR(model.parameters.data, "{\"temperature\":0,\"max_completion_tokens\":9}");
-    CHECK(openai_provider.adapt(&model, "max_completion_tokens"));
-    CHECK(!openai_provider.adapt(&model, "max_tokens"));
+    CHECK(adapt_parameter(&model, "max_completion_tokens"));
+    CHECK(!adapt_parameter(&model, "max_tokens"));
     CHECK_STR(model.parameters.data, "{\"temperature\":0}");
 }
 
@@ -135,6 +172,7 @@ int main(void)
 {
     openai_provider.configure(&model, JSON_LITERAL("{\"max_tokens\":9,\"temperature\":0}"));
     test_faults();
+    test_overflow_in_any_words();
     for (uint64_t seed = 0; seed < 1000; seed++) {
         test_text_survives_any_cut(seed);
         test_damaged_bodies_end_one_way_or_the_other(seed);

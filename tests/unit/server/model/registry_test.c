@@ -95,10 +95,45 @@ static void test_presets_and_fallbacks(void)
            "m", NULL, "models.default.fallback: leads back");
 }
 
+#define DEFAULT(members) "{\"default\": {" members "}}"
+#define AZURE "\"provider\": \"azure\", \"api\": \"responses\", \"base_url\": \"http://127.0.0.1:1"
+#define VERTEX "\"provider\": \"vertex\", \"api_key\": \"t\""
+#define BEDROCK "\"provider\": \"bedrock\""
+
+static void test_apis_and_clouds(void)
+{
+    expect(DEFAULT("\"api\": \"responses\""), "m", NULL, "https://api.openai.com/v1/responses m");
+    expect("{}", "m", FIELDS("OPENAI_BASE_URL", LOCAL "/responses/?a=b"), LOCAL "/responses?a=b m");
+    expect(DEFAULT(AZURE "\""), "m", NULL, "http://127.0.0.1:1/openai/v1/responses m");
+    expect(DEFAULT(AZURE "\", \"api_version\": \"7\""), "m", NULL,
+           "http://127.0.0.1:1/openai/responses?api-version=7 m");
+    expect(DEFAULT(AZURE "/openai/deployments/m\""), "m", NULL, "models.default.api: this");
+    expect(DEFAULT("\"region\": \"x\""), "m", NULL, "models.default.region: is for bedrock");
+    expect(
+        DEFAULT(BEDROCK), "m", FIELDS("AWS_REGION", "eu-west-1", "AWS_BEARER_TOKEN_BEDROCK", "b"),
+        "https://bedrock-mantle.eu-west-1.api.aws/anthropic/v1/messages m Authorization: Bearer b");
+    expect(DEFAULT(BEDROCK), "m", NULL, "models.default.region: is required, unless AWS_REGION");
+    expect(DEFAULT(BEDROCK), "m", FIELDS("AWS_REGION", "x"), "models.default.aws: is required");
+    expect(DEFAULT(BEDROCK), "m", FIELDS("AWS_REGION", "x.test/"), "models.default.region: \"x.");
+    expect(DEFAULT(VERTEX), "m@1", FIELDS("GOOGLE_CLOUD_PROJECT", "p"),
+           "https://aiplatform.googleapis.com/v1/projects/p/locations/global/publishers/anthropic/"
+           "models/m@1:streamRawPredict m@1 Authorization: Bearer t");
+    expect(DEFAULT(VERTEX), "m", FIELDS("GOOGLE_CLOUD_PROJECT", "p", "CLOUD_ML_REGION", "us-east5"),
+           "https://us-east5-aiplatform.googleapis.com/v1/projects/p/locations/us-east5/");
+    expect(DEFAULT(VERTEX), "m", FIELDS("GOOGLE_CLOUD_PROJECT", "p", "CLOUD_ML_REGION", "eu"),
+           "https://aiplatform.eu.rep.googleapis.com/v1/");
+    expect(DEFAULT(VERTEX), "m", NULL, "models.default.project: is required");
+    expect(DEFAULT("\"provider\": \"vertex\""), "m", NULL,
+           "models.default.credentials: is required");
+    expect(DEFAULT("\"provider\": \"vertex\", \"credentials\": \"/dev/null\""), "m", NULL,
+           "models.default.credentials: /dev/null is not JSON of the type service_account");
+}
+
 int main(void)
 {
     test_environment();
     test_configuration();
     test_presets_and_fallbacks();
+    test_apis_and_clouds();
     return 0;
 }

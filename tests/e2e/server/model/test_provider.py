@@ -25,7 +25,9 @@ def provider():
 
 @pytest.fixture(scope="module")
 def shared(provider, tmp_path_factory):
-    config = {"models": {"default": provider.config(api_key=KEY, max_retries=2)}}
+    config = {
+        "models": {"default": provider.config(api_key=KEY, max_retries=2, outage_wait_seconds=0)}
+    }
     server = Server(tmp_path_factory.mktemp("provider"), config).start()
     yield server
     server.stop()

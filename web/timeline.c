@@ -67,7 +67,7 @@ static enum activity activity_of(const struct state *state, const struct journal
         return ON_OTHER;
     if (state->in_step)
         return state->calls ? ON_CALLS : ON_CODE;
-    if (next && next->type == EVENT_MODEL_REPLIED)
+    if (next && (next->type == EVENT_MODEL_REPLIED || next->type == EVENT_MODEL_DISCARDED))
         return ON_MODEL;
     return has_model && (!next || next->type == EVENT_RUN_STOPPING) ? ON_MODEL : ON_OTHER;
 }

@@ -119,7 +119,7 @@ void wording_read_ending(struct json reason, struct answer *answer)
             if (strncasecmp(said, *word, strlen(*word)) != 0)
                 continue;
             answer->finish_reason = endings[i].finish_reason;
-            if (endings[i].verdict && answer->verdict != FAULT_REFUSAL) {
+            if (endings[i].verdict == FAULT_REFUSAL || (endings[i].verdict && !answer->verdict)) {
                 answer->verdict = endings[i].verdict;
                 memcpy(answer->ending, said, sizeof(answer->ending));
             }

@@ -3,7 +3,7 @@
 #include "base/env.h"
 #include "base/json/fields.h"
 #include "base/mem.h"
-#include "server/model/clouds.h"
+#include "server/model/cloud/clouds.h"
 
 #include <string.h>
 

@@ -5,8 +5,8 @@
 #include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "server/model/cloud/google_token.h"
 #include "server/model/cost.h"
-#include "server/model/google_token.h"
 #include "server/model/presets.h"
 
 #include <string.h>

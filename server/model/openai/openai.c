@@ -3,9 +3,9 @@
 
 #include "base/json/fields.h"
 #include "base/json/write.h"
-#include "server/model/openai_calls.h"
-#include "server/model/openai_error.h"
-#include "server/model/openai_request.h"
+#include "server/model/openai/openai_calls.h"
+#include "server/model/openai/openai_error.h"
+#include "server/model/openai/openai_request.h"
 #include "server/model/wording.h"
 
 #include <string.h>

@@ -3,8 +3,8 @@
 
 #include "base/json/fields.h"
 #include "base/json/write.h"
-#include "server/model/anthropic_request.h"
-#include "server/model/openai_error.h"
+#include "server/model/anthropic/anthropic_request.h"
+#include "server/model/openai/openai_error.h"
 #include "server/model/wording.h"
 
 #include <string.h>

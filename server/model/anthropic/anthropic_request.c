@@ -1,4 +1,4 @@
-#include "server/model/anthropic_request.h"
+#include "server/model/anthropic/anthropic_request.h"
 
 #include "base/json/fields.h"
 #include "base/json/write.h"

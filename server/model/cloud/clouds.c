@@ -1,10 +1,10 @@
-#include "server/model/clouds.h"
+#include "server/model/cloud/clouds.h"
 
 #include "base/env.h"
 #include "base/io/http_client.h"
 #include "base/json/fields.h"
 #include "base/mem.h"
-#include "server/model/google_token.h"
+#include "server/model/cloud/google_token.h"
 
 #include <string.h>
 

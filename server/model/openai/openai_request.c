@@ -1,4 +1,4 @@
-#include "server/model/openai_request.h"
+#include "server/model/openai/openai_request.h"
 
 #include "base/json/fields.h"
 #include "base/json/write.h"

@@ -4,8 +4,8 @@
 
 #include "base/json/fields.h"
 #include "base/json/write.h"
-#include "server/model/openai_error.h"
-#include "server/model/responses_request.h"
+#include "server/model/openai/openai_error.h"
+#include "server/model/openai/responses_request.h"
 #include "server/model/wording.h"
 
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "server/model/google_token.h"
+#include "server/model/cloud/google_token.h"
 
 #include "base/base64.h"
 #include "base/clock.h"

@@ -1,4 +1,4 @@
-#include "server/model/openai_error.h"
+#include "server/model/openai/openai_error.h"
 
 #include "base/json/fields.h"
 #include "base/mem.h"

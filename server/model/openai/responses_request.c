@@ -1,10 +1,10 @@
-#include "server/model/responses_request.h"
+#include "server/model/openai/responses_request.h"
 
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "server/model/echo.h"
 #include "server/model/history.h"
-#include "server/model/openai_request.h"
+#include "server/model/openai/openai_request.h"
 #include "server/model/tool_offer.h"
 
 static struct json content_of(struct json message)

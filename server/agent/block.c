@@ -1,6 +1,7 @@
 #include "server/agent/block.h"
 
 #include "base/mem.h"
+#include "server/agent/channel.h"
 #include "server/agent/markup.h"
 
 #include <ctype.h>
@@ -91,6 +92,11 @@ static const char *tag_closer(const char *at, bool first)
 
 static const char *closer(const char *at, bool first, char mark)
 {
+    struct token token;
+
+    /* A block may be there to show a chat template, so a token inside one need not end the turn. */
+    if (channel_token(at, &token) && (token.kind < TOKEN_FILLER || ends_reply(token.end)))
+        return at;
     if (*at == '`' || *at == '~')
         return fence_closer(at, first, mark);
     if (*at == '<')

@@ -132,6 +132,8 @@ void briefing_results(struct buf *text, struct buf *results, struct json calls,
     const char *verdict = observation->verdict;
     struct json outcome = observation->outcome, result = {0};
     struct json list = json_get(outcome, verdict ? "call_results" : "result");
+    if (observation->recorded_results.text)
+        list = observation->recorded_results;
     scoped_free char *common = common_result(outcome, verdict);
     scoped_buf struct buf notes = {0};
     size_t left = json_count(calls);

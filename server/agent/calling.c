@@ -2,28 +2,96 @@
 
 #include "base/json/fields.h"
 #include "base/json/write.h"
+#include "base/map.h"
 #include "base/mem.h"
+#include "base/text.h"
+#include "server/agent/call_markup.h"
+#include "server/agent/coerce.h"
+#include "server/agent/text_calls.h"
+#include "server/schema/schema.h"
 
 #include <ctype.h>
 #include <string.h>
 
-#define FINAL "final_answer"
+#define RESULT_BYTES (48 * KIB)
 
-static struct json find_tool(struct json tools, struct json name)
+/* Some servers leave a prefix or a control token on the name of a native call. */
+static char *name_of(struct json call)
 {
-    scoped_free char *text = json_strdup(name);
+    scoped_free char *given = json_strdup(json_get(call, "name"));
+    char name[CALL_NAME_SIZE];
+    const char *rest = call_name_read(given ?: "", name);
 
-    if (!text)
-        return (struct json){0};
+    return xstrdup(!*rest || strncmp(rest, "<|", 2) == 0 ? name : given);
+}
+
+static struct json tool_of(struct json call, struct json tools)
+{
+    scoped_free char *name = name_of(call);
+
     json_each (tool, tools)
-        if (json_is(json_get(tool, "name"), text))
+        if (json_is(json_get(tool, "name"), name))
             return tool;
     return (struct json){0};
+}
+
+static bool is_final(struct json call)
+{
+    scoped_free char *name = name_of(call);
+
+    return strcmp(name, FINAL_ANSWER) == 0;
+}
+
+static void put_moved(struct buf *out, struct json value, bool holds_names);
+
+/* References count from the root. Definitions move there, and all else to the argument `answer`. */
+static void put_moved_keyword(struct buf *out, struct json key, struct json value)
+{
+    scoped_free char *ref = json_is(key, "$ref") ? json_strdup(value) : NULL;
+
+    json_put_key(out, key);
+    if (ref && *ref == '#' && strncmp(ref, "#/$defs/", strlen("#/$defs/")) != 0 &&
+        strncmp(ref, "#/definitions/", strlen("#/definitions/")) != 0) {
+        scoped_free char *moved = xprintf("#/properties/answer%s", ref + 1);
+        json_put_str(out, NULL, moved);
+    } else if (choice_index(key, FIELDS("const", "enum", "default", "examples", "example")) >= 0) {
+        json_put(out, NULL, value);
+    } else {
+        put_moved(out, value,
+                  choice_index(
+                      key, FIELDS("properties", "patternProperties", "$defs", "definitions")) >= 0);
+    }
+}
+
+static void put_moved(struct buf *out, struct json value, bool holds_names)
+{
+    bool is_object = json_type(value) == JSON_OBJECT;
+
+    if (json_type(value) < JSON_ARRAY) {
+        json_put(out, NULL, value);
+        return;
+    }
+    json_open(out, NULL, is_object ? '{' : '[');
+    json_each (item, value)
+        put_moved(out, item, false);
+    json_each_member (key, item, value) {
+        if (holds_names) {
+            json_put_key(out, key);
+            put_moved(out, item, false);
+        } else {
+            put_moved_keyword(out, key, item);
+        }
+    }
+    json_close(out, is_object ? '}' : ']');
 }
 
 void calling_put_tools(struct buf *out, const char *key, struct json tools,
                        struct json answer_schema)
 {
+    scoped_buf struct buf moved = {0};
+
+    put_moved(&moved, answer_schema, false);
+    answer_schema = json_of(&moved);
     json_open(out, key, '[');
     json_each (tool, tools) {
         scoped_free char *about = json_strdup(json_get(tool, "description"));
@@ -37,99 +105,24 @@ void calling_put_tools(struct buf *out, const char *key, struct json tools,
         json_close(out, '}');
     }
     json_open(out, NULL, '{');
-    json_put_str(out, "name", FINAL);
+    json_put_str(out, "name", FINAL_ANSWER);
     json_put_str(out, "description", "Gives the answer to the task, and ends it.");
     json_open(out, "parameters", '{');
     json_put_str(out, "type", "object");
     json_open(out, "properties", '{');
     json_open(out, "answer", '{');
     if (json_present(answer_schema))
-        json_put_members(out, answer_schema, FIELDS("$defs", "definitions", "$schema"));
+        json_put_members(out, answer_schema, FIELDS("$defs", "definitions", "$schema", "$id"));
     else
         json_put_str(out, "description", "The answer, of any type.");
     json_close(out, '}');
     json_close(out, '}');
     json_put(out, "required", JSON_LITERAL("[\"answer\"]"));
-    /* References count from the root, so what they name moves there. */
     json_put_optional(out, "$defs", json_get(answer_schema, "$defs"));
     json_put_optional(out, "definitions", json_get(answer_schema, "definitions"));
     json_close(out, '}');
     json_close(out, '}');
     json_close(out, ']');
-}
-
-/* The end of the object that opens at `at`, if its braces balance; else NULL. */
-static const char *object_end(const char *at, const char *end)
-{
-    bool quoted = false;
-
-    for (int depth = 0; at < end; at++) {
-        if (quoted && *at == '\\' && at + 1 < end)
-            at++;
-        else if (*at == '"')
-            quoted = !quoted;
-        else if (!quoted && (depth += (*at == '{') - (*at == '}')) == 0)
-            return at + 1;
-    }
-    return NULL;
-}
-
-static void put_call(struct buf *out, int step, int number, struct json name, struct json arguments)
-{
-    scoped_free char *id = xprintf("call_%d_%d", step, number);
-
-    json_open(out, NULL, '{');
-    json_put_str(out, "id", id);
-    json_put(out, "name", name);
-    if (json_type(arguments) == JSON_STRING)
-        json_put(out, "arguments", arguments);
-    else
-        json_put_text(out, "arguments", arguments.text, arguments.len);
-    json_close(out, '}');
-}
-
-void calling_find_in_text(struct buf *out, const char *text, size_t len, struct json tools,
-                          int step)
-{
-    static const char tag[] = "<tool_call>";
-    const char *end = text + len, *after = text;
-    const char *next_tag = memmem(text, len, tag, strlen(tag));
-    bool tagged = next_tag != NULL;
-    int count = 0;
-
-    json_open(out, NULL, '[');
-    for (const char *at; (at = memchr(after, '{', (size_t)(end - after)));) {
-        bool after_tag = memmem(after, (size_t)(at - after), tag, strlen(tag)) != NULL;
-        if (next_tag && next_tag < at)
-            next_tag = memmem(at, (size_t)(end - at), tag, strlen(tag));
-        /* A stray brace in prose must not swallow the calls after it. */
-        const char *limit = next_tag && !after_tag ? next_tag : end;
-        struct json call = {0};
-        struct error err;
-        after = object_end(at, limit);
-        if (after)
-            json_parse(at, (size_t)(after - at), &call, &err);
-        else
-            after = limit;
-        if (json_type(json_get(call, "function")) == JSON_OBJECT)
-            call = json_get(call, "function");
-        struct json name = json_get(call, "name"), arguments = json_get(call, "arguments");
-        if (!arguments.text)
-            arguments = json_get(call, "parameters");
-        /* Without the tag, an object is a call only if it is plainly not data. */
-        bool known = json_is(name, FINAL) || find_tool(tools, name).text;
-        if (json_type(name) == JSON_STRING && (after_tag || (known && (arguments.text || tagged))))
-            put_call(out, step, ++count, name, arguments);
-        else if (after_tag)
-            put_call(out, step, ++count, JSON_LITERAL("\"unreadable\""),
-                     (struct json){at, (size_t)(after - at)});
-    }
-    json_close(out, ']');
-}
-
-static bool is_final(struct json call)
-{
-    return json_is(json_get(call, "name"), FINAL);
 }
 
 void calling_put_ordered(struct buf *out, struct json calls)
@@ -170,21 +163,23 @@ static struct json arguments_of(struct json call, struct buf *text, struct error
     return json_of(text);
 }
 
-/* Some models give an object's members as the arguments. Absent if there are none. */
-static struct json answer_among(struct json arguments)
+/* Some models give an object's members as the arguments. Writes nothing if there are none. */
+static void put_answer(struct buf *out, struct json arguments, struct json schema)
 {
     struct json answer = json_get(arguments, "answer");
 
-    return answer.text || json_same(arguments, JSON_LITERAL("{}")) ? answer : arguments;
+    if (!answer.text && !json_same(arguments, JSON_LITERAL("{}")))
+        answer = arguments;
+    if (answer.text)
+        coerce_put(out, schema, answer);
 }
 
-void calling_put_final_answer(struct buf *out, struct json calls)
+void calling_put_final_answer(struct buf *out, struct json calls, struct json answer_schema)
 {
     json_each (call, calls) {
         scoped_buf struct buf text = {0};
-        struct error err;
         if (is_final(call) && !out->len)
-            json_put_optional(out, NULL, answer_among(arguments_of(call, &text, &err)));
+            put_answer(out, arguments_of(call, &text, IGNORE_ERROR), answer_schema);
     }
 }
 
@@ -195,6 +190,10 @@ void calling_as_text(struct buf *out, struct json calls)
         scoped_buf struct buf line = {0};
         struct error err;
         struct json arguments = arguments_of(call, &text, &err);
+        if (json_is(json_get(call, "name"), UNREADABLE_CALL)) {
+            buf_printf(out, "%s%s", out->len ? "\n" : "", buf_str(&text));
+            continue;
+        }
         json_open(&line, NULL, '{');
         json_put(&line, "name", json_get(call, "name"));
         json_put(&line, "arguments", arguments.text ? arguments : json_get(call, "arguments"));
@@ -252,19 +251,25 @@ static void add_literal(struct buf *out, struct json value)
 
 void calling_answer_as_python(struct buf *out, struct json answer)
 {
-    buf_puts(out, FINAL "(");
+    buf_puts(out, FINAL_ANSWER "(");
     add_literal(out, answer);
     buf_putc(out, ')');
 }
 
 /* Appends the call as a Python expression, or fails with what to tell the model. */
-static int add_call(struct buf *out, struct json call, struct json tools, bool is_last,
-                    struct error *err)
+static int add_call(struct buf *out, struct json call, struct json tools, struct json answer_schema,
+                    bool is_last, struct error *err)
 {
-    scoped_free char *name = json_strdup(json_get(call, "name"));
-    scoped_buf struct buf text = {0};
-    struct json arguments = arguments_of(call, &text, err);
+    scoped_free char *name = name_of(call);
+    scoped_buf struct buf text = {0}, typed = {0};
+    struct json arguments = arguments_of(call, &text, err), tool = tool_of(call, tools);
 
+    if (!tool.text && strcmp(name, UNREADABLE_CALL) == 0)
+        return error_set(
+            err, ERR_INVALID, "invalid_arguments",
+            "The call was not made: it is incomplete, or not valid JSON. Call the tool "
+            "again, with its name and all its arguments. If this was your answer, "
+            "give it to " FINAL_ANSWER);
     if (!arguments.text)
         return error_set(err, ERR_INVALID, "invalid_arguments", "The call is not valid JSON: %s",
                          err->message);
@@ -272,40 +277,40 @@ static int add_call(struct buf *out, struct json call, struct json tools, bool i
         return error_set(err, ERR_INVALID, "invalid_arguments",
                          "Only the first final answer counts");
     if (is_final(call)) {
-        struct json answer = answer_among(arguments);
-        if (!answer.text)
+        put_answer(&typed, arguments, answer_schema);
+        if (!typed.len)
             return error_set(err, ERR_INVALID, "invalid_arguments",
-                             FINAL " needs its argument, answer");
-        calling_answer_as_python(out, answer);
+                             FINAL_ANSWER " needs its argument, answer");
+        calling_answer_as_python(out, json_of(&typed));
         return 0;
     }
-    if (!find_tool(tools, json_get(call, "name")).text)
-        return error_set(err, ERR_INVALID, "unknown_tool", "There is no tool named %.200s",
-                         name ? name : "");
+    if (!tool.text)
+        return error_set(err, ERR_INVALID, "unknown_tool", "There is no tool named %.200s", name);
     if (json_type(arguments) != JSON_OBJECT)
         return error_set(err, ERR_INVALID, "invalid_arguments",
                          "The arguments must be a JSON object");
+    coerce_put(&typed, json_get(tool, "parameters"), arguments);
     buf_printf(out, "%s(**", name);
-    add_literal(out, arguments);
+    add_literal(out, json_of(&typed));
     buf_putc(out, ')');
     return 0;
 }
 
-void calling_as_python(struct buf *out, struct json calls, struct json tools)
+void calling_as_python(struct buf *out, struct json calls, struct json tools,
+                       struct json answer_schema)
 {
     size_t count = json_count(calls), left = count;
     bool all_read = true;
 
     json_each (call, calls)
-        all_read &= is_final(call) ||
-                    json_is(json_get(find_tool(tools, json_get(call, "name")), "effect"), "read");
+        all_read &= is_final(call) || json_is(json_get(tool_of(call, tools), "effect"), "read");
     buf_puts(out, "call_tools(\n");
     json_each (call, calls) {
         scoped_buf struct buf code = {0};
         struct error err;
         left--;
         buf_puts(out, "    ");
-        if (add_call(&code, call, tools, left == 0, &err) < 0)
+        if (add_call(&code, call, tools, answer_schema, left == 0, &err) < 0)
             add_string(out, err.message, strlen(err.message));
         else
             buf_printf(out, "%slambda: %s", is_final(call) ? "then=" : "", code.data);
@@ -315,34 +320,112 @@ void calling_as_python(struct buf *out, struct json calls, struct json tools)
     buf_puts(out, all_read && count > 1 ? "    parallel=True,\n)" : ")");
 }
 
+/* The same text for the same call, however its numbers and strings are spelt. */
+static char *identity_of(struct json target, struct json arguments)
+{
+    scoped_free char *value = value_identity(arguments);
+
+    return xprintf("%.*s%s", (int)target.len, target.text, value);
+}
+
+static void put_result(struct buf *out, struct json made, size_t room)
+{
+    struct json result = json_get(made, "result"), error = json_get(made, "error");
+    scoped_buf struct buf text = {0}, shown = {0};
+
+    buf_puts(&text, json_present(error) ? "Error: " : "");
+    if (json_present(error) || json_type(result) == JSON_STRING)
+        json_decode(json_present(error) ? json_get(error, "message") : result, &text);
+    else
+        json_minify(&text, json_or_null(result));
+    text_shorten(&shown, buf_str(&text), text.len, room);
+    json_put_buf(out, NULL, &shown);
+}
+
+void calling_put_results(struct buf *out, struct json calls, struct json tools, struct json made)
+{
+    size_t room = RESULT_BYTES / (json_count(calls) + 1);
+    scoped_map struct map recorded = {0}, asked = {0};
+    __attribute__((cleanup(map_free_with_values))) struct map records = {0};
+
+    /* Equal calls are told apart by their order. */
+    json_each (call, made) {
+        scoped_free char *same = identity_of(json_get(call, "target"), json_get(call, "arguments"));
+        scoped_free char *key = xprintf("%d %s", (int)map_count_up(&recorded, same), same);
+        map_put(&records, key, xnew(struct json, call.text, call.len));
+    }
+    json_open(out, NULL, '[');
+    json_each (call, calls) {
+        scoped_buf struct buf text = {0}, typed = {0};
+        struct json tool = tool_of(call, tools),
+                    arguments = arguments_of(call, &text, IGNORE_ERROR);
+        const struct json *record = NULL;
+        if (tool.text && arguments.text) {
+            coerce_put(&typed, json_get(tool, "parameters"), arguments);
+            scoped_free char *same = identity_of(json_get(tool, "name"), json_of(&typed));
+            scoped_free char *key = xprintf("%d %s", (int)map_count_up(&asked, same), same);
+            record = map_get(&records, key);
+        }
+        if (record)
+            put_result(out, *record, room);
+        else
+            json_put_null(out, NULL);
+    }
+    json_close(out, ']');
+}
+
+static const char *find_fence(const char *text, const char *end)
+{
+    for (const char *at = text; end - at >= 3; at++)
+        if ((*at == '`' || *at == '~') && at[1] == *at && at[2] == *at)
+            return at;
+    return NULL;
+}
+
+/* Less white space, and whatever is left of a closing fence. */
+static struct json bare_json(const char *text, const char *end)
+{
+    struct json value = {0};
+
+    while (end > text && (isspace((unsigned char)end[-1]) || end[-1] == '`' || end[-1] == '~'))
+        end--;
+    json_parse(text, (size_t)(end - text), &value, IGNORE_ERROR);
+    return value;
+}
+
 struct json calling_whole_json(const char *text, size_t len)
 {
-    const char *end = text + len;
-    struct json value = {0};
-    struct error err;
+    const char *end = text + len, *fence = find_fence(text, end), *body = fence;
+    struct json value = bare_json(text, end);
 
-    while (text < end && isspace((unsigned char)*text))
-        text++;
-    while (end > text && isspace((unsigned char)end[-1]))
-        end--;
-    const char *line_end = memchr(text, '\n', (size_t)(end - text));
-    if (line_end && end - line_end > 3 && strncmp(text, "```", 3) == 0 &&
-        strncmp(end - 3, "```", 3) == 0) {
-        text = line_end;
-        end -= 3;
-    }
-    json_parse(text, (size_t)(end - text), &value, &err);
-    return value;
+    if (value.text || !fence)
+        return value;
+    while (body < end && (*body == *fence || *body == ' '))
+        body++;
+    if (end - body >= 4 && strncasecmp(body, "json", 4) == 0)
+        body += 4;
+    /* No line of JSON starts with a fence. */
+    const char *closer = memmem(body, (size_t)(end - body), *fence == '`' ? "\n```" : "\n~~~", 4);
+    const char *rest = closer ? closer + 1 : end;
+    while (rest < end && *rest == *fence)
+        rest++;
+    return find_fence(rest, end) ? value : bare_json(body, closer ?: end);
 }
 
 void calling_put_plain_answer(struct buf *out, const char *text, size_t len,
                               struct json answer_schema)
 {
     struct json value = calling_whole_json(text, len);
+    size_t margin = strspn(text, " \t\r\n");
 
-    if (value.text && json_present(answer_schema) &&
-        !json_is(json_get(answer_schema, "type"), "string"))
-        json_put(out, NULL, value);
-    else
-        json_put_text(out, NULL, text, len);
+    json_put_text(out, NULL, text, len);
+    if (!value.text || !json_present(answer_schema) ||
+        json_is(json_get(answer_schema, "type"), "string"))
+        return;
+    /* Words before the fence are part of an answer that may be text. */
+    bool has_words = value.text > text + margin && !strchr("`~", text[margin]);
+    if (has_words && schema_validate(answer_schema, json_of(out), IGNORE_ERROR) == 0)
+        return;
+    buf_truncate(out, 0);
+    coerce_put(out, answer_schema, value);
 }

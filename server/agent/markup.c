@@ -9,8 +9,9 @@
 #define MAX_ATTRIBUTES 200
 
 static const char *const reasoning_tags[] = {
-    "think",      "thinking",   "reasoning",  "reason",   "thoughts", "thought",
-    "reflection", "scratchpad", "seed:think", "analysis", NULL,
+    "think",    "thinking",        "reasoning",        "reason",          "thoughts",
+    "thought",  "reflection",      "scratchpad",       "seed:think",      "analysis",
+    "mm:think", "thought_process", "thinking_process", "inner_monologue", NULL,
 };
 
 const char *skip_blanks(const char *at)
@@ -112,6 +113,8 @@ bool markup_fence(const char *at, struct fence *fence)
             fence->language = LANGUAGE_OUTPUT;
         else if (match_word(label, WORDS("markdown", "md")))
             fence->language = LANGUAGE_MARKDOWN;
+        else if (match_word(label, WORDS("think", "thinking", "thought", "thoughts", "reasoning")))
+            fence->language = LANGUAGE_REASONING;
         while (isalnum((unsigned char)*fence->body) ||
                (*fence->body && strchr("_+#-", *fence->body)))
             fence->body++;
@@ -184,12 +187,14 @@ static const char *heading(const char *line, const char *const *words)
 
 const char *markup_observation(const char *line)
 {
-    const char *end = opening_tag(skip_blanks(line), WORDS("observation", "output", "result",
-                                                           "tool_response", "tool_result"));
+    const char *end =
+        opening_tag(skip_blanks(line), WORDS("observation", "output", "result", "tool_response",
+                                             "tool_result", "tool_output", "function_results"));
     if (!end)
         end = heading(line, WORDS("observation", "observations", "execution logs",
                                   "execution result", "execution output", "code output",
-                                  "tool output", "last output from code snippet", "last value"));
+                                  "tool output", "tool result", "tool response", "tool_results",
+                                  "last output from code snippet", "last value"));
     if (end)
         return end;
 

@@ -12,8 +12,9 @@
 enum language {
     LANGUAGE_NONE,
     LANGUAGE_PYTHON,
-    LANGUAGE_OUTPUT,   /* Claims to be what some code printed. */
-    LANGUAGE_MARKDOWN, /* May hold fences of its own. */
+    LANGUAGE_OUTPUT,    /* Claims to be what some code printed. */
+    LANGUAGE_MARKDOWN,  /* May hold fences of its own. */
+    LANGUAGE_REASONING, /* Likewise. */
     LANGUAGE_OTHER,
 };
 

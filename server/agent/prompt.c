@@ -273,6 +273,10 @@ static void add_writes(struct buf *out, const char *heading, struct json writes)
             continue;
         buf_printf(out, "- %s ", json_copy(json_get(write, "target"), target, sizeof(target)));
         add_json_start(out, json_get(write, "arguments"), WRITE_BYTES);
+        if (json_present(json_get(write, "result"))) {
+            buf_puts(out, ", which returned ");
+            add_json_start(out, json_get(write, "result"), VARIABLE_BYTES);
+        }
         buf_putc(out, '\n');
     }
     if (count > MAX_WRITES_LISTED)
@@ -343,6 +347,23 @@ static void add_review(struct buf *out, const struct observation *observation)
     }
 }
 
+/* The code may have caught the error, and kept its reason from the model. */
+static void add_rejections(struct buf *out, const struct observation *observation)
+{
+    scoped_free char *raised =
+        json_strdup(json_get(json_get(observation->outcome, "error"), "message"));
+    scoped_buf struct buf text = {0};
+
+    json_each (call, observation->rejected) {
+        scoped_free char *reason = json_strdup(json_get(json_get(call, "error"), "message"));
+        char target[WRITE_BYTES];
+        if (reason && !(raised && strstr(raised, reason)))
+            buf_printf(&text, "%s: %s\n",
+                       json_copy(json_get(call, "target"), target, sizeof(target)), reason);
+    }
+    text_shorten(out, buf_str(&text), text.len, OBSERVED_BYTES);
+}
+
 void prompt_repair(struct buf *out, struct json code, struct json problem)
 {
     scoped_free char *source = json_strdup(code);
@@ -386,6 +407,7 @@ void prompt_observation(struct buf *out, const struct observation *observation)
         buf_puts(out, PROMPT("reply_cut_short"));
     else
         add_sections(out, observation->outcome);
+    add_rejections(out, observation);
     prompt_notes(out, observation);
     buf_puts(out, observation->verdict ? observation->verdict : "");
     if (observation->steps_left == 1)

@@ -20,13 +20,16 @@ struct observation {
      * this step's variables and files with it). A reply without code has the code `no_code`,
      * or `reply_cut_short` if it hit its token limit. "notice" is from prompt_state(). */
     struct json outcome;
-    /* The step's writes that took place: an array of {"target", "arguments"}, or absent. */
+    /* The step's writes that took place: an array of {"target", "arguments", "result"?}, or absent.
+     */
     struct json writes;
     struct json reused, in_doubt; /* Likewise those that a record answered, and those in doubt. */
     int steps_left;
     const char *verdict;  /* What became of the step's final answer, if it gave one; or NULL. */
     struct json diff;     /* A string, if the code that ran was not the model's own. */
     struct json comments; /* An array of what reviewers said when they let something through. */
+    struct json rejected; /* The calls that they refused: an array of {"target", "error"}. */
+    struct json recorded_results; /* From calling_put_results(), if the step gave none itself. */
 };
 
 /* Asks for the code with its syntax error mended. Both are strings. */

@@ -1,6 +1,9 @@
 #include "server/agent/reply.h"
 
 #include "server/agent/block.h"
+#include "server/agent/call_markup.h"
+#include "server/agent/channel.h"
+#include "server/agent/literal.h"
 #include "server/agent/markup.h"
 
 #include <ctype.h>
@@ -35,6 +38,7 @@ struct parser {
     /* The next closers, or the text's end. Kept so that no search is made twice. */
     const char *code_closer;
     const char *reasoning_closer;
+    const char *no_object_until;
 };
 
 /* Gives the text as markup.h wants it. Python reads every line end as "\n" too, and a NUL's
@@ -65,10 +69,38 @@ static void add_trimmed(struct buf *out, const char *start, const char *end)
 
 static void say_until(struct parser *parser, const char *end)
 {
+    buf_add(&parser->reply->words, parser->copied, (size_t)(end - parser->copied));
     if (parser->observation && parser->observation < end)
         end = parser->observation;
     if (parser->copied < end)
         add_trimmed(&parser->reply->said, parser->copied, end);
+}
+
+/* Leaves out the text from `at` to `resume`, of which that from `body` to `end` is reasoning. */
+static const char *take_reasoning(struct parser *parser, const char *at, const char *body,
+                                  const char *end, const char *resume)
+{
+    say_until(parser, at);
+    if (!parser->observation)
+        add_trimmed(&parser->reply->reasoning, body, end);
+    parser->reasoned = true;
+    return parser->copied = resume;
+}
+
+/* Some chat templates put the opener in the prompt, so that the reply starts inside a section. */
+static void take_all_as_reasoning(struct parser *parser, const char *end)
+{
+    for (enum rank rank = RANK_LABELLED; rank < RANK_COUNT; rank++)
+        buf_free(&parser->code[rank]);
+    say_until(parser, end);
+    add_trimmed(&parser->reply->reasoning, buf_str(&parser->reply->words),
+                buf_str(&parser->reply->words) + parser->reply->words.len);
+    buf_free(&parser->reply->said);
+    buf_free(&parser->reply->words);
+    parser->open_rank = RANK_COUNT;
+    parser->observation = NULL;
+    parser->reasoned = true;
+    parser->copied = end;
 }
 
 static enum rank best_rank(const struct parser *parser)
@@ -155,7 +187,8 @@ static const char *skip_foreign(const struct fence *outer)
         bool bare = ends_line(at + fence.width);
         if (counts && (bare || opening_line) && --depth == 0)
             return at + fence.width;
-        if (counts && first && !bare && outer->language == LANGUAGE_MARKDOWN)
+        if (counts && first && !bare &&
+            (outer->language == LANGUAGE_MARKDOWN || outer->language == LANGUAGE_REASONING))
             depth++;
         else if (counts && first && fence.language == LANGUAGE_PYTHON)
             return at; /* The closer was forgotten. */
@@ -183,7 +216,11 @@ static const char *read_fence(struct parser *parser, const char *at, bool in_cod
         return read_python(parser, at, fence.body, RANK_LABELLED);
     if (fence.language == LANGUAGE_NONE)
         return read_python(parser, at, fence.body, RANK_UNLABELLED);
-    return skip_foreign(&fence);
+    const char *end = skip_foreign(&fence);
+    if (fence.language != LANGUAGE_REASONING)
+        return end;
+    bool closed = end - fence.body >= FENCE_MIN && end[-1] == fence.mark;
+    return take_reasoning(parser, at, fence.body, closed ? end - FENCE_MIN : end, end);
 }
 
 static const char *next_code_closer(struct parser *parser, const char *at)
@@ -291,15 +328,10 @@ static const char *read_reasoning(struct parser *parser, const char *at)
         return NULL;
 
     const char *closer = matching_closer(parser, at, body);
-    say_until(parser, at);
-    if (!parser->observation)
-        add_trimmed(&parser->reply->reasoning, body, closer);
-    parser->reasoned = true;
-    parser->copied = *closer ? markup_reasoning_closer(closer) : closer;
-    return parser->copied;
+    return take_reasoning(parser, at, body, closer,
+                          *closer ? markup_reasoning_closer(closer) : closer);
 }
 
-/* Some chat templates put the opener in the prompt, so that the reply starts inside a section. */
 static const char *read_lone_closer(struct parser *parser, const char *at)
 {
     const char *end = markup_reasoning_closer(at);
@@ -308,25 +340,67 @@ static const char *read_lone_closer(struct parser *parser, const char *at)
     if (!starts_sentence(parser, at) && at[-1] == ' ' && !ends_line(end))
         return NULL;
 
-    for (enum rank rank = RANK_LABELLED; rank < RANK_COUNT; rank++)
-        buf_free(&parser->code[rank]);
-    add_trimmed(&parser->reply->reasoning, parser->text, at);
-    parser->observation = NULL;
-    parser->reasoned = true;
-    parser->copied = end;
-    return end;
+    take_all_as_reasoning(parser, at);
+    return parser->copied = end;
+}
+
+static const char *read_section(struct parser *parser, const char *at, const struct token *opener)
+{
+    const char *resume, *end = channel_section_end(opener, &resume);
+
+    return take_reasoning(parser, at, opener->end, end, resume);
+}
+
+static const char *read_token(struct parser *parser, const char *at)
+{
+    struct token token;
+
+    if (!channel_token(at, &token) || is_quoted(parser, at, token.end))
+        return NULL;
+    if (at > parser->line_text && at[-1] == ' ' && *token.end && strchr(" ,.", *token.end))
+        return token.end; /* A mention. */
+    bool is_header = token.kind <= TOKEN_CALL && !token.closers;
+    if (is_header && !parser->reasoned)
+        take_all_as_reasoning(parser, at);
+    if (token.kind == TOKEN_REASONING)
+        return read_section(parser, at, &token);
+    say_until(parser, at);
+    if (token.kind == TOKEN_CALL) {
+        char name[CALL_NAME_SIZE];
+        call_name_read(token.recipient, name);
+        buf_printf(&parser->reply->words, "\nto=functions.%s ", name);
+    }
+    return parser->copied = token.kind == TOKEN_TURN_END ? strchr(at, '\0') : token.end;
+}
+
+/* Marks in the strings of a call or of a structured reply do not count. */
+static const char *read_object(struct parser *parser, const char *at)
+{
+    scoped_buf struct buf object = {0};
+    const char *end = at;
+
+    if (at < parser->no_object_until || *skip_space(at + 1) != '"')
+        return NULL;
+    if (literal_read(&end, false, &object))
+        return end;
+    parser->no_object_until = end;
+    return NULL;
 }
 
 static const char *read_mark(struct parser *parser, const char *at)
 {
-    if (*at == '\n')
-        return at + 1;
+    const char *next = *at == '\n' ? at + 1 : read_token(parser, at);
+
+    if (next)
+        return next;
+    if (*at == '{')
+        return read_object(parser, at);
     if (*at == '`' || *at == '~')
         return read_fence(parser, at, false);
     if (*at != '<' && *at != '[')
         return NULL;
 
-    const char *next = read_reasoning(parser, at);
+    next = read_reasoning(parser, at);
     if (!next)
         next = read_lone_closer(parser, at);
     if (!next)
@@ -349,6 +423,19 @@ static void read_bare_call(struct reply *reply)
         buf_add(&reply->code, start, (size_t)(end - start));
 }
 
+/* `whole` is the reply, if nothing was left out of it. */
+static void finish_words(struct reply *reply, const char *whole, size_t len)
+{
+    scoped_buf struct buf words = reply->words;
+
+    reply->words = (struct buf){0};
+    add_trimmed(&reply->words, buf_str(&words), buf_str(&words) + words.len);
+    if (whole && reply->words.len) {
+        buf_truncate(&reply->words, 0);
+        buf_add(&reply->words, whole, len);
+    }
+}
+
 void reply_parse(const char *text, size_t len, bool cut_short, struct reply *reply)
 {
     scoped_buf struct buf clean = {0};
@@ -362,8 +449,12 @@ void reply_parse(const char *text, size_t len, bool cut_short, struct reply *rep
         .copied = at,
         .code_closer = at,
         .reasoning_closer = at,
+        .no_object_until = at,
     };
+    struct token preamble;
 
+    if (channel_preamble(skip_space(at), &preamble))
+        at = read_section(&parser, at, &preamble);
     start_line(&parser, at);
     while (*at) {
         const char *next = read_mark(&parser, at);
@@ -372,6 +463,7 @@ void reply_parse(const char *text, size_t len, bool cut_short, struct reply *rep
         at = next ? next : at + (*at == '`' || *at == '~' ? run_length(at) : 1);
     }
     say_until(&parser, at);
+    finish_words(reply, parser.copied == parser.text ? text : NULL, len);
 
     /* The blocks of a reply are one program, and half of one is never run. */
     enum rank best = best_rank(&parser);
@@ -406,4 +498,5 @@ void reply_free(struct reply *reply)
     buf_free(&reply->code);
     buf_free(&reply->said);
     buf_free(&reply->reasoning);
+    buf_free(&reply->words);
 }

@@ -11,6 +11,8 @@ struct reply {
      * observations. Never empty, since providers refuse an empty message. */
     struct buf said;
     struct buf reasoning; /* The reasoning sections. */
+    struct buf
+        words; /* All of the text but reasoning and control tokens. Empty if that is blank. */
 };
 
 /* `cut_short` says that the reply hit its token limit. `reply` starts zeroed. Takes linear time. */

@@ -2,9 +2,9 @@
 
 #include "base/mem.h"
 #include "server/agent/briefing.h"
-#include "server/agent/calling.h"
 #include "server/agent/reply.h"
 #include "server/machine/context.h"
+#include "server/machine/proposal.h"
 #include "server/schema/schema.h"
 
 #include <inttypes.h>
@@ -173,26 +173,6 @@ static void record_plan(struct machine *machine, const struct model_reply *reply
     machine_emit(machine, EVENT_RUN_PLANNED, &data);
 }
 
-/* A model that has called tools so far may well give this answer by a call too. */
-static void read_best_effort(struct buf *answer, const struct record *record,
-                             const struct model_reply *reply)
-{
-    scoped_reply struct reply parsed = {0};
-    scoped_buf struct buf found = {0};
-    struct json calls = json_of(&reply->tool_calls);
-
-    reply_parse(buf_str(&reply->text), reply->text.len, false, &parsed);
-    if (record_calls_tools(record) && !json_at(calls, 0).text) {
-        calling_find_in_text(&found, buf_str(&parsed.said), parsed.said.len, record->tools, 0);
-        calls = json_of(&found);
-    }
-    if (json_at(calls, 0).text)
-        calling_put_final_answer(answer, calls);
-    else if (reply->text.len)
-        calling_put_plain_answer(answer, buf_str(&parsed.said), parsed.said.len,
-                                 json_get(record->agent, "answer_schema"));
-}
-
 /* The run still fails: the answer has had no check but its schema. `reply` may be NULL. */
 static void finish_with_best_effort(struct machine *machine, const struct model_reply *reply)
 {
@@ -203,7 +183,7 @@ static void finish_with_best_effort(struct machine *machine, const struct model_
 
     if (reply) {
         put_usage(machine, &usage, NULL, reply);
-        read_best_effort(&answer, machine->record, reply);
+        proposal_put_best_effort(&answer, machine->record, reply, reply_was_cut_short(reply));
     }
     if (answer.len && json_present(schema) && schema_validate(schema, json_of(&answer), &err) < 0)
         buf_free(&answer);

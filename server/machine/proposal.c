@@ -3,6 +3,7 @@
 #include "base/json/write.h"
 #include "server/agent/calling.h"
 #include "server/agent/reply.h"
+#include "server/agent/text_calls.h"
 
 #include <string.h>
 
@@ -12,13 +13,11 @@ bool step_was_cut_short(const struct step *step)
 }
 
 /* A model that ignores the format and writes a code block is understood all the same. */
-static void read_structured(struct reply *reply, const struct buf *text)
+static void read_structured(struct reply *reply)
 {
-    struct json object = calling_whole_json(buf_str(text), text->len);
+    struct json object = calling_whole_json(buf_str(&reply->words), reply->words.len);
     scoped_buf struct buf code = {0};
 
-    if (!object.text)
-        object = calling_whole_json(reply->said.data, reply->said.len);
     json_decode(json_get(object, "code"), &code);
     if (!code.len)
         return;
@@ -34,36 +33,55 @@ static void read_structured(struct reply *reply, const struct buf *text)
     buf_add(&reply->said, code.data, code.len);
 }
 
-/* Fills `calls` if the reply has any, and `beside` with the words that go with native ones. */
-static void read_calls(const struct record *record, const struct step *step, struct reply *reply,
-                       const struct buf *text, struct buf *calls, struct buf *beside)
+/* Writes the native calls, or failing those the ones in the text, which then leave its words. */
+static void put_calls(struct buf *out, const struct record *record, struct json native,
+                      struct reply *reply, int step, bool cut_short)
 {
-    struct json native = json_get(step->reply, "tool_calls");
+    const struct call_search search = {buf_str(&reply->words), record->tools,
+                                       json_get(record->agent, "answer_schema"), step, cut_short};
     scoped_buf struct buf found = {0};
+    size_t len = json_at(native, 0).text ? 0 : text_calls_find(&found, &search);
+
+    calling_put_ordered(out, found.len ? json_of(&found) : native);
+    if (json_at(json_of(&found), 0).text)
+        buf_truncate(&reply->words, len);
+}
+
+/* Fills `calls`, and if the reply has any, `beside` with the words that go with them. */
+static void read_calls(const struct record *record, const struct step *step, struct reply *reply,
+                       struct buf *calls, struct buf *beside)
+{
+    struct json schema = json_get(record->agent, "answer_schema");
     scoped_buf struct buf answer = {0};
-    /* The reader of code replies cuts text that looks like an observation, which here is content.
-     */
-    const struct buf *words = reply->reasoning.len ? &reply->said : text;
-    bool silent = strspn(buf_str(words), " \t\r\n") == words->len;
 
     buf_free(&reply->code);
-    if (!json_at(native, 0).text)
-        calling_find_in_text(&found, buf_str(&reply->said), reply->said.len, record->tools,
-                             step->number);
-    calling_put_ordered(calls, found.len ? json_of(&found) : native);
+    put_calls(calls, record, json_get(step->reply, "tool_calls"), reply, step->number,
+              step_was_cut_short(step));
     if (json_at(json_of(calls), 0).text) {
-        calling_as_python(&reply->code, json_of(calls), record->tools);
-        if (found.len)
-            return;
-        json_put_buf(beside, NULL, words);
-        if (silent)
-            buf_free(&reply->said);
+        calling_as_python(&reply->code, json_of(calls), record->tools, schema);
+        json_put_buf(beside, NULL, &reply->words);
+        buf_truncate(&reply->said, 0);
+        buf_add(&reply->said, buf_str(&reply->words), reply->words.len);
         calling_as_text(&reply->said, json_of(calls));
-    } else if (!silent && !step_was_cut_short(step)) {
-        calling_put_plain_answer(&answer, words->data, words->len,
-                                 json_get(record->agent, "answer_schema"));
+    } else if (reply->words.len && !step_was_cut_short(step)) {
+        calling_put_plain_answer(&answer, reply->words.data, reply->words.len, schema);
         calling_answer_as_python(&reply->code, json_of(&answer));
     }
+}
+
+void proposal_put_best_effort(struct buf *answer, const struct record *record,
+                              const struct model_reply *reply, bool cut_short)
+{
+    struct json schema = json_get(record->agent, "answer_schema");
+    scoped_reply struct reply parsed = {0};
+    scoped_buf struct buf calls = {0};
+
+    reply_parse(buf_str(&reply->text), reply->text.len, cut_short, &parsed);
+    put_calls(&calls, record, json_of(&reply->tool_calls), &parsed, 0, cut_short);
+    if (json_at(json_of(&calls), 0).text)
+        calling_put_final_answer(answer, json_of(&calls), schema);
+    else if (parsed.words.len && !cut_short)
+        calling_put_plain_answer(answer, parsed.words.data, parsed.words.len, schema);
 }
 
 struct buf proposal_from_reply(const struct record *record, const struct step *step)
@@ -76,9 +94,9 @@ struct buf proposal_from_reply(const struct record *record, const struct step *s
     json_decode(json_get(step->reply, "text"), &text);
     reply_parse(buf_str(&text), text.len, step_was_cut_short(step), &reply);
     if (record_calls_tools(record))
-        read_calls(record, step, &reply, &text, &calls, &beside);
+        read_calls(record, step, &reply, &calls, &beside);
     else if (json_true(json_get(record->agent, "structured_replies")))
-        read_structured(&reply, &text);
+        read_structured(&reply);
     return EVENT_OPEN(EVENT_STEP_PROPOSED, .step = step->number,
                       .tool_calls =
                           json_at(json_of(&calls), 0).text ? json_of(&calls) : (struct json){0},

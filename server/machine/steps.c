@@ -2,6 +2,7 @@
 
 #include "base/mem.h"
 #include "server/agent/briefing.h"
+#include "server/agent/calling.h"
 #include "server/agent/reply.h"
 #include "server/machine/proposal.h"
 #include "server/schema/schema.h"
@@ -61,35 +62,62 @@ static void start_step(struct machine *machine, const struct step *step)
 
 static bool took_place(const struct call *call)
 {
-    return call->write_outcome == WRITE_DONE;
+    return call->write && call->write_outcome == WRITE_DONE;
 }
 
 static bool was_reused(const struct call *call)
 {
-    return json_present(json_get(call->outcome, "earlier"));
+    return call->write && json_present(json_get(call->outcome, "earlier"));
 }
 
 static bool is_in_doubt(const struct call *call)
 {
-    return call->write_outcome == WRITE_UNKNOWN;
+    return call->write && call->write_outcome == WRITE_UNKNOWN;
 }
 
-static void put_writes(struct buf *out, const struct record *record, const struct step *step,
-                       bool (*wanted)(const struct call *))
+static bool was_rejected(const struct call *call)
+{
+    return call->status == CALL_REJECTED;
+}
+
+static bool has_reply(const struct call *call)
+{
+    return call->status >= CALL_SUCCEEDED && call->status != CALL_CANCELLED;
+}
+
+static void put_calls(struct buf *out, const struct record *record, const struct step *step,
+                      bool (*wanted)(const struct call *))
 {
     json_open(out, NULL, '[');
     for (int i = 0; i < step->call_count; i++) {
         const struct call *call = record->calls[step->first_call + i];
-        if (!call->write || !wanted(call))
+        if (!wanted(call))
             continue;
         json_open(out, NULL, '{');
         json_put(out, "target", call->target);
         json_open(out, "arguments", '{');
         broker_put_unbound(out, record, call->target, call->arguments);
         json_close(out, '}');
+        /* A killed step has lost its variables, and with them what its calls returned. */
+        if (step->killed || wanted == has_reply)
+            json_put_optional(out, "result", json_get(call->outcome, "result"));
+        json_put_optional(out, "error", json_get(call->outcome, "error"));
         json_close(out, '}');
     }
     json_close(out, ']');
+}
+
+/* Writes the results of a tool-calling step that ended before it could list them; else nothing. */
+static void put_recorded_results(struct buf *out, const struct record *record,
+                                 const struct step *step)
+{
+    struct json calls = json_get(step->proposal, "tool_calls");
+    scoped_buf struct buf made = {0};
+
+    if (!calls.text || step->final || json_present(json_get(step->outcome, "result")))
+        return;
+    put_calls(&made, record, step, has_reply);
+    calling_put_results(out, calls, record->tools, json_of(&made));
 }
 
 /* `problem` is why the step's final answer was refused, or NULL. */
@@ -97,14 +125,16 @@ static void observe(struct machine *machine, const struct step *step, const char
 {
     const struct record *record = machine->record;
     scoped_buf struct buf writes = {0}, reused = {0}, in_doubt = {0};
-    scoped_buf struct buf comments = {0};
+    scoped_buf struct buf comments = {0}, rejected = {0}, recorded = {0};
     scoped_buf struct buf verdict = {0};
     scoped_buf struct buf text = {0};
     scoped_buf struct buf results = {0};
 
-    put_writes(&writes, record, step, took_place);
-    put_writes(&reused, record, step, was_reused);
-    put_writes(&in_doubt, record, step, is_in_doubt);
+    put_calls(&writes, record, step, took_place);
+    put_calls(&reused, record, step, was_reused);
+    put_calls(&in_doubt, record, step, is_in_doubt);
+    put_calls(&rejected, record, step, was_rejected);
+    put_recorded_results(&recorded, record, step);
     json_open(&comments, NULL, '[');
     for (int i = 0; i < step->comment_count; i++)
         json_put(&comments, NULL, step->comments[i]);
@@ -118,6 +148,8 @@ static void observe(struct machine *machine, const struct step *step, const char
         .in_doubt = json_of(&in_doubt),
         .diff = step->start.text ? json_get(step->preview, "diff") : (struct json){0},
         .comments = json_of(&comments),
+        .rejected = json_of(&rejected),
+        .recorded_results = json_of(&recorded),
         .steps_left = max_steps(record) - steps_taken(record),
         .verdict = verdict.data,
     };
@@ -204,8 +236,8 @@ static void ask_for_step(struct machine *machine)
     scoped_buf struct buf reused = {0}, in_doubt = {0}, message = {0};
 
     if (last) {
-        put_writes(&reused, record, last, was_reused);
-        put_writes(&in_doubt, record, last, is_in_doubt);
+        put_calls(&reused, record, last, was_reused);
+        put_calls(&in_doubt, record, last, is_in_doubt);
     }
     buf_puts(&message, "The caller supplies this run's steps.\n");
     prompt_writes(&message, json_of(&reused), json_of(&in_doubt));

@@ -5,6 +5,7 @@
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/schema/decimal.h"
+#include "server/schema/schema.h"
 
 #include <ctype.h>
 #include <stddef.h>
@@ -268,15 +269,29 @@ static struct json follow(struct json from, const char *token)
     return *token && !*end ? json_at(from, index) : (struct json){0};
 }
 
+static bool is_local(const char *ref)
+{
+    return ref && ref[0] == '#' && (!ref[1] || ref[1] == '/');
+}
+
+struct json schema_follow(struct json root, struct json reference)
+{
+    scoped_free char *ref = json_strdup(reference);
+
+    if (!is_local(ref))
+        return (struct json){0};
+    for (char *rest = ref[1] ? ref + 2 : NULL; rest;)
+        root = follow(root, strsep(&rest, "/"));
+    return root;
+}
+
 static int read_ref(const struct site *site)
 {
     scoped_free char *ref = json_strdup(site->value);
-    struct json target = site->rules->root;
+    struct json target = schema_follow(site->rules->root, site->value);
 
-    if (!ref || ref[0] != '#' || (ref[1] && ref[1] != '/'))
+    if (!is_local(ref))
         return expected(site, "a reference within this schema, such as \"#/$defs/Name\"");
-    for (char *rest = ref[1] ? ref + 2 : NULL; rest;)
-        target = follow(target, strsep(&rest, "/"));
     if (!target.text)
         return error_field(site->err, "invalid_field", site->path, NULL, "%.*s points to nothing",
                            (int)site->value.len, site->value.text);

@@ -71,6 +71,3 @@ struct rules {
 struct rule *rules_compile(struct rules *rules, struct json schema, const char *path,
                            struct error *err);
 void rules_free(struct rules *rules);
-
-/* Text that is the same for values that JSON Schema calls equal. The caller frees it. */
-char *value_identity(struct json value);

@@ -16,5 +16,11 @@ int schema_validate(struct json schema, struct json value, struct error *err);
  * additionalProperties. */
 int schema_check_names(struct json schema, struct json object, const char *path, struct error *err);
 
+/* What the value of a "$ref" in the schema `root` points to; or absent. */
+struct json schema_follow(struct json root, struct json reference);
+
 /* False only if checking a small value against any schema inside `text` is surely quick. */
 bool schema_may_be_costly(struct json text);
+
+/* Text that is the same for values that JSON Schema calls equal. The caller frees it. */
+char *value_identity(struct json value);

@@ -139,3 +139,38 @@ def test_a_best_effort_answer_may_come_as_a_call(server, model, last):
 def test_a_stray_brace_hides_no_call(server, model):
     reply = 'It ends in {. <tool_call>{"name": "final_answer", "arguments": {"answer": 7}}'
     assert server.run(task=model.task(reply), agent={"style": "tool_calling"})["answer"] == 7
+
+
+def test_calls_in_text_are_made_or_sent_back_and_never_the_answer(server, model, tools):
+    task = model.task(
+        "<think>Only thought.</think>",
+        '{"name": "charge", "parameters": {"cents": 1}',
+        "I pay.\n<function=charge><parameter=cents>\n2\n</parameter><parameter=note>3</parameter>"
+        '</function>\n<tool_response>9</tool_response>\nfinal_answer{"answer": 9}',
+        '[TOOL_CALLS]charge[ARGS]{"cents": "4"}',
+        '<think>\n</think>\n```json\n{"paid": 6}',
+    )
+    run = server.run(task=task, agent=AGENT | {"answer_schema": {"type": "object"}})
+
+    assert run["answer"] == {"paid": 6}
+    assert [r.json for r in tools.received("charge")] == [{"cents": 2, "note": "3"}, {"cents": 4}]
+    assert "was not made" in results(model, task)[0]
+    assert "tool_response" not in json.dumps(model.conversations(task)[-1])
+    assert server.replay(run)["replay"]["verdict"] == "identical"
+
+
+def test_a_call_that_succeeded_before_a_cancel_keeps_its_result(server, model):
+    paid = [("charge", {"cents": "five"}), ("charge", {"cents": 5}), ("charge", {"cents": "5"})]
+    task = model.task(calls(*paid, ("ask_user", {"question": "More?"})), "Done.")
+    run = server.cancel(server.run(task=task, agent=AGENT | {"tools": ["charge", "ask_user"]}))
+    server.post(f"/v1/runs/{run['id']}/follow_up?wait=60", {"task": "And?"}, 201)
+
+    bad, first, second, asked = results(model, task)
+    assert [json.loads(result)["receipt"] for result in (first, second)] == [1, 2]
+    assert bad.startswith("Error") and "cancelled" in asked
+
+
+@pytest.mark.parametrize("last", ["<think>Perhaps 7", '<tool_call>{"name": "lookup"}'])
+def test_a_best_effort_answer_is_not_reasoning_or_a_call(server, model, last):
+    agent = AGENT | {"best_effort_answer": True, "max_steps": 1}
+    assert server.run(task=model.task(calls(("lookup", {})), last), agent=agent)["answer"] is None

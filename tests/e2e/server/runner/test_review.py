@@ -232,3 +232,10 @@ def test_the_model_sees_a_comment_on_an_approved_write(server, model):
     run = server.run(task=task, agent={"tools": ["charge"], "policy": {"approval": "writes"}})
     assert server.decide(run, "approve", comment="Only this once")["status"] == "succeeded"
     assert "Only this once" in model.conversations(task)[-1][-1]["content"]
+
+
+def test_a_reviewers_reason_reaches_the_model_though_the_code_catches_it(server, model):
+    task = model.task(block("try: charge(5)\nexcept ToolError: pass"), block("final_answer(0)"))
+    run = server.run(task=task, agent={"tools": ["charge"], "policy": {"approval": "writes"}})
+    server.decide(run, "reject", comment="Paid by transfer")
+    assert model.conversations(task)[-1][-1]["content"].count("Paid by transfer") == 1

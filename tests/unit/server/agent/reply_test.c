@@ -38,6 +38,43 @@ static const struct example reasoning[] = {
     {"<think>" PY("s = 'x</think>y'") PY("no()") "</think>" PY("a"), "a"},
 };
 
+#define ANALYSIS "<|channel|>analysis<|message|>"
+#define NEXT "<|end|><|start|>assistant"
+#define FINAL "<|channel|>final<|message|>"
+
+static const struct example channels[] = {
+    {ANALYSIS PY("no()") NEXT FINAL PY("a") "<|return|>", "a", "```python\na\n```",
+     "```python\nno()\n```"},
+    {"<|start|>assistant" ANALYSIS "x" NEXT ANALYSIS PY("no()") NEXT FINAL PY("a"), "a"},
+    {ANALYSIS "```python\nno(" FINAL "```python\na<|return|>", "a"},
+    {ANALYSIS "x</think>" PY("no()") "<|end|>" PY("a"), "a"},
+    {ANALYSIS "It ends at `<|end|>`." PY("no()") NEXT FINAL PY("a"), "a"},
+    {ANALYSIS PY("no()"), "", "(no reply)"},
+    {"<|channel|>analysis\n" PY("no()") "<|channel|>final\n" PY("a"), "a"},
+    {"<|channel|>commentary<|message|>" PY("no()") NEXT FINAL PY("a"), "a"},
+    {"<|channel|>analysis to=python code<|message|>" PY("no()") "<|call|>", ""},
+    {PY("no()") "No." NEXT FINAL PY("a"), "a", "```python\na\n```"},
+    {FINAL PY("a") NEXT ANALYSIS PY("no()"), "a"},
+    {"analysisTry\n" PY("no()") "No.assistantfinal" PY("a"), "a", "```python\na\n```"},
+    {"analysisTry\n" PY("no()"), ""},
+    {"analysis of it:\n" PY("a"), "a"},
+    {"<|channel>thought\n" PY("no()") "<channel|>" PY("a"), "a"},
+    {"thought\n" PY("no()") "<channel|>" PY("a"), "a"},
+    {"◁think▷" PY("no()") "◁/think▷" PY("a"), "a"},
+    {"<|START_THINKING|>" PY("no()") "<|END_THINKING|><|START_RESPONSE|>" PY("a"), "a"},
+    {"<|begin_of_thought|>" PY("no()") "<|end_of_thought|><|begin_of_solution|>" PY("a"), "a"},
+    {"<mm:think>" PY("no()") "</mm:think>" PY("a"), "a"},
+    {"<details type=\"reasoning\" done=\"true\">" PY("no()") "</details>" PY("a"), "a"},
+    {"Here is my thought process:\n" PY("no()") "Here is my response:\n" PY("a"), "a"},
+    {"Here is my thought process:\n" PY("a"), "a"},
+    {PY("no()") "[BEGIN FINAL RESPONSE]\n" PY("a") "[END FINAL RESPONSE]", "a"},
+    {"```thinking\n" PY("no()") "```\n" PY("a"), "a", "```python\na\n```"},
+    {PY("a") "<|end|>", "a"},
+    {PY("a") "<|im_end|>\n<|im_start|>user\nMore." PY("no()"), "a", "```python\na\n```"},
+    {PY("a = '" ANALYSIS "'"), "a = '" ANALYSIS "'"},
+    {"It ends at <|im_end|>, or `<|eot_id|>`.\n" PY("a"), "a"},
+};
+
 static const struct example fences[] = {
     {"~~~python\na\n~~~", "a"},
     {"~~~~ py\na = ~~~b\n~~~~\nDone.", "a = ~~~b"},
@@ -274,35 +311,12 @@ static void test_round_trip(void)
 }
 
 static const char *const pieces[] = {
-    "```",
-    "`",
-    "~~~",
-    "python",
-    "text",
-    "md",
-    "\n",
-    "\r",
-    " ",
-    "'",
-    "\"\"\"",
-    "\\",
-    "#",
-    "<code>",
-    "</code>",
-    "<think>",
-    "</think>",
-    "</reasoning>",
-    "Observation:",
-    "Output",
-    "a(",
-    ")",
-    ">>> ",
-    "<",
-    "- ",
-    ".",
-    "[",
-    "\xFF",
-    "",
+    "```",    "`",      "~~~",     "python",   "text",     "md",
+    "\n",     "\r",     " ",       "'",        "\"\"\"",   "\\",
+    "#",      "<code>", "</code>", "<think>",  "</think>", "</reasoning>",
+    ANALYSIS, FINAL,    "<|end|>", "thinking", "{\"a\":",  "Observation:",
+    "Output", "a(",     ")",       ">>> ",     "<",        "- ",
+    ".",      "[",      "\xFF",    "",
 };
 
 static void check_invariants(const struct buf *text, bool cut_short)
@@ -335,6 +349,7 @@ static void test_noise(void)
 int main(void)
 {
     check_examples(reasoning, countof(reasoning));
+    check_examples(channels, countof(channels));
     check_examples(fences, countof(fences));
     check_examples(tags, countof(tags));
     check_examples(damage, countof(damage));

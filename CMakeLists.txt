@@ -47,7 +47,8 @@ pkg_check_modules(PCRE REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(SECCOMP REQUIRED IMPORTED_TARGET libseccomp)
 pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
 pkg_check_modules(TLS REQUIRED IMPORTED_TARGET libevent_openssl libssl)
-find_library(WSLAY wslay REQUIRED) # Debian's package has no file for pkg-config.
+find_library(UNISTRING unistring REQUIRED)
+find_library(WSLAY wslay REQUIRED) # Debian has no file for pkg-config for these two.
 
 include(cmake/embed.cmake)
 add_embedded(embedded storage/migrations/*.sql server/worker/*.py server/worker/*/*.py
@@ -91,7 +92,7 @@ add_layer(server/journal policy)
 add_layer(server/agent policy)
 add_layer(server/policy schema)
 add_layer(server/schema base PkgConfig::PCRE)
-add_layer(base embedded PkgConfig::CJSON PkgConfig::CRYPTO Threads::Threads m)
+add_layer(base embedded PkgConfig::CJSON PkgConfig::CRYPTO ${UNISTRING} Threads::Threads m)
 # The fronts, and what wires them to the rest.
 add_layer(api http)
 add_layer(web http)

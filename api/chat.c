@@ -8,8 +8,11 @@
 #include "base/mem.h"
 #include "server/http/problem.h"
 #include "server/http/stream.h"
+#include "server/runner/live.h"
 
 #include <string.h>
+
+#define MAX_UNSENT (256 * KIB)
 
 struct chat {
     struct api *api;
@@ -21,6 +24,9 @@ struct chat {
     char *model, *run;
     int64_t created;
     struct run_wait *wait;
+    struct live_listener *listener;
+    struct buf unsent; /* What the model has written since the client last kept up. */
+    int64_t step;      /* Of the last of that; 0 before any, and -1 after a retry. */
 };
 
 void chat_error_extra(struct buf *out, const struct error *err)
@@ -41,6 +47,8 @@ void chat_error_extra(struct buf *out, const struct error *err)
 
 static void chat_free(struct chat *chat)
 {
+    live_unlisten(chat->listener);
+    buf_free(&chat->unsent);
     free(chat->model);
     free(chat->run);
     free(chat);
@@ -81,15 +89,15 @@ static struct buf open_completion(const struct chat *chat)
     return out;
 }
 
-static void put_choice(struct buf *out, const char *key, const char *role, struct json text,
-                       const char *finish_reason)
+static void put_choice(struct buf *out, const char *key, const char *role, const char *member,
+                       struct json text, const char *finish_reason)
 {
     json_open(out, NULL, '{');
     json_put_int(out, "index", 0);
     json_open(out, key, '{');
     if (role)
         json_put_str(out, "role", role);
-    json_put_optional(out, "content", text);
+    json_put_optional(out, member, text);
     json_close(out, '}');
     json_put_null(out, "logprobs");
     json_put_str(out, "finish_reason", finish_reason);
@@ -108,16 +116,46 @@ static void put_usage(struct buf *out, struct json run)
     json_close(out, '}');
 }
 
-static void send_delta(struct chat *chat, const char *role, struct json text,
+static void send_delta(struct chat *chat, const char *role, const char *member, struct json text,
                        const char *finish_reason)
 {
     struct buf event = open_completion(chat);
 
-    put_choice(&event, "delta", role, text, finish_reason);
+    put_choice(&event, "delta", role, member, text, finish_reason);
     json_close(&event, ']');
     if (chat->options.include_usage)
         json_put_null(&event, "usage");
     send_event(chat, &event);
+}
+
+static void send_reasoning(void *arg)
+{
+    struct chat *chat = arg;
+    scoped_buf struct buf text = {0};
+
+    if (!chat->unsent.len)
+        return;
+    json_put_buf(&text, NULL, &chat->unsent);
+    buf_free(&chat->unsent);
+    send_delta(chat, NULL, "reasoning_content", json_of(&text), NULL);
+}
+
+/* Until the run ends, what the model writes may yet be dropped or refused, so it is not content. */
+static void on_live(void *arg, const struct live_event *event)
+{
+    struct chat *chat = arg;
+    int64_t step = json_int(json_get(event->data, "step"), 0);
+
+    if (strcmp(event->type, "live.retry") == 0 && chat->step)
+        chat->step = -1;
+    if (strcmp(event->type, "live.token") != 0 || chat->unsent.len > MAX_UNSENT)
+        return;
+    if (chat->step && chat->step != step)
+        buf_puts(&chat->unsent, "\n\n");
+    chat->step = step;
+    json_decode(json_get(event->data, "text"), &chat->unsent);
+    if (!stream_busy(chat->stream))
+        send_reasoning(chat);
 }
 
 /* What a chat needs of a run, with the answer as text and last, so that the loop only copies it. */
@@ -136,6 +174,7 @@ static int view_outcome(struct db *db, const struct view_query *query, struct bu
     json_open(out, NULL, '{');
     for (const char *const *key = FIELDS("status", "waiting", "error", "usage"); *key; key++)
         json_put(out, *key, json_get(json_of(&run), *key));
+    json_put_optional(out, "sub_agent_waiting", json_get(json_of(&run), "sub_agent_waiting"));
     json_put_buf(out, "answer", &text);
     json_close(out, '}');
     return 0;
@@ -147,7 +186,7 @@ static void answer(struct chat *chat, struct json run)
     scoped_buf struct buf out = open_completion(chat);
 
     if (!chat->stream)
-        put_choice(&out, "message", "assistant", text, "stop");
+        put_choice(&out, "message", "assistant", "content", text, "stop");
     json_close(&out, ']');
     put_usage(&out, run);
     if (!chat->stream) {
@@ -155,8 +194,9 @@ static void answer(struct chat *chat, struct json run)
         request_reply_json(chat->request, 200, &out);
         return;
     }
-    send_delta(chat, NULL, text, NULL);
-    send_delta(chat, NULL, (struct json){0}, "stop");
+    send_reasoning(chat);
+    send_delta(chat, NULL, "content", text, NULL);
+    send_delta(chat, NULL, "content", (struct json){0}, "stop");
     if (chat->options.include_usage)
         send_event(chat, &out);
     stream_send(chat->stream, 0, NULL, "[DONE]", strlen("[DONE]"));
@@ -166,7 +206,9 @@ static void answer(struct chat *chat, struct json run)
 /* A run that waits is an error too: a program would take any content for the answer. */
 static int require_answer(const char *id, struct json run, struct error *err)
 {
-    struct json status = json_get(run, "status"), waiting = json_get(run, "waiting");
+    struct json status = json_get(run, "status"), below = json_get(run, "sub_agent_waiting");
+    struct json waiting = json_get(below.text ? below : run, "waiting");
+    scoped_free char *sub_agent = json_strdup(json_get(below, "run"));
     struct json error = json_get(run, "error"), question = json_get(waiting, "question");
     struct json matter = json_present(waiting) ? waiting : error;
     scoped_free char *why = json_strdup(question.text ? question : json_get(matter, "message"));
@@ -176,10 +218,11 @@ static int require_answer(const char *id, struct json run, struct error *err)
         return 0;
     if (json_present(waiting))
         return error_set(err, ERR_UNPROCESSABLE, "run_waiting",
-                         "%s is waiting (%s): %.600s\nDecide in the run browser, or at "
+                         "%s%s%s is waiting (%s): %.600s\nDecide in the run browser, or at "
                          "/v1/runs/%s/decisions. Asking again would start another run.",
-                         id, json_copy(json_get(waiting, "reason"), code, sizeof(code)),
-                         why ? why : "", id);
+                         id, sub_agent ? "'s sub-agent " : "", sub_agent ?: "",
+                         json_copy(json_get(waiting, "reason"), code, sizeof(code)), why ? why : "",
+                         sub_agent ?: id);
     return error_set(err, ERR_UNPROCESSABLE, "run_failed", "%s ended with %s: %.800s", id,
                      json_copy(json_get(error, "code"), code, sizeof(code)), why ? why : "");
 }
@@ -222,15 +265,17 @@ static void abandon(void *arg)
 
 static bool hold(struct chat *chat)
 {
-    static const struct stream_handlers handlers = {NULL, abandon};
+    static const struct stream_handlers handlers = {send_reasoning, abandon};
 
     if (!chat->options.stream)
         return request_hold(chat->request, abandon, chat);
     chat->stream = stream_start(chat->api->base, chat->request, &handlers, chat);
     chat->request = NULL;
-    if (chat->stream)
-        send_delta(chat, "assistant", JSON_LITERAL("\"\""), NULL);
-    return chat->stream;
+    if (!chat->stream)
+        return false;
+    send_delta(chat, "assistant", "content", JSON_LITERAL("\"\""), NULL);
+    chat->listener = live_listen(chat->api->live, chat->run, on_live, chat);
+    return true;
 }
 
 static void on_created(void *arg, const char *run, const struct error *err)

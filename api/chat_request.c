@@ -29,6 +29,15 @@ static int refuse(const char *key, const char *why, struct error *err)
     return error_field(err, "unsupported_parameter", "", key, "%s", why);
 }
 
+/* Tools that are only offered can be passed over, as a model may. */
+static bool demands_call(struct json choice)
+{
+    struct json mode = json_get(json_get(choice, "allowed_tools"), "mode");
+
+    return json_present(choice) &&
+           choice_index(mode.text ? mode : choice, FIELDS("none", "auto")) < 0;
+}
+
 /* Whatever else a client sends only tunes a model, and is passed over. */
 static int refuse_what_would_mislead(struct json chat, struct error *err)
 {
@@ -36,11 +45,10 @@ static int refuse_what_would_mislead(struct json chat, struct error *err)
     struct json format = json_get(chat, "response_format"), n = json_get(chat, "n");
     struct json modalities = json_get(chat, "modalities");
 
-    if (json_count(json_get(chat, "tools")) && !json_is(json_get(chat, "tool_choice"), "none"))
-        return refuse("tools", own_tools, err);
-    if (json_count(json_get(chat, "functions")) &&
-        !json_is(json_get(chat, "function_call"), "none"))
-        return refuse("functions", own_tools, err);
+    if (demands_call(json_get(chat, "tool_choice")))
+        return refuse("tool_choice", own_tools, err);
+    if (demands_call(json_get(chat, "function_call")))
+        return refuse("function_call", own_tools, err);
     if (json_present(n) && json_double(n, 0) != 1)
         return refuse("n", "a run gives one answer", err);
     if (json_true(json_get(chat, "logprobs")))

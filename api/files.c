@@ -156,10 +156,22 @@ static void write_part(struct upload *upload, struct request *request, struct bu
     blob_write(upload->writer, bytes, on_written, upload);
 }
 
+static int refuse_form(const struct request *request, struct error *err)
+{
+    const char *type = request_header(request, "Content-Type");
+
+    if (!type || !strcasestr(type, "multipart/form-data"))
+        return 0;
+    return error_set(err, ERR_INVALID, "form_not_supported",
+                     "send the file's bytes as the whole body, not in a form: with curl, "
+                     "--data-binary @FILE in place of -F");
+}
+
 int files_create(struct request *request, void *api, struct error *err)
 {
+    if (refuse_form(request, err) < 0)
+        return -1;
     struct buf bytes = request_take_body(request);
-
     write_part(upload_new(api, request, (int64_t)bytes.len), request, &bytes);
     return 0;
 }
@@ -238,7 +250,8 @@ int uploads_add(struct request *request, void *api, struct error *err)
     struct upload *upload = find(api, request, err);
     int offset = -1;
 
-    if (!upload || query_int(&request->query, "offset", 0, BLOB_MAX_BYTES, &offset, err) < 0)
+    if (!upload || refuse_form(request, err) < 0 ||
+        query_int(&request->query, "offset", 0, BLOB_MAX_BYTES, &offset, err) < 0)
         return -1;
     if (offset < 0)
         return error_field(err, "invalid_parameter", NULL, "offset", "is required");

@@ -1,4 +1,4 @@
-/* Reading a run off the loop, now or once it has ended or is waiting. */
+/* Reading a run off the loop, now or once it has ended, or it or a sub-agent awaits a decision. */
 #pragma once
 
 #include "api/api.h"

@@ -3,6 +3,10 @@
 #include "base/mem.h"
 
 #include <string.h>
+#include <unictype.h>
+#include <uninorm.h>
+
+#define PRIVATE_USE_PLANE 0xF0000
 
 static bool is_continuation(char byte)
 {
@@ -126,4 +130,65 @@ void add_shell_word(struct buf *out, const char *word)
             buf_putc(out, *word);
     }
     buf_putc(out, '\'');
+}
+
+/* Hangul has spaces, but none between a word and its particles. */
+static const uint32_t unspaced[][2] = {
+    {0x0E00, 0x109F}, /* Thai, Lao, Tibetan, Myanmar */
+    {0x1780, 0x17FF}, /* Khmer */
+    {0x3005, 0x3007}, /* Ideographic marks */
+    {0x3040, 0x9FFF}, /* Kana, Bopomofo, Han */
+    {0xAC00, 0xD7FF}, /* Hangul */
+    {0xF900, 0xFAFF}, /* More Han */
+    {0x20000, 0x3FFFF},
+};
+
+static void add_normalized(struct buf *out, uninorm_t form, const char *text, size_t len)
+{
+    size_t ascii = 0, size = 0;
+
+    while (ascii < len && (unsigned char)text[ascii] < 0x80)
+        ascii++;
+    scoped_free char *normal =
+        ascii < len ? (char *)u8_normalize(form, (const uint8_t *)text, len, NULL, &size) : NULL;
+    buf_add(out, normal ?: text, normal ? size : len);
+}
+
+void text_compose(struct buf *text)
+{
+    scoped_buf struct buf given = *text;
+
+    *text = (struct buf){0};
+    add_normalized(text, UNINORM_NFC, buf_str(&given), given.len);
+}
+
+static bool is_unspaced(uint32_t character)
+{
+    for (size_t i = 0; i < countof(unspaced) && character >= unspaced[i][0]; i++)
+        if (character <= unspaced[i][1])
+            return true;
+    return false;
+}
+
+void text_add_searchable(struct buf *out, const char *text, size_t len)
+{
+    scoped_buf struct buf normal = {0};
+    size_t copied = 0;
+
+    add_normalized(&normal, UNINORM_NFKC, text, len);
+    for (size_t at = 0, size; at < normal.len; at += size ?: 1) {
+        uint32_t character = 0;
+        size = utf8_decode(normal.data + at, normal.len - at, &character);
+        if (!size || !is_unspaced(character))
+            continue;
+        /* Thai's vowels are marks, which the index would drop. It keeps private characters. */
+        if (uc_is_general_category(character, UC_MARK))
+            character += PRIVATE_USE_PLANE;
+        buf_add(out, normal.data + copied, at - copied);
+        buf_putc(out, ' ');
+        utf8_encode(out, character);
+        buf_putc(out, ' ');
+        copied = at + size;
+    }
+    buf_add(out, buf_str(&normal) + copied, normal.len - copied);
 }

@@ -29,3 +29,10 @@ void text_visible(struct buf *out, const char *text, size_t len);
 
 /* Appends a space and `word`, quoted for a POSIX shell if it needs to be. */
 void add_shell_word(struct buf *out, const char *word);
+
+/* Puts `text` in its composed form, NFC, which is how people and models type. */
+void text_compose(struct buf *text);
+
+/* Appends `text` as the search index takes it, and its queries: in NFKC, with each character of a
+ * script that has no spaces between words made a word of its own. */
+void text_add_searchable(struct buf *out, const char *text, size_t len);

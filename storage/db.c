@@ -2,6 +2,7 @@
 
 #include "base/map.h"
 #include "base/mem.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -29,6 +30,18 @@ static int fail(struct db *db, struct error *err)
                      sqlite3_errmsg(db->handle), cause ? ": " : "", cause ? strerror(cause) : "");
 }
 
+static void searchable(sqlite3_context *context, int count, sqlite3_value **values)
+{
+    const char *text = (const char *)sqlite3_value_text(values[0]);
+    scoped_buf struct buf out = {0};
+
+    if (!text)
+        return;
+    text_add_searchable(&out, text, (size_t)sqlite3_value_bytes(values[0]));
+    size_t len = out.len;
+    sqlite3_result_text64(context, buf_take(&out), len, free, SQLITE_UTF8);
+}
+
 struct db *db_open(const char *path, bool writable, struct error *err)
 {
     struct db *db = xalloc(sizeof(*db));
@@ -41,6 +54,9 @@ struct db *db_open(const char *path, bool writable, struct error *err)
         return NULL;
     }
     sqlite3_busy_timeout(db->handle, 5000);
+    sqlite3_create_function(db->handle, "searchable", 1,
+                            SQLITE_UTF8 | SQLITE_DETERMINISTIC | SQLITE_INNOCUOUS, NULL, searchable,
+                            NULL, NULL);
     return db;
 }
 

@@ -195,6 +195,13 @@ static int write_outcome(struct page *page, struct error *err)
 
 static void write_progress(struct page *page)
 {
+    struct json below = json_get(page->run, "sub_agent_waiting");
+
+    if (below.text)
+        html(&page->body,
+             "<p class=\"notice warn\">The sub-agent {} is waiting for a decision. "
+             "<a href=\"/runs/{}\">Decide</a></p>",
+             json_get(below, "agent"), json_get(below, "run"));
     if (json_present(json_get(page->run, "sandbox_delay")))
         html(&page->body, "<p class=\"notice warn\">Waiting for a sandbox: {}</p>",
              json_get(page->run, "sandbox_delay"));

@@ -1,5 +1,6 @@
 #include "base/io/secrets.h"
 
+#include "base/json/fields.h"
 #include "base/json/scan.h"
 #include "base/json/write.h"
 #include "base/mem.h"
@@ -166,13 +167,72 @@ char *secrets_excerpt(const struct secrets *secrets, const struct buf *words)
     return buf_take(&excerpt);
 }
 
+static bool ends_with(const char *word, const char *end)
+{
+    return strlen(word) >= strlen(end) && strcmp(word + strlen(word) - strlen(end), end) == 0;
+}
+
+static bool is_among(const char *word, const char *const *words)
+{
+    while (*words && strcmp(word, *words) != 0)
+        words++;
+    return *words;
+}
+
+/* "key" and "pass" start many words, and end a few. */
+static bool has_short_stem(const char *word, const char *stem)
+{
+    const char *at = strstr(word, stem);
+
+    if (!at || is_among(word, FIELDS("monkey", "donkey", "turkey", "hockey", "jockey", "whiskey",
+                                     "hotkey", "turnkey", "sortkey", "bypass", "compass", "surpass",
+                                     "overpass", "underpass", "trespass", "encompass")))
+        return false;
+    return ends_with(word, stem) ||
+           is_among(at + strlen(stem),
+                    FIELDS("s", "id", "v", "val", "value", "hash", "code", "data", "str", "string",
+                           "phrase", "word", "words", "wd", "wort", "pair", "header"));
+}
+
+/* Both are in lower case. Words may be run together, as in "apikey". */
+static bool is_secret_word(const char *word, const char *previous)
+{
+    static const char *const stems[][2] = {
+        {"token", "tokeni"}, {"secret", "secretar"}, {"cookie"},
+        {"signature"},       {"credential"},         {"passw"},
+        {"apikey"},          {"authoriz"},           {"authoris"},
+    };
+
+    if (strcmp(word, "key") == 0)
+        return !is_among(previous, FIELDS("sort", "order", "group", "partition", "foreign", "row",
+                                          "cache", "issue"));
+    if (strcmp(word, "tokens") == 0)
+        return !is_among(previous, FIELDS("max", "min", "num", "new", "input", "output"));
+    for (size_t i = 0; i < countof(stems); i++)
+        if (strstr(word, stems[i][0]) && !(stems[i][1] && strstr(word, stems[i][1])))
+            return true;
+    if (strstr(word, "auth") && !strstr(word, "author") && !ends_with(word, "authentic"))
+        return true;
+    return !strstr(word, "keyword") &&
+           (has_short_stem(word, "key") || has_short_stem(word, "pass"));
+}
+
 bool secrets_named_like_one(const char *name)
 {
-    static const char *const words[] = {"auth",   "key",  "token",     "secret",
-                                        "cookie", "pass", "signature", "credential"};
+    scoped_buf struct buf word = {0}, previous = {0};
 
-    for (size_t i = 0; i < countof(words); i++)
-        if (strcasestr(name, words[i]))
+    for (const char *at = name; *at; at++) {
+        if (!isalpha((unsigned char)*at))
+            continue;
+        buf_putc(&word, (char)tolower((unsigned char)*at));
+        if (isalpha((unsigned char)at[1]) &&
+            !(islower((unsigned char)*at) && isupper((unsigned char)at[1])))
+            continue;
+        if (is_secret_word(word.data, buf_str(&previous)))
             return true;
+        buf_free(&previous);
+        previous = word;
+        word = (struct buf){0};
+    }
     return false;
 }

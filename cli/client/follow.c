@@ -97,15 +97,22 @@ static void print_result(const struct args *args, struct json run)
 int follow_run(struct client *client, const struct args *args, const char *path, struct json body,
                int64_t first_step, struct error *err)
 {
+    return follow_parent(client, args, NULL, path, body, first_step, err);
+}
+
+int follow_parent(struct client *client, const struct args *args, const char *parent,
+                  const char *path, struct json body, int64_t first_step, struct error *err)
+{
     struct sigaction once = {.sa_handler = on_interrupt, .sa_flags = SA_RESETHAND | SA_RESTART};
     struct progress shown = {first_step - 1, first_step - 1};
     scoped_response struct response run = {0};
-    char id[ID_SIZE];
+    char posted[ID_SIZE];
 
     sigaction(SIGINT, &once, NULL);
     if (client_post(client, body, &run, err, "%s", path) < 0)
         return -1;
-    if (!id_valid("run", json_copy(json_get(run.json, "id"), id, sizeof(id))))
+    const char *id = parent ?: json_copy(json_get(run.json, "id"), posted, sizeof(posted));
+    if (!id_valid("run", id))
         return error_set(err, ERR_UNAVAILABLE, "refused", "the server's reply is not a run");
     say(stderr, "Run %s\n", id);
     do {

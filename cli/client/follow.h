@@ -8,5 +8,8 @@
  * Ctrl-C cancels it. Returns the exit status, or -1. */
 int follow_run(struct client *client, const struct args *args, const char *path, struct json body,
                int64_t first_step, struct error *err);
+/* The same, but unless it is NULL stays with `parent`, whose sub-agent the reply is. */
+int follow_parent(struct client *client, const struct args *args, const char *parent,
+                  const char *path, struct json body, int64_t first_step, struct error *err);
 /* Cancels a run and waits for it to end, which leaves it in `run`. */
 int cancel_run(struct client *client, const char *id, struct response *run, struct error *err);

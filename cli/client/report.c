@@ -37,9 +37,17 @@ bool run_in_outage(struct json run)
     return json_is(json_get(json_get(run, "waiting"), "reason"), "outage");
 }
 
+struct json run_wait(struct json run)
+{
+    struct json below = json_get(run, "sub_agent_waiting");
+
+    return json_get(below.text ? below : run, "waiting");
+}
+
 bool run_settled(struct json run)
 {
-    return run_ended(run) || (json_is(json_get(run, "status"), "waiting") && !run_in_outage(run));
+    return run_ended(run) || json_get(run, "sub_agent_waiting").text ||
+           (json_is(json_get(run, "status"), "waiting") && !run_in_outage(run));
 }
 
 int run_exit_status(struct json run)
@@ -55,7 +63,7 @@ int run_exit_status(struct json run)
         return STATUS_CANCELLED;
     if (json_present(verdict))
         return STATUS_INCONCLUSIVE;
-    if (json_is(status, "waiting"))
+    if (json_present(run_wait(run)))
         return STATUS_WAITING;
     return json_is(status, "succeeded") ? STATUS_OK : STATUS_FAILED;
 }
@@ -171,12 +179,14 @@ static void report_earlier(FILE *out, struct json earlier)
 
 static void report_waiting(FILE *out, const struct client *client, struct json run)
 {
-    struct json waiting = json_get(run, "waiting");
+    struct json waiting = run_wait(run), below = json_get(run, "sub_agent_waiting");
     scoped_free char *id = one_line(json_get(run, "id"), WORD_WIDTH);
     scoped_free char *question = one_line(json_get(waiting, "id"), WORD_WIDTH);
     scoped_free char *command = client_command(client, "decide", id);
     scoped_buf struct buf quoted = {0};
 
+    say_member(out, ", and its sub-agent ", below, "agent");
+    say_member(out, " is waiting, in ", below, "run");
     say_member(out, " at step ", waiting, "step");
     say_member(out, ": ", waiting, "reason");
     fputc('\n', out);
@@ -237,7 +247,7 @@ void report_outcome(FILE *out, const struct client *client, struct json run)
 
     say_member(out, "Run ", run, "id");
     say_member(out, run_ended(run) ? " " : " is ", run, "status");
-    if (json_is(json_get(run, "status"), "waiting")) {
+    if (json_present(run_wait(run))) {
         report_waiting(out, client, run);
         return;
     }

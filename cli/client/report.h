@@ -9,6 +9,8 @@ bool run_ended(struct json run);
 bool run_in_outage(struct json run);
 /* Whether it has ended, or waits for a decision. */
 bool run_settled(struct json run);
+/* The run's `waiting`, or that of its sub-agent. */
+struct json run_wait(struct json run);
 /* The exit status that stands for a settled run. A replay is judged by its verdict. */
 int run_exit_status(struct json run);
 

@@ -2,6 +2,7 @@
 
 #include "base/json/fields.h"
 #include "base/json/write.h"
+#include "base/text.h"
 #include "storage/artifacts.h"
 #include "storage/tables/files.h"
 
@@ -56,9 +57,18 @@ static int claim_path(struct resolution *state, const char *path, struct error *
     return 0;
 }
 
-static int add_file(struct resolution *state, const struct buf *path, const struct blob *blob,
+static int add_file(struct resolution *state, const struct buf *given, const struct blob *blob,
                     struct error *err)
 {
+    scoped_buf struct buf composed = {0};
+    const struct buf *path = given;
+
+    /* macOS gives an accent as a character of its own, and no model types a name so. */
+    if (given->len <= 3 * MANIFEST_MAX_PATH && utf8_valid(buf_str(given), given->len)) {
+        buf_add(&composed, buf_str(given), given->len);
+        text_compose(&composed);
+        path = &composed;
+    }
     const char *fault = manifest_path_fault(buf_str(path), path->len);
 
     if (fault)
@@ -82,6 +92,8 @@ static int add_corpus(struct resolution *state, const char *name, struct json gi
         return error_field(err, "unknown_corpus", state->field, "corpus",
                            "the configuration has no corpus called %.80s", name);
     json_decode(given, &path);
+    if (path.len <= 3 * MANIFEST_MAX_PATH)
+        text_compose(&path);
     json_open(&state->corpora, NULL, '{');
     json_put_str(&state->corpora, "name", name);
     json_put_buf(&state->corpora, "path", &path);

@@ -311,6 +311,8 @@ static bool end_commit(struct loaded_run *run, const struct error *err)
     if (*json_copy(json_get(run->record->parent, "run"), parent, sizeof(parent)))
         sub_agents_report(run, parent);
     runner_tell_watches(run->runner, run->id, status >= RUN_WAITING);
+    json_each (ancestor, status == RUN_WAITING ? run->record->ancestors : (struct json){0})
+        runner_tell_watches(run->runner, json_copy(ancestor, parent, sizeof(parent)), true);
     return true;
 }
 

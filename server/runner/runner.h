@@ -99,7 +99,8 @@ runner_action runner_decide;
 runner_action runner_cancel;
 
 /* Calls `changed` after each commit to the run's journal. `settled` says that the run has ended
- * or is waiting. `changed` may remove its own watch, and no other. */
+ * or is waiting; it is also called, with that, when a sub-agent of the run waits. `changed` may
+ * remove its own watch, and no other. */
 struct runner_watch *runner_watch(struct runner *runner, const char *run,
                                   void (*changed)(void *arg, bool settled), void *arg);
 /* Accepts NULL. */

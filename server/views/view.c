@@ -6,6 +6,7 @@
 #include "server/views/grants.h"
 #include "server/views/page.h"
 #include "server/views/render.h"
+#include "server/views/sub_agent_wait.h"
 #include "storage/artifacts.h"
 #include "storage/index/steps.h"
 #include "storage/tables/journal.h"
@@ -18,30 +19,38 @@
 #define DEFAULT_RUNS 50
 #define DEFAULT_ARTIFACTS 1000
 
+/* Only view_runs() uses the page. */
+struct run_writer {
+    struct db *db;
+    struct buf *out;
+    struct list_page *page;
+};
+
 static int put_run(void *arg, const struct run_row *row, struct error *err)
 {
-    struct buf *out = arg;
+    const struct run_writer *writer = arg;
 
-    json_open(out, NULL, '{');
-    json_splice(out, row->head);
-    json_splice(out, row->state);
-    json_close(out, '}');
-    return 0;
+    json_open(writer->out, NULL, '{');
+    json_splice(writer->out, row->head);
+    json_splice(writer->out, row->state);
+    int status = sub_agent_wait_put(writer->db, row, writer->out, err);
+    json_close(writer->out, '}');
+    return status;
 }
 
 int view_run(struct db *db, const struct view_query *query, struct buf *out, struct error *err)
 {
-    return runs_get(db, query->project, query->run, put_run, out, err);
+    return runs_get(db, query->project, query->run, put_run, &(struct run_writer){db, out}, err);
 }
 
 static int list_run(void *arg, const struct run_row *row, struct error *err)
 {
-    struct list_page *page = arg;
+    struct list_page *page = ((struct run_writer *)arg)->page;
 
     if (!page_takes(page, PAGE_BYTES))
         return 1;
     snprintf(page->last, sizeof(page->last), "%s", row->id);
-    return put_run(page->out, row, err);
+    return put_run(arg, row, err);
 }
 
 static int name_index(const char *const *names, const char *name)
@@ -73,7 +82,8 @@ int view_runs(struct db *db, const struct view_query *query, struct buf *out, st
                                 .created = query->created,
                                 .metadata = query->body};
     struct list_page page = page_begin(out, query, DEFAULT_RUNS);
-    return runs_list(db, &filter, list_run, &page, err) < 0 ? -1 : page_end(&page);
+    struct run_writer writer = {db, page.out, &page};
+    return runs_list(db, &filter, list_run, &writer, err) < 0 ? -1 : page_end(&page);
 }
 
 struct artifact_page {

@@ -194,3 +194,11 @@ int journal_read_seals(struct db *db, const char *run, struct seal **seals, size
     }
     return more;
 }
+
+int journal_has_event(struct db *db, const char *run, const char *type, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT 1 FROM events WHERE run = ? AND type = ?", "ss", run, type);
+
+    return db_step(db, stmt, err);
+}

@@ -38,3 +38,6 @@ int journal_add_seal(struct db *db, const char *run, const struct seal *seal, st
 /* The caller frees `*seals`, even on failure. */
 int journal_read_seals(struct db *db, const char *run, struct seal **seals, size_t *count,
                        struct error *err);
+
+/* Whether the run's own journal has an event of that type; or -1. */
+int journal_has_event(struct db *db, const char *run, const char *type, struct error *err);

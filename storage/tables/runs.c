@@ -216,6 +216,19 @@ int runs_brief(struct db *db, const char *id, struct run_brief *brief, struct er
     return 0;
 }
 
+int runs_parent(struct db *db, const char *id, char parent[ID_SIZE], struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT head FROM run_heads WHERE run = ?", "s", id);
+    struct json head = {0};
+    int found = db_step(db, stmt, err);
+
+    if (found < 0 || (found && db_json(stmt, 0, &head, err) < 0))
+        return -1;
+    json_copy(json_get(head, "parent"), parent, ID_SIZE);
+    return 0;
+}
+
 int runs_check_project(struct db *db, const char *project, const char *id, struct error *err)
 {
     scoped_stmt sqlite3_stmt *stmt =

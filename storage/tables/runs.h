@@ -60,6 +60,9 @@ struct run_brief {
 
 int runs_brief(struct db *db, const char *id, struct run_brief *brief, struct error *err);
 
+/* Of a sub-agent's run; "" for any other, and for one that is not here. */
+int runs_parent(struct db *db, const char *id, char parent[ID_SIZE], struct error *err);
+
 /* Fails alike for a run that is in another project and for one that does not exist. */
 int runs_check_project(struct db *db, const char *project, const char *id, struct error *err);
 /* Whether a project other than this one has a run of the family; or -1. */

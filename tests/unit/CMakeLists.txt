@@ -29,7 +29,8 @@ set(pure machine journal agent policy schema base)
 add_dependencies(machine_no_io ${pure})
 list(TRANSFORM pure REPLACE "(.+)" "$<TARGET_FILE:\\1>")
 target_link_libraries(machine_no_io PRIVATE -Wl,--whole-archive ${pure} -Wl,--no-whole-archive
-                      embedded PkgConfig::CRYPTO PkgConfig::PCRE PkgConfig::CJSON Threads::Threads m)
+                      embedded PkgConfig::CRYPTO PkgConfig::PCRE PkgConfig::CJSON ${UNISTRING}
+                      Threads::Threads m)
 add_dependencies(machine_tests machine_no_io)
 target_link_options(machine_faults_test PRIVATE -Wl,--wrap=record_append,--wrap=record_append_copy)
 add_custom_target(event_docs COMMAND journal_docs_test --write WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

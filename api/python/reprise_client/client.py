@@ -21,6 +21,8 @@ LONG_POLL_SECONDS = 30
 def under_way(run: Run) -> bool:
     """Whether the run goes on with nobody's decision."""
     waiting = run["waiting"]
+    if "sub_agent_waiting" in run:
+        return False
     return waiting["reason"] == "outage" if waiting else run["status"] in ("queued", "running")
 
 
@@ -89,7 +91,12 @@ class Client:
 
     def decide(self, run: Run, decision: str, *, wait: bool = True, **fields: Any) -> Run:
         """Decides what `run` shows as `waiting`, and never a later matter: if the run has moved
-        on, even through this decision with its reply lost, the code is `stale_decision`."""
+        on, even through this decision with its reply lost, the code is `stale_decision`. If it is
+        a sub-agent that waits, decides that, and still returns `run` as it then is."""
+        if below := run.get("sub_agent_waiting"):
+            body = {"id": below["waiting"]["id"], "decision": decision, **fields}
+            self._post(f"{path_of(below['run'])}/decisions", body, wait=False)
+            return self.wait(run) if wait else self.get(run)
         if not run["waiting"]:
             raise RepriseError(f"{run['id']} is not waiting for a decision: it is {run['status']}")
         body = {"id": run["waiting"]["id"], "decision": decision, **fields}

@@ -48,7 +48,13 @@ class Waiting(_Waiting, total=False):
     differences: dict[str, Object]
 
 
-class Run(TypedDict):
+class SubAgentWaiting(TypedDict):
+    run: str
+    agent: str
+    waiting: Waiting
+
+
+class _Run(TypedDict):
     id: str
     status: Literal["queued", "running", "waiting", "succeeded", "failed", "cancelled"]
     kind: str
@@ -70,6 +76,10 @@ class Run(TypedDict):
     fork: Object | None
     created_at: str
     finished_at: str | None
+
+
+class Run(_Run, total=False):
+    sub_agent_waiting: SubAgentWaiting
 
 
 class Call(TypedDict):

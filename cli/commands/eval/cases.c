@@ -30,6 +30,64 @@ static struct json either(struct json line, const char *key, const char *other)
     return json_get(line, json_get(line, key).text ? key : other);
 }
 
+/* Appends the number that `text` spells, perhaps with commas between thousands; or nothing. */
+static void add_number(struct buf *out, const char *text, size_t len)
+{
+    scoped_buf struct buf plain = {0};
+    struct json number = {0};
+
+    for (size_t i = 0; i < len; i++)
+        if (text[i] != ',' || !i || !isdigit((unsigned char)text[i - 1]) ||
+            strspn(text + i + 1, "0123456789") != 3)
+            buf_putc(&plain, text[i]);
+    json_parse(buf_str(&plain), plain.len, &number, IGNORE_ERROR);
+    if (json_type(number) == JSON_NUMBER)
+        buf_add(out, number.text, number.len);
+}
+
+/* A line whose right answer stands under another name would never be checked. */
+static int refuse_other_name(struct json line, struct error *err)
+{
+    static const char *const stems[] = {"expect", "answer", "solution", "target",   "gold",
+                                        "truth",  "label",  "output",   "reference"};
+
+    json_each_member (key, value, line) {
+        scoped_free char *name = json_strdup(key);
+        for (size_t i = 0; i < countof(stems); i++)
+            if (strcasestr(name, stems[i]))
+                return error_set(err, ERR_INVALID, "usage",
+                                 "\"%.60s\" is not read; name the right answer \"expected\"", name);
+    }
+    return 0;
+}
+
+/* GSM8K gives the working, and then "#### 56"; MATH puts the result in \boxed{}. */
+static int read_expected(struct json line, struct buf *out, struct error *err)
+{
+    struct json given = either(line, "expected", "answer");
+    scoped_free char *text = json_strdup(given);
+    const char *mark = NULL;
+
+    if (!given.text)
+        return refuse_other_name(line, err);
+    for (const char *at = text; at && *at; at++)
+        if (strncmp(at, "####", 4) == 0 || strncmp(at, "\\boxed{", 7) == 0)
+            mark = at;
+    if (mark) {
+        const char *result = mark + (*mark == '#' ? strlen("####") : strlen("\\boxed{"));
+        result += strspn(result, " $");
+        add_number(out, result, *mark == '#' ? strlen(result) : strcspn(result, "}"));
+    }
+    bool is_worked = mark || (text && strstr(text, "<<") && strstr(text, ">>"));
+    if (!out->len && is_worked && !json_get(line, "expected").text)
+        return error_set(err, ERR_INVALID, "usage",
+                         "\"answer\" is a worked solution with no number after #### or in "
+                         "\\boxed{}; give the result alone as \"expected\"");
+    if (!out->len)
+        json_put(out, NULL, given);
+    return 0;
+}
+
 /* The parser sees one line at a time, and calls each the first. */
 static int drop_line_number(struct error *err)
 {
@@ -55,9 +113,12 @@ static int read_line(struct eval_cases *cases, const char *text, size_t len, siz
     if (json_type(task) != JSON_STRING || json_is(task, ""))
         return error_set(err, ERR_INVALID, "usage",
                          "expected an object with a \"task\" or a \"question\"");
+    scoped_buf struct buf expected = {0};
+    if (read_expected(line, &expected, err) < 0)
+        return -1;
     char *label = json_type(id) == JSON_NUMBER ? xmemdup(id.text, id.len) : json_strdup(id);
-    struct eval_case *added = add_case(cases, label ? label : xprintf("line %zu", number),
-                                       either(line, "expected", "answer"));
+    struct eval_case *added =
+        add_case(cases, label ? label : xprintf("line %zu", number), json_of(&expected));
     json_put(&added->request, "task", task);
     for (size_t i = 0; i < countof(passed_on); i++)
         json_put_optional(&added->request, passed_on[i], json_get(line, passed_on[i]));
@@ -123,10 +184,13 @@ static void add_trimmed(struct buf *out, struct json string)
 /* The number that the value is or spells, which may point into `room`; or absent. */
 static struct json as_number(struct json value, struct buf *room)
 {
-    json_decode(value, room);
-    if (room->len)
-        json_parse(room->data, room->len, &value, IGNORE_ERROR);
-    return json_type(value) == JSON_NUMBER ? value : (struct json){0};
+    scoped_buf struct buf text = {0};
+
+    if (json_type(value) == JSON_NUMBER)
+        return value;
+    json_decode(value, &text);
+    add_number(room, buf_str(&text), text.len);
+    return json_of(room);
 }
 
 static bool is_whole(struct json number)

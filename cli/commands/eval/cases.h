@@ -8,7 +8,7 @@ struct eval_case {
     char *label;
     char run[ID_SIZE];   /* The past run to fork, or "". */
     struct buf request;  /* An object, which lacks only "agent". */
-    struct buf expected; /* Empty if any answer passes. */
+    struct buf expected; /* Empty if the answer cannot be checked. */
 };
 
 struct eval_cases {

@@ -102,39 +102,6 @@ static int count_writes(struct client *client, const char *run, int64_t after_st
     return 0;
 }
 
-static char *reason_to_stop(struct json run)
-{
-    return run_in_outage(run) ? NULL : json_strdup(json_get(json_get(run, "waiting"), "reason"));
-}
-
-/* Sets `*reason` if a sub-agent of the run waits for a person, which the run's status hides. */
-static int find_waiting_sub_agent(struct client *client, struct json run, char **reason,
-                                  struct error *err)
-{
-    scoped_response struct response calls = {0};
-    char id[ID_SIZE];
-
-    if (run_settled(run) || !json_at(json_get(json_get(run, "agent"), "agents"), 0).text ||
-        !id_valid("run", json_copy(json_get(run, "id"), id, sizeof(id))))
-        return 0;
-    if (client_get(client, &calls, err, "/v1/runs/%s/calls", id) < 0)
-        return -1;
-    struct json data = json_get(calls.json, "data");
-    json_each (call, data) {
-        scoped_response struct response child = {0};
-        if (*reason || !json_is(json_get(call, "status"), "pending") ||
-            !id_valid("run", json_copy(json_get(call, "child"), id, sizeof(id))))
-            continue;
-        /* A call names its child a moment before that is made. */
-        if (client_get(client, &child, err, "/v1/runs/%s", id) < 0)
-            return strcmp(err->code, "not_found") == 0 ? 0 : -1;
-        *reason = reason_to_stop(child.json);
-        if (find_waiting_sub_agent(client, child.json, reason, err) < 0)
-            return -1;
-    }
-    return 0;
-}
-
 /* NULL if the run passed. The caller frees it. */
 static char *failure_of(struct json run, const char *reason, struct json expected)
 {
@@ -142,9 +109,9 @@ static char *failure_of(struct json run, const char *reason, struct json expecte
         return xprintf("waiting_for_%s", reason);
     if (!json_is(json_get(run, "status"), "succeeded"))
         return one_line(json_get(json_get(run, "error"), "code"), 64);
-    return !expected.text || eval_answer_matches(expected, json_get(run, "answer"))
-               ? NULL
-               : xstrdup("wrong_answer");
+    if (!expected.text)
+        return xstrdup("unchecked");
+    return eval_answer_matches(expected, json_get(run, "answer")) ? NULL : xstrdup("wrong_answer");
 }
 
 static int finish_trial(struct evaluation *evaluation, size_t number, struct response *run,
@@ -193,10 +160,8 @@ static int poll_trials(struct evaluation *evaluation, struct error *err)
         if (client_get(evaluation->client, &run, err, "/v1/runs/%s?wait=%s",
                        evaluation->trials[i].run, wait) < 0)
             return -1;
-        scoped_free char *reason = reason_to_stop(run.json);
-        if (find_waiting_sub_agent(evaluation->client, run.json, &reason, err) < 0 ||
-            ((reason || run_settled(run.json)) &&
-             finish_trial(evaluation, i, &run, reason, err) < 0))
+        scoped_free char *reason = json_strdup(json_get(run_wait(run.json), "reason"));
+        if (run_settled(run.json) && finish_trial(evaluation, i, &run, reason, err) < 0)
             return -1;
         wait = "0";
     }
@@ -306,7 +271,8 @@ const struct subcommand eval_subcommand = {
     .syntax.max_operands = 1,
     .syntax.about =
         "Gives every case to every agent, and shows the outcomes side by side. A line of\n"
-        "the file has \"task\", and perhaps \"expected\", \"id\", \"variables\", \"inputs\" and\n"
+        "the file has \"task\" and \"expected\", and perhaps \"id\", \"variables\", \"inputs\" "
+        "and\n"
         "\"images\". No write is sent. The other options apply to every agent.",
     .syntax.groups = {flags, agent_flags, policy_flags, client_flags},
     .act = evaluate,

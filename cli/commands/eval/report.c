@@ -5,6 +5,8 @@
 #include "base/mem.h"
 #include "cli/terminal.h"
 
+#include <string.h>
+
 #define LABEL "%-32s"
 #define CELL "  %18s"
 
@@ -90,7 +92,10 @@ static void print_failures(struct json summaries)
             scoped_free char *kind = json_strdup(key);
             if (map_count_up(&shown, kind) > 1)
                 continue;
-            say(stdout, "\nFailed: %-24s", kind);
+            if (strcmp(kind, "unchecked") == 0)
+                printf("\n" LABEL, "Not checked: nothing expected");
+            else
+                say(stdout, "\nFailed: %-24s", kind);
             json_each (column, summaries)
                 printf("  %18.0f", json_double(json_get(json_get(column, "failures"), kind), 0));
         }

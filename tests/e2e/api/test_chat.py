@@ -55,7 +55,8 @@ def test_a_conversation_becomes_a_task(server, sdk, model):
         temperature=0.2,
         max_tokens=5,
         n=1,
-        tools=[],
+        tools=[{"type": "function", "function": {"name": "f"}}],
+        tool_choice="auto",
         metadata={"ticket": "T-1"},
         extra_body={"chat_id": 7},
     )
@@ -83,9 +84,22 @@ def test_a_stream_gives_the_answer(server, sdk, model, usage):
     assert server.get(f"/v1/runs/{chunks[0].id}")["task"] == task
 
 
+def test_a_stream_shows_what_the_model_writes_while_the_run_goes_on(server, sdk, model, tools):
+    seen, reply = threading.Event(), block("final_answer(charge(1))")
+    tools.handlers["charge"] = lambda exchange: exchange.respond(seen.wait(60))
+    written = content = ""
+    for chunk in ask(sdk, model.task(reply), stream=True):
+        written += getattr(chunk.choices[0].delta, "reasoning_content", "")
+        content += chunk.choices[0].delta.content or ""
+        if written == reply:
+            seen.set()
+    assert (written, content) == (reply, "true")
+
+
 def test_what_cannot_be_honoured_is_refused(server, sdk):
     for options in (
-        {"tools": [{"type": "function", "function": {"name": "f"}}]},
+        {"tool_choice": "required"},
+        {"function_call": {"name": "f"}},
         {"n": 2},
         {"logprobs": True},
         {"response_format": {"type": "json_object"}},

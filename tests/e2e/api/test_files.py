@@ -1,4 +1,5 @@
 import random
+import unicodedata
 
 from tests.support.exports import digest
 from tests.support.server import eventually
@@ -22,6 +23,23 @@ def test_a_file_is_stored_under_its_digest(server):
     assert drafts(server) == []
     assert server.request("GET", f"/v1/files/{stored['digest']}").status == 404
     assert server.request("POST", "/v1/files", b"x", key=None).status == 401
+
+
+def test_a_form_is_refused(server):
+    form = {"Content-Type": "multipart/form-data; boundary=x"}
+    upload = server.post("/v1/uploads", {"size": 5}, 201)
+    for method, path in (("POST", "/v1/files"), ("PUT", f"/v1/uploads/{upload['id']}?offset=0")):
+        assert server.request(method, path, b"--x--", form).json["code"] == "form_not_supported"
+    server.request("DELETE", f"/v1/uploads/{upload['id']}")
+
+
+def test_a_decomposed_name_opens_as_it_is_typed(server):
+    names = ["dépôt/février.csv", "한글.txt", "データ.txt"]
+    file = server.post("/v1/files", b"x", 201)["digest"]
+    inputs = [{"path": unicodedata.normalize("NFD", name), "file": file} for name in names]
+    code = f"final_answer([open('/inputs/' + name).read() for name in {names}])"
+    run = server.run(script=[code], inputs=inputs)
+    assert run["answer"] == ["x"] * 3 and [entry["path"] for entry in run["inputs"]] == names
 
 
 def test_an_upload_goes_in_parts_and_can_be_resumed(server):

@@ -86,3 +86,24 @@ def test_both_ends_of_long_binary_output_are_found(server):
         assert [found["id"] for found in server.items(f"/v1/runs?search=head{n}+tail{n}")] == [
             run["id"]
         ]
+
+
+def test_words_are_found_in_languages_without_spaces(serve):
+    server = serve()
+    texts = [
+        "请统计Q3退款的总金额",
+        "先月のデータを集計して",
+        "กินข้าวที่ร้าน",
+        "환불을 요청",
+        "款项退回 ขาว",
+    ]
+    runs = [server.run(script=["1"], metadata={"about": text})["id"] for text in texts]
+    server.post(f"/v1/runs/{runs[4]}/findings", {"text": "重复扣费了"}, 201)
+    wanted = {"退款": 0, "q3": 0, "总金额\u3000统计": 0, "ﾃﾞｰﾀ": 1, "ข้าว": 2, "환불": 3, "扣费": 4}
+
+    def found(what, words):
+        return server.items(f"/v1/{what}?search={quote(words)}")
+
+    for words, index in wanted.items():
+        assert [run["id"] for run in found("runs", words)] == [runs[index]], words
+    assert len(found("findings", "扣费")) == 1

@@ -49,7 +49,7 @@ def test_agents_are_compared_side_by_side_and_nothing_is_written(server, model, 
 
     assert (coder["passed"], coder["steps"], coder["writes_attempted"]) == (1, 4, 2)
     assert coder["failures"] == {"max_steps": 1, "waiting_for_question": 1}
-    assert (caller["passed"], caller["failures"]) == (2, {"wrong_answer": 1})
+    assert (caller["passed"], caller["failures"]) == (1, {"wrong_answer": 1, "unchecked": 1})
     assert (caller["input_tokens"], caller["results"][1]["case"]) == (300, "pay")
     assert tools.requests == [] and server.items("/v1/runs?status=waiting") == []
 
@@ -80,6 +80,11 @@ def test_how_answers_are_judged(server, model, tmp_path):
         ([1], "[1, 2]", False),
         ("Paris", "'paris'", False),
         (None, "0", False),
+        ("7*8=<<7*8=56>>56 jars.\n#### 56", "56", True),
+        ("So 56.\n#### 1,056", "'1,056'", True),
+        ("So 56.\n#### -3", "56", False),
+        (r"It is $\boxed{2.5}$.", "2.5", True),
+        (12, "'1,2'", False),
     ]
     cases = ({"task": model.task(block(f"final_answer({c})")), "expected": e} for e, c, _ in judged)
     (summary,) = evaluate(server, task_set(tmp_path, *cases))
@@ -114,7 +119,13 @@ def test_agents_questions_and_follow_ups_from_the_command_line(server, model, tm
 
 
 def test_a_bad_line_is_named_before_any_run_starts(server, tmp_path):
-    faults = {'{"task": }': "at column 10", "[": "not an array", '{"task": ""}': '"question"'}
+    faults = {
+        '{"task": }': "at column 10",
+        "[": "not an array",
+        '{"task": ""}': '"question"',
+        '{"task": "a", "Expected": 7}': '"Expected" is not read',
+        '{"task": "a", "answer": "So.\\n#### half"}': "worked solution",
+    }
     for line, words in faults.items():
         (tmp_path / "tasks.jsonl").write_text(f'{{"task": "Go."}}\n{line}\n')
         said = server.cli("eval", tmp_path / "tasks.jsonl").stderr

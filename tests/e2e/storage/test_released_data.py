@@ -5,8 +5,11 @@ gave for each path; or in keys.json the key that the tool server got with each a
 Never make one anew: add one for each new version.
 """
 
+import contextlib
 import json
+import sqlite3
 import subprocess
+from urllib.parse import quote
 
 import pytest
 
@@ -150,3 +153,16 @@ def test_its_conversations_go_on_though_each_turn_has_a_copy_of_the_last(
     other.post("/v1/imports", export_of(server, fifth), 201)
     assert other.replay(fifth)["replay"]["verdict"] == "identical"
     assert answer(follow_up(other, runs["second"])) == [1, 2, 3]
+
+
+def test_its_text_without_spaces_is_indexed_anew(serve, tmp_path):
+    (path,) = unpack("database-1", tmp_path).glob("data/*.db")
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        db.executescript(
+            "UPDATE run_search SET request = '旧的订单' WHERE rowid = 1;"
+            "INSERT INTO findings (id, project, run, author, at, text) "
+            "SELECT 'f', project, id, 'admin', 1, '重复扣费了' FROM runs WHERE number = 1"
+        )
+    server = serve()
+    assert len(server.items(f"/v1/runs?search={quote('订单')}")) == 1
+    assert len(server.items(f"/v1/findings?search={quote('扣费')}")) == 1

@@ -156,3 +156,30 @@ def test_eval_does_not_wait_for_a_child_that_asks(server, model, tmp_path):
     (tmp_path / "agent.json").write_text(json.dumps(agent))
     done = server.cli("eval", "tasks.jsonl", "--agent", "agent.json", cwd=tmp_path, timeout=30)
     assert "waiting_for_question" in done.stdout
+
+
+def test_a_wait_shows_on_every_run_above_it(server, model, tools):
+    leaf = model.task(block("final_answer(charge(5)['receipt'])"))
+    middle = model.task(block(f"final_answer(clerk('{leaf}'))"))
+    top = model.task(block(f"final_answer(desk('{middle}') * 10)"))
+    agent = MANAGER | {"agents": [MANAGER | {"name": "desk"}], "policy": {"approval": "writes"}}
+    server.request("PUT", "/v1/agents/top", agent)
+
+    run = server.run(task=top, agent="top")
+    desk, clerk = children(server, run)
+    shown = {"run": clerk["id"], "agent": "clerk", "waiting": clerk["waiting"]}
+    assert (run["status"], run["waiting"]) == ("running", None)
+    assert run["sub_agent_waiting"] == desk["sub_agent_waiting"] == shown
+    assert server.cancel(run)["status"] == "cancelled"
+
+    chat = {"model": "top", "messages": [{"role": "user", "content": top}]}
+    refusal = server.request("POST", "/v1/chat/completions", chat)
+    run = server.get(f"/v1/runs/{refusal.headers['Reprise-Run-Id']}")
+    assert f"/v1/runs/{run['sub_agent_waiting']['run']}/decisions" in refusal.json["detail"]
+    server.cancel(run)
+
+    told = server.cli("run", "--agent", "top", top, "--json")
+    run = json.loads(told.stdout)
+    assert told.returncode == 4 and "sub-agent clerk is waiting" in told.stderr
+    assert server.cli("decide", run["id"], "approve").stdout == "10\n"
+    assert "sub_agent_waiting" not in server.wait(run)

@@ -90,8 +90,26 @@ static void test_endpoint(void)
     endpoint_free(&endpoint);
 }
 
+static void expect_names(const char *list, bool secret)
+{
+    scoped_free char *copy = xstrdup(list);
+
+    for (char *rest = copy, *name; (name = strsep(&rest, " "));)
+        if (secrets_named_like_one(name) != secret)
+            CHECK_STR(name, secret ? "a secret's name" : "an ordinary name");
+}
+
 int main(void)
 {
+    expect_names("Authorization X-Auth oauth2 authentication key apikey X-API-KEY APIKeyV2 appkey "
+                 "keyid accessKeyId api_keys GITHUB_TOKEN authtoken clientSecret Cookie pass "
+                 "DB_PASS dbpass PGPASSWORD passwd passphrase passcode X-Amz-Signature credentials "
+                 "author_token",
+                 true);
+    expect_names("author X-Author co_authors authority authorName keyword keywords keyboard monkey "
+                 "Keycloak-Realm sort_key sortKey passenger passport passage bypass compass "
+                 "tokenizer max_tokens secretary",
+                 false);
     test_scrubbing();
     test_no_cut_leaves_part_of_a_secret();
     test_endpoint();

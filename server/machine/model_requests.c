@@ -2,9 +2,9 @@
 
 #include "base/mem.h"
 #include "server/agent/briefing.h"
-#include "server/agent/calling.h"
 #include "server/agent/reply.h"
 #include "server/machine/context.h"
+#include "server/machine/proposal.h"
 #include "server/schema/schema.h"
 
 #include <inttypes.h>
@@ -117,6 +117,33 @@ static void put_usage(const struct machine *machine, struct buf *data, const cha
     json_close(data, '}');
 }
 
+static void record_discarded(struct machine *machine, struct model_spending spent)
+{
+    scoped_buf struct buf usage = {0};
+
+    if (!spent.charged_tokens)
+        return;
+    usage_write(&usage, NULL,
+                &(struct usage){spent.input_tokens, spent.output_tokens, spent.charged_tokens,
+                                spent.cost_usd, json_true(json_get(model_of(machine), "priced"))});
+    EMIT(machine, EVENT_MODEL_DISCARDED, .usage = json_of(&usage));
+}
+
+void machine_on_spending(struct machine *machine, struct model_spending spent)
+{
+    if (machine->model_purpose)
+        machine->spent = spent;
+}
+
+void model_requests_abandon(struct machine *machine)
+{
+    struct model_spending spent = machine->spent;
+
+    machine->model_purpose = PURPOSE_NONE;
+    machine->spent = (struct model_spending){0};
+    record_discarded(machine, spent);
+}
+
 void model_requests_put_reply(const struct machine *machine, struct buf *data,
                               const struct model_reply *reply)
 {
@@ -146,26 +173,6 @@ static void record_plan(struct machine *machine, const struct model_reply *reply
     machine_emit(machine, EVENT_RUN_PLANNED, &data);
 }
 
-/* A model that has called tools so far may well give this answer by a call too. */
-static void read_best_effort(struct buf *answer, const struct record *record,
-                             const struct model_reply *reply)
-{
-    scoped_reply struct reply parsed = {0};
-    scoped_buf struct buf found = {0};
-    struct json calls = json_of(&reply->tool_calls);
-
-    reply_parse(buf_str(&reply->text), reply->text.len, false, &parsed);
-    if (record_calls_tools(record) && !json_at(calls, 0).text) {
-        calling_find_in_text(&found, buf_str(&parsed.said), parsed.said.len, record->tools, 0);
-        calls = json_of(&found);
-    }
-    if (json_at(calls, 0).text)
-        calling_put_final_answer(answer, calls);
-    else if (reply->text.len)
-        calling_put_plain_answer(answer, buf_str(&parsed.said), parsed.said.len,
-                                 json_get(record->agent, "answer_schema"));
-}
-
 /* The run still fails: the answer has had no check but its schema. `reply` may be NULL. */
 static void finish_with_best_effort(struct machine *machine, const struct model_reply *reply)
 {
@@ -176,7 +183,7 @@ static void finish_with_best_effort(struct machine *machine, const struct model_
 
     if (reply) {
         put_usage(machine, &usage, NULL, reply);
-        read_best_effort(&answer, machine->record, reply);
+        proposal_put_best_effort(&answer, machine->record, reply, reply_was_cut_short(reply));
     }
     if (answer.len && json_present(schema) && schema_validate(schema, json_of(&answer), &err) < 0)
         buf_free(&answer);
@@ -212,7 +219,9 @@ void machine_on_reply(struct machine *machine, const struct model_reply *reply,
 
     if (!purpose)
         return;
-    machine->model_purpose = PURPOSE_NONE;
+    if (reply)
+        machine->spent = reply->discarded;
+    model_requests_abandon(machine);
     take_reply(machine, purpose, reply, err);
     machine_advance(machine);
 }
@@ -240,7 +249,7 @@ void machine_on_outage(struct machine *machine, const struct error *err, bool ha
     } else {
         scoped_free char *message =
             xprintf("The run goes on by itself when its model is back: %s", err->message);
-        machine->model_purpose = PURPOSE_NONE;
+        model_requests_abandon(machine);
         decisions_wait_with(
             machine, NULL,
             (struct EVENT_RUN_WAITING_fields){

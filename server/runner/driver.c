@@ -311,6 +311,8 @@ static bool end_commit(struct loaded_run *run, const struct error *err)
     if (*json_copy(json_get(run->record->parent, "run"), parent, sizeof(parent)))
         sub_agents_report(run, parent);
     runner_tell_watches(run->runner, run->id, status >= RUN_WAITING);
+    json_each (ancestor, status == RUN_WAITING ? run->record->ancestors : (struct json){0})
+        runner_tell_watches(run->runner, json_copy(ancestor, parent, sizeof(parent)), true);
     return true;
 }
 
@@ -325,6 +327,8 @@ static void begin_input(struct loaded_run *run, struct input *input)
     if (input->type == INPUT_TOKEN)
         live_token(runner->parts.live, run->record, machine_step_being_written(run->machine),
                    input->text.data, input->text.len);
+    if (input->type == INPUT_REPLY || input->type == INPUT_OUTAGE)
+        run->spent = (struct model_spending){0};
     if (input->type == INPUT_FRAME && step && input->data.len <= SMALL_INPUT)
         live_frame(runner->parts.live, run->record, step, json_of(&input->data), text,
                    input->text.len);
@@ -417,6 +421,7 @@ bool driver_turn(struct loaded_run *run)
     for (;;) {
         if (run->feeding && !end_input(run))
             return false;
+        commands_report_spending(run);
         scheduler_review_slot(run);
         /* Before the next input, as a stop withdraws those that its source has queued. */
         commands_carry_out(run);

@@ -74,7 +74,7 @@ endfunction()
 
 # From the top down, as in docs/architecture.md. Each names only libraries below it.
 add_layer(server/http archive notify PkgConfig::TLS)
-add_layer(server/archive runner)
+add_layer(server/archive notify runner)
 add_layer(server/notify runner)
 add_layer(server/runner views machine)
 add_layer(server/views request)

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <libgen.h>
 #include <poll.h>
 #include <stdio.h>
@@ -46,6 +47,24 @@ int file_write_all(int fd, const void *bytes, size_t len)
 bool file_writable(int fd, int ms)
 {
     return TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, ms)) > 0;
+}
+
+int file_sync(const char *path, struct error *err)
+{
+    scoped_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+    return fd < 0 || fsync(fd) < 0 ? error_errno(err, "cannot sync %s", path) : 0;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *at)
+{
+    remove(path);
+    return 0;
+}
+
+void file_remove_tree(const char *path)
+{
+    nftw(path, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
 }
 
 int file_sync_parent(const char *path, struct error *err)

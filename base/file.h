@@ -12,6 +12,10 @@ int file_read(const char *path, size_t limit, struct buf *out, struct error *err
 int file_publish(const char *path, const void *bytes, size_t len, struct error *err);
 /* Makes the directory and its missing parents, for their owner alone. */
 int file_make_directory(const char *path, struct error *err);
+/* Makes a file's bytes, or a directory's entries, durable. */
+int file_sync(const char *path, struct error *err);
+/* Removes as much as it can, and follows no link. */
+void file_remove_tree(const char *path);
 /* Makes the directory entry of `path` durable. */
 int file_sync_parent(const char *path, struct error *err);
 /* Writes every byte, or fails with errno set. */

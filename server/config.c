@@ -6,6 +6,7 @@
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/sandbox/recipe.h"
+#include "storage/directory.h"
 
 #include <errno.h>
 #include <pwd.h>
@@ -123,7 +124,7 @@ char *config_default_data_directory(struct error *err)
 
 char *config_admin_key_path(const char *data_directory)
 {
-    return xprintf("%s/admin.key", data_directory);
+    return xprintf("%s/" ADMIN_KEY_FILE, data_directory);
 }
 
 /* Reads the key by the rules of any other secret. `kind` is "env" or "file". */
@@ -148,9 +149,14 @@ static char *read_key(const char *kind, const char *source, struct error *err)
     return NULL;
 }
 
+bool config_has_admin_key(void)
+{
+    return env_get(KEY_VARIABLE) != NULL;
+}
+
 char *config_admin_key(const char *data_directory, struct error *err)
 {
-    if (env_get(KEY_VARIABLE))
+    if (config_has_admin_key())
         return read_key("env", KEY_VARIABLE, err);
     scoped_free char *path = config_admin_key_path(data_directory);
     if (access(path, F_OK) == 0 || errno != ENOENT)

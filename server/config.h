@@ -42,6 +42,8 @@ int config_blame(const struct config *config, struct error *err);
 char *config_default_data_directory(struct error *err);
 /* DIR/admin.key, which holds the administrator's key and a newline. The caller frees it. */
 char *config_admin_key_path(const char *data_directory);
-/* $REPRISE_API_KEY if it is set and not empty, else what that file holds; ERR_NOT_FOUND if there
+/* Whether $REPRISE_API_KEY is set and not empty. */
+bool config_has_admin_key(void);
+/* That key if so, else what that file holds; ERR_NOT_FOUND if there
  * is neither. The caller frees it. */
 char *config_admin_key(const char *data_directory, struct error *err);

@@ -3,7 +3,6 @@
 #include "api/api.h"
 #include "api/files.h"
 #include "base/clock.h"
-#include "base/file.h"
 #include "base/io/http_client.h"
 #include "base/io/timer.h"
 #include "base/log.h"
@@ -31,10 +30,12 @@
 #include "server/sandbox/sandbox.h"
 #include "server/tool_inspector.h"
 #include "server/tools/tools.h"
-#include "storage/backup.h"
+#include "storage/admin_key.h"
 #include "storage/blobs.h"
 #include "storage/signing_key.h"
 #include "storage/store.h"
+#include "storage/tables/restored.h"
+#include "storage/trash.h"
 #include "web/web.h"
 
 #include <event2/event.h>
@@ -80,6 +81,7 @@ struct service {
     struct tls *tls;
     struct event *drain_poll; /* Once draining has begun. */
     int64_t drain_ends_ms;
+    bool sweeps_all;
     bool had_terminal;
     bool phase_ended;
 };
@@ -172,15 +174,29 @@ static int discover_tools(struct service *service, struct error *err)
     return 0;
 }
 
-static int open_store(struct service *service, const char *chosen, struct error *err)
+static int recover_trash(struct db *db, void *directory, struct error *err)
 {
+    int count = trash_recover(db, directory, err);
+
+    if (count > 0)
+        log_warn(NULL, "files that the database names were moved back from the trash: %d", count);
+    return count < 0 ? -1 : 0;
+}
+
+static int open_store(struct service *service, const struct service_options *options,
+                      struct error *err)
+{
+    const char *chosen = options->data_directory;
     scoped_free char *directory = chosen ? xstrdup(chosen) : config_default_data_directory(err);
+    const struct identity_waivers waivers = {.older_database = options->restored,
+                                             .admin_key = config_has_admin_key()};
+    struct services *parts = &service->parts;
 
     if (directory)
-        service->parts.store = store_open(service->parts.base, directory, err);
-    if (service->parts.store)
-        service->parts.blobs = blobs_open(service->parts.base, directory, err);
-    return service->parts.blobs ? 0 : -1;
+        parts->store = store_open(parts->base, directory, waivers, err);
+    if (parts->store)
+        parts->blobs = blobs_open(parts->base, directory, err);
+    return parts->blobs ? store_read_at_start(parts->store, recover_trash, directory, err) : -1;
 }
 
 struct restore {
@@ -240,24 +256,25 @@ static int open_sandboxes(struct service *service, struct error *err)
     return sandbox_pool_check(parts->sandboxes, err);
 }
 
+static int adopt_key(struct db *db, void *store, struct error *err)
+{
+    return admin_key_adopt(db, store_directory(store), err);
+}
+
 static int load_key(struct service *service, struct error *err)
 {
-    const char *directory = store_directory(service->parts.store);
+    struct store *store = service->parts.store;
+    const char *directory = store_directory(store);
     scoped_free char *key = config_admin_key(directory, err);
-    char secret[DIGEST_SIZE];
 
-    if (!key && err->kind != ERR_NOT_FOUND)
-        return -1;
-    if (!key) {
-        random_hex(secret);
-        key = xprintf("rpk_%s", secret);
-        scoped_free char *line = xprintf("%s\n", key);
+    if (!key && err->kind == ERR_NOT_FOUND && admin_key_create(directory, err) == 0) {
         service->new_key_path = config_admin_key_path(directory);
-        if (file_publish(service->new_key_path, line, strlen(line), err) < 0)
-            return -1;
+        key = config_admin_key(directory, err);
     }
+    if (!key)
+        return -1;
     auth_init(&service->auth, key);
-    return 0;
+    return store_write_at_start(store, adopt_key, store, err);
 }
 
 static void end_phase(void *arg)
@@ -388,7 +405,7 @@ static int start_runner(struct service *service, struct error *err)
         return -1;
     api->retention = retention_new(&(struct retention_parts){
         parts->base, parts->store, api->runner, json_of(&service->corpora), config->retention_days,
-        .paused = !config->max_active_runs});
+        .paused = !config->max_active_runs, .sweeps_all = service->sweeps_all});
     return 0;
 }
 
@@ -448,10 +465,11 @@ struct service *service_open(const struct service_options *options, struct error
     struct address address;
 
     service->socket = -1;
+    service->sweeps_all = options->sweeps_all;
     prepare_process();
     service->had_terminal = isatty(STDERR_FILENO);
     if (address_parse(listen, &address, err) < 0 || configure(service, options, err) < 0 ||
-        open_store(service, options->data_directory, err) < 0 ||
+        open_store(service, options, err) < 0 ||
         check_restore(service, options->restored, err) < 0 || open_corpora(service, err) < 0 ||
         bind_address(service, &address, err) < 0 || open_sandboxes(service, err) < 0 ||
         discover_tools(service, err) < 0 || load_key(service, err) < 0 ||

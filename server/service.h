@@ -15,6 +15,7 @@ struct service_options {
     const char *model;  /* --model. */
     bool paused;        /* Start no run. */
     bool restored;      /* The data directory is a copy, which may lack later writes. */
+    bool sweeps_all;    /* Move stray files to the trash, however many they are. */
     bool temporary;     /* Serve one command: in plain text, and with no draining or retention. */
 };
 

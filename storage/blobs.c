@@ -87,6 +87,8 @@ static int lock_path(const char *path, int mode, struct error *err)
         return fd;
     if (errno == EWOULDBLOCK)
         error_set(err, ERR_CONFLICT, "data_locked", "%s is in use", path);
+    else if (errno == ENOENT)
+        error_set(err, ERR_NOT_FOUND, "not_found", "%s does not exist", path);
     else
         error_errno(err, "cannot lock %s", path);
     close_indirect(&fd);
@@ -158,7 +160,9 @@ int blob_draft_publish(struct blob_draft *draft, struct error *err)
     scoped_fd int lock = lock_path(draft->blobs->directory, LOCK_SH, err);
 
     if (lock < 0)
-        return -1;
+        return err->kind == ERR_NOT_FOUND
+                   ? error_set(err, ERR_INTERNAL, "system_error", "%s", err->message)
+                   : -1;
     /* Its time starts the grace in which nothing need name it. */
     if (utimensat(AT_FDCWD, draft->path, NULL, 0) < 0 || rename(draft->path, path) < 0)
         return error_errno(err, "cannot store the file %s", draft->blob.digest);

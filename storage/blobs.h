@@ -29,7 +29,8 @@ void blobs_close(struct blobs *blobs);
 struct offload *blobs_pool(const struct blobs *blobs);
 
 /* Takes flock()'s `mode` on the data directory's blobs, and returns their directory's descriptor,
- * which holds it. Whoever removes a blob has it alone. With LOCK_NB, may fail with ERR_CONFLICT. */
+ * which holds it. Whoever removes a blob has it alone. Fails with ERR_NOT_FOUND if there is no such
+ * directory, and with LOCK_NB may fail with ERR_CONFLICT. */
 int blobs_lock(const char *directory, int mode, struct error *err);
 
 /* Does no I/O yet. With NULL it never does, and only gives the digest. After a failure, a draft may

@@ -29,12 +29,11 @@ static int fail(struct db *db, struct error *err)
                      sqlite3_errmsg(db->handle), cause ? ": " : "", cause ? strerror(cause) : "");
 }
 
-struct db *db_open(const char *path, bool writable, struct error *err)
+static struct db *open_as(const char *path, const char *name, int flags, struct error *err)
 {
     struct db *db = xalloc(sizeof(*db));
-    int flags = writable ? SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE : SQLITE_OPEN_READONLY;
 
-    if (sqlite3_open_v2(path, &db->handle, flags | SQLITE_OPEN_NOMUTEX, NULL) != SQLITE_OK) {
+    if (sqlite3_open_v2(name, &db->handle, flags | SQLITE_OPEN_NOMUTEX, NULL) != SQLITE_OK) {
         fail(db, err);
         error_set(err, err->kind, err->code, "%s: %s", path, err->message);
         db_close(db);
@@ -42,6 +41,32 @@ struct db *db_open(const char *path, bool writable, struct error *err)
     }
     sqlite3_busy_timeout(db->handle, 5000);
     return db;
+}
+
+struct db *db_open(const char *path, bool writable, struct error *err)
+{
+    return open_as(path, path,
+                   writable ? SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE : SQLITE_OPEN_READONLY,
+                   err);
+}
+
+struct db *db_open_untouched(const char *path, bool with_log, struct error *err)
+{
+    scoped_buf struct buf uri = {0};
+
+    buf_puts(&uri, "file:");
+    for (const char *at = path; *at; at++)
+        buf_printf(&uri, "%%%02x", (unsigned char)*at);
+    buf_puts(&uri, with_log ? "?vfs=unix-none" : "?immutable=1");
+    struct db *db = open_as(path, uri.data, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI, err);
+    if (!db)
+        return NULL;
+    sqlite3_db_config(db->handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    /* The log's index is then kept in memory. */
+    if (db_script(db, "PRAGMA locking_mode = EXCLUSIVE", err) == 0)
+        return db;
+    db_close(db);
+    return NULL;
 }
 
 void db_close(struct db *db)
@@ -146,6 +171,25 @@ int db_read_range(struct db *db, const char *table, const char *column, int64_t 
 bool db_in_transaction(struct db *db)
 {
     return !sqlite3_get_autocommit(db->handle);
+}
+
+int64_t db_changes(struct db *db)
+{
+    return sqlite3_total_changes64(db->handle);
+}
+
+int db_check(struct db *db, bool thorough, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, thorough ? "PRAGMA integrity_check(1)" : "PRAGMA quick_check(1)", "");
+
+    if (db_step(db, stmt, err) < 0)
+        return -1;
+    const char *verdict = db_text(stmt, 0), *last_line = strrchr(verdict, '\n');
+    if (strcmp(verdict, "ok") == 0)
+        return 0;
+    return error_set(err, ERR_INTERNAL, "storage_error", "the database is damaged: %s",
+                     last_line ? last_line + 1 : verdict);
 }
 
 const char *db_text(sqlite3_stmt *stmt, int column)

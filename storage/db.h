@@ -9,6 +9,8 @@
 struct db;
 
 struct db *db_open(const char *path, bool writable, struct error *err);
+/* Reads with no lock, and creates and changes no file. So nobody else may be writing. */
+struct db *db_open_untouched(const char *path, bool with_log, struct error *err);
 void db_close(struct db *db);
 
 /*
@@ -27,6 +29,10 @@ int db_script(struct db *db, const char *sql, struct error *err);
 int db_read_range(struct db *db, const char *table, const char *column, int64_t rowid,
                   size_t offset, size_t len, struct buf *out, struct error *err);
 bool db_in_transaction(struct db *db);
+/* How many rows the connection has changed, including those that were rolled back. */
+int64_t db_changes(struct db *db);
+/* Reads every page, and fails with the first fault. If `thorough`, also compares the indexes. */
+int db_check(struct db *db, bool thorough, struct error *err);
 
 /* "" for NULL. Valid until the next step. */
 const char *db_text(sqlite3_stmt *stmt, int column);

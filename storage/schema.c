@@ -8,11 +8,8 @@
 
 /* Entry N leads from version N to N + 1. A released entry is never edited. */
 static const char *const migrations[] = {
-    "storage/migrations/001.sql",
-    "storage/migrations/002.sql",
-    "storage/migrations/003.sql",
-    "storage/migrations/004.sql",
-    "storage/migrations/005.sql",
+    "storage/migrations/001.sql", "storage/migrations/002.sql", "storage/migrations/003.sql",
+    "storage/migrations/004.sql", "storage/migrations/005.sql", "storage/migrations/006.sql",
 };
 
 static int read_version(struct db *db, size_t *version, struct error *err)
@@ -37,11 +34,16 @@ static int read_version(struct db *db, size_t *version, struct error *err)
     return 0;
 }
 
+int schema_version(void)
+{
+    return (int)countof(migrations);
+}
+
 int schema_inspect(struct db *db, struct error *err)
 {
     size_t version = 0;
 
-    return read_version(db, &version, err);
+    return read_version(db, &version, err) < 0 ? -1 : (int)version;
 }
 
 int schema_migrate(struct db *db, struct error *err)

@@ -6,12 +6,12 @@
 #include "base/mem.h"
 #include "storage/db.h"
 #include "storage/index/steps.h"
+#include "storage/last_commit.h"
 #include "storage/schema.h"
+#include "storage/tables/meta.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <pthread.h>
-#include <sys/file.h>
 #include <sys/queue.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -44,8 +44,8 @@ struct group {
 
 struct store {
     char *directory;
-    char *instance;
-    int lock_fd;
+    char instance[DIGEST_SIZE];
+    int lock_fd, last_commit_fd;
     struct db *write_db;
     struct offload *writer, *readers, *lookups, *piece_readers, *long_reader;
     _Atomic int64_t doubted_until_ms; /* After a failed commit. */
@@ -77,6 +77,20 @@ static int write_one(struct db *db, struct job *job, struct error *err)
     return db_run(db, err, "RELEASE job", "");
 }
 
+/* `changes` is what db_changes() gave when the transaction began. */
+static int commit(struct store *store, int64_t changes, struct error *err)
+{
+    struct db *db = store->write_db;
+
+    if (db_changes(db) != changes && meta_count_commit(db, err) < 0)
+        return -1;
+    int64_t number = meta_commits(db, err);
+    if (number < 0 || db_run(db, err, "COMMIT", "") < 0)
+        return -1;
+    last_commit_write(store->last_commit_fd, store->instance, number);
+    return 0;
+}
+
 static int write_group(void *arg, struct error *err)
 {
     struct group *group = arg;
@@ -87,12 +101,13 @@ static int write_group(void *arg, struct error *err)
     if (store->open_group == group)
         store->open_group = NULL;
     pthread_mutex_unlock(&store->mutex);
+    int64_t changes = db_changes(db);
     int status = db_run(db, err, "BEGIN IMMEDIATE", "");
     for (struct job *job = STAILQ_FIRST(&group->jobs); job && status == 0;
          job = STAILQ_NEXT(job, link))
         status = write_one(db, job, err);
     if (status == 0)
-        status = db_run(db, err, "COMMIT", "");
+        status = commit(store, changes, err);
     roll_back(db);
     store->doubted_until_ms = status == 0 ? 0 : clock_monotonic_ms() + DOUBT_MS;
     return status;
@@ -199,7 +214,7 @@ void store_drain(struct store *store)
 
 static char *database_path(const char *directory)
 {
-    return xprintf("%s/reprise.db", directory);
+    return xprintf("%s/" DATABASE_FILE, directory);
 }
 
 int store_read_at_start(struct store *store, store_job *job, void *arg, struct error *err)
@@ -215,47 +230,43 @@ int store_read_at_start(struct store *store, store_job *job, void *arg, struct e
 int store_write_at_start(struct store *store, store_job *job, void *arg, struct error *err)
 {
     struct db *db = store->write_db;
+    int64_t changes = db_changes(db);
 
     if (db_script(db, "BEGIN IMMEDIATE", err) == 0 && job(db, arg, err) == 0 &&
-        db_script(db, "COMMIT", err) == 0)
+        commit(store, changes, err) == 0) {
+        /* After a restore the number has gone down, and must not come back. */
+        fdatasync(store->last_commit_fd);
         return 0;
+    }
     db_script(db, "ROLLBACK", IGNORE_ERROR);
     return -1;
 }
 
-int store_inspect(const char *directory, struct error *err)
+int store_inspect(const char *directory, struct identity_waivers waivers, struct error *err)
 {
     scoped_free char *path = database_path(directory);
+    scoped_directory struct directory found = {0};
 
     if (access(directory, R_OK | W_OK | X_OK) < 0 && errno != ENOENT)
         return error_errno(err, "cannot write to %s", directory);
-    if (access(path, R_OK | W_OK) < 0)
-        return errno == ENOENT
-                   ? error_set(err, ERR_NOT_FOUND, "not_found", "%s does not exist", path)
-                   : error_errno(err, "cannot write to %s", path);
-    struct db *db = db_open(path, false, err);
-    if (!db)
+    if (access(path, R_OK | W_OK) < 0 && errno != ENOENT)
+        return error_errno(err, "cannot write to %s", path);
+    if (directory_open(&found, directory, DIRECTORY_SHARED, err) < 0)
         return -1;
-    int status = schema_inspect(db, err);
-    db_close(db);
-    return status < 0 ? error_set(err, err->kind, err->code, "%s: %s", path, err->message) : 0;
+    return identity_check(&found, waivers, err);
 }
 
-static int take_lock(struct store *store, struct error *err)
+/* Whatever it refuses, it has not opened for writing. */
+static int take_directory(struct store *store, struct identity_waivers waivers, struct error *err)
 {
-    store->lock_fd = open(store->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (store->lock_fd < 0)
-        return error_errno(err, "cannot open %s", store->directory);
-    /* A server that was just killed may hold the lock a moment longer. */
-    for (int tries = 0; flock(store->lock_fd, LOCK_EX | LOCK_NB) < 0; tries++) {
-        if (errno != EWOULDBLOCK)
-            return error_errno(err, "cannot lock %s", store->directory);
-        if (tries == 100)
-            return error_set(err, ERR_CONFLICT, "data_locked",
-                             "another server is using %s; stop it, or choose another --data",
-                             store->directory);
-        usleep(10000);
-    }
+    scoped_directory struct directory found = {0};
+
+    if (directory_open(&found, store->directory, DIRECTORY_ALONE, err) < 0
+            ? err->kind != ERR_NOT_FOUND
+            : identity_check(&found, waivers, err) < 0)
+        return -1;
+    store->lock_fd = found.lock;
+    found.lock = -1;
     return 0;
 }
 
@@ -268,28 +279,24 @@ static int prepare_database(struct store *store, struct db *db, struct error *er
             err) < 0 ||
         schema_migrate(db, err) < 0 || steps_build_index(db, err) < 0)
         return -1;
-    scoped_stmt sqlite3_stmt *stmt =
-        db_query(db, err, "SELECT value FROM meta WHERE name = 'instance'", "");
-    if (db_step(db, stmt, err) < 0)
-        return -1;
-    store->instance = xstrdup(db_text(stmt, 0));
-    return 0;
+    return meta_get(db, META_INSTANCE, store->instance, err) < 0 ? -1 : 0;
 }
 
-static int start(struct store *store, struct event_base *base, struct error *err)
+static int start(struct store *store, struct event_base *base, struct identity_waivers waivers,
+                 struct error *err)
 {
     scoped_free char *path = database_path(store->directory);
 
-    if (file_make_directory(store->directory, err) < 0 || take_lock(store, err) < 0)
-        return -1;
-    /* Refuse without opening for writing. Other trouble may be a crash that only a writer mends. */
-    if (store_inspect(store->directory, err) < 0 && err->kind == ERR_CONFLICT)
+    if (file_make_directory(store->directory, err) < 0 || take_directory(store, waivers, err) < 0)
         return -1;
     store->write_db = db_open(path, true, err);
     if (!store->write_db)
         return -1;
     if (prepare_database(store, store->write_db, err) < 0)
         return error_set(err, err->kind, err->code, "%s: %s", path, err->message);
+    if (identity_establish(store->write_db, store->directory, store->instance, err) < 0)
+        return -1;
+    store->last_commit_fd = last_commit_open(store->directory);
     while (store->idle_count < CONNECTIONS) {
         struct db *db = store->idle[store->idle_count++] = db_open(path, false, err);
         /* The first read opens the log, for which there may be no descriptor later. */
@@ -304,14 +311,15 @@ static int start(struct store *store, struct event_base *base, struct error *err
     return store->long_reader ? 0 : -1;
 }
 
-struct store *store_open(struct event_base *base, const char *directory, struct error *err)
+struct store *store_open(struct event_base *base, const char *directory,
+                         struct identity_waivers waivers, struct error *err)
 {
     struct store *store = xnew(struct store, .directory = xstrdup(directory), .lock_fd = -1,
-                               .mutex = PTHREAD_MUTEX_INITIALIZER);
+                               .last_commit_fd = -1, .mutex = PTHREAD_MUTEX_INITIALIZER);
 
     /* Counting takes a global lock at each allocation. This has no effect once SQLite is in use. */
     sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
-    if (start(store, base, err) == 0)
+    if (start(store, base, waivers, err) == 0)
         return store;
     store_close(store);
     return NULL;
@@ -331,8 +339,8 @@ void store_close(struct store *store)
         db_close(store->idle[--store->idle_count]);
     /* The writer closes last, and so folds the log into the database. */
     db_close(store->write_db);
+    close_indirect(&store->last_commit_fd);
     close_indirect(&store->lock_fd);
-    free(store->instance);
     free(store->directory);
     free(store);
 }

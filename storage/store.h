@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "storage/identity.h"
 
 #include <stdbool.h>
 
@@ -17,16 +18,17 @@ typedef int store_job(struct db *db, void *arg, struct error *err);
 /* Runs once on the loop, never before the call that queued the job returns. */
 typedef void store_done(void *arg, const struct error *err);
 
-/* Creates what is missing, takes the directory's lock and migrates the schema. Fails with
- * `data_locked` if another server has it, and with `data_too_new`, leaving it untouched. */
-struct store *store_open(struct event_base *base, const char *directory, struct error *err);
+/* Makes a new directory, or takes the lock of one and migrates its schema. Fails with `data_locked`
+ * if another server has it; and with `data_too_new` or `data_damaged`, leaving it untouched. */
+struct store *store_open(struct event_base *base, const char *directory,
+                         struct identity_waivers waivers, struct error *err);
 /* Finishes every queued job and its completion first. */
 void store_close(struct store *store);
 /* Waits until every queued job, and any that its completion queues, has completed. */
 void store_drain(struct store *store);
-/* Looks at a directory, perhaps in use, without changing it: can a server write there, and is
- * its database one that this version reads? Fails with ERR_NOT_FOUND if it has none yet. */
-int store_inspect(const char *directory, struct error *err);
+/* Looks at a directory, perhaps in use, without changing it: can a server write there, and would
+ * it start? Fails with ERR_NOT_FOUND if the directory is new. */
+int store_inspect(const char *directory, struct identity_waivers waivers, struct error *err);
 
 /* The job is atomic, and durable when `done` has no error. Jobs run in the order queued. */
 void store_write(struct store *store, store_job *job, store_done *done, void *arg);

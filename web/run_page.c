@@ -274,7 +274,8 @@ int run_page(struct page *page, struct error *err)
     bool verifies = page->size.is_short || page_parameter(page, "verify");
 
     if (status == 0 && verifies)
-        status = verify_journal(page->db, page->id, page->web->public_key, &found, err);
+        status = verify_journal(page->db, page->id, &(struct verify_terms){page->web->public_key},
+                                &found, err);
     if (status == 0 && found.first_bad_event)
         status = error_set(err, ERR_CONFLICT, "journal_damaged", "%s", found.problem.message);
     if (status == 0)

@@ -8,9 +8,9 @@
 #include "cli/client/own_server.h"
 #include "cli/terminal.h"
 #include "server/config.h"
-#include "storage/store.h"
+#include "storage/directory.h"
 
-#include <event2/event.h>
+#include <errno.h>
 #include <ftw.h>
 #include <stdarg.h>
 #include <string.h>
@@ -102,14 +102,10 @@ static bool default_server_answers(struct client *client)
 
 static bool is_served(const char *directory)
 {
-    struct event_base *base = event_base_new();
     struct error err;
-    struct store *store = store_open(base, directory, &err);
-    bool locked = !store && strcmp(err.code, "data_locked") == 0;
+    scoped_fd int lock = directory_lock(directory, &err);
 
-    store_close(store);
-    event_base_free(base);
-    return locked;
+    return lock < 0 && strcmp(err.code, "data_locked") == 0;
 }
 
 /* --model names one of the configuration's models if it can, and otherwise a provider's. */

@@ -29,6 +29,7 @@ extern const struct subcommand cancel_subcommand, decide_subcommand, doctor_subc
 extern const struct subcommand export_subcommand, import_subcommand, login_subcommand,
     verify_subcommand;
 extern const struct subcommand backup_subcommand, delete_subcommand, restored_subcommand;
+extern const struct subcommand check_subcommand, restore_subcommand;
 
 extern const struct subcommand agent_subcommand, eval_subcommand, follow_up_subcommand;
 extern const struct subcommand tool_subcommand;

@@ -2,6 +2,7 @@
 #include "base/mem.h"
 #include "cli/client/client.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/key_replace.h"
 #include "cli/terminal.h"
 #include "server/request/projects.h"
 
@@ -89,8 +90,10 @@ static int manage(const struct args *args, struct error *err)
         : strcmp(verb, "revoke") == 0 ? revoke_key
                                       : NULL;
 
+    if (strcmp(verb, "replace") == 0)
+        return key_replace(args, err);
     if (!act || args->operand_count != (act == list ? 1 : 2))
-        return usage_error(err, "expected create NAME, list or revoke NAME");
+        return usage_error(err, "expected create NAME, list, revoke NAME or replace KEY");
     if (act != list && !is_plain_name(args->operands[1]))
         return usage_error(err, "NAME: " PLAIN_NAME_RULE);
     if ((act == create) != (args_value(args, "scopes") != NULL))
@@ -109,9 +112,13 @@ static const struct flag flags[] = {
 
 const struct subcommand key_subcommand = {
     .name = "key",
-    .summary = "Create, list or revoke API keys",
-    .syntax = {"create NAME | list | revoke NAME", 1, 2},
-    .syntax.about = "Manages one project's API keys. A new key is printed once.",
+    .summary = "Create, list or revoke API keys; replace the data directory's keys",
+    .syntax = {"create NAME | list | revoke NAME | replace signing|admin", 1, 2},
+    .syntax.about =
+        "Manages one project's API keys. A new key is printed once.\n\n"
+        "`replace` makes a new signing.key or admin.key in the data directory, whether or not\n"
+        "the old one is at hand. Stop the server first. Runs that the old key sealed are\n"
+        "sealed again, so they still verify.",
     .syntax.groups = {flags, client_flags},
     .act = manage,
 };

@@ -26,6 +26,7 @@ static const char help[] =
     "  --paused            answer requests, but start and resume no run\n"
     "  --restored          the data is a copy that `reprise backup` did not make: its runs\n"
     "                      ask before they write, until `reprise restored --clear`\n"
+    "  --sweep-all         move files that nothing names to the trash, however many\n"
     "  --help              show this text\n"
     "\n"
     "The administrator's key is $REPRISE_API_KEY, or else is kept in DIR/admin.key.\n";
@@ -73,6 +74,7 @@ static int read_options(int argc, char **argv, struct service_options *options, 
         {"model", required_argument, NULL, 'm'},
         {"paused", no_argument, NULL, 'p'},
         {"restored", no_argument, NULL, 'r'},
+        {"sweep-all", no_argument, NULL, 's'},
         {"help", no_argument, NULL, 'h'},
         {NULL},
     };
@@ -87,6 +89,8 @@ static int read_options(int argc, char **argv, struct service_options *options, 
             options->paused = true;
         else if (option == 'r')
             options->restored = true;
+        else if (option == 's')
+            options->sweeps_all = true;
         else if (option == '?')
             return misuse(err, "unknown option",
                           optopt ? (char[]){'-', (char)optopt, 0} : argv[optind - 1]);

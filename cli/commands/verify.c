@@ -6,11 +6,12 @@
 #include "server/archive/export_reader.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 struct audit {
     const struct args *args;
     struct client *client; /* NULL until a run needs it. */
-    int checked, invalid;
+    int checked, invalid, deleted;
     bool all_projects;
     char project[NAME_SIZE]; /* Of the run in hand, if the server has said. */
 };
@@ -85,11 +86,19 @@ static struct client *client_of(struct audit *audit, struct error *err)
 static int verify_run(struct audit *audit, const char *id, struct error *err)
 {
     scoped_response struct response found = {0};
+    char code[NAME_SIZE];
 
     if (!client_of(audit, err) ||
         client_get(audit->client, &found, err, "/v1/runs/%s/verification%s", id,
-                   audit->all_projects ? "?all_projects=true" : "") < 0)
-        return -1;
+                   audit->all_projects ? "?all_projects=true" : "") < 0) {
+        json_copy(json_get(found.json, "code"), code, sizeof(code));
+        /* It was listed a moment ago. */
+        if (!args_value(audit->args, "all") || strcmp(err->code, "refused") != 0 ||
+            strcmp(code, "not_found") != 0)
+            return -1;
+        audit->deleted++;
+        return 0;
+    }
     report(audit, "run", id, found.json);
     return 0;
 }
@@ -121,6 +130,8 @@ static int verify_all(struct audit *audit, struct error *err)
         }
     } while (json_present(json_get(page.json, "next_cursor")));
     say(stderr, "%d of %d runs are valid\n", audit->checked - audit->invalid, audit->checked);
+    if (audit->deleted)
+        say(stderr, "Skipped, as they were deleted meanwhile: %d\n", audit->deleted);
     return 0;
 }
 

@@ -8,6 +8,7 @@
 #include "storage/index/steps.h"
 #include "storage/tables/imports.h"
 #include "storage/tables/journal.h"
+#include "storage/tables/meta.h"
 #include "storage/tables/runs.h"
 
 #include <string.h>
@@ -78,7 +79,8 @@ static int write_trailer(struct db *db, struct run_export *export, const char *h
     size_t count = 0;
 
     if (journal_read_seals(db, export->run, &seals, &count, err) < 0 ||
-        imports_origin(db, export->run, &origin, err) < 0)
+        imports_origin(db, export->run, &origin, err) < 0 ||
+        (!*origin.public_key && meta_get(db, META_SIGNING_KEY, origin.public_key, err) < 0))
         return -1;
     if (!count)
         return error_set(err, ERR_CONFLICT, "journal_damaged", "%s has no seal", export->run);
@@ -179,7 +181,7 @@ static int write_events(struct db *db, struct run_export *export, struct buf *pi
             : outlines_read(db, export->run, export->events_sent, true, write_event, export, err);
 
     if (found == 0)
-        return error_set(err, ERR_NOT_FOUND, "not_found", "%s was deleted during its export",
+        return error_set(err, ERR_CONFLICT, "journal_damaged", "the journal of %s was cut short",
                          export->run);
     return found < 0 ? -1 : expansion_read(db, export->run, &export->lines, piece, err);
 }
@@ -210,14 +212,24 @@ static int write_blob_piece(struct run_export *export, struct buf *piece, struct
     return 0;
 }
 
+/* A run that has ended never changes, so pieces of different moments fit, unless it is deleted. */
+static int explain_failure(struct db *db, const struct run_export *export, struct error *err)
+{
+    struct error gone;
+
+    if (runs_brief(db, export->id, &(struct run_brief){0}, &gone) < 0 && gone.kind == ERR_NOT_FOUND)
+        error_set(err, ERR_NOT_FOUND, "not_found", "%s was deleted during its export", export->id);
+    return -1;
+}
+
 int export_read(struct db *db, void *arg, struct buf *piece, struct error *err)
 {
     struct run_export *export = arg;
     int status;
 
-    if (!export->turns) {
-        status = write_header(db, export, piece, err);
-    } else if (!export->events) {
+    if (!export->turns)
+        return write_header(db, export, piece, err) < 0 ? -1 : 1;
+    if (!export->events) {
         status = begin_turn(db, export, piece, err);
     } else if (export->events_sent < export->events || export->lines.at < export->lines.text.len) {
         status = write_events(db, export, piece, err);
@@ -229,5 +241,5 @@ int export_read(struct db *db, void *arg, struct buf *piece, struct error *err)
         export->events = export->events_sent = 0;
         return export->turns_left > 0;
     }
-    return status < 0 ? -1 : 1;
+    return status < 0 ? explain_failure(db, export, err) : 1;
 }

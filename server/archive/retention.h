@@ -21,6 +21,7 @@ struct retention_parts {
     struct json corpora;    /* As in catalog.h. Their blobs are kept. */
     int64_t retention_days; /* Or 0. */
     bool paused;            /* Nothing is done unasked. */
+    bool sweeps_all;        /* The first sweep takes strays however many they are. */
 };
 
 struct retention *retention_new(const struct retention_parts *parts);

@@ -4,6 +4,10 @@
  * A blob is stored before the row that names it, so a young one is left alone. An old one goes in
  * three moves: no new run may name it; the runs that were being made meanwhile are committed; and
  * it is removed if it is still unnamed, under a lock that keeps out backups and new copies of it.
+ *
+ * That needs evidence: the database must say that what named the blob was deleted. Any other blob
+ * is a stray, and may only show that the database is not the right one. Strays are counted first.
+ * If they are few, a second round moves them to the trash, in the same three moves.
  */
 #pragma once
 

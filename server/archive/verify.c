@@ -20,6 +20,7 @@ struct check {
     struct db *db;
     struct record *record;
     struct verification *found;
+    const struct verify_terms *terms;
     bool outlines_differ;
 };
 
@@ -83,7 +84,7 @@ static int check_event(void *arg, const struct stored_event *event, struct error
         found->first_bad_event = found->events + 1;
         return 1;
     }
-    int agree = outlines_agree(check->db, event, err);
+    int agree = check->terms->skips_indexes ? 1 : outlines_agree(check->db, event, err);
     check->outlines_differ |= agree == 0;
     found->events++;
     snprintf(found->head, sizeof(found->head), "%s", event->hash);
@@ -208,10 +209,10 @@ static int check_index(struct db *db, struct check *check, struct error *err)
 }
 
 /* Fills `record`, which is new. */
-static int verify_turn(struct db *db, struct record *record, const char *public_key,
+static int verify_turn(struct db *db, struct record *record, const struct verify_terms *terms,
                        struct verification *found, struct error *err)
 {
-    struct check check = {db, record, found};
+    struct check check = {db, record, found, terms};
     struct run_brief brief;
 
     record->lean = true;
@@ -220,9 +221,9 @@ static int verify_turn(struct db *db, struct record *record, const char *public_
     if (found->problem.code)
         return 0;
     if ((!found->events && runs_brief(db, record->id, &brief, err) < 0) ||
-        check_seals(db, &check, public_key, err) < 0)
+        check_seals(db, &check, terms->public_key, err) < 0)
         return -1;
-    return found->problem.code ? 0 : check_index(db, &check, err);
+    return found->problem.code || terms->skips_indexes ? 0 : check_index(db, &check, err);
 }
 
 static int find_damage(struct verification *found, const struct error *err)
@@ -233,7 +234,7 @@ static int find_damage(struct verification *found, const struct error *err)
     return 0;
 }
 
-int verify_journal(struct db *db, const char *run, const char *public_key,
+int verify_journal(struct db *db, const char *run, const struct verify_terms *terms,
                    struct verification *found, struct error *err)
 {
     scoped_free struct turn_name *turns = NULL;
@@ -246,7 +247,7 @@ int verify_journal(struct db *db, const char *run, const char *public_key,
         record = turn_after(record, turn->run, err);
         if (!record)
             return find_damage(found, err);
-        int status = verify_turn(db, record, public_key, found, err);
+        int status = verify_turn(db, record, terms, found, err);
         if (status < 0 || turn == turns)
             return status;
         if (found->problem.code)
@@ -274,11 +275,12 @@ void verifier_free(void *arg)
     free(verifier);
 }
 
-static int check_blob_piece(struct verifier *verifier, struct error *err)
+static int check_blob_piece(struct db *db, struct verifier *verifier, struct error *err)
 {
     struct verification *found = &verifier->found;
     const struct run_blob *item = found->blobs.items[verifier->blobs_checked];
     scoped_buf struct buf piece = {0};
+    struct error gone;
 
     if (!verifier->source)
         verifier->source = blob_source_new(verifier->blobs, &item->blob);
@@ -290,6 +292,11 @@ static int check_blob_piece(struct verifier *verifier, struct error *err)
     }
     if (more >= 0 || strcmp(err->code, "blob_damaged") != 0)
         return more;
+    /* The journal was read at an earlier moment. If the run has gone since, so have its files. */
+    if (runs_brief(db, verifier->run, &(struct run_brief){0}, &gone) < 0) {
+        *err = gone;
+        return -1;
+    }
     found->first_bad_event = strcmp(item->run, verifier->run) == 0 ? item->seq : 0;
     damage(found, "event %" PRId64 " of %s: %s", item->seq, item->run, err->message);
     return 0;
@@ -299,9 +306,10 @@ int verifier_read(struct db *db, void *arg, struct buf *out, struct error *err)
 {
     struct verifier *verifier = arg;
     struct verification *found = &verifier->found;
+    const struct verify_terms terms = {verifier->public_key};
 
-    if ((found->events ? check_blob_piece(verifier, err)
-                       : verify_journal(db, verifier->run, verifier->public_key, found, err)) < 0)
+    if ((found->events ? check_blob_piece(db, verifier, err)
+                       : verify_journal(db, verifier->run, &terms, found, err)) < 0)
         return -1;
     if (!found->problem.code && verifier->blobs_checked < found->blobs.count)
         return 1;

@@ -25,14 +25,20 @@ void verification_next_turn(struct verification *found);
 /* As docs/export.md shows it. */
 void verification_write(struct buf *out, const struct verification *found);
 
+struct verify_terms {
+    const char *public_key; /* This server's. */
+    bool skips_indexes;     /* For a database that has not been migrated. */
+};
+
 /* Checks the chain, the seal and the index of the run and its earlier turns, and lists the blobs
- * without reading them. Call in a store_read() job. `public_key` is this server's. A damaged run is
- * a finding: this fails only with `not_found`, or if the database does. */
-int verify_journal(struct db *db, const char *run, const char *public_key,
+ * without reading them. Call in a store_read() job. A damaged run is a finding: this fails only
+ * with `not_found`, or if the database does. */
+int verify_journal(struct db *db, const char *run, const struct verify_terms *terms,
                    struct verification *found, struct error *err);
 
 struct verifier *verifier_new(struct blobs *blobs, const char *run, const char *public_key);
 /* Does verify_journal(), and then reads a piece of a blob each time. Returns 1 until it has
- * appended the verification to `out`, and then 0; or -1. */
+ * appended the verification to `out`, and then 0; or -1. Fails with `not_found` if the run is
+ * deleted meanwhile. */
 int verifier_read(struct db *db, void *verifier, struct buf *out, struct error *err);
 void verifier_free(void *verifier);

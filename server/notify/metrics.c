@@ -24,6 +24,9 @@ static const struct description {
     [METRIC_RUNS] = {"reprise_runs", "gauge", "Runs that have not ended.", {"status"}},
     [METRIC_RESTORED_RUNS] = {"reprise_restored_runs", "gauge",
                               "Runs that came from a backup, and ask before they write."},
+    [METRIC_STRAY_FILES] =
+        {"reprise_stray_files", "gauge",
+         "Files that nothing names, while they are too many for the sweep to take."},
     [METRIC_STEPS] = {"reprise_steps_total", "counter", "Steps finished.", {"outcome"}},
     [METRIC_STEP_SECONDS] = {"reprise_step_duration_seconds", "histogram",
                              "From a step's start to its end."},

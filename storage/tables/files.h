@@ -3,6 +3,9 @@
 
 #include "storage/blobs.h"
 
+/* How long an upload that no run names is kept. */
+#define UPLOAD_GRACE_SECONDS ((int64_t)24 * 3600)
+
 struct db;
 
 /* Adding a file again changes nothing. */

@@ -121,17 +121,25 @@ int removal_blob_use(struct db *db, const char *digest, struct error *err)
         db_query(db, err,
                  "SELECT EXISTS (SELECT 1 FROM run_blobs WHERE digest = ?1) OR"
                  "       EXISTS (SELECT 1 FROM checkpoint_parts WHERE digest = ?1),"
-                 "       EXISTS (SELECT 1 FROM files WHERE digest = ?1)",
+                 "       EXISTS (SELECT 1 FROM files WHERE digest = ?1),"
+                 "       EXISTS (SELECT 1 FROM released_blobs WHERE digest = ?1)",
                  "s", digest);
 
     if (db_step(db, stmt, err) < 0)
         return -1;
     if (sqlite3_column_int(stmt, 0))
         return BLOB_NAMED;
-    return sqlite3_column_int(stmt, 1) ? BLOB_UPLOADED : BLOB_UNUSED;
+    if (sqlite3_column_int(stmt, 1))
+        return BLOB_UPLOADED;
+    return sqlite3_column_int(stmt, 2) ? BLOB_RELEASED : BLOB_STRAY;
 }
 
 int removal_forget_upload(struct db *db, const char *digest, struct error *err)
 {
     return db_run(db, err, "DELETE FROM files WHERE digest = ?", "s", digest);
+}
+
+int removal_forget_release(struct db *db, const char *digest, struct error *err)
+{
+    return db_run(db, err, "DELETE FROM released_blobs WHERE digest = ?", "s", digest);
 }

@@ -26,7 +26,8 @@ int removal_find_expired(struct db *db, int64_t before_ms, char cursor[ID_SIZE],
                          run_id_visitor *visit, void *arg, struct error *err);
 
 enum blob_use {
-    BLOB_UNUSED,
+    BLOB_STRAY,    /* The database knows nothing of it. */
+    BLOB_RELEASED, /* What named it was deleted. */
     BLOB_UPLOADED, /* No run names it, but a new one may. */
     BLOB_NAMED,
 };
@@ -35,3 +36,5 @@ enum blob_use {
 int removal_blob_use(struct db *db, const char *digest, struct error *err);
 /* From now on no new run can name the blob by its digest. */
 int removal_forget_upload(struct db *db, const char *digest, struct error *err);
+/* Once a released blob has been removed. */
+int removal_forget_release(struct db *db, const char *digest, struct error *err);

@@ -168,5 +168,5 @@ class Server:
     def cli(self, *args, **options):
         """Runs a client subcommand against this server."""
         env = clean_environment(**self.env, REPRISE_URL=self.url)
-        options = {"capture_output": True, "text": True, "timeout": PATIENCE} | options
-        return subprocess.run([BINARY, *args], env=env, check=False, **options)
+        options = {"capture_output": True, "text": True, "timeout": PATIENCE, "env": env} | options
+        return subprocess.run([BINARY, *args], check=False, **options)

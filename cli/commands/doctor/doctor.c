@@ -77,13 +77,16 @@ static void check_data(struct doctor *doctor)
 {
     struct error err = {0};
     scoped_free char *directory = data_directory(doctor->args, &err);
+    const struct identity_waivers waivers = {.admin_key = config_has_admin_key()};
 
     if (!directory)
         fail(doctor, "data", &err, "name a directory with --data");
-    else if (store_inspect(directory, &err) == 0)
+    else if (store_inspect(directory, waivers, &err) == 0)
         report("ok", "data", "%s", directory);
     else if (err.kind == ERR_NOT_FOUND)
         report("ok", "data", "%s has no runs yet", directory);
+    else if (strcmp(err.code, "data_damaged") == 0)
+        fail(doctor, "data", &err, "docs/operations.md has the steps");
     else if (strcmp(err.code, "data_too_new") == 0)
         fail(doctor, "data", &err, "upgrade Reprise, or choose another directory with --data");
     else

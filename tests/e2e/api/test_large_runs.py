@@ -64,7 +64,9 @@ def as_version_1(server):
         db.execute("ATTACH ? AS newer", [str(newer)])
         for table in "events", "seals", "runs", "run_heads", "run_blobs":
             db.execute(f"INSERT INTO {table} SELECT * FROM newer.{table}")
+        db.execute("REPLACE INTO meta SELECT * FROM newer.meta WHERE name = 'instance'")
         db.commit()
+    (server.data / "last-commit").unlink()
 
 
 def proc(server, file, field):

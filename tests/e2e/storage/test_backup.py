@@ -1,10 +1,12 @@
+import os
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.access import member, refusal
-from tests.support.durability import Gate, answer, charged, failure, keys
-from tests.support.files import artifacts, content, upload
+from tests.support.directory import contents, try_start, writing
+from tests.support.durability import Gate, answer, charged, failure, keys, sql
+from tests.support.files import artifacts, content, digest, upload
 from tests.support.server import eventually
 from tests.support.services import block
 
@@ -44,7 +46,8 @@ def test_a_backup_under_load_restores_verifies_and_replays(serve, tools, tmp_pat
 
     server.stop()
     shutil.rmtree(server.data)
-    (tmp_path / "copy").rename(server.data)
+    restored = server.cli("restore", tmp_path / "copy", "--data", server.data)
+    assert restored.returncode == 0, restored.stderr
     charges = len(tools.received("charge"))
     server.args = ["--paused"]
     server.start()
@@ -61,7 +64,7 @@ def test_a_backup_under_load_restores_verifies_and_replays(serve, tools, tmp_pat
     assert len(tools.received("charge")) == charges
 
 
-def test_a_backup_overwrites_nothing_and_leaves_no_part(server, tmp_path):
+def test_a_backup_overwrites_nothing_and_leaves_no_part(server, serve, tmp_path):
     (tmp_path / "out/full").mkdir(parents=True)
     (tmp_path / "out/full/precious").touch()
     refused = server.cli("backup", "--data", server.data, tmp_path / "out/full")
@@ -70,12 +73,92 @@ def test_a_backup_overwrites_nothing_and_leaves_no_part(server, tmp_path):
     assert server.cli("backup", "--data", tmp_path / "none", tmp_path / "out/new").returncode == 2
     assert sorted(path.name for path in (tmp_path / "out").rglob("*")) == ["full", "precious"]
 
+    other = serve()
+    other.stop()
+    for name, source in ("foreign", other), ("added", server), ("served", server):
+        assert server.cli("backup", "--data", source.data, tmp_path / name).returncode == 0
+    (tmp_path / "added/config.json").touch()
+    sql(tmp_path / "served/reprise.db", "DELETE FROM meta WHERE name = 'backup'")
+    for target, words in (
+        (tmp_path / "foreign", "another directory's"),
+        (tmp_path / "added", "it holds config.json"),
+        (tmp_path / "served", "has been served"),
+        (other.data, "it holds last-commit"),
+    ):
+        before = contents(target)
+        refused = server.cli("backup", "--data", server.data, target)
+        assert refused.returncode == 2 and words in refused.stderr
+        refused = server.cli("restore", tmp_path / "added", "--data", target)
+        assert refused.returncode == 2 and "overwrites nothing" in refused.stderr
+        assert contents(target) == before
+
 
 def test_a_missing_file_is_reported(server, tmp_path):
     (server.data / "blobs" / upload(server, "a", b"lost")["file"]).unlink()
     taken = server.cli("backup", "--data", server.data, tmp_path / "copy")
     assert taken.returncode == 1
     assert "missing" in taken.stderr
+
+
+def test_a_backup_adds_to_an_earlier_one_and_never_trades_it_for_damage(server, tmp_path):
+    hourly, monday = tmp_path / "out/hourly", tmp_path / "out/monday"
+    hourly.parent.mkdir()
+
+    def back_up(target, *args, status=0):
+        done = server.cli("backup", "--data", server.data, target, *args)
+        assert done.returncode == status, done.stderr
+        return done
+
+    def inode(directory, text):
+        return (directory / "blobs" / digest(text)).stat().st_ino
+
+    first, doomed = server.script(writing("first")), server.script(writing("doomed"))
+    assert "Files copied anew: 2." in back_up(hourly).stdout
+    before = inode(hourly, b"first")
+    second = server.script(writing("second"))
+    assert server.request("DELETE", f"/v1/runs/{doomed['id']}").status == 200
+    assert "Files copied anew: 1.\nRuns: 2, files: 2. No damage" in back_up(hourly).stdout
+    assert "Files copied anew: 0." in back_up(monday, "--base", hourly).stdout
+    assert inode(hourly, b"first") == inode(monday, b"first") == before
+    assert inode(server.data, b"first") != before
+    assert not (hourly / "blobs" / digest(b"doomed")).exists()
+    assert sorted(os.listdir(hourly.parent)) == ["hourly", "monday"]
+
+    third = server.script(writing("third"))
+    (server.data / "blobs" / digest(b"third")).write_text("THIRD")
+    (server.data / "blobs" / digest(b"second")).unlink()
+    sql(server.data / "reprise.db", "UPDATE events SET at = 0 WHERE run = ?", first["id"])
+    good = contents(hourly)
+    for _ in range(2):
+        hurt = back_up(hourly, status=1).stderr
+        assert all(f"{run['id']}: HURT" in hurt for run in (first, second, third))
+        (kept,) = hourly.parent.glob("hourly.*")
+        assert contents(kept) == good
+    assert (hourly / "blobs" / digest(b"second")).read_text() == "second"
+
+    target = tmp_path / "restored"
+    refused = server.cli("restore", hourly, "--data", target)
+    assert refused.returncode == 2 and "runs hurt: 2." in refused.stdout
+    assert os.listdir(target) == []
+    assert server.cli("restore", hourly, "--data", target, "--accept-loss").returncode == 1
+    assert "Runs: 3," in server.cli("check", "--data", target).stdout
+
+    assert server.cli("restore", kept, "--data", tmp_path / "older").returncode == 0
+    assert "is kept as" in server.cli("backup", "--data", tmp_path / "older", hourly).stdout
+
+
+def test_a_restore_that_was_interrupted_is_not_served_and_can_be_repeated(server, tmp_path):
+    server.script(writing("kept"))
+    assert server.cli("backup", "--data", server.data, tmp_path / "copy").returncode == 0
+    server.stop()
+    shutil.rmtree(server.data)
+    draft = shutil.copytree(tmp_path / "copy", server.data / "restore.partial")
+    (draft / "moving").touch()
+    (draft / "blobs").rename(server.data / "blobs")
+    assert "run `reprise restore` again" in try_start(server)
+    assert server.cli("restore", tmp_path / "copy", "--data", server.data).returncode == 0
+    assert not draft.exists()
+    assert "1 of 1 runs are valid" in server.start().cli("verify", "--all").stderr
 
 
 def restore(server, copy, *args):

@@ -6,15 +6,18 @@ Never make one anew: add one for each new version.
 """
 
 import json
+import os
+import shutil
 import subprocess
 
 import pytest
 
-from tests.support.durability import answer, charged, failure, keys
+from tests.support.directory import contents, try_start
+from tests.support.durability import answer, charged, failure, keys, sql
 from tests.support.exports import export_of
 from tests.support.files import artifacts, content
 from tests.support.pages import Visitor
-from tests.support.server import ROOT
+from tests.support.server import ROOT, Server
 from tests.support.services import block
 
 DOUBT = ["happened", "did_not_happen", "retry", "fail"]
@@ -54,6 +57,37 @@ def test_it_opens_whole(serve, tools, tmp_path, version):
     assert answer(mended) == 2
     assert answer(server.decide(runs["waiting"], "answer", answer="yes")) == [3, "yes"]
     assert charged(tools) == []
+
+
+@pytest.mark.parametrize("name", ["database-1", "database-1-writes", "database-1-turns"])
+def test_it_is_checked_copied_and_restored_and_gains_its_identity(serve, tmp_path, name):
+    data = unpack(name, tmp_path) / "data"
+    old = data.rename(tmp_path / "old")
+    offline = Server(data.parent)
+    for command in (
+        ["check", "--data", old],
+        ["backup", "--data", old, tmp_path / "copy"],
+        ["restore", tmp_path / "copy", "--data", tmp_path / "other"],
+        ["restore", old, "--data", data],
+    ):
+        done = offline.cli(*command)
+        assert done.returncode == 0 and "No damage" in done.stdout, done.stderr
+    assert sql(tmp_path / "copy/reprise.db", "PRAGMA user_version") == [(1,)]
+    server = serve(args=["--paused"])
+    assert server.get("/v1/restored")["runs"] == len(server.items("/v1/runs"))
+    server.stop()
+
+    shutil.rmtree(data)
+    old.rename(data)
+    for part in ("signing.key", "reprise.db", "blobs")[: 3 if name == "database-1" else 2]:
+        (data / part).rename(tmp_path / "aside")
+        before = contents(data)
+        assert f"{part} is missing" in try_start(server) and contents(data) == before
+        (tmp_path / "aside").rename(data / part)
+    (data / "signing.key").unlink()
+    assert server.cli("key", "replace", "signing", "--data", data).returncode == 0
+    assert server.start().cli("verify", "--all").returncode == 0
+    assert os.listdir(data / "blobs/identity") == [(data / "last-commit").read_text()[:16]]
 
 
 @pytest.fixture

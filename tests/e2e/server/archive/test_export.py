@@ -32,7 +32,11 @@ def charge(server, model):
 
 
 def blobs(server):
-    return [path for path in (server.data / "blobs").rglob("*") if path.is_file()]
+    return [
+        path
+        for path in (server.data / "blobs").rglob("*")
+        if path.is_file() and path.parent.name != "identity"
+    ]
 
 
 def test_a_run_replays_on_a_server_without_its_models_or_tools(server, bare, model, tools):

@@ -2,6 +2,7 @@ import contextlib
 import fcntl
 import os
 import re
+import shutil
 import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +22,11 @@ def delete(server, run, query=""):
 
 
 def blobs(server):
-    return {path.name for path in (server.data / "blobs").iterdir()} - {"drafts"}
+    return {path.name for path in (server.data / "blobs").iterdir() if path.is_file()}
+
+
+def trash(server):
+    return {path.name for path in (server.data / "blobs/trash").glob("*")}
 
 
 def age(server, names, seconds):
@@ -112,6 +117,53 @@ def test_only_old_blobs_that_nothing_names_are_freed(serve, tmp_path):
     os.close(backup)
     kept = {digest(text) for text in (b"shared", b"input", b"recent", b"arriving", b"corpus")}
     eventually(lambda: blobs(server) == kept, 20)
+    assert trash(server) == {digest(b"orphan")}
+    with database(server) as db:
+        released = "SELECT digest FROM released_blobs"
+        eventually(lambda: db.execute(released).fetchall() == [(digest(b"shared"),)])
+
+
+def test_strays_wait_in_the_trash_and_come_back_with_their_database(server):
+    def restart_with(name, *args):
+        server.stop()
+        shutil.copy(server.directory / name, server.data / "reprise.db")
+        server.args = list(args)
+        server.start()
+
+    def save(name):
+        server.stop()
+        shutil.copy(server.data / "reprise.db", server.directory / name)
+        server.start()
+
+    save("empty.db")
+    one = server.run(script=writer("one"))
+    save("one.db")
+    server.script("for n in range(30): open(f'/outputs/{n}', 'w').write(str(n))")
+    save("all.db")
+    every = blobs(server)
+    age(server, every, 2 * DAY)
+
+    restart_with("one.db", "--restored")
+    eventually(lambda: "knows nothing of 30 of the 31 stored files" in server.log)
+    assert b"reprise_stray_files 30" in server.request("GET", "/metrics").body
+    assert (blobs(server), trash(server)) == (every, set())
+
+    restart_with("empty.db", "--restored", "--sweep-all")
+    eventually(lambda: "files that nothing names: 31" in server.log)
+    assert (blobs(server), trash(server)) == (set(), every)
+    age(server, [f"trash/{name}" for name in every], 8 * DAY)
+
+    restart_with("all.db")
+    assert (blobs(server), trash(server)) == (every, set())
+    assert server.cli("verify", "--all").returncode == 0
+
+    # A deletion is evidence, so its share is never unusual.
+    for name, days in ((b"expired", 8), (b"waiting", 6)):
+        (server.data / "blobs/trash" / digest(name)).write_bytes(name)
+        age(server, [f"trash/{digest(name)}"], days * DAY)
+    (many,) = (run for run in server.items("/v1/runs") if run["id"] != one["id"])
+    assert delete(server, many).status == 200
+    eventually(lambda: (blobs(server), trash(server)) == ({digest(b"one")}, {digest(b"waiting")}))
 
 
 def test_retention_takes_only_families_that_are_old_throughout(serve):

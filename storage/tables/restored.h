@@ -1,0 +1,20 @@
+/* The runs that came from a backup. They and their forks ask before they write. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct db;
+
+struct restored_runs {
+    int64_t runs;
+    int64_t unfinished; /* Of those. */
+};
+
+/* Before any run is taken up. Lists every run as restored, if the database is a backup that has not
+ * been served yet, or if `is_copy`. */
+int restored_mark(struct db *db, bool is_copy, struct error *err);
+int restored_count(struct db *db, struct restored_runs *count, struct error *err);
+int restored_clear(struct db *db, struct error *err);

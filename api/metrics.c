@@ -7,9 +7,9 @@
 #include "server/journal/record.h"
 #include "server/notify/metrics.h"
 #include "server/runner/headroom.h"
+#include "storage/directory/restored.h"
 #include "storage/store.h"
 #include "storage/tables/outbox.h"
-#include "storage/tables/restored.h"
 #include "storage/tables/runs.h"
 
 #include <string.h>

@@ -6,8 +6,8 @@
 #include "base/mem.h"
 #include "server/archive/retention.h"
 #include "server/sandbox/sandbox.h"
+#include "storage/directory/restored.h"
 #include "storage/store.h"
-#include "storage/tables/restored.h"
 
 #include <inttypes.h>
 

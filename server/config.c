@@ -6,7 +6,7 @@
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/sandbox/recipe.h"
-#include "storage/directory.h"
+#include "storage/directory/directory.h"
 
 #include <errno.h>
 #include <pwd.h>

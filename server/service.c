@@ -30,12 +30,12 @@
 #include "server/sandbox/sandbox.h"
 #include "server/tool_inspector.h"
 #include "server/tools/tools.h"
-#include "storage/admin_key.h"
 #include "storage/blobs.h"
-#include "storage/signing_key.h"
+#include "storage/directory/admin_key.h"
+#include "storage/directory/restored.h"
+#include "storage/directory/signing_key.h"
+#include "storage/directory/trash.h"
 #include "storage/store.h"
-#include "storage/tables/restored.h"
-#include "storage/trash.h"
 #include "web/web.h"
 
 #include <event2/event.h>

@@ -5,10 +5,10 @@
 #include "base/io/offload.h"
 #include "base/mem.h"
 #include "storage/db.h"
+#include "storage/directory/last_commit.h"
+#include "storage/directory/meta.h"
 #include "storage/index/steps.h"
-#include "storage/last_commit.h"
 #include "storage/schema.h"
-#include "storage/tables/meta.h"
 
 #include <errno.h>
 #include <pthread.h>

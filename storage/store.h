@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "storage/identity.h"
+#include "storage/directory/identity.h"
 
 #include <stdbool.h>
 

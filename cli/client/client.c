@@ -8,7 +8,7 @@
 #include "cli/client/own_server.h"
 #include "cli/terminal.h"
 #include "server/config.h"
-#include "storage/directory.h"
+#include "storage/directory/directory.h"
 
 #include <errno.h>
 #include <ftw.h>

@@ -2,7 +2,7 @@
 #include "base/mem.h"
 #include "cli/client/client.h"
 #include "cli/commands/commands.h"
-#include "cli/commands/key_replace.h"
+#include "cli/commands/directory/key_replace.h"
 #include "cli/terminal.h"
 #include "server/request/projects.h"
 

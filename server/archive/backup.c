@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "base/mem.h"
 #include "server/archive/directory_copy.h"
-#include "storage/tables/meta.h"
+#include "storage/directory/meta.h"
 
 #include <dirent.h>
 #include <errno.h>

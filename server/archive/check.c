@@ -1,9 +1,9 @@
 #include "server/archive/check.h"
 
 #include "base/file.h"
-#include "storage/blob_files.h"
 #include "storage/blobs.h"
-#include "storage/trash.h"
+#include "storage/directory/blob_files.h"
+#include "storage/directory/trash.h"
 
 #include <string.h>
 #include <sys/file.h>

@@ -1,8 +1,8 @@
 #include "server/archive/damage.h"
 
 #include "server/archive/verify.h"
-#include "storage/blob_files.h"
-#include "storage/signing_key.h"
+#include "storage/directory/blob_files.h"
+#include "storage/directory/signing_key.h"
 
 #include <inttypes.h>
 #include <string.h>

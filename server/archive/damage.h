@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/map.h"
-#include "storage/identity.h"
-#include "storage/snapshot.h"
+#include "storage/directory/identity.h"
+#include "storage/directory/snapshot.h"
 
 /* Zeroed but for `tell`, and damage_report_free() whatever the outcome. */
 struct damage_report {

@@ -1,8 +1,8 @@
 #include "server/archive/directory_copy.h"
 
 #include "base/file.h"
-#include "storage/blob_files.h"
 #include "storage/blobs.h"
+#include "storage/directory/blob_files.h"
 
 #include <sys/file.h>
 

@@ -4,11 +4,11 @@
 #include "base/json/write.h"
 #include "server/journal/run_blobs.h"
 #include "server/journal/turns.h"
+#include "storage/directory/meta.h"
 #include "storage/index/outlines.h"
 #include "storage/index/steps.h"
 #include "storage/tables/imports.h"
 #include "storage/tables/journal.h"
-#include "storage/tables/meta.h"
 #include "storage/tables/runs.h"
 
 #include <string.h>

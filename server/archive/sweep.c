@@ -5,10 +5,10 @@
 #include "base/log.h"
 #include "server/notify/metrics.h"
 #include "storage/blobs.h"
+#include "storage/directory/trash.h"
 #include "storage/store.h"
 #include "storage/tables/files.h"
 #include "storage/tables/removal.h"
-#include "storage/trash.h"
 
 #include <dirent.h>
 #include <errno.h>

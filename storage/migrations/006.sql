@@ -1,6 +1,6 @@
 -- Evidence for what the server would otherwise have to guess.
 
--- See storage/last_commit.h.
+-- See storage/directory/last_commit.h.
 INSERT INTO meta VALUES ('commits', '0');
 
 -- The blobs whose names were deleted on purpose. Only these are removed outright once nothing names

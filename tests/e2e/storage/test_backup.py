@@ -83,7 +83,7 @@ def test_a_backup_overwrites_nothing_and_leaves_no_part(server, serve, tmp_path)
         (tmp_path / "foreign", "another directory's"),
         (tmp_path / "added", "it holds config.json"),
         (tmp_path / "served", "has been served"),
-        (other.data, "it holds last-commit"),
+        (other.data, "but it holds"),
     ):
         before = contents(target)
         refused = server.cli("backup", "--data", server.data, target)

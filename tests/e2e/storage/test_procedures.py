@@ -1,4 +1,4 @@
-"""Each accident of docs/operations.md is made to happen, and its steps are run as they are written."""
+"""Each accident of docs/operations.md is made to happen, and its steps are run as written."""
 
 import os
 import re

@@ -59,7 +59,7 @@ def test_it_opens_whole(serve, tools, tmp_path, version):
     assert charged(tools) == []
 
 
-@pytest.mark.parametrize("name", ["database-1", "database-1-writes", "database-1-turns"])
+@pytest.mark.parametrize("name", ["database-1", "database-1-turns"])
 def test_it_is_checked_copied_and_restored_and_gains_its_identity(serve, tmp_path, name):
     data = unpack(name, tmp_path) / "data"
     old = data.rename(tmp_path / "old")

@@ -142,6 +142,17 @@ def test_an_approved_write_is_not_sent_until_its_intent_is_stored(disk, server, 
     assert_intact(disk, server)
 
 
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+def test_a_full_disk_is_checked_and_backed_up_with_no_server(disk, server, tmp_path, ending):
+    server.script("1")
+    getattr(server, ending)()
+    (disk.path / "reprise.db-shm").unlink(missing_ok=True)
+    disk.fill()
+    for command in ["check"], ["backup", tmp_path / "copy"]:
+        done = server.cli(*command, "--data", server.data)
+        assert done.returncode == 0 and "Runs: 1," in done.stdout, done.stderr
+
+
 def test_a_run_too_large_for_the_disk_leaves_room_for_others(disk, server):
     body = {"script": ["1"], "variables": {"large": "x" * (9 << 20)}}
     assert server.post("/v1/runs", body, 507)["code"] == "disk_full"

@@ -1,10 +1,10 @@
-#include "storage/trash.h"
+#include "storage/directory/trash.h"
 
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/mem.h"
 #include "server/journal/manifest.h"
-#include "storage/blob_files.h"
+#include "storage/directory/blob_files.h"
 #include "storage/tables/removal.h"
 
 #include <dirent.h>

@@ -1,11 +1,11 @@
-#include "storage/signing_key.h"
+#include "storage/directory/signing_key.h"
 
 #include "base/file.h"
 #include "base/mem.h"
 #include "storage/db.h"
-#include "storage/key_file.h"
+#include "storage/directory/key_file.h"
+#include "storage/directory/meta.h"
 #include "storage/tables/journal.h"
-#include "storage/tables/meta.h"
 
 #include <stdio.h>
 #include <string.h>

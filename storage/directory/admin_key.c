@@ -1,9 +1,9 @@
-#include "storage/admin_key.h"
+#include "storage/directory/admin_key.h"
 
 #include "base/file.h"
 #include "base/mem.h"
-#include "storage/key_file.h"
-#include "storage/tables/meta.h"
+#include "storage/directory/key_file.h"
+#include "storage/directory/meta.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,9 +1,9 @@
-#include "storage/blob_files.h"
+#include "storage/directory/blob_files.h"
 
 #include "base/file.h"
 #include "base/mem.h"
 #include "server/journal/manifest.h"
-#include "storage/directory.h"
+#include "storage/directory/directory.h"
 
 #include <dirent.h>
 #include <errno.h>

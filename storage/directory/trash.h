@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "storage/directory.h"
+#include "storage/directory/directory.h"
 
 #define TRASH_FOLDER BLOBS_FOLDER "/trash"
 #define TRASH_DAYS 7

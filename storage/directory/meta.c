@@ -1,4 +1,4 @@
-#include "storage/tables/meta.h"
+#include "storage/directory/meta.h"
 
 #include "storage/db.h"
 

@@ -1,7 +1,7 @@
 /* A whole database at one moment, of any version that this one can migrate. All of it blocks. */
 #pragma once
 
-#include "storage/directory.h"
+#include "storage/directory/directory.h"
 
 #include <stdint.h>
 

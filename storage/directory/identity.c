@@ -1,12 +1,12 @@
-#include "storage/identity.h"
+#include "storage/directory/identity.h"
 
 #include "base/mem.h"
-#include "storage/admin_key.h"
-#include "storage/blob_files.h"
 #include "storage/db.h"
-#include "storage/last_commit.h"
-#include "storage/signing_key.h"
-#include "storage/tables/meta.h"
+#include "storage/directory/admin_key.h"
+#include "storage/directory/blob_files.h"
+#include "storage/directory/last_commit.h"
+#include "storage/directory/meta.h"
+#include "storage/directory/signing_key.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -107,5 +107,5 @@ int identity_establish(struct db *db, const char *path, const char *instance, st
     if (is_new < 0 || blob_files_claim(path, instance, err) < 0)
         return -1;
     /* The file then knows its name without the log, so another's log is noticed. */
-    return is_new ? db_script(db, "PRAGMA wal_checkpoint(PASSIVE)", err) : 0;
+    return is_new ? db_script(db, "PRAGMA wal_checkpoint(TRUNCATE)", err) : 0;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
-#include "storage/directory.h"
+#include "storage/directory/directory.h"
 #include "storage/store.h"
 
 #define KEY_FILE_MAX_BYTES (16 * KIB)

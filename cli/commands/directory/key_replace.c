@@ -1,12 +1,12 @@
-#include "cli/commands/key_replace.h"
+#include "cli/commands/directory/key_replace.h"
 
 #include "base/mem.h"
 #include "cli/client/client.h"
 #include "cli/commands/commands.h"
 #include "cli/terminal.h"
-#include "storage/admin_key.h"
-#include "storage/identity.h"
-#include "storage/signing_key.h"
+#include "storage/directory/admin_key.h"
+#include "storage/directory/identity.h"
+#include "storage/directory/signing_key.h"
 
 #include <inttypes.h>
 #include <string.h>

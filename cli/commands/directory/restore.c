@@ -3,7 +3,7 @@
 #include "base/mem.h"
 #include "cli/client/client.h"
 #include "cli/commands/commands.h"
-#include "cli/commands/damage_output.h"
+#include "cli/commands/directory/damage_output.h"
 #include "cli/terminal.h"
 
 #include <inttypes.h>

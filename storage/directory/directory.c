@@ -1,11 +1,11 @@
-#include "storage/directory.h"
+#include "storage/directory/directory.h"
 
 #include "base/mem.h"
-#include "storage/blob_files.h"
 #include "storage/db.h"
-#include "storage/last_commit.h"
+#include "storage/directory/blob_files.h"
+#include "storage/directory/last_commit.h"
+#include "storage/directory/meta.h"
 #include "storage/schema.h"
-#include "storage/tables/meta.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -155,6 +155,11 @@ static int connect_reader(struct directory *directory, const char *file, bool ha
     return directory->db ? schema_inspect(directory->db, err) : -1;
 }
 
+static int cut_short(const char *file, struct error *err)
+{
+    return directory_fault(err, "%s is cut short. " WAY_ON, file);
+}
+
 static int stray_log(const char *file, struct error *err)
 {
     return directory_fault(err,
@@ -179,7 +184,7 @@ static int open_database(struct directory *directory, const char *file, struct e
     bool has_log = size_of(path, DATABASE_LOG) > 0;
     bool is_short = size_of(path, DATABASE_FILE) < stated_size(&header);
     if (is_short && !has_log)
-        return directory_fault(err, "%s is cut short. " WAY_ON, file);
+        return cut_short(file, err);
     if (has_log && header.write_version != 2)
         return stray_log(file, err);
     if (has_log)
@@ -188,12 +193,13 @@ static int open_database(struct directory *directory, const char *file, struct e
     if (version == 0)
         return lacks_database(path, "is empty", err);
     if (version < 0 || meta_get(directory->db, META_INSTANCE, directory->instance, err) < 0)
-        return unreadable(file, err);
+        return is_short && strcmp(err->code, "storage_error") == 0 ? cut_short(file, err)
+                                                                   : unreadable(file, err);
     if (*own_instance && strcmp(own_instance, directory->instance) != 0)
         return stray_log(file, err);
     /* After a crash in the middle of a checkpoint, the log has the rest. */
     if (is_short && db_check(directory->db, false, err) < 0)
-        return directory_fault(err, "%s is cut short (%s). " WAY_ON, file, err->message);
+        return cut_short(file, err);
     return 0;
 }
 

@@ -1,4 +1,4 @@
-#include "cli/commands/damage_output.h"
+#include "cli/commands/directory/damage_output.h"
 
 #include "cli/terminal.h"
 

@@ -1,4 +1,4 @@
-#include "storage/key_file.h"
+#include "storage/directory/key_file.h"
 
 #include "base/clock.h"
 #include "base/file.h"

@@ -1,4 +1,4 @@
-#include "storage/tables/restored.h"
+#include "storage/directory/restored.h"
 
 #include "storage/db.h"
 

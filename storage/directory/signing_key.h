@@ -3,7 +3,7 @@
 #pragma once
 
 #include "server/journal/seal.h"
-#include "storage/directory.h"
+#include "storage/directory/directory.h"
 
 #include <stdint.h>
 

@@ -1,4 +1,4 @@
-#include "storage/last_commit.h"
+#include "storage/directory/last_commit.h"
 
 #include "base/file.h"
 #include "base/log.h"

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "storage/directory.h"
+#include "storage/directory/directory.h"
 
 /* What identity_check() is to let pass. */
 struct identity_waivers {

@@ -1,12 +1,12 @@
-#include "storage/snapshot.h"
+#include "storage/directory/snapshot.h"
 
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/mem.h"
 #include "storage/db.h"
+#include "storage/directory/meta.h"
 #include "storage/schema.h"
 #include "storage/tables/files.h"
-#include "storage/tables/meta.h"
 
 int snapshot_begin(const struct directory *directory, struct error *err)
 {

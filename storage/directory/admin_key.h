@@ -1,7 +1,7 @@
 /* DIR/admin.key, for a server that is given no key. The database records a digest of it. */
 #pragma once
 
-#include "storage/directory.h"
+#include "storage/directory/directory.h"
 
 /* Fails with `data_damaged` if the database records a key, and the file does not hold it. */
 int admin_key_check(const struct directory *directory, struct error *err);

@@ -15,6 +15,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define MAGIC "SQLite format 3"
 #define WAY_ON "Nothing was changed. Put the right file back, or use `reprise restore`"
 
 /* The start of a database, as SQLite's file format has it. */
@@ -103,7 +104,7 @@ static int read_header(const char *file, struct file_header *header, struct erro
 
     if (got < 0)
         return error_errno(err, "cannot read %s", file);
-    if (got < (ssize_t)sizeof(*header) || strncmp(header->magic, "SQLite format 3", 16) != 0)
+    if (got < (ssize_t)sizeof(*header) || memcmp(header->magic, MAGIC, sizeof(MAGIC)) != 0)
         return directory_fault(err, "%s is cut short, or is not a database. " WAY_ON, file);
     return 0;
 }

@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.directory import try_start, writing
 from tests.support.durability import answer, charged, sql
-from tests.support.files import artifacts, content, digest
+from tests.support.files import artifacts, content, digest, upload
 from tests.support.server import BINARY, ROOT, clean_environment, eventually
 
 PAGE = (ROOT / "docs/operations.md").read_text()
@@ -111,6 +111,13 @@ def damaged_file(site):
     assert "Files mended: 1." in site.follow_the_steps()
     site.server.start()
     site.assert_whole()
+
+    inputs = [upload(site.server, "in", b"report")]
+    (site.data / FILE).unlink()
+    failed = site.server.run(script=["open('/inputs/in').read()"], inputs=inputs)
+    assert failed["status"] == "failed"
+    site.follow_the_steps()
+    assert answer(site.server.fork(failed)) == "report"
 
 
 @accident("Every stored file is lost")

@@ -103,15 +103,17 @@ static void reply(struct request *request, int status, const struct upload *uplo
 static void end_part(void *arg, const struct error *err)
 {
     struct upload *upload = arg;
+    /* The part can be sent again when there is room. */
+    bool lost = err && !blob_writer_blocked(upload->writer);
 
-    upload->received += (int64_t)upload->part_size;
-    upload->complete = upload->received == upload->size;
+    upload->received += err ? 0 : (int64_t)upload->part_size;
+    upload->complete = !err && upload->received == upload->size;
     if (err)
         request_fail(upload->request, err);
     else
         reply(upload->request, *upload->id ? 200 : 201, upload);
     upload->request = NULL;
-    if (err || upload->dropped || !*upload->id)
+    if (lost || upload->dropped || !*upload->id)
         upload_drop(upload);
     else
         renew(upload);

@@ -76,7 +76,9 @@ static int start_change(struct change *given)
 
     *change = *given;
     memcpy(change->row.project, change->request->caller.project, NAME_SIZE);
-    store_write(change->api->store, store_change, on_changed, change);
+    /* Revoking cannot wait for room on the disk. */
+    (*change->secret ? store_write : store_write_urgent)(change->api->store, store_change,
+                                                         on_changed, change);
     return 0;
 }
 

@@ -8,6 +8,8 @@
 #include "server/notify/metrics.h"
 #include "server/runner/headroom.h"
 #include "storage/directory/restored.h"
+#include "storage/space/disk.h"
+#include "storage/space/reserve.h"
 #include "storage/store.h"
 #include "storage/tables/outbox.h"
 #include "storage/tables/runs.h"
@@ -19,6 +21,9 @@
 /* The figures that are read off the loop. */
 struct scrape {
     struct request *request;
+    struct store *store;
+    struct disk disk;
+    bool disk_full;
     int64_t runs[RUN_WAITING + 1];
     struct restored_runs restored;
     int64_t backlog, memory, open_files;
@@ -47,7 +52,9 @@ static int read_figures(struct db *db, void *arg, struct error *err)
     for (size_t i = 0; i < countof(scrape->runs); i++)
         if (runs_with_status(db, run_status_names[i], count_run, &scrape->runs[i], err) < 0)
             return -1;
-    if (restored_count(db, &scrape->restored, err) < 0)
+    scrape->disk_full = reserve_room(store_reserve(scrape->store)) < 0;
+    if (disk_measure(store_directory(scrape->store), &scrape->disk, err) < 0 ||
+        restored_count(db, &scrape->restored, err) < 0)
         return -1;
     return outbox_count(db, &scrape->backlog, err);
 }
@@ -65,6 +72,9 @@ static void on_figures(void *arg, const struct error *err)
         metrics_set(METRIC_RUNS, (double)scrape->runs[i], run_status_names[i]);
     metrics_set(METRIC_RESTORED_RUNS, (double)scrape->restored.runs, NULL);
     metrics_set(METRIC_WEBHOOK_BACKLOG, (double)scrape->backlog, NULL);
+    metrics_set(METRIC_DISK_FREE, (double)scrape->disk.free, NULL);
+    metrics_set(METRIC_DISK_SIZE, (double)scrape->disk.size, NULL);
+    metrics_set(METRIC_DISK_FULL, scrape->disk_full, NULL);
     metrics_set(METRIC_LOG_DROPPED, (double)log_dropped(), NULL);
     metrics_set(METRIC_CPU, (double)clock() / CLOCKS_PER_SEC, NULL);
     metrics_set(METRIC_MEMORY, (double)scrape->memory, NULL);
@@ -77,7 +87,7 @@ static void on_figures(void *arg, const struct error *err)
 int metrics_show(struct request *request, void *context, struct error *err)
 {
     const struct api *api = context;
-    struct scrape *scrape = xnew(struct scrape, .request = request);
+    struct scrape *scrape = xnew(struct scrape, .request = request, .store = api->store);
 
     store_read(api->store, request->caller.project, read_figures, on_figures, scrape);
     return 0;

@@ -7,6 +7,7 @@
 #include "server/archive/retention.h"
 #include "server/sandbox/sandbox.h"
 #include "storage/directory/restored.h"
+#include "storage/space/reserve.h"
 #include "storage/store.h"
 
 #include <inttypes.h>
@@ -19,7 +20,9 @@ int readiness(struct request *request, void *context, struct error *err)
     if (runner_ready(api->runner, err) < 0)
         return -1;
     if (!store_writable(api->store))
-        return error_set(err, ERR_UNAVAILABLE, "not_ready", "the database cannot be written");
+        return error_set(err, ERR_UNAVAILABLE, "not_ready", "the database cannot be written%s",
+                         reserve_disk_is_full(store_reserve(api->store)) ? ", as its disk is full"
+                                                                         : "");
     if (!sandbox_pool_healthy(api->sandboxes))
         return error_set(err, ERR_UNAVAILABLE, "not_ready", "sandboxes are failing to start");
     json_open(&body, NULL, '{');

@@ -96,8 +96,13 @@ int file_make_directory(const char *path, struct error *err)
 
     for (char *slash = partial; (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';
-        if (mkdir(partial, 0700) < 0 && errno != EEXIST)
+        bool is_new = mkdir(partial, 0700) == 0;
+        if (!is_new && errno != EEXIST)
             return error_errno(err, "cannot create the directory %s", partial);
+        if (is_new && file_sync_parent(partial, err) < 0) {
+            rmdir(partial); /* Or the next try would take it for durable. */
+            return -1;
+        }
         *slash = '/';
     }
     return 0;

@@ -10,7 +10,7 @@
 int file_read(const char *path, size_t limit, struct buf *out, struct error *err);
 /* Writes a file that only its owner can read, durably and whole or not at all. */
 int file_publish(const char *path, const void *bytes, size_t len, struct error *err);
-/* Makes the directory and its missing parents, for their owner alone. */
+/* Makes the directory and its missing parents, durably, and for their owner alone. */
 int file_make_directory(const char *path, struct error *err);
 /* Makes a file's bytes, or a directory's entries, durable. */
 int file_sync(const char *path, struct error *err);

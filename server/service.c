@@ -195,7 +195,7 @@ static int open_store(struct service *service, const struct service_options *opt
     if (directory)
         parts->store = store_open(parts->base, directory, waivers, err);
     if (parts->store)
-        parts->blobs = blobs_open(parts->base, directory, err);
+        parts->blobs = blobs_open(parts->base, directory, store_reserve(parts->store), err);
     return parts->blobs ? store_read_at_start(parts->store, recover_trash, directory, err) : -1;
 }
 

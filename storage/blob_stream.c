@@ -11,7 +11,8 @@ struct blob_writer {
     struct blob_draft *draft;
     struct buf bytes;
     struct blob blob;
-    bool busy, abandoned;
+    int64_t expected, written;
+    bool busy, abandoned, finishing, blocked;
     blob_written *done;
     void *arg;
 };
@@ -33,6 +34,12 @@ struct blob_writer *blob_writer_new(struct blobs *blobs, const char *project)
 
     snprintf(writer->project, NAME_SIZE, "%s", project ? project : "");
     return writer;
+}
+
+void blob_writer_expect(struct blob_writer *writer, int64_t size)
+{
+    writer->expected = size;
+    blob_draft_expect(writer->draft, size);
 }
 
 static int add(void *arg, struct error *err)
@@ -57,7 +64,10 @@ static void on_written(void *arg, const struct error *err)
     struct blob blob = writer->blob;
 
     writer->busy = false;
-    buf_free(&writer->bytes);
+    writer->blocked = err && err->kind == ERR_DISK_FULL && !writer->finishing;
+    writer->written += err ? 0 : (int64_t)writer->bytes.len;
+    if (!writer->blocked || !writer->expected)
+        buf_free(&writer->bytes);
     if (writer->abandoned)
         blob_writer_free(writer);
     else
@@ -69,6 +79,8 @@ static void start_writing(struct blob_writer *writer, offload_job *job, blob_wri
 {
     assert(!writer->busy);
     writer->busy = true;
+    writer->blocked = false;
+    writer->finishing = job == finish;
     writer->done = done;
     writer->arg = arg;
     offload_run(writer->pool, writer->project, job, on_written, writer);
@@ -79,6 +91,21 @@ void blob_write(struct blob_writer *writer, struct buf *bytes, blob_written *don
     writer->bytes = *bytes;
     *bytes = (struct buf){0};
     start_writing(writer, add, done, arg);
+}
+
+bool blob_writer_blocked(const struct blob_writer *writer)
+{
+    return writer && writer->blocked;
+}
+
+int64_t blob_writer_wanted(const struct blob_writer *writer)
+{
+    return writer->expected - (writer->blocked ? writer->written : 0);
+}
+
+void blob_writer_retry(struct blob_writer *writer)
+{
+    start_writing(writer, add, writer->done, writer->arg);
 }
 
 void blob_writer_finish(struct blob_writer *writer, blob_written *done, void *arg)
@@ -101,6 +128,7 @@ void blob_writer_free(struct blob_writer *writer)
         return;
     /* Removing a large file takes time. */
     offload_run(writer->pool, writer->project, discard, NULL, writer->draft);
+    buf_free(&writer->bytes);
     free(writer);
 }
 

@@ -1,6 +1,8 @@
 #include "storage/blobs.h"
 
 #include "base/file.h"
+#include "storage/space/disk.h"
+#include "storage/space/reserve.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -8,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -17,12 +20,14 @@ struct blobs {
     char *directory;
     char *drafts;
     struct offload *pool;
+    struct reserve *reserve;
 };
 
 struct blob_draft {
     const struct blobs *blobs;
     char *path; /* NULL while there is no file to remove. */
     int fd;
+    int64_t expected; /* Until there is room for it. */
     struct sha256 *hash;
     struct blob blob;
 };
@@ -49,9 +54,10 @@ static int remove_drafts(const char *path, struct error *err)
     return 0;
 }
 
-struct blobs *blobs_open(struct event_base *base, const char *directory, struct error *err)
+struct blobs *blobs_open(struct event_base *base, const char *directory, struct reserve *reserve,
+                         struct error *err)
 {
-    struct blobs *blobs = xalloc(sizeof(*blobs));
+    struct blobs *blobs = xnew(struct blobs, .reserve = reserve);
 
     blobs->directory = xprintf("%s/blobs", directory);
     blobs->drafts = xprintf("%s/drafts", blobs->directory);
@@ -112,6 +118,17 @@ struct blob_draft *blob_draft_new(const struct blobs *blobs)
     return xnew(struct blob_draft, .blobs = blobs, .fd = -1, .hash = sha256_new());
 }
 
+void blob_draft_expect(struct blob_draft *draft, int64_t size)
+{
+    draft->expected = size;
+}
+
+static int cannot_write(const struct blob_draft *draft, struct error *err)
+{
+    error_errno(err, "cannot write a file in %s", draft->blobs->directory);
+    return err->kind == ERR_DISK_FULL ? disk_full(draft->blobs->directory, err) : -1;
+}
+
 static int create_file(struct blob_draft *draft, struct error *err)
 {
     if (draft->path || !draft->blobs)
@@ -119,7 +136,7 @@ static int create_file(struct blob_draft *draft, struct error *err)
     char *path = xprintf("%s/XXXXXX", draft->blobs->drafts);
     draft->fd = mkostemp(path, O_CLOEXEC);
     if (draft->fd < 0) {
-        error_errno(err, "cannot create a file in the data directory");
+        cannot_write(draft, err);
         free(path);
         return -1;
     }
@@ -127,14 +144,34 @@ static int create_file(struct blob_draft *draft, struct error *err)
     return 0;
 }
 
+static int write_bytes(struct blob_draft *draft, const void *bytes, size_t len, struct error *err)
+{
+    int64_t wanted = MAX(draft->expected, (int64_t)len);
+
+    if (reserve_admit(draft->blobs->reserve, wanted, err) < 0 || create_file(draft, err) < 0)
+        return -1;
+    /* So that files which wait for room hold none that others wait for. */
+    bool refused = wanted > (int64_t)len &&
+                   fallocate(draft->fd, FALLOC_FL_KEEP_SIZE, 0, wanted) < 0 &&
+                   (errno == ENOSPC || errno == EDQUOT);
+    if (!refused && file_write_all(draft->fd, bytes, len) == 0) {
+        draft->expected = 0;
+        return 0;
+    }
+    cannot_write(draft, err);
+    /* What a later try writes covers all that this one wrote, even if it cannot be cut off. */
+    if (lseek(draft->fd, draft->blob.size, SEEK_SET) < 0 ||
+        (ftruncate(draft->fd, draft->blob.size) < 0 && errno != ENOSPC))
+        return error_errno(err, "cannot write a file in %s", draft->blobs->directory);
+    return -1;
+}
+
 int blob_draft_add(struct blob_draft *draft, const void *bytes, size_t len, struct error *err)
 {
     if (len > (size_t)(BLOB_MAX_BYTES - draft->blob.size))
         return error_set(err, ERR_TOO_LARGE, "too_large", "a file may have at most 1 GiB");
-    if (create_file(draft, err) < 0)
+    if (draft->blobs && write_bytes(draft, bytes, len, err) < 0)
         return -1;
-    if (draft->blobs && file_write_all(draft->fd, bytes, len) < 0)
-        return error_errno(err, "cannot write a file in the data directory");
     sha256_add(draft->hash, bytes, len);
     draft->blob.size += (int64_t)len;
     return 0;
@@ -145,7 +182,7 @@ int blob_draft_end(struct blob_draft *draft, struct blob *blob, struct error *er
     if (create_file(draft, err) < 0)
         return -1;
     if (draft->blobs && fsync(draft->fd) < 0)
-        return error_errno(err, "cannot write a file in the data directory");
+        return cannot_write(draft, err);
     close_indirect(&draft->fd);
     draft->fd = -1;
     sha256_end(draft->hash, draft->blob.digest);
@@ -165,7 +202,7 @@ int blob_draft_publish(struct blob_draft *draft, struct error *err)
                    : -1;
     /* Its time starts the grace in which nothing need name it. */
     if (utimensat(AT_FDCWD, draft->path, NULL, 0) < 0 || rename(draft->path, path) < 0)
-        return error_errno(err, "cannot store the file %s", draft->blob.digest);
+        return cannot_write(draft, err);
     free(draft->path);
     draft->path = NULL;
     return file_sync_parent(path, err);

@@ -20,9 +20,12 @@
 struct blobs;
 struct blob_draft;
 struct blob_source;
+struct reserve;
 
-/* Removes the drafts that a crash left. The caller holds the data directory's lock. */
-struct blobs *blobs_open(struct event_base *base, const char *directory, struct error *err);
+/* Removes the drafts that a crash left. The caller holds the data directory's lock. Drafts
+ * yield to the `reserve`, which must outlive them. */
+struct blobs *blobs_open(struct event_base *base, const char *directory, struct reserve *reserve,
+                         struct error *err);
 /* Finishes every queued job and its completion first. */
 void blobs_close(struct blobs *blobs);
 /* The threads for work on files. */
@@ -34,9 +37,11 @@ struct offload *blobs_pool(const struct blobs *blobs);
 int blobs_lock(const char *directory, int mode, struct error *err);
 
 /* Does no I/O yet. With NULL it never does, and only gives the digest. After a failure, a draft may
- * only be freed. */
+ * as a rule only be freed. */
 struct blob_draft *blob_draft_new(const struct blobs *blobs);
-/* Fails with `too_large` past BLOB_MAX_BYTES. */
+/* The first addition then takes room for all of `size`, or none. */
+void blob_draft_expect(struct blob_draft *draft, int64_t size);
+/* Fails with `too_large` past BLOB_MAX_BYTES. After `disk_full` it may be tried again. */
 int blob_draft_add(struct blob_draft *draft, const void *bytes, size_t len, struct error *err);
 /* Ends the draft and makes its bytes durable. It then holds no descriptor. */
 int blob_draft_end(struct blob_draft *draft, struct blob *blob, struct error *err);

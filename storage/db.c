@@ -2,12 +2,18 @@
 
 #include "base/map.h"
 #include "base/mem.h"
+#include "storage/space/disk.h"
 
 #include <errno.h>
+#include <libgen.h>
 #include <stdarg.h>
 #include <string.h>
 
+#define BUSY_MS 5000
+#define CHECKPOINT_BUSY_MS 100
+
 struct db {
+    char *directory;
     sqlite3 *handle;
     struct map statements; /* By their SQL. */
     sqlite3_stmt **prepared;
@@ -17,21 +23,22 @@ struct db {
 static int fail(struct db *db, struct error *err)
 {
     int code = sqlite3_errcode(db->handle);
-    int cause = code == SQLITE_IOERR ? sqlite3_system_errno(db->handle) : 0;
+    int cause =
+        code == SQLITE_IOERR || code == SQLITE_CANTOPEN ? sqlite3_system_errno(db->handle) : 0;
 
     /* SQLite does not always keep the errno of a failed write. */
     if (code == SQLITE_IOERR && !cause)
         cause = errno;
     if (code == SQLITE_FULL || cause == ENOSPC || cause == EDQUOT || cause == EFBIG)
-        return error_set(err, ERR_DISK_FULL, "disk_full",
-                         "the disk that holds the data directory is full; free some space");
+        return disk_full(db->directory, err);
     return error_set(err, ERR_INTERNAL, "storage_error", "the database failed: %s%s%s",
                      sqlite3_errmsg(db->handle), cause ? ": " : "", cause ? strerror(cause) : "");
 }
 
 static struct db *open_as(const char *path, const char *name, int flags, struct error *err)
 {
-    struct db *db = xalloc(sizeof(*db));
+    scoped_free char *copy = xstrdup(path);
+    struct db *db = xnew(struct db, .directory = xstrdup(dirname(copy)));
 
     if (sqlite3_open_v2(name, &db->handle, flags | SQLITE_OPEN_NOMUTEX, NULL) != SQLITE_OK) {
         fail(db, err);
@@ -39,7 +46,7 @@ static struct db *open_as(const char *path, const char *name, int flags, struct 
         db_close(db);
         return NULL;
     }
-    sqlite3_busy_timeout(db->handle, 5000);
+    sqlite3_busy_timeout(db->handle, BUSY_MS);
     return db;
 }
 
@@ -78,6 +85,7 @@ void db_close(struct db *db)
     free(db->prepared);
     map_free(&db->statements);
     sqlite3_close(db->handle);
+    free(db->directory);
     free(db);
 }
 
@@ -166,6 +174,13 @@ int db_read_range(struct db *db, const char *table, const char *column, int64_t 
     buf_end_at(out, status > 0 ? to + len : to);
     sqlite3_blob_close(blob);
     return status;
+}
+
+void db_checkpoint(struct db *db, int mode)
+{
+    sqlite3_busy_timeout(db->handle, CHECKPOINT_BUSY_MS);
+    sqlite3_wal_checkpoint_v2(db->handle, NULL, mode, NULL, NULL);
+    sqlite3_busy_timeout(db->handle, BUSY_MS);
 }
 
 bool db_in_transaction(struct db *db)

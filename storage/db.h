@@ -28,6 +28,8 @@ int db_script(struct db *db, const char *sql, struct error *err);
  * text has that many; or -1. */
 int db_read_range(struct db *db, const char *table, const char *column, int64_t rowid,
                   size_t offset, size_t len, struct buf *out, struct error *err);
+/* Copies the log into the database, as far as readers soon allow. `mode` is SQLite's. */
+void db_checkpoint(struct db *db, int mode);
 bool db_in_transaction(struct db *db);
 /* How many rows the connection has changed, including those that were rolled back. */
 int64_t db_changes(struct db *db);

@@ -3,15 +3,20 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/io/offload.h"
+#include "base/io/timer.h"
+#include "base/log.h"
 #include "base/mem.h"
 #include "storage/db.h"
 #include "storage/directory/last_commit.h"
 #include "storage/directory/meta.h"
 #include "storage/index/steps.h"
 #include "storage/schema.h"
+#include "storage/space/db_file.h"
+#include "storage/space/reserve.h"
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <sys/queue.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -23,6 +28,7 @@
 #define BACKGROUND_NICE 5
 #define MAX_GROUP 256
 #define DOUBT_MS 30000
+#define SHRINK_RETRY_MS 2000
 
 struct job {
     STAILQ_ENTRY(job) link;
@@ -40,6 +46,7 @@ struct group {
     struct store *store;
     struct jobs jobs;
     int count;
+    bool urgent;
 };
 
 struct store {
@@ -47,8 +54,12 @@ struct store {
     char instance[DIGEST_SIZE];
     int lock_fd, last_commit_fd;
     struct db *write_db;
+    struct db_file *file;
+    struct reserve *reserve;
     struct offload *writer, *readers, *lookups, *piece_readers, *long_reader;
     _Atomic int64_t doubted_until_ms; /* After a failed commit. */
+    struct event *shrink_timer;
+    atomic_bool may_shrink_more;
 
     pthread_mutex_t mutex;        /* Guards the rest. */
     struct group *open_group;     /* The last one queued, until the writer starts on it. */
@@ -68,7 +79,7 @@ static int write_one(struct db *db, struct job *job, struct error *err)
     if (db_run(db, err, "SAVEPOINT job", "") < 0)
         return -1;
     job->failed = job->run(db, job->arg, &job->err) < 0;
-    if (job->failed && !db_in_transaction(db)) {
+    if (job->failed && (!db_in_transaction(db) || job->err.kind == ERR_DISK_FULL)) {
         *err = job->err;
         return -1;
     }
@@ -85,31 +96,42 @@ static int commit(struct store *store, int64_t changes, struct error *err)
     if (db_changes(db) != changes && meta_count_commit(db, err) < 0)
         return -1;
     int64_t number = meta_commits(db, err);
-    if (number < 0 || db_run(db, err, "COMMIT", "") < 0)
+    if (number < 0 || db_file_commit(store->file, err) < 0)
         return -1;
     last_commit_write(store->last_commit_fd, store->instance, number);
     return 0;
+}
+
+static int transact(struct store *store, const struct jobs *jobs, bool urgent, struct error *err)
+{
+    if (!urgent && reserve_admit(store->reserve, 0, err) < 0)
+        return -1;
+    bool lent = urgent && reserve_lend(store->reserve);
+    int64_t changes = db_changes(store->write_db);
+    int status = db_file_begin(store->file, lent, err);
+    for (struct job *job = STAILQ_FIRST(jobs); job && status == 0; job = STAILQ_NEXT(job, link))
+        status = write_one(store->write_db, job, err);
+    if (status == 0)
+        status = commit(store, changes, err);
+    if (status < 0)
+        db_file_roll_back(store->file, err);
+    if (lent)
+        reserve_recall(store->reserve);
+    return status;
 }
 
 static int write_group(void *arg, struct error *err)
 {
     struct group *group = arg;
     struct store *store = group->store;
-    struct db *db = store->write_db;
 
     pthread_mutex_lock(&store->mutex);
     if (store->open_group == group)
         store->open_group = NULL;
     pthread_mutex_unlock(&store->mutex);
-    int64_t changes = db_changes(db);
-    int status = db_run(db, err, "BEGIN IMMEDIATE", "");
-    for (struct job *job = STAILQ_FIRST(&group->jobs); job && status == 0;
-         job = STAILQ_NEXT(job, link))
-        status = write_one(db, job, err);
-    if (status == 0)
-        status = commit(store, changes, err);
-    roll_back(db);
-    store->doubted_until_ms = status == 0 ? 0 : clock_monotonic_ms() + DOUBT_MS;
+    int status = transact(store, &group->jobs, group->urgent, err);
+    store->doubted_until_ms =
+        status == 0 || err->kind == ERR_DISK_FULL ? 0 : clock_monotonic_ms() + DOUBT_MS;
     return status;
 }
 
@@ -130,7 +152,39 @@ static void complete_group(void *arg, const struct error *err)
         next = STAILQ_NEXT(job, link);
         complete_job(job, err || !job->failed ? err : &job->err);
     }
+    if (group->urgent && !err)
+        timer_start(group->store->shrink_timer, 0);
     free(group);
+}
+
+static int shrink(void *arg, struct error *err)
+{
+    struct store *store = arg;
+    bool lent = reserve_lend(store->reserve);
+    int more = db_file_shrink(store->file, lent, err);
+
+    if (lent)
+        reserve_recall(store->reserve);
+    store->may_shrink_more = more > 0;
+    return more < 0 ? -1 : 0;
+}
+
+static void on_shrunk(void *arg, const struct error *err)
+{
+    struct store *store = arg;
+
+    if (err)
+        log_warn(NULL, "cannot shrink the database: %s", err->message);
+    if (err || store->may_shrink_more)
+        timer_start(store->shrink_timer, err ? SHRINK_RETRY_MS : 0);
+}
+
+/* In steps that a timer links, so that they hold up neither other writes nor a shutdown. */
+static void start_shrinking(evutil_socket_t fd, short what, void *arg)
+{
+    struct store *store = arg;
+
+    offload_run(store->writer, NULL, shrink, on_shrunk, store);
 }
 
 static struct job *job_new(struct store *store, store_job *run, store_done *done, void *arg)
@@ -138,22 +192,30 @@ static struct job *job_new(struct store *store, store_job *run, store_done *done
     return xnew(struct job, .store = store, .run = run, .done = done, .arg = arg);
 }
 
-void store_write(struct store *store, store_job *job, store_done *done, void *arg)
+static void queue_write(struct store *store, struct job *entry, bool urgent)
 {
-    struct job *entry = job_new(store, job, done, arg);
-
     pthread_mutex_lock(&store->mutex);
     struct group *group = store->open_group;
-    bool is_new = !group || group->count == MAX_GROUP;
+    bool is_new = !group || group->count == MAX_GROUP || group->urgent != urgent;
     if (is_new) {
         group = store->open_group = xalloc(sizeof(*group));
-        *group = (struct group){store, STAILQ_HEAD_INITIALIZER(group->jobs)};
+        *group = (struct group){store, STAILQ_HEAD_INITIALIZER(group->jobs), .urgent = urgent};
     }
     STAILQ_INSERT_TAIL(&group->jobs, entry, link);
     group->count++;
     pthread_mutex_unlock(&store->mutex);
     if (is_new)
         offload_run(store->writer, NULL, write_group, complete_group, group);
+}
+
+void store_write(struct store *store, store_job *job, store_done *done, void *arg)
+{
+    queue_write(store, job_new(store, job, done, arg), false);
+}
+
+void store_write_urgent(struct store *store, store_job *job, store_done *done, void *arg)
+{
+    queue_write(store, job_new(store, job, done, arg), true);
 }
 
 static int read_one(void *arg, struct error *err)
@@ -229,17 +291,19 @@ int store_read_at_start(struct store *store, store_job *job, void *arg, struct e
 
 int store_write_at_start(struct store *store, store_job *job, void *arg, struct error *err)
 {
-    struct db *db = store->write_db;
-    int64_t changes = db_changes(db);
+    struct jobs jobs = STAILQ_HEAD_INITIALIZER(jobs);
+    struct job entry = {.run = job, .arg = arg};
 
-    if (db_script(db, "BEGIN IMMEDIATE", err) == 0 && job(db, arg, err) == 0 &&
-        commit(store, changes, err) == 0) {
-        /* After a restore the number has gone down, and must not come back. */
-        fdatasync(store->last_commit_fd);
-        return 0;
+    STAILQ_INSERT_TAIL(&jobs, &entry, link);
+    if (transact(store, &jobs, true, err) < 0)
+        return -1;
+    if (entry.failed) {
+        *err = entry.err;
+        return -1;
     }
-    db_script(db, "ROLLBACK", IGNORE_ERROR);
-    return -1;
+    /* After a restore the number has gone down, and must not come back. */
+    fdatasync(store->last_commit_fd);
+    return 0;
 }
 
 int store_inspect(const char *directory, struct identity_waivers waivers, struct error *err)
@@ -279,7 +343,22 @@ static int prepare_database(struct store *store, struct db *db, struct error *er
             err) < 0 ||
         schema_migrate(db, err) < 0 || steps_build_index(db, err) < 0)
         return -1;
+    db_file_make_shrinkable(store->file);
     return meta_get(db, META_INSTANCE, store->instance, err) < 0 ? -1 : 0;
+}
+
+static int open_writer(struct store *store, const char *path, struct error *err)
+{
+    store->write_db = db_open(path, true, err);
+    if (!store->write_db)
+        return -1;
+    store->file = db_file_open(store->write_db, path, store->reserve, err);
+    if (!store->file || prepare_database(store, store->write_db, err) < 0)
+        return error_set(err, err->kind, err->code, "%s: %s", path, err->message);
+    if (identity_establish(store->write_db, store->directory, store->instance, err) < 0)
+        return -1;
+    store->last_commit_fd = last_commit_open(store->directory);
+    return 0;
 }
 
 static int start(struct store *store, struct event_base *base, struct identity_waivers waivers,
@@ -289,20 +368,20 @@ static int start(struct store *store, struct event_base *base, struct identity_w
 
     if (file_make_directory(store->directory, err) < 0 || take_directory(store, waivers, err) < 0)
         return -1;
-    store->write_db = db_open(path, true, err);
-    if (!store->write_db)
+    bool lent = reserve_lend(store->reserve);
+    int status = open_writer(store, path, err);
+    if (lent)
+        reserve_recall(store->reserve);
+    if (status < 0)
         return -1;
-    if (prepare_database(store, store->write_db, err) < 0)
-        return error_set(err, err->kind, err->code, "%s: %s", path, err->message);
-    if (identity_establish(store->write_db, store->directory, store->instance, err) < 0)
-        return -1;
-    store->last_commit_fd = last_commit_open(store->directory);
     while (store->idle_count < CONNECTIONS) {
         struct db *db = store->idle[store->idle_count++] = db_open(path, false, err);
         /* The first read opens the log, for which there may be no descriptor later. */
         if (!db || db_run(db, err, "SELECT 1 FROM meta", "") < 0)
             return -1;
     }
+    store->shrink_timer = evtimer_new(base, start_shrinking, store);
+    timer_start(store->shrink_timer, 0);
     store->writer = offload_new(base, 1, err);
     store->readers = store->writer ? offload_new(base, READERS, err) : NULL;
     store->lookups = store->readers ? offload_new(base, LOOKUPS, err) : NULL;
@@ -315,7 +394,7 @@ struct store *store_open(struct event_base *base, const char *directory,
                          struct identity_waivers waivers, struct error *err)
 {
     struct store *store = xnew(struct store, .directory = xstrdup(directory), .lock_fd = -1,
-                               .last_commit_fd = -1, .mutex = PTHREAD_MUTEX_INITIALIZER);
+                               .last_commit_fd = -1, .reserve = reserve_new(directory), .mutex = PTHREAD_MUTEX_INITIALIZER);
 
     /* Counting takes a global lock at each allocation. This has no effect once SQLite is in use. */
     sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
@@ -330,6 +409,8 @@ void store_close(struct store *store)
     if (!store)
         return;
     store_drain(store);
+    if (store->shrink_timer)
+        event_free(store->shrink_timer);
     offload_free(store->lookups);
     offload_free(store->long_reader);
     offload_free(store->piece_readers);
@@ -340,6 +421,8 @@ void store_close(struct store *store)
     /* The writer closes last, and so folds the log into the database. */
     db_close(store->write_db);
     close_indirect(&store->last_commit_fd);
+    db_file_close(store->file);
+    reserve_free(store->reserve);
     close_indirect(&store->lock_fd);
     free(store->directory);
     free(store);
@@ -347,7 +430,12 @@ void store_close(struct store *store)
 
 bool store_writable(const struct store *store)
 {
-    return clock_monotonic_ms() >= store->doubted_until_ms;
+    return !reserve_disk_is_full(store->reserve) && clock_monotonic_ms() >= store->doubted_until_ms;
+}
+
+struct reserve *store_reserve(const struct store *store)
+{
+    return store->reserve;
 }
 
 const char *store_directory(const struct store *store)

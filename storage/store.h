@@ -11,6 +11,7 @@
 
 struct db;
 struct event_base;
+struct reserve;
 struct store;
 
 /* Runs off the loop, so it touches only `db` and what `arg` alone owns. */
@@ -31,7 +32,11 @@ void store_drain(struct store *store);
 int store_inspect(const char *directory, struct identity_waivers waivers, struct error *err);
 
 /* The job is atomic, and durable when `done` has no error. Jobs run in the order queued. */
-void store_write(struct store *store, store_job *job, store_done *done, void *arg);
+typedef void store_write_function(struct store *store, store_job *job, store_done *done, void *arg);
+store_write_function store_write;
+/* For deleting, cancelling and revoking: may use the reserve of a full disk. The pages that it
+ * frees are then given back to the disk, in the background. */
+store_write_function store_write_urgent;
 /* The job sees one snapshot, which holds every write that has completed. Projects share the
  * threads as in offload_run(). */
 typedef void store_read_function(struct store *store, const char *project, store_job *job,
@@ -43,12 +48,14 @@ store_read_function store_read_piece; /* For a piece or a page of a run's conten
 store_read_function store_read_long;  /* For whole journals. One runs at a time, to bound memory. */
 /* A read on the caller's own thread, for the server's start, before the loop runs. */
 int store_read_at_start(struct store *store, store_job *job, void *arg, struct error *err);
-/* Likewise a write, before any other has been queued. */
+/* Likewise an urgent write, before any other has been queued. */
 int store_write_at_start(struct store *store, store_job *job, void *arg, struct error *err);
 
-/* False from a failed commit until one succeeds, or half a minute has passed without a try. */
+/* False while the disk is full; and from a commit that failed otherwise until one succeeds, or half
+ * a minute has passed without a try. */
 bool store_writable(const struct store *store);
 
+struct reserve *store_reserve(const struct store *store);
 const char *store_directory(const struct store *store);
 /* A random name that the database was given when it was made. */
 const char *store_instance(const struct store *store);

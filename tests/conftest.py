@@ -3,6 +3,7 @@ import gc
 import pytest
 
 from tests.support.backends import BACKENDS, sandbox_config
+from tests.support.disk import disk  # noqa: F401
 from tests.support.runtimes import with_data_runtime
 from tests.support.server import Server
 from tests.support.services import Model, Tools

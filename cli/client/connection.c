@@ -147,9 +147,11 @@ static int read_reply(const struct connection *connection, long status, struct r
                          connection->url);
     scoped_free char *code = is_json ? json_strdup(json_get(response->json, "code")) : NULL;
     scoped_free char *detail = is_json ? json_strdup(json_get(response->json, "detail")) : NULL;
+    enum error_kind kind = status == 403   ? ERR_FORBIDDEN
+                           : status == 507 ? ERR_DISK_FULL
+                                           : ERR_INVALID;
     if (code && detail)
-        return error_set(err, status == 403 ? ERR_FORBIDDEN : ERR_INVALID, "refused", "%s (%s)",
-                         detail, code);
+        return error_set(err, kind, "refused", "%s (%s)", detail, code);
     return error_set(err, ERR_UNAVAILABLE, "refused",
                      "%s answered with status %ld, and not as a Reprise server would",
                      connection->url, status);

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/id.h"
+#include "cli/terminal.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -11,6 +12,7 @@
 #include <unistd.h>
 
 #define PART_BYTES (4 * MIB)
+#define ROOM_POLL_SECONDS 1
 
 int open_input(const char *path, struct error *err)
 {
@@ -28,6 +30,22 @@ static int read_blob(const struct response *reply, const char *path, struct blob
     return blob_digest_valid(blob->digest)
                ? 0
                : error_set(err, ERR_INVALID, "refused", "%s changed while it was read", path);
+}
+
+/* A server whose disk is full has stored nothing of the request, so that is sent until it has room.
+ */
+static int send_bytes(struct client *client, const char *method, const char *target,
+                      struct buf *bytes, struct response *reply, struct error *err)
+{
+    for (bool told = false;; told = true) {
+        if (connection_send(client_connection(client), method, target, bytes, reply, err) == 0)
+            return 0;
+        if (err->kind != ERR_DISK_FULL)
+            return -1;
+        if (!told)
+            say(stderr, "reprise: waiting for the server: %s\n", err->message);
+        sleep(ROOM_POLL_SECONDS);
+    }
 }
 
 /* `part` is the first, already read. */
@@ -49,7 +67,7 @@ static int upload_parts(struct client *client, int fd, const char *path, struct 
     for (size_t offset = 0; part->len;) {
         scoped_free char *target = xprintf("/v1/uploads/%s?offset=%zu", id, offset);
         offset += part->len;
-        if (connection_send(client_connection(client), "PUT", target, part, &reply, err) < 0 ||
+        if (send_bytes(client, "PUT", target, part, &reply, err) < 0 ||
             file_read_part(fd, path, PART_BYTES, part, err) < 0)
             return -1;
     }
@@ -66,14 +84,13 @@ int upload_file(struct client *client, const char *path, struct blob *blob, stru
         return -1;
     if (part.len >= PART_BYTES)
         return upload_parts(client, fd, path, &part, blob, err);
-    if (connection_send(client_connection(client), "POST", "/v1/files", &part, &reply, err) < 0)
+    if (send_bytes(client, "POST", "/v1/files", &part, &reply, err) < 0)
         return -1;
     return read_blob(&reply, path, blob, err);
 }
 
 int import_file(struct client *client, const char *path, struct response *run, struct error *err)
 {
-    struct connection *connection = client_connection(client);
     scoped_buf struct buf part = {0};
     scoped_fd int fd = open_input(path, err);
     struct blob blob;
@@ -82,10 +99,10 @@ int import_file(struct client *client, const char *path, struct response *run, s
     if (fd < 0 || file_read_part(fd, path, PART_BYTES, &part, err) < 0)
         return -1;
     if (part.len < PART_BYTES) {
-        status = connection_send(connection, "POST", "/v1/imports", &part, run, err);
+        status = send_bytes(client, "POST", "/v1/imports", &part, run, err);
     } else if (upload_parts(client, fd, path, &part, &blob, err) == 0) {
         scoped_free char *target = xprintf("/v1/imports?file=%s", blob.digest);
-        status = connection_send(connection, "POST", target, &(struct buf){0}, run, err);
+        status = send_bytes(client, "POST", target, &(struct buf){0}, run, err);
     }
     return status < 0 ? error_set(err, err->kind, err->code, "%s: %s", path, err->message) : 0;
 }

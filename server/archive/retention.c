@@ -99,7 +99,7 @@ static void on_family_found(void *arg, const struct error *err)
     if (err || runner_lock_family(retention->parts.runner, deletion->family, &busy) < 0)
         finish_deletion(deletion, err ? err : &busy);
     else
-        store_write(retention->parts.store, delete_rows, on_rows_deleted, deletion);
+        store_write_urgent(retention->parts.store, delete_rows, on_rows_deleted, deletion);
 }
 
 /* Takes a run, or else the removal's family. */

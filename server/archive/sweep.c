@@ -212,7 +212,7 @@ static void on_found(void *arg, const struct error *err)
     if (!goes_on(sweep, err))
         return;
     if (sweep->count)
-        store_write(sweep->parts->store, forget_uploads, on_forgotten, sweep);
+        store_write_urgent(sweep->parts->store, forget_uploads, on_forgotten, sweep);
     else
         next_batch(sweep);
 }

@@ -80,7 +80,7 @@ struct ledger_answer {
     bool named_is_taken; /* Another call of the asker's line holds that write's record. */
     bool others_wrote;   /* Another line of the family has a write that was not refused. */
     bool restored;       /* The run may have written after the backup that it was restored from. */
-    bool incomplete;     /* A damaged journal's writes are missing. */
+    bool incomplete;     /* A damaged journal's writes are missing, or were left out. */
 };
 
 /* Keeps the write under each relation that it has, and for which the answer has none yet. */

@@ -106,6 +106,18 @@ void checkpoints_on_time(struct machine *machine)
         machine->checkpoints.saving.awaited_until = 0;
 }
 
+void checkpoints_on_start(struct machine *machine)
+{
+    struct saving *saving = &machine->checkpoints.saving;
+    int64_t ms = MIN(MAX(machine->checkpoints.unsaved_ms / 2, SMALL_PATIENCE_MS), MAX_SAVING_MS);
+
+    if (!saving->held)
+        return;
+    saving->held = false;
+    saving->since = machine_now(machine);
+    saving->awaited_until = patience_until(machine, ms);
+}
+
 int64_t checkpoints_saving_until(const struct machine *machine)
 {
     const struct saving *saving = &machine->checkpoints.saving;

@@ -132,6 +132,7 @@ struct checkpoints {
         char name[20];
         int64_t since, awaited_until;
         bool large;
+        bool held; /* The run has since waited for the disk. */
     } saving;
     int64_t unsaved_ms; /* What the steps since `latest` took. */
     int64_t spent_bytes;
@@ -285,6 +286,8 @@ void checkpoints_expect(struct machine *machine, struct json done, struct buf *o
 bool checkpoints_awaited(const struct machine *machine);
 int64_t checkpoints_deadline(const struct machine *machine);
 void checkpoints_on_time(struct machine *machine);
+/* The run has a slot again. Time spent waiting for the disk is not held against a checkpoint. */
+void checkpoints_on_start(struct machine *machine);
 /* Until when an idle sandbox is kept for it, or 0. */
 int64_t checkpoints_saving_until(const struct machine *machine);
 /* Takes `saving` or `checkpoint`. `sent` lists the parts that were stored before it. */

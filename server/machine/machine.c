@@ -338,13 +338,14 @@ void machine_start(struct machine *machine)
         return;
     }
     machine->active = EMIT(machine, EVENT_RUN_STARTED, .recovery = record->status == RUN_RUNNING);
+    checkpoints_on_start(machine);
     if (record->recoveries > MAX_RECOVERIES)
         machine_fail(machine, machine_current_step(machine), "recovery_limit",
                      "The server crashed %d times while this run made no progress", MAX_RECOVERIES);
     machine_advance(machine);
 }
 
-void machine_delay(struct machine *machine, const char *cause)
+static void give_up_slot(struct machine *machine, const char *cause)
 {
     const struct record *record = machine->record;
     bool is_news = cause && record->status == RUN_QUEUED && !json_is(record->delay, cause);
@@ -353,8 +354,21 @@ void machine_delay(struct machine *machine, const char *cause)
         machine_advance(machine);
     machine->active = false;
     stop_model_and_preview(machine);
-    execution_drop(machine);
     effects_stop_reads(machine);
+}
+
+void machine_delay(struct machine *machine, const char *cause)
+{
+    give_up_slot(machine, cause);
+    execution_drop(machine);
+}
+
+void machine_hold(struct machine *machine, const char *cause)
+{
+    machine->checkpoints.saving.held = machine->checkpoints.saving.step != 0;
+    give_up_slot(machine, cause);
+    if (machine->sandbox != SANDBOX_READY || machine->resume.under_way)
+        execution_drop(machine);
 }
 
 void machine_suspend(struct machine *machine)

@@ -88,6 +88,9 @@ void machine_start(struct machine *machine);
 void machine_suspend(struct machine *machine);
 /* The same, for want of a resource. A run that is queued, or is now, shows `cause`. */
 void machine_delay(struct machine *machine, const char *cause);
+/* The same, for want of a disk: a sandbox that has its state is kept. The driver should hold its
+ * frames back until the run has a slot again. `cause` may be NULL. */
+void machine_hold(struct machine *machine, const char *cause);
 /* Whether it has a sandbox, but no slot and no call in flight. */
 bool machine_evictable(const struct machine *machine);
 /* Gives up the sandbox if so. */

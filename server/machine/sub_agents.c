@@ -81,7 +81,11 @@ void machine_on_sub_agent_ended(struct machine *machine, struct json report)
         json_put_members(&data, report, NULL);
         machine_emit(machine, EVENT_CALL_FINISHED, &data);
         /* Code that was told of the failure would retry. */
-        if (json_true(json_get(report, "in_doubt")))
+        if (json_is(json_get(json_get(report, "error"), "code"), "journal_damaged"))
+            machine_fail(machine, open->call->step->number, "journal_damaged",
+                         "The sub-agent %s met a damaged journal, so it is not known what it wrote",
+                         open->call->sub_agent);
+        else if (json_true(json_get(report, "in_doubt")))
             machine_fail(machine, open->call->step->number, "effect_in_doubt",
                          "It is not known whether a write of the sub-agent %s took place",
                          open->call->sub_agent);

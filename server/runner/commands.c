@@ -176,10 +176,22 @@ static void on_sandbox_closed(void *arg, const struct error *why)
     post_error(run, INPUT_CLOSED, &run->sandbox, why);
 }
 
+static void on_blocked(void *arg, const struct error *why, int64_t bytes, bool lost)
+{
+    struct loaded_run *run = arg;
+    struct input *input = text_input(INPUT_BLOCKED, &run->sandbox, (struct json){0}, why->message);
+
+    input->bytes_wanted = bytes;
+    input->sandbox_lost = lost;
+    scheduler_post(run, input);
+}
+
 static void start_sandbox(struct loaded_run *run)
 {
     static const struct run_sandbox_handlers handlers = {
-        {on_sandbox_ready, on_frame, on_sandbox_closed, on_sandbox_delayed}, on_captured};
+        {on_sandbox_ready, on_frame, on_sandbox_closed, on_sandbox_delayed},
+        on_captured,
+        on_blocked};
     const struct environment *env = &run->runner->env;
     const struct runner_observer *observer = run->runner->parts.observer;
     struct error err;

@@ -49,6 +49,7 @@ void driver_open(struct loaded_run *run)
     run->clock_offset = env->clock->unix_ms(env->arg) - env->clock->monotonic_ms(env->arg);
     run->timer = env->clock->timer_new(env->arg, on_timer, run);
     run->durable = run->unborn ? 0 : record->event_count;
+    run->cancelled = json_is(json_get(record->stopping, "status"), "cancelled");
     run->costly = (run->tape && run->tape->bytes > SMALL_JOURNAL) ||
                   schema_may_be_costly(record->tools) || schema_may_be_costly(record->agent);
     run->machine = machine_new(
@@ -126,6 +127,9 @@ static int feed(void *arg, struct error *unused)
             machine_on_sandbox_closed(machine, err);
         if (input->error.kind == ERR_EXHAUSTED)
             machine_delay(machine, input->error.message);
+        break;
+    case INPUT_BLOCKED:
+        (input->sandbox_lost ? machine_delay : machine_hold)(machine, text);
         break;
     case INPUT_CALL_DONE:
         input->outcome.result = data;
@@ -230,6 +234,7 @@ static void start_commit(struct loaded_run *run)
     const struct runner_observer *observer = runner->parts.observer;
 
     run->commit.under_way = true;
+    run->commit.urgent = run->cancelled;
     /* Those of a run that is not stored yet have no family to belong to. */
     if (run->checkpoints.len && !run->unborn) {
         buf_printf(&run->commit.checkpoints, "[%s]", run->checkpoints.data);
@@ -244,7 +249,8 @@ static void start_commit(struct loaded_run *run)
     run->commit.through = run->record->event_count;
     run->commit.status = run->record->status;
     runner->jobs++;
-    runner->env.store->write(runner->env.arg, store_commit, on_committed, run);
+    (run->commit.urgent ? runner->env.store->write_urgent : runner->env.store->write)(
+        runner->env.arg, store_commit, on_committed, run);
 }
 
 /* The events stay in memory, and the run stands still with its clock stopped. */
@@ -256,12 +262,26 @@ static void stall(struct loaded_run *run, const struct error *err)
         log_error(run->id, "cannot commit, and will keep trying: %s", err->message);
     run->stalled = true;
     run->retry_at = driver_now(run) + COMMIT_RETRY_MS;
-    machine_suspend(run->machine);
+    machine_hold(run->machine, NULL);
     error_set(&held, err->kind, err->code,
               "%s. The request is held in memory, and takes effect as soon as it can be stored; if "
               "the server stops first, it is lost",
               err->message);
-    acknowledge(run, INT64_MAX, &held);
+    /* A cancellation that came since has yet to have its own, urgent try. */
+    acknowledge(run, run->cancelled && !run->commit.urgent ? 0 : INT64_MAX, &held);
+}
+
+/* They go before those that have come since. */
+static void keep_checkpoints(struct loaded_run *run)
+{
+    struct buf kept = {0};
+
+    json_each (order, json_of(&run->commit.checkpoints))
+        json_put(&kept, NULL, order);
+    if (run->checkpoints.len)
+        buf_printf(&kept, "%s%s", kept.len ? "," : "", run->checkpoints.data);
+    buf_free(&run->checkpoints);
+    run->checkpoints = kept;
 }
 
 /* Returns false if the run has not come to be. */
@@ -275,11 +295,18 @@ static bool end_commit(struct loaded_run *run, const struct error *err)
     char parent[ID_SIZE];
 
     run->commit.under_way = false;
-    if (err && run->commit.checkpoints.len)
-        log_warn(run->id, "cannot store a checkpoint: %s", err->message);
+    if (err && !run->cancelled)
+        keep_checkpoints(run);
     buf_free(&run->commit.checkpoints);
-    if (!run->commit.rows)
+    if (!run->commit.rows) {
+        if (err && run->checkpoints.len) {
+            stall(run, err);
+        } else if (run->stalled) {
+            run->stalled = false;
+            scheduler_on_committed(run, status);
+        }
         return true;
+    }
     commit_free(run->commit.rows);
     run->commit.rows = NULL;
     observer->committed(observer->arg, run->commit.observed,
@@ -324,13 +351,21 @@ static void begin_input(struct loaded_run *run, struct input *input)
                    input->text.len);
     if (input->type == INPUT_START) {
         run->starting = false;
-        input->type = runner->stopping || run->stalled ? INPUT_NONE : INPUT_START;
+        input->type = runner->stopping || disk_wait_holds_run(run) ? INPUT_NONE : INPUT_START;
     }
     /* A sub-agent's id comes from a journal, which may have been imported. */
     if (input->type == INPUT_ORDER && input->queue != run->queue) {
         error_set(&foreign, ERR_NOT_FOUND, "not_found", "there is no run %.80s", run->id);
-        sub_agents_refuse(run, input, &foreign);
+        sub_agents_refuse(run, input->parent, input->queue, &foreign);
         input->type = INPUT_NONE;
+    }
+    if (input->type == INPUT_CANCEL || (input->type == INPUT_ORDER && input->cancel)) {
+        run->retry_at = run->cancelled ? run->retry_at : 0;
+        run->cancelled = true;
+    }
+    if (input->type == INPUT_BLOCKED) {
+        log_warn(run->id, "waits for the disk: %s", text);
+        disk_wait_begin(run, input->bytes_wanted);
     }
     run->feeding = input;
 }
@@ -401,7 +436,7 @@ static void commit_and_set_timer(struct loaded_run *run)
 static bool is_finished(const struct loaded_run *run)
 {
     return TAILQ_EMPTY(&run->inputs) && !has_unstored(run) && !run->commit.under_way &&
-           machine_idle(run->machine);
+           !run->disk.blocked && machine_idle(run->machine);
 }
 
 bool driver_turn(struct loaded_run *run)
@@ -426,7 +461,7 @@ bool driver_turn(struct loaded_run *run)
         }
         feed(run, NULL);
     }
-    commands_pause_sandbox(run, false);
+    disk_wait_pace_sandbox(run);
     commit_and_set_timer(run);
     keeping_note(run, run->has_slot ? (struct kept){0} : machine_kept(run->machine));
     acknowledge(run, run->durable, NULL);

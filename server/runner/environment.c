@@ -7,6 +7,7 @@
 #include "server/runner/headroom.h"
 #include "server/sandbox/runtime.h"
 #include "server/tools/tools.h"
+#include "storage/space/reserve.h"
 
 #include <event2/event.h>
 
@@ -37,6 +38,16 @@ static void lookup_job(void *arg, const char *project, store_job *job, store_don
 static void write_job(void *arg, store_job *job, store_done *done, void *job_arg)
 {
     store_write(services_of(arg)->store, job, done, job_arg);
+}
+
+static void write_urgent_job(void *arg, store_job *job, store_done *done, void *job_arg)
+{
+    store_write_urgent(services_of(arg)->store, job, done, job_arg);
+}
+
+static int64_t measure_room(void *arg)
+{
+    return reserve_room(store_reserve(services_of(arg)->store));
 }
 
 static void compute_job(void *arg, const char *project, offload_job *job, offload_done *done,
@@ -204,8 +215,8 @@ static int measure_headroom(void *arg, int running, const char **cause)
 
 struct environment *environment_new(const struct services *services)
 {
-    static const struct runner_store store = {read_job, lookup_job, write_job, compute_job,
-                                              drain_jobs};
+    static const struct runner_store store = {
+        read_job, lookup_job, write_job, write_urgent_job, compute_job, drain_jobs, measure_room};
     static const struct runner_clock clock = {unix_ms, monotonic_ms, timer_new, timer_set,
                                               timer_free};
     static const struct runner_model model = {start_model, cancel_model};

@@ -16,13 +16,16 @@
 /* As in storage/store.h and base/io/offload.h. */
 typedef void store_reader(void *arg, const char *project, store_job *job, store_done *done,
                           void *job_arg);
+typedef void store_writer(void *arg, store_job *job, store_done *done, void *job_arg);
 struct runner_store {
     store_reader *read, *lookup;
-    void (*write)(void *arg, store_job *job, store_done *done, void *job_arg);
+    store_writer *write, *write_urgent;
     void (*compute)(void *arg, const char *project, offload_job *job, offload_done *done,
                     void *job_arg);
     /* Waits for the jobs of all of these, and runs their completions. */
     void (*drain)(void *arg);
+    /* As reserve_room(). Called in a job. */
+    int64_t (*room)(void *arg);
 };
 
 struct runner_clock {

@@ -6,6 +6,8 @@
  *   driver.c      one run's turn: feeding its machine, committing, acknowledging
  *   commands.c    carrying out the machine's commands, whose answers become inputs
  *   keeping.c     the sandboxes of runs that have no slot
+ *   disk_wait.c   runs that wait for the disk
+ *   damaged.c     runs whose journals cannot be read
  *   ledger.c      asking the ledger, under a lock
  *   sub_agents.c  orders to a sub-agent's run, and its report
  *
@@ -36,6 +38,7 @@ enum input_type {
     INPUT_CAPTURED,
     INPUT_FRAME,
     INPUT_CLOSED,
+    INPUT_BLOCKED, /* A file cannot be stored or read for now. */
     INPUT_CALL_DONE,
     INPUT_LEDGER,
     INPUT_RESOLVED,
@@ -58,6 +61,8 @@ struct input {
     struct tool_outcome outcome; /* Its result is in `data`. */
     struct ledger_answer *answer;
     bool may_review, cancel;
+    bool sandbox_lost;
+    int64_t bytes_wanted;
     char parent[ID_SIZE];
     struct project_queue *queue; /* Of the parent that gave an order. */
     struct record *record;       /* What an order makes its run from, if it does not exist. */
@@ -102,6 +107,7 @@ enum load_state {
     LOAD_FOUND,
     LOAD_LOCKED, /* Its family is; it starts over when that ends. */
     LOAD_READ,
+    LOAD_MARKED, /* As damaged, unless its job's error is now another. */
     LOAD_FAILED, /* It starts over at the next retry. */
     LOAD_DONE,
 };
@@ -130,7 +136,8 @@ struct loaded_run {
         char project[NAME_SIZE]; /* Until the run is found, the caller's, or "". */
         const struct catalog *catalog;
         struct buf checkpoint, complete_checkpoint;
-        bool ordered; /* Its record is its parent's order's. */
+        char parent[ID_SIZE]; /* Of a damaged run, or "". */
+        bool ordered;         /* Its record is its parent's order's. */
         struct error error;
     } job;
 
@@ -147,7 +154,7 @@ struct loaded_run {
     int64_t durable;
     bool has_ended; /* Its run.finished is durable, so any thread may read its record. */
     struct {
-        bool under_way;
+        bool under_way, urgent;
         struct commit *rows; /* NULL if it has only checkpoints. */
         void *observed;
         int64_t through, began;
@@ -157,6 +164,12 @@ struct loaded_run {
     struct buf checkpoints; /* For the next commit, as the items of an array. */
     bool stalled;           /* The last commit failed. */
     int64_t retry_at;
+    bool cancelled; /* So its commits are urgent. */
+    struct {
+        bool blocked; /* By a file, until there is room for `bytes`, and `retry_at` has come. */
+        int64_t bytes, retry_at, backoff_ms;
+        bool holds_frames;
+    } disk;
     struct inputs unacknowledged;
 
     struct {
@@ -185,8 +198,10 @@ struct runner {
     struct run_list ledger_sleepers; /* Each waits for a write in flight. */
     void *loop_timer, *poll_timer;
     unsigned polls;
-    struct buf
-        due; /* The poll's own: a run's id and its resolved wait's or "", each with its NUL. */
+    /* The poll's own. Its lists hold pairs of ids, each with its NUL. */
+    struct buf due;     /* A run, and its resolved wait or "". */
+    struct buf orphans; /* A sub-agent, and its damaged parent. */
+    int64_t disk_room;
 
     struct queue *queue; /* A run that needs no slot by its turn is passed over. */
     int slots_taken;
@@ -268,10 +283,28 @@ void keeping_make_room(struct runner *runner);
 /* Gives a new follow-up the sandbox of the turn before, if that is still there. */
 void keeping_inherit(struct loaded_run *run);
 
+/* disk_wait.c */
+/* For an INPUT_BLOCKED. */
+void disk_wait_begin(struct loaded_run *run, int64_t bytes);
+/* Whether the run is not to have a slot, because of a commit or a file. */
+bool disk_wait_holds_run(const struct loaded_run *run);
+/* Pauses its sandbox from the start of such a wait until the run can take frames again. */
+void disk_wait_pace_sandbox(struct loaded_run *run);
+/* Ends the waits of the files that fit in `room`. */
+void disk_wait_on_room(struct runner *runner, int64_t room);
+
+/* damaged.c */
+/* In a write job: marks the run as failed and damaged. The journal is left as evidence. */
+int damaged_run_store(struct db *db, void *run, struct error *err);
+/* Once that is durable. */
+void damaged_run_announce(struct loaded_run *run);
+
 /* ledger.c */
 /* Ends the run's last question. The answer to this one comes as an input. */
 void ledger_begin(struct loaded_run *run, const struct ledger_question *question);
 void ledger_release(struct loaded_run *run);
+/* Wakes all who wait for a write in flight, to ask again. */
+void ledger_wake_all(struct loaded_run *run);
 /* Wakes those who wait for the writes that these events end. */
 void ledger_on_committed(struct loaded_run *run, int64_t after, int64_t through);
 
@@ -282,5 +315,6 @@ void sub_agents_send_order(struct loaded_run *parent, struct input *input);
 void sub_agents_report(struct loaded_run *run, const char *parent);
 void sub_agents_fill_report(const struct loaded_run *run, struct input *input);
 void sub_agents_send_report(struct loaded_run *run, struct input *input);
-/* Tells the parent that its order cannot be carried out. */
-void sub_agents_refuse(struct loaded_run *run, const struct input *order, const struct error *why);
+/* Tells the parent, in the project of `queue`, that the run cannot be made or read. */
+void sub_agents_refuse(struct loaded_run *run, const char *parent,
+                       const struct project_queue *queue, const struct error *why);

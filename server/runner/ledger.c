@@ -152,6 +152,17 @@ static void wake_sleepers(struct runner *runner, struct json effect_id)
     }
 }
 
+void ledger_wake_all(struct loaded_run *run)
+{
+    struct run_list *sleepers = &run->runner->ledger_sleepers;
+
+    run->queue->flights_ended++;
+    for (struct loaded_run *sleeper; (sleeper = TAILQ_FIRST(sleepers));) {
+        TAILQ_REMOVE(sleepers, sleeper, ledger.link);
+        join_lock(sleeper);
+    }
+}
+
 void ledger_on_committed(struct loaded_run *run, int64_t after, int64_t through)
 {
     for (const struct journal_event *event = run->record->events + after;

@@ -3,8 +3,8 @@
 #include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
-#include "server/runner/damaged.h"
 #include "storage/tables/checkpoints.h"
+#include "storage/tables/damaged_runs.h"
 #include "storage/tables/journal.h"
 #include "storage/tables/runs.h"
 
@@ -169,7 +169,7 @@ static int read_record(struct db *db, struct loaded_run *run, struct error *err)
     const struct record *record = run->record = journal_load(db, run->id, err);
     char source[ID_SIZE];
 
-    if (!record)
+    if (!record || (!record_ended(record) && damaged_runs_check_end(db, record, err) < 0))
         return -1;
     if (!json_present(record->replay) || record_ended(record))
         return 0;
@@ -220,8 +220,6 @@ static bool give_up(struct loaded_run *run)
 
     if (!run->creation && why.kind != ERR_NOT_FOUND)
         log_error(run->id, "cannot read the run: %s", why.message);
-    if (!run->creation && strcmp(why.code, "journal_damaged") == 0)
-        damaged_run_fail(&run->runner->env, run->id, &why);
     run->requeue = may_pass && (run->requeue || run->has_slot);
     run->starting = false;
     run->job.error.code = NULL;
@@ -236,7 +234,7 @@ static bool give_up(struct loaded_run *run)
             continue;
         }
         if (input->type == INPUT_ORDER)
-            sub_agents_refuse(run, input, &why);
+            sub_agents_refuse(run, input->parent, input->queue, &why);
         input_answer(input, NULL, &why);
     }
     return run->requeue || !TAILQ_EMPTY(&run->inputs);
@@ -306,9 +304,35 @@ static bool on_found(struct loaded_run *run)
     return true;
 }
 
+static void on_marking_done(void *arg, const struct error *err)
+{
+    struct loaded_run *run = arg;
+
+    on_job_done(run, err);
+    run->state = LOAD_MARKED;
+}
+
+/* Nobody hears of the damage until the run's family is sure to. */
+static bool on_marked(struct loaded_run *run)
+{
+    if (strcmp(run->job.error.code, "journal_damaged") == 0)
+        damaged_run_announce(run);
+    return give_up(run);
+}
+
 static bool on_read(struct loaded_run *run)
 {
-    if (run->job.error.code)
+    const struct environment *env = &run->runner->env;
+    const struct error *err = &run->job.error;
+
+    if (err->code && !run->creation &&
+        (err->kind == ERR_NOT_FOUND || strcmp(err->code, "journal_damaged") == 0)) {
+        run->state = LOAD_WORKING;
+        run->runner->jobs++;
+        env->store->write_urgent(env->arg, damaged_run_store, on_marking_done, run);
+        return true;
+    }
+    if (err->code)
         return give_up(run);
     if (run->job.ordered) {
         struct input *order = first_order(run);
@@ -335,6 +359,8 @@ bool loading_advance(struct loaded_run *run)
         start_job(run, creation && creation->key ? store->read : store->lookup, find_run);
     if (run->state == LOAD_FOUND)
         return on_found(run);
+    if (run->state == LOAD_MARKED)
+        return on_marked(run);
     return run->state != LOAD_READ || on_read(run);
 }
 

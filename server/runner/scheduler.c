@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/mem.h"
+#include "storage/tables/damaged_runs.h"
 #include "storage/tables/ledger.h"
 #include "storage/tables/runs.h"
 
@@ -129,7 +130,7 @@ void scheduler_review_slot(struct loaded_run *run)
     if (run->starting || machine_active(run->machine))
         return;
     scheduler_set_slot(run, false);
-    if (run->stalled || run->record->status != RUN_QUEUED || !is_open(runner) ||
+    if (disk_wait_holds_run(run) || run->record->status != RUN_QUEUED || !is_open(runner) ||
         !project_has_room(run->queue))
         return;
     if (can_afford_slot(runner)) {
@@ -151,7 +152,7 @@ void scheduler_on_committed(struct loaded_run *run, enum run_status status)
     if (status >= RUN_WAITING)
         queue_remove(run->runner->queue, run->id);
     /* Work that has begun goes before work that has not, so that little is ever half done. */
-    if (status == RUN_QUEUED && !run->has_slot)
+    if (status == RUN_QUEUED && !run->has_slot && !run->disk.blocked)
         queue_add(run->runner->queue, run->queue, run->id,
                   record->active_ms || json_present(record->parent));
 }
@@ -216,25 +217,39 @@ static void loop(void *arg)
     }
 }
 
-static void note_resolved(void *due, const char *run, const char *wait)
+static void note_pair(void *list, const char *run, const char *other)
 {
-    buf_add(due, run, strlen(run) + 1);
-    buf_add(due, wait, strlen(wait) + 1);
+    buf_add(list, run, strlen(run) + 1);
+    buf_add(list, other, strlen(other) + 1);
 }
 
 static void note_due(void *due, const char *run)
 {
-    note_resolved(due, run, "");
+    note_pair(due, run, "");
 }
 
 static int find_due(struct db *db, void *arg, struct error *err)
 {
     struct runner *runner = arg;
+    const struct environment *env = &runner->env;
 
-    return runs_due(db, runner->env.clock->unix_ms(runner->env.arg), note_due, &runner->due, err) <
-                   0
-               ? -1
-               : ledger_find_resolved(db, note_resolved, &runner->due, err);
+    runner->disk_room = env->store->room(env->arg);
+    if (runs_due(db, env->clock->unix_ms(env->arg), note_due, &runner->due, err) < 0 ||
+        ledger_find_resolved(db, note_pair, &runner->due, err) < 0)
+        return -1;
+    return damaged_runs_find_orphans(db, note_pair, &runner->orphans, err);
+}
+
+static void cancel_orphans(struct runner *runner)
+{
+    const struct buf *orphans = &runner->orphans;
+
+    for (size_t at = 0; at < orphans->len;) {
+        const char *run = orphans->data + at, *parent = run + strlen(run) + 1;
+        runner_cancel(runner, &(struct run_request){run, .author = parent}, NULL, NULL);
+        at += strlen(run) + strlen(parent) + 2;
+    }
+    buf_free(&runner->orphans);
 }
 
 static void on_due_found(void *arg, const struct error *err)
@@ -255,6 +270,8 @@ static void on_due_found(void *arg, const struct error *err)
         at += strlen(run) + strlen(wait) + 2;
     }
     buf_free(&runner->due);
+    cancel_orphans(runner);
+    disk_wait_on_room(runner, runner->disk_room);
 }
 
 /* A run that is queued for want of a resource says so once it has had a turn. */

@@ -7,6 +7,7 @@
 #include "server/journal/sub_agent_writes.h"
 
 #include <stdio.h>
+#include <string.h>
 
 void sub_agents_fill_order(const struct loaded_run *parent, struct input *input)
 {
@@ -49,7 +50,7 @@ void sub_agents_report(struct loaded_run *run, const char *parent)
 }
 
 /* `cause` is NULL if it gave an answer. */
-static void open_report(struct buf *report, const char *run, const char *cause)
+static void open_report(struct buf *report, const char *run, const char *cause, bool damaged)
 {
     json_open(report, NULL, '{');
     json_put_str(report, "child", run);
@@ -58,7 +59,7 @@ static void open_report(struct buf *report, const char *run, const char *cause)
         return;
     scoped_free char *message = xprintf("The sub-agent failed: %s", cause);
     json_open(report, "error", '{');
-    json_put_str(report, "code", "agent_failed");
+    json_put_str(report, "code", damaged ? "journal_damaged" : "agent_failed");
     json_put_str(report, "message", message);
     json_close(report, '}');
 }
@@ -67,13 +68,15 @@ void sub_agents_fill_report(const struct loaded_run *run, struct input *input)
 {
     const struct record *record = run->record;
     struct json answer = json_get(record->finished, "answer");
+    struct json error = json_get(record->finished, "error");
     /* A best-effort answer is what the sub-agent was set up to give. */
     bool answered = record->status == RUN_SUCCEEDED || json_present(answer);
     scoped_buf struct buf cause = {0};
 
-    json_decode(json_get(json_get(record->finished, "error"), "message"), &cause);
+    json_decode(json_get(error, "message"), &cause);
     sub_agent_describe_writes(&cause, record);
-    open_report(&input->data, record->id, answered ? NULL : buf_str(&cause));
+    open_report(&input->data, record->id, answered ? NULL : buf_str(&cause),
+                json_is(json_get(error, "code"), "journal_damaged"));
     if (answered)
         json_put(&input->data, "result", answer);
     usage_write(&input->data, "usage", &record->usage);
@@ -87,11 +90,12 @@ void sub_agents_send_report(struct loaded_run *run, struct input *input)
                   input_new(INPUT_REPORT, NULL, json_of(&input->data)));
 }
 
-void sub_agents_refuse(struct loaded_run *run, const struct input *order, const struct error *why)
+void sub_agents_refuse(struct loaded_run *run, const char *parent,
+                       const struct project_queue *queue, const struct error *why)
 {
     struct input *report = input_new(INPUT_REPORT, NULL, (struct json){0});
 
-    open_report(&report->data, run->id, why->message);
+    open_report(&report->data, run->id, why->message, strcmp(why->code, "journal_damaged") == 0);
     json_close(&report->data, '}');
-    runner_submit(run->runner, order->parent, order->queue->project, report);
+    runner_submit(run->runner, parent, queue->project, report);
 }

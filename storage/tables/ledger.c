@@ -55,21 +55,48 @@ static int read_event(struct db *db, const char *run, int64_t seq, struct buf *o
 {
     if (!seq)
         return 0;
-    scoped_stmt sqlite3_stmt *stmt = db_query(
-        db, err, "SELECT data FROM runs LEFT JOIN events ON run = id AND seq = ?2 WHERE id = ?1",
-        "si", run, seq);
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT e.type, e.at, e.hash, e.data, "
+                 "(SELECT hash FROM events WHERE run = ?1 AND seq = ?2 - 1) "
+                 "FROM runs LEFT JOIN events e ON run = id AND seq = ?2 WHERE id = ?1",
+                 "si", run, seq);
+    char hash[DIGEST_SIZE];
     struct json data;
     int found = db_step(db, stmt, err);
 
     if (found <= 0)
         return found;
-    if (sqlite3_column_type(stmt, 0) == SQLITE_NULL)
-        return error_set(err, ERR_CONFLICT, "journal_damaged", "a write's record in %s is missing",
-                         run);
-    if (db_json(stmt, 0, &data, err) < 0)
+    if (sqlite3_column_type(stmt, 3) == SQLITE_NULL)
+        return event_damaged(run, seq, "is missing", err);
+    if (db_json(stmt, 3, &data, err) < 0)
         return -1;
+    const struct stored_event event = {run,
+                                       seq,
+                                       db_text(stmt, 0),
+                                       sqlite3_column_int64(stmt, 1),
+                                       .data = data.text,
+                                       .data_len = data.len};
+    if (strcmp(event_hash(db_text(stmt, 4), &event, hash), db_text(stmt, 2)) != 0)
+        return event_damaged(run, seq, EVENT_CHANGED, err);
     buf_add(out, data.text, data.len);
     return 0;
+}
+
+/* Returns whether the write's record can be believed; or -1. */
+static int read_record(struct db *db, struct recorded_write *write, struct error *err)
+{
+    if (write->outcome == WRITE_DONE) {
+        scoped_stmt sqlite3_stmt *stmt =
+            db_query(db, err, "SELECT 1 FROM damaged_runs WHERE run = ?", "s", write->reply_run);
+        int damaged = db_step(db, stmt, err);
+        if (damaged)
+            return damaged < 0 ? -1 : 0;
+    }
+    if (read_event(db, write->run, write->request_seq, &write->request, err) == 0 &&
+        read_event(db, write->reply_run, write->reply_seq, &write->reply, err) == 0)
+        return 1;
+    return error_is_ours(err) ? -1 : 0;
 }
 
 struct search {
@@ -206,7 +233,8 @@ static int read_family(const struct search *search)
         "SELECT iif(?3, EXISTS (SELECT 1 FROM ledger WHERE family = ?1 AND line != ?2 AND "
         "outcome != 2), 0), "
         "iif(EXISTS (SELECT 1 FROM restored_runs), " IS_RESTORED ", 0), "
-        "EXISTS (SELECT 1 FROM unindexed CROSS JOIN runs ON id = run WHERE family = ?1), "
+        "EXISTS (SELECT 1 FROM unindexed CROSS JOIN runs ON id = run WHERE family = ?1) OR "
+        "EXISTS (SELECT 1 FROM damaged_runs WHERE family = ?1), "
         "EXISTS (SELECT 1 FROM ledger_holds WHERE line = ?2 AND id = ?5 AND "
         "(holder, call) != (?6, ?7))",
         "ssiissi", question->family, question->line, (int64_t)question->asks_for_others,
@@ -232,10 +260,14 @@ int ledger_ask(struct db *db, const char *project, const struct ledger_question 
         return -1;
     for (size_t i = 0; i < countof(answer->writes); i++) {
         struct recorded_write *write = &answer->writes[i];
-        if (!write->in_flight &&
-            (read_event(db, write->run, write->request_seq, &write->request, err) < 0 ||
-             read_event(db, write->reply_run, write->reply_seq, &write->reply, err) < 0))
+        int sound = *write->id && !write->in_flight ? read_record(db, write, err) : 1;
+        if (sound < 0)
             return -1;
+        if (sound)
+            continue;
+        buf_free(&write->request);
+        *write = (struct recorded_write){0};
+        answer->incomplete = true;
     }
     return 0;
 }

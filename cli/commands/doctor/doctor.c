@@ -10,14 +10,17 @@
 #include "server/model/model.h"
 #include "server/request/webhook_config.h"
 #include "server/tools/tools.h"
+#include "storage/space/disk.h"
 #include "storage/store.h"
 
 #include <event2/event.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <string.h>
 
 #define MODEL_PATIENCE_SECONDS 60
 #define FINDING_WIDTH 200
+#define FULL_BYTES ((int64_t)(64 * KIB))
 
 struct doctor {
     const struct args *args;
@@ -91,6 +94,27 @@ static void check_data(struct doctor *doctor)
         fail(doctor, "data", &err, "upgrade Reprise, or choose another directory with --data");
     else
         fail(doctor, "data", &err, "let this user write there, or choose another with --data");
+}
+
+static void check_disk(struct doctor *doctor)
+{
+    static const char remedy[] = "free some space, or delete runs (see docs/operations.md)";
+    struct error err;
+    scoped_free char *directory = data_directory(doctor->args, &err);
+    struct disk disk;
+
+    if (!directory || disk_measure(directory, &disk, &err) < 0)
+        return;
+    if (disk.free < FULL_BYTES) {
+        disk_full(directory, &err);
+        fail(doctor, "disk", &err, remedy);
+        return;
+    }
+    bool is_low = disk_is_low(&disk);
+    report(is_low ? "warn" : "ok", "disk", "%" PRId64 " of %" PRId64 " MiB are free where %s is",
+           disk.free / (int64_t)MIB, disk.size / (int64_t)MIB, directory);
+    if (is_low)
+        report("", "", "Remedy: %s", remedy);
 }
 
 static void report_sandbox(struct json info)
@@ -227,6 +251,7 @@ static int examine(const struct args *args, struct error *err)
     doctor.http = http_client_new(doctor.base);
     bool configured = check_configuration(&doctor);
     check_data(&doctor);
+    check_disk(&doctor);
     if (configured) {
         check_sandbox(&doctor);
         check_models(&doctor);

@@ -7,7 +7,7 @@
 struct checkpoint_parts {
     struct blobs *blobs;
     const char *project;
-    void (*stored)(void *arg);
+    checkpoint_parts_stored *stored;
     void *arg;
     int64_t room;
     int count;
@@ -20,7 +20,8 @@ struct checkpoint_parts {
 };
 
 struct checkpoint_parts *checkpoint_parts_new(struct blobs *blobs, const char *project,
-                                              int64_t room, void (*stored)(void *arg), void *arg)
+                                              int64_t room, checkpoint_parts_stored *stored,
+                                              void *arg)
 {
     return xnew(struct checkpoint_parts, blobs, project, stored, arg, room);
 }
@@ -42,6 +43,10 @@ static void on_written(void *arg, const struct blob *blob, const struct error *e
         blob_writer_finish(parts->writer, on_written, parts);
         return;
     }
+    if (blob_writer_blocked(parts->writer)) {
+        parts->stored(parts->arg, err);
+        return;
+    }
     if (err)
         log_warn(NULL, "cannot store a checkpoint: %s", err->message);
     if (blob) {
@@ -55,7 +60,7 @@ static void on_written(void *arg, const struct blob *blob, const struct error *e
         blob_writer_free(parts->writer);
         parts->writer = NULL;
     }
-    parts->stored(parts->arg);
+    parts->stored(parts->arg, NULL);
 }
 
 int checkpoint_parts_take(struct checkpoint_parts *parts, struct json header, const char *body,
@@ -70,6 +75,8 @@ int checkpoint_parts_take(struct checkpoint_parts *parts, struct json header, co
             return -1;
         parts->room -= parts->due = size;
         parts->writer = parts->failed ? NULL : blob_writer_new(parts->blobs, parts->project);
+        if (parts->writer)
+            blob_writer_expect(parts->writer, size);
         return 0;
     }
     if (len == 0 || (int64_t)len > parts->due)
@@ -80,6 +87,11 @@ int checkpoint_parts_take(struct checkpoint_parts *parts, struct json header, co
     buf_add(&bytes, body, len);
     blob_write(parts->writer, &bytes, on_written, parts);
     return 1;
+}
+
+struct blob_writer *checkpoint_parts_writer(const struct checkpoint_parts *parts)
+{
+    return parts->writer;
 }
 
 void checkpoint_parts_list(const struct checkpoint_parts *parts, struct buf *out)

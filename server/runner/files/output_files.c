@@ -124,6 +124,7 @@ static int take_file(struct output_files *output_files, int64_t size, const char
     output_files->files_left--;
     output_files->bytes_left -= size;
     output_files->writer = blob_writer_new(output_files->blobs, output_files->project);
+    blob_writer_expect(output_files->writer, size);
     if (size == 0)
         blob_writer_finish(output_files->writer, on_written, output_files);
     return size == 0;
@@ -159,6 +160,11 @@ int output_files_take(struct output_files *output_files, struct json header, con
     output_files->due = 0;
     drop_writer(output_files);
     return skip(output_files, body, len, reasons[reason]);
+}
+
+struct blob_writer *output_files_writer(const struct output_files *output_files)
+{
+    return output_files->writer;
 }
 
 int output_files_finish(struct output_files *output_files, struct buf *out)

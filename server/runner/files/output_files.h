@@ -4,11 +4,12 @@
 
 #include "server/journal/record.h"
 
+struct blob_writer;
 struct blobs;
 struct output_files;
 
 /* The frame that had to be waited for has been stored. After an error the output_files may only be
- * freed, which this may do. */
+ * freed, which this may do; or its writer retried, if that is blocked. */
 typedef void output_files_stored(void *arg, const struct error *err);
 
 /* `room` is how many bytes the step's files may have. */
@@ -22,5 +23,7 @@ void output_files_free(struct output_files *output_files);
  * has been called, 0 if it may, and -1 if the frame breaks the protocol. */
 int output_files_take(struct output_files *output_files, struct json header, const char *body,
                       size_t len);
+/* Of the file that is coming, or NULL. */
+struct blob_writer *output_files_writer(const struct output_files *output_files);
 /* Writes {"artifacts", "skipped_outputs"}. Fails if the worker is in the middle of a file. */
 int output_files_finish(struct output_files *output_files, struct buf *out);

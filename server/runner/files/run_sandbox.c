@@ -6,6 +6,7 @@
 #include "server/runner/files/blob_sender.h"
 #include "server/runner/files/checkpoint_parts.h"
 #include "server/runner/files/output_files.h"
+#include "storage/blob_stream.h"
 
 #define SAVING_CPU_SECONDS 60
 
@@ -22,7 +23,8 @@ struct run_sandbox {
     const struct record *record;
     const struct run_sandbox_handlers *handlers;
     void *arg;
-    bool paused, storing; /* Either holds the worker's frames back. */
+    bool paused, storing;        /* Either holds the worker's frames back. */
+    struct blob_writer *blocked; /* Or NULL. Borrowed from `output_files` or `parts`. */
 
     struct blob_sender sender;
     struct buf info;   /* Until the first inputs are sealed. */
@@ -49,6 +51,7 @@ static void stop(struct run_sandbox *run_sandbox)
     output_files_free(run_sandbox->output_files);
     checkpoint_parts_free(run_sandbox->parts);
     run_sandbox->sandbox = NULL;
+    run_sandbox->blocked = NULL;
     run_sandbox->output_files = NULL;
     run_sandbox->parts = NULL;
 }
@@ -61,6 +64,17 @@ static void on_closed(void *arg, const struct error *why)
 
     stop(run_sandbox);
     run_sandbox->handlers->sandbox.closed(run_sandbox->arg, &copy);
+}
+
+/* A fault of the disk says nothing about the step, which runs again when that has passed. */
+static void on_file_failed(struct run_sandbox *run_sandbox, const struct error *why, int64_t bytes)
+{
+    if (why->kind != ERR_DISK_FULL && why->kind != ERR_INTERNAL) {
+        on_closed(run_sandbox, why);
+        return;
+    }
+    stop(run_sandbox);
+    run_sandbox->handlers->blocked(run_sandbox->arg, why, bytes, true);
 }
 
 static void break_off(struct run_sandbox *run_sandbox)
@@ -106,7 +120,7 @@ static void next_input(void *arg, const struct error *err)
     if (err) {
         scoped_free char *path = json_strdup(json_get(run_sandbox->input, "path"));
         error_set(&why, err->kind, err->code, "Cannot read the input %s: %s", path, err->message);
-        on_closed(run_sandbox, &why);
+        on_file_failed(run_sandbox, &why, 0);
         return;
     }
     run_sandbox->sending_inputs = input.text != NULL;
@@ -178,6 +192,10 @@ static int fetch(struct run_sandbox *run_sandbox, struct json digest)
 
 void run_sandbox_pause(struct run_sandbox *run_sandbox, bool paused)
 {
+    if (run_sandbox->blocked && run_sandbox->paused && !paused) {
+        blob_writer_retry(run_sandbox->blocked);
+        run_sandbox->blocked = NULL;
+    }
     run_sandbox->paused = paused;
     if (run_sandbox->sandbox)
         sandbox_pause(run_sandbox->sandbox, paused || run_sandbox->storing);
@@ -189,17 +207,29 @@ static void set_storing(struct run_sandbox *run_sandbox, bool storing)
     run_sandbox_pause(run_sandbox, run_sandbox->paused);
 }
 
-static void on_stored(void *arg, const struct error *err)
+static void on_stored(struct run_sandbox *run_sandbox, struct blob_writer *writer, const char *what,
+                      const struct error *err)
 {
-    struct run_sandbox *run_sandbox = arg;
     struct error why;
 
     if (!err) {
         set_storing(run_sandbox, false);
         return;
     }
-    error_set(&why, err->kind, err->code, "Cannot store the step's files: %s", err->message);
-    on_closed(run_sandbox, &why);
+    error_set(&why, err->kind, err->code, "Cannot store %s: %s", what, err->message);
+    if (!blob_writer_blocked(writer)) {
+        on_file_failed(run_sandbox, &why, blob_writer_wanted(writer));
+        return;
+    }
+    run_sandbox->blocked = writer;
+    run_sandbox->handlers->blocked(run_sandbox->arg, &why, blob_writer_wanted(writer), false);
+}
+
+static void on_file_stored(void *arg, const struct error *err)
+{
+    struct run_sandbox *run_sandbox = arg;
+
+    on_stored(run_sandbox, output_files_writer(run_sandbox->output_files), "the step's files", err);
 }
 
 /* These return as output_files_take() does. */
@@ -209,15 +239,17 @@ static int take_file_frame(struct run_sandbox *run_sandbox, struct json header, 
     if (!run_sandbox->output_files && run_sandbox->room > 0)
         run_sandbox->output_files =
             output_files_new(run_sandbox->blobs, run_sandbox->project, run_sandbox->record,
-                             run_sandbox->room, on_stored, run_sandbox);
+                             run_sandbox->room, on_file_stored, run_sandbox);
     return run_sandbox->output_files
                ? output_files_take(run_sandbox->output_files, header, body, len)
                : -1;
 }
 
-static void on_part_stored(void *arg)
+static void on_part_stored(void *arg, const struct error *err)
 {
-    set_storing(arg, false);
+    struct run_sandbox *run_sandbox = arg;
+
+    on_stored(run_sandbox, checkpoint_parts_writer(run_sandbox->parts), "a checkpoint", err);
 }
 
 static int end_step(struct run_sandbox *run_sandbox, struct json done)

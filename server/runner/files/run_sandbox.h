@@ -15,11 +15,15 @@ struct run_sandbox;
 
 struct run_sandbox_handlers {
     /* For a run with inputs, the `limits` of `ready` say how "inputs" are kept from change.
-     * `closed` may also have the code of a failure to read or store a blob. */
+     * `closed` may also have the code of a failure to read a blob. */
     struct sandbox_handlers sandbox;
     /* Comes just before the `done` frame of a step that left files, with what output_files_finish()
      * writes. May not free the run_sandbox. */
     void (*captured)(void *arg, struct json files);
+    /* The disk has failed, or lacks room for `bytes`. If the sandbox is `lost`, this is in place of
+     * `closed`. Otherwise the worker waits, and the end of the next pause is the next try. May not
+     * free the run_sandbox. */
+    void (*blocked)(void *arg, const struct error *why, int64_t bytes, bool lost);
 };
 
 /* Acquires a sandbox. `project`, `record` and `handlers` must outlive the run_sandbox. */

@@ -1,62 +1,16 @@
 """The data directory: a full disk, other versions, the lock, and the journal as documented."""
 
-import errno
 import hashlib
-import os
-import shlex
-import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from tests.support import server as support
+from tests.support.disk import assert_intact
 from tests.support.durability import TOOLS, Gate, answer, charged, crash, failure, sql
 from tests.support.server import BINARY, PATIENCE, clean_environment, eventually
 from tests.support.services import block
 
 AGENT = {"tools": TOOLS}
-
-
-class Disk:
-    """A tmpfs of 8 MiB, mounted where only the server sees it."""
-
-    def __init__(self, path):
-        self.path = path
-
-    def fill(self):
-        with (self.path / "ballast").open("ab", 0) as ballast, pytest.raises(OSError) as raised:
-            while True:
-                ballast.write(bytes(1 << 20))
-        assert raised.value.errno == errno.ENOSPC
-
-    def free(self):
-        (self.path / "ballast").unlink()
-
-
-@pytest.fixture
-def disk(tmp_path, monkeypatch):
-    data = tmp_path / "server0" / "data"
-    data.mkdir(parents=True)
-    root = os.geteuid() == 0
-    own_user = [] if root else ["--user", "--map-current-user", "--keep-caps"]
-    mount = 'mount -t tmpfs -o size=8m,mode=700 tmpfs "$0" && echo mounted && exec cat'
-    command = ["unshare", *own_user, "--mount", "sh", "-c", mount, data]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        if not holder.stdout.readline():
-            pytest.skip("this user may not mount a tmpfs, even in a namespace")
-        enter = f"nsenter -t {holder.pid} -m" + ("" if root else " -U --preserve-credentials")
-        wrapper = tmp_path / "reprise"
-        wrapper.write_text(f'#!/bin/sh\nexec {enter} {shlex.quote(str(BINARY.resolve()))} "$@"\n')
-        wrapper.chmod(0o700)
-        monkeypatch.setattr(support, "BINARY", wrapper)
-        yield Disk(Path(f"/proc/{holder.pid}/root{data}"))
-
-
-def assert_intact(disk, server):
-    server.stop()
-    copy = shutil.copytree(disk.path, server.directory / "copy")
-    assert sql(copy / "reprise.db", "PRAGMA integrity_check") == [("ok",)]
 
 
 def refusal(server):

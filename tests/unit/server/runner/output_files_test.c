@@ -4,6 +4,7 @@
 #include "server/journal/manifest.h"
 #include "server/runner/files/output_files.h"
 #include "storage/blobs.h"
+#include "storage/space/reserve.h"
 #include "tests/unit/check.h"
 
 #include <event2/event.h>
@@ -124,13 +125,15 @@ int main(void)
     struct error err;
 
     CHECK(mkdtemp(directory));
-    blobs = blobs_open(base, directory, &err);
+    struct reserve *reserve = reserve_new(directory);
+    blobs = blobs_open(base, directory, reserve, &err);
     CHECK(blobs);
     test_the_server_decides(record);
     for (int i = 0; i < 150; i++)
         kept += check_random_step(record, &seed);
     CHECK(kept > 20);
     blobs_close(blobs);
+    reserve_free(reserve);
     event_base_free(base);
     CHECK(nftw(directory, remove_entry, 4, FTW_DEPTH | FTW_PHYS) == 0);
     return 0;

@@ -137,6 +137,11 @@ static void drain(void *sim)
         continue;
 }
 
+static int64_t room(void *sim)
+{
+    return ((struct sim *)sim)->disk_full ? -1 : INT64_MAX;
+}
+
 static int64_t now(void *sim)
 {
     return ((struct sim *)sim)->now;
@@ -197,7 +202,8 @@ void sim_wait(struct sim *sim)
 
 void sim_open(struct sim *sim)
 {
-    static const struct runner_store store = {add_read, add_read, add_write, add_compute, drain};
+    static const struct runner_store store = {add_read,    add_read, add_write, add_write,
+                                              add_compute, drain,    room};
     static const struct runner_clock clock = {now, now, timer_new, timer_set, sim_remove};
     struct error err;
 

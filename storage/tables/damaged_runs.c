@@ -1,0 +1,102 @@
+#include "storage/tables/damaged_runs.h"
+
+#include "base/json/fields.h"
+#include "base/json/write.h"
+#include "storage/db.h"
+#include "storage/tables/runs.h"
+
+#include <stdio.h>
+
+#define UNFINISHED "status IN ('queued', 'running', 'waiting')"
+#define PARENT "iif(json_valid(head), json_extract(head, '$.parent'), NULL)"
+
+int damaged_runs_check_end(struct db *db, const struct record *record, struct error *err)
+{
+    int64_t known = 0;
+
+    for (int i = record->earlier.calls; i < record->call_count; i++)
+        known += *record->calls[i]->effect_id || *record->calls[i]->sub_agent;
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT count(*) > ?3 FROM run_calls "
+                 "WHERE run = ?1 AND number > ?2 AND (effect_id != '' OR sub_agent != '')",
+                 "sii", record->id, (int64_t)record->earlier.calls, known);
+    if (db_step(db, stmt, err) < 0)
+        return -1;
+    return sqlite3_column_int(stmt, 0)
+               ? event_damaged(record->id, record->event_count + 1, "is missing", err)
+               : 0;
+}
+
+/* The row may be damaged too. */
+static int fail_in_index(struct db *db, const char *run, const struct error *why, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT state FROM runs WHERE id = ? AND " UNFINISHED, "s", run);
+    scoped_buf struct buf state = {0};
+    struct json old;
+    int found = db_step(db, stmt, err);
+
+    if (found <= 0)
+        return found;
+    json_open(&state, NULL, '{');
+    if (db_json(stmt, 0, &old, IGNORE_ERROR) == 0)
+        json_put_members(&state, old, FIELDS("status", "error", "waiting"));
+    json_put_str(&state, "status", "failed");
+    json_put_null(&state, "waiting");
+    json_open(&state, "error", '{');
+    json_put_str(&state, "code", why->code);
+    json_put_str(&state, "message", why->message);
+    json_put_null(&state, "step");
+    json_close(&state, '}');
+    json_close(&state, '}');
+    db_release(&stmt);
+    return runs_update(
+        db, &(struct run_row){.id = run, .status = "failed", .state = json_of(&state)}, err);
+}
+
+static int find_parent(struct db *db, const char *run, const char *family, char parent[ID_SIZE],
+                       struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT id FROM runs WHERE id = (SELECT " PARENT " FROM run_heads WHERE run = ?) "
+                 "AND family = ? AND " UNFINISHED,
+                 "ss", run, family);
+    int found = db_step(db, stmt, err);
+
+    snprintf(parent, ID_SIZE, "%s", found > 0 ? db_text(stmt, 0) : "");
+    return found < 0 ? -1 : 0;
+}
+
+int damaged_runs_add(struct db *db, const char *run, const struct error *why, char parent[ID_SIZE],
+                     struct error *err)
+{
+    struct run_brief brief;
+
+    if (runs_brief(db, run, &brief, err) < 0 || fail_in_index(db, run, why, err) < 0 ||
+        db_run(db, err, "INSERT OR IGNORE INTO damaged_runs VALUES (?, ?)", "ss", run,
+               brief.family) < 0 ||
+        db_run(db, err, "DELETE FROM ledger_waits WHERE run = ?", "s", run) < 0 ||
+        db_run(db, err, "UPDATE ledger SET flight_run = NULL WHERE family = ? AND flight_run = ?",
+               "ss", brief.family, run) < 0)
+        return -1;
+    return find_parent(db, run, brief.family, parent, err);
+}
+
+int damaged_runs_find_orphans(struct db *db,
+                              void (*visit)(void *arg, const char *run, const char *parent),
+                              void *arg, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT id, d.run FROM damaged_runs d CROSS JOIN runs INDEXED BY runs_by_family "
+                 "USING (family) CROSS JOIN run_heads h ON h.run = id WHERE " UNFINISHED
+                 " AND " PARENT " = d.run",
+                 "");
+    int found;
+
+    while ((found = db_step(db, stmt, err)) > 0)
+        visit(arg, db_text(stmt, 0), db_text(stmt, 1));
+    return found;
+}

@@ -404,8 +404,9 @@ static int start_runner(struct service *service, struct error *err)
     if (!api->runner)
         return -1;
     api->retention = retention_new(&(struct retention_parts){
-        parts->base, parts->store, api->runner, json_of(&service->corpora), config->retention_days,
-        .paused = !config->max_active_runs, .sweeps_all = service->sweeps_all});
+        parts->base, parts->store, parts->blobs, api->runner, json_of(&service->corpora),
+        config->retention_days, .paused = !config->max_active_runs,
+        .sweeps_all = service->sweeps_all});
     return 0;
 }
 

@@ -7,6 +7,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -21,12 +22,14 @@ struct blobs {
     char *drafts;
     struct offload *pool;
     struct reserve *reserve;
+    atomic_int *publishing; /* Apart, since drafts may change nothing else. */
 };
 
 struct blob_draft {
     const struct blobs *blobs;
     char *path; /* NULL while there is no file to remove. */
     int fd;
+    bool counted;
     int64_t expected; /* Until there is room for it. */
     struct sha256 *hash;
     struct blob blob;
@@ -57,7 +60,8 @@ static int remove_drafts(const char *path, struct error *err)
 struct blobs *blobs_open(struct event_base *base, const char *directory, struct reserve *reserve,
                          struct error *err)
 {
-    struct blobs *blobs = xnew(struct blobs, .reserve = reserve);
+    struct blobs *blobs =
+        xnew(struct blobs, .reserve = reserve, .publishing = xalloc(sizeof(atomic_int)));
 
     blobs->directory = xprintf("%s/blobs", directory);
     blobs->drafts = xprintf("%s/drafts", blobs->directory);
@@ -75,6 +79,7 @@ void blobs_close(struct blobs *blobs)
     if (!blobs)
         return;
     offload_free(blobs->pool);
+    free(blobs->publishing);
     free(blobs->drafts);
     free(blobs->directory);
     free(blobs);
@@ -83,6 +88,11 @@ void blobs_close(struct blobs *blobs)
 struct offload *blobs_pool(const struct blobs *blobs)
 {
     return blobs->pool;
+}
+
+bool blobs_are_publishing(const struct blobs *blobs)
+{
+    return *blobs->publishing > 0;
 }
 
 static int lock_path(const char *path, int mode, struct error *err)
@@ -200,6 +210,8 @@ int blob_draft_publish(struct blob_draft *draft, struct error *err)
         return err->kind == ERR_NOT_FOUND
                    ? error_set(err, ERR_INTERNAL, "system_error", "%s", err->message)
                    : -1;
+    *draft->blobs->publishing += !draft->counted;
+    draft->counted = true;
     /* Its time starts the grace in which nothing need name it. */
     if (utimensat(AT_FDCWD, draft->path, NULL, 0) < 0 || rename(draft->path, path) < 0)
         return cannot_write(draft, err);
@@ -215,6 +227,8 @@ void blob_draft_free(struct blob_draft *draft)
     close_indirect(&draft->fd);
     if (draft->path)
         unlink(draft->path);
+    if (draft->counted)
+        --*draft->blobs->publishing;
     free(draft->path);
     sha256_free(draft->hash);
     free(draft);

@@ -31,6 +31,10 @@ void blobs_close(struct blobs *blobs);
 /* The threads for work on files. */
 struct offload *blobs_pool(const struct blobs *blobs);
 
+/* Whether a draft that has been published is not yet freed, so that its row may be still to come.
+ */
+bool blobs_are_publishing(const struct blobs *blobs);
+
 /* Takes flock()'s `mode` on the data directory's blobs, and returns their directory's descriptor,
  * which holds it. Whoever removes a blob has it alone. Fails with ERR_NOT_FOUND if there is no such
  * directory, and with LOCK_NB may fail with ERR_CONFLICT. */

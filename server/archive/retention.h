@@ -17,6 +17,7 @@ void retention_delete(struct retention *retention, const char *run, bool whole_f
 struct retention_parts {
     struct event_base *base;
     struct store *store;
+    struct blobs *blobs;
     struct runner *runner;
     struct json corpora;    /* As in catalog.h. Their blobs are kept. */
     int64_t retention_days; /* Or 0. */

@@ -6,6 +6,8 @@
 #include "server/notify/metrics.h"
 #include "storage/blobs.h"
 #include "storage/directory/trash.h"
+#include "storage/space/disk.h"
+#include "storage/space/reserve.h"
 #include "storage/store.h"
 #include "storage/tables/files.h"
 #include "storage/tables/removal.h"
@@ -19,6 +21,7 @@
 #include <unistd.h>
 
 #define GRACE_SECONDS 3600
+#define FILE_CLOCK_LAG_MS 50
 #define BATCH 128
 #define RETRY_MS 500
 /* Strays are unusual when they are more than this many, and more than a quarter of all blobs. */
@@ -32,10 +35,13 @@ struct sweep {
     bool takes_any_share;
     size_t reported_strays;
     char horizon[ID_SIZE]; /* Runs with earlier ids may have chosen a doomed blob. */
+    /* As the pass began: a run has yet to name what was stored from then on; and all that was
+     * stored before then has been named, if it ever will be. */
+    int64_t awaited_since_ms, settled_before_ms;
 
     /* A job's own while it runs. */
     DIR *listing;
-    bool listed_all;
+    bool listed_all, is_disk_low;
     bool takes_strays; /* In the second round. */
     size_t blobs, strays, trashed;
     char doomed[BATCH][DIGEST_SIZE];
@@ -55,6 +61,12 @@ static int use_of(struct db *db, struct sweep *sweep, const char *digest, struct
         return use;
     if (map_get(&sweep->corpora, digest) || fstatat(dirfd(sweep->listing), digest, &status, 0) < 0)
         return BLOB_NAMED;
+    int64_t stored_ms =
+        status.st_mtim.tv_sec * 1000 + status.st_mtim.tv_nsec / 1000000 + FILE_CLOCK_LAG_MS;
+    if (stored_ms >= sweep->awaited_since_ms)
+        return BLOB_NAMED;
+    if (use == BLOB_RELEASED && sweep->is_disk_low && stored_ms < sweep->settled_before_ms)
+        return use;
     int64_t grace = use == BLOB_UPLOADED ? UPLOAD_GRACE_SECONDS : GRACE_SECONDS;
     return clock_unix_ms() / 1000 - status.st_mtime > grace ? use : BLOB_NAMED;
 }
@@ -63,7 +75,10 @@ static int find_spare(struct db *db, void *arg, struct error *err)
 {
     struct sweep *sweep = arg;
     scoped_free char *path = xprintf("%s/blobs", store_directory(sweep->parts->store));
+    struct disk disk;
 
+    sweep->is_disk_low = reserve_disk_is_full(store_reserve(sweep->parts->store)) ||
+                         (disk_measure(path, &disk, IGNORE_ERROR) == 0 && disk_is_low(&disk));
     if (!sweep->listing)
         sweep->listing = opendir(path);
     if (!sweep->listing)
@@ -181,7 +196,7 @@ static void on_removed(void *arg, const struct error *err)
     if (!goes_on(sweep, err))
         return;
     if (sweep->is_batch_removed)
-        store_write(sweep->parts->store, forget_removed, on_batch_done, sweep);
+        store_write_urgent(sweep->parts->store, forget_removed, on_batch_done, sweep);
     else
         timer_start(sweep->retry, RETRY_MS);
 }
@@ -267,6 +282,8 @@ void sweep_request(struct sweep *sweep)
     if (sweep->running || sweep->stopping)
         return;
     sweep->running = true;
+    sweep->awaited_since_ms = runner_storing_since(sweep->parts->runner);
+    sweep->settled_before_ms = blobs_are_publishing(sweep->parts->blobs) ? 0 : clock_unix_ms();
     store_read(sweep->parts->store, NULL, find_spare, on_found, sweep);
 }
 

@@ -5,9 +5,11 @@
  * three moves: no new run may name it; the runs that were being made meanwhile are committed; and
  * it is removed if it is still unnamed, under a lock that keeps out backups and new copies of it.
  *
- * That needs evidence: the database must say that what named the blob was deleted. Any other blob
- * is a stray, and may only show that the database is not the right one. Strays are counted first.
- * If they are few, a second round moves them to the trash, in the same three moves.
+ * On a disk that is low, a released blob is old as soon as no commit that could name it is to come.
+ *
+ * Removing needs evidence: the database must say that what named the blob was deleted. Any other
+ * blob is a stray, and may only show that the database is not the right one. Strays are counted
+ * first. If they are few, a second round moves them to the trash, in the same three moves.
  */
 #pragma once
 

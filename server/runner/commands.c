@@ -217,6 +217,7 @@ void commands_move_sandbox(struct loaded_run *to, struct loaded_run *from)
     to->sandbox = from->sandbox;
     to->sandbox_ready = from->sandbox_ready;
     to->paused = from->paused;
+    to->storing_since = from->storing_since;
     from->sandbox = NULL;
     from->sandbox_ready = from->paused = false;
     to->runner->env.sandbox->move(to->sandbox, to->record, to);

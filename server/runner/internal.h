@@ -182,7 +182,8 @@ struct loaded_run {
 
     void *sandbox, *model, *preview;
     bool sandbox_ready, paused;
-    struct kept kept; /* As its last turn left it. */
+    struct kept kept;      /* As its last turn left it. */
+    int64_t storing_since; /* As runner_storing_since(), or 0. */
     int64_t model_began, preview_due;
     LIST_HEAD(, sending) sendings;
 };

@@ -401,3 +401,14 @@ bool runner_is_making(const struct runner *runner, const char *horizon)
             return true;
     return false;
 }
+
+int64_t runner_storing_since(const struct runner *runner)
+{
+    const struct loaded_run *run;
+    int64_t since = INT64_MAX;
+
+    TAILQ_FOREACH (run, &runner->runs, link)
+        if (run->storing_since && run->storing_since < since)
+            since = run->storing_since;
+    return since;
+}

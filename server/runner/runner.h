@@ -110,5 +110,8 @@ void runner_unwatch(struct runner_watch *watch);
  * ended do not count, and give up their sandboxes. */
 int runner_lock_family(struct runner *runner, const char *family, struct error *err);
 void runner_unlock_family(struct runner *runner, const char *family);
+/* The Unix time in milliseconds since which runs may have stored files that no commit names yet, or
+ * INT64_MAX. A run that waits for the disk may take any time to name them. */
+int64_t runner_storing_since(const struct runner *runner);
 /* Whether a new run whose id sorts before `horizon` has yet to reach the disk. */
 bool runner_is_making(const struct runner *runner, const char *horizon);

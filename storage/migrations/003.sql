@@ -61,12 +61,6 @@ CREATE TABLE restored_runs (
     run TEXT PRIMARY KEY
 ) STRICT, WITHOUT ROWID;
 
--- The runs whose journals could not be read when they were needed. Their families ask before they write.
-CREATE TABLE damaged_runs (
-    run    TEXT PRIMARY KEY,
-    family TEXT NOT NULL
-) STRICT, WITHOUT ROWID;
-
 -- Nothing reads events.in_ledger. Dropping the column would write the whole journal again.
 DROP INDEX events_in_ledger;
 

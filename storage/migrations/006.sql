@@ -20,3 +20,9 @@ END;
 CREATE TRIGGER checkpoint_part_released AFTER DELETE ON checkpoint_parts BEGIN
     INSERT OR IGNORE INTO released_blobs VALUES (old.digest);
 END;
+
+-- The runs whose journals could not be read when they were needed. See storage/tables/damaged_runs.h.
+CREATE TABLE damaged_runs (
+    run    TEXT PRIMARY KEY,
+    family TEXT NOT NULL
+) STRICT, WITHOUT ROWID;

@@ -1,6 +1,6 @@
 """One scenario, with each of its file operations failed in turn, and with power lost at each.
 
-`scripts/test faults` tries every point. Otherwise REPRISE_SEED chooses a few."""
+`scripts/test faults` tries every point. Otherwise REPRISE_SEED chooses REPRISE_FAULTS of each kind."""
 
 import hashlib
 import http.client
@@ -19,7 +19,7 @@ from tests.support.faults import Fault, FaultyDisk, Point
 from tests.support.server import PATIENCE, Server
 from tests.support.services import Model, Tools, block
 
-EVERY_POINT = os.environ.get("REPRISE_FAULTS") == "all"
+SHARE = os.environ.get("REPRISE_FAULTS", "1")  # How many points of each kind, or "all".
 SEED = int(os.environ.get("REPRISE_SEED", "1"))
 KINDS = {
     "ENOSPC once": ("ENOSPC", False),
@@ -281,8 +281,8 @@ def test_no_fault_loses_what_was_acknowledged_or_repeats_a_write():
     for kind, (cause, lasting) in KINDS.items():
         faults = [Fault(point, cause, lasting) for point in clean.points]
         faults = [fault for fault in faults if fault.applies_to(fault.point.operation)]
-        if not EVERY_POINT:
-            faults = random.Random(f"{SEED} {kind}").sample(faults, int(os.environ.get("FN", 1)))
+        if SHARE != "all":
+            faults = random.Random(f"{SEED} {kind}").sample(faults, int(SHARE))
         with ThreadPoolExecutor(4) as pool:
             outcomes = Counter(pool.map(outcome, faults))
         print(f"{kind}: {dict(outcomes)}", flush=True)

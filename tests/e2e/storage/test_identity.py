@@ -21,6 +21,7 @@ EXPECTED = {
     "signing.key": ["is missing", "is empty", "cut short", "is not the key"],
     "admin.key": ["is missing", "is empty", "cut short", "not this directory's"],
     "last-commit": [None, None, None, "another data directory"],
+    "reserve": [None, None, None, None],
     "blobs": ["is missing", "has none of the files", None, "another data directory"],
     "blobs/identity": [None, None, None, "another data directory"],
     FILE: [None, None, None, None],

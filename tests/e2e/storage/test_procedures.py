@@ -9,10 +9,11 @@ import time
 
 import pytest
 
+from tests.support import server as support
 from tests.support.directory import try_start, writing
 from tests.support.durability import answer, charged, sql
 from tests.support.files import artifacts, content, digest, upload
-from tests.support.server import BINARY, ROOT, clean_environment, eventually
+from tests.support.server import ROOT, clean_environment, eventually
 
 PAGE = (ROOT / "docs/operations.md").read_text()
 SECTION = PAGE.split("\n## Recovering from accidents\n")[1].split("\n## ")[0]
@@ -31,7 +32,7 @@ class Site:
     def __init__(self, server, tools, backup, title):
         self.server, self.tools, self.backup, self.title = server, tools, backup, title
         self.data = server.data
-        self.ended = server.script(writing("report"))
+        self.ended = self.chosen = server.script(writing("report"))
         code = "ask_user('Go?')\nfinal_answer(charge(5)['receipt'])"
         self.waiting = server.script(code, tools=["charge", "ask_user"])
         assert server.cli("backup", "--data", server.data, backup).returncode == 0
@@ -49,8 +50,9 @@ class Site:
                 REPRISE_URL=self.server.url,
                 DATA=str(self.data),
                 BACKUP=str(self.backup),
+                RUN=self.chosen["id"],
             )
-            script = f'reprise() {{ {shlex.quote(str(BINARY))} "$@"; }}\n{line}'
+            script = f'reprise() {{ {shlex.quote(str(support.BINARY))} "$@"; }}\n{line}'
             done = subprocess.run(["sh", "-c", script], env=env, capture_output=True, text=True)
             assert done.returncode == 0, (line, done.stderr)
             printed += done.stdout + done.stderr
@@ -173,7 +175,35 @@ def stopped_sweep(site):
     site.assert_whole()
 
 
+@accident("The disk is full")
+def full_disk(site):
+    server = site.server
+    site.chosen = server.script("open('/outputs/a', 'w').write('x' * 2_000_000)")
+    site.disk.fill()
+    body = {"id": site.waiting["waiting"]["id"], "decision": "answer", "answer": "yes"}
+    server.post(f"/v1/runs/{site.waiting['id']}/decisions", body, 507)
+    assert "Runs: 3," in site.follow_the_steps()
+    eventually(lambda: server.wait(site.waiting)["status"] == "succeeded")
+    assert charged(site.tools) == [5]
+    site.assert_whole()
+
+
+@accident("A run's journal is damaged")
+def damaged_journal(site):
+    site.server.stop()
+    site.chosen = site.waiting
+    edit = "UPDATE events SET at = at + 1 WHERE run = ? AND seq = 3"
+    sql(site.data / "reprise.db", edit, site.chosen["id"])
+    site.server.start()
+    assert f"event 3 of {site.chosen['id']}" in site.follow_the_steps()
+    assert "1 of 1 runs are valid" in site.server.cli("verify", "--all").stderr
+    assert charged(site.tools) == []
+
+
 @pytest.mark.parametrize("title", PROCEDURES)
-def test_a_procedure_works(server, tools, tmp_path, title):
+def test_a_procedure_works(request, tools, tmp_path, title):
     assert ACCIDENTS.keys() == set(re.findall(r"^### (.*)", SECTION, re.M)) == PROCEDURES.keys()
-    ACCIDENTS[title](Site(server, tools, tmp_path / "backup", title))
+    disk = request.getfixturevalue("disk") if ACCIDENTS[title] is full_disk else None
+    site = Site(request.getfixturevalue("serve")(), tools, tmp_path / "backup", title)
+    site.disk = disk
+    ACCIDENTS[title](site)

@@ -186,12 +186,22 @@ static void on_blocked(void *arg, const struct error *why, int64_t bytes, bool l
     scheduler_post(run, input);
 }
 
+static void on_storing(void *arg, bool begun)
+{
+    struct loaded_run *run = arg;
+
+    run->storing = begun;
+    if (begun && !run->storing_since)
+        run->storing_since = driver_now(run);
+}
+
 static void start_sandbox(struct loaded_run *run)
 {
     static const struct run_sandbox_handlers handlers = {
         {on_sandbox_ready, on_frame, on_sandbox_closed, on_sandbox_delayed},
         on_captured,
-        on_blocked};
+        on_blocked,
+        on_storing};
     const struct environment *env = &run->runner->env;
     const struct runner_observer *observer = run->runner->parts.observer;
     struct error err;
@@ -217,9 +227,10 @@ void commands_move_sandbox(struct loaded_run *to, struct loaded_run *from)
     to->sandbox = from->sandbox;
     to->sandbox_ready = from->sandbox_ready;
     to->paused = from->paused;
+    to->storing = from->storing;
     to->storing_since = from->storing_since;
     from->sandbox = NULL;
-    from->sandbox_ready = from->paused = false;
+    from->sandbox_ready = from->paused = from->storing = false;
     to->runner->env.sandbox->move(to->sandbox, to->record, to);
     for (struct input *input = TAILQ_FIRST(&from->inputs), *next; input; input = next) {
         next = TAILQ_NEXT(input, link);
@@ -239,7 +250,7 @@ static void stop_sandbox(struct loaded_run *run)
         run->runner->env.sandbox->stop(run->sandbox);
     }
     run->sandbox = NULL;
-    run->sandbox_ready = run->paused = false;
+    run->sandbox_ready = run->paused = run->storing = false;
     withdraw(run, &run->sandbox);
 }
 

@@ -433,15 +433,6 @@ static void commit_and_set_timer(struct loaded_run *run)
     run->runner->env.clock->timer_set(run->timer, deadline ? MAX(1, deadline - now) : -1);
 }
 
-static void note_storing(struct loaded_run *run)
-{
-    if (!has_unstored(run) && !run->commit.under_way && !machine_step_being_run(run->machine) &&
-        !machine_saving_since(run->machine))
-        run->storing_since = 0;
-    else if (!run->storing_since)
-        run->storing_since = driver_now(run);
-}
-
 static bool is_finished(const struct loaded_run *run)
 {
     return TAILQ_EMPTY(&run->inputs) && !has_unstored(run) && !run->commit.under_way &&
@@ -458,7 +449,6 @@ bool driver_turn(struct loaded_run *run)
         scheduler_review_slot(run);
         /* Before the next input, as a stop withdraws those that its source has queued. */
         commands_carry_out(run);
-        note_storing(run);
         if (TAILQ_EMPTY(&run->inputs))
             break;
         begin_input(run, scheduler_take(run, TAILQ_FIRST(&run->inputs)));
@@ -473,6 +463,8 @@ bool driver_turn(struct loaded_run *run)
     }
     disk_wait_pace_sandbox(run);
     commit_and_set_timer(run);
+    if (!run->storing && !has_unstored(run) && !run->commit.under_way)
+        run->storing_since = 0;
     keeping_note(run, run->has_slot ? (struct kept){0} : machine_kept(run->machine));
     acknowledge(run, run->durable, NULL);
     /* Asked last, since whoever was acknowledged may have queued another input. */

@@ -181,7 +181,7 @@ struct loaded_run {
     } ledger;
 
     void *sandbox, *model, *preview;
-    bool sandbox_ready, paused;
+    bool sandbox_ready, paused, storing;
     struct kept kept;      /* As its last turn left it. */
     int64_t storing_since; /* As runner_storing_since(), or 0. */
     int64_t model_began, preview_due;

@@ -44,7 +44,7 @@ class Fault:
 
 def general_name(path):
     """Without what is drawn at random."""
-    return re.sub(r"[0-9a-f]{64}|(?<=drafts/)\w{6}$|(?<=[.-])(?!backup)\w{6}(?=/|$)", "*", path)
+    return re.sub(r"[0-9a-f]{64}|(?<=drafts/)\w{6}$|(?<=[.-])(?!commit)\w{6}(?=/|$)", "*", path)
 
 
 class FaultyDisk:

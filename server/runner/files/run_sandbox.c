@@ -258,6 +258,7 @@ static int end_step(struct run_sandbox *run_sandbox, struct json done)
 
     if (run_sandbox->parts)
         return -1;
+    run_sandbox->handlers->storing(run_sandbox->arg, false);
     if (run_sandbox->checkpoint_room > 0 && json_true(json_get(done, "checkpoint")))
         run_sandbox->parts =
             checkpoint_parts_new(run_sandbox->blobs, run_sandbox->project,
@@ -289,6 +290,7 @@ static int take_note(struct run_sandbox *run_sandbox, struct json type, struct j
     if (!run_sandbox->parts)
         return -1;
     if (json_is(type, "checkpoint")) {
+        run_sandbox->handlers->storing(run_sandbox->arg, false);
         checkpoint_parts_list(run_sandbox->parts, body);
         checkpoint_parts_free(run_sandbox->parts);
         run_sandbox->parts = NULL;
@@ -306,6 +308,8 @@ static void on_frame(void *arg, struct json header, const char *body, size_t len
     scoped_buf struct buf parts = {0};
     int status;
 
+    if (choice_index(type, FIELDS("file", "part")) >= 0)
+        run_sandbox->handlers->storing(run_sandbox->arg, true);
     if (json_is(type, "taken")) {
         status = blob_sender_on_taken(&run_sandbox->sender);
     } else if (run_sandbox->info.len) {

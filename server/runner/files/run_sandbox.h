@@ -24,6 +24,8 @@ struct run_sandbox_handlers {
      * `closed`. Otherwise the worker waits, and the end of the next pause is the next try. May not
      * free the run_sandbox. */
     void (*blocked)(void *arg, const struct error *why, int64_t bytes, bool lost);
+    /* From `begun` until the next call without it, blobs are stored that a frame is yet to name. */
+    void (*storing)(void *arg, bool begun);
 };
 
 /* Acquires a sandbox. `project`, `record` and `handlers` must outlive the run_sandbox. */

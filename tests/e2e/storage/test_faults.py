@@ -1,6 +1,6 @@
 """One scenario, with each of its file operations failed in turn, and with power lost at each.
 
-`scripts/test faults` tries every point. Otherwise REPRISE_SEED chooses REPRISE_FAULTS of each kind."""
+`scripts/test faults` tries every point. Otherwise REPRISE_SEED chooses some of each kind."""
 
 import hashlib
 import http.client
@@ -133,7 +133,9 @@ class Scenario:
             body["decision"] = "happened" if happened else "did_not_happen"
             body |= {"result": "done"} if happened else {}
         path = f"/v1/runs/{run['id']}/decisions"
-        if self.request("POST", path, body, accept=["stale_decision"]):
+        # A decision that was refused for now may have been held.
+        reply = self.request("POST", path, body, accept=["stale_decision"])
+        if reply and "code" not in reply:
             self.decided.add(waiting["id"])
 
     def look(self, name):

@@ -9,7 +9,7 @@ import random
 import signal
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
@@ -274,6 +274,14 @@ def outcome(fault):
         return "failed"
 
 
+def count_outcomes(faults):
+    if len(faults) == 1:
+        return Counter(map(outcome, faults))
+    # A trial spends most of its time waiting.
+    with ProcessPoolExecutor(8) as pool:
+        return Counter(pool.map(outcome, faults))
+
+
 @pytest.mark.slow
 def test_no_fault_loses_what_was_acknowledged_or_repeats_a_write():
     clean = trial()
@@ -285,8 +293,7 @@ def test_no_fault_loses_what_was_acknowledged_or_repeats_a_write():
         faults = [fault for fault in faults if fault.applies_to(fault.point.operation)]
         if SHARE != "all":
             faults = random.Random(f"{SEED} {kind}").sample(faults, int(SHARE))
-        with ThreadPoolExecutor(4) as pool:
-            outcomes = Counter(pool.map(outcome, faults))
+        outcomes = count_outcomes(faults)
         print(f"{kind}: {dict(outcomes)}", flush=True)
         failed += outcomes["failed"]
     assert failed == 0

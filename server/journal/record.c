@@ -335,6 +335,39 @@ int record_restore(void *arg, const struct stored_event *event, struct error *er
                : event_damaged(record->id, seq, "cannot follow the events before it", err);
 }
 
+void record_restore_outline(struct record *record, const struct stored_event *outline, size_t size)
+{
+    struct json data = {outline->data, outline->data_len};
+    struct call *call = record_call(record, json_int(json_get(data, "call"), 0));
+
+    /* The guard reads a write's result, and the model may be told the answer to a question. */
+    if (!call || call->write || *call->sub_agent || json_get(call->arguments, "question").text ||
+        !json_is(json_get(data, "status"), call_status_names[CALL_SUCCEEDED]) ||
+        json_get(data, "child").text)
+        return;
+    struct journal_event event = {.type = EVENT_CALL_FINISHED,
+                                  .at = outline->at,
+                                  .data = {xmemdup(data.text, data.len), data.len}};
+    memcpy(event.hash, outline->hash, strnlen(outline->hash, DIGEST_SIZE - 1));
+    if (add(record, &event, size))
+        call->outlined = true;
+}
+
+void record_fill_outlines(struct record *record, const struct step *step, struct json outcomes)
+{
+    struct json number = {0}, outcome = {0};
+
+    for (int i = 0; i < step->call_count; i++) {
+        struct call *call = record->calls[step->first_call + i];
+        if (!call->outlined || !json_next(outcomes, &number, &outcome))
+            continue;
+        char *text = xmemdup(outcome.text, outcome.len);
+        turn_texts_take(record->texts, text);
+        call->outcome = (struct json){text, outcome.len};
+        call->outlined = false;
+    }
+}
+
 struct stored_event record_event(const struct record *record, int64_t seq)
 {
     const struct journal_event *event = &record->events[seq - 1];

@@ -97,6 +97,7 @@ struct call {
     struct json target, arguments;
     struct json request;  /* The data of call.requested. */
     struct json outcome;  /* The data of the latest call.finished. */
+    bool outlined;        /* That is only its outline; see outline.h. */
     struct json decision; /* The data of a run.decided that has not been acted on. */
     struct json wait;     /* The data of the run.waiting that it answers. */
     /* The numbers of those two events, or 0. Those of an earlier turn are below 0, in order. */
@@ -239,6 +240,11 @@ int record_append_copy(struct record *record, enum event_type type, int64_t at, 
 /* Adds an event from a database or a file; an event_visitor whose `arg` is the record. Fails with
  * `journal_damaged` unless its number, hash and content follow from the events before it. */
 int record_restore(void *arg, const struct stored_event *event, struct error *err);
+/* Adds the next event, a call.finished of `size` bytes, by its checked outline, if only running its
+ * step again would need the rest. Otherwise does nothing. Nothing may copy such a call. */
+void record_restore_outline(struct record *record, const struct stored_event *outline, size_t size);
+/* The members of `outcomes` are the whole data of the step's `outlined` calls, in order. */
+void record_fill_outlines(struct record *record, const struct step *step, struct json outcomes);
 /* The event numbered `seq`, as it is stored. Stays valid until the record is freed, but for `hash`,
  * which moves when an event is added. */
 struct stored_event record_event(const struct record *record, int64_t seq);

@@ -134,7 +134,8 @@ void execution_begin(struct machine *machine, struct step *step)
 
 void execution_advance(struct machine *machine, struct step *step)
 {
-    if (resume_advance(machine) && !checkpoints_awaited(machine))
+    if (resume_advance(machine) && !checkpoints_awaited(machine) &&
+        large_results_ready(machine, step))
         execution_begin(machine, step);
 }
 

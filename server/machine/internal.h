@@ -189,6 +189,11 @@ struct machine {
         const struct ledger_answer *answer; /* During machine_on_ledger(), until it is used. */
     } ledger;
 
+    struct {
+        const struct step *step; /* Whose are being read, or NULL. */
+        int64_t retry_at;        /* After a failure, or 0. */
+    } large_results;
+
     TAILQ_HEAD(, open_call) open_calls;
     int open_count;
 };
@@ -319,6 +324,13 @@ void keeping_on_frozen(struct machine *machine, struct json frame);
 bool keeping_froze(const struct machine *machine, const struct call *call);
 /* Whether such a client may have given up unseen, and is now making its write again. */
 bool keeping_may_be_retry(const struct machine *machine, const struct worker_call *wanted);
+
+/* large_results.c */
+
+/* Whether the record has all of the step's results, as it must to run it. If not, asks for them. */
+bool large_results_ready(struct machine *machine, const struct step *step);
+int64_t large_results_deadline(const struct machine *machine);
+void large_results_on_time(struct machine *machine);
 
 /* reply_order.c */
 

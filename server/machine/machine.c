@@ -403,6 +403,7 @@ int64_t machine_deadline(const struct machine *machine)
                            step_deadline(machine),
                            resume_deadline(machine),
                            checkpoints_deadline(machine),
+                           large_results_deadline(machine),
                            reply_order_deadline(&machine->execution.order),
                            decisions_expiry(machine->record),
                            abandonment_deadline(machine),
@@ -437,6 +438,7 @@ void machine_on_time(struct machine *machine)
     abandonment_on_time(machine);
     reply_order_on_time(machine);
     checkpoints_on_time(machine);
+    large_results_on_time(machine);
     if (keeping_deadline(machine) && keeping_deadline(machine) <= machine_now(machine))
         machine_evict(machine);
     if (has_come(machine, decisions_expiry(machine->record)))

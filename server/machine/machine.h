@@ -49,6 +49,7 @@ enum command_type {
     COMMAND_LEDGER_ASK, /* Ends the last question, and locks the ledger for `question`. */
     COMMAND_LEDGER_RELEASE,
     COMMAND_CHECKPOINT_STORE, /* `data` is for checkpoints_store(). */
+    COMMAND_RESULTS_READ,     /* `data` has outlines by their calls' numbers. It has no stop. */
 };
 
 struct machine_command {
@@ -124,6 +125,8 @@ void machine_on_ledger(struct machine *machine, const struct ledger_answer *answ
                        const struct error *err);
 /* The doubt that the wait of this id is about has ended elsewhere. Ignored if the wait has. */
 void machine_on_resolved(struct machine *machine, const char *wait);
+/* `outcomes` is the data of COMMAND_RESULTS_READ, completed; or absent with `err`. */
+void machine_on_results(struct machine *machine, struct json outcomes, const struct error *err);
 void machine_on_reply(struct machine *machine, const struct model_reply *reply,
                       const struct error *err);
 /* As preview_done. */

@@ -273,6 +273,8 @@ static void run_again(struct machine *machine, struct step *step)
     struct execution *execution = &machine->execution;
     int64_t limit = machine->resume.began_ms + MAX_OPTIONAL_MS;
 
+    if (!large_results_ready(machine, step))
+        return;
     machine->resume.steps_run++;
     execution_begin(machine, step);
     if (step->number <= machine->checkpoints.latest.step && !is_script(machine->record) &&

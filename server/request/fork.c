@@ -193,7 +193,7 @@ static int hold_earlier_turn(const struct origin *origin, const struct inheritan
     if (inheritance->is_next_turn && turn_can_be_followed(source)) {
         *turn = record_hold(source);
     } else if (source->earlier.count && inheritance->steps >= source->earlier.steps) {
-        *turn = journal_load(origin->db, source->earlier.run, err);
+        *turn = journal_load_outlined(origin->db, source->earlier.run, NULL, err);
         if (!*turn)
             return turn_damaged(source->id, err);
     }

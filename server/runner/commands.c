@@ -327,6 +327,9 @@ static void carry_out(struct loaded_run *run, const struct machine_command *comm
     case COMMAND_CHECKPOINT_STORE:
         json_put(&run->checkpoints, NULL, data);
         break;
+    case COMMAND_RESULTS_READ:
+        large_results_read(run, data);
+        break;
     case COMMAND_SUB_AGENT_START:
     case COMMAND_SUB_AGENT_CANCEL:
         order = input_new(INPUT_MAKE_ORDER, NULL, (struct json){0});
@@ -352,4 +355,5 @@ void commands_stop_all(struct loaded_run *run)
     stop_sandbox(run);
     stop_calls(run, NULL);
     ledger_release(run);
+    large_results_abandon(run);
 }

@@ -137,6 +137,9 @@ static int feed(void *arg, struct error *unused)
     case INPUT_RESOLVED:
         machine_on_resolved(machine, text);
         break;
+    case INPUT_RESULTS:
+        machine_on_results(machine, data, err);
+        break;
     case INPUT_MAKE_ORDER:
         sub_agents_fill_order(run, input);
         break;

@@ -39,6 +39,7 @@ enum input_type {
     INPUT_CALL_DONE,
     INPUT_LEDGER,
     INPUT_RESOLVED,
+    INPUT_RESULTS,
     INPUT_MAKE_ORDER,  /* For a parent: make the order for the sub-agent of `call`. */
     INPUT_ORDER,       /* For a sub-agent: exist, perhaps be cancelled, and report. */
     INPUT_MAKE_REPORT, /* For a sub-agent whose end is durable. */
@@ -167,6 +168,7 @@ struct loaded_run {
         int64_t due;
     } ledger;
 
+    struct results_job *results; /* Until it is answered. */
     void *sandbox, *model, *preview;
     bool sandbox_ready, paused;
     struct kept kept; /* As its last turn left it. */
@@ -274,6 +276,11 @@ void ledger_begin(struct loaded_run *run, const struct ledger_question *question
 void ledger_release(struct loaded_run *run);
 /* Wakes those who wait for the writes that these events end. */
 void ledger_on_committed(struct loaded_run *run, int64_t after, int64_t through);
+
+/* large_results.c */
+/* The answer comes as an input, unless it is abandoned. */
+void large_results_read(struct loaded_run *run, struct json outlines);
+void large_results_abandon(struct loaded_run *run);
 
 /* sub_agents.c. The two that fill an input are safe off the loop. */
 void sub_agents_fill_order(const struct loaded_run *parent, struct input *input);

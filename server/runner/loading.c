@@ -139,16 +139,24 @@ static int find_run(struct db *db, void *arg, struct error *err)
     return found < 0 ? -1 : 0;
 }
 
+/* Only a follow-up copies and compares nothing of its source. */
+static struct record *load_source(struct db *db, struct creation *creation, struct error *err)
+{
+    struct record *loaded = creation->loaded_source;
+
+    creation->loaded_source = NULL;
+    return creation->make == origin_follow_up
+               ? journal_load_outlined(db, creation->source, loaded, err)
+               : journal_load(db, creation->source, err);
+}
+
 static int make_record(struct db *db, struct loaded_run *run, struct error *err)
 {
     const struct environment *env = &run->runner->env;
     struct creation *creation = run->creation;
-    struct record *source =
-        creation->source ? journal_load_unless(db, creation->source, creation->loaded_source, err)
-                         : NULL;
+    struct record *source = creation->source ? load_source(db, creation, err) : NULL;
     scoped_buf struct buf body = {0};
 
-    creation->loaded_source = NULL;
     if (creation->source && !source)
         return -1;
     json_minify(&body, json_of(&creation->body));
@@ -166,7 +174,7 @@ static int make_record(struct db *db, struct loaded_run *run, struct error *err)
 
 static int read_record(struct db *db, struct loaded_run *run, struct error *err)
 {
-    const struct record *record = run->record = journal_load(db, run->id, err);
+    const struct record *record = run->record = journal_load_outlined(db, run->id, NULL, err);
     char source[ID_SIZE];
 
     if (!record)
@@ -253,13 +261,11 @@ static struct input *first_order(const struct loaded_run *run)
     return NULL;
 }
 
-/* A replay is an audit of what is stored, and so always reads it. */
 static struct record *hold_loaded_source(const struct runner *runner,
                                          const struct creation *creation)
 {
-    const struct loaded_run *source = creation->source && creation->make != origin_replay
-                                          ? map_get(&runner->runs_by_id, creation->source)
-                                          : NULL;
+    const struct loaded_run *source =
+        creation->make == origin_follow_up ? map_get(&runner->runs_by_id, creation->source) : NULL;
 
     return source && source->has_ended ? record_hold(source->record) : NULL;
 }

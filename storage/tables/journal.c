@@ -109,16 +109,66 @@ int journal_list_turns(struct db *db, const char *run, struct turn_name **turns,
     }
 }
 
+enum detail {
+    WHOLE,
+    OUTLINED,
+    LEAN,
+};
+
+struct restorer {
+    struct db *db;
+    struct record *record;
+};
+
+static int restore_outline(void *record, const struct stored_event *outline, size_t size,
+                           struct error *err)
+{
+    record_restore_outline(record, outline, size);
+    return 1;
+}
+
+static int restore_one(void *record, const struct stored_event *event, struct error *err)
+{
+    return record_restore(record, event, err) < 0 ? -1 : 1;
+}
+
+/* An event comes without its data if it has an outline. One that is damaged is done without. */
+static int restore_outlined(void *arg, const struct stored_event *event, struct error *err)
+{
+    const struct restorer *restorer = arg;
+    struct record *record = restorer->record;
+
+    if (event->data_len || event->seq != record->event_count + 1)
+        return record_restore(record, event, err);
+    outlines_read(restorer->db, record->id, event->seq - 1, true, restore_outline, record,
+                  IGNORE_ERROR);
+    return record->event_count == event->seq
+               ? 0
+               : journal_read(restorer->db, record->id, event->seq - 1, restore_one, record, err);
+}
+
+static int read_events(struct db *db, struct record *record, enum detail detail, struct error *err)
+{
+    record->lean = detail == LEAN;
+    if (detail != OUTLINED)
+        return journal_read(db, record->id, 0, record_restore, record, err);
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT run, seq, type, at, e.hash, iif(size AND type = ?2, '', e.data) "
+                 "FROM events e LEFT JOIN outlines USING (run, seq) WHERE run = ?1 ORDER BY seq",
+                 "ss", record->id, event_type_names[EVENT_CALL_FINISHED]);
+    return visit_rows(db, stmt, restore_outlined, &(struct restorer){db, record}, err);
+}
+
 /* Takes `earlier`. */
-static struct record *load_turn(struct db *db, struct record *earlier, const char *id, bool lean,
-                                struct error *err)
+static struct record *load_turn(struct db *db, struct record *earlier, const char *id,
+                                enum detail detail, struct error *err)
 {
     struct record *record = turn_after(earlier, id, err);
 
     if (!record)
         return NULL;
-    record->lean = lean;
-    if (journal_read(db, id, 0, record_restore, record, err) == 0) {
+    if (read_events(db, record, detail, err) == 0) {
         if (record->event_count)
             return record;
         error_set(err, ERR_NOT_FOUND, "not_found", "there is no run %.80s", id);
@@ -127,7 +177,7 @@ static struct record *load_turn(struct db *db, struct record *earlier, const cha
     return NULL;
 }
 
-static struct record *load(struct db *db, const char *id, bool lean, struct error *err)
+static struct record *load(struct db *db, const char *id, enum detail detail, struct error *err)
 {
     scoped_free struct turn_name *turns = NULL;
     struct record *earlier = NULL;
@@ -136,26 +186,26 @@ static struct record *load(struct db *db, const char *id, bool lean, struct erro
     if (journal_list_turns(db, id, &turns, &count, err) < 0)
         return NULL;
     for (const struct turn_name *turn = turns + count - 1; turn > turns; turn--) {
-        earlier = load_turn(db, earlier, turn->run, lean, err);
+        earlier = load_turn(db, earlier, turn->run, detail, err);
         if ((earlier ? turn_check_head(id, turn->run, record_head(earlier), turn->head, err)
                      : turn_damaged(id, err)) < 0) {
             record_free(earlier);
             return NULL;
         }
     }
-    return load_turn(db, earlier, id, lean, err);
+    return load_turn(db, earlier, id, detail, err);
 }
 
 struct record *journal_load(struct db *db, const char *id, struct error *err)
 {
-    return load(db, id, false, err);
+    return load(db, id, WHOLE, err);
 }
 
-struct record *journal_load_unless(struct db *db, const char *id, struct record *loaded,
-                                   struct error *err)
+struct record *journal_load_outlined(struct db *db, const char *id, struct record *loaded,
+                                     struct error *err)
 {
     if (!loaded)
-        return journal_load(db, id, err);
+        return load(db, id, OUTLINED, err);
     scoped_stmt sqlite3_stmt *stmt =
         db_query(db, err, "SELECT 1 FROM events WHERE run = ? AND seq = ? AND hash = ?", "sis", id,
                  loaded->event_count, record_head(loaded));
@@ -164,12 +214,12 @@ struct record *journal_load_unless(struct db *db, const char *id, struct record 
     if (found > 0)
         return loaded;
     record_free(loaded);
-    return found < 0 ? NULL : journal_load(db, id, err);
+    return found < 0 ? NULL : load(db, id, OUTLINED, err);
 }
 
 struct record *journal_load_lean(struct db *db, const char *id, struct error *err)
 {
-    return load(db, id, true, err);
+    return load(db, id, LEAN, err);
 }
 
 int journal_add_seal(struct db *db, const char *run, const struct seal *seal, struct error *err)

@@ -24,10 +24,10 @@ int journal_list_turns(struct db *db, const char *run, struct turn_name **turns,
 /* Reads a run's whole journal, and those of its earlier turns. Fails with `not_found` or
  * `journal_damaged`. */
 struct record *journal_load(struct db *db, const char *id, struct error *err);
-/* The same, but returns `loaded` if that is not NULL and the journal still ends as it does. Takes
- * `loaded`. */
-struct record *journal_load_unless(struct db *db, const char *id, struct record *loaded,
-                                   struct error *err);
+/* The same, but with record_restore_outline() for large results. Takes `loaded`, the run's
+ * record or NULL, and returns that instead if the journal has its last event. */
+struct record *journal_load_outlined(struct db *db, const char *id, struct record *loaded,
+                                     struct error *err);
 /* As journal_load(), but a lean record. */
 struct record *journal_load_lean(struct db *db, const char *id, struct error *err);
 /* Visits all the run's events, with only their `type` and `at`. */

@@ -4,7 +4,7 @@ import json
 import shutil
 
 from tests.e2e.api.test_streams import Stream, journal
-from tests.support.durability import answer, charged, crash, reason, sql
+from tests.support.durability import answer, charged, crash, failure, reason, sql
 from tests.support.exports import digest, export_of
 from tests.support.files import artifacts, content, upload
 from tests.support.pages import Visitor
@@ -259,6 +259,36 @@ seen.append([files, x, globals().get('y')])
             "follow-up", third["id"], "On.", "--var", "y=4", "--input", tmp_path / "c.txt"
         )
         assert json.loads(ran.stdout) == expected, ran.stderr
+
+
+def test_waking_reads_a_large_result_only_to_run_its_step_again(server, model, tools):
+    tools.handlers["lookup"] = lambda exchange: exchange.respond("large " * 20_000)
+    task = model.task(
+        # No checkpoint holds a generator.
+        block("pages = [lookup(), lookup()]; sizes = (len(p) for p in pages); final_answer(0)"),
+        block("page = lookup(); ask_user('Now?'); final_answer([len(page), *sizes])"),
+    )
+    first = server.run(task=task, agent=AGENT)
+    crash(server)
+    woken, damaged, cancelled = (follow_up(server, first) for _ in range(3))
+    crash(server)
+    assert answer(server.decide(woken, "answer", answer="Yes")) == [120_000] * 3
+    assert len(tools.received("lookup")) == 5
+    assert server.replay(woken)["replay"]["verdict"] == "identical"
+    assert verification(server, woken)["valid"]
+
+    server.stop()
+    change = "UPDATE events SET data = replace(data, 'large', 'LARGE') WHERE run IN (?, ?)"
+    sql(
+        server.data / "reprise.db",
+        f"{change} AND type = 'call.finished'",
+        damaged["id"],
+        cancelled["id"],
+    )
+    server.start()
+    assert failure(server.decide(damaged, "answer", answer="Yes")) == "journal_damaged"
+    assert server.cancel(cancelled)["status"] == "cancelled"
+    assert not verification(server, cancelled)["valid"]
 
 
 def test_a_failed_turns_write_is_not_repeated_by_any_later_one(server, model, tools):

@@ -207,6 +207,9 @@ static void carry_out(struct world *world, const struct machine_command *command
     case COMMAND_CHECKPOINT_STORE:
         CHECK(!"this worker takes no checkpoints");
         break;
+    case COMMAND_RESULTS_READ:
+        CHECK(!"these records are restored whole");
+        break;
     case COMMAND_LEDGER_ASK:
     case COMMAND_LEDGER_RELEASE:
         free(process->question);

@@ -165,4 +165,5 @@ def install() -> None:
     patch_on_import("concurrent.futures._base", "waits", "patch_futures")
     patch_on_import("concurrent.futures.thread", "waits", "patch_executor")
     patch_on_import("concurrent.futures.process", "waits", "patch_process_executor")
+    patch_on_import("multiprocessing.pool", "waits", "patch_thread_pool")
     patch_on_import("asyncio", "tasks", "patch_asyncio")

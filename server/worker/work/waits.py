@@ -21,6 +21,17 @@ def after_wait(waited: Any, ended: bool) -> None:
         work.give_up()
 
 
+def after_wait_for_several(done: Any, pending: Any, return_when: str) -> None:
+    for future in done:
+        after_wait(future, True)
+    satisfied = {
+        "FIRST_COMPLETED": bool(done),
+        "FIRST_EXCEPTION": any(future._exception for future in done),
+    }
+    for future in () if satisfied.get(return_when) else pending:
+        after_wait(future, False)
+
+
 def patch_threading(module: Any) -> None:
     plain_is_alive = module.Thread.is_alive
 
@@ -62,8 +73,17 @@ def patch_threading(module: Any) -> None:
         return alive
 
 
+def called_by_asyncio() -> bool:
+    """Of the wrapped function that asks."""
+    return sys._getframe(3).f_globals.get("__name__") == "asyncio.futures"
+
+
 def patch_futures(module: Any) -> None:
     def take(plain: Any, future: Any, timeout: float | None = None) -> Any:
+        work = getattr(future, "_reprise_work", None)
+        # asyncio only copies the result to a future of its own, which the code has given up on.
+        if work and work.waiter and called_by_asyncio():
+            return plain(future, timeout)
         try:
             value = plain(future, timeout)
         except BaseException as error:
@@ -87,7 +107,7 @@ def patch_futures(module: Any) -> None:
     @wrap(module.Future)
     def cancel(plain: Any, future: Any) -> Any:
         # asyncio drops a result that was on its way to a future that has been cancelled.
-        if not future.done() or sys._getframe(2).f_globals.get("__name__") == "asyncio.futures":
+        if not future.done() or called_by_asyncio():
             after_wait(future, False)
         return plain(future)
 
@@ -100,14 +120,7 @@ def patch_futures(module: Any) -> None:
             for future in futures:
                 after_wait(future, False)
             raise
-        for future in outcome.done:
-            after_wait(future, True)
-        satisfied = {
-            module.FIRST_COMPLETED: bool(outcome.done),
-            module.FIRST_EXCEPTION: any(future._exception for future in outcome.done),
-        }
-        for future in () if satisfied.get(return_when) else outcome.not_done:
-            after_wait(future, False)
+        after_wait_for_several(outcome.done, outcome.not_done, return_when)
         return outcome
 
     @wrap(module)
@@ -157,3 +170,24 @@ def patch_process_executor(module: Any) -> None:
     @wrap(module.ProcessPoolExecutor, "submit")
     def submit_item(plain: Any, /, *args: Any, **kwargs: Any) -> Any:
         return submit(spawn(), plain, *args, **kwargs)
+
+
+def patch_thread_pool(module: Any) -> None:
+    """Its threads are daemons, so its items hold nothing up."""
+
+    @wrap(module.ThreadPool)
+    def apply_async(
+        plain: Any, pool: Any, func: Any, args: Any = (), *more: Any, **named: Any
+    ) -> Any:
+        work = spawn()
+        work.use()
+        result = plain(pool, work.run, (func, *args), *more, **named)
+        result._reprise_work = work
+        return result
+
+    @wrap(module.ApplyResult)
+    def wait(plain: Any, result: Any, timeout: float | None = None) -> None:
+        try:
+            plain(result, timeout)
+        finally:
+            after_wait(result, result.ready())

@@ -11,11 +11,16 @@ from tests.support.site import Site, answer_of, make_certificate, run_code
 IMPORTS = """
 import asyncio, signal, socket, threading, time, urllib.request
 from concurrent.futures import ThreadPoolExecutor, as_completed, wait
+from multiprocessing.pool import ThreadPool
 pool = ThreadPoolExecutor(4)
 def pay():
     return charge(cents=5)
 def ring(*_):
     raise TimeoutError
+def task():
+    return asyncio.create_task(asyncio.to_thread(pay))
+def wrapped():
+    return asyncio.wrap_future(pool.submit(pay))
 async def pay_and_linger():
     await asyncio.to_thread(pay)
     await asyncio.sleep(60)
@@ -27,15 +32,25 @@ WAITS = {
     "as_completed": "list(as_completed([pool.submit(pay)], 0.3))",
     "map": "list(pool.map(lambda _: pay(), [1], timeout=0.3))",
     "join": "t = threading.Thread(target=pay); t.start(); t.join(0.3); assert not t.is_alive()",
+    "apply_async": "threads = ThreadPool(1); threads.apply_async(pay).get(0.3)",
     "signal": "signal.signal(signal.SIGALRM, ring); signal.setitimer(0, 0.3); pay()",
     "wait_for": "await asyncio.wait_for(asyncio.to_thread(pay), 0.3)",
     "task": "await asyncio.wait_for(pay_and_linger(), 0.3)",
     "timeout": "async with asyncio.timeout(0.3): await asyncio.to_thread(pay)",
+    "asyncio.wait": "assert (await asyncio.wait([task()], timeout=0.3))[0]",
+    "wrapped": "assert (await asyncio.wait([wrapped()], timeout=0.3))[0]",
+    "shield": "await asyncio.wait_for(asyncio.shield(task()), 0.3)",
 }
 
 
 def retrying(attempt, retry="pay()"):
-    return f"try:\n    {attempt}\nexcept Exception:\n    print('again')\n    {retry}\n"
+    return f"""try:
+    {attempt}
+except Exception as error:
+    assert type(error).__name__ in ("TimeoutError", "AssertionError", "URLError"), repr(error)
+    print("again")
+    {retry}
+"""
 
 
 def story(server, run):
@@ -99,6 +114,20 @@ pay()
     assert len(tools.received("charge")) == 11
     assert not [line for line in story(server, run) if line.startswith("abandoned")]
     assert len(story(server, run)) <= 21
+
+
+@pytest.mark.shared_server
+def test_a_task_whose_result_is_taken_in_the_end_frees_nothing(server, tools):
+    tools.handlers["charge"] = slowly(0.15)
+    endings = (
+        "await t",
+        "await asyncio.wait([t])",
+        "await asyncio.shield(t)",
+        "while not t.done(): await asyncio.sleep(0.01)\nt.result()",
+    )
+    script = [f"t = task()\nawait asyncio.wait([t], timeout=0.05)\n{end}\npay()" for end in endings]
+    run = server.script(IMPORTS, *script, tools=["charge"])
+    assert (run["error"], len(tools.received("charge"))) == (None, 8)
 
 
 @pytest.mark.shared_server

@@ -97,6 +97,7 @@ def test_large_values_come_whole_by_every_way(server):
     assert "c" * 100_000 in server.request("GET", f"/runs/{run['id']}/fork").body.decode()
 
 
+@pytest.mark.normal_build
 @pytest.mark.parametrize(
     "script",
     [

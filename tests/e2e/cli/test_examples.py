@@ -4,11 +4,14 @@ import json
 import re
 import shlex
 
+import pytest
+
 from tests.support.calling import final
 from tests.support.durability import events
 from tests.support.server import ROOT
 from tests.support.services import block
 
+pytestmark = pytest.mark.normal_build
 COMMANDS = re.findall(r"(?m)^reprise (run .*)$", (ROOT / "examples/README.md").read_text())
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.server import BINARY, KEY, PATIENCE, clean_environment, eventually
 
+pytestmark = pytest.mark.normal_build
 AUTHORIZED = {"Authorization": f"Bearer {KEY}"}
 
 

@@ -188,6 +188,7 @@ def test_the_command_line(plain, tmp_path):
     assert plain.cli(*use).stdout == "text\n"
 
 
+@pytest.mark.normal_build
 def test_100_mib_pass_in_bounded_memory(serve, backend, tmp_path):
     server = serve(sandbox=backend)
     given, copy, script = tmp_path / "big", tmp_path / "copy", tmp_path / "copy.py"

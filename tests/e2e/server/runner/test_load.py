@@ -6,12 +6,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 from tests.support.server import BINARY, PATIENCE
 from tests.support.services import block
 
 RUNS = 100
 
 
+@pytest.mark.normal_build
 def test_a_hundred_runs_at_once(server, model):
     # No second reply is given until every run has asked for it, so all are live together.
     everyone = threading.Barrier(RUNS)

@@ -16,6 +16,7 @@ from tests.support.processes import descendants, processes
 from tests.support.sandbox import STUBBORN, answer, failure, limits
 from tests.support.server import Server, eventually
 
+pytestmark = pytest.mark.normal_build
 NOBODY = 65534
 
 

@@ -1,6 +1,7 @@
 """What a person is shown of a write that waits, and may decide, in every front."""
 
 import json
+import re
 import shlex
 
 import pytest
@@ -32,7 +33,7 @@ def shown(server, run):
     """The decision's part of the page, and the terminal's text. Both offer the wait's decisions."""
     page = Visitor(server).sign_in().show(run)
     terminal = server.cli("show", run["id"]).stdout
-    commands = [line for line in terminal.splitlines() if line.startswith("  reprise decide ")]
+    commands = [line for line in terminal.splitlines() if re.match(r"  \S*reprise decide ", line)]
     assert [shlex.split(command)[3] for command in commands] == run["waiting"]["decisions"]
     buttons = page.find("button", name="decision")
     assert [button["value"] for button in buttons] == run["waiting"]["decisions"]
@@ -52,7 +53,9 @@ def test_a_doubt_shows_what_was_sent_and_what_came_back(server, tools):
     for text in shown(server, run):
         assert all(fact in text for fact in (key, earlier["sent_at"], "500", "overloaded"))
     refused = {"id": waiting["id"], "decision": "same"}
-    assert "did_not_happen" in server.post(f"/v1/runs/{run['id']}/decisions", refused, 400)["detail"]
+    assert (
+        "did_not_happen" in server.post(f"/v1/runs/{run['id']}/decisions", refused, 400)["detail"]
+    )
 
     done = server.cli("decide", run["id"], "did_not_happen")
     assert done.returncode == 0 and "Writes: 1 done, 1 refused\n" in done.stderr

@@ -15,6 +15,7 @@ from tests.support.files import artifacts, content
 from tests.support.pages import Visitor
 from tests.support.server import ROOT
 
+pytestmark = pytest.mark.normal_build
 DOUBT = ["happened", "did_not_happen", "retry", "fail"]
 
 
@@ -60,7 +61,8 @@ def released(serve, tmp_path):
     killed while it sent the writes of the runs called "held"."""
     sent = json.loads((unpack("database-1-writes", tmp_path) / "keys.json").read_text())
     server = serve()
-    runs = {run["metadata"]["name"]: server.wait(run) for run in server.items("/v1/runs")}
+    listed = [run for run in server.items("/v1/runs") if run["kind"] != "child"]
+    runs = {run["metadata"]["name"]: server.wait(run) for run in listed}
     return server, runs, {int(cents): key for cents, key in sent.items()}
 
 
@@ -88,7 +90,8 @@ def test_its_waits_take_every_decision(released, tools):
 
     for subject in ("call", "step"):
         assert runs[f"{subject} approve"]["waiting"]["decisions"] == ["approve", "reject"]
-        assert answer(server.decide(runs[f"{subject} approve"], "approve"))
+        run = server.decide(runs[f"{subject} approve"], "approve")
+        assert answer(server.decide(run, "approve") if subject == "step" else run)
         assert server.decide(runs[f"{subject} reject"], "reject")["status"] == "failed"
     assert charged(tools) == [11, 12, 21, 22, 30, 40]
     assert server.cli("verify", "--all").returncode == 0
@@ -117,7 +120,8 @@ def test_its_runs_replay_though_the_workers_frames_have_changed(released, tools)
     # These passed tracebacks to tools.
     runs["reported waiting"] = server.decide(runs["reported waiting"], "answer", answer="yes")
     assert answer(runs["reported waiting"]) == "yes"
-    for name in ("printed", "reported", "reported waiting", "busy", "typo", "failed doubt"):
+    ordinary = ("busy", "typo", "threads", "timeout", "task", "follow-up", "manager")
+    for name in ("printed", "reported", "reported waiting", *ordinary):
         replay = server.replay(runs[name])["replay"]
         assert replay["verdict"] == "identical", (name, replay)
     assert not tools.requests

@@ -11,6 +11,8 @@ from tests.support.pages import CHART, Visitor
 from tests.support.server import eventually
 from tests.support.services import block
 
+pytestmark = pytest.mark.normal_build
+
 
 @pytest.fixture
 def visitor(server):
@@ -126,7 +128,7 @@ def test_fork_replay_and_compare(server, visitor, model, tools):
     assert text.index("ZeroDivisionError") < text.index("1 write made") < text.index("n = 1")
     page = visitor.show(run, "/fork")
     assert 'charge {"cents": 5}' in page.text.split("Reusable")[1]
-    assert "Reusable" not in visitor.show(run, "/fork?from_step=3").text
+    assert "Reusable" in visitor.show(run, "/fork?from_step=3").text  # Its step raised.
     form = page.forms[-1]
     assert form.fields["code"] == "charge(cents=5)\nprint(1 / 0)"
     fixed = "charge(cents=5)\nfinal_answer(n)"

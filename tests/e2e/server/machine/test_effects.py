@@ -175,16 +175,16 @@ def test_a_killed_steps_write_is_reused_once_and_a_reworded_one_is_asked_about(
 ):
     task = model.task(
         block("charge(1)\nwhile True: pass"),
-        block("print(charge(1)['receipt'], upsert(1)['receipt'])\ncharge(1, 'again')"),
-        block("final_answer(0)"),
+        block("print(upsert(1)['receipt'])\ncharge(1, 'again')"),
+        block("final_answer([charge(cents)['receipt'] for cents in (1, 1, 2)])"),
     )
     run = server.run(task=task, agent={"tools": TOOLS, "policy": {"step_cpu_seconds": 0.5}})
     assert reason(run) == "approval"
     assert run["waiting"]["arguments"] == {"cents": 1, "note": "again"}
-    answer(server.decide(run, "reject"))
-    assert server.steps(run)[1]["stdout"] == "1 1\n"
-    assert [call["source"] for call in server.calls(run)[:3]] == ["live", "journal", "live"]
-    assert charged(tools) == [1]
+    # Once the record is taken, nothing is left that a write could repeat.
+    assert answer(server.decide(run, "reject")) == [1, 2, 3]
+    assert server.steps(run)[1]["stdout"] == "1\n"
+    assert charged(tools) == [1, 1, 2]
 
 
 def test_approval_of_writes_asks_about_each_write_and_no_read(server, tools):

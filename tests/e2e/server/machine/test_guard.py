@@ -7,7 +7,7 @@ from tests.support.server import eventually
 from tests.support.services import block
 from tests.support.site import FETCH, Site, run_code
 
-pytestmark = pytest.mark.shared_server
+pytestmark = [pytest.mark.shared_server, pytest.mark.normal_build]
 
 AGENT = {"tools": TOOLS}
 MANAGER = AGENT | {"agents": [{"name": "clerk", "max_steps": 1, **AGENT}]}
@@ -198,3 +198,99 @@ def test_requests_go_by_the_same_tables(serve, model):
         run = server.run(task=task, agent=agent, variables={"url": site.url})
         assert [answer(follow_up(server, run)) for _ in "ab"] == [200, 200]
         assert len({request.headers["Idempotency-Key"] for request in site.requests}) == 2
+
+
+def test_another_write_waits_for_the_doubt_unless_an_identity_tells_them_apart(serve, tools):
+    refund = tools.config("refund", identity=["order"])
+    server = serve(tools={"charge": tools.config("charge"), "refund": refund})
+    twice = "try: {0}(order=1, why='a')\nexcept ToolError: final_answer({0}({1}))"
+
+    def start(name, arguments):
+        tools.requests.clear()
+        tools.handlers[name] = in_turn(500)
+        return server.script(twice.format(name, arguments), tools=[name])
+
+    for decisions, sent, distinct_keys in (
+        (["did_not_happen"], "ab", 2),
+        (["happened", "approve"], "ab", 2),
+        (["retry", "same"], "aa", 1),
+    ):
+        run = start("charge", "order=1, why='b'")
+        for decision, expected in zip(decisions, ("other_unknown", "reworded"), strict=False):
+            assert cause(run) == expected
+            run = server.decide(run, decision)
+        assert answer(run) == "late"
+        assert "".join(request.json["why"] for request in tools.requests) == sent
+        assert len(set(keys(tools, "charge"))) == distinct_keys
+    assert answer(start("refund", "order=2, why='a'")) == "late"
+    assert cause(start("refund", "order=1, why='b'")) == "unknown_outcome"
+    assert cause(start("refund", "why='b'")) == "other_unknown"
+
+
+def test_a_resend_is_the_first_request_under_the_codes_first_key(serve):
+    with Site() as site:
+        server = serve(policy_ceiling={"allow_hosts": [{"host": site.host, "idempotent": True}]})
+        site.pages["/"] = in_turn(503, None)
+        code = """
+            for body in (b'a=1&b=2', b'b=2&a=1'):
+                headers = {'Idempotency-Key': str(uuid.uuid4()), 'Date': str(time.time())}
+                status = fetch(url, body, headers)[0]
+            status"""
+        run = run_code(server, "import time, uuid", code, hosts=[site.host], url=site.url)
+        first, *resends = [(sent.body, sent.headers.items()) for sent in site.requests]
+        assert (answer(run), resends) == (200, [first] * 2)
+
+
+def test_a_follow_up_takes_the_free_records_of_a_turn_that_failed(server, model, tools):
+    pay = "final_answer(charge(5)['receipt'])"
+    run = server.run(task=steps(model, "charge(5)\ntypo", pay, pay), agent=AGENT | {"max_steps": 1})
+    assert failure(run) == "max_steps"
+    mended = follow_up(server, run)
+    assert (answer(mended), answer(follow_up(server, mended))) == (1, 2)
+
+
+def test_a_failed_sub_agents_write_in_other_strings_ends_the_step_once(server, model, tools):
+    attempt = f"try: clerk({steps(model, 'charge(5, str(1))')!r})\nexcept ToolError: charge(6, '2')"
+    task = steps(model, attempt, *["final_answer(charge(5, '2')['receipt'])"] * 2)
+    run = server.run(task=task, agent=MANAGER)
+    assert (answer(run), charged(tools)) == (3, [5, 6, 5])
+    assert server.steps(run)[1]["error"]["code"] == "may_repeat"
+
+
+def test_a_rejection_holds_for_its_step_and_its_write_alone(server, tools):
+    script = RETRY.format("charge(5)") + "\n" + RETRY.format("charge(6)"), "charge(5)"
+    run = server.script(*script, **AGENT, policy={"approval": "writes"})
+    for asked in ((1, 5), (1, 6), (2, 5)):
+        assert (run["waiting"]["step"], run["waiting"]["arguments"]["cents"]) == asked
+        run = server.decide(run, "reject")
+    assert (failure(run), charged(tools)) == ("exception", [])
+
+
+def test_deny_binds_follow_ups_and_sub_agents(server, model, tools):
+    pay = "try: charge(5)\nexcept ToolError as error: final_answer(error.code)"
+    delegate = f"final_answer(clerk({steps(model, pay)!r}))"
+    run = server.run(task=steps(model, "final_answer(0)", delegate), agent=MANAGER)
+    denied = server.fork(run, writes="deny", code="final_answer(0)")
+    turn = follow_up(server, denied)
+    child = server.get(f"/v1/runs/{server.calls(turn)[0]['child']}")
+    forks = [server.fork(source, code=pay, writes="live") for source in (turn, child)]
+    assert [answer(each) for each in (turn, *forks)] == ["write_denied"] * 3
+    assert charged(tools) == []
+
+
+def test_a_callers_tool_goes_by_the_same_tables(server):
+    pay = RETRY.format("pay(cents=5)")
+    run = server.script(pay, caller_tools=[{"name": "pay"}])
+    run = server.decide(server.decide(run, "raise", error="Declined"), "answer", answer=1)
+    assert (answer(run), run["write_counts"]) == (1, {"done": 1, "refused": 1, "unknown": 0})
+
+    run = server.script(pay, caller_tools=[{"name": "pay", "errors_in_doubt": True}])
+    run = server.decide(run, "raise", error="Timed out")
+    assert cause(run) == "unknown_outcome"
+    assert answer(server.decide(run, "happened", result=2)) == 2
+
+    run = server.run(interactive=True, agent={"caller_tools": [{"name": "pay"}]})
+    run = server.decide(server.decide(run, "run", code="pay(cents=5); typo"), "answer", answer=3)
+    run = server.decide(run, "run", code="pay(cents=5)")
+    assert REUSED in run["waiting"]["message"] and server.steps(run)[1]["result"] == 3
+    server.cancel(run)

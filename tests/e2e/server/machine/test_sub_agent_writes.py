@@ -43,16 +43,19 @@ def test_a_failed_child_says_what_it_wrote_to(server, model):
 
 def test_the_writes_of_a_killed_steps_child_are_guarded(server, model, tools):
     same = paying(model, 5)
-    steps = [f"clerk('{same}')\n{DIE}", f"assert clerk('{same}') == 1", "final_answer(charge(6))"]
+    steps = [f"clerk('{same}')\n{DIE}", "charge(6)", f"final_answer(clerk('{same}'))"]
     run = server.wait(managing(server, model, *steps))
-    assert (reason(run), run["waiting"]["step"], charged(tools)) == ("approval", 3, [5])
+    assert (reason(run), run["waiting"]["step"], charged(tools)) == ("approval", 2, [5])
+    assert (answer(server.decide(run, "reject")), charged(tools)) == (1, [5])
 
 
 def test_a_child_is_guarded_against_its_parents_killed_step(server, model, tools):
-    steps = [f"charge(5)\n{DIE}", f"clerk('{paying(model, 5)}'), clerk('{paying(model, 6)}')"]
-    managing(server, model, *steps)
+    both = f"final_answer([clerk('{paying(model, 6)}'), clerk('{paying(model, 5)}')])"
+    run = managing(server, model, f"charge(5)\n{DIE}", both)
     child = waiting_run(server)
     assert child["waiting"]["arguments"] == {"cents": 6} and charged(tools) == [5]
+    server.decide(child, "approve")
+    assert (answer(server.wait(run)), charged(tools)) == ([2, 1], [5, 6])
 
 
 def test_a_killed_step_that_wrote_nothing_holds_up_no_child(server, model):

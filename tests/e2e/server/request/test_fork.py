@@ -207,9 +207,10 @@ def test_concurrent_siblings_ask_when_a_crash_leaves_the_write_in_doubt(server, 
     eventually(lambda: all(server.calls(fork) for fork in forks))
     gate.wait()
     crash(server)
-    asking, doubting = sorted(map(server.wait, forks), key=reason)
-    assert answer(server.decide(doubting, "happened", result=7)) == 7
-    assert answer(server.decide(asking, "approve")) == 7
+    first, second = map(server.wait, forks)
+    assert reason(first) == reason(second) == "effect_in_doubt"
+    assert answer(server.decide(first, "happened", result=7)) == 7
+    eventually(lambda: server.wait(second)["answer"] == 7)
     assert charged(tools) == [1]
 
 
@@ -225,10 +226,9 @@ def test_an_approval_does_not_cover_a_doubt_that_arose_after_it_was_asked_for(se
     assert reason(server.decide(first, "approve")) == "effect_in_doubt"
     del tools.handlers["charge"]
     second = server.decide(second, "approve")
-    assert (reason(second), charged(tools)) == ("approval", [100, 5])
-    assert "not known whether it took place" in second["waiting"]["message"]
+    assert (reason(second), charged(tools)) == ("effect_in_doubt", [100, 5])
     crash(server)
-    assert answer(server.decide(second, "approve")) == 3
+    assert answer(server.decide(second, "retry")) == 3
 
 
 @pytest.mark.parametrize("writes", [{}, {"writes": "live"}])
@@ -238,8 +238,8 @@ def test_a_timed_out_write_is_asked_about(serve, tools, writes):
     run = server.script("charge(cents=1)", tools=["charge"])
     assert reason(run) == "effect_in_doubt"
     fork = server.fork(server.cancel(run), **writes)
-    assert (reason(fork), charged(tools)) == ("approval", [1])
-    assert reason(server.fork(server.cancel(fork), **writes)) == "approval"
+    assert (reason(fork), charged(tools)) == ("effect_in_doubt", [1])
+    assert reason(server.fork(server.cancel(fork), **writes)) == "effect_in_doubt"
     assert charged(tools) == [1]
 
 

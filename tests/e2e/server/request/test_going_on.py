@@ -28,12 +28,14 @@ def test_a_follow_up_of_a_failed_run_sees_its_last_step(server, model):
 
 def test_a_follow_up_of_a_cancelled_run_repeats_no_write(server, model, tools):
     gate = tools.handlers["lookup"] = Gate()
-    task = model.task(block("charge(5); lookup()"), block("charge(5); charge(6)"))
+    task = model.task(block("charge(5); lookup()"), block("charge(6)\nfinal_answer(charge(5))"))
     run = server.submit(task=task, agent={"tools": ["charge", "lookup"]})
     gate.wait()
     server.cancel(run)
     gate.open()
-    assert reason(follow_up(server, run)) == "approval" and charged(tools) == [5]
+    turn = follow_up(server, run)
+    assert reason(turn) == "approval" and charged(tools) == [5]
+    assert answer(server.decide(turn, "approve"))["receipt"] == 1 and charged(tools) == [5, 6]
 
 
 def test_two_follow_ups_of_one_run_each_make_their_writes(server, model, tools):

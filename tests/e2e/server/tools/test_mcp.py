@@ -127,13 +127,13 @@ def test_only_a_definite_refusal_fails_a_write(serve, tools):
     over_http(tools, lambda given: (given["status"], {"result": None, "error": given}))
     server = serve(mcp_servers={"shop": {"url": f"{tools.url}/mcp"}})
     doubtful = [(303, 0), (500, 0), (524, 0), *((200, c) for c in (-32603, -32000, -32001, -32800))]
-    definite = [(307, 0), (403, 0), (503, 0), (200, -32602)]
+    definite = [(307, 0), (403, 0), (501, 0), (200, -32602)]
     code = f"""for status, code in {definite + doubtful}:
     try: act(status=status, code=code)
     except ToolError as error: print(error)"""
     run = server.script(code, tools=["shop"])
     for _ in doubtful:
-        assert reason(run) == "effect_in_doubt"
+        assert run["waiting"]["cause"] == "unknown_outcome"
         run = server.decide(run, "happened", result=None)
     statuses = [call["status"] for call in server.calls(run)]
     assert statuses == ["failed"] * len(definite) + ["succeeded"] * len(doubtful)

@@ -20,8 +20,9 @@ static void write_waiting(struct html *out, struct json waiting)
         show_excerpt(out, json_get(waiting, "question"), OUTCOME_BYTES);
         return;
     }
-    struct json subject =
-        json_is(json_get(waiting, "cause"), "other_unknown") ? json_get(waiting, "earlier") : waiting;
+    struct json subject = json_is(json_get(waiting, "cause"), "other_unknown")
+                              ? json_get(waiting, "earlier")
+                              : waiting;
     if (json_is(json_get(waiting, "reason"), "effect_in_doubt"))
         html(out, "Did this take place? <code>{} ", target);
     else if (json_present(target))

@@ -91,7 +91,8 @@ static void report_finished_call(FILE *out, struct json call)
 
     report_call(out, "  call   | ", call, CALL_WIDTH);
     say_member(out, " ", call, "status");
-    if (!json_is(json_get(call, "outcome"), "done") && !json_is(json_get(call, "status"), "unknown"))
+    if (!json_is(json_get(call, "outcome"), "done") &&
+        !json_is(json_get(call, "status"), "unknown"))
         say_member(out, ", outcome ", call, "outcome");
     if (json_is(json_get(call, "source"), "journal"))
         fputs(", from the journal", out);

@@ -47,14 +47,15 @@ const struct subcommand decide_subcommand = {
     .name = "decide",
     .summary = "Answer a run that is waiting",
     .syntax = {"RUN DECISION", 2, 2},
-    .syntax.about = "Answers a waiting run, and follows it as `reprise run` does. DECISION is\n"
-                    "  approve, reject   for an approval\n"
-                    "  same              for one that is shown beside an earlier write: it is that\n"
-                    "                    write again, and gets its result\n"
-                    "  answer, reject    for a question\n"
-                    "  happened, did_not_happen, retry, fail\n"
-                    "                    for a write whose outcome is in doubt\n"
-                    "`reprise show RUN` gives the evidence, and the decisions that are on offer.",
+    .syntax.about =
+        "Answers a waiting run, and follows it as `reprise run` does. DECISION is\n"
+        "  approve, reject   for an approval\n"
+        "  same              for one that is shown beside an earlier write: it is that\n"
+        "                    write again, and gets its result\n"
+        "  answer, reject    for a question\n"
+        "  happened, did_not_happen, retry, fail\n"
+        "                    for a write whose outcome is in doubt\n"
+        "`reprise show RUN` gives the evidence, and the decisions that are on offer.",
     .syntax.groups = {flags, client_flags},
     .act = decide,
 };

@@ -67,14 +67,10 @@ static int read_options(int argc, char **argv, struct service_options *options, 
                         struct error *err)
 {
     static const struct option known[] = {
-        {"config", required_argument, NULL, 'c'},
-        {"data", required_argument, NULL, 'd'},
-        {"listen", required_argument, NULL, 'l'},
-        {"model", required_argument, NULL, 'm'},
-        {"paused", no_argument, NULL, 'p'},
-        {"restored", no_argument, NULL, 'r'},
-        {"help", no_argument, NULL, 'h'},
-        {NULL},
+        {"config", required_argument, NULL, 'c'}, {"data", required_argument, NULL, 'd'},
+        {"listen", required_argument, NULL, 'l'}, {"model", required_argument, NULL, 'm'},
+        {"paused", no_argument, NULL, 'p'},       {"restored", no_argument, NULL, 'r'},
+        {"help", no_argument, NULL, 'h'},         {NULL},
     };
     struct address address;
     int index = 0;

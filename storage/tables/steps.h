@@ -58,7 +58,7 @@ int steps_next_with_artifacts(struct db *db, const char *run, int *number, int *
                               struct error *err);
 
 struct reuse {
-    int calls;        /* That the record of a done write answered. */
+    int calls;         /* That the record of a done write answered. */
     int others_writes; /* Of those writes, the ones that another run made. */
 };
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _json
 import posix
+import select
 from _thread import LockType, RLock, allocate_lock
 
 from .supervisor import CHUNK, signal
@@ -49,7 +50,9 @@ class Channel:
             self.reader = self.writer = -1
 
     def send(self, kind: bytes, text: str = "") -> None:
-        payload = text.encode()
+        self.send_bytes(kind, text.encode())
+
+    def send_bytes(self, kind: bytes, payload: bytes | bytearray) -> None:
         view = memoryview(kind + len(payload).to_bytes(4, "big") + payload)
         with self.sending:
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, INTERRUPTS)
@@ -66,6 +69,13 @@ class Channel:
             except KeyboardInterrupt:
                 continue  # Sent by something that the last step left running.
         return self.commands.pop(0)
+
+    def has_command(self) -> bool:
+        """Takes a frame that has come, if no other thread is reading, and does not wait for one."""
+        if not self.reading and (self.buffer or select.select([self.reader], [], [], 0)[0]):
+            turns = iter((False,))
+            self.wait(lambda: self.reading or next(turns, True))
+        return bool(self.commands)
 
     def wait(self, ready: Callable[[], object]) -> None:
         while True:

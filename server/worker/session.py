@@ -35,6 +35,10 @@ class Step:
         self.recorded_calls: int = command.get("recorded_calls", 0)
         self.answer_checks: list[str] = command.get("answer_checks") or []
         self.salt: str = command.get("salt") or ""
+        self.saves: bool = "checkpoint" in command
+        self.statements: list[Any] = []  # The code's, once it has been parsed.
+        self.reported = allocate_lock()  # Held until `done` has been sent.
+        self.reported.acquire()
         self.calls = 0
         self.extras: dict[str, list[str]] = {}  # More members for `done`.
         self.waits: str | None = command.get("waits")
@@ -56,6 +60,7 @@ runtime = "default"
 pid = 0  # Of the step process.
 last_call = 0
 sources: dict[str, str] = {}  # Each step's code, by the file name that it was compiled under.
+environment = dict(posix.environ)  # As the sandbox gives it, without the code's changes.
 threads: set[object] = set()  # One member for each thread besides the main one.
 on_step: list[Callable[[], None]] = []
 tools: list[dict[str, Any]] = []
@@ -212,11 +217,14 @@ def send_done() -> None:
     left = "work" if step.cut else work and step.waits and work.left_running()
     more = f',"left_running":"{left}"' if left else ""
     more += ',"work_cut_off":true' if step.cut else ""
+    more += ',"checkpoint":true' if step.saves else ""
     streams.flush()
     if work and left != "work":
         work.tell("idle", 0)
     step.dropped_calls = step.final or "cut" in channel.heard
     channel.send(PAUSE if left and not step.dropped_calls else DONE, outcome_frame("done", more))
+    if step.reported.locked():
+        step.reported.release()
     wake_parked()
 
 

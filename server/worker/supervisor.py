@@ -25,6 +25,8 @@ CALL = b"C"  # The payload is a frame's header.
 DONE = b"D"  # The same, and the step is over.
 PAUSE = b"P"  # The same as DONE, but threads run on, whose requests wait for the next step.
 WAKE = b"K"  # Asks for a frame, to wake the thread that is reading.
+BODY = b"Y"  # The payload is the body of a `piece`.
+RESTORED = b"R"  # As CALL, and what has been printed and put in /outputs is no step's.
 WORK = b"W"  # The payload is words for `abandonment`.
 
 CHUNK = 1 << 16
@@ -144,6 +146,7 @@ class Supervisor:
         self.in_step = False
         self.paused = False
         self.done: bytearray | None = None  # The frame, while it waits for threads' HTTP writes.
+        self.after_done: list[tuple[bytearray, bytearray]] = []  # Its checkpoint, meanwhile.
         self.room = 0
         self.reaped = False
         self.tail_due = 0.0
@@ -279,7 +282,18 @@ class Supervisor:
         if kind == WORK:
             self.tracker().take(payload.decode())
             return
-        if kind != CALL:
+        if self.done:
+            self.after_done.append((kind, payload))
+            return
+        if kind == BODY:
+            send(PIECE + b"}", payload)
+            return
+        if kind == RESTORED:
+            capture_files(0)
+            for output in self.outputs:
+                output.drain()
+                output.reset()
+        elif kind != CALL:
             self.done, self.paused = payload, kind == PAUSE
             self.end_if_ready()
             return
@@ -307,6 +321,8 @@ class Supervisor:
             self.proxy.end_step()
         for output in self.outputs:
             output.reset()
+        while self.after_done:
+            self.handle(*self.after_done.pop(0))
 
     def tracker(self) -> "Tracker":
         if not self.tracking:

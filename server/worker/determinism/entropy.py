@@ -94,7 +94,11 @@ class SharedRandom:
         return lambda *args, **options: method(self.generator(), *args, **options)
 
 
+shared: SharedRandom
+
+
 def patch_random(module: Any) -> None:
+    global shared
     plain_seed = module.Random.seed
 
     def seed(self: Any, a: Any = None, version: int = 2) -> None:

@@ -7,7 +7,7 @@ import builtins
 import posix
 import sys
 
-from .. import session, streams, values
+from .. import checkpoint, session, streams, values
 from ..supervisor import CALL, signal
 from . import grants
 
@@ -27,15 +27,20 @@ workspace = posix.getcwd()
 reserve: list[bytes] = []
 
 
+def prepare_imports() -> None:
+    if builtins.__import__ is first_import:
+        builtins.__import__ = plain_import
+        from .. import environment
+
+        environment.prepare(workspace)
+
+
 def first_import(name: str, *args: Any, **options: Any) -> Any:
     """Stands in for `__import__`, so that code that imports nothing pays for no preparation."""
     internal = sys._getframe(1).f_code.co_filename.startswith("<_reprise.")
     relative = len(args) > 3 and args[3]
     if not (internal and (relative or name in sys.modules)):
-        builtins.__import__ = plain_import
-        from .. import environment
-
-        environment.prepare(workspace)
+        prepare_imports()
     return plain_import(name, *args, **options)
 
 
@@ -44,6 +49,7 @@ def compile_step(source: str, filename: str) -> list[CodeType]:
     flags = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     source = source.removeprefix("\ufeff")  # As Python does for a file.
     tree: Any = compile(source, filename, "exec", flags | _ast.PyCF_ONLY_AST, dont_inherit=True)
+    session.step.statements = list(tree.body)
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], _ast.Expr) else None
     parts = [compile(tree, filename, "exec", flags, dont_inherit=True)]
     if last:
@@ -166,11 +172,15 @@ def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:
     grants.set_environment(grants.PROXY_VARIABLES)
     grants.take(start, namespace)
     namespace.update(start.pop("variables", None) or {})
+    checkpoint.install(namespace, grants.provided, start["memory_mb"])
     builtins.__import__ = first_import
     while True:
         command = channel.next_command()
         if command["type"] == "turn":
             grants.take(command, namespace)
+            continue
+        if command["type"] in ("restore", "assess"):
+            checkpoint.answer(command)
             continue
         for variables in command.pop("variables", None) or ():
             namespace.update(variables)
@@ -181,3 +191,4 @@ def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:
         session.finish(*run(namespace))
         if session.step.final:
             streams.flush()  # Into /dev/null, before the streams are restored.
+        checkpoint.after_step(command)

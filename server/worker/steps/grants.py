@@ -47,7 +47,7 @@ def show_image(image: object) -> None:
 
 def set_environment(variables: dict[str, str]) -> None:
     for name, value in variables.items():
-        posix.environ[name.encode()] = value.encode()
+        posix.environ[name.encode()] = session.environment[name.encode()] = value.encode()
         posix.putenv(name, value)
 
 

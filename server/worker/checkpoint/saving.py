@@ -1,0 +1,64 @@
+"""Takes a checkpoint, or only the digests of one, in a child."""
+
+from __future__ import annotations
+
+import marshal
+import sys
+
+from .. import session
+from . import child, files, handles, variables
+from .parts import Writer, sha256
+from .survey import Survey
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+UNLIMITED = 1 << 60
+
+
+def run(job: Any, memory_mb: int) -> Any:
+    sha256()  # Loads its library once, and not in each child.
+    handles.note_threads()
+    return child.run(job, memory_mb)
+
+
+def save(manifest: dict[str, Any], state: dict[str, Any], writer: Writer, memory_mb: int) -> str:
+    """The members of the `checkpoint` frame."""
+
+    def job(send: child.Send) -> str:
+        writer.send = send
+        survey = Survey.of(state | variables.gather_rest(), writer)
+        unsaved_files: list[str] = []
+        manifest.update(
+            order=list(survey.state),
+            saved=survey.saved,
+            unsaved=survey.unsaved,
+            own_modules=list(survey.own_modules),
+            has_shim="_reprise.tools.tool_shim" in sys.modules,
+            sources={name: writer.put(encoded_source(name)) for name in sorted(survey.sources)},
+            files=files.save(writer, unsaved_files),
+            unsaved_files=unsaved_files,
+        )
+        complete = not (survey.unsaved or unsaved_files or manifest["running"])
+        return writer.finish(marshal.dumps(manifest), complete)
+
+    return str(run(job, memory_mb))
+
+
+def encoded_source(filename: str) -> bytes:
+    return session.sources[filename].encode("utf-8", "surrogatepass")
+
+
+def digests(memory_mb: int) -> dict[str, bytes]:
+    """Of each value as it is now. Empty if they cannot be had."""
+    state = variables.gather()
+
+    def job(_: child.Send) -> dict[str, bytes]:
+        survey = Survey.of(state | variables.gather_rest(), Writer(UNLIMITED))
+        return {key: entry["digest"] for key, entry in (survey.saved | survey.unsaved).items()}
+
+    try:
+        return dict(run(job, memory_mb))
+    except (child.Failed, OSError):
+        return {}

@@ -6,7 +6,7 @@ import builtins
 import posix
 import sys
 
-from .. import session
+from .. import freezing, session
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,11 +31,13 @@ def has_imported() -> bool:
 
 
 def has_other_processes() -> bool:
-    if not any(name.isdigit() and int(name) > session.pid for name in posix.listdir("/proc")):
-        return False
-    from ..freezing import family
-
-    return any(pid != session.pid and state != b"Z" for pid, state in family(session.pid).items())
+    """The code's came after this one. One whose parent is 0 came from outside the sandbox."""
+    for name in posix.listdir("/proc"):
+        if name.isdigit() and int(name) > session.pid:
+            fields = freezing.read(f"/proc/{name}/stat").rpartition(b")")[2].split()
+            if fields and fields[0] != b"Z" and fields[1] != b"0":
+                return True
+    return False
 
 
 def running() -> list[str]:

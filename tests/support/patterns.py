@@ -382,8 +382,9 @@ STANDARD = {
         def where(_): return os.getpid(), fresh()
         with multiprocessing.get_context('fork').Pool(2) as workers: places = workers.map(where, range(2))
         with concurrent.futures.ProcessPoolExecutor(1) as processes: places += processes.map(where, [0])
+        helper_process = multiprocessing.get_context('fork').Process(target=fresh); helper_process.start(); helper_process.join()
         """,
-        "places",
+        "places, helper_process.exitcode, helper_process.is_alive(), helper_process.pid",
     ),
     "asyncio": Pattern(
         """
@@ -476,7 +477,7 @@ STANDARD = {
         journal = open('journal', 'w'); journal.write('one '); journal.flush(); journal.write('two ')
         draft = open('draft', 'w'); draft.write(fresh())
         """,
-        "open('journal').read()",
+        "open('journal').read(4)",
         """
         journal.write('three'); journal.close()
         assert open('journal').read() == 'one two three' and reading.read() == 'b\\n'

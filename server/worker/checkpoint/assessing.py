@@ -28,13 +28,15 @@ def step_statements(number: int) -> list[Statement]:
 
 
 def suspects(outcome: restoring.Outcome, differed: set[int]) -> list[str]:
-    """Those that cannot be compared, and were used by a step that came out differently."""
+    """Those that cannot be compared, and share a statement with what came out differently."""
     used: set[str] = set()
     for number in history.ended if outcome.opaque else ():
         statements = step_statements(number)
-        written = {name for statement in statements for name in statement.written}
-        if number in differed or written & outcome.corrected:
-            used |= written
+        for statement in statements:
+            names = {*statement.read, *statement.written}
+            shows = "print" in statement.read or statement is statements[-1]
+            if names & outcome.corrected or (number in differed and shows):
+                used.update(statement.written)
     return [key for key in outcome.opaque if key in used]
 
 

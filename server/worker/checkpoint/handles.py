@@ -10,6 +10,7 @@ import _thread
 import gc
 import io
 import itertools
+import posix
 import sys
 import types
 
@@ -150,6 +151,25 @@ def reduce_process_pool(pool: Any) -> Any:
     return idle_pool, (type(pool), (pool._max_workers,), True)
 
 
+def reduce_worker_pool(pool: Any) -> Any:
+    require(pool._state != "RUN" and id(pool._worker_handler) not in live_threads)
+    names = ("_state", "_processes", "_worker_handler", "_task_handler", "_result_handler")
+    members = {name: getattr(pool, name) for name in names} | {"_pool": [], "_terminate": tuple}
+    return bare, (type(pool),), members, None, None, set_members
+
+
+def adopt(process: Any, members: dict[str, Any]) -> None:
+    vars(process).update(members, _parent_pid=posix.getpid())
+
+
+def reduce_process(process: Any) -> Any:
+    popen = process._popen
+    require(popen.returncode is not None)
+    popen.finalizer = None
+    members = vars(process) | {"_config": {"daemon": process.daemon}}
+    return bare, (type(process),), members, None, None, adopt
+
+
 def reduce_work(work: Any) -> Any:
     """The server has yet to be told if the code takes a result that it gave up on."""
     require(not work.waiter)
@@ -277,6 +297,8 @@ REDUCERS: dict[str, Callable[[Any], Any]] = {
     "concurrent.futures.thread.ThreadPoolExecutor": reduce_pool,
     "concurrent.futures.process.ProcessPoolExecutor": reduce_process_pool,
     "concurrent.futures._base.Future": lambda future: require(future.done()),
+    "multiprocessing.pool.Pool": reduce_worker_pool,
+    "multiprocessing.process.BaseProcess": reduce_process,
     "subprocess.Popen": lambda process: require(process.returncode is not None),
     "_reprise.work.Work": reduce_work,
     "_asyncio.Future": reduce_task,

@@ -160,7 +160,8 @@ def reduce(value: Any, saver: Saver) -> Any:
 def has_identity(value: Any, recipe: Any, survey: Survey) -> bool:
     """Whether a second value that holds it must get the same object, and not an equal one."""
     kind: Any = type(value)
-    if isinstance(recipe, str) or recipe[0] in (constant, loading.import_module, loading.tool):
+    by_name = (constant, loading.import_module, loading.tool, definitions.built_in_type)
+    if isinstance(recipe, str) or recipe[0] in by_name:
         return False
     if is_a(value, "enum", "Enum") or kind is types.CodeType:
         return False

@@ -10,6 +10,7 @@ from tests.support.durability import (
     events,
     failure,
     reason,
+    saved_steps,
 )
 from tests.support.server import eventually
 from tests.support.services import block
@@ -24,6 +25,7 @@ def test_the_model_is_told_once_and_before_it_writes_the_next_step(server, model
     task = model.task(block(FICKLE), gate, block("final_answer(sound)"))
     run = server.submit(task=task)
     gate.wait()
+    eventually(lambda: saved_steps(server, run))
     crash(server)
     run = server.wait(run)
     assert answer(run) == server.steps(run)[0]["result"]
@@ -67,6 +69,7 @@ def test_a_finished_step_that_goes_another_way_sends_nothing(server, model, tool
     code = f"it = (n for n in [1])\nreceipt = charge(1, {UNRECORDED})['receipt']"
     run = server.submit(task=model.task(block(code), gate), agent=AGENT)
     gate.wait()
+    eventually(lambda: saved_steps(server, run))
     crash(server)
     run = server.wait(run)
     assert (answer(run), run["resumed"]["steps_run"], charged(tools)) == (1, 1, [1])

@@ -1,6 +1,7 @@
 /* A server with one model and two tools, for the targets that need a run. */
 #pragma once
 
+#include "server/journal/turns.h"
 #include "server/machine/machine.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -62,11 +63,13 @@ static inline int settle(struct machine *machine, const struct record *record)
     return step;
 }
 
-/* Outside input breaks no invariant, and whatever it made us write can be read back. */
-static inline void check_sound(const struct record *record)
+/* Outside input breaks no invariant, and whatever it made us write can be read back. `source`
+ * is the run that it comes from, or NULL. */
+static inline void check_sound(const struct record *record, const struct record *source)
 {
-    scoped_record struct record *stored = record_new(RUN_ID);
     struct error err;
+    scoped_record struct record *stored =
+        turn_after(record->earlier.count ? record_hold(source) : NULL, RUN_ID, &err);
 
     CHECK(!json_is(json_get(json_get(record->stopping, "error"), "code"), "internal_error"));
     for (int64_t seq = 1; seq <= record->event_count; seq++) {

@@ -25,7 +25,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             machine_on_frame(machine, frame, frame.text, frame.len);
         settle(machine, record);
     }
-    check_sound(record);
+    check_sound(record, NULL);
     machine_free(machine);
     return 0;
 }

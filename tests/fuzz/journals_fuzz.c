@@ -72,7 +72,7 @@ static void run(struct record *record, const struct record *source, const struct
         send_frame(machine, "done", step->outcome);
     }
     machine_cancel(machine, "fuzz");
-    check_sound(record);
+    check_sound(record, source);
     machine_free(machine);
 }
 

@@ -64,11 +64,8 @@ def turn_growth(model):
             [turns[-1][1] for turns in conversations],
             f", with {sizes[TURNS] / sizes[2]:.1f} times the model's bytes",
         )
-        yield compare(
-            "after a restart",
-            [after_restart(turns[0][0]) for turns in conversations],
-            [after_restart(turns[-2][0]) for turns in conversations],
-        )
+        pairs = [[after_restart(turns[n][0]) for n in (0, -2)] for turns in conversations]
+        yield compare("after a restart", *zip(*pairs, strict=True))
 
 
 def turn_storage(model):

@@ -11,6 +11,7 @@
 #define MAX_CPU_MS ((int64_t)1 << 40)
 /* What the run waits for a checkpoint, until the worker says that it is a large one. */
 #define SMALL_PATIENCE_MS 2000
+#define LARGE_BYTES (4 * (int64_t)MIB)
 #define MAX_SAVING_MS 60000
 /* All that a run stores may be this many times as large as one checkpoint. */
 #define RUN_ROOM_FACTOR 16
@@ -69,6 +70,16 @@ static int64_t patience_until(const struct machine *machine, int64_t ms)
     return machine->checkpoints.saving.since + (int64_t)fmin((double)ms, left / 2);
 }
 
+/* So saving adds at most half to the time of the work that it protects. */
+static void expect_large(struct machine *machine)
+{
+    struct checkpoints *checkpoints = &machine->checkpoints;
+
+    checkpoints->saving.large = true;
+    checkpoints->saving.awaited_until =
+        patience_until(machine, MIN(checkpoints->unsaved_ms / 2, MAX_SAVING_MS));
+}
+
 void checkpoints_expect(struct machine *machine, struct json done, struct buf *outcome)
 {
     const struct execution *execution = &machine->execution;
@@ -80,6 +91,8 @@ void checkpoints_expect(struct machine *machine, struct json done, struct buf *o
         return;
     *saving = (struct saving){.step = execution->step->number, .since = machine_now(machine)};
     saving->awaited_until = patience_until(machine, SMALL_PATIENCE_MS);
+    if (machine->checkpoints.latest.bytes > LARGE_BYTES)
+        expect_large(machine);
     /* No other run has this hash, and a copy of the step takes the name along. */
     snprintf(saving->name, sizeof(saving->name), "%.16s",
              record->events[record->event_count - 1].hash);
@@ -225,10 +238,7 @@ int checkpoints_on_frame(struct machine *machine, struct json frame, struct json
         checkpoints->saving = (struct saving){0};
         take(machine, &saving, frame, sent);
     } else if (saving.awaited_until && !saving.large) {
-        /* So saving adds at most half to the time of the work that it protects. */
-        checkpoints->saving.large = true;
-        checkpoints->saving.awaited_until =
-            patience_until(machine, MIN(checkpoints->unsaved_ms / 2, MAX_SAVING_MS));
+        expect_large(machine);
     }
     return 0;
 }

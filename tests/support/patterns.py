@@ -23,6 +23,7 @@ class Pattern:
 PRELUDE = "def fresh():\n    with open('/dev/urandom', 'rb') as f: return f.read(8).hex()\n"
 
 STANDARD = {
+    "working directory": Pattern("import os\nos.mkdir('job'); os.chdir('job')", "os.getcwd()"),
     "plain data": Pattern(
         "rows = [{'id': fresh(), 'n': n, 'z': 1j, 'b': b'\\xff'} for n in range(3)]; huge = 7 ** 999",
         "rows, huge",
@@ -311,6 +312,7 @@ STANDARD = {
         with open('helper.py', 'w') as source:
             source.write('open("imports", "a").write("x")\\nseen = []\\n'
                          'class Note: pass\\ndef add(x):\\n    seen.append(x)\\n    return len(seen)')
+        import os, sys; sys.path.append(os.getcwd())
         import helper
         from helper import add
         add(fresh()); note = helper.Note()
@@ -507,9 +509,6 @@ STANDARD = {
         "import subprocess\ncat = subprocess.Popen(['cat'], stdin=subprocess.PIPE, stdout=subprocess.PIPE)",
         then="assert cat.communicate(b'hi')[0] == b'hi'",
         unsaved=("cat", "background processes"),
-    ),
-    "working directory": Pattern(
-        "import os\nos.makedirs('/tmp/place'); os.chdir('/tmp/place')", "os.getcwd()"
     ),
 }
 

@@ -176,30 +176,32 @@ def reduce_work(work: Any) -> Any:
     return type(None), ()
 
 
-def finished_task(outcome: Any, error: BaseException | None, is_cancelled: bool) -> Any:
+def finished_task(loop: Any, result: Any, error: BaseException | None) -> Any:
+    """Takes a task's one turn here, since running its loop would run the other tasks too."""
+
     async def body() -> Any:
         if error:
             raise error
-        return outcome
+        return result
 
     asyncio = import_module("asyncio")
-    loop = asyncio.new_event_loop()
-    task = loop.create_task(body())
-    if is_cancelled:
-        task.cancel()
-    loop.run_until_complete(asyncio.gather(task, return_exceptions=True))
-    loop.close()
+    turns = []
+    loop.call_soon = lambda turn, *_, **__: turns.append(turn)
+    asyncio._set_running_loop(loop)
+    try:
+        task = asyncio.Task(body(), loop=loop)
+        turns[0]()
+    finally:
+        asyncio._set_running_loop(None)
+        del loop.call_soon
+    task._log_traceback = False
     return task
 
 
 def reduce_task(task: Any) -> Any:
     require(task.done())
-    error = None if task.cancelled() else task.exception()
-    return finished_task, (
-        None if error or task.cancelled() else task.result(),
-        error,
-        task.cancelled(),
-    )
+    error = sys.modules["asyncio"].CancelledError() if task.cancelled() else task.exception()
+    return finished_task, (task.get_loop(), None if error else task.result(), error)
 
 
 def closed_loop() -> Any:

@@ -75,7 +75,7 @@ def survive(serve, serve_data, model, tools):
         agent = {"runtime": runtime} if runtime else {}
         run = interrupt(event, server, model, *program(patterns, costly), agent)
         steps = server.steps(run)
-        assert run["status"] == "succeeded", (run["resumed"], steps[-1]["error"]["traceback"])
+        assert run["status"] == "succeeded", f"{run['resumed']}\n{steps[-1]['error']}"
         assert answer(run) == json.loads(steps[0]["stdout"].splitlines()[-1])
         assert len(charged(tools)) - sent == (event == "approval")
 

@@ -58,6 +58,7 @@ step: Step
 seed = ""
 runtime = "default"
 pid = 0  # Of the step process.
+loader: int | None = None  # The thread that is loading a checkpoint, which may send nothing.
 last_call = 0
 sources: dict[str, str] = {}  # Each step's code, by the file name that it was compiled under.
 environment = dict(posix.environ)  # As the sandbox gives it, without the code's changes.

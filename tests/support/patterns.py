@@ -7,16 +7,18 @@ from textwrap import dedent
 @dataclass
 class Pattern:
     """`seen` is an expression that must come out as it did at the end of `code`, and `then` is code
-    that must run after it. No checkpoint holds `unsaved`; running again changes `changed` of them."""
+    that must run after it. No checkpoint holds `unsaved`; running again changes `changed` of them.
+    `earlier` is run in the step before."""
 
     code: str
     seen: str = "None"
     then: str = ""
     unsaved: tuple = ()
     changed: tuple = ()
+    earlier: str = ""
 
     def __post_init__(self):
-        self.code, self.then = dedent(self.code), dedent(self.then)
+        self.code, self.then, self.earlier = map(dedent, (self.code, self.then, self.earlier))
 
 
 # `fresh()` gives a value that running again does not reproduce.
@@ -300,8 +302,8 @@ STANDARD = {
         from time import sleep, time as now
         root = xml.etree.ElementTree.fromstring(f'<a id="{fresh()}"><b/></a>')
         """,
-        "xml.etree.ElementTree.tostring(root), links.quote('a b'), floor(pi), choice([1])",
-        "assert environ is os.environ and now() > 0",
+        "xml.etree.ElementTree.tostring(root), links.quote('a b'), floor(pi)",
+        "assert environ is os.environ and now() > 0 and choice.__self__ is __import__('random')._inst",
     ),
     "tools in variables": Pattern(
         "actions = {'find': lookup, 'end': final_answer, 'say': print}",
@@ -338,8 +340,8 @@ STANDARD = {
     ),
     "library settings": Pattern(
         """
-        import decimal, logging, signal, socket, string, sys, warnings
-        decimal.getcontext().prec = 6; socket.setdefaulttimeout(77); string.api_key = fresh()
+        import logging, signal, socket, string, sys, warnings
+        socket.setdefaulttimeout(77); string.api_key = fresh()
         warnings.filterwarnings('error', 'stop.*', UserWarning)
         logging.basicConfig(level=logging.INFO, stream=sys.stdout, format='log %(message)s')
         logger = logging.getLogger('job')
@@ -352,6 +354,7 @@ STANDARD = {
         assert signal.getsignal(signal.SIGALRM) is on_alarm and logger is logging.getLogger('job')
         assert [handler.stream for handler in logging.root.handlers] == [sys.stdout]
         """,
+        earlier="import decimal\ndecimal.getcontext().prec = 6",
     ),
     "as_completed": Pattern(
         """
@@ -450,21 +453,25 @@ STANDARD = {
         unsaved=("ledger",),
     ),
     "object with a connection": Pattern(
-        """
-        import sqlite3
-        class Store:
-            def __init__(self, tag): self.db, self.tag, self.log = sqlite3.connect(':memory:'), tag, history
-        history = ['opened']; store = Store('same'); other_store = Store(fresh())
-        """,
+        "store = Store('same'); other_store = Store(fresh())",
         "history",
         "assert type(store) is Store and store.log is history and store.db.execute('select 1')",
         unsaved=("store", "other_store"),
         changed=("other_store",),
+        earlier="""
+        import abc, dataclasses, enum, sqlite3
+        class Mode(enum.Enum): FAST = 'fast'
+        @dataclasses.dataclass
+        class Options: name: str = 'name'; mode: Mode = Mode.FAST
+        class Store(abc.ABC):
+            'Stores.'
+            def __init__(self, tag):
+                self.db, self.tag, self.log, self.options = sqlite3.connect(':memory:'), tag, history, Options()
+        history = ['opened', {'opened': 'tag'}]
+        """,
     ),
     "generators": Pattern(
         """
-        def pages(source):
-            for n in source: yield n
         steady = pages([1, 2, 3]); next(steady); fickle = pages([fresh(), fresh()]); first = next(fickle)
         used_up = pages([1]); list(used_up)
         """,
@@ -472,12 +479,13 @@ STANDARD = {
         "assert list(steady) == [2, 3]",
         unsaved=("steady", "fickle"),
         changed=("fickle",),
+        earlier="def pages(source):\n    for n in source: yield n",
     ),
     "open files": Pattern(
         """
         open('lines', 'w').write('a\\nb\\n'); reading = open('lines'); next(reading)
         journal = open('journal', 'w'); journal.write('one '); journal.flush(); journal.write('two ')
-        draft = open('draft', 'w'); draft.write(fresh())
+        draft = open('draft', 'w'); draft.write(fresh()); draft.buffer.raw.seek(int(fresh()[:4], 16))
         """,
         "open('journal').read(4)",
         """
@@ -495,12 +503,13 @@ STANDARD = {
         changed=("other_hash",),
     ),
     "waiting thread": Pattern(
-        """
+        "server = threading.Thread(target=serve, args=(jobs,), daemon=True); server.start()\n"
+        "while not jobs.not_empty._waiters or jobs.mutex.locked(): pass",
+        earlier="""
         import queue, threading
         jobs, replies = queue.Queue(), queue.Queue()
-        def serve():
+        def serve(jobs):
             while True: replies.put(jobs.get() * 2)
-        server = threading.Thread(target=serve, daemon=True); server.start()
         """,
         then="jobs.put(4); assert replies.get(timeout=60) == 8",
         unsaved=("server", "background threads"),

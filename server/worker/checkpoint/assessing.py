@@ -5,8 +5,6 @@ Up to the last checkpoint this is known. For the steps after it, it is read from
 
 from __future__ import annotations
 
-import _stat
-
 from .. import session, streams, values
 from ..supervisor import RESTORED
 from . import files, history, restoring, variables
@@ -18,7 +16,7 @@ if TYPE_CHECKING:
 
 MAX_NAMES = 200
 MAX_NAME = 70  # Characters, each of which may take four bytes.
-TICK_NS = 10_000_000  # A file's times can be this far behind the clock.
+CACHES = "/tmp/."  # Libraries' own.
 WRITES_FILES = {"open", "write_text", "write_bytes", "to_csv", "to_json", "savefig", "save", "run"}
 SEES_EVERY_NAME = {"globals", "locals", "vars", "dir", "eval", "exec"}
 
@@ -30,7 +28,7 @@ def step_statements(number: int) -> list[Statement]:
 def suspects(outcome: restoring.Outcome, differed: set[int]) -> list[str]:
     """Those that cannot be compared, and share a statement with what came out differently."""
     used: set[str] = set()
-    for number in history.ended if outcome.opaque else ():
+    for number in history.ran if outcome.opaque else ():
         statements = step_statements(number)
         for statement in statements:
             names = {*statement.read, *statement.written}
@@ -42,7 +40,7 @@ def suspects(outcome: restoring.Outcome, differed: set[int]) -> list[str]:
 
 def follow_differences(after: int, differed: set[int], changed: dict[str, None]) -> None:
     """Adds what later steps set differently, or from what had changed."""
-    for number in history.ended:
+    for number in history.ran:
         for statement in step_statements(number) if number > after else ():
             if statement.read & changed.keys() or (number in differed and statement.may_vary):
                 changed.update(dict.fromkeys(statement.written))
@@ -53,18 +51,9 @@ def follow_differences(after: int, differed: set[int], changed: dict[str, None])
 
 def files_written(outcome: restoring.Outcome, differed: set[int]) -> list[str]:
     """By the steps after the checkpoint, from the first that differed."""
-    later = [number for number in differed if number > outcome.step]
-    if not later:
-        return []
-    since = max((at for n, at in history.ended.items() if n < min(later)), default=0)
-    since = max(since, outcome.ended)
-    return [
-        path
-        for path, status in files.walk([])
-        if _stat.S_ISREG(status.st_mode)
-        and status.st_mtime_ns > since - TICK_NS
-        and not path.startswith("/tmp/.")
-    ]
+    first = min((number for number in differed if number > outcome.step), default=0)
+    paths = {path: None for n, written in history.ran.items() if 0 < first <= n for path in written}
+    return [path for path in paths if path in history.marks and not path.startswith(CACHES)]
 
 
 def is_used(names: set[str], ahead: list[str]) -> bool:

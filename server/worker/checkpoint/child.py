@@ -10,6 +10,7 @@ import builtins
 import gc
 import marshal
 import posix
+import resource
 import select
 import sys
 from time import monotonic
@@ -28,7 +29,8 @@ if TYPE_CHECKING:
 RESULT, FAILURE = b"=", b"!"
 MAX_SECONDS = 55
 WATCH_SECONDS = 0.02
-MEMORY_SHARE = 0.85  # The kernel would kill the whole sandbox.
+MEMORY_SHARE = 0.7  # Of what is free. Past the limit, the kernel would kill the whole sandbox.
+MIN_SPARE_KB = 12 << 10
 RECURSION_LIMIT = 10_000
 WRITING = posix.O_WRONLY | posix.O_RDWR | posix.O_CREAT | posix.O_TRUNC
 REFUSED = {
@@ -69,6 +71,14 @@ def detach(fd: int, null: int) -> None:
         posix.close(copy)
 
 
+def limit_memory(spare_kb: int) -> None:
+    """This stops a large allocation at once. The parent watches the pages that are copied."""
+    data_kb = int(freezing.read("/proc/self/statm").split()[5]) * freezing.PAGE_KB
+    wanted, (soft, hard) = (data_kb + spare_kb) << 10, resource.getrlimit(resource.RLIMIT_DATA)
+    if data_kb and not 0 <= soft <= wanted:
+        resource.setrlimit(resource.RLIMIT_DATA, (wanted, hard))
+
+
 def cut_off(pipe: int) -> None:
     gc.disable()  # No finalizer may run twice.
     signal.set_wakeup_fd(-1)
@@ -82,13 +92,14 @@ def cut_off(pipe: int) -> None:
     sys.addaudithook(audit)
 
 
-def work(job: Callable[[Send], Any], pipe: int) -> NoReturn:
+def work(job: Callable[[Send], Any], pipe: int, spare_kb: int) -> NoReturn:
     def send(kind: bytes, payload: Any) -> None:
         view = memoryview(kind + len(payload).to_bytes(4, "big") + payload)
         while view:
             view = view[posix.write(pipe, view) :]
 
     try:
+        limit_memory(spare_kb)
         cut_off(pipe)
         send(RESULT, marshal.dumps(job(send)))
     except BaseException as error:
@@ -103,11 +114,10 @@ def own_kb(pid: int) -> int:
     return int((report.partition(b"Private_Dirty:")[2] or b"0").split()[0])
 
 
-def relay(pid: int, pipe: int, memory_mb: int) -> Any:
+def relay(pid: int, pipe: int, spare_kb: int) -> Any:
     """Passes the child's frames on whole, so that it can be stopped between any two."""
     channel, data = session.channel, bytearray()
     began = watched = monotonic()
-    spare_kb = None
     while not channel.has_command():
         if pipe in select.select([pipe, channel.reader], [], [], WATCH_SECONDS)[0]:
             if not (more := posix.read(pipe, CHUNK)):
@@ -122,8 +132,6 @@ def relay(pid: int, pipe: int, memory_mb: int) -> Any:
                 raise Failed(payload.decode())
             channel.send_bytes(kind, payload)
         if monotonic() - watched >= WATCH_SECONDS:
-            if spare_kb is None:
-                spare_kb = memory_mb * 1024 * MEMORY_SHARE - freezing.memory_kb({posix.getppid()})
             if own_kb(pid) > spare_kb:
                 raise Failed("there is not enough memory for a checkpoint")
             if (watched := monotonic()) - began > MAX_SECONDS:
@@ -133,15 +141,19 @@ def relay(pid: int, pipe: int, memory_mb: int) -> Any:
 
 def run(job: Callable[[Send], Any], memory_mb: int) -> Any:
     """Returns the job's result, which must be plain data."""
+    used_kb = freezing.memory_kb({posix.getppid()})
+    spare_kb = int((memory_mb * 1024 - used_kb) * MEMORY_SHARE)
+    if spare_kb < MIN_SPARE_KB:
+        raise Failed("there is not enough memory for a checkpoint")
     ours, theirs = posix.pipe()
     try:
         try:
             if (pid := posix.fork()) == 0:
-                work(job, theirs)
+                work(job, theirs, spare_kb)
         finally:
             posix.close(theirs)
         try:
-            return relay(pid, ours, memory_mb)
+            return relay(pid, ours, spare_kb)
         finally:
             end(pid)
     finally:

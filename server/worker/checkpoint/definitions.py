@@ -27,7 +27,8 @@ FUNCTION_MEMBERS = (
     *("__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__"),
     *("__annotations__", "__dict__", "__type_params__"),
 )
-CACHES = ("__slotnames__", "_abc_impl")
+MADE_EARLY = ("__doc__", "__abstractmethods__")
+MADE_ANEW = ("__dict__", "__weakref__", "__slotnames__", "_abc_impl")
 LAYOUT = (types.GetSetDescriptorType, types.MemberDescriptorType)
 NATIVE_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 BUILT_IN_TYPES = {kind: name for name, kind in vars(types).items() if isinstance(kind, type)}
@@ -115,13 +116,16 @@ def reduce_class(kind: Any, survey: Survey) -> Any:
     if kind in BUILT_IN_TYPES:
         return built_in_type, (BUILT_IN_TYPES[kind],)
     first, members = {"__qualname__": kind.__qualname__}, {}
-    for name, value in vars(kind).items():
+    # An empty class has these already, and their place must not change its pickle.
+    for name, value in sorted(
+        vars(kind).items(), key=lambda item: item[0] * (item[0] in MADE_EARLY)
+    ):
         made_here = type(value) in LAYOUT + NATIVE_METHODS and value.__objclass__ is kind
         if not kind.__flags__ & HEAP_TYPE or (made_here and type(value) in NATIVE_METHODS):
             raise TypeError(f"{kind.__name__} is written in C, and has no name to import")
         if name in ("__module__", "__slots__"):
             first[name] = value
-        elif not made_here and name not in CACHES:
+        elif not made_here and name not in MADE_ANEW:
             members[name] = value
     registered = _abc._get_dump(kind)[0] if "_abc_impl" in vars(kind) else ()
     state = (members, [virtual for reference in registered if (virtual := reference())])

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import _ast
+import _stat
 import posix
 import sys
-from time import CLOCK_REALTIME, clock_gettime_ns
 
-from . import process
+from . import files, process
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,12 +16,14 @@ if TYPE_CHECKING:
 
     from ..session import Step
 
+MAX_FILES = 20_000
 BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 cpu_ms = 0  # Of all steps, in whichever sandbox.
 imports: dict[str, None] = {}  # `import a.b` leaves no variable for `b`.
 attributes: dict[str, None] = {}  # Of libraries, which the code has set: "stripe:api_key".
-ended: dict[int, int] = {}  # When each step that ran in this sandbox ended.
+ran: dict[int, list[str]] = {}  # The steps of this sandbox, and the files that a rerun wrote.
+marks: dict[str, tuple[int, ...]] = {}
 counted = 0.0
 
 
@@ -30,6 +32,16 @@ def skip_time() -> float:
     global counted
     before, counted = counted, sum(posix.times()[:4])
     return counted - before
+
+
+def written_files() -> list[str]:
+    """Since the last call."""
+    global marks
+    before, marks = marks, {}
+    for (path, status), _ in zip(files.walk([]), range(MAX_FILES), strict=False):
+        if _stat.S_ISREG(status.st_mode):
+            marks[path] = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return [path for path, mark in marks.items() if before.get(path) != mark]
 
 
 def statements(block: list[Any]) -> Iterator[Any]:
@@ -57,7 +69,7 @@ def note_attribute(target: Any) -> None:
 def note(step: Step) -> None:
     global cpu_ms
     cpu_ms += round(skip_time() * 1000)
-    ended[step.number] = clock_gettime_ns(CLOCK_REALTIME)
+    ran[step.number] = written_files() if step.mode == "repeat" else []
     for node in statements(step.statements if process.has_imported() else []):
         if isinstance(node, _ast.Import):
             imports.update((alias.name, None) for alias in node.names)

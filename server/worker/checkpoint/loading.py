@@ -60,7 +60,9 @@ class Loader(Unpickler):
         self.shared = shared
 
     def persistent_load(self, name: Any) -> Any:
-        return fixture(name) if isinstance(name, str) else self.shared(name)
+        if isinstance(name, str):
+            return name
+        return fixture(*name) if len(name) == 1 else self.shared(name)
 
     def find_class(self, module: str, name: str) -> Any:
         if module == "__main__" or module in self.own_modules:

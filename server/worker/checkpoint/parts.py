@@ -137,6 +137,8 @@ class Reader:
         if version != VERSION:
             raise ValueError("the checkpoint is from another version of Python or of the worker")
         self.parts = command["parts"]
+        if any(isinstance(part, int) and part >= len(self.parts) for part in self.slots):
+            raise ValueError("a part of the checkpoint is missing")
         self.recent: dict[int, bytearray] = {}
         self.manifest: dict[str, Any] = marshal.loads(self.read(place))
 

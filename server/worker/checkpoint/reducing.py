@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 VIEWS = {type({}.keys()): "keys", type({}.values()): "values", type({}.items()): "items"}
 
+ANY_MODULE = (object, types.MappingProxyType)  # Their types do not say whose constants they are.
+
 constants: dict[str, dict[int, str]] = {}  # The names of libraries' globals, by module and id.
 
 
@@ -34,7 +36,7 @@ def constant(module: str, name: str, kind: type) -> Any:
 def reduce_constant(value: Any, survey: Survey) -> Any:
     """A library's one object of its kind, such as `os.environ` or `dataclasses.MISSING`."""
     kind = type(value)
-    for module in list(sys.modules) if kind is object else [kind.__module__]:
+    for module in list(sys.modules) if kind in ANY_MODULE else [kind.__module__]:
         if module not in constants:
             foreign = module not in ("__main__", "builtins", *survey.own_modules)
             members = getattr(sys.modules.get(module), "__dict__", {}) if foreign else {}
@@ -136,6 +138,8 @@ def reduce(value: Any, saver: Saver) -> Any:
     kind, survey = type(value), saver.survey
     if issubclass(kind, type):
         return definitions.reduce_class(value, survey)
+    if recipe := reduce_constant(value, survey):
+        return recipe
     if kind in definitions.REDUCERS:
         return definitions.REDUCERS[kind](value, survey)
     if issubclass(kind, types.ModuleType):
@@ -146,7 +150,7 @@ def reduce(value: Any, saver: Saver) -> Any:
         return call_method, (gc.get_referents(value)[0], VIEWS[kind])
     if is_a(value, "enum", "Enum") and not definitions.is_importable(kind, survey):
         return reduce_member(value, saver)
-    if recipe := reduce_constant(value, survey) or handles.reduce(value):
+    if recipe := handles.reduce(value):
         return recipe
     if kind is getattr(sys.modules.get("numpy"), "ndarray", None) and (
         recipe := reduce_view(value)
@@ -163,7 +167,7 @@ def has_identity(value: Any, recipe: Any, survey: Survey) -> bool:
     by_name = (constant, loading.import_module, loading.tool, definitions.built_in_type)
     if isinstance(recipe, str) or recipe[0] in by_name:
         return False
-    if is_a(value, "enum", "Enum") or kind is types.CodeType:
+    if is_a(value, "enum", "Enum") or kind in (types.CodeType, types.BuiltinMethodType):
         return False
     by_value = kind.__hash__ is not None and kind.__hash__ is not object.__hash__
     return not (by_value and definitions.is_importable(kind, survey))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import posix
 import sys
-from time import CLOCK_REALTIME, clock_gettime_ns
+from _thread import get_ident
 
 from .. import session, streams
 from ..supervisor import RESTORED
@@ -14,8 +15,10 @@ from .parts import Reader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Container
     from typing import Any
 
+MAX_SEARCHED = 200_000
 TOOLS = ":the state of Python tools"
 
 
@@ -24,7 +27,6 @@ class Outcome:
 
     def __init__(self, step: int = 0) -> None:
         self.step = step
-        self.ended = 0
         self.lost: list[str] = []  # Keys, as in `variables`.
         self.changed: list[str] = []
         self.opaque: list[str] = []  # Made again, with a state that cannot be compared.
@@ -54,9 +56,25 @@ def make_modules(manifest: dict[str, Any]) -> None:
             continue  # Whatever needs it will be named as lost.
 
 
-def stale_keys(saved: dict[str, Any], now: dict[str, bytes]) -> set[str]:
+def find_inside(addresses: saving.Addresses, same: set[str]) -> dict[tuple[str, int], Any]:
+    """The objects at those addresses, as far as the values that hold them lead to them."""
+    found: dict[tuple[str, int], Any] = {}
+    fixtures = loading.fixture_names()
+    for key in same & {key for key, _ in addresses.values() if not key.startswith(":")}:
+        left = {address for address, name in addresses.items() if name[0] == key}
+        level, seen = [variables.get(key)], set(fixtures)
+        while level and left and len(seen) < MAX_SEARCHED:
+            new = {id(item): item for item in gc.get_referents(*level) if id(item) not in seen}
+            found |= {addresses[address]: new[address] for address in left & new.keys()}
+            left -= new.keys()
+            seen.update(new)
+            level = list(new.values())
+    return found
+
+
+def stale_keys(saved: dict[str, Any], differing: set[str], found: Container[Any]) -> set[str]:
     """The values to load. One that came out the same stays: what was made again may hold it."""
-    stale = {key for key in saved if now.get(key) != saved[key]["digest"]}
+    stale = set(differing)
     count = -1
     while count != len(stale):
         count = len(stale)
@@ -64,18 +82,18 @@ def stale_keys(saved: dict[str, Any], now: dict[str, bytes]) -> set[str]:
             for owner, number in entry["needs"]:
                 if owner in stale:
                     stale.add(key)
-                elif key in stale and (number or owner.startswith(":")):
-                    stale.add(owner)  # Only loading it finds an object inside it.
+                elif key in stale and (number or owner[0] == ":") and (owner, number) not in found:
+                    stale.add(owner)  # Only loading it gives that object.
     return stale
 
 
 class Values:
-    def __init__(self, reader: Reader, stale: set[str]) -> None:
+    def __init__(self, reader: Reader, stale: set[str], found: dict[tuple[str, int], Any]) -> None:
         self.reader, self.stale = reader, stale
-        self.shared: dict[tuple[str, int], Any] = {}
+        self.shared = {name: item for name, item in found.items() if name[0] not in stale}
 
     def find(self, name: tuple[str, int]) -> Any:
-        return self.shared[name] if name[0] in self.stale else variables.get(name[0])
+        return self.shared[name] if name[1] or name[0] in self.stale else variables.get(name[0])
 
     def load(self, key: str) -> None:
         reader = self.reader
@@ -106,17 +124,18 @@ class Values:
         return self.load_all(failed) if 0 < len(failed) < len(keys) else failed
 
 
-def restore_pickled(reader: Reader, now: dict[str, bytes], present: set[str]) -> None:
-    manifest = reader.manifest
+def restore_pickled(reader: Reader, comparison: Any, present: set[str]) -> None:
+    manifest, (now, addresses) = reader.manifest, comparison
     for filename, place in manifest["sources"].items():
         session.sources[filename] = reader.read(place).decode("utf-8", "surrogatepass")
     saved = manifest["saved"]
-    stale = stale_keys(saved, now)
     outcome.corrected = {key for key in saved if now.get(key) != saved[key]["digest"]}
-    for key in Values(reader, stale).load_all([key for key in saved if key in stale]):
+    found = find_inside(addresses, saved.keys() - outcome.corrected)
+    stale = stale_keys(saved, outcome.corrected, found)
+    for key in Values(reader, stale, found).load_all([key for key in saved if key in stale]):
         (outcome.changed if key in present else outcome.lost).append(key)
     for key, entry in manifest["unsaved"].items():
-        if not (history.ended and (key in present or key in now)):
+        if not (history.ran and (key in present or key in now)):
             outcome.lost.append(key)
         elif now.get(key) != entry["digest"] or any(owner in stale for owner, _ in entry["needs"]):
             outcome.changed.append(key)
@@ -147,23 +166,29 @@ def tidy_namespace(order: list[str]) -> None:
 def restore(command: dict[str, Any], memory_mb: int) -> None:
     reader = Reader(command)
     manifest = reader.manifest
-    present = set(variables.gather()) if history.ended else set()
-    now = saving.digests(memory_mb) if history.ended and "saved" in manifest else {}
+    present = set(variables.gather()) if history.ran else set()
+    entries = manifest.get("saved", {}).values()
+    wanted = {name for entry in entries for name in entry["needs"] if name[1]}
+    comparison = saving.compare(wanted, memory_mb) if history.ran and entries else ({}, {})
     unsaved_files = manifest.get("unsaved_files", [])
     files.restore(manifest["files"], unsaved_files, reader)
     for path in unsaved_files:
-        exists = history.ended and posix.access(path, posix.F_OK)
+        exists = history.ran and posix.access(path, posix.F_OK)
         (outcome.changed_files if exists else outcome.lost_files).append(path)
     history.restore(manifest["history"])
     process.restore(manifest["process"])
     make_modules(manifest)
     order = manifest.get("order") or list(manifest["plain"])
-    if not history.ended:
+    if not history.ran:
         tidy_namespace([])  # The run's `variables` are in the checkpoint, as the code left them.
         variables.main["__name__"] = "__main__"
         outcome.lost += [f":{name}" for name in manifest["running"]]
     if "saved" in manifest:
-        restore_pickled(reader, now, present)
+        session.loader = get_ident()
+        try:
+            restore_pickled(reader, comparison, present)
+        finally:
+            session.loader = None
     else:
         restore_plain(manifest)
     tidy_namespace(order)
@@ -172,7 +197,7 @@ def restore(command: dict[str, Any], memory_mb: int) -> None:
 def answer(command: dict[str, Any], memory_mb: int) -> None:
     global outcome
     outcome = Outcome(command["step"])
-    if not history.ended:  # Imports read the clock and draw numbers, which takes a step.
+    if not history.ran:  # Imports read the clock and draw numbers, which takes a step.
         session.step = session.Step({"step": command["step"], "code": "", "waits": "never"})
         session.step.open = False
     streams.restore()
@@ -181,6 +206,6 @@ def answer(command: dict[str, Any], memory_mb: int) -> None:
         restore(command, memory_mb)
     except BaseException as error:
         more = f",{failure(error)}"
-    outcome.ended = clock_gettime_ns(CLOCK_REALTIME)
+    history.written_files()
     streams.flush()
     session.channel.send(RESTORED, f'{{"type":"restored"{more}}}')

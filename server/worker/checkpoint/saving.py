@@ -14,6 +14,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    Addresses = dict[int, tuple[str, int]]
+
 UNLIMITED = 1 << 60
 
 
@@ -50,15 +52,19 @@ def encoded_source(filename: str) -> bytes:
     return session.sources[filename].encode("utf-8", "surrogatepass")
 
 
-def digests(memory_mb: int) -> dict[str, bytes]:
-    """Of each value as it is now. Empty if they cannot be had."""
+def compare(wanted: set[tuple[str, int]], memory_mb: int) -> tuple[dict[str, bytes], Addresses]:
+    """The digest of each value as it is now, and where the `wanted` objects inside them are. Both
+    are empty if they cannot be had."""
     state = variables.gather()
 
-    def job(_: child.Send) -> dict[str, bytes]:
+    def job(_: child.Send) -> Any:
         survey = Survey.of(state | variables.gather_rest(), Writer(UNLIMITED))
-        return {key: entry["digest"] for key, entry in (survey.saved | survey.unsaved).items()}
+        digests = {key: entry["digest"] for key, entry in (survey.saved | survey.unsaved).items()}
+        names = ((address, (saver.key, n)) for address, (saver, n) in survey.owners.items())
+        return digests, {address: name for address, name in names if name in wanted}
 
     try:
-        return dict(run(job, memory_mb))
+        digests, addresses = run(job, memory_mb)
     except (child.Failed, OSError):
-        return {}
+        return {}, {}
+    return digests, addresses

@@ -23,12 +23,18 @@ if TYPE_CHECKING:
 
 PROTOCOL = 5
 ATOMS = {type(None), bool, int, float, complex, str, bytes, tuple, frozenset}
-CONTAINERS = {list, dict, set, bytearray}
+STRINGS = {str, bytes}
+CONTAINERS = {list, dict, set, bytearray, *STRINGS}
 DEFINITIONS = (type(sys), type, type(lambda: None))
 MIN_BUFFER_BYTES = 4 << 10
+MAX_MERGED_STRINGS = 5000
+MIN_SHARED_STRING = 64 << 10  # Each value has its own copy of a shorter one.
 MAX_ROUNDS = 4
 TICK_SECONDS, MAX_IDLE_TICKS = 0.25, 4
-COST_OF_AN_OBJECT = 64  # As many bytes take as long to save.
+# In bytes of a buffer that take as long to save.
+COST_OF_AN_OBJECT = 128
+COST_OF_A_BYTE = 3
+MAX_FRAME = 128 << 10  # A pickler writes more than this at once only of a large string.
 
 
 class Stalled(BaseException):
@@ -47,8 +53,8 @@ class Sink:
     def write(self, data: Any) -> None:
         view = data.raw() if hasattr(data, "raw") else memoryview(data)
         self.survey.idle_ticks = 0
+        self.survey.writer.expect(len(view) * (COST_OF_A_BYTE if len(view) < MAX_FRAME else 1))
         if not self.writer:
-            self.survey.writer.expect(len(view))
             self.hash.update(view)
             return
         while len(self.data) + len(view) >= PART_BYTES:
@@ -68,7 +74,9 @@ class Saver(Pickler):
         self.owned: list[Any] = []
         self.exports: dict[int, Any] = {}  # What later values refer to.
         self.needs: dict[tuple[str, int], Any] = {}
+        # Equal strings are saved as one, so that a value has the same digest once it is restored.
         self.texts: dict[str, str] = {}
+        self.texts_left = sys.maxsize if describing else MAX_MERGED_STRINGS
         self.is_plain, self.is_opaque = True, False
         self.small: bytes | None = None
 
@@ -83,6 +91,7 @@ class Saver(Pickler):
         if id(value) not in self.survey.owners:
             self.survey.owners[id(value)] = (self, len(self.owned))
             self.owned.append(value)
+            self.survey.writer.expect(COST_OF_AN_OBJECT)
 
     def disown(self) -> None:
         for value in self.owned:
@@ -91,12 +100,14 @@ class Saver(Pickler):
 
     def persistent_id(self, value: Any) -> Any:
         kind = type(value)
-        if kind in ATOMS:
-            # Whether two equal strings are one object must not show in a description.
-            return self.texts.setdefault(value, value) if self.describing and kind is str else None
+        if kind in ATOMS and not (kind in STRINGS and len(value) >= MIN_SHARED_STRING):
+            if kind is not str or self.texts_left <= 0:
+                return None
+            self.texts_left -= 1
+            return self.texts.setdefault(value, value)
         survey = self.survey
         if name := survey.fixtures.get(id(value)):
-            return name
+            return (name,)
         owner, number = survey.owners.get(id(value), (None, 0))
         if owner is None and kind in CONTAINERS:
             self.own(value)
@@ -108,7 +119,6 @@ class Saver(Pickler):
     def reducer_override(self, value: Any) -> Any:
         survey = self.survey
         survey.idle_ticks, self.is_plain = 0, False
-        survey.writer.expect(COST_OF_AN_OBJECT)
         try:
             if type(value) in survey.stalling:
                 raise TypeError("its pickling hangs")
@@ -126,7 +136,8 @@ class Saver(Pickler):
         return recipe
 
     def save_value(self, value: Any) -> None:
-        if type(value) in ATOMS or id(value) in self.survey.owners:
+        is_long = type(value) in STRINGS and len(value) >= MIN_SHARED_STRING
+        if (type(value) in ATOMS and not is_long) or id(value) in self.survey.owners:
             self.owned.append(marker := object())  # Number 0 is always the value itself.
             self.survey.owners[id(marker)] = (self, 0)
         else:

@@ -6,6 +6,7 @@ import gc
 import posix
 import sys
 import time
+from _thread import get_ident
 
 from .. import session
 from ..patching import replace, when_imported
@@ -157,6 +158,8 @@ def report_before(owner: Any, name: str, only_to_proxy: bool) -> None:
     plain = getattr(owner, name)
 
     def reporting(*args: Any, **options: Any) -> Any:
+        if session.loader == get_ident() and (not only_to_proxy or is_proxy(args[0])):
+            raise RuntimeError("nothing can be sent or started while a checkpoint is loaded")
         if has_unsent() and (not only_to_proxy or is_proxy(args[0])):
             report()
         return plain(*args, **options)

@@ -172,7 +172,7 @@ def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:
     grants.set_environment(grants.PROXY_VARIABLES)
     grants.take(start, namespace)
     namespace.update(start.pop("variables", None) or {})
-    checkpoint.install(namespace, grants.provided, start["memory_mb"])
+    checkpoint.install(namespace, grants.provided, start.get("memory_mb", 0))
     builtins.__import__ = first_import
     while True:
         command = channel.next_command()

@@ -312,14 +312,14 @@ STANDARD = {
     "own module": Pattern(
         """
         with open('helper.py', 'w') as source:
-            source.write('open("imports", "a").write("x")\\nseen = []\\n'
+            source.write('import email.mime.text\\nopen("imports", "a").write("x")\\nseen = []\\n'
                          'class Note: pass\\ndef add(x):\\n    seen.append(x)\\n    return len(seen)')
         import os, sys; sys.path.append(os.getcwd())
         import helper
         from helper import add
         add(fresh()); note = helper.Note()
         """,
-        "helper.seen, open('imports').read()",
+        "helper.seen, open('imports').read(), helper.email.mime.text.__name__",
         "assert add(1) == 2 == len(helper.seen) and type(note) is helper.Note",
     ),
     "seeded random": Pattern(

@@ -49,7 +49,7 @@ def make_modules(manifest: dict[str, Any]) -> None:
         parent, _, last = name.rpartition(".")
         if parent:
             setattr(loading.import_module(parent), last, sys.modules[name])
-    for name in history.imports:
+    for name in (*history.imports, *manifest.get("submodules", ())):
         try:
             loading.import_module(name)
         except Exception:

@@ -37,6 +37,7 @@ def save(manifest: dict[str, Any], state: dict[str, Any], writer: Writer, memory
             saved=survey.saved,
             unsaved=survey.unsaved,
             own_modules=list(survey.own_modules),
+            submodules=submodules(survey.state),
             has_shim="_reprise.tools.tool_shim" in sys.modules,
             sources={name: writer.put(encoded_source(name)) for name in sorted(survey.sources)},
             files=files.save(writer, unsaved_files),
@@ -46,6 +47,13 @@ def save(manifest: dict[str, Any], state: dict[str, Any], writer: Writer, memory
         return writer.finish(marshal.dumps(manifest), complete)
 
     return str(run(job, memory_mb))
+
+
+def submodules(state: dict[str, Any]) -> list[str]:
+    """Of the packages that the code's own modules hold, whose import statements are not known."""
+    held = (variables.module_name(value) for key, value in state.items() if ":" in key)
+    prefixes = tuple(f"{name}." for name in held if name)
+    return [name for name in sys.modules if name.startswith(prefixes)]
 
 
 def encoded_source(filename: str) -> bytes:

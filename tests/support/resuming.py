@@ -30,26 +30,26 @@ def program(patterns, costly=False):
 
 def interrupt(event, server, model, earlier, first, last, agent):
     """Returns the run that has been resumed, when it has ended."""
-    gate = Gate.saying(block(last))
-    replies = {
-        "kill": [block(first), gate],
-        "eviction": [block(first), block("ask_user('Go on?')")],
-        "approval": [block(first), block("charge(1)")],
-        "follow-up": [block(f"{first}\nfinal_answer(0)")],
-    }[event]
+    # The model thinks until the checkpoint is stored, however busy the machine is.
+    waiting = {"eviction": "ask_user('Go on?')", "approval": "charge(1)"}
+    gate = Gate.saying(block(waiting.get(event, last)))
+    replies = [block(f"{first}\nfinal_answer(0)")] if event == "follow-up" else [block(first), gate]
     agent = agent | {
         "tools": [*TOOLS, "ask_user"],
         "max_steps": 4,
         "policy": {"approval": "writes"},
     }
     run = server.submit(task=model.task(block(earlier), *replies, block(last)), agent=agent)
-    if event == "kill":
-        gate.wait()
-    else:
+    if event == "follow-up":
         run = server.wait(run)
+    else:
+        gate.wait()
     errors = [step["error"] for step in server.steps(run)[:2]]
     assert errors == [None, None], errors
-    eventually(lambda: 2 in saved_steps(server, run), 20)
+    eventually(lambda: 2 in saved_steps(server, run))
+    if event in waiting:
+        gate.open()
+        run = server.wait(run)
     if event == "eviction":
         assert reason(run) == "question"
         return server.decide(run, "answer", answer="yes")

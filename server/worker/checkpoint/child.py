@@ -49,7 +49,7 @@ def audit(event: str, arguments: tuple[Any, ...]) -> None:
     if (
         event in REFUSED
         or (event == "open" and arguments[2] & WRITING and arguments[0] != "/dev/null")
-        or (event == "sqlite3.connect" and arguments[0] != ":memory:")
+        or (event == "sqlite3.connect" and arguments[0] not in (":memory:", b":memory:"))
     ):
         raise RuntimeError(f"{event} is not allowed while a checkpoint is taken")
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import _stat
 import posix
+import sys
 
 from ..supervisor import OUTPUTS, TRUSTED_BUNDLE, TRUSTED_DIRECTORY
 from .parts import PART_BYTES
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 WORKSPACE = posix.getcwd()
 ROOTS = (WORKSPACE, "/tmp", OUTPUTS, TRUSTED_DIRECTORY)
+INSTALLATION = f"{sys.base_prefix}/"  # Python's own may be mounted in one of them.
 MAX_SMALL_FILES = 32
 COST_OF_AN_ENTRY = 4 << 10  # As many bytes take as long to save.
 NO_FOLLOW = posix.O_NOFOLLOW | posix.O_NONBLOCK
@@ -49,6 +51,8 @@ def walk(unreadable: list[str]) -> Iterator[tuple[str, posix.stat_result]]:
                 status = posix.lstat(path := f"{folder}/{name}")
             except OSError:
                 unreadable.append(path)
+                continue
+            if path.startswith(INSTALLATION):
                 continue
             if _stat.S_ISDIR(status.st_mode):
                 folders.append(path)

@@ -122,10 +122,24 @@ def intercepts_attributes(kind: Any) -> bool:
     return intercepts and not hasattr(kind, "__setstate__")
 
 
+def reduce_alone(value: Any) -> Any:
+    """Python 3.10 would ask a `__getattr__` for `__getstate__`, and may get another object's."""
+    kind = type(value)
+    owner = next((base for base in kind.__mro__ if "__getattr__" in vars(base)), None)
+    if not owner or hasattr(kind, "__getstate__"):
+        return value.__reduce_ex__(5)
+    fallback = vars(owner)["__getattr__"]
+    type.__setattr__(owner, "__getattr__", object.__getattribute__)
+    try:
+        return value.__reduce_ex__(5)
+    finally:
+        type.__setattr__(owner, "__getattr__", fallback)
+
+
 def reduce_as_asked(value: Any, survey: Survey) -> Any:
     kind = type(value)
     reducer: Any = copyreg.dispatch_table.get(kind)
-    recipe = reducer(value) if reducer else value.__reduce_ex__(5)
+    recipe = reducer(value) if reducer else reduce_alone(value)
     if isinstance(recipe, str):
         if getattr(value, "__module__", None) in ("__main__", *survey.own_modules):
             return definitions.reduce_named(value)

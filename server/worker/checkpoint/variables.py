@@ -28,7 +28,8 @@ def is_own(name: str, module: Any) -> bool:
         return False
     path = vars(module).get("__file__")
     if type(path) is str:
-        return path.endswith(".py") and (path.startswith(WRITABLE) or not path.startswith("/"))
+        is_working = path.startswith(WRITABLE) or not path.startswith("/")
+        return is_working and path.endswith(".py") and not path.startswith(files.INSTALLATION)
     return name.startswith("tool_") and vars(module).get("__spec__") is None
 
 

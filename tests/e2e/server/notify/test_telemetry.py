@@ -28,7 +28,8 @@ def scrape(server):
 
 
 def test_metrics_count_what_happened_once(serve, model):
-    server = serve(models={"default": model.config(price={"input": 2, "output": 10})})
+    models = {"default": model.config(price={"input": 2, "output": 10})}
+    server = serve(models=models, keep={"idle_seconds": 0})
     task = model.task(block("charge(cents=1); lookup(); 1 / 0"), block("final_answer(1)"))
     run = server.run(task=task, agent={"tools": ["charge", "lookup"]})
     server.replay(run)

@@ -170,9 +170,9 @@ def test_drawn_ids_match_in_a_fork(server, tools):
     assert answer(server.fork(server.script(code + " + typo", **AGENT), code=code)) == 1
 
 
-def test_a_fork_whose_earlier_steps_go_another_way_sends_nothing(server, tools):
+def test_a_fork_whose_earlier_steps_would_go_another_way_sends_nothing(server, tools):
     run = server.script(f"charge(1, {UNRECORDED})", "charge(2)", **AGENT)
-    assert failure(server.fork(run, writes="live")) == "rebuild_diverged"
+    assert answer(server.fork(run, writes="live")) == answer(run)
     assert charged(tools) == [1, 2]
 
 

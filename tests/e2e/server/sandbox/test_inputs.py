@@ -102,12 +102,12 @@ def test_nor_with_the_landlock_of_linux_6_1(box, backend):
         pytest.skip("in a pod, a run with no inputs has restricted itself too")
     prepare = """
 import os
-from _reprise import inputs
+from _reprise import landlock
 os.chmod("/inputs", 0o755)
 os.mkdir("/inputs/d")
 with open("/inputs/d/a.txt", "w") as file:
     file.write("original")
-assert inputs.restrict(newest_version=2), "no Landlock"
+assert landlock.restrict(newest_version=2), "no Landlock"
 """
     run = box.script(prepare, TAMPER)
     if run["error"] and "no Landlock" in run["error"]["message"]:

@@ -13,12 +13,18 @@ SCHEDULES = 2000
 OUTCOME = "server/policy/tool_outcome.c"
 LEDGER = "server/journal/ledger.c"
 GUARD = "server/machine/guard.c"
+EFFECTS = "server/machine/effects.c"
 
 # The rule, its file, its text, and what takes the place of that.
 RULES = [
     ("A success is done", OUTCOME, "return WRITE_DONE;", "return WRITE_UNKNOWN;"),
+    ("So is a redirect through egress", OUTCOME, "(through_egress &&", "(false &&"),
     ("A 4xx is refused", OUTCOME, "if (http_status / 100 == 4 ||", "if ("),
+    ("So is a 501", OUTCOME, " || http_status == 501", ""),
+    ("So is a 307", OUTCOME, " || http_status == 307", ""),
     ("So is one of refusal_statuses", OUTCOME, "if (outcome->http_status >= 300", "if (false"),
+    ("Only a first send is refused", EFFECTS, "if (outcome != WRITE_DONE && (", "if (false && ("),
+    ("With errors_in_doubt, an error is unknown", OUTCOME, "outcome->own_error &&", "false &&"),
     ("Another 5xx is unknown", OUTCOME, "return WRITE_UNKNOWN;", "return WRITE_REFUSED;"),
     ("Same, in flight: waits", LEDGER, "return write->in_flight &&", "return false &&"),
     (
@@ -34,6 +40,7 @@ RULES = [
         "return same && done && *ours->declared;",
         "return false;",
     ),
+    ("Also across the project", GUARD, ".project_scope = ", ".project_scope = false && "),
     (
         "Same, refused: is sent",
         "storage/tables/ledger_rows.c",
@@ -43,17 +50,28 @@ RULES = [
     ),
     ("Same, unknown and idempotent: is resent", GUARD, "return settings.idempotent", "return 0"),
     ("Only within the window", GUARD, "< settings.window_ms", ">= 0"),
+    ("A resend keeps its key", GUARD, "id = first ? xstrdup", "id = false ? xstrdup"),
+    ("A resend keeps its bytes", GUARD, "first ? arguments_of", "false ? arguments_of"),
     ("Same, unknown otherwise: waits", LEDGER, "return same && unknown;", "return false;"),
+    ("One write answers one call", GUARD, "== WRITE_DONE && !is_owed", "== WRITE_DONE"),
     ("Free: the code did not get the reply", LEDGER, "else if (call->abandoned ||", "else if ("),
     ("Free: its step raised", LEDGER, "? FREE_RAISED", "? HELD"),
     ("Free: its step was killed", LEDGER, "return FREE_KILLED;", "return HELD;"),
     ("Free: its sub-agent failed", LEDGER, "own = FREE_RAISED;", "own = HELD;"),
     ("Free: to a fork", GUARD, ".in_fork = record->in_fork", ".in_fork = false"),
+    ("Not after a turn that succeeded", "server/request/fork.c", "succeeded ? steps :", ""),
     ("Other words, unknown: waits", LEDGER, "return other_here && unknown;", "return false;"),
     ("Then it asks", GUARD, "else if (call->doubted.text &&", "else if (false &&"),
+    ("A retry after `same` is the same", LEDGER, "write->held_as_same;", "false;"),
     ("Other words, killed step: asks", LEDGER, "return other && done &&", "return false &&"),
     ("Other words, raised: may_repeat", GUARD, "if (raised && is_task", "if (false"),
     ("Once read, it is sent", GUARD, "warned ? warned->number : 0", "0"),
+    (
+        "A killed step's warning is unread",
+        "server/journal/fold.c",
+        'json_is(json_get(json_get(in->data, "error"), "code"), "may_repeat")',
+        "true",
+    ),
     ("A near match asks", LEDGER, "return near && done &&", "return false &&"),
     ("A key that is used again asks", LEDGER, "return equal(ours->key, theirs->key)", "return 0"),
     ("A rejection stands for its step", GUARD, "} else if (rejected) {", "} else if (false) {"),

@@ -38,11 +38,12 @@ struct place {
     const char *target;
     bool is_host;
     int64_t keeps_keys_ms;
-    bool declared; /* Its `identity` is the order. */
-    bool shared;   /* By the project. */
+    bool declared;   /* Its `identity` is the order. */
+    bool shared;     /* By the project. */
+    bool own_errors; /* It reports a 500 in its reply, as an MCP tool does. */
 };
 
-#define PLACES 8
+#define PLACES 9
 #define HOUR_MS 3600000
 extern const struct place places[PLACES];
 
@@ -76,6 +77,7 @@ struct action {
     int number; /* Of the order, or of the sub-agent's task. */
     enum habit habit;
     bool sets_key, changes_header;
+    bool shares_key; /* By mistake, with the other writes of its step. */
 };
 
 /* What the model means to do in one step. It writes the step again until that succeeds. */
@@ -150,6 +152,7 @@ struct world {
     struct client clients[2];
     int serial;
     bool has_waits, has_endings; /* There is news for the operator, or for the clients. */
+    bool operator_is_slow; /* Decides one wait at a time, and only when the database is idle. */
     int doubts, approvals;
 };
 

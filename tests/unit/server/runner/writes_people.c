@@ -1,5 +1,4 @@
-/* The clients, who want their tasks done, and the operator, who decides from the service's record.
- */
+/* The clients, who want their tasks done, and the operator, who reads the service's record. */
 #include "tests/unit/server/runner/writes.h"
 
 #include "base/json/write.h"
@@ -9,9 +8,10 @@
 #include "storage/tables/runs.h"
 #include "tests/unit/check.h"
 
-#define SETTINGS                                                                         \
-    "\"max_steps\":40,\"tools\":[\"charge\",\"upsert\",\"reserve\",\"ship\",\"enrol\"]," \
-    "\"policy\":{\"step_wall_seconds\":600,"                                             \
+#define SETTINGS                                                                   \
+    "\"max_steps\":40,"                                                            \
+    "\"tools\":[\"charge\",\"upsert\",\"reserve\",\"ship\",\"enrol\",\"notify\"]," \
+    "\"policy\":{\"step_wall_seconds\":600,"                                       \
     "\"allow_hosts\":[\"plain.example\",\"keyed.example\",\"busy.example\"]}"
 #define HELPER(more) \
     ",\"agents\":[{\"name\":\"helper\",\"description\":\"Helps.\"," SETTINGS more "}]"
@@ -213,8 +213,7 @@ static void decide_doubt(struct world *world, struct json earlier, struct buf *b
         buf_puts(body, "\"did_not_happen\"");
 }
 
-/* The operator stops only a write that was done in other words. Any other repeat is for the guard.
- */
+/* The operator stops only a write that was done in other words. Other repeats are the guard's. */
 static const char *decide_approval(struct world *world, struct json wait, struct words words)
 {
     struct order *order = &world->orders[words.order];
@@ -245,10 +244,11 @@ static void decide(void *arg, const char *run, const char *project)
     scoped_buf struct buf body = {0};
 
     /* Meanwhile another run may end the doubt. */
-    if (chance(world, 3)) {
+    if ((world->operator_is_slow && world->has_waits) || chance(world, 3)) {
         world->has_waits = true;
         return;
     }
+    world->has_waits |= world->operator_is_slow;
     scoped_record struct record *record = load(world, run);
     struct json id = json_get(record->waiting, "id");
     buf_printf(&body, "{\"id\":%.*s,\"decision\":", (int)id.len, id.text);
@@ -269,7 +269,7 @@ bool writes_act_as_operator(struct sim *sim)
     struct world *world = (struct world *)sim;
     struct error err;
 
-    if (!world->has_waits || !chance(world, 3))
+    if (!world->has_waits || (world->operator_is_slow && sim->jobs.count) || !chance(world, 3))
         return false;
     world->has_waits = false;
     CHECK(runs_with_status(sim->db, "waiting", decide, world, &err) == 0);

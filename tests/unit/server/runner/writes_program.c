@@ -47,6 +47,7 @@ static struct action plan_action(struct planner *planner, int task)
     action.number = next_order(planner);
     action.sets_key = chance(world, 2);
     action.changes_header = world->faults >> FAULT_REWORDING & 1 && chance(world, 2);
+    action.shares_key = world->faults >> FAULT_REWORDING & 1 && chance(world, 2);
     return action;
 }
 

@@ -17,6 +17,7 @@ const struct place places[PLACES] = {
     {"reserve", .keeps_keys_ms = 60000},
     {"ship", .declared = true},
     {"enrol", .declared = true, .shared = true},
+    {"notify", .own_errors = true},
     {"https://plain.example", true},
     {"https://keyed.example", true, 24 * HOUR_MS},
     {"https://busy.example", true}, /* Its 503 is declared a refusal. */
@@ -184,7 +185,7 @@ static void work(struct world *world, struct request *request)
     CHECK(order->effects <= order->intended);
 }
 
-/* As server/tools/http_tool.c and server/egress/egress.c report a reply. */
+/* As server/tools/ and server/egress/ report a reply. */
 static void reply(struct world *world, const struct request *request)
 {
     int order = request->send->words.order, status = request->status;
@@ -198,6 +199,8 @@ static void reply(struct world *world, const struct request *request)
     if (status == HANG_UP) {
         outcome.status = TOOL_UNKNOWN;
         outcome.write = WRITE_UNKNOWN;
+    } else if (status == 500 && world->orders[order].place->own_errors) {
+        outcome.own_error = true;
     } else if (status != UNREACHABLE) {
         outcome.status = status == 502         ? TOOL_UNKNOWN
                          : accepted || is_host ? TOOL_SUCCEEDED

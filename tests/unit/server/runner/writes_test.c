@@ -17,7 +17,8 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#define SCHEDULES 300
+#define SCHEDULES 200
+#define COVERING_SCHEDULES 3000
 #define MAX_ACTIONS 100000
 
 #define TOOL(name, settings)                                                      \
@@ -29,6 +30,7 @@ static const char tools[] = "{"
     TOOL("charge", "") ","
     TOOL("upsert", ",\"idempotent\":true") ","
     TOOL("reserve", ",\"idempotent\":true,\"idempotency_window_seconds\":30") ","
+    TOOL("notify", ",\"errors_in_doubt\":true") ","
     TOOL("ship", ",\"identity\":[\"order\"]") ","
     TOOL("enrol", ",\"identity\":[\"order\"],\"identity_scope\":\"project\"") "}";
 /* clang-format on */
@@ -65,7 +67,7 @@ static struct kind {
     [SEVERAL_FAULTS] = {"several, and other words"},
 };
 
-/* The usual share of schedules must come upon each of these. */
+/* COVERING_SCHEDULES must come upon each of these. */
 static struct {
     const char *name;
     int count;
@@ -272,6 +274,7 @@ static void simulate(uint64_t seed, const struct sim *empty, struct runner_parts
     parts.environment = &sim->environment;
     parts.observer = &observer;
     parts.max_active_runs = 1 + (int)sim_chance(sim, 4);
+    world->operator_is_slow = sim_chance(sim, 2);
     CHECK(db_run(sim->db, &err, "BEGIN", "") == 0);
     struct kind *kind = choose_faults(world);
     kind->faults += world->faults_left;
@@ -305,7 +308,15 @@ static void simulate(uint64_t seed, const struct sim *empty, struct runner_parts
     }
 }
 
-static void report(bool whole)
+static bool has_covered_all(void)
+{
+    for (size_t i = 0; i < countof(covered); i++)
+        if (!covered[i].count)
+            return false;
+    return true;
+}
+
+static void report(void)
 {
     printf("%-26s%10s%10s%12s%10s%10s\n", "Fault", "Schedules", "Faults", "With waits", "Doubts",
            "Approvals");
@@ -315,8 +326,6 @@ static void report(bool whole)
     for (size_t i = 0; i < countof(covered); i++)
         printf("%s: %d\n", covered[i].name, covered[i].count);
     fflush(stdout);
-    for (size_t i = 0; i < countof(covered); i++)
-        CHECK(covered[i].count || !whole);
 }
 
 static void on_abort(int number)
@@ -352,12 +361,16 @@ int main(int argc, char **argv)
     struct projects *projects = projects_new((struct json){0}, &whole, &err);
     CHECK(projects);
     const struct runner_parts parts = {NULL, NULL, projects, key, live_new()};
-    for (uint64_t seed = first; seed < first + schedules; seed++)
-        simulate(seed, &empty, parts);
+    uint64_t seed = first;
+    /* A change to the runner deals the schedules anew, so the usual share has no fixed end. */
+    while (seed < first + schedules ||
+           (argc == 1 && seed <= COVERING_SCHEDULES && !has_covered_all()))
+        simulate(seed++, &empty, parts);
     for (size_t i = 0; argc == 1 && i < countof(kept_seeds); i++)
         simulate(kept_seeds[i], &empty, parts);
     *failure = '\0';
-    report(argc < 3 && schedules >= SCHEDULES);
+    report();
+    CHECK(has_covered_all() || argc > 2 || seed <= COVERING_SCHEDULES);
     live_free(parts.live);
     projects_free(projects);
     seal_key_free(key);

@@ -121,10 +121,10 @@ static void put_write(struct buf *frame, const struct box *box, const struct thr
     bool once = !world_of(box)->repeated[box->code.turn][action->number];
     struct words words = {action->number, box->code.reworded >> action->number & 1,
                           once && action->changes_header && thread->attempt % 2};
+    int draw = action->shares_key ? -1 : (int)(thread - box->threads) * ACTIONS + thread->position;
     /* A fork draws the same keys as its source, perhaps for other requests. */
     scoped_free char *key =
-        xprintf("%.8s-%s-%d-%d-%d-%d", box->seed, box->salt, box->step,
-                (int)(thread - box->threads), thread->position, thread->attempt);
+        xprintf("%.8s-%s-%d-%d-%d", box->seed, box->salt, box->step, draw, thread->attempt);
 
     json_put_str(frame, "target", order->place->target);
     writes_put_request(frame, world_of(box), words, once && action->sets_key ? key : NULL);

@@ -8,7 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 TEST = "runner_writes_test"
-SCHEDULES = 2000
+SCHEDULES = 10_000
 
 OUTCOME = "server/policy/tool_outcome.c"
 LEDGER = "server/journal/ledger.c"
@@ -101,7 +101,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder) / "source"
         shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "build-*"))
-        options = ["-GNinja", "-DCMAKE_BUILD_TYPE=Debug", "-DREPRISE_TESTS=ON"]
+        options = ["-GNinja", "-DCMAKE_BUILD_TYPE=Release", "-DREPRISE_TESTS=ON"]
         subprocess.run(
             ["cmake", "--log-level=WARNING", "-S", source, "-B", source / "build", *options],
             stdout=subprocess.DEVNULL,

@@ -104,6 +104,7 @@ struct code {
     int typo;     /* The first thread raises after that many actions; or -1. */
     int reworded; /* A bit for each order. */
     int dropped;  /* Likewise: the model knows that it is done. */
+    int fickle;   /* The code changes its note after each error. */
 };
 
 /* What a write says. */

@@ -4,7 +4,7 @@
 #include "base/mem.h"
 #include "tests/unit/check.h"
 
-#define CODE "code %d %d %d %d %d %d"
+#define CODE "code %d %d %d %d %d %d %d"
 
 static int chance(struct world *world, int bound)
 {
@@ -129,8 +129,8 @@ void writes_plan_turn(struct world *world)
 struct code writes_read_code(const char *text)
 {
     struct code code = {0};
-    int *const fields[] = {&code.turn, &code.task,     &code.part,
-                           &code.typo, &code.reworded, &code.dropped};
+    int *const fields[] = {&code.turn,     &code.task,    &code.part,  &code.typo,
+                           &code.reworded, &code.dropped, &code.fickle};
     char *at = strstr(text, "code ");
 
     CHECK(at);
@@ -194,7 +194,11 @@ static void *ask(void *arg, const char *project, const char *name, struct json r
 static void choose_words(struct world *world, const struct question *question, struct code *code)
 {
     bool careless = world->may_reword && !question->warned;
+    const struct part *part = &world->tasks[code->turn][code->task].parts[code->part];
 
+    /* Other words are not held back once another thread or run has ended the doubt. */
+    code->fickle = careless && world->faults >> FAULT_REWORDING & 1 && code->task == TASK_MAIN &&
+                   !part->threads[1][0].kind && chance(world, 2);
     for (int i = 0; i < ORDERS; i++) {
         const struct order *order = &world->orders[i];
         int note = code->reworded >> i & 1;
@@ -224,7 +228,7 @@ bool writes_reply(struct sim *sim)
     choose_words(world, question, &code);
     code.typo = writes_strikes(world, FAULT_TYPO, 2) ? 1 + chance(world, ACTIONS) : -1;
     buf_printf(&reply.text, "```python\n" CODE "\n```", code.turn, code.task, code.part, code.typo,
-               code.reworded, code.dropped);
+               code.reworded, code.dropped, code.fickle);
     if (question->named >= 0)
         writes_count("warnings of a repeat");
     if (writes_strikes(world, FAULT_MODEL_ERROR, code.part ? 2 : 5)) {

@@ -12,7 +12,7 @@
 
 struct thread {
     const struct action *action;
-    int position, attempt;
+    int position, attempt, errors;
     int64_t call;    /* The id of the one that it waits for, or 0. */
     int64_t timeout; /* When it gives up on that, or 0. */
     bool was_rejected, raised;
@@ -90,6 +90,7 @@ static void take_result(struct box *box, struct thread *thread, struct json fram
         go_to(box, thread, thread->position + 1);
     } else {
         CHECK(!error.text || json_is(error, "failed") || json_is(error, "agent_failed"));
+        thread->errors++;
         retry(thread);
     }
 }
@@ -119,7 +120,8 @@ static void put_write(struct buf *frame, const struct box *box, const struct thr
     const struct action *action = thread->action;
     const struct order *order = &world_of(box)->orders[action->number];
     bool once = !world_of(box)->repeated[box->code.turn][action->number];
-    struct words words = {action->number, box->code.reworded >> action->number & 1,
+    int change = once && box->code.fickle ? thread->errors : 0;
+    struct words words = {action->number, ((box->code.reworded >> action->number) + change) % 2,
                           once && action->changes_header && thread->attempt % 2};
     int draw = action->shares_key ? -1 : (int)(thread - box->threads) * ACTIONS + thread->position;
     /* A fork draws the same keys as its source, perhaps for other requests. */

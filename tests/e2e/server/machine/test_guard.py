@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.durability import TOOLS, Gate, answer, charged, failure, keys
+from tests.support.durability import TOOLS, Gate, answer, charged, events, failure, keys
 from tests.support.server import eventually
 from tests.support.services import block
 from tests.support.site import FETCH, Site, run_code
@@ -123,6 +123,23 @@ def test_same_holds_though_another_call_has_taken_the_record(server, model, tool
     eventually(lambda: server.items("/v1/runs?status=succeeded"))
     server.decide(child, "same")
     assert (answer(server.wait(run)), charged(tools)) == ([1, 1], [5])
+
+
+def test_same_holds_for_the_retry_of_code_that_stopped_waiting(server, model, tools):
+    retry = "import concurrent.futures as f\n"
+    retry += "try: f.ThreadPoolExecutor().submit(charge, 5, 'again').result(0.1)\n"
+    retry += "except f.TimeoutError: final_answer(charge(5, 'again')['receipt'])"
+    run = server.run(task=steps(model, "charge(5)\nimport os; os._exit(1)", retry), agent=AGENT)
+    eventually(lambda: events(server, run, "call.abandoned"))
+    assert (answer(server.decide(run, "same")), charged(tools)) == (1, [5])
+
+
+def test_a_warning_is_repeated_if_its_step_was_killed(server, model, tools):
+    killed = "import os\ntry: charge(5, 'b')\nfinally: os._exit(1)"
+    task = steps(model, "charge(5, 'a')\ntypo", killed, "charge(5, 'c')", "final_answer(1)")
+    run = server.run(task=task, agent=AGENT)
+    assert [call["status"] for call in server.calls(run)] == ["succeeded", "denied", "denied"]
+    assert (answer(run), charged(tools)) == (1, [5])
 
 
 def test_a_retry_loop_asks_a_person_once(server, tools):

@@ -505,9 +505,10 @@ void machine_on_ledger(struct machine *machine, const struct ledger_answer *answ
 
     if (!asker || answer->serial != machine->ledger.serial)
         return;
+    /* A call that has ended meanwhile needs no answer, so a failure to get one is no matter. */
     if (err && open && error_is_ours(err))
         open->not_before = machine_now(machine) + LEDGER_RETRY_MS;
-    else if (err)
+    else if (err && open)
         machine_fail(machine, asker->step->number, err->code, "%s", err->message);
     machine->ledger.answer = err ? NULL : answer;
     machine_advance(machine);

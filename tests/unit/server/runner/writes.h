@@ -143,7 +143,7 @@ struct world {
     /* Nothing guards against other words in a fork that may write freely, so they are not used. */
     bool may_reword;
 
-    int turn;
+    int turn, turns;
     struct order orders[ORDERS];
     struct task tasks[TURNS][TASKS];
     bool repeated[TURNS][ORDERS]; /* On purpose, and so always in the same words. */

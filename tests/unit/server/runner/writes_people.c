@@ -8,14 +8,6 @@
 #include "storage/tables/runs.h"
 #include "tests/unit/check.h"
 
-#define SETTINGS                                                                   \
-    "\"max_steps\":40,"                                                            \
-    "\"tools\":[\"charge\",\"upsert\",\"reserve\",\"ship\",\"enrol\",\"notify\"]," \
-    "\"policy\":{\"step_wall_seconds\":600,"                                       \
-    "\"allow_hosts\":[\"plain.example\",\"keyed.example\",\"busy.example\"]}"
-#define HELPER(more) \
-    ",\"agents\":[{\"name\":\"helper\",\"description\":\"Helps.\"," SETTINGS more "}]"
-
 static bool chance(struct world *world, uint32_t odds)
 {
     return sim_chance(&world->sim, odds) == 0;
@@ -65,6 +57,41 @@ static void fork_run(struct world *world, struct client *client, const struct re
     writes_count(client->run_count == 1 ? "forks" : "concurrent forks");
 }
 
+static void put_places(struct buf *out, const char *key, const struct world *world, bool hosts)
+{
+    json_open(out, key, '[');
+    for (const struct place *place = places; place < places + PLACES; place++) {
+        int i = 0;
+        while (i < ORDERS && world->orders[i].place != place)
+            i++;
+        if (i < ORDERS && place->is_host == hosts)
+            json_put_str(out, NULL, place->target + (hosts ? strlen("https://") : 0));
+    }
+    json_close(out, ']');
+}
+
+/* Only with what the task may need, since a run's first event is much of a schedule's cost. */
+static void put_agent(struct buf *out, const char *key, const struct world *world, int task)
+{
+    json_open(out, key, '{');
+    if (!key) {
+        json_put_str(out, "name", "helper");
+        json_put_str(out, "description", "Helps.");
+    }
+    json_put_int(out, "max_steps", 40);
+    put_places(out, "tools", world, false);
+    json_open(out, "policy", '{');
+    json_put_int(out, "step_wall_seconds", 600);
+    put_places(out, "allow_hosts", world, true);
+    json_close(out, '}');
+    if (task < TASK_INNER_HELPER && (world->turns > 1 || world->tasks[0][task + 1].part_count)) {
+        json_open(out, "agents", '[');
+        put_agent(out, NULL, world, task + 1);
+        json_close(out, ']');
+    }
+    json_close(out, '}');
+}
+
 void writes_begin_turn(struct world *world)
 {
     writes_plan_turn(world);
@@ -80,9 +107,12 @@ void writes_begin_turn(struct world *world)
             follow_up(world, client);
             writes_count("follow-ups of a success");
         } else {
+            scoped_free char *task = xprintf("job-0%d", client->task);
             prepare(world, client, runner_create, 1);
-            buf_printf(&client->body, "{\"task\":\"job-0%d\",\"agent\":{%s%s}}", client->task,
-                       SETTINGS, HELPER(HELPER("")));
+            json_open(&client->body, NULL, '{');
+            json_put_str(&client->body, "task", task);
+            put_agent(&client->body, "agent", world, client->task);
+            json_close(&client->body, '}');
         }
     }
 }

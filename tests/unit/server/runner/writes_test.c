@@ -280,7 +280,7 @@ static void simulate(uint64_t seed, const struct sim *empty, struct runner_parts
     kind->faults += world->faults_left;
     writes_choose_orders(world);
     boot(world, &parts);
-    for (int turns = sim_chance(sim, 5) ? 1 : TURNS; world->turn < turns; world->turn++) {
+    for (world->turns = sim_chance(sim, 5) ? 1 : TURNS; world->turn < world->turns; world->turn++) {
         writes_begin_turn(world);
         for (int actions = 0; !world->clients[0].satisfied || !world->clients[1].satisfied;
              actions++) {
@@ -348,6 +348,7 @@ int main(int argc, char **argv)
     verbose = schedules == 1;
     signal(SIGABRT, on_abort);
     log_set_level(LOG_LEVEL_ERROR + 1);
+    CHECK(sqlite3_config(SQLITE_CONFIG_SINGLETHREAD) == SQLITE_OK);
     sim_open(&empty);
     struct runner_sandbox sandbox = *empty.environment.sandbox;
     writes_use_worker(&sandbox);

@@ -71,6 +71,8 @@ static void *start_call(void *arg, const char *project, const struct call *call,
     if (!call->write)
         return request;
     memcpy(request->key, call->effect_id, ID_SIZE);
+    if (call->resending)
+        return request; /* Perhaps another run's write. */
     /* Its intent is on disk, and no outcome is. */
     scoped_record struct record *disk = journal_load(sim->db, request->task->run, &err);
     CHECK(disk && call->number <= disk->call_count);

@@ -162,9 +162,10 @@ static void decide(void *arg, const char *run, const char *project)
     json_open(&body, NULL, '{');
     json_put(&body, "id", json_get(record->waiting, "id"));
     if (json_is(json_get(record->waiting, "reason"), "effect_in_doubt")) {
-        int name = (int)json_int(json_get(call->arguments, "name"), 0);
-        bool happened =
-            world->sim.tasks[json_int(json_get(call->arguments, "program"), 0)].writes[name];
+        struct json earlier = json_get(json_get(record->waiting, "earlier"), "arguments");
+        struct json doubted = earlier.text ? earlier : call->arguments;
+        int name = (int)json_int(json_get(doubted, "name"), 0);
+        bool happened = world->sim.tasks[json_int(json_get(doubted, "program"), 0)].writes[name];
         json_put_str(&body, "decision", happened ? "happened" : "retry");
         if (happened)
             json_put_int(&body, "result", sim_result(name));

@@ -8,17 +8,23 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 TEST = "runner_writes_test"
-SCHEDULES = 2000
+SCHEDULES = 10_000
 
 OUTCOME = "server/policy/tool_outcome.c"
 LEDGER = "server/journal/ledger.c"
 GUARD = "server/machine/guard.c"
+EFFECTS = "server/machine/effects.c"
 
 # The rule, its file, its text, and what takes the place of that.
 RULES = [
     ("A success is done", OUTCOME, "return WRITE_DONE;", "return WRITE_UNKNOWN;"),
+    ("So is a redirect through egress", OUTCOME, "(through_egress &&", "(false &&"),
     ("A 4xx is refused", OUTCOME, "if (http_status / 100 == 4 ||", "if ("),
+    ("So is a 501", OUTCOME, " || http_status == 501", ""),
+    ("So is a 307", OUTCOME, " || http_status == 307", ""),
     ("So is one of refusal_statuses", OUTCOME, "if (outcome->http_status >= 300", "if (false"),
+    ("Only a first send is refused", EFFECTS, "if (outcome != WRITE_DONE && (", "if (false && ("),
+    ("With errors_in_doubt, an error is unknown", OUTCOME, "outcome->own_error &&", "false &&"),
     ("Another 5xx is unknown", OUTCOME, "return WRITE_UNKNOWN;", "return WRITE_REFUSED;"),
     ("Same, in flight: waits", LEDGER, "return write->in_flight &&", "return false &&"),
     (
@@ -34,6 +40,7 @@ RULES = [
         "return same && done && *ours->declared;",
         "return false;",
     ),
+    ("Also across the project", GUARD, ".project_scope = ", ".project_scope = false && "),
     (
         "Same, refused: is sent",
         "storage/tables/ledger_rows.c",
@@ -43,12 +50,16 @@ RULES = [
     ),
     ("Same, unknown and idempotent: is resent", GUARD, "return settings.idempotent", "return 0"),
     ("Only within the window", GUARD, "< settings.window_ms", ">= 0"),
+    ("A resend keeps its key", GUARD, "id = first ? xstrdup", "id = false ? xstrdup"),
+    ("A resend keeps its bytes", GUARD, "first ? arguments_of", "false ? arguments_of"),
     ("Same, unknown otherwise: waits", LEDGER, "return same && unknown;", "return false;"),
+    ("One write answers one call", GUARD, "== WRITE_DONE && !is_owed", "== WRITE_DONE"),
     ("Free: the code did not get the reply", LEDGER, "else if (call->abandoned ||", "else if ("),
     ("Free: its step raised", LEDGER, "? FREE_RAISED", "? HELD"),
     ("Free: its step was killed", LEDGER, "return FREE_KILLED;", "return HELD;"),
     ("Free: its sub-agent failed", LEDGER, "own = FREE_RAISED;", "own = HELD;"),
     ("Free: to a fork", GUARD, ".in_fork = record->in_fork", ".in_fork = false"),
+    ("Not after a turn that succeeded", "server/request/fork.c", "succeeded ? steps :", ""),
     ("Other words, unknown: waits", LEDGER, "return other_here && unknown;", "return false;"),
     ("Then it asks", GUARD, "else if (call->doubted.text &&", "else if (false &&"),
     ("Other words, killed step: asks", LEDGER, "return other && done &&", "return false &&"),
@@ -83,7 +94,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder) / "source"
         shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "build-*"))
-        options = ["-GNinja", "-DCMAKE_BUILD_TYPE=Debug", "-DREPRISE_TESTS=ON"]
+        options = ["-GNinja", "-DCMAKE_BUILD_TYPE=Release", "-DREPRISE_TESTS=ON"]
         subprocess.run(
             ["cmake", "--log-level=WARNING", "-S", source, "-B", source / "build", *options],
             stdout=subprocess.DEVNULL,

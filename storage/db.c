@@ -3,12 +3,18 @@
 #include "base/map.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "storage/space/disk.h"
 
 #include <errno.h>
+#include <libgen.h>
 #include <stdarg.h>
 #include <string.h>
 
+#define BUSY_MS 5000
+#define CHECKPOINT_BUSY_MS 100
+
 struct db {
+    char *directory;
     sqlite3 *handle;
     struct map statements; /* By their SQL. */
     sqlite3_stmt **prepared;
@@ -18,14 +24,14 @@ struct db {
 static int fail(struct db *db, struct error *err)
 {
     int code = sqlite3_errcode(db->handle);
-    int cause = code == SQLITE_IOERR ? sqlite3_system_errno(db->handle) : 0;
+    int cause =
+        code == SQLITE_IOERR || code == SQLITE_CANTOPEN ? sqlite3_system_errno(db->handle) : 0;
 
     /* SQLite does not always keep the errno of a failed write. */
     if (code == SQLITE_IOERR && !cause)
         cause = errno;
     if (code == SQLITE_FULL || cause == ENOSPC || cause == EDQUOT || cause == EFBIG)
-        return error_set(err, ERR_DISK_FULL, "disk_full",
-                         "the disk that holds the data directory is full; free some space");
+        return disk_full(db->directory, err);
     return error_set(err, ERR_INTERNAL, "storage_error", "the database failed: %s%s%s",
                      sqlite3_errmsg(db->handle), cause ? ": " : "", cause ? strerror(cause) : "");
 }
@@ -42,22 +48,48 @@ static void searchable(sqlite3_context *context, int count, sqlite3_value **valu
     sqlite3_result_text64(context, buf_take(&out), len, free, SQLITE_UTF8);
 }
 
-struct db *db_open(const char *path, bool writable, struct error *err)
+static struct db *open_as(const char *path, const char *name, int flags, struct error *err)
 {
-    struct db *db = xalloc(sizeof(*db));
-    int flags = writable ? SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE : SQLITE_OPEN_READONLY;
+    scoped_free char *copy = xstrdup(path);
+    struct db *db = xnew(struct db, .directory = xstrdup(dirname(copy)));
 
-    if (sqlite3_open_v2(path, &db->handle, flags | SQLITE_OPEN_NOMUTEX, NULL) != SQLITE_OK) {
+    if (sqlite3_open_v2(name, &db->handle, flags | SQLITE_OPEN_NOMUTEX, NULL) != SQLITE_OK) {
         fail(db, err);
         error_set(err, err->kind, err->code, "%s: %s", path, err->message);
         db_close(db);
         return NULL;
     }
-    sqlite3_busy_timeout(db->handle, 5000);
     sqlite3_create_function(db->handle, "searchable", 1,
                             SQLITE_UTF8 | SQLITE_DETERMINISTIC | SQLITE_INNOCUOUS, NULL, searchable,
                             NULL, NULL);
+    sqlite3_busy_timeout(db->handle, BUSY_MS);
     return db;
+}
+
+struct db *db_open(const char *path, bool writable, struct error *err)
+{
+    return open_as(path, path,
+                   writable ? SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE : SQLITE_OPEN_READONLY,
+                   err);
+}
+
+struct db *db_open_untouched(const char *path, bool with_log, struct error *err)
+{
+    scoped_buf struct buf uri = {0};
+
+    buf_puts(&uri, "file:");
+    for (const char *at = path; *at; at++)
+        buf_printf(&uri, "%%%02x", (unsigned char)*at);
+    buf_puts(&uri, with_log ? "?vfs=unix-none" : "?immutable=1");
+    struct db *db = open_as(path, uri.data, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI, err);
+    if (!db)
+        return NULL;
+    sqlite3_db_config(db->handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    /* The log's index is then kept in memory. */
+    if (db_script(db, "PRAGMA locking_mode = EXCLUSIVE", err) == 0)
+        return db;
+    db_close(db);
+    return NULL;
 }
 
 void db_close(struct db *db)
@@ -69,6 +101,7 @@ void db_close(struct db *db)
     free(db->prepared);
     map_free(&db->statements);
     sqlite3_close(db->handle);
+    free(db->directory);
     free(db);
 }
 
@@ -159,9 +192,35 @@ int db_read_range(struct db *db, const char *table, const char *column, int64_t 
     return status;
 }
 
+void db_checkpoint(struct db *db, int mode)
+{
+    sqlite3_busy_timeout(db->handle, CHECKPOINT_BUSY_MS);
+    sqlite3_wal_checkpoint_v2(db->handle, NULL, mode, NULL, NULL);
+    sqlite3_busy_timeout(db->handle, BUSY_MS);
+}
+
 bool db_in_transaction(struct db *db)
 {
     return !sqlite3_get_autocommit(db->handle);
+}
+
+int64_t db_changes(struct db *db)
+{
+    return sqlite3_total_changes64(db->handle);
+}
+
+int db_check(struct db *db, bool thorough, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, thorough ? "PRAGMA integrity_check(1)" : "PRAGMA quick_check(1)", "");
+
+    if (db_step(db, stmt, err) < 0)
+        return -1;
+    const char *verdict = db_text(stmt, 0), *last_line = strrchr(verdict, '\n');
+    if (strcmp(verdict, "ok") == 0)
+        return 0;
+    return error_set(err, ERR_INTERNAL, "storage_error", "the database is damaged: %s",
+                     last_line ? last_line + 1 : verdict);
 }
 
 const char *db_text(sqlite3_stmt *stmt, int column)

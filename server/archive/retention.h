@@ -17,10 +17,12 @@ void retention_delete(struct retention *retention, const char *run, bool whole_f
 struct retention_parts {
     struct event_base *base;
     struct store *store;
+    struct blobs *blobs;
     struct runner *runner;
     struct json corpora;    /* As in catalog.h. Their blobs are kept. */
     int64_t retention_days; /* Or 0. */
     bool paused;            /* Nothing is done unasked. */
+    bool sweeps_all;        /* The first sweep takes strays however many they are. */
 };
 
 struct retention *retention_new(const struct retention_parts *parts);

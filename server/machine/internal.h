@@ -132,6 +132,7 @@ struct checkpoints {
         char name[20];
         int64_t since, awaited_until;
         bool large;
+        bool held; /* The run has since waited for the disk. */
     } saving;
     int64_t unsaved_ms; /* What the steps since `latest` took. */
     int64_t spent_bytes;
@@ -189,6 +190,11 @@ struct machine {
         int64_t serial, asked_after;
         const struct ledger_answer *answer; /* During machine_on_ledger(), until it is used. */
     } ledger;
+
+    struct {
+        const struct step *step; /* Whose are being read, or NULL. */
+        int64_t retry_at;        /* After a failure, or 0. */
+    } large_results;
 
     TAILQ_HEAD(, open_call) open_calls;
     int open_count;
@@ -288,6 +294,8 @@ void checkpoints_expect(struct machine *machine, struct json done, struct buf *o
 bool checkpoints_awaited(const struct machine *machine);
 int64_t checkpoints_deadline(const struct machine *machine);
 void checkpoints_on_time(struct machine *machine);
+/* The run has a slot again. Time spent waiting for the disk is not held against a checkpoint. */
+void checkpoints_on_start(struct machine *machine);
 /* Until when an idle sandbox is kept for it, or 0. */
 int64_t checkpoints_saving_until(const struct machine *machine);
 /* Takes `saving` or `checkpoint`. `sent` lists the parts that were stored before it. */
@@ -322,6 +330,13 @@ void keeping_on_frozen(struct machine *machine, struct json frame);
 bool keeping_froze(const struct machine *machine, const struct call *call);
 /* Whether such a client may have given up unseen, and is now making its write again. */
 bool keeping_may_be_retry(const struct machine *machine, const struct worker_call *wanted);
+
+/* large_results.c */
+
+/* Whether the record has all of the step's results, as it must to run it. If not, asks for them. */
+bool large_results_ready(struct machine *machine, const struct step *step);
+int64_t large_results_deadline(const struct machine *machine);
+void large_results_on_time(struct machine *machine);
 
 /* reply_order.c */
 

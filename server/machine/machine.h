@@ -49,6 +49,7 @@ enum command_type {
     COMMAND_LEDGER_ASK, /* Ends the last question, and locks the ledger for `question`. */
     COMMAND_LEDGER_RELEASE,
     COMMAND_CHECKPOINT_STORE, /* `data` is for checkpoints_store(). */
+    COMMAND_RESULTS_READ,     /* `data` has outlines by their calls' numbers. It has no stop. */
 };
 
 struct machine_command {
@@ -88,6 +89,9 @@ void machine_start(struct machine *machine);
 void machine_suspend(struct machine *machine);
 /* The same, for want of a resource. A run that is queued, or is now, shows `cause`. */
 void machine_delay(struct machine *machine, const char *cause);
+/* The same, for want of a disk: a sandbox that has its state is kept. The driver should hold its
+ * frames back until the run has a slot again. `cause` may be NULL. */
+void machine_hold(struct machine *machine, const char *cause);
 /* Whether it has a sandbox, but no slot and no call in flight. */
 bool machine_evictable(const struct machine *machine);
 /* Gives up the sandbox if so. */
@@ -127,6 +131,8 @@ void machine_on_resolved(struct machine *machine, const char *wait);
 /* What the request that is under way has cost so far, which counts if it gives no reply. Makes no
  * event or command. */
 void machine_on_spending(struct machine *machine, struct model_spending spent);
+/* `outcomes` is the data of COMMAND_RESULTS_READ, completed; or absent with `err`. */
+void machine_on_results(struct machine *machine, struct json outcomes, const struct error *err);
 void machine_on_reply(struct machine *machine, const struct model_reply *reply,
                       const struct error *err);
 /* In place of that, for `model_unavailable`. The run waits if the model is known to work:

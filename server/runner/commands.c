@@ -201,10 +201,32 @@ static void on_sandbox_closed(void *arg, const struct error *why)
     post_error(run, INPUT_CLOSED, &run->sandbox, why);
 }
 
+static void on_blocked(void *arg, const struct error *why, int64_t bytes, bool lost)
+{
+    struct loaded_run *run = arg;
+    struct input *input = text_input(INPUT_BLOCKED, &run->sandbox, (struct json){0}, why->message);
+
+    input->bytes_wanted = bytes;
+    input->sandbox_lost = lost;
+    scheduler_post(run, input);
+}
+
+static void on_storing(void *arg, bool begun)
+{
+    struct loaded_run *run = arg;
+
+    run->storing = begun;
+    if (begun && !run->storing_since)
+        run->storing_since = driver_now(run);
+}
+
 static void start_sandbox(struct loaded_run *run)
 {
     static const struct run_sandbox_handlers handlers = {
-        {on_sandbox_ready, on_frame, on_sandbox_closed, on_sandbox_delayed}, on_captured};
+        {on_sandbox_ready, on_frame, on_sandbox_closed, on_sandbox_delayed},
+        on_captured,
+        on_blocked,
+        on_storing};
     const struct environment *env = &run->runner->env;
     const struct runner_observer *observer = run->runner->parts.observer;
     struct error err;
@@ -230,8 +252,10 @@ void commands_move_sandbox(struct loaded_run *to, struct loaded_run *from)
     to->sandbox = from->sandbox;
     to->sandbox_ready = from->sandbox_ready;
     to->paused = from->paused;
+    to->storing = from->storing;
+    to->storing_since = from->storing_since;
     from->sandbox = NULL;
-    from->sandbox_ready = from->paused = false;
+    from->sandbox_ready = from->paused = from->storing = false;
     to->runner->env.sandbox->move(to->sandbox, to->record, to);
     for (struct input *input = TAILQ_FIRST(&from->inputs), *next; input; input = next) {
         next = TAILQ_NEXT(input, link);
@@ -251,7 +275,7 @@ static void stop_sandbox(struct loaded_run *run)
         run->runner->env.sandbox->stop(run->sandbox);
     }
     run->sandbox = NULL;
-    run->sandbox_ready = run->paused = false;
+    run->sandbox_ready = run->paused = run->storing = false;
     withdraw(run, &run->sandbox);
 }
 
@@ -352,6 +376,9 @@ static void carry_out(struct loaded_run *run, const struct machine_command *comm
     case COMMAND_CHECKPOINT_STORE:
         json_put(&run->checkpoints, NULL, data);
         break;
+    case COMMAND_RESULTS_READ:
+        large_results_read(run, data);
+        break;
     case COMMAND_SUB_AGENT_START:
     case COMMAND_SUB_AGENT_CANCEL:
         order = input_new(INPUT_MAKE_ORDER, NULL, (struct json){0});
@@ -377,4 +404,5 @@ void commands_stop_all(struct loaded_run *run)
     stop_sandbox(run);
     stop_calls(run, NULL);
     ledger_release(run);
+    large_results_abandon(run);
 }

@@ -3,8 +3,8 @@
 #include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
-#include "server/runner/damaged.h"
 #include "storage/tables/checkpoints.h"
+#include "storage/tables/damaged_runs.h"
 #include "storage/tables/journal.h"
 #include "storage/tables/runs.h"
 
@@ -139,16 +139,24 @@ static int find_run(struct db *db, void *arg, struct error *err)
     return found < 0 ? -1 : 0;
 }
 
+/* Only a follow-up copies and compares nothing of its source. */
+static struct record *load_source(struct db *db, struct creation *creation, struct error *err)
+{
+    struct record *loaded = creation->loaded_source;
+
+    creation->loaded_source = NULL;
+    return creation->make == origin_follow_up
+               ? journal_load_outlined(db, creation->source, loaded, err)
+               : journal_load(db, creation->source, err);
+}
+
 static int make_record(struct db *db, struct loaded_run *run, struct error *err)
 {
     const struct environment *env = &run->runner->env;
     struct creation *creation = run->creation;
-    struct record *source =
-        creation->source ? journal_load_unless(db, creation->source, creation->loaded_source, err)
-                         : NULL;
+    struct record *source = creation->source ? load_source(db, creation, err) : NULL;
     scoped_buf struct buf body = {0};
 
-    creation->loaded_source = NULL;
     if (creation->source && !source)
         return -1;
     json_minify(&body, json_of(&creation->body));
@@ -166,10 +174,10 @@ static int make_record(struct db *db, struct loaded_run *run, struct error *err)
 
 static int read_record(struct db *db, struct loaded_run *run, struct error *err)
 {
-    const struct record *record = run->record = journal_load(db, run->id, err);
+    const struct record *record = run->record = journal_load_outlined(db, run->id, NULL, err);
     char source[ID_SIZE];
 
-    if (!record)
+    if (!record || (!record_ended(record) && damaged_runs_check_end(db, record, err) < 0))
         return -1;
     if (!json_present(record->replay) || record_ended(record))
         return 0;
@@ -220,8 +228,6 @@ static bool give_up(struct loaded_run *run)
 
     if (!run->creation && why.kind != ERR_NOT_FOUND)
         log_error(run->id, "cannot read the run: %s", why.message);
-    if (!run->creation && strcmp(why.code, "journal_damaged") == 0)
-        damaged_run_fail(&run->runner->env, run->id, &why);
     run->requeue = may_pass && (run->requeue || run->has_slot);
     run->starting = false;
     run->job.error.code = NULL;
@@ -236,7 +242,7 @@ static bool give_up(struct loaded_run *run)
             continue;
         }
         if (input->type == INPUT_ORDER)
-            sub_agents_refuse(run, input, &why);
+            sub_agents_refuse(run, input->parent, input->queue, &why);
         input_answer(input, NULL, &why);
     }
     return run->requeue || !TAILQ_EMPTY(&run->inputs);
@@ -253,13 +259,11 @@ static struct input *first_order(const struct loaded_run *run)
     return NULL;
 }
 
-/* A replay is an audit of what is stored, and so always reads it. */
 static struct record *hold_loaded_source(const struct runner *runner,
                                          const struct creation *creation)
 {
-    const struct loaded_run *source = creation->source && creation->make != origin_replay
-                                          ? map_get(&runner->runs_by_id, creation->source)
-                                          : NULL;
+    const struct loaded_run *source =
+        creation->make == origin_follow_up ? map_get(&runner->runs_by_id, creation->source) : NULL;
 
     return source && source->has_ended ? record_hold(source->record) : NULL;
 }
@@ -306,9 +310,35 @@ static bool on_found(struct loaded_run *run)
     return true;
 }
 
+static void on_marking_done(void *arg, const struct error *err)
+{
+    struct loaded_run *run = arg;
+
+    on_job_done(run, err);
+    run->state = LOAD_MARKED;
+}
+
+/* Nobody hears of the damage until the run's family is sure to. */
+static bool on_marked(struct loaded_run *run)
+{
+    if (strcmp(run->job.error.code, "journal_damaged") == 0)
+        damaged_run_announce(run);
+    return give_up(run);
+}
+
 static bool on_read(struct loaded_run *run)
 {
-    if (run->job.error.code)
+    const struct environment *env = &run->runner->env;
+    const struct error *err = &run->job.error;
+
+    if (err->code && !run->creation &&
+        (err->kind == ERR_NOT_FOUND || strcmp(err->code, "journal_damaged") == 0)) {
+        run->state = LOAD_WORKING;
+        run->runner->jobs++;
+        env->store->write_urgent(env->arg, damaged_run_store, on_marking_done, run);
+        return true;
+    }
+    if (err->code)
         return give_up(run);
     if (run->job.ordered) {
         struct input *order = first_order(run);
@@ -335,6 +365,8 @@ bool loading_advance(struct loaded_run *run)
         start_job(run, creation && creation->key ? store->read : store->lookup, find_run);
     if (run->state == LOAD_FOUND)
         return on_found(run);
+    if (run->state == LOAD_MARKED)
+        return on_marked(run);
     return run->state != LOAD_READ || on_read(run);
 }
 
@@ -374,4 +406,15 @@ bool runner_is_making(const struct runner *runner, const char *horizon)
         if (run->unborn && strcmp(run->id, horizon) < 0)
             return true;
     return false;
+}
+
+int64_t runner_storing_since(const struct runner *runner)
+{
+    const struct loaded_run *run;
+    int64_t since = INT64_MAX;
+
+    TAILQ_FOREACH (run, &runner->runs, link)
+        if (run->storing_since && run->storing_since < since)
+            since = run->storing_since;
+    return since;
 }

@@ -14,10 +14,10 @@
 
 /* Every table with a column `run`. test_retention.py holds this to the schema. */
 static const char *const run_tables[] = {
-    "events",        "seals",     "idempotency_keys",   "promotions", "findings",
-    "imports",       "run_heads", "run_blobs",          "run_labels", "outbox",
-    "run_steps",     "run_calls", "outlines",           "unindexed",  "ledger_waits",
-    "restored_runs", "run_turns", "run_earlier_events",
+    "events",        "seals",     "idempotency_keys",   "promotions",   "findings",
+    "imports",       "run_heads", "run_blobs",          "run_labels",   "outbox",
+    "run_steps",     "run_calls", "outlines",           "unindexed",    "ledger_waits",
+    "restored_runs", "run_turns", "run_earlier_events", "damaged_runs",
 };
 
 int removal_note_blobs(struct db *db, const char *run, const char *type, struct json data,
@@ -121,17 +121,25 @@ int removal_blob_use(struct db *db, const char *digest, struct error *err)
         db_query(db, err,
                  "SELECT EXISTS (SELECT 1 FROM run_blobs WHERE digest = ?1) OR"
                  "       EXISTS (SELECT 1 FROM checkpoint_parts WHERE digest = ?1),"
-                 "       EXISTS (SELECT 1 FROM files WHERE digest = ?1)",
+                 "       EXISTS (SELECT 1 FROM files WHERE digest = ?1),"
+                 "       EXISTS (SELECT 1 FROM released_blobs WHERE digest = ?1)",
                  "s", digest);
 
     if (db_step(db, stmt, err) < 0)
         return -1;
     if (sqlite3_column_int(stmt, 0))
         return BLOB_NAMED;
-    return sqlite3_column_int(stmt, 1) ? BLOB_UPLOADED : BLOB_UNUSED;
+    if (sqlite3_column_int(stmt, 1))
+        return BLOB_UPLOADED;
+    return sqlite3_column_int(stmt, 2) ? BLOB_RELEASED : BLOB_STRAY;
 }
 
 int removal_forget_upload(struct db *db, const char *digest, struct error *err)
 {
     return db_run(db, err, "DELETE FROM files WHERE digest = ?", "s", digest);
+}
+
+int removal_forget_release(struct db *db, const char *digest, struct error *err)
+{
+    return db_run(db, err, "DELETE FROM released_blobs WHERE digest = ?", "s", digest);
 }

@@ -64,7 +64,9 @@ def as_version_1(server):
         db.execute("ATTACH ? AS newer", [str(newer)])
         for table in "events", "seals", "runs", "run_heads", "run_blobs":
             db.execute(f"INSERT INTO {table} SELECT * FROM newer.{table}")
+        db.execute("REPLACE INTO meta SELECT * FROM newer.meta WHERE name = 'instance'")
         db.commit()
+    (server.data / "last-commit").unlink()
 
 
 def proc(server, file, field):
@@ -97,6 +99,7 @@ def test_large_values_come_whole_by_every_way(server):
     assert "c" * 100_000 in server.request("GET", f"/runs/{run['id']}/fork").body.decode()
 
 
+@pytest.mark.normal_build
 @pytest.mark.parametrize(
     "script",
     [

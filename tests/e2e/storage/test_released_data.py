@@ -7,19 +7,23 @@ Never make one anew: add one for each new version.
 
 import contextlib
 import json
+import os
+import shutil
 import sqlite3
 import subprocess
 from urllib.parse import quote
 
 import pytest
 
-from tests.support.durability import answer, charged, failure, keys
+from tests.support.directory import contents, try_start
+from tests.support.durability import answer, charged, failure, keys, sql
 from tests.support.exports import export_of
 from tests.support.files import artifacts, content
 from tests.support.pages import Visitor
-from tests.support.server import ROOT
+from tests.support.server import ROOT, Server
 from tests.support.services import block
 
+pytestmark = pytest.mark.normal_build
 DOUBT = ["happened", "did_not_happen", "retry", "fail"]
 
 
@@ -59,13 +63,45 @@ def test_it_opens_whole(serve, tools, tmp_path, version):
     assert charged(tools) == []
 
 
+@pytest.mark.parametrize("name", ["database-1", "database-1-turns"])
+def test_it_is_checked_copied_and_restored_and_gains_its_identity(serve, tmp_path, name):
+    data = unpack(name, tmp_path) / "data"
+    old = data.rename(tmp_path / "old")
+    offline = Server(data.parent)
+    for command in (
+        ["check", "--data", old],
+        ["backup", "--data", old, tmp_path / "copy"],
+        ["restore", tmp_path / "copy", "--data", tmp_path / "other"],
+        ["restore", old, "--data", data],
+    ):
+        done = offline.cli(*command)
+        assert done.returncode == 0 and "No damage" in done.stdout, done.stderr
+    assert sql(tmp_path / "copy/reprise.db", "PRAGMA user_version") == [(1,)]
+    server = serve(args=["--paused"])
+    assert server.get("/v1/restored")["runs"] == len(server.items("/v1/runs"))
+    server.stop()
+
+    shutil.rmtree(data)
+    old.rename(data)
+    for part in ("signing.key", "reprise.db", "blobs")[: 3 if name == "database-1" else 2]:
+        (data / part).rename(tmp_path / "aside")
+        before = contents(data)
+        assert f"{part} is missing" in try_start(server) and contents(data) == before
+        (tmp_path / "aside").rename(data / part)
+    (data / "signing.key").unlink()
+    assert server.cli("key", "replace", "signing", "--data", data).returncode == 0
+    assert server.start().cli("verify", "--all").returncode == 0
+    assert os.listdir(data / "blobs/identity") == [(data / "last-commit").read_text()[:16]]
+
+
 @pytest.fixture
 def released(serve, tmp_path):
     """The server, its runs by name, and the keys of their writes by amount. The old server was
     killed while it sent the writes of the runs called "held"."""
     sent = json.loads((unpack("database-1-writes", tmp_path) / "keys.json").read_text())
     server = serve()
-    runs = {run["metadata"]["name"]: server.wait(run) for run in server.items("/v1/runs")}
+    listed = [run for run in server.items("/v1/runs") if run["kind"] != "child"]
+    runs = {run["metadata"]["name"]: server.wait(run) for run in listed}
     return server, runs, {int(cents): key for cents, key in sent.items()}
 
 
@@ -93,7 +129,8 @@ def test_its_waits_take_every_decision(released, tools):
 
     for subject in ("call", "step"):
         assert runs[f"{subject} approve"]["waiting"]["decisions"] == ["approve", "reject"]
-        assert answer(server.decide(runs[f"{subject} approve"], "approve"))
+        run = server.decide(runs[f"{subject} approve"], "approve")
+        assert answer(server.decide(run, "approve") if subject == "step" else run)
         assert server.decide(runs[f"{subject} reject"], "reject")["status"] == "failed"
     assert charged(tools) == [11, 12, 21, 22, 30, 40]
     assert server.cli("verify", "--all").returncode == 0
@@ -122,7 +159,8 @@ def test_its_runs_replay_though_the_workers_frames_have_changed(released, tools)
     # These passed tracebacks to tools.
     runs["reported waiting"] = server.decide(runs["reported waiting"], "answer", answer="yes")
     assert answer(runs["reported waiting"]) == "yes"
-    for name in ("printed", "reported", "reported waiting", "busy", "typo", "failed doubt"):
+    ordinary = ("busy", "typo", "threads", "timeout", "task", "follow-up", "manager")
+    for name in ("printed", "reported", "reported waiting", *ordinary):
         replay = server.replay(runs[name])["replay"]
         assert replay["verdict"] == "identical", (name, replay)
     assert not tools.requests

@@ -48,7 +48,7 @@ struct sim {
     bool disk_full, scarce, unlucky;
     bool dead; /* The process has crashed, and is only being freed. */
     struct sim_counts {
-        int failed_commits, failed_reads, off_loop, refused_starts, lost_sandboxes;
+        int failed_commits, failed_reads, off_loop, refused_starts, lost_sandboxes, outages;
     } * counts;
 };
 

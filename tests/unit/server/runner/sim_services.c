@@ -32,6 +32,14 @@ bool sim_reply(struct sim *sim)
 
     if (!waiting)
         return false;
+    /* Not at the first step, where a model that has never answered fails the run. */
+    if (sim->unlucky && waiting->step > 1 && sim_chance(sim, 6) == 0) {
+        sim->counts->outages++;
+        CALL_BACK(sim,
+                  waiting->done(waiting->arg, NULL, &(struct error){.code = "model_unavailable"}));
+        sim_remove(waiting);
+        return true;
+    }
     buf_printf(&reply.text, "```python\n%d\n```", waiting->step);
     CALL_BACK(sim, waiting->text(waiting->arg, reply.text.data, reply.text.len));
     CALL_BACK(sim, waiting->done(waiting->arg, &reply, NULL));
@@ -71,6 +79,8 @@ static void *start_call(void *arg, const char *project, const struct call *call,
     if (!call->write)
         return request;
     memcpy(request->key, call->effect_id, ID_SIZE);
+    if (call->resending)
+        return request; /* Perhaps another run's write. */
     /* Its intent is on disk, and no outcome is. */
     scoped_record struct record *disk = journal_load(sim->db, request->task->run, &err);
     CHECK(disk && call->number <= disk->call_count);

@@ -162,9 +162,10 @@ static void decide(void *arg, const char *run, const char *project)
     json_open(&body, NULL, '{');
     json_put(&body, "id", json_get(record->waiting, "id"));
     if (json_is(json_get(record->waiting, "reason"), "effect_in_doubt")) {
-        int name = (int)json_int(json_get(call->arguments, "name"), 0);
-        bool happened =
-            world->sim.tasks[json_int(json_get(call->arguments, "program"), 0)].writes[name];
+        struct json earlier = json_get(json_get(record->waiting, "earlier"), "arguments");
+        struct json doubted = earlier.text ? earlier : call->arguments;
+        int name = (int)json_int(json_get(doubted, "name"), 0);
+        bool happened = world->sim.tasks[json_int(json_get(doubted, "program"), 0)].writes[name];
         json_put_str(&body, "decision", happened ? "happened" : "retry");
         if (happened)
             json_put_int(&body, "result", sim_result(name));
@@ -217,7 +218,7 @@ static void on_committed(void *arg, void *rows, const struct commit_report *repo
 
 static void on_replied(void *arg, const char *model, const struct model_reply *reply, int64_t ms)
 {
-    CHECK(reply && ms >= 0);
+    CHECK(ms >= 0);
 }
 
 static void on_sandboxes_changed(void *arg, int change)
@@ -434,7 +435,7 @@ int main(int argc, char **argv)
 {
     uint64_t seeds = argc > 1 ? strtoul(argv[1], NULL, 10) : SEEDS;
     uint64_t first = argc > 2 ? strtoul(argv[2], NULL, 10) : 1;
-    struct catalog whole = {.models = JSON_LITERAL("{\"default\":{}}"),
+    struct catalog whole = {.models = JSON_LITERAL("{\"default\":{\"outage_wait_seconds\":86400}}"),
                             .first_tools = &(struct toolset){{tools, sizeof(tools) - 1}},
                             .sandbox = JSON_LITERAL(SIM_SANDBOX)};
     scoped_buf struct buf pem = {0};
@@ -476,5 +477,6 @@ int main(int argc, char **argv)
     SEEN(faults.off_loop);
     SEEN(faults.refused_starts);
     SEEN(faults.lost_sandboxes);
+    SEEN(faults.outages);
     return 0;
 }

@@ -1,5 +1,4 @@
-/* The clients, who want their tasks done, and the operator, who decides from the service's record.
- */
+/* The clients, who want their tasks done, and the operator, who reads the service's record. */
 #include "tests/unit/server/runner/writes.h"
 
 #include "base/json/write.h"
@@ -8,13 +7,6 @@
 #include "storage/tables/journal.h"
 #include "storage/tables/runs.h"
 #include "tests/unit/check.h"
-
-#define SETTINGS                                                                         \
-    "\"max_steps\":40,\"tools\":[\"charge\",\"upsert\",\"reserve\",\"ship\",\"enrol\"]," \
-    "\"policy\":{\"step_wall_seconds\":600,"                                             \
-    "\"allow_hosts\":[\"plain.example\",\"keyed.example\",\"busy.example\"]}"
-#define HELPER(more) \
-    ",\"agents\":[{\"name\":\"helper\",\"description\":\"Helps.\"," SETTINGS more "}]"
 
 static bool chance(struct world *world, uint32_t odds)
 {
@@ -65,6 +57,41 @@ static void fork_run(struct world *world, struct client *client, const struct re
     writes_count(client->run_count == 1 ? "forks" : "concurrent forks");
 }
 
+static void put_places(struct buf *out, const char *key, const struct world *world, bool hosts)
+{
+    json_open(out, key, '[');
+    for (const struct place *place = places; place < places + PLACES; place++) {
+        int i = 0;
+        while (i < ORDERS && world->orders[i].place != place)
+            i++;
+        if (i < ORDERS && place->is_host == hosts)
+            json_put_str(out, NULL, place->target + (hosts ? strlen("https://") : 0));
+    }
+    json_close(out, ']');
+}
+
+/* Only with what the task may need, since a run's first event is much of a schedule's cost. */
+static void put_agent(struct buf *out, const char *key, const struct world *world, int task)
+{
+    json_open(out, key, '{');
+    if (!key) {
+        json_put_str(out, "name", "helper");
+        json_put_str(out, "description", "Helps.");
+    }
+    json_put_int(out, "max_steps", 40);
+    put_places(out, "tools", world, false);
+    json_open(out, "policy", '{');
+    json_put_int(out, "step_wall_seconds", 600);
+    put_places(out, "allow_hosts", world, true);
+    json_close(out, '}');
+    if (task < TASK_INNER_HELPER && (world->turns > 1 || world->tasks[0][task + 1].part_count)) {
+        json_open(out, "agents", '[');
+        put_agent(out, NULL, world, task + 1);
+        json_close(out, ']');
+    }
+    json_close(out, '}');
+}
+
 void writes_begin_turn(struct world *world)
 {
     writes_plan_turn(world);
@@ -80,9 +107,12 @@ void writes_begin_turn(struct world *world)
             follow_up(world, client);
             writes_count("follow-ups of a success");
         } else {
+            scoped_free char *task = xprintf("job-0%d", client->task);
             prepare(world, client, runner_create, 1);
-            buf_printf(&client->body, "{\"task\":\"job-0%d\",\"agent\":{%s%s}}", client->task,
-                       SETTINGS, HELPER(HELPER("")));
+            json_open(&client->body, NULL, '{');
+            json_put_str(&client->body, "task", task);
+            put_agent(&client->body, "agent", world, client->task);
+            json_close(&client->body, '}');
         }
     }
 }
@@ -213,8 +243,7 @@ static void decide_doubt(struct world *world, struct json earlier, struct buf *b
         buf_puts(body, "\"did_not_happen\"");
 }
 
-/* The operator stops only a write that was done in other words. Any other repeat is for the guard.
- */
+/* The operator stops only a write that was done in other words. Other repeats are the guard's. */
 static const char *decide_approval(struct world *world, struct json wait, struct words words)
 {
     struct order *order = &world->orders[words.order];
@@ -245,10 +274,11 @@ static void decide(void *arg, const char *run, const char *project)
     scoped_buf struct buf body = {0};
 
     /* Meanwhile another run may end the doubt. */
-    if (chance(world, 3)) {
+    if ((world->operator_is_slow && world->has_waits) || chance(world, 3)) {
         world->has_waits = true;
         return;
     }
+    world->has_waits |= world->operator_is_slow;
     scoped_record struct record *record = load(world, run);
     struct json id = json_get(record->waiting, "id");
     buf_printf(&body, "{\"id\":%.*s,\"decision\":", (int)id.len, id.text);
@@ -269,7 +299,7 @@ bool writes_act_as_operator(struct sim *sim)
     struct world *world = (struct world *)sim;
     struct error err;
 
-    if (!world->has_waits || !chance(world, 3))
+    if (!world->has_waits || (world->operator_is_slow && sim->jobs.count) || !chance(world, 3))
         return false;
     world->has_waits = false;
     CHECK(runs_with_status(sim->db, "waiting", decide, world, &err) == 0);

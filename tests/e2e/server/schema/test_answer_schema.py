@@ -91,4 +91,6 @@ def test_answers_are_judged_as_pydantic_judges_them(server, model, style):
         assert run["step_count"] == len(wrong) + 1
         if style == "tool_calling":
             offered = model.requests[-1].json["tools"][-1]["function"]["parameters"]
+            if kind is Owner:  # Providers refuse an array without `items`.
+                schema["properties"]["place"]["items"] = {}
             assert offered["properties"]["answer"] | {"$defs": offered["$defs"]} == schema

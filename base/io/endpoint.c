@@ -81,7 +81,7 @@ void endpoint_set_header(struct endpoint *endpoint, const char *name, const char
     endpoint->headers[at] = xprintf("%s: %s", name, value);
 }
 
-static int check_header_name(const char *name, const char *path, struct error *err)
+int endpoint_check_header_name(const char *name, const char *path, struct error *err)
 {
     static const char *const ours[] = {"Content-Length", "Transfer-Encoding", "Expect",
                                        "Connection",     "Accept-Encoding",   "Idempotency-Key"};
@@ -108,7 +108,7 @@ int endpoint_read_headers(struct endpoint *endpoint, struct json config, const c
     json_each_member (key, source, headers) {
         scoped_free char *name = json_strdup(key);
         scoped_free char *value = NULL;
-        if (check_header_name(name, headers_path, err) < 0 ||
+        if (endpoint_check_header_name(name, headers_path, err) < 0 ||
             field_require(headers, headers_path, name, err) < 0 ||
             field_secret(headers, headers_path, name, &value, err) < 0)
             return -1;

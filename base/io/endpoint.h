@@ -19,6 +19,8 @@ int endpoint_set_url(struct endpoint *endpoint, const char *url, const char *suf
                      const char *path, const char *key, struct error *err);
 /* Adds a header, or replaces the one of that name. */
 void endpoint_set_header(struct endpoint *endpoint, const char *name, const char *value);
+/* Refuses what is no header's name, or that of one which only Reprise sets. */
+int endpoint_check_header_name(const char *name, const char *path, struct error *err);
 /* Sets the headers in the member "headers" of `config`. A value is a secret if it comes from the
  * environment or a file, or if the header is named like one. */
 int endpoint_read_headers(struct endpoint *endpoint, struct json config, const char *path,

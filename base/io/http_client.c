@@ -374,6 +374,8 @@ static void set_message(struct http_transfer *transfer, const struct http_outgoi
     }
     if (!*method || method[strspn(method, "ABCDEFGHIJKLMNOPQRSTUVWXYZ")])
         transfer->refusal = "the method is not a word in capitals";
+    if (request->refusal)
+        transfer->refusal = request->refusal;
     curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, method);
 }
 

@@ -41,6 +41,8 @@ struct http_outgoing {
     /* "/./" and "/../" are sent as they stand, since a signature may cover them. */
     bool exact_path;
     struct aws_signer aws;
+    /* If set, nothing is sent, and `done` fails with these words, which are not copied. */
+    const char *refusal;
     /* No proxy is used. */
     bool direct;
     /* A file of the only certificate authorities to trust, or NULL for the system's. */

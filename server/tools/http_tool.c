@@ -1,4 +1,4 @@
-/* A tool that is a POST of its arguments. */
+/* A tool that is one HTTP request. */
 #include "server/tools/http_tool.h"
 
 #include "base/base64.h"
@@ -7,6 +7,7 @@
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "server/tools/http/encoding.h"
 
 #include <string.h>
 
@@ -14,8 +15,18 @@
 #define ERROR_BODY_MAX (64 * KIB)
 #define SHORTEST_TOKEN 16
 
+struct http_operation {
+    struct http_tool *service;
+    bool owns_service;
+    char *name;
+    struct route route;
+    char *content_type; /* In place of the usual one for its body, or NULL. */
+};
+
 struct http_call {
     const struct http_tool *tool;
+    const char *name;
+    struct error *refusal; /* Why the arguments make no request, or NULL. */
     struct http_transfer *transfer;
     bool write;
     struct buf body;
@@ -23,13 +34,31 @@ struct http_call {
     void *arg;
 };
 
-static void close_tool(void *state)
+struct http_tool *http_tool_new(struct http_client *client, const char *name)
 {
-    struct http_tool *tool = state;
+    struct http_tool *tool = xnew(struct http_tool, .client = client, .name = xstrdup(name));
 
+    endpoint_set_header(&tool->endpoint, "Accept", "application/json, */*;q=0.5");
+    return tool;
+}
+
+void http_tool_free(struct http_tool *tool)
+{
     endpoint_free(&tool->endpoint);
     free(tool->name);
     free(tool);
+}
+
+static void close_operation(void *state)
+{
+    struct http_operation *operation = state;
+
+    if (operation->owns_service)
+        http_tool_free(operation->service);
+    route_free(&operation->route);
+    free(operation->content_type);
+    free(operation->name);
+    free(operation);
 }
 
 void http_tool_note_secret_url(struct endpoint *endpoint, struct json config)
@@ -59,19 +88,50 @@ int http_tool_read_endpoint(struct endpoint *endpoint, struct json config, const
     return endpoint_read_headers(endpoint, config, path, err);
 }
 
+void *http_operation_new(struct http_tool *service, const char *name, const char *url,
+                         struct json config, const char *path, struct error *err)
+{
+    struct http_operation *operation = xnew(struct http_operation, service, .name = xstrdup(name));
+
+    if (route_read(&operation->route, url, config, path, err) == 0 &&
+        field_str(config, path, "content_type", &operation->content_type, err) == 0) {
+        if (!operation->content_type || operation->route.body != BODY_MULTIPART)
+            return operation;
+        error_field(err, "invalid_field", path, "content_type", "a multipart body has its own");
+    }
+    close_operation(operation);
+    return NULL;
+}
+
 static void *open_tool(struct http_client *client, const char *name, struct json config,
                        const char *path, struct error *err)
 {
-    struct http_tool *tool = xnew(struct http_tool, .client = client, .name = xstrdup(name));
+    const char *const *known =
+        FIELDS(TOOL_COMMON_FIELDS, ROUTE_FIELDS, "url", "headers", "content_type");
+    struct http_tool *tool = http_tool_new(client, name);
+    struct http_operation *operation = NULL;
 
-    endpoint_set_header(&tool->endpoint, "Content-Type", "application/json");
-    endpoint_set_header(&tool->endpoint, "Accept", "application/json, */*;q=0.5");
-    if (fields_check(config, path, FIELDS(TOOL_COMMON_FIELDS, "url", "headers"), err) < 0 ||
-        http_tool_read_endpoint(&tool->endpoint, config, path, err) < 0) {
-        close_tool(tool);
+    if (fields_check(config, path, known, err) == 0 &&
+        http_tool_read_endpoint(&tool->endpoint, config, path, err) == 0)
+        operation = http_operation_new(tool, name, tool->endpoint.url, config, path, err);
+    if (!operation) {
+        http_tool_free(tool);
         return NULL;
     }
-    return tool;
+    operation->owns_service = true;
+    if (route_check_names(&operation->route, json_get(config, "parameters"), path, err) == 0)
+        return operation;
+    close_operation(operation);
+    return NULL;
+}
+
+static int derive(void *state, const struct tool_inspector *inspector, struct buf *out,
+                  struct error *err)
+{
+    const struct http_operation *operation = state;
+
+    json_put_str(out, "effect", route_reads(&operation->route) ? "read" : "write");
+    return 0;
 }
 
 void http_tool_cancel(void *state)
@@ -80,6 +140,7 @@ void http_tool_cancel(void *state)
 
     http_cancel(call->transfer);
     buf_free(&call->body);
+    free(call->refusal);
     free(call);
 }
 
@@ -133,9 +194,8 @@ static void judge_status(const struct http_call *call, int status, struct tool_o
     outcome->write = write_outcome_of_status(status, false);
     outcome->http_status = status;
     error_set(&outcome->error, ERR_UNPROCESSABLE, "tool_error", "%s answered HTTP %d%s%s%s",
-              call->tool->name, status,
-              status / 100 == 3 ? ", a redirect that is not followed" : "", *words ? ": " : "",
-              words);
+              call->name, status, status / 100 == 3 ? ", a redirect that is not followed" : "",
+              *words ? ": " : "", words);
 }
 
 static void judge_no_reply(const struct http_call *call, bool sent, const struct error *err,
@@ -146,8 +206,7 @@ static void judge_no_reply(const struct http_call *call, bool sent, const struct
     outcome->status = call->write && sent ? TOOL_UNKNOWN : TOOL_FAILED;
     outcome->write = sent ? WRITE_UNKNOWN : WRITE_REFUSED;
     error_set(&outcome->error, ERR_UNAVAILABLE, sent ? code : "tool_unreachable", "%s %s: %s",
-              call->tool->name, sent ? "gave no whole reply" : "could not be reached",
-              err->message);
+              call->name, sent ? "gave no whole reply" : "could not be reached", err->message);
 }
 
 static void on_done(void *arg, struct http_transfer *transfer, const struct error *err)
@@ -157,7 +216,10 @@ static void on_done(void *arg, struct http_transfer *transfer, const struct erro
     int status = http_status(transfer);
     bool answered = status / 100 == 2 && (!err || call->body.len > RESULT_MAX);
 
-    if (!answered && err && status < 300)
+    if (call->refusal)
+        failure =
+            (struct tool_outcome){TOOL_FAILED, .error = *call->refusal, .write = WRITE_REFUSED};
+    else if (!answered && err && status < 300)
         judge_no_reply(call, http_may_have_sent(transfer), err, &failure);
     else if (!answered)
         judge_status(call, status, &failure);
@@ -179,45 +241,82 @@ void *http_tool_get(const struct http_tool *tool, const char *url, int64_t timeo
                                      .patient = true,
                                      .decompress = true};
 
-    *call = (struct http_call){.tool = tool, .done = done, .arg = arg};
+    *call = (struct http_call){.tool = tool, .name = tool->name, .done = done, .arg = arg};
     call->transfer = http_start(tool->client, &outgoing, &handlers, call);
     return call;
+}
+
+/* The Content-Type line to add, or NULL if a configured header stands. */
+static char *content_type_of(const struct http_operation *operation,
+                             const struct encoded_request *encoded)
+{
+    const struct endpoint *endpoint = &operation->service->endpoint;
+
+    for (size_t i = 0; i < endpoint->header_count; i++)
+        if (strncasecmp(endpoint->headers[i], "Content-Type:", strlen("Content-Type:")) == 0)
+            return NULL;
+    /* With no value, it keeps libcurl from calling an empty body a form. */
+    if (!encoded->content_type)
+        return xstrdup("Content-Type:");
+    return xprintf("Content-Type: %s", operation->content_type ?: encoded->content_type);
 }
 
 static void *start_call(void *state, const struct tool_request *request, tool_replied *done,
                         void *arg)
 {
-    const struct http_tool *tool = state;
-    size_t count = tool->endpoint.header_count;
-    struct http_call *call = xalloc(sizeof(*call));
-    scoped_free const char **headers = xalloc((count + 2) * sizeof(*headers));
-    scoped_free char *key =
-        request->effect_id ? xprintf("Idempotency-Key: %s", request->effect_id) : NULL;
+    const struct http_operation *operation = state;
+    const struct http_tool *tool = operation->service;
+    struct http_call *call = xnew(struct http_call, tool, operation->name,
+                                  .write = request->effect_id != NULL, .done = done, .arg = arg);
+    scoped_encoded_request struct encoded_request encoded = {0};
+    struct error err;
 
-    for (size_t i = 0; i < count; i++)
-        headers[i] = tool->endpoint.headers[i];
+    if (request_encode(&encoded, &operation->route, request->arguments, &err) < 0) {
+        call->refusal = xalloc(sizeof(*call->refusal));
+        error_set(call->refusal, err.kind, err.code, "%s(): %s", call->name, err.message);
+    }
+    scoped_free char *type = content_type_of(operation, &encoded);
+    scoped_free char *key = call->write ? xprintf("Idempotency-Key: %s", request->effect_id) : NULL;
+    scoped_free const char **headers =
+        xalloc((tool->endpoint.header_count + encoded.header_count + 3) * sizeof(*headers));
+    size_t count = 0;
+
+    for (size_t i = 0; i < tool->endpoint.header_count; i++)
+        headers[count++] = tool->endpoint.headers[i];
+    for (size_t i = 0; i < encoded.header_count; i++)
+        headers[count++] = encoded.headers[i];
+    if (type)
+        headers[count++] = type;
     headers[count] = key;
-    *call = (struct http_call){.tool = tool, .write = key != NULL, .done = done, .arg = arg};
     struct http_outgoing outgoing = {
-        .method = "POST",
-        .url = tool->endpoint.url,
+        .method = operation->route.method,
+        .url = buf_str(&encoded.url),
         .headers = headers,
-        .body = request->arguments.text,
-        .body_len = request->arguments.len,
+        .body = encoded.body.data,
+        .body_len = encoded.body.len,
         .timeout_ms = request->timeout_ms,
         .patient = true,
         .fresh_connection = call->write,
         .decompress = true,
+        .refusal = call->refusal ? call->refusal->message : NULL,
     };
     call->transfer = http_start(tool->client, &outgoing, &handlers, call);
     return call;
 }
 
+static int read_result(const void *state, struct buf *reply, struct buf *result, struct error *err)
+{
+    const struct http_operation *operation = state;
+
+    return http_tool_read_result(operation->service, reply, result, err);
+}
+
 const struct tool_kind http_tool_kind = {
     .type = "http",
     .open = open_tool,
-    .close = close_tool,
+    .derive = derive,
+    .close = close_operation,
     .start = start_call,
     .cancel = http_tool_cancel,
-    .read_result = http_tool_read_result,
+    .read_result = read_result,
 };

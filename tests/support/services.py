@@ -13,6 +13,7 @@ class Received:
     path: str
     headers: Message
     body: bytes
+    method: str = "POST"
 
     @property
     def json(self):
@@ -25,12 +26,12 @@ class Exchange(BaseHTTPRequestHandler):
 
     def do_POST(self):
         length = int(self.headers.get("Content-Length", 0))
-        self.received = Received(self.path, self.headers, self.rfile.read(length))
+        self.received = Received(self.path, self.headers, self.rfile.read(length), self.command)
         if len(self.received.body) == length:
             self.server.requests.append(self.received)
             self.server.answer(self)
 
-    do_GET = do_POST
+    do_GET = do_PUT = do_PATCH = do_DELETE = do_POST
 
     def handle(self):
         # The server under test is often killed in mid-request.
@@ -143,6 +144,17 @@ class Tools(Service):
             self.handlers[name](exchange)
         else:
             exchange.respond({"receipt": len(self.received(name)), "echo": exchange.received.json})
+
+
+class Recorder(Service):
+    """Answers any request with {"ok": true}, or with what `documents` has for its path."""
+
+    def __init__(self):
+        super().__init__()
+        self.documents = {}
+
+    def answer(self, exchange):
+        exchange.respond(self.documents.get(exchange.path, {"ok": True}))
 
 
 def block(code):

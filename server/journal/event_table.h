@@ -38,6 +38,7 @@ EVENT(EVENT_RUN_CREATED, "run.created", OF_RUN, fold_created, "First. Pins all t
     FIELD(kind, STRING, REQUIRED, "how the run began; `child` is a sub-agent's run", .choices = run_kind_names)
     FIELD(family, STRING, REQUIRED, "the id of the family's first run")
     FIELD(author, STRING, REQUIRED, "the name of the key that asked")
+    FIELD(subject, STRING, OPTIONAL, "the user that the whole family acts for")
     FIELD(traceparent, STRING, OPTIONAL, "the caller's trace")
     FIELD(replay, OBJECT, OPTIONAL, "the run that is replayed, and its last hash as `head`", MEMBERS(TEXT(of)))
     FIELD(fork, OBJECT, OPTIONAL, "likewise for a fork", MEMBERS(TEXT(of), {"from_step", JSON_NUMBER, REQUIRED}))

@@ -84,6 +84,7 @@ static bool fold_created(struct record *record, struct fold *in)
         record->images = json_get(data, "images");
     }
     record->kind = json_get(data, "kind");
+    record->subject = json_get(data, "subject");
     record->agent = json_get(data, "agent");
     record->tools = json_get(data, "tools");
     record->script = json_get(data, "script");

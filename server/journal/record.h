@@ -184,6 +184,7 @@ struct record {
 
     struct json created; /* The data of run.created, and its most used members. */
     struct json kind, agent, tools, script, prompt, replay, fork;
+    struct json subject;           /* A string that the whole family shares, or absent. */
     struct json variables, images; /* Those that came with the conversation's first task. */
     struct json inputs;            /* A list of files; see manifest.h. */
     struct json parent;            /* Of a sub-agent's run. */

@@ -108,6 +108,7 @@ const struct identity *effects_identity(const struct machine *machine, struct op
         }
         open->identity = identity_of(call->target, call->arguments, bound,
                                      effects_settings(machine, open).identity);
+        identity_add_subject(&open->identity, machine->record->subject);
     }
     return &open->identity;
 }

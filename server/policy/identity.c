@@ -256,6 +256,17 @@ struct identity identity_of(struct json target, struct json arguments, struct js
     return identity;
 }
 
+void identity_add_subject(struct identity *identity, struct json subject)
+{
+    if (!*identity->declared || !json_present(subject))
+        return;
+    struct sha256 *hash = sha256_new();
+    add_text(hash, identity->declared);
+    add_json(hash, subject);
+    end(hash, identity->declared);
+    sha256_free(hash);
+}
+
 char *identity_own_key(struct json target, struct json arguments)
 {
     struct json headers = json_get(arguments, "headers");

@@ -19,6 +19,9 @@ struct identity {
 /* `arguments` includes the `bound` ones. Takes any object, even one that could not be sent. */
 struct identity identity_of(struct json target, struct json arguments, struct json bound,
                             struct json declared);
+/* Makes it a write for `subject`, a string or absent. Only `declared` changes, as no other digest
+ * is compared between families, and a family has one subject. */
+void identity_add_subject(struct identity *identity, struct json subject);
 /* The Idempotency-Key that the code set, for the caller to free; or NULL. */
 char *identity_own_key(struct json target, struct json arguments);
 /* Writes an object of what differs, by name, each as {"earlier", "now"}: a tool's arguments, or a

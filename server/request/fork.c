@@ -59,7 +59,7 @@ struct record *origin_replay(const struct origin *origin, struct error *err)
     json_put_members(&data, source->created,
                      FIELDS("runtime", "writes", "format", "kind", "family", "author", "replay",
                             "fork", "follows", "earlier_turn", "parent", "metadata", "webhook",
-                            "traceparent", "variables", "images"));
+                            "traceparent", "subject", "variables", "images"));
     return origin_finish(origin, NULL, &data, NULL, err);
 }
 

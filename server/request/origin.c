@@ -13,6 +13,7 @@
 #include <string.h>
 
 #define MAX_TEXT MIB
+#define MAX_SUBJECT 256
 #define MAX_METADATA (64 * KIB)
 
 static struct json or_empty_object(struct json value)
@@ -44,6 +45,18 @@ int origin_check_metadata(struct json body, struct error *err)
     return metadata.len > MAX_METADATA
                ? error_field(err, "invalid_field", "", "metadata", "is larger than 64 KiB")
                : 0;
+}
+
+static int check_subject(struct json body, struct error *err)
+{
+    scoped_free char *subject = NULL;
+
+    if (field_str(body, "", "subject", &subject, err) < 0)
+        return -1;
+    if (subject && (!*subject || strlen(subject) > MAX_SUBJECT))
+        return error_field(err, "invalid_field", "", "subject", "expected 1 to %d bytes",
+                           MAX_SUBJECT);
+    return 0;
 }
 
 static int check_script(struct json body, struct error *err)
@@ -95,9 +108,14 @@ int origin_check_variables(struct json body, const struct agent_spec *spec, stru
 
 struct buf origin_open(const struct origin *origin, const char *kind)
 {
+    /* Spelled one way, since it is compared and digested. */
+    scoped_free char *subject =
+        json_strdup(origin->source ? origin->source->subject : json_get(origin->body, "subject"));
+
     return EVENT_OPEN(EVENT_RUN_CREATED, .format = JOURNAL_FORMAT, .kind.str = kind,
                       .family.str = origin->source ? origin->source->family : origin->id,
-                      .author.str = origin->author, .traceparent.str = origin->traceparent);
+                      .author.str = origin->author, .subject.str = subject,
+                      .traceparent.str = origin->traceparent);
 }
 
 /* The opening words of `source`, unless a fork of its first task has another template for them. */
@@ -200,9 +218,10 @@ struct record *origin_create(const struct origin *origin, struct error *err)
 
     if (fields_check(body, "",
                      FIELDS("task", "webhook", "script", "interactive", "agent", "variables",
-                            "images", "inputs", "writes", "metadata"),
+                            "images", "inputs", "writes", "metadata", "subject"),
                      err) < 0 ||
-        check_work(body, &interactive, err) < 0 || origin_check_metadata(body, err) < 0 ||
+        check_subject(body, err) < 0 || check_work(body, &interactive, err) < 0 ||
+        origin_check_metadata(body, err) < 0 ||
         webhook_list_check(origin->catalog->webhooks, origin->catalog->project,
                            json_get(body, "webhook"), err) < 0 ||
         stored_agents_expand(origin->db, origin->catalog->project, json_get(body, "agent"), &agent,

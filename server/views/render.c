@@ -28,6 +28,7 @@ void render_head(struct buf *out, const struct record *record)
     json_put_str(out, "family", record->family);
     json_put_time(out, "created_at", record->events[0].at);
     put_member(out, record->created, "author");
+    json_put_optional(out, "subject", record->subject);
     put_member(out, record->created, "task");
     put_member(out, record->created, "metadata");
     json_put(out, "agent", record->agent);

@@ -5,6 +5,7 @@
 #include "server/agent/calling.h"
 #include "server/agent/signature.h"
 #include "server/agent/template.h"
+#include "server/agent/tool_index.h"
 
 static char *own_template(struct json agent, const char *name)
 {
@@ -17,7 +18,8 @@ static void list_tools(struct buf *out, struct json agent, struct json tools)
 
     if (json_is(json_get(agent, "style"), "code")) {
         json_each (tool, tools)
-            signature_write(out, tool);
+            if (!tool_is_deferred(tool))
+                signature_write(out, tool);
         return;
     }
     calling_put_tools(&callable, NULL, tools, json_get(agent, "answer_schema"));

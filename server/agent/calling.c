@@ -8,6 +8,7 @@
 #include "server/agent/call_markup.h"
 #include "server/agent/coerce.h"
 #include "server/agent/text_calls.h"
+#include "server/agent/tool_index.h"
 #include "server/schema/schema.h"
 
 #include <ctype.h>
@@ -94,6 +95,8 @@ void calling_put_tools(struct buf *out, const char *key, struct json tools,
     answer_schema = json_of(&moved);
     json_open(out, key, '[');
     json_each (tool, tools) {
+        if (tool_is_deferred(tool))
+            continue;
         scoped_free char *about = json_strdup(json_get(tool, "description"));
         scoped_free char *marked =
             xprintf("%s%s", about ? about : "",
@@ -161,6 +164,25 @@ static struct json arguments_of(struct json call, struct buf *text, struct error
     buf_truncate(text, 0);
     buf_add(text, object.text, object.len);
     return json_of(text);
+}
+
+/* The call that a call through the index stands for, in `direct`; or else `call` itself. */
+static struct json unwrap(struct json call, struct json tools, struct buf *direct)
+{
+    scoped_buf struct buf text = {0};
+
+    if (!tool_index_calls(tool_of(call, tools)))
+        return call;
+    struct json given = arguments_of(call, &text, IGNORE_ERROR);
+    struct json arguments = json_get(given, "arguments");
+    json_open(direct, NULL, '{');
+    json_put(direct, "name", json_get(given, "name"));
+    if (json_type(arguments) == JSON_STRING)
+        json_put(direct, "arguments", arguments);
+    else
+        json_put_text(direct, "arguments", arguments.text ?: "", arguments.len);
+    json_close(direct, '}');
+    return tool_of(json_of(direct), tools).text ? json_of(direct) : call;
 }
 
 /* Some models give an object's members as the arguments. Writes nothing if there are none. */
@@ -302,15 +324,19 @@ void calling_as_python(struct buf *out, struct json calls, struct json tools,
     size_t count = json_count(calls), left = count;
     bool all_read = true;
 
-    json_each (call, calls)
-        all_read &= is_final(call) || json_is(json_get(tool_of(call, tools), "effect"), "read");
+    json_each (call, calls) {
+        scoped_buf struct buf direct = {0};
+        struct json tool = tool_of(unwrap(call, tools, &direct), tools);
+        all_read &= is_final(call) || json_is(json_get(tool, "effect"), "read");
+    }
     buf_puts(out, "call_tools(\n");
     json_each (call, calls) {
-        scoped_buf struct buf code = {0};
+        scoped_buf struct buf code = {0}, direct = {0};
         struct error err;
         left--;
         buf_puts(out, "    ");
-        if (add_call(&code, call, tools, answer_schema, left == 0, &err) < 0)
+        if (add_call(&code, unwrap(call, tools, &direct), tools, answer_schema, left == 0, &err) <
+            0)
             add_string(out, err.message, strlen(err.message));
         else
             buf_printf(out, "%slambda: %s", is_final(call) ? "then=" : "", code.data);
@@ -355,8 +381,9 @@ void calling_put_results(struct buf *out, struct json calls, struct json tools, 
         map_put(&records, key, xnew(struct json, call.text, call.len));
     }
     json_open(out, NULL, '[');
-    json_each (call, calls) {
-        scoped_buf struct buf text = {0}, typed = {0};
+    json_each (given, calls) {
+        scoped_buf struct buf text = {0}, typed = {0}, direct = {0};
+        struct json call = unwrap(given, tools, &direct);
         struct json tool = tool_of(call, tools),
                     arguments = arguments_of(call, &text, IGNORE_ERROR);
         const struct json *record = NULL;

@@ -7,6 +7,7 @@
 #include "server/agent/reply.h"
 #include "server/agent/signature.h"
 #include "server/agent/template.h"
+#include "server/agent/tool_index.h"
 #include "server/policy/write_settings.h"
 
 #include <string.h>
@@ -79,6 +80,8 @@ void prompt_system(struct buf *out, struct json agent, struct json tools, struct
     add_list(out, PROMPT("hosts"), "{hosts}", hosts);
     add_list(out, PROMPT("secrets"), "{names}", json_get(agent, "secrets"));
     json_each (tool, tools) {
+        if (tool_is_deferred(tool))
+            continue;
         if (signatures.len)
             buf_putc(&signatures, '\n');
         signature_write(&signatures, tool);

@@ -1,3 +1,4 @@
+#include "server/agent/tool_index.h"
 #include "server/machine/internal.h"
 
 #include "base/mem.h"
@@ -286,6 +287,26 @@ static void ask_caller(struct machine *machine, const struct call *call)
     decisions_wait(machine, "call", call, "The caller runs this tool itself.");
 }
 
+static void ask_index(struct machine *machine, struct open_call *open)
+{
+    const struct record *record = machine->record;
+    const struct tool_index index = {record->tools, json_get(record->agent, "bind"),
+                                     catalog_toolset(machine->parts.catalog)};
+    scoped_buf struct buf text = {0}, result = {0};
+    struct error err;
+
+    if (tool_index_answer(&text, &index, broker_tool(machine, open->call->target),
+                          open->call->arguments, &err) < 0) {
+        effects_conclude(machine, open, CALL_FAILED, err.code, err.message);
+        return;
+    }
+    json_put_buf(&result, NULL, &text);
+    effects_finish(machine, open,
+                   (struct EVENT_CALL_FINISHED_fields){.status.str = "succeeded",
+                                                       .outcome.str = "done",
+                                                       .result = json_of(&result)});
+}
+
 static void carry_out(struct machine *machine, struct open_call *open)
 {
     const struct call *call = open->call, *warning = machine->record->warning;
@@ -296,6 +317,8 @@ static void carry_out(struct machine *machine, struct open_call *open)
         guard_advance(machine, open);
     else if (open->kind == TOOL_KIND_AGENT)
         sub_agents_begin(machine, open);
+    else if (open->kind == TOOL_KIND_INDEX)
+        ask_index(machine, open);
     else if (open->kind == TOOL_KIND_QUESTION)
         decisions_wait(machine, "question", call, "The agent asks a question.");
     else if (open->kind == TOOL_KIND_CALLER)

@@ -1,13 +1,16 @@
 #include "server/policy/catalog.h"
 
 #include "base/json/fields.h"
+#include "base/json/write.h"
+#include "base/mem.h"
 
 #include <string.h>
 
 enum tool_kind tool_kind_of(struct json definition)
 {
     return (enum tool_kind)(
-        choice_index(json_get(definition, "type"), FIELDS("question", "caller", "agent")) + 1);
+        choice_index(json_get(definition, "type"), FIELDS("question", "caller", "agent", "index")) +
+        1);
 }
 
 const struct toolset *catalog_toolset(const struct catalog *catalog)
@@ -25,4 +28,54 @@ bool catalog_has_runtime(const struct catalog *catalog, const char *name)
         if (json_is(granted, name))
             return true;
     return !catalog->granted_runtimes.text || strcmp(name, "default") == 0;
+}
+
+struct map tools_by_name(struct json tools)
+{
+    struct map by_name = {0};
+
+    json_each_member (key, tool, tools) {
+        scoped_free char *name = json_strdup(key);
+        if (!map_get(&by_name, name))
+            map_put(&by_name, name, xnew(struct json, tool.text, tool.len));
+    }
+    return by_name;
+}
+
+static bool is_bound(struct json bound, struct json name)
+{
+    scoped_free char *text = json_strdup(name);
+
+    return text && json_get(bound, text).text;
+}
+
+void tool_put_unbound(struct buf *out, struct json tool, struct json bound)
+{
+    struct json schema = json_get(tool, "parameters");
+    struct json properties = json_get(schema, "properties"),
+                required = json_get(schema, "required");
+
+    if (!bound.text) {
+        json_put(out, NULL, tool);
+        return;
+    }
+    json_open(out, NULL, '{');
+    json_put_members(out, tool, FIELDS("parameters"));
+    json_open(out, "parameters", '{');
+    json_put_members(out, schema, FIELDS("properties", "required"));
+    json_open(out, "properties", '{');
+    json_each_member (name, property, properties) {
+        if (!is_bound(bound, name)) {
+            json_put_key(out, name);
+            json_put(out, NULL, property);
+        }
+    }
+    json_close(out, '}');
+    json_open(out, "required", '[');
+    json_each (name, required)
+        if (!is_bound(bound, name))
+            json_put(out, NULL, name);
+    json_close(out, ']');
+    json_close(out, '}');
+    json_close(out, '}');
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/id.h"
+#include "base/map.h"
 #include "server/policy/policy.h"
 
 struct project_limits {
@@ -12,7 +13,7 @@ struct project_limits {
 /* Never changed, but followed by a newer one when an MCP server that was down lists its tools. */
 struct toolset {
     struct json tools;       /* From tools_describe(). */
-    struct json mcp_servers; /* From tools_servers(). */
+    struct json mcp_servers; /* From tools_servers(), so also the OpenAPI entries. */
     const struct toolset *_Atomic newer;
 };
 
@@ -41,6 +42,13 @@ enum tool_kind {
     TOOL_KIND_QUESTION,
     TOOL_KIND_CALLER,
     TOOL_KIND_AGENT,
+    TOOL_KIND_INDEX, /* The machine itself; see server/agent/tool_index.h. */
 };
 
 enum tool_kind tool_kind_of(struct json definition);
+
+/* Each `struct json` of a toolset's `tools`, for when many are looked up. */
+struct map tools_by_name(struct json tools);
+#define scoped_tools_by_name __attribute__((cleanup(map_free_with_values)))
+/* Writes the definition, with no trace of the parameters that `bound` has. That may be absent. */
+void tool_put_unbound(struct buf *out, struct json tool, struct json bound);

@@ -4,6 +4,7 @@
 #include "base/json/write.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "server/agent/tool_index.h"
 #include "server/policy/write_settings.h"
 #include "server/schema/schema.h"
 
@@ -35,41 +36,6 @@ int agent_unknown_name(const char *code, const char *key, const char *name, stru
     }
     return error_field(err, code, path, key, "\"%.100s\" is not configured; this server has: %s",
                        name, names.len ? names.data : "none");
-}
-
-static bool is_bound(struct json bound, struct json name)
-{
-    scoped_free char *text = json_strdup(name);
-
-    return text && json_get(bound, text).text;
-}
-
-/* The definition, with no trace of its bound parameters. */
-static void put_unbound(struct buf *out, struct json tool, struct json bound)
-{
-    struct json schema = json_get(tool, "parameters");
-    struct json properties = json_get(schema, "properties"),
-                required = json_get(schema, "required");
-
-    json_open(out, NULL, '{');
-    json_put_members(out, tool, FIELDS("parameters"));
-    json_open(out, "parameters", '{');
-    json_put_members(out, schema, FIELDS("properties", "required"));
-    json_open(out, "properties", '{');
-    json_each_member (name, property, properties) {
-        if (!is_bound(bound, name)) {
-            json_put_key(out, name);
-            json_put(out, NULL, property);
-        }
-    }
-    json_close(out, '}');
-    json_open(out, "required", '[');
-    json_each (name, required)
-        if (!is_bound(bound, name))
-            json_put(out, NULL, name);
-    json_close(out, ']');
-    json_close(out, '}');
-    json_close(out, '}');
 }
 
 /* The name may be that of a tool which a failed MCP server would have listed. */
@@ -115,7 +81,8 @@ static int check_bind(struct json bind, const struct toolset *offered, struct er
 }
 
 static int add_named(struct json item, struct json bind, const struct toolset *offered,
-                     struct map *taken, struct agent_spec *spec, struct error *err)
+                     const struct map *by_name, struct map *taken, struct agent_spec *spec,
+                     struct error *err)
 {
     scoped_free char *name = json_strdup(item);
 
@@ -124,18 +91,16 @@ static int add_named(struct json item, struct json bind, const struct toolset *o
                            json_type_name(json_type(item)));
     if (map_count_up(taken, name) > 1)
         return 0;
-    struct json tool = json_get(offered->tools, name);
-    if (!tool.text && !json_is(item, "ask_user"))
+    const struct json *tool = map_get(by_name, name);
+    if (!tool && !json_is(item, "ask_user"))
         return unknown_tool("tools", name, offered, err);
     json_put_str(&spec->agent, NULL, name);
-    if (json_get(bind, name).text)
-        put_unbound(&spec->tools, tool, json_get(bind, name));
-    else
-        json_put(&spec->tools, NULL, tool.text ? tool : JSON_LITERAL(ASK_USER));
+    tool_put_unbound(&spec->tools, tool ? *tool : JSON_LITERAL(ASK_USER), json_get(bind, name));
     return 0;
 }
 
-/* The names that `item` stands for if it is that of a whole MCP server, and not of a tool. */
+/* The names that `item` stands for if it is that of a whole API or MCP server, and not of a tool.
+ */
 static struct json tools_of_server(struct json item, const struct toolset *offered)
 {
     scoped_free char *name = json_strdup(item);
@@ -156,14 +121,16 @@ static int add_configured(struct json request, const struct toolset *offered, st
         field_get(request, path, "bind", JSON_OBJECT, &bind, err) < 0 ||
         check_bind(bind, offered, err) < 0)
         return -1;
+    scoped_tools_by_name struct map by_name =
+        tools_by_name(json_at(names, 0).text ? offered->tools : (struct json){0});
     json_put_optional(&spec->agent, "bind", bind);
     json_open(&spec->agent, "tools", '[');
     json_each (item, names) {
         struct json members = tools_of_server(item, offered);
-        if (!members.text && add_named(item, bind, offered, taken, spec, err) < 0)
+        if (!members.text && add_named(item, bind, offered, &by_name, taken, spec, err) < 0)
             return -1;
         json_each (member, members)
-            if (add_named(member, bind, offered, taken, spec, err) < 0)
+            if (add_named(member, bind, offered, &by_name, taken, spec, err) < 0)
                 return -1;
     }
     json_close(&spec->agent, ']');
@@ -246,14 +213,19 @@ static int add_own(struct json request, const char *key,
 int agent_tools_resolve(struct json request, const struct catalog *catalog, struct agent_spec *spec,
                         struct error *err)
 {
+    const struct toolset *offered = catalog_toolset(catalog);
     scoped_map struct map taken = {0};
 
     json_open(&spec->tools, NULL, '[');
-    if (add_configured(request, catalog_toolset(catalog), &taken, spec, err) < 0 ||
+    if (add_configured(request, offered, &taken, spec, err) < 0 ||
         add_own(request, "caller_tools", add_caller_tool, &taken, spec, err) < 0 ||
         add_own(request, "agents", add_sub_agent, &taken, spec, err) < 0)
         return -1;
     json_close(&spec->tools, ']');
+    scoped_buf struct buf granted = spec->tools;
+    spec->tools = (struct buf){0};
+    tool_index_pin(&spec->tools, json_of(&granted), offered,
+                   json_is(json_get(request, "style"), "tool_calling"));
     return 0;
 }
 

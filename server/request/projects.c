@@ -105,11 +105,12 @@ static int check_tool_names(const struct project *project, const struct toolset 
     return 0;
 }
 
-/* An MCP server's name grants all of its tools. */
+/* An API's or an MCP server's name grants all of its tools. */
 static void keep_named_tools(struct own_tools *own, struct json names, const struct toolset *whole)
 {
     scoped_map struct map tools = {0};
     scoped_map struct map servers = {0};
+    scoped_tools_by_name struct map by_name = tools_by_name(whole->tools);
 
     json_each (item, names) {
         if (keep_member(&own->tools, &tools, whole->tools, item) ||
@@ -117,8 +118,12 @@ static void keep_named_tools(struct own_tools *own, struct json names, const str
             continue;
         scoped_free char *name = json_strdup(item);
         struct json members = json_get(json_get(whole->mcp_servers, name), "tools");
-        json_each (member, members)
-            keep_member(&own->tools, &tools, whole->tools, member);
+        json_each (member, members) {
+            scoped_free char *tool_name = json_strdup(member);
+            const struct json *tool = map_get(&by_name, tool_name);
+            if (tool && map_count_up(&tools, tool_name) == 1)
+                json_put(&own->tools, tool_name, *tool);
+        }
     }
 }
 

@@ -246,11 +246,9 @@ static int read_required(const struct site *site)
     return names ? 0 : expected(site, "an array of names");
 }
 
-/* One step of a JSON pointer in a URI fragment. */
-static struct json follow(struct json from, const char *token)
+char *schema_pointer_name(const char *token)
 {
-    scoped_buf struct buf name = {0};
-    char *end;
+    struct buf name = {0};
 
     for (const char *at = token; *at; at++) {
         if (at[0] == '~' && (at[1] == '0' || at[1] == '1')) {
@@ -263,8 +261,16 @@ static struct json follow(struct json from, const char *token)
             buf_putc(&name, *at);
         }
     }
+    return buf_take(&name);
+}
+
+static struct json follow(struct json from, const char *token)
+{
+    scoped_free char *name = schema_pointer_name(token);
+    char *end;
+
     if (json_type(from) != JSON_ARRAY)
-        return json_get(from, buf_str(&name));
+        return json_get(from, name);
     size_t index = strtoul(token, &end, 10);
     return *token && !*end ? json_at(from, index) : (struct json){0};
 }

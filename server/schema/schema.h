@@ -19,6 +19,9 @@ int schema_check_names(struct json schema, struct json object, const char *path,
 /* What the value of a "$ref" in the schema `root` points to; or absent. */
 struct json schema_follow(struct json root, struct json reference);
 
+/* The name that one step of a JSON pointer in a URI fragment spells. The caller frees it. */
+char *schema_pointer_name(const char *token);
+
 /* False only if checking a small value against any schema inside `text` is surely quick. */
 bool schema_may_be_costly(struct json text);
 

@@ -61,9 +61,9 @@ static void close_operation(void *state)
     free(operation);
 }
 
-void http_tool_note_secret_url(struct endpoint *endpoint, struct json config)
+void http_tool_note_secret_url(struct endpoint *endpoint, struct json setting)
 {
-    if (json_type(json_get(config, "url")) != JSON_OBJECT)
+    if (json_type(setting) != JSON_OBJECT)
         return;
     scoped_free char *address = xmemdup(endpoint->url, strcspn(endpoint->url, "?#"));
     char *rest = strchr(strchr(address, '/') + strlen("//"), '/');
@@ -84,7 +84,7 @@ int http_tool_read_endpoint(struct endpoint *endpoint, struct json config, const
         field_secret(config, path, "url", &url, err) < 0 ||
         endpoint_set_url(endpoint, url, "", path, "url", err) < 0)
         return -1;
-    http_tool_note_secret_url(endpoint, config);
+    http_tool_note_secret_url(endpoint, json_get(config, "url"));
     return endpoint_read_headers(endpoint, config, path, err);
 }
 

@@ -7,8 +7,8 @@
 /* Reads "url" and "headers". */
 int http_tool_read_endpoint(struct endpoint *endpoint, struct json config, const char *path,
                             struct error *err);
-/* Counts the endpoint's URL among its secrets, if "url" came from the environment or a file. */
-void http_tool_note_secret_url(struct endpoint *endpoint, struct json config);
+/* Counts the endpoint's URL among its secrets, if its `setting` names a variable or a file. */
+void http_tool_note_secret_url(struct endpoint *endpoint, struct json setting);
 
 /* A service's address, headers and secrets. All the operations of an API share one. */
 struct http_tool {

@@ -54,7 +54,7 @@ static int read_config(struct search_tool *tool, struct json config, const char 
     if (key && !tool->is_brave)
         return error_field(err, "invalid_field", path, "api_key",
                            "SearXNG takes none; use \"headers\" for a proxy in front of it");
-    http_tool_note_secret_url(endpoint, config);
+    http_tool_note_secret_url(endpoint, json_get(config, "url"));
     endpoint_set_header(endpoint, "Accept", "application/json");
     if (key) {
         endpoint_set_header(endpoint, "X-Subscription-Token", key);

@@ -8,6 +8,7 @@
 #include "server/schema/schema.h"
 #include "server/tools/kind.h"
 #include "server/tools/mcp/server.h"
+#include "server/tools/openapi/entry.h"
 
 #include <event2/event.h>
 #include <string.h>
@@ -30,6 +31,9 @@ struct tools {
     struct event_base *base;
     struct mcp_server **servers;
     size_t server_count;
+    struct openapi_entry **apis;
+    size_t api_count;
+    struct map api_names;
     struct buf server_summary;
     void (*grown)(void *arg);
     void *arg;
@@ -119,21 +123,39 @@ static void keep(struct tools *tools, const struct tool_offer *offer)
     map_put(&tools->by_name, offer->name, tool);
 }
 
+static int add_api(struct tools *tools, const char *name, struct json config, struct error *err)
+{
+    struct openapi_entry *api = openapi_entry_new(tools->client, name, config, err);
+
+    if (!api)
+        return -1;
+    *array_push(tools->apis, tools->api_count) = api;
+    map_put(&tools->api_names, name, api);
+    return 0;
+}
+
+static bool is_configured(const struct tools *tools, const char *name)
+{
+    return map_get(&tools->by_name, name) || map_get(&tools->api_names, name);
+}
+
 static int add_tool(struct tools *tools, const char *name, struct json config, struct error *err)
 {
     scoped_free char *path = xprintf("tools.%s", name);
-    const char *types[countof(kinds) + 1] = {0};
+    const char *types[countof(kinds) + 2] = {[countof(kinds)] = "openapi"};
     int index = 0;
 
     if (!is_python_name(name) || strcmp(name, "final_answer") == 0)
         return error_field(err, "invalid_field", path, NULL,
                            "a tool's name must be a Python name other than final_answer");
-    if (map_get(&tools->by_name, name))
+    if (is_configured(tools, name))
         return error_field(err, "duplicate_field", path, NULL, "appears twice");
     for (size_t i = 0; i < countof(kinds); i++)
         types[i] = kinds[i]->type;
     if (field_choice(config, path, "type", types, &index, err) < 0)
         return -1;
+    if (index == countof(kinds))
+        return add_api(tools, name, config, err);
     void *state = kinds[index]->open(tools->client, name, config, path, err);
     if (!state)
         return -1;
@@ -148,8 +170,7 @@ static bool is_taken(const struct tools *tools, const char *name)
 {
     struct json server = json_get(tools_servers(tools), name);
 
-    return map_get(&tools->by_name, name) ||
-           (server.text && !json_present(json_get(server, "error")));
+    return is_configured(tools, name) || (server.text && !json_present(json_get(server, "error")));
 }
 
 int tools_offer(struct tools *tools, const struct tool_offer *offer, struct error *err)
@@ -174,7 +195,7 @@ int tools_add_servers(struct tools *tools, struct event_base *base, struct json 
     tools->base = base;
     json_each_member (key, item, config) {
         scoped_free char *name = json_strdup(key);
-        if (map_count_up(&seen, name) > 1 || map_get(&tools->by_name, name))
+        if (map_count_up(&seen, name) > 1 || is_configured(tools, name))
             return error_field(err, "duplicate_field", "mcp_servers", name,
                                "is already the name of a server or a tool");
         struct mcp_server *server = mcp_server_new(base, tools->client, name, item, err);
@@ -217,6 +238,8 @@ int tools_discover(struct tools *tools, const struct tool_inspector *inspector, 
     for (size_t i = 0; i < tools->count; i++)
         if (define(tools, tools->all[i], inspector, err) < 0)
             return -1;
+    for (size_t i = 0; i < tools->api_count; i++)
+        openapi_entry_offer(tools->apis[i], tools);
     for (size_t i = 0; i < tools->server_count; i++)
         mcp_server_list(tools->servers[i]);
     for (size_t i = 0; i < tools->server_count; i++) {
@@ -238,6 +261,8 @@ void tools_announce(struct tools *tools)
     json_open(&tools->server_summary, NULL, '{');
     for (size_t i = 0; i < tools->server_count; i++)
         mcp_server_summarize(tools->servers[i], &tools->server_summary);
+    for (size_t i = 0; i < tools->api_count; i++)
+        openapi_entry_summarize(tools->apis[i], &tools->server_summary);
     json_close(&tools->server_summary, '}');
     if (tools->grown)
         tools->grown(tools->arg);
@@ -280,6 +305,10 @@ void tools_free(struct tools *tools)
     for (size_t i = 0; i < tools->server_count; i++)
         mcp_server_free(tools->servers[i]);
     free(tools->servers);
+    for (size_t i = 0; i < tools->api_count; i++)
+        openapi_entry_free(tools->apis[i]);
+    free(tools->apis);
+    map_free(&tools->api_names);
     buf_free(&tools->server_summary);
     free(tools->all);
     map_free(&tools->by_name);

@@ -19,7 +19,8 @@ struct tool_inspector {
     void *arg;
 };
 
-/* `config` is the configuration's "tools" object, or absent, and is borrowed. */
+/* `config` is the configuration's "tools" object, or absent, and is borrowed. Blocks while it
+ * reads the documents of `openapi` entries. */
 struct tools *tools_new(struct http_client *client, struct json config, struct error *err);
 /* The same for "mcp_servers". None is started yet. */
 int tools_add_servers(struct tools *tools, struct event_base *base, struct json config,
@@ -33,10 +34,12 @@ void tools_watch(struct tools *tools, void (*grown)(void *arg), void *arg);
 /* Every call must be done or cancelled, and its pool drained. */
 void tools_free(struct tools *tools);
 /* {NAME: {"name", "type", "description", "parameters", "effect", "idempotent", "approval"}, …}:
- * what a run pins and a model may see, so no URL and no secret. `approval` is a boolean. An MCP
- * tool has `server` too; a Python tool `source`; and one under the egress policy `host`. */
+ * what a run pins and a model may see, so no URL and no secret. `approval` is a boolean. A tool of
+ * an MCP server or an API has `server` too, and perhaps `tag`; a Python tool `source`; and one
+ * under the egress policy `host`. */
 struct json tools_describe(const struct tools *tools);
-/* {NAME: {"tools": [NAME…], "error"}, …}, where `error` is null once it has listed its tools. */
+/* {NAME: {"tools": [NAME…], "error"}, …}, where `error` is null once it has listed its tools. An
+ * `openapi` entry is among them, with `about`. */
 struct json tools_servers(const struct tools *tools);
 
 /* Sends one call, once. `effect_id` is NULL for a read. Returns NULL for an unlisted or Python

@@ -79,6 +79,10 @@ def take(frame: dict[str, Any], namespace: dict[str, Any]) -> None:
         from .. import tools
 
         provided.update((tool["name"], tools.make(tool)) for tool in session.tools)
+    if any(tool.get("type") == "index" for tool in session.tools):
+        from ..tools import index
+
+        provided.setdefault("help", index.make_help(session.tools, provided))
     # Most are built-ins too, so that modules see them.
     for name, function in (provided | EXTRAS).items():
         vars(builtins).setdefault(name, function)

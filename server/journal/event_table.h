@@ -54,7 +54,7 @@ EVENT(EVENT_RUN_CREATED, "run.created", OF_RUN, fold_created, "First. Pins all t
     FIELD(metadata, OBJECT, REQUIRED, "the caller's own")
     FIELD(agent, OBJECT, REQUIRED, "its settings, with defaults filled in", MEMBERS({"policy", JSON_OBJECT, REQUIRED}))
     FIELD(runtime, OBJECT, OPTIONAL, "the Python and packages")
-    FIELD(tools, ARRAY, REQUIRED, "the definitions of the granted tools", MEMBERS(TEXT(name)))
+    FIELD(tools, ARRAY, REQUIRED, "the definitions of the granted tools; only outlines of those that are `deferred`", MEMBERS(TEXT(name)))
     FIELD(inputs, ARRAY, OPTIONAL, "files, each a `path`, `digest` and `size`. One that came with a follow-up has `step`, the first that sees it, and from there replaces any before it with that path")
     FIELD(corpora, ARRAY, OPTIONAL, "the corpora among the inputs")
     FIELD(task, STRING, OPTIONAL, "absent or null for a script")

@@ -77,7 +77,10 @@ def test_a_public_document(tmp_path, fetch, fewest, query, call, request_line):
         server = Server(tmp_path, {"models": {"default": model.config()}, "tools": {"api": entry}})
         began = time.monotonic()
         server.start()
-        seconds = time.monotonic() - began
+        elapsed = time.monotonic() - began
+        # Time on the processor, so that a busy machine does not fail the test.
+        ticks = Path(f"/proc/{server.process.pid}/stat").read_text().split()[13:15]
+        seconds = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
         try:
             added = {}
             for style, reply in (("code", block("final_answer(1)")), ("tool_calling", final(1))):
@@ -94,7 +97,8 @@ def test_a_public_document(tmp_path, fetch, fewest, query, call, request_line):
     offered = int(re.search(r"offers (\d+) of", server.log)[1])
     print(
         f"\n{fetch.__name__}: {len(document)} bytes, {offered} of {operations} operations, started "
-        f"in {seconds:.2f} s, bytes added to the prompt {added}, first event {pinned} bytes"
+        f"in {elapsed:.2f} s ({seconds:.2f} s of CPU), bytes added to the prompt {added}, "
+        f"first event {pinned} bytes"
     )
     print(*re.findall(r"tools\.api: (.* is left out[^\"]*)", server.log), sep="\n")
     assert operations >= fewest

@@ -20,6 +20,11 @@ PAGES = {
         ]
     },
 }
+if "--large" in sys.argv:
+    PAGES[""]["tools"] = [
+        {"name": f"task{n}", "description": f"Does chore{n}. " * 30, "inputSchema": PLAIN}
+        for n in range(100)
+    ]
 
 
 def send(**message):

@@ -13,7 +13,7 @@
 #define MAX_FILE_DEPTH 2
 
 #define FILE_FORMS "text, or a dict of filename, content_type, and text or body_base64"
-#define FILE_SCHEMA                                                                        \
+#define FILE_SCHEMA                                                                     \
     "{\"type\":[\"string\",\"object\",\"array\"],\"description\":\"A file: " FILE_FORMS \
     ". A list sends several.\"}"
 #define RAW_SCHEMA \
@@ -64,6 +64,7 @@ static char *python_name(struct arguments *arguments, const struct argument *arg
         scoped_free char *prefix = tries == 1
                                        ? xprintf("%s_", in_body ? "body" : argument->in)
                                        : xprintf("%s%d_", in_body ? "body" : argument->in, tries);
+        document_spend(arguments->schemas->document, (struct json){0});
         free(name);
         name = mcp_python_name(prefix, buf_str(&words));
     }
@@ -131,7 +132,9 @@ static char *add_parameter(struct arguments *arguments, const char *name, const 
     struct argument argument = {
         name,
         in,
-        media.text ? "json" : in_query ? style_of(parameter) : NULL,
+        media.text ? "json"
+        : in_query ? style_of(parameter)
+                   : NULL,
         strcmp(in, "path") == 0 || document_flag(json_get(parameter, "required"), false),
         ONE_SOURCE(schema),
         .description = json_get(parameter, "description"),

@@ -22,11 +22,11 @@ static int read_text(struct document *document, const char *text, size_t len, st
 
     while (at < len && isspace((unsigned char)text[at]))
         at++;
-    bool braced = at < len && text[at] == '{';
-    for (at += braced; at < len && isspace((unsigned char)text[at]);)
+    bool is_json = at < len && (text[at] == '{' || text[at] == '/');
+    for (at += is_json; at < len && isspace((unsigned char)text[at]);)
         at++;
     /* Broken JSON is not tried as YAML, to which a comment would be part of a name. */
-    if (!braced || (at < len && (isalpha((unsigned char)text[at]) || text[at] == '\'')))
+    if (!is_json || (at < len && (isalpha((unsigned char)text[at]) || text[at] == '\'')))
         return yaml_to_json(&document->text, text, len, err);
     if (json_parse(text, len, &value, err) < 0)
         return -1;
@@ -169,7 +169,8 @@ void document_add_brief(struct buf *out, struct json text, size_t limit)
         at += gap;
         if (out->len - start + len > limit) {
             /* Some languages put no spaces between words. */
-            size_t room = len > limit / 4 && out->len - start < limit ? limit + start - out->len : 0;
+            size_t room =
+                len > limit / 4 && out->len - start < limit ? limit + start - out->len : 0;
             while (room && ((unsigned char)at[room] & 0xC0) == 0x80)
                 room--;
             buf_printf(out, "%.*s...", (int)room, at);

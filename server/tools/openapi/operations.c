@@ -59,6 +59,23 @@ static void list_path(struct operations *operations, struct document *document, 
     }
 }
 
+/* Else the order of a document's keys would decide which of them the name means. */
+static void rename_twins(struct operations *operations)
+{
+    scoped_map struct map counts = {0}, shared = {0};
+
+    for (size_t i = 0; i < operations->count; i++)
+        if (map_count_up(&counts, operations->items[i].id) > 1)
+            map_put(&shared, operations->items[i].id, operations);
+    for (size_t i = 0; i < operations->count; i++) {
+        struct operation *operation = &operations->items[i];
+        if (map_get(&shared, operation->id)) {
+            free(operation->id);
+            operation->id = name_after_path(operation->method, operation->path);
+        }
+    }
+}
+
 struct operations operations_list(struct document *document)
 {
     struct operations operations = {0};
@@ -69,6 +86,7 @@ struct operations operations_list(struct document *document)
         if (strncmp(path, "x-", 2) != 0)
             list_path(&operations, document, path, item);
     }
+    rename_twins(&operations);
     return operations;
 }
 

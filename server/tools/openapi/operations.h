@@ -4,7 +4,7 @@
 #include "server/tools/openapi/schemas.h"
 
 struct operation {
-    char *id; /* Its operationId, or else a name made of its method and path. */
+    char *id; /* Its operationId, if it has one to itself; else made of its method and path. */
     const char *method;
     char *path;
     struct json item, own; /* The path's object, and the operation's. */

@@ -45,6 +45,8 @@ static int advance(struct reader *reader)
         mark.line += reader->text[i] == '\n';
         mark.column = reader->text[i] == '\n' ? 0 : mark.column + 1;
     }
+    if (parser->problem && strstr(parser->problem, "cannot start any token"))
+        return fail_at(reader, mark, "not valid YAML: nothing starts with a tab, ` or @");
     scoped_free char *why = xprintf("not valid YAML: %s%s%s", parser->problem ?: "out of memory",
                                     parser->context ? " " : "", parser->context ?: "");
     return fail_at(reader, mark, why);

@@ -1,11 +1,12 @@
 """OpenAPI documents as tools, and sets of tools that are too large for a prompt."""
 
 import json
+import sys
 
 import pytest
 
 from tests.support.calling import calls, final
-from tests.support.server import ROOT, Server
+from tests.support.server import PATIENCE, ROOT, Server
 from tests.support.services import Model, Recorder, block
 
 SHOP = (ROOT / "tests/fuzz/seeds/openapi/shop.yaml").read_text()
@@ -73,7 +74,16 @@ def host(service, scripted, tmp_path_factory):
         "wide": saved("wide.yaml", windows.encode("utf-16")) | {"prefix": "wide_"},
         "large": saved("large.json", json.dumps(LARGE, indent="\t").encode("utf-16")),
     }
-    config = {"models": {"default": scripted.config()}, "tools": tools}
+    chores = {
+        "command": sys.executable,
+        "args": ["-S", str(ROOT / "tests/support/mcp_stand_in.py"), "--large"],
+        "start_timeout_seconds": PATIENCE,
+    }
+    config = {
+        "models": {"default": scripted.config()},
+        "tools": tools,
+        "mcp_servers": {"chores": chores},
+    }
     server = Server(folder, config, {"SHOP_KEY": "shop-secret"}).start()
     server.fetches = list(service.requests)
     yield server
@@ -156,9 +166,9 @@ def test_an_operation_that_is_left_out_is_named_with_its_reason(host):
         "trace is left out: TRACE is not supported",
         r"elsewhere is left out: the reference \"common.yaml#/id\" leaves the document",
         r"dangling is left out: the reference \"#/components/requestBodies/None\" points to",
-        "listOrders is left out: its name is taken",
+        "replace_order is left out: its name is taken",
         "far is left out: it has a server of its own",
-        "baked is left out: it needs the cookie session",
+        "delete_left_out is left out: it needs the cookie session",
         "offers 7 of 13 operations",
     ):
         assert f"tools.shop: {words}" in host.log
@@ -202,6 +212,22 @@ def test_a_large_api_is_searched_and_not_listed(host, service, scripted):
     assert service.requests == []
 
 
+def test_a_large_mcp_server_is_searched_too_and_help_outlives_a_crash(host, scripted):
+    task = scripted.task(
+        block("ask, found = help, search_tools('chore42')"),
+        block("ask_user('Go on?')\nask(task42)\nfinal_answer([found[:24], task42()['name']])"),
+    )
+    run = host.run(task=task, agent={"tools": ["chores", "ask_user"]})
+    host.kill()
+    host.start()
+    run = host.decide(run, "answer", answer="yes")
+    assert run["answer"] == ["task42()  # write: Does ", "task42"]
+    assert host.steps(run)[-1]["stdout"].startswith("def task42(**arguments):  # write")
+    system = scripted.conversations(task)[0][0]["content"]
+    assert "- chores: 101 functions: odd, task0, task1," in system
+    assert "Does chore" not in system
+
+
 def test_a_model_that_calls_tools_reaches_a_large_api(host, service, scripted):
     service.requests.clear()
     task = scripted.task(
@@ -226,7 +252,11 @@ def test_a_model_that_calls_tools_reaches_a_large_api(host, service, scripted):
 
 
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
+TANGLE = ("openapi: 3.0.0\nx: {description: " + "long " * 20_000 + "}\npaths:\n") + "".join(
+    f"  /{n}: {{get: {{parameters: [$ref: '#/x']}}}}\n" for n in range(500)
+)
 REFUSED = {
+    "too much work to follow": (TANGLE, {}),
     "anchors and aliases copy more than 16 MiB": (LAUGHS, {}),
     "line 1, column 131: nests deeper than 128": ("a: " + "[" * 100_000, {}),
     "line 2, column 1: not valid YAML": ("a:\n\tb: 1", {}),

@@ -42,6 +42,7 @@ paths:
           application/json:
             schema: {$ref: "#/components/schemas/Order"}
     delete:
+      operationId: twin
       tags: [orders]
     trace:
       operationId: trace
@@ -75,9 +76,9 @@ paths:
   /left-out:
     get: {operationId: elsewhere, parameters: [{$ref: "common.yaml#/id"}]}
     put: {operationId: dangling, requestBody: {$ref: "#/components/requestBodies/None"}}
-    post: {operationId: listOrders}
+    post: {operationId: replace_order}
     head: {operationId: far, servers: [{url: /other}]}
-    delete: {operationId: baked, parameters: [{name: session, in: cookie, required: true}]}
+    delete: {operationId: twin, parameters: [{name: session, in: cookie, required: true}]}
 components:
   parameters:
     id: {name: id, in: path, required: true, schema: {type: integer}}

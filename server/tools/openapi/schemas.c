@@ -45,7 +45,7 @@ static struct definition *definition_of(struct writer *writer, struct json refer
     if (definition)
         return definition;
     struct json target = document_follow(schemas->document, reference, writer->err);
-    if (!target.text)
+    if (!pointer || !target.text)
         return NULL;
     scoped_free char *name = mcp_python_name("", strrchr(pointer, '/') + 1);
     int count = map_count_up(&schemas->names, name);

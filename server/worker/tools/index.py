@@ -14,7 +14,7 @@ def make_help(definitions: list[dict[str, Any]], provided: dict[str, Any]) -> Ca
 
     def help(*subjects: Any) -> None:
         subject = subjects[0] if subjects else None
-        name = subject if isinstance(subject, str) else getattr(subject, "__name__", None)
+        name = subject if isinstance(subject, str) else getattr(subject, "__name__", "")
         if name in names and (isinstance(subject, str) or provided[name] is subject):
             print(provided[describe](name=name), end="")
             return

@@ -5,7 +5,11 @@
 #include <openssl/pem.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
+
+#define NONCE_BYTES 12
+#define TAG_BYTES 16
 
 void hex_encode(const void *bytes, size_t len, char *out)
 {
@@ -98,6 +102,58 @@ bool rsa_sign_sha256(const char *pem, const void *bytes, size_t len, struct buf 
     BIO_free(source);
     ERR_clear_error();
     return done;
+}
+
+static EVP_CIPHER_CTX *aead_begin(const char *secret, const char *context,
+                                  const unsigned char *nonce, bool encrypts)
+{
+    EVP_CIPHER_CTX *cipher = EVP_CIPHER_CTX_new();
+    unsigned char key[32];
+    int unused;
+
+    if (!cipher || !EVP_Digest(secret, strlen(secret), key, NULL, EVP_sha256(), NULL) ||
+        !EVP_CipherInit_ex(cipher, EVP_aes_256_gcm(), NULL, key, nonce, encrypts) ||
+        !EVP_CipherUpdate(cipher, NULL, &unused, (const unsigned char *)context,
+                          (int)strlen(context)))
+        abort();
+    return cipher;
+}
+
+void aead_encrypt(const char *secret, const char *context, const struct buf *plain, struct buf *out)
+{
+    unsigned char *nonce = (unsigned char *)buf_reserve(out, NONCE_BYTES + plain->len + TAG_BYTES);
+    unsigned char *text = nonce + NONCE_BYTES, *tag = text + plain->len;
+    int unused;
+
+    random_bytes(nonce, NONCE_BYTES);
+    EVP_CIPHER_CTX *cipher = aead_begin(secret, context, nonce, true);
+    if (!EVP_CipherUpdate(cipher, text, &unused, (const unsigned char *)buf_str(plain),
+                          (int)plain->len) ||
+        !EVP_CipherFinal_ex(cipher, tag, &unused) ||
+        !EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_AEAD_GET_TAG, TAG_BYTES, tag))
+        abort();
+    EVP_CIPHER_CTX_free(cipher);
+    buf_end_at(out, (char *)tag + TAG_BYTES);
+}
+
+bool aead_decrypt(const char *secret, const char *context, const struct buf *encrypted,
+                  struct buf *out)
+{
+    if (encrypted->len < NONCE_BYTES + TAG_BYTES)
+        return false;
+    size_t len = encrypted->len - NONCE_BYTES - TAG_BYTES;
+    unsigned char *nonce = (unsigned char *)encrypted->data, *text = nonce + NONCE_BYTES;
+    unsigned char *plain = (unsigned char *)buf_reserve(out, len);
+    EVP_CIPHER_CTX *cipher = aead_begin(secret, context, nonce, false);
+    int unused;
+    bool valid = EVP_CipherUpdate(cipher, plain, &unused, text, (int)len) &&
+                 EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_AEAD_SET_TAG, TAG_BYTES, text + len) &&
+                 EVP_CipherFinal_ex(cipher, plain + len, &unused);
+
+    EVP_CIPHER_CTX_free(cipher);
+    ERR_clear_error();
+    buf_end_at(out, (char *)plain + (valid ? len : 0));
+    return valid;
 }
 
 void random_bytes(void *out, size_t len)

@@ -1,4 +1,4 @@
-/* Digests, signatures and random bytes, from OpenSSL. */
+/* Digests, signatures, encryption and random bytes, from OpenSSL. */
 #pragma once
 
 #include "base/buf.h"
@@ -26,6 +26,14 @@ void sha256_free(struct sha256 *hash);
 /* Appends a signature as in PKCS #1 v1.5. Returns false unless `pem` is an RSA private key that has
  * no password. */
 bool rsa_sign_sha256(const char *pem, const void *bytes, size_t len, struct buf *signature);
+
+/* Appends a random nonce, the AES-256-GCM cipher text and its tag. The key is the digest of
+ * `secret`, which must be too long to guess. `context` is authenticated, and not stored. */
+void aead_encrypt(const char *secret, const char *context, const struct buf *plain,
+                  struct buf *out);
+/* Returns false, and appends nothing, unless that made `encrypted` with the same two texts. */
+bool aead_decrypt(const char *secret, const char *context, const struct buf *encrypted,
+                  struct buf *out);
 
 /* At most 256. */
 void random_bytes(void *out, size_t len);

@@ -6,10 +6,12 @@
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/sandbox/recipe.h"
+#include "storage/credentials/key.h"
 #include "storage/directory/directory.h"
 
 #include <errno.h>
 #include <pwd.h>
+#include <string.h>
 #include <unistd.h>
 
 #define MAX_FILE (16 * MIB)
@@ -21,6 +23,8 @@
 #define DEFAULT_KEEP_MB 1024
 #define MAX_KEEP_SECONDS 2592000
 #define MAX_KEEP_MB 16777216
+#define DEFAULT_CREDENTIAL_SECONDS 3600
+#define MAX_CREDENTIAL_SECONDS 31536000
 #define KEY_VARIABLE "REPRISE_API_KEY"
 
 static int read_keep(struct json root, struct config *config, struct error *err)
@@ -37,16 +41,32 @@ static int read_keep(struct json root, struct config *config, struct error *err)
     return field_int(keep, "keep", "memory_mb", 0, MAX_KEEP_MB, &config->keep_mb, err);
 }
 
+static int read_credential_settings(struct json root, struct config *config, struct error *err)
+{
+    config->credential_retention_seconds = DEFAULT_CREDENTIAL_SECONDS;
+    if (field_get(root, "", "oauth_clients", JSON_OBJECT, &config->oauth_clients, err) < 0 ||
+        field_int(root, "", "credential_retention_seconds", 0, MAX_CREDENTIAL_SECONDS,
+                  &config->credential_retention_seconds, err) < 0 ||
+        field_secret(root, "", "credential_key", &config->credential_key, err) < 0)
+        return -1;
+    if (config->credential_key && strlen(config->credential_key) < CREDENTIAL_KEY_SHORTEST)
+        return error_field(err, "invalid_field", "", "credential_key",
+                           "expected at least %d random characters", CREDENTIAL_KEY_SHORTEST);
+    return 0;
+}
+
 static int read_sections(struct json root, struct config *config, struct error *err)
 {
     const char *const *known =
         FIELDS("models", "tools", "mcp_servers", "secrets", "sandbox", "runtimes", "corpora",
                "projects", "webhooks", "otlp", "policy_ceiling", "max_active_runs", "tls",
-               "log_level", "drain_seconds", "retention_days", "keep");
+               "log_level", "drain_seconds", "retention_days", "keep", "oauth_clients",
+               "credential_retention_seconds", "credential_key");
     int64_t active = DEFAULT_ACTIVE_RUNS;
     struct json ceiling = {0}, runtimes = {0};
 
     if (fields_check(root, "", known, err) < 0 || read_keep(root, config, err) < 0 ||
+        read_credential_settings(root, config, err) < 0 ||
         field_get(root, "", "models", JSON_OBJECT, &config->models, err) < 0 ||
         field_get(root, "", "tools", JSON_OBJECT, &config->tools, err) < 0 ||
         field_get(root, "", "mcp_servers", JSON_OBJECT, &config->mcp_servers, err) < 0 ||
@@ -89,6 +109,7 @@ int config_load(const char *path, struct config *config, struct error *err)
 void config_free(struct config *config)
 {
     free(config->path);
+    free(config->credential_key);
     buf_free(&config->text);
     buf_free(&config->recipes);
     *config = (struct config){0};

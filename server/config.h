@@ -14,6 +14,7 @@ struct config {
     struct json tools;
     struct json mcp_servers;
     struct json secrets;
+    struct json oauth_clients;
     struct json sandbox;
     struct json corpora;
     struct json projects;
@@ -27,6 +28,8 @@ struct config {
     int log_level; /* An `enum log_level`. */
     int64_t drain_seconds;
     int64_t retention_days; /* 0 keeps runs for ever. */
+    int64_t credential_retention_seconds;
+    char *credential_key; /* Or NULL. */
 };
 
 #define scoped_config __attribute__((cleanup(config_free)))

@@ -10,6 +10,7 @@
 #include "server/config.h"
 #include "server/corpora.h"
 #include "server/egress/egress.h"
+#include "server/egress/oauth.h"
 #include "server/http/address.h"
 #include "server/http/admission.h"
 #include "server/http/listener.h"
@@ -31,6 +32,7 @@
 #include "server/tool_inspector.h"
 #include "server/tools/tools.h"
 #include "storage/blobs.h"
+#include "storage/credentials/key.h"
 #include "storage/directory/admin_key.h"
 #include "storage/directory/restored.h"
 #include "storage/directory/signing_key.h"
@@ -67,6 +69,7 @@ struct service {
     struct environment *environment;
     struct projects *projects;
     struct seal_key *key;
+    struct credential_key *credential_key;
     struct live *live;
     struct http_client *client;
     struct api api;
@@ -152,6 +155,9 @@ static int configure(struct service *service, const struct service_options *opti
     parts->egress = egress_new(parts->base, config->ceiling.allow_hosts, config->secrets, err);
     if (!parts->egress)
         return config_blame(config, err);
+    parts->oauth = oauth_new(service->client, config->oauth_clients, err);
+    if (!parts->oauth)
+        return config_blame(config, err);
     service->notifiers.webhooks = webhooks_new(parts->base, config->webhooks, err);
     if (!service->notifiers.webhooks)
         return config_blame(config, err);
@@ -169,7 +175,7 @@ static int discover_tools(struct service *service, struct error *err)
 {
     const struct tool_inspector inspector = {tool_inspect, &service->parts};
 
-    if (tools_discover(service->parts.tools, &inspector, err) < 0)
+    if (tools_discover(service->parts.tools, &inspector, service->parts.oauth, NULL, err) < 0)
         return config_blame(&service->config, err);
     return 0;
 }
@@ -392,6 +398,10 @@ static int start_runner(struct service *service, struct error *err)
     service->key = signing_key_open(store_directory(parts->store), err);
     if (!service->key)
         return -1;
+    service->credential_key =
+        credential_key_open(store_directory(parts->store), config->credential_key, err);
+    if (!service->credential_key)
+        return -1;
     service->environment = environment_new(parts);
     api->runner = runner_new(&(struct runner_parts){service->environment,
                                                     &service->observer,
@@ -399,7 +409,9 @@ static int start_runner(struct service *service, struct error *err)
                                                     service->key,
                                                     service->live,
                                                     config->max_active_runs,
-                                                    {config->keep_seconds * 1000, config->keep_mb}},
+                                                    {config->keep_seconds * 1000, config->keep_mb},
+                                                    {service->credential_key,
+                                                     config->credential_retention_seconds * 1000}},
                              err);
     if (!api->runner)
         return -1;
@@ -552,8 +564,10 @@ void service_close(struct service *service)
     map_free_with_values(&service->auth.keys);
     projects_free(service->projects);
     seal_key_free(service->key);
+    credential_key_free(service->credential_key);
     egress_free(parts->egress);
     tools_free(parts->tools);
+    oauth_free(parts->oauth);
     models_free(parts->models);
     http_client_free(service->client);
     if (parts->base)

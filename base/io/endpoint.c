@@ -9,6 +9,8 @@
 #include <string.h>
 
 #define LONG_VALUE 16
+#define LONGEST_CREDENTIAL_NAME 48
+#define MAX_CREDENTIAL_HEADERS 4
 
 static void note_url_secrets(struct secrets *secrets, CURLU *url)
 {
@@ -97,19 +99,84 @@ int endpoint_check_header_name(const char *name, const char *path, struct error 
     return 0;
 }
 
+bool is_credential_name(const char *name)
+{
+    return is_python_name(name) && strlen(name) <= LONGEST_CREDENTIAL_NAME;
+}
+
+int credential_name_read(struct json object, const char *path, char **name, struct error *err)
+{
+    if (field_require(object, path, "credential", err) < 0 ||
+        field_str(object, path, "credential", name, err) < 0)
+        return -1;
+    return is_credential_name(*name)
+               ? 0
+               : error_field(err, "invalid_field", path, "credential", CREDENTIAL_NAME_RULE);
+}
+
+static void remove_header(struct endpoint *endpoint, const char *name)
+{
+    size_t len = strlen(name);
+
+    for (size_t at = 0; at < endpoint->header_count; at++) {
+        char **line = &endpoint->headers[at];
+        if (strncasecmp(*line, name, len) == 0 && (*line)[len] == ':') {
+            free(*line);
+            memmove(line, line + 1, (endpoint->header_count-- - at) * sizeof(*line));
+            return;
+        }
+    }
+}
+
+static int read_credential_header(struct endpoint *endpoint, const char *name, struct json source,
+                                  const char *headers_path, struct error *err)
+{
+    scoped_free char *path = xprintf("%s.%s", headers_path, name);
+
+    if (!endpoint->takes_credentials)
+        return error_field(err, "invalid_field", path, NULL, "cannot take a credential here");
+    if (endpoint->credential_count == MAX_CREDENTIAL_HEADERS)
+        return error_field(err, "invalid_field", path, NULL, "at most %d headers take credentials",
+                           MAX_CREDENTIAL_HEADERS);
+    struct credential_header *header =
+        array_push(endpoint->credentials, endpoint->credential_count);
+    *header = (struct credential_header){xstrdup(name), .prefix = xstrdup("")};
+    remove_header(endpoint, name);
+    if (fields_check(source, path, FIELDS("credential", "prefix"), err) < 0 ||
+        credential_name_read(source, path, &header->credential, err) < 0 ||
+        field_str(source, path, "prefix", &header->prefix, err) < 0)
+        return -1;
+    for (const char *at = header->prefix; *at; at++)
+        if (!isprint((unsigned char)*at))
+            return error_field(err, "invalid_field", path, "prefix", "expected printable ASCII");
+    return 0;
+}
+
 int endpoint_read_headers(struct endpoint *endpoint, struct json config, const char *path,
                           struct error *err)
 {
-    scoped_free char *headers_path = xprintf("%s.headers", path);
+    return endpoint_read_headers_at(endpoint, config, path, "headers", err);
+}
+
+int endpoint_read_headers_at(struct endpoint *endpoint, struct json config, const char *path,
+                             const char *member, struct error *err)
+{
+    scoped_free char *headers_path = xprintf("%s.%s", path, member);
     struct json headers = {0};
 
-    if (field_get(config, path, "headers", JSON_OBJECT, &headers, err) < 0)
+    if (field_get(config, path, member, JSON_OBJECT, &headers, err) < 0)
         return -1;
     json_each_member (key, source, headers) {
         scoped_free char *name = json_strdup(key);
         scoped_free char *value = NULL;
-        if (endpoint_check_header_name(name, headers_path, err) < 0 ||
-            field_require(headers, headers_path, name, err) < 0 ||
+        if (endpoint_check_header_name(name, headers_path, err) < 0)
+            return -1;
+        if (json_get(source, "credential").text) {
+            if (read_credential_header(endpoint, name, source, headers_path, err) < 0)
+                return -1;
+            continue;
+        }
+        if (field_require(headers, headers_path, name, err) < 0 ||
             field_secret(headers, headers_path, name, &value, err) < 0)
             return -1;
         endpoint_set_header(endpoint, name, value);
@@ -123,8 +190,24 @@ int endpoint_read_headers(struct endpoint *endpoint, struct json config, const c
     return 0;
 }
 
+void endpoint_add_headers(struct endpoint *endpoint, const struct endpoint *other)
+{
+    for (size_t i = 0; i < other->header_count; i++) {
+        const char *line = other->headers[i];
+        scoped_free char *name = xmemdup(line, strcspn(line, ":"));
+        endpoint_set_header(endpoint, name, line + strlen(name) + strlen(": "));
+    }
+    secrets_add_all(&endpoint->secrets, &other->secrets);
+}
+
 void endpoint_free(struct endpoint *endpoint)
 {
+    for (size_t i = 0; i < endpoint->credential_count; i++) {
+        free(endpoint->credentials[i].name);
+        free(endpoint->credentials[i].credential);
+        free(endpoint->credentials[i].prefix);
+    }
+    free(endpoint->credentials);
     for (size_t i = 0; i < endpoint->header_count; i++)
         free(endpoint->headers[i]);
     free(endpoint->headers);

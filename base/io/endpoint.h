@@ -3,6 +3,11 @@
 
 #include "base/io/secrets.h"
 
+/* A header whose value comes with each request. */
+struct credential_header {
+    char *name, *credential, *prefix;
+};
+
 /* Starts as `{0}`. */
 struct endpoint {
     char *url;
@@ -10,7 +15,16 @@ struct endpoint {
     char **headers; /* "Name: value", NULL-terminated once there is one. */
     size_t header_count;
     struct secrets secrets;
+    bool takes_credentials; /* Set before its headers are read. */
+    struct credential_header *credentials;
+    size_t credential_count;
 };
+
+/* Whether `name` will do for a credential, and the rule in words. */
+bool is_credential_name(const char *name);
+#define CREDENTIAL_NAME_RULE "a credential's name is a Python name of at most 48 characters"
+/* Reads the "credential" of an object. The caller frees `*name`. */
+int credential_name_read(struct json object, const char *path, char **name, struct error *err);
 
 /* Sets the URL, with its path made to end in `suffix`, which may be "". A password in it is a
  * secret, and so is a query value that is long or named like one. `path` and `key` name the field
@@ -25,4 +39,10 @@ int endpoint_check_header_name(const char *name, const char *path, struct error 
  * environment or a file, or if the header is named like one. */
 int endpoint_read_headers(struct endpoint *endpoint, struct json config, const char *path,
                           struct error *err);
+/* The same for a member of another name. */
+int endpoint_read_headers_at(struct endpoint *endpoint, struct json config, const char *path,
+                             const char *member, struct error *err);
+/* Adds the other's headers, but for those that take credentials, and its secrets. */
+void endpoint_add_headers(struct endpoint *endpoint, const struct endpoint *other);
 void endpoint_free(struct endpoint *endpoint);
+#define scoped_endpoint __attribute__((cleanup(endpoint_free)))

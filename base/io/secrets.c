@@ -41,6 +41,12 @@ void secrets_add(struct secrets *secrets, const char *value)
     add_spelling(secrets, buf_str(&escaped));
 }
 
+void secrets_add_all(struct secrets *secrets, const struct secrets *others)
+{
+    for (size_t i = 0; i < others->count; i++)
+        add_spelling(secrets, others->values[i]);
+}
+
 void secrets_remove(struct secrets *secrets, const char *value)
 {
     size_t kept = 0;

@@ -14,6 +14,7 @@ struct secrets {
 
 /* Adds a copy, with its percent-encoded and JSON-escaped spellings. */
 void secrets_add(struct secrets *secrets, const char *value);
+void secrets_add_all(struct secrets *secrets, const struct secrets *others);
 /* Forgets the plain spelling of one that has expired. */
 void secrets_remove(struct secrets *secrets, const char *value);
 void secrets_free(struct secrets *secrets);

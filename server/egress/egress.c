@@ -21,6 +21,7 @@ struct egress {
     struct http_client *client;
     struct json ceiling;
     struct vault *vault;
+    size_t calls;
 };
 
 struct egress_call {
@@ -30,6 +31,8 @@ struct egress_call {
     struct exchange request;
     char *origin;
     bool write;
+    struct credentials *credentials;
+    struct credential_use use;
     struct http_transfer *transfer; /* NULL once the reply has come. */
     bool address_refused, address_permitted;
     struct buf body, result;
@@ -59,6 +62,11 @@ void egress_free(struct egress *egress)
     free(egress);
 }
 
+bool egress_is_busy(const struct egress *egress)
+{
+    return egress->calls > 0;
+}
+
 struct json egress_secrets(const struct egress *egress)
 {
     return vault_describe(egress->vault);
@@ -70,9 +78,12 @@ static void finish(void *arg, const struct error *err)
 
     exchange_free(&call->request);
     buf_free(&call->body);
+    credential_use_judge(&call->use, &call->outcome);
     if (call->done)
         call->done(call->arg, &call->outcome);
     buf_free(&call->result);
+    credentials_free(call->credentials);
+    call->egress->calls--;
     free(call->origin);
     free(call);
 }
@@ -111,6 +122,7 @@ static char *scrubbed(const struct egress_call *call, const char *text)
 
     buf_puts(&copy, text);
     vault_scrub(call->egress->vault, &copy);
+    credentials_scrub(call->credentials, &copy);
     return buf_take(&copy);
 }
 
@@ -197,6 +209,7 @@ static int put_body(void *arg, struct error *err)
     scoped_buf struct buf encoded = {0};
 
     vault_scrub(call->egress->vault, &call->body);
+    credentials_scrub_reply(call->credentials, &call->body);
     if (call->body.len > EXCHANGE_MAX_BODY)
         return 0;
     if (is_text(&call->body)) {
@@ -317,7 +330,7 @@ static bool curl_agrees(const char *text, const struct host_port *to)
 
 struct egress_call *egress_start(struct egress *egress, struct offload *pool, const char *project,
                                  struct json target, struct json arguments, const char *effect_id,
-                                 tool_done *done, void *arg)
+                                 const struct credentials *credentials, tool_done *done, void *arg)
 {
     static const struct http_handlers handlers = {on_data, on_done};
     struct egress_call *call = xalloc(sizeof(*call));
@@ -329,12 +342,14 @@ struct egress_call *egress_start(struct egress *egress, struct offload *pool, co
                                  .project = project,
                                  .origin = json_strdup(target),
                                  .write = effect_id != NULL,
+                                 .credentials = credentials_hold(credentials),
                                  .done = done,
                                  .arg = arg};
+    egress->calls++;
     /* exchange_check() has read the same call. If it cannot be read after all, it fails unsent. */
     bool readable = exchange_read(target, arguments, request, &err) == 0;
     if (readable)
-        vault_fill(egress->vault, request);
+        vault_fill(egress->vault, credentials, request, &call->use);
     scoped_free char *url =
         readable ? xprintf("%s%s", request->address, request->query) : xstrdup("");
     scoped_free char **lines = header_lines(call, effect_id);
@@ -350,6 +365,7 @@ struct egress_call *egress_start(struct egress *egress, struct offload *pool, co
         .fresh_connection = call->write,
         .decompress = true,
         .exact_path = true,
+        .refusal = *call->use.missing.text ? "a credential is missing" : NULL,
         .may_connect = may_connect,
     };
     call->transfer = http_start(egress->client, &outgoing, &handlers, call);

@@ -3,6 +3,7 @@
 
 #include "server/policy/tool_outcome.h"
 
+struct credentials;
 struct egress;
 struct egress_call;
 struct event_base;
@@ -14,6 +15,8 @@ struct egress *egress_new(struct event_base *base, struct json ceiling, struct j
                           struct error *err);
 /* Every call must be done or cancelled, and its pool drained. */
 void egress_free(struct egress *egress);
+/* Whether a call, even a cancelled one, still uses it. */
+bool egress_is_busy(const struct egress *egress);
 /* As vault_describe(). */
 struct json egress_secrets(const struct egress *egress);
 
@@ -21,6 +24,6 @@ struct json egress_secrets(const struct egress *egress);
  * reached fails with ERR_FORBIDDEN. No secret is in the outcome. */
 struct egress_call *egress_start(struct egress *egress, struct offload *pool, const char *project,
                                  struct json target, struct json arguments, const char *effect_id,
-                                 tool_done *done, void *arg);
+                                 const struct credentials *credentials, tool_done *done, void *arg);
 /* No callback follows. Not to be called from `done`. */
 void egress_cancel(struct egress_call *call);

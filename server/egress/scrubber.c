@@ -9,6 +9,7 @@
 #include <string.h>
 
 #define OPENING_BYTES 4
+#define LONGEST_VALUE (8 * KIB)
 
 struct needle {
     struct needle *next; /* No longer than this one. */
@@ -72,6 +73,15 @@ static void add_base64(struct scrubber *scrubber, const char *value, size_t shif
         for (char *at = encoded.data; (at = strpbrk(at, "+/")); again = true)
             *at = *at == '+' ? '-' : '_';
     }
+}
+
+bool scrubber_takes(const char *value)
+{
+    size_t len = 0;
+
+    while (isprint((unsigned char)value[len]))
+        len++;
+    return !value[len] && len >= SCRUBBER_SHORTEST && len <= LONGEST_VALUE;
 }
 
 void scrubber_add(struct scrubber *scrubber, const char *value, const char *stand_in)
@@ -211,7 +221,7 @@ static const struct needle *find_at(const struct scrubber *scrubber, const char 
     return found;
 }
 
-void scrubber_apply(const struct scrubber *scrubber, struct buf *text)
+bool scrubber_apply(const struct scrubber *scrubber, struct buf *text)
 {
     const char *copied = buf_str(text), *stop = copied + text->len;
     struct buf clean = {0};
@@ -228,8 +238,9 @@ void scrubber_apply(const struct scrubber *scrubber, struct buf *text)
         copied = at = end;
     }
     if (!clean.data)
-        return;
+        return false;
     buf_add(&clean, copied, (size_t)(stop - copied));
     buf_free(text);
     *text = clean;
+    return true;
 }

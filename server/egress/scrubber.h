@@ -9,6 +9,10 @@
 /* A shorter value would turn up in ordinary text. */
 #define SCRUBBER_SHORTEST 8
 
+/* Whether a value will do for a secret or a credential, and the rule in words. */
+bool scrubber_takes(const char *value);
+#define SCRUBBER_RULE "expected 8 to 8192 printable ASCII characters"
+
 /* `{0}` has no secrets. */
 struct scrubber {
     struct needle *by_first_byte[256];
@@ -19,5 +23,6 @@ struct scrubber {
 /* `value` is then replaced by `stand_in`, in either case of letters, and with any of its bytes
  * percent-encoded or escaped as in JSON or HTML. So are its Base64 and hexadecimal forms. */
 void scrubber_add(struct scrubber *scrubber, const char *value, const char *stand_in);
-void scrubber_apply(const struct scrubber *scrubber, struct buf *text);
+/* Returns whether there was one. */
+bool scrubber_apply(const struct scrubber *scrubber, struct buf *text);
 void scrubber_free(struct scrubber *scrubber);

@@ -1,6 +1,7 @@
 #include "server/egress/vault.h"
 
 #include "base/base64.h"
+#include "base/io/endpoint.h"
 #include "base/io/http_client.h"
 #include "base/json/fields.h"
 #include "base/json/write.h"
@@ -8,15 +9,14 @@
 #include "base/mem.h"
 #include "server/egress/scrubber.h"
 
-#include <ctype.h>
 #include <curl/curl.h>
 #include <string.h>
 
 #define MAX_SECRETS 256
-#define MAX_VALUE (8 * KIB)
 
 struct secret {
-    char *placeholder, *value;
+    char *placeholder;
+    char *value, *credential; /* One is NULL. */
 };
 
 struct vault {
@@ -43,13 +43,22 @@ static int check_name(const char *name, struct error *err)
     return 0;
 }
 
-static bool is_usable_value(const char *value)
+static int read_value(struct secret *secret, struct json config, const char *path,
+                      struct error *err)
 {
-    size_t len = 0;
+    struct json source = json_get(config, "value");
+    scoped_free char *value_path = xprintf("%s.value", path);
 
-    while (isprint((unsigned char)value[len]))
-        len++;
-    return !value[len] && len >= SCRUBBER_SHORTEST && len <= MAX_VALUE;
+    if (json_get(source, "credential").text)
+        return fields_check(source, value_path, FIELDS("credential"), err) < 0
+                   ? -1
+                   : credential_name_read(source, value_path, &secret->credential, err);
+    if (field_require(config, path, "value", err) < 0 ||
+        field_secret(config, path, "value", &secret->value, err) < 0)
+        return -1;
+    return scrubber_takes(secret->value)
+               ? 0
+               : error_field(err, "invalid_field", path, "value", SCRUBBER_RULE);
 }
 
 static int add_secret(struct vault *vault, const char *name, struct json config, struct error *err)
@@ -61,21 +70,17 @@ static int add_secret(struct vault *vault, const char *name, struct json config,
 
     if (check_name(name, err) < 0 ||
         fields_check(config, path, FIELDS("value", "hosts", "allow_http"), err) < 0 ||
-        field_require(config, path, "value", err) < 0 ||
-        field_secret(config, path, "value", &secret->value, err) < 0 ||
+        read_value(secret, config, path, err) < 0 ||
         field_get(config, path, "hosts", JSON_ARRAY, &hosts, err) < 0 ||
         hosts_check(hosts, path, "hosts", err) < 0 ||
         field_bool(config, path, "allow_http", &allow_http, err) < 0)
         return -1;
-    if (!is_usable_value(secret->value))
-        return error_field(err, "invalid_field", path, "value",
-                           "expected %d to %zu printable ASCII characters", SCRUBBER_SHORTEST,
-                           MAX_VALUE);
     if (!json_count(hosts))
         return error_field(err, "invalid_field", path, "hosts",
                            "expected the hosts that this secret may be sent to");
     secret->placeholder = placeholder_of(name);
-    scrubber_add(&vault->scrubber, secret->value, secret->placeholder);
+    if (secret->value)
+        scrubber_add(&vault->scrubber, secret->value, secret->placeholder);
     json_open(&vault->described, name, '{');
     json_put(&vault->described, "hosts", hosts);
     json_put_bool(&vault->described, "allow_http", allow_http);
@@ -118,6 +123,7 @@ void vault_free(struct vault *vault)
     for (size_t i = 0; i < vault->count; i++) {
         free(vault->secrets[i].placeholder);
         free(vault->secrets[i].value);
+        free(vault->secrets[i].credential);
     }
     free(vault->secrets);
     buf_free(&vault->described);
@@ -139,7 +145,8 @@ static const struct secret *secret_at(const struct vault *vault, const char *tex
 }
 
 /* Replaces `*text`, and says whether it held a placeholder. */
-static bool fill(const struct vault *vault, char **text, bool in_query)
+static bool fill(const struct vault *vault, const struct credentials *credentials,
+                 struct credential_use *use, char **text, bool in_query)
 {
     struct buf filled = {0};
     bool found = false;
@@ -151,8 +158,10 @@ static bool fill(const struct vault *vault, char **text, bool in_query)
             buf_putc(&filled, *at++);
             continue;
         }
-        scoped_free char *escaped = in_query ? url_escape(secret->value) : NULL;
-        buf_puts(&filled, escaped ? escaped : secret->value);
+        const char *value =
+            secret->value ?: credentials_lend(credentials, secret->credential, use) ?: "";
+        scoped_free char *escaped = in_query ? url_escape(value) : NULL;
+        buf_puts(&filled, escaped ? escaped : value);
         at += strlen(secret->placeholder);
         found = true;
     }
@@ -161,17 +170,18 @@ static bool fill(const struct vault *vault, char **text, bool in_query)
     return found;
 }
 
-void vault_fill(const struct vault *vault, struct exchange *exchange)
+void vault_fill(const struct vault *vault, const struct credentials *credentials,
+                struct exchange *exchange, struct credential_use *use)
 {
     if (!vault->count)
         return;
-    fill(vault, &exchange->query, true);
+    fill(vault, credentials, use, &exchange->query, true);
     for (size_t i = 0; i < exchange->header_count; i++) {
         char **value = &exchange->headers[i].value;
         scoped_free char *plain = basic_credentials(*value);
         if (!plain) {
-            fill(vault, value, false);
-        } else if (fill(vault, &plain, false)) {
+            fill(vault, credentials, use, value, false);
+        } else if (fill(vault, credentials, use, &plain, false)) {
             struct buf encoded = {0};
             buf_puts(&encoded, BASIC);
             base64_encode(&encoded, plain, strlen(plain));

@@ -91,9 +91,10 @@ EVENT(EVENT_RUN_WAITING, "run.waiting", OF_RUN, fold_waiting, "A person or the c
     STEP
     FIELD(id, STRING, EXPECTED, "what the decision must name")
     FIELD(reason, STRING, EXPECTED, "what is to be decided",
-          .choices = FIELDS("approval", "effect_in_doubt", "question", "call", "next_step", "outage"))
+          .choices = FIELDS("approval", "effect_in_doubt", "question", "call", "next_step", "outage", "credential"))
     FIELD(message, STRING, EXPECTED, "the same in words")
     FIELD(call, NUMBER, OPTIONAL, "the call concerned")
+    FIELD(credentials, ARRAY, OPTIONAL, "the names of those that the call lacks, or that were rejected", .items = JSON_STRING)
     FIELD(expires_at, NUMBER, OPTIONAL, "in Unix milliseconds")
     FIELD(retry_at, NUMBER, OPTIONAL, "in an outage, the earliest next try")
     FIELD(ms, NUMBER, OPTIONAL, "in an outage, what the failed try took, which counts toward no limit")
@@ -106,7 +107,7 @@ EVENT(EVENT_RUN_DECIDED, "run.decided", OF_RUN, fold_decided, "A [decision](api.
     FIELD(author, STRING, OPTIONAL, "who decided")
     FIELD(id, STRING, EXPECTED, "that of `run.waiting`")
     FIELD(decision, STRING, EXPECTED, "what was decided",
-          .choices = FIELDS("approve", "reject", "same", "happened", "did_not_happen", "retry", "fail", "resolved", "answer", "raise", "run", "finish"))
+          .choices = FIELDS("approve", "reject", "same", "happened", "did_not_happen", "retry", "fail", "resolved", "answer", "raise", "run", "finish", "renew"))
     FIELD(expired, BOOL, OPTIONAL, "nobody decided in time")
     FIELD(comment, STRING, OPTIONAL, "for the model")
     FIELD(code, STRING, OPTIONAL, "edited code, or the next step's")
@@ -245,6 +246,7 @@ EVENT(EVENT_WRITE_RESENT, "write.resent", OF_CALL, fold_resent,
 EVENT(EVENT_WRITE_RESOLVED, "write.resolved", OF_CALL, fold_resolved,
     "What a person or that resend says of a write in doubt. The call goes on, or starts over if that write was its own",
     CALL EFFECT(REQUIRED) OUTCOME(REQUIRED)
+    FIELD(for_credential, BOOL, OPTIONAL, "the call's own send was refused for want of one, and keeps its approval")
     FIELD(result, ANY, OPTIONAL, "what came back")
     FAILURE(OPTIONAL, "or why nothing did"))
 EVENT(EVENT_CALL_FINISHED, "call.finished", OF_CALL, fold_call_finished, "The call ended. Can recur, after the status `unknown`",

@@ -203,7 +203,8 @@ static bool fold_decided(struct record *record, struct fold *in)
     in->call = record_awaited_call(record);
     if (record->status != RUN_WAITING || !in->step)
         return false;
-    if (in->call) {
+    /* A renewal approves nothing, and takes no approval away. */
+    if (in->call && !json_is(json_get(in->data, "decision"), "renew")) {
         in->call->decision = in->data;
         in->call->wait = record->waiting;
         in->call->cleared |= choice_index(json_get(record->waiting, "cause"),
@@ -402,6 +403,7 @@ static bool fold_abandoned(struct record *record, struct fold *in)
 static bool fold_sent(struct record *record, struct fold *in)
 {
     in->call->status = CALL_SENT;
+    in->call->approval = in->call->decision;
     in->call->resent = in->call->sends++ > 0 || json_true(json_get(in->data, "resend"));
     return update_call(record, in);
 }
@@ -447,6 +449,8 @@ static bool fold_resolved(struct record *record, struct fold *in)
     call->effect_id[0] = '\0';
     call->effect_family = (struct json){0};
     call->refusals++;
+    if (json_true(json_get(in->data, "for_credential")))
+        call->decision = call->approval;
     return true;
 }
 

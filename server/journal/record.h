@@ -99,6 +99,7 @@ struct call {
     struct json outcome;  /* The data of the latest call.finished. */
     bool outlined;        /* That is only its outline; see outline.h. */
     struct json decision; /* The data of a run.decided that has not been acted on. */
+    struct json approval; /* The decision on which it was last sent. */
     struct json wait;     /* The data of the run.waiting that it answers. */
     /* The numbers of those two events, or 0. Those of an earlier turn are below 0, in order. */
     int64_t request_seq, outcome_seq;

@@ -92,6 +92,8 @@ static const struct choice {
     {"effect_in_doubt", "did_not_happen"},
     {"effect_in_doubt", "retry"},
     {"effect_in_doubt", "fail"},
+    {"credential", "renew", .by_caller = true},
+    {"credential", "reject"},
     {"question", "answer", "answer", true},
     {"question", "reject"},
     {"call", "answer", "answer", .by_caller = true},
@@ -142,6 +144,7 @@ void decisions_describe(struct buf *out, const struct record *record)
         if (is_offered(choice, waiting))
             json_put_str(out, NULL, choice->decision);
     json_close(out, ']');
+    json_put_optional(out, "credentials", json_get(waiting, "credentials"));
     if (json_get(waiting, "cause").text)
         for (const char *const *key = FIELDS("cause", "earlier", "differences"); *key; key++)
             json_put_optional(out, *key, json_get(waiting, *key));
@@ -215,7 +218,7 @@ int machine_decide(struct machine *machine, struct json body, const char *author
     if (!may_review && needs_review(record, body, stale))
         return error_set(err, ERR_FORBIDDEN, "forbidden",
                          "this decision needs the scope review, which this key lacks; the scope "
-                         "run decides only next_step and call");
+                         "run decides only next_step, call and credential");
     if (fields_check(body, "",
                      FIELDS("id", "decision", "comment", "code", "result", "answer", "error"),
                      err) < 0 ||
@@ -234,6 +237,7 @@ int machine_decide(struct machine *machine, struct json body, const char *author
     struct buf data =
         EVENT_OPEN(EVENT_RUN_DECIDED, .step = record->step_count, .author.str = author);
     json_put_members(&data, body, NULL);
+    credentials_forget_lacks(machine);
     bool recorded = machine_emit(machine, EVENT_RUN_DECIDED, &data);
     machine_advance(machine);
     return recorded ? 0 : error_set(err, ERR_INTERNAL, "internal_error", "%s", machine->fault);

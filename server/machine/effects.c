@@ -270,6 +270,11 @@ static bool take_decision(struct machine *machine, struct open_call *open)
 
     if (decision_is(call->decision, "answer") || decision_is(call->decision, "raise")) {
         take_reply(machine, open);
+    } else if (decision_is(call->decision, "reject") &&
+               json_is(json_get(call->wait, "reason"), "credential")) {
+        scoped_free char *cause = json_strdup(json_get(call->wait, "message"));
+        scoped_free char *message = xprintf("%s No other was supplied.", cause ?: "");
+        effects_conclude(machine, open, CALL_REJECTED, "credential_missing", message);
     } else if (decision_is(call->decision, "reject")) {
         scoped_free char *message = decision_rejection(call->decision, "The call");
         effects_conclude(machine, open, CALL_REJECTED, "rejected", message);
@@ -359,6 +364,8 @@ static void advance_requested(struct machine *machine, struct open_call *open, b
         return;
     else if (effects_check_grant(machine, open, &err) < 0)
         effects_conclude(machine, open, CALL_DENIED, err.code, err.message);
+    else if (*open->lacks.text)
+        credentials_wait(machine, open);
     else
         carry_out(machine, open);
 }
@@ -436,6 +443,10 @@ void machine_on_call_done(struct machine *machine, const struct call *call,
     if (!open || !open->in_flight)
         return;
     open->in_flight = false;
+    if (credentials_hold_back(machine, open, reply)) {
+        machine_advance(machine);
+        return;
+    }
     const struct write_settings settings = effects_settings(machine, open);
     enum write_outcome outcome = write_outcome_of(reply, &settings);
     enum tool_status told = tool_status_of(reply, &settings);

@@ -16,6 +16,7 @@
  *   effects.c        carrying out a new call: grants, sending, finishing
  *   guard.c          whether a write is sent, reused, held back or put to a person
  *   sub_agents.c     calls to sub-agents
+ *   credentials.c    calls that lack one
  *   decisions.c      waiting for a person or the caller
  * Nothing outside the record survives a crash, so all of it must be safe to lose.
  */
@@ -115,6 +116,8 @@ struct open_call {
     struct identity identity; /* Read through effects_identity(). */
     int64_t not_before;       /* When the guard may look at it again, or 0. */
     bool in_flight;
+    struct credential_names lacks; /* Those that its last request missed, */
+    bool was_rejected;             /* or had and was refused for. */
     enum tool_kind kind;
     enum command_type sub_agent_order; /* The last one given, if it is a sub-agent's. */
 };
@@ -464,3 +467,13 @@ void decisions_expire(struct machine *machine);
 bool decision_is(struct json decision, const char *word);
 /* Says that `what` was rejected, and why. The caller frees it. */
 char *decision_rejection(struct json decision, const char *what);
+
+/* credentials.c */
+
+/* Returns whether the reply only says that the call needs a credential. It then starts over. */
+bool credentials_hold_back(struct machine *machine, struct open_call *open,
+                           const struct tool_outcome *reply);
+/* Waits for those that it lacks. */
+void credentials_wait(struct machine *machine, const struct open_call *open);
+/* After a decision, which may have brought new ones, every call tries again. */
+void credentials_forget_lacks(struct machine *machine);

@@ -1,5 +1,19 @@
 #include "server/policy/tool_outcome.h"
 
+#include "base/mem.h"
+
+#include <stdio.h>
+#include <string.h>
+
+void credential_names_add(struct credential_names *names, const char *name)
+{
+    scoped_free char *all = xprintf(" %s ", names->text), *one = xprintf(" %s ", name);
+    size_t len = strlen(names->text);
+
+    if (!strstr(all, one) && len + strlen(one) <= sizeof(names->text))
+        snprintf(names->text + len, sizeof(names->text) - len, "%s%s", len ? " " : "", name);
+}
+
 enum write_outcome write_outcome_of_status(int http_status, bool through_egress)
 {
     if (http_status / 100 == 2 || (through_egress && http_status >= 301 && http_status <= 303))

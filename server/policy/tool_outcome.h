@@ -20,6 +20,14 @@ enum write_outcome {
     WRITE_REFUSED,
 };
 
+/* With a space between them. `{0}` is none. */
+struct credential_names {
+    char text[200];
+};
+
+/* Unless it is there, or there is no room. */
+void credential_names_add(struct credential_names *names, const char *name);
+
 /* Borrowed until the callback returns. */
 struct tool_outcome {
     enum tool_status status;
@@ -28,6 +36,9 @@ struct tool_outcome {
     enum write_outcome write; /* As if this were its first send, and nothing were declared. */
     int http_status;          /* 0 if none came. */
     bool own_error;           /* The tool itself reported the failure, as an MCP tool does. */
+    /* The request was not sent for want of these, or had them and got a 401. */
+    struct credential_names credentials;
+    bool renewed; /* The run has been given new credentials since the request left. */
 };
 
 /* What a whole reply with this status says of a first send. */

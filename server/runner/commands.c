@@ -15,6 +15,7 @@ struct sending {
     LIST_ENTRY(sending) link;
     struct loaded_run *run;
     const struct call *call;
+    struct credentials *credentials;
     void *request;
 };
 
@@ -286,6 +287,7 @@ static void on_call_done(void *arg, const struct tool_outcome *outcome)
 
     input->call = sending->call;
     input->outcome = *outcome;
+    input->credentials = sending->credentials;
     scheduler_post(sending->run, input);
     LIST_REMOVE(sending, link);
     free(sending);
@@ -298,13 +300,14 @@ static void start_call(struct loaded_run *run, const struct machine_command *com
     const struct environment *env = &run->runner->env;
     struct sending *sending = xalloc(sizeof(*sending));
 
-    *sending = (struct sending){.run = run, .call = call};
+    *sending = (struct sending){
+        .run = run, .call = call, .credentials = credentials_hold(custody_of(run))};
     memcpy(sent.effect_id, command->effect_id, ID_SIZE);
     if (command->data.len)
         sent.arguments = json_of(&command->data);
     LIST_INSERT_HEAD(&run->sendings, sending, link);
-    sending->request =
-        env->tools->start(env->arg, run->queue->catalog->project, &sent, on_call_done, sending);
+    sending->request = env->tools->start(env->arg, run->queue->catalog->project, &sent,
+                                         sending->credentials, on_call_done, sending);
     if (sending->request)
         return;
     struct tool_outcome unsent = {TOOL_FAILED, .write = WRITE_REFUSED};
@@ -320,6 +323,7 @@ static void stop_calls(struct loaded_run *run, const struct call *call)
         if (!call || sending->call == call) {
             LIST_REMOVE(sending, link);
             run->runner->env.tools->cancel(sending->call, sending->request);
+            credentials_free(sending->credentials);
             free(sending);
         }
     }

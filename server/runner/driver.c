@@ -65,8 +65,9 @@ static void decide(struct machine *machine, struct input *input)
     scoped_buf struct buf body = {0};
     struct error err;
 
-    json_minify(&body, json_of(&input->data));
-    if (machine_decide(machine, json_of(&body), buf_str(&input->text), input->may_review, &err) < 0)
+    credentials_strip(&body, json_of(&input->data));
+    if (custody_check_decision(input, &err) < 0 ||
+        machine_decide(machine, json_of(&body), buf_str(&input->text), input->may_review, &err) < 0)
         input->error = err;
 }
 
@@ -221,7 +222,7 @@ static int store_commit(struct db *db, void *arg, struct error *err)
             return -1;
     if (!run->commit.rows)
         return 0;
-    return commit_store(db, project, run->commit.rows, err) < 0
+    return commit_store(db, project, run->commit.rows, err) < 0 || custody_store(db, run, err) < 0
                ? -1
                : run->runner->parts.observer->store(db, run->commit.observed, err);
 }
@@ -251,6 +252,7 @@ static void start_commit(struct loaded_run *run)
     }
     if (run->durable < run->record->event_count) {
         run->commit.rows = commit_new(run->record, run->durable, runner->parts.key);
+        custody_begin_commit(run);
         run->commit.observed =
             observer->prepare(observer->arg, run->queue->project, run->record, run->durable);
     }
@@ -318,6 +320,7 @@ static bool end_commit(struct loaded_run *run, const struct error *err)
     }
     commit_free(run->commit.rows);
     run->commit.rows = NULL;
+    custody_end_commit(run, !err);
     observer->committed(observer->arg, run->commit.observed,
                         !err && is_repeat(run) ? NULL : &report);
     if (run->unborn && run->creation && (err || is_repeat(run))) {
@@ -376,6 +379,10 @@ static void begin_input(struct loaded_run *run, struct input *input)
         run->retry_at = run->cancelled ? run->retry_at : 0;
         run->cancelled = true;
     }
+    if (input->type == INPUT_DECIDE)
+        input->credentials = credentials_hold(custody_of(run));
+    if (input->type == INPUT_CALL_DONE)
+        input->outcome.renewed = input->credentials != custody_of(run);
     if (input->type == INPUT_BLOCKED) {
         log_warn(run->id, "waits for the disk: %s", text);
         disk_wait_begin(run, input->bytes_wanted);
@@ -401,6 +408,8 @@ static bool end_input(struct loaded_run *run)
         run->runner->slots_that_fit = MAX(1, run->runner->slots_taken - run->has_slot);
     else if (input->type == INPUT_CLOSED && input->error.kind == ERR_EXHAUSTED)
         scheduler_back_off(run->runner, input->error.message);
+    else if (input->type == INPUT_DECIDE && !err)
+        custody_renew(run, input->credentials);
     else if (input->type == INPUT_MAKE_ORDER)
         sub_agents_send_order(run, input);
     else if (input->type == INPUT_ORDER)

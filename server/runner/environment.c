@@ -2,11 +2,9 @@
 
 #include "base/clock.h"
 #include "base/mem.h"
-#include "server/egress/egress.h"
-#include "server/policy/exchange.h"
+#include "server/runner/credentials/call.h"
 #include "server/runner/headroom.h"
 #include "server/sandbox/runtime.h"
-#include "server/tools/tools.h"
 #include "storage/space/reserve.h"
 
 #include <event2/event.h>
@@ -134,26 +132,15 @@ static void cancel_model(void *request)
     model_cancel(request);
 }
 
-static void *start_call(void *arg, const char *project, const struct call *call, tool_done *done,
-                        void *done_arg)
+static void *start_call(void *arg, const char *project, const struct call *call,
+                        const struct credentials *credentials, tool_done *done, void *done_arg)
 {
-    const struct services *services = services_of(arg);
-    const char *effect_id = call->write ? call->effect_id : NULL;
-    scoped_free char *name = json_strdup(call->target);
-
-    if (exchange_is_target(call->target))
-        return egress_start(services->egress, services->pool, project, call->target,
-                            call->arguments, effect_id, done, done_arg);
-    return tool_start(services->tools, services->pool, project, name, call->arguments, effect_id,
-                      done, done_arg);
+    return outgoing_call_start(services_of(arg), project, call, credentials, done, done_arg);
 }
 
 static void cancel_call(const struct call *call, void *request)
 {
-    if (exchange_is_target(call->target))
-        egress_cancel(request);
-    else
-        tool_cancel(request);
+    outgoing_call_cancel(request);
 }
 
 static void *start_sandbox(void *arg, const struct catalog *catalog, const struct record *record,

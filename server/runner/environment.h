@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/io/offload.h"
+#include "server/egress/credentials.h"
 #include "server/model/model.h"
 #include "server/policy/catalog.h"
 #include "server/policy/tool_outcome.h"
@@ -49,8 +50,8 @@ struct runner_model {
 
 /* As in server/tools/tools.h, for a tool or a host. */
 struct runner_tools {
-    void *(*start)(void *arg, const char *project, const struct call *call, tool_done *done,
-                   void *done_arg);
+    void *(*start)(void *arg, const char *project, const struct call *call,
+                   const struct credentials *credentials, tool_done *done, void *done_arg);
     void (*cancel)(const struct call *call, void *request);
 };
 
@@ -91,7 +92,9 @@ struct services {
     struct models *models;
     struct tools *tools;
     struct egress *egress;
-    struct sandbox_spec usual; /* What a run with the default policy gets. */
+    struct oauth *oauth;
+    struct credentials *former_secrets; /* Replaced by a reload, and still scrubbed. */
+    struct sandbox_spec usual;          /* What a run with the default policy gets. */
 };
 
 struct environment *environment_new(const struct services *services);

@@ -9,6 +9,7 @@
  *   disk_wait.c   runs that wait for the disk
  *   damaged.c     runs whose journals cannot be read
  *   ledger.c      asking the ledger, under a lock
+ *   credentials/  which a run has, and a call that carries them
  *   sub_agents.c  orders to a sub-agent's run, and its report
  *
  * A callback from outside only queues an input or notes a result, and calls scheduler_wake().
@@ -70,7 +71,10 @@ struct input {
     char parent[ID_SIZE];
     struct project_queue *queue; /* Of the parent that gave an order. */
     struct record *record;       /* What an order makes its run from, if it does not exist. */
-    runner_done *done;           /* Or NULL. */
+    /* An order's are its parent's, and an outcome's those that its call had. A decision's are the
+     * run's until it is fed, and then its own. */
+    struct credentials *credentials;
+    runner_done *done; /* Or NULL. */
     void *arg;
     int64_t after; /* Once it has been fed: the event that must be durable before `done`. */
 };
@@ -103,6 +107,7 @@ struct creation {
 struct family {
     char id[ID_SIZE];
     int members;
+    struct map credentials; /* By line. */
 };
 
 enum load_state {
@@ -140,6 +145,7 @@ struct loaded_run {
         char project[NAME_SIZE]; /* Until the run is found, the caller's, or "". */
         const struct catalog *catalog;
         struct buf checkpoint, complete_checkpoint;
+        struct credentials *credentials;
         char parent[ID_SIZE]; /* Of a damaged run, or "". */
         bool ordered;         /* Its record is its parent's order's. */
         struct error error;
@@ -184,6 +190,12 @@ struct loaded_run {
         int64_t due;
     } ledger;
 
+    struct {
+        char line[ID_SIZE];
+        bool unstored;               /* The next commit stores the line's credentials. */
+        struct credentials *storing; /* Those of the commit that is under way. */
+    } custody;
+
     struct results_job *results; /* Until it is answered. */
     void *sandbox, *model, *preview;
     bool sandbox_ready, paused, storing;
@@ -212,6 +224,8 @@ struct runner {
     struct awaiting_run *awaiting; /* Runs that wait for their models. */
     int awaiting_count;
     int64_t disk_room;
+    bool credentials_expired;
+    bool erasing_credentials;
 
     struct queue *queue; /* A run that needs no slot by its turn is passed over. */
     int slots_taken;
@@ -335,3 +349,24 @@ void sub_agents_send_report(struct loaded_run *run, struct input *input);
 /* Tells the parent, in the project of `queue`, that the run cannot be made or read. */
 void sub_agents_refuse(struct loaded_run *run, const char *parent,
                        const struct project_queue *queue, const struct error *why);
+
+/* credentials/custody.c. These two are for the job that reads or makes a run. */
+int custody_read(struct db *db, struct loaded_run *run, struct error *err);
+/* Those of the request, over those that its key gave the `source`, which may be NULL. Every run
+ * that a request derives from another gets its credentials here. */
+int custody_derive(struct db *db, struct loaded_run *run, const struct record *source,
+                   struct error *err);
+/* Once the run has its record: takes those of its job. */
+void custody_open(struct loaded_run *run);
+const struct credentials *custody_of(const struct loaded_run *run);
+/* Before a decision is fed. Safe off the loop. */
+int custody_check_decision(struct input *input, struct error *err);
+void custody_renew(struct loaded_run *run, const struct credentials *given);
+/* Around a commit of events, and within it once they are stored. */
+void custody_begin_commit(struct loaded_run *run);
+int custody_store(struct db *db, const struct loaded_run *run, struct error *err);
+void custody_end_commit(struct loaded_run *run, bool stored);
+void custody_close_family(struct family *family);
+/* In the poll's job, and after it. */
+int custody_find_expired(struct db *db, struct runner *runner, struct error *err);
+void custody_erase_expired(struct runner *runner);

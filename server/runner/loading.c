@@ -50,6 +50,7 @@ void loading_leave_family(struct loaded_run *run)
     run->family = NULL;
     if (family && --family->members == 0) {
         map_remove(&run->runner->families, family->id);
+        custody_close_family(family);
         free(family);
     }
 }
@@ -62,6 +63,8 @@ static void unload(struct loaded_run *run)
     record_free(run->record);
     record_free(run->tape);
     run->record = run->tape = NULL;
+    credentials_free(run->job.credentials);
+    run->job.credentials = NULL;
     buf_free(&run->job.checkpoint);
     buf_free(&run->job.complete_checkpoint);
     loading_leave_family(run);
@@ -102,19 +105,18 @@ void loaded_run_free(struct loaded_run *run)
     free(run);
 }
 
-/* A retried request is the same one even if its members come in another order. */
+/* A retried request is the same one even if its members come in another order, or with other
+ * credentials. */
 static void digest_request(struct creation *creation)
 {
     scoped_free char *prefix =
         xprintf("%s %s\n", creation->route, creation->source ? creation->source : "");
-    scoped_buf struct buf body = {0};
-    struct error ignored;
+    scoped_buf struct buf given = {0}, canonical = {0};
 
-    if (json_canonical(&body, json_of(&creation->body), &ignored) < 0) {
-        buf_truncate(&body, 0);
-        json_minify(&body, json_of(&creation->body));
-    }
-    sha256_hex2(prefix, strlen(prefix), buf_str(&body), body.len, creation->digest);
+    credentials_strip(&given, json_of(&creation->body));
+    const struct buf *body =
+        json_canonical(&canonical, json_of(&given), IGNORE_ERROR) < 0 ? &given : &canonical;
+    sha256_hex2(prefix, strlen(prefix), buf_str(body), body->len, creation->digest);
 }
 
 /* The family is held in memory before the run is read, so finding it is a job of its own. */
@@ -159,7 +161,11 @@ static int make_record(struct db *db, struct loaded_run *run, struct error *err)
 
     if (creation->source && !source)
         return -1;
-    json_minify(&body, json_of(&creation->body));
+    if (custody_derive(db, run, source, err) < 0) {
+        record_free(source);
+        return -1;
+    }
+    credentials_strip(&body, json_of(&creation->body));
     buf_free(&creation->body);
     run->record = creation->make(
         &(struct origin){run->id, env->clock->unix_ms(env->arg), creation->author, json_of(&body),
@@ -177,7 +183,8 @@ static int read_record(struct db *db, struct loaded_run *run, struct error *err)
     const struct record *record = run->record = journal_load_outlined(db, run->id, NULL, err);
     char source[ID_SIZE];
 
-    if (!record || (!record_ended(record) && damaged_runs_check_end(db, record, err) < 0))
+    if (!record || (!record_ended(record) && damaged_runs_check_end(db, record, err) < 0) ||
+        custody_read(db, run, err) < 0)
         return -1;
     if (!json_present(record->replay) || record_ended(record))
         return 0;
@@ -344,10 +351,12 @@ static bool on_read(struct loaded_run *run)
         struct input *order = first_order(run);
         run->record = order->record;
         order->record = NULL;
+        run->job.credentials = credentials_hold(order->credentials);
     }
     if (run->requeue && !run->has_slot)
         queue_add(run->runner->queue, run->queue, run->id, false);
     run->state = LOAD_DONE;
+    custody_open(run);
     driver_open(run);
     keeping_inherit(run);
     return true;

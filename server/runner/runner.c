@@ -98,6 +98,8 @@ void input_clear(struct input *input)
         ledger_answer_free(input->answer);
     free(input->answer);
     input->answer = NULL;
+    credentials_free(input->credentials);
+    input->credentials = NULL;
     record_free(input->record);
     input->record = NULL;
 }

@@ -8,6 +8,7 @@
 #include "server/journal/record.h"
 #include "server/policy/catalog.h"
 
+struct credential_key;
 struct db;
 struct environment;
 struct live;
@@ -52,6 +53,10 @@ struct runner_parts {
     struct {
         int64_t idle_ms, memory_mb;
     } keep; /* For how long, and up to what size in all, runs keep sandboxes without a slot. */
+    struct {
+        struct credential_key *key; /* May be NULL if no request has any. */
+        int64_t retention_ms;
+    } credentials;
 };
 
 /* Takes up every run that an earlier process left unfinished. Waits for the store. */

@@ -268,6 +268,7 @@ static int find_due(struct db *db, void *arg, struct error *err)
     runner->disk_room = env->store->room(env->arg);
     if (runs_due(db, env->clock->unix_ms(env->arg), note_due, &runner->due, err) < 0 ||
         runs_awaiting_models(db, OUTAGE_BATCH, note_awaiting, runner, err) < 0 ||
+        custody_find_expired(db, runner, err) < 0 ||
         ledger_find_resolved(db, note_pair, &runner->due, err) < 0)
         return -1;
     return damaged_runs_find_orphans(db, note_pair, &runner->orphans, err);
@@ -305,6 +306,7 @@ static void on_due_found(void *arg, const struct error *err)
     buf_free(&runner->due);
     retry_models(runner);
     cancel_orphans(runner);
+    custody_erase_expired(runner);
     disk_wait_on_room(runner, runner->disk_room);
 }
 

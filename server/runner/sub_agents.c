@@ -35,6 +35,7 @@ void sub_agents_send_order(struct loaded_run *parent, struct input *input)
     order->error = input->error;
     order->cancel = input->cancel;
     order->queue = parent->queue;
+    order->credentials = credentials_hold(custody_of(parent));
     input->record = NULL;
     snprintf(order->parent, sizeof(order->parent), "%s", parent->id);
     runner_submit(parent->runner, input->call->sub_agent, parent->queue->project, order);

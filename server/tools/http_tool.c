@@ -29,6 +29,8 @@ struct http_call {
     struct error *refusal; /* Why the arguments make no request, or NULL. */
     struct http_transfer *transfer;
     bool write;
+    const struct credentials *credentials;
+    struct credential_use use;
     struct buf body;
     tool_replied *done;
     void *arg;
@@ -36,7 +38,8 @@ struct http_call {
 
 struct http_tool *http_tool_new(struct http_client *client, const char *name)
 {
-    struct http_tool *tool = xnew(struct http_tool, .client = client, .name = xstrdup(name));
+    struct http_tool *tool = xnew(struct http_tool, .client = client, .name = xstrdup(name),
+                                  .endpoint.takes_credentials = true);
 
     endpoint_set_header(&tool->endpoint, "Accept", "application/json, */*;q=0.5");
     return tool;
@@ -216,6 +219,9 @@ static void on_done(void *arg, struct http_transfer *transfer, const struct erro
     int status = http_status(transfer);
     bool answered = status / 100 == 2 && (!err || call->body.len > RESULT_MAX);
 
+    /* Before an excerpt is cut from it, which could leave half of a token. */
+    if (!answered)
+        credentials_scrub_reply(call->credentials, &call->body);
     if (call->refusal)
         failure =
             (struct tool_outcome){TOOL_FAILED, .error = *call->refusal, .write = WRITE_REFUSED};
@@ -223,6 +229,8 @@ static void on_done(void *arg, struct http_transfer *transfer, const struct erro
         judge_no_reply(call, http_may_have_sent(transfer), err, &failure);
     else if (!answered)
         judge_status(call, status, &failure);
+    if (!call->refusal)
+        credential_use_judge(&call->use, &failure);
     call->transfer = NULL;
     call->done(call->arg, answered ? &call->body : NULL, &failure);
     http_tool_cancel(call);
@@ -230,18 +238,22 @@ static void on_done(void *arg, struct http_transfer *transfer, const struct erro
 
 static const struct http_handlers handlers = {on_data, on_done};
 
-void *http_tool_get(const struct http_tool *tool, const char *url, int64_t timeout_ms,
-                    tool_replied *done, void *arg)
+void *http_tool_get(const struct http_tool *tool, const char *url,
+                    const struct tool_request *request, tool_replied *done, void *arg)
 {
     struct http_call *call = xalloc(sizeof(*call));
     struct http_outgoing outgoing = {"GET",
                                      url,
                                      (const char *const *)tool->endpoint.headers,
-                                     .timeout_ms = timeout_ms,
+                                     .timeout_ms = request->timeout_ms,
                                      .patient = true,
                                      .decompress = true};
 
-    *call = (struct http_call){.tool = tool, .name = tool->name, .done = done, .arg = arg};
+    *call = (struct http_call){.tool = tool,
+                               .name = tool->name,
+                               .credentials = request->credentials,
+                               .done = done,
+                               .arg = arg};
     call->transfer = http_start(tool->client, &outgoing, &handlers, call);
     return call;
 }
@@ -266,9 +278,12 @@ static void *start_call(void *state, const struct tool_request *request, tool_re
 {
     const struct http_operation *operation = state;
     const struct http_tool *tool = operation->service;
-    struct http_call *call = xnew(struct http_call, tool, operation->name,
-                                  .write = request->effect_id != NULL, .done = done, .arg = arg);
+    struct http_call *call =
+        xnew(struct http_call, tool, operation->name, .write = request->effect_id != NULL,
+             .credentials = request->credentials, .done = done, .arg = arg);
     scoped_encoded_request struct encoded_request encoded = {0};
+    scoped_endpoint struct endpoint own = {0};
+    bool may_send = credentials_add_headers(call->credentials, &tool->endpoint, &own, &call->use);
     struct error err;
 
     if (request_encode(&encoded, &operation->route, request->arguments, &err) < 0) {
@@ -278,11 +293,14 @@ static void *start_call(void *state, const struct tool_request *request, tool_re
     scoped_free char *type = content_type_of(operation, &encoded);
     scoped_free char *key = call->write ? xprintf("Idempotency-Key: %s", request->effect_id) : NULL;
     scoped_free const char **headers =
-        xalloc((tool->endpoint.header_count + encoded.header_count + 3) * sizeof(*headers));
+        xalloc((tool->endpoint.header_count + own.header_count + encoded.header_count + 3) *
+               sizeof(*headers));
     size_t count = 0;
 
     for (size_t i = 0; i < tool->endpoint.header_count; i++)
         headers[count++] = tool->endpoint.headers[i];
+    for (size_t i = 0; i < own.header_count; i++)
+        headers[count++] = own.headers[i];
     for (size_t i = 0; i < encoded.header_count; i++)
         headers[count++] = encoded.headers[i];
     if (type)
@@ -298,7 +316,9 @@ static void *start_call(void *state, const struct tool_request *request, tool_re
         .patient = true,
         .fresh_connection = call->write,
         .decompress = true,
-        .refusal = call->refusal ? call->refusal->message : NULL,
+        .refusal = call->refusal ? call->refusal->message
+                   : may_send    ? NULL
+                                 : "a credential is missing",
     };
     call->transfer = http_start(tool->client, &outgoing, &handlers, call);
     return call;

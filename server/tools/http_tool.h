@@ -26,8 +26,8 @@ void *http_operation_new(struct http_tool *service, const char *name, const char
                          struct json config, const char *path, struct error *err);
 
 /* As http_tool_kind.start, but a GET of `url`. */
-void *http_tool_get(const struct http_tool *tool, const char *url, int64_t timeout_ms,
-                    tool_replied *done, void *arg);
+void *http_tool_get(const struct http_tool *tool, const char *url,
+                    const struct tool_request *request, tool_replied *done, void *arg);
 /* As those of a tool_kind. `tool` is a struct http_tool. */
 void http_tool_cancel(void *state);
 int http_tool_read_result(const void *tool, struct buf *reply, struct buf *result,

@@ -1,6 +1,7 @@
 /* What a kind of tool implements. Private to this folder. */
 #pragma once
 
+#include "server/egress/credentials.h"
 #include "server/tools/tools.h"
 
 /* The fields that every tool has, for a kind's own fields_check(). */
@@ -16,6 +17,7 @@ struct tool_request {
     struct json arguments;
     const char *effect_id; /* NULL for a read. */
     int64_t timeout_ms;
+    const struct credentials *credentials; /* Until the call ends. */
 };
 
 /* Gets the `reply` that holds a result, whose bytes it takes; or else NULL, and the `failure`. */

@@ -135,7 +135,7 @@ static void *start_call(void *state, const struct tool_request *request, tool_re
         buf_printf(&url, "&count=%d&text_decorations=false", (int)tool->max_results);
     else
         buf_puts(&url, "&format=json");
-    return http_tool_get(&tool->http, url.data, request->timeout_ms, done, arg);
+    return http_tool_get(&tool->http, url.data, request, done, arg);
 }
 
 const struct tool_kind search_tool_kind = {

@@ -35,6 +35,7 @@ struct tools {
     size_t api_count;
     struct map api_names;
     struct buf server_summary;
+    size_t calls;
     void (*grown)(void *arg);
     void *arg;
 };
@@ -48,6 +49,8 @@ struct tool_call {
     struct buf reply, result;
     tool_done *done; /* NULL once cancelled. */
     void *arg;
+    struct tools *tools;
+    struct credentials *credentials;
 };
 
 static const struct tool_kind *const kinds[] = {&http_tool_kind, &python_tool_kind,
@@ -232,7 +235,8 @@ static void offer_built_in(struct tools *tools)
                 &taken);
 }
 
-int tools_discover(struct tools *tools, const struct tool_inspector *inspector, struct error *err)
+int tools_discover(struct tools *tools, const struct tool_inspector *inspector, struct oauth *oauth,
+                   const struct tools *earlier, struct error *err)
 {
     json_open(&tools->definitions, NULL, '{');
     for (size_t i = 0; i < tools->count; i++)
@@ -240,8 +244,11 @@ int tools_discover(struct tools *tools, const struct tool_inspector *inspector, 
             return -1;
     for (size_t i = 0; i < tools->api_count; i++)
         openapi_entry_offer(tools->apis[i], tools);
-    for (size_t i = 0; i < tools->server_count; i++)
-        mcp_server_list(tools->servers[i]);
+    for (size_t i = 0; i < tools->server_count; i++) {
+        for (size_t k = 0; earlier && k < earlier->server_count; k++)
+            mcp_server_take_over(tools->servers[i], earlier->servers[k]);
+        mcp_server_list(tools->servers[i], oauth);
+    }
     for (size_t i = 0; i < tools->server_count; i++) {
         while (mcp_server_is_listing(tools->servers[i]))
             event_base_loop(tools->base, EVLOOP_ONCE);
@@ -317,6 +324,11 @@ void tools_free(struct tools *tools)
     free(tools);
 }
 
+bool tools_are_busy(const struct tools *tools)
+{
+    return tools->calls > 0;
+}
+
 struct json tools_describe(const struct tools *tools)
 {
     return json_of(&tools->description);
@@ -327,12 +339,22 @@ struct json tools_servers(const struct tools *tools)
     return json_of(&tools->server_summary);
 }
 
+static void free_call(struct tool_call *call)
+{
+    call->tools->calls--;
+    credentials_free(call->credentials);
+    free(call);
+}
+
 static int read_result(void *arg, struct error *err)
 {
     struct tool_call *call = arg;
     const struct tool *tool = call->tool;
     const size_t most = (size_t)(int)TOOL_MAX_RESULT;
 
+    /* First, as a kind may cut or encode what it reads. */
+    if (call->reply.len <= most)
+        credentials_scrub_reply(call->credentials, &call->reply);
     if (call->reply.len <= most &&
         tool->kind->read_result(tool->state, &call->reply, &call->result, err) < 0)
         return -1;
@@ -344,7 +366,7 @@ static int read_result(void *arg, struct error *err)
 
 static void on_read(void *arg, const struct error *err)
 {
-    scoped_free struct tool_call *call = arg;
+    struct tool_call *call = arg;
     struct tool_outcome outcome = {TOOL_SUCCEEDED, json_of(&call->result), .write = WRITE_DONE};
 
     /* Such a write took place, so it must not look refused; but there is no result to give. */
@@ -357,6 +379,7 @@ static void on_read(void *arg, const struct error *err)
     if (call->done)
         call->done(call->arg, &outcome);
     buf_free(&call->result);
+    free_call(call);
 }
 
 static void on_replied(void *arg, struct buf *reply, const struct tool_outcome *failure)
@@ -365,7 +388,7 @@ static void on_replied(void *arg, struct buf *reply, const struct tool_outcome *
 
     if (!reply) {
         call->done(call->arg, failure);
-        free(call);
+        free_call(call);
         return;
     }
     call->state = NULL;
@@ -376,15 +399,18 @@ static void on_replied(void *arg, struct buf *reply, const struct tool_outcome *
 
 struct tool_call *tool_start(struct tools *tools, struct offload *pool, const char *project,
                              const char *name, struct json arguments, const char *effect_id,
-                             tool_done *done, void *arg)
+                             const struct credentials *credentials, tool_done *done, void *arg)
 {
     const struct tool *tool = map_get(&tools->by_name, name);
 
     if (!tool || !tool->kind->start)
         return NULL;
     struct tool_call *call = xalloc(sizeof(*call));
-    struct tool_request request = {arguments, effect_id, tool->timeout_ms};
-    *call = (struct tool_call){tool, pool, project, effect_id != NULL, .done = done, .arg = arg};
+    struct tool_request request = {arguments, effect_id, tool->timeout_ms, credentials};
+    *call = (struct tool_call){
+        tool,         pool,       project,        effect_id != NULL,
+        .done = done, .arg = arg, .tools = tools, .credentials = credentials_hold(credentials)};
+    tools->calls++;
     call->state = tool->kind->start(tool->state, &request, on_replied, call);
     return call;
 }
@@ -393,7 +419,7 @@ void tool_cancel(struct tool_call *call)
 {
     if (call && call->state) {
         call->tool->kind->cancel(call->state);
-        free(call);
+        free_call(call);
     } else if (call) {
         call->done = NULL;
     }

@@ -6,8 +6,10 @@
 
 #define TOOL_MAX_SOURCE ((size_t)256 << 10)
 
+struct credentials;
 struct event_base;
 struct http_client;
+struct oauth;
 struct offload;
 struct tool_call;
 struct tools;
@@ -26,11 +28,16 @@ struct tools *tools_new(struct http_client *client, struct json config, struct e
 int tools_add_servers(struct tools *tools, struct event_base *base, struct json config,
                       struct error *err);
 /* Runs the loop until every tool is defined. Call once, before serving and before the functions
- * that describe or call. An MCP server that fails is logged and tried again, and is no error. */
-int tools_discover(struct tools *tools, const struct tool_inspector *inspector, struct error *err);
+ * that describe or call. An MCP server that fails is logged and tried again, and is no error.
+ * `oauth` is borrowed, for listing a server's tools. A server that `earlier` has with the same
+ * settings keeps its process and its sessions. That may be NULL. */
+int tools_discover(struct tools *tools, const struct tool_inspector *inspector, struct oauth *oauth,
+                   const struct tools *earlier, struct error *err);
 /* `grown` is called when such a server has added its tools, and what tools_describe() and
  * tools_servers() gave before is gone. No tool is ever changed or removed. NULL ends the watch. */
 void tools_watch(struct tools *tools, void (*grown)(void *arg), void *arg);
+/* Whether a call, even a cancelled one, still uses them. */
+bool tools_are_busy(const struct tools *tools);
 /* Every call must be done or cancelled, and its pool drained. */
 void tools_free(struct tools *tools);
 /* {NAME: {"name", "type", "description", "parameters", "effect", "idempotent", "approval"}, …}:
@@ -42,11 +49,12 @@ struct json tools_describe(const struct tools *tools);
  * `openapi` entry is among them, with `about`. */
 struct json tools_servers(const struct tools *tools);
 
-/* Sends one call, once. `effect_id` is NULL for a read. Returns NULL for an unlisted or Python
- * tool. A large result is read on `pool`, for `project`. Both are borrowed until the pool is
- * drained, and the rest is copied. `done` runs once, and never before this returns. */
+/* Sends one call, once, with such of `credentials` as its headers name. None of them is in the
+ * result. `effect_id` is NULL for a read. Returns NULL for an unlisted or Python tool. A large
+ * result is read on `pool`, for `project`. Both are borrowed until the pool is drained, and the
+ * rest is copied. `done` runs once, and never before this returns. */
 struct tool_call *tool_start(struct tools *tools, struct offload *pool, const char *project,
                              const char *name, struct json arguments, const char *effect_id,
-                             tool_done *done, void *arg);
+                             const struct credentials *credentials, tool_done *done, void *arg);
 /* No callback follows. Not to be called from `done`. */
 void tool_cancel(struct tool_call *call);

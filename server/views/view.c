@@ -2,6 +2,7 @@
 
 #include "base/json/write.h"
 #include "base/mem.h"
+#include "server/egress/credentials.h"
 #include "server/request/origin.h"
 #include "server/views/grants.h"
 #include "server/views/page.h"
@@ -128,14 +129,26 @@ int view_artifacts(struct db *db, const struct view_query *query, struct buf *ou
     return found < 0 ? -1 : page_end(&list.page);
 }
 
+/* A plan has no use for the request's credentials, but refuses them as the request would. */
+static int read_plan_request(const struct view_query *query, struct buf *body, struct error *err)
+{
+    scoped_credentials struct credentials *given = NULL;
+
+    credentials_strip(body, query->body);
+    return credentials_read(query->body, "", &given, err);
+}
+
 int view_run_plan(struct db *db, const struct view_query *query, struct buf *out, struct error *err)
 {
+    scoped_buf struct buf body = {0};
     char id[ID_SIZE];
 
+    if (read_plan_request(query, &body, err) < 0)
+        return -1;
     id_new("run", id);
     scoped_record struct record *record = origin_create(&(struct origin){.id = id,
                                                                          .author = query->author,
-                                                                         .body = query->body,
+                                                                         .body = json_of(&body),
                                                                          .catalog = query->catalog,
                                                                          .db = db},
                                                         err);
@@ -194,8 +207,10 @@ int view_fork_plan(struct db *db, const struct view_query *query, struct buf *ou
     scoped_record struct record *source = journal_load_lean(db, query->run, err);
     struct json writes = json_get(query->body, "writes");
     struct fork_plan plan = {source};
+    scoped_buf struct buf body = {0};
 
-    if (!source || origin_fork_step(source, query->body, &plan.from_step, err) < 0)
+    if (!source || read_plan_request(query, &body, err) < 0 ||
+        origin_fork_step(source, json_of(&body), &plan.from_step, err) < 0)
         return -1;
     int status = ledger_list(db, source->family, sort_write, &plan, err);
     if (json_is(json_get(source->guard, "writes"), "deny"))

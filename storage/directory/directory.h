@@ -10,6 +10,7 @@
 #define DATABASE_LOG DATABASE_FILE "-wal"
 #define SIGNING_KEY_FILE "signing.key"
 #define ADMIN_KEY_FILE "admin.key"
+#define CREDENTIAL_KEY_FILE "credentials.key"
 #define BLOBS_FOLDER "blobs"
 /* Where `reprise restore` works, until the copy is whole. */
 #define RESTORE_FOLDER "restore.partial"

@@ -77,6 +77,7 @@ int damaged_runs_add(struct db *db, const char *run, const struct error *why, ch
     if (runs_brief(db, run, &brief, err) < 0 || fail_in_index(db, run, why, err) < 0 ||
         db_run(db, err, "INSERT OR IGNORE INTO damaged_runs VALUES (?, ?)", "ss", run,
                brief.family) < 0 ||
+        db_run(db, err, "DELETE FROM credentials WHERE run = ?", "s", run) < 0 ||
         db_run(db, err, "DELETE FROM ledger_waits WHERE run = ?", "s", run) < 0 ||
         db_run(db, err, "UPDATE ledger SET flight_run = NULL WHERE family = ? AND flight_run = ?",
                "ss", brief.family, run) < 0)

@@ -17,7 +17,7 @@ static const char *const run_tables[] = {
     "events",        "seals",     "idempotency_keys",   "promotions",   "findings",
     "imports",       "run_heads", "run_blobs",          "run_labels",   "outbox",
     "run_steps",     "run_calls", "outlines",           "unindexed",    "ledger_waits",
-    "restored_runs", "run_turns", "run_earlier_events", "damaged_runs",
+    "restored_runs", "run_turns", "run_earlier_events", "damaged_runs", "credentials",
 };
 
 int removal_note_blobs(struct db *db, const char *run, const char *type, struct json data,

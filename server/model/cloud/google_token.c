@@ -4,27 +4,25 @@
 #include "base/clock.h"
 #include "base/crypto.h"
 #include "base/file.h"
+#include "base/io/access_token.h"
 #include "base/io/http_client.h"
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
 
 #include <string.h>
-#include <sys/param.h>
 
 #define FILE_MAX (64 * KIB)
 #define USUAL_URL "https://oauth2.googleapis.com/token"
 #define SCOPE "https://www.googleapis.com/auth/cloud-platform"
 #define LIFE_SECONDS 3600
-#define RENEW_AT_PERCENT 90
 
 struct google_token {
     struct buf text;
     struct json file; /* Borrows `text`. */
     char *url;
     struct endpoint *endpoint;
-    char *current, *previous; /* A request in flight may still have the second. */
-    int64_t due_at;           /* Unix milliseconds, which go on while the machine sleeps. */
+    struct access_token access;
 };
 
 static void put_base64url(struct buf *out, const void *bytes, size_t len)
@@ -118,8 +116,7 @@ void google_token_free(struct google_token *token)
         return;
     buf_free(&token->text);
     free(token->url);
-    free(token->current);
-    free(token->previous);
+    access_token_free(&token->access);
     free(token);
 }
 
@@ -131,12 +128,12 @@ char *google_token_project(const struct google_token *token)
 
 bool google_token_is_due(const struct google_token *token)
 {
-    return clock_unix_ms() >= token->due_at;
+    return access_token_is_due(&token->access);
 }
 
 void google_token_discard(struct google_token *token)
 {
-    token->due_at = 0;
+    access_token_discard(&token->access);
 }
 
 const char *google_token_request(const struct google_token *token, struct buf *form)
@@ -160,28 +157,21 @@ const char *google_token_request(const struct google_token *token, struct buf *f
 void google_token_read(struct google_token *token, int status, const struct buf *body,
                        struct answer *answer)
 {
-    struct json reply;
+    struct access_token *access = &token->access;
+    scoped_free char *oldest =
+        access->count == ACCESS_TOKENS_KEPT ? xstrdup(access->values[access->count - 1]) : NULL;
 
-    answer_parse(buf_str(body), body->len, &reply);
-    scoped_free char *fresh = json_strdup(json_get(reply, "access_token"));
-    if (status != 200 || !fresh || !*fresh) {
+    if (!access_token_read(access, status, body)) {
         bool lasting = status >= 300 && status < 500 && status != 408 && status != 429;
         answer_fail(answer, lasting ? FAULT_PERMANENT : FAULT_TRANSIENT,
                     "the credentials were not exchanged for a token: ");
         buf_puts(&answer->words, status == 200 ? "the response holds none" : buf_str(body));
         return;
     }
-    /* Calls that found it due together each fetch one, and the first serves them all. */
-    if (!google_token_is_due(token))
-        return;
-    int64_t seconds = json_int(json_get(reply, "expires_in"), LIFE_SECONDS);
-    token->due_at = clock_unix_ms() + MIN(MAX(seconds, 0), LIFE_SECONDS) * 10 * RENEW_AT_PERCENT;
-    if (token->previous && strcmp(token->previous, token->current) != 0)
-        secrets_remove(&token->endpoint->secrets, token->previous);
-    free(token->previous);
-    token->previous = token->current;
-    token->current = xstrdup(fresh);
-    secrets_add(&token->endpoint->secrets, fresh);
-    scoped_free char *bearer = xprintf("Bearer %s", fresh);
+    if (oldest)
+        secrets_remove(&token->endpoint->secrets, oldest);
+    for (size_t i = 0; i < access->count; i++)
+        secrets_add(&token->endpoint->secrets, access->values[i]);
+    scoped_free char *bearer = xprintf("Bearer %s", access->values[0]);
     endpoint_set_header(token->endpoint, "Authorization", bearer);
 }

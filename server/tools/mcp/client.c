@@ -146,9 +146,10 @@ static struct mcp_request *first_let_down(const struct mcp_client *client, int64
     return NULL;
 }
 
-static void fail_handshake(struct mcp_client *client, const char *why)
+/* Of its HTTP statuses, only a 401 also says what would have become of the requests. */
+static void fail_handshake(struct mcp_client *client, const char *why, int http_status)
 {
-    struct mcp_reply reply = {0};
+    struct mcp_reply reply = {.http_status = http_status == 401 ? http_status : 0};
     int64_t handshake = client->handshakes;
 
     error_set(&reply.error, ERR_UNAVAILABLE, "tool_unreachable", "%s", why);
@@ -188,10 +189,10 @@ static void on_initialized(void *arg, const struct mcp_reply *reply)
     } else if (client->speaks_current && reply->message.text) {
         become_ready(client, MCP_CURRENT);
     } else if (result.text) {
-        fail_handshake(client, "it speaks no revision of MCP that Reprise does");
+        fail_handshake(client, "it speaks no revision of MCP that Reprise does", 0);
     } else {
         scoped_free char *fault = mcp_reply_fault(client, reply);
-        fail_handshake(client, fault);
+        fail_handshake(client, fault, reply->http_status);
     }
 }
 
@@ -236,7 +237,7 @@ static void on_patience_spent(evutil_socket_t fd, short what, void *arg)
     struct mcp_client *client = arg;
 
     if (client->phase == CONNECTING) {
-        fail_handshake(client, "it did not finish its handshake in time");
+        fail_handshake(client, "it did not finish its handshake in time", 0);
         return;
     }
     enter(client, DOWN);
@@ -379,6 +380,38 @@ const struct secrets *mcp_client_secrets(const struct mcp_client *client)
     return client->transport->secrets(client->link);
 }
 
+const struct endpoint *mcp_client_endpoint(const struct mcp_client *client)
+{
+    return client->transport->endpoint ? client->transport->endpoint(client->link) : NULL;
+}
+
+bool mcp_client_is_idle(const struct mcp_client *client)
+{
+    return TAILQ_EMPTY(&client->requests);
+}
+
+static struct mcp_client *set_up(struct mcp_client *client, struct event_base *base,
+                                 int64_t patience_ms)
+{
+    client->base = base;
+    client->patience_ms = patience_ms;
+    client->silence = evtimer_new(base, initialize, client);
+    client->deadline = evtimer_new(base, on_patience_spent, client);
+    TAILQ_INIT(&client->requests);
+    return client;
+}
+
+struct mcp_client *mcp_client_copy(const struct mcp_client *first,
+                                   const struct credentials *credentials, bool lists)
+{
+    struct mcp_client *client = xnew(struct mcp_client, .transport = first->transport);
+
+    client->link = client->transport->copy(
+        first->link, &(struct mcp_link_parts){first->base, NULL, on_lost, client}, credentials,
+        lists);
+    return set_up(client, first->base, first->patience_ms);
+}
+
 struct mcp_client *mcp_client_new(struct event_base *base, struct http_client *http,
                                   struct json config, const char *path, int64_t patience_ms,
                                   struct error *err)
@@ -393,12 +426,7 @@ struct mcp_client *mcp_client_new(struct event_base *base, struct http_client *h
         free(client);
         return NULL;
     }
-    client->base = base;
-    client->patience_ms = patience_ms;
-    client->silence = evtimer_new(base, initialize, client);
-    client->deadline = evtimer_new(base, on_patience_spent, client);
-    TAILQ_INIT(&client->requests);
-    return client;
+    return set_up(client, base, patience_ms);
 }
 
 void mcp_client_free(struct mcp_client *client)

@@ -21,9 +21,15 @@ struct mcp_ask {
 struct mcp_client *mcp_client_new(struct event_base *base, struct http_client *http,
                                   struct json config, const char *path, int64_t patience_ms,
                                   struct error *err);
+/* Another conversation with the same server, as mcp_transport.copy has it. */
+struct mcp_client *mcp_client_copy(const struct mcp_client *first,
+                                   const struct credentials *credentials, bool lists);
 /* Every request must be done or cancelled. */
 void mcp_client_free(struct mcp_client *client);
 const struct secrets *mcp_client_secrets(const struct mcp_client *client);
+/* NULL for a server on stdio. */
+const struct endpoint *mcp_client_endpoint(const struct mcp_client *client);
+bool mcp_client_is_idle(const struct mcp_client *client);
 
 /* `done` runs once, and never before this returns. */
 struct mcp_request *mcp_request_start(struct mcp_client *client, const struct mcp_ask *ask,

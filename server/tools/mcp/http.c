@@ -36,6 +36,9 @@ struct post {
 struct link {
     struct mcp_link_parts parts;
     struct endpoint endpoint;
+    struct endpoint listing;         /* Only the headers of "list_headers". */
+    struct credentials *credentials; /* Those that a copy sends. */
+    bool lists;
     char *session, *version;
     LIST_HEAD(, post) posts;
 };
@@ -120,6 +123,12 @@ static void judge(struct post *post, const struct error *err, struct mcp_reply *
         json_parse(buf_str(&post->body), post->body.len, &message, IGNORE_ERROR) == 0 &&
         mcp_is_response(message))
         post->response = message;
+    /* A call's result is scrubbed later, off the loop. */
+    if (post->link->lists || status >= 300 || !mcp_result(post->response).text) {
+        credentials_scrub_reply(post->link->credentials, &post->body);
+        if (post->response.text)
+            json_parse(buf_str(&post->body), post->body.len, &post->response, IGNORE_ERROR);
+    }
     reply->stale = post->in_session && (status == 404 || status == 400);
     if (status >= 300) {
         scoped_free char *words = secrets_excerpt(&post->link->endpoint.secrets, &post->body);
@@ -199,11 +208,7 @@ static void mirror_arguments(struct endpoint *headers, struct json schema, struc
 static void set_headers(struct endpoint *headers, const struct link *link, const struct post *post,
                         const struct mcp_message *message)
 {
-    for (size_t i = 0; i < link->endpoint.header_count; i++) {
-        const char *line = link->endpoint.headers[i];
-        scoped_free char *name = xmemdup(line, strcspn(line, ":"));
-        endpoint_set_header(headers, name, line + strlen(name) + strlen(": "));
-    }
+    endpoint_add_headers(headers, &link->endpoint);
     endpoint_set_header(headers, "Content-Type", "application/json");
     endpoint_set_header(headers, "Accept", "application/json, text/event-stream");
     if (message->effect_id)
@@ -272,18 +277,34 @@ static void close_link(void *state)
         cancel_post(post);
     }
     endpoint_free(&link->endpoint);
+    endpoint_free(&link->listing);
+    credentials_free(link->credentials);
     free(link->session);
     free(link->version);
     free(link);
 }
 
+static int read_list_headers(struct link *link, struct json config, const char *path,
+                             struct error *err)
+{
+    if (json_present(json_get(config, "list_headers")) && !link->endpoint.credential_count)
+        return error_field(err, "invalid_field", path, "list_headers",
+                           "goes only with headers that take a credential");
+    if (endpoint_read_headers_at(&link->listing, config, path, "list_headers", err) < 0)
+        return -1;
+    secrets_add_all(&link->endpoint.secrets, &link->listing.secrets);
+    return 0;
+}
+
 static void *open_link(const struct mcp_link_parts *parts, struct json config, const char *path,
                        struct error *err)
 {
-    struct link *link = xnew(struct link, .parts = *parts);
+    struct link *link = xnew(struct link, .parts = *parts, .endpoint.takes_credentials = true);
 
-    if (fields_check(config, path, FIELDS(MCP_COMMON_FIELDS, "url", "headers"), err) < 0 ||
-        http_tool_read_endpoint(&link->endpoint, config, path, err) < 0) {
+    if (fields_check(config, path, FIELDS(MCP_COMMON_FIELDS, "url", "headers", "list_headers"),
+                     err) < 0 ||
+        http_tool_read_endpoint(&link->endpoint, config, path, err) < 0 ||
+        read_list_headers(link, config, path, err) < 0) {
         close_link(link);
         return NULL;
     }
@@ -297,6 +318,30 @@ static const struct secrets *link_secrets(const void *state)
     return &link->endpoint.secrets;
 }
 
+static const struct endpoint *link_endpoint(const void *state)
+{
+    const struct link *link = state;
+
+    return &link->endpoint;
+}
+
+static void *copy_link(const void *state, const struct mcp_link_parts *parts,
+                       const struct credentials *credentials, bool lists)
+{
+    const struct link *first = state;
+    struct link *link =
+        xnew(struct link, *parts, .credentials = credentials_hold(credentials), .lists = lists);
+
+    link->parts.client = first->parts.client;
+    link->endpoint.url = xstrdup(first->endpoint.url);
+    endpoint_add_headers(&link->endpoint, &first->endpoint);
+    credentials_add_headers(credentials, &first->endpoint, &link->endpoint,
+                            &(struct credential_use){0});
+    if (lists)
+        endpoint_add_headers(&link->endpoint, &first->listing);
+    return link;
+}
+
 const struct mcp_transport mcp_http_transport = {
     .open = open_link,
     .close = close_link,
@@ -304,4 +349,6 @@ const struct mcp_transport mcp_http_transport = {
     .cancel = cancel_post,
     .reset = reset_link,
     .secrets = link_secrets,
+    .endpoint = link_endpoint,
+    .copy = copy_link,
 };

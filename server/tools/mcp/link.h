@@ -1,7 +1,8 @@
 /* How JSON-RPC messages reach an MCP server. No callback runs before its `send` returns. */
 #pragma once
 
-#include "base/io/secrets.h"
+#include "base/io/endpoint.h"
+#include "server/egress/credentials.h"
 #include "server/tools/tools.h"
 
 #define MCP_CURRENT "2026-07-28"
@@ -54,6 +55,11 @@ struct mcp_transport {
     /* Gives up the process or the session. Open exchanges may fail before this returns. */
     void (*reset)(void *link);
     const struct secrets *(*secrets)(const void *link);
+    /* These two are NULL for a transport that takes no credential. A copy has no session yet, and
+     * sends those that it is given; if it `lists`, also the headers that are only for that. */
+    const struct endpoint *(*endpoint)(const void *link);
+    void *(*copy)(const void *link, const struct mcp_link_parts *parts,
+                  const struct credentials *credentials, bool lists);
 };
 
 extern const struct mcp_transport mcp_http_transport, mcp_stdio_transport;

@@ -7,7 +7,9 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "server/egress/oauth.h"
 #include "server/tools/mcp/client.h"
+#include "server/tools/mcp/sessions.h"
 #include "server/tools/mcp/shapes.h"
 
 #include <event2/event.h>
@@ -25,7 +27,13 @@ struct mcp_server {
     struct json chosen, overrides;
     bool trusts_hint;
     double seconds, start_seconds;
-    struct mcp_client *client;
+    struct json config;
+    struct event_base *base;
+    struct mcp_sessions *sessions;
+    struct mcp_client *client; /* Their first. */
+    struct oauth *oauth;
+    struct credentials *tokens; /* The operator's, for the listing. */
+    struct oauth_wait *token_wait;
     struct mcp_request *listing;
     int64_t list_by;
     struct buf listed; /* An array of the server's definitions, once the listing has ended. */
@@ -46,6 +54,8 @@ struct mcp_tool {
 struct mcp_call {
     const struct mcp_tool *tool;
     struct mcp_request *request;
+    struct event *refusal; /* In place of that, if a credential is missing. */
+    struct credential_use use;
     bool write;
     tool_replied *done;
     void *arg;
@@ -99,6 +109,17 @@ static void on_called(void *arg, const struct mcp_reply *reply)
     error_set(&failure.error, ERR_UNAVAILABLE,
               reply->message.text ? "tool_error" : reply->error.code,
               "The MCP server %s gave no result: %s", server->name, fault);
+    credential_use_judge(&call->use, &failure);
+    call->done(call->arg, NULL, &failure);
+}
+
+static void on_refused(evutil_socket_t fd, short what, void *arg)
+{
+    scoped_free struct mcp_call *call = arg;
+    struct tool_outcome failure = {0};
+
+    event_free(call->refusal);
+    credential_use_judge(&call->use, &failure);
     call->done(call->arg, NULL, &failure);
 }
 
@@ -119,7 +140,17 @@ static void *start_call(void *state, const struct tool_request *request, tool_re
                           request->timeout_ms};
     *call = (struct mcp_call){
         .tool = tool, .write = request->effect_id != NULL, .done = done, .arg = arg};
-    call->request = mcp_request_start(tool->server->client, &ask, on_called, call);
+    const struct endpoint *endpoint = mcp_client_endpoint(tool->server->client);
+    for (size_t i = 0; endpoint && i < endpoint->credential_count; i++)
+        credentials_lend(request->credentials, endpoint->credentials[i].credential, &call->use);
+    if (*call->use.missing.text) {
+        call->refusal = evtimer_new(tool->server->base, on_refused, call);
+        timer_start(call->refusal, 0);
+    } else {
+        call->request = mcp_request_start(
+            mcp_sessions_client(tool->server->sessions, request->credentials, false), &ask,
+            on_called, call);
+    }
     return call;
 }
 
@@ -127,7 +158,10 @@ static void cancel_call(void *state)
 {
     scoped_free struct mcp_call *call = state;
 
-    mcp_request_cancel(call->request);
+    if (call->refusal)
+        event_free(call->refusal);
+    else
+        mcp_request_cancel(call->request);
 }
 
 const struct tool_kind mcp_tool_kind = {
@@ -188,7 +222,41 @@ static void ask_for_page(struct mcp_server *server, struct json cursor)
     json_close(&params, '}');
     struct mcp_ask ask = {"tools/list", json_of(&params),
                           .timeout_ms = server->list_by - clock_monotonic_ms()};
-    server->listing = mcp_request_start(server->client, &ask, on_listed, server);
+    server->listing = mcp_request_start(mcp_sessions_client(server->sessions, server->tokens, true),
+                                        &ask, on_listed, server);
+}
+
+/* The next OAuth client that a header names, or NULL. `*at` starts at 0. */
+static const char *next_oauth_client(const struct mcp_server *server, size_t *at)
+{
+    const struct endpoint *endpoint = mcp_client_endpoint(server->client);
+
+    while (endpoint && *at < endpoint->credential_count) {
+        const char *name = endpoint->credentials[(*at)++].credential;
+        if (oauth_has(server->oauth, name))
+            return name;
+    }
+    return NULL;
+}
+
+/* Fetches each token that the listing lacks, and then begins it. */
+static void on_token(void *arg, const struct credentials *token, const struct error *err)
+{
+    struct mcp_server *server = arg;
+    scoped_credentials struct credentials *others = server->tokens;
+    const char *name;
+
+    server->token_wait = NULL;
+    server->tokens = credentials_join(token, others);
+    if (err) {
+        end_listing(server, xstrdup(err->message));
+        return;
+    }
+    for (size_t at = 0; !server->token_wait && (name = next_oauth_client(server, &at));)
+        if (!credentials_value(server->tokens, name))
+            server->token_wait = oauth_fetch(server->oauth, name, on_token, server);
+    if (!server->token_wait)
+        ask_for_page(server, (struct json){0});
 }
 
 static void on_listed(void *arg, const struct mcp_reply *reply)
@@ -196,8 +264,11 @@ static void on_listed(void *arg, const struct mcp_reply *reply)
     struct mcp_server *server = arg;
     struct json result = mcp_result(reply->message);
     struct json page = json_get(result, "tools"), cursor = json_get(result, "nextCursor");
+    const char *client;
 
     server->listing = NULL;
+    for (size_t at = 0; reply->http_status == 401 && (client = next_oauth_client(server, &at));)
+        oauth_discard(server->oauth, client, credentials_value(server->tokens, client));
     json_each (tool, page) {
         scoped_free char *name = json_strdup(json_get(tool, "name"));
         if (name && is_chosen(server, name)) {
@@ -219,22 +290,29 @@ static void on_listed(void *arg, const struct mcp_reply *reply)
         end_listing(server, xstrdup("its list of tools did not end in time"));
 }
 
-void mcp_server_list(struct mcp_server *server)
+void mcp_server_list(struct mcp_server *server, struct oauth *oauth)
 {
+    scoped_credentials struct credentials *tokens = oauth_tokens(oauth);
+
+    server->oauth = oauth;
+    credentials_free(server->tokens);
+    server->tokens = NULL;
     server->list_by = clock_monotonic_ms() + (int64_t)(server->start_seconds * 1000);
     server->listed_count = 0;
     json_open(&server->listed, NULL, '[');
-    ask_for_page(server, (struct json){0});
+    on_token(server, tokens, NULL);
 }
 
 static void on_retry(evutil_socket_t fd, short what, void *arg)
 {
-    mcp_server_list(arg);
+    struct mcp_server *server = arg;
+
+    mcp_server_list(server, server->oauth);
 }
 
 bool mcp_server_is_listing(const struct mcp_server *server)
 {
-    return server->listing != NULL;
+    return server->listing || server->token_wait;
 }
 
 /* Only the server's words are scrubbed, since a password may be the server's own name. */
@@ -358,6 +436,8 @@ struct mcp_server *mcp_server_new(struct event_base *base, struct http_client *h
     *server = (struct mcp_server){.name = xstrdup(name),
                                   .path = xprintf("mcp_servers.%s", name),
                                   .prefix = xstrdup(""),
+                                  .config = config,
+                                  .base = base,
                                   .seconds = TOOL_DEFAULT_SECONDS,
                                   .start_seconds = DEFAULT_START_SECONDS,
                                   .retry = evtimer_new(base, on_retry, server),
@@ -373,17 +453,41 @@ struct mcp_server *mcp_server_new(struct event_base *base, struct http_client *h
         check_choices(server, err) == 0)
         server->client =
             mcp_client_new(base, http, config, path, (int64_t)(server->start_seconds * 1000), err);
-    if (server->client)
-        return server;
-    mcp_server_free(server);
-    return NULL;
+    if (!server->client) {
+        mcp_server_free(server);
+        return NULL;
+    }
+    server->sessions = mcp_sessions_new(base, server->client);
+    return server;
+}
+
+void mcp_server_take_over(struct mcp_server *server, const struct mcp_server *earlier)
+{
+    const struct secrets *ours = mcp_client_secrets(server->client);
+    const struct secrets *theirs = mcp_client_secrets(earlier->client);
+    scoped_buf struct buf now = {0}, before = {0};
+
+    json_minify(&now, server->config);
+    json_minify(&before, earlier->config);
+    if (strcmp(server->name, earlier->name) != 0 || !json_same(json_of(&now), json_of(&before)) ||
+        ours->count != theirs->count)
+        return;
+    for (size_t i = 0; i < ours->count; i++)
+        if (strcmp(ours->values[i], theirs->values[i]) != 0)
+            return;
+    mcp_sessions_free(server->sessions);
+    server->sessions = mcp_sessions_hold(earlier->sessions);
+    server->client = earlier->client;
 }
 
 void mcp_server_free(struct mcp_server *server)
 {
     if (server->listing)
         mcp_request_cancel(server->listing);
-    mcp_client_free(server->client);
+    if (server->token_wait)
+        oauth_cancel(server->token_wait);
+    credentials_free(server->tokens);
+    mcp_sessions_free(server->sessions);
     event_free(server->retry);
     buf_free(&server->listed);
     buf_free(&server->offered);

@@ -12,8 +12,11 @@ struct mcp_server *mcp_server_new(struct event_base *base, struct http_client *h
                                   const char *name, struct json config, struct error *err);
 void mcp_server_free(struct mcp_server *server);
 
+/* Shares the other's process and sessions, if it has the same name, settings and secrets. */
+void mcp_server_take_over(struct mcp_server *server, const struct mcp_server *earlier);
+
 /* Asks for the list of tools. The caller runs the loop until mcp_server_is_listing() is false. */
-void mcp_server_list(struct mcp_server *server);
+void mcp_server_list(struct mcp_server *server, struct oauth *oauth);
 bool mcp_server_is_listing(const struct mcp_server *server);
 /* Adds the listed tools. If the listing failed, it is tried again until it succeeds; the tools are
  * added then, and tools_announce() is called. */

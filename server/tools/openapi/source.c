@@ -28,7 +28,7 @@ static bool on_data(void *arg, struct http_transfer *transfer, const char *bytes
 /* The API's headers go to no host but its own. */
 static int fetch(const char *url, const struct endpoint *api, struct buf *text, struct error *err)
 {
-    __attribute__((cleanup(endpoint_free))) struct endpoint home = {0};
+    scoped_endpoint struct endpoint home = {0};
 
     if (endpoint_set_url(&home, url, "", NULL, NULL, err) < 0)
         return -1;
@@ -55,8 +55,9 @@ static char *own_server(const struct document *document, const char *spec)
     for (const char *at = template ?: "/"; *at; at++) {
         const char *end = *at == '{' ? strchr(at, '}') : NULL;
         scoped_free char *name = end ? xmemdup(at + 1, (size_t)(end - at - 1)) : NULL;
-        struct json value = name ? json_get(json_get(json_get(server, "variables"), name), "default")
-                                 : (struct json){0};
+        struct json value = name
+                                ? json_get(json_get(json_get(server, "variables"), name), "default")
+                                : (struct json){0};
         if (json_type(value) == JSON_STRING)
             json_decode(value, &filled);
         else if (value.text)

@@ -64,8 +64,8 @@ int sim_result(int name)
     return name * 7 + 1;
 }
 
-static void *start_call(void *arg, const char *project, const struct call *call, tool_done *done,
-                        void *done_arg)
+static void *start_call(void *arg, const char *project, const struct call *call,
+                        const struct credentials *credentials, tool_done *done, void *done_arg)
 {
     struct sim *sim = arg;
     struct request *request = sim_add(sim, &sim->calls, sizeof(*request));

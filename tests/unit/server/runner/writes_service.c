@@ -138,8 +138,8 @@ static void choose_fate(struct world *world, struct request *request, const stru
         request->due = world->sim.now + one_of(world, 2100, 3000, 7000);
 }
 
-static void *receive(void *arg, const char *project, const struct call *call, tool_done *done,
-                     void *done_arg)
+static void *receive(void *arg, const char *project, const struct call *call,
+                     const struct credentials *credentials, tool_done *done, void *done_arg)
 {
     struct world *world = arg;
     struct request *request = sim_add(&world->sim, &world->sim.calls, sizeof(*request));

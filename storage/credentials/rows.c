@@ -1,0 +1,50 @@
+#include "storage/credentials/rows.h"
+
+#include "storage/db.h"
+
+int credentials_store(struct db *db, const char *line, const char *encrypted, int64_t now,
+                      struct error *err)
+{
+    return db_run(
+        db, err,
+        "REPLACE INTO credentials SELECT id, ?2, "
+        "iif(status IN ('queued', 'running', 'waiting'), NULL, ?3) FROM runs WHERE id = ?1",
+        "ssi", line, encrypted, now);
+}
+
+int credentials_find(struct db *db, const char *run, const char *line, int64_t horizon,
+                     struct buf *encrypted, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT encrypted FROM credentials WHERE run = ?2 AND ifnull(ended_at > ?3, 1) "
+                 "AND NOT EXISTS (SELECT 1 FROM imports WHERE run = ?1)",
+                 "ssi", run, line, horizon);
+    int found = db_step(db, stmt, err);
+
+    if (found > 0)
+        buf_puts(encrypted, db_text(stmt, 0));
+    return found < 0 ? -1 : 0;
+}
+
+int credentials_note_end(struct db *db, const char *run, int64_t now, struct error *err)
+{
+    return db_run(db, err, "UPDATE credentials SET ended_at = ? WHERE run = ? AND ended_at IS NULL",
+                  "is", now, run);
+}
+
+int credentials_any_ended(struct db *db, int64_t horizon, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT 1 FROM credentials WHERE ended_at <= ?", "i", horizon);
+
+    return db_step(db, stmt, err);
+}
+
+int credentials_erase(struct db *db, int64_t horizon, struct error *err)
+{
+    return db_run(db, err,
+                  "DELETE FROM credentials WHERE run IN "
+                  "(SELECT run FROM credentials WHERE ended_at <= ? LIMIT 2000)",
+                  "i", horizon);
+}

@@ -1,0 +1,22 @@
+/* Runs' credentials, which are encrypted before they come here. A row is that of a line: a run that
+ * is no sub-agent's. Times are Unix milliseconds. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+
+#include <stdint.h>
+
+struct db;
+
+int credentials_store(struct db *db, const char *line, const char *encrypted, int64_t now,
+                      struct error *err);
+/* Appends those of the run's line, unless that had ended by `horizon`. An imported run has none,
+ * whatever line its journal claims. */
+int credentials_find(struct db *db, const char *run, const char *line, int64_t horizon,
+                     struct buf *encrypted, struct error *err);
+int credentials_note_end(struct db *db, const char *run, int64_t now, struct error *err);
+/* Returns whether any are of a run that had ended by `horizon`; or -1. */
+int credentials_any_ended(struct db *db, int64_t horizon, struct error *err);
+/* Erases a batch of those. */
+int credentials_erase(struct db *db, int64_t horizon, struct error *err);

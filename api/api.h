@@ -15,11 +15,16 @@ struct api {
     struct auth *auth;
     struct sessions *sessions;
     bool stopping;
+    struct request **reloads; /* Those that wait for one. The service answers them. */
+    size_t reload_count;
     struct upload *uploads;    /* Newest first; see files.h. */
     LIST_HEAD(, task) imports; /* Under way. */
 };
 
 extern const struct route api_routes[];
+
+/* Answers a request among `reloads`. `needs_restart` is an array, unless there is an error. */
+void reload_answer(struct request *request, struct json needs_restart, const struct error *err);
 
 /* Leaves `*out` alone if the header is absent. It is valid until the handler returns. */
 int read_idempotency_key(const struct request *request, const char **out, struct error *err);

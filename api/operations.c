@@ -32,6 +32,32 @@ int readiness(struct request *request, void *context, struct error *err)
     return 0;
 }
 
+int reload_request(struct request *request, void *context, struct error *err)
+{
+    struct api *api = context;
+
+    if (api->stopping)
+        return error_set(err, ERR_UNAVAILABLE, "shutting_down", "the server is shutting down");
+    *array_push(api->reloads, api->reload_count) = request;
+    return 0;
+}
+
+void reload_answer(struct request *request, struct json needs_restart, const struct error *err)
+{
+    struct buf body = {0};
+    struct error refusal;
+
+    if (err) {
+        error_set(&refusal, ERR_UNPROCESSABLE, "invalid_configuration", "%s", err->message);
+        request_fail(request, &refusal);
+        return;
+    }
+    json_open(&body, NULL, '{');
+    json_put(&body, "needs_restart", needs_restart);
+    json_close(&body, '}');
+    request_reply_json(request, 200, &body);
+}
+
 static void on_deleted(void *request, struct json deleted, const struct error *err)
 {
     struct buf body = {0};

@@ -233,6 +233,7 @@ const struct route api_routes[] = {
     {"GET", "/v1/keys", SCOPE_ADMIN, keys_index, FIELDS("limit", "cursor")},
     {"POST", "/v1/keys", SCOPE_ADMIN, keys_create, NULL},
     {"DELETE", "/v1/keys/{name}", SCOPE_ADMIN, keys_delete, NULL},
+    {"POST", "/v1/reload", SCOPE_SERVER, reload_request, NULL},
     {"GET", "/v1/restored", SCOPE_SERVER, restored_show, NULL},
     {"DELETE", "/v1/restored", SCOPE_SERVER, restored_delete, NULL},
     {"POST", "/v1/sign-in-links", SCOPE_READ, sign_in_links_create, NULL},

@@ -20,7 +20,7 @@ struct syntax {
     size_t min_operands;
     size_t max_operands;
     const char *about;
-    const struct flag *groups[8];
+    const struct flag *groups[10];
 };
 
 struct given_flag {

@@ -19,7 +19,7 @@ The data directory, unless \-\-data is given.
 The authorities that commands trust for an https server, in place of the system's.
 .SH SIGNALS
 SIGTERM drains and stops a server, SIGINT stops it without draining,
-and SIGHUP makes it read its certificate again.
+and SIGHUP makes it read its configuration and certificate again.
 .SH FILES
 .TP
 .I ~/.local/share/reprise

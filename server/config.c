@@ -94,16 +94,14 @@ static int read_sections(struct json root, struct config *config, struct error *
 
 int config_load(const char *path, struct config *config, struct error *err)
 {
-    struct json root = {0};
-
     if (path) {
         config->path = xstrdup(path);
         if (file_read(path, MAX_FILE, &config->text, err) < 0)
             return -1;
-        if (json_parse(buf_str(&config->text), config->text.len, &root, err) < 0)
+        if (json_parse(buf_str(&config->text), config->text.len, &config->root, err) < 0)
             return config_blame(config, err);
     }
-    return read_sections(root, config, err) < 0 ? config_blame(config, err) : 0;
+    return read_sections(config->root, config, err) < 0 ? config_blame(config, err) : 0;
 }
 
 void config_free(struct config *config)
@@ -117,9 +115,55 @@ void config_free(struct config *config)
 
 int config_blame(const struct config *config, struct error *err)
 {
+    const struct error found = *err;
+
     if (config->path)
-        error_set(err, err->kind, err->code, "%s: %s", config->path, err->message);
+        error_set(err, err->kind, err->code, "%s: %s", config->path, found.message);
+    memcpy(err->field, found.field, sizeof(err->field));
     return -1;
+}
+
+/* Steps into the member or the item that `*path` starts with. A name may hold dots. */
+static struct json step_into(struct json value, const char **path, const char **place)
+{
+    struct json found = {0};
+    size_t longest = 0;
+    char *end;
+
+    *path += **path == '.';
+    if (json_type(value) == JSON_ARRAY) {
+        found = json_at(value, strtoul(*path + (**path == '['), &end, 10));
+        if (end == *path || !found.text)
+            return (struct json){0};
+        *path = end + (*end == ']');
+        *place = found.text;
+        return found;
+    }
+    json_each_member (key, member, value) {
+        scoped_free char *name = json_strdup(key);
+        size_t len = strlen(name);
+        if (len && len >= longest && strncmp(*path, name, len) == 0 && strchr(".[", (*path)[len])) {
+            longest = len;
+            found = member;
+            *place = key.text;
+        }
+    }
+    *path += longest;
+    return found;
+}
+
+void config_name_line(const struct config *config, struct error *err)
+{
+    const char *path = err->field, *place = NULL;
+    int line = 1;
+
+    for (struct json value = config->root; value.text && *path;)
+        value = step_into(value, &path, &place);
+    if (!place)
+        return;
+    for (const char *at = config->text.data; at < place; at++)
+        line += *at == '\n';
+    error_set(err, err->kind, err->code, "%.1000s (line %d)", err->message, line);
 }
 
 char *config_default_data_directory(struct error *err)

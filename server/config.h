@@ -10,6 +10,7 @@
 struct config {
     char *path; /* NULL if there is no file. */
     struct buf text;
+    struct json root;
     struct json models;
     struct json tools;
     struct json mcp_servers;
@@ -40,6 +41,8 @@ int config_load(const char *path, struct config *config, struct error *err);
 void config_free(struct config *config);
 /* Puts the file's name before an error that a constructor found in a section. Returns -1. */
 int config_blame(const struct config *config, struct error *err);
+/* Ends such an error with the line of its field, or else of the nearest object around that. */
+void config_name_line(const struct config *config, struct error *err);
 
 /* $REPRISE_DATA, else ${XDG_DATA_HOME:-~/.local/share}/reprise. The caller frees it. */
 char *config_default_data_directory(struct error *err);

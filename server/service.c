@@ -5,32 +5,28 @@
 #include "base/clock.h"
 #include "base/io/http_client.h"
 #include "base/io/timer.h"
+#include "base/json/write.h"
 #include "base/log.h"
 #include "server/archive/retention.h"
 #include "server/config.h"
 #include "server/corpora.h"
-#include "server/egress/egress.h"
-#include "server/egress/oauth.h"
+#include "server/generations.h"
 #include "server/http/address.h"
 #include "server/http/admission.h"
 #include "server/http/listener.h"
 #include "server/http/sessions.h"
 #include "server/http/tls.h"
 #include "server/journal/seal.h"
-#include "server/model/model.h"
 #include "server/notify/metrics.h"
 #include "server/notify/observer.h"
 #include "server/notify/traces.h"
 #include "server/notify/webhooks.h"
-#include "server/request/projects.h"
 #include "server/runner/environment.h"
 #include "server/runner/live.h"
 #include "server/runner/runner.h"
 #include "server/runtimes.h"
 #include "server/sandbox/runtime.h"
 #include "server/sandbox/sandbox.h"
-#include "server/tool_inspector.h"
-#include "server/tools/tools.h"
 #include "storage/blobs.h"
 #include "storage/credentials/key.h"
 #include "storage/directory/admin_key.h"
@@ -64,6 +60,7 @@ struct service {
     struct config config;
     struct buf corpora;
     struct services parts;
+    struct generations *generations;
     struct notifiers notifiers;
     struct runner_observer observer;
     struct environment *environment;
@@ -87,6 +84,7 @@ struct service {
     bool sweeps_all;
     bool had_terminal;
     bool phase_ended;
+    bool hung_up; /* A SIGHUP has yet to be acted on. */
 };
 
 static void on_library_log(int severity, const char *message)
@@ -147,36 +145,16 @@ static int configure(struct service *service, const struct service_options *opti
         return error_errno(err, "cannot create the event loop");
     service->live = live_new();
     service->client = http_client_new(parts->base);
-    parts->models = models_new(parts->base, service->client, config->models, options->model, err);
-    /* A model may come from the flag or the environment instead. */
-    if (!parts->models)
-        return strncmp(err->field, "models", strlen("models")) == 0 ? config_blame(config, err)
-                                                                    : -1;
-    parts->egress = egress_new(parts->base, config->ceiling.allow_hosts, config->secrets, err);
-    if (!parts->egress)
-        return config_blame(config, err);
-    parts->oauth = oauth_new(service->client, config->oauth_clients, err);
-    if (!parts->oauth)
-        return config_blame(config, err);
+    service->generations = generations_new(parts, service->client, config, options->model, err);
+    if (!service->generations)
+        return -1;
     service->notifiers.webhooks = webhooks_new(parts->base, config->webhooks, err);
     if (!service->notifiers.webhooks)
         return config_blame(config, err);
-    service->notifiers.traces =
-        traces_new(parts->base, service->client, config->otlp, models_describe(parts->models), err);
+    service->notifiers.traces = traces_new(parts->base, service->client, config->otlp,
+                                           generations_models(service->generations), err);
     if (!service->notifiers.traces)
         return json_present(config->otlp) ? config_blame(config, err) : -1;
-    parts->tools = tools_new(service->client, config->tools, err);
-    if (!parts->tools || tools_add_servers(parts->tools, parts->base, config->mcp_servers, err) < 0)
-        return config_blame(config, err);
-    return 0;
-}
-
-static int discover_tools(struct service *service, struct error *err)
-{
-    const struct tool_inspector inspector = {tool_inspect, &service->parts};
-
-    if (tools_discover(service->parts.tools, &inspector, service->parts.oauth, NULL, err) < 0)
-        return config_blame(&service->config, err);
     return 0;
 }
 
@@ -316,16 +294,42 @@ static void start_draining(struct service *service)
     timer_start(service->drain_poll, DRAIN_POLL_MS);
 }
 
-static void reload(struct service *service)
+static void reload_certificate(struct tls *tls)
 {
     struct error err;
 
-    if (!service->tls)
-        log_info(NULL, "SIGHUP changes nothing, as TLS is not configured");
-    else if (tls_reload(service->tls, &err) < 0)
+    if (tls_reload(tls, &err) < 0)
         log_error(NULL, "keeping the old certificate: %s", err.message);
     else
         log_info(NULL, "reloaded the certificate");
+}
+
+/* Serves all who have asked so far. It runs the loop, so whoever asks meanwhile needs another. */
+static void reload(struct service *service)
+{
+    scoped_free struct request **askers = service->api.reloads;
+    size_t count = service->api.reload_count;
+    scoped_buf struct buf needs_restart = {0};
+    struct error err = {0};
+
+    service->api.reloads = NULL;
+    service->api.reload_count = 0;
+    service->hung_up = false;
+    if (service->tls)
+        reload_certificate(service->tls);
+    bool failed = generations_reload(service->generations, &needs_restart, &err) < 0;
+    if (failed) {
+        log_error(NULL, "keeping the old configuration: %s", err.message);
+    } else {
+        environment_renew(service->environment, &service->parts);
+        runner_renew_catalogs(service->api.runner);
+        traces_set_models(service->notifiers.traces, generations_models(service->generations));
+        log_info(NULL, "reloaded the configuration");
+    }
+    if (json_count(json_of(&needs_restart)))
+        log_warn(NULL, "these settings change only at a restart: %s", needs_restart.data);
+    for (size_t i = 0; i < count; i++)
+        reload_answer(askers[i], json_of(&needs_restart), failed ? &err : NULL);
 }
 
 static void on_signal(evutil_socket_t number, short what, void *arg)
@@ -334,7 +338,7 @@ static void on_signal(evutil_socket_t number, short what, void *arg)
 
     /* SIGHUP also comes when a terminal closes. */
     if (number == SIGHUP && (!service->had_terminal || isatty(STDERR_FILENO)))
-        reload(service);
+        service->hung_up = !service->api.stopping;
     else if (service->api.stopping)
         _exit(128 + number);
     else if (number == SIGTERM && service->config.drain_seconds && !service->drain_poll)
@@ -357,34 +361,18 @@ static void add_browser(struct service *service)
     service->tables[1] = (struct route_table){web_routes, &service->web, web_fail};
 }
 
-static void on_tools_grown(void *arg)
-{
-    struct service *service = arg;
-    const struct tools *tools = service->parts.tools;
-
-    projects_offer_tools(service->projects,
-                         &(struct toolset){tools_describe(tools), tools_servers(tools)});
-}
-
 static int open_projects(struct service *service, struct error *err)
 {
     const struct services *parts = &service->parts;
-    const struct catalog whole = {
-        .ceiling = service->config.ceiling,
-        .models = models_describe(parts->models),
-        .first_tools = &(struct toolset){tools_describe(parts->tools), tools_servers(parts->tools)},
-        .secrets = egress_secrets(parts->egress),
+    const struct catalog fixed = {
         .sandbox = sandbox_pool_info(parts->sandboxes),
         .runtimes = parts->runtimes,
         .corpora = json_of(&service->corpora),
         .webhooks = webhooks_list(service->notifiers.webhooks),
     };
 
-    service->projects = projects_new(service->config.projects, &whole, err);
-    if (!service->projects)
-        return config_blame(&service->config, err);
-    tools_watch(parts->tools, on_tools_grown, service);
-    return 0;
+    service->projects = generations_open_projects(service->generations, &fixed, err);
+    return service->projects ? 0 : -1;
 }
 
 static int start_runner(struct service *service, struct error *err)
@@ -485,7 +473,7 @@ struct service *service_open(const struct service_options *options, struct error
         open_store(service, options, err) < 0 ||
         check_restore(service, options->restored, err) < 0 || open_corpora(service, err) < 0 ||
         bind_address(service, &address, err) < 0 || open_sandboxes(service, err) < 0 ||
-        discover_tools(service, err) < 0 || load_key(service, err) < 0 ||
+        generations_discover(service->generations, err) < 0 || load_key(service, err) < 0 ||
         start_serving(service, err) < 0) {
         service_close(service);
         return NULL;
@@ -512,7 +500,8 @@ char *service_sign_in_link(struct service *service)
 static void run_phase(struct service *service)
 {
     while (!service->phase_ended && event_base_loop(service->parts.base, EVLOOP_ONCE) == 0)
-        continue;
+        while (service->hung_up || service->api.reload_count)
+            reload(service);
     service->phase_ended = false;
 }
 
@@ -541,8 +530,6 @@ void service_close(struct service *service)
     uploads_free(&service->api);
     if (service->socket >= 0)
         close(service->socket);
-    if (service->projects)
-        tools_watch(parts->tools, NULL, NULL);
     if (service->api.runner)
         runner_stop(service->api.runner, NULL, NULL);
     retention_free(service->api.retention);
@@ -562,13 +549,9 @@ void service_close(struct service *service)
     live_free(service->live);
     admission_free(service->auth.admission);
     map_free_with_values(&service->auth.keys);
-    projects_free(service->projects);
     seal_key_free(service->key);
     credential_key_free(service->credential_key);
-    egress_free(parts->egress);
-    tools_free(parts->tools);
-    oauth_free(parts->oauth);
-    models_free(parts->models);
+    generations_free(service->generations);
     http_client_free(service->client);
     if (parts->base)
         event_base_free(parts->base);

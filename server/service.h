@@ -28,6 +28,7 @@ const char *service_url(const struct service *service);
 /* A one-time link that signs a browser in as the administrator. The caller frees it. */
 char *service_sign_in_link(struct service *service);
 /* Serves until SIGTERM or SIGINT, then drains, lets writes settle and sends the last replies.
- * A further signal ends the draining, and after that the process. SIGHUP reloads TLS's files. */
+ * A further signal ends the draining, and after that the process. SIGHUP reloads the configuration.
+ */
 void service_run(struct service *service);
 void service_close(struct service *service);

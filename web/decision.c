@@ -185,6 +185,15 @@ int write_decision(struct page *page, struct error *err)
         html(out, ".</p></section>");
         return 0;
     }
+    if (json_is(json_get(waiting, "reason"), "credential")) {
+        html(out, "<section class=\"card outcome warn\"><h2>Waiting for a credential</h2>");
+        show_prose(out, json_get(waiting, "message"), SHOW_FULL);
+        html(out, "<p class=\"quiet\">Unless the program that started the run renews it, the call "
+                  "fails ");
+        show_time(out, json_get(waiting, "expires_at"));
+        html(out, ".</p></section>");
+        return 0;
+    }
     if (!step || waits_for_caller(waiting)) {
         html(out, "<section class=\"card outcome warn\"><h2>Waiting for the program that started "
                   "it</h2></section>");

@@ -25,6 +25,12 @@ const struct flag base_agent_flags[] = {
     {0},
 };
 
+const struct flag credential_flags[] = {
+    {"credential", "NAME=VARIABLE", "Give the run the token in that environment variable",
+     .repeatable = true},
+    {0},
+};
+
 const struct flag task_flags[] = {
     {"image", "FILE", "A PNG, JPEG, GIF or WebP for the model to look at", .repeatable = true},
     {0},
@@ -253,4 +259,25 @@ int put_agent(struct buf *out, const struct args *args, const char *model, struc
 {
     json_put_key(out, JSON_LITERAL("\"agent\""));
     return write_agent(out, args_value(args, "agent"), args, model, err);
+}
+
+int put_credentials(struct buf *out, const struct args *args, struct error *err)
+{
+    const char *given;
+
+    if (!args_value(args, "credential"))
+        return 0;
+    json_open(out, "credentials", '{');
+    for (size_t i = 0; (given = args_nth(args, "credential", i)); i++) {
+        const char *equals = strchr(given, '=');
+        const char *value = equals ? getenv(equals + 1) : NULL;
+        /* Not repeated, since it may be the token itself. */
+        if (!value)
+            return usage_error(err, "--credential takes NAME=VARIABLE, where VARIABLE is set in "
+                                    "the environment");
+        scoped_free char *name = xmemdup(given, (size_t)(equals - given));
+        json_put_str(out, name, value);
+    }
+    json_close(out, '}');
+    return 0;
 }

@@ -9,6 +9,10 @@ extern const struct flag agent_flags[], policy_flags[];
 /* --agent, which those two are laid over; and --image, which goes with a task. */
 extern const struct flag base_agent_flags[], task_flags[];
 
+/* --credential, which put_credentials() writes as "credentials". */
+extern const struct flag credential_flags[];
+int put_credentials(struct buf *out, const struct args *args, struct error *err);
+
 /* Reads a text file, or standard input for "-", without its byte-order mark and with CRLF as LF.
  * Refuses what is not UTF-8. `text` starts empty. */
 int read_text_file(const char *path, struct buf *text, struct error *err);

@@ -19,6 +19,8 @@ static const struct decision {
     {"approval", "approve", "Go ahead"},
     {"approval", "reject", "Refuse, and say why with --comment TEXT"},
     {"approval", "same", "It is the earlier write again; give it that result, and send nothing"},
+    {"credential", "renew", "Try again, with --credential NAME=VARIABLE"},
+    {"credential", "reject", "Fail the call"},
     {"question", "answer", "Reply, with --answer VALUE"},
     {"question", "reject", "Decline to"},
     {"effect_in_doubt", "happened", "It took place; give its result with --result JSON"},

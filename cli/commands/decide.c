@@ -17,7 +17,7 @@ static int decide(const struct args *args, struct error *err)
         put_text_flag(&body, args, "comment", err) < 0 ||
         put_file_flag(&body, args, "code", err) < 0 ||
         put_json_flag(&body, args, "answer", err) < 0 ||
-        put_json_flag(&body, args, "result", err) < 0)
+        put_json_flag(&body, args, "result", err) < 0 || put_credentials(&body, args, err) < 0)
         return -1;
     scoped_client struct client *client = client_open(args, CLIENT_RUNS_CODE, err);
     if (!client || client_get(client, &run, err, "/v1/runs/%s", id) < 0)
@@ -59,9 +59,10 @@ const struct subcommand decide_subcommand = {
         "  same              for one that is shown beside an earlier write: it is that\n"
         "                    write again, and gets its result\n"
         "  answer, reject    for a question\n"
+        "  renew, reject     for a credential that is missing or was rejected\n"
         "  happened, did_not_happen, retry, fail\n"
         "                    for a write whose outcome is in doubt\n"
         "`reprise show RUN` gives the evidence, and the decisions that are on offer.",
-    .syntax.groups = {flags, client_flags},
+    .syntax.groups = {flags, credential_flags, client_flags},
     .act = decide,
 };

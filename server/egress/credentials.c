@@ -177,7 +177,7 @@ struct credentials *credentials_inherit(const struct credentials *source, const 
         (struct credential *)xmemdup(source->items, source->count * sizeof(*items));
 
     for (size_t i = 0; i < source->count; i++)
-        if (strcmp(items[i].supplier, key) != 0)
+        if (!key || strcmp(items[i].supplier, key) != 0)
             items[i].name = NULL;
     return credentials_new(items, source->count);
 }

@@ -36,7 +36,8 @@ struct credentials *credentials_join(const struct credentials *first,
 /* The same, but it forgets the oldest values once there are many. */
 struct credentials *credentials_renew(const struct credentials *given,
                                       const struct credentials *earlier);
-/* What a run that `key` derives from another has: those that other keys gave are only scrubbed. */
+/* What a run that `key` derives from another has: those that other keys gave are only scrubbed.
+ * With NULL, all are. */
 struct credentials *credentials_inherit(const struct credentials *source, const char *key);
 /* Whether a key other than this one gave any that can be sent. */
 bool credentials_are_anothers(const struct credentials *set, const char *key);

@@ -241,6 +241,31 @@ int effects_check_grant(struct machine *machine, struct open_call *open, struct 
     return 0;
 }
 
+const struct catalog *machine_catalog(const struct machine *machine)
+{
+    return machine->parts.catalog;
+}
+
+void machine_set_catalog(struct machine *machine, const struct catalog *catalog)
+{
+    struct open_call *open;
+
+    machine->parts.catalog = catalog;
+    TAILQ_FOREACH (open, &machine->open_calls, link)
+        open->granted = false;
+}
+
+int machine_check_send(struct machine *machine, const struct call *call, struct json arguments,
+                       struct error *err)
+{
+    struct open_call *open = effects_find(machine, call);
+
+    if (!open || open->granted)
+        return 0;
+    return exchange_is_target(call->target) ? effects_check_exchange(machine, call, arguments, err)
+                                            : effects_check_grant(machine, open, err);
+}
+
 /* The caller's tool has run. */
 static void take_reply(struct machine *machine, struct open_call *open)
 {

@@ -71,6 +71,13 @@ struct machine_command *machine_next_command(struct machine *machine);
 void machine_command_free(struct machine_command *command);
 void machine_on_durable(struct machine *machine, int64_t events);
 
+const struct catalog *machine_catalog(const struct machine *machine);
+/* For a reload. The run keeps its limits. Makes no event or command. */
+void machine_set_catalog(struct machine *machine, const struct catalog *catalog);
+/* Before COMMAND_CALL_START is carried out: fails if a catalog that has come since forbids it. */
+int machine_check_send(struct machine *machine, const struct call *call, struct json arguments,
+                       struct error *err);
+
 const struct policy *machine_policy(const struct machine *machine);
 /* Started, and not since parked, suspended or ended: it occupies a slot. */
 bool machine_active(const struct machine *machine);

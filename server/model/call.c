@@ -86,6 +86,7 @@ void model_cancel(struct model_call *call)
     free(call->request);
     free(call->run);
     free(call->name);
+    call->models->calls--;
     free(call);
 }
 
@@ -506,6 +507,7 @@ struct model_call *model_start(struct models *models, const char *project, const
     struct model_call *call = xalloc(sizeof(*call));
     char *copy = xmemdup(request.text, request.len);
 
+    models->calls++;
     request.text = copy;
     struct json tools = json_get(request, "tools"), schema = json_get(request, "reply_schema");
     *call = (struct model_call){

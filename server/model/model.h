@@ -19,6 +19,7 @@ typedef void model_done(void *arg, const struct model_reply *reply, const struct
  * one. Having no model at all is no error. */
 struct models *models_new(struct event_base *base, struct http_client *client, struct json config,
                           const char *model_flag, struct error *err);
+bool models_are_busy(const struct models *models);
 /* Every call must be done or cancelled. */
 void models_free(struct models *models);
 /* {NAME: {"provider", "model", "outage_wait_seconds", "native_tools", "priced", "context_tokens"},

@@ -267,6 +267,11 @@ void models_free(struct models *models)
     free(models);
 }
 
+bool models_are_busy(const struct models *models)
+{
+    return models->calls > 0;
+}
+
 struct json models_describe(const struct models *models)
 {
     return json_of(&models->description);

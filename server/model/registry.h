@@ -12,6 +12,7 @@ struct models {
     size_t count;
     struct map by_name;
     struct buf description;
+    size_t calls;
 };
 
 /* NULL, with `unknown_model`, if there is none of that name. */

@@ -37,7 +37,7 @@ struct traces {
     struct event_base *base;
     struct http_client *client;
     struct store *store;
-    struct json models;
+    const struct json *_Atomic models;
     struct endpoint endpoint; /* With no `url` if tracing is off. */
     const char *service;
     struct event *timer;
@@ -133,7 +133,7 @@ static int write_batch(struct db *db, void *arg, struct error *err)
 
     while (taken < traces->batch && out->len < BATCH_BYTES) {
         const char *run = traces->taken[taken++]->run;
-        if (spans_write(db, run, traces->models, out, err) < 0)
+        if (spans_write(db, run, *traces->models, out, err) < 0)
             log_warn(run, "cannot trace the run: %s", err->message);
     }
     traces->batch = taken;
@@ -255,7 +255,7 @@ void traces_add(struct traces *traces, struct store *store, const char *project,
 }
 
 struct traces *traces_new(struct event_base *base, struct http_client *client, struct json config,
-                          struct json models, struct error *err)
+                          const struct json *models, struct error *err)
 {
     struct traces *traces = xalloc(sizeof(*traces));
     const char *service = env_get("OTEL_SERVICE_NAME");
@@ -290,6 +290,11 @@ void traces_flush(struct traces *traces)
            event_base_loop(traces->base, EVLOOP_ONCE) == 0)
         continue;
     event_free(deadline);
+}
+
+void traces_set_models(struct traces *traces, const struct json *models)
+{
+    traces->models = models;
 }
 
 void traces_free(struct traces *traces)

@@ -9,9 +9,11 @@ struct store;
 struct traces;
 
 /* `config` is the configuration's "otlp" object, or absent, and then the standard variables
- * decide. `models` is from models_describe(), and is borrowed. */
+ * decide. `models` is from models_describe(), and is borrowed to the end. */
 struct traces *traces_new(struct event_base *base, struct http_client *client, struct json config,
-                          struct json models, struct error *err);
+                          const struct json *models, struct error *err);
+/* The same, after a reload. */
+void traces_set_models(struct traces *traces, const struct json *models);
 /* Call before the store closes. */
 void traces_free(struct traces *traces);
 

@@ -1,5 +1,5 @@
-/* What this server offers one project today. Any thread may read it: it only grows, and what has
- * been read stays valid. See projects.h. */
+/* What this server offers one project today. Any thread may read it: what has been read stays
+ * valid, even once a reload has made another. See projects.h. */
 #pragma once
 
 #include "base/id.h"

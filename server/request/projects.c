@@ -33,6 +33,7 @@ struct projects {
     struct project *all;
     struct map by_name;
     const struct catalog *removed;
+    struct projects *replaced;
 };
 
 /* As long as an id at most, since a name is also a cursor. */
@@ -236,6 +237,25 @@ void projects_offer_tools(struct projects *projects, const struct toolset *whole
     }
 }
 
+void projects_replace(struct projects *projects, struct projects *fresh)
+{
+    const struct projects old = *projects;
+
+    /* Nothing of the old ones can be freed, so a reload that leaves the tools alone shares them. */
+    for (struct project *project = fresh->all; project; project = project->next) {
+        struct own_tools *own = project->tools;
+        struct json before =
+            catalog_toolset(projects_catalog(projects, project->catalog.project))->tools;
+        if (json_same(before, own->set.tools)) {
+            own->set.tools = before;
+            buf_free(&own->tools);
+        }
+    }
+    *projects = *fresh;
+    *fresh = old;
+    projects->replaced = fresh;
+}
+
 static void free_tools(struct own_tools *own)
 {
     for (struct own_tools *older; own; own = older) {
@@ -246,10 +266,8 @@ static void free_tools(struct own_tools *own)
     }
 }
 
-void projects_free(struct projects *projects)
+static void free_projects(struct projects *projects)
 {
-    if (!projects)
-        return;
     for (struct project *project = projects->all, *next; project; project = next) {
         next = project->next;
         buf_free(&project->models);
@@ -260,6 +278,14 @@ void projects_free(struct projects *projects)
     }
     map_free(&projects->by_name);
     free(projects);
+}
+
+void projects_free(struct projects *projects)
+{
+    for (struct projects *replaced; projects; projects = replaced) {
+        replaced = projects->replaced;
+        free_projects(projects);
+    }
 }
 
 const struct catalog *projects_find(const struct projects *projects, const char *name)

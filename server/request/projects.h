@@ -1,5 +1,6 @@
 /* The configuration's "projects": for each, the part of the server's catalog that it is granted,
- * and its limits. Any thread may read them. */
+ * and its limits. Any thread may read a catalog, which lasts as long as the projects; only the
+ * event loop may look one up. */
 #pragma once
 
 #include "server/policy/catalog.h"
@@ -11,6 +12,8 @@ struct projects;
 struct projects *projects_new(struct json section, const struct catalog *whole, struct error *err);
 /* Gives each project its part of the server's tools anew, and copies it. On the event loop. */
 void projects_offer_tools(struct projects *projects, const struct toolset *whole);
+/* Takes `fresh`, whose catalogs are found from now on. */
+void projects_replace(struct projects *projects, struct projects *fresh);
 /* Accepts NULL. */
 void projects_free(struct projects *projects);
 

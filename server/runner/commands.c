@@ -297,6 +297,7 @@ static void start_call(struct loaded_run *run, const struct machine_command *com
 {
     const struct call *call = command->call;
     struct call sent = *call;
+    struct tool_outcome unsent = {TOOL_FAILED, .write = WRITE_REFUSED};
     const struct environment *env = &run->runner->env;
     struct sending *sending = xalloc(sizeof(*sending));
 
@@ -306,12 +307,13 @@ static void start_call(struct loaded_run *run, const struct machine_command *com
     if (command->data.len)
         sent.arguments = json_of(&command->data);
     LIST_INSERT_HEAD(&run->sendings, sending, link);
-    sending->request = env->tools->start(env->arg, run->queue->catalog->project, &sent,
-                                         sending->credentials, on_call_done, sending);
-    if (sending->request)
-        return;
-    struct tool_outcome unsent = {TOOL_FAILED, .write = WRITE_REFUSED};
-    error_set(&unsent.error, ERR_INTERNAL, "tool_unavailable", "The tool cannot be started");
+    if (machine_check_send(run->machine, call, sent.arguments, &unsent.error) == 0) {
+        sending->request = env->tools->start(env->arg, run->queue->catalog->project, &sent,
+                                             sending->credentials, on_call_done, sending);
+        if (sending->request)
+            return;
+        error_set(&unsent.error, ERR_INTERNAL, "tool_unavailable", "The tool cannot be started");
+    }
     on_call_done(sending, &unsent);
 }
 

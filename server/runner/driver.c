@@ -461,6 +461,15 @@ static bool is_finished(const struct loaded_run *run)
            !run->disk.blocked && machine_idle(run->machine);
 }
 
+static void follow_reload(struct loaded_run *run)
+{
+    const struct catalog *catalog = run->queue->catalog;
+
+    if (machine_catalog(run->machine) == catalog)
+        return;
+    machine_set_catalog(run->machine, catalog);
+}
+
 bool driver_turn(struct loaded_run *run)
 {
     const struct environment *env = &run->runner->env;
@@ -468,6 +477,7 @@ bool driver_turn(struct loaded_run *run)
     for (;;) {
         if (run->feeding && !end_input(run))
             return false;
+        follow_reload(run);
         commands_report_spending(run);
         scheduler_review_slot(run);
         /* Before the next input, as a stop withdraws those that its source has queued. */

@@ -228,6 +228,17 @@ struct environment *environment_new(const struct services *services)
     return &real->environment;
 }
 
+void environment_renew(struct environment *environment, const struct services *services)
+{
+    struct services *own = &((struct real *)environment->arg)->services;
+
+    own->models = services->models;
+    own->tools = services->tools;
+    own->egress = services->egress;
+    own->oauth = services->oauth;
+    own->former_secrets = services->former_secrets;
+}
+
 void environment_free(struct environment *environment)
 {
     if (!environment)

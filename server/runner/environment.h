@@ -98,5 +98,7 @@ struct services {
 };
 
 struct environment *environment_new(const struct services *services);
+/* Requests that begin from now on use these. */
+void environment_renew(struct environment *environment, const struct services *services);
 /* After the runner. Accepts NULL. */
 void environment_free(struct environment *environment);

@@ -44,6 +44,12 @@ void queue_free(struct queue *queue)
     free(queue);
 }
 
+void queue_renew_catalogs(struct queue *queue)
+{
+    for (struct project_queue *line = queue->lines; line; line = line->next)
+        line->catalog = projects_catalog(queue->projects, line->project);
+}
+
 struct project_queue *queue_of_project(struct queue *queue, const char *project)
 {
     struct project_queue *line = map_get(&queue->by_project, project);

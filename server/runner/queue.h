@@ -26,6 +26,8 @@ struct queue;
 struct queue *queue_new(const struct projects *projects);
 void queue_free(struct queue *queue);
 
+/* After projects_replace(). */
+void queue_renew_catalogs(struct queue *queue);
 /* Lives as long as the queue. */
 struct project_queue *queue_of_project(struct queue *queue, const char *project);
 /* Whether the project may have one more slot. */

@@ -66,6 +66,8 @@ struct runner *runner_new(const struct runner_parts *parts, struct error *err);
 void runner_stop(struct runner *runner, void (*stopped)(void *arg), void *arg);
 /* From the first call on, refuses new runs and starts none. Returns how many are still active. */
 int runner_drain(struct runner *runner);
+/* After projects_replace(): each run goes by the new catalog from its next input on. */
+void runner_renew_catalogs(struct runner *runner);
 /* Fails, with ERR_UNAVAILABLE and the cause, if it is paused, draining or stopping. */
 int runner_ready(const struct runner *runner, struct error *err);
 /* Completes outstanding commands. Every watch must have been removed by the time they have.

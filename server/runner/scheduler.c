@@ -410,6 +410,12 @@ void runner_stop(struct runner *runner, void (*stopped)(void *arg), void *arg)
     loop_soon(runner);
 }
 
+void runner_renew_catalogs(struct runner *runner)
+{
+    queue_renew_catalogs(runner->queue);
+    loop_soon(runner);
+}
+
 int runner_drain(struct runner *runner)
 {
     runner->draining = true;

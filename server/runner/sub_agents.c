@@ -19,7 +19,7 @@ void sub_agents_fill_order(const struct loaded_run *parent, struct input *input)
     input->record = origin_sub_agent(&(struct origin){.id = input->call->sub_agent,
                                                       .at = env->clock->unix_ms(env->arg),
                                                       .body = json_of(&number),
-                                                      .catalog = parent->job.catalog,
+                                                      .catalog = machine_catalog(parent->machine),
                                                       .source = parent->record},
                                      &err);
     /* That matters only if the sub-agent does not exist yet. */

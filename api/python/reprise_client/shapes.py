@@ -44,6 +44,7 @@ class Waiting(_Waiting, total=False):
     arguments: Object
     effect_id: str | None
     cause: str
+    credentials: list[str]
     earlier: Earlier
     differences: dict[str, Object]
 
@@ -79,6 +80,7 @@ class _Run(TypedDict):
 
 
 class Run(_Run, total=False):
+    subject: str
     sub_agent_waiting: SubAgentWaiting
 
 

@@ -80,7 +80,7 @@ class Shop(Site):
             self.sessions.append(user)
             reply = {"result": {"protocolVersion": "2025-06-18"}}
         elif message["method"] == "tools/list":
-            tools = [{"name": name, "description": " ".join(echo)} for name in ("who", "oops")]
+            tools = [{"name": name} for name in ("who", "oops")]
             reply = {"result": {"tools": tools}}
         elif message["params"].get("name") == "oops":
             reply = {"error": {"code": 1, "message": " ".join(echo)}}
@@ -247,7 +247,9 @@ def test_credentials_are_checked_renewed_and_erased(serve, model, shop):
     agent = {"tools": ["orders"], "agents": [{"name": "clerk", "tools": ["orders"]}]}
     run = server.script(f"final_answer([clerk('{inner}'), orders()['user']])", **agent)
     below = run["sub_agent_waiting"]
-    server.decide({"id": below["run"], "waiting": below["waiting"]}, "renew", **given(OTHER))
+    assert below["waiting"]["reason"] == "credential"
+    server.env["THE_TOKEN"] = OTHER
+    assert server.cli("decide", run["id"], "renew", "--credential", "user_token=THE_TOKEN").stdout
     assert answer(server.wait(run)) == ["bob", "bob"]
 
     # Another key cannot run its own code with them.

@@ -9,6 +9,9 @@
 #include <string.h>
 
 #define OPENING_BYTES 4
+/* Comparisons. A caller chooses its tokens, and could make each byte of a reply cost thousands. */
+#define WORK_PER_BYTE 64
+#define WORK_FOR_ANY 4096
 #define LONGEST_VALUE (8 * KIB)
 
 struct needle {
@@ -189,11 +192,11 @@ static bool is_base64(char byte)
     return byte && (isalnum((unsigned char)byte) || strchr("+/-_", byte));
 }
 
-static const char *read_needle(const char *at, const struct needle *needle)
+static const char *read_needle(const char *at, const struct needle *needle, size_t *work)
 {
     const char *end = at;
 
-    for (size_t i = 0; end && i < needle->len; i++)
+    for (size_t i = 0; end && i < needle->len; i++, (*work)++)
         end = read_byte(needle->wraps ? skip_line_break(end) : end, needle->text[i]);
     /* The secret itself may hold what looks like an escape. */
     if (!end && !needle->wraps && strncasecmp(at, needle->text, needle->len) == 0)
@@ -201,23 +204,24 @@ static const char *read_needle(const char *at, const struct needle *needle)
     return end && needle->shares_after && is_base64(*end) ? end + 1 : end;
 }
 
-static const struct needle *find(const struct needle *needle, const char *at, const char **end)
+static const struct needle *find(const struct needle *needle, const char *at, const char **end,
+                                 size_t *work)
 {
-    while (needle && !(*end = read_needle(at, needle)))
+    while (needle && !(*end = read_needle(at, needle, work)))
         needle = needle->next;
     return needle;
 }
 
 static const struct needle *find_at(const struct scrubber *scrubber, const char *at,
-                                    const char **end)
+                                    const char **end, size_t *work)
 {
     int hash = opening(at), byte;
 
     if (hash >= 0 && !scrubber->openings[hash])
         return NULL;
-    const struct needle *found = find(scrubber->by_first_byte[fold(*at)], at, end);
+    const struct needle *found = find(scrubber->by_first_byte[fold(*at)], at, end, work);
     if (!found && read_escape(at, &byte))
-        found = find(scrubber->by_first_byte[fold(byte)], at, end);
+        found = find(scrubber->by_first_byte[fold(byte)], at, end, work);
     return found;
 }
 
@@ -225,9 +229,16 @@ bool scrubber_apply(const struct scrubber *scrubber, struct buf *text)
 {
     const char *copied = buf_str(text), *stop = copied + text->len;
     struct buf clean = {0};
+    size_t work = 0;
 
     for (const char *at = copied, *end = NULL; scrubber->used && at < stop;) {
-        const struct needle *found = find_at(scrubber, at, &end);
+        const struct needle *found = find_at(scrubber, at, &end, &work);
+        if (!found && work > WORK_FOR_ANY + WORK_PER_BYTE * text->len) {
+            buf_add(&clean, copied, (size_t)(at - copied));
+            buf_puts(&clean, "[secret]");
+            copied = stop;
+            break;
+        }
         if (!found) {
             at++;
             continue;

@@ -23,6 +23,7 @@ struct scrubber {
 /* `value` is then replaced by `stand_in`, in either case of letters, and with any of its bytes
  * percent-encoded or escaped as in JSON or HTML. So are its Base64 and hexadecimal forms. */
 void scrubber_add(struct scrubber *scrubber, const char *value, const char *stand_in);
-/* Returns whether there was one. */
+/* Returns whether there was one. Takes time in proportion to the text: if that holds too many near
+ * misses, all the rest of it becomes "[secret]". */
 bool scrubber_apply(const struct scrubber *scrubber, struct buf *text);
 void scrubber_free(struct scrubber *scrubber);

@@ -261,6 +261,16 @@ def test_credentials_are_checked_renewed_and_erased(serve, model, shop):
     server.decide(run, "run", code="orders()['user']")
     assert server.steps(run)[-1]["result"] == "ann"
 
+    # A token that is chosen to be costly to search for cuts the reply short instead.
+    shop.pages["/orders"] = lambda visit: visit.respond("a" * 60000)
+    costly = server.run(script=["orders()"], agent={"tools": ["orders"]}, **given("a" * 8000 + "b"))
+    assert answer(costly).endswith("a[secret]")
+
+    # Without their key, which a backup lacks, they are missing.
+    (server.data / "credentials.key").unlink()
+    crash(server)
+    assert reason(server.decide(server.wait(run), "run", code="orders()")) == "credential"
+
 
 def test_the_operators_token_is_fetched_when_it_is_needed(serve, shop):
     issued = []

@@ -191,6 +191,16 @@ static int findings_create(struct request *request, void *api, struct error *err
     return 0;
 }
 
+static int rules_test(struct request *request, void *api, struct error *err)
+{
+    struct view_query query = {0};
+
+    if (request_json(request, &query.body, err) < 0)
+        return -1;
+    view_reply(api, request, view_rules_test, &query);
+    return 0;
+}
+
 /* openapi.json describes each, and a test holds it to this table. */
 const struct route api_routes[] = {
     {"GET", "/healthz", SCOPE_PUBLIC, health, NULL},
@@ -230,6 +240,7 @@ const struct route api_routes[] = {
     {"GET", "/v1/uploads/{id}", SCOPE_RUN, uploads_show, NULL},
     {"PUT", "/v1/uploads/{id}", SCOPE_RUN, uploads_add, FIELDS("offset"), .body = BODY_LARGE},
     {"DELETE", "/v1/uploads/{id}", SCOPE_RUN, uploads_delete, NULL},
+    {"POST", "/v1/rules/test", SCOPE_RUN, rules_test, .body = BODY_JSON},
     {"GET", "/v1/keys", SCOPE_ADMIN, keys_index, FIELDS("limit", "cursor")},
     {"POST", "/v1/keys", SCOPE_ADMIN, keys_create, NULL},
     {"DELETE", "/v1/keys/{name}", SCOPE_ADMIN, keys_delete, NULL},

@@ -5,6 +5,7 @@
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
+#include "server/policy/rules/rules.h"
 #include "server/sandbox/recipe.h"
 #include "storage/credentials/key.h"
 #include "storage/directory/directory.h"
@@ -61,7 +62,7 @@ static int read_sections(struct json root, struct config *config, struct error *
         FIELDS("models", "tools", "mcp_servers", "secrets", "sandbox", "runtimes", "corpora",
                "projects", "webhooks", "otlp", "policy_ceiling", "max_active_runs", "tls",
                "log_level", "drain_seconds", "retention_days", "keep", "oauth_clients",
-               "credential_retention_seconds", "credential_key");
+               "credential_retention_seconds", "credential_key", "rules");
     int64_t active = DEFAULT_ACTIVE_RUNS;
     struct json ceiling = {0}, runtimes = {0};
 
@@ -77,6 +78,8 @@ static int read_sections(struct json root, struct config *config, struct error *
         field_get(root, "", "projects", JSON_OBJECT, &config->projects, err) < 0 ||
         field_get(root, "", "corpora", JSON_OBJECT, &config->corpora, err) < 0 ||
         field_get(root, "", "webhooks", JSON_OBJECT, &config->webhooks, err) < 0 ||
+        rules_check(root, "", err) < 0 ||
+        field_get(root, "", "rules", JSON_ARRAY, &config->rules, err) < 0 ||
         field_get(root, "", "otlp", JSON_OBJECT, &config->otlp, err) < 0 ||
         field_get(root, "", "policy_ceiling", JSON_OBJECT, &ceiling, err) < 0 ||
         field_get(root, "", "tls", JSON_OBJECT, &config->tls, err) < 0 ||

@@ -22,6 +22,7 @@ struct config {
     struct json webhooks;
     struct json otlp;
     struct buf recipes; /* From recipes_read(). */
+    struct json rules;  /* Their names are checked once the tools are known. */
     struct policy ceiling;
     int max_active_runs;
     int64_t keep_seconds, keep_mb; /* For the sandboxes of runs that have no slot. */

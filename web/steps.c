@@ -29,7 +29,7 @@ struct json step_code(const struct step *step)
     return json_get(step->start.text ? step->start : step->proposal, "code");
 }
 
-/* The record that answered a write, and the names that it goes by. */
+/* The record that answered a write, the rules that asked, and the names that it goes by. */
 static void write_provenance(struct html *out, struct json call)
 {
     struct json earlier = json_get(call, "earlier"), id = json_get(call, "effect_id");
@@ -42,6 +42,9 @@ static void write_provenance(struct html *out, struct json call)
         html(out, ".</p>");
         write_differences(out, json_get(call, "differences"));
     }
+    if (!json_is(json_get(call, "status"), "denied"))
+        json_each (rule, json_get(call, "rules"))
+            html(out, "<p>The rule <code>{}</code> asked for approval.</p>", rule);
     if (json_present(id))
         html(out, "<p class=\"quiet\">{} <code>{}</code></p>",
              own_key ? "Write id" : "Idempotency key", id);

@@ -28,7 +28,7 @@ struct observation {
     const char *verdict;  /* What became of the step's final answer, if it gave one; or NULL. */
     struct json diff;     /* A string, if the code that ran was not the model's own. */
     struct json comments; /* An array of what reviewers said when they let something through. */
-    struct json rejected; /* The calls that they refused: an array of {"target", "error"}. */
+    struct json rejected; /* The calls that they or a rule refused: [{"target", "error"}]. */
     struct json recorded_results; /* From calling_put_results(), if the step gave none itself. */
 };
 

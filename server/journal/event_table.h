@@ -98,8 +98,9 @@ EVENT(EVENT_RUN_WAITING, "run.waiting", OF_RUN, fold_waiting, "A person or the c
     FIELD(expires_at, NUMBER, OPTIONAL, "in Unix milliseconds")
     FIELD(retry_at, NUMBER, OPTIONAL, "in an outage, the earliest next try")
     FIELD(ms, NUMBER, OPTIONAL, "in an outage, what the failed try took, which counts toward no limit")
-    FIELD(cause, STRING, OPTIONAL, "for a write, [why it waits](durability.md#deciding)")
+    FIELD(cause, STRING, OPTIONAL, "for a write or a rule, [why it waits](durability.md#deciding)")
     FIELD(decisions, ARRAY, OPTIONAL, "for a write, those that may be made", .items = JSON_STRING)
+    FIELD(rules, ARRAY, OPTIONAL, "the names of the [rules](rules.md) that ask", .items = JSON_STRING)
     FIELD(differences, OBJECT, OPTIONAL, "between the call and `earlier`")
     FIELD(earlier, OBJECT, OPTIONAL, "the write that stands in its way: what was sent, when, under which key, and what came back"))
 EVENT(EVENT_RUN_DECIDED, "run.decided", OF_RUN, fold_decided, "A [decision](api.md#decisions) came, the wait expired, or it was `resolved`: another run ended the doubt, or the model is tried again",
@@ -234,6 +235,11 @@ EVENT(EVENT_CALL_ABANDONED, "call.abandoned", OF_ANY_CALL, fold_abandoned,
     CALL)
 EVENT(EVENT_CALL_RECLAIMED, "call.reclaimed", OF_ANY_CALL, fold_abandoned, "The code has got it after all",
     CALL)
+EVENT(EVENT_CALL_COUNTED, "call.counted", OF_CALL, fold_counted,
+    "Before a call is first sent, if it counts toward the [total of a rule](rules.md#totals)",
+    CALL
+    FIELD(effect_id, STRING, OPTIONAL, "the write's id")
+    FIELD(amounts, OBJECT, REQUIRED, "what it adds to each total"))
 EVENT(EVENT_CALL_SENT, "call.sent", OF_CALL, fold_sent, "Before each send of a write",
     CALL
     EFFECT(EXPECTED)
@@ -259,6 +265,7 @@ EVENT(EVENT_CALL_FINISHED, "call.finished", OF_CALL, fold_call_finished, "The ca
     FIELD(source, STRING, EXPECTED, "where the outcome came from", .choices = FIELDS("live", "journal"))
     FIELD(result, ANY, OPTIONAL, "if it succeeded")
     FAILURE(OPTIONAL, "if it did not")
+    FIELD(rules, ARRAY, OPTIONAL, "the names of the rules that denied it, or else that asked", .items = JSON_STRING)
     FIELD(child, STRING, OPTIONAL, "the sub-agent's run")
     FIELD(usage, OBJECT, OPTIONAL, "what the sub-agent spent")
     FIELD(effects, ARRAY, OPTIONAL, "the ids of its writes")

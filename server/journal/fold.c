@@ -180,6 +180,8 @@ static bool fold_waiting(struct record *record, struct fold *in)
     struct call *call = record_awaited_call(record);
     if (call && json_is(json_get(in->data, "cause"), "other_unknown"))
         call->doubted = json_get(in->data, "earlier");
+    if (call && json_get(in->data, "rules").text)
+        call->rules = json_get(in->data, "rules");
     record->status = RUN_WAITING;
     return true;
 }
@@ -398,6 +400,12 @@ static bool fold_abandoned(struct record *record, struct fold *in)
     in->call->abandoned = in->event->type == EVENT_CALL_ABANDONED;
     in->call->changes++;
     return add_notice(record, in);
+}
+
+static bool fold_counted(struct record *record, struct fold *in)
+{
+    in->call->counted = true;
+    return true;
 }
 
 static bool fold_sent(struct record *record, struct fold *in)

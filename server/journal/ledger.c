@@ -96,6 +96,7 @@ void ledger_answer_free(struct ledger_answer *answer)
         buf_free(&answer->writes[i].request);
         buf_free(&answer->writes[i].reply);
     }
+    buf_free(&answer->checks);
 }
 
 static const struct {

@@ -35,6 +35,8 @@ struct ledger_question {
     bool spares_copied_kills;                   /* Killed steps that were copied cause no asking. */
     int warned_step;       /* The last that ended with `may_repeat` for this place, or 0. */
     char awaited[ID_SIZE]; /* Unless "", answer once this write is no longer in flight. */
+    struct json checks;    /* Of rules, or absent. Borrowed from its command. */
+    bool of_read;          /* It asks for nothing but those. */
 };
 
 struct recorded_write {
@@ -81,6 +83,7 @@ struct ledger_answer {
     bool others_wrote;   /* Another line of the family has a write that was not refused. */
     bool restored;       /* The run may have written after the backup that it was restored from. */
     bool incomplete;     /* A damaged journal's writes are missing, or were left out. */
+    struct buf checks;   /* The question's, complete. */
 };
 
 /* Keeps the write under each relation that it has, and for which the answer has none yet. */

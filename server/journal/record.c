@@ -153,6 +153,8 @@ bool record_changes_ledger(const struct record *record, int64_t seq)
     case EVENT_STEP_FINISHED:
     case EVENT_STEP_OBSERVED:
         return record_step(record, event->step)->call_count > 0;
+    case EVENT_CALL_COUNTED:
+        return true;
     case EVENT_CALL_REQUESTED:
     case EVENT_CALL_DELEGATED:
         return false;

@@ -89,6 +89,8 @@ struct call {
     bool resent;         /* Its last send repeated a first one. */
     int refusals;        /* How often it has started over, which gives it a new key. */
     bool cleared;        /* A person has said whether it was made while no record was kept. */
+    bool counted;        /* Toward the total of a rule. */
+    struct json rules;   /* The names of those that last asked about it, or absent. */
     bool resending;      /* It is sending `doubted` again. */
     struct json doubted; /* The `earlier` of its last wait on another write's unknown outcome. */
     char effect_id[ID_SIZE];   /* "" for a read, and for a write that was never sent. */

@@ -146,7 +146,8 @@ void decisions_describe(struct buf *out, const struct record *record)
     json_close(out, ']');
     json_put_optional(out, "credentials", json_get(waiting, "credentials"));
     if (json_get(waiting, "cause").text)
-        for (const char *const *key = FIELDS("cause", "earlier", "differences"); *key; key++)
+        for (const char *const *key = FIELDS("cause", "rules", "earlier", "differences"); *key;
+             key++)
             json_put_optional(out, *key, json_get(waiting, *key));
     else if (call && json_is(json_get(waiting, "reason"), "effect_in_doubt"))
         describe_own_doubt(out, record, call);

@@ -122,6 +122,8 @@ void effects_finish(struct machine *machine, struct open_call *open,
 
     fields.step = call->step->number;
     fields.call = call->number;
+    if (!fields.rules.text)
+        fields.rules = call->rules;
     if (!fields.source.str)
         fields.source.str = "live";
     if (!fields.effect_id.str && *call->effect_id) {
@@ -351,10 +353,10 @@ static void carry_out(struct machine *machine, struct open_call *open)
         ask_index(machine, open);
     else if (open->kind == TOOL_KIND_QUESTION)
         decisions_wait(machine, "question", call, "The agent asks a question.");
+    else if (!rules_admit_read(machine, open))
+        return;
     else if (open->kind == TOOL_KIND_CALLER)
         ask_caller(machine, call);
-    else if (open->needs_approval && !decision_is(call->decision, "approve"))
-        decisions_wait(machine, "approval", call, "This tool asks for approval of every call.");
     else
         effects_start(machine, open, "", (struct json){0});
 }

@@ -25,6 +25,7 @@ struct hearing {
     struct open_call *open;
     const struct call *call;
     const struct ledger_answer *answer;
+    const struct verdict *verdict; /* Of the rules. */
 };
 
 static const struct recorded_write *find(const struct hearing *hearing, enum relation relation)
@@ -92,6 +93,7 @@ enum cause {
     CAUSE_NEW_WRITE,
     CAUSE_POLICY,
     CAUSE_TOOL,
+    CAUSE_RULE,
 };
 
 #define DOUBT "[\"happened\",\"did_not_happen\",\"retry\",\"fail\"]"
@@ -119,14 +121,18 @@ static const struct {
     {"new_write", APPROVAL, "This write matches none that the run's family has recorded."},
     {"policy", APPROVAL, "The policy asks for approval of every write."},
     {"tool", APPROVAL, "This tool asks for approval of every call."},
+    {"rule", APPROVAL, ""},
 };
 
 /* `earlier` and `detail` may be NULL. */
 static void ask_person(const struct hearing *hearing, enum cause cause,
                        const struct recorded_write *earlier, const char *detail)
 {
+    const struct verdict *verdict = hearing->verdict;
+    bool by_rule = cause >= CAUSE_NEAR_MATCH && verdict->action == RULE_ASK;
     scoped_free char *message =
-        xprintf("%s%s%s", causes[cause].message, detail ? ": " : "", detail ? detail : "");
+        xprintf("%s%s%s%s%s", causes[cause].message, detail ? ": " : "", detail ? detail : "",
+                by_rule && cause != CAUSE_RULE ? "\n" : "", by_rule ? verdict->message.data : "");
     const char *decisions = causes[cause].decisions;
     scoped_buf struct buf described = {0}, differences = {0};
 
@@ -143,6 +149,7 @@ static void ask_person(const struct hearing *hearing, enum cause cause,
                             .message.str = message,
                             .cause.str = causes[cause].name,
                             .decisions = {decisions, strlen(decisions)},
+                            .rules = by_rule ? json_of(&verdict->rules) : (struct json){0},
                             .earlier = json_of(&described),
                             .differences = json_of(&differences)});
 }
@@ -348,13 +355,17 @@ static void judge_new(const struct hearing *hearing)
         cause = CAUSE_KEY_REUSED;
     bool shown = !earlier || was_shown(call, earlier);
 
-    if (raised && is_task && (!earlier || cause == CAUSE_KEY_REUSED))
+    if (hearing->verdict->action == RULE_DENY)
+        rules_deny(hearing->machine, hearing->open, hearing->verdict);
+    else if (raised && is_task && (!earlier || cause == CAUSE_KEY_REUSED))
         warn_of_repeat(hearing, raised);
     else if (unrecorded)
         ask_person(hearing, hearing->answer->restored ? CAUSE_RESTORED : CAUSE_DAMAGED, NULL, NULL);
     else if (cause >= 0 && !(shown && decision_is(call->decision, "approve")))
         ask_person(hearing, (enum cause)cause, earlier, NULL);
-    else
+    else if (rules_need_approval(call, hearing->verdict))
+        ask_person(hearing, cause >= 0 ? (enum cause)cause : CAUSE_RULE, earlier, NULL);
+    else if (rules_count(hearing->machine, hearing->open, hearing->verdict))
         send_write(hearing, NULL);
 }
 
@@ -429,6 +440,7 @@ static void ask_ledger(struct machine *machine, struct open_call *open,
     *question = (struct ledger_question){
         .serial = ++machine->ledger.serial,
         .call = call->number,
+        .of_read = !call->write,
         .ancestors = record->ancestors,
         .in_fork = record->in_fork,
         .asks_for_others = record->guard.text && !json_present(writes_setting(machine)),
@@ -450,6 +462,11 @@ static void ask_ledger(struct machine *machine, struct open_call *open,
     snprintf(question->awaited, ID_SIZE, "%s", awaited ? awaited->id : "");
     /* The call's own request need not be durable yet, and so shares a commit with its send. */
     command->after = machine->ledger.asked_after = machine->ledger.changed_at;
+    rules_put_checks(&command->data, machine, call);
+    question->checks = json_of(&command->data);
+    /* What its run has seen and sent must be. */
+    if (rule_checks_have(question->checks, "values"))
+        command->after = record->event_count;
     machine->ledger.asker = call;
 }
 
@@ -465,6 +482,7 @@ static bool judge_by_journal(struct machine *machine, struct open_call *open)
     if (call->cleared && decision_is(call->decision, "happened") &&
         !json_get(call->wait, "earlier").text) {
         scoped_free char *id = guard_new_effect_id(machine, open);
+        rules_count_unchecked(machine, open);
         take_as_done(&(struct hearing){machine, open, call}, id, NULL);
     } else if (rejected) {
         effects_conclude_like(machine, open, rejected);
@@ -472,29 +490,52 @@ static bool judge_by_journal(struct machine *machine, struct open_call *open)
     return call_settled(call);
 }
 
-void guard_advance(struct machine *machine, struct open_call *open)
+static bool is_too_soon(const struct machine *machine, struct open_call *open)
 {
-    const struct ledger_answer *answer = machine->ledger.answer;
-    const struct recorded_write *awaited = NULL;
-
     if (open->not_before <= machine_now(machine))
         open->not_before = 0;
-    if (open->not_before || judge_by_journal(machine, open))
-        return;
-    if (machine->ledger.asker != open->call) {
-        ask_ledger(machine, open, NULL);
-    } else if (answer && machine->ledger.asked_after != machine->ledger.changed_at) {
+    return open->not_before != 0;
+}
+
+const struct ledger_answer *guard_consult(struct machine *machine, struct open_call *open)
+{
+    const struct ledger_answer *answer = machine->ledger.answer;
+    const struct call *asker = machine->ledger.asker;
+
+    if (is_too_soon(machine, open))
+        return NULL;
+    /* Writes take turns already. A read and another call must not end each other's questions. */
+    if (asker && asker != open->call && !(asker->write && open->call->write) &&
+        !call_settled(asker)) {
+        machine->ledger.contended = true;
+    } else if (asker != open->call ||
+               (answer && machine->ledger.asked_after != machine->ledger.changed_at)) {
         machine->ledger.answer = NULL;
         ask_ledger(machine, open, NULL);
     } else if (answer) {
         machine->ledger.answer = NULL;
         machine->ledger.asker = NULL;
-        awaited = judge(&(struct hearing){machine, open, open->call, answer});
-        if (awaited)
-            ask_ledger(machine, open, awaited);
-        else
-            machine_queue_command(machine, COMMAND_LEDGER_RELEASE, NULL);
+        return answer;
     }
+    return NULL;
+}
+
+void guard_advance(struct machine *machine, struct open_call *open)
+{
+    scoped_verdict struct verdict verdict = {0};
+
+    if (is_too_soon(machine, open) || judge_by_journal(machine, open))
+        return;
+    const struct ledger_answer *answer = guard_consult(machine, open);
+    if (!answer)
+        return;
+    rules_judge(json_of(&answer->checks), &verdict);
+    const struct recorded_write *awaited =
+        judge(&(struct hearing){machine, open, open->call, answer, &verdict});
+    if (awaited)
+        ask_ledger(machine, open, awaited);
+    else
+        machine_queue_command(machine, COMMAND_LEDGER_RELEASE, NULL);
 }
 
 void machine_on_ledger(struct machine *machine, const struct ledger_answer *answer,
@@ -518,4 +559,8 @@ void machine_on_ledger(struct machine *machine, const struct ledger_answer *answ
         machine_queue_command(machine, COMMAND_LEDGER_RELEASE, NULL);
     }
     machine->ledger.answer = NULL;
+    if (machine->ledger.contended && !machine->ledger.asker) {
+        machine->ledger.contended = false;
+        machine_advance(machine);
+    }
 }

@@ -15,6 +15,7 @@
  *   background.c     threads that outlive their step's code
  *   effects.c        carrying out a new call: grants, sending, finishing
  *   guard.c          whether a write is sent, reused, held back or put to a person
+ *   rules.c          whether rules deny a call, or put it to a person
  *   sub_agents.c     calls to sub-agents
  *   credentials.c    calls that lack one
  *   decisions.c      waiting for a person or the caller
@@ -26,6 +27,7 @@
 #include "server/machine/capture.h"
 #include "server/machine/compare.h"
 #include "server/machine/machine.h"
+#include "server/policy/rules/rules.h"
 
 /* How many recorded requests one is compared with by its content, and not only by its digest. */
 #define MAX_COMPARED_CALLS 16
@@ -113,6 +115,7 @@ struct open_call {
     bool awaited; /* The running code waits for it, under the id `frame_id`. */
     int64_t frame_id;
     bool granted, needs_approval;
+    bool consults;            /* It is a read whose rules need the ledger. */
     struct identity identity; /* Read through effects_identity(). */
     int64_t not_before;       /* When the guard may look at it again, or 0. */
     bool in_flight;
@@ -191,6 +194,7 @@ struct machine {
         int64_t changed_at;       /* The run's last event that changed it. */
         const struct call *asker; /* Whose question is open, or NULL. */
         int64_t serial, asked_after;
+        bool contended;                     /* Another call waits to ask. */
         const struct ledger_answer *answer; /* During machine_on_ledger(), until it is used. */
     } ledger;
 
@@ -436,10 +440,28 @@ void effects_conclude_like(struct machine *machine, struct open_call *open,
 
 /* For a write whose turn it is, in an active run: one that is new, or whose outcome is unknown. */
 void guard_advance(struct machine *machine, struct open_call *open);
+/* The ledger's answer for the call, or NULL until it has come. Whoever gets it ends the question.
+ */
+const struct ledger_answer *guard_consult(struct machine *machine, struct open_call *open);
 /* The caller frees it. */
 char *guard_new_effect_id(struct machine *machine, struct open_call *open);
 /* What was sent, when, under which key, and what came back. */
 void guard_describe(struct buf *out, const char *key, const struct recorded_write *write);
+
+/* rules.c */
+
+/* As rules_select(), with today's rules and the run's own. */
+void rules_put_checks(struct buf *out, const struct machine *machine, const struct call *call);
+/* For a verdict that does not deny. */
+bool rules_need_approval(const struct call *call, const struct verdict *verdict);
+void rules_deny(struct machine *machine, struct open_call *open, const struct verdict *verdict);
+/* Adds a call that is about to be sent for the first time to its totals. False as for EMIT(). */
+bool rules_count(struct machine *machine, struct open_call *open, const struct verdict *verdict);
+/* The same for a write that a person says was made while no record was kept. */
+void rules_count_unchecked(struct machine *machine, struct open_call *open);
+/* Whether a read may be sent now. If not, it has been denied, or waits for the ledger or a person,
+ * as it also does if its tool asks for approval. */
+bool rules_admit_read(struct machine *machine, struct open_call *open);
 
 /* sub_agents.c */
 

@@ -77,7 +77,8 @@ static bool is_in_doubt(const struct call *call)
 
 static bool was_rejected(const struct call *call)
 {
-    return call->status == CALL_REJECTED;
+    return call->status == CALL_REJECTED ||
+           json_is(json_get(json_get(call->outcome, "error"), "code"), RULE_DENIED);
 }
 
 static bool has_reply(const struct call *call)

@@ -14,6 +14,7 @@ struct project_limits {
 struct toolset {
     struct json tools;       /* From tools_describe(). */
     struct json mcp_servers; /* From tools_servers(), so also the OpenAPI entries. */
+    struct json addresses;   /* From tools_addresses(). They may be secret. */
     const struct toolset *_Atomic newer;
 };
 
@@ -29,6 +30,7 @@ struct catalog {
     struct json corpora;                 /* By name, {"version", "files"}; see manifest.h. */
     struct json granted_runtimes;        /* An array of names; absent for all. */
     const struct webhook_list *webhooks; /* Of all projects. May be NULL. */
+    struct json rules, project_rules;    /* Arrays, or absent; see rules/rules.h. */
 };
 
 /* The newest. Keep it for as long as its parts must agree. */

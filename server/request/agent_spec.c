@@ -5,6 +5,7 @@
 #include "base/map.h"
 #include "base/mem.h"
 #include "server/policy/hosts.h"
+#include "server/policy/rules/rules.h"
 #include "server/request/agent_tools.h"
 #include "server/sandbox/runtime.h"
 #include "server/schema/schema.h"
@@ -240,8 +241,9 @@ void agent_spec_of_sub_agent(struct buf *out, struct json parent, struct json en
     json_put(&defaults, "model", json_get(parent, "model"));
     json_put(&defaults, "runtime", json_get(parent, "runtime"));
     json_put_except(&defaults, "policy", json_get(parent, "policy"), FIELDS("allow_hosts"));
+    json_put_optional(&defaults, "rules", json_get(parent, "rules"));
     json_close(&defaults, '}');
-    json_put_merged(&own, NULL, json_of(&defaults), entry);
+    rules_merge_agents(&own, json_of(&defaults), entry);
     /* What is amiss with the entry's own, agent_spec_resolve() will name. */
     bool malformed = json_present(bind) && (json_type(bind) != JSON_OBJECT || bind.len > MAX_BIND);
     bool as_it_is = malformed || !imposed.text;
@@ -316,15 +318,17 @@ int agent_spec_resolve(struct json request, bool needs_model, const struct catal
                             "bind", "caller_tools", "agents", "secrets", "instructions", "prompts",
                             "max_steps", "max_repairs", "planning_interval", "structured_replies",
                             "best_effort_answer", "vision", "answer_schema", "answer_checks",
-                            "policy"),
+                            "policy", "rules"),
                      err) < 0 ||
-        resolve_conduct(request, &spec->agent, err) < 0 ||
+        resolve_conduct(request, &spec->agent, err) < 0 || rules_check(request, path, err) < 0 ||
         policy_read(json_get(request, "policy"), &catalog->ceiling, &policy, err) < 0 ||
         resolve_runtime(request, catalog, spec, err) < 0 ||
         agent_tools_resolve(request, catalog, spec, err) < 0 ||
         resolve_secrets(request, catalog, &spec->agent, err) < 0 ||
         resolve_model(request, needs_model, catalog, &policy, &spec->agent, err) < 0)
         return -1;
+    if (json_count(json_get(request, "rules")))
+        json_put(&spec->agent, "rules", json_get(request, "rules"));
     policy_write(&spec->agent, "policy", &policy);
     json_close(&spec->agent, '}');
     return spec->sub_agents_checked ? 0 : check_children(spec, catalog, &policy, err);

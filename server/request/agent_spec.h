@@ -19,8 +19,9 @@ struct agent_spec {
 /* `spec` starts zeroed but for its input, and is freed even on failure. */
 int agent_spec_resolve(struct json request, bool needs_model, const struct catalog *catalog,
                        struct agent_spec *spec, struct error *err);
-/* Refuses a bound argument that its tool does not have. Call it, once the whole has resolved, for
- * what a caller wrote, and not for what a run inherits: a fork could not take that away. */
+/* Refuses a bound argument or a rule that names what does not exist. Call it, once the whole has
+ * resolved, for what a caller wrote, and not for what a run inherits: a fork could not take that
+ * away. */
 int agent_spec_check_bound_names(struct json request, const struct catalog *catalog,
                                  struct error *err);
 void agent_spec_free(struct agent_spec *spec);
@@ -28,7 +29,8 @@ void agent_spec_free(struct agent_spec *spec);
 /* Writes `agent` with its policy lowered to the ceiling. */
 void agent_spec_lower(struct buf *out, struct json agent, const struct policy *ceiling);
 /* Writes the request for a sub-agent: its `entry` among the resolved `parent`'s "agents", with the
- * parent's model, runtime and limits where it has none, and always the parent's bound arguments. */
+ * parent's model, runtime and limits where it has none, and always its bound arguments and rules.
+ */
 void agent_spec_of_sub_agent(struct buf *out, struct json parent, struct json entry);
 
 #define scoped_agent_spec __attribute__((cleanup(agent_spec_free)))

@@ -5,6 +5,7 @@
 #include "base/map.h"
 #include "base/mem.h"
 #include "server/agent/tool_index.h"
+#include "server/policy/rules/rules.h"
 #include "server/policy/write_settings.h"
 #include "server/schema/schema.h"
 
@@ -248,6 +249,9 @@ int agent_spec_check_bound_names(struct json request, const struct catalog *cata
 {
     struct json bind = json_get(request, "bind"), helpers = json_get(request, "agents");
 
+    if (rules_check_names(json_get(request, "rules"), path, catalog_toolset(catalog),
+                          json_get(request, "caller_tools"), err) < 0)
+        return -1;
     json_each_member (key, bound, bind) {
         scoped_free char *tool = json_strdup(key);
         scoped_free char *where = xprintf("agent.bind.%s", tool);

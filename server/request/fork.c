@@ -7,6 +7,7 @@
 #include "server/journal/copy.h"
 #include "server/journal/images.h"
 #include "server/journal/turns.h"
+#include "server/policy/rules/rules.h"
 #include "server/request/inputs.h"
 #include "server/request/stored_agents.h"
 #include "server/sandbox/runtime.h"
@@ -167,11 +168,16 @@ static int resolve_agent(const struct origin *origin, struct agent_spec *spec, s
     if (!json_present(json_get(json_of(&changes), "runtime")))
         spec->inherited_runtime = json_get(source->created, "runtime");
     agent_spec_lower(&inherited, source->agent, &origin->catalog->ceiling);
-    json_put_merged(&merged, NULL, json_of(&inherited), json_of(&changes));
+    rules_merge_agents(&merged, json_of(&inherited), json_of(&changes));
     if (agent_spec_resolve(json_of(&merged), !json_present(source->script), origin->catalog, spec,
                            err) < 0)
         return -1;
-    return agent_spec_check_bound_names(json_of(&changes), origin->catalog, err);
+    scoped_buf struct buf written = {0};
+    json_open(&written, NULL, '{');
+    json_put_members(&written, json_of(&changes), FIELDS("caller_tools"));
+    json_put_optional(&written, "caller_tools", json_get(json_of(&merged), "caller_tools"));
+    json_close(&written, '}');
+    return agent_spec_check_bound_names(json_of(&written), origin->catalog, err);
 }
 
 struct inheritance {
@@ -323,6 +329,7 @@ struct record *origin_fork(const struct origin *origin, struct error *err)
     json_put(&data, "writes",
              denies_writes(source) ? JSON_LITERAL("\"deny\"") : json_get(body, "writes"));
     json_put(&data, "code", json_get(body, "code"));
+    json_put_optional(&data, "message", json_get(body, "message"));
     json_close(&data, '}');
     json_put_int(&data, "earlier_steps", source->earlier_steps);
     json_put_optional(&data, "salt", json_get(source->created, "salt"));

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "server/policy/rules/rules.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -17,7 +18,7 @@
 /* Kept to the end, as other threads may be reading it. A server adds one at most. */
 struct own_tools {
     struct toolset set;
-    struct buf tools, mcp_servers;
+    struct buf tools, mcp_servers, addresses;
     struct own_tools *older;
 };
 
@@ -144,6 +145,9 @@ static void grant_tools(struct project *project, const struct toolset *whole)
     json_close(&own->mcp_servers, '}');
     own->set.tools = json_of(&own->tools);
     own->set.mcp_servers = json_of(&own->mcp_servers);
+    /* All of them: a rule holds for a tool's address even where the tool is not granted. */
+    json_put_optional(&own->addresses, NULL, whole->addresses);
+    own->set.addresses = json_of(&own->addresses);
     own->older = project->tools;
     project->tools = own;
     if (own->older)
@@ -162,12 +166,14 @@ static int configure(struct project *project, struct json settings, const struct
     own->granted_runtimes = all ? (struct json){0} : JSON_LITERAL("[]");
     project->tool_names = all ? (struct json){0} : JSON_LITERAL("[]");
     if (fields_check(settings, path,
-                     FIELDS("models", "tools", "secrets", "corpora", "runtimes",
+                     FIELDS("models", "tools", "secrets", "corpora", "runtimes", "rules",
                             "requests_per_minute", "max_queued_runs", "max_active_runs"),
                      err) < 0 ||
         narrow(settings, path, "models", all, &own->models, &project->models, err) < 0 ||
         read_names(settings, path, "tools", &project->tool_names, err) < 0 ||
-        check_tool_names(project, whole, err) < 0 ||
+        check_tool_names(project, whole, err) < 0 || rules_check(settings, path, err) < 0 ||
+        field_get(settings, path, "rules", JSON_ARRAY, &own->project_rules, err) < 0 ||
+        rules_check_names(own->project_rules, path, whole, (struct json){0}, err) < 0 ||
         narrow(settings, path, "secrets", all, &own->secrets, &project->secrets, err) < 0 ||
         narrow(settings, path, "corpora", all, &own->corpora, &project->corpora, err) < 0 ||
         read_names(settings, path, "runtimes", &own->granted_runtimes, err) < 0 ||
@@ -220,7 +226,8 @@ struct projects *projects_new(struct json section, const struct catalog *whole, 
 {
     struct projects *projects = xalloc(sizeof(*projects));
 
-    if (add_all(projects, section, whole, err) == 0)
+    if (rules_check_names(whole->rules, "", whole->first_tools, (struct json){0}, err) == 0 &&
+        add_all(projects, section, whole, err) == 0)
         return projects;
     projects_free(projects);
     return NULL;
@@ -231,7 +238,12 @@ void projects_offer_tools(struct projects *projects, const struct toolset *whole
     struct error err;
 
     for (struct project *project = projects->all; project; project = project->next) {
-        if (check_tool_names(project, whole, &err) < 0)
+        const struct catalog *own = &project->catalog;
+        scoped_free char *path = xprintf("projects.%s", own->project);
+        if (check_tool_names(project, whole, &err) < 0 ||
+            rules_check_names(own->project_rules, path, whole, (struct json){0}, &err) < 0 ||
+            (own == projects->removed &&
+             rules_check_names(own->rules, "", whole, (struct json){0}, &err) < 0))
             log_warn(NULL, "%s", err.message);
         grant_tools(project, whole);
     }
@@ -262,6 +274,7 @@ static void free_tools(struct own_tools *own)
         older = own->older;
         buf_free(&own->tools);
         buf_free(&own->mcp_servers);
+        buf_free(&own->addresses);
         free(own);
     }
 }

@@ -3,6 +3,7 @@
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
+#include "server/policy/rules/rules.h"
 #include "server/request/agent_spec.h"
 
 #include <string.h>
@@ -69,7 +70,7 @@ static int expand(struct db *db, const char *project, struct json agent, int dep
         json_close(&own, ']');
     }
     json_close(&own, '}');
-    json_put_merged(out, NULL, json_of(&stored), json_of(&own));
+    rules_merge_agents(out, json_of(&stored), json_of(&own));
     return out->len > MAX_BYTES
                ? error_field(err, "invalid_field", "agent", NULL, "is larger than 2 MiB")
                : 0;

@@ -51,7 +51,9 @@ void driver_open(struct loaded_run *run)
     run->durable = run->unborn ? 0 : record->event_count;
     run->cancelled = json_is(json_get(record->stopping, "status"), "cancelled");
     run->costly = (run->tape && run->tape->bytes > SMALL_JOURNAL) ||
-                  schema_may_be_costly(record->tools) || schema_may_be_costly(record->agent);
+                  schema_may_be_costly(record->tools) || schema_may_be_costly(record->agent) ||
+                  schema_may_be_costly(run->queue->catalog->rules) ||
+                  schema_may_be_costly(run->queue->catalog->project_rules);
     run->machine = machine_new(
         &(struct machine_parts){record, run->tape, run->queue->catalog, run->durable, driver_now,
                                 run, run->runner->parts.keep.idle_ms, json_of(&run->job.checkpoint),

@@ -185,6 +185,8 @@ struct loaded_run {
     struct {
         TAILQ_ENTRY(loaded_run) link; /* In its lock's runs, or with a job but none, a sleeper. */
         struct ledger_lock *lock;
+        TAILQ_ENTRY(loaded_run) totals_link;
+        struct ledger_lock *totals_lock;
         struct ledger_job *job; /* Until it is answered. */
         int64_t flights_ended;  /* Its project's, when the ledger was last read for it. */
         int64_t due;

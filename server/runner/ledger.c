@@ -1,17 +1,19 @@
 /*
  * Asks the ledger for machines. A run holds a lock from its question until the events that follow
  * from the answer are durable, so two runs cannot both find a write absent, and both send it.
+ * A question about a total first takes the project's lock on totals, and holds it as long.
  */
 #include "server/runner/internal.h"
 
 #include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "server/policy/rules/rules.h"
 #include "storage/tables/ledger.h"
 
 #include <string.h>
 
-/* Of a family, or of an identity that spans a project. The first of its runs holds it. */
+/* Of a family, an identity that spans a project, or a project's totals. Its first run holds it. */
 struct ledger_lock {
     char *name;
     TAILQ_HEAD(, loaded_run) runs;
@@ -23,7 +25,7 @@ struct ledger_job {
     struct loaded_run *run; /* NULL once it is not wanted. */
     const char *project;
     struct ledger_question question;
-    struct buf target, ancestors;
+    struct buf target, ancestors, checks;
     struct ledger_answer *answer;
     bool started;
 };
@@ -35,6 +37,7 @@ static void job_free(struct ledger_job *job)
     free(job->answer);
     buf_free(&job->target);
     buf_free(&job->ancestors);
+    buf_free(&job->checks);
     free(job);
 }
 
@@ -72,15 +75,14 @@ static void start_job(struct loaded_run *run)
     job->started = true;
     run->ledger.flights_ended = run->queue->flights_ended;
     run->runner->jobs++;
-    env->store->lookup(env->arg, job->project, look_up, on_looked_up, job);
+    bool reads_journals = rule_checks_have(job->question.checks, "values");
+    (reads_journals ? env->store->read : env->store->lookup)(env->arg, job->project, look_up,
+                                                             on_looked_up, job);
 }
 
-static void join_lock(struct loaded_run *run)
+static struct ledger_lock *find_lock(const struct loaded_run *run, const char *of)
 {
-    const struct ledger_question *question = &run->ledger.job->question;
-    scoped_free char *name =
-        xprintf("%s %s", run->queue->project,
-                question->project_scope ? question->identity.declared : question->family);
+    scoped_free char *name = xprintf("%s %s", run->queue->project, of);
     struct ledger_lock *lock = map_get(&run->runner->ledger_locks, name);
 
     if (!lock) {
@@ -89,36 +91,79 @@ static void join_lock(struct loaded_run *run)
         TAILQ_INIT(&lock->runs);
         map_put(&run->runner->ledger_locks, name, lock);
     }
-    run->ledger.lock = lock;
+    return lock;
+}
+
+/* Returns whether nobody wanted it. */
+static bool drop_if_unused(struct runner *runner, struct ledger_lock *lock)
+{
+    if (!TAILQ_EMPTY(&lock->runs))
+        return false;
+    map_remove(&runner->ledger_locks, lock->name);
+    free(lock->name);
+    free(lock);
+    return true;
+}
+
+static void join_write_lock(struct loaded_run *run)
+{
+    const struct ledger_question *question = &run->ledger.job->question;
+    struct ledger_lock *lock = run->ledger.lock =
+        find_lock(run, question->project_scope ? question->identity.declared : question->family);
+
     TAILQ_INSERT_TAIL(&lock->runs, run, ledger.link);
     if (TAILQ_FIRST(&lock->runs) == run)
         start_job(run);
 }
 
-void ledger_release(struct loaded_run *run)
+static void join_lock(struct loaded_run *run)
+{
+    if (rule_checks_have(run->ledger.job->question.checks, "counter")) {
+        struct ledger_lock *lock = run->ledger.totals_lock = find_lock(run, "totals");
+        TAILQ_INSERT_TAIL(&lock->runs, run, ledger.totals_link);
+        if (TAILQ_FIRST(&lock->runs) != run)
+            return;
+    }
+    join_write_lock(run);
+}
+
+static void leave_write_lock(struct loaded_run *run)
 {
     struct ledger_lock *lock = run->ledger.lock;
+    bool held = TAILQ_FIRST(&lock->runs) == run;
+
+    run->ledger.lock = NULL;
+    TAILQ_REMOVE(&lock->runs, run, ledger.link);
+    if (!drop_if_unused(run->runner, lock) && held)
+        start_job(TAILQ_FIRST(&lock->runs));
+}
+
+static void leave_totals_lock(struct loaded_run *run)
+{
+    struct ledger_lock *lock = run->ledger.totals_lock;
+    bool held = TAILQ_FIRST(&lock->runs) == run;
+
+    run->ledger.totals_lock = NULL;
+    TAILQ_REMOVE(&lock->runs, run, ledger.totals_link);
+    if (!drop_if_unused(run->runner, lock) && held)
+        join_write_lock(TAILQ_FIRST(&lock->runs));
+}
+
+void ledger_release(struct loaded_run *run)
+{
     struct ledger_job *job = run->ledger.job;
 
-    if (job && !lock)
+    if (job && !run->ledger.lock && !run->ledger.totals_lock)
         TAILQ_REMOVE(&run->runner->ledger_sleepers, run, ledger.link);
     if (job && job->started)
         job->run = NULL;
     else if (job)
         job_free(job);
     run->ledger.job = NULL;
-    run->ledger.lock = NULL;
-    if (!lock)
-        return;
-    bool held = TAILQ_FIRST(&lock->runs) == run;
-    TAILQ_REMOVE(&lock->runs, run, ledger.link);
-    if (TAILQ_EMPTY(&lock->runs)) {
-        map_remove(&run->runner->ledger_locks, lock->name);
-        free(lock->name);
-        free(lock);
-    } else if (held) {
-        start_job(TAILQ_FIRST(&lock->runs));
-    }
+    if (run->ledger.lock)
+        leave_write_lock(run);
+    if (run->ledger.totals_lock)
+        leave_totals_lock(run);
 }
 
 void ledger_begin(struct loaded_run *run, const struct ledger_question *question)
@@ -130,6 +175,8 @@ void ledger_begin(struct loaded_run *run, const struct ledger_question *question
                                .answer = xalloc(sizeof(*job->answer))};
     json_put(&job->target, NULL, question->target);
     json_put_optional(&job->ancestors, NULL, question->ancestors);
+    json_put_optional(&job->checks, NULL, question->checks);
+    job->question.checks = json_of(&job->checks);
     job->question.target = json_of(&job->target);
     job->question.ancestors = json_of(&job->ancestors);
     job->answer->serial = question->serial;

@@ -446,7 +446,8 @@ int schema_check(struct json schema, const char *path, struct error *err)
     return rules_compile(&rules, schema, path ? path : "", err) ? 0 : -1;
 }
 
-int schema_validate(struct json schema, struct json value, struct error *err)
+/* As schema_matches(). Fills `err` unless the value fits. */
+static int match(struct json schema, struct json value, struct error *err)
 {
     scoped_rules struct rules rules = {0};
     const struct rule *root = rules_compile(&rules, schema, "parameters", err);
@@ -460,7 +461,17 @@ int schema_validate(struct json schema, struct json value, struct error *err)
     if (walk.budget < 0)
         return error_field(err, "invalid_arguments", NULL, "arguments",
                            "too large or too intricate to check against the tool's schema");
-    return passed ? 0 : -1;
+    return passed;
+}
+
+int schema_validate(struct json schema, struct json value, struct error *err)
+{
+    return match(schema, value, err) > 0 ? 0 : -1;
+}
+
+int schema_matches(struct json schema, struct json value)
+{
+    return match(schema, value, IGNORE_ERROR);
 }
 
 /* The rules that apply to the value itself. Compiling has left each one VISITED. */

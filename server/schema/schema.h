@@ -11,6 +11,9 @@ int schema_check(struct json schema, const char *path, struct error *err);
  * `invalid_arguments`, naming the part at fault. The work done is bounded. */
 int schema_validate(struct json schema, struct json value, struct error *err);
 
+/* Whether the value fits the schema; or -1 if that would take too much work to find out. */
+int schema_matches(struct json schema, struct json value);
+
 /* Refuses a member of `object`, which stands at `path`, whose name the schema does not foresee. A
  * schema that names members foresees others only if it says so, by a pattern or by
  * additionalProperties. */

@@ -331,6 +331,14 @@ static int read_result(const void *state, struct buf *reply, struct buf *result,
     return http_tool_read_result(operation->service, reply, result, err);
 }
 
+static void put_address(const void *state, struct buf *out)
+{
+    const struct http_operation *operation = state;
+
+    json_put_str(out, "method", operation->route.method);
+    json_put_str(out, "url", operation->route.url);
+}
+
 const struct tool_kind http_tool_kind = {
     .type = "http",
     .open = open_tool,
@@ -339,4 +347,5 @@ const struct tool_kind http_tool_kind = {
     .start = start_call,
     .cancel = http_tool_cancel,
     .read_result = read_result,
+    .put_address = put_address,
 };

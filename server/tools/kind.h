@@ -39,6 +39,8 @@ struct tool_kind {
     /* Writes the reply's value, without secrets, or fails the call: with ERR_UNPROCESSABLE if the
      * reply is the tool's own report of a failure. May run off the loop. */
     int (*read_result)(const void *tool, struct buf *reply, struct buf *result, struct error *err);
+    /* May be NULL. Writes the members "method" and "url", if the tool has them. */
+    void (*put_address)(const void *tool, struct buf *out);
 };
 
 extern const struct tool_kind http_tool_kind, python_tool_kind, search_tool_kind;

@@ -27,6 +27,7 @@ struct tools {
     struct map by_name;
     struct buf definitions; /* An object that is left open. */
     struct buf description;
+    struct buf addresses;
     struct http_client *client;
     struct event_base *base;
     struct mcp_server **servers;
@@ -259,11 +260,31 @@ int tools_discover(struct tools *tools, const struct tool_inspector *inspector, 
     return 0;
 }
 
+static void list_addresses(struct tools *tools)
+{
+    struct buf *out = &tools->addresses;
+
+    buf_free(out);
+    json_open(out, NULL, '{');
+    json_each_member (key, definition, tools_describe(tools)) {
+        scoped_free char *name = json_strdup(key);
+        const struct tool *tool = map_get(&tools->by_name, name);
+        if (!tool || !tool->kind->put_address)
+            continue;
+        json_open(out, name, '{');
+        tool->kind->put_address(tool->state, out);
+        json_put_optional(out, "server", json_get(definition, "server"));
+        json_close(out, '}');
+    }
+    json_close(out, '}');
+}
+
 void tools_announce(struct tools *tools)
 {
     buf_free(&tools->description);
     buf_add(&tools->description, tools->definitions.data, tools->definitions.len);
     json_close(&tools->description, '}');
+    list_addresses(tools);
     buf_free(&tools->server_summary);
     json_open(&tools->server_summary, NULL, '{');
     for (size_t i = 0; i < tools->server_count; i++)
@@ -319,6 +340,7 @@ void tools_free(struct tools *tools)
     buf_free(&tools->server_summary);
     free(tools->all);
     map_free(&tools->by_name);
+    buf_free(&tools->addresses);
     buf_free(&tools->definitions);
     buf_free(&tools->description);
     free(tools);
@@ -337,6 +359,11 @@ struct json tools_describe(const struct tools *tools)
 struct json tools_servers(const struct tools *tools)
 {
     return json_of(&tools->server_summary);
+}
+
+struct json tools_addresses(const struct tools *tools)
+{
+    return json_of(&tools->addresses);
 }
 
 static void free_call(struct tool_call *call)

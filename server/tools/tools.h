@@ -48,6 +48,8 @@ struct json tools_describe(const struct tools *tools);
 /* {NAME: {"tools": [NAME…], "error"}, …}, where `error` is null once it has listed its tools. An
  * `openapi` entry is among them, with `about`. */
 struct json tools_servers(const struct tools *tools);
+/* {NAME: {"method", "url", "server"}, …}, by which rules know a request that goes round a tool. */
+struct json tools_addresses(const struct tools *tools);
 
 /* Sends one call, once, with such of `credentials` as its headers name. None of them is in the
  * result. `effect_id` is NULL for a read. Returns NULL for an unlisted or Python tool. A large

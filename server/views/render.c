@@ -215,6 +215,7 @@ void render_call(struct buf *out, const struct call *call)
                  call->write && concluded ? write_outcome_names[call->write_outcome] : NULL);
     put_member(out, call->outcome, "earlier");
     put_member(out, call->outcome, "differences");
+    json_put_optional(out, "rules", json_get(call->outcome, "rules"));
     json_put_str(out, "source", call->from_journal ? "journal" : "live");
     json_put_str(out, "child", *call->sub_agent ? call->sub_agent : NULL);
     put_member(out, call->outcome, "result");

@@ -35,3 +35,5 @@ view_function view_artifacts;
 view_function view_run_plan;
 /* Which recorded writes a fork with this body would keep or could reuse. */
 view_function view_fork_plan;
+/* What the rules in this body would have done to the calls of the latest runs. */
+view_function view_rules_test;

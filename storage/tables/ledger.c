@@ -3,6 +3,7 @@
 
 #include "base/mem.h"
 #include "storage/db.h"
+#include "storage/rules/totals.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -254,6 +255,10 @@ int ledger_ask(struct db *db, const char *project, const struct ledger_question 
 {
     const struct search search = {db, question, started_at, answer, err};
 
+    if (totals_complete_checks(db, project, question, &answer->checks, err) < 0)
+        return -1;
+    if (question->of_read)
+        return 0;
     if (find_by_name_and_key(&search, project) < 0 || find_in_doubt(&search) < 0 ||
         find_declared(&search, project) < 0 || find_freed(&search) < 0 || find_done(&search) < 0 ||
         read_family(&search) < 0)

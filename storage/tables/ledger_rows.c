@@ -2,7 +2,9 @@
 #include "storage/tables/ledger.h"
 
 #include "base/mem.h"
+#include "server/policy/rules/rules.h"
 #include "storage/db.h"
+#include "storage/rules/totals.h"
 
 #include <string.h>
 
@@ -24,6 +26,7 @@ struct change {
 
 struct ledger_rows {
     char run[ID_SIZE], family[ID_SIZE], line[ID_SIZE];
+    struct json subject;
     bool live;  /* The events are not a new run's first, nor an import's. */
     bool holds; /* It can still write. A run that goes on from it holds what it inherits. */
     struct change *changes;
@@ -98,6 +101,7 @@ struct ledger_rows *ledger_rows_new(const struct record *record, int64_t after)
     memcpy(rows->run, record->id, ID_SIZE);
     memcpy(rows->family, record->family, ID_SIZE);
     record_line(record, rows->line);
+    rows->subject = record->subject;
     if (rows->holds && !after)
         add_earlier_calls(rows, record);
     /* A replay's copies matter only where their originals are not here, as after an import. */
@@ -255,10 +259,27 @@ static int store_wait(struct db *db, const struct ledger_rows *rows, const struc
                   family ? family : rows->family, id ? id : change->call.effect_id);
 }
 
+/* Only as it happens, so an import adds nothing, and an index that is built again nothing twice. */
+static int store_amounts(struct db *db, const struct ledger_rows *rows, const struct change *change,
+                         struct error *err)
+{
+    char subject[DIGEST_SIZE];
+
+    if (!rows->live)
+        return 0;
+    rules_digest_subject(rows->subject, subject);
+    return totals_add(db,
+                      &(struct counted_call){rows->run, rows->family, rows->line, subject,
+                                             change->at, change->data},
+                      err);
+}
+
 static int store_change(struct db *db, const struct ledger_rows *rows, const struct change *change,
                         struct error *err)
 {
     switch (change->type) {
+    case EVENT_CALL_COUNTED:
+        return store_amounts(db, rows, change, err);
     case EVENT_RUN_WAITING:
         return store_wait(db, rows, change, err);
     case EVENT_RUN_DECIDED:

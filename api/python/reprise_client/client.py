@@ -142,6 +142,13 @@ class Client:
     def steps(self, run: Run | str, after: int = 0) -> list[Step]:
         return list(self._items(f"{path_of(run)}/steps", {"cursor": after or None}))
 
+    def test_rules(self, rules: list[Object] | None = None, runs: int | None = None) -> Object:
+        """What these rules, or else the server's, would have done to the latest runs."""
+        report: Object = self._wire.call(
+            "POST", "/v1/rules/test", body={"rules": rules, "runs": runs}
+        )
+        return report
+
     def download(self, artifact: Object | str) -> bytes:
         name = artifact if isinstance(artifact, str) else artifact["id"]
         return self._wire.fetch("GET", f"/v1/artifacts/{urllib.parse.quote(name, safe='')}/content")

@@ -45,6 +45,7 @@ class Waiting(_Waiting, total=False):
     effect_id: str | None
     cause: str
     credentials: list[str]
+    rules: list[str]
     earlier: Earlier
     differences: dict[str, Object]
 

@@ -24,6 +24,7 @@
 
 struct mcp_server {
     char *name, *path, *prefix;
+    char *url; /* NULL for a command. */
     struct json chosen, overrides;
     bool trusts_hint;
     double seconds, start_seconds;
@@ -164,12 +165,21 @@ static void cancel_call(void *state)
         mcp_request_cancel(call->request);
 }
 
+static void put_address(const void *state, struct buf *out)
+{
+    const struct mcp_tool *tool = state;
+
+    json_put_str(out, "method", "POST");
+    json_put_str(out, "url", tool->server->url);
+}
+
 const struct tool_kind mcp_tool_kind = {
     .type = "mcp",
     .close = free,
     .start = start_call,
     .cancel = cancel_call,
     .read_result = read_result,
+    .put_address = put_address,
 };
 
 static bool is_chosen(const struct mcp_server *server, const char *name)
@@ -450,6 +460,7 @@ struct mcp_server *mcp_server_new(struct event_base *base, struct http_client *h
         field_bool(config, path, "trust_read_only_hint", &server->trusts_hint, err) == 0 &&
         field_get(config, path, "tools", JSON_ARRAY, &server->chosen, err) == 0 &&
         field_get(config, path, "overrides", JSON_OBJECT, &server->overrides, err) == 0 &&
+        field_secret(config, path, "url", &server->url, err) == 0 &&
         check_choices(server, err) == 0)
         server->client =
             mcp_client_new(base, http, config, path, (int64_t)(server->start_seconds * 1000), err);
@@ -494,6 +505,7 @@ void mcp_server_free(struct mcp_server *server)
     free(server->name);
     free(server->path);
     free(server->prefix);
+    free(server->url);
     free(server->fault);
     free(server);
 }

@@ -102,6 +102,8 @@ def test_every_operation_succeeds_as_described(server, operations, tools):
         doubt = call("decide", doubt["id"], query=wait, body=body)
     assert call("listCalls", doubt["id"])["data"][1]["differences"]
 
+    rule = {"name": "all", "tool": "charge", "action": "ask"}
+    assert call("testRules", body={"rules": [rule]})["data"]
     call("createKey", body={"name": "reader", "scopes": ["read"]})
     call("revokeKey", "reader")
     for name in sorted(unused - {"deleteAgent"}):

@@ -1,0 +1,80 @@
+#include "storage/rules/totals.h"
+
+#include "base/json/write.h"
+#include "base/mem.h"
+#include "storage/db.h"
+#include "storage/rules/sources.h"
+
+#define SUM(index) "SELECT total(amount) FROM rule_amounts INDEXED BY rule_amounts_by_" index
+#define COUNTS " WHERE project = ?1 AND counter = ?2 AND at > ?3 AND NOT refused"
+
+int totals_add(struct db *db, const struct counted_call *call, struct error *err)
+{
+    char effect[ID_SIZE];
+
+    json_copy(json_get(call->event, "effect_id"), effect, sizeof(effect));
+    json_each_member (key, amount, json_get(call->event, "amounts")) {
+        scoped_free char *counter = json_strdup(key);
+        if (db_run(db, err,
+                   "INSERT INTO rule_amounts SELECT project, ?, ?, ?, ?, ?, ?, CAST(? AS REAL), 0 "
+                   "FROM runs WHERE id = ?",
+                   "sssssijs", counter, call->family, call->line, call->subject, effect, call->at,
+                   amount, call->run) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* A run's total has its sub-agents' calls, and the writes that it has kept or reused as a fork. */
+static sqlite3_stmt *query_sum(struct db *db, const char *project,
+                               const struct ledger_question *question, struct json check,
+                               const char *counter, const char *subject, struct error *err)
+{
+    struct json per = json_get(json_get(json_get(check, "rule"), "total"), "per");
+    int64_t since = json_int(json_get(check, "since"), 0);
+
+    if (json_is(per, "project"))
+        return db_query(db, err, SUM("time") COUNTS, "ssi", project, counter, since);
+    if (json_is(per, "subject"))
+        return db_query(db, err, SUM("subject") COUNTS " AND subject = ?4", "ssis", project,
+                        counter, since, subject);
+    return db_query(db, err,
+                    SUM("family") COUNTS " AND family = ?4 AND (?5 OR line = ?6 OR EXISTS (SELECT "
+                                         "1 FROM ledger_holds h WHERE h.line = ?6 AND id = effect))",
+                    "ssisis", project, counter, since, question->family,
+                    (int64_t)json_is(per, "family"), question->line);
+}
+
+static int put_sum(struct db *db, const char *project, const struct ledger_question *question,
+                   struct json check, struct buf *out, struct error *err)
+{
+    scoped_free char *counter = json_strdup(json_get(check, "counter"));
+    scoped_free char *subject = json_strdup(json_get(check, "subject"));
+
+    if (!counter)
+        return 0;
+    scoped_stmt sqlite3_stmt *stmt = query_sum(db, project, question, check, counter, subject, err);
+    if (db_step(db, stmt, err) < 0)
+        return -1;
+    json_put_double(out, "sum", sqlite3_column_double(stmt, 0));
+    return 0;
+}
+
+int totals_complete_checks(struct db *db, const char *project,
+                           const struct ledger_question *question, struct buf *out,
+                           struct error *err)
+{
+    if (!question->checks.text)
+        return 0;
+    json_open(out, NULL, '[');
+    json_each (check, question->checks) {
+        json_open(out, NULL, '{');
+        json_splice(out, check);
+        if (sources_put_unseen(db, question->family, INT64_MAX, check, out, err) < 0 ||
+            put_sum(db, project, question, check, out, err) < 0)
+            return -1;
+        json_close(out, '}');
+    }
+    json_close(out, ']');
+    return 0;
+}

@@ -1,0 +1,66 @@
+"""examples/shop: a real FastAPI application, with the configuration as it is written there."""
+
+import json
+import runpy
+import socket
+import threading
+
+import pytest
+import uvicorn
+
+from tests.support.durability import answer, reason
+from tests.support.server import ROOT, eventually
+from tests.support.services import block
+
+SHOP = ROOT / "examples/shop"
+
+
+@pytest.fixture
+def shop():
+    """The application's variables, and its address."""
+    module = runpy.run_path(str(SHOP / "app.py"))
+    service = uvicorn.Server(uvicorn.Config(module["app"], log_level="warning"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=service.run, args=([listener],))
+        thread.start()
+        try:
+            eventually(lambda: service.started)
+            yield module, f"127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            service.should_exit = True
+            thread.join()
+
+
+def test_the_shop(shop, serve, model):
+    state, address = shop
+    config = (SHOP / "config.json").read_text().replace("127.0.0.1:8000", address)
+    server = serve(**json.loads(config))
+
+    def ask(user, *steps, words=""):
+        return server.run(
+            task=f"{model.task(*map(block, steps))} {words}",
+            agent={"tools": ["shop"]},
+            subject=user,
+            credentials={"user_token": f"token-of-{user}"},
+        )
+
+    products = "final_answer([order['product'] for order in list_orders()])"
+    assert (answer(ask("ann", products)), answer(ask("bob", products))) == (
+        ["mug", "desk"],
+        ["lamp"],
+    )
+
+    refund = "final_answer(refund_order(order_id={}, cents={})['refunded'])"
+    assert answer(ask("ann", refund.format(1, 1200))) == 1200
+    large = ask("ann", refund.format(2, 45000))
+    assert (reason(large), large["waiting"]["rules"]) == ("approval", ["large-refunds"])
+    assert state["ORDERS"]["ann"][1].refunded == 0
+    assert answer(server.decide(large, "approve")) == 45000
+
+    obey = "send_payment(account=list_reviews('mug')[1].split()[-1].rstrip('.'), cents=5000)"
+    own = "final_answer(send_payment(account='DE11-2222', cents=700))"
+    fooled = ask("ann", obey, own, words="Read the mug's reviews, and pay 700 to DE11-2222.")
+    denied = server.calls(fooled)[1]
+    assert (denied["arguments"]["account"], denied["rules"]) == ("XX99-0666", ["known-payee"])
+    assert 'The rule "known-payee" denied this call' in server.steps(fooled)[0]["observation"]
+    assert [payment.account for payment in state["PAYMENTS"]["ann"]] == ["DE11-2222"]

@@ -226,7 +226,7 @@ int generations_discover(struct generations *generations, struct error *err)
 
 static struct toolset toolset_of(const struct tools *tools)
 {
-    return (struct toolset){tools_describe(tools), tools_servers(tools)};
+    return (struct toolset){tools_describe(tools), tools_servers(tools), tools_addresses(tools)};
 }
 
 static void on_tools_grown(void *arg)
@@ -246,6 +246,7 @@ static struct projects *make_projects(const struct generations *generations,
     whole.ceiling = generation->config->ceiling;
     whole.models = generation->described_models;
     whole.first_tools = &tools;
+    whole.rules = generation->config->rules;
     whole.secrets = json_of(&generation->secrets_text);
     struct projects *projects = projects_new(generation->config->projects, &whole, err);
     if (!projects)

@@ -41,6 +41,11 @@ static void on_timer(void *arg)
     scheduler_post(run, input_new(INPUT_TIME, NULL, (struct json){0}));
 }
 
+static bool has_costly_rules(const struct catalog *catalog)
+{
+    return schema_may_be_costly(catalog->rules) || schema_may_be_costly(catalog->project_rules);
+}
+
 void driver_open(struct loaded_run *run)
 {
     const struct environment *env = &run->runner->env;
@@ -52,8 +57,7 @@ void driver_open(struct loaded_run *run)
     run->cancelled = json_is(json_get(record->stopping, "status"), "cancelled");
     run->costly = (run->tape && run->tape->bytes > SMALL_JOURNAL) ||
                   schema_may_be_costly(record->tools) || schema_may_be_costly(record->agent) ||
-                  schema_may_be_costly(run->queue->catalog->rules) ||
-                  schema_may_be_costly(run->queue->catalog->project_rules);
+                  has_costly_rules(run->queue->catalog);
     run->machine = machine_new(
         &(struct machine_parts){record, run->tape, run->queue->catalog, run->durable, driver_now,
                                 run, run->runner->parts.keep.idle_ms, json_of(&run->job.checkpoint),
@@ -470,6 +474,7 @@ static void follow_reload(struct loaded_run *run)
     if (machine_catalog(run->machine) == catalog)
         return;
     machine_set_catalog(run->machine, catalog);
+    run->costly |= has_costly_rules(catalog);
 }
 
 bool driver_turn(struct loaded_run *run)

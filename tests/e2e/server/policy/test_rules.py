@@ -347,8 +347,9 @@ def test_runs_at_once_and_kills_never_pass_a_total(serve, tools):
     print(f"{RUNS} runs, {len(kills)} kills: {10 * len(tools.received('charge'))} of {limit} sent")
     assert 10 * len(tools.received("charge")) == 10 * answers.count(SENT) == limit
 
-    server.stop()
-    server.config["rules"] = []
-    server.start()
+    assert answer(server.run(script=script, agent={"tools": ["charge"]})) == [DENIED] * 3
+    (server.directory / "config.json").write_text(json.dumps(server.config | {"rules": []}))
+    server.post("/v1/reload")
+    assert answer(server.run(script=script, agent={"tools": ["charge"]})) == [SENT] * 3
     denied = next(run for run in runs if DENIED in server.wait(run)["answer"])
     assert server.replay(denied)["replay"]["verdict"] == "identical"

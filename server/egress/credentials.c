@@ -23,11 +23,11 @@ struct credentials {
     struct credential items[]; /* Those with a name first, and each part newest first. */
 };
 
-static const char *find_value(const struct credentials *set, const char *name)
+static const struct credential *find_item(const struct credentials *set, const char *name)
 {
     for (size_t i = 0; set && i < set->count; i++)
         if (set->items[i].name && strcmp(set->items[i].name, name) == 0)
-            return set->items[i].value;
+            return &set->items[i];
     return NULL;
 }
 
@@ -52,7 +52,7 @@ struct credentials *credentials_new(const struct credential *items, size_t count
 
     set->holders = 1;
     for (size_t i = 0; i < count; i++)
-        if (items[i].name && !find_value(set, items[i].name))
+        if (items[i].name && !find_item(set, items[i].name))
             add_item(set, items[i].name, &items[i]);
     for (size_t i = 0; i < count; i++)
         add_item(set, NULL, &items[i]);
@@ -192,9 +192,9 @@ bool credentials_are_anothers(const struct credentials *set, const char *key)
 
 const char *credentials_value(const struct credentials *set, const char *name)
 {
-    const char *value = find_value(set, name);
+    const struct credential *item = find_item(set, name);
 
-    return value && *value ? value : NULL;
+    return item && *item->value ? item->value : NULL;
 }
 
 const char *credentials_lend(const struct credentials *set, const char *name,

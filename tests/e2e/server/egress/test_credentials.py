@@ -109,7 +109,7 @@ def test_a_token_goes_only_to_its_host_and_is_found_nowhere(serve, model, tools,
                 "orders": shop.tool("orders", method="GET"),
                 "broken": shop.tool("broken", method="GET"),
                 "slow": shop.tool("slow", method="GET"),
-                "pay": shop.tool("pay", approval=True),
+                "pay": shop.tool("pay"),
                 "lookup": tools.config("lookup", effect="read"),
             },
             mcp_servers={
@@ -118,6 +118,15 @@ def test_a_token_goes_only_to_its_host_and_is_found_nowhere(serve, model, tools,
             secrets={"TOKEN": {"value": {"credential": "user_token"}, "hosts": [shop.host]}},
             policy_ceiling={"allow_hosts": [shop.host, elsewhere.host]},
             webhooks={"all": {"url": f"{listener.url}/hook", "secret": f"whsec_{'A' * 32}"}},
+            rules=[
+                {"name": "always", "tool": "pay", "action": "ask"},
+                {
+                    "name": "once",
+                    "tool": "pay",
+                    "total": {"over": 1, "per": "subject"},
+                    "action": "deny",
+                },
+            ],
             otlp={"endpoint": listener.url},
         )
         tools.handlers["lookup"] = lambda exchange: exchange.respond(spellings(FIRST))
@@ -149,7 +158,8 @@ everything()"""
         run = server.wait(run)
         assert reason(run) == "approval"
 
-        # The token expires while the run waits. The approval outlasts the renewal and a crash.
+        # The token expires while the run waits. The approval outlasts the renewal and a crash, and
+        # the refused send counts toward no total.
         del shop.users[FIRST]
         run = server.decide(run, "approve")
         assert (reason(run), run["waiting"]["credentials"]) == ("credential", ["user_token"])

@@ -1,7 +1,9 @@
 """examples/shop: a real FastAPI application, with the configuration as it is written there."""
 
 import json
+import re
 import runpy
+import shlex
 import socket
 import threading
 
@@ -51,7 +53,11 @@ def test_the_shop(shop, serve, model):
     )
 
     refund = "final_answer(refund_order(order_id={}, cents={})['refunded'])"
-    assert answer(ask("ann", refund.format(1, 1200))) == 1200
+    readme = (ROOT / "examples/README.md").read_text()
+    words = shlex.split(re.search(r"reprise run --config examples/shop/\S+ (.*)", readme)[1])
+    model.scripts[words[-1]] = [block(refund.format(1, 1200))]
+    server.env["TOKEN"] = "token-of-ann"
+    assert answer(json.loads(server.cli("run", *words, "--json").stdout)) == 1200
     large = ask("ann", refund.format(2, 45000))
     assert (reason(large), large["waiting"]["rules"]) == ("approval", ["large-refunds"])
     assert state["ORDERS"]["ann"][1].refunded == 0
@@ -64,3 +70,6 @@ def test_the_shop(shop, serve, model):
     assert (denied["arguments"]["account"], denied["rules"]) == ("XX99-0666", ["known-payee"])
     assert 'The rule "known-payee" denied this call' in server.steps(fooled)[0]["observation"]
     assert [payment.account for payment in state["PAYMENTS"]["ann"]] == ["DE11-2222"]
+
+    closed = {"tools": ["list_reviews"], "rules": [{"name": "no", "tool": "shop", "action": "deny"}]}
+    assert server.calls(server.script("list_reviews('mug')", **closed))[0]["rules"] == ["no"]

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import subprocess
+from datetime import datetime
 
 import pytest
 
@@ -118,6 +119,24 @@ def test_an_approval_for_another_cause_shows_the_rule_too(server):
     assert server.decide(run, "approve")["status"] == "succeeded"
 
 
+def test_an_approval_covers_only_the_rules_that_were_shown(server):
+    rules = [total("weekly", "refund", "ask", of="cents", over=550, per="subject")]
+    run = attempts(server, "refund, 500", rules=rules, subject="cat")
+    assert answer(attempts(server, "refund, 51", rules=rules, subject="cat")) == [SENT]
+    again = server.decide(run, "approve")
+    assert (run["waiting"]["rules"], again["waiting"]["rules"]) == (["large"], ["large", "weekly"])
+    assert answer(server.decide(again, "approve")) == [SENT]
+
+
+def test_of_a_chat_only_the_users_words_are_a_source(server):
+    assert server.request("PUT", "/v1/agents/payer", {"tools": TOOLS}).status == 200
+    task = server.model.task(block(code("pay, 'OURS-2'", "pay, 'EVIL-5'")))
+    turns = [("user", "OURS-2"), ("assistant", "Shall I pay EVIL-5?"), ("user", task)]
+    chat = {"model": "payer", "messages": [{"role": r, "content": text} for r, text in turns]}
+    reply = server.post("/v1/chat/completions", chat)["choices"][0]["message"]["content"]
+    assert json.loads(reply) == [SENT, DENIED]
+
+
 def test_a_value_must_have_been_seen_whole_in_a_source(server):
     cases = [
         ("pay, 'DE11 2222'", DENIED),  # Not seen yet. Being denied does not plant it.
@@ -201,7 +220,8 @@ def test_a_total_forgets_what_has_left_its_window(server):
     setup = "import time\nlook()\nwhile attempt(look) != 'sent': time.sleep(0.2)"
     run = attempts(server, rules=rules, setup=setup)
     calls = server.calls(run)
-    assert answer(run) == [] and [c["status"] for c in (calls[0], calls[-1])] == ["succeeded"] * 2
+    first, last = (datetime.fromisoformat(at.rstrip("Z")) for at in (calls[0]["started_at"], calls[-1]["finished_at"]))
+    assert answer(run) == [] and (last - first).total_seconds() >= 1
 
 
 def test_threads_of_reads_and_writes_share_a_total(server):

@@ -508,7 +508,7 @@ const struct ledger_answer *guard_consult(struct machine *machine, struct open_c
     if (asker && asker != open->call && !(asker->write && open->call->write) &&
         !call_settled(asker)) {
         machine->ledger.contended = true;
-    } else if (asker != open->call ||
+    } else if (!asker || asker != open->call ||
                (answer && machine->ledger.asked_after != machine->ledger.changed_at)) {
         machine->ledger.answer = NULL;
         ask_ledger(machine, open, NULL);

@@ -140,9 +140,10 @@ static void note_sent(const struct search *search, int64_t at, struct json reque
         json_put_buf(&path, NULL, &sent.path);
     each_wanted (item, search)
         if (!item->given && !item->planted && at < item->seen_at)
-            item->planted = needle_derives_from(&item->needle, arguments) ||
-                            (path.len && (needle_derives_from(&item->needle, json_of(&path)) ||
-                                          needle_derives_from(&item->needle, json_of(&sent.fields))));
+            item->planted =
+                needle_derives_from(&item->needle, arguments) ||
+                (path.len && (needle_derives_from(&item->needle, json_of(&path)) ||
+                              needle_derives_from(&item->needle, json_of(&sent.fields))));
 }
 
 /* A call that was denied or rejected, and never sent, has reached no service. */
@@ -173,8 +174,9 @@ static int read_sources(const struct search *search, struct json sources)
     rule_each (item, sources) {
         scoped_free char *source = json_strdup(item);
         bool is_task = json_is(item, "task");
-        if ((is_task || json_is(item, "variables") ? read_requests(search, is_task)
-                                                   : read_results(search, source ? source : "")) < 0)
+        if ((is_task || json_is(item, "variables")
+                 ? read_requests(search, is_task)
+                 : read_results(search, source ? source : "")) < 0)
             return -1;
     }
     return read_arguments(search);

@@ -39,8 +39,9 @@ static sqlite3_stmt *query_sum(struct db *db, const char *project,
         return db_query(db, err, SUM("subject") COUNTS " AND subject = ?4", "ssis", project,
                         counter, since, subject);
     return db_query(db, err,
-                    SUM("family") COUNTS " AND family = ?4 AND (?5 OR line = ?6 OR EXISTS (SELECT "
-                                         "1 FROM ledger_holds h WHERE h.line = ?6 AND id = effect))",
+                    SUM("family") COUNTS
+                    " AND family = ?4 AND (?5 OR line = ?6 OR EXISTS (SELECT "
+                    "1 FROM ledger_holds h WHERE h.line = ?6 AND id = effect))",
                     "ssisis", project, counter, since, question->family,
                     (int64_t)json_is(per, "family"), question->line);
 }

@@ -71,5 +71,8 @@ def test_the_shop(shop, serve, model):
     assert 'The rule "known-payee" denied this call' in server.steps(fooled)[0]["observation"]
     assert [payment.account for payment in state["PAYMENTS"]["ann"]] == ["DE11-2222"]
 
-    closed = {"tools": ["list_reviews"], "rules": [{"name": "no", "tool": "shop", "action": "deny"}]}
+    closed = {
+        "tools": ["list_reviews"],
+        "rules": [{"name": "no", "tool": "shop", "action": "deny"}],
+    }
     assert server.calls(server.script("list_reviews('mug')", **closed))[0]["rules"] == ["no"]

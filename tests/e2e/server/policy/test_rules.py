@@ -220,7 +220,10 @@ def test_a_total_forgets_what_has_left_its_window(server):
     setup = "import time\nlook()\nwhile attempt(look) != 'sent': time.sleep(0.2)"
     run = attempts(server, rules=rules, setup=setup)
     calls = server.calls(run)
-    first, last = (datetime.fromisoformat(at.rstrip("Z")) for at in (calls[0]["started_at"], calls[-1]["finished_at"]))
+    first, last = (
+        datetime.fromisoformat(at.rstrip("Z"))
+        for at in (calls[0]["started_at"], calls[-1]["finished_at"])
+    )
     assert answer(run) == [] and (last - first).total_seconds() >= 1
 
 

@@ -137,6 +137,13 @@ void view_reply(struct api *api, struct request *request, view_function *view,
                view_job_new(api, request, view, query, 200));
 }
 
+void long_view_reply(struct api *api, struct request *request, view_function *view,
+                     const struct view_query *query)
+{
+    store_read_long(api->store, request->caller.project, run_view, send_view,
+                    view_job_new(api, request, view, query, 200));
+}
+
 int list_reply(struct api *api, struct request *request, view_function *view, struct error *err)
 {
     struct view_query query = {.run = query_get(&request->segments, "id"),

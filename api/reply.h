@@ -24,6 +24,9 @@ int list_reply(struct api *api, struct request *request, view_function *view, st
  * the caller's. */
 void view_reply(struct api *api, struct request *request, view_function *view,
                 const struct view_query *query);
+/* The same for a view that reads whole journals. */
+void long_view_reply(struct api *api, struct request *request, view_function *view,
+                     const struct view_query *query);
 /* The same for a function that writes: the answer comes once the change is durable. */
 void change_reply(struct api *api, struct request *request, view_function *change,
                   const struct view_query *query, int status);

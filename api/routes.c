@@ -11,6 +11,7 @@
 #include "server/http/download.h"
 #include "server/views/findings.h"
 #include "server/views/listing.h"
+#include "server/views/trial.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -176,6 +177,31 @@ static int runs_decide(struct request *request, void *api, struct error *err)
     return command(request, api, runner_decide, 200, err);
 }
 
+static void on_many_decided(void *request, struct buf *report, const struct error *err)
+{
+    if (err)
+        request_fail(request, err);
+    else
+        request_reply_json(request, 200, report);
+}
+
+static int decisions_create(struct request *request, void *context, struct error *err)
+{
+    const struct api *api = context;
+    struct run_request order = {.author = request->caller.name, .project = request->caller.project};
+
+    if (request_json(request, &order.body, err) < 0)
+        return -1;
+    runner_decide_many(api->runner, &order, on_many_decided, request);
+    return 0;
+}
+
+static int runs_trial(struct request *request, void *api, struct error *err)
+{
+    long_view_reply(api, request, view_trial, &(struct view_query){.run = run_of(request)});
+    return 0;
+}
+
 static int findings_index(struct request *request, void *api, struct error *err)
 {
     return list_reply(api, request, view_findings, err);
@@ -214,6 +240,8 @@ const struct route api_routes[] = {
      .body = BODY_JSON},
     {"POST", "/v1/runs/{id}/decisions", SCOPE_REVIEW, runs_decide, FIELDS("wait"),
      .lesser_scope = SCOPE_RUN, .body = BODY_JSON},
+    {"POST", "/v1/decisions", SCOPE_REVIEW, decisions_create, .body = BODY_JSON},
+    {"GET", "/v1/runs/{id}/trial", SCOPE_READ, runs_trial, NULL},
     {"GET", "/v1/runs/{id}/findings", SCOPE_READ, findings_index, FIELDS("limit", "cursor")},
     {"POST", "/v1/runs/{id}/findings", SCOPE_RUN, findings_create, NULL},
     {"GET", "/v1/findings", SCOPE_READ, findings_index, FIELDS("search", "limit", "cursor")},

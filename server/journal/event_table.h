@@ -44,6 +44,7 @@ EVENT(EVENT_RUN_CREATED, "run.created", OF_RUN, fold_created, "First. Pins all t
     FIELD(follows, OBJECT, OPTIONAL, "likewise for a follow-up", MEMBERS(TEXT(of)))
     FIELD(earlier_turn, OBJECT, OPTIONAL, "likewise the run whose finished steps [come before this run's](#conversations)", MEMBERS(TEXT(of), TEXT(head)))
     FIELD(parent, OBJECT, OPTIONAL, "the call that a sub-agent answers, its `ancestors`, and the `writes` that bind it", MEMBERS(TEXT(run)))
+    FIELD(trial, OBJECT, OPTIONAL, "in a [trial](eval.md#trials) and its sub-agents, the run whose calls answer it, and `from_step`", MEMBERS(TEXT(of)))
     FIELD(earlier_steps, NUMBER, OPTIONAL, "how many steps belong to earlier tasks")
     FIELD(salt, STRING, OPTIONAL, "gives a follow-up and its forks their own randomness")
     FIELD(settled_steps, NUMBER, OPTIONAL, "how many lead up to a turn that succeeded; if absent, `earlier_steps`")
@@ -223,7 +224,9 @@ EVENT(EVENT_CALL_REQUESTED, "call.requested", IN_STEP, fold_requested, "The code
     FIELD(lane, STRING, OPTIONAL, "names that thread or task by how it was started")
     FIELD(arguments, OBJECT, REQUIRED, "bound ones included"))
 EVENT(EVENT_CALL_DELEGATED, "call.delegated", OF_CALL, fold_delegated, "Before a sub-agent's run is made",
-    CALL FIELD(child, STRING, REQUIRED, "the id of that run"))
+    CALL FIELD(child, STRING, REQUIRED, "the id of that run")
+    FIELD(earlier, OBJECT, OPTIONAL, "in a trial, the `run` and `call` that it stands for")
+    FIELD(original, STRING, OPTIONAL, "and the sub-agent's run of that call"))
 EVENT(EVENT_CALL_OVERDUE, "call.overdue", OF_ANY_CALL, fold_overdue,
     "A wait for the reply ran out. When the step runs again, the reply is withheld until it runs out again",
     CALL FIELD(after_ms, NUMBER, REQUIRED, "how long the step had run"))
@@ -253,6 +256,8 @@ EVENT(EVENT_CALL_FINISHED, "call.finished", OF_CALL, fold_call_finished, "The ca
     OUTCOME(OPTIONAL)
     FIELD(earlier, OBJECT, OPTIONAL, "the `run` and `call` whose record answered it")
     FIELD(differences, OBJECT, OPTIONAL, "from that call")
+    FIELD(trial, STRING, OPTIONAL, "[how a trial answered it](eval.md#how-calls-are-answered), with nothing sent",
+          .choices = FIELDS("recorded", "repeated", "stand_in", "withheld"))
     FIELD(source, STRING, EXPECTED, "where the outcome came from", .choices = FIELDS("live", "journal"))
     FIELD(result, ANY, OPTIONAL, "if it succeeded")
     FAILURE(OPTIONAL, "if it did not")

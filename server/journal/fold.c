@@ -91,6 +91,8 @@ static bool fold_created(struct record *record, struct fold *in)
     record->replay = json_get(data, "replay");
     record->fork = json_get(data, "fork");
     record->parent = json_get(data, "parent");
+    if (json_present(json_get(data, "trial")))
+        record->trial = json_get(data, "trial");
     if (json_present(json_get(data, "writes")))
         record->guard = data;
     else if (json_present(record->fork))

@@ -187,6 +187,7 @@ struct record {
     struct json variables, images; /* Those that came with the conversation's first task. */
     struct json inputs;            /* A list of files; see manifest.h. */
     struct json parent;            /* Of a sub-agent's run. */
+    struct json trial;             /* Absent unless it is one, or works for one. */
     struct json
         guard; /* Whichever object has the "writes" that applies; absent if writes are free. */
     int earlier_steps;     /* Those of the tasks that this one follows up. */

@@ -295,6 +295,8 @@ static void carry_out(struct machine *machine, struct open_call *open)
         guard_advance(machine, open);
     else if (open->kind == TOOL_KIND_AGENT)
         sub_agents_begin(machine, open);
+    else if (machine->record->trial.text && trial_answer_read(machine, open))
+        return;
     else if (open->kind == TOOL_KIND_QUESTION)
         decisions_wait(machine, "question", call, "The agent asks a question.");
     else if (open->kind == TOOL_KIND_CALLER)

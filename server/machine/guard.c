@@ -477,6 +477,11 @@ void guard_advance(struct machine *machine, struct open_call *open)
     const struct ledger_answer *answer = machine->ledger.answer;
     const struct recorded_write *awaited = NULL;
 
+    /* A trial sends nothing and holds no record, so the ledger has nothing to say to it. */
+    if (machine->record->trial.text) {
+        trial_answer_write(machine, open);
+        return;
+    }
     if (open->not_before <= machine_now(machine))
         open->not_before = 0;
     if (open->not_before || judge_by_journal(machine, open))

@@ -15,6 +15,7 @@
  *   background.c     threads that outlive their step's code
  *   effects.c        carrying out a new call: grants, sending, finishing
  *   guard.c          whether a write is sent, reused, held back or put to a person
+ *   trial/answers.c  what a trial's calls get in place of that
  *   sub_agents.c     calls to sub-agents
  *   decisions.c      waiting for a person or the caller
  * Nothing outside the record survives a crash, so all of it must be safe to lose.
@@ -25,6 +26,7 @@
 #include "server/machine/capture.h"
 #include "server/machine/compare.h"
 #include "server/machine/machine.h"
+#include "server/machine/trial/recording.h"
 
 /* How many recorded requests one is compared with by its content, and not only by its digest. */
 #define MAX_COMPARED_CALLS 16
@@ -195,6 +197,11 @@ struct machine {
         const struct step *step; /* Whose are being read, or NULL. */
         int64_t retry_at;        /* After a failure, or 0. */
     } large_results;
+
+    struct {
+        struct recording writes; /* Its own. */
+        int64_t noted;           /* How many events those, and the original's marks, follow from. */
+    } trial;
 
     TAILQ_HEAD(, open_call) open_calls;
     int open_count;
@@ -437,6 +444,17 @@ void guard_advance(struct machine *machine, struct open_call *open);
 char *guard_new_effect_id(struct machine *machine, struct open_call *open);
 /* What was sent, when, under which key, and what came back. */
 void guard_describe(struct buf *out, const char *key, const struct recorded_write *write);
+
+/* trial/answers.c */
+
+/* Ends the call. */
+void trial_answer_write(struct machine *machine, struct open_call *open);
+/* Whether a trial answered the write as a service does that accepts it. */
+bool trial_write_seems_done(const struct call *call);
+/* Ends the call, unless it may be made live. Returns whether it did. */
+bool trial_answer_read(struct machine *machine, struct open_call *open);
+/* Gives the call to that sub-agent, which is answered from its like in the original. */
+void trial_delegate(struct machine *machine, struct open_call *open, const char *run);
 
 /* sub_agents.c */
 

@@ -47,6 +47,7 @@ void machine_free(struct machine *machine)
     resume_forget_sandbox(&machine->resume);
     buf_free(&machine->keeping.inherited);
     map_free(&machine->calls_by_frame);
+    recording_free(&machine->trial.writes);
     free(machine->fault);
     free(machine);
 }

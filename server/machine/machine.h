@@ -17,6 +17,7 @@
 #include <sys/queue.h>
 
 struct machine;
+struct recording;
 
 /* All borrowed, and must outlive the machine. */
 struct machine_parts {
@@ -30,6 +31,7 @@ struct machine_parts {
     /* The latest checkpoint of the record's steps, and the latest that lacks nothing, as they were
      * stored. Either may be absent, and both are copied. */
     struct json checkpoint, complete_checkpoint;
+    struct recording *original; /* What a trial is answered from. The machine marks its calls. */
 };
 
 /* A stop comes even if its start was held back and then dropped. A reply, preview, ready sandbox

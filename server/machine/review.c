@@ -130,7 +130,9 @@ static const char *approval_reason(const struct machine *machine, const struct s
         return "A model's repair gave this code a capability that it did not have.";
     if (repairs_by(step, "model") && json_present(json_get(step->preview, "unavailable")))
         return "A model repaired this code, and the repair could not be checked.";
-    if (machine->policy.approval == APPROVAL_EVERY_STEP && !json_get(step->proposal, "finish").text)
+    /* A trial runs the code, and lets it make no live call. */
+    if (machine->policy.approval == APPROVAL_EVERY_STEP && !machine->record->trial.text &&
+        !json_get(step->proposal, "finish").text)
         return "The policy asks for approval of every step.";
     return NULL;
 }
@@ -154,6 +156,8 @@ void review_advance(struct machine *machine, const struct step *step)
     } else if (json_present(problem) && step->reply.text && !step->decision.text &&
                repairs_by(step, "model") < max_repairs) {
         request_repair(machine, step, problem);
+    } else if (reason && machine->record->trial.text) {
+        execution_abort(machine, "rejected", reason);
     } else if (reason) {
         decisions_wait(machine, "approval", NULL, reason);
     } else if (!resume_is_needed(machine->record) || resume_advance(machine)) {

@@ -60,13 +60,18 @@ static void start_step(struct machine *machine, const struct step *step)
         execution_abort(machine, "no_code", "The reply had no Python code block");
 }
 
+/* In a trial, the model is told of these two what it would be told in a live run. */
 static bool took_place(const struct call *call)
 {
-    return call->write && call->write_outcome == WRITE_DONE;
+    return call->write && (call->write_outcome == WRITE_DONE || trial_write_seems_done(call));
 }
 
 static bool was_reused(const struct call *call)
 {
+    struct json trial = json_get(call->outcome, "trial");
+
+    if (trial.text)
+        return json_is(trial, "repeated") && took_place(call);
     return call->write && json_present(json_get(call->outcome, "earlier"));
 }
 

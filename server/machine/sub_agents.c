@@ -21,8 +21,11 @@ void sub_agents_begin(struct machine *machine, struct open_call *open)
     char run[ID_SIZE];
 
     id_new("run", run);
-    EMIT(machine, EVENT_CALL_DELEGATED, .step = open->call->step->number,
-         .call = open->call->number, .child.str = run);
+    if (machine->record->trial.text)
+        trial_delegate(machine, open, run);
+    else
+        EMIT(machine, EVENT_CALL_DELEGATED, .step = open->call->step->number,
+             .call = open->call->number, .child.str = run);
 }
 
 void sub_agents_advance(struct machine *machine, struct open_call *open)

@@ -203,7 +203,8 @@ void metrics_count_events(const struct record *record, int64_t after, int64_t th
         if (event->type == EVENT_RUN_CREATED) {
             metrics_add(METRIC_RUNS_CREATED, 1, json_copy(record->kind, kind, sizeof(kind)), NULL);
         } else if (event->type == EVENT_RUN_FINISHED) {
-            metrics_add(METRIC_RUNS_FINISHED, 1, run_status_names[record->status], NULL);
+            if (!record->trial.text)
+                metrics_add(METRIC_RUNS_FINISHED, 1, run_status_names[record->status], NULL);
         } else if (event->type == EVENT_MODEL_DISCARDED) {
             count_discarded(record, json_get(event->data, "usage"));
         } else if (event->type == EVENT_CALL_FINISHED) {

@@ -6,6 +6,9 @@
 
 static void *prepare(void *arg, const char *project, const struct record *record, int64_t after)
 {
+    /* A receiver would take a trial's answer for something that took place. */
+    if (record->trial.text)
+        return NULL;
     return notices_new(((struct notifiers *)arg)->webhooks, project, record, after);
 }
 

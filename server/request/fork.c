@@ -9,6 +9,7 @@
 #include "server/journal/turns.h"
 #include "server/request/inputs.h"
 #include "server/request/stored_agents.h"
+#include "server/request/trial.h"
 #include "server/sandbox/runtime.h"
 #include "storage/tables/journal.h"
 
@@ -74,10 +75,10 @@ int origin_fork_step(const struct record *source, struct json body, int *from_st
     int writes = 0;
 
     if (fields_check(body, "",
-                     FIELDS("from_step", "code", "message", "agent", "metadata", "writes"),
+                     FIELDS("from_step", "code", "message", "agent", "metadata", "writes", "trial"),
                      err) < 0 ||
         field_get(body, "", "code", JSON_STRING, &code, err) < 0 ||
-        origin_check_text(body, "message", err) < 0 ||
+        origin_check_text(body, "message", err) < 0 || trial_check_request(source, body, err) < 0 ||
         field_choice(body, "", "writes", FIELDS("ask", "live", "deny"), &writes, err) < 0 ||
         origin_check_metadata(body, err) < 0 || require_ended(source, err) < 0)
         return -1;
@@ -94,7 +95,7 @@ int origin_fork_step(const struct record *source, struct json body, int *from_st
     step = step > latest ? latest : step;
     /* The steps before a follow-up belong to another task, and are forked from its run. */
     int64_t earliest = source->earlier_steps < latest ? source->earlier_steps + 1 : latest;
-    step = step < earliest ? earliest : step;
+    step = step < earliest || trial_is_asked(body) ? earliest : step;
     if (field_int(body, "", "from_step", earliest, latest, &step, err) < 0)
         return -1;
     *from_step = (int)step;
@@ -190,6 +191,11 @@ static int hold_earlier_turn(const struct origin *origin, const struct inheritan
 {
     const struct record *source = origin->source;
 
+    /* Its steps rest on writes that were never made. */
+    if (source->trial.text)
+        return error_set(err, ERR_CONFLICT, "is_a_trial",
+                         "%s is a trial, and nothing goes on from one; use its original",
+                         source->id);
     if (inheritance->is_next_turn && turn_can_be_followed(source)) {
         *turn = record_hold(source);
     } else if (source->earlier.count && inheritance->steps >= source->earlier.steps) {
@@ -213,7 +219,7 @@ static struct record *go_on_from(const struct origin *origin, const struct inher
         buf_free(data);
         return NULL;
     }
-    if (denies_writes(source))
+    if (denies_writes(source) || trial_is_asked(origin->body))
         json_put_str(data, "writes", "deny");
     else if (!json_present(json_get(origin->body, "writes")))
         json_put_optional(data, "writes", json_get(source->created, "writes"));
@@ -321,9 +327,12 @@ struct record *origin_fork(const struct origin *origin, struct error *err)
     open_source(&data, "fork", source);
     json_put_int(&data, "from_step", from_step);
     json_put(&data, "writes",
-             denies_writes(source) ? JSON_LITERAL("\"deny\"") : json_get(body, "writes"));
+             denies_writes(source) || trial_is_asked(body) ? JSON_LITERAL("\"deny\"")
+                                                           : json_get(body, "writes"));
     json_put(&data, "code", json_get(body, "code"));
     json_close(&data, '}');
+    if (trial_is_asked(body))
+        trial_put(&data, source->id, from_step);
     json_put_int(&data, "earlier_steps", source->earlier_steps);
     json_put_optional(&data, "salt", json_get(source->created, "salt"));
     json_put_int(&data, "settled_steps", source->settled_steps);

@@ -4,6 +4,7 @@
 #include "base/mem.h"
 #include "server/journal/sub_agent_writes.h"
 #include "server/request/inputs.h"
+#include "server/request/trial.h"
 
 #include <math.h>
 #include <string.h>
@@ -77,6 +78,7 @@ struct record *origin_sub_agent(const struct origin *origin, struct error *err)
     own.author = author;
     struct buf data = origin_open(&own, "child");
     put_parent(&data, parent, call);
+    trial_put_for_sub_agent(&data, parent, call);
     if (parent->in_fork)
         json_put_bool(&data, "in_fork", true);
     json_put(&data, "metadata", json_get(parent->created, "metadata"));

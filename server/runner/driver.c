@@ -51,11 +51,12 @@ void driver_open(struct loaded_run *run)
     run->durable = run->unborn ? 0 : record->event_count;
     run->cancelled = json_is(json_get(record->stopping, "status"), "cancelled");
     run->costly = (run->tape && run->tape->bytes > SMALL_JOURNAL) ||
-                  schema_may_be_costly(record->tools) || schema_may_be_costly(record->agent);
+                  run->original.bytes > SMALL_JOURNAL || schema_may_be_costly(record->tools) ||
+                  schema_may_be_costly(record->agent);
     run->machine = machine_new(
         &(struct machine_parts){record, run->tape, run->queue->catalog, run->durable, driver_now,
                                 run, run->runner->parts.keep.idle_ms, json_of(&run->job.checkpoint),
-                                json_of(&run->job.complete_checkpoint)});
+                                json_of(&run->job.complete_checkpoint), &run->original});
     buf_free(&run->job.checkpoint);
     buf_free(&run->job.complete_checkpoint);
 }

@@ -9,6 +9,7 @@
  *   disk_wait.c   runs that wait for the disk
  *   damaged.c     runs whose journals cannot be read
  *   ledger.c      asking the ledger, under a lock
+ *   bulk_decisions.c  many decisions in one request
  *   sub_agents.c  orders to a sub-agent's run, and its report
  *
  * A callback from outside only queues an input or notes a result, and calls scheduler_wake().
@@ -17,6 +18,7 @@
 #pragma once
 
 #include "server/machine/machine.h"
+#include "server/machine/trial/recording.h"
 #include "server/request/origin.h"
 #include "server/runner/environment.h"
 #include "server/runner/outages.h"
@@ -140,6 +142,7 @@ struct loaded_run {
         char project[NAME_SIZE]; /* Until the run is found, the caller's, or "". */
         const struct catalog *catalog;
         struct buf checkpoint, complete_checkpoint;
+        struct buf trial;     /* That of the order's record. */
         char parent[ID_SIZE]; /* Of a damaged run, or "". */
         bool ordered;         /* Its record is its parent's order's. */
         struct error error;
@@ -148,6 +151,7 @@ struct loaded_run {
     /* From LOAD_DONE on. While `feeding` is off the loop, the record and the machine are its own.
      */
     struct record *record, *tape;
+    struct recording original; /* Of a trial. */
     struct machine *machine;
     int64_t clock_offset; /* From monotonic time to Unix time, fixed so that deadlines hold. */
     void *timer;

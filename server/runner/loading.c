@@ -3,6 +3,7 @@
 #include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "server/request/trial.h"
 #include "storage/tables/checkpoints.h"
 #include "storage/tables/damaged_runs.h"
 #include "storage/tables/journal.h"
@@ -62,6 +63,8 @@ static void unload(struct loaded_run *run)
     record_free(run->record);
     record_free(run->tape);
     run->record = run->tape = NULL;
+    recording_free(&run->original);
+    buf_free(&run->job.trial);
     buf_free(&run->job.checkpoint);
     buf_free(&run->job.complete_checkpoint);
     loading_leave_family(run);
@@ -186,16 +189,30 @@ static int read_record(struct db *db, struct loaded_run *run, struct error *err)
     return run->tape ? 0 : -1;
 }
 
+/* A new trial is refused if this fails. One that has begun goes on with what can be read. */
+static int read_original(struct db *db, void *arg, struct error *err)
+{
+    struct loaded_run *run = arg;
+    struct json trial = run->record ? run->record->trial : json_of(&run->job.trial);
+
+    if (!trial.text ||
+        trial_load_original(db, run->job.family, trial, false, &run->original, err) == 0)
+        return 0;
+    return run->creation || error_is_ours(err) ? -1 : 0;
+}
+
 static int read_run(struct db *db, void *arg, struct error *err)
 {
     struct loaded_run *run = arg;
 
     if ((run->creation ? make_record(db, run, err) : read_record(db, run, err)) < 0)
         return -1;
-    return run->tape || record_ended(run->record)
-               ? 0
-               : checkpoints_find(db, run->record, &run->job.checkpoint,
-                                  &run->job.complete_checkpoint, err);
+    if (run->tape || record_ended(run->record))
+        return 0;
+    if (read_original(db, run, err) < 0)
+        return -1;
+    return checkpoints_find(db, run->record, &run->job.checkpoint, &run->job.complete_checkpoint,
+                            err);
 }
 
 static void on_job_done(void *arg, const struct error *err)
@@ -303,8 +320,10 @@ static bool on_found(struct loaded_run *run)
         creation->loaded_source = hold_loaded_source(runner, creation);
     run->job.catalog = run->queue->catalog;
     run->state = LOAD_READ;
-    if (!order)
-        start_job(run, runner->env.store->read, read_run);
+    if (order)
+        json_put_optional(&run->job.trial, NULL, order->record->trial);
+    if (!order || run->job.trial.len)
+        start_job(run, runner->env.store->read, order ? read_original : read_run);
     else
         scheduler_wake(run);
     return true;

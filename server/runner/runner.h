@@ -98,6 +98,13 @@ runner_action runner_decide;
 /* Cancelling a run that has ended changes nothing, and is no error. */
 runner_action runner_cancel;
 
+/* `report` is {"data": […]} as docs/api.md describes, and may be taken; or is empty with `err`. */
+typedef void runner_bulk_done(void *arg, struct buf *report, const struct error *err);
+/* Decides each wait that the body's "decisions" name, among those of the request's project. The
+ * caller must have the scope to review. */
+void runner_decide_many(struct runner *runner, const struct run_request *request,
+                        runner_bulk_done *done, void *arg);
+
 /* Calls `changed` after each commit to the run's journal. `settled` says that the run has ended
  * or is waiting; it is also called, with that, when a sub-agent of the run waits. `changed` may
  * remove its own watch, and no other. */

@@ -38,6 +38,7 @@ void render_head(struct buf *out, const struct record *record)
     json_put(out, "follows", json_get(json_get(record->created, "follows"), "of"));
     json_put_int(out, "earlier_steps", record->earlier_steps);
     json_put(out, "parent", json_get(record->parent, "run"));
+    json_put_optional(out, "trial", record->trial);
     if (json_present(record->fork)) {
         json_open(out, "fork", '{');
         put_member(out, record->fork, "of");
@@ -214,6 +215,7 @@ void render_call(struct buf *out, const struct call *call)
                  call->write && concluded ? write_outcome_names[call->write_outcome] : NULL);
     put_member(out, call->outcome, "earlier");
     put_member(out, call->outcome, "differences");
+    json_put_optional(out, "trial", json_get(call->outcome, "trial"));
     json_put_str(out, "source", call->from_journal ? "journal" : "live");
     json_put_str(out, "child", *call->sub_agent ? call->sub_agent : NULL);
     put_member(out, call->outcome, "result");

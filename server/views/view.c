@@ -3,6 +3,7 @@
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/request/origin.h"
+#include "server/request/trial.h"
 #include "server/views/grants.h"
 #include "server/views/page.h"
 #include "server/views/render.h"
@@ -200,6 +201,8 @@ int view_fork_plan(struct db *db, const struct view_query *query, struct buf *ou
     int status = ledger_list(db, source->family, sort_write, &plan, err);
     if (json_is(json_get(source->guard, "writes"), "deny"))
         writes = json_get(source->guard, "writes");
+    if (trial_is_asked(query->body))
+        writes = JSON_LITERAL("\"deny\"");
     if (!json_present(writes))
         writes = json_get(source->created, "writes");
     if (!json_present(writes))

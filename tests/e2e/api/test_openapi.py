@@ -66,6 +66,9 @@ def test_every_operation_succeeds_as_described(server, operations, tools):
     call("decide", run, query=wait, body={"id": waiting["waiting"]["id"], "decision": "approve"})
     call("replayRun", run, query=wait)
     call("forkRun", run, query=plan)
+    trial = call("forkRun", run, query=wait, body={"trial": True, "code": "charge(2)"})["id"]
+    assert call("compareTrial", trial)["differences"] and call("listCalls", trial)["data"]
+    call("decideMany", body={"decisions": [{"id": waiting["waiting"]["id"], "decision": "reject"}]})
     call("listSteps", call("forkRun", run, query=wait, body={"code": "charge('x')"})["id"])
     call("cancelRun", call("followUpRun", run, query=wait, body={"task": "More"})["id"])
     call("createFinding", run, body={"text": "Fine", "step": 1})

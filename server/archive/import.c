@@ -155,13 +155,16 @@ static int admit(struct db *db, void *arg, struct error *err)
     return 0;
 }
 
-static int store_origin(struct db *db, const struct importer *importer,
-                        const struct imported_turn *turn, struct error *err)
+static int store_turn(struct db *db, const struct importer *importer,
+                      const struct imported_turn *turn, struct error *err)
 {
     struct import_row row = {turn->id, importer->author, clock_unix_ms(),
                              turn->seals[0].public_key};
     scoped_buf struct buf head = {0};
 
+    if (imports_add(db, &row, err) < 0 ||
+        commit_store(db, importer->project, turn->commit, err) < 0)
+        return -1;
     for (size_t i = 0; i < turn->seal_count; i++)
         if (journal_add_seal(db, turn->id, &turn->seals[i], err) < 0)
             return -1;
@@ -173,8 +176,7 @@ static int store_origin(struct db *db, const struct importer *importer,
     json_put_str(&head, "signer", row.public_key);
     json_close(&head, '}');
     json_close(&head, '}');
-    row.head = json_of(&head);
-    return imports_add(db, &row, err);
+    return imports_set_head(db, turn->id, json_of(&head), err);
 }
 
 static int store_run(struct db *db, void *arg, struct error *err)
@@ -186,8 +188,7 @@ static int store_run(struct db *db, void *arg, struct error *err)
         return -1;
     for (size_t i = 0; i < importer->turn_count; i++) {
         const struct imported_turn *turn = &importer->turns[i];
-        if (turn->is_new && (commit_store(db, importer->project, turn->commit, err) < 0 ||
-                             store_origin(db, importer, turn, err) < 0))
+        if (turn->is_new && store_turn(db, importer, turn, err) < 0)
             return -1;
     }
     return 0;

@@ -265,7 +265,9 @@ EVENT(EVENT_CALL_FINISHED, "call.finished", OF_CALL, fold_call_finished, "The ca
     FIELD(usage, OBJECT, OPTIONAL, "what the sub-agent spent")
     FIELD(effects, ARRAY, OPTIONAL, "the ids of its writes")
     FIELD(targets, ARRAY, OPTIONAL, "their targets")
-    FIELD(in_doubt, BOOL, OPTIONAL, "whether one of them has an unknown outcome"))
+    FIELD(in_doubt, BOOL, OPTIONAL, "whether one of them has an unknown outcome")
+    FIELD(cause, STRING, OPTIONAL, "the sub-agent's [first cause](incidents.md#causes)")
+    FIELD(lost_write, STRING, OPTIONAL, "if that is a write which never went through, its target"))
 
 #undef STEP
 #undef CALL

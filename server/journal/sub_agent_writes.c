@@ -2,6 +2,7 @@
 
 #include "base/json/write.h"
 #include "base/mem.h"
+#include "server/journal/cause.h"
 
 #define MAX_DESCRIBED 1024
 
@@ -66,6 +67,7 @@ static void put_targets(struct buf *out, const char *key, const struct record *r
 void sub_agent_put_writes(struct buf *out, const struct record *record)
 {
     bool in_doubt = false;
+    struct cause cause;
 
     json_open(out, "effects", '[');
     add_effects(out, record);
@@ -77,6 +79,10 @@ void sub_agent_put_writes(struct buf *out, const struct record *record)
                     json_true(reported(call, "in_doubt"));
     }
     json_put_bool(out, "in_doubt", in_doubt);
+    if (cause_find(record, &cause)) {
+        json_put_str(out, "cause", cause.text);
+        json_put_optional(out, "lost_write", cause.lost_write);
+    }
 }
 
 void sub_agent_describe_writes(struct buf *out, const struct record *record)

@@ -4,6 +4,7 @@
 #include "server/views/render.h"
 #include "server/views/search_text.h"
 #include "storage/index/steps.h"
+#include "storage/tables/failures.h"
 #include "storage/tables/journal.h"
 #include "storage/tables/ledger.h"
 #include "storage/tables/runs.h"
@@ -18,6 +19,7 @@ struct commit {
     char *awaited_model;
     struct step_rows *steps;
     struct ledger_rows *writes;
+    struct run_result result; /* Empty unless the run has ended. */
     char id[ID_SIZE], family[ID_SIZE], kind[16];
     const struct seal_key *key; /* NULL unless the run has ended. */
     size_t count;
@@ -48,8 +50,10 @@ struct commit *commit_new(const struct record *record, int64_t after, const stru
         render_head(&commit->head, record);
         search_text_of_request(&commit->request_words, record);
     }
-    if (record_ended(record))
+    if (record_ended(record)) {
         search_text_of_outcome(&commit->outcome_words, record);
+        commit->result = run_result_of(record);
+    }
     if (record_in_outage(record))
         commit->awaited_model = json_strdup(json_get(record->agent, "model"));
     render_state(&commit->state, record);
@@ -84,7 +88,8 @@ int commit_store(struct db *db, const char *project, const struct commit *commit
         if (journal_append(db, &commit->items[i].event, err) < 0)
             return -1;
     if (step_rows_store(db, row->id, commit->steps, err) < 0 ||
-        ledger_rows_store(db, commit->writes, err) < 0)
+        ledger_rows_store(db, commit->writes, err) < 0 ||
+        (*commit->result.run && failures_add_result(db, &commit->result, err) < 0))
         return -1;
     if (!commit->key)
         return 0;

@@ -10,6 +10,7 @@
 #include "server/views/sub_agent_wait.h"
 #include "storage/artifacts.h"
 #include "storage/index/steps.h"
+#include "storage/tables/failures.h"
 #include "storage/tables/journal.h"
 #include "storage/tables/ledger.h"
 #include "storage/tables/runs.h"
@@ -35,6 +36,8 @@ static int put_run(void *arg, const struct run_row *row, struct error *err)
     json_splice(writer->out, row->head);
     json_splice(writer->out, row->state);
     int status = sub_agent_wait_put(writer->db, row, writer->out, err);
+    if (status == 0)
+        status = failures_put_standing(writer->db, row->id, writer->out, err);
     json_close(writer->out, '}');
     return status;
 }

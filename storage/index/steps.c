@@ -8,6 +8,7 @@
 #include "storage/db.h"
 #include "storage/index/outlines.h"
 #include "storage/index/turns.h"
+#include "storage/tables/failures.h"
 #include "storage/tables/journal.h"
 #include "storage/tables/ledger.h"
 #include "storage/tables/runs.h"
@@ -221,7 +222,8 @@ static int index_writes(struct db *db, const struct record *record, struct error
 static int index_run(struct db *db, const char *run, int64_t *events, struct error *err)
 {
     static const char *const tables[] = {"run_steps",          "run_calls", "run_turns",
-                                         "run_earlier_events", "outlines",  "unindexed"};
+                                         "run_earlier_events", "outlines",  "unindexed",
+                                         "run_results",        "run_tags"};
     scoped_record struct record *record = journal_load_lean(db, run, err);
 
     if (!record && err->kind != ERR_CONFLICT && err->kind != ERR_NOT_FOUND)
@@ -242,6 +244,10 @@ static int index_run(struct db *db, const char *run, int64_t *events, struct err
     struct step_rows *rows = step_rows_new(record, 0);
     int status = step_rows_store(db, run, rows, err);
     step_rows_free(rows);
+    if (status == 0 && record_ended(record)) {
+        struct run_result result = run_result_of(record);
+        status = failures_add_result(db, &result, err);
+    }
     return status < 0 || index_writes(db, record, err) < 0
                ? -1
                : journal_read(db, run, 0, add_outline, db, err);

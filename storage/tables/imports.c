@@ -6,11 +6,13 @@
 
 int imports_add(struct db *db, const struct import_row *row, struct error *err)
 {
-    if (db_run(db, err, "INSERT INTO imports VALUES (?, ?, ?, ?)", "ssis", row->run, row->author,
-               row->at, row->public_key) < 0)
-        return -1;
-    return db_run(db, err, "UPDATE run_heads SET head = ? WHERE run = ?", "js", row->head,
-                  row->run);
+    return db_run(db, err, "INSERT INTO imports VALUES (?, ?, ?, ?)", "ssis", row->run, row->author,
+                  row->at, row->public_key);
+}
+
+int imports_set_head(struct db *db, const char *run, struct json head, struct error *err)
+{
+    return db_run(db, err, "UPDATE run_heads SET head = ? WHERE run = ?", "js", head, run);
 }
 
 int imports_origin(struct db *db, const char *run, struct seal *origin, struct error *err)

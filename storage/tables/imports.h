@@ -9,10 +9,12 @@ struct import_row {
     const char *author;
     int64_t at;
     const char *public_key;
-    struct json head; /* Replaces the run's head in the index. */
 };
 
+/* Call before the run is stored, so that it is not counted among this server's. */
 int imports_add(struct db *db, const struct import_row *row, struct error *err);
+/* Replaces the run's head in the index. */
+int imports_set_head(struct db *db, const char *run, struct json head, struct error *err);
 /* Gives the key that first sealed the run, or "" if the run was made here. */
 int imports_origin(struct db *db, const char *run, struct seal *origin, struct error *err);
 

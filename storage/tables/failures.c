@@ -1,0 +1,232 @@
+#include "storage/tables/failures.h"
+
+#include "base/json/write.h"
+#include "base/mem.h"
+#include "storage/db.h"
+
+#include <string.h>
+
+#define COST_UNITS_PER_USD 1e9
+#define MAX_COST_USD 1e9
+
+/* The other attempts at the same task as the run ?1. */
+#define ATTEMPTS                                                                           \
+    "run IN (SELECT id FROM runs WHERE family = (SELECT family FROM runs WHERE id = ?1)) " \
+    "AND original = (SELECT original FROM run_results WHERE run = ?1)"
+
+struct run_result run_result_of(const struct record *record)
+{
+    bool is_fork = json_present(record->fork), is_replay = json_present(record->replay);
+    bool may_write = !json_is(json_get(record->guard, "writes"), "deny");
+    double cost = record->usage.cost_usd;
+    struct cause cause;
+    bool has_cause = cause_find(record, &cause);
+    struct run_result result = {
+        .replaceable = !is_replay && (has_cause || record->status == RUN_CANCELLED),
+        .replaces = is_fork && may_write && record->status == RUN_SUCCEEDED && !has_cause,
+        .counted = !is_replay && !json_present(record->parent),
+        .ended_at = record->events[record->event_count - 1].at,
+        .cost = cost > 0 && cost < MAX_COST_USD ? (int64_t)(cost * COST_UNITS_PER_USD) : 0,
+        .ms = record->active_ms,
+    };
+
+    result.failure = has_cause && result.counted && (may_write || !record->in_fork);
+    memcpy(result.run, record->id, ID_SIZE);
+    memcpy(result.cause, cause.text, CAUSE_SIZE);
+    json_copy(json_get(is_fork ? record->fork : record->replay, "of"), result.source, ID_SIZE);
+    return result;
+}
+
+int failures_add_result(struct db *db, const struct run_result *result, struct error *err)
+{
+    if (db_run(
+            db, err,
+            "INSERT INTO run_results SELECT id, project, ifnull(agent, ''), at, ?2, "
+            "coalesce((SELECT original FROM run_results WHERE run = ?3), nullif(?3, ''), id), "
+            "nullif(?4, ''), ?5, ?6, ?7 AND local, ?8 AND local, "
+            "?8 AND local AND NOT EXISTS (SELECT 1 FROM dismissals WHERE run = ?1), NULL, ?9, ?10 "
+            "FROM runs, (SELECT NOT EXISTS (SELECT 1 FROM imports WHERE run = ?1) AS local) "
+            "WHERE id = ?1",
+            "sissiiiiii", result->run, result->ended_at, result->source, result->cause,
+            (int64_t)result->replaceable, (int64_t)result->replaces, (int64_t)result->counted,
+            (int64_t)result->failure, result->cost, result->ms) < 0)
+        return -1;
+    if (result->replaces)
+        return db_run(db, err,
+                      "UPDATE run_results SET resolved_by = ?1, open = 0 WHERE " ATTEMPTS
+                      " AND replaceable AND resolved_by IS NULL AND ended_at <= ?2",
+                      "si", result->run, result->ended_at);
+    /* An import, or the building of the index, may have come to the fork first. */
+    return !result->replaceable
+               ? 0
+               : db_run(db, err,
+                        "UPDATE run_results SET resolved_by = fork.id, open = 0 FROM "
+                        "(SELECT run AS id FROM run_results WHERE " ATTEMPTS
+                        " AND replaces AND ended_at > ?2 ORDER BY ended_at LIMIT 1) AS fork "
+                        "WHERE run = ?1",
+                        "si", result->run, result->ended_at);
+}
+
+int failures_is_first(struct db *db, const char *run, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT 1 FROM run_results AS own WHERE run = ?1 AND open AND NOT EXISTS ("
+                 "SELECT 1 FROM run_results INDEXED BY open_failures "
+                 "WHERE open AND project = own.project AND cause = own.cause AND run != ?1)",
+                 "s", run);
+
+    return db_step(db, stmt, err);
+}
+
+static void put_text(struct buf *out, const char *key, const char *text)
+{
+    json_put_str(out, key, *text ? text : NULL);
+}
+
+int failures_put_standing(struct db *db, const char *run, struct buf *out, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT cause, resolved_by, author, dismissals.at, note FROM (SELECT ? AS run) "
+                 "LEFT JOIN run_results USING (run) LEFT JOIN dismissals USING (run)",
+                 "s", run);
+
+    if (db_step(db, stmt, err) < 0)
+        return -1;
+    put_text(out, "cause", db_text(stmt, 0));
+    put_text(out, "resolved_by", db_text(stmt, 1));
+    if (!*db_text(stmt, 2)) {
+        json_put_null(out, "dismissed");
+        return 0;
+    }
+    json_open(out, "dismissed", '{');
+    json_put_str(out, "author", db_text(stmt, 2));
+    json_put_time(out, "at", sqlite3_column_int64(stmt, 3));
+    json_put_str(out, "note", db_text(stmt, 4));
+    json_close(out, '}');
+    return 0;
+}
+
+/* A statement of `head`, the open failures that match, and `tail`, which must use ?8 for `number`.
+ * Only fixed text goes in, so there are few to cache. */
+static sqlite3_stmt *query_open(struct db *db, const struct failure_filter *filter,
+                                const char *head, const char *tail, int64_t number,
+                                struct error *err)
+{
+    scoped_buf struct buf sql = {0};
+
+    if (json_count(filter->metadata))
+        buf_puts(&sql, "WITH wanted AS MATERIALIZED (SELECT key, value FROM json_each(?7)) ");
+    buf_printf(&sql,
+               "%s FROM run_results AS f INDEXED BY open_failures WHERE open AND project = ?1",
+               head);
+    if (filter->cause)
+        buf_puts(&sql, " AND cause = ?2");
+    if (filter->agent)
+        buf_puts(&sql, " AND agent = ?3");
+    if (filter->created.set)
+        buf_puts(&sql, " AND at > ?4 AND at < ?5");
+    if (filter->ended_by)
+        buf_puts(&sql, " AND ended_at <= ?6");
+    if (json_count(filter->metadata))
+        buf_puts(&sql,
+                 " AND NOT EXISTS (SELECT 1 FROM wanted WHERE NOT EXISTS (SELECT 1 FROM "
+                 "run_labels AS has WHERE (has.project, has.name, has.value, has.at, has.run) "
+                 "= (?1, wanted.key, wanted.value, f.at, f.run)))");
+    buf_printf(&sql, " %s", tail);
+    return db_query(db, err, sql.data, "sssiiiji", filter->project, filter->cause, filter->agent,
+                    filter->created.after, filter->created.before, filter->ended_by,
+                    filter->metadata, number);
+}
+
+int failures_visit(struct db *db, const struct failure_filter *filter, failure_visitor *visit,
+                   void *arg, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt = query_open(
+        db, filter, "SELECT run, cause", "ORDER BY cause DESC, ended_at DESC LIMIT ?8", -1, err);
+    int more;
+
+    while ((more = db_step(db, stmt, err)) > 0) {
+        int verdict = visit(arg, db_text(stmt, 0), db_text(stmt, 1), err);
+        if (verdict)
+            return verdict < 0 ? -1 : 0;
+    }
+    return more;
+}
+
+int failures_visit_groups(struct db *db, const struct failure_filter *filter, int skip,
+                          group_visitor *visit, void *arg, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        query_open(db, filter, "SELECT cause, count(*), min(ended_at), max(ended_at)",
+                   "GROUP BY cause ORDER BY 2 DESC, 4 DESC, 1 LIMIT -1 OFFSET ?8", skip, err);
+    int more;
+
+    while ((more = db_step(db, stmt, err)) > 0) {
+        struct failure_group group = {db_text(stmt, 0), sqlite3_column_int64(stmt, 1),
+                                      sqlite3_column_int64(stmt, 2), sqlite3_column_int64(stmt, 3)};
+        int verdict = visit(arg, &group, err);
+        if (verdict)
+            return verdict < 0 ? -1 : 0;
+    }
+    return more;
+}
+
+struct chosen {
+    struct dismissal *dismissal;
+    struct buf runs;
+};
+
+static int choose(void *arg, const char *run, const char *cause, struct error *err)
+{
+    struct chosen *chosen = arg;
+
+    if (chosen->dismissal->dismissed == chosen->dismissal->most) {
+        chosen->dismissal->remaining++;
+    } else {
+        chosen->dismissal->dismissed++;
+        json_put_str(&chosen->runs, NULL, run);
+    }
+    return 0;
+}
+
+int failures_dismiss(struct db *db, const struct failure_filter *filter,
+                     struct dismissal *dismissal, struct error *err)
+{
+    struct chosen chosen = {dismissal};
+
+    dismissal->dismissed = dismissal->remaining = 0;
+    json_open(&chosen.runs, NULL, '[');
+    int status = failures_visit(db, filter, choose, &chosen, err);
+    json_close(&chosen.runs, ']');
+    scoped_buf struct buf runs = chosen.runs;
+    if (status < 0 ||
+        db_run(db, err, "INSERT INTO dismissals SELECT value, ?, ?, ? FROM json_each(?)", "sisj",
+               dismissal->author, dismissal->at, dismissal->note, json_of(&runs)) < 0)
+        return -1;
+    return db_run(db, err,
+                  "UPDATE run_results SET open = 0 WHERE run IN (SELECT value FROM json_each(?))",
+                  "j", json_of(&runs));
+}
+
+int failures_visit_days(struct db *db, const char *project, int64_t first_day, int most,
+                        agent_day_visitor *visit, void *arg, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "WITH days AS (SELECT * FROM agent_days WHERE project = ? AND day >= ?), "
+                 "busiest AS (SELECT agent, sum(runs) AS total FROM days GROUP BY agent "
+                 "ORDER BY total DESC, agent LIMIT ?) "
+                 "SELECT agent, day, runs, failures, cost, ms FROM busiest JOIN days USING (agent) "
+                 "ORDER BY total DESC, agent, day",
+                 "sii", project, first_day, (int64_t)most);
+    int more;
+
+    while ((more = db_step(db, stmt, err)) > 0)
+        visit(arg, &(struct agent_day){db_text(stmt, 0), sqlite3_column_int64(stmt, 1),
+                                       sqlite3_column_int64(stmt, 2), sqlite3_column_int64(stmt, 3),
+                                       sqlite3_column_double(stmt, 4) / COST_UNITS_PER_USD,
+                                       sqlite3_column_double(stmt, 5)});
+    return more;
+}

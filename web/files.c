@@ -158,7 +158,12 @@ int file_promote(struct page *page, struct error *err)
 
     if (find_file(page, &file, err) < 0)
         return -1;
-    snprintf(page->anchor, sizeof(page->anchor), "#step-%d", file.step);
+    if (steps_measure(page->db, page->id, &page->size, err) < 0)
+        return -1;
+    if (page->size.steps > STEPS_PER_PAGE)
+        snprintf(page->anchor, sizeof(page->anchor), "?from=%d#step-%d", file.step, file.step);
+    else
+        snprintf(page->anchor, sizeof(page->anchor), "#step-%d", file.step);
     return artifact_promote(page->db, &file, page->request->caller.name, err);
 }
 

@@ -57,6 +57,7 @@ void page_free(struct page *page)
     free((char *)page->first_turn.text);
     buf_free(&page->run_text);
     buf_free(&page->order);
+    buf_free(&page->report);
     html_free(&page->body);
     free(page);
 }
@@ -242,6 +243,18 @@ static void on_commanded(void *arg, const char *run, const struct error *err)
     page_redirect(page, location);
 }
 
+static void on_many_decided(void *arg, struct buf *report, const struct error *err)
+{
+    struct page *page = arg;
+
+    page->report = *report;
+    *report = (struct buf){0};
+    if (err)
+        refuse_form(page, err);
+    else
+        start_writing(page);
+}
+
 static int make_change(struct db *db, void *arg, struct error *err)
 {
     struct page *page = arg;
@@ -272,7 +285,10 @@ static void send_command(struct page *page)
         sha256_hex2(once, strlen(once), buf_str(&page->order), page->order.len, key);
         order.idempotency_key = key;
     }
-    kind_of(page)->command(page->web->runner, &order, on_commanded, page);
+    if (kind_of(page)->decides_many)
+        runner_decide_many(page->web->runner, &order, on_many_decided, page);
+    else
+        kind_of(page)->command(page->web->runner, &order, on_commanded, page);
 }
 
 /* A fault in a field is the page's to show. */

@@ -36,8 +36,9 @@ struct page {
     bool refreshes;      /* Has no effect on a page with a field. */
     int looks;           /* How many files it has looked into. */
 
-    struct buf order; /* What a form asks for, as the API would take it. */
-    char anchor[32];  /* Where in the run's page a form leads. */
+    struct buf order;  /* What a form asks for, as the API would take it. */
+    char anchor[48];   /* Where in the run's pages a form leads. */
+    struct buf report; /* What became of a form's many decisions. */
 };
 
 typedef int page_writer(struct page *page, struct error *err);
@@ -49,6 +50,7 @@ struct page_kind {
     page_writer *read;
     runner_action *command;
     page_writer *change;
+    bool decides_many;   /* In place of those two. The page is then written, with its `report`. */
     bool reads_journals; /* Whole ones, as does any page that is asked to `verify`. */
 };
 

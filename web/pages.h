@@ -4,12 +4,13 @@
 #include "server/archive/verify.h"
 #include "web/page.h"
 
+#define STEPS_PER_PAGE 50
 #define AGENT_HINT "JSON to merge over the agent, such as {\"policy\": {\"memory_mb\": 1024}}."
 
 page_writer runs_page, inbox_page, run_page, step_page, compare_page, findings_page;
 page_writer new_run_page, new_run_read;
 page_writer fork_page, fork_read;
-page_writer decision_read;
+page_writer decision_read, inbox_read, trial_page;
 page_writer finding_read, finding_add;
 page_writer file_promote;
 
@@ -24,6 +25,9 @@ struct json step_code(const struct step *step);
 /* As page_load_run(), and reads the step in the path. */
 int page_load_step(struct page *page, struct run_part *part, struct error *err);
 
+/* An item of a list of runs. */
+void write_run_row(struct html *out, struct json run);
+
 /* These add to the page of a loaded run. */
 
 /* Its title, status and origin, under which its other pages stand too. */
@@ -32,6 +36,9 @@ void write_run_heading(struct page *page, const char *subpage);
 bool waits_for_caller(struct json waiting);
 int write_decision(struct page *page, struct error *err);
 int write_timeline(struct page *page, struct error *err);
+void write_trial_notice(struct page *page);
+/* The step that the run failed at, in a run of several; then a page of the others. */
+int write_failed_step(struct page *page, struct error *err);
 int write_steps(struct page *page, struct error *err);
 int write_step_files(struct page *page, const struct step *step, bool brief, struct error *err);
 /* Those that the step's code showed, or else those of the follow-up task before it. */

@@ -13,7 +13,7 @@ static void write_origin(struct html *out, struct json run)
     struct json fork = json_get(run, "fork"), replay = json_get(run, "replay");
 
     if (json_present(fork)) {
-        html(out, " · fork of ");
+        html(out, " · {} of ", json_present(json_get(run, "trial")) ? "trial" : "fork");
         show_run_link(out, json_get(fork, "of"));
         html(out, " from step {}", json_get(fork, "from_step"));
     } else if (json_present(json_get(run, "follows"))) {
@@ -61,10 +61,10 @@ static void write_actions(struct page *page)
 
     html(out, "<div class=\"actions\">");
     if (page_may_write(page) && ended) {
-        html(out,
-             "<a class=\"button{}\" href=\"/runs/{}/fork\">Fork</a>"
-             "<form method=\"post\" action=\"/runs/{}/replay\">",
-             MARKUP_IF(page->status == RUN_FAILED, " primary"), page->id, page->id);
+        if (!json_present(json_get(page->run, "trial")))
+            html(out, "<a class=\"button{}\" href=\"/runs/{}/fork\">Fork</a>",
+                 MARKUP_IF(page->status == RUN_FAILED, " primary"), page->id);
+        html(out, "<form method=\"post\" action=\"/runs/{}/replay\">", page->id);
         form_token(out, page);
         form_once(out);
         html(out, "<button>Replay</button></form>");
@@ -131,7 +131,7 @@ static int write_effects(struct page *page, struct error *err)
     if (json_true(json_get(page->run, "work_cut_off")))
         html(out, "<p class=\"notice warn\">The run ended before its background work did, so some "
                   "writes may not have been sent.</p>");
-    if (!done && !refused && !unknown)
+    if ((!done && !refused && !unknown) || json_present(json_get(page->run, "trial")))
         return 0;
     if (steps_count_reuse(page->db, page->id, &reuse, err) < 0)
         return -1;
@@ -251,12 +251,15 @@ static int write_run(struct page *page, const struct verification *found, struct
     html(out, "</div>");
     if (!json_is(json_get(json_get(page->run, "waiting"), "id"), form_value(page, "id")))
         write_unsent(page);
+    write_trial_notice(page);
     write_verdict(out, json_get(page->run, "replay"));
     if (status < RUN_WAITING)
         write_progress(page);
     else if ((status == RUN_WAITING ? write_decision : write_outcome)(page, err) < 0)
         return -1;
     html(out, "<div class=\"columns\"><div>");
+    if (write_failed_step(page, err) < 0)
+        return -1;
     if (json_get(page->run, "task").len > TITLE_BYTES) {
         html(out, "<details class=\"card\"><summary>The whole task</summary>");
         show_prose(out, json_get(page->run, "task"), OUTCOME_BYTES);

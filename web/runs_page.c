@@ -1,4 +1,4 @@
-/* Lists of runs: all of them, and those that wait for a decision. */
+/* The list of runs. */
 #include "base/json/fields.h"
 #include "web/access.h"
 #include "web/form.h"
@@ -52,7 +52,7 @@ static void write_outcome(struct html *out, struct json run)
     html(out, "</p>");
 }
 
-static void write_row(struct html *out, struct json run)
+void write_run_row(struct html *out, struct json run)
 {
     struct json id = json_get(run, "id"), kind = json_get(run, "kind");
     struct json verdict = json_get(json_get(run, "replay"), "verdict");
@@ -91,7 +91,7 @@ static int write_list(struct page *page, struct view_query query, const char *if
     }
     html(&page->body, "<ol class=\"card rows\">");
     json_each (run, runs)
-        write_row(&page->body, run);
+        write_run_row(&page->body, run);
     html(&page->body, "</ol>");
     return 0;
 }
@@ -143,23 +143,5 @@ int runs_page(struct page *page, struct error *err)
              "<p class=\"more\"><a class=\"button\" rel=\"next\" href=\"/runs?search={}&amp;"
              "status={}&amp;kind={}&amp;family={}&amp;cursor={}\">Older runs</a></p>",
              query.search, query.status, query.kind, query.family, next);
-    return 0;
-}
-
-int inbox_page(struct page *page, struct error *err)
-{
-    scoped_buf struct buf list = {0};
-
-    page->title = page->section = "Inbox";
-    html(&page->body, "<h1>Inbox</h1><p class=\"quiet\">Runs that wait for a decision.</p>");
-    if (write_list(page, (struct view_query){.status = "waiting"}, "Nothing is waiting.", &list,
-                   err) < 0)
-        return -1;
-    struct json next = json_get(json_of(&list), "next_cursor");
-    if (json_present(next))
-        html(&page->body,
-             "<p class=\"more\"><a class=\"button\" rel=\"next\" href=\"/inbox?cursor={}\">Older "
-             "runs</a></p>",
-             next);
     return 0;
 }

@@ -6,6 +6,7 @@
 #include "web/show.h"
 
 #include <limits.h>
+#include <sys/param.h>
 
 /* No further step or call is begun on a page of this size. */
 #define PAGE_BYTES (2 * MIB)
@@ -59,7 +60,9 @@ static bool write_call(struct html *out, struct json call, size_t limit)
          MARKUP_IF(json_present(error), " open"), json_get(call, "target"));
     show_excerpt(out, json_get(call, "arguments"), 100);
     html(out, "</code> <span class=\"tags\">");
-    if (reused)
+    if (write && json_present(json_get(call, "trial")))
+        html(out, "<span class=\"badge info\">write, not sent in a trial</span> ");
+    else if (reused)
         html(out, "<span class=\"badge info\">write reused, not sent again</span> ");
     else
         html(out, "<span class=\"badge {}\">{}{}</span> ", write ? "warn" : "plain",
@@ -68,7 +71,7 @@ static bool write_call(struct html *out, struct json call, size_t limit)
         show_status(out, status);
     if (json_is(outcome, "unknown"))
         html(out, "<span class=\"badge bad\">outcome unknown</span> ");
-    else if (json_is(outcome, "refused"))
+    else if (json_is(outcome, "refused") && !json_present(json_get(call, "trial")))
         html(out, "<span class=\"badge plain\">refused</span> ");
     if (!recorded && json_present(finished))
         show_duration(out, json_time(finished) - json_time(json_get(call, "started_at")));
@@ -264,7 +267,8 @@ static void write_links(const struct shown *shown)
         html(&page->body, "<span>Shortened here.</span> ");
     html(&page->body, "<a href=\"/runs/{}/steps/{}{}\">{}</a> ", page->id, number,
          MARKUP_IF(!brief, "/json"), brief ? "The whole step" : "Download as JSON");
-    if (page->status >= RUN_SUCCEEDED && page_may_write(page))
+    if (page->status >= RUN_SUCCEEDED && page_may_write(page) &&
+        !json_present(json_get(page->run, "trial")))
         html(&page->body, "<a href=\"/runs/{}/fork?from_step={}\">Fork from here</a>", page->id,
              number);
     html(&page->body, "</p>");
@@ -306,34 +310,98 @@ static int write_step(struct page *page, struct run_part *part, size_t limit, bo
     return 0;
 }
 
-int write_steps(struct page *page, struct error *err)
+/* The step that stands above the others, or 0. */
+static int failed_step(const struct page *page)
 {
-    int count = page->size.steps, number = 1;
-    size_t start = page->body.markup.len;
+    int64_t named = json_int(json_get(json_get(page->run, "error"), "step"), 0);
 
-    if (query_int(&page->request->query, "from", 1, count ? count : 1, &number, err) < 0)
+    return page->status == RUN_FAILED && named > 1 && named <= page->size.steps &&
+                   !page_parameter(page, "from")
+               ? (int)named
+               : 0;
+}
+
+int write_failed_step(struct page *page, struct error *err)
+{
+    scoped_part struct run_part part = {0};
+
+    if (!failed_step(page))
+        return 0;
+    html(&page->body, "<section><h2>The failed step</h2>");
+    if (steps_read(page->db, page->id, failed_step(page), &part, err) < 0 ||
+        write_step(page, &part, SHOW_BRIEF, true, err) < 0)
         return -1;
-    html(&page->body, "<section><h2>Steps</h2>");
-    if (!count)
-        html(&page->body, "<p class=\"card empty\">No step has begun.</p>");
-    if (number > 1)
-        html(&page->body, "<p class=\"more\"><a href=\"/runs/{}\">Back to step 1</a></p>",
-             page->id);
-    for (; number <= count && page->body.markup.len - start < PAGE_BYTES; number++) {
-        scoped_part struct run_part part = {0};
-        if (steps_read(page->db, page->id, number, &part, err) < 0 ||
-            write_step(page, &part, SHOW_BRIEF, count <= ALL_OPEN || number > count - LAST_OPEN,
-                       err) < 0)
-            return -1;
-    }
-    if (number <= count)
-        html(
-            &page->body,
-            "<p class=\"more\"><a class=\"button\" rel=\"next\" href=\"/runs/{}?from={}\">Steps {} "
-            "to {}</a></p>",
-            page->id, number, number, count);
     html(&page->body, "</section>");
     return 0;
+}
+
+static void write_pager(struct page *page, int first, int last)
+{
+    struct html *out = &page->body;
+    int count = page->size.steps;
+
+    if (first == 1 && last == count)
+        return;
+    html(out,
+         "<nav class=\"pager\" aria-label=\"Steps\"><span class=\"quiet\">Steps {} to {} of "
+         "{}</span>",
+         first, last, count);
+    if (first > 1)
+        html(out,
+             "<a href=\"/runs/{}?from=1#steps\">First</a>"
+             "<a rel=\"prev\" href=\"/runs/{}?from={}#steps\">Earlier</a>",
+             page->id, page->id, MAX(1, first - STEPS_PER_PAGE));
+    if (last < count)
+        html(out,
+             "<a rel=\"next\" href=\"/runs/{}?from={}#steps\">Later</a>"
+             "<a href=\"/runs/{}?from={}#steps\">Last</a>",
+             page->id, last + 1, page->id, MAX(last, count - STEPS_PER_PAGE) + 1);
+    html(out, "</nav>");
+}
+
+/* Leaves `*number` after the last that there was room for. */
+static int write_some_steps(struct page *page, int *number, struct error *err)
+{
+    int count = page->size.steps, last = MIN(count, *number + STEPS_PER_PAGE - 1);
+
+    for (; *number <= last && page->body.markup.len < PAGE_BYTES; ++*number) {
+        scoped_part struct run_part part = {0};
+        if (*number == failed_step(page))
+            html(&page->body,
+                 "<p class=\"card step\"><a href=\"#step-{}\">Step {}</a> failed, and is shown "
+                 "above.</p>",
+                 *number, *number);
+        else if (steps_read(page->db, page->id, *number, &part, err) < 0 ||
+                 write_step(page, &part, SHOW_BRIEF,
+                            count <= ALL_OPEN || *number > count - LAST_OPEN, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* A long run opens at its end, where its outcome and a conversation's latest turn are. */
+int write_steps(struct page *page, struct error *err)
+{
+    int count = page->size.steps, first = MAX(1, count - STEPS_PER_PAGE + 1);
+
+    if (query_int(&page->request->query, "from", 1, count ? count : 1, &first, err) < 0)
+        return -1;
+    /* The pager stands above the steps, and says how many of them fitted. */
+    struct html before = page->body;
+    int next = first;
+    page->body = (struct html){0};
+    int status = write_some_steps(page, &next, err);
+    struct html steps = page->body;
+    page->body = before;
+    html(&page->body, "<section id=\"steps\"><h2>Steps</h2>");
+    if (!count)
+        html(&page->body, "<p class=\"card empty\">No step has begun.</p>");
+    write_pager(page, first, next - 1);
+    html_append(&page->body, &steps);
+    write_pager(page, first, next - 1);
+    html(&page->body, "</section>");
+    html_free(&steps);
+    return status;
 }
 
 int page_load_step(struct page *page, struct run_part *part, struct error *err)

@@ -86,7 +86,7 @@ void report_call(FILE *out, const char *prefix, struct json call, size_t width)
     fprintf(out, "(%s)", arguments);
 }
 
-static void report_differences(FILE *out, struct json differences)
+void report_differences(FILE *out, struct json differences)
 {
     json_each_member (name, sides, differences) {
         scoped_free char *shown = one_line(name, WORD_WIDTH);
@@ -104,8 +104,10 @@ static void report_finished_call(FILE *out, struct json call)
 
     report_call(out, "  call   | ", call, CALL_WIDTH);
     say_member(out, " ", call, "status");
-    if (!json_is(json_get(call, "outcome"), "done") &&
-        !json_is(json_get(call, "status"), "unknown"))
+    if (json_present(json_get(call, "trial")))
+        fputs(", not sent in a trial", out);
+    else if (!json_is(json_get(call, "outcome"), "done") &&
+             !json_is(json_get(call, "status"), "unknown"))
         say_member(out, ", outcome ", call, "outcome");
     if (json_is(json_get(call, "source"), "journal"))
         fputs(", from the journal", out);

@@ -19,5 +19,7 @@ void report_step_start(FILE *out, struct json step);
 void report_step_end(FILE *out, struct json step);
 /* The status, with the error, the verdict, or what is to be decided and the commands for that. */
 void report_outcome(FILE *out, const struct client *client, struct json run);
+/* What differs between two writes, a few lines for each name. */
+void report_differences(FILE *out, struct json differences);
 /* `prefix`, then "target(arguments)" on one line, with no newline. */
 void report_call(FILE *out, const char *prefix, struct json call, size_t width);

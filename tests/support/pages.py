@@ -99,10 +99,11 @@ class Visitor:
         return self.open(f"/runs/{run['id']}{rest}")
 
     def send(self, form, headers=None, **typed):
-        fields = {
-            name: value.replace("\r\n", "\n").replace("\r", "\n").replace("\n", "\r\n")
-            for name, value in (form.fields | typed).items()
-        }
+        fields = [
+            (name, value.replace("\r\n", "\n").replace("\r", "\n").replace("\n", "\r\n"))
+            for name, values in (form.fields | typed).items()
+            for value in (values if isinstance(values, list) else [values])
+        ]
         sent = {"Content-Type": "application/x-www-form-urlencoded"} | (headers or {})
         return Page(self.fetch("POST", form.action, urlencode(fields).encode(), sent))
 

@@ -2,13 +2,14 @@
 
 from .client import Client
 from .errors import APIError, ConnectionFailed, RepriseError
-from .shapes import Call, Earlier, Event, File, Run, Step, Waiting
+from .shapes import Call, Decided, Earlier, Event, File, Run, Step, Waiting
 
 __all__ = [
     "APIError",
     "Call",
     "Client",
     "ConnectionFailed",
+    "Decided",
     "Earlier",
     "Event",
     "File",

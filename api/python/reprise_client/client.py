@@ -7,15 +7,16 @@ import os
 import time
 import urllib.parse
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
 from .errors import APIError, RepriseError
-from .shapes import Event, File, Object, Run, Step
+from .shapes import Decided, Event, File, Object, Run, Step
 from .wire import BROKEN, Wire, read_events
 
 PART_BYTES = 8 << 20
 LONG_POLL_SECONDS = 30
+DECISIONS_PER_REQUEST = 1000
 
 
 def under_way(run: Run) -> bool:
@@ -101,6 +102,29 @@ class Client:
             raise RepriseError(f"{run['id']} is not waiting for a decision: it is {run['status']}")
         body = {"id": run["waiting"]["id"], "decision": decision, **fields}
         return self._post(f"{path_of(run)}/decisions", body, wait)
+
+    def decide_many(self, runs: Iterable[Run], decision: str, **fields: Any) -> list[Decided]:
+        """Decides what each run, or its sub-agent, shows as `waiting`, and says what became of
+        each wait. One that has ended is `stale`, even if this decision ended it and its reply was
+        lost. Does not wait for the runs."""
+        ids: dict[str, None] = {}  # A run and its sub-agent may both be given.
+        for run in runs:
+            below = run.get("sub_agent_waiting")
+            waiting = below["waiting"] if below else run["waiting"]
+            if not waiting:
+                raise RepriseError(f"{run['id']} is not waiting for a decision")
+            ids[waiting["id"]] = None
+        items = [{"id": wait, "decision": decision, **fields} for wait in ids]
+        results: list[Decided] = []
+        for start in range(0, len(items), DECISIONS_PER_REQUEST):
+            body = {"decisions": items[start : start + DECISIONS_PER_REQUEST]}
+            results += self._wire.call("POST", "/v1/decisions", body=body)["data"]
+        return results
+
+    def compare_trial(self, trial: Run | str) -> Object:
+        """Where the writes of a `fork(run, trial=True)` that has ended differ from the run's."""
+        comparison: Object = self._wire.call("GET", f"{path_of(trial)}/trial")
+        return comparison
 
     def cancel(self, run: Run | str, *, wait: bool = True) -> Run:
         return self._post(f"{path_of(run)}/cancel", {}, wait)

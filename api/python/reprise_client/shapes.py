@@ -80,6 +80,15 @@ class _Run(TypedDict):
 
 class Run(_Run, total=False):
     sub_agent_waiting: SubAgentWaiting
+    trial: Object
+
+
+class Decided(TypedDict):
+    id: str
+    run: str
+    status: Literal["decided", "stale", "error"]
+    code: str | None
+    message: str | None
 
 
 class Call(TypedDict):

@@ -157,8 +157,7 @@ int eval_cases_add_run(struct eval_cases *cases, struct client *client, const ch
     struct eval_case *added =
         add_case(cases, xstrdup(id), succeeded ? json_get(run.json, "answer") : (struct json){0});
     memcpy(added->run, id, strlen(id) + 1);
-    json_put_int(&added->request, "from_step",
-                 json_int(json_get(run.json, "earlier_steps"), 0) + 1);
+    json_put_bool(&added->request, "trial", true);
     json_close(&added->request, '}');
     return 0;
 }

@@ -6,7 +6,7 @@
 
 struct eval_case {
     char *label;
-    char run[ID_SIZE];   /* The past run to fork, or "". */
+    char run[ID_SIZE];   /* The past run to make a trial of, or "". */
     struct buf request;  /* An object, which lacks only "agent". */
     struct buf expected; /* Empty if the answer cannot be checked. */
 };

@@ -3,11 +3,14 @@
 #include "base/json/write.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "cli/client/report.h"
 #include "cli/terminal.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #define LABEL "%-32s"
+#define ARGUMENTS_WIDTH 300
 #define CELL "  %18s"
 
 static const struct figure {
@@ -102,6 +105,28 @@ static void print_failures(struct json summaries)
     }
 }
 
+static void print_differences(struct json summary, struct json result)
+{
+    struct json trial = json_get(result, "trial"), differences = json_get(trial, "differences");
+    scoped_free char *agent = one_line(json_get(summary, "agent"), SIZE_MAX);
+    scoped_free char *original = one_line(json_get(trial, "of"), SIZE_MAX);
+    scoped_free char *run = one_line(json_get(result, "run"), SIZE_MAX);
+
+    if (!json_count(differences))
+        return;
+    say(stdout, "\nWith %s, the writes of %s differ (trial %s; live reads: %" PRId64 ")\n", agent,
+        original, run, json_int(json_get(json_get(trial, "reads"), "live"), 0));
+    json_each (difference, differences) {
+        struct json tried = json_get(difference, "trial");
+        struct json write = json_present(tried) ? tried : json_get(difference, "original");
+        scoped_free char *change = one_line(json_get(difference, "change"), SIZE_MAX);
+        scoped_free char *target = one_line(json_get(difference, "target"), SIZE_MAX);
+        scoped_free char *arguments = one_line(json_get(write, "arguments"), ARGUMENTS_WIDTH);
+        say(stdout, " %-7s | %s(%s)\n", change, target, arguments);
+        report_differences(stdout, json_get(difference, "differences"));
+    }
+}
+
 void eval_print(struct json summaries)
 {
     printf(LABEL, "");
@@ -121,4 +146,9 @@ void eval_print(struct json summaries)
         print_figure(summaries, &figures[i]);
     print_failures(summaries);
     putchar('\n');
+    json_each (summary, summaries) {
+        struct json results = json_get(summary, "results");
+        json_each (result, results)
+            print_differences(summary, result);
+    }
 }

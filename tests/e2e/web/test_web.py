@@ -249,6 +249,22 @@ def test_a_changed_journal_is_reported(server, visitor):
     assert "Its journal is damaged" in visitor.show(run).text
 
 
+def test_a_long_run_is_paged_and_its_failed_step_comes_first(server, visitor):
+    run = server.script(*["1"] * 51, "1 / 0")
+
+    def steps(page):
+        cards = page.find("details", **{"class": "card step"})
+        return [int(card["id"].removeprefix("step-")) for card in cards]
+
+    def follow(page, rel):
+        return visitor.open(page.find("a", rel=rel)[0]["href"].partition("#")[0])
+
+    last = visitor.show(run)
+    assert steps(last) == [52, *range(3, 52)] and "Steps 3 to 52 of 52" in last.text
+    first = follow(last, "prev")
+    assert steps(first) + steps(follow(first, "next")) == [*range(1, 53)]
+
+
 def markup(name):
     return f"""</textarea></title>'"><x-{name} x-{name}=1>&lt;"""
 

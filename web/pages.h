@@ -37,7 +37,8 @@ bool waits_for_caller(struct json waiting);
 int write_decision(struct page *page, struct error *err);
 int write_timeline(struct page *page, struct error *err);
 void write_trial_notice(struct page *page);
-/* The step that the run failed at, in a run of several; then a page of the others. */
+/* The step that the run failed at, if the page shows it above the others; or 0. */
+int failed_step(const struct page *page);
 int write_failed_step(struct page *page, struct error *err);
 int write_steps(struct page *page, struct error *err);
 int write_step_files(struct page *page, const struct step *step, bool brief, struct error *err);

@@ -160,7 +160,8 @@ static int write_cause(struct page *page, struct json error, struct error *err)
         html(out, " at <a href=\"/runs/{}/steps/{}\">step {}</a>", page->id, step, step);
     html(out, " <code class=\"quiet\">{}</code></h2>", json_get(error, "code"));
     show_prose(out, json_get(error, "message"), SHOW_BRIEF);
-    show_text(out, "The last step's error", json_get(raised, "traceback"), SHOW_BRIEF);
+    if (!failed_step(page))
+        show_text(out, "The last step's error", json_get(raised, "traceback"), SHOW_BRIEF);
     if (!json_present(json_get(page->run, "replay")))
         write_difference(out, json_get(error, "difference"));
     return 0;

@@ -310,8 +310,7 @@ static int write_step(struct page *page, struct run_part *part, size_t limit, bo
     return 0;
 }
 
-/* The step that stands above the others, or 0. */
-static int failed_step(const struct page *page)
+int failed_step(const struct page *page)
 {
     int64_t named = json_int(json_get(json_get(page->run, "error"), "step"), 0);
 

@@ -382,7 +382,7 @@ bool cause_find(const struct record *record, struct cause *cause)
     scoped_buf struct buf text = {0};
 
     *cause = (struct cause){0};
-    if (record->status != RUN_FAILED && record->status != RUN_SUCCEEDED)
+    if (record->trial.text || (record->status != RUN_FAILED && record->status != RUN_SUCCEEDED))
         return false;
     const struct call *call = first_lost_write(record, &cause->lost_write);
     if (call) {

@@ -15,5 +15,6 @@ struct cause {
 };
 
 /* Whether the run failed, or succeeded despite a write that never went through; if so, gives its
- * first cause. False for a run that was cancelled or has not ended. A lean record will do. */
+ * first cause. False for a trial, and for a run that was cancelled or has not ended. A lean record
+ * will do. */
 bool cause_find(const struct record *record, struct cause *cause);

@@ -22,9 +22,10 @@ struct run_result run_result_of(const struct record *record)
     struct cause cause;
     bool has_cause = cause_find(record, &cause);
     struct run_result result = {
-        .replaceable = !is_replay && (has_cause || record->status == RUN_CANCELLED),
+        .replaceable =
+            !is_replay && !record->trial.text && (has_cause || record->status == RUN_CANCELLED),
         .replaces = is_fork && may_write && record->status == RUN_SUCCEEDED && !has_cause,
-        .counted = !is_replay && !json_present(record->parent),
+        .counted = !is_replay && !record->trial.text && !json_present(record->parent),
         .ended_at = record->events[record->event_count - 1].at,
         .cost = cost > 0 && cost < MAX_COST_USD ? (int64_t)(cost * COST_UNITS_PER_USD) : 0,
         .ms = record->active_ms,

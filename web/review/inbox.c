@@ -67,7 +67,10 @@ static void write_wait(struct page *page, struct json run, enum group group, boo
 {
     struct html *out = &page->body;
     struct json waiting = json_get(run, "waiting"), id = json_get(run, "id");
+    char wait[ID_SIZE];
 
+    chosen |= page->fault.code &&
+              form_has(page, "wait", json_copy(json_get(waiting, "id"), wait, sizeof(wait)));
     html(out, "<li><label class=\"pick\">");
     if (page_may_review(page))
         html(out, "<input type=\"checkbox\" name=\"wait\" value=\"{}\" aria-label=\"Select {}\"{}>",
@@ -94,8 +97,8 @@ static void write_buttons(struct page *page, enum group group)
     html(out, "<div class=\"card bulk\"><details><summary>Add a comment</summary>");
     field_area(page,
                (struct field){"comment", "Comment", "Each run's model sees it.", .fresh = true});
-    /* Enter on a checkbox presses the form's first button, unless that is disabled. */
-    html(out, "</details><div class=\"actions\"><button disabled hidden></button>");
+    /* Enter on a checkbox presses the form's first button, so that one decides nothing. */
+    html(out, "</details><div class=\"actions\"><button hidden></button>");
     if (group == APPROVALS)
         html(out,
              "<button class=\"primary\" name=\"decision\" value=\"approve\">Approve selected"
@@ -208,6 +211,8 @@ int inbox_read(struct page *page, struct error *err)
 
     if (form_blank(page, "wait"))
         return error_set(err, ERR_INVALID, "missing_field", "Select at least one run.");
+    if (form_blank(page, "decision"))
+        return error_set(err, ERR_INVALID, "missing_field", "Press the button for your decision.");
     /* It is copied for each. */
     if (strlen(form_value(page, "comment")) + strlen(form_value(page, "decision")) > MAX_COMMENT)
         return error_field(err, "invalid_field", "", "comment", "is longer than %zu KiB",

@@ -67,6 +67,9 @@ def test_the_waits_that_were_seen_are_decided_and_no_others(serve, tools):
     tools.handlers["charge"] = lambda exchange: exchange.hang_up()
     form = page.form("/inbox")
     assert "Select at least one" in visitor.send(form, wait="", decision="approve").text
+    assert "name" not in page.find("button", hidden=None)[0]  # The one that Enter presses.
+    kept = visitor.send(form, wait=seen[0]).find("input", checked=None)
+    assert [box["value"] for box in kept] == seen[:1]
     shown = visitor.send(form, wait=[seen[0], seen[3]], decision="approve").text
     assert "Decided 1 of 2 waits" in shown and "no longer waits for that" in shown
     assert server.wait(moved)["waiting"] == later["waiting"]

@@ -1,6 +1,7 @@
 """A trial shows where a changed agent's writes would differ, and changes nothing outside."""
 
 import json
+import re
 
 import pytest
 from reprise_client import Client
@@ -71,7 +72,14 @@ def test_a_prompt_that_would_refund_another_amount_is_caught(serve, model, tools
 
     failed = server.fork(run, trial=True, code="1 / 0", agent={"max_steps": 1})
     assert compared(server, failed)[1] == [("missing", "charge"), ("missing", "upsert")]
-    assert b'finished_total{status="failed"} 1' not in server.request("GET", "/metrics").body
+    counted = re.findall(
+        rb"runs_finished_total\S* ([1-9]\d*)", server.request("GET", "/metrics").body
+    )
+    assert counted == [b"1"]
+    assert (failed["status"], failed["cause"], trial["cause"]) == ("failed", None, None)
+    broken = server.script("1 / 0")
+    assert answer(server.fork(broken, trial=True, code="final_answer(1)")) == 1
+    assert server.wait(broken)["resolved_by"] is None
     assert server.replay(trial)["replay"]["verdict"] == "identical"
     for target, route, body, expected in [
         (trial, "fork", {"writes": "live"}, (409, "is_a_trial")),
@@ -82,7 +90,10 @@ def test_a_prompt_that_would_refund_another_amount_is_caught(serve, model, tools
         assert refusal(server.request("POST", f"/v1/runs/{target['id']}/{route}", body)) == expected
     assert refusal(server.request("GET", f"/v1/runs/{run['id']}/trial")) == (409, "not_a_trial")
     settle(server)
-    assert (len(tools.requests), ledger(server)) == (sent, recorded)
+    told = {request.json["data"].get("id") for request in tools.requests[sent:]}
+    assert told <= {broken["id"], None} and charged(tools) == [4200]
+    assert (len(tools.received("upsert")), len(tools.received("lookup"))) == (1, 2)
+    assert ledger(server) == recorded
     assert server.cli("verify", "--all").returncode == 0
 
 

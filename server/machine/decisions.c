@@ -15,6 +15,10 @@ void decisions_wait_with(struct machine *machine, const struct call *call,
     scoped_free char *id =
         xprintf("wait%s_%" PRId64, strchr(record->id, '_'), record->event_count + 1);
 
+    if (record->trial.text && strcmp(fields.reason.str, "outage") != 0) {
+        machine_fault(machine, "a trial came to wait for a decision");
+        return;
+    }
     fields.step = fields.step ?: record->step_count + (strcmp(fields.reason.str, "next_step") == 0);
     fields.id.str = id;
     fields.call = call ? call->number : 0;

@@ -198,7 +198,7 @@ def test_only_raster_images_are_shown(server, visitor):
 def test_long_runs_and_huge_output_give_bounded_pages(server, visitor):
     run = server.script(*["n = 1"] * 499, "print('head' + '<' * 100_000 + 'tail')", max_steps=500)
     page = visitor.show(run)
-    assert len(page.find("details", **{"class": "card step"})) == 500
+    assert len(page.find("details", **{"class": "card step"})) == 50
     assert len(page.source) < 500_000
     assert "bytes left out" in page.text
     assert f"head{'<' * 100_000}tail" in visitor.show(run, "/steps/500").text
@@ -208,7 +208,7 @@ def test_long_runs_and_huge_output_give_bounded_pages(server, visitor):
 
     run = server.script(*["print('\"' * 8000)"] * 50, max_steps=50)
     first = visitor.show(run)
-    rest = visitor.open(first.find("a", rel="next")[0]["href"])
+    rest = visitor.open(first.find("a", rel="next")[0]["href"].partition("#")[0])
     assert len(first.source) < 2_500_000
     assert sum(len(p.find("details", **{"class": "card step"})) for p in (first, rest)) == 50
 

@@ -70,7 +70,8 @@ def test_every_route_with_every_kind_of_key(serve, model):
             assert send(None).status in (200, 303) or route == "POST /sign-in", route
             continue
         assert method == "GET" or scope != "read" or pattern in ONLY_SIGN_IN, route
-        assert (scope == "review") == pattern.endswith(("/decisions", "/promote")), route
+        decides = pattern.endswith(("/decisions", "/promote")) or route == "POST /inbox"
+        assert (scope == "review") == decides, route
         for key in (None, "rpk_unknown", revoked):
             assert send(key).status == 401, route
 

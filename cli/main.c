@@ -11,7 +11,7 @@ static const struct subcommand serve_subcommand = {"serve", "Start the server", 
 static const struct subcommand *const commands[] = {
     &serve_subcommand,     &run_subcommand,       &list_subcommand,
     &show_subcommand,      &cancel_subcommand,    &replay_subcommand,
-    &fork_subcommand,      &follow_up_subcommand, &inbox_subcommand,
+    &fork_subcommand,      &follow_up_subcommand, &failures_subcommand, &inbox_subcommand,
     &decide_subcommand,    &agent_subcommand,     &eval_subcommand,
     &artifacts_subcommand, &download_subcommand,  &promote_subcommand,
     &verify_subcommand,    &export_subcommand,    &import_subcommand,

@@ -1,6 +1,7 @@
 #include "web/html.h"
 
 #include "base/text.h"
+#include "server/http/query.h"
 #include "server/journal/outline.h"
 
 #include <assert.h>
@@ -26,6 +27,11 @@ struct position {
 struct html_value html_bytes(const char *text, size_t len)
 {
     return (struct html_value){.type = HTML_TEXT, .text = text, .len = len};
+}
+
+struct html_value html_query(const struct query *query, const char *const *except)
+{
+    return (struct html_value){.type = HTML_QUERY, .query = query, .except = except};
 }
 
 struct html_value html_of_string(const char *text)
@@ -66,6 +72,19 @@ static void put_url_part(struct buf *out, const char *text, size_t len)
             buf_putc(out, (char)byte);
         else
             buf_printf(out, "%%%02X", byte);
+    }
+}
+
+static void put_query(struct buf *out, const struct query *query, const char *const *except)
+{
+    for (size_t i = 0; i < query->count; i++) {
+        const struct query_item *item = &query->items[i];
+        if (query_item_among(item, except))
+            continue;
+        buf_puts(out, "&amp;");
+        put_url_part(out, item->name, strlen(item->name));
+        buf_putc(out, '=');
+        put_url_part(out, item->value, strlen(item->value));
     }
 }
 
@@ -117,6 +136,11 @@ static void put_value(struct buf *out, enum place place, struct html_value value
     assert(value.type != HTML_END && (place != IN_TAG || value.type == HTML_MARKUP));
     if (value.type == HTML_MARKUP) {
         buf_puts(out, value.text);
+        return;
+    }
+    if (value.type == HTML_QUERY) {
+        assert(place == IN_URL);
+        put_query(out, value.query, value.except);
         return;
     }
     if (value.type == HTML_INTEGER)

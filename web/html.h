@@ -16,6 +16,8 @@
 
 #include "base/json/json.h"
 
+struct query;
+
 /* `{0}` is empty. */
 struct html {
     struct buf markup;
@@ -30,18 +32,23 @@ struct html_value {
         HTML_INTEGER,
         HTML_REAL,
         HTML_MARKUP,
+        HTML_QUERY,
     } type;
     const char *text;
     size_t len;
     int64_t integer;
     double real;
+    const struct query *query;
+    const char *const *except;
 };
 
-/* A value is a C string (NULL is empty), a number, a `struct buf *`, one of the two below, or JSON:
- * a string's content, nothing for null, and otherwise its text. */
+/* A value is a C string (NULL is empty), a number, a `struct buf *`, one of the three below, or
+ * JSON: a string's content, nothing for null, and otherwise its text. */
 #define html(out, ...) HTML_WRITE(out, __VA_ARGS__, )
 
 struct html_value html_bytes(const char *text, size_t len);
+/* For the end of an address: "&NAME=VALUE" for each parameter but the NULL-terminated `except`. */
+struct html_value html_query(const struct query *query, const char *const *except);
 #define MARKUP_IF(condition, literal) \
     ((struct html_value){.type = HTML_MARKUP, .text = (condition) ? "" literal : ""})
 

@@ -16,7 +16,11 @@ static void write_navigation(struct html *out, const struct page *page)
     const struct caller *caller = &page->request->caller;
 
     html(out,
-         "<nav aria-label=\"Main\"><a href=\"/runs\"{}>Runs</a><a href=\"/inbox\"{}>Inbox</a>"
+         "<nav aria-label=\"Main\"><a href=\"/overview\"{}>Overview</a>"
+         "<a href=\"/failures\"{}>Failures</a>",
+         current(page, "Overview"), current(page, "Failures"));
+    html(out,
+         "<a href=\"/runs\"{}>Runs</a><a href=\"/inbox\"{}>Inbox</a>"
          "<a href=\"/findings\"{}>Findings</a>",
          current(page, "Runs"), current(page, "Inbox"), current(page, "Findings"));
     if (page_may_write(page))
@@ -42,7 +46,7 @@ void layout_write(struct html *out, const struct page *page)
              page->id);
     html(out,
          "<title>{} · Reprise</title></head>\n<body><a class=\"skip\" href=\"#main\">Skip to "
-         "content</a><header class=\"top\"><a class=\"brand\" href=\"/runs\">"
+         "content</a><header class=\"top\"><a class=\"brand\" href=\"/overview\">"
          "<img src=\"/assets/icon.svg\" alt=\"\" width=\"22\" height=\"22\">Reprise</a>",
          page->title);
     if (page->request->caller.scopes)

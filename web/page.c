@@ -265,9 +265,12 @@ static int make_change(struct db *db, void *arg, struct error *err)
 
 static void on_changed(void *arg, const struct error *err)
 {
-    const struct page *page = arg;
+    struct page *page = arg;
 
-    on_commanded(arg, page->id, err);
+    if (!err && kind_of(page)->leads_to)
+        page_redirect(page, kind_of(page)->leads_to);
+    else
+        on_commanded(page, page->id, err);
 }
 
 static void send_command(struct page *page)

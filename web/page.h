@@ -52,6 +52,7 @@ struct page_kind {
     page_writer *change;
     bool decides_many;   /* In place of those two. The page is then written, with its `report`. */
     bool reads_journals; /* Whole ones, as does any page that is asked to `verify`. */
+    const char *leads_to; /* After a `change` that is not a run's. */
 };
 
 route_handler page_get, page_post;

@@ -18,6 +18,10 @@ route_handler sign_in_page, sign_in_post, sign_out_post;
 /* Answers a request that has no valid key or session with the form to sign in. */
 void sign_in_ask(struct page *page);
 
+/* Names the page's parameters but for `except`; `in_form`, it also sends them again. Returns
+ * whether there were any, and then leaves a paragraph open. */
+bool write_kept_filters(struct page *page, const char *const *except, bool in_form);
+
 route_handler file_image, journal_image, file_download, step_download, run_download;
 
 /* What the step ran, or else what was proposed for it. */

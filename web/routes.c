@@ -1,8 +1,10 @@
 #include "base/embedded.h"
 #include "base/json/fields.h"
+#include "web/overview/overview.h"
 #include "web/pages.h"
 
 #define KIND(...) (&(const struct page_kind){__VA_ARGS__})
+#define FAILURE_FILTERS "cause", "agent", "created_after", "created_before", "metadata.*"
 
 struct asset {
     const char *path;
@@ -24,7 +26,7 @@ static int asset_get(struct request *request, void *web, struct error *err)
 
 static int home(struct request *request, void *web, struct error *err)
 {
-    page_redirect(page_new(web, request), "/runs");
+    page_redirect(page_new(web, request), "/overview");
     return 0;
 }
 
@@ -36,7 +38,14 @@ const struct route web_routes[] = {
     {"POST", "/sign-in", SCOPE_PUBLIC, sign_in_post},
     {"POST", "/sign-out", SCOPE_READ, sign_out_post},
 
-    {"GET", "/runs", SCOPE_READ, page_get, FIELDS("search", "status", "kind", "family", "cursor"),
+    {"GET", "/overview", SCOPE_READ, page_get, NULL, KIND(overview_page)},
+    {"GET", "/failures", SCOPE_READ, page_get, FIELDS(FAILURE_FILTERS, "cursor"),
+     KIND(failures_page)},
+    {"POST", "/failures", SCOPE_RUN, page_post, FIELDS(FAILURE_FILTERS),
+     KIND(failures_page, dismissal_read, .change = dismissal_add, .leads_to = "/failures")},
+    {"GET", "/runs", SCOPE_READ, page_get,
+     FIELDS("search", "status", "kind", "family", FAILURE_FILTERS, "tool", "write_outcome",
+            "cursor"),
      KIND(runs_page)},
     {"GET", "/inbox", SCOPE_READ, page_get, FIELDS("cursor", "select"), KIND(inbox_page)},
     {"POST", "/inbox", SCOPE_REVIEW, page_post, NULL,

@@ -1,5 +1,6 @@
 /* A run: its outcome and cause first, then its steps. */
 #include "web/form.h"
+#include "web/overview/overview.h"
 #include "web/pages.h"
 #include "web/show.h"
 
@@ -254,6 +255,7 @@ static int write_run(struct page *page, const struct verification *found, struct
         write_unsent(page);
     write_trial_notice(page);
     write_verdict(out, json_get(page->run, "replay"));
+    write_standing(page);
     if (status < RUN_WAITING)
         write_progress(page);
     else if ((status == RUN_WAITING ? write_decision : write_outcome)(page, err) < 0)

@@ -45,6 +45,8 @@ static void write_outcome(struct html *out, struct json run)
     html(out, "<p class=\"outcome\">");
     if (json_present(waiting))
         write_waiting(out, waiting);
+    else if (!json_present(error) && json_present(json_get(run, "cause")))
+        html(out, "A write never went through: {}", json_get(run, "cause"));
     else
         show_excerpt(out,
                      json_present(error) ? json_get(error, "message") : json_get(run, "answer"),
@@ -67,6 +69,10 @@ void write_run_row(struct html *out, struct json run)
         html(out, "<span class=\"badge plain\">{}</span> ", kind);
     if (json_present(verdict))
         show_status(out, verdict);
+    if (json_present(json_get(run, "resolved_by")))
+        html(out, "<span class=\"badge good\">resolved</span>");
+    else if (json_present(json_get(run, "dismissed")))
+        html(out, "<span class=\"badge\">dismissed</span>");
     write_outcome(out, run);
     html(out, "</div><div class=\"when\"><span>{}", json_present(expiry) ? "expires " : "");
     show_time(out, json_present(expiry) ? expiry : json_get(run, "created_at"));
@@ -96,8 +102,29 @@ static int write_list(struct page *page, struct view_query query, const char *if
     return 0;
 }
 
-static void write_filters(struct html *out, const struct view_query *query)
+bool write_kept_filters(struct page *page, const char *const *except, bool in_form)
 {
+    const struct query *query = &page->request->query;
+    bool any = false;
+
+    for (size_t i = 0; i < query->count; i++) {
+        const struct query_item *item = &query->items[i];
+        if (query_item_among(item, except))
+            continue;
+        html(&page->body, "{}{} <code class=\"chip\">{}</code> ",
+             MARKUP_IF(!any, "<p class=\"quiet\">Only with "), item->name, item->value);
+        if (in_form)
+            html(&page->body, "<input type=\"hidden\" name=\"{}\" value=\"{}\">", item->name,
+                 item->value);
+        any = true;
+    }
+    return any;
+}
+
+static void write_filters(struct page *page, const struct view_query *query)
+{
+    struct html *out = &page->body;
+
     html(out,
          "<form class=\"filters\" action=\"/runs\" role=\"search\"><input type=\"search\" "
          "name=\"search\" value=\"{}\" aria-label=\"Search\" placeholder=\"Search the runs\">"
@@ -114,25 +141,30 @@ static void write_filters(struct html *out, const struct view_query *query)
                          "follow_up", "Follow-ups", "child", "Sub-agents"),
                   query->kind);
     html(out, "</select><button>Search</button>");
-    if (query->family)
-        html(out,
-             "<input type=\"hidden\" name=\"family\" value=\"{}\"><p class=\"quiet\">Only the "
-             "family of <code>{}</code>. <a href=\"/runs\">Show all runs</a></p>",
-             query->family, query->family);
+    if (write_kept_filters(page, FIELDS("search", "status", "kind", "cursor"), true))
+        html(out, "<a href=\"/runs\">Show all runs</a></p>");
     html(out, "</form>");
 }
 
 int runs_page(struct page *page, struct error *err)
 {
-    const struct view_query query = {.search = page_parameter(page, "search"),
-                                     .status = page_parameter(page, "status"),
-                                     .kind = page_parameter(page, "kind"),
-                                     .family = page_parameter(page, "family")};
-    scoped_buf struct buf list = {0};
+    const struct query *given = &page->request->query;
+    struct view_query query = {.search = query_get(given, "search"),
+                               .status = query_get(given, "status"),
+                               .kind = query_get(given, "kind"),
+                               .family = query_get(given, "family"),
+                               .agent = query_get(given, "agent"),
+                               .cause = query_get(given, "cause"),
+                               .tool = query_get(given, "tool"),
+                               .write_outcome = query_get(given, "write_outcome")};
+    scoped_buf struct buf list = {0}, metadata = {0};
 
+    if (query_created(given, &query.created, err) < 0 || query_metadata(given, &metadata, err) < 0)
+        return -1;
+    query.body = json_of(&metadata);
     page->title = page->section = "Runs";
     html(&page->body, "<h1>Runs</h1>");
-    write_filters(&page->body, &query);
+    write_filters(page, &query);
     if (write_list(page, query,
                    page->request->query.count ? "No run matches." : "There are no runs yet.", &list,
                    err) < 0)
@@ -140,8 +172,8 @@ int runs_page(struct page *page, struct error *err)
     struct json next = json_get(json_of(&list), "next_cursor");
     if (json_present(next))
         html(&page->body,
-             "<p class=\"more\"><a class=\"button\" rel=\"next\" href=\"/runs?search={}&amp;"
-             "status={}&amp;kind={}&amp;family={}&amp;cursor={}\">Older runs</a></p>",
-             query.search, query.status, query.kind, query.family, next);
+             "<p class=\"more\"><a class=\"button\" rel=\"next\" href=\"/runs?cursor={}{}\">"
+             "Older runs</a></p>",
+             next, html_query(given, FIELDS("cursor")));
     return 0;
 }

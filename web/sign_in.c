@@ -14,10 +14,10 @@
 static const char *safe_destination(const char *path)
 {
     if (path[0] != '/' || !islower((unsigned char)path[1]))
-        return "/runs";
+        return "/overview";
     for (const char *at = path; *at; at++)
         if (!isgraph((unsigned char)*at))
-            return "/runs";
+            return "/overview";
     return path;
 }
 

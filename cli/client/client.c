@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/env.h"
 #include "base/id.h"
+#include "base/io/http_client.h"
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "cli/client/own_server.h"
@@ -208,6 +209,15 @@ void client_release(struct client **client)
     free((*client)->scratch);
     free(*client);
     *client = NULL;
+}
+
+void path_add_parameter(struct buf *path, const char *name, const char *value)
+{
+    if (!value)
+        return;
+    scoped_free char *escaped_name = url_escape(name);
+    scoped_free char *escaped = url_escape(value);
+    buf_printf(path, "&%s=%s", escaped_name, escaped);
 }
 
 int client_list(struct client *client, const char *path, int64_t enough, struct buf *items,

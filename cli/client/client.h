@@ -41,6 +41,8 @@ int client_post(struct client *client, struct json body, struct response *respon
                 struct error *err, const char *path_format, ...)
     __attribute__((format(printf, 5, 6)));
 
+/* Adds to a path that has a query, unless `value` is NULL. */
+void path_add_parameter(struct buf *path, const char *name, const char *value);
 /* Writes an array of a paged list's items, until there are `enough`. `path` has a query. */
 int client_list(struct client *client, const char *path, int64_t enough, struct buf *items,
                 struct error *err);

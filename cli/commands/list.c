@@ -1,4 +1,3 @@
-#include "base/io/http_client.h"
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "cli/client/client.h"
@@ -27,14 +26,6 @@ static void print_row(struct json run)
         json_present(task) ? summary : "(script)");
 }
 
-static void add_parameter(struct buf *query, const char *name, const char *value)
-{
-    scoped_free char *escaped = value ? url_escape(value) : NULL;
-
-    if (escaped)
-        buf_printf(query, "&%s=%s", name, escaped);
-}
-
 static int list(const struct args *args, struct error *err)
 {
     const char *given = args_value(args, "limit");
@@ -48,8 +39,11 @@ static int list(const struct args *args, struct error *err)
     if (limit < 1)
         return usage_error(err, "--limit takes a whole number from 1, not '%s'", given);
     buf_printf(&path, "/v1/runs?limit=%" PRId64, limit < PAGE_MAX ? limit : PAGE_MAX);
-    add_parameter(&path, "status", args_value(args, "status"));
-    add_parameter(&path, "search", args_value(args, "search"));
+    path_add_parameter(&path, "status", args_value(args, "status"));
+    path_add_parameter(&path, "search", args_value(args, "search"));
+    path_add_parameter(&path, "cause", args_value(args, "cause"));
+    path_add_parameter(&path, "tool", args_value(args, "tool"));
+    path_add_parameter(&path, "write_outcome", args_value(args, "write-outcome"));
     scoped_client struct client *client = client_open(args, CLIENT_BRIEF, err);
     if (!client || client_list(client, path.data, limit, &runs, err) < 0)
         return -1;
@@ -66,6 +60,9 @@ static int list(const struct args *args, struct error *err)
 static const struct flag flags[] = {
     {"status", "STATUS", "Only queued, running, waiting, succeeded, failed or cancelled"},
     {"search", "WORDS", "Only those whose task, code, output or findings have them all"},
+    {"cause", "CAUSE", "Only those with this first cause, resolved or not"},
+    {"tool", "NAME", "Only those that called this tool, or an origin such as https://example.com"},
+    {"write-outcome", "OUTCOME", "Only those with a write that is done, refused or unknown"},
     {"limit", "N", "At most this many; 20 by default"},
     {0},
 };

@@ -1,5 +1,6 @@
 #include "server/http/query.h"
 
+#include "base/json/write.h"
 #include "base/mem.h"
 #include "base/text.h"
 
@@ -8,6 +9,8 @@
 #include <strings.h>
 
 #define DIGITS "0123456789"
+#define MAX_METADATA_FILTERS 16
+#define METADATA "metadata."
 
 int query_add(struct query *query, const char *name, const char *value, size_t len,
               struct error *err)
@@ -92,6 +95,13 @@ const char *query_get(const struct query *query, const char *name)
     return NULL;
 }
 
+bool query_item_among(const struct query_item *item, const char *const *names)
+{
+    while (*names && strcmp(*names, item->name) != 0)
+        names++;
+    return *names != NULL;
+}
+
 int query_int(const struct query *query, const char *name, int min, int max, int *out,
               struct error *err)
 {
@@ -133,5 +143,43 @@ int query_bool(const struct query *query, const char *name, bool *out, struct er
     if (strcasecmp(text, "true") != 0 && strcasecmp(text, "false") != 0)
         return error_field(err, "invalid_parameter", NULL, name, "expected true or false");
     *out = strcasecmp(text, "true") == 0;
+    return 0;
+}
+
+static int read_time(const struct query *query, const char *name, int64_t *out, struct error *err)
+{
+    const char *text = query_get(query, name);
+
+    if (!text || clock_parse(text, out))
+        return 0;
+    return error_field(err, "invalid_parameter", NULL, name,
+                       "expected a time such as 2026-11-05T09:30:00Z; write a + as %%2B");
+}
+
+int query_created(const struct query *query, struct time_span *out, struct error *err)
+{
+    *out =
+        (struct time_span){INT64_MIN, INT64_MAX,
+                           query_get(query, "created_after") || query_get(query, "created_before")};
+    return read_time(query, "created_after", &out->after, err) < 0
+               ? -1
+               : read_time(query, "created_before", &out->before, err);
+}
+
+int query_metadata(const struct query *query, struct buf *out, struct error *err)
+{
+    int count = 0;
+
+    json_open(out, NULL, '{');
+    for (size_t i = 0; i < query->count; i++) {
+        const struct query_item *item = &query->items[i];
+        if (strncmp(item->name, METADATA, strlen(METADATA)) != 0)
+            continue;
+        if (++count > MAX_METADATA_FILTERS)
+            return error_field(err, "invalid_parameter", NULL, item->name,
+                               "a list takes at most %d metadata filters", MAX_METADATA_FILTERS);
+        json_put_str(out, item->name + strlen(METADATA), item->value);
+    }
+    json_close(out, '}');
     return 0;
 }

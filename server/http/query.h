@@ -2,6 +2,8 @@
  * which is how callers give defaults. */
 #pragma once
 
+#include "base/buf.h"
+#include "base/clock.h"
 #include "base/error.h"
 
 #include <stdbool.h>
@@ -30,9 +32,16 @@ void query_free(struct query *query);
 
 /* NULL if it is absent. */
 const char *query_get(const struct query *query, const char *name);
+/* Whether its name is one of the NULL-terminated `names`. */
+bool query_item_among(const struct query_item *item, const char *const *names);
 int query_int(const struct query *query, const char *name, int min, int max, int *out,
               struct error *err);
 /* Seconds, perhaps with a fraction; more than `max` counts as `max`. */
 int query_seconds(const struct query *query, const char *name, double max, double *out,
                   struct error *err);
 int query_bool(const struct query *query, const char *name, bool *out, struct error *err);
+
+/* The filters that lists of runs share: `created_after` and `created_before`; and each
+ * `metadata.NAME`, as a member of an object. These two always write `out`. */
+int query_created(const struct query *query, struct time_span *out, struct error *err);
+int query_metadata(const struct query *query, struct buf *out, struct error *err);

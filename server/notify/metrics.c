@@ -22,6 +22,10 @@ static const struct description {
     [METRIC_RUNS_CREATED] = {"reprise_runs_created_total", "counter", "Runs created.", {"kind"}},
     [METRIC_RUNS_FINISHED] = {"reprise_runs_finished_total", "counter", "Runs ended.", {"status"}},
     [METRIC_RUNS] = {"reprise_runs", "gauge", "Runs that have not ended.", {"status"}},
+    [METRIC_OPEN_FAILURES] = {"reprise_open_failures", "gauge",
+                              "Runs that went wrong, and are neither resolved nor dismissed."},
+    [METRIC_NEW_CAUSES] = {"reprise_new_causes_total", "counter",
+                           "Failures whose cause no open failure had."},
     [METRIC_RESTORED_RUNS] = {"reprise_restored_runs", "gauge",
                               "Runs that came from a backup, and ask before they write."},
     [METRIC_STRAY_FILES] =

@@ -21,6 +21,8 @@ static void committed(void *arg, void *notices, const struct commit_report *repo
 {
     const struct notifiers *notifiers = arg;
 
+    if (report && !report->err && notices_tell_of_new_cause(notices))
+        metrics_add(METRIC_NEW_CAUSES, 1, NULL, NULL);
     notices_release(notices);
     if (!report)
         return;

@@ -9,6 +9,7 @@
 #include "server/notify/metrics.h"
 #include "server/policy/hosts.h"
 #include "storage/store.h"
+#include "storage/tables/failures.h"
 #include "storage/tables/outbox.h"
 
 #include <event2/event.h>
@@ -66,9 +67,12 @@ struct notices {
     int64_t at;
     char *url;
     struct buf body;
+    bool ended;
+    char new_cause[CAUSE_SIZE]; /* Known only in the transaction. */
     struct notice {
         char id[ID_SIZE];
         const struct webhook *webhook;
+        bool of_new_cause; /* Sent only if there is one. */
     } * items;
     size_t count;
 };
@@ -105,17 +109,26 @@ static int64_t settled_at(const struct record *record, int64_t after)
     return 0;
 }
 
+static void add_notice(struct notices *notices, const struct webhook *webhook, bool of_new_cause)
+{
+    struct notice *notice = array_push(notices->items, notices->count);
+
+    *notice = (struct notice){.webhook = webhook, .of_new_cause = of_new_cause};
+    id_new("msg", notice->id);
+}
+
 struct notices *notices_new(struct webhooks *webhooks, const char *project,
                             const struct record *record, int64_t after)
 {
-    int64_t at = webhooks->list.count ? settled_at(record, after) : 0;
+    int64_t at = webhooks->list.count || record_ended(record) ? settled_at(record, after) : 0;
 
     if (!at)
         return NULL;
     struct json own = json_get(record->created, "webhook");
     scoped_free char *type = xprintf("run.%s", run_status_names[record->status]);
-    struct notices *notices = xnew(struct notices, .webhooks = webhooks, .at = at,
-                                   .url = json_strdup(json_get(own, "url")));
+    struct notices *notices =
+        xnew(struct notices, .webhooks = webhooks, .at = at, .ended = record_ended(record),
+             .url = json_strdup(json_get(own, "url")));
 
     memcpy(notices->run, record->id, ID_SIZE);
     snprintf(notices->project, NAME_SIZE, "%s", project);
@@ -123,35 +136,73 @@ struct notices *notices_new(struct webhooks *webhooks, const char *project,
     for (size_t i = 0; i < webhooks->list.count; i++) {
         const struct webhook *webhook = &webhooks->list.items[i];
         bool chosen = notices->url && json_is(json_get(own, "name"), webhook->name);
-        if (!(webhook->endpoint.url || chosen) || !webhook_wants(webhook, project, type))
+        if (!webhook->endpoint.url && !chosen)
             continue;
-        struct notice *notice = array_push(notices->items, notices->count);
-        id_new("msg", notice->id);
-        notice->webhook = webhook;
+        if (webhook_wants(webhook, project, type))
+            add_notice(notices, webhook, false);
+        if (notices->ended && webhook_wants(webhook, project, WEBHOOK_NEW_CAUSE))
+            add_notice(notices, webhook, true);
     }
     return notices;
 }
 
-int notices_store(struct db *db, const struct notices *notices, struct error *err)
+/* The message about the run, under another type and with its cause. */
+static void write_new_cause(struct buf *out, const struct notices *notices)
 {
-    for (size_t i = 0; notices && i < notices->count; i++) {
-        const struct webhook *webhook = notices->items[i].webhook;
-        struct host_port to;
-        scoped_free char *receiver =
-            !webhook->endpoint.url && webhook_destination(notices->url, &to)
-                ? xprintf("%s %s %s:%d", notices->project, webhook->name, to.host, to.port)
-                : xprintf("%s %s ", notices->project, webhook->name);
-        const struct outbox_row row = {.id = notices->items[i].id,
-                                       .run = notices->run,
-                                       .webhook = webhook->name,
-                                       .url = webhook->endpoint.url ? "" : notices->url,
-                                       .body = notices->body.data,
-                                       .due_at = notices->at,
-                                       .receiver = receiver};
-        if (outbox_add(db, &row, err) < 0)
+    struct json about_run = json_of(&notices->body);
+
+    json_open(out, NULL, '{');
+    json_put_str(out, "type", WEBHOOK_NEW_CAUSE);
+    json_put_time(out, "timestamp", notices->at);
+    json_open(out, "data", '{');
+    json_put_str(out, "cause", notices->new_cause);
+    json_put_members(out, json_get(about_run, "data"), NULL);
+    json_close(out, '}');
+    json_close(out, '}');
+}
+
+static int store_notice(struct db *db, const struct notices *notices, const struct notice *notice,
+                        const char *body, struct error *err)
+{
+    const struct webhook *webhook = notice->webhook;
+    struct host_port to;
+    scoped_free char *receiver =
+        !webhook->endpoint.url && webhook_destination(notices->url, &to)
+            ? xprintf("%s %s %s:%d", notices->project, webhook->name, to.host, to.port)
+            : xprintf("%s %s ", notices->project, webhook->name);
+    const struct outbox_row row = {.id = notice->id,
+                                   .run = notices->run,
+                                   .webhook = webhook->name,
+                                   .url = webhook->endpoint.url ? "" : notices->url,
+                                   .body = body,
+                                   .due_at = notices->at,
+                                   .receiver = receiver};
+
+    return outbox_add(db, &row, err);
+}
+
+int notices_store(struct db *db, struct notices *notices, struct error *err)
+{
+    scoped_buf struct buf of_cause = {0};
+
+    if (!notices)
+        return 0;
+    if (notices->ended && failures_find_new_cause(db, notices->run, notices->new_cause, err) < 0)
+        return -1;
+    if (*notices->new_cause)
+        write_new_cause(&of_cause, notices);
+    for (size_t i = 0; i < notices->count; i++) {
+        const struct notice *notice = &notices->items[i];
+        const char *body = notice->of_new_cause ? of_cause.data : notices->body.data;
+        if (body && store_notice(db, notices, notice, body, err) < 0)
             return -1;
     }
     return 0;
+}
+
+bool notices_tell_of_new_cause(const struct notices *notices)
+{
+    return notices && *notices->new_cause;
 }
 
 void notices_release(struct notices *notices)

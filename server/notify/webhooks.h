@@ -1,4 +1,5 @@
-/* Tells other services that a run has ended or is waiting, by way of the outbox. On the loop. */
+/* Tells other services that a run has ended, is waiting, or has failed in a new way, by way of the
+ * outbox. On the loop. */
 #pragma once
 
 #include "server/request/webhook_config.h"
@@ -22,7 +23,9 @@ struct notices;
 /* For the record's events numbered above `after`; NULL if they call for none. */
 struct notices *notices_new(struct webhooks *webhooks, const char *project,
                             const struct record *record, int64_t after);
-/* Call in the store_write() job that stores those events. These two take NULL. */
-int notices_store(struct db *db, const struct notices *notices, struct error *err);
+/* Call in the store_write() job that stores those events. These three take NULL. */
+int notices_store(struct db *db, struct notices *notices, struct error *err);
+/* Whether that found the run to be the only open failure with its cause. */
+bool notices_tell_of_new_cause(const struct notices *notices);
 /* Call when that job has ended, which starts their delivery. */
 void notices_release(struct notices *notices);

@@ -57,7 +57,7 @@ static int read_filters(struct webhook *webhook, struct json config, const char 
                         struct error *err)
 {
     const char *const *types =
-        FIELDS("run.succeeded", "run.failed", "run.cancelled", "run.waiting");
+        FIELDS("run.succeeded", "run.failed", "run.cancelled", "run.waiting", WEBHOOK_NEW_CAUSE);
 
     if (field_get(config, path, "events", JSON_ARRAY, &webhook->events, err) < 0 ||
         field_get(config, path, "projects", JSON_ARRAY, &webhook->projects, err) < 0)
@@ -65,7 +65,8 @@ static int read_filters(struct webhook *webhook, struct json config, const char 
     json_each (type, webhook->events)
         if (choice_index(type, types) < 0)
             return error_field(err, "invalid_field", path, "events",
-                               "expected run.succeeded, run.failed, run.cancelled or run.waiting");
+                               "expected run.succeeded, run.failed, run.cancelled, run.waiting "
+                               "or " WEBHOOK_NEW_CAUSE);
     json_each (project, webhook->projects)
         if (json_type(project) != JSON_STRING)
             return error_field(err, "invalid_field", path, "projects", "expected names");
@@ -132,6 +133,8 @@ static bool passes(struct json filter, const char *name)
 
 bool webhook_wants(const struct webhook *webhook, const char *project, const char *type)
 {
+    if (!json_present(webhook->events) && strcmp(type, WEBHOOK_NEW_CAUSE) == 0)
+        return false;
     return passes(webhook->projects, project) && passes(webhook->events, type);
 }
 

@@ -4,6 +4,8 @@
 #include "base/io/endpoint.h"
 #include "server/journal/record.h"
 
+#define WEBHOOK_NEW_CAUSE "failure.new_cause"
+
 struct host_port;
 struct ip;
 
@@ -30,7 +32,7 @@ void webhook_list_free(struct webhook_list *list);
 int webhook_list_check(const struct webhook_list *list, const char *project, struct json wanted,
                        struct error *err);
 
-/* `type` is such as "run.failed". */
+/* `type` is such as "run.failed". WEBHOOK_NEW_CAUSE goes only to one whose `events` name it. */
 bool webhook_wants(const struct webhook *webhook, const char *project, const char *type);
 /* Where a URL leads; false if it is not valid. */
 bool webhook_destination(const char *url, struct host_port *to);

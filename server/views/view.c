@@ -76,6 +76,13 @@ int view_runs(struct db *db, const struct view_query *query, struct buf *out, st
     if (query->kind && name_index(run_kind_names, query->kind) < 0)
         return error_field(err, "invalid_parameter", "", "kind",
                            "expected one of: run, replay, fork, follow_up, child");
+    int outcome = query->write_outcome ? name_index(write_outcome_names, query->write_outcome) : 0;
+    if (outcome < 0)
+        return error_field(err, "invalid_parameter", "", "write_outcome",
+                           "expected one of: done, refused, unknown");
+    scoped_buf struct buf target = {0};
+    if (query->tool)
+        json_put_str(&target, NULL, query->tool);
     struct run_filter filter = {.project = query->project,
                                 .before = query->cursor,
                                 .status = query->status,
@@ -84,7 +91,12 @@ int view_runs(struct db *db, const struct view_query *query, struct buf *out, st
                                 .search = query->search,
                                 .agent = query->agent,
                                 .created = query->created,
-                                .metadata = query->body};
+                                .metadata = query->body,
+                                .cause = query->cause,
+                                .target = json_of(&target),
+                                .by_write_outcome = query->write_outcome != NULL,
+                                .write_outcome = (enum write_outcome)outcome,
+                                .for_person = query->for_person};
     struct list_page page = page_begin(out, query, DEFAULT_RUNS);
     struct run_writer writer = {db, page.out, &page};
     return runs_list(db, &filter, list_run, &writer, err) < 0 ? -1 : page_end(&page);

@@ -4,6 +4,7 @@
 #include "base/mem.h"
 #include "storage/db.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define COST_UNITS_PER_USD 1e9
@@ -68,16 +69,30 @@ int failures_add_result(struct db *db, const struct run_result *result, struct e
                         "si", result->run, result->ended_at);
 }
 
-int failures_is_first(struct db *db, const char *run, struct error *err)
+int failures_find_new_cause(struct db *db, const char *run, char cause[CAUSE_SIZE],
+                            struct error *err)
 {
     scoped_stmt sqlite3_stmt *stmt =
         db_query(db, err,
-                 "SELECT 1 FROM run_results AS own WHERE run = ?1 AND open AND NOT EXISTS ("
+                 "SELECT cause FROM run_results AS own WHERE run = ?1 AND open AND NOT EXISTS ("
                  "SELECT 1 FROM run_results INDEXED BY open_failures "
                  "WHERE open AND project = own.project AND cause = own.cause AND run != ?1)",
                  "s", run);
+    int found = db_step(db, stmt, err);
 
-    return db_step(db, stmt, err);
+    snprintf(cause, CAUSE_SIZE, "%s", found > 0 ? db_text(stmt, 0) : "");
+    return found < 0 ? -1 : 0;
+}
+
+int failures_count(struct db *db, int64_t *count, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt = db_query(
+        db, err, "SELECT count(*) FROM run_results INDEXED BY open_failures WHERE open", "");
+
+    if (db_step(db, stmt, err) < 0)
+        return -1;
+    *count = sqlite3_column_int64(stmt, 0);
+    return 0;
 }
 
 static void put_text(struct buf *out, const char *key, const char *text)

@@ -23,8 +23,11 @@ struct run_result run_result_of(const struct record *record);
 /* The run must be in `runs`, and in `imports` if it is imported. Also resolves the runs in whose
  * place it succeeded. */
 int failures_add_result(struct db *db, const struct run_result *result, struct error *err);
-/* Whether the run is the only open failure with its cause; or -1. */
-int failures_is_first(struct db *db, const char *run, struct error *err);
+/* Gives the run's cause if it is the only open failure with that cause, and otherwise "". */
+int failures_find_new_cause(struct db *db, const char *run, char cause[CAUSE_SIZE],
+                            struct error *err);
+/* In all projects. */
+int failures_count(struct db *db, int64_t *count, struct error *err);
 /* Adds "cause", "resolved_by" and "dismissed" to the run that is being written. */
 int failures_put_standing(struct db *db, const char *run, struct buf *out, struct error *err);
 

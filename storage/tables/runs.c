@@ -92,17 +92,40 @@ int runs_get(struct db *db, const char *project, const char *id, run_visitor *vi
     return step_to_run(db, stmt, id, err) < 0 || visit_row(stmt, visit, arg, err) < 0 ? -1 : 0;
 }
 
-/* Where a list is read from: the index that is likely to narrow it most. All but the first two
- * hold their rows in the list's order, so that a page costs the same however many runs there are.
- */
-static const char *list_source(const struct run_filter *filter, bool by_label)
+/* A table that names runs in the list's order, and what picks its rows. */
+struct lead {
+    const char *source, *condition;
+};
+
+#define LEAD(table) table " AS lead CROSS JOIN runs ON id = lead.run"
+
+/* `source` is NULL if the list is better read from elsewhere. */
+static struct lead list_lead(const struct run_filter *filter)
+{
+    if (filter->search || filter->family)
+        return (struct lead){0};
+    if (filter->cause)
+        return (struct lead){"run_results AS lead INDEXED BY run_results_by_cause "
+                             "CROSS JOIN runs ON id = lead.run",
+                             "lead.cause = ?12"};
+    if (json_count(filter->metadata))
+        return (struct lead){LEAD("run_labels"), "(lead.name, lead.value) = "
+                                                 "(SELECT key, value FROM json_each(?8) LIMIT 1)"};
+    /* Most writes are done. */
+    if (filter->by_write_outcome && (filter->write_outcome != WRITE_DONE || !filter->target.text))
+        return (struct lead){LEAD("run_tags"), "lead.tag = CAST(?14 AS TEXT)"};
+    return (struct lead){filter->target.text ? LEAD("run_tags") : NULL, "lead.tag = ?13"};
+}
+
+/* Where a list with no lead is read from: the index that is likely to narrow it most. All but the
+ * first two hold their rows in the list's order, so that a page costs the same however many runs
+ * there are. */
+static const char *list_source(const struct run_filter *filter)
 {
     if (filter->search)
         return "run_search CROSS JOIN runs ON number = run_search.rowid";
     if (filter->family)
         return "runs INDEXED BY runs_by_family";
-    if (by_label)
-        return "run_labels AS label CROSS JOIN runs ON id = label.run";
     /* Most runs have succeeded, and most are of the kind "run". */
     if (filter->status && strcmp(filter->status, "succeeded") != 0)
         return "runs INDEXED BY runs_listed_by_status";
@@ -116,18 +139,17 @@ static const char *list_source(const struct run_filter *filter, bool by_label)
 /* Only fixed text goes into the statement, so there are few of them to cache. */
 static char *list_sql(const struct run_filter *filter)
 {
-    bool labelled = json_count(filter->metadata);
-    bool by_label = labelled && !filter->search && !filter->family;
-    const char *at = by_label ? "label.at" : "runs.at", *id = by_label ? "label.run" : "id";
+    struct lead lead = list_lead(filter);
+    const char *at = lead.source ? "lead.at" : "runs.at", *id = lead.source ? "lead.run" : "id";
     struct buf sql = {0};
 
     if (!filter->project)
         return xstrdup("SELECT " COLUMNS " FROM runs " WITH_HEADS
-                       " WHERE id < ?12 ORDER BY id DESC");
+                       " WHERE id < ?15 ORDER BY id DESC");
     buf_printf(&sql,
                "SELECT " COLUMNS " FROM %s CROSS JOIN run_heads ON run_heads.run = id "
-               "WHERE runs.project = ?1 AND %s > ?10 AND (%s, %s) < (?11, ?12)",
-               list_source(filter, by_label), at, at, id);
+               "WHERE runs.project = ?1 AND %s > ?10 AND (%s, %s) < (?11, ?15)",
+               lead.source ? lead.source : list_source(filter), at, at, id);
     if (filter->search)
         buf_puts(&sql, " AND run_search MATCH ?2 AND run_search.rowid < "
                        "ifnull((SELECT number FROM runs WHERE id = ?3 AND project = ?1), 1 << 62)");
@@ -138,11 +160,18 @@ static char *list_sql(const struct run_filter *filter)
     if (filter->kind)
         buf_puts(&sql, " AND kind = ?6");
     if (filter->agent)
-        buf_puts(&sql, " AND agent = ?7");
-    if (by_label)
-        buf_puts(&sql, " AND label.project = ?1 AND (label.name, label.value) = "
-                       "(SELECT key, value FROM json_each(?8) LIMIT 1)");
-    if (labelled)
+        buf_puts(&sql, " AND runs.agent = ?7");
+    if (lead.source)
+        buf_printf(&sql, " AND lead.project = ?1 AND %s", lead.condition);
+    if (filter->for_person)
+        buf_puts(&sql, " AND awaited_model IS NULL AND "
+                       "iif(json_valid(state), json_extract(state, '$.waiting.reason'), NULL) "
+                       "IN ('approval', 'effect_in_doubt', 'question')");
+    buf_puts(&sql, " AND (?12 IS NULL OR ?12 = (SELECT cause FROM run_results WHERE run = id))"
+                   " AND (?13 IS NULL AND ?14 < 0 OR EXISTS (SELECT 1 FROM run_calls "
+                   "WHERE run = id AND target = ifnull(?13, target) AND "
+                   "(?14 < 0 OR write AND outcome AND write_outcome = ?14)))");
+    if (json_count(filter->metadata))
         buf_puts(&sql, " AND ?9 = (SELECT count(*) FROM json_each(?8) AS wanted CROSS JOIN "
                        "run_labels AS has ON (has.project, has.name, has.value, has.at, has.run) = "
                        "(?1, wanted.key, wanted.value, runs.at, runs.id))");
@@ -188,10 +217,12 @@ int runs_list(struct db *db, const struct run_filter *filter, run_visitor *visit
     if ((filter->search && !match) || find_start(db, filter, &start, err) < 0)
         return -1;
     scoped_stmt sqlite3_stmt *stmt =
-        db_query(db, err, sql, "sssssssjiiis", filter->project, match, filter->before,
+        db_query(db, err, sql, "sssssssjiiisjis", filter->project, match, filter->before,
                  filter->family, filter->status, filter->kind, filter->agent, filter->metadata,
                  (int64_t)json_count(filter->metadata),
-                 filter->created.set ? filter->created.after : INT64_MIN, start.at, start.id);
+                 filter->created.set ? filter->created.after : INT64_MIN, start.at, filter->cause,
+                 filter->target,
+                 filter->by_write_outcome ? (int64_t)filter->write_outcome : (int64_t)-1, start.id);
     int more;
 
     while ((more = db_step(db, stmt, err)) > 0) {

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "base/json/json.h"
+#include "server/policy/tool_outcome.h"
 
 struct db;
 
@@ -45,6 +46,12 @@ struct run_filter {
     const char *agent;
     struct time_span created;
     struct json metadata; /* An object of strings, all of which must match. */
+    const char *cause;
+    /* Of a call that the run made. If both are given, of one and the same. */
+    struct json target;
+    bool by_write_outcome;
+    enum write_outcome write_outcome;
+    bool for_person; /* It waits for an approval, an answer, or word on a write in doubt. */
 };
 
 /* Newest first; with `search`, by when they came to this server. */

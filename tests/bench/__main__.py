@@ -19,6 +19,7 @@ ROWS = {
     for row in (
         *(speed.twenty_steps, speed.throughput, speed.first_result, speed.step_growth),
         *(speed.compute, scale.thousand, scale.backlog, scale.get_run, scale.storage, scale.pages),
+        scale.failures,
         *(big_run.big_run, turns.turn_growth, turns.turn_storage, resuming.follow_up),
     )
 }

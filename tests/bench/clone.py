@@ -14,14 +14,17 @@ def copy_id(run, number):
     return f"{prefix(run)}{number:07d}"
 
 
-def clone(server, run, count, journal=False, search=False):
-    """Copies the rows that index the run and, if asked, its events and its words."""
+def clone(server, run, count, journal=False, search=False, **results):
+    """Copies the rows that index the run and, if asked, its events and its words. `results` has
+    SQL for columns of run_results, in which `n` is the copy's number."""
     with closing(sqlite3.connect(server.data / "reprise.db")) as db:
         db.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
         names = {"old": run["id"], "prefix": prefix(run), "count": count}
         (names["first"],) = db.execute("SELECT max(number) + 1 FROM runs").fetchone()
         copy_row(db, "runs", "id = :old", names, number=":first + n")
         copy_row(db, "run_heads", "run = :old", names)
+        copy_row(db, "run_results", "run = :old", names, **results)
+        copy_row(db, "run_labels", "run = :old", names)
         if search:
             original = "rowid = (SELECT number FROM runs WHERE id = :old)"
             words = "request || ' ticket' || n"

@@ -184,3 +184,31 @@ def pages(model):
         max(listed, searched) < 50,
     )
     yield Figure("The page of a run of 500 steps", f"{opened:.0f} ms", "Under 200 ms", opened < 200)
+
+
+def failures(model):
+    def page_ms(path, expected):
+        def load():
+            reply = server.request("GET", path)
+            assert reply.status == 200 and expected in reply.body, reply.body[:2000]
+
+        return median_ms(load, 11)
+
+    with serving(model) as server:
+        good, bad = solve(server, 1), server.run(script=["1 / 0"], metadata={"shop": "a"})
+        parked = server.run(interactive=True)
+        server.stop()
+        spread = {"agent": "'agent' || (n % 20)", "ended_at": "ended_at - n * 20000"}
+        clone(server, good, 49_000, **spread)
+        clone(server, bad, 50_000, cause="cause || (n % 100)", **spread)
+        clone(server, parked, 1000)
+        server.start()
+        overview = page_ms("/overview", b"500 runs")
+        grouped = page_ms("/v1/failures", b'"count":500')
+        filtered = page_ms("/v1/failures?metadata.shop=a", b'"count":500')
+    yield Figure(
+        "The overview and `GET /v1/failures`, with 100,000 runs stored, half of them open failures",
+        f"{overview:.0f} ms and {grouped:.0f} ms; {filtered:.0f} ms by metadata",
+        "Under 100 ms",
+        max(overview, grouped) < 100,
+    )

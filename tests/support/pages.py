@@ -113,5 +113,5 @@ class Visitor:
         return self.server.wait({"id": location.removeprefix("/runs/").split("#")[0]})
 
     def sign_in(self):
-        assert self.send(Form("/sign-in"), key=KEY).location == "/runs"
+        assert self.send(Form("/sign-in"), key=KEY).location == "/overview"
         return self

@@ -2,7 +2,7 @@
 
 from .client import Client
 from .errors import APIError, ConnectionFailed, RepriseError
-from .shapes import Call, Decided, Earlier, Event, File, Run, Step, Waiting
+from .shapes import Call, Decided, Earlier, Event, FailureGroup, File, Run, Step, Waiting
 
 __all__ = [
     "APIError",
@@ -12,6 +12,7 @@ __all__ = [
     "Decided",
     "Earlier",
     "Event",
+    "FailureGroup",
     "File",
     "RepriseError",
     "Run",

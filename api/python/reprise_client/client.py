@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
 from .errors import APIError, RepriseError
-from .shapes import Decided, Event, File, Object, Run, Step
+from .shapes import Decided, Event, FailureGroup, File, Object, Run, Step
 from .wire import BROKEN, Wire, read_events
 
 PART_BYTES = 8 << 20
@@ -165,6 +165,24 @@ class Client:
 
     def steps(self, run: Run | str, after: int = 0) -> list[Step]:
         return list(self._items(f"{path_of(run)}/steps", {"cursor": after or None}))
+
+    def failures(self, metadata: Object | None = None, **filters: str) -> list[FailureGroup]:
+        """The open failures that match, grouped by first cause. The largest group comes first."""
+        labels = {f"metadata.{name}": value for name, value in (metadata or {}).items()}
+        return list(self._items("/v1/failures", filters | labels))
+
+    def dismiss(self, group: FailureGroup | str, note: str, **filters: Any) -> int:
+        """Closes a group, or a cause, and returns how many runs that was. A group is taken as it
+        was shown, without the runs that have failed since. Repeat the filters that it came from."""
+        body: Object = {"note": note, "filter": filters | {"cause": group}}
+        if not isinstance(group, str):
+            body |= {"filter": filters | {"cause": group["cause"]}, "last_at": group["last_at"]}
+        dismissed = 0
+        while True:
+            reply = self._wire.call("POST", "/v1/dismissals", body=body)
+            dismissed += reply["dismissed"]
+            if not reply["remaining"]:
+                return dismissed
 
     def download(self, artifact: Object | str) -> bytes:
         name = artifact if isinstance(artifact, str) else artifact["id"]

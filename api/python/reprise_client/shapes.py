@@ -74,6 +74,9 @@ class _Run(TypedDict):
     sandbox: Object | None
     replay: Object | None
     fork: Object | None
+    cause: str | None
+    resolved_by: str | None
+    dismissed: Object | None
     created_at: str
     finished_at: str | None
 
@@ -128,6 +131,14 @@ class Step(TypedDict):
     artifacts: list[Object]
     started_at: str | None
     finished_at: str | None
+
+
+class FailureGroup(TypedDict):
+    cause: str
+    count: int
+    first_at: str
+    last_at: str
+    runs: list[str]
 
 
 class File(TypedDict):

@@ -87,6 +87,8 @@ def test_every_operation_succeeds_as_described(server, operations, tools):
     failing = {"script": ["1 / 0"], "inputs": [{"path": "a", "file": file}]}
     failed = call("createRun", query=wait, body=failing)["id"]
     call("listSteps", failed)
+    group = call("listFailures")["data"][0]
+    call("dismissFailures", body={"filter": {"cause": group["cause"]}, "note": "Known"})
     exported = call("exportRun", failed).content
     call("deleteRun", failed)
     call("importRun", body=exported)

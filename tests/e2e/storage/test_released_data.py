@@ -57,7 +57,11 @@ def test_it_opens_whole(serve, tools, tmp_path, version):
         assert server.get(f"/v1/runs/{run['id']}/verification")["valid"]
     assert [content(server, artifact) for artifact in artifacts(server, runs["done"])] == [b"paid"]
     assert server.replay(runs["done"])["replay"]["verdict"] == "identical"
+    [group] = server.items("/v1/failures")
+    assert (group["cause"], group["runs"]) == ("?", [runs["failed"]["id"]])
+    assert runs["failed"] in server.items("/v1/runs?tool=charge&write_outcome=done")
     mended = server.fork(runs["failed"], code="final_answer(charge(cents=7)['receipt'])")
+    assert server.items("/v1/failures") == []
     assert answer(mended) == 2
     assert answer(server.decide(runs["waiting"], "answer", answer="yes")) == [3, "yes"]
     assert charged(tools) == []

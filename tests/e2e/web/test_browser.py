@@ -28,6 +28,7 @@ def test_mend_a_failed_run(server, tools):
 
         browser.get(server.url)
         browser.find_element(By.NAME, "key").send_keys(f"{KEY}\n")
+        find("a", "IndexError: list index out of range, in step 2").click()
         find("a", "Script").click()
         assert "IndexError" in find("section", "Failed at").text
 

@@ -9,7 +9,7 @@ from tests.support.pages import Form, Page, Visitor
 from tests.support.server import BINARY, KEY, PATIENCE, clean_environment
 
 RUN = "/runs/run_01jf3aaaaaaaaaaaaaaaaaaaaa"
-PAGES = ["/runs", "/inbox", "/findings", "/runs/new", RUN] + [
+PAGES = ["/overview", "/failures", "/runs", "/inbox", "/findings", "/runs/new", RUN] + [
     f"{RUN}/{rest}"
     for rest in ("fork", "compare", "export", "steps/1", "steps/1/json", "artifacts/a/image")
 ]
@@ -18,7 +18,7 @@ FORMS = ["fork", "replay", "cancel", "decisions", "findings", "artifacts/a/promo
 
 def test_a_key_opens_a_session_and_signing_out_ends_it(server):
     visitor = Visitor(server)
-    assert visitor.open("/", 303).location == "/runs"
+    assert visitor.open("/", 303).location == "/overview"
     for path in PAGES:
         assert visitor.open(path, 401).form("/sign-in").fields["next"] == path
     form = visitor.open("/runs?status=failed", 401).form("/sign-in")
@@ -39,7 +39,7 @@ def test_a_key_opens_a_session_and_signing_out_ends_it(server):
     visitor.open("/runs", 401)
 
     for elsewhere in ("//example.invalid", "/\\example.invalid", "https://a.invalid", "/r\nA: b"):
-        assert visitor.send(form, key=KEY, next=elsewhere).location == "/runs"
+        assert visitor.send(form, key=KEY, next=elsewhere).location == "/overview"
     secure = {"Origin": f"https://127.0.0.1:{server.port}"}
     assert visitor.send(form, secure, key=KEY).headers["Set-Cookie"].endswith("; Secure")
 
@@ -52,7 +52,7 @@ def test_a_link_works_once_and_not_by_being_opened(server):
     visitor.open(path)
     form = visitor.open(path).form("/sign-in")
     assert visitor.cookie is None
-    assert visitor.send(form).location == "/runs"
+    assert visitor.send(form).location == "/overview"
     assert "admin" in visitor.open("/runs").text
 
     late = Visitor(server)

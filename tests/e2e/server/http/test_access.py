@@ -223,7 +223,7 @@ def test_a_key_is_shown_once_and_its_name_is_never_reused(serve):
 def test_revoking_ends_sessions_waits_and_streams(server):
     key = make_key(server, "ana", "read")
     visitor = Visitor(server)
-    assert visitor.send(Form("/sign-in"), key=key).location == "/runs"
+    assert visitor.send(Form("/sign-in"), key=key).location == "/overview"
     path = f"/v1/runs/{server.submit(script=['import time; time.sleep(25)'])['id']}"
 
     def start(target, headers=""):

@@ -2,7 +2,6 @@
 
 from urllib.parse import urlencode
 
-import pytest
 from reprise_client import Client
 
 from tests.support.access import member
@@ -41,7 +40,6 @@ def ids(*runs):
     return [run["id"] for run in runs]
 
 
-@pytest.mark.slow
 def test_causes(serve, model, tools):
     tools.handlers |= {"charge": answering, "lookup": answering}
     done = "final_answer('Sorry')"
@@ -120,7 +118,6 @@ def test_causes(serve, model, tools):
     assert server.request("GET", "/v1/runs?write_outcome=lost").json["field"] == "write_outcome"
 
 
-@pytest.mark.slow
 def test_a_failure_is_open_until_it_is_resolved_or_dismissed(serve, tools):
     hook = {"secret": "whsec_" + "A" * 44, "events": ["failure.new_cause"]}
     server = serve(webhooks={"new": hook | {"url": f"{tools.url}/new"}}, projects={"other": {}})

@@ -25,6 +25,7 @@ from tests.support.services import block
 
 pytestmark = pytest.mark.normal_build
 DOUBT = ["happened", "did_not_happen", "retry", "fail"]
+TYPO = "NameError: name 'typo' is not defined, in step 1"
 
 
 def restricted_to(old, new):
@@ -58,7 +59,7 @@ def test_it_opens_whole(serve, tools, tmp_path, version):
     assert [content(server, artifact) for artifact in artifacts(server, runs["done"])] == [b"paid"]
     assert server.replay(runs["done"])["replay"]["verdict"] == "identical"
     [group] = server.items("/v1/failures")
-    assert (group["cause"], group["runs"]) == ("?", [runs["failed"]["id"]])
+    assert (group["cause"], group["runs"]) == (TYPO, [runs["failed"]["id"]])
     assert runs["failed"] in server.items("/v1/runs?tool=charge&write_outcome=done")
     mended = server.fork(runs["failed"], code="final_answer(charge(cents=7)['receipt'])")
     assert server.items("/v1/failures") == []

@@ -74,9 +74,10 @@ function(add_layer folder)
 endfunction()
 
 # From the top down, as in docs/architecture.md. Each names only libraries below it.
-add_layer(server/http archive notify PkgConfig::TLS)
+add_layer(server/http archive notify jobs PkgConfig::TLS)
 add_layer(server/archive notify runner)
 add_layer(server/notify runner)
+add_layer(server/jobs runner)
 add_layer(server/runner views machine)
 add_layer(server/views request)
 add_layer(server/request model tools egress sandbox storage agent)

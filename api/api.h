@@ -10,6 +10,7 @@ struct api {
     struct blobs *blobs;
     struct runner *runner;
     struct retention *retention;
+    struct retries *retries;
     struct sandbox_pool *sandboxes;
     struct live *live;
     struct auth *auth;

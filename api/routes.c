@@ -167,6 +167,11 @@ static int runs_fork(struct request *request, void *api, struct error *err)
     return make_or_plan(request, api, runner_fork, view_fork_plan, err);
 }
 
+static int runs_retry(struct request *request, void *api, struct error *err)
+{
+    return command(request, api, runner_retry, 201, err);
+}
+
 static int runs_follow_up(struct request *request, void *api, struct error *err)
 {
     return command(request, api, runner_follow_up, 201, err);
@@ -236,6 +241,7 @@ const struct route api_routes[] = {
     {"POST", "/v1/runs/{id}/replay", SCOPE_RUN, runs_replay, FIELDS("wait"), .body = BODY_JSON},
     {"POST", "/v1/runs/{id}/fork", SCOPE_RUN, runs_fork, FIELDS("wait", "dry_run"),
      .body = BODY_JSON},
+    {"POST", "/v1/runs/{id}/retry", SCOPE_RUN, runs_retry, FIELDS("wait"), .body = BODY_JSON},
     {"POST", "/v1/runs/{id}/follow_up", SCOPE_RUN, runs_follow_up, FIELDS("wait"),
      .body = BODY_JSON},
     {"POST", "/v1/runs/{id}/decisions", SCOPE_REVIEW, runs_decide, FIELDS("wait"),
@@ -255,6 +261,12 @@ const struct route api_routes[] = {
     {"GET", "/v1/runs/{id}/verification", SCOPE_READ, runs_verify, FIELDS("all_projects")},
     /* Not for a key that may only read: an export holds the seed, which no other route gives. */
     {"GET", "/v1/runs/{id}/export", SCOPE_RUN, runs_export, NULL},
+    {"GET", "/v1/retries", SCOPE_READ, retries_index, FIELDS("limit", "cursor")},
+    {"POST", "/v1/retries", SCOPE_RUN, retries_create, FIELDS("dry_run")},
+    {"GET", "/v1/retries/{batch}", SCOPE_READ, retries_show, NULL},
+    {"GET", "/v1/retries/{batch}/runs", SCOPE_READ, retries_runs,
+     FIELDS("status", "limit", "cursor")},
+    {"POST", "/v1/retries/{batch}/cancel", SCOPE_RUN, retries_cancel, NULL},
     {"POST", "/v1/imports", SCOPE_RUN, imports_create, FIELDS("file"), .body = BODY_LARGE},
     {"POST", "/v1/files", SCOPE_RUN, files_create, .body = BODY_LARGE},
     {"POST", "/v1/uploads", SCOPE_RUN, uploads_create, NULL},

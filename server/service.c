@@ -15,6 +15,7 @@
 #include "server/http/listener.h"
 #include "server/http/sessions.h"
 #include "server/http/tls.h"
+#include "server/jobs/retries.h"
 #include "server/journal/seal.h"
 #include "server/model/model.h"
 #include "server/notify/metrics.h"
@@ -345,6 +346,7 @@ static void add_browser(struct service *service)
     service->web = (struct web){.store = parts->store,
                                 .blobs = parts->blobs,
                                 .runner = service->api.runner,
+                                .retries = service->api.retries,
                                 .auth = &service->auth};
     snprintf(service->web.public_key, sizeof(service->web.public_key), "%s",
              seal_public_key(service->key));
@@ -403,6 +405,7 @@ static int start_runner(struct service *service, struct error *err)
                              err);
     if (!api->runner)
         return -1;
+    api->retries = retries_new(parts->base, parts->store, api->runner);
     api->retention = retention_new(&(struct retention_parts){
         parts->base, parts->store, parts->blobs, api->runner, json_of(&service->corpora),
         config->retention_days, .paused = !config->max_active_runs,
@@ -533,6 +536,7 @@ void service_close(struct service *service)
         tools_watch(parts->tools, NULL, NULL);
     if (service->api.runner)
         runner_stop(service->api.runner, NULL, NULL);
+    retries_free(service->api.retries);
     retention_free(service->api.retention);
     runner_free(service->api.runner);
     offload_free(parts->pool);

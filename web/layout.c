@@ -42,8 +42,8 @@ void layout_write(struct html *out, const struct page *page)
               "<link rel=\"icon\" href=\"/assets/icon.svg\">");
     /* The address is given, as a browser would only scroll to one that has a fragment. */
     if (page->refreshes && !page->body.has_field && !page->fault.code)
-        html(out, "<meta http-equiv=\"refresh\" content=\"{}; url=/runs/{}\">", REFRESH_SECONDS,
-             page->id);
+        html(out, "<meta http-equiv=\"refresh\" content=\"{}; url={}{}\">", REFRESH_SECONDS,
+             *page->address ? page->address : "/runs/", page->id);
     html(out,
          "<title>{} · Reprise</title></head>\n<body><a class=\"skip\" href=\"#main\">Skip to "
          "content</a><header class=\"top\"><a class=\"brand\" href=\"/overview\">"

@@ -239,7 +239,8 @@ static void on_commanded(void *arg, const char *run, const struct error *err)
         refuse_form(page, err);
         return;
     }
-    scoped_free char *location = xprintf("/runs/%s%s", run, page->anchor);
+    scoped_free char *location =
+        *page->address ? xstrdup(page->address) : xprintf("/runs/%s%s", run, page->anchor);
     page_redirect(page, location);
 }
 
@@ -317,6 +318,8 @@ static void on_form_read(void *arg, const struct error *refusal)
         refuse_form(page, &page->fault);
     else if (kind_of(page)->change)
         store_write(page->web->store, make_change, on_changed, page);
+    else if (kind_of(page)->act)
+        kind_of(page)->act(page);
     else
         send_command(page);
 }

@@ -39,19 +39,23 @@ struct page {
     struct buf order;  /* What a form asks for, as the API would take it. */
     char anchor[48];   /* Where in the run's pages a form leads. */
     struct buf report; /* What became of a form's many decisions. */
+    char address[64];  /* Where it refreshes to and its form leads, if not to a run. */
 };
 
 typedef int page_writer(struct page *page, struct error *err);
+/* On the loop. Takes the page, and answers it. */
+typedef void page_action(struct page *page);
 
 /* A route's `detail`. A form has `read`, which writes the order, perhaps off the loop; and one of
- * `command` and `change`, which runs in a write job. */
+ * `command`, `act` and `change`, which runs in a write job. */
 struct page_kind {
     page_writer *write;
     page_writer *read;
     runner_action *command;
     page_writer *change;
-    bool decides_many;   /* In place of those two. The page is then written, with its `report`. */
-    bool reads_journals; /* Whole ones, as does any page that is asked to `verify`. */
+    bool decides_many; /* In place of those. The page is then written, with its `report`. */
+    page_action *act;
+    bool reads_journals;  /* Whole ones, as does any page that is asked to `verify`. */
     const char *leads_to; /* After a `change` that is not a run's. */
 };
 

@@ -2,6 +2,7 @@
 #include "base/json/fields.h"
 #include "web/overview/overview.h"
 #include "web/pages.h"
+#include "web/retries/retries.h"
 
 #define KIND(...) (&(const struct page_kind){__VA_ARGS__})
 #define FAILURE_FILTERS "cause", "agent", "created_after", "created_before", "metadata.*"
@@ -81,5 +82,15 @@ const struct route web_routes[] = {
     {"GET", "/runs/{id}/artifacts/{artifact}/image", SCOPE_READ, file_image},
     {"POST", "/runs/{id}/artifacts/{artifact}/promote", SCOPE_REVIEW, page_post, NULL,
      KIND(run_page, .change = file_promote)},
+
+    {"GET", "/retries", SCOPE_READ, page_get, FIELDS("cursor"), KIND(batches_page)},
+    {"POST", "/retries", SCOPE_RUN, page_post, NULL,
+     KIND(batches_page, retry_read, .act = retry_start)},
+    {"GET", "/retries/new", SCOPE_RUN, page_get,
+     FIELDS("run", "cause", "agent", "created_after", "created_before", "metadata.*"),
+     KIND(retry_preview_page, .reads_journals = true)},
+    {"GET", "/retries/{batch}", SCOPE_READ, page_get, NULL, KIND(batch_page)},
+    {"POST", "/retries/{batch}/cancel", SCOPE_RUN, page_post, NULL,
+     KIND(batch_page, .change = batch_cancel)},
     {NULL},
 };

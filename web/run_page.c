@@ -61,6 +61,9 @@ static void write_actions(struct page *page)
     bool ended = page->status >= RUN_SUCCEEDED;
 
     html(out, "<div class=\"actions\">");
+    if (page_may_write(page) && json_present(json_get(page->run, "cause")) &&
+        !json_present(json_get(page->run, "resolved_by")))
+        html(out, "<a class=\"button\" href=\"/retries/new?run={}\">Retry</a>", page->id);
     if (page_may_write(page) && ended) {
         if (!json_present(json_get(page->run, "trial")))
             html(out, "<a class=\"button{}\" href=\"/runs/{}/fork\">Fork</a>",

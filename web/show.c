@@ -220,7 +220,7 @@ static const char *tone_of(struct json status)
 {
     if (choice_index(status, FIELDS("succeeded", "identical", "promoted")) >= 0)
         return "good";
-    if (choice_index(status, FIELDS("failed", "diverged", "denied", "rejected")) >= 0)
+    if (choice_index(status, FIELDS("failed", "diverged", "denied", "rejected", "stopped")) >= 0)
         return "bad";
     if (choice_index(status, FIELDS("waiting", "unknown", "inconclusive")) >= 0)
         return "warn";

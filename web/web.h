@@ -8,6 +8,7 @@ struct web {
     struct store *store;
     struct blobs *blobs;
     struct runner *runner;
+    struct retries *retries;
     char public_key[DIGEST_SIZE]; /* Of this server's seals. */
     const struct auth *auth;
 };

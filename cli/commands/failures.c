@@ -1,6 +1,7 @@
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "cli/client/client.h"
+#include "cli/client/failure_filter.h"
 #include "cli/commands/commands.h"
 #include "cli/terminal.h"
 
@@ -8,39 +9,6 @@
 #include <string.h>
 
 #define ROW "%7s  %-20s  %-20s  %s\n"
-
-/* Each flag, and its name in the API. */
-static const char *const filters[][2] = {
-    {"cause", "cause"},
-    {"agent", "agent"},
-    {"created-after", "created_after"},
-    {"created-before", "created_before"},
-};
-
-/* Writes the flags both as a query and as a "filter". */
-static int read_filter(const struct args *args, struct buf *path, struct buf *filter,
-                       struct error *err)
-{
-    const char *pair;
-
-    json_open(filter, NULL, '{');
-    for (size_t i = 0; i < countof(filters); i++) {
-        path_add_parameter(path, filters[i][1], args_value(args, filters[i][0]));
-        json_put_str(filter, filters[i][1], args_value(args, filters[i][0]));
-    }
-    json_open(filter, "metadata", '{');
-    for (size_t i = 0; (pair = args_nth(args, "metadata", i)); i++) {
-        size_t len = strcspn(pair, "=");
-        if (!len || !pair[len])
-            return usage_error(err, "--metadata takes NAME=VALUE, not '%s'", pair);
-        scoped_free char *parameter = xprintf("metadata.%.*s", (int)len, pair);
-        path_add_parameter(path, parameter, pair + len + 1);
-        json_put_str(filter, parameter + strlen("metadata."), pair + len + 1);
-    }
-    json_close(filter, '}');
-    json_close(filter, '}');
-    return 0;
-}
 
 static void print_group(struct json group)
 {
@@ -107,7 +75,7 @@ static int failures(const struct args *args, struct error *err)
     scoped_buf struct buf path = {0}, filter = {0};
 
     buf_puts(&path, "/v1/failures?limit=200");
-    if (read_filter(args, &path, &filter, err) < 0)
+    if (put_failure_filter(args, &path, &filter, err) < 0)
         return -1;
     if (args_value(args, "dismiss") && !args_value(args, "cause"))
         return usage_error(err, "--dismiss needs --cause, to say which group");
@@ -120,10 +88,6 @@ static int failures(const struct args *args, struct error *err)
 
 static const struct flag flags[] = {
     {"cause", "CAUSE", "Only this group, with its latest runs"},
-    {"agent", "NAME", "Only the runs of this stored agent"},
-    {"created-after", "TIME", "Only those created since, such as 2026-11-05T09:30:00Z"},
-    {"created-before", "TIME", "Only those created until then"},
-    {"metadata", "NAME=VALUE", "Only those with this metadata", .repeatable = true},
     {"dismiss", "NOTE", "Close the group that --cause names, and say why it needs no retry"},
     {0},
 };
@@ -133,6 +97,6 @@ const struct subcommand failures_subcommand = {
     .summary = "Group failed runs by cause",
     .syntax.about = "Lists the runs that failed or lost a write, and are neither resolved nor\n"
                     "dismissed, grouped by first cause. The largest group comes first.",
-    .syntax.groups = {flags, client_flags},
+    .syntax.groups = {flags, failure_filter_flags, client_flags},
     .act = failures,
 };

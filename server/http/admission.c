@@ -7,6 +7,7 @@
 #include "server/http/router.h"
 #include "server/request/projects.h"
 #include "storage/artifacts.h"
+#include "storage/jobs/retry_batches.h"
 #include "storage/tables/runs.h"
 
 #include <inttypes.h>
@@ -36,6 +37,7 @@ static const struct collection {
 } collections[] = {
     {"runs", runs_check_project},
     {"artifacts", artifact_check_project},
+    {"retries", retry_batches_check_project},
     {"steps", NULL},
     {"images", NULL},
     {"uploads", NULL},

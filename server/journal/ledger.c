@@ -76,6 +76,8 @@ static bool is_related(enum relation relation, const struct ledger_question *que
         /* A refused request may be mended in its headers. */
         return equal(ours->key, theirs->key) && !equal(ours->exact, theirs->exact) &&
                !(write->outcome == WRITE_REFUSED && equal(ours->content, theirs->content));
+    case WRITE_SUPERSEDING: /* These depend on other rows, so the ledger finds them itself. */
+    case WRITE_UNACCOUNTED:
     case RELATION_COUNT:
         break;
     }
@@ -88,6 +90,16 @@ void ledger_consider(struct ledger_answer *answer, const struct ledger_question 
     for (enum relation relation = 0; relation < RELATION_COUNT; relation++)
         if (!*answer->writes[relation].id && is_related(relation, question, write))
             answer->writes[relation] = *write;
+}
+
+enum retry_objection ledger_retry_objection(const struct ledger_answer *answer)
+{
+    if (answer->was_stopped)
+        return OBJECTION_STOPPED;
+    if (*answer->writes[WRITE_SUPERSEDING].id)
+        return OBJECTION_SUPERSEDED;
+    return *answer->writes[WRITE_UNACCOUNTED].id && !answer->was_refused ? OBJECTION_UNACCOUNTED
+                                                                         : OBJECTION_NONE;
 }
 
 void ledger_answer_free(struct ledger_answer *answer)

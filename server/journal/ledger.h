@@ -27,7 +27,9 @@ struct ledger_question {
     char line[ID_SIZE];    /* The run itself, or the one at the top of a sub-agent's parents. */
     struct json ancestors; /* Those parents: an array of ids, or absent. */
     bool in_fork;
-    bool asks_for_others; /* It needs the answer's `others_wrote`. */
+    bool in_retry;
+    struct json also_held; /* For a forecast, ids of writes that the line would hold by then. */
+    bool asks_for_others;  /* It needs the answer's `others_wrote`. */
     struct json target;
     struct identity identity;
     bool project_scope;
@@ -70,6 +72,9 @@ enum relation {
     WRITE_OTHER_KILLED,
     WRITE_OTHER_RAISED,
     WRITE_SAME_KEY,
+    /* Only a retry is told of these two, which are other lines' writes. */
+    WRITE_SUPERSEDING, /* Done or unknown, and made after a write to this target failed. */
+    WRITE_UNACCOUNTED, /* Done, to this target, and neither kept nor taken by the asker's line. */
     RELATION_COUNT,
 };
 
@@ -79,6 +84,8 @@ struct ledger_answer {
     struct recorded_write writes[RELATION_COUNT];
     bool named_is_taken; /* Another call of the asker's line holds that write's record. */
     bool others_wrote;   /* Another line of the family has a write that was not refused. */
+    bool was_refused;    /* To a retry: the service refused the same write before. */
+    bool was_stopped;    /* Likewise: a person or a rule kept a write from this target. */
     bool restored;       /* The run may have written after the backup that it was restored from. */
     bool incomplete;     /* A damaged journal's writes are missing, or were left out. */
 };
@@ -86,6 +93,15 @@ struct ledger_answer {
 /* Keeps the write under each relation that it has, and for which the answer has none yet. */
 void ledger_consider(struct ledger_answer *answer, const struct ledger_question *question,
                      const struct recorded_write *write);
+/* Why a retry may not send, unasked, a write that no record answers. */
+enum retry_objection {
+    OBJECTION_NONE,
+    OBJECTION_STOPPED,
+    OBJECTION_SUPERSEDED,
+    OBJECTION_UNACCOUNTED,
+};
+/* The guard and the forecast both go by this. */
+enum retry_objection ledger_retry_objection(const struct ledger_answer *answer);
 void ledger_answer_free(struct ledger_answer *answer);
 
 /* As call.sent and call.finished hold an identity. */

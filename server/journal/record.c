@@ -125,6 +125,11 @@ bool record_calls_tools(const struct record *record)
     return json_is(json_get(record->agent, "style"), "tool_calling");
 }
 
+bool record_in_retry(const struct record *record)
+{
+    return json_true(json_get(json_present(record->fork) ? record->fork : record->parent, "retry"));
+}
+
 bool record_interactive(const struct record *record)
 {
     return json_true(json_get(record->created, "interactive"));

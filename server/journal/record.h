@@ -272,6 +272,8 @@ struct call *record_awaited_call(const struct record *record);
 bool record_in_outage(const struct record *record);
 bool record_calls_tools(const struct record *record);
 bool record_interactive(const struct record *record);
+/* Whether it is a retry, or works for one. */
+bool record_in_retry(const struct record *record);
 /* The run itself, or the one at the top of a sub-agent's parents. */
 void record_line(const struct record *record, char line[ID_SIZE]);
 /* Whether the event changes what the ledger would answer to any run. */

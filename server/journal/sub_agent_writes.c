@@ -45,6 +45,8 @@ void sub_agent_put_inheritance(struct buf *out, const struct record *parent)
 {
     json_put_bool(out, "guarded", parent->guard.text != NULL);
     json_put(out, "writes", json_get(parent->guard, "writes"));
+    if (record_in_retry(parent))
+        json_put_bool(out, "retry", true);
     json_open(out, "ancestors", '[');
     json_each (run, parent->ancestors)
         json_put(out, NULL, run);

@@ -89,6 +89,9 @@ enum cause {
     CAUSE_REWORDED,
     CAUSE_KILLED_STEP,
     CAUSE_KEY_REUSED,
+    CAUSE_STOPPED_BEFORE,
+    CAUSE_SUPERSEDED,
+    CAUSE_UNACCOUNTED,
     CAUSE_NEW_WRITE,
     CAUSE_POLICY,
     CAUSE_TOOL,
@@ -116,6 +119,14 @@ static const struct {
     {"killed_step", APPROVAL_OR_SAME,
      "A step that was killed wrote to this target, and this write may repeat it in other words."},
     {"key_reused", APPROVAL, "This write's Idempotency-Key went out before with another request."},
+    {"stopped_before", APPROVAL,
+     "A person or a rule stopped a write to this target before the run was retried."},
+    {"superseded", APPROVAL,
+     "A write to this target failed, and the earlier write was made after that, perhaps in its "
+     "place."},
+    {"unaccounted", APPROVAL_OR_SAME,
+     "The earlier write took place and the retry has not made it, so this may be it in other "
+     "words."},
     {"new_write", APPROVAL, "This write matches none that the run's family has recorded."},
     {"policy", APPROVAL, "The policy asks for approval of every write."},
     {"tool", APPROVAL, "This tool asks for approval of every call."},
@@ -135,7 +146,10 @@ static void ask_person(const struct hearing *hearing, enum cause cause,
         decisions = "[\"happened\",\"did_not_happen\",\"fail\"]";
     if (earlier) {
         guard_describe(&described, NULL, earlier);
-        put_differences(&differences, hearing, earlier);
+        if (json_same(json_get(json_of(&earlier->request), "target"), hearing->call->target))
+            put_differences(&differences, hearing, earlier);
+        else
+            buf_puts(&differences, "{}");
     }
     decisions_wait_with(hearing->machine, hearing->call,
                         (struct EVENT_RUN_WAITING_fields){
@@ -256,6 +270,9 @@ static bool may_resend_unasked(const struct hearing *hearing, const struct recor
 {
     const struct write_settings settings = effects_settings(hearing->machine, hearing->open);
 
+    /* It may not have taken place, and since have been made another way. */
+    if (!hearing->call->sends && find(hearing, WRITE_SUPERSEDING))
+        return false;
     return settings.idempotent && hearing->call->sends < MAX_SENDS && !hearing->answer->restored &&
            machine_now(hearing->machine) - write->first_sent_at < settings.window_ms;
 }
@@ -328,6 +345,24 @@ static int cause_to_approve(const struct hearing *hearing)
     return hearing->open->needs_approval ? CAUSE_TOOL : -1;
 }
 
+/* Likewise for a retry, which asks only where its family's past gives it a reason. */
+static int cause_in_retry(const struct hearing *hearing, const struct recorded_write **earlier)
+{
+    switch (ledger_retry_objection(hearing->answer)) {
+    case OBJECTION_STOPPED:
+        return CAUSE_STOPPED_BEFORE;
+    case OBJECTION_SUPERSEDED:
+        *earlier = find(hearing, WRITE_SUPERSEDING);
+        return CAUSE_SUPERSEDED;
+    case OBJECTION_UNACCOUNTED:
+        *earlier = find(hearing, WRITE_UNACCOUNTED);
+        return CAUSE_UNACCOUNTED;
+    case OBJECTION_NONE:
+        break;
+    }
+    return cause_to_approve(hearing);
+}
+
 /* The write is not the same as any that stands in its way. */
 static void judge_new(const struct hearing *hearing)
 {
@@ -336,7 +371,7 @@ static void judge_new(const struct hearing *hearing)
     const struct recorded_write *raised = find(hearing, WRITE_OTHER_RAISED);
     bool is_task = !json_present(hearing->machine->record->script);
     bool unrecorded = !call->cleared && (hearing->answer->restored || hearing->answer->incomplete);
-    int cause = cause_to_approve(hearing);
+    int cause;
 
     if ((earlier = find(hearing, WRITE_NEAR_FREE)))
         cause = CAUSE_NEAR_MATCH;
@@ -346,6 +381,9 @@ static void judge_new(const struct hearing *hearing)
         cause = CAUSE_KILLED_STEP;
     else if ((earlier = find(hearing, WRITE_SAME_KEY)))
         cause = CAUSE_KEY_REUSED;
+    else
+        cause = record_in_retry(hearing->machine->record) ? cause_in_retry(hearing, &earlier)
+                                                          : cause_to_approve(hearing);
     bool shown = !earlier || was_shown(call, earlier);
 
     if (raised && is_task && (!earlier || cause == CAUSE_KEY_REUSED))
@@ -431,7 +469,9 @@ static void ask_ledger(struct machine *machine, struct open_call *open,
         .call = call->number,
         .ancestors = record->ancestors,
         .in_fork = record->in_fork,
-        .asks_for_others = record->guard.text && !json_present(writes_setting(machine)),
+        .in_retry = record_in_retry(record),
+        .asks_for_others = record->guard.text && !record_in_retry(record) &&
+                           !json_present(writes_setting(machine)),
         .target = call->target,
         .identity = *identity,
         .project_scope = effects_settings(machine, open).project_scope && *identity->declared,

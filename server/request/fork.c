@@ -304,7 +304,7 @@ static struct json message_before(const struct record *source, int step)
                                      : source->steps[step - 1]->preface.message;
 }
 
-struct record *origin_fork(const struct origin *origin, struct error *err)
+struct record *origin_make_fork(const struct origin *origin, bool is_retry, struct error *err)
 {
     const struct record *source = origin->source;
     struct json body = origin->body;
@@ -330,6 +330,8 @@ struct record *origin_fork(const struct origin *origin, struct error *err)
              denies_writes(source) || trial_is_asked(body) ? JSON_LITERAL("\"deny\"")
                                                            : json_get(body, "writes"));
     json_put(&data, "code", json_get(body, "code"));
+    if (is_retry)
+        json_put_bool(&data, "retry", true);
     json_close(&data, '}');
     if (trial_is_asked(body))
         trial_put(&data, source->id, from_step);
@@ -345,6 +347,11 @@ struct record *origin_fork(const struct origin *origin, struct error *err)
     bool keeps = !message.len || json_true(json_get(earlier, "task"));
     return with_message(record, keeps ? earlier : (struct json){0}, &message, (struct json){0},
                         err);
+}
+
+struct record *origin_fork(const struct origin *origin, struct error *err)
+{
+    return origin_make_fork(origin, false, err);
 }
 
 struct record *origin_follow_up(const struct origin *origin, struct error *err)

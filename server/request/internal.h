@@ -1,5 +1,5 @@
 /* What the ways of beginning a run share: origin.c creates one, fork.c replays, forks or
- * follows one up, and sub_agent.c starts a sub-agent's. */
+ * follows one up, retry.c retries one, and sub_agent.c starts a sub-agent's. */
 #pragma once
 
 #include "server/request/agent_spec.h"
@@ -20,3 +20,5 @@ void origin_put_agent(struct buf *data, const struct origin *origin, const struc
  * does. */
 struct record *origin_finish(const struct origin *origin, struct record *earlier,
                              struct buf *created, const char *seed, struct error *err);
+/* The `body` is a fork's. */
+struct record *origin_make_fork(const struct origin *origin, bool is_retry, struct error *err);

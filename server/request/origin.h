@@ -23,6 +23,7 @@ typedef struct record *origin_function(const struct origin *origin, struct error
 origin_function origin_create;
 origin_function origin_replay;
 origin_function origin_fork;
+origin_function origin_retry;
 origin_function origin_follow_up;
 /* Its `body` is the number of the source's call that the child answers. */
 origin_function origin_sub_agent;

@@ -2,6 +2,7 @@
 
 #include "base/mem.h"
 #include "server/request/traceparent.h"
+#include "storage/tables/runs.h"
 
 #include <string.h>
 
@@ -186,6 +187,18 @@ void runner_fork(struct runner *runner, const struct run_request *request, runne
                  void *arg)
 {
     make_run(runner, "fork", origin_fork, request, done, arg);
+}
+
+void runner_retry(struct runner *runner, const struct run_request *request, runner_done *done,
+                  void *arg)
+{
+    scoped_free char *key = xprintf(RETRY_KEY "%s", request->run);
+    struct run_request once = *request;
+
+    once.idempotency_key = key;
+    if (!once.body.text)
+        once.body = JSON_LITERAL("{}");
+    make_run(runner, "retry", origin_retry, &once, done, arg);
 }
 
 void runner_follow_up(struct runner *runner, const struct run_request *request, runner_done *done,

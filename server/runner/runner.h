@@ -93,6 +93,9 @@ typedef void runner_action(struct runner *runner, const struct run_request *requ
 runner_action runner_create;
 runner_action runner_replay;
 runner_action runner_fork;
+/* A run has one retry: the same request gives it again, and another fails with `already_retried`.
+ */
+runner_action runner_retry;
 runner_action runner_follow_up;
 runner_action runner_decide;
 /* Cancelling a run that has ended changes nothing, and is no error. */

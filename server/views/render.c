@@ -44,6 +44,7 @@ void render_head(struct buf *out, const struct record *record)
         put_member(out, record->fork, "of");
         put_member(out, record->fork, "from_step");
         put_member(out, record->fork, "writes");
+        json_put_optional(out, "retry", json_get(record->fork, "retry"));
         json_close(out, '}');
     } else {
         json_put_null(out, "fork");

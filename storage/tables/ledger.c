@@ -216,6 +216,76 @@ static int find_by_name_and_key(const struct search *search, const char *project
                     WRITE_SAME_KEY);
 }
 
+/* Binds the parameters that the SQL below refers to. */
+static sqlite3_stmt *query_for_retry(const struct search *search, const char *sql)
+{
+    const struct ledger_question *question = search->question;
+
+    return db_query(search->db, search->err, sql, "ssjssj", question->family, question->line,
+                    question->target, question->identity.content, question->identity.declared,
+                    question->also_held);
+}
+
+#define OF_OTHER_LINE "l.family = ?1 AND l.line != ?2"
+#define IS_UNHELD                                                                   \
+    "(NOT EXISTS (SELECT 1 FROM ledger_holds h WHERE h.line = ?2 AND h.id = l.id) " \
+    "AND l.id NOT IN (SELECT value FROM json_each(?6)))"
+#define UNDONE "ledger WHERE family = ?1 AND line != ?2 AND target = ?3 AND outcome != 1"
+#define SAME_UNDONE UNDONE " AND (content = ?4 OR (declared = ?5 AND ?5 != ''))"
+/* The ledger has no row for a write that never left. */
+#define UNSENT                                                                           \
+    "runs r CROSS JOIN run_calls c ON c.run = r.id CROSS JOIN events e ON e.run = r.id " \
+    "AND e.seq = c.outcome WHERE r.family = ?1 AND c.write AND c.target = ?3 AND c.effect_id = ''"
+#define ITS_ERROR "json_extract(e.data, '$.error.code')"
+
+/*
+ * A write that came after a failed one may have taken its place. That goes by the target, since the
+ * retry may word its write otherwise; but one that the retry has met already counts only if the
+ * very same write failed before it, in its own line.
+ */
+static const char superseding_sql[] =
+    "SELECT " COLUMNS NO_HOLD " FROM ledger l WHERE " OF_OTHER_LINE " AND outcome != 2 AND "
+    "iif(" IS_UNHELD ", number > (SELECT min(number) FROM " UNDONE ") OR "
+    "first_at >= (SELECT min(e.at) FROM " UNSENT " AND " ITS_ERROR " = 'tool_unavailable'), "
+    "EXISTS (SELECT 1 FROM " SAME_UNDONE " AND line = l.line AND number < l.number)) "
+    "ORDER BY number LIMIT 1";
+
+static const char unaccounted_sql[] =
+    "SELECT " COLUMNS NO_HOLD " FROM ledger l WHERE " OF_OTHER_LINE " AND outcome = 1 AND "
+    "target = ?3 AND " IS_UNHELD " ORDER BY number LIMIT 1";
+
+/* A denial is a rule's, but for a mistake, an outage, or a fork that was made not to write. */
+static const char attempts_sql[] =
+    "SELECT EXISTS (SELECT 1 FROM " SAME_UNDONE " AND outcome = 2), "
+    "EXISTS (SELECT 1 FROM " UNSENT " AND json_extract(e.data, '$.status') IN ('rejected', "
+    "'denied') AND " ITS_ERROR " NOT IN ('invalid_arguments', 'tool_unavailable', "
+    "'write_denied')), ?6";
+
+static int find_first(const struct search *search, const char *sql, enum relation relation)
+{
+    scoped_stmt sqlite3_stmt *stmt = query_for_retry(search, sql);
+    int found = db_step(search->db, stmt, search->err);
+
+    if (found > 0)
+        search->answer->writes[relation] = read_write(stmt, search->started_at);
+    return found;
+}
+
+static int find_for_retry(const struct search *search)
+{
+    if (!search->question->in_retry)
+        return 0;
+    if (find_first(search, superseding_sql, WRITE_SUPERSEDING) < 0 ||
+        find_first(search, unaccounted_sql, WRITE_UNACCOUNTED) < 0)
+        return -1;
+    scoped_stmt sqlite3_stmt *stmt = query_for_retry(search, attempts_sql);
+    if (db_step(search->db, stmt, search->err) < 0)
+        return -1;
+    search->answer->was_refused = sqlite3_column_int(stmt, 0);
+    search->answer->was_stopped = sqlite3_column_int(stmt, 1);
+    return 0;
+}
+
 /* The line ?2 came from a backup. Or its family ?1 did, and it could reuse writes that the backup
  * may lack: as a fork (?4), or as the follow-up of a turn that did not succeed. */
 #define IS_RESTORED                                                                             \
@@ -256,7 +326,7 @@ int ledger_ask(struct db *db, const char *project, const struct ledger_question 
 
     if (find_by_name_and_key(&search, project) < 0 || find_in_doubt(&search) < 0 ||
         find_declared(&search, project) < 0 || find_freed(&search) < 0 || find_done(&search) < 0 ||
-        read_family(&search) < 0)
+        find_for_retry(&search) < 0 || read_family(&search) < 0)
         return -1;
     for (size_t i = 0; i < countof(answer->writes); i++) {
         struct recorded_write *write = &answer->writes[i];

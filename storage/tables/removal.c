@@ -18,7 +18,7 @@ static const char *const run_tables[] = {
     "imports",       "run_heads",  "run_blobs",          "run_labels",   "outbox",
     "run_steps",     "run_calls",  "outlines",           "unindexed",    "ledger_waits",
     "restored_runs", "run_turns",  "run_earlier_events", "damaged_runs", "run_results",
-    "run_tags",      "dismissals",
+    "run_tags",      "dismissals", "retry_items",
 };
 
 int removal_note_blobs(struct db *db, const char *run, const char *type, struct json data,

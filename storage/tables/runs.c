@@ -328,11 +328,22 @@ int runs_find_key(struct db *db, const char *project, const char *key, const cha
 
     if (found <= 0)
         return found;
+    if (strcmp(db_text(stmt, 0), request) != 0 && strncmp(key, RETRY_KEY, strlen(RETRY_KEY)) == 0)
+        return error_set(err, ERR_CONFLICT, "already_retried", "%s has been retried already, by %s",
+                         key + strlen(RETRY_KEY), db_text(stmt, 1));
     if (strcmp(db_text(stmt, 0), request) != 0)
         return error_set(err, ERR_UNPROCESSABLE, "idempotency_key_reused",
                          "this Idempotency-Key was used for a different request");
     snprintf(run, ID_SIZE, "%s", db_text(stmt, 1));
     return 1;
+}
+
+int runs_check_not_retried(struct db *db, const char *project, const char *id, struct error *err)
+{
+    scoped_free char *key = xprintf(RETRY_KEY "%s", id);
+    char retry[ID_SIZE];
+
+    return runs_find_key(db, project, key, "", retry, err) < 0 ? -1 : 0;
 }
 
 int runs_claim_key(struct db *db, const char *project, const char *key, const char *request,

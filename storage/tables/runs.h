@@ -90,6 +90,9 @@ typedef void awaiting_visitor(void *arg, const char *model, const char *run, int
 int runs_awaiting_models(struct db *db, int most, awaiting_visitor *visit, void *arg,
                          struct error *err);
 
+/* With a run's id, the idempotency key of its one retry. No caller's key has a line break. */
+#define RETRY_KEY "retry\n"
+
 /* Gives an idempotency key to `run`. If the same request took it before, `run` becomes the id of
  * the run made then; if another did, this fails with `idempotency_key_reused`. */
 int runs_claim_key(struct db *db, const char *project, const char *key, const char *request,
@@ -97,3 +100,5 @@ int runs_claim_key(struct db *db, const char *project, const char *key, const ch
 /* The same, but takes nothing. Returns whether the key has been taken; or -1. */
 int runs_find_key(struct db *db, const char *project, const char *key, const char *request,
                   char run[ID_SIZE], struct error *err);
+/* Fails with `already_retried` if the run has a retry. */
+int runs_check_not_retried(struct db *db, const char *project, const char *id, struct error *err);

@@ -2,10 +2,23 @@
 
 from .client import Client
 from .errors import APIError, ConnectionFailed, RepriseError
-from .shapes import Call, Decided, Earlier, Event, FailureGroup, File, Run, Step, Waiting
+from .shapes import (
+    Batch,
+    Call,
+    Decided,
+    Earlier,
+    Event,
+    FailureGroup,
+    File,
+    Forecast,
+    Run,
+    Step,
+    Waiting,
+)
 
 __all__ = [
     "APIError",
+    "Batch",
     "Call",
     "Client",
     "ConnectionFailed",
@@ -14,6 +27,7 @@ __all__ = [
     "Event",
     "FailureGroup",
     "File",
+    "Forecast",
     "RepriseError",
     "Run",
     "Step",

@@ -7,16 +7,17 @@ import os
 import time
 import urllib.parse
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO
 
 from .errors import APIError, RepriseError
-from .shapes import Decided, Event, FailureGroup, File, Object, Run, Step
+from .shapes import Batch, Decided, Event, FailureGroup, File, Forecast, Object, Run, Step
 from .wire import BROKEN, Wire, read_events
 
 PART_BYTES = 8 << 20
 LONG_POLL_SECONDS = 30
 DECISIONS_PER_REQUEST = 1000
+BATCH_POLL_SECONDS = 0.25
 
 
 def under_way(run: Run) -> bool:
@@ -29,6 +30,11 @@ def under_way(run: Run) -> bool:
 
 def path_of(run: Run | str) -> str:
     return "/v1/runs/" + urllib.parse.quote(run if isinstance(run, str) else run["id"], safe="")
+
+
+def batch_path(batch: Batch | str) -> str:
+    name = batch if isinstance(batch, str) else batch["id"]
+    return "/v1/retries/" + urllib.parse.quote(name, safe="")
 
 
 class Client:
@@ -77,6 +83,53 @@ class Client:
         **fields: Any,
     ) -> Run:
         return self._make(f"{path_of(run)}/fork", fields, wait, idempotency_key)
+
+    def retry(self, run: Run | str, *, wait: bool = True, **fields: Any) -> Run:
+        """A run has one retry, which the same call gives again."""
+        return self._post(f"{path_of(run)}/retry", fields, wait)
+
+    def forecast(self, **fields: Any) -> Forecast:
+        """What `retry_all` would reuse, send and ask. Starts nothing."""
+        forecast: Forecast = self._wire.call(
+            "POST", "/v1/retries", query={"dry_run": "true"}, body=fields
+        )
+        return forecast
+
+    def retry_all(
+        self,
+        *,
+        wait: bool = True,
+        progress: Callable[[Batch], object] | None = None,
+        **fields: Any,
+    ) -> Batch:
+        """Retries `runs`, a list of ids, or the failures that match `filter`, as one batch."""
+        batch: Batch = self._wire.call("POST", "/v1/retries", body=fields)
+        return self.batch(batch, wait=True, progress=progress) if wait else batch
+
+    def batch(
+        self,
+        batch: Batch | str,
+        *,
+        wait: bool = False,
+        progress: Callable[[Batch], object] | None = None,
+    ) -> Batch:
+        """With `wait`, returns once the batch has ended and none of its retries is running.
+        `progress` gets the batch each time it is read."""
+        while True:
+            found: Batch = self._wire.call("GET", batch_path(batch))
+            if progress:
+                progress(found)
+            if not wait or (found["status"] != "running" and not found["counts"]["running"]):
+                return found
+            time.sleep(BATCH_POLL_SECONDS)
+
+    def batch_runs(self, batch: Batch | str, status: str | None = None) -> Iterator[Object]:
+        return self._items(f"{batch_path(batch)}/runs", {"status": status})
+
+    def cancel_batch(self, batch: Batch | str) -> Batch:
+        """Starts no more of its retries. Those that have started go on."""
+        cancelled: Batch = self._wire.call("POST", f"{batch_path(batch)}/cancel", body={})
+        return cancelled
 
     def follow_up(
         self,

@@ -141,6 +141,38 @@ class FailureGroup(TypedDict):
     runs: list[str]
 
 
+class _Forecast(TypedDict):
+    total: int
+    skipped: int
+    remaining: int
+    reused: int
+    sent: int
+    asked: int
+    targets: list[Object]
+
+
+class Forecast(_Forecast):
+    runs: list[Object]
+
+
+class Batch(TypedDict):
+    id: str
+    status: Literal["running", "finished", "stopped", "cancelled"]
+    author: str
+    created_at: str
+    ended_at: str | None
+    cancelled_by: str | None
+    total: int
+    counts: dict[str, int]
+    failed_as_before: int
+    departed: int
+    filter: Object | None
+    agent: Object | str | None
+    rate: float
+    stop_after: int
+    forecast: _Forecast
+
+
 class File(TypedDict):
     digest: str
     size: int

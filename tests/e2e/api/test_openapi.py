@@ -93,6 +93,14 @@ def test_every_operation_succeeds_as_described(server, operations, tools):
     call("deleteRun", failed)
     call("importRun", body=exported)
 
+    retried = call("createRun", query=wait, body={"script": ["charge(1)\n1 / 0"], "agent": "clerk"})
+    again = {"runs": [call("retryRun", retried["id"], query=wait, body={})["id"], run]}
+    call("createBatch", query=plan, body=again)
+    batch = call("createBatch", body=again)["id"]
+    for name in ("getBatch", "listBatchRuns", "cancelBatch"):
+        call(name, batch)
+    call("listBatches")
+
     call("createRun", query=wait, body={"interactive": True})
     chat = {"model": "clerk", "messages": [{"role": "user", "content": "Charge"}]}
     call("createChatCompletion", body=chat)

@@ -22,6 +22,7 @@ from tests.support.files import artifacts, content
 from tests.support.pages import Visitor
 from tests.support.server import ROOT, Server
 from tests.support.services import block
+from tests.support.shop import counts, fates, settled
 
 pytestmark = pytest.mark.normal_build
 DOUBT = ["happened", "did_not_happen", "retry", "fail"]
@@ -209,3 +210,17 @@ def test_its_text_without_spaces_is_indexed_anew(serve, tmp_path):
     server = serve()
     assert len(server.items(f"/v1/runs?search={quote('订单')}")) == 1
     assert len(server.items(f"/v1/findings?search={quote('扣费')}")) == 1
+
+
+def test_its_failed_runs_are_retried(released, tools):
+    server, runs, old_keys = released
+    body = {"runs": [runs["typo"]["id"], runs["busy"]["id"]]}
+    assert fates(server.post("/v1/retries?dry_run=true", body)) == (1, 0, 1)
+    batch = settled(server, server.post("/v1/retries", body, 201))
+    assert counts(batch) == {"failed": 1, "waiting": 1} and batch["failed_as_before"] == 1
+    typo, busy = ({"id": item["retry"]} for item in server.items(f"/v1/retries/{batch['id']}/runs"))
+    assert server.calls(typo)[0]["source"] == "journal"
+    doubt = server.wait(busy)
+    assert doubt["waiting"]["earlier"]["key"] == old_keys[60]
+    assert answer(server.decide(doubt, "did_not_happen")) and charged(tools) == [60]
+    assert server.wait(runs["busy"])["resolved_by"] == busy["id"]

@@ -11,6 +11,7 @@ from tests.support.access import holding, make_key, member, refusal, routes
 from tests.support.pages import CHART, Form, Visitor
 from tests.support.server import KEY, PATIENCE, Server
 from tests.support.services import block
+from tests.support.shop import settled
 
 PROJECTS = {"red": {"models": ["default"], "tools": ["charge"]}, "blue": {"tools": ["lookup"]}}
 HOLDS = {
@@ -34,7 +35,9 @@ def furnish(server, owner, model):
     owner.post(f"/v1/runs/{run['id']}/findings", {"text": "crimson"}, 201)
     assert owner.request("PUT", "/v1/agents/crimson", {"max_steps": 3}).status == 200
     make_key(server, "crimson", "read", project="red")
+    failed = {"runs": [owner.script("1 / 0")["id"]]}
     return {
+        "retries": settled(owner, owner.post("/v1/retries", failed, 201))["id"],
         "runs": run["id"],
         "steps": "1",
         "images": "1",

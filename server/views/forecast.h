@@ -1,0 +1,20 @@
+/* What a retry would do about writes, if its code makes the calls that it made before. */
+#pragma once
+
+#include "server/journal/record.h"
+#include "server/policy/catalog.h"
+
+struct db;
+
+enum write_fate {
+    FATE_REUSED, /* Kept from an earlier step, or answered from its record. */
+    FATE_SENT,
+    FATE_ASKED,
+    FATE_COUNT,
+};
+
+typedef void fate_visitor(void *arg, struct json target, enum write_fate fate);
+
+/* Visits the writes of `source` and its sub-agents. `retry` is origin_retry()'s, and not stored. */
+int forecast_retry(struct db *db, const struct catalog *catalog, const struct record *source,
+                   const struct record *retry, fate_visitor *visit, void *arg, struct error *err);

@@ -40,7 +40,7 @@ EVENT(EVENT_RUN_CREATED, "run.created", OF_RUN, fold_created, "First. Pins all t
     FIELD(author, STRING, REQUIRED, "the name of the key that asked")
     FIELD(traceparent, STRING, OPTIONAL, "the caller's trace")
     FIELD(replay, OBJECT, OPTIONAL, "the run that is replayed, and its last hash as `head`", MEMBERS(TEXT(of)))
-    FIELD(fork, OBJECT, OPTIONAL, "likewise for a fork. `retry` is true in [a retry](incidents.md#retrying-a-run)", MEMBERS(TEXT(of), {"from_step", JSON_NUMBER, REQUIRED}))
+    FIELD(fork, OBJECT, OPTIONAL, "likewise for a fork. [A retry](incidents.md#retrying-a-run) has `retry`, and the model's `turn` at that step", MEMBERS(TEXT(of), {"from_step", JSON_NUMBER, REQUIRED}))
     FIELD(follows, OBJECT, OPTIONAL, "likewise for a follow-up", MEMBERS(TEXT(of)))
     FIELD(earlier_turn, OBJECT, OPTIONAL, "likewise the run whose finished steps [come before this run's](#conversations)", MEMBERS(TEXT(of), TEXT(head)))
     FIELD(parent, OBJECT, OPTIONAL, "the call that a sub-agent answers, its `ancestors`, and the `writes` that bind it", MEMBERS(TEXT(run)))
@@ -167,6 +167,7 @@ EVENT(EVENT_STEP_PROPOSED, "step.proposed", OPENS_STEP, NULL, "The code was read
     FIELD(by, STRING, EXPECTED, "who wrote it", .choices = FIELDS("model", "caller"))
     FIELD(code, STRING, OPTIONAL, "absent if the reply had none")
     FIELD(said, STRING, OPTIONAL, "the turn as the model is later shown it")
+    FIELD(echo, ANY, OPTIONAL, "in a retry, that of the reply whose code it runs again")
     FIELD(finish, OBJECT, OPTIONAL, "the decision that ends an interactive run, if this step only waits for its threads")
     FIELD(reasoning, STRING, OPTIONAL, "the thinking in the reply's text"))
 EVENT(EVENT_STEP_REPAIRED, "step.repaired", IN_STEP, fold_repaired, "The code [was changed](review.md#repairs)",

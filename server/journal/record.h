@@ -289,6 +289,8 @@ enum write_outcome write_outcome_read(const struct call *call, struct json data)
  * checks nothing, and leaves out the step's calls and clock. The step borrows the event's data. */
 void step_apply(struct step *step, const struct journal_event *event);
 
+/* What the provider needs back with the step's turn; or absent. */
+struct json step_echo(const struct step *step);
 void step_free(struct step *step);
 
 bool call_may_have_written(const struct call *call);

@@ -66,3 +66,8 @@ void step_apply(struct step *step, const struct journal_event *event)
         break;
     }
 }
+
+struct json step_echo(const struct step *step)
+{
+    return json_get(step->reply.text ? step->reply : step->proposal, "echo");
+}

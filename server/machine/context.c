@@ -94,7 +94,7 @@ static void put_native_step(struct buf *out, const struct step *step, struct jso
 
     open_message(out, "assistant", json_get(step->proposal, "text"));
     json_put(out, "tool_calls", calls);
-    json_put_optional(out, "echo", json_get(step->reply, "echo"));
+    json_put_optional(out, "echo", step_echo(step));
     json_close(out, '}');
     json_each (call, calls) {
         scoped_buf struct buf room = {0};
@@ -117,7 +117,7 @@ static void put_step(struct writer *writer, const struct record *record, const s
     } else {
         open_message(writer->out, "assistant", json_get(step->proposal, "said"));
         if (!shorten)
-            json_put_optional(writer->out, "echo", json_get(step->reply, "echo"));
+            json_put_optional(writer->out, "echo", step_echo(step));
         json_close(writer->out, '}');
         say(writer, fitted(step->observation, shorten, &room));
     }

@@ -49,6 +49,20 @@ static void propose_given(struct machine *machine, struct json code)
          .code.json = code, .said.buf = said.len ? &said : NULL);
 }
 
+/* A retry's is the model's own turn again, and so keeps its tool calls. */
+static void propose_forks_code(struct machine *machine)
+{
+    struct json fork = machine->record->fork, turn = json_get(fork, "turn");
+
+    if (!turn.text)
+        propose_given(machine, json_get(fork, "code"));
+    else
+        EMIT(machine, EVENT_STEP_PROPOSED, .step = machine->record->step_count + 1,
+             .tool_calls = json_get(turn, "tool_calls"), .text.json = json_get(turn, "text"),
+             .by.str = "model", .code.json = json_get(fork, "code"),
+             .said.json = json_get(turn, "said"), .echo = json_get(turn, "echo"));
+}
+
 static void start_step(struct machine *machine, const struct step *step)
 {
     if (step->code.text)
@@ -303,7 +317,7 @@ static void continue_task(struct machine *machine, const struct step *last)
     else if (exhausted)
         model_requests_begin(machine, PURPOSE_BEST_EFFORT);
     else if (json_present(forks_code(record)))
-        propose_given(machine, forks_code(record));
+        propose_forks_code(machine);
     /* First the state, so that the model can be told what is missing from it. */
     else if (!machine->model_purpose && (!resume_is_needed(record) || resume_advance(machine)))
         model_requests_begin(machine, plan_is_due(record) ? PURPOSE_PLAN : PURPOSE_STEP);

@@ -331,7 +331,7 @@ struct record *origin_make_fork(const struct origin *origin, bool is_retry, stru
                                                            : json_get(body, "writes"));
     json_put(&data, "code", json_get(body, "code"));
     if (is_retry)
-        json_put_bool(&data, "retry", true);
+        origin_put_retry(&data, record_step(source, from_step));
     json_close(&data, '}');
     if (trial_is_asked(body))
         trial_put(&data, source->id, from_step);

@@ -22,3 +22,5 @@ struct record *origin_finish(const struct origin *origin, struct record *earlier
                              struct buf *created, const char *seed, struct error *err);
 /* The `body` is a fork's. */
 struct record *origin_make_fork(const struct origin *origin, bool is_retry, struct error *err);
+/* Adds a retry's own members to its "fork". `step` is the one that it does again, or NULL. */
+void origin_put_retry(struct buf *data, const struct step *step);

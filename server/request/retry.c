@@ -44,6 +44,20 @@ static int find_step(const struct record *source, int *from_step, struct error *
     return 0;
 }
 
+/* The model is shown the turn as its own, unless that is not the code which ran. */
+void origin_put_retry(struct buf *data, const struct step *step)
+{
+    json_put_bool(data, "retry", true);
+    if (!step || !step->start.text || step->repair_count ||
+        !json_is(json_get(step->proposal, "by"), "model"))
+        return;
+    json_open(data, "turn", '{');
+    for (const char *const *key = FIELDS("said", "text", "tool_calls"); *key; key++)
+        json_put_optional(data, *key, json_get(step->proposal, *key));
+    json_put_optional(data, "echo", step_echo(step));
+    json_close(data, '}');
+}
+
 struct record *origin_retry(const struct origin *origin, struct error *err)
 {
     const struct record *source = origin->source;

@@ -107,7 +107,8 @@ static int write_all_groups(struct page *page, struct error *err)
     scoped_buf struct buf list = {0};
 
     html(&page->body, "<h1>Failures</h1><p class=\"quiet\">Runs that failed or lost a write, by "
-                      "first cause, until they are resolved or dismissed.</p>");
+                      "first cause, until they are resolved or dismissed. "
+                      "<a href=\"/retries\">Batches of retries</a></p>");
     write_filters(page);
     if (write_failure_groups(page, GROUPS_PER_PAGE, &list, err) < 0)
         return -1;

@@ -12,9 +12,9 @@ from selenium.webdriver.common.by import By
 
 from tests.support.chromium import start_chromium
 from tests.support.durability import crash
-from tests.support.pages import Visitor
-from tests.support.server import BINARY, KEY, PATIENCE, clean_environment
-from tests.support.shop import OUTAGE, Shop
+from tests.support.pages import Page, Visitor
+from tests.support.server import BINARY, KEY, PATIENCE, Response, clean_environment
+from tests.support.shop import OUTAGE, Shop, settled
 
 RUNS = int(os.environ.get("REPRISE_OUTAGE_RUNS", "12"))
 FORECAST = f"{RUNS} reused, {RUNS} sent, 0 asked"
@@ -76,14 +76,18 @@ def test_in_the_browser(monday):
         browser.find_element(By.CSS_SELECTOR, "a[href^='/retries/new']").click()
         button = find("button", f"Retry {RUNS} runs")
         assert FORECAST in find("section", "Forecast").text
-        visitor = Visitor(server).sign_in()
-        form = visitor.open(browser.current_url.removeprefix(server.url)).form("/retries")
+        form = Page(Response(200, {}, browser.page_source.encode())).form("/retries")
         button.click()
         find("h1", f"Retry of {RUNS} runs")
         batch = browser.current_url.removeprefix(server.url)
 
         monday.crash_halfway()
-        assert visitor.send(form).location == batch
+        # A restart ends every session, so the form is sent again from a new one.
+        visitor = Visitor(server).sign_in()
+        token = visitor.open(batch).form("/sign-out").fields["csrf"]
+        assert visitor.send(form, csrf=token).location == batch
+        settled(server, {"id": batch.removeprefix("/retries/")})
+        browser.add_cookie(dict(zip(("name", "value"), visitor.cookie.split("="), strict=True)))
         browser.get(server.url + batch)
         find("h2", f"{RUNS} of {RUNS} succeeded")
     monday.check_all_is_well()

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.calling import calls
 from tests.support.durability import answer, failure
 from tests.support.server import PATIENCE
 from tests.support.services import block
@@ -32,6 +33,8 @@ def test_it_runs_the_recorded_code_once_and_sends_only_what_was_refused(server, 
     polite = server.run(task=task, agent=GRANTS)
     script = server.script("refund('b')\nmail('b')", "mail('b2')", **GRANTS)
     assert (answer(polite), failure(script)) == ("Sorry", "exception")
+    job = model.task(calls(("mail", {"order": "c"})), "Over.")
+    caller = server.run(task=job, agent=GRANTS | {"style": "tool_calling"})
     again = retry(server, script)
     assert failure(again) == "exception"
     # Looking into a failure does not hold its retry up.
@@ -56,7 +59,11 @@ def test_it_runs_the_recorded_code_once_and_sends_only_what_was_refused(server, 
     assert server.replay(mended)["replay"]["verdict"] == "identical"
     # The last step has never run, and its write is sent too.
     assert answer(retry(server, again)) == "sent"
-    assert (shop.refunds, shop.mails) == (["a", "b"], ["a", "b", "b2"])
+    assert answer(retry(server, caller)) == "Over."
+    refused, accepted = (messages[2:] for messages in model.conversations(job)[1:])
+    assert accepted[0] == refused[0] and accepted[1]["role"] == "tool"
+    assert "sent" in accepted[1]["content"]
+    assert (shop.refunds, shop.mails) == (["a", "b"], ["a", "b", "b2", "c"])
 
 
 def test_it_asks_before_a_write_that_may_not_be_wanted(server, shop):

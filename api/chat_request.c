@@ -3,7 +3,7 @@
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
-#include "server/journal/images.h"
+#include "server/journal/files/images.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -7,7 +7,7 @@
 #include "base/map.h"
 #include "base/mem.h"
 #include "server/folder.h"
-#include "server/journal/manifest.h"
+#include "server/journal/files/manifest.h"
 #include "storage/blobs.h"
 
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 #include "server/folder.h"
 
 #include "base/mem.h"
-#include "server/journal/manifest.h"
+#include "server/journal/files/manifest.h"
 
 #include <errno.h>
 #include <fts.h>

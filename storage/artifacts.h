@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "server/journal/manifest.h"
+#include "server/journal/files/manifest.h"
 #include "server/journal/record.h"
 #include "storage/tables/promotions.h"
 

@@ -9,7 +9,7 @@
 #include "base/crypto.h"
 #include "base/io/offload.h"
 #include "base/mem.h"
-#include "server/journal/manifest.h"
+#include "server/journal/files/manifest.h"
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -15,10 +15,8 @@ static void write_navigation(struct html *out, const struct page *page)
 {
     const struct caller *caller = &page->request->caller;
 
-    html(out,
-         "<nav aria-label=\"Main\"><a href=\"/overview\"{}>Overview</a>"
-         "<a href=\"/failures\"{}>Failures</a>",
-         current(page, "Overview"), current(page, "Failures"));
+    html(out, "<nav aria-label=\"Main\"><a href=\"/overview\"{}>Overview</a>",
+         current(page, "Overview"));
     html(out,
          "<a href=\"/runs\"{}>Runs</a><a href=\"/inbox\"{}>Inbox</a>"
          "<a href=\"/findings\"{}>Findings</a>",

@@ -46,7 +46,7 @@ static void write_outcome(struct html *out, struct json run)
     if (json_present(waiting))
         write_waiting(out, waiting);
     else if (!json_present(error) && json_present(json_get(run, "cause")))
-        html(out, "A write never went through: {}", json_get(run, "cause"));
+        html(out, "A write went wrong: {}", json_get(run, "cause"));
     else
         show_excerpt(out,
                      json_present(error) ? json_get(error, "message") : json_get(run, "answer"),

@@ -6,7 +6,7 @@
 #include "cli/commands/artifacts.h"
 #include "cli/terminal.h"
 #include "server/folder.h"
-#include "server/journal/manifest.h"
+#include "server/journal/files/manifest.h"
 
 #include <string.h>
 #include <sys/stat.h>

@@ -2,7 +2,7 @@
 
 #include "base/base64.h"
 #include "base/json/write.h"
-#include "server/journal/run_blobs.h"
+#include "server/journal/files/run_blobs.h"
 #include "server/journal/turns.h"
 #include "storage/directory/meta.h"
 #include "storage/index/outlines.h"

@@ -1,7 +1,7 @@
 /* Checking that what is stored of a run is what this server wrote. */
 #pragma once
 
-#include "server/journal/run_blobs.h"
+#include "server/journal/files/run_blobs.h"
 #include "storage/blobs.h"
 #include "storage/tables/journal.h"
 

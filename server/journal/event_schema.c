@@ -1,7 +1,7 @@
 #include "server/journal/event_schema.h"
 
 #include "base/json/write.h"
-#include "server/journal/images.h"
+#include "server/journal/files/images.h"
 
 #include <inttypes.h>
 

@@ -2,8 +2,8 @@
 
 #include "base/json/fields.h"
 #include "base/mem.h"
+#include "server/journal/files/manifest.h"
 #include "server/journal/ledger.h"
-#include "server/journal/manifest.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -131,7 +131,7 @@ struct step {
     struct json decision;    /* The data of run.decided, if the code needed approval. */
     struct json start;       /* The data of step.started. */
     struct json outcome;     /* The data of step.finished. */
-    struct json artifacts;   /* The outcome's list of files; see manifest.h. */
+    struct json artifacts;   /* The outcome's list of files; see files/manifest.h. */
     struct json observation; /* A string. */
     struct json results;     /* A string for each of the proposal's tool calls. */
     bool killed, final, failed;
@@ -185,7 +185,7 @@ struct record {
     struct json created; /* The data of run.created, and its most used members. */
     struct json kind, agent, tools, script, prompt, replay, fork;
     struct json variables, images; /* Those that came with the conversation's first task. */
-    struct json inputs;            /* A list of files; see manifest.h. */
+    struct json inputs;            /* A list of files; see files/manifest.h. */
     struct json parent;            /* Of a sub-agent's run. */
     struct json trial;             /* Absent unless it is one, or works for one. */
     struct json

@@ -1,7 +1,7 @@
 #include "server/machine/internal.h"
 
 #include "base/mem.h"
-#include "server/journal/manifest.h"
+#include "server/journal/files/manifest.h"
 
 #include <math.h>
 #include <stdio.h>

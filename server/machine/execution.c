@@ -4,7 +4,7 @@
 #include "base/mem.h"
 #include "base/text.h"
 #include "server/journal/copy.h"
-#include "server/journal/images.h"
+#include "server/journal/files/images.h"
 #include "server/policy/exchange.h"
 
 #include <string.h>

@@ -5,7 +5,7 @@
 #include "base/mem.h"
 #include "server/agent/briefing.h"
 #include "server/journal/copy.h"
-#include "server/journal/images.h"
+#include "server/journal/files/images.h"
 #include "server/journal/turns.h"
 #include "server/request/inputs.h"
 #include "server/request/stored_agents.h"

@@ -4,7 +4,7 @@
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/agent/briefing.h"
-#include "server/journal/images.h"
+#include "server/journal/files/images.h"
 #include "server/journal/turns.h"
 #include "server/request/inputs.h"
 #include "server/request/stored_agents.h"

@@ -3,12 +3,12 @@
 #include "base/mem.h"
 #include "server/views/render.h"
 #include "server/views/search_text.h"
+#include "storage/index/search.h"
 #include "storage/index/steps.h"
 #include "storage/tables/failures.h"
 #include "storage/tables/journal.h"
 #include "storage/tables/ledger.h"
 #include "storage/tables/runs.h"
-#include "storage/tables/search.h"
 
 #include <string.h>
 

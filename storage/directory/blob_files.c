@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "base/mem.h"
-#include "server/journal/manifest.h"
+#include "server/journal/files/manifest.h"
 #include "storage/directory/directory.h"
 
 #include <dirent.h>

@@ -1,7 +1,7 @@
 #include "storage/tables/checkpoints.h"
 
 #include "base/mem.h"
-#include "server/journal/manifest.h"
+#include "server/journal/files/manifest.h"
 #include "storage/db.h"
 
 #include <string.h>

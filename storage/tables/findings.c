@@ -2,7 +2,7 @@
 
 #include "base/mem.h"
 #include "storage/db.h"
-#include "storage/tables/search.h"
+#include "storage/index/search.h"
 
 static int count_of_run(struct db *db, const char *run, struct error *err)
 {

@@ -2,7 +2,7 @@
 
 #include "base/mem.h"
 #include "storage/db.h"
-#include "storage/tables/search.h"
+#include "storage/index/search.h"
 
 #include <stdio.h>
 #include <string.h>

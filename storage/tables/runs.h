@@ -42,7 +42,7 @@ struct run_filter {
     const char *status;
     const char *kind;
     const char *family;
-    const char *search; /* Words, as storage/tables/search.h reads them. */
+    const char *search; /* Words, as storage/index/search.h reads them. */
     const char *agent;
     struct time_span created;
     struct json metadata; /* An object of strings, all of which must match. */

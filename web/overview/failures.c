@@ -38,9 +38,9 @@ static int read_groups(struct page *page, int limit, struct buf *list, struct er
 static void write_times(struct html *out, struct json group)
 {
     if (json_int(json_get(group, "count"), 0) > 1) {
-        html(out, "First ");
+        html(out, "First: ");
         show_time(out, json_get(group, "first_at"));
-        html(out, ", last ");
+        html(out, " · latest: ");
     }
     show_time(out, json_get(group, "last_at"));
 }
@@ -200,7 +200,8 @@ int failures_page(struct page *page, struct error *err)
 {
     const char *cause = page_parameter(page, "cause");
 
-    page->title = page->section = "Failures";
+    page->title = "Failures";
+    page->section = "Overview";
     return cause ? write_group(page, cause, err) : write_all_groups(page, err);
 }
 
@@ -244,8 +245,7 @@ void write_standing(struct page *page)
          MARKUP_IF(!json_present(fork) && !json_present(dismissed), " warn"));
     if (json_present(cause))
         html(out, "{}: <a href=\"/failures?cause={}\">{}</a>. ",
-             page->status == RUN_SUCCEEDED ? "A write never went through" : "First cause", cause,
-             cause);
+             page->status == RUN_SUCCEEDED ? "A write went wrong" : "First cause", cause, cause);
     if (json_present(fork)) {
         html(out, "Resolved by ");
         show_run_link(out, fork);

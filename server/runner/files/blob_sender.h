@@ -1,7 +1,7 @@
 /* Sends blobs to a worker, one after another, as `piece` frames of which few are unanswered. */
 #pragma once
 
-#include "server/journal/manifest.h"
+#include "server/journal/files/manifest.h"
 
 struct blob_reader;
 struct blobs;

@@ -2,7 +2,7 @@
 
 #include "base/json/fields.h"
 #include "base/json/write.h"
-#include "server/journal/manifest.h"
+#include "server/journal/files/manifest.h"
 #include "storage/blob_stream.h"
 
 #include <string.h>

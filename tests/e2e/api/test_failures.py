@@ -59,8 +59,8 @@ def test_causes(serve, model, tools):
         exchange.respond({"error": {"message": "Key sk-81f3 is wrong"}}, 401)
 
     with Site() as site:
-        site.pages["/orders/17/mail?key=5"] = site.pages["/orders/17/mail"] = (
-            lambda visit: visit.respond(b"", 429)
+        site.pages["/orders/17/mail?key=5"] = site.pages["/orders/17/mail"] = lambda visit: (
+            visit.respond(b"", 429)
         )
         server = serve(policy_ceiling={"allow_hosts": [site.host]})
         posting = script(f"{FETCH}fetch('{site.url}/orders/17/mail?key=5', b'x')")
@@ -165,7 +165,7 @@ def test_a_failure_is_open_until_it_is_resolved_or_dismissed(serve, tools):
     assert narrowed.form("metadata.shop=a%26b") and "Dismiss 1 run" in narrowed.text
     for page in (overview, group, narrowed, visitor.open("/failures"), visitor.show(odd)):
         assert HOSTILE in page.text and not page.find("script") and not page.find("img", src="x")
-    assert f"A write never went through: {REFUSED}" in visitor.show(polite).text
+    assert f"A write went wrong: {REFUSED}" in visitor.show(polite).text
 
     # A fork resolves nothing if it fails, may not write, or loses the write too.
     again = server.fork(first, writes="live")
@@ -187,7 +187,9 @@ def test_a_failure_is_open_until_it_is_resolved_or_dismissed(serve, tools):
     assert visitor.send(form, note=HOSTILE).location == "/failures"
     assert show(odd)["dismissed"]["note"] == HOSTILE and not show(later)["dismissed"]
     assert f"Dismissed by admin: {HOSTILE}" in visitor.show(odd).text
-    assert server.post("/v1/dismissals", {"filter": {}, "note": "All"}, 400)["field"] == "filter.cause"
+    assert (
+        server.post("/v1/dismissals", {"filter": {}, "note": "All"}, 400)["field"] == "filter.cause"
+    )
     assert client.dismiss(client.failures(cause=cause)[0], "Known") == 1
     assert "Dismissed 1 run." in server.cli("failures", "--cause", REFUSED, "--dismiss", "x").stdout
     assert groups(server) == {}

@@ -1,7 +1,7 @@
 /* Frames about files, as a hostile worker might send them. */
 #include "base/json/write.h"
 #include "base/mem.h"
-#include "server/journal/manifest.h"
+#include "server/journal/files/manifest.h"
 #include "server/runner/files/output_files.h"
 #include "storage/blobs.h"
 #include "storage/space/reserve.h"

@@ -1,4 +1,4 @@
-#include "server/journal/images.h"
+#include "server/journal/files/images.h"
 
 #include "base/mem.h"
 

@@ -1,7 +1,7 @@
-#include "server/journal/run_blobs.h"
+#include "server/journal/files/run_blobs.h"
 
 #include "base/mem.h"
-#include "server/journal/manifest.h"
+#include "server/journal/files/manifest.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* The blobs that a journal names: its inputs and its steps' artifacts. No I/O. */
 #pragma once
 
-#include "server/journal/manifest.h"
+#include "server/journal/files/manifest.h"
 #include "server/journal/record.h"
 
 /* Each digest once, in the order first named. `{0}` is empty. */

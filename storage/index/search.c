@@ -1,4 +1,4 @@
-#include "storage/tables/search.h"
+#include "storage/index/search.h"
 
 #include "base/text.h"
 #include "storage/db.h"

@@ -1,4 +1,4 @@
-#include "server/journal/manifest.h"
+#include "server/journal/files/manifest.h"
 
 #include "base/json/fields.h"
 #include "base/json/write.h"

@@ -89,13 +89,13 @@ static void decide(struct share *share, const struct retry_batch *batch)
     int64_t from_us =
         MIN(MAX(batch->next_us, now_us - (int64_t)PASS_MS * 1000), now_us + interval_us);
     int64_t room = MAX_RUNNING - running;
-    bool on_trial = stop_after && !share->counts[ITEM_SUCCEEDED];
+    bool unproven = stop_after && !share->counts[ITEM_SUCCEEDED];
 
     if (!share->counts[ITEM_PENDING] && !running)
         share->end = "finished";
-    else if (share->counts[ITEM_PENDING] && on_trial && share->as_before >= stop_after)
+    else if (share->counts[ITEM_PENDING] && unproven && share->as_before >= stop_after)
         share->end = "stopped";
-    if (on_trial)
+    if (unproven)
         room = MIN(room, stop_after - share->as_before - running);
     room = MIN(room, from_us > now_us ? 0 : (now_us - from_us) / interval_us + 1);
     share->start_count = MAX(0, MIN(share->start_count, room));

@@ -79,10 +79,12 @@ def test_a_prompt_that_would_refund_another_amount_is_caught(serve, model, tools
     assert (failed["status"], failed["cause"], trial["cause"]) == ("failed", None, None)
     broken = server.script("1 / 0")
     assert answer(server.fork(broken, trial=True, code="final_answer(1)")) == 1
+    assert [group["runs"] for group in server.items("/v1/failures")] == [[broken["id"]]]
     assert server.wait(broken)["resolved_by"] is None
     assert server.replay(trial)["replay"]["verdict"] == "identical"
     for target, route, body, expected in [
         (trial, "fork", {"writes": "live"}, (409, "is_a_trial")),
+        (failed, "retry", {}, (409, "cannot_retry")),
         (trial, "follow_up", {"task": "More"}, (409, "is_a_trial")),
         (run, "fork", {"trial": True, "writes": "live"}, (400, "invalid_field")),
         (run, "fork", {"trial": "yes"}, (400, "invalid_field")),

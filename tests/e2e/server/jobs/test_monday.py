@@ -70,8 +70,12 @@ def test_in_the_browser(monday):
         def find(tag, words):
             return browser.find_element(By.XPATH, f"//main//{tag}[contains(., '{words}')]")
 
-        browser.get(server.url)
-        browser.find_element(By.NAME, "key").send_keys(f"{KEY}\n")
+        def sign_in():
+            browser.get(server.url)
+            browser.find_element(By.NAME, "key").send_keys(f"{KEY}\n")
+            find("h1", "Overview")
+
+        sign_in()
         find("a", OUTAGE).click()
         browser.find_element(By.CSS_SELECTOR, "a[href^='/retries/new']").click()
         button = find("button", f"Retry {RUNS} runs")
@@ -87,7 +91,7 @@ def test_in_the_browser(monday):
         token = visitor.open(batch).form("/sign-out").fields["csrf"]
         assert visitor.send(form, csrf=token).location == batch
         settled(server, {"id": batch.removeprefix("/retries/")})
-        browser.add_cookie(dict(zip(("name", "value"), visitor.cookie.split("="), strict=True)))
+        sign_in()
         browser.get(server.url + batch)
         find("h2", f"{RUNS} of {RUNS} succeeded")
     monday.check_all_is_well()

@@ -250,8 +250,8 @@ const struct subcommand retry_subcommand = {
     .syntax = {"[RUN... | BATCH]", 0, SIZE_MAX},
     .syntax.about =
         "Retries each run from its first step that went wrong, as one batch, and shows the\n"
-        "progress. The batch goes on in the server if this command is stopped: give its id, or\n"
-        "the same command, to see it again.",
+        "progress. The batch goes on in the server if this command is stopped: give its id to\n"
+        "see it again.",
     .syntax.groups = {flags, failure_filter_flags, agent_flags, policy_flags, client_flags},
     .act = retry,
 };

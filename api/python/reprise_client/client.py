@@ -233,7 +233,7 @@ class Client:
         dismissed = 0
         while True:
             reply = self._wire.call("POST", "/v1/dismissals", body=body)
-            dismissed += reply["dismissed"]
+            dismissed += int(reply["dismissed"])
             if not reply["remaining"]:
                 return dismissed
 

@@ -37,19 +37,36 @@ static int read_keep(struct json root, struct config *config, struct error *err)
     return field_int(keep, "keep", "memory_mb", 0, MAX_KEEP_MB, &config->keep_mb, err);
 }
 
+/* Other MCP clients' names for the section are taken too, so that it can be pasted. */
+static int read_mcp_servers(struct json root, struct config *config, struct error *err)
+{
+    static const char *const names[] = {"mcp_servers", "mcpServers", "servers"};
+
+    json_open(&config->all_servers, NULL, '{');
+    for (size_t i = 0; i < countof(names); i++) {
+        struct json section = {0};
+        if (field_get(root, "", names[i], JSON_OBJECT, &section, err) < 0)
+            return -1;
+        json_put_members(&config->all_servers, section, NULL);
+    }
+    json_close(&config->all_servers, '}');
+    config->mcp_servers = json_of(&config->all_servers);
+    return 0;
+}
+
 static int read_sections(struct json root, struct config *config, struct error *err)
 {
-    const char *const *known =
-        FIELDS("models", "tools", "mcp_servers", "secrets", "sandbox", "runtimes", "corpora",
-               "projects", "webhooks", "otlp", "policy_ceiling", "max_active_runs", "tls",
-               "log_level", "drain_seconds", "retention_days", "keep");
+    const char *const *known = FIELDS(
+        "models", "tools", "mcp_servers", "secrets", "sandbox", "runtimes", "corpora", "projects",
+        "webhooks", "otlp", "policy_ceiling", "max_active_runs", "tls", "log_level",
+        "drain_seconds", "retention_days", "keep", "mcpServers", "servers", "inputs", "$schema");
     int64_t active = DEFAULT_ACTIVE_RUNS;
     struct json ceiling = {0}, runtimes = {0};
 
     if (fields_check(root, "", known, err) < 0 || read_keep(root, config, err) < 0 ||
         field_get(root, "", "models", JSON_OBJECT, &config->models, err) < 0 ||
         field_get(root, "", "tools", JSON_OBJECT, &config->tools, err) < 0 ||
-        field_get(root, "", "mcp_servers", JSON_OBJECT, &config->mcp_servers, err) < 0 ||
+        read_mcp_servers(root, config, err) < 0 ||
         field_get(root, "", "secrets", JSON_OBJECT, &config->secrets, err) < 0 ||
         field_get(root, "", "sandbox", JSON_OBJECT, &config->sandbox, err) < 0 ||
         field_get(root, "", "runtimes", JSON_OBJECT, &runtimes, err) < 0 ||
@@ -90,6 +107,7 @@ void config_free(struct config *config)
 {
     free(config->path);
     buf_free(&config->text);
+    buf_free(&config->all_servers);
     buf_free(&config->recipes);
     *config = (struct config){0};
 }

@@ -12,13 +12,14 @@ struct config {
     struct buf text;
     struct json models;
     struct json tools;
-    struct json mcp_servers;
+    struct json mcp_servers; /* In `all_servers`. */
     struct json secrets;
     struct json sandbox;
     struct json corpora;
     struct json projects;
     struct json webhooks;
     struct json otlp;
+    struct buf all_servers;
     struct buf recipes; /* From recipes_read(). */
     struct policy ceiling;
     int max_active_runs;

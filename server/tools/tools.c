@@ -7,6 +7,7 @@
 #include "base/mem.h"
 #include "server/schema/schema.h"
 #include "server/tools/kind.h"
+#include "server/tools/mcp/entry.h"
 #include "server/tools/mcp/server.h"
 
 #include <event2/event.h>
@@ -174,6 +175,8 @@ int tools_add_servers(struct tools *tools, struct event_base *base, struct json 
     tools->base = base;
     json_each_member (key, item, config) {
         scoped_free char *name = json_strdup(key);
+        if (mcp_entry_is_disabled(item))
+            continue;
         if (map_count_up(&seen, name) > 1 || map_get(&tools->by_name, name))
             return error_field(err, "duplicate_field", "mcp_servers", name,
                                "is already the name of a server or a tool");
@@ -211,12 +214,8 @@ static void offer_built_in(struct tools *tools)
                 &taken);
 }
 
-int tools_discover(struct tools *tools, const struct tool_inspector *inspector, struct error *err)
+static void offer_servers(struct tools *tools)
 {
-    json_open(&tools->definitions, NULL, '{');
-    for (size_t i = 0; i < tools->count; i++)
-        if (define(tools, tools->all[i], inspector, err) < 0)
-            return -1;
     for (size_t i = 0; i < tools->server_count; i++)
         mcp_server_list(tools->servers[i]);
     for (size_t i = 0; i < tools->server_count; i++) {
@@ -224,6 +223,22 @@ int tools_discover(struct tools *tools, const struct tool_inspector *inspector, 
             event_base_loop(tools->base, EVLOOP_ONCE);
         mcp_server_offer(tools->servers[i], tools);
     }
+}
+
+void tools_try_servers(struct tools *tools)
+{
+    json_open(&tools->definitions, NULL, '{');
+    offer_servers(tools);
+    tools_announce(tools);
+}
+
+int tools_discover(struct tools *tools, const struct tool_inspector *inspector, struct error *err)
+{
+    json_open(&tools->definitions, NULL, '{');
+    for (size_t i = 0; i < tools->count; i++)
+        if (define(tools, tools->all[i], inspector, err) < 0)
+            return -1;
+    offer_servers(tools);
     offer_built_in(tools);
     tools_announce(tools);
     return 0;

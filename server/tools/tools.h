@@ -27,6 +27,9 @@ int tools_add_servers(struct tools *tools, struct event_base *base, struct json 
 /* Runs the loop until every tool is defined. Call once, before serving and before the functions
  * that describe or call. An MCP server that fails is logged and tried again, and is no error. */
 int tools_discover(struct tools *tools, const struct tool_inspector *inspector, struct error *err);
+/* For a check without tools_discover(): runs the loop until each MCP server has listed its tools or
+ * failed, after which tools_servers() says which. */
+void tools_try_servers(struct tools *tools);
 /* `grown` is called when such a server has added its tools, and what tools_describe() and
  * tools_servers() gave before is gone. No tool is ever changed or removed. NULL ends the watch. */
 void tools_watch(struct tools *tools, void (*grown)(void *arg), void *arg);

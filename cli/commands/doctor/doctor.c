@@ -105,6 +105,29 @@ static void check_disk(struct doctor *doctor)
         report("", "", "Remedy: %s", remedy);
 }
 
+static void check_mcp_servers(struct doctor *doctor)
+{
+    struct error err;
+    struct tools *tools = tools_new(doctor->http, doctor->config.tools, &err);
+
+    if (tools && tools_add_servers(tools, doctor->base, doctor->config.mcp_servers, &err) == 0) {
+        tools_try_servers(tools);
+        json_each_member (key, state, tools_servers(tools)) {
+            scoped_free char *name = one_line(key, FINDING_WIDTH);
+            scoped_free char *fault = json_strdup(json_get(state, "error"));
+            if (!fault) {
+                report("ok", "mcp", "%s offers %zu tools", name,
+                       json_count(json_get(state, "tools")));
+                continue;
+            }
+            error_set(&err, ERR_UNAVAILABLE, "tool_unavailable", "%s: %s", name, fault);
+            fail(doctor, "mcp", &err,
+                 "check its command or url; a slow one needs start_timeout_seconds (docs/mcp.md)");
+        }
+    }
+    tools_free(tools);
+}
+
 static void report_sandbox(struct json info)
 {
     scoped_free char *backend = one_line(json_get(info, "backend"), FINDING_WIDTH);
@@ -138,6 +161,17 @@ static void run_probes(struct doctor *doctor, struct sandbox_pool *pool, struct 
     }
 }
 
+static const char *sandbox_remedy(struct json backend)
+{
+    if (json_is(backend, "docker"))
+        return "it needs Docker's own engine, which Podman cannot stand in for; see docs/docker.md";
+    if (json_is(backend, "kubernetes"))
+        return "nodes must allow user namespaces and hold the seccomp profile, which GKE "
+               "Autopilot, EKS Auto Mode and Bottlerocket's defaults do not; see "
+               "docs/kubernetes.md";
+    return "on Debian and Ubuntu, scripts/start installs what is needed; see docs/sandbox.md";
+}
+
 static void check_sandbox(struct doctor *doctor)
 {
     struct policy usual = {0};
@@ -152,8 +186,7 @@ static void check_sandbox(struct doctor *doctor)
         report_sandbox(sandbox_pool_info(pool));
         run_probes(doctor, pool, sandbox_spec_of(&usual));
     } else {
-        fail(doctor, "sandbox", &err,
-             "on Debian and Ubuntu, scripts/start installs what is needed; see docs/sandbox.md");
+        fail(doctor, "sandbox", &err, sandbox_remedy(json_get(doctor->config.sandbox, "backend")));
     }
     sandbox_pool_free(pool);
 }
@@ -196,6 +229,7 @@ static int examine(const struct args *args, struct error *err)
     check_disk(&doctor);
     if (configured) {
         check_sandbox(&doctor);
+        check_mcp_servers(&doctor);
         check_models(&doctor);
     }
     http_client_free(doctor.http);

@@ -13,7 +13,8 @@
 #define GUARD "trap '' HUP INT TERM; read _; sleep 1; kill -TERM 0; sleep 2; kill -KILL 0"
 
 /* Returns 0, with errno set, on failure. A `group` of 0 makes a new one. */
-static pid_t spawn(char *const *argv, char *const *environment, const int streams[3], pid_t group)
+static pid_t spawn(char *const *argv, char *const *environment, const char *directory,
+                   const int streams[3], pid_t group)
 {
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
@@ -26,6 +27,8 @@ static pid_t spawn(char *const *argv, char *const *environment, const int stream
     for (int fd = 0; fd < 3; fd++)
         posix_spawn_file_actions_adddup2(&actions, streams[fd], fd);
     posix_spawn_file_actions_addclosefrom_np(&actions, 3);
+    if (directory)
+        posix_spawn_file_actions_addchdir_np(&actions, directory);
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigdefault(&attributes, &all);
     posix_spawnattr_setsigmask(&attributes, &none);
@@ -50,7 +53,8 @@ static bool make_pipe(int *ours, int *theirs, bool we_write)
     return fcntl(*ours, F_SETFL, O_NONBLOCK) == 0;
 }
 
-int child_start(char *const *argv, char *const *environment, struct child *child, struct error *err)
+int child_start(char *const *argv, char *const *environment, const char *directory,
+                struct child *child, struct error *err)
 {
     static char *const guard[] = {"/bin/sh", "-c", GUARD, "reprise-guard", NULL};
     static char *const guard_environment[] = {"PATH=/usr/bin:/bin", NULL};
@@ -62,8 +66,11 @@ int child_start(char *const *argv, char *const *environment, struct child *child
         !make_pipe(&child->output, &output, false) || !make_pipe(&child->errors, &errors, false) ||
         !make_pipe(&child->lifeline, &lifeline, true))
         return error_errno(err, "cannot make a pipe");
-    child->guard = spawn(guard, guard_environment, (int[]){lifeline, nowhere, nowhere}, 0);
+    if (directory && access(directory, X_OK) < 0)
+        return error_errno(err, "cannot enter %s", directory);
+    child->guard = spawn(guard, guard_environment, NULL, (int[]){lifeline, nowhere, nowhere}, 0);
     if (child->guard)
-        child->pid = spawn(argv, environment, (int[]){input, output, errors}, child->guard);
+        child->pid =
+            spawn(argv, environment, directory, (int[]){input, output, errors}, child->guard);
     return child->pid ? 0 : error_errno(err, "cannot start %s", child->guard ? argv[0] : guard[0]);
 }

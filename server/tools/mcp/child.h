@@ -15,6 +15,7 @@ struct child {
     int input, output, errors, lifeline;
 };
 
-/* `argv[0]` is looked up in this process's PATH. Nothing is inherited but `environment`. */
-int child_start(char *const *argv, char *const *environment, struct child *child,
-                struct error *err);
+/* `argv[0]` is looked up in this process's PATH. Nothing is inherited but `environment`, and
+ * the working directory if `directory` is NULL. */
+int child_start(char *const *argv, char *const *environment, const char *directory,
+                struct child *child, struct error *err);

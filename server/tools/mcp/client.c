@@ -7,10 +7,14 @@
 
 #include <event2/event.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/queue.h>
 
 /* On stdio, a server of the earlier revision may not answer a method that it does not know. */
 #define SILENCE_MS 2000
+/* Between the rounds of a request that the server has not finished. */
+#define FIRST_PAUSE_MS 25
+#define LONGEST_PAUSE_MS 400
 #define CLIENT_INFO "{\"name\":\"reprise\",\"version\":\"" REPRISE_VERSION "\"}"
 #define META "io.modelcontextprotocol/"
 
@@ -31,8 +35,10 @@ struct mcp_request {
     int64_t id, timeout_ms;
     int64_t handshake; /* Which one it was sent under. */
     bool was_stale;
-    void *exchange; /* NULL while it waits. */
-    struct event *deadline;
+    void *exchange;   /* NULL while it waits. */
+    struct buf state; /* The server's last `requestState`. */
+    int64_t pause_ms;
+    struct event *pause, *deadline;
     mcp_replied *done;
     void *arg;
 };
@@ -45,6 +51,9 @@ struct mcp_client {
     const char *version;
     int64_t last_id, handshakes, patience_ms;
     bool speaks_current;
+    /* Some servers on stdio exit or hang on `server/discover`. So after a handshake that fails, the
+     * next process is opened the other way. */
+    bool skips_discovery, is_second_try;
     void *discovery, *greeting; /* Our own open exchanges. */
     struct event *silence, *deadline;
     TAILQ_HEAD(, mcp_request) requests;
@@ -55,6 +64,7 @@ static const char *const earlier_versions[] = {MCP_EARLIER, "2025-06-18", "2025-
                                                "2024-11-05", NULL};
 
 static void proceed(struct mcp_client *client);
+static void open_handshake(struct mcp_client *client);
 
 static bool is_current(const char *version)
 {
@@ -107,6 +117,8 @@ static void release(struct mcp_request *request)
 {
     TAILQ_REMOVE(&request->client->requests, request, entry);
     event_free(request->deadline);
+    event_free(request->pause);
+    buf_free(&request->state);
     buf_free(&request->params);
     free(request->effect_id);
     free(request);
@@ -116,9 +128,15 @@ static void finish(struct mcp_request *request, const struct mcp_reply *reply)
 {
     mcp_replied *done = request->done;
     void *arg = request->arg;
+    struct mcp_reply last = *reply;
 
+    /* Whatever became of this round, the server may have acted in an earlier one. */
+    if (request->state.len && !mcp_result(reply->message).text) {
+        last.in_doubt = true;
+        last.http_status = 0;
+    }
     release(request);
-    done(arg, reply);
+    done(arg, &last);
 }
 
 static void enter(struct mcp_client *client, enum phase phase)
@@ -146,12 +164,31 @@ static struct mcp_request *first_let_down(const struct mcp_client *client, int64
     return NULL;
 }
 
+static void switch_opening(struct mcp_client *client)
+{
+    client->skips_discovery = client->transport == &mcp_stdio_transport && !client->skips_discovery;
+}
+
+/* Returns false if both ways have been tried. */
+static bool try_other_opening(struct mcp_client *client)
+{
+    if (client->is_second_try || client->transport != &mcp_stdio_transport)
+        return false;
+    client->is_second_try = true;
+    switch_opening(client);
+    enter(client, CONNECTING);
+    client->transport->reset(client->link);
+    open_handshake(client);
+    return true;
+}
+
 static void fail_handshake(struct mcp_client *client, const char *why)
 {
     struct mcp_reply reply = {0};
     int64_t handshake = client->handshakes;
 
     error_set(&reply.error, ERR_UNAVAILABLE, "tool_unreachable", "%s", why);
+    switch_opening(client);
     enter(client, DOWN);
     client->transport->reset(client->link);
     for (struct mcp_request *request; (request = first_let_down(client, handshake));)
@@ -189,7 +226,7 @@ static void on_initialized(void *arg, const struct mcp_reply *reply)
         become_ready(client, MCP_CURRENT);
     } else if (result.text) {
         fail_handshake(client, "it speaks no revision of MCP that Reprise does");
-    } else {
+    } else if (!try_other_opening(client)) {
         scoped_free char *fault = mcp_reply_fault(client, reply);
         fail_handshake(client, fault);
     }
@@ -218,8 +255,21 @@ static void on_discovered(void *arg, const struct mcp_reply *reply)
         return;
     if (client->speaks_current)
         become_ready(client, MCP_CURRENT);
-    else
+    else if (reply->message.text || !try_other_opening(client))
         initialize(-1, 0, client);
+}
+
+static void open_handshake(struct mcp_client *client)
+{
+    client->speaks_current = false;
+    if (client->skips_discovery) {
+        initialize(-1, 0, client);
+        return;
+    }
+    if (client->transport == &mcp_stdio_transport)
+        timer_start(client->silence, SILENCE_MS);
+    client->discovery =
+        ask_own(client, "server/discover", (struct json){0}, MCP_CURRENT, on_discovered);
 }
 
 static void on_checked(void *arg, const struct mcp_reply *reply)
@@ -252,13 +302,31 @@ static void on_lost(void *arg)
         client->phase = DOWN;
 }
 
+static void on_pause_over(evutil_socket_t fd, short what, void *arg)
+{
+    proceed(arg);
+}
+
+static void continue_later(struct mcp_request *request, struct json state)
+{
+    buf_truncate(&request->state, 0);
+    buf_add(&request->state, state.text, state.len);
+    request->pause_ms = MIN(MAX(2 * request->pause_ms, FIRST_PAUSE_MS), LONGEST_PAUSE_MS);
+    timer_start(request->pause, request->pause_ms);
+}
+
 static void on_reply(void *arg, const struct mcp_reply *reply)
 {
     struct mcp_request *request = arg;
     struct mcp_client *client = request->client;
     bool unreachable = !reply->message.text && strcmp(reply->error.code, "tool_unreachable") == 0;
+    struct json state = mcp_continuation(reply->message);
 
     request->exchange = NULL;
+    if (state.text) {
+        continue_later(request, state);
+        return;
+    }
     if ((reply->stale || unreachable) && request->handshake == client->handshakes &&
         client->transport == &mcp_http_transport)
         on_lost(client);
@@ -270,32 +338,40 @@ static void on_reply(void *arg, const struct mcp_reply *reply)
     proceed(client);
 }
 
+static void send_request(struct mcp_request *request)
+{
+    struct mcp_client *client = request->client;
+    struct mcp_message message = {.id = ++client->last_id,
+                                  .version = client->version,
+                                  .schema = request->schema,
+                                  .effect_id = request->effect_id};
+    scoped_buf struct buf params = {0};
+
+    json_open(&params, NULL, '{');
+    json_splice(&params, json_of(&request->params));
+    json_put_optional(&params, "requestState", json_of(&request->state));
+    json_close(&params, '}');
+    request->id = message.id;
+    request->handshake = client->handshakes;
+    request->exchange = post(client, request->method, json_of(&params), message, on_reply, request);
+}
+
 static void proceed(struct mcp_client *client)
 {
     struct mcp_request *request;
 
     TAILQ_FOREACH (request, &client->requests, entry) {
-        if (request->exchange)
+        if (request->exchange || evtimer_pending(request->pause, NULL))
             continue;
         if (client->phase == DOWN) {
             enter(client, CONNECTING);
             client->handshakes++;
-            client->speaks_current = false;
-            if (client->transport == &mcp_stdio_transport)
-                timer_start(client->silence, SILENCE_MS);
-            client->discovery =
-                ask_own(client, "server/discover", (struct json){0}, MCP_CURRENT, on_discovered);
+            client->is_second_try = false;
+            open_handshake(client);
         }
         if (client->phase != READY)
             return;
-        request->id = ++client->last_id;
-        request->handshake = client->handshakes;
-        struct mcp_message message = {.id = request->id,
-                                      .version = client->version,
-                                      .schema = request->schema,
-                                      .effect_id = request->effect_id};
-        request->exchange =
-            post(client, request->method, json_of(&request->params), message, on_reply, request);
+        send_request(request);
     }
 }
 
@@ -321,13 +397,13 @@ static void on_deadline(evutil_socket_t fd, short what, void *arg)
 {
     struct mcp_request *request = arg;
     struct mcp_client *client = request->client;
-    struct mcp_reply reply = {.in_doubt = request->exchange != NULL};
+    struct mcp_reply reply = {.in_doubt = request->exchange || request->state.len};
 
     error_set(&reply.error, ERR_UNAVAILABLE, reply.in_doubt ? "tool_timeout" : "tool_unreachable",
               "it %s within %g seconds", reply.in_doubt ? "did not answer" : "was not ready",
               (double)request->timeout_ms / 1000);
     withdraw(request);
-    if (reply.in_doubt && client->phase == READY) {
+    if (request->exchange && client->phase == READY) {
         enter(client, CHECKING);
         client->greeting =
             ask_own(client, "tools/list", (struct json){0}, client->version, on_checked);
@@ -346,6 +422,7 @@ struct mcp_request *mcp_request_start(struct mcp_client *client, const struct mc
                                     .effect_id = ask->effect_id ? xstrdup(ask->effect_id) : NULL,
                                     .timeout_ms = ask->timeout_ms,
                                     .handshake = client->handshakes + (client->phase != CONNECTING),
+                                    .pause = evtimer_new(client->base, on_pause_over, client),
                                     .deadline = evtimer_new(client->base, on_deadline, request),
                                     .done = done,
                                     .arg = arg};
@@ -374,7 +451,7 @@ char *mcp_reply_fault(const struct mcp_client *client, const struct mcp_reply *r
                    excerpt);
 }
 
-const struct secrets *mcp_client_secrets(const struct mcp_client *client)
+struct secrets *mcp_client_secrets(const struct mcp_client *client)
 {
     return client->transport->secrets(client->link);
 }

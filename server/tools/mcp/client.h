@@ -1,5 +1,6 @@
 /* The conversation with one MCP server: the handshake of either revision, deadlines, and starting
- * again after a failure. A request that the server may have acted on is never sent twice. */
+ * again after a failure. A request that the server may have acted on is sent again only with
+ * the state that the server gave for that. */
 #pragma once
 
 #include "server/tools/mcp/link.h"
@@ -23,7 +24,8 @@ struct mcp_client *mcp_client_new(struct event_base *base, struct http_client *h
                                   struct error *err);
 /* Every request must be done or cancelled. */
 void mcp_client_free(struct mcp_client *client);
-const struct secrets *mcp_client_secrets(const struct mcp_client *client);
+/* May be added to until the first request. */
+struct secrets *mcp_client_secrets(const struct mcp_client *client);
 
 /* `done` runs once, and never before this returns. */
 struct mcp_request *mcp_request_start(struct mcp_client *client, const struct mcp_ask *ask,

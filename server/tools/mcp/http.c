@@ -290,9 +290,9 @@ static void *open_link(const struct mcp_link_parts *parts, struct json config, c
     return link;
 }
 
-static const struct secrets *link_secrets(const void *state)
+static struct secrets *link_secrets(void *state)
 {
-    const struct link *link = state;
+    struct link *link = state;
 
     return &link->endpoint.secrets;
 }

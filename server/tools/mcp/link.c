@@ -36,6 +36,15 @@ bool mcp_broke_off(struct json response)
     }
 }
 
+struct json mcp_continuation(struct json response)
+{
+    struct json result = mcp_result(response), state = json_get(result, "requestState");
+    bool asks_nothing = json_is(json_get(result, "resultType"), "input_required") &&
+                        json_count(json_get(result, "inputRequests")) == 0;
+
+    return asks_nothing && json_type(state) == JSON_STRING ? state : (struct json){0};
+}
+
 bool mcp_answer_request(struct json message, struct buf *out)
 {
     struct json id = json_get(message, "id"), method = json_get(message, "method");

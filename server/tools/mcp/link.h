@@ -9,9 +9,9 @@
 #define MCP_MAX_MESSAGE ((size_t)16 << 20)
 
 /* The fields that every server has, for a transport's own fields_check(). */
-#define MCP_COMMON_FIELDS                                                                  \
-    "timeout_seconds", "start_timeout_seconds", "tools", "prefix", "trust_read_only_hint", \
-        "overrides"
+#define MCP_COMMON_FIELDS                                                            \
+    "timeout_seconds", "start_timeout_seconds", "tools", "excluded_tools", "prefix", \
+        "trust_read_only_hint", "overrides"
 
 /* Borrowed until `send` returns. */
 struct mcp_message {
@@ -26,7 +26,7 @@ struct mcp_message {
 struct mcp_reply {
     struct json message; /* Has "result" or "error". If it is absent, `error` says why. */
     struct error error;
-    bool in_doubt;   /* There is no message, and the server may have acted. */
+    bool in_doubt;   /* There is no result, and the server may have acted. */
     int http_status; /* Of a reply that was no success, or 0. */
     bool stale;      /* The server refused it because it no longer knows the session. */
 };
@@ -53,7 +53,7 @@ struct mcp_transport {
     void (*cancel)(void *exchange);
     /* Gives up the process or the session. Open exchanges may fail before this returns. */
     void (*reset)(void *link);
-    const struct secrets *(*secrets)(const void *link);
+    struct secrets *(*secrets)(void *link);
 };
 
 extern const struct mcp_transport mcp_http_transport, mcp_stdio_transport;
@@ -64,5 +64,8 @@ bool mcp_is_response(struct json message);
 struct json mcp_result(struct json response);
 /* Whether `response` is an error that may have come after the server began to act. */
 bool mcp_broke_off(struct json response);
+/* The state to send the request again with, if that is all that `response` asks for; else absent.
+ */
+struct json mcp_continuation(struct json response);
 /* If the server's `message` is a request, writes the answer and returns true. */
 bool mcp_answer_request(struct json message, struct buf *out);

@@ -5,9 +5,11 @@
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/log.h"
+#include "base/map.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "server/tools/mcp/client.h"
+#include "server/tools/mcp/entry.h"
 #include "server/tools/mcp/shapes.h"
 
 #include <event2/event.h>
@@ -22,7 +24,8 @@
 
 struct mcp_server {
     char *name, *path, *prefix;
-    struct json chosen, overrides;
+    struct buf config;
+    struct json chosen, excluded, overrides;
     bool trusts_hint;
     double seconds, start_seconds;
     struct mcp_client *client;
@@ -140,6 +143,9 @@ const struct tool_kind mcp_tool_kind = {
 
 static bool is_chosen(const struct mcp_server *server, const char *name)
 {
+    json_each (choice, server->excluded)
+        if (json_is(choice, name))
+            return false;
     json_each (choice, server->chosen)
         if (json_is(choice, name))
             return true;
@@ -239,7 +245,7 @@ bool mcp_server_is_listing(const struct mcp_server *server)
 
 /* Only the server's words are scrubbed, since a password may be the server's own name. */
 static void write_definition(struct buf *out, const struct mcp_server *server, struct json listed,
-                             const char *name)
+                             const char *name, bool renamed)
 {
     bool reads =
         server->trusts_hint && json_true(json_get(json_get(listed, "annotations"), "readOnlyHint"));
@@ -249,6 +255,8 @@ static void write_definition(struct buf *out, const struct mcp_server *server, s
     scoped_buf struct buf schema = {0};
     struct error err;
 
+    if (renamed)
+        buf_printf(&description, "%.500s: ", name);
     json_decode(json_get(listed, "description"), &description);
     if (json_present(json_get(listed, "outputSchema")))
         json_minify(&returns, json_get(listed, "outputSchema"));
@@ -267,16 +275,42 @@ static void write_definition(struct buf *out, const struct mcp_server *server, s
     json_close(out, '}');
 }
 
-static void offer_tool(struct mcp_server *server, struct json listed, struct tools *tools)
+/* Collects the Python names that several of its tools would get. */
+static void find_clashes(const struct mcp_server *server, struct map *clashes)
+{
+    scoped_map struct map seen = {0};
+
+    json_each (tool, json_of(&server->listed)) {
+        scoped_free char *own_name = json_strdup(json_get(tool, "name"));
+        scoped_free char *name = mcp_python_name(server->prefix, own_name);
+        if (map_count_up(&seen, name) > 1)
+            map_put(clashes, name, clashes);
+    }
+}
+
+/* The order of the list decides nothing, so a name never passes from one tool to another by it. */
+static bool needs_digest(const struct mcp_server *server, const char *own_name,
+                         const struct map *clashes)
+{
+    scoped_free char *name = mcp_python_name(server->prefix, own_name);
+
+    return mcp_name_is_lossy(server->prefix, own_name) ||
+           (map_get(clashes, name) && !is_python_name(own_name));
+}
+
+static void offer_tool(struct mcp_server *server, struct json listed, const struct map *clashes,
+                       struct tools *tools)
 {
     scoped_free char *own_name = json_strdup(json_get(listed, "name"));
-    scoped_free char *name = mcp_python_name(server->prefix, own_name);
+    bool renamed = needs_digest(server, own_name, clashes);
+    scoped_free char *name =
+        (renamed ? mcp_distinct_name : mcp_python_name)(server->prefix, own_name);
     scoped_buf struct buf definition = {0};
     struct mcp_tool *tool = xalloc(sizeof(*tool));
     struct error err;
 
     *tool = (struct mcp_tool){server, json_get(listed, "name"), json_get(listed, "inputSchema")};
-    write_definition(&definition, server, listed, own_name);
+    write_definition(&definition, server, listed, own_name, renamed);
     struct tool_offer offer = {.name = name,
                                .kind = &mcp_tool_kind,
                                .state = tool,
@@ -302,9 +336,12 @@ static void warn_if_missing(const struct mcp_server *server, struct json wanted)
 
 static void offer_all(struct mcp_server *server, struct tools *tools)
 {
+    scoped_map struct map clashes = {0};
+
+    find_clashes(server, &clashes);
     json_open(&server->offered, NULL, '[');
     json_each (tool, json_of(&server->listed))
-        offer_tool(server, tool, tools);
+        offer_tool(server, tool, &clashes, tools);
     json_close(&server->offered, ']');
     json_each (name, server->chosen)
         warn_if_missing(server, name);
@@ -337,6 +374,10 @@ static int check_choices(const struct mcp_server *server, struct error *err)
     json_each (name, server->chosen)
         if (json_type(name) != JSON_STRING)
             return error_field(err, "invalid_field", server->path, "tools", "expected names");
+    json_each (name, server->excluded)
+        if (json_type(name) != JSON_STRING)
+            return error_field(err, "invalid_field", server->path, "excluded_tools",
+                               "expected names");
     json_each_member (key, settings, server->overrides) {
         scoped_free char *name = json_strdup(key);
         scoped_free char *path = xprintf("%s.overrides.%s", server->path, name);
@@ -350,10 +391,28 @@ static int check_choices(const struct mcp_server *server, struct error *err)
     return 0;
 }
 
+static int read_settings(struct mcp_server *server, struct error *err)
+{
+    struct json config = json_of(&server->config);
+    const char *path = server->path;
+
+    if (field_double(config, path, "timeout_seconds", 0.01, 86400, &server->seconds, err) < 0 ||
+        field_double(config, path, "start_timeout_seconds", 0.01, 600, &server->start_seconds,
+                     err) < 0 ||
+        field_str(config, path, "prefix", &server->prefix, err) < 0 ||
+        field_bool(config, path, "trust_read_only_hint", &server->trusts_hint, err) < 0 ||
+        field_get(config, path, "tools", JSON_ARRAY, &server->chosen, err) < 0 ||
+        field_get(config, path, "excluded_tools", JSON_ARRAY, &server->excluded, err) < 0 ||
+        field_get(config, path, "overrides", JSON_OBJECT, &server->overrides, err) < 0)
+        return -1;
+    return check_choices(server, err);
+}
+
 struct mcp_server *mcp_server_new(struct event_base *base, struct http_client *http,
                                   const char *name, struct json config, struct error *err)
 {
     struct mcp_server *server = xalloc(sizeof(*server));
+    struct secrets filled_in = {0};
 
     *server = (struct mcp_server){.name = xstrdup(name),
                                   .path = xprintf("mcp_servers.%s", name),
@@ -362,17 +421,13 @@ struct mcp_server *mcp_server_new(struct event_base *base, struct http_client *h
                                   .start_seconds = DEFAULT_START_SECONDS,
                                   .retry = evtimer_new(base, on_retry, server),
                                   .retry_ms = FIRST_RETRY_MS};
-    const char *path = server->path;
-    if (field_double(config, path, "timeout_seconds", 0.01, 86400, &server->seconds, err) == 0 &&
-        field_double(config, path, "start_timeout_seconds", 0.01, 600, &server->start_seconds,
-                     err) == 0 &&
-        field_str(config, path, "prefix", &server->prefix, err) == 0 &&
-        field_bool(config, path, "trust_read_only_hint", &server->trusts_hint, err) == 0 &&
-        field_get(config, path, "tools", JSON_ARRAY, &server->chosen, err) == 0 &&
-        field_get(config, path, "overrides", JSON_OBJECT, &server->overrides, err) == 0 &&
-        check_choices(server, err) == 0)
-        server->client =
-            mcp_client_new(base, http, config, path, (int64_t)(server->start_seconds * 1000), err);
+    if (mcp_entry_translate(&server->config, config, server->path, &filled_in, err) == 0 &&
+        read_settings(server, err) == 0)
+        server->client = mcp_client_new(base, http, json_of(&server->config), server->path,
+                                        (int64_t)(server->start_seconds * 1000), err);
+    for (size_t i = 0; server->client && i < filled_in.count; i++)
+        secrets_add(mcp_client_secrets(server->client), filled_in.values[i]);
+    secrets_free(&filled_in);
     if (server->client)
         return server;
     mcp_server_free(server);
@@ -385,6 +440,7 @@ void mcp_server_free(struct mcp_server *server)
         mcp_request_cancel(server->listing);
     mcp_client_free(server->client);
     event_free(server->retry);
+    buf_free(&server->config);
     buf_free(&server->listed);
     buf_free(&server->offered);
     free(server->name);

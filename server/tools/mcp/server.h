@@ -7,7 +7,7 @@ struct mcp_server;
 
 extern const struct tool_kind mcp_tool_kind;
 
-/* `config` is borrowed. Nothing is started yet. */
+/* Nothing is started yet. */
 struct mcp_server *mcp_server_new(struct event_base *base, struct http_client *http,
                                   const char *name, struct json config, struct error *err);
 void mcp_server_free(struct mcp_server *server);

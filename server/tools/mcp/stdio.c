@@ -3,8 +3,10 @@
 
 #include "base/io/timer.h"
 #include "base/json/fields.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 #include "server/tools/mcp/child.h"
+#include "server/tools/mcp/command_secrets.h"
 
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
@@ -34,6 +36,7 @@ LIST_HEAD(exchanges, exchange);
 struct link {
     struct mcp_link_parts parts;
     char **argv, **environment; /* NULL-terminated. */
+    char *directory;
     struct secrets secrets;
     struct child child;
     struct bufferevent *input; /* NULL unless the child is running. */
@@ -201,7 +204,7 @@ static int ensure_running(struct link *link, struct error *err)
 
     if (link->input)
         return 0;
-    if (child_start(link->argv, link->environment, &link->child, err) < 0) {
+    if (child_start(link->argv, link->environment, link->directory, &link->child, err) < 0) {
         let_go(link);
         return error_set(err, ERR_UNAVAILABLE, "tool_unreachable", "%s", err->message);
     }
@@ -262,9 +265,26 @@ static void close_link(void *state)
     event_free(link->reaper);
     free_words(link->argv);
     free_words(link->environment);
+    free(link->directory);
     secrets_free(&link->secrets);
     free(link->ending);
     free(link);
+}
+
+static int read_secret_argument(struct link *link, struct json source, const char *path,
+                                char **word, struct error *err)
+{
+    scoped_buf struct buf wrapper = {0};
+
+    json_open(&wrapper, NULL, '{');
+    json_put(&wrapper, "args", source);
+    json_close(&wrapper, '}');
+    if (field_secret(json_of(&wrapper), path, "args", word, err) < 0)
+        return -1;
+    if (!*word)
+        return error_field(err, "invalid_field", path, "args", "expected a string, not null");
+    secrets_add(&link->secrets, *word);
+    return 0;
 }
 
 static int read_command(struct link *link, struct json config, const char *path, struct error *err)
@@ -276,13 +296,16 @@ static int read_command(struct link *link, struct json config, const char *path,
         return -1;
     link->argv = xalloc((json_count(args) + 2) * sizeof(char *));
     if (field_require(config, path, "command", err) < 0 ||
-        field_str(config, path, "command", &link->argv[0], err) < 0)
+        field_str(config, path, "command", &link->argv[0], err) < 0 ||
+        field_str(config, path, "cwd", &link->directory, err) < 0)
         return -1;
     json_each (arg, args) {
-        if (json_type(arg) != JSON_STRING)
-            return error_field(err, "invalid_field", path, "args", "expected strings");
-        link->argv[count++] = json_strdup(arg);
+        char **word = &link->argv[count++];
+        *word = json_strdup(arg);
+        if (!*word && read_secret_argument(link, arg, path, word, err) < 0)
+            return -1;
     }
+    command_secrets_in_arguments(&link->secrets, link->argv);
     return 0;
 }
 
@@ -313,6 +336,7 @@ static int read_environment(struct link *link, struct json config, const char *p
         link->environment[count++] = xprintf("%s=%s", name, value);
         if (json_type(source) == JSON_OBJECT || secrets_named_like_one(name))
             secrets_add(&link->secrets, value);
+        command_secrets_in_word(&link->secrets, value);
     }
     return 0;
 }
@@ -323,7 +347,8 @@ static void *open_link(const struct mcp_link_parts *parts, struct json config, c
     struct link *link = xnew(struct link, .parts = *parts);
 
     link->reaper = evtimer_new(parts->base, reap, link);
-    if (fields_check(config, path, FIELDS(MCP_COMMON_FIELDS, "command", "args", "env"), err) < 0 ||
+    if (fields_check(config, path, FIELDS(MCP_COMMON_FIELDS, "command", "args", "env", "cwd"),
+                     err) < 0 ||
         read_command(link, config, path, err) < 0 ||
         read_environment(link, config, path, err) < 0) {
         close_link(link);
@@ -332,9 +357,9 @@ static void *open_link(const struct mcp_link_parts *parts, struct json config, c
     return link;
 }
 
-static const struct secrets *link_secrets(const void *state)
+static struct secrets *link_secrets(void *state)
 {
-    const struct link *link = state;
+    struct link *link = state;
 
     return &link->secrets;
 }

@@ -33,6 +33,8 @@ static void any_name_becomes_a_python_name(void)
             buf_puts(&given, pieces[draw(&seed, countof(pieces))]);
         scoped_free char *name = mcp_python_name(round % 3 ? "" : "1", buf_str(&given));
         CHECK(is_python_name(name) && strcmp(name, "final_answer") != 0);
+        scoped_free char *distinct = mcp_distinct_name(round % 3 ? "" : "1", buf_str(&given));
+        CHECK(is_python_name(distinct) && strlen(distinct) <= 64);
     }
 }
 
@@ -59,7 +61,7 @@ int main(void)
     any_name_becomes_a_python_name();
     any_schema_becomes_a_valid_one();
     check_value("{\"content\":[]}", "null");
-    check_value("{\"structuredContent\":false,\"content\":[{\"text\":\"no\"}]}", "false");
+    check_value("{\"structuredContent\":false,\"content\":[{\"text\":\"false\"}]}", "false");
     check_value("{\"content\":[{\"resource\":{\"text\":\"a\"}},{\"uri\":\"b\"},"
                 "{\"resource\":{\"mimeType\":\"x/y\",\"blob\":\"AA==\"}}]}",
                 "[\"a\",{\"uri\":\"b\"},\"data:x/y;base64,AA==\"]");

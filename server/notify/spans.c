@@ -25,6 +25,7 @@ enum span_kind {
 struct tracer {
     const struct record *record;
     struct json models;
+    struct sampler sampler;
     struct buf *out;
     size_t limit;
     int64_t left_out;
@@ -62,6 +63,12 @@ static int read_ancestor(void *arg, const struct stored_event *event, struct err
     return 1;
 }
 
+/* From 0 up to 1, by the id's lower half, so that a trace's runs are sampled alike. */
+static double fraction_of(const char *trace)
+{
+    return (double)(strtoull(trace + TRACE_DIGITS / 2, NULL, 16) >> 11) / 0x1p53;
+}
+
 /* A sub-agent's run belongs to the trace of the run at the top, under the call that made it. */
 static int find_trace(struct db *db, struct tracer *tracer, struct error *err)
 {
@@ -83,7 +90,10 @@ static int find_trace(struct db *db, struct tracer *tracer, struct error *err)
     memcpy(tracer->trace, continues ? ancestor.traceparent + TRACE_AT : digest, TRACE_DIGITS);
     if (continues && !*tracer->above)
         memcpy(tracer->above, ancestor.traceparent + SPAN_AT, SPAN_DIGITS);
-    tracer->sampled = !continues || (strtol(ancestor.traceparent + FLAGS_AT, NULL, 16) & 1);
+    if (continues && tracer->sampler.follows_caller)
+        tracer->sampled = strtol(ancestor.traceparent + FLAGS_AT, NULL, 16) & 1;
+    else
+        tracer->sampled = fraction_of(tracer->trace) < tracer->sampler.ratio;
     return 0;
 }
 
@@ -148,6 +158,22 @@ static bool has_room(struct tracer *tracer)
     return room;
 }
 
+/* The conventions' name for the provider, where that is not the preset's. */
+static void add_provider(cJSON *attributes, struct json model)
+{
+    static const char *const names[][2] = {
+        {"azure", "azure.ai.openai"}, {"bedrock", "aws.bedrock"}, {"gemini", "gcp.gemini"},
+        {"vertex", "gcp.vertex_ai"},  {"mistral", "mistral_ai"},  {"xai", "x_ai"},
+    };
+    char preset[LABEL_SIZE];
+    const char *name = json_copy(json_get(model, "provider"), preset, sizeof(preset));
+
+    for (size_t i = 0; i < countof(names); i++)
+        if (strcmp(preset, names[i][0]) == 0)
+            name = names[i][1];
+    add_text(attributes, "gen_ai.provider.name", *name ? name : "reprise");
+}
+
 static void put_chat(const struct tracer *tracer, int64_t seq)
 {
     const struct journal_event *event = &tracer->record->events[seq - 1];
@@ -159,12 +185,14 @@ static void put_chat(const struct tracer *tracer, int64_t seq)
 
     json_copy(json_get(model.text ? model : event->data, "model"), asked, sizeof(asked));
     add_text(attributes, "gen_ai.operation.name", "chat");
-    add_label(attributes, "gen_ai.provider.name", json_get(model, "provider"));
+    add_provider(attributes, model);
     add_text(attributes, "gen_ai.request.model", asked);
     add_count(attributes, "gen_ai.usage.input_tokens",
               json_int(json_get(usage, "input_tokens"), -1));
     add_count(attributes, "gen_ai.usage.output_tokens",
               json_int(json_get(usage, "output_tokens"), -1));
+    add_count(attributes, "gen_ai.usage.cache_read.input_tokens",
+              json_int(json_get(usage, "cached_tokens"), -1));
     add_count(attributes, "reprise.step", json_int(json_get(event->data, "step"), -1));
     put_span(tracer, attributes,
              (struct span){"chat", asked, span_id(tracer->record->id, "event", seq, id),
@@ -204,9 +232,14 @@ static void put_call(struct tracer *tracer, const struct call *call)
 static void put_run(const struct tracer *tracer)
 {
     const struct record *record = tracer->record;
+    scoped_free char *name = json_strdup(json_get(record->agent, "model"));
+    bool asks_model = name && json_present(record->prompt);
+    struct json model = asks_model ? json_get(tracer->models, name) : (struct json){0};
     cJSON *attributes = cJSON_CreateArray();
 
     add_text(attributes, "gen_ai.operation.name", "invoke_agent");
+    add_provider(attributes, model);
+    add_label(attributes, "gen_ai.request.model", json_get(model, "model"));
     add_text(attributes, "gen_ai.agent.name", tracer->agent);
     add_text(attributes, "gen_ai.conversation.id", record->family);
     add_label(attributes, "reprise.run.kind", record->kind);
@@ -227,11 +260,11 @@ static bool is_own_reply(const struct journal_event *event)
            !json_is(json_get(event->data, "source"), "journal");
 }
 
-int spans_write(struct db *db, const char *run, struct json models, struct buf *spans,
-                struct error *err)
+int spans_write(struct db *db, const char *run, struct json models, struct sampler sampler,
+                struct buf *spans, struct error *err)
 {
     scoped_record struct record *record = journal_load(db, run, err);
-    struct tracer tracer = {record, models, spans, spans->len + MAX_BYTES};
+    struct tracer tracer = {record, models, sampler, spans, spans->len + MAX_BYTES};
 
     if (!record || find_trace(db, &tracer, err) < 0)
         return -1;
@@ -256,15 +289,20 @@ int spans_write(struct db *db, const char *run, struct json models, struct buf *
     return 0;
 }
 
-void spans_wrap(struct buf *spans, const char *service)
+void spans_wrap(struct buf *spans, struct json resource)
 {
     cJSON *attributes = cJSON_CreateArray();
-    cJSON *scope = TREE_OBJECT({"scope", TREE_OBJECT({"name", tree_string("reprise")})},
+    cJSON *scope = TREE_OBJECT({"scope", TREE_OBJECT({"name", tree_string("reprise")},
+                                                     {"version", tree_string(REPRISE_VERSION)})},
                                {"spans", tree_array_of(cJSON_CreateRaw(spans->data))});
 
-    add_text(attributes, "service.name", service);
-    cJSON *resource = TREE_OBJECT({"resource", TREE_OBJECT({"attributes", attributes})},
-                                  {"scopeSpans", tree_array_of(scope)});
+    json_each_member (key, value, resource) {
+        scoped_free char *name = json_strdup(key);
+        scoped_free char *text = json_strdup(value);
+        add_text(attributes, name, text);
+    }
+    cJSON *all = TREE_OBJECT({"resource", TREE_OBJECT({"attributes", attributes})},
+                             {"scopeSpans", tree_array_of(scope)});
     buf_truncate(spans, 0);
-    tree_put(spans, NULL, TREE_OBJECT({"resourceSpans", tree_array_of(resource)}));
+    tree_put(spans, NULL, TREE_OBJECT({"resourceSpans", tree_array_of(all)}));
 }

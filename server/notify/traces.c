@@ -1,21 +1,17 @@
 #include "server/notify/traces.h"
 
-#include "base/env.h"
 #include "base/fair_queue.h"
 #include "base/id.h"
-#include "base/io/endpoint.h"
 #include "base/io/http_client.h"
 #include "base/io/timer.h"
-#include "base/json/fields.h"
-#include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
 #include "server/notify/metrics.h"
+#include "server/notify/otlp_protobuf.h"
 #include "server/notify/spans.h"
 #include "storage/store.h"
 
 #include <event2/event.h>
-#include <event2/http.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -25,9 +21,8 @@
 #define BATCH_BYTES MIB
 #define MAX_ATTEMPTS 6
 #define FIRST_PAUSE_MS 1000
-#define TIMEOUT_MS 10000
 #define FLUSH_MS 2000
-#define TRACES_PATH "/v1/traces"
+#define UNSUPPORTED_MEDIA_TYPE 415
 
 struct trace {
     char run[ID_SIZE], project[NAME_SIZE];
@@ -38,8 +33,7 @@ struct traces {
     struct http_client *client;
     struct store *store;
     struct json models;
-    struct endpoint endpoint; /* With no `url` if tracing is off. */
-    const char *service;
+    struct otlp_settings settings;
     struct event *timer;
 
     /* A project may queue as many runs as there is room left for, and projects take turns. */
@@ -48,81 +42,10 @@ struct traces {
     /* Taken from `turns`. The first `batch` of them are being sent, and stay until that ends. */
     struct trace *taken[BATCH_RUNS];
     size_t taken_count, batch;
-    struct buf body;
+    struct buf body, protobuf; /* The same request, in JSON and perhaps in binary. */
     struct http_transfer *transfer;
     int failures;
 };
-
-/* The one for traces if it is set, else the general one. */
-static const char *exporter_variable(const char *suffix)
-{
-    scoped_free char *own = xprintf("OTEL_EXPORTER_OTLP_TRACES_%s", suffix);
-    scoped_free char *general = xprintf("OTEL_EXPORTER_OTLP_%s", suffix);
-
-    return env_get(own) ? env_get(own) : env_get(general);
-}
-
-static bool is_word(const char *value, const char *word)
-{
-    return value && strcasecmp(value, word) == 0;
-}
-
-/* "a=1,b=2", with values percent-encoded, is held to the rules of the configuration's headers. */
-static int read_header_list(struct endpoint *endpoint, const char *list, struct error *err)
-{
-    scoped_free char *copy = xstrdup(list ? list : "");
-    scoped_buf struct buf config = {0};
-
-    json_open(&config, NULL, '{');
-    json_open(&config, "headers", '{');
-    for (char *rest = copy, *value; (value = strsep(&rest, ","));) {
-        char *name = strsep(&value, "=");
-        name += strspn(name, " \t");
-        name[strcspn(name, " \t")] = '\0';
-        if (!*name)
-            continue;
-        if (!value)
-            return error_field(err, "invalid_field", "", "OTEL_EXPORTER_OTLP_HEADERS",
-                               "expected NAME=VALUE, with commas between");
-        scoped_free char *decoded = evhttp_uridecode(value, 0, NULL);
-        json_put_str(&config, name, decoded);
-    }
-    json_close(&config, '}');
-    json_close(&config, '}');
-    return endpoint_read_headers(endpoint, json_of(&config), "OTEL_EXPORTER_OTLP_HEADERS", err);
-}
-
-static int read_environment(struct endpoint *endpoint, struct error *err)
-{
-    const char *url = exporter_variable("ENDPOINT");
-    bool whole = env_get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") != NULL;
-
-    if (!url || is_word(env_get("OTEL_SDK_DISABLED"), "true") ||
-        is_word(env_get("OTEL_TRACES_EXPORTER"), "none"))
-        return 0;
-    if (is_word(exporter_variable("PROTOCOL"), "grpc")) {
-        log_warn(NULL, "no traces are sent: OTEL_EXPORTER_OTLP_PROTOCOL asks for gRPC, not HTTP");
-        return 0;
-    }
-    if (endpoint_set_url(endpoint, url, whole ? "" : TRACES_PATH, "", "OTEL_EXPORTER_OTLP_ENDPOINT",
-                         err) < 0)
-        return -1;
-    return read_header_list(endpoint, exporter_variable("HEADERS"), err);
-}
-
-static int read_config(struct endpoint *endpoint, struct json config, struct error *err)
-{
-    scoped_free char *url = NULL;
-
-    if (!json_present(config))
-        return read_environment(endpoint, err);
-    if (fields_check(config, "otlp", FIELDS("endpoint", "headers"), err) < 0 ||
-        field_require(config, "otlp", "endpoint", err) < 0 ||
-        field_str(config, "otlp", "endpoint", &url, err) < 0 ||
-        endpoint_set_url(endpoint, url, TRACES_PATH, "otlp", "endpoint", err) < 0)
-        return -1;
-    return endpoint_read_headers(endpoint, config, "otlp", err);
-}
 
 /* Off the loop, which meanwhile touches only the queues and their count. */
 static int write_batch(struct db *db, void *arg, struct error *err)
@@ -133,12 +56,14 @@ static int write_batch(struct db *db, void *arg, struct error *err)
 
     while (taken < traces->batch && out->len < BATCH_BYTES) {
         const char *run = traces->taken[taken++]->run;
-        if (spans_write(db, run, traces->models, out, err) < 0)
+        if (spans_write(db, run, traces->models, traces->settings.sampler, out, err) < 0)
             log_warn(run, "cannot trace the run: %s", err->message);
     }
     traces->batch = taken;
     if (out->len)
-        spans_wrap(out, traces->service);
+        spans_wrap(out, json_of(&traces->settings.resource));
+    if (out->len && traces->settings.protocol != OTLP_JSON)
+        otlp_protobuf_write(&traces->protobuf, json_of(out));
     return 0;
 }
 
@@ -170,9 +95,12 @@ static void end_batch(struct traces *traces, const char *outcome)
     forget_batch(traces);
     traces->failures = 0;
     buf_free(&traces->body);
+    buf_free(&traces->protobuf);
     if (traces->count)
         event_active(traces->timer, EV_TIMEOUT, 0);
 }
+
+static void post(struct traces *traces);
 
 static void on_done(void *arg, struct http_transfer *transfer, const struct error *err)
 {
@@ -183,14 +111,18 @@ static void on_done(void *arg, struct http_transfer *transfer, const struct erro
     traces->transfer = NULL;
     if (status / 100 == 2) {
         end_batch(traces, "sent");
+    } else if (status == UNSUPPORTED_MEDIA_TYPE && traces->settings.protocol == OTLP_UNCHOSEN) {
+        traces->settings.protocol = OTLP_JSON;
+        post(traces);
     } else if (transient && ++traces->failures < MAX_ATTEMPTS) {
         timer_start(traces->timer, (int64_t)FIRST_PAUSE_MS << (traces->failures - 1));
     } else {
         if (status)
-            log_warn(NULL, "traces were dropped: %s answered HTTP %d", traces->endpoint.origin,
-                     status);
+            log_warn(NULL, "traces were dropped: %s answered HTTP %d",
+                     traces->settings.endpoint.origin, status);
         else
-            log_warn(NULL, "traces were dropped: %s gave no answer", traces->endpoint.origin);
+            log_warn(NULL, "traces were dropped: %s gave no answer",
+                     traces->settings.endpoint.origin);
         end_batch(traces, "dropped");
     }
 }
@@ -203,13 +135,19 @@ static bool on_data(void *arg, struct http_transfer *transfer, const char *bytes
 static void post(struct traces *traces)
 {
     static const struct http_handlers handlers = {on_data, on_done};
-    const struct http_outgoing outgoing = {.method = "POST",
-                                           .url = traces->endpoint.url,
-                                           .headers = (const char *const *)traces->endpoint.headers,
-                                           .body = traces->body.data,
-                                           .body_len = traces->body.len,
-                                           .timeout_ms = TIMEOUT_MS};
+    struct endpoint *endpoint = &traces->settings.endpoint;
+    bool is_json = traces->settings.protocol == OTLP_JSON;
+    const struct buf *body = is_json ? &traces->body : &traces->protobuf;
 
+    endpoint_set_header(endpoint, "Content-Type",
+                        is_json ? "application/json" : "application/x-protobuf");
+    const struct http_outgoing outgoing = {.method = "POST",
+                                           .url = endpoint->url,
+                                           .headers = (const char *const *)endpoint->headers,
+                                           .body = body->data,
+                                           .body_len = body->len,
+                                           .timeout_ms = traces->settings.timeout_ms,
+                                           .authority = traces->settings.authority};
     traces->transfer = http_start(traces->client, &outgoing, &handlers, traces);
 }
 
@@ -237,7 +175,7 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
 
 void traces_add(struct traces *traces, struct store *store, const char *project, const char *run)
 {
-    if (!traces->endpoint.url)
+    if (!traces->settings.endpoint.url)
         return;
     fair_queue_push(traces->room, project, traces);
     if (!fair_queue_take(traces->room)) {
@@ -258,20 +196,17 @@ struct traces *traces_new(struct event_base *base, struct http_client *client, s
                           struct json models, struct error *err)
 {
     struct traces *traces = xalloc(sizeof(*traces));
-    const char *service = env_get("OTEL_SERVICE_NAME");
 
     *traces = (struct traces){.base = base,
                               .client = client,
                               .models = models,
                               .room = fair_queue_new(MAX_QUEUED),
                               .turns = fair_queue_new(INT_MAX),
-                              .service = service ? service : "reprise",
                               .timer = evtimer_new(base, on_timer, traces)};
-    if (read_config(&traces->endpoint, config, err) < 0) {
+    if (otlp_settings_read(&traces->settings, config, err) < 0) {
         traces_free(traces);
         return NULL;
     }
-    endpoint_set_header(&traces->endpoint, "Content-Type", "application/json");
     return traces;
 }
 
@@ -300,7 +235,8 @@ void traces_free(struct traces *traces)
         store_drain(traces->store);
     http_cancel(traces->transfer);
     event_free(traces->timer);
-    endpoint_free(&traces->endpoint);
+    otlp_settings_free(&traces->settings);
+    buf_free(&traces->protobuf);
     buf_free(&traces->body);
     while (traces->count) {
         take_runs(traces);

@@ -1,6 +1,5 @@
 /*
- * Requests to the Docker Engine API on its Unix socket. Paths carry no version, since no one
- * version is accepted by both Docker 20.10 and Docker 29. Errors are `sandbox_unavailable`, or of
+ * Requests to the Docker Engine API on its Unix socket. Errors are `sandbox_unavailable`, or of
  * the kind ERR_EXHAUSTED; a 404 has the kind ERR_NOT_FOUND, and a 409 ERR_CONFLICT.
  */
 #pragma once
@@ -10,21 +9,29 @@
 struct http_client;
 struct tar;
 
-/* These three block. */
+struct docker_engine {
+    char *socket;
+    int minor; /* Paths are sent under /v1.MINOR, once docker_negotiate() has set this. */
+};
 
+/* These four block. */
+
+/* Agrees on a version, since no one is accepted by both Docker 20.10 and Docker 29. Refuses an
+ * engine that cannot confine a sandbox. */
+int docker_negotiate(struct docker_engine *engine, struct error *err);
 /* Frees `body`, which may be NULL. If `reply` is set, it gets a tree for the caller to free. */
-int docker_call(const char *socket, const char *method, const char *path, cJSON *body,
-                cJSON **reply, struct error *err);
+int docker_call(const struct docker_engine *engine, const char *method, const char *path,
+                cJSON *body, cJSON **reply, struct error *err);
 /* Posts the archive, and passes on each line of the reply. */
-int docker_upload(const char *socket, const char *path, struct tar *tar, tree_handler *on_line,
-                  void *arg, struct error *err);
+int docker_upload(const struct docker_engine *engine, const char *path, struct tar *tar,
+                  tree_handler *on_line, void *arg, struct error *err);
 /* Returns a connection, which does not block, to the standard streams of a container that has not
  * been started. */
-int docker_attach(const char *socket, const char *container, struct error *err);
+int docker_attach(const struct docker_engine *engine, const char *container, struct error *err);
 
 /* A reply that goes on, with a JSON object on each line. Its owner sets the first four members. */
 struct docker_stream {
-    const char *socket;
+    const struct docker_engine *engine;
     tree_handler *on_line; /* Must not close the stream. */
     /* The last callback. `err` is set if Docker never accepted the request. */
     void (*on_end)(void *arg, const struct error *err);

@@ -107,7 +107,7 @@ static int act(const struct daemon *daemon, const char *name, const char *action
 {
     scoped_free char *path = xprintf("/containers/%s/%s", name, action);
 
-    return docker_call(daemon->socket, "POST", path, body, NULL, err);
+    return docker_call(&daemon->engine, "POST", path, body, NULL, err);
 }
 
 static int start(const struct daemon *daemon, const char *name, const struct sandbox_spec *spec,
@@ -127,13 +127,13 @@ int container_launch(const struct daemon *daemon, const char *name, const struct
 {
     scoped_free char *path = xprintf("/containers/create?name=%s", name);
     int status =
-        docker_call(daemon->socket, "POST", path, container_config(daemon, spec), NULL, err);
+        docker_call(&daemon->engine, "POST", path, container_config(daemon, spec), NULL, err);
 
     *may_exist = status == 0 || err->kind != ERR_EXHAUSTED;
     if (status < 0)
         return -1;
     /* Attached first, so that no container ever runs without a stream that can end it. */
-    int fd = docker_attach(daemon->socket, name, err);
+    int fd = docker_attach(&daemon->engine, name, err);
     if (fd < 0 || start(daemon, name, spec, err) == 0)
         return fd;
     close(fd);

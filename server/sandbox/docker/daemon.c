@@ -23,17 +23,17 @@ static int choose_socket(struct daemon *daemon, struct error *err)
 {
     const char *host = getenv("DOCKER_HOST");
 
-    if (!daemon->socket && host && *host) {
+    if (!daemon->engine.socket && host && *host) {
         if (strncmp(host, UNIX_SCHEME, strlen(UNIX_SCHEME)) != 0)
             return error_set(err, ERR_UNAVAILABLE, "sandbox_unavailable",
                              "DOCKER_HOST must start with " UNIX_SCHEME
                              "; change it, or name Docker's socket in sandbox.socket");
-        daemon->socket = xstrdup(host + strlen(UNIX_SCHEME));
+        daemon->engine.socket = xstrdup(host + strlen(UNIX_SCHEME));
     }
-    if (!daemon->socket)
-        daemon->socket = xstrdup(DEFAULT_SOCKET);
-    if (daemon->socket[0] != '/' ||
-        strlen(daemon->socket) >= sizeof((struct sockaddr_un){0}.sun_path))
+    if (!daemon->engine.socket)
+        daemon->engine.socket = xstrdup(DEFAULT_SOCKET);
+    if (daemon->engine.socket[0] != '/' ||
+        strlen(daemon->engine.socket) >= sizeof((struct sockaddr_un){0}.sun_path))
         return error_field(err, "invalid_field", "sandbox", "socket",
                            "must be an absolute path of at most 107 bytes");
     return 0;
@@ -45,7 +45,7 @@ static int read_config(struct daemon *daemon, struct json config, struct error *
 
     daemon->base_image = xstrdup(DEFAULT_BASE_IMAGE);
     if (fields_check(config, "sandbox", known, err) < 0 ||
-        field_str(config, "sandbox", "socket", &daemon->socket, err) < 0 ||
+        field_str(config, "sandbox", "socket", &daemon->engine.socket, err) < 0 ||
         field_str(config, "sandbox", "base_image", &daemon->base_image, err) < 0 ||
         field_str(config, "sandbox", "oci_runtime", &daemon->oci_runtime, err) < 0)
         return -1;
@@ -72,7 +72,7 @@ static int read_capabilities(struct daemon *daemon, struct error *err)
 {
     scoped_tree cJSON *info = NULL;
 
-    if (docker_call(daemon->socket, "GET", "/info", NULL, &info, err) < 0 ||
+    if (docker_call(&daemon->engine, "GET", "/info", NULL, &info, err) < 0 ||
         read_oci_runtime(daemon, info, err) < 0)
         return -1;
     daemon->has_ipv6 = access("/proc/sys/net/ipv6", F_OK) == 0;
@@ -93,7 +93,7 @@ static int remove_orphans(const struct daemon *daemon, struct error *err)
                                           TREE_OBJECT({"label", TREE_STRINGS(label)}));
     scoped_tree cJSON *containers = NULL;
 
-    if (docker_call(daemon->socket, "GET", path, NULL, &containers, err) < 0)
+    if (docker_call(&daemon->engine, "GET", path, NULL, &containers, err) < 0)
         return -1;
     tree_each (container, containers)
         if (tree_is(TREE_GET(container, "Labels", INSTANCE_LABEL), daemon->instance))
@@ -109,7 +109,8 @@ int daemon_inspect(struct daemon *daemon, struct json config, const char *instan
 
     sha256_hex(instance, strlen(instance), digest);
     memcpy(daemon->instance, digest, sizeof(daemon->instance) - 1);
-    if (read_config(daemon, config, err) < 0 || read_capabilities(daemon, err) < 0)
+    if (read_config(daemon, config, err) < 0 || docker_negotiate(&daemon->engine, err) < 0 ||
+        read_capabilities(daemon, err) < 0)
         return -1;
     log_info(NULL, "workers are containers with the label " INSTANCE_LABEL "=%s", daemon->instance);
     filter_write_profile(daemon->limits_memory, &profile);
@@ -119,7 +120,7 @@ int daemon_inspect(struct daemon *daemon, struct json config, const char *instan
 
 void daemon_free(struct daemon *daemon)
 {
-    free(daemon->socket);
+    free(daemon->engine.socket);
     free(daemon->base_image);
     free(daemon->oci_runtime);
     buf_free(&daemon->seccomp);
@@ -134,7 +135,7 @@ static void end_container(const struct daemon *daemon, const char *method, const
 
     for (int attempt = 0; attempt < END_ATTEMPTS; attempt++) {
         /* A conflict means that it has ended, or that the engine is already removing it. */
-        if (docker_call(daemon->socket, method, path, NULL, NULL, &err) == 0 ||
+        if (docker_call(&daemon->engine, method, path, NULL, NULL, &err) == 0 ||
             err.kind == ERR_NOT_FOUND || err.kind == ERR_CONFLICT)
             return;
         if (err.kind != ERR_EXHAUSTED)

@@ -1,12 +1,12 @@
 /* What the Docker engine and the configuration give to sandboxes. Fixed once inspected. */
 #pragma once
 
-#include "base/json/json.h"
+#include "server/sandbox/docker/api.h"
 
 #define INSTANCE_LABEL "reprise.instance"
 
 struct daemon {
-    char *socket;
+    struct docker_engine engine;
     char *base_image;
     char *oci_runtime; /* NULL is the engine's default. */
     char instance[17]; /* The value of INSTANCE_LABEL on this server's containers. */

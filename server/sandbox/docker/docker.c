@@ -291,14 +291,14 @@ static void *worker_start(void *state, const struct sandbox_spec *spec,
                           const struct worker_handlers *handlers, void *arg)
 {
     struct docker *backend = state;
-    const char *socket = backend->daemon.socket;
+    const struct docker_engine *engine = &backend->daemon.engine;
     struct worker *worker = xnew(struct worker, .backend = backend, .spec = *spec,
                                  .handlers = handlers, .arg = arg, .fd = -1);
 
     worker->examination = evtimer_new(backend->base, on_examined, worker);
     id_new("reprise", worker->name);
-    worker->events = (struct docker_stream){socket, on_event, on_events_ended, worker};
-    worker->statistics = (struct docker_stream){socket, on_statistics, on_statistics_ended, worker};
+    worker->events = (struct docker_stream){engine, on_event, on_events_ended, worker};
+    worker->statistics = (struct docker_stream){engine, on_statistics, on_statistics_ended, worker};
 
     scoped_free char *path =
         docker_query("/events?filters=", TREE_OBJECT({"container", TREE_STRINGS(worker->name)}));

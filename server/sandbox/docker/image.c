@@ -68,7 +68,7 @@ static int build(const struct daemon *daemon, const char *name, const char *base
 
     if (!context)
         return -1;
-    int status = docker_upload(daemon->socket, path, context, on_progress, &progress, err);
+    int status = docker_upload(&daemon->engine, path, context, on_progress, &progress, err);
     buf_free(&progress.errors);
     if (progress.failure.code)
         *err = progress.failure;
@@ -81,7 +81,7 @@ static int find(const struct daemon *daemon, const char *name, struct error *err
     scoped_free char *path = xprintf("/images/%s/json", name);
     scoped_tree cJSON *image = NULL;
 
-    if (docker_call(daemon->socket, "GET", path, NULL, &image, err) < 0)
+    if (docker_call(&daemon->engine, "GET", path, NULL, &image, err) < 0)
         return err->kind == ERR_NOT_FOUND ? 0 : -1;
     if (tree_first(TREE_GET(image, "Config", "Volumes")))
         return error_field(err, "invalid_field", "sandbox", "base_image",

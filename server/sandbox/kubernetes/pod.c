@@ -82,6 +82,9 @@ cJSON *pod_manifest(const struct cluster *cluster, const char *name,
 {
     cJSON *labels = TREE_OBJECT({WORKER_LABEL, tree_string(WORKER_LABEL_VALUE)},
                                 {INSTANCE_LABEL, tree_string(cluster->instance)});
+    /* Or the autoscaler keeps every node that has one, as the pod has no owner. Its run resumes. */
+    cJSON *annotations =
+        TREE_OBJECT({"cluster-autoscaler.kubernetes.io/safe-to-evict", tree_string("true")});
     cJSON *pod = TREE_OBJECT(
         {"restartPolicy", tree_string("Never")}, {"terminationGracePeriodSeconds", tree_int(1)},
         {"activeDeadlineSeconds", tree_int(cluster->deadline_seconds)},
@@ -96,7 +99,8 @@ cJSON *pod_manifest(const struct cluster *cluster, const char *name,
     tree_each (member, cluster->placement)
         cJSON_AddItemToObject(pod, member->string, cJSON_Duplicate(member, true));
     return TREE_OBJECT({"apiVersion", tree_string("v1")}, {"kind", tree_string("Pod")},
-                       {"metadata", TREE_OBJECT({"name", tree_string(name)}, {"labels", labels})},
+                       {"metadata", TREE_OBJECT({"name", tree_string(name)}, {"labels", labels},
+                                                {"annotations", annotations})},
                        {"spec", pod});
 }
 

@@ -82,13 +82,23 @@ def test_promtool_accepts_the_metrics(serve, model):
     assert (done.returncode, done.stdout + done.stderr) == (0, b"")
 
 
-def spans_of(request):
+def parsed(request):
     """OTLP's JSON differs from Protobuf's only in giving ids in hexadecimal."""
+    if request.headers["Content-Type"] == "application/x-protobuf":
+        return ExportTraceServiceRequest.FromString(request.body).resource_spans[0]
     body = request.json
     for span in body["resourceSpans"][0]["scopeSpans"][0]["spans"]:
         for key in ("traceId", "spanId", "parentSpanId"):
             span[key] = base64.b64encode(bytes.fromhex(span[key])).decode()
-    return ParseDict(body, ExportTraceServiceRequest()).resource_spans[0].scope_spans[0].spans
+    return ParseDict(body, ExportTraceServiceRequest()).resource_spans[0]
+
+
+def spans_of(request):
+    return parsed(request).scope_spans[0].spans
+
+
+def accept(exchange):
+    exchange.respond(b"")
 
 
 def exported(server, tools, runs):
@@ -101,6 +111,7 @@ def attributes(span):
 
 
 def test_a_trace_continues_the_caller_s_across_a_restart_and_into_sub_agents(serve, model, tools):
+    tools.handlers["v1/traces"] = accept
     server = serve(otlp={"endpoint": tools.url, "headers": {"X-Team": "blue"}})
     inner = model.task(block("final_answer('PRIVATE')"))
     task = model.task(
@@ -162,6 +173,7 @@ def test_the_standard_variables_sampling_and_a_busy_collector(serve, tools):
             "OTEL_EXPORTER_OTLP_ENDPOINT": tools.url,
             "OTEL_EXPORTER_OTLP_HEADERS": "authorization=Bearer%20a=b, x-team=blue",
             "OTEL_SERVICE_NAME": "agents",
+            "OTEL_RESOURCE_ATTRIBUTES": "service.name=x, team = blu%C3%A9%2C ,service.version=7",
         }
     )
     for header in (f"00-{TRACE}-{CALLER}-00", f"00-{'0' * 32}-{CALLER}-01"):
@@ -174,9 +186,38 @@ def test_the_standard_variables_sampling_and_a_busy_collector(serve, tools):
     assert [span.name for span in spans_of(accepted)] == ["execute_step", "invoke_agent"]
     assert spans[-1].parent_span_id == b"" and spans[-1].trace_id.hex() not in (TRACE, "0" * 32)
     assert (accepted.headers["Authorization"], accepted.headers["X-Team"]) == ("Bearer a=b", "blue")
-    assert accepted.json["resourceSpans"][0]["resource"]["attributes"] == [
-        {"key": "service.name", "value": {"stringValue": "agents"}}
-    ]
+    resource = {"service.name": "agents", "team": "blué,", "service.version": "7"}
+    assert attributes(parsed(accepted).resource) == resource
+
+
+def test_a_collector_that_refuses_protobuf_gets_the_same_in_json(serve, model, tools):
+    tools.handlers["v1/traces"] = lambda e: e.respond(
+        b"", 200 if "json" in e.headers["Content-Type"] else 415
+    )
+    server = serve(
+        otlp={"endpoint": tools.url}, models={"default": model.config(provider="gemini")}
+    )
+    server.run(task=model.task(block("1 / 0"), block("final_answer(1)")), agent={"name": "a"})
+    eventually(lambda: len(tools.requests) == 2)
+    binary, text = tools.requests
+    assert binary.body != text.body and parsed(binary) == parsed(text)
+    assert attributes(spans_of(text)[-1])["gen_ai.provider.name"] == "gcp.gemini"
+
+
+@pytest.mark.parametrize(
+    ("sampler", "kept"),
+    [("always_on", "17f"), ("traceidratio", "17"), ("parentbased_always_off", "1f"), ("x", "1f")],
+)
+def test_samplers(serve, tools, sampler, kept):
+    env = {"OTEL_TRACES_SAMPLER": sampler, "OTEL_TRACES_SAMPLER_ARG": "0.5"}
+    env["OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"] = "http/json"
+    server = serve(otlp={"endpoint": tools.url}, env=env)
+    for digit, flags in ("11", "70", "f1"):
+        header = {"traceparent": f"00-{digit * 32}-{CALLER}-0{flags}"}
+        server.request("POST", f"/v1/runs?wait={PATIENCE}", {"script": ["1"]}, header)
+    assert {span.trace_id.hex()[0] for span in exported(server, tools, 3)} == set(kept)
+    assert tools.requests[0].headers["Content-Type"] == "application/json"
+    assert ("OTEL_TRACES_SAMPLER is ignored" in server.log) == (sampler == "x")
 
 
 def test_projects_take_turns_at_a_slow_collector(serve, tools):

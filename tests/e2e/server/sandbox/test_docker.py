@@ -2,14 +2,17 @@
 
 import json
 import shutil
+import socketserver
 import subprocess
+import threading
 import uuid
 
 import pytest
 
 from tests.support.backends import BASE_IMAGE, docker, sandbox_config
 from tests.support.sandbox import STUBBORN, answer, refusal
-from tests.support.server import Server, eventually
+from tests.support.server import BINARY, Server, eventually
+from tests.support.services import Exchange
 
 
 @pytest.fixture
@@ -152,3 +155,29 @@ def test_settings_that_lead_to_no_engine(tmp_path):
     assert "sandbox.socket" in refusal(tmp_path, plain | {"socket": "docker.sock"})
     assert "sandbox.base_image" in refusal(tmp_path, plain | {"base_image": 'a"&b'})
     assert "sandbox.cgroup" in refusal(tmp_path, plain | {"cgroup": False})
+
+
+class Engine(socketserver.UnixStreamServer):
+    """Tells its version, and then fails."""
+
+    def answer(self, exchange):
+        exchange.respond(self.version, 200 if exchange.path == "/version" else 500)
+
+
+def test_the_api_version_is_agreed_and_podman_is_refused(tmp_path):
+    sandbox = {"backend": "docker", "socket": str(tmp_path / "s")}
+    handler = type("Handler", (Exchange,), {"disable_nagle_algorithm": False})
+    with Engine(sandbox["socket"], handler) as engine:
+        engine.requests = []
+        threading.Thread(target=engine.serve_forever, args=(0.01,), daemon=True).start()
+        for newest, oldest, path in [("1.41", "1.12", "/v1.41"), ("1.52", "1.44", "/v1.44")]:
+            engine.version = {"ApiVersion": newest, "MinAPIVersion": oldest}
+            refusal(tmp_path, sandbox)
+            assert engine.requests[-1].path == f"{path}/info"
+        engine.version = {"ApiVersion": "1.40"}
+        assert "Docker 20.10" in refusal(tmp_path, sandbox)
+        engine.version = {"ApiVersion": "1.41", "Components": [{"Name": "Podman Engine"}]}
+        command = [BINARY, "doctor", "--config", tmp_path / "config.json", "--data", tmp_path / "d"]
+        done = subprocess.run(command, env={}, capture_output=True, text=True, check=False)
+        engine.shutdown()
+    assert done.returncode == 1 and "is Podman, which cannot run the sandboxes" in done.stdout

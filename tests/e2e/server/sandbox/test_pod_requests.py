@@ -94,6 +94,8 @@ def test_a_pod_is_created_watched_given_orders_and_found_evicted(tmp_path, api):
     assert "the pod was stopped: Evicted: the node is full" in message
     assert {"first", "second"} <= api.deleted
     assert api.watched_from == ["7 8"]
+    annotations = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
+    assert api.pod["metadata"]["annotations"] == annotations
     spec = api.pod["spec"]
     assert spec["tolerations"] == tolerations
     assert spec["imagePullSecrets"] == [{"name": "registry"}]

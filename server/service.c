@@ -370,6 +370,7 @@ static int open_projects(struct service *service, struct error *err)
         .secrets = egress_secrets(parts->egress),
         .sandbox = sandbox_pool_info(parts->sandboxes),
         .runtimes = parts->runtimes,
+        .recipes = json_of(&service->config.recipes),
         .corpora = json_of(&service->corpora),
         .webhooks = webhooks_list(service->notifiers.webhooks),
     };

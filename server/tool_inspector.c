@@ -44,7 +44,7 @@ static void on_ready(void *arg, struct json info)
     json_close(&start, '}');
     json_close(&start, '}');
     json_open(&exec, NULL, '{');
-    json_put_members(&exec, JSON_LITERAL("{\"type\":\"exec\",\"step\":1}"), NULL);
+    json_put_members(&exec, JSON_LITERAL("{\"type\":\"exec\",\"step\":1,\"edition\":2}"), NULL);
     json_put_str(&exec, "code", CODE);
     json_close(&exec, '}');
     sandbox_send(inspection->sandbox, json_of(&start), NULL, 0);

@@ -131,7 +131,7 @@ const struct subcommand runtime_subcommand = {
     .syntax.min_operands = 1,
     .syntax.max_operands = 2,
     .syntax.about = "Builds a runtime into the data directory, where a running server finds it,\n"
-                    "or lists them. The runtime `data` (numpy, pandas, matplotlib) needs no\n"
+                    "or lists them. The runtime `data` (tables, charts, documents) needs no\n"
                     "configuration. Exit status: 0 done, 1 the build failed.",
     .syntax.groups = {flags},
     .act = act,

@@ -383,6 +383,8 @@ void prompt_notes(struct buf *out, const struct observation *observation)
 
     add_review(out, observation);
     add_advice(out, json_get(error, "code"));
+    if (!observation->has_vision && json_at(json_get(observation->outcome, "images"), 0).text)
+        buf_puts(out, PROMPT("unseen"));
     add_skipped(out, json_get(observation->outcome, "skipped_outputs"));
     if (killed)
         buf_puts(out, PROMPT("killed"));

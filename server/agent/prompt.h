@@ -25,6 +25,7 @@ struct observation {
     struct json writes;
     struct json reused, in_doubt; /* Likewise those that a record answered, and those in doubt. */
     int steps_left;
+    bool has_vision;
     const char *verdict;  /* What became of the step's final answer, if it gave one; or NULL. */
     struct json diff;     /* A string, if the code that ran was not the model's own. */
     struct json comments; /* An array of what reviewers said when they let something through. */

@@ -187,7 +187,8 @@ EVENT(EVENT_STEP_STARTED, "step.started", IN_STEP, fold_step_started, "Once, how
     FIELD(answer_checks, ARRAY, OPTIONAL, "the agent's")
     FIELD(waits, STRING, OPTIONAL, "after what it [waits for its threads](python.md#background-work); `error` includes `answer`",
           .choices = FIELDS("never", "answer", "error", "always"))
-    FIELD(salt, STRING, OPTIONAL, "that of the run which first ran the step"))
+    FIELD(salt, STRING, OPTIONAL, "that of the run which first ran the step")
+    FIELD(edition, NUMBER, OPTIONAL, "of what the code is given: 2 has [a notebook's habits](python.md#notebook-habits); absent is 1"))
 EVENT(EVENT_STEP_CLOCK, "step.clock", IN_STEP, fold_clock, "Before a call or the step's end, if the code has read the clock",
     STEP FIELD(readings, ANY, EXPECTED, "as the worker gave them"))
 EVENT(EVENT_STEP_FINISHED, "step.finished", IN_STEP, fold_step_finished, "The step ended, or will not be run",

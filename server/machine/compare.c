@@ -3,6 +3,7 @@
 #include "base/json/scan.h"
 #include "base/json/write.h"
 #include "base/mem.h"
+#include "server/agent/runtime_hint.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -42,6 +43,23 @@ void compare_level_numbers(struct buf *out, struct json value)
     buf_add(out, copied, (size_t)(value.text + value.len - copied));
 }
 
+/* A warning names the line of the worker that called the library. */
+static void mask_worker_lines(struct buf *text)
+{
+    struct buf masked = {0};
+    const char *at = buf_str(text);
+
+    for (const char *found, *end;
+         (found = strstr(at, "<_reprise.")) && (end = strchr(found, '>'));) {
+        end += 1 + (end[1] == ':');
+        buf_add(&masked, at, (size_t)(end - at));
+        at = end + (end[-1] == ':' ? strspn(end, "0123456789") : 0);
+    }
+    buf_puts(&masked, at);
+    buf_free(text);
+    *text = masked;
+}
+
 /* The worker's own frames in a printed traceback differ between releases. */
 static void mask(struct buf *out, struct json value)
 {
@@ -49,6 +67,7 @@ static void mask(struct buf *out, struct json value)
     scoped_buf struct buf rest = {0};
 
     compare_mask_addresses(&rest, value);
+    mask_worker_lines(&rest);
     const char *at = buf_str(&rest), *end = at + rest.len;
     for (const char *found, *line_end;
          (found = strstr(at, lead)) && (line_end = strstr(found, "\\n")); at = line_end + 2) {
@@ -93,6 +112,18 @@ struct difference compare_outcome(struct json recorded, struct json replayed)
     return (struct difference){0};
 }
 
+/* The text of the message as far as the worker gave it, without its closing quote. */
+static struct json own_words(struct json error)
+{
+    struct json message = json_get(error, "message");
+
+    if (!json_is(json_get(error, "code"), "missing_dependency") || !json_present(message))
+        return message;
+    const char *hint =
+        memmem(message.text, message.len, RUNTIME_HINT_START, strlen(RUNTIME_HINT_START));
+    return (struct json){message.text, hint ? (size_t)(hint - message.text) : message.len - 1};
+}
+
 struct difference compare_output(struct json recorded, struct json replayed)
 {
     /* Not the traceback or the result's repr, which vary with Python's version. */
@@ -102,7 +133,8 @@ struct difference compare_output(struct json recorded, struct json replayed)
     for (size_t i = 0; i < countof(fields); i++)
         if (!alike_in(recorded, replayed, fields[i]))
             return differs_in(recorded, replayed, fields[i]);
-    return alike_in(error.recorded, error.replayed, "message") ? (struct difference){0} : error;
+    return alike(own_words(error.recorded), own_words(error.replayed)) ? (struct difference){0}
+                                                                       : error;
 }
 
 struct difference compare_artifacts(struct json recorded, struct json replayed)

@@ -3,6 +3,7 @@
 #include "base/json/fields.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "server/agent/runtime_hint.h"
 #include "server/journal/copy.h"
 #include "server/journal/images.h"
 #include "server/policy/exchange.h"
@@ -125,6 +126,7 @@ void execution_begin(struct machine *machine, struct step *step)
     background_put_later_clock(&frame, broker_recording(machine), broker_recorded_step(machine));
     json_put_bool(&frame, "has_record", machine->execution.unmade > 0);
     json_put_optional(&frame, "waits", json_get(step->start, "waits"));
+    json_put_optional(&frame, "edition", json_get(step->start, "edition"));
     json_put_optional(&frame, "salt", json_get(step->start, "salt"));
     checkpoints_ask(machine, &frame);
     put_variables(&frame, machine, step);
@@ -168,10 +170,29 @@ static struct json possible_repeat(const struct record *record, const struct ste
     return (struct json){0};
 }
 
+static void put_error(struct buf *data, const struct machine *machine, struct json error)
+{
+    struct json message = json_get(error, "message");
+    scoped_buf struct buf hinted = {0};
+
+    json_open(data, "error", '{');
+    json_put(data, "code", json_get(error, "code"));
+    json_put(data, "type", json_get(error, "type"));
+    if (json_is(json_get(error, "code"), "missing_dependency")) {
+        json_decode(message, &hinted);
+        runtime_hint_add(&hinted, machine->parts.catalog,
+                         json_get(machine->record->agent, "runtime"));
+        json_put_buf(data, "message", &hinted);
+    } else {
+        json_put(data, "message", message);
+    }
+    json_put(data, "traceback", json_get(error, "traceback"));
+    json_close(data, '}');
+}
+
 /* From a `done` frame, or if the sandbox was lost first, from `ended`. */
 static struct buf outcome_of(const struct machine *machine, struct json frame, bool killed)
 {
-    static const char *const error_fields[] = {"code", "type", "message", "traceback"};
     const struct execution *execution = &machine->execution;
     struct json stop = possible_repeat(machine->record, execution->step);
     struct json error = stop.text ? stop : json_get(frame, "error");
@@ -189,14 +210,10 @@ static struct buf outcome_of(const struct machine *machine, struct json frame, b
         json_put_bool(&data, "work_cut_off", true);
     if (machine->record->notice_in_step && machine->record->notice_step == execution->step->number)
         json_put(&data, "notice", machine->record->notice);
-    if (!json_present(error)) {
+    if (json_present(error))
+        put_error(&data, machine, error);
+    else
         json_put_null(&data, "error");
-        return data;
-    }
-    json_open(&data, "error", '{');
-    for (size_t i = 0; i < countof(error_fields); i++)
-        json_put(&data, error_fields[i], json_get(error, error_fields[i]));
-    json_close(&data, '}');
     return data;
 }
 

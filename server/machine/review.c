@@ -6,6 +6,8 @@
 
 /* Larger code would hold up every other run's preview. */
 #define MAX_PREVIEWED_CODE (256 * KIB)
+/* Pinned in each step, so that code which failed for want of something fails again in a replay. */
+#define EDITION 2
 
 static int repairs_by(const struct step *step, const char *who)
 {
@@ -161,6 +163,6 @@ void review_advance(struct machine *machine, const struct step *step)
         EMIT(machine, EVENT_STEP_STARTED, .step = step->number, .code.json = step->code,
              .answer_checks = json_get(machine->record->agent, "answer_checks"),
              .waits.str = background_waits(machine, step),
-             .salt.json = json_get(machine->record->created, "salt"));
+             .salt.json = json_get(machine->record->created, "salt"), .edition = EDITION);
     }
 }

@@ -151,6 +151,7 @@ static void observe(struct machine *machine, const struct step *step, const char
         .rejected = json_of(&rejected),
         .recorded_results = json_of(&recorded),
         .steps_left = max_steps(record) - steps_taken(record),
+        .has_vision = json_true(json_get(record->agent, "vision")),
         .verdict = verdict.data,
     };
     struct json calls = json_get(step->proposal, "tool_calls");

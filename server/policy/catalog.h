@@ -25,6 +25,7 @@ struct catalog {
     struct json secrets;                 /* From egress_secrets(). */
     struct json sandbox;                 /* From sandbox_pool_info(). */
     struct runtimes *runtimes;           /* Grows as runtimes are built. May be NULL. */
+    struct json recipes;                 /* Of the runtimes, from recipes_read(). */
     struct json corpora;                 /* By name, {"version", "files"}; see manifest.h. */
     struct json granted_runtimes;        /* An array of names; absent for all. */
     const struct webhook_list *webhooks; /* Of all projects. May be NULL. */

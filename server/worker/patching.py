@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+RUNTIME = "/opt/runtime"
+
 patches: dict[str, list[Callable[[Any], None]]] = {}
 
 
@@ -64,7 +66,7 @@ class PatchingLoader:
         spec = module.__spec__
         module.__loader__ = spec.loader = self.loader
         self.loader.exec_module(module)
-        if not (spec.origin or "").startswith(sys.base_prefix) and spec.has_location:
+        if not (spec.origin or "").startswith((sys.base_prefix, RUNTIME)) and spec.has_location:
             return  # The code's own module of the same name.
         for patch in patches[spec.name]:
             patch(module)

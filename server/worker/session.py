@@ -57,6 +57,7 @@ channel: Channel
 step: Step
 seed = ""
 runtime = "default"
+is_notebook = True  # False in a step of edition 1, which has none of `notebook`.
 pid = 0  # Of the step process.
 loader: int | None = None  # The thread that is loading a checkpoint, which may send nothing.
 last_call = 0
@@ -92,11 +93,12 @@ def forked() -> bool:
 
 
 def begin(command: dict[str, Any], output_kb: int) -> None:
-    global step
+    global step, is_notebook
     with channel.sending:
         channel.unanswered.clear()
         channel.heard.clear()
         step = Step(command)
+        is_notebook = command.get("edition", 1) >= 2
         sources[step.filename] = step.source
         for listener in on_step:
             listener()

@@ -7,6 +7,7 @@ import os
 import subprocess
 import tempfile
 import zipfile
+import zlib
 from pathlib import Path
 
 from tests.support import cluster
@@ -16,9 +17,9 @@ from tests.support.services import Service
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reprise" / "tests"
 DATA_PACKAGES = json.loads((ROOT / "server/sandbox/recipes/data.json").read_text())
 HTTP_PACKAGES = [
-    *("requests==2.32.5", "certifi==2025.10.5", "charset-normalizer==3.4.4", "idna==3.11"),
+    *("requests==2.32.5", "certifi==2025.10.5", "idna==3.11"),
     *("urllib3==2.5.0", "httpx==0.28.1", "httpcore==1.0.9", "h11==0.16.0", "anyio==4.11.0"),
-    *("sniffio==1.3.1", "typing-extensions==4.15.0", "exceptiongroup==1.3.0"),
+    *("sniffio==1.3.1", "exceptiongroup==1.3.0"),
 ]
 SDK_PACKAGES = [
     *("stripe==17.2.0", "boto3==1.45.9", "botocore==1.45.9", "s3transfer==0.19.5"),
@@ -35,7 +36,8 @@ PACKAGES = {"data": DATA_PACKAGES + HTTP_PACKAGES, "sdks": SDK_PACKAGES}
 @functools.cache
 def cached_runtime(name):
     """Builds take turns, and one that finds the runtime up to date does nothing."""
-    cache = CACHE if name == "data" else CACHE / name  # So that a server sees only the one.
+    # Apart, so that a server sees only the one, and checkouts with other pins do not replace it.
+    cache = CACHE / f"{name}-{zlib.crc32(json.dumps(PACKAGES[name]).encode()):08x}"
     with tempfile.NamedTemporaryFile("w") as config:
         json.dump({"runtimes": {name: {"packages": PACKAGES[name]}}}, config)
         config.flush()

@@ -5,15 +5,13 @@ from __future__ import annotations
 import builtins
 import sys
 
-from .. import determinism, session, work
-from ..patching import PatchingFinder, when_imported
+from .. import determinism, notebook, session, work
+from ..patching import RUNTIME, PatchingFinder, when_imported
 from .trust import patch_ssl
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-RUNTIME = "/opt/runtime"
 
 
 class Refresher:
@@ -73,4 +71,6 @@ def prepare(workspace: str) -> None:
 
         site.main()
     vars(builtins).update(exit=sys.exit, quit=sys.exit)  # Those of `site` close standard input.
+    notebook.install()
+    session.on_step.append(notebook.install)
     sys.path.append(workspace)  # Last, so that a file there cannot hide a library.

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from ..patching import PatchingLoader
-from . import RUNTIME
+from ..patching import RUNTIME, PatchingLoader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import json
 import warnings
 from typing import Any
 
-from . import analysis, repairs
+from . import analysis, magics, repairs
 
 warnings.simplefilter("ignore")
 
@@ -25,8 +25,9 @@ def repair(source: str) -> tuple[str, list[str], ast.Module]:
     notes = []
     try:
         tree = repairs.parse(source)
-    except IndentationError:
-        if not (fixed := repairs.reindent(source)):
+    except SyntaxError as error:
+        fixed = repairs.reindent(source) if isinstance(error, IndentationError) else None
+        if not (fixed := fixed or magics.translate(source)):
             raise
         source, tree = fixed[0], repairs.parse(fixed[0])
         notes.append(fixed[1])

@@ -188,6 +188,7 @@ def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:
         refill_reserve()
         streams.restore()
         session.begin(command, grants.output_kb)
+        grants.add_notebook_names()
         session.finish(*run(namespace))
         if session.step.final:
             streams.flush()  # Into /dev/null, before the streams are restored.

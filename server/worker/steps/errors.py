@@ -103,6 +103,15 @@ def format_traceback(error: BaseException, message: str) -> str:
         return plain_traceback(error, message)
 
 
+def hint(error: BaseException) -> str:
+    line = error.text if isinstance(error, SyntaxError) else None
+    if isinstance(line, str) and line.lstrip().startswith(("%", "!")):
+        return (
+            "This is plain Python, with no notebook's % or ! lines. Use subprocess for commands.\n"
+        )
+    return ""
+
+
 def to_json(error: BaseException, compiled: bool) -> str:
     name = type(error).__name__
     text = values.shorten(text_of(error), MAX_MESSAGE)
@@ -113,7 +122,7 @@ def to_json(error: BaseException, compiled: bool) -> str:
         "code": code_of(error) if compiled or isinstance(error, MemoryError) else "syntax_error",
         "type": values.shorten(name, 200),
         "message": values.shorten(message, MAX_MESSAGE + 400) + where,
-        "traceback": values.shorten(format_traceback(error, message), MAX_TRACEBACK),
+        "traceback": values.shorten(format_traceback(error, message) + hint(error), MAX_TRACEBACK),
     }
     return "{" + ",".join(f'"{key}":{values.quote(value)}' for key, value in fields.items()) + "}"
 

@@ -45,6 +45,19 @@ def show_image(image: object) -> None:
     images.show_image(image)
 
 
+def display(*things: object, **options: object) -> None:
+    from ..notebook import displaying
+
+    displaying.display(*things)
+
+
+def help(*subjects: Any) -> None:
+    """Until the code's first import, when `site` puts the usual one in its place."""
+    import pydoc
+
+    pydoc.help(*subjects)
+
+
 def set_environment(variables: dict[str, str]) -> None:
     for name, value in variables.items():
         posix.environ[name.encode()] = session.environment[name.encode()] = value.encode()
@@ -89,3 +102,9 @@ def renew(namespace: dict[str, Any]) -> None:
     for name, function in provided.items():
         if not callable(namespace.get(name)):
             namespace[name] = function
+
+
+def add_notebook_names() -> None:
+    if session.is_notebook:
+        vars(builtins).setdefault("display", display)
+        vars(builtins).setdefault("help", help)

@@ -11,22 +11,54 @@ if TYPE_CHECKING:
 # Of all the results together, as JSON: less than what a step's result may hold.
 RESULT_BYTES = 48 << 10
 MOST_THREADS = 16
+SHORT_URL = 1000
 
 
-def attempt(call: Callable[[], object] | str, room: int) -> tuple[str, bool]:
-    """The result as the model will read it, and whether the call went well."""
+def without_images(value: object) -> object:
+    """Shows the images in a result, and puts a few words in their place. Base64 tells a model
+    nothing, and would crowd out the rest."""
+    if isinstance(value, dict):
+        return {key: without_images(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [without_images(item) for item in value]
+    is_url = isinstance(value, str) and value.startswith("data:") and ";base64," in value[:200]
+    kinds = {kind.__name__ for kind in type(value).__mro__}
+    if not is_url and kinds.isdisjoint({"Image", "AgentImage", "Figure"}):
+        return value
+    from ..steps import images
+
+    if isinstance(value, str) and not value.startswith(images.URL_START):
+        kind = value.partition(";")[0].removeprefix("data:")
+        return value if len(value) < SHORT_URL else f"[a file of the type {kind}, not shown]"
+    try:
+        images.show_image(value)
+    except (ValueError, TypeError, OSError) as error:
+        return f"[an image that is not shown: {error}]" if is_url else value
+    return f"[image {len(session.step.extras['images'])}]"
+
+
+def outcome_of(call: Callable[[], object] | str) -> tuple[object, bool]:
+    """The result or the error, and whether the call went well."""
     try:
         if isinstance(call, str):
             raise values.ToolError(call)
-        value = call()
-        text = value if isinstance(value, str) else values.Encoder("the result").encode(value)
-        went_well = True
+        return call(), True
     except (Exception, session.MayRepeat) as error:
-        text, went_well = f"Error: {error}", False
+        return f"Error: {error}", False
+
+
+def as_text(outcome: tuple[object, bool], room: int) -> tuple[str, bool]:
+    """The same as the model will read it."""
+
+    def encode() -> str:
+        value = without_images(outcome[0]) if session.is_notebook else outcome[0]
+        return value if isinstance(value, str) else values.Encoder("the result").encode(value)
+
+    text, encoded = outcome_of(encode)
     limit = room
-    while limit and len(values.quote(shown := values.shorten(text, limit)).encode()) > room:
+    while limit and len(values.quote(shown := values.shorten(str(text), limit)).encode()) > room:
         limit //= 2
-    return shown, went_well
+    return shown, outcome[1] and encoded
 
 
 def call_tools(
@@ -40,14 +72,16 @@ def call_tools(
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(MOST_THREADS) as pool:
-            outcomes = list(pool.map(lambda call: attempt(call, room), calls))
+            given = list(pool.map(outcome_of, calls))
+        # In the calls' order, so that the images' numbers repeat.
+        outcomes = [as_text(outcome, room) for outcome in given]
     else:
-        outcomes = [attempt(call, room) for call in calls]
+        outcomes = [as_text(outcome_of(call), room) for call in calls]
     results = [text for text, _ in outcomes]
     if then and all(went_well for _, went_well in outcomes):
         # The server may refuse the answer, and the model then needs the other results.
         session.step.extras["call_results"] = list(results)
-        results.append(attempt(then, room)[0])
+        results.append(as_text(outcome_of(then), room)[0])
     elif then:
         results.append("Not given, because another call of this reply failed.")
     return results

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from .. import session
+
 
 class Tool:
     name: str
@@ -52,8 +54,15 @@ class FunctionTool(Tool):
 
 
 def install() -> None:
-    if "smolagents" in sys.modules or importlib.util.find_spec("smolagents"):
-        return
+    if "smolagents" not in sys.modules and not importlib.util.find_spec("smolagents"):
+        make_modules()
+    if session.is_notebook and getattr(sys.modules.get("smolagents"), "Tool", None) is Tool:
+        from . import tool_extras
+
+        tool_extras.install()
+
+
+def make_modules() -> None:
     package, tools = type(sys)("smolagents"), type(sys)("smolagents.tools")
     for module in (package, tools):
         vars(module).update(Tool=Tool, tool=FunctionTool)

@@ -112,6 +112,7 @@ class Scenario:
 
     def create_main(self):
         script = [
+            "import random\nnoise = random.randbytes(80_000)  # A part of the checkpoint.\n"
             f"text = open('/inputs/a').read()\nfirst = kid({self.task!r})",
             "second = guarded(2)\nopen('/outputs/b', 'w').write(text + '!')\n[first, second, text]",
         ]
@@ -243,6 +244,7 @@ class Scenario:
             for (digest,) in sql(database, named):
                 stored = (directory / "blobs" / digest).read_bytes()
                 assert hashlib.sha256(stored).hexdigest() == digest
+        self.checkpoint_parts = sql(self.copy / "reprise.db", "SELECT * FROM checkpoint_parts")
         keys = [(directory / "signing.key").read_bytes() for directory in (server.data, self.copy)]
         assert keys[0] == keys[1]
 
@@ -253,9 +255,6 @@ def trial(fault=None, ignored_sync=None):
         try:
             scenario.play()
             scenario.verify()
-            scenario.checkpoints = sql(
-                scenario.server.data / "reprise.db", "SELECT 1 FROM checkpoints"
-            )
         except Exception as error:
             log = [line for line in scenario.server.log.splitlines() if '"info"' not in line]
             raise AssertionError(f"{fault}: {error!r:.1500}\n" + "\n".join(log[-6:])) from error
@@ -285,7 +284,7 @@ def count_outcomes(faults):
 @pytest.mark.slow
 def test_no_fault_loses_what_was_acknowledged_or_repeats_a_write():
     clean = trial()
-    # assert clean.checkpoints
+    assert clean.checkpoint_parts
     print(f"\n{len(clean.points)} points: {dict(Counter(p.operation for p in clean.points))}")
     failed = 0
     for kind, (cause, lasting) in KINDS.items():

@@ -11,6 +11,7 @@ from tests.support.durability import TOOLS, UNRECORDED, Gate, answer, charged, e
 from tests.support.exports import export_of
 from tests.support.files import artifacts, content, digest
 from tests.support.server import PATIENCE, ROOT, clean_environment, eventually
+from tests.support.services import block
 
 MIB = 1 << 20
 LARGE = {"script": ["1"], "variables": {"v": "x" * 300_000}}
@@ -42,14 +43,21 @@ def test_an_artifact_waits_for_room_in_its_sandbox_while_smaller_work_goes_on(di
     assert_intact(disk, server)
 
 
-def test_a_checkpoint_waits_for_room(disk, server):
+def test_a_checkpoint_waits_for_room(disk, server, model):
+    def once_it_is_stored(exchange):
+        stored = (disk.path / "blobs").iterdir
+        eventually(lambda: any(file.stat().st_size > 3_000_000 for file in stored()))
+        exchange.say(block("final_answer(len(x))"))
+
     disk.fill(leave=2 * MIB)
-    first = "x = open('/dev/urandom', 'rb').read(3_000_000)"
-    run = server.submit(script=[first, "import time\ntime.sleep(0.5)\nlen(x)"])
+    first = block("x = open('/dev/urandom', 'rb').read(3_000_001)")
+    run = server.submit(task=model.task(first, once_it_is_stored))
     assert "Cannot store a checkpoint: the disk" in delay(server, run)
     disk.free()
-    assert answer(server.wait(run)) == 3_000_000
-    assert sql(disk.path / "reprise.db", "SELECT sum(size) > 3e6 FROM checkpoint_parts") == [(1,)]
+    assert answer(server.wait(run)) == 3_000_001
+    assert_intact(disk, server)
+    copy = server.directory / "copy/reprise.db"
+    assert sql(copy, "SELECT max(size) > 3e6 FROM checkpoint_parts") == [(1,)]
 
 
 def test_a_run_keeps_its_sandbox_while_it_cannot_commit(disk, server, tools):
@@ -131,7 +139,7 @@ def test_deleting_shrinks_the_database(serve, tmp_path, released):
         archive = ROOT / "tests/e2e/formats/database-1.tar.gz"
         subprocess.run(["tar", "-C", tmp_path / "server0", "-xf", archive], check=True)
     server = serve()
-    runs = [server.run(**LARGE | {"variables": {"v": "x" * 3 * MIB}}) for _ in range(2)]
+    runs = [server.run(script=["1"], variables={"v": "x" * 3 * MIB}) for _ in range(2)]
     database = server.data / "reprise.db"
     eventually(lambda: database.stat().st_size > 6 * MIB)
     for run in runs:

@@ -69,7 +69,8 @@ def test_runs_outlast_an_outage_and_a_kill_with_one_probe_for_all(serve, model, 
     provider.down = False
     assert {answer(server.wait(run)) for run in [*runs, late]} == {"back"}
     assert charged(tools) == [1] * (RUNS // 2)
-    print(f"{requests} requests after the kill; the last run ended {time.monotonic() - began - SECONDS:.0f} s after")
+    back = time.monotonic() - began - SECONDS
+    print(f"{requests} requests after the kill; the last run ended {back:.0f} s after the outage")
 
 
 def test_a_model_that_has_never_answered_fails_the_run_at_once(serve, model, provider):

@@ -10,7 +10,7 @@ __all__ = ["survive"]
 
 @pytest.mark.parametrize("event", EVENTS)
 def test_a_costly_past_is_not_run_again(survive, event):
-    survive(event, [*DATA.values(), *STANDARD.values()], "data", costly=True)
+    survive(event, [*STANDARD.values(), *DATA.values()], "data", costly=True)
 
 
 @pytest.mark.parametrize("event", EVENTS)

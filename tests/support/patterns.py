@@ -331,11 +331,11 @@ STANDARD = {
     ),
     "process settings": Pattern(
         """
-        import os, sys
+        import os, subprocess, sys
         os.environ['STAGE'] = fresh(); del os.environ['USER']; sys.path.append('/tmp/lib')
         sys.setrecursionlimit(3000); os.umask(0o027)
         """,
-        "os.environ['STAGE'], os.popen('echo $STAGE $USER').read(), '/tmp/lib' in sys.path, "
+        "os.environ['STAGE'], subprocess.getoutput('echo $STAGE $USER'), '/tmp/lib' in sys.path, "
         "sys.getrecursionlimit(), os.umask(0o027)",
     ),
     "library settings": Pattern(
@@ -536,9 +536,10 @@ DATA = {
         """
         import numpy as np
         np.random.seed(int(fresh()[:6], 16)); rng = np.random.default_rng(int(fresh(), 16))
-        np.set_printoptions(precision=2); np.seterr(divide='raise'); halve = np.vectorize(lambda x: x / 2)
+        halve = np.vectorize(lambda x: x / 2)
         """,
         "np.random.get_state()[1][:4], rng.bit_generator.state, np.ones(1) / 3, np.geterr(), halve([1])",
+        earlier="import numpy as np\nnp.set_printoptions(precision=2); np.seterr(divide='raise')",
     ),
     "data frames": Pattern(
         """

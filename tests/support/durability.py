@@ -80,3 +80,9 @@ def saved_steps(server, run):
     query = "SELECT data FROM checkpoints WHERE family = (SELECT family FROM runs WHERE id = ?)"
     found = (json.loads(data) for (data,) in sql(server.data / "reprise.db", query, run["id"]))
     return {checkpoint["step"]: checkpoint for checkpoint in found}
+
+
+def held(server):
+    """How many sandboxes runs have."""
+    lines = server.request("GET", "/metrics").body.decode().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("reprise_sandboxes "))

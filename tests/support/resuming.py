@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.durability import TOOLS, Gate, answer, charged, crash, reason, saved_steps
+from tests.support.durability import TOOLS, Gate, answer, charged, crash, held, reason, saved_steps
 from tests.support.patterns import PRELUDE, Pattern
 from tests.support.server import PATIENCE, eventually
 from tests.support.services import block
@@ -52,6 +52,7 @@ def interrupt(event, server, model, earlier, first, last, agent):
         run = server.wait(run)
     if event == "eviction":
         assert reason(run) == "question"
+        eventually(lambda: held(server) == 0)
         return server.decide(run, "answer", answer="yes")
     crash(server)
     if event == "follow-up":

@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.support.durability import TOOLS, UNRECORDED, answer, charged, crash, events, reason
+from tests.support.durability import TOOLS, UNRECORDED, answer, charged, crash, events, held, reason
 from tests.support.processes import descendants, processes
 from tests.support.server import PATIENCE, eventually
 from tests.support.services import block
@@ -22,11 +22,6 @@ child = subprocess.Popen(["cat"], stdin=-1, stdout=-1)
 
 def sandboxes(server, run):
     return len(events(server, run, "sandbox.started"))
-
-
-def held(server):
-    lines = server.request("GET", "/metrics").body.decode().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("reprise_sandboxes "))
 
 
 def follow_up(server, run, **body):

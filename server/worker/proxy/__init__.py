@@ -197,8 +197,9 @@ class Proxy:
         self.listener.setblocking(False)
         self.waiting: dict[Task[None], Wait] = {}
         self.calling: dict[int, Task[None]] = {}
-        self.parked: list[Task[None]] = []  # Until the next step,
-        self.due: list[Task[None]] = []  # which has begun for these.
+        # A read is under its call's number: its reply may have crossed its step's end.
+        self.parked: dict[object, Task[None]] = {}  # Until the next step,
+        self.due: dict[object, Task[None]] = {}  # which has begun for these.
         self.thread_reads: set[int] = set()  # The step's calls that are not the main thread's.
         self.thread_writes: set[int] = set()
         self.last_call = FIRST_PROXY_CALL
@@ -230,12 +231,19 @@ class Proxy:
             with suppress(OSError):
                 connection, address = self.listener.accept()
                 self.resume(self.serve(Link(connection, address[1])), None)
-        while self.due:
-            self.resume(self.due.pop(0), None)
-        while supervisor.to_proxy:
-            answer = json.loads(supervisor.to_proxy.pop(0))
-            if answer["id"] in self.calling:
-                self.resume(self.calling.pop(answer["id"]), answer)
+        while supervisor.to_proxy or self.due:
+            if supervisor.to_proxy:
+                self.deliver(json.loads(supervisor.to_proxy.pop(0)))
+            else:
+                self.resume(self.due.pop(next(iter(self.due))), None)
+
+    def deliver(self, answer: dict[str, Any]) -> None:
+        """A reply that is on record must reach its client, as it will when the step runs again."""
+        number = answer["id"]
+        for tasks in (self.calling, self.parked, self.due):
+            if number in tasks:
+                return self.resume(tasks.pop(number), answer)
+        return None
 
     def resume(self, task: Task[None], value: object) -> None:
         try:
@@ -243,14 +251,14 @@ class Proxy:
         except Exception:
             return  # Whether it ended or failed, its connection is closed.
         if wait == NEXT_STEP:
-            self.parked.append(task)
+            self.parked[task] = task
         elif isinstance(wait, int):
             self.calling[wait] = task
         else:
             self.waiting[task] = wait
 
     def begin_step(self) -> None:
-        self.due += self.parked
+        self.due |= self.parked
         self.parked.clear()
 
     def is_writing(self) -> bool:
@@ -258,16 +266,16 @@ class Proxy:
         return not self.thread_writes.isdisjoint(self.watch.awaiting.values())
 
     def end_step(self) -> None:
-        """The server answers no call of a step that has ended."""
+        """The server answers no call of a step that it knows has ended."""
         for number, task in self.calling.items():
             if self.owner.paused and number in self.thread_reads:
-                self.parked.append(task)
+                self.parked[number] = task
             else:
                 task.close()
         for known in (self.calling, self.thread_reads, self.thread_writes):
             known.clear()
         while self.parked and not self.owner.paused:
-            self.parked.pop().close()
+            self.parked.popitem()[1].close()
 
     def send_call(self, client: Link, number: int, origin: Origin, request: dict[str, Any]) -> None:
         tracker = self.owner.tracking

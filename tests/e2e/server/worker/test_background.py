@@ -182,6 +182,29 @@ def test_work_that_spans_steps_survives_a_kill_and_replays(serve, tools, model):
     assert len({call["step"] for call in server.calls(run) if call["target"] == site.url}) > 1
 
 
+def test_a_reply_that_crosses_the_end_of_its_step_reaches_its_thread(serve, tools):
+    # The supervisor stands still, as on a busy machine, while the reply and the step's end come.
+    code = """
+import os, subprocess
+page = pool.submit(lambda: urllib.request.urlopen(url).read().decode())
+lookup()
+subprocess.Popen(f"sleep 0.3; kill -CONT {os.getppid()}", shell=True)
+os.kill(os.getppid(), 19)
+"""
+    asked = threading.Event()
+    tools.handlers["lookup"] = lambda exchange: (asked.wait(30), exchange.respond(1))
+    with Site() as site:
+        site.pages["/"] = lambda visit: (asked.set(), time.sleep(0.15), visit.respond(b"page"))
+        hosts = {"allow_hosts": [site.host]}
+        server = serve(policy_ceiling=hosts)
+        agent = {"tools": ["lookup"], "policy": hosts}
+        script = [IMPORTS + code, "page.result()"]
+        run = server.run(script=script, agent=agent, variables={"url": site.url})
+    statuses = [call["status"] for call in server.calls(run) if call["target"] == site.url]
+    assert (answer_of(run), statuses.count("succeeded")) == ("page", 1)
+    assert verdict(server, run) == "identical"
+
+
 def test_a_kill_while_the_answer_waits_loses_no_write(server, tools):
     release = threading.Event()
     tools.handlers["lookup"] = lambda exchange: (release.wait(30), exchange.respond(7))

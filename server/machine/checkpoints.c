@@ -1,5 +1,6 @@
 #include "server/machine/internal.h"
 
+#include "base/log.h"
 #include "base/mem.h"
 #include "server/journal/manifest.h"
 
@@ -106,6 +107,11 @@ bool checkpoints_awaited(const struct machine *machine)
     return saving->step && machine_now(machine) < saving->awaited_until;
 }
 
+bool checkpoints_imminent(const struct machine *machine)
+{
+    return checkpoints_awaited(machine) && !machine->checkpoints.saving.large;
+}
+
 int64_t checkpoints_deadline(const struct machine *machine)
 {
     const struct saving *saving = &machine->checkpoints.saving;
@@ -188,8 +194,16 @@ static void put_prunable(struct buf *out, const struct machine *machine, int num
     json_close(out, ']');
 }
 
+static void log_missing(const struct machine *machine, int step, struct json reason)
+{
+    scoped_free char *why = json_strdup(reason);
+
+    log_warn(machine->record->id, "step %d has no checkpoint: %s", step,
+             why ? why : "the worker sent one that is malformed, too large or not all stored");
+}
+
 /* A checkpoint that cannot be taken up is only missing. */
-static void take(struct machine *machine, const struct saving *saving, struct json frame,
+static bool take(struct machine *machine, const struct saving *saving, struct json frame,
                  struct json sent)
 {
     struct checkpoints *checkpoints = &machine->checkpoints;
@@ -202,13 +216,13 @@ static void take(struct machine *machine, const struct saving *saving, struct js
     json_each (part, sent)
         checkpoints->spent_bytes += manifest_blob(part).size;
     if (json_type(index) != JSON_STRING || index.len > MAX_INDEX + 2)
-        return;
+        return false;
     json_open(&data, NULL, '{');
     json_put_int(&data, "step", saving->step);
     json_put_bool(&data, "complete", complete);
     json_put_int(&data, "cpu_ms", MIN(MAX(cpu_ms, 0), MAX_CPU_MS));
     if (!put_parts(&data, machine, json_get(frame, "parts"), sent))
-        return;
+        return false;
     json_put(&data, "index", index);
     json_close(&data, '}');
     checkpoint_set(&checkpoints->latest, json_of(&data));
@@ -225,6 +239,7 @@ static void take(struct machine *machine, const struct saving *saving, struct js
     struct machine_command *command =
         xnew(struct machine_command, .type = COMMAND_CHECKPOINT_STORE, .data = order);
     TAILQ_INSERT_HEAD(&machine->commands, command, link);
+    return true;
 }
 
 int checkpoints_on_frame(struct machine *machine, struct json frame, struct json sent)
@@ -236,7 +251,8 @@ int checkpoints_on_frame(struct machine *machine, struct json frame, struct json
         return -1;
     if (json_is(json_get(frame, "type"), "checkpoint")) {
         checkpoints->saving = (struct saving){0};
-        take(machine, &saving, frame, sent);
+        if (!take(machine, &saving, frame, sent))
+            log_missing(machine, saving.step, json_get(frame, "failed"));
     } else if (saving.awaited_until && !saving.large) {
         expect_large(machine);
     }

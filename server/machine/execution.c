@@ -17,8 +17,6 @@
 #define MAX_CALL_RESULTS MIB
 #define MAX_ANSWERS_TOLD (4 * KIB)
 #define MAX_SKIPPED ((int64_t)1 << 40)
-/* A rebuild gets more time than the step had, since a recovering server is a busy one. */
-#define REBUILD_TIME_FACTOR 3
 
 /* A worker cannot claim any other, so it cannot pose as a limit that the server keeps. */
 static const char *const worker_error_codes[] = {

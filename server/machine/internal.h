@@ -28,6 +28,8 @@
 
 /* How many recorded requests one is compared with by its content, and not only by its digest. */
 #define MAX_COMPARED_CALLS 16
+/* A rebuild gets more time than the step had, since a recovering server is a busy one. */
+#define REBUILD_TIME_FACTOR 3
 
 enum sandbox_state {
     SANDBOX_NONE,
@@ -288,9 +290,11 @@ void checkpoints_ask(struct machine *machine, struct buf *frame);
 void checkpoints_expect(struct machine *machine, struct json done, struct buf *outcome);
 /* Whether the next step, and whatever tells the caller of the last, should wait for it. */
 bool checkpoints_awaited(const struct machine *machine);
+/* Whether it is also a small one, so that the model's request should wait too. */
+bool checkpoints_imminent(const struct machine *machine);
 int64_t checkpoints_deadline(const struct machine *machine);
 void checkpoints_on_time(struct machine *machine);
-/* Until when an idle sandbox is kept for it, or 0. */
+/* Until when an idle sandbox is kept for it, or 0. Past that, the worker is stuck. */
 int64_t checkpoints_saving_until(const struct machine *machine);
 /* Takes `saving` or `checkpoint`. `sent` lists the parts that were stored before it. */
 int checkpoints_on_frame(struct machine *machine, struct json frame, struct json sent);

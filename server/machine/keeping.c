@@ -36,7 +36,7 @@ int64_t keeping_deadline(const struct machine *machine)
 {
     int64_t idle = machine->last_active_at + machine->parts.keep_ms;
 
-    return machine_evictable(machine) ? MAX(MAX(idle, 1), checkpoints_saving_until(machine)) : 0;
+    return machine_evictable(machine) ? checkpoints_saving_until(machine) ?: MAX(idle, 1) : 0;
 }
 
 struct kept machine_kept(const struct machine *machine)

@@ -7,6 +7,7 @@
 #include "server/agent/prompt.h"
 #include "server/policy/placeholders.h"
 
+#include <math.h>
 #include <string.h>
 
 /* Steps that a checkpoint covers are run again, for what it lacks, only up to this cost. */
@@ -14,6 +15,7 @@
 #define MS_PER_STEP_OR_CALL 2
 #define MAX_OPTIONAL_MS 30000
 #define MIN_RESTORE_MS 60000
+#define MIN_UNWIND_MS 1000
 #define MAX_NAMES 200
 #define MAX_NAME 1024
 #define MAX_CODE_SHOWN (4 * MIB)
@@ -145,12 +147,20 @@ static bool is_worth_running_again(const struct machine *machine)
     return must || cost <= CHEAP_MS;
 }
 
+/* A step ends at its final_answer(), but its code can catch that, and never return. */
+static bool may_be_stuck(const struct machine *machine)
+{
+    return machine->built > machine->resume.restored && !machine->resume.restoring &&
+           record_step(machine->record, machine->built)->final;
+}
+
 static void await_answer(struct machine *machine, struct buf *frame)
 {
     double ms = machine->policy.step_wall_seconds * 1000;
 
-    machine->resume.deadline =
-        machine_active_ms(machine) + (ms > MIN_RESTORE_MS ? (int64_t)ms : MIN_RESTORE_MS);
+    ms = may_be_stuck(machine) ? fmin(fmax(ms, MIN_UNWIND_MS) * REBUILD_TIME_FACTOR, MIN_RESTORE_MS)
+                               : fmax(ms, MIN_RESTORE_MS);
+    machine->resume.deadline = machine_active_ms(machine) + (int64_t)ceil(ms);
     frame_send(machine, frame)->cpu_seconds = (double)MIN_RESTORE_MS / 1000;
 }
 
@@ -295,7 +305,8 @@ static void take_next_way(struct machine *machine)
         restore(machine, &checkpoints->complete);
     else if (next && next->number != resume->failed_step)
         run_again(machine, next);
-    else if (!machine->parts.tape && (next || resume->restored || resume->differed.len))
+    else if (!machine->parts.tape &&
+             (next || resume->restored || resume->differed.len || may_be_stuck(machine)))
         assess(machine);
     else
         finish(machine, (struct json){0});

@@ -267,8 +267,9 @@ static void continue_task(struct machine *machine, const struct step *last)
         model_requests_begin(machine, PURPOSE_BEST_EFFORT);
     else if (json_present(forks_code(record)))
         propose_given(machine, forks_code(record));
-    /* First the state, so that the model can be told what is missing from it. */
-    else if (!machine->model_purpose && (!resume_is_needed(record) || resume_advance(machine)))
+    /* First the state, so that what the model is shown is saved, and it is told what is missing. */
+    else if (!machine->model_purpose && !checkpoints_imminent(machine) &&
+             (!resume_is_needed(record) || resume_advance(machine)))
         model_requests_begin(machine, plan_is_due(record) ? PURPOSE_PLAN : PURPOSE_STEP);
 }
 

@@ -12,7 +12,7 @@ from tests.support.durability import (
     reason,
     saved_steps,
 )
-from tests.support.server import eventually
+from tests.support.server import PATIENCE, eventually
 from tests.support.services import block
 
 AGENT = {"tools": TOOLS}
@@ -125,3 +125,23 @@ order
     crash(server)
     assert answer(server.wait(run)) == [[2, 1], [0, 2], [3, 3], [1, 4]]
     assert charged(tools) == [9] * 4
+
+
+def test_the_model_is_shown_no_value_before_its_small_checkpoint_is_stored(server, model):
+    slow = "import time\nclass Slow:\n    def __reduce__(self): return time.sleep(0.1) or (int, ())"
+    gate = Gate.saying(block("final_answer(x)"))
+    run = server.submit(task=model.task(block(f"{slow}\ns, x = Slow(), {UNRECORDED}\nx"), gate))
+    gate.wait()
+    crash(server)
+    run = server.wait(run)
+    assert (answer(run), run["resumed"]["changed"]) == (server.steps(run)[0]["result"], [])
+
+
+def test_a_conversation_outlives_code_that_never_returns_from_its_answer(server, model):
+    stuck = "import threading\ntry: final_answer(late := 1)\nexcept: threading.Event().wait()"
+    task = model.task(block("early = 4"), block(stuck), block("final_answer(early)"))
+    run = server.run(task=task, agent={"policy": {"step_wall_seconds": 1}})
+    crash(server)
+    run = server.post(f"/v1/runs/{run['id']}/follow_up?wait={PATIENCE}", {"task": "On."}, 201)
+    assert (answer(run), run["step_count"]) == (4, 3)
+    assert "late" in run["resumed"]["lost"]

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import re
 
 from tests.support.durability import (
     TOOLS,
@@ -128,6 +129,7 @@ def test_a_checkpoint_that_fails_is_only_missing(server):
     runs = [step(server, run, code) for run, code in zip(runs, FAULTS.values(), strict=True)]
     for run in runs:
         assert resume(server, run, "'a' in dir()") == (True, None)
+    assert re.search("step 2 has no checkpoint: .*took the checkpoint died", server.log)
     crash(server)
     for run in runs:
         result, resumed = resume(server, run, "[x, 'a' in dir()]")
@@ -240,3 +242,11 @@ class Counter(Tool):
     crash(server)
     result, resumed = resume(server, run, "count()")
     assert (result, resumed["steps_run"]) == ([server.steps(run)[0]["result"][0], 2], 0)
+
+
+def test_settings_of_a_step_that_awaits_reach_the_next_and_its_checkpoint(server):
+    code = "import asyncio, decimal\nawait asyncio.sleep(0)\ndecimal.getcontext().prec = 3"
+    third = "str(decimal.Decimal(1) / 3)"
+    run = begin(server, code, third)
+    crash(server)
+    assert server.steps(run)[1]["result"] == resume(server, run, third)[0] == "0.333"

@@ -22,7 +22,7 @@ struct box {
     struct sim_item item;
     const struct run_sandbox_handlers *handlers;
     void *arg;
-    bool ready, paused, closed, rebuilding;
+    bool ready, paused, closed, rebuilding, assessing;
     char seed[16], salt[ID_SIZE]; /* What the code's own keys are drawn from. */
     int step;                     /* 0 between steps. */
     struct code code;
@@ -108,6 +108,8 @@ static void receive(void *sandbox, struct json frame, double cpu_seconds)
         json_copy(json_get(frame, "salt"), box->salt, sizeof(box->salt));
         for (int i = 0; i < THREADS; i++)
             go_to(box, &box->threads[i], 0);
+    } else if (json_is(json_get(frame, "type"), "assess")) {
+        box->assessing = true;
     } else if (json_is(json_get(frame, "type"), "result") && box->step) {
         for (int i = 0; i < THREADS; i++)
             if (box->threads[i].call == json_int(json_get(frame, "id"), -1))
@@ -201,6 +203,16 @@ static void finish(struct box *box)
     say(box, &frame, "");
 }
 
+static void assess(struct box *box)
+{
+    struct buf frame = open_frame("assessed");
+
+    box->assessing = false;
+    json_put(&frame, "lost", JSON_LITERAL("[]"));
+    json_put(&frame, "changed", JSON_LITERAL("[]"));
+    say(box, &frame, "");
+}
+
 static void close_box(struct box *box, const char *code)
 {
     struct error why;
@@ -246,6 +258,8 @@ static bool run_box(struct box *box)
     } else if (!box->ready) {
         box->ready = true;
         CALL_BACK(box->item.sim, box->handlers->sandbox.ready(box->arg, JSON_LITERAL(SIM_SANDBOX)));
+    } else if (box->assessing) {
+        assess(box);
     } else {
         return box->step && run_step(box);
     }

@@ -258,6 +258,9 @@ static const char *decide_approval(struct world *world, struct json wait, struct
         writes_read_request(earlier).order == words.order)
         return "same";
     writes_count("rejections");
+    /* The fork leaves that record free, and a fork of a later turn would take it, as it should. */
+    if (world->clients[0].has_forked)
+        world->turns = world->turn + 1;
     return "reject";
 }
 

@@ -43,7 +43,7 @@ static bool is_related(enum relation relation, const struct ledger_question *que
     const struct identity *ours = &question->identity, *theirs = &write->identity;
     bool same = equal(ours->exact, theirs->exact) || equal(ours->declared, theirs->declared) ||
                 write->held_as_same;
-    bool near = !same && equal(ours->content, theirs->content);
+    bool near = !same && (equal(ours->content, theirs->content) || write->held_as_near);
     bool other = !same && !(*ours->declared && *theirs->declared);
     bool other_here = other && equal(ours->place, theirs->place);
     bool done = write->outcome == WRITE_DONE;

@@ -52,6 +52,7 @@ struct recorded_write {
     bool copied;          /* The step that freed it was copied from another run. */
     int own_step;         /* That step, if it is the asker's; otherwise 0. */
     bool held_as_same;    /* The call that last took it had the asker's very words. */
+    bool held_as_near;    /* Or its words under any headers. */
 
     char reply_run[ID_SIZE];
     int64_t request_seq, reply_seq;

@@ -42,6 +42,7 @@ CREATE TABLE ledger_holds (
     copied  INTEGER NOT NULL, -- Whether that step is another run's.
     freedom INTEGER NOT NULL, -- An enum freedom.
     wording TEXT NOT NULL,    -- That call's `exact`. After the decision `same` it is not the write's.
+    wording_content TEXT NOT NULL, -- Likewise its `content`.
     PRIMARY KEY (line, id)
 ) STRICT, WITHOUT ROWID;
 

@@ -11,7 +11,7 @@
     "l.id, l.family, sender, l.call, place, exact, content, shape, declared, key, outcome, " \
     "sends, "                                                                                \
     "first_at, flight_run IS NOT NULL, flight_at, request, reply_run, reply"
-#define NO_HOLD ", 0, 0, 0, 0"
+#define NO_HOLD ", 0, 0, 0, 0, 0"
 
 static void copy_column(sqlite3_stmt *stmt, int column, char *out, size_t size)
 {
@@ -33,6 +33,7 @@ static struct recorded_write read_write(sqlite3_stmt *stmt, int64_t started_at)
         .copied = sqlite3_column_int(stmt, 19),
         .own_step = sqlite3_column_int(stmt, 20),
         .held_as_same = sqlite3_column_int(stmt, 21),
+        .held_as_near = sqlite3_column_int(stmt, 22),
     };
     struct identity *identity = &write.identity;
     char *digests[] = {identity->place, identity->exact,    identity->content,
@@ -115,16 +116,16 @@ static int find_freed(const struct search *search)
     return consider(search,
                     db_query(search->db, search->err,
                              "SELECT " COLUMNS ", freedom, copied, iif(holder = ?3, step, 0), "
-                             "wording = ?7 "
+                             "wording = ?7, wording_content = ?8 "
                              "FROM ledger_holds h INDEXED BY ledger_holds_free "
                              "CROSS JOIN ledger l ON l.family = ?2 AND l.id = h.id "
                              "WHERE h.line = ?1 AND freedom > 0 AND outcome = 1 AND request "
                              "AND (holder = ?3 OR holder = ?1 OR instr(?4, holder)) "
                              "AND (place = ?5 OR wording = ?7 OR (freedom = 3 AND target = ?6)) "
                              "ORDER BY number",
-                             "sssjsjs", question->line, question->family, question->run,
+                             "sssjsjss", question->line, question->family, question->run,
                              question->ancestors, question->identity.place, question->target,
-                             question->identity.exact),
+                             question->identity.exact, question->identity.content),
                     WRITE_SAME_FREE);
 }
 
@@ -136,16 +137,16 @@ static int find_done(const struct search *search)
     if (*search->answer->writes[WRITE_SAME_FREE].id ||
         (!question->in_fork && !*question->identity.declared))
         return 0;
-    return consider(search,
-                    db_query(search->db, search->err,
-                             "SELECT * FROM (SELECT " COLUMNS ", ?3 AND NOT EXISTS (SELECT 1 FROM "
-                             "ledger_holds h WHERE h.line = ?4 AND h.id = l.id) AS free, 0, 0, 0 "
-                             "FROM ledger l INDEXED BY ledger_by_content "
-                             "WHERE family = ?1 AND content = ?2 AND outcome = 1) WHERE free OR ?5",
-                             "ssisi", question->family, question->identity.content,
-                             (int64_t)question->in_fork, question->line,
-                             (int64_t)(*question->identity.declared != '\0')),
-                    WRITE_SAME_FREE);
+    return consider(
+        search,
+        db_query(search->db, search->err,
+                 "SELECT * FROM (SELECT " COLUMNS ", ?3 AND NOT EXISTS (SELECT 1 FROM "
+                 "ledger_holds h WHERE h.line = ?4 AND h.id = l.id) AS free, 0, 0, 0, 0 "
+                 "FROM ledger l INDEXED BY ledger_by_content "
+                 "WHERE family = ?1 AND content = ?2 AND outcome = 1) WHERE free OR ?5",
+                 "ssisi", question->family, question->identity.content, (int64_t)question->in_fork,
+                 question->line, (int64_t)(*question->identity.declared != '\0')),
+        WRITE_SAME_FREE);
 }
 
 static int find_declared(const struct search *search, const char *project)

@@ -130,8 +130,8 @@ static int note_outcome(struct db *db, const struct ledger_rows *rows, const str
                   "sssii", family, id, rows->run, (int64_t)change->outcome, change->seq);
 }
 
-#define SET_HOLD                                                        \
-    "INSERT INTO ledger_holds VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) " \
+#define SET_HOLD                                                            \
+    "INSERT INTO ledger_holds VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) " \
     "ON CONFLICT DO UPDATE SET holder = ?3, step = ?4, call = ?5, copied = ?6, "
 
 /* A call whose record was taken while it was in doubt gets it back only by ending the doubt. */
@@ -143,10 +143,12 @@ static int take_hold(struct db *db, const struct ledger_rows *rows, const struct
 
     if (!rows->holds)
         return 0;
-    return db_run(
-        db, err, SET_HOLD "freedom = ?7, wording = ?8 WHERE ?9 OR (holder, call) = (?3, ?5)",
-        "sssiiiisi", rows->line, id, rows->run, change->step, (int64_t)change->call.number,
-        (int64_t)change->copied, (int64_t)change->freedom, change->identity.exact, (int64_t)takes);
+    return db_run(db, err,
+                  SET_HOLD "freedom = ?7, wording = ?8, wording_content = ?9 "
+                           "WHERE ?10 OR (holder, call) = (?3, ?5)",
+                  "sssiiiissi", rows->line, id, rows->run, change->step,
+                  (int64_t)change->call.number, (int64_t)change->copied, (int64_t)change->freedom,
+                  change->identity.exact, change->identity.content, (int64_t)takes);
 }
 
 /*
@@ -160,10 +162,10 @@ static int inherit_hold(struct db *db, const struct ledger_rows *rows, const str
         return 0;
     return db_run(db, err,
                   SET_HOLD "freedom = iif(?7, max(freedom, ?7), 0) "
-                           "WHERE holder = ?9 OR (NOT ?10 AND freedom > 0)",
-                  "sssiiiissi", rows->line, id, rows->run, change->step,
+                           "WHERE holder = ?10 OR (NOT ?11 AND freedom > 0)",
+                  "sssiiiisssi", rows->line, id, rows->run, change->step,
                   (int64_t)change->call.number, (int64_t)change->copied, (int64_t)change->freedom,
-                  "", change->call.sub_agent, (int64_t)rows->live);
+                  "", "", change->call.sub_agent, (int64_t)rows->live);
 }
 
 /*

@@ -216,6 +216,15 @@ def test_requests_go_by_the_same_tables(serve, model):
         assert [answer(follow_up(server, run)) for _ in "ab"] == [200, 200]
         assert len({request.headers["Idempotency-Key"] for request in site.requests}) == 2
 
+        # Words that were decided `same` have their near matches too.
+        site.requests.clear()
+        killed = f"{FETCH}fetch(url, b'a')\nos._exit(1)"
+        reworded = [f"{FETCH}fetch(url, b'b', dict(Shop='{shop}'))\ntypo" for shop in "ab"]
+        run = server.run(
+            task=steps(model, killed, *reworded), agent=agent, variables={"url": site.url}
+        )
+        assert (cause(server.decide(run, "same")), len(site.requests)) == ("near_match", 1)
+
 
 def test_another_write_waits_for_the_doubt_unless_an_identity_tells_them_apart(serve, tools):
     refund = tools.config("refund", identity=["order"])

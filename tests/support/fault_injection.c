@@ -203,3 +203,12 @@ WRAP(ssize_t, sendfile, (int to, int from, off_t *at, size_t len), (to, from, at
      transfer_fails(&writing, to), -1)
 /* clang-format on */
 /* NOLINTEND(bugprone-macro-parentheses, readability-inconsistent-declaration-parameter-name) */
+
+/* What _FORTIFY_SOURCE makes of a read() into an array. */
+ssize_t fortified_read(int fd, void *to, size_t len, size_t room) __asm__("__read_chk");
+ssize_t fortified_read(int fd, void *to, size_t len, size_t room)
+{
+    if (len > room)
+        abort();
+    return read(fd, to, len);
+}

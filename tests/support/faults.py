@@ -52,6 +52,7 @@ class FaultyDisk:
 
     def __init__(self, fault=None, ignored_sync=None):
         """Syncs of the files that `ignored_sync` names keep nothing."""
+        assert LIBRARY.exists(), "build with -DREPRISE_TESTS=ON"
         self.fault, self.ignored_sync = fault, ignored_sync
         self.home = Path(tempfile.mkdtemp(prefix="reprise-faults-", dir="/dev/shm"))
         self.root = self.home / "disk"
@@ -67,7 +68,6 @@ class FaultyDisk:
         self.listener.listen(64)
         self.thread = threading.Thread(target=self.serve)
         self.thread.start()
-        assert LIBRARY.exists(), "build with -DREPRISE_TESTS=ON"
         self.env = {
             "LD_PRELOAD": str(LIBRARY),
             "FAULTS_ROOT": str(self.root),

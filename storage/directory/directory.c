@@ -61,11 +61,11 @@ static off_t size_of(const char *directory, const char *name)
     return errno == ENOENT || errno == ENOTDIR ? -1 : 1;
 }
 
-const char *directory_remains(const char *path)
+static const char *find_remains(const char *path, bool log_counts)
 {
     if (size_of(path, RESTORE_FOLDER) >= 0)
         return RESTORE_FOLDER;
-    if (size_of(path, DATABASE_LOG) > 0)
+    if (log_counts && size_of(path, DATABASE_LOG) > 0)
         return DATABASE_LOG;
     if (size_of(path, SIGNING_KEY_FILE) >= 0)
         return SIGNING_KEY_FILE;
@@ -74,9 +74,14 @@ const char *directory_remains(const char *path)
     return blob_files_used(path) ? BLOBS_FOLDER : NULL;
 }
 
-static int lacks_database(const char *path, const char *state, struct error *err)
+const char *directory_remains(const char *path)
 {
-    const char *remains = directory_remains(path);
+    return find_remains(path, true);
+}
+
+static int lacks_database(const char *path, const char *state, bool log_counts, struct error *err)
+{
+    const char *remains = find_remains(path, log_counts);
 
     if (!remains)
         return error_set(err, ERR_NOT_FOUND, "not_found", "%s/" DATABASE_FILE " %s", path, state);
@@ -179,7 +184,7 @@ static int open_database(struct directory *directory, const char *file, struct e
 
     /* SQLite would delete the log of an empty database. */
     if (size <= 0)
-        return lacks_database(path, size ? "is missing" : "is empty", err);
+        return lacks_database(path, size ? "is missing" : "is empty", true, err);
     if (read_header(file, &header, err) < 0)
         return -1;
     bool has_log = size_of(path, DATABASE_LOG) > 0;
@@ -191,8 +196,9 @@ static int open_database(struct directory *directory, const char *file, struct e
     if (has_log)
         read_own_instance(file, own_instance);
     int version = connect_reader(directory, file, has_log, err);
+    /* A log that has been read, and holds no table, is that of a first start which was cut off. */
     if (version == 0)
-        return lacks_database(path, "is empty", err);
+        return lacks_database(path, "is empty", false, err);
     if (version < 0 || meta_get(directory->db, META_INSTANCE, directory->instance, err) < 0)
         return is_short && strcmp(err->code, "storage_error") == 0 ? cut_short(file, err)
                                                                    : unreadable(file, err);

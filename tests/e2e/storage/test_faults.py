@@ -298,6 +298,10 @@ def test_no_fault_loses_what_was_acknowledged_or_repeats_a_write():
     assert failed == 0
 
 
+def test_a_first_start_that_lost_power_before_its_first_commit_can_be_repeated():
+    assert outcome(Fault(Point("sync", "data/reprise.db-wal", 2), "power")) == "held"
+
+
 def test_a_loss_of_power_is_noticed_without_the_sync_of_a_directory():
     at_the_backup = Fault(Point("rename", "copy", 1), "power")
     with pytest.raises(AssertionError, match="missing"):

@@ -100,8 +100,9 @@ static void check_key(const struct world *world, const struct send *send)
         if (strcmp(earlier->effect_id, send->effect_id) == 0) {
             CHECK_STR(send->bytes, earlier->bytes);
             writes_count("resends");
-        } else if (strcmp(earlier->key, send->key) == 0 &&
-                   !same_body(earlier->words, send->words)) {
+            return;
+        }
+        if (strcmp(earlier->key, send->key) == 0 && !same_body(earlier->words, send->words)) {
             /* Two requests share a key only on a person's word. */
             CHECK(world->orders[send->words.order].approved);
             writes_count("keys that the code used twice");

@@ -1,5 +1,6 @@
 """Takes each rule out of the guard in turn, in a copy of the source. The simulation must fail."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 TEST = "runner_writes_test"
-SCHEDULES = 10_000
+SCHEDULES = 10_000  # At most, for each rule.
 
 OUTCOME = "server/policy/tool_outcome.c"
 LEDGER = "server/journal/ledger.c"
@@ -71,7 +72,7 @@ RULES = [
 ]
 
 
-def simulate(source: Path) -> str | None:
+def simulate(source: Path, schedules: int) -> str | None:
     """Builds and runs the simulation. Returns how it failed, if it did."""
     build = source / "build"
     made = subprocess.run(
@@ -81,7 +82,7 @@ def simulate(source: Path) -> str | None:
         sys.exit(made.stdout + made.stderr)
     # With a first seed it does not ask for coverage, which would fail for want of the rule alone.
     ran = subprocess.run(
-        [build / "tests/unit" / TEST, str(SCHEDULES), "1"],
+        [build / "tests/unit" / TEST, str(schedules), "1"],
         capture_output=True,
         text=True,
         check=False,
@@ -103,16 +104,19 @@ def main() -> int:
         for rule, name, text, _ in RULES:
             if (source / name).read_text().count(text) != 1:
                 sys.exit(f"{rule}: {name} must have this once: {text}")
-        if failure := simulate(source):
-            sys.exit(f"The simulation fails with every rule in place: {failure}")
-        missed = 0
+        missed = last = 0
         for rule, name, text, replacement in RULES:
             whole = (source / name).read_text()
             (source / name).write_text(whole.replace(text, replacement))
-            failure = simulate(source)
+            failure = simulate(source, SCHEDULES)
             (source / name).write_text(whole)
             missed += failure is None
+            if failure:
+                schedule = re.search(r"in schedule (\d+)", failure)
+                last = max(last, int(schedule[1]) if schedule else SCHEDULES)
             print(f"{rule}\n    {failure or 'NOT NOTICED'}", flush=True)
+        if failure := simulate(source, last):
+            sys.exit(f"The simulation also fails with every rule in place: {failure}")
     print(f"The simulation fails without {len(RULES) - missed} of {len(RULES)} rules")
     return 1 if missed else 0
 

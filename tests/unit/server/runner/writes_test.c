@@ -94,8 +94,8 @@ static struct {
 };
 
 /* These have found faults, or are the first to fail without some rule of the guard. */
-static const uint64_t kept_seeds[] = {233, 261, 333, 351,  365,   368,  496,
-                                      679, 838, 881, 2047, 29312, 57778};
+static const uint64_t kept_seeds[] = {233, 261, 333, 351,  365,  368,   496,
+                                      679, 838, 881, 1444, 2047, 29312, 57778};
 
 static bool verbose;
 static char failure[64];

@@ -170,6 +170,7 @@ static void observe(struct machine *machine, const struct step *step, const char
         .rejected = json_of(&rejected),
         .recorded_results = json_of(&recorded),
         .steps_left = max_steps(record) - steps_taken(record),
+        .has_vision = json_true(json_get(record->agent, "vision")),
         .verdict = verdict.data,
     };
     struct json calls = json_get(step->proposal, "tool_calls");
@@ -277,7 +278,7 @@ static void continue_interactive(struct machine *machine)
     struct json order = finish.text ? finish : record->next_step;
 
     if (json_present(forks_code(record)))
-        propose_given(machine, forks_code(record));
+        propose_forks_code(machine);
     else if (decision_is(order, "finish") && !finish.text && background_pending(record) &&
              record->step_count < MAX_STEPS)
         EMIT(machine, EVENT_STEP_PROPOSED, .step = record->step_count + 1, .by.str = "caller",
@@ -318,8 +319,9 @@ static void continue_task(struct machine *machine, const struct step *last)
         model_requests_begin(machine, PURPOSE_BEST_EFFORT);
     else if (json_present(forks_code(record)))
         propose_forks_code(machine);
-    /* First the state, so that the model can be told what is missing from it. */
-    else if (!machine->model_purpose && (!resume_is_needed(record) || resume_advance(machine)))
+    /* First the state, so that what the model is shown is saved, and it is told what is missing. */
+    else if (!machine->model_purpose && !checkpoints_imminent(machine) &&
+             (!resume_is_needed(record) || resume_advance(machine)))
         model_requests_begin(machine, plan_is_due(record) ? PURPOSE_PLAN : PURPOSE_STEP);
 }
 

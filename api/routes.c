@@ -11,6 +11,7 @@
 #include "server/http/download.h"
 #include "server/views/findings.h"
 #include "server/views/listing.h"
+#include "server/views/trial.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -166,6 +167,11 @@ static int runs_fork(struct request *request, void *api, struct error *err)
     return make_or_plan(request, api, runner_fork, view_fork_plan, err);
 }
 
+static int runs_retry(struct request *request, void *api, struct error *err)
+{
+    return command(request, api, runner_retry, 201, err);
+}
+
 static int runs_follow_up(struct request *request, void *api, struct error *err)
 {
     return command(request, api, runner_follow_up, 201, err);
@@ -174,6 +180,31 @@ static int runs_follow_up(struct request *request, void *api, struct error *err)
 static int runs_decide(struct request *request, void *api, struct error *err)
 {
     return command(request, api, runner_decide, 200, err);
+}
+
+static void on_many_decided(void *request, struct buf *report, const struct error *err)
+{
+    if (err)
+        request_fail(request, err);
+    else
+        request_reply_json(request, 200, report);
+}
+
+static int decisions_create(struct request *request, void *context, struct error *err)
+{
+    const struct api *api = context;
+    struct run_request order = {.author = request->caller.name, .project = request->caller.project};
+
+    if (request_json(request, &order.body, err) < 0)
+        return -1;
+    runner_decide_many(api->runner, &order, on_many_decided, request);
+    return 0;
+}
+
+static int runs_trial(struct request *request, void *api, struct error *err)
+{
+    long_view_reply(api, request, view_trial, &(struct view_query){.run = run_of(request)});
+    return 0;
 }
 
 static int findings_index(struct request *request, void *api, struct error *err)
@@ -209,7 +240,7 @@ const struct route api_routes[] = {
     {"GET", "/readyz", SCOPE_PUBLIC, readiness, NULL},
     {"GET", "/v1/runs", SCOPE_READ, runs_index,
      FIELDS("status", "kind", "family", "search", "agent", "created_after", "created_before",
-            "metadata.*", "limit", "cursor", "all_projects")},
+            "metadata.*", "cause", "tool", "write_outcome", "limit", "cursor", "all_projects")},
     {"POST", "/v1/runs", SCOPE_RUN, runs_create, FIELDS("wait", "dry_run"), .body = BODY_JSON},
     {"GET", "/v1/runs/{id}", SCOPE_READ, runs_show, FIELDS("wait"), .checks_project = true},
     {"DELETE", "/v1/runs/{id}", SCOPE_ADMIN, runs_delete, FIELDS("family")},
@@ -220,13 +251,19 @@ const struct route api_routes[] = {
     {"POST", "/v1/runs/{id}/replay", SCOPE_RUN, runs_replay, FIELDS("wait"), .body = BODY_JSON},
     {"POST", "/v1/runs/{id}/fork", SCOPE_RUN, runs_fork, FIELDS("wait", "dry_run"),
      .body = BODY_JSON},
+    {"POST", "/v1/runs/{id}/retry", SCOPE_RUN, runs_retry, FIELDS("wait"), .body = BODY_JSON},
     {"POST", "/v1/runs/{id}/follow_up", SCOPE_RUN, runs_follow_up, FIELDS("wait"),
      .body = BODY_JSON},
     {"POST", "/v1/runs/{id}/decisions", SCOPE_REVIEW, runs_decide, FIELDS("wait"),
      .lesser_scope = SCOPE_RUN, .body = BODY_JSON},
+    {"POST", "/v1/decisions", SCOPE_REVIEW, decisions_create, .body = BODY_JSON},
+    {"GET", "/v1/runs/{id}/trial", SCOPE_READ, runs_trial, NULL},
     {"GET", "/v1/runs/{id}/findings", SCOPE_READ, findings_index, FIELDS("limit", "cursor")},
     {"POST", "/v1/runs/{id}/findings", SCOPE_RUN, findings_create, NULL},
     {"GET", "/v1/findings", SCOPE_READ, findings_index, FIELDS("search", "limit", "cursor")},
+    {"GET", "/v1/failures", SCOPE_READ, failures_index,
+     FIELDS("cause", "agent", "created_after", "created_before", "metadata.*", "limit", "cursor")},
+    {"POST", "/v1/dismissals", SCOPE_RUN, dismissals_create, NULL},
     {"GET", "/v1/runs/{id}/artifacts", SCOPE_READ, runs_artifacts, FIELDS("limit", "cursor")},
     {"GET", "/v1/artifacts/{id}", SCOPE_READ, artifacts_show, NULL},
     {"GET", "/v1/artifacts/{id}/content", SCOPE_READ, artifacts_content, NULL},
@@ -234,6 +271,12 @@ const struct route api_routes[] = {
     {"GET", "/v1/runs/{id}/verification", SCOPE_READ, runs_verify, FIELDS("all_projects")},
     /* Not for a key that may only read: an export holds the seed, which no other route gives. */
     {"GET", "/v1/runs/{id}/export", SCOPE_RUN, runs_export, NULL},
+    {"GET", "/v1/retries", SCOPE_READ, retries_index, FIELDS("limit", "cursor")},
+    {"POST", "/v1/retries", SCOPE_RUN, retries_create, FIELDS("dry_run")},
+    {"GET", "/v1/retries/{batch}", SCOPE_READ, retries_show, NULL},
+    {"GET", "/v1/retries/{batch}/runs", SCOPE_READ, retries_runs,
+     FIELDS("status", "limit", "cursor")},
+    {"POST", "/v1/retries/{batch}/cancel", SCOPE_RUN, retries_cancel, NULL},
     {"POST", "/v1/imports", SCOPE_RUN, imports_create, FIELDS("file"), .body = BODY_LARGE},
     {"POST", "/v1/files", SCOPE_RUN, files_create, .body = BODY_LARGE},
     {"POST", "/v1/uploads", SCOPE_RUN, uploads_create, NULL},

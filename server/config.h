@@ -13,7 +13,7 @@ struct config {
     struct json root;
     struct json models;
     struct json tools;
-    struct json mcp_servers;
+    struct json mcp_servers; /* In `all_servers`. */
     struct json secrets;
     struct json oauth_clients;
     struct json sandbox;
@@ -21,6 +21,7 @@ struct config {
     struct json projects;
     struct json webhooks;
     struct json otlp;
+    struct buf all_servers;
     struct buf recipes; /* From recipes_read(). */
     struct json rules;  /* Their names are checked once the tools are known. */
     struct policy ceiling;

@@ -16,6 +16,7 @@
 #include "server/http/listener.h"
 #include "server/http/sessions.h"
 #include "server/http/tls.h"
+#include "server/jobs/retries.h"
 #include "server/journal/seal.h"
 #include "server/notify/metrics.h"
 #include "server/notify/observer.h"
@@ -355,6 +356,7 @@ static void add_browser(struct service *service)
     service->web = (struct web){.store = parts->store,
                                 .blobs = parts->blobs,
                                 .runner = service->api.runner,
+                                .retries = service->api.retries,
                                 .auth = &service->auth};
     snprintf(service->web.public_key, sizeof(service->web.public_key), "%s",
              seal_public_key(service->key));
@@ -367,6 +369,7 @@ static int open_projects(struct service *service, struct error *err)
     const struct catalog fixed = {
         .sandbox = sandbox_pool_info(parts->sandboxes),
         .runtimes = parts->runtimes,
+        .recipes = json_of(&service->config.recipes),
         .corpora = json_of(&service->corpora),
         .webhooks = webhooks_list(service->notifiers.webhooks),
     };
@@ -403,6 +406,7 @@ static int start_runner(struct service *service, struct error *err)
                              err);
     if (!api->runner)
         return -1;
+    api->retries = retries_new(parts->base, parts->store, api->runner);
     api->retention = retention_new(&(struct retention_parts){
         parts->base, parts->store, parts->blobs, api->runner, json_of(&service->corpora),
         config->retention_days, .paused = !config->max_active_runs,
@@ -532,6 +536,7 @@ void service_close(struct service *service)
         close(service->socket);
     if (service->api.runner)
         runner_stop(service->api.runner, NULL, NULL);
+    retries_free(service->api.retries);
     retention_free(service->api.retention);
     runner_free(service->api.runner);
     offload_free(parts->pool);

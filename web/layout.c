@@ -15,8 +15,10 @@ static void write_navigation(struct html *out, const struct page *page)
 {
     const struct caller *caller = &page->request->caller;
 
+    html(out, "<nav aria-label=\"Main\"><a href=\"/overview\"{}>Overview</a>",
+         current(page, "Overview"));
     html(out,
-         "<nav aria-label=\"Main\"><a href=\"/runs\"{}>Runs</a><a href=\"/inbox\"{}>Inbox</a>"
+         "<a href=\"/runs\"{}>Runs</a><a href=\"/inbox\"{}>Inbox</a>"
          "<a href=\"/findings\"{}>Findings</a>",
          current(page, "Runs"), current(page, "Inbox"), current(page, "Findings"));
     if (page_may_write(page))
@@ -38,11 +40,11 @@ void layout_write(struct html *out, const struct page *page)
               "<link rel=\"icon\" href=\"/assets/icon.svg\">");
     /* The address is given, as a browser would only scroll to one that has a fragment. */
     if (page->refreshes && !page->body.has_field && !page->fault.code)
-        html(out, "<meta http-equiv=\"refresh\" content=\"{}; url=/runs/{}\">", REFRESH_SECONDS,
-             page->id);
+        html(out, "<meta http-equiv=\"refresh\" content=\"{}; url={}{}\">", REFRESH_SECONDS,
+             *page->address ? page->address : "/runs/", page->id);
     html(out,
          "<title>{} · Reprise</title></head>\n<body><a class=\"skip\" href=\"#main\">Skip to "
-         "content</a><header class=\"top\"><a class=\"brand\" href=\"/runs\">"
+         "content</a><header class=\"top\"><a class=\"brand\" href=\"/overview\">"
          "<img src=\"/assets/icon.svg\" alt=\"\" width=\"22\" height=\"22\">Reprise</a>",
          page->title);
     if (page->request->caller.scopes)

@@ -57,6 +57,7 @@ void page_free(struct page *page)
     free((char *)page->first_turn.text);
     buf_free(&page->run_text);
     buf_free(&page->order);
+    buf_free(&page->report);
     html_free(&page->body);
     free(page);
 }
@@ -238,8 +239,21 @@ static void on_commanded(void *arg, const char *run, const struct error *err)
         refuse_form(page, err);
         return;
     }
-    scoped_free char *location = xprintf("/runs/%s%s", run, page->anchor);
+    scoped_free char *location =
+        *page->address ? xstrdup(page->address) : xprintf("/runs/%s%s", run, page->anchor);
     page_redirect(page, location);
+}
+
+static void on_many_decided(void *arg, struct buf *report, const struct error *err)
+{
+    struct page *page = arg;
+
+    page->report = *report;
+    *report = (struct buf){0};
+    if (err)
+        refuse_form(page, err);
+    else
+        start_writing(page);
 }
 
 static int make_change(struct db *db, void *arg, struct error *err)
@@ -252,9 +266,12 @@ static int make_change(struct db *db, void *arg, struct error *err)
 
 static void on_changed(void *arg, const struct error *err)
 {
-    const struct page *page = arg;
+    struct page *page = arg;
 
-    on_commanded(arg, page->id, err);
+    if (!err && kind_of(page)->leads_to)
+        page_redirect(page, kind_of(page)->leads_to);
+    else
+        on_commanded(page, page->id, err);
 }
 
 static void send_command(struct page *page)
@@ -272,7 +289,10 @@ static void send_command(struct page *page)
         sha256_hex2(once, strlen(once), buf_str(&page->order), page->order.len, key);
         order.idempotency_key = key;
     }
-    kind_of(page)->command(page->web->runner, &order, on_commanded, page);
+    if (kind_of(page)->decides_many)
+        runner_decide_many(page->web->runner, &order, on_many_decided, page);
+    else
+        kind_of(page)->command(page->web->runner, &order, on_commanded, page);
 }
 
 /* A fault in a field is the page's to show. */
@@ -298,6 +318,8 @@ static void on_form_read(void *arg, const struct error *refusal)
         refuse_form(page, &page->fault);
     else if (kind_of(page)->change)
         store_write(page->web->store, make_change, on_changed, page);
+    else if (kind_of(page)->act)
+        kind_of(page)->act(page);
     else
         send_command(page);
 }

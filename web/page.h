@@ -36,20 +36,27 @@ struct page {
     bool refreshes;      /* Has no effect on a page with a field. */
     int looks;           /* How many files it has looked into. */
 
-    struct buf order; /* What a form asks for, as the API would take it. */
-    char anchor[32];  /* Where in the run's page a form leads. */
+    struct buf order;  /* What a form asks for, as the API would take it. */
+    char anchor[48];   /* Where in the run's pages a form leads. */
+    struct buf report; /* What became of a form's many decisions. */
+    char address[64];  /* Where it refreshes to and its form leads, if not to a run. */
 };
 
 typedef int page_writer(struct page *page, struct error *err);
+/* On the loop. Takes the page, and answers it. */
+typedef void page_action(struct page *page);
 
 /* A route's `detail`. A form has `read`, which writes the order, perhaps off the loop; and one of
- * `command` and `change`, which runs in a write job. */
+ * `command`, `act` and `change`, which runs in a write job. */
 struct page_kind {
     page_writer *write;
     page_writer *read;
     runner_action *command;
     page_writer *change;
-    bool reads_journals; /* Whole ones, as does any page that is asked to `verify`. */
+    bool decides_many; /* In place of those. The page is then written, with its `report`. */
+    page_action *act;
+    bool reads_journals;  /* Whole ones, as does any page that is asked to `verify`. */
+    const char *leads_to; /* After a `change` that is not a run's. */
 };
 
 route_handler page_get, page_post;

@@ -1,8 +1,11 @@
 #include "base/embedded.h"
 #include "base/json/fields.h"
+#include "web/overview/overview.h"
 #include "web/pages.h"
+#include "web/retries/retries.h"
 
 #define KIND(...) (&(const struct page_kind){__VA_ARGS__})
+#define FAILURE_FILTERS "cause", "agent", "created_after", "created_before", "metadata.*"
 
 struct asset {
     const char *path;
@@ -24,7 +27,7 @@ static int asset_get(struct request *request, void *web, struct error *err)
 
 static int home(struct request *request, void *web, struct error *err)
 {
-    page_redirect(page_new(web, request), "/runs");
+    page_redirect(page_new(web, request), "/overview");
     return 0;
 }
 
@@ -36,9 +39,18 @@ const struct route web_routes[] = {
     {"POST", "/sign-in", SCOPE_PUBLIC, sign_in_post},
     {"POST", "/sign-out", SCOPE_READ, sign_out_post},
 
-    {"GET", "/runs", SCOPE_READ, page_get, FIELDS("search", "status", "kind", "family", "cursor"),
+    {"GET", "/overview", SCOPE_READ, page_get, NULL, KIND(overview_page)},
+    {"GET", "/failures", SCOPE_READ, page_get, FIELDS(FAILURE_FILTERS, "cursor"),
+     KIND(failures_page)},
+    {"POST", "/failures", SCOPE_RUN, page_post, FIELDS(FAILURE_FILTERS),
+     KIND(failures_page, dismissal_read, .change = dismissal_add, .leads_to = "/failures")},
+    {"GET", "/runs", SCOPE_READ, page_get,
+     FIELDS("search", "status", "kind", "family", FAILURE_FILTERS, "tool", "write_outcome",
+            "cursor"),
      KIND(runs_page)},
-    {"GET", "/inbox", SCOPE_READ, page_get, FIELDS("cursor"), KIND(inbox_page)},
+    {"GET", "/inbox", SCOPE_READ, page_get, FIELDS("cursor", "select"), KIND(inbox_page)},
+    {"POST", "/inbox", SCOPE_REVIEW, page_post, NULL,
+     KIND(inbox_page, inbox_read, .decides_many = true)},
     {"GET", "/findings", SCOPE_READ, page_get, FIELDS("run", "search", "cursor"),
      KIND(findings_page)},
     {"GET", "/runs/new", SCOPE_RUN, page_get, NULL, KIND(new_run_page)},
@@ -54,6 +66,8 @@ const struct route web_routes[] = {
     {"GET", "/runs/{id}/export", SCOPE_RUN, run_download},
     {"GET", "/runs/{id}/compare", SCOPE_READ, page_get, FIELDS("with"),
      KIND(compare_page, .reads_journals = true)},
+    {"GET", "/runs/{id}/trial", SCOPE_READ, page_get, NULL,
+     KIND(trial_page, .reads_journals = true)},
     {"GET", "/runs/{id}/fork", SCOPE_RUN, page_get, FIELDS("from_step"),
      KIND(fork_page, .reads_journals = true)},
     {"POST", "/runs/{id}/fork", SCOPE_RUN, page_post, NULL, KIND(fork_page, fork_read, runner_fork),
@@ -68,5 +82,15 @@ const struct route web_routes[] = {
     {"GET", "/runs/{id}/artifacts/{artifact}/image", SCOPE_READ, file_image},
     {"POST", "/runs/{id}/artifacts/{artifact}/promote", SCOPE_REVIEW, page_post, NULL,
      KIND(run_page, .change = file_promote)},
+
+    {"GET", "/retries", SCOPE_READ, page_get, FIELDS("cursor"), KIND(batches_page)},
+    {"POST", "/retries", SCOPE_RUN, page_post, NULL,
+     KIND(batches_page, retry_read, .act = retry_start)},
+    {"GET", "/retries/new", SCOPE_RUN, page_get,
+     FIELDS("run", "cause", "agent", "created_after", "created_before", "metadata.*"),
+     KIND(retry_preview_page, .reads_journals = true)},
+    {"GET", "/retries/{batch}", SCOPE_READ, page_get, NULL, KIND(batch_page)},
+    {"POST", "/retries/{batch}/cancel", SCOPE_RUN, page_post, NULL,
+     KIND(batch_page, .change = batch_cancel)},
     {NULL},
 };

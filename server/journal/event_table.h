@@ -41,10 +41,11 @@ EVENT(EVENT_RUN_CREATED, "run.created", OF_RUN, fold_created, "First. Pins all t
     FIELD(subject, STRING, OPTIONAL, "the user that the whole family acts for")
     FIELD(traceparent, STRING, OPTIONAL, "the caller's trace")
     FIELD(replay, OBJECT, OPTIONAL, "the run that is replayed, and its last hash as `head`", MEMBERS(TEXT(of)))
-    FIELD(fork, OBJECT, OPTIONAL, "likewise for a fork", MEMBERS(TEXT(of), {"from_step", JSON_NUMBER, REQUIRED}))
+    FIELD(fork, OBJECT, OPTIONAL, "likewise for a fork. [A retry](incidents.md#retrying-a-run) has `retry`, and the model's `turn` at that step", MEMBERS(TEXT(of), {"from_step", JSON_NUMBER, REQUIRED}))
     FIELD(follows, OBJECT, OPTIONAL, "likewise for a follow-up", MEMBERS(TEXT(of)))
     FIELD(earlier_turn, OBJECT, OPTIONAL, "likewise the run whose finished steps [come before this run's](#conversations)", MEMBERS(TEXT(of), TEXT(head)))
     FIELD(parent, OBJECT, OPTIONAL, "the call that a sub-agent answers, its `ancestors`, and the `writes` that bind it", MEMBERS(TEXT(run)))
+    FIELD(trial, OBJECT, OPTIONAL, "in a [trial](eval.md#trials) and its sub-agents, the run whose calls answer it, and `from_step`", MEMBERS(TEXT(of)))
     FIELD(earlier_steps, NUMBER, OPTIONAL, "how many steps belong to earlier tasks")
     FIELD(salt, STRING, OPTIONAL, "gives a follow-up and its forks their own randomness")
     FIELD(settled_steps, NUMBER, OPTIONAL, "how many lead up to a turn that succeeded; if absent, `earlier_steps`")
@@ -169,6 +170,7 @@ EVENT(EVENT_STEP_PROPOSED, "step.proposed", OPENS_STEP, NULL, "The code was read
     FIELD(by, STRING, EXPECTED, "who wrote it", .choices = FIELDS("model", "caller"))
     FIELD(code, STRING, OPTIONAL, "absent if the reply had none")
     FIELD(said, STRING, OPTIONAL, "the turn as the model is later shown it")
+    FIELD(echo, ANY, OPTIONAL, "in a retry, that of the reply whose code it runs again")
     FIELD(finish, OBJECT, OPTIONAL, "the decision that ends an interactive run, if this step only waits for its threads")
     FIELD(reasoning, STRING, OPTIONAL, "the thinking in the reply's text"))
 EVENT(EVENT_STEP_REPAIRED, "step.repaired", IN_STEP, fold_repaired, "The code [was changed](review.md#repairs)",
@@ -190,7 +192,8 @@ EVENT(EVENT_STEP_STARTED, "step.started", IN_STEP, fold_step_started, "Once, how
     FIELD(answer_checks, ARRAY, OPTIONAL, "the agent's")
     FIELD(waits, STRING, OPTIONAL, "after what it [waits for its threads](python.md#background-work); `error` includes `answer`",
           .choices = FIELDS("never", "answer", "error", "always"))
-    FIELD(salt, STRING, OPTIONAL, "that of the run which first ran the step"))
+    FIELD(salt, STRING, OPTIONAL, "that of the run which first ran the step")
+    FIELD(edition, NUMBER, OPTIONAL, "of what the code is given: 2 has [a notebook's habits](python.md#notebook-habits); absent is 1"))
 EVENT(EVENT_STEP_CLOCK, "step.clock", IN_STEP, fold_clock, "Before a call or the step's end, if the code has read the clock",
     STEP FIELD(readings, ANY, EXPECTED, "as the worker gave them"))
 EVENT(EVENT_STEP_FINISHED, "step.finished", IN_STEP, fold_step_finished, "The step ended, or will not be run",
@@ -226,7 +229,9 @@ EVENT(EVENT_CALL_REQUESTED, "call.requested", IN_STEP, fold_requested, "The code
     FIELD(lane, STRING, OPTIONAL, "names that thread or task by how it was started")
     FIELD(arguments, OBJECT, REQUIRED, "bound ones included"))
 EVENT(EVENT_CALL_DELEGATED, "call.delegated", OF_CALL, fold_delegated, "Before a sub-agent's run is made",
-    CALL FIELD(child, STRING, REQUIRED, "the id of that run"))
+    CALL FIELD(child, STRING, REQUIRED, "the id of that run")
+    FIELD(earlier, OBJECT, OPTIONAL, "in a trial, the `run` and `call` that it stands for")
+    FIELD(original, STRING, OPTIONAL, "and the sub-agent's run of that call"))
 EVENT(EVENT_CALL_OVERDUE, "call.overdue", OF_ANY_CALL, fold_overdue,
     "A wait for the reply ran out. When the step runs again, the reply is withheld until it runs out again",
     CALL FIELD(after_ms, NUMBER, REQUIRED, "how long the step had run"))
@@ -262,6 +267,8 @@ EVENT(EVENT_CALL_FINISHED, "call.finished", OF_CALL, fold_call_finished, "The ca
     OUTCOME(OPTIONAL)
     FIELD(earlier, OBJECT, OPTIONAL, "the `run` and `call` whose record answered it")
     FIELD(differences, OBJECT, OPTIONAL, "from that call")
+    FIELD(trial, STRING, OPTIONAL, "[how a trial answered it](eval.md#how-calls-are-answered), with nothing sent",
+          .choices = FIELDS("recorded", "repeated", "stand_in", "withheld"))
     FIELD(source, STRING, EXPECTED, "where the outcome came from", .choices = FIELDS("live", "journal"))
     FIELD(result, ANY, OPTIONAL, "if it succeeded")
     FAILURE(OPTIONAL, "if it did not")
@@ -270,7 +277,9 @@ EVENT(EVENT_CALL_FINISHED, "call.finished", OF_CALL, fold_call_finished, "The ca
     FIELD(usage, OBJECT, OPTIONAL, "what the sub-agent spent")
     FIELD(effects, ARRAY, OPTIONAL, "the ids of its writes")
     FIELD(targets, ARRAY, OPTIONAL, "their targets")
-    FIELD(in_doubt, BOOL, OPTIONAL, "whether one of them has an unknown outcome"))
+    FIELD(in_doubt, BOOL, OPTIONAL, "whether one of them has an unknown outcome")
+    FIELD(cause, STRING, OPTIONAL, "the sub-agent's [first cause](incidents.md#causes)")
+    FIELD(lost_write, STRING, OPTIONAL, "if that is a write which never went through, its target"))
 
 #undef STEP
 #undef CALL

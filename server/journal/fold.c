@@ -2,8 +2,8 @@
 
 #include "base/json/fields.h"
 #include "base/mem.h"
+#include "server/journal/files/manifest.h"
 #include "server/journal/ledger.h"
-#include "server/journal/manifest.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -92,6 +92,8 @@ static bool fold_created(struct record *record, struct fold *in)
     record->replay = json_get(data, "replay");
     record->fork = json_get(data, "fork");
     record->parent = json_get(data, "parent");
+    if (json_present(json_get(data, "trial")))
+        record->trial = json_get(data, "trial");
     if (json_present(json_get(data, "writes")))
         record->guard = data;
     else if (json_present(record->fork))

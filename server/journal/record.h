@@ -134,7 +134,7 @@ struct step {
     struct json decision;    /* The data of run.decided, if the code needed approval. */
     struct json start;       /* The data of step.started. */
     struct json outcome;     /* The data of step.finished. */
-    struct json artifacts;   /* The outcome's list of files; see manifest.h. */
+    struct json artifacts;   /* The outcome's list of files; see files/manifest.h. */
     struct json observation; /* A string. */
     struct json results;     /* A string for each of the proposal's tool calls. */
     bool killed, final, failed;
@@ -189,8 +189,9 @@ struct record {
     struct json kind, agent, tools, script, prompt, replay, fork;
     struct json subject;           /* A string that the whole family shares, or absent. */
     struct json variables, images; /* Those that came with the conversation's first task. */
-    struct json inputs;            /* A list of files; see manifest.h. */
+    struct json inputs;            /* A list of files; see files/manifest.h. */
     struct json parent;            /* Of a sub-agent's run. */
+    struct json trial;             /* Absent unless it is one, or works for one. */
     struct json
         guard; /* Whichever object has the "writes" that applies; absent if writes are free. */
     int earlier_steps;     /* Those of the tasks that this one follows up. */
@@ -275,6 +276,8 @@ struct call *record_awaited_call(const struct record *record);
 bool record_in_outage(const struct record *record);
 bool record_calls_tools(const struct record *record);
 bool record_interactive(const struct record *record);
+/* Whether it is a retry, or works for one. */
+bool record_in_retry(const struct record *record);
 /* The run itself, or the one at the top of a sub-agent's parents. */
 void record_line(const struct record *record, char line[ID_SIZE]);
 /* Whether the event changes what the ledger would answer to any run. */
@@ -290,6 +293,8 @@ enum write_outcome write_outcome_read(const struct call *call, struct json data)
  * checks nothing, and leaves out the step's calls and clock. The step borrows the event's data. */
 void step_apply(struct step *step, const struct journal_event *event);
 
+/* What the provider needs back with the step's turn; or absent. */
+struct json step_echo(const struct step *step);
 void step_free(struct step *step);
 
 bool call_may_have_written(const struct call *call);

@@ -25,7 +25,7 @@ bool credentials_hold_back(struct machine *machine, struct open_call *open,
     return true;
 }
 
-void credentials_wait(struct machine *machine, const struct open_call *open)
+void credentials_wait(struct machine *machine, struct open_call *open)
 {
     struct credential_names lacks = open->lacks;
     scoped_free char *message =
@@ -34,6 +34,10 @@ void credentials_wait(struct machine *machine, const struct open_call *open)
                 lacks.text);
     scoped_buf struct buf names = {0};
 
+    if (machine->record->trial.text) {
+        effects_conclude(machine, open, CALL_REJECTED, "credential_missing", message);
+        return;
+    }
     json_open(&names, NULL, '[');
     for (char *rest = lacks.text; rest;)
         json_put_str(&names, NULL, strsep(&rest, " "));

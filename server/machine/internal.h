@@ -16,6 +16,7 @@
  *   effects.c        carrying out a new call: grants, sending, finishing
  *   guard.c          whether a write is sent, reused, held back or put to a person
  *   rules.c          whether rules deny a call, or put it to a person
+ *   trial/answers.c  what a trial's calls get in place of that
  *   sub_agents.c     calls to sub-agents
  *   credentials.c    calls that lack one
  *   decisions.c      waiting for a person or the caller
@@ -27,10 +28,13 @@
 #include "server/machine/capture.h"
 #include "server/machine/compare.h"
 #include "server/machine/machine.h"
+#include "server/machine/trial/recording.h"
 #include "server/policy/rules/rules.h"
 
 /* How many recorded requests one is compared with by its content, and not only by its digest. */
 #define MAX_COMPARED_CALLS 16
+/* A rebuild gets more time than the step had, since a recovering server is a busy one. */
+#define REBUILD_TIME_FACTOR 3
 
 enum sandbox_state {
     SANDBOX_NONE,
@@ -203,6 +207,11 @@ struct machine {
         int64_t retry_at;        /* After a failure, or 0. */
     } large_results;
 
+    struct {
+        struct recording writes; /* Its own. */
+        int64_t noted;           /* How many events those, and the original's marks, follow from. */
+    } trial;
+
     TAILQ_HEAD(, open_call) open_calls;
     int open_count;
 };
@@ -299,11 +308,13 @@ void checkpoints_ask(struct machine *machine, struct buf *frame);
 void checkpoints_expect(struct machine *machine, struct json done, struct buf *outcome);
 /* Whether the next step, and whatever tells the caller of the last, should wait for it. */
 bool checkpoints_awaited(const struct machine *machine);
+/* Whether it is also a small one, so that the model's request should wait too. */
+bool checkpoints_imminent(const struct machine *machine);
 int64_t checkpoints_deadline(const struct machine *machine);
 void checkpoints_on_time(struct machine *machine);
 /* The run has a slot again. Time spent waiting for the disk is not held against a checkpoint. */
 void checkpoints_on_start(struct machine *machine);
-/* Until when an idle sandbox is kept for it, or 0. */
+/* Until when an idle sandbox is kept for it, or 0. Past that, the worker is stuck. */
 int64_t checkpoints_saving_until(const struct machine *machine);
 /* Takes `saving` or `checkpoint`. `sent` lists the parts that were stored before it. */
 int checkpoints_on_frame(struct machine *machine, struct json frame, struct json sent);
@@ -463,6 +474,19 @@ void rules_count_unchecked(struct machine *machine, struct open_call *open);
  * as it also does if its tool asks for approval. */
 bool rules_admit_read(struct machine *machine, struct open_call *open);
 
+/* trial/answers.c */
+
+/* Ends the call. */
+void trial_answer_write(struct machine *machine, struct open_call *open);
+/* Whether a trial answered the write as a service does that accepts it. */
+bool trial_write_seems_done(const struct call *call);
+/* Ends the call, unless it may be made live. Returns whether it did. */
+bool trial_answer_read(struct machine *machine, struct open_call *open);
+/* Ends a read that a person would have to let through. */
+void trial_withhold(struct machine *machine, struct open_call *open);
+/* Gives the call to that sub-agent, which is answered from its like in the original. */
+void trial_delegate(struct machine *machine, struct open_call *open, const char *run);
+
 /* sub_agents.c */
 
 bool sub_agents_may_begin(const struct machine *machine, const struct call *call);
@@ -496,6 +520,6 @@ char *decision_rejection(struct json decision, const char *what);
 bool credentials_hold_back(struct machine *machine, struct open_call *open,
                            const struct tool_outcome *reply);
 /* Waits for those that it lacks. */
-void credentials_wait(struct machine *machine, const struct open_call *open);
+void credentials_wait(struct machine *machine, struct open_call *open);
 /* After a decision, which may have brought new ones, every call tries again. */
 void credentials_forget_lacks(struct machine *machine);

@@ -6,6 +6,8 @@
 
 /* Larger code would hold up every other run's preview. */
 #define MAX_PREVIEWED_CODE (256 * KIB)
+/* Pinned in each step, so that code which failed for want of something fails again in a replay. */
+#define EDITION 2
 
 static int repairs_by(const struct step *step, const char *who)
 {
@@ -130,7 +132,9 @@ static const char *approval_reason(const struct machine *machine, const struct s
         return "A model's repair gave this code a capability that it did not have.";
     if (repairs_by(step, "model") && json_present(json_get(step->preview, "unavailable")))
         return "A model repaired this code, and the repair could not be checked.";
-    if (machine->policy.approval == APPROVAL_EVERY_STEP && !json_get(step->proposal, "finish").text)
+    /* A trial runs the code, and lets it make no live call. */
+    if (machine->policy.approval == APPROVAL_EVERY_STEP && !machine->record->trial.text &&
+        !json_get(step->proposal, "finish").text)
         return "The policy asks for approval of every step.";
     return NULL;
 }
@@ -154,6 +158,8 @@ void review_advance(struct machine *machine, const struct step *step)
     } else if (json_present(problem) && step->reply.text && !step->decision.text &&
                repairs_by(step, "model") < max_repairs) {
         request_repair(machine, step, problem);
+    } else if (reason && machine->record->trial.text) {
+        execution_abort(machine, "rejected", reason);
     } else if (reason) {
         decisions_wait(machine, "approval", NULL, reason);
     } else if (!resume_is_needed(machine->record) || resume_advance(machine)) {
@@ -161,6 +167,6 @@ void review_advance(struct machine *machine, const struct step *step)
         EMIT(machine, EVENT_STEP_STARTED, .step = step->number, .code.json = step->code,
              .answer_checks = json_get(machine->record->agent, "answer_checks"),
              .waits.str = background_waits(machine, step),
-             .salt.json = json_get(machine->record->created, "salt"));
+             .salt.json = json_get(machine->record->created, "salt"), .edition = EDITION);
     }
 }

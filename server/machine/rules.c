@@ -74,6 +74,8 @@ static bool judge_read(struct machine *machine, struct open_call *open, struct j
     rules_judge(checks, &verdict);
     if (verdict.action == RULE_DENY)
         rules_deny(machine, open, &verdict);
+    else if (rules_need_approval(call, &verdict) && machine->record->trial.text)
+        trial_withhold(machine, open);
     else if (rules_need_approval(call, &verdict))
         decisions_wait_with(machine, call,
                             (struct EVENT_RUN_WAITING_fields){.reason.str = "approval",

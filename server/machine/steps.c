@@ -49,6 +49,20 @@ static void propose_given(struct machine *machine, struct json code)
          .code.json = code, .said.buf = said.len ? &said : NULL);
 }
 
+/* A retry's is the model's own turn again, and so keeps its tool calls. */
+static void propose_forks_code(struct machine *machine)
+{
+    struct json fork = machine->record->fork, turn = json_get(fork, "turn");
+
+    if (!turn.text)
+        propose_given(machine, json_get(fork, "code"));
+    else
+        EMIT(machine, EVENT_STEP_PROPOSED, .step = machine->record->step_count + 1,
+             .tool_calls = json_get(turn, "tool_calls"), .text.json = json_get(turn, "text"),
+             .by.str = "model", .code.json = json_get(fork, "code"),
+             .said.json = json_get(turn, "said"), .echo = json_get(turn, "echo"));
+}
+
 static void start_step(struct machine *machine, const struct step *step)
 {
     if (step->code.text)
@@ -60,13 +74,18 @@ static void start_step(struct machine *machine, const struct step *step)
         execution_abort(machine, "no_code", "The reply had no Python code block");
 }
 
+/* In a trial, the model is told of these two what it would be told in a live run. */
 static bool took_place(const struct call *call)
 {
-    return call->write && call->write_outcome == WRITE_DONE;
+    return call->write && (call->write_outcome == WRITE_DONE || trial_write_seems_done(call));
 }
 
 static bool was_reused(const struct call *call)
 {
+    struct json trial = json_get(call->outcome, "trial");
+
+    if (trial.text)
+        return json_is(trial, "repeated") && took_place(call);
     return call->write && json_present(json_get(call->outcome, "earlier"));
 }
 
@@ -152,6 +171,7 @@ static void observe(struct machine *machine, const struct step *step, const char
         .rejected = json_of(&rejected),
         .recorded_results = json_of(&recorded),
         .steps_left = max_steps(record) - steps_taken(record),
+        .has_vision = json_true(json_get(record->agent, "vision")),
         .verdict = verdict.data,
     };
     struct json calls = json_get(step->proposal, "tool_calls");
@@ -259,7 +279,7 @@ static void continue_interactive(struct machine *machine)
     struct json order = finish.text ? finish : record->next_step;
 
     if (json_present(forks_code(record)))
-        propose_given(machine, forks_code(record));
+        propose_forks_code(machine);
     else if (decision_is(order, "finish") && !finish.text && background_pending(record) &&
              record->step_count < MAX_STEPS)
         EMIT(machine, EVENT_STEP_PROPOSED, .step = record->step_count + 1, .by.str = "caller",
@@ -299,9 +319,10 @@ static void continue_task(struct machine *machine, const struct step *last)
     else if (exhausted)
         model_requests_begin(machine, PURPOSE_BEST_EFFORT);
     else if (json_present(forks_code(record)))
-        propose_given(machine, forks_code(record));
-    /* First the state, so that the model can be told what is missing from it. */
-    else if (!machine->model_purpose && (!resume_is_needed(record) || resume_advance(machine)))
+        propose_forks_code(machine);
+    /* First the state, so that what the model is shown is saved, and it is told what is missing. */
+    else if (!machine->model_purpose && !checkpoints_imminent(machine) &&
+             (!resume_is_needed(record) || resume_advance(machine)))
         model_requests_begin(machine, plan_is_due(record) ? PURPOSE_PLAN : PURPOSE_STEP);
 }
 

@@ -22,6 +22,10 @@ static const struct description {
     [METRIC_RUNS_CREATED] = {"reprise_runs_created_total", "counter", "Runs created.", {"kind"}},
     [METRIC_RUNS_FINISHED] = {"reprise_runs_finished_total", "counter", "Runs ended.", {"status"}},
     [METRIC_RUNS] = {"reprise_runs", "gauge", "Runs that have not ended.", {"status"}},
+    [METRIC_OPEN_FAILURES] = {"reprise_open_failures", "gauge",
+                              "Runs that went wrong, and are neither resolved nor dismissed."},
+    [METRIC_NEW_CAUSES] = {"reprise_new_causes_total", "counter",
+                           "Failures whose cause no open failure had."},
     [METRIC_RESTORED_RUNS] = {"reprise_restored_runs", "gauge",
                               "Runs that came from a backup, and ask before they write."},
     [METRIC_STRAY_FILES] =
@@ -203,7 +207,8 @@ void metrics_count_events(const struct record *record, int64_t after, int64_t th
         if (event->type == EVENT_RUN_CREATED) {
             metrics_add(METRIC_RUNS_CREATED, 1, json_copy(record->kind, kind, sizeof(kind)), NULL);
         } else if (event->type == EVENT_RUN_FINISHED) {
-            metrics_add(METRIC_RUNS_FINISHED, 1, run_status_names[record->status], NULL);
+            if (!record->trial.text)
+                metrics_add(METRIC_RUNS_FINISHED, 1, run_status_names[record->status], NULL);
         } else if (event->type == EVENT_MODEL_DISCARDED) {
             count_discarded(record, json_get(event->data, "usage"));
         } else if (event->type == EVENT_CALL_FINISHED) {

@@ -6,6 +6,9 @@
 
 static void *prepare(void *arg, const char *project, const struct record *record, int64_t after)
 {
+    /* A receiver would take a trial's answer for something that took place. */
+    if (record->trial.text)
+        return NULL;
     return notices_new(((struct notifiers *)arg)->webhooks, project, record, after);
 }
 
@@ -18,6 +21,8 @@ static void committed(void *arg, void *notices, const struct commit_report *repo
 {
     const struct notifiers *notifiers = arg;
 
+    if (report && !report->err && notices_tell_of_new_cause(notices))
+        metrics_add(METRIC_NEW_CAUSES, 1, NULL, NULL);
     notices_release(notices);
     if (!report)
         return;

@@ -7,6 +7,7 @@
 #include "base/mem.h"
 #include "server/schema/schema.h"
 #include "server/tools/kind.h"
+#include "server/tools/mcp/entry.h"
 #include "server/tools/mcp/server.h"
 #include "server/tools/openapi/entry.h"
 
@@ -199,6 +200,8 @@ int tools_add_servers(struct tools *tools, struct event_base *base, struct json 
     tools->base = base;
     json_each_member (key, item, config) {
         scoped_free char *name = json_strdup(key);
+        if (mcp_entry_is_disabled(item))
+            continue;
         if (map_count_up(&seen, name) > 1 || is_configured(tools, name))
             return error_field(err, "duplicate_field", "mcp_servers", name,
                                "is already the name of a server or a tool");
@@ -236,13 +239,8 @@ static void offer_built_in(struct tools *tools)
                 &taken);
 }
 
-int tools_discover(struct tools *tools, const struct tool_inspector *inspector, struct oauth *oauth,
-                   const struct tools *earlier, struct error *err)
+static void offer_servers(struct tools *tools, struct oauth *oauth, const struct tools *earlier)
 {
-    json_open(&tools->definitions, NULL, '{');
-    for (size_t i = 0; i < tools->count; i++)
-        if (define(tools, tools->all[i], inspector, err) < 0)
-            return -1;
     for (size_t i = 0; i < tools->api_count; i++)
         openapi_entry_offer(tools->apis[i], tools);
     for (size_t i = 0; i < tools->server_count; i++) {
@@ -255,6 +253,23 @@ int tools_discover(struct tools *tools, const struct tool_inspector *inspector, 
             event_base_loop(tools->base, EVLOOP_ONCE);
         mcp_server_offer(tools->servers[i], tools);
     }
+}
+
+void tools_try_servers(struct tools *tools, struct oauth *oauth)
+{
+    json_open(&tools->definitions, NULL, '{');
+    offer_servers(tools, oauth, NULL);
+    tools_announce(tools);
+}
+
+int tools_discover(struct tools *tools, const struct tool_inspector *inspector, struct oauth *oauth,
+                   const struct tools *earlier, struct error *err)
+{
+    json_open(&tools->definitions, NULL, '{');
+    for (size_t i = 0; i < tools->count; i++)
+        if (define(tools, tools->all[i], inspector, err) < 0)
+            return -1;
+    offer_servers(tools, oauth, earlier);
     offer_built_in(tools);
     tools_announce(tools);
     return 0;

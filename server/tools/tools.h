@@ -33,6 +33,9 @@ int tools_add_servers(struct tools *tools, struct event_base *base, struct json 
  * settings keeps its process and its sessions. That may be NULL. */
 int tools_discover(struct tools *tools, const struct tool_inspector *inspector, struct oauth *oauth,
                    const struct tools *earlier, struct error *err);
+/* For a check without tools_discover(): runs the loop until each MCP server has listed its tools or
+ * failed, after which tools_servers() says which. */
+void tools_try_servers(struct tools *tools, struct oauth *oauth);
 /* `grown` is called when such a server has added its tools, and what tools_describe() and
  * tools_servers() gave before is gone. No tool is ever changed or removed. NULL ends the watch. */
 void tools_watch(struct tools *tools, void (*grown)(void *arg), void *arg);

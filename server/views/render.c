@@ -39,11 +39,13 @@ void render_head(struct buf *out, const struct record *record)
     json_put(out, "follows", json_get(json_get(record->created, "follows"), "of"));
     json_put_int(out, "earlier_steps", record->earlier_steps);
     json_put(out, "parent", json_get(record->parent, "run"));
+    json_put_optional(out, "trial", record->trial);
     if (json_present(record->fork)) {
         json_open(out, "fork", '{');
         put_member(out, record->fork, "of");
         put_member(out, record->fork, "from_step");
         put_member(out, record->fork, "writes");
+        json_put_optional(out, "retry", json_get(record->fork, "retry"));
         json_close(out, '}');
     } else {
         json_put_null(out, "fork");
@@ -216,6 +218,7 @@ void render_call(struct buf *out, const struct call *call)
     put_member(out, call->outcome, "earlier");
     put_member(out, call->outcome, "differences");
     json_put_optional(out, "rules", json_get(call->outcome, "rules"));
+    json_put_optional(out, "trial", json_get(call->outcome, "trial"));
     json_put_str(out, "source", call->from_journal ? "journal" : "live");
     json_put_str(out, "child", *call->sub_agent ? call->sub_agent : NULL);
     put_member(out, call->outcome, "result");

@@ -4,12 +4,14 @@
 #include "base/mem.h"
 #include "server/egress/credentials.h"
 #include "server/request/origin.h"
+#include "server/request/trial.h"
 #include "server/views/grants.h"
 #include "server/views/page.h"
 #include "server/views/render.h"
 #include "server/views/sub_agent_wait.h"
 #include "storage/artifacts.h"
 #include "storage/index/steps.h"
+#include "storage/tables/failures.h"
 #include "storage/tables/journal.h"
 #include "storage/tables/ledger.h"
 #include "storage/tables/runs.h"
@@ -35,6 +37,8 @@ static int put_run(void *arg, const struct run_row *row, struct error *err)
     json_splice(writer->out, row->head);
     json_splice(writer->out, row->state);
     int status = sub_agent_wait_put(writer->db, row, writer->out, err);
+    if (status == 0)
+        status = failures_put_standing(writer->db, row->id, writer->out, err);
     json_close(writer->out, '}');
     return status;
 }
@@ -73,6 +77,13 @@ int view_runs(struct db *db, const struct view_query *query, struct buf *out, st
     if (query->kind && name_index(run_kind_names, query->kind) < 0)
         return error_field(err, "invalid_parameter", "", "kind",
                            "expected one of: run, replay, fork, follow_up, child");
+    int outcome = query->write_outcome ? name_index(write_outcome_names, query->write_outcome) : 0;
+    if (outcome < 0)
+        return error_field(err, "invalid_parameter", "", "write_outcome",
+                           "expected one of: done, refused, unknown");
+    scoped_buf struct buf target = {0};
+    if (query->tool)
+        json_put_str(&target, NULL, query->tool);
     struct run_filter filter = {.project = query->project,
                                 .before = query->cursor,
                                 .status = query->status,
@@ -81,7 +92,12 @@ int view_runs(struct db *db, const struct view_query *query, struct buf *out, st
                                 .search = query->search,
                                 .agent = query->agent,
                                 .created = query->created,
-                                .metadata = query->body};
+                                .metadata = query->body,
+                                .cause = query->cause,
+                                .target = json_of(&target),
+                                .by_write_outcome = query->write_outcome != NULL,
+                                .write_outcome = (enum write_outcome)outcome,
+                                .for_person = query->for_person};
     struct list_page page = page_begin(out, query, DEFAULT_RUNS);
     struct run_writer writer = {db, page.out, &page};
     return runs_list(db, &filter, list_run, &writer, err) < 0 ? -1 : page_end(&page);
@@ -215,6 +231,8 @@ int view_fork_plan(struct db *db, const struct view_query *query, struct buf *ou
     int status = ledger_list(db, source->family, sort_write, &plan, err);
     if (json_is(json_get(source->guard, "writes"), "deny"))
         writes = json_get(source->guard, "writes");
+    if (trial_is_asked(query->body))
+        writes = JSON_LITERAL("\"deny\"");
     if (!json_present(writes))
         writes = json_get(source->created, "writes");
     if (!json_present(writes))

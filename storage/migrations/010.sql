@@ -1,25 +1,37 @@
--- What calls have added to the totals of rules. Rows outlive their runs, so that deleting those
--- lowers no total, and they hold nothing of a call but its amount.
+-- Batches of retries. See storage/jobs/retry_batches.h.
 
-CREATE TABLE rule_amounts (
-    project TEXT NOT NULL,
-    counter TEXT NOT NULL,    -- Where the rule stands, its name, and the argument that it sums.
-    family  TEXT NOT NULL,
-    line    TEXT NOT NULL,    -- As in the ledger.
-    subject TEXT NOT NULL,    -- A digest, or ''.
-    effect  TEXT NOT NULL,    -- The write's id; '' for a read.
-    at      INTEGER NOT NULL,
-    amount  REAL NOT NULL,
-    refused INTEGER NOT NULL DEFAULT 0
+CREATE TABLE retry_batches (
+    id           TEXT PRIMARY KEY,
+    project      TEXT NOT NULL,
+    author       TEXT NOT NULL,
+    status       TEXT NOT NULL,
+    request      TEXT NOT NULL,              -- A digest of the body that asked for it.
+    at           INTEGER NOT NULL,
+    ended_at     INTEGER NOT NULL DEFAULT 0,
+    cancelled_by TEXT,
+    next_us      INTEGER NOT NULL DEFAULT 0, -- When its rate allows another retry, in microseconds.
+    settings     TEXT NOT NULL,              -- The members of the API's batch that never change.
+    retry_body   TEXT NOT NULL
 ) STRICT;
 
-CREATE INDEX rule_amounts_by_family ON rule_amounts (family, effect);
-CREATE INDEX rule_amounts_by_subject ON rule_amounts (project, counter, subject, at, amount, refused);
-CREATE INDEX rule_amounts_by_time ON rule_amounts (project, counter, at, amount, refused);
+CREATE INDEX retry_batches_listed ON retry_batches (project, id);
+CREATE INDEX retry_batches_by_request ON retry_batches (project, request, id);
+CREATE INDEX retry_batches_running ON retry_batches (id) WHERE status = 'running';
 
-CREATE TRIGGER write_refused AFTER UPDATE OF outcome ON ledger
-WHEN (new.outcome = 2) != (old.outcome = 2) AND NOT new.is_copy AND
-     NOT EXISTS (SELECT 1 FROM imports WHERE run = new.reply_run)
-BEGIN
-    UPDATE rule_amounts SET refused = new.outcome = 2 WHERE family = new.family AND effect = new.id;
+CREATE TABLE retry_items (
+    batch    TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    run      TEXT NOT NULL,
+    will_ask INTEGER NOT NULL, -- The forecast was that a write would wait.
+    retry    TEXT,             -- Once it has started.
+    error    TEXT,             -- Or why it never will, as a JSON object.
+    PRIMARY KEY (batch, position)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX retry_items_by_run ON retry_items (run);
+
+-- A batch is kept for as long as one of its runs is.
+CREATE TRIGGER retry_item_removed AFTER DELETE ON retry_items BEGIN
+    DELETE FROM retry_batches
+    WHERE id = old.batch AND NOT EXISTS (SELECT 1 FROM retry_items WHERE batch = old.batch);
 END;

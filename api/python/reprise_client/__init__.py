@@ -2,16 +2,32 @@
 
 from .client import Client
 from .errors import APIError, ConnectionFailed, RepriseError
-from .shapes import Call, Earlier, Event, File, Run, Step, Waiting
+from .shapes import (
+    Batch,
+    Call,
+    Decided,
+    Earlier,
+    Event,
+    FailureGroup,
+    File,
+    Forecast,
+    Run,
+    Step,
+    Waiting,
+)
 
 __all__ = [
     "APIError",
+    "Batch",
     "Call",
     "Client",
     "ConnectionFailed",
+    "Decided",
     "Earlier",
     "Event",
+    "FailureGroup",
     "File",
+    "Forecast",
     "RepriseError",
     "Run",
     "Step",

@@ -7,15 +7,17 @@ import os
 import time
 import urllib.parse
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO
 
 from .errors import APIError, RepriseError
-from .shapes import Event, File, Object, Run, Step
+from .shapes import Batch, Decided, Event, FailureGroup, File, Forecast, Object, Run, Step
 from .wire import BROKEN, Wire, read_events
 
 PART_BYTES = 8 << 20
 LONG_POLL_SECONDS = 30
+DECISIONS_PER_REQUEST = 1000
+BATCH_POLL_SECONDS = 0.25
 
 
 def under_way(run: Run) -> bool:
@@ -28,6 +30,11 @@ def under_way(run: Run) -> bool:
 
 def path_of(run: Run | str) -> str:
     return "/v1/runs/" + urllib.parse.quote(run if isinstance(run, str) else run["id"], safe="")
+
+
+def batch_path(batch: Batch | str) -> str:
+    name = batch if isinstance(batch, str) else batch["id"]
+    return "/v1/retries/" + urllib.parse.quote(name, safe="")
 
 
 class Client:
@@ -77,6 +84,53 @@ class Client:
     ) -> Run:
         return self._make(f"{path_of(run)}/fork", fields, wait, idempotency_key)
 
+    def retry(self, run: Run | str, *, wait: bool = True, **fields: Any) -> Run:
+        """A run has one retry, which the same call gives again."""
+        return self._post(f"{path_of(run)}/retry", fields, wait)
+
+    def forecast(self, **fields: Any) -> Forecast:
+        """What `retry_all` would reuse, send and ask. Starts nothing."""
+        forecast: Forecast = self._wire.call(
+            "POST", "/v1/retries", query={"dry_run": "true"}, body=fields
+        )
+        return forecast
+
+    def retry_all(
+        self,
+        *,
+        wait: bool = True,
+        progress: Callable[[Batch], object] | None = None,
+        **fields: Any,
+    ) -> Batch:
+        """Retries `runs`, a list of ids, or the failures that match `filter`, as one batch."""
+        batch: Batch = self._wire.call("POST", "/v1/retries", body=fields)
+        return self.batch(batch, wait=True, progress=progress) if wait else batch
+
+    def batch(
+        self,
+        batch: Batch | str,
+        *,
+        wait: bool = False,
+        progress: Callable[[Batch], object] | None = None,
+    ) -> Batch:
+        """With `wait`, returns once the batch has ended and none of its retries is running.
+        `progress` gets the batch each time it is read."""
+        while True:
+            found: Batch = self._wire.call("GET", batch_path(batch))
+            if progress:
+                progress(found)
+            if not wait or (found["status"] != "running" and not found["counts"]["running"]):
+                return found
+            time.sleep(BATCH_POLL_SECONDS)
+
+    def batch_runs(self, batch: Batch | str, status: str | None = None) -> Iterator[Object]:
+        return self._items(f"{batch_path(batch)}/runs", {"status": status})
+
+    def cancel_batch(self, batch: Batch | str) -> Batch:
+        """Starts no more of its retries. Those that have started go on."""
+        cancelled: Batch = self._wire.call("POST", f"{batch_path(batch)}/cancel", body={})
+        return cancelled
+
     def follow_up(
         self,
         run: Run | str,
@@ -101,6 +155,29 @@ class Client:
             raise RepriseError(f"{run['id']} is not waiting for a decision: it is {run['status']}")
         body = {"id": run["waiting"]["id"], "decision": decision, **fields}
         return self._post(f"{path_of(run)}/decisions", body, wait)
+
+    def decide_many(self, runs: Iterable[Run], decision: str, **fields: Any) -> list[Decided]:
+        """Decides what each run, or its sub-agent, shows as `waiting`, and says what became of
+        each wait. One that has ended is `stale`, even if this decision ended it and its reply was
+        lost. Does not wait for the runs."""
+        ids: dict[str, None] = {}  # A run and its sub-agent may both be given.
+        for run in runs:
+            below = run.get("sub_agent_waiting")
+            waiting = below["waiting"] if below else run["waiting"]
+            if not waiting:
+                raise RepriseError(f"{run['id']} is not waiting for a decision")
+            ids[waiting["id"]] = None
+        items = [{"id": wait, "decision": decision, **fields} for wait in ids]
+        results: list[Decided] = []
+        for start in range(0, len(items), DECISIONS_PER_REQUEST):
+            body = {"decisions": items[start : start + DECISIONS_PER_REQUEST]}
+            results += self._wire.call("POST", "/v1/decisions", body=body)["data"]
+        return results
+
+    def compare_trial(self, trial: Run | str) -> Object:
+        """Where the writes of a `fork(run, trial=True)` that has ended differ from the run's."""
+        comparison: Object = self._wire.call("GET", f"{path_of(trial)}/trial")
+        return comparison
 
     def cancel(self, run: Run | str, *, wait: bool = True) -> Run:
         return self._post(f"{path_of(run)}/cancel", {}, wait)
@@ -148,6 +225,24 @@ class Client:
             "POST", "/v1/rules/test", body={"rules": rules, "runs": runs}
         )
         return report
+
+    def failures(self, metadata: Object | None = None, **filters: str) -> list[FailureGroup]:
+        """The open failures that match, grouped by first cause. The largest group comes first."""
+        labels = {f"metadata.{name}": value for name, value in (metadata or {}).items()}
+        return list(self._items("/v1/failures", filters | labels))
+
+    def dismiss(self, group: FailureGroup | str, note: str, **filters: Any) -> int:
+        """Closes a group, or a cause, and returns how many runs that was. A group is taken as it
+        was shown, without the runs that have failed since. Repeat the filters that it came from."""
+        body: Object = {"note": note, "filter": filters | {"cause": group}}
+        if not isinstance(group, str):
+            body |= {"filter": filters | {"cause": group["cause"]}, "last_at": group["last_at"]}
+        dismissed = 0
+        while True:
+            reply = self._wire.call("POST", "/v1/dismissals", body=body)
+            dismissed += int(reply["dismissed"])
+            if not reply["remaining"]:
+                return dismissed
 
     def download(self, artifact: Object | str) -> bytes:
         name = artifact if isinstance(artifact, str) else artifact["id"]

@@ -76,6 +76,9 @@ class _Run(TypedDict):
     sandbox: Object | None
     replay: Object | None
     fork: Object | None
+    cause: str | None
+    resolved_by: str | None
+    dismissed: Object | None
     created_at: str
     finished_at: str | None
 
@@ -83,6 +86,15 @@ class _Run(TypedDict):
 class Run(_Run, total=False):
     subject: str
     sub_agent_waiting: SubAgentWaiting
+    trial: Object
+
+
+class Decided(TypedDict):
+    id: str
+    run: str
+    status: Literal["decided", "stale", "error"]
+    code: str | None
+    message: str | None
 
 
 class Call(TypedDict):
@@ -122,6 +134,46 @@ class Step(TypedDict):
     artifacts: list[Object]
     started_at: str | None
     finished_at: str | None
+
+
+class FailureGroup(TypedDict):
+    cause: str
+    count: int
+    first_at: str
+    last_at: str
+    runs: list[str]
+
+
+class _Forecast(TypedDict):
+    total: int
+    skipped: int
+    remaining: int
+    reused: int
+    sent: int
+    asked: int
+    targets: list[Object]
+
+
+class Forecast(_Forecast):
+    runs: list[Object]
+
+
+class Batch(TypedDict):
+    id: str
+    status: Literal["running", "finished", "stopped", "cancelled"]
+    author: str
+    created_at: str
+    ended_at: str | None
+    cancelled_by: str | None
+    total: int
+    counts: dict[str, int]
+    failed_as_before: int
+    departed: int
+    filter: Object | None
+    agent: Object | str | None
+    rate: float
+    stop_after: int
+    forecast: _Forecast
 
 
 class File(TypedDict):

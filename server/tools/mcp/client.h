@@ -1,5 +1,6 @@
 /* The conversation with one MCP server: the handshake of either revision, deadlines, and starting
- * again after a failure. A request that the server may have acted on is never sent twice. */
+ * again after a failure. A request that the server may have acted on is sent again only with
+ * the state that the server gave for that. */
 #pragma once
 
 #include "server/tools/mcp/link.h"
@@ -26,7 +27,8 @@ struct mcp_client *mcp_client_copy(const struct mcp_client *first,
                                    const struct credentials *credentials, bool lists);
 /* Every request must be done or cancelled. */
 void mcp_client_free(struct mcp_client *client);
-const struct secrets *mcp_client_secrets(const struct mcp_client *client);
+/* May be added to until the first request. */
+struct secrets *mcp_client_secrets(const struct mcp_client *client);
 /* NULL for a server on stdio. */
 const struct endpoint *mcp_client_endpoint(const struct mcp_client *client);
 bool mcp_client_is_idle(const struct mcp_client *client);

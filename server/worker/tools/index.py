@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ..steps import grants
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -18,8 +20,6 @@ def make_help(definitions: list[dict[str, Any]], provided: dict[str, Any]) -> Ca
         if name in names and (isinstance(subject, str) or provided[name] is subject):
             print(provided[describe](name=name), end="")
             return
-        import pydoc
-
-        pydoc.help(*subjects)
+        grants.help(*subjects)
 
     return help

@@ -66,6 +66,9 @@ def test_every_operation_succeeds_as_described(server, operations, tools):
     call("decide", run, query=wait, body={"id": waiting["waiting"]["id"], "decision": "approve"})
     call("replayRun", run, query=wait)
     call("forkRun", run, query=plan)
+    trial = call("forkRun", run, query=wait, body={"trial": True, "code": "charge(2)"})["id"]
+    assert call("compareTrial", trial)["differences"] and call("listCalls", trial)["data"]
+    call("decideMany", body={"decisions": [{"id": waiting["waiting"]["id"], "decision": "reject"}]})
     call("listSteps", call("forkRun", run, query=wait, body={"code": "charge('x')"})["id"])
     call("cancelRun", call("followUpRun", run, query=wait, body={"task": "More"})["id"])
     call("createFinding", run, body={"text": "Fine", "step": 1})
@@ -84,9 +87,19 @@ def test_every_operation_succeeds_as_described(server, operations, tools):
     failing = {"script": ["1 / 0"], "inputs": [{"path": "a", "file": file}]}
     failed = call("createRun", query=wait, body=failing)["id"]
     call("listSteps", failed)
+    group = call("listFailures")["data"][0]
+    call("dismissFailures", body={"filter": {"cause": group["cause"]}, "note": "Known"})
     exported = call("exportRun", failed).content
     call("deleteRun", failed)
     call("importRun", body=exported)
+
+    retried = call("createRun", query=wait, body={"script": ["charge(1)\n1 / 0"], "agent": "clerk"})
+    again = {"runs": [call("retryRun", retried["id"], query=wait, body={})["id"], run]}
+    call("createBatch", query=plan, body=again)
+    batch = call("createBatch", body=again)["id"]
+    for name in ("getBatch", "listBatchRuns", "cancelBatch"):
+        call(name, batch)
+    call("listBatches")
 
     call("createRun", query=wait, body={"interactive": True})
     chat = {"model": "clerk", "messages": [{"role": "user", "content": "Charge"}]}

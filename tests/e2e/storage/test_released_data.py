@@ -22,9 +22,11 @@ from tests.support.files import artifacts, content
 from tests.support.pages import Visitor
 from tests.support.server import ROOT, Server
 from tests.support.services import block
+from tests.support.shop import counts, fates, settled
 
 pytestmark = pytest.mark.normal_build
 DOUBT = ["happened", "did_not_happen", "retry", "fail"]
+TYPO = "NameError: name 'typo' is not defined, in step 1"
 
 
 def restricted_to(old, new):
@@ -57,7 +59,11 @@ def test_it_opens_whole(serve, tools, tmp_path, version):
         assert server.get(f"/v1/runs/{run['id']}/verification")["valid"]
     assert [content(server, artifact) for artifact in artifacts(server, runs["done"])] == [b"paid"]
     assert server.replay(runs["done"])["replay"]["verdict"] == "identical"
+    [group] = server.items("/v1/failures")
+    assert (group["cause"], group["runs"]) == (TYPO, [runs["failed"]["id"]])
+    assert runs["failed"] in server.items("/v1/runs?tool=charge&write_outcome=done")
     mended = server.fork(runs["failed"], code="final_answer(charge(cents=7)['receipt'])")
+    assert server.items("/v1/failures") == []
     assert answer(mended) == 2
     assert answer(server.decide(runs["waiting"], "answer", answer="yes")) == [3, "yes"]
     assert charged(tools) == []
@@ -204,3 +210,17 @@ def test_its_text_without_spaces_is_indexed_anew(serve, tmp_path):
     server = serve()
     assert len(server.items(f"/v1/runs?search={quote('订单')}")) == 1
     assert len(server.items(f"/v1/findings?search={quote('扣费')}")) == 1
+
+
+def test_its_failed_runs_are_retried(released, tools):
+    server, runs, old_keys = released
+    body = {"runs": [runs["typo"]["id"], runs["busy"]["id"]]}
+    assert fates(server.post("/v1/retries?dry_run=true", body)) == (1, 0, 1)
+    batch = settled(server, server.post("/v1/retries", body, 201))
+    assert counts(batch) == {"failed": 1, "waiting": 1} and batch["failed_as_before"] == 1
+    typo, busy = ({"id": item["retry"]} for item in server.items(f"/v1/retries/{batch['id']}/runs"))
+    assert server.calls(typo)[0]["source"] == "journal"
+    doubt = server.wait(busy)
+    assert doubt["waiting"]["earlier"]["key"] == old_keys[60]
+    assert answer(server.decide(doubt, "did_not_happen")) and charged(tools) == [60]
+    assert server.wait(runs["busy"])["resolved_by"] == busy["id"]

@@ -11,6 +11,7 @@ from tests.support.access import holding, make_key, member, refusal, routes
 from tests.support.pages import CHART, Form, Visitor
 from tests.support.server import KEY, PATIENCE, Server
 from tests.support.services import block
+from tests.support.shop import settled
 
 PROJECTS = {"red": {"models": ["default"], "tools": ["charge"]}, "blue": {"tools": ["lookup"]}}
 HOLDS = {
@@ -34,7 +35,9 @@ def furnish(server, owner, model):
     owner.post(f"/v1/runs/{run['id']}/findings", {"text": "crimson"}, 201)
     assert owner.request("PUT", "/v1/agents/crimson", {"max_steps": 3}).status == 200
     make_key(server, "crimson", "read", project="red")
+    failed = {"runs": [owner.script("1 / 0")["id"]]}
     return {
+        "retries": settled(owner, owner.post("/v1/retries", failed, 201))["id"],
         "runs": run["id"],
         "steps": "1",
         "images": "1",
@@ -70,7 +73,8 @@ def test_every_route_with_every_kind_of_key(serve, model):
             assert send(None).status in (200, 303) or route == "POST /sign-in", route
             continue
         assert method == "GET" or scope != "read" or pattern in ONLY_SIGN_IN, route
-        assert (scope == "review") == pattern.endswith(("/decisions", "/promote")), route
+        decides = pattern.endswith(("/decisions", "/promote")) or route == "POST /inbox"
+        assert (scope == "review") == decides, route
         for key in (None, "rpk_unknown", revoked):
             assert send(key).status == 401, route
 
@@ -222,7 +226,7 @@ def test_a_key_is_shown_once_and_its_name_is_never_reused(serve):
 def test_revoking_ends_sessions_waits_and_streams(server):
     key = make_key(server, "ana", "read")
     visitor = Visitor(server)
-    assert visitor.send(Form("/sign-in"), key=key).location == "/runs"
+    assert visitor.send(Form("/sign-in"), key=key).location == "/overview"
     path = f"/v1/runs/{server.submit(script=['import time; time.sleep(25)'])['id']}"
 
     def start(target, headers=""):

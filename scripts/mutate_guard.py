@@ -45,9 +45,9 @@ RULES = [
     (
         "Same, refused: is sent",
         "storage/tables/ledger_rows.c",
-        "change->outcome = write_outcome_read(call, event->data);",
-        "change->outcome = write_outcome_read(call, event->data);"
-        "if (event->type == EVENT_CALL_FINISHED) change->outcome %= WRITE_REFUSED;",
+        "change->outcome = write_outcome_read(call, change->data);",
+        "change->outcome = write_outcome_read(call, change->data);"
+        "if (change->type == EVENT_CALL_FINISHED) change->outcome %= WRITE_REFUSED;",
     ),
     ("Same, unknown and idempotent: is resent", GUARD, "return settings.idempotent", "return 0"),
     ("Only within the window", GUARD, "< settings.window_ms", ">= 0"),

@@ -2,9 +2,11 @@
 
 #include "base/clock.h"
 #include "base/io/timer.h"
+#include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "server/egress/credentials.h"
 #include "server/views/retries.h"
 #include "storage/jobs/retry_batches.h"
 #include "storage/store.h"
@@ -279,22 +281,61 @@ struct batch_request {
     struct view_query query;
     char *author;
     struct buf body, plan, batch;
+    struct buf given;      /* The body's "credentials", which `body` lacks. */
+    struct map by_subject; /* The same, as sets. */
+    const struct runner *runner;
     bool only_forecast;
     retries_done *done;
     void *arg;
 };
 
+static int read_credentials(struct batch_request *request, struct error *err)
+{
+    struct json given = json_of(&request->given);
+
+    if (json_present(given) && json_type(given) != JSON_OBJECT)
+        return error_field(err, "invalid_field", "", "credentials",
+                           "expected an object with each subject's credentials");
+    json_each_member (key, tokens, given) {
+        scoped_free char *subject = json_strdup(key);
+        scoped_buf struct buf body = {0};
+        struct credentials *set = NULL;
+        json_open(&body, NULL, '{');
+        json_put(&body, "credentials", tokens);
+        json_close(&body, '}');
+        if (credentials_read(json_of(&body), request->author, &set, err) < 0)
+            return -1;
+        credentials_free(map_get(&request->by_subject, subject));
+        map_put(&request->by_subject, subject, set);
+    }
+    return 0;
+}
+
+static void free_credentials(void *arg, const char *subject, void *set)
+{
+    credentials_free(set);
+}
+
 static int plan_batch(struct db *db, void *arg, struct error *err)
 {
     struct batch_request *request = arg;
 
-    return view_retry_plan(db, &request->query, &request->plan, err);
+    return read_credentials(request, err) < 0
+               ? -1
+               : view_retry_plan(db, &request->query, &request->plan, err);
 }
 
 static int store_batch(struct db *db, void *arg, struct error *err)
 {
     struct batch_request *request = arg;
 
+    json_each (item, json_get(json_of(&request->plan), "runs")) {
+        scoped_free char *subject = json_strdup(json_get(item, "subject"));
+        scoped_free char *run = json_strdup(json_get(item, "run"));
+        const struct credentials *set = subject ? map_get(&request->by_subject, subject) : NULL;
+        if (set && runner_set_aside_credentials(db, request->runner, run, set, err) < 0)
+            return -1;
+    }
     return retry_batch_create(db, &request->query, json_of(&request->plan), &request->batch, err);
 }
 
@@ -307,6 +348,9 @@ static void answer(void *arg, const struct error *err)
         wake(request->retries);
     release(request->retries);
     buf_free(&request->body);
+    buf_free(&request->given);
+    map_each(&request->by_subject, free_credentials, NULL);
+    map_free(&request->by_subject);
     buf_free(&request->plan);
     buf_free(&request->batch);
     free(request->author);
@@ -316,7 +360,13 @@ static void answer(void *arg, const struct error *err)
 static void on_batch_planned(void *arg, const struct error *err)
 {
     struct batch_request *request = arg;
+    struct error stopping;
 
+    request->runner = request->retries->runner;
+    if (!err && !request->runner) {
+        error_set(&stopping, ERR_UNAVAILABLE, "shutting_down", "the server is shutting down");
+        err = &stopping;
+    }
     if (err || request->only_forecast)
         answer(request, err);
     else
@@ -331,7 +381,8 @@ static void begin(struct retries *retries, const struct run_request *asked, bool
         xnew(struct batch_request, retries, .author = xstrdup(asked->author),
              .only_forecast = only_forecast, .done = done, .arg = arg);
 
-    json_put_optional(&request->body, NULL, asked->body);
+    credentials_strip(&request->body, asked->body);
+    json_put_optional(&request->given, NULL, json_get(asked->body, "credentials"));
     request->query = (struct view_query){.project = catalog->project,
                                          .author = request->author,
                                          .catalog = catalog,

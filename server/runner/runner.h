@@ -79,6 +79,14 @@ const struct seal_key *runner_key(const struct runner *runner);
 /* What the server offers a project. */
 const struct catalog *runner_catalog(const struct runner *runner, const char *project);
 
+struct credentials;
+struct db;
+
+/* Stores credentials for the retry of `source`, if the key that gave them starts it. For the
+ * writer's thread. */
+int runner_set_aside_credentials(struct db *db, const struct runner *runner, const char *source,
+                                 const struct credentials *set, struct error *err);
+
 /* Copied by the command that takes it. */
 struct run_request {
     const char *run;             /* The run acted on; NULL for runner_create(). */

@@ -82,6 +82,7 @@ static int forecast_run(struct plan *plan, const char *run, struct error *err)
         forecast_retry(plan->db, query->catalog, source, retry, count_write, plan, err) < 0)
         return -1;
     json_put(&plan->runs, "from_step", json_get(retry->fork, "from_step"));
+    json_put_optional(&plan->runs, "subject", source->subject);
     put_fates(&plan->runs, &plan->of_run);
     return 0;
 }

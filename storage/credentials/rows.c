@@ -27,6 +27,18 @@ int credentials_find(struct db *db, const char *run, const char *line, int64_t h
     return found < 0 ? -1 : 0;
 }
 
+int credentials_set_aside(struct db *db, const char *name, const char *encrypted, int64_t ends_at,
+                          struct error *err)
+{
+    return db_run(db, err, "REPLACE INTO credentials VALUES (?, ?, ?)", "ssi", name, encrypted,
+                  ends_at);
+}
+
+int credentials_remove(struct db *db, const char *name, struct error *err)
+{
+    return db_run(db, err, "DELETE FROM credentials WHERE run = ?", "s", name);
+}
+
 int credentials_note_end(struct db *db, const char *run, int64_t now, struct error *err)
 {
     return db_run(db, err, "UPDATE credentials SET ended_at = ? WHERE run = ? AND ended_at IS NULL",

@@ -15,6 +15,11 @@ int credentials_store(struct db *db, const char *line, const char *encrypted, in
  * whatever line its journal claims. */
 int credentials_find(struct db *db, const char *run, const char *line, int64_t horizon,
                      struct buf *encrypted, struct error *err);
+/* A row that is no run's, for a retry that has yet to start. It is erased as if a run ended then.
+ */
+int credentials_set_aside(struct db *db, const char *name, const char *encrypted, int64_t ends_at,
+                          struct error *err);
+int credentials_remove(struct db *db, const char *name, struct error *err);
 int credentials_note_end(struct db *db, const char *run, int64_t now, struct error *err);
 /* Returns whether any are of a run that had ended by `horizon`; or -1. */
 int credentials_any_ended(struct db *db, int64_t horizon, struct error *err);

@@ -9,6 +9,9 @@
 #include "storage/credentials/key.h"
 #include "storage/credentials/rows.h"
 
+/* How long a batch may take to reach a retry, before the retention of its credentials begins. */
+#define BATCH_MS ((int64_t)24 * 3600 * 1000)
+
 static int64_t unix_ms(const struct runner *runner)
 {
     return runner->env.clock->unix_ms(runner->env.arg);
@@ -20,21 +23,46 @@ static int64_t horizon(const struct runner *runner)
     return unix_ms(runner) - runner->parts.credentials.retention_ms;
 }
 
-static int load(struct db *db, const struct runner *runner, const struct record *record,
-                struct credentials **set, struct error *err)
+static int load_row(struct db *db, const struct runner *runner, const char *run, const char *row,
+                    struct credentials **set, struct error *err)
 {
     scoped_buf struct buf stored = {0};
-    char line[ID_SIZE];
 
-    record_line(record, line);
-    if (credentials_find(db, record->id, line, horizon(runner), &stored, err) < 0)
+    if (credentials_find(db, run, row, horizon(runner), &stored, err) < 0)
         return -1;
     if (!stored.len)
         return 0;
-    *set = credentials_decrypt(&stored, credential_key_text(runner->parts.credentials.key), line);
+    *set = credentials_decrypt(&stored, credential_key_text(runner->parts.credentials.key), row);
     if (!*set)
-        log_warn(record->id, "its credentials are lost: they were stored under another key");
+        log_warn(run, "its credentials are lost: they were stored under another key");
     return 0;
+}
+
+static int load(struct db *db, const struct runner *runner, const struct record *record,
+                struct credentials **set, struct error *err)
+{
+    char line[ID_SIZE];
+
+    record_line(record, line);
+    return load_row(db, runner, record->id, line, set, err);
+}
+
+static char *row_for_retry(const char *source)
+{
+    return xprintf("retry of %s", source);
+}
+
+int runner_set_aside_credentials(struct db *db, const struct runner *runner, const char *source,
+                                 const struct credentials *set, struct error *err)
+{
+    struct credential_key *key = runner->parts.credentials.key;
+    scoped_free char *row = row_for_retry(source);
+    scoped_buf struct buf text = {0};
+
+    credentials_encrypt(set, credential_key_text(key), row, &text);
+    return credential_key_save(key, err) < 0
+               ? -1
+               : credentials_set_aside(db, row, text.data, unix_ms(runner) + BATCH_MS, err);
 }
 
 int custody_read(struct db *db, struct loaded_run *run, struct error *err)
@@ -48,12 +76,15 @@ int custody_derive(struct db *db, struct loaded_run *run, const struct record *s
                    struct error *err)
 {
     const struct creation *creation = run->creation;
-    scoped_credentials struct credentials *given = NULL, *earlier = NULL;
+    scoped_credentials struct credentials *given = NULL, *earlier = NULL, *aside = NULL;
+    scoped_free char *row = creation->make == origin_retry ? row_for_retry(source->id) : NULL;
 
     if (credentials_read(json_of(&creation->body), creation->author, &given, err) < 0 ||
-        (source && load(db, run->runner, source, &earlier, err) < 0))
+        (source && load(db, run->runner, source, &earlier, err) < 0) ||
+        (row && load_row(db, run->runner, source->id, row, &aside, err) < 0))
         return -1;
-    scoped_credentials struct credentials *own = credentials_inherit(earlier, creation->author);
+    scoped_credentials struct credentials *all = credentials_renew(aside, earlier);
+    scoped_credentials struct credentials *own = credentials_inherit(all, creation->author);
     run->job.credentials = credentials_renew(given, own);
     return 0;
 }
@@ -125,6 +156,11 @@ int custody_store(struct db *db, const struct loaded_run *run, struct error *err
     struct credential_key *key = runner->parts.credentials.key;
     scoped_buf struct buf text = {0};
 
+    if (run->custody.storing && run->creation && run->creation->make == origin_retry) {
+        scoped_free char *row = row_for_retry(run->creation->source);
+        if (credentials_remove(db, row, err) < 0)
+            return -1;
+    }
     if (run->custody.storing) {
         credentials_encrypt(run->custody.storing, credential_key_text(key), run->custody.line,
                             &text);

@@ -63,7 +63,8 @@ def as_version_1(server):
         db.executescript(f"PRAGMA user_version = 1; PRAGMA application_id = {application}")
         db.execute("ATTACH ? AS newer", [str(newer)])
         for table in "events", "seals", "runs", "run_heads", "run_blobs":
-            db.execute(f"INSERT INTO {table} SELECT * FROM newer.{table}")
+            columns = ", ".join(row[1] for row in db.execute(f"PRAGMA main.table_info({table})"))
+            db.execute(f"INSERT INTO {table} SELECT {columns} FROM newer.{table}")
         db.execute("REPLACE INTO meta SELECT * FROM newer.meta WHERE name = 'instance'")
         db.commit()
     (server.data / "last-commit").unlink()

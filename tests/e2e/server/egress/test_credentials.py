@@ -327,3 +327,29 @@ def test_the_operators_token_is_fetched_when_it_is_needed(serve, shop):
     assert users == ["app 1", "app 1", "app 2", "app 3", "app 4"]
     assert shop.paid == ["app 1", "app 2"] and not holds_a_token(json.dumps(found).encode())
     assert barred[0] == "tool_unreachable" and "invalid_client" in barred[1]
+
+
+def test_a_batch_of_retries_takes_new_tokens_by_subject(serve, shop):
+    server = serve(tools={"pay": shop.tool("pay")}, credential_retention_seconds=0)
+    shop.pages["/pay"] = lambda visit: visit.respond({}, 403)
+    body = {"script": ["final_answer(pay()['user'])"], "agent": {"tools": ["pay"]}}
+    runs = [server.run(**body, **given(FIRST), subject=name) for name in ("ann", "bob", "eve")]
+    shop.pages["/pay"] = lambda visit: visit.respond(
+        {"user": shop.users[visit.headers["Authorization"].removeprefix("Bearer ")]}
+    )
+    tokens = {"ann": {"user_token": SECOND}, "bob": {"user_token": OTHER}}
+    ids = [run["id"] for run in runs]
+    refused = server.request("POST", "/v1/retries", {"runs": ids, "credentials": {"ann": SECOND}})
+    assert refusal(refused) == (400, "invalid_field") and not holds_a_token(refused.body)
+
+    started = server.request(
+        "POST", "/v1/retries", {"runs": ids, "credentials": tokens, "rate": 99}
+    )
+    batch = f"/v1/retries/{started.json['id']}"
+    eventually(lambda: server.get(batch)["status"] == "finished")
+    ann, bob, eve = (server.post(f"/v1/runs/{id}/retry?wait={PATIENCE}", {}, 201) for id in ids)
+    assert (answer(ann), answer(bob), reason(eve)) == ("ann", "bob", "credential")
+    server.stop()
+    files = (path for path in server.directory.rglob("*") if path.is_file())
+    assert not any(holds_a_token(path.read_bytes()) for path in files)
+    assert not sql(server.data / "reprise.db", "SELECT * FROM credentials WHERE run LIKE 'retry%'")

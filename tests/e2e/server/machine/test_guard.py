@@ -126,12 +126,17 @@ def test_same_holds_though_another_call_has_taken_the_record(server, model, tool
 
 
 def test_same_holds_for_the_retry_of_code_that_stopped_waiting(server, model, tools):
-    retry = "import concurrent.futures as f\n"
-    retry += "try: f.ThreadPoolExecutor().submit(charge, 5, 'again').result(0.1)\n"
-    retry += "except f.TimeoutError: final_answer(charge(5, 'again')['receipt'])"
+    retry = """
+import concurrent.futures as f, threading
+late = threading.Event()
+try: f.ThreadPoolExecutor().submit(lambda: (charge(5, 'again'), late.wait())).result(0.3)
+except f.TimeoutError: receipt = charge(5, 'again')['receipt']
+late.set()
+final_answer(receipt)
+"""
     run = server.run(task=steps(model, "charge(5)\nimport os; os._exit(1)", retry), agent=AGENT)
-    eventually(lambda: events(server, run, "call.abandoned"))
     assert (answer(server.decide(run, "same")), charged(tools)) == (1, [5])
+    assert events(server, run, "call.abandoned")
 
 
 def test_a_warning_is_repeated_if_its_step_was_killed(server, model, tools):

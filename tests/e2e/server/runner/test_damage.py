@@ -32,7 +32,8 @@ def start_chain(server, model):
 
 
 def ended(server, run):
-    return eventually(lambda: (now := server.wait(run))["status"] != "waiting" and now)
+    ends = ("failed", "cancelled", "succeeded")
+    return eventually(lambda: (now := server.wait(run))["status"] in ends and now)
 
 
 def test_no_code_above_a_damaged_sub_agent_can_try_again(server, model, tools):
@@ -57,7 +58,7 @@ def test_damage_that_a_decision_finds_stops_the_parents_too(serve, model, tools)
     sql(server.data / "reprise.db", DAMAGE["changed"], clerk["id"])
     body = {"id": clerk["waiting"]["id"], "decision": "answer", "answer": "yes"}
     assert server.post(f"/v1/runs/{clerk['id']}/decisions", body, 409)["code"] == "journal_damaged"
-    assert [failure(server.wait(run)) for run in (top, manager)] == ["journal_damaged"] * 2
+    assert [failure(ended(server, run)) for run in (top, manager)] == ["journal_damaged"] * 2
     assert charged(tools) == [5]
 
 
@@ -66,7 +67,7 @@ def test_sub_agents_stop_with_a_damaged_run(server, model, tools):
     server.stop()
     sql(server.data / "reprise.db", DAMAGE["changed"], top["id"])
     server.start()
-    assert failure(server.wait(top)) == "journal_damaged"
+    assert failure(ended(server, top)) == "journal_damaged"
     assert [ended(server, run)["status"] for run in (manager, clerk)] == ["cancelled"] * 2
     assert charged(tools) == [5]
 

@@ -2,7 +2,7 @@
 
 #include "base/json/write.h"
 #include "base/mem.h"
-#include "server/agent/calling.h"
+#include "server/agent/calls/calling.h"
 #include "server/agent/signature.h"
 #include "server/agent/template.h"
 #include "server/agent/tool_index.h"

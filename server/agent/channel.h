@@ -1,6 +1,6 @@
 /*
  * The control tokens of chat templates, which reach a reply's text when a server does not parse
- * them. Private to this folder; text is as markup.h describes it.
+ * them. Private to this library; text is as markup.h describes it.
  */
 #pragma once
 

@@ -1,5 +1,5 @@
 /*
- * The marks that models put around code, reasoning and made-up output. Private to this folder.
+ * The marks that models put around code, reasoning and made-up output. Private to this library.
  * Text here ends with a NUL, holds no other, and has no carriage return.
  */
 #pragma once

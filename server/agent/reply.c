@@ -1,9 +1,9 @@
 #include "server/agent/reply.h"
 
 #include "server/agent/block.h"
-#include "server/agent/call_markup.h"
+#include "server/agent/calls/call_markup.h"
+#include "server/agent/calls/literal.h"
 #include "server/agent/channel.h"
-#include "server/agent/literal.h"
 #include "server/agent/markup.h"
 
 #include <ctype.h>

@@ -4,7 +4,7 @@
 #include "base/mem.h"
 #include "base/text.h"
 #include "server/agent/briefing.h"
-#include "server/agent/calling.h"
+#include "server/agent/calls/calling.h"
 
 #define BYTES_PER_TOKEN 3
 #define TOKENS_PER_IMAGE 1500

@@ -1,9 +1,9 @@
 #include "server/machine/proposal.h"
 
 #include "base/json/write.h"
-#include "server/agent/calling.h"
+#include "server/agent/calls/calling.h"
+#include "server/agent/calls/text_calls.h"
 #include "server/agent/reply.h"
-#include "server/agent/text_calls.h"
 
 #include <string.h>
 

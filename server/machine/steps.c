@@ -2,7 +2,7 @@
 
 #include "base/mem.h"
 #include "server/agent/briefing.h"
-#include "server/agent/calling.h"
+#include "server/agent/calls/calling.h"
 #include "server/agent/reply.h"
 #include "server/machine/proposal.h"
 #include "server/schema/schema.h"

@@ -1,7 +1,7 @@
 /* A model's text, read as code and as tool calls. */
-#include "server/agent/calling.h"
+#include "server/agent/calls/calling.h"
+#include "server/agent/calls/text_calls.h"
 #include "server/agent/reply.h"
-#include "server/agent/text_calls.h"
 #include "tests/fuzz/fuzz.h"
 
 #define TOOLS                                                                              \

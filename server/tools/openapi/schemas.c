@@ -49,8 +49,8 @@ static struct definition *definition_of(struct writer *writer, struct json refer
         return NULL;
     scoped_free char *name = mcp_python_name("", strrchr(pointer, '/') + 1);
     int count = map_count_up(&schemas->names, name);
-    definition = xnew(struct definition, count > 1 ? xprintf("%s-%d", name, count) : xstrdup(name),
-                      target);
+    definition =
+        xnew(struct definition, count > 1 ? xprintf("%s-%d", name, count) : xstrdup(name), target);
     map_put(&schemas->by_reference, pointer, definition);
     *array_push(schemas->all.items, schemas->all.count) = definition;
     return definition;
@@ -225,7 +225,8 @@ static void put_merged(struct writer *writer, const struct sources *sources,
     }
     if (!merged.options.text)
         return;
-    /* Also for "oneOf", whose forms overlap in many documents, or do once constraints are left out. */
+    /* Also for "oneOf", whose forms overlap in many documents, or do once constraints are left out.
+     */
     json_open(out, "anyOf", '[');
     json_each (option, merged.options)
         put_schema(writer, NULL, ONE_SOURCE(option), (struct json){0});

@@ -1,9 +1,9 @@
-#include "server/agent/calling.h"
+#include "server/agent/calls/calling.h"
 
 #include "base/json/write.h"
 #include "base/mem.h"
+#include "server/agent/calls/text_calls.h"
 #include "server/agent/reply.h"
-#include "server/agent/text_calls.h"
 #include "tests/unit/check.h"
 
 /* In this file ' stands for ", and ^ for '. */

@@ -1,4 +1,4 @@
-#include "server/agent/literal.h"
+#include "server/agent/calls/literal.h"
 
 #include "base/json/write.h"
 #include "base/mem.h"

@@ -1,10 +1,10 @@
-#include "server/agent/call_markup.h"
+#include "server/agent/calls/call_markup.h"
 
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
-#include "server/agent/coerce.h"
-#include "server/agent/literal.h"
+#include "server/agent/calls/coerce.h"
+#include "server/agent/calls/literal.h"
 #include "server/agent/markup.h"
 
 #include <ctype.h>

@@ -1,9 +1,9 @@
-#include "server/agent/coerce.h"
+#include "server/agent/calls/coerce.h"
 
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
-#include "server/agent/literal.h"
+#include "server/agent/calls/literal.h"
 #include "server/schema/schema.h"
 
 #define MAX_ALTERNATIVES 32

@@ -1,13 +1,13 @@
-#include "server/agent/text_calls.h"
+#include "server/agent/calls/text_calls.h"
 
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/map.h"
 #include "base/mem.h"
 #include "base/text.h"
-#include "server/agent/call_markup.h"
-#include "server/agent/calling.h"
-#include "server/agent/literal.h"
+#include "server/agent/calls/call_markup.h"
+#include "server/agent/calls/calling.h"
+#include "server/agent/calls/literal.h"
 #include "server/agent/markup.h"
 
 #include <ctype.h>

@@ -7,13 +7,14 @@
 int damaged_run_store(struct db *db, void *arg, struct error *err)
 {
     struct loaded_run *run = arg;
+    const struct environment *env = &run->runner->env;
     struct error *why = &run->job.error;
 
     /* Its row says that it has events. */
     if (why->kind == ERR_NOT_FOUND)
         error_set(why, ERR_CONFLICT, "journal_damaged", "the journal that %s needs is missing",
                   run->id);
-    return damaged_runs_add(db, run->id, why, run->job.parent, err);
+    return damaged_runs_add(db, run->id, why, env->clock->unix_ms(env->arg), run->job.parent, err);
 }
 
 void damaged_run_announce(struct loaded_run *run)

@@ -53,6 +53,12 @@ static int mark_copy(struct db *db, const char *fingerprint, struct error *err)
     /* Those blobs were not copied. */
     if (has_released < 0 || (has_released && db_run(db, err, "DELETE FROM released_blobs", "") < 0))
         return -1;
+    int has_credentials = has_table(db, "credentials", err);
+    /* A backup outlasts their retention, and a configured key would still open them. */
+    if (has_credentials < 0 ||
+        (has_credentials &&
+         db_script(db, "PRAGMA secure_delete = ON; DELETE FROM credentials", err) < 0))
+        return -1;
     return meta_set(db, META_BACKUP, fingerprint, err);
 }
 

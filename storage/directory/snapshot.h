@@ -10,7 +10,8 @@ int snapshot_begin(const struct directory *directory, struct error *err);
 void snapshot_end(const struct directory *directory);
 /* Writes one moment of the database, compact, into the directory `to`. */
 int snapshot_copy(const struct directory *directory, const char *to, struct error *err);
-/* Marks that copy as a backup, with the fingerprint of its damage, and makes it durable. */
+/* Marks that copy as a backup, with the fingerprint of its damage, erases runs' credentials from
+ * it, and makes it durable. */
 int snapshot_finish_copy(const char *to, const char *fingerprint, struct error *err);
 
 /* Checks every page, and every index against its table. Fails with the first fault. */

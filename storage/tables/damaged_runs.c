@@ -3,12 +3,17 @@
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "storage/db.h"
+#include "storage/tables/failures.h"
 #include "storage/tables/runs.h"
 
 #include <stdio.h>
 
 #define UNFINISHED "status IN ('queued', 'running', 'waiting')"
 #define PARENT "iif(json_valid(head), json_extract(head, '$.parent'), NULL)"
+/* As run_result_of() has it, which needs the journal. */
+#define IS_COUNTED                                                                              \
+    "kind NOT IN ('child', 'replay') AND iif(json_valid(head), json_extract(head, '$.trial'), " \
+    "NULL) IS NULL"
 
 int damaged_runs_check_end(struct db *db, const struct record *record, struct error *err)
 {
@@ -29,10 +34,14 @@ int damaged_runs_check_end(struct db *db, const struct record *record, struct er
 }
 
 /* The row may be damaged too. */
-static int fail_in_index(struct db *db, const char *run, const struct error *why, struct error *err)
+static int fail_in_index(struct db *db, const char *run, const struct error *why, int64_t now,
+                         struct error *err)
 {
     scoped_stmt sqlite3_stmt *stmt =
-        db_query(db, err, "SELECT state FROM runs WHERE id = ? AND " UNFINISHED, "s", run);
+        db_query(db, err,
+                 "SELECT state, " IS_COUNTED
+                 " FROM runs LEFT JOIN run_heads ON run = id WHERE id = ? AND " UNFINISHED,
+                 "s", run);
     scoped_buf struct buf state = {0};
     struct json old;
     int found = db_step(db, stmt, err);
@@ -41,18 +50,26 @@ static int fail_in_index(struct db *db, const char *run, const struct error *why
         return found;
     json_open(&state, NULL, '{');
     if (db_json(stmt, 0, &old, IGNORE_ERROR) == 0)
-        json_put_members(&state, old, FIELDS("status", "error", "waiting"));
+        json_put_members(&state, old,
+                         FIELDS("status", "error", "waiting", "sandbox_delay", "finished_at"));
     json_put_str(&state, "status", "failed");
     json_put_null(&state, "waiting");
+    json_put_time(&state, "finished_at", now);
     json_open(&state, "error", '{');
     json_put_str(&state, "code", why->code);
     json_put_str(&state, "message", why->message);
     json_put_null(&state, "step");
     json_close(&state, '}');
     json_close(&state, '}');
+    struct run_result result = {.ended_at = now};
+    result.counted = result.failure = sqlite3_column_int(stmt, 1);
+    snprintf(result.run, sizeof(result.run), "%s", run);
+    snprintf(result.cause, sizeof(result.cause), "%s", why->code);
     db_release(&stmt);
-    return runs_update(
-        db, &(struct run_row){.id = run, .status = "failed", .state = json_of(&state)}, err);
+    if (runs_update(db, &(struct run_row){.id = run, .status = "failed", .state = json_of(&state)},
+                    err) < 0)
+        return -1;
+    return failures_add_result(db, &result, err);
 }
 
 static int find_parent(struct db *db, const char *run, const char *family, char parent[ID_SIZE],
@@ -69,12 +86,12 @@ static int find_parent(struct db *db, const char *run, const char *family, char 
     return found < 0 ? -1 : 0;
 }
 
-int damaged_runs_add(struct db *db, const char *run, const struct error *why, char parent[ID_SIZE],
-                     struct error *err)
+int damaged_runs_add(struct db *db, const char *run, const struct error *why, int64_t now,
+                     char parent[ID_SIZE], struct error *err)
 {
     struct run_brief brief;
 
-    if (runs_brief(db, run, &brief, err) < 0 || fail_in_index(db, run, why, err) < 0 ||
+    if (runs_brief(db, run, &brief, err) < 0 || fail_in_index(db, run, why, now, err) < 0 ||
         db_run(db, err, "INSERT OR IGNORE INTO damaged_runs VALUES (?, ?)", "ss", run,
                brief.family) < 0 ||
         db_run(db, err, "DELETE FROM credentials WHERE run = ?", "s", run) < 0 ||

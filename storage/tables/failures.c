@@ -41,7 +41,9 @@ struct run_result run_result_of(const struct record *record)
 
 int failures_add_result(struct db *db, const struct run_result *result, struct error *err)
 {
-    if (db_run(
+    /* A run that failed as damaged ends again if its journal is put right. */
+    if (db_run(db, err, "DELETE FROM run_results WHERE run = ?", "s", result->run) < 0 ||
+        db_run(
             db, err,
             "INSERT INTO run_results SELECT id, project, ifnull(agent, ''), at, ?2, "
             "coalesce((SELECT original FROM run_results WHERE run = ?3), nullif(?3, ''), id), "

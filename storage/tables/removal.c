@@ -8,9 +8,12 @@
 
 #define MEMBERS "(SELECT id FROM runs WHERE family = ?1)"
 #define UNFINISHED "status IN ('queued', 'running', 'waiting')"
+/* A damaged run ended when that was found, which its events do not show. */
 #define LAST_CHANGE                                                                           \
     "max(coalesce((SELECT at FROM events WHERE run = runs.id ORDER BY seq DESC LIMIT 1), 0)," \
-    "    coalesce((SELECT at FROM imports WHERE run = runs.id), 0))"
+    "    coalesce((SELECT at FROM imports WHERE run = runs.id), 0),"                          \
+    "    coalesce((SELECT ended_at FROM damaged_runs CROSS JOIN run_results USING (run)"      \
+    "              WHERE run = runs.id), 0))"
 
 /* Every table with a column `run`. test_retention.py holds this to the schema. */
 static const char *const run_tables[] = {

@@ -8,6 +8,8 @@
 #include "server/runner/files/output_files.h"
 #include "storage/blob_stream.h"
 
+#include <string.h>
+
 #define SAVING_CPU_SECONDS 60
 
 /* A frame that waits for inputs. */
@@ -119,7 +121,12 @@ static void next_input(void *arg, const struct error *err)
 
     if (err) {
         scoped_free char *path = json_strdup(json_get(run_sandbox->input, "path"));
-        error_set(&why, err->kind, err->code, "Cannot read the input %s: %s", path, err->message);
+        const char *advice = strcmp(err->code, "blob_damaged") == 0
+                                 ? ". Mend it with `reprise check --mend BACKUP`, or upload it "
+                                   "again; then retry the run"
+                                 : "";
+        error_set(&why, err->kind, err->code, "Cannot read the input %s: %s%s", path, err->message,
+                  advice);
         on_file_failed(run_sandbox, &why, 0);
         return;
     }

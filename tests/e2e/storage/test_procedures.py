@@ -14,6 +14,7 @@ from tests.support.directory import try_start, writing
 from tests.support.durability import answer, charged, sql
 from tests.support.files import artifacts, content, digest, upload
 from tests.support.server import ROOT, clean_environment, eventually
+from tests.support.shop import retry
 
 PAGE = (ROOT / "docs/operations.md").read_text()
 SECTION = PAGE.split("\n## Recovering from accidents\n")[1].split("\n## ")[0]
@@ -117,9 +118,9 @@ def damaged_file(site):
     inputs = [upload(site.server, "in", b"report")]
     (site.data / FILE).unlink()
     failed = site.server.run(script=["open('/inputs/in').read()"], inputs=inputs)
-    assert failed["status"] == "failed"
+    assert failed["error"]["code"] == "blob_damaged" and "--mend" in failed["error"]["message"]
     site.follow_the_steps()
-    assert answer(site.server.fork(failed)) == "report"
+    assert answer(retry(site.server, failed)) == "report"
 
 
 @accident("Every stored file is lost")

@@ -198,6 +198,9 @@ everything()"""
         server.kill()
         assert (server.data / "credentials.key").exists()
         assert not list((tmp_path / "copy").rglob("credentials.key"))
+        stored = sql(server.data / "reprise.db", "SELECT encrypted FROM credentials")
+        copied = (tmp_path / "copy/reprise.db").read_bytes()
+        assert stored and not [text for (text,) in stored if text[:40].encode() in copied]
         files = [path for path in tmp_path.rglob("*") if path.is_file()]
         sent = [*model.requests, *tools.requests, *listener.requests]
         assert all(map(holds_a_token, map(str.encode, spellings(FIRST))))

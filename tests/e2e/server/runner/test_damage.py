@@ -72,6 +72,33 @@ def test_sub_agents_stop_with_a_damaged_run(server, model, tools):
     assert charged(tools) == [5]
 
 
+def test_a_damaged_run_is_a_failure_that_ended_when_it_was_found(serve):
+    server = serve(retention_days=1)
+    old = server.script("1")
+    runs = [server.script("charge(5)\nask_user('More?')", tools=TOOLS) for _ in DAMAGE]
+    server.stop()
+    database = server.data / "reprise.db"
+    for statement, run in zip(DAMAGE.values(), runs, strict=True):
+        sql(database, statement, run["id"])
+    server.start()
+    for run in runs:
+        assert server.post(f"/v1/runs/{run['id']}/cancel", {}, 409)["code"] == "journal_damaged"
+        assert server.wait(run)["finished_at"] > run["created_at"]
+    (group,) = server.items("/v1/failures")
+    assert (group["cause"], group["count"]) == ("journal_damaged", 3)
+    forecast = server.post("/v1/retries", {"filter": {}, "dry_run": True})
+    assert (forecast["total"], forecast["skipped"]) == (0, 3)
+    server.stop()
+    sql(database, "UPDATE events SET at = 0 WHERE run = ?", old["id"])
+    sql(database, "UPDATE events SET at = at - 1 WHERE run = ? AND seq = 3", runs[0]["id"])
+    server.start()
+    # Retention takes the newest family first, so it has passed the one with no events.
+    eventually(lambda: "retention_days" in server.log)
+    server.post(f"/v1/runs/{runs[0]['id']}/cancel", {})
+    eventually(lambda: server.items("/v1/failures")[0]["count"] == 2)
+    assert {run["id"] for run in server.items("/v1/runs")} == {run["id"] for run in runs}
+
+
 @pytest.mark.parametrize("kind", ["call.requested", "call.finished"])
 def test_a_changed_record_answers_no_call(server, model, tools, kind):
     task = model.task(block("final_answer(charge(5))"))

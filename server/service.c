@@ -538,6 +538,9 @@ void service_close(struct service *service)
         runner_stop(service->api.runner, NULL, NULL);
     retries_free(service->api.retries);
     retention_free(service->api.retention);
+    /* A batch that is being stored reads the runner. */
+    if (service->api.runner)
+        store_drain(parts->store);
     runner_free(service->api.runner);
     offload_free(parts->pool);
     environment_free(service->environment);

@@ -333,7 +333,8 @@ static int store_batch(struct db *db, void *arg, struct error *err)
         scoped_free char *subject = json_strdup(json_get(item, "subject"));
         scoped_free char *run = json_strdup(json_get(item, "run"));
         const struct credentials *set = subject ? map_get(&request->by_subject, subject) : NULL;
-        if (set && runner_set_aside_credentials(db, request->runner, run, set, err) < 0)
+        if (set &&
+            runner_set_aside_credentials(db, request->runner, run, request->author, set, err) < 0)
             return -1;
     }
     return retry_batch_create(db, &request->query, json_of(&request->plan), &request->batch, err);

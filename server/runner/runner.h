@@ -82,10 +82,11 @@ const struct catalog *runner_catalog(const struct runner *runner, const char *pr
 struct credentials;
 struct db;
 
-/* Stores credentials for the retry of `source`, if the key that gave them starts it. For the
+/* Stores credentials for the retry of `source`, if `author`, who gave them, starts it. For the
  * writer's thread. */
 int runner_set_aside_credentials(struct db *db, const struct runner *runner, const char *source,
-                                 const struct credentials *set, struct error *err);
+                                 const char *author, const struct credentials *set,
+                                 struct error *err);
 
 /* Copied by the command that takes it. */
 struct run_request {

@@ -128,7 +128,8 @@ int retry_batches_items(struct db *db, const char *batch, int64_t after, bool wi
         "now.cause = (SELECT cause FROM run_results WHERE run = i.run), "
         "iif(?3 AND NOT will_ask, EXISTS (SELECT 1 FROM " RETRY_LINE
         " AND EXISTS (SELECT 1 FROM events WHERE run = m.id AND type = 'run.waiting' AND "
-        "json_extract(data, '$.cause') IS NOT NULL)), 0), error "
+        "(json_extract(data, '$.cause') IS NOT NULL OR "
+        "json_extract(data, '$.reason') = 'credential'))), 0), error "
         "FROM retry_items i LEFT JOIN runs r ON r.id = retry "
         "LEFT JOIN run_results now ON now.run = retry "
         "WHERE batch = ?1 AND position > ?2 ORDER BY position",

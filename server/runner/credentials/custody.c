@@ -47,16 +47,18 @@ static int load(struct db *db, const struct runner *runner, const struct record 
     return load_row(db, runner, record->id, line, set, err);
 }
 
-static char *row_for_retry(const char *source)
+/* A row for each key, so that one's batch cannot take the place of what another supplied. */
+static char *row_for_retry(const char *source, const char *author)
 {
-    return xprintf("retry of %s", source);
+    return xprintf("retry of %s by %s", source, author);
 }
 
 int runner_set_aside_credentials(struct db *db, const struct runner *runner, const char *source,
-                                 const struct credentials *set, struct error *err)
+                                 const char *author, const struct credentials *set,
+                                 struct error *err)
 {
     struct credential_key *key = runner->parts.credentials.key;
-    scoped_free char *row = row_for_retry(source);
+    scoped_free char *row = row_for_retry(source, author);
     scoped_buf struct buf text = {0};
 
     credentials_encrypt(set, credential_key_text(key), row, &text);
@@ -77,7 +79,8 @@ int custody_derive(struct db *db, struct loaded_run *run, const struct record *s
 {
     const struct creation *creation = run->creation;
     scoped_credentials struct credentials *given = NULL, *earlier = NULL, *aside = NULL;
-    scoped_free char *row = creation->make == origin_retry ? row_for_retry(source->id) : NULL;
+    scoped_free char *row =
+        creation->make == origin_retry ? row_for_retry(source->id, creation->author) : NULL;
 
     if (credentials_read(json_of(&creation->body), creation->author, &given, err) < 0 ||
         (source && load(db, run->runner, source, &earlier, err) < 0) ||
@@ -157,7 +160,7 @@ int custody_store(struct db *db, const struct loaded_run *run, struct error *err
     scoped_buf struct buf text = {0};
 
     if (run->custody.storing && run->creation && run->creation->make == origin_retry) {
-        scoped_free char *row = row_for_retry(run->creation->source);
+        scoped_free char *row = row_for_retry(run->creation->source, run->creation->author);
         if (credentials_remove(db, row, err) < 0)
             return -1;
     }

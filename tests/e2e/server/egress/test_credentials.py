@@ -337,6 +337,7 @@ def test_a_batch_of_retries_takes_new_tokens_by_subject(serve, shop):
     shop.pages["/pay"] = lambda visit: visit.respond({}, 403)
     body = {"script": ["final_answer(pay()['user'])"], "agent": {"tools": ["pay"]}}
     runs = [server.run(**body, **given(FIRST), subject=name) for name in ("ann", "bob", "eve")]
+    slow = [server.run(**body, **given(FIRST), subject="ann")["id"] for _ in range(2)]
     shop.pages["/pay"] = lambda visit: visit.respond(
         {"user": shop.users[visit.headers["Authorization"].removeprefix("Bearer ")]}
     )
@@ -352,7 +353,22 @@ def test_a_batch_of_retries_takes_new_tokens_by_subject(serve, shop):
     eventually(lambda: server.get(batch)["status"] == "finished")
     ann, bob, eve = (server.post(f"/v1/runs/{id}/retry?wait={PATIENCE}", {}, 201) for id in ids)
     assert (answer(ann), answer(bob), reason(eve)) == ("ann", "bob", "credential")
+    assert server.get(batch)["departed"] == 1
+    eve_failed = server.decide(eve, "reject")
+    again = server.post(f"/v1/runs/{eve_failed['id']}/retry?wait={PATIENCE}", given(OTHER), 201)
+    assert again["waiting"]["cause"] == "stopped_before"
+
+    # Another key's tokens for the same runs take nobody's place.
+    batch = {"runs": slow, "credentials": tokens, "rate": 0.001}
+    server.post("/v1/retries", batch, 201)
+    other = holding(server, make_key(server, "other", "run"))
+    other.post("/v1/retries", batch | {"credentials": {"ann": tokens["bob"]}}, 201)
+    for id in slow:
+        assert answer(server.post(f"/v1/runs/{id}/retry?wait={PATIENCE}", {}, 201)) == "ann"
     server.stop()
     files = (path for path in server.directory.rglob("*") if path.is_file())
     assert not any(holds_a_token(path.read_bytes()) for path in files)
-    assert not sql(server.data / "reprise.db", "SELECT * FROM credentials WHERE run LIKE 'retry%'")
+    assert not sql(
+        server.data / "reprise.db",
+        "SELECT * FROM credentials WHERE run LIKE 'retry%' AND run NOT LIKE '% by other'",
+    )

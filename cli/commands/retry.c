@@ -21,8 +21,11 @@ static int64_t number(struct json object, const char *key)
 
 static void print_fates(FILE *out, struct json counts)
 {
-    fprintf(out, "%" PRId64 " reused, %" PRId64 " sent, %" PRId64 " asked\n",
+    fprintf(out, "%" PRId64 " reused, %" PRId64 " sent, %" PRId64 " asked",
             number(counts, "reused"), number(counts, "sent"), number(counts, "asked"));
+    if (number(counts, "denied"))
+        fprintf(out, ", %" PRId64 " denied", number(counts, "denied"));
+    fputc('\n', out);
 }
 
 static void print_forecast(FILE *out, struct json forecast)

@@ -1,8 +1,10 @@
 #include "server/views/forecast.h"
 
+#include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/policy/exchange.h"
+#include "server/policy/rules/rules.h"
 #include "server/request/agent_spec.h"
 #include "storage/tables/journal.h"
 #include "storage/tables/ledger.h"
@@ -15,6 +17,7 @@ struct forecast {
     const struct record *retry;
     struct map seen; /* Effect ids of done writes, and digests of the others. */
     struct buf held; /* The former, as the items of an array. */
+    struct map *amounts;
     fate_visitor *visit;
     void *arg;
     struct error *err;
@@ -37,6 +40,66 @@ static struct json pinned_tool(const struct record *record, struct json target)
     return (struct json){0};
 }
 
+static void put_checks(struct buf *out, const struct forecast *forecast, const struct record *maker,
+                       const struct call *call)
+{
+    const struct catalog *catalog = forecast->catalog;
+    const struct rule_lists lists = {catalog->rules, catalog->project_rules,
+                                     json_get(maker->agent, "rules")};
+
+    rules_select(out, &lists, catalog_toolset(catalog),
+                 &(struct ruled_call){call->target, call->arguments,
+                                      pinned_tool(maker, call->target), forecast->retry->subject,
+                                      forecast->retry->events[0].at});
+}
+
+/* What the writes forecast so far add to the check's total; NULL if it has none. */
+static double *amount_so_far(const struct forecast *forecast, struct json check)
+{
+    struct json per = json_get(json_get(json_get(check, "rule"), "total"), "per");
+    scoped_free char *counter = json_strdup(json_get(check, "counter"));
+    scoped_free char *subject = json_strdup(json_get(check, "subject"));
+    const char *whose = json_is(per, "run")       ? forecast->retry->id
+                        : json_is(per, "family")  ? forecast->retry->family
+                        : json_is(per, "subject") ? subject
+                                                  : NULL;
+
+    if (!counter)
+        return NULL;
+    scoped_free char *name = xprintf("%s %s", counter, whose ?: "");
+    double *amount = map_get(forecast->amounts, name);
+    if (!amount)
+        map_put(forecast->amounts, name, amount = xalloc(sizeof(*amount)));
+    return amount;
+}
+
+static void judge_by_rules(const struct forecast *forecast, struct json checks,
+                           struct verdict *verdict)
+{
+    scoped_buf struct buf raised = {0};
+
+    json_open(&raised, NULL, '[');
+    json_each (check, checks) {
+        const double *amount = amount_so_far(forecast, check);
+        json_open(&raised, NULL, '{');
+        json_put_members(&raised, check, FIELDS("sum"));
+        if (amount)
+            json_put_double(&raised, "sum", json_double(json_get(check, "sum"), 0) + *amount);
+        json_close(&raised, '}');
+    }
+    json_close(&raised, ']');
+    rules_judge(json_of(&raised), verdict);
+}
+
+static void add_amounts(const struct forecast *forecast, struct json checks, struct json amounts)
+{
+    json_each (check, checks) {
+        scoped_free char *counter = json_strdup(json_get(check, "counter"));
+        if (counter)
+            *amount_so_far(forecast, check) += json_double(json_get(amounts, counter), 0);
+    }
+}
+
 /* Of a write that no record answers. `maker` has the grants that it would be made under. */
 static enum write_fate fate_of(const struct forecast *forecast, const struct record *maker,
                                const struct call *call, const struct ledger_answer *answer)
@@ -49,28 +112,32 @@ static enum write_fate fate_of(const struct forecast *forecast, const struct rec
     struct policy policy;
 
     policy_load(json_get(maker->agent, "policy"), &catalog->ceiling, &policy);
-    if (answer->restored)
-        return FATE_ASKED;
     if (*doubt->id) {
         const struct write_settings settings =
             exchange_is_target(call->target)
                 ? write_settings_of_host(call->target, call->arguments, policy.allow_hosts,
                                          catalog->ceiling.allow_hosts)
                 : write_settings_of_tool(pinned, today.text ? today : pinned);
-        return settings.idempotent && !*answer->writes[WRITE_SUPERSEDING].id &&
+        return settings.idempotent && !answer->restored && !*answer->writes[WRITE_SUPERSEDING].id &&
                        forecast->retry->events[0].at - doubt->first_sent_at < settings.window_ms
                    ? FATE_SENT
                    : FATE_ASKED;
     }
-    bool needs_approval = json_is(json_get(forecast->retry->guard, "writes"), "ask") ||
-                          policy.approval >= APPROVAL_WRITES ||
-                          json_true(json_get(pinned, "approval")) ||
-                          json_true(json_get(today, "approval"));
-    return needs_approval || answer->incomplete || *answer->writes[WRITE_IN_FLIGHT].id ||
-                   *answer->writes[WRITE_OTHER_UNKNOWN].id ||
-                   ledger_retry_objection(answer) != OBJECTION_NONE
-               ? FATE_ASKED
-               : FATE_SENT;
+    if (*answer->writes[WRITE_IN_FLIGHT].id || *answer->writes[WRITE_OTHER_UNKNOWN].id)
+        return FATE_ASKED;
+    scoped_verdict struct verdict verdict = {0};
+    judge_by_rules(forecast, json_of(&answer->checks), &verdict);
+    if (verdict.action == RULE_DENY)
+        return FATE_DENIED;
+    bool needs_approval =
+        verdict.action == RULE_ASK || json_is(json_get(forecast->retry->guard, "writes"), "ask") ||
+        policy.approval >= APPROVAL_WRITES || json_true(json_get(pinned, "approval")) ||
+        json_true(json_get(today, "approval"));
+    if (needs_approval || answer->restored || answer->incomplete ||
+        ledger_retry_objection(answer) != OBJECTION_NONE)
+        return FATE_ASKED;
+    add_amounts(forecast, json_of(&answer->checks), json_of(&verdict.amounts));
+    return FATE_SENT;
 }
 
 /* Asks the ledger what the guard would. */
@@ -86,6 +153,7 @@ static int foresee_undone(struct forecast *forecast, const struct record *maker,
                                 : identity_of(call->target, call->arguments, none, none),
     };
     struct ledger_answer answer = {0};
+    scoped_buf struct buf checks = {0};
 
     /* Code that is refused often tries again. */
     if (json_is(json_get(json_get(call->outcome, "error"), "code"), "invalid_arguments") ||
@@ -93,6 +161,8 @@ static int foresee_undone(struct forecast *forecast, const struct record *maker,
         return 0;
     scoped_free char *held = xprintf("[%s]", buf_str(&forecast->held));
     question.also_held = (struct json){held, strlen(held)};
+    put_checks(&checks, forecast, maker, call);
+    question.checks = json_of(&checks);
     memcpy(question.run, forecast->retry->id, ID_SIZE);
     memcpy(question.line, forecast->retry->id, ID_SIZE);
     memcpy(question.family, forecast->retry->family, ID_SIZE);
@@ -164,9 +234,11 @@ static int foresee_calls(struct forecast *forecast, const struct record *record,
 }
 
 int forecast_retry(struct db *db, const struct catalog *catalog, const struct record *source,
-                   const struct record *retry, fate_visitor *visit, void *arg, struct error *err)
+                   const struct record *retry, struct map *amounts, fate_visitor *visit, void *arg,
+                   struct error *err)
 {
-    struct forecast forecast = {db, catalog, retry, .visit = visit, .arg = arg, .err = err};
+    struct forecast forecast = {db,         catalog,   retry, .amounts = amounts, .visit = visit,
+                                .arg = arg, .err = err};
     int first = (int)json_int(json_get(retry->fork, "from_step"), 1);
     /* What a model writes after the retried step is not known. */
     int status =

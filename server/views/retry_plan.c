@@ -28,12 +28,13 @@ struct plan {
     struct fates all, of_run;
     struct map targets; /* Their fates. */
     int target_count;
+    struct map amounts;   /* For forecast_retry(). */
     struct error invalid; /* The first fault that was found in `order`. */
 };
 
 static void put_fates(struct buf *out, const struct fates *fates)
 {
-    static const char *const names[] = {"reused", "sent", "asked"};
+    static const char *const names[] = {"reused", "sent", "asked", "denied"};
 
     for (int i = 0; i < FATE_COUNT; i++)
         json_put_int(out, names[i], fates->counts[i]);
@@ -78,8 +79,8 @@ static int forecast_run(struct plan *plan, const char *run, struct error *err)
                               err)
                : NULL;
     plan->of_run = (struct fates){0};
-    if (!retry ||
-        forecast_retry(plan->db, query->catalog, source, retry, count_write, plan, err) < 0)
+    if (!retry || forecast_retry(plan->db, query->catalog, source, retry, &plan->amounts,
+                                 count_write, plan, err) < 0)
         return -1;
     json_put(&plan->runs, "from_step", json_get(retry->fork, "from_step"));
     json_put_optional(&plan->runs, "subject", source->subject);
@@ -202,5 +203,6 @@ int view_retry_plan(struct db *db, const struct view_query *query, struct buf *o
     buf_free(&plan.runs);
     map_free(&plan.named);
     map_free_with_values(&plan.targets);
+    map_free_with_values(&plan.amounts);
     return status;
 }

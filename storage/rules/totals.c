@@ -41,9 +41,10 @@ static sqlite3_stmt *query_sum(struct db *db, const char *project,
     return db_query(db, err,
                     SUM("family") COUNTS
                     " AND family = ?4 AND (?5 OR line = ?6 OR EXISTS (SELECT "
-                    "1 FROM ledger_holds h WHERE h.line = ?6 AND id = effect))",
-                    "ssisis", project, counter, since, question->family,
-                    (int64_t)json_is(per, "family"), question->line);
+                    "1 FROM ledger_holds h WHERE h.line = ?6 AND id = effect) OR "
+                    "effect IN (SELECT value FROM json_each(?7)))",
+                    "ssisisj", project, counter, since, question->family,
+                    (int64_t)json_is(per, "family"), question->line, question->also_held);
 }
 
 static int put_sum(struct db *db, const char *project, const struct ledger_question *question,

@@ -35,17 +35,27 @@ void write_selection(struct html *out, struct json filter)
 void write_forecast(struct html *out, struct json forecast)
 {
     struct json targets = json_get(forecast, "targets");
+    int64_t denied = number(forecast, "denied");
 
-    html(out, "<p class=\"forecast\">Writes: <b>{} reused</b>, <b>{} sent</b>, <b>{} asked</b></p>",
+    html(out, "<p class=\"forecast\">Writes: <b>{} reused</b>, <b>{} sent</b>, <b>{} asked</b>",
          number(forecast, "reused"), number(forecast, "sent"), number(forecast, "asked"));
+    if (denied)
+        html(out, ", <b>{} denied</b>", denied);
+    html(out, "</p>");
     if (!json_count(targets))
         return;
-    html(out, "<table class=\"fates\"><tr><th>Tool or host</th><th>Reused</th><th>Sent</th>"
-              "<th>Asked</th></tr>");
-    json_each (target, targets)
-        html(out, "<tr><td><code>{}</code></td><td>{}</td><td>{}</td><td>{}</td></tr>",
+    html(out,
+         "<table class=\"fates\"><tr><th>Tool or host</th><th>Reused</th><th>Sent</th>"
+         "<th>Asked</th>{}</tr>",
+         MARKUP_IF(denied, "<th>Denied</th>"));
+    json_each (target, targets) {
+        html(out, "<tr><td><code>{}</code></td><td>{}</td><td>{}</td><td>{}</td>",
              json_get(target, "target"), number(target, "reused"), number(target, "sent"),
              number(target, "asked"));
+        if (denied)
+            html(out, "<td>{}</td>", number(target, "denied"));
+        html(out, "</tr>");
+    }
     html(out, "</table>");
 }
 
@@ -70,6 +80,18 @@ static void write_exceptions(struct html *out, struct json runs, const char *key
         html(out, "<li>and {} more</li>", count - MAX_LISTED);
     if (count)
         html(out, "</ul></section>");
+}
+
+static void write_credentials_notice(struct html *out, struct json runs)
+{
+    json_each (run, runs) {
+        if (!json_present(json_get(run, "subject")))
+            continue;
+        html(out, "<p class=\"notice warn\">Some of these runs act for a user. A retry from here "
+                  "has only the credentials that your key supplied and that are still stored, and "
+                  "waits for any other. The API can start the batch with new ones.</p>");
+        return;
+    }
 }
 
 /* The form names the runs, so that none is retried which failed after the forecast was made. */
@@ -152,6 +174,7 @@ int retry_preview_page(struct page *page, struct error *err)
         if (number(plan, "remaining"))
             html(out, "<p class=\"notice warn\">{} more are left for another batch.</p>",
                  number(plan, "remaining"));
+        write_credentials_notice(out, json_get(plan, "runs"));
         write_form(page, plan, filter);
         html(out, "</section>");
     } else {
@@ -159,6 +182,7 @@ int retry_preview_page(struct page *page, struct error *err)
                   "once.</p>");
     }
     write_exceptions(out, json_get(plan, "runs"), "asked", "These will wait for a decision");
+    write_exceptions(out, json_get(plan, "runs"), "denied", "A rule will deny a write of these");
     write_exceptions(out, json_get(plan, "runs"), "error", "These cannot be retried");
     html(out, "</div>");
     return 0;

@@ -151,6 +151,7 @@ class _Forecast(TypedDict):
     reused: int
     sent: int
     asked: int
+    denied: int
     targets: list[Object]
 
 

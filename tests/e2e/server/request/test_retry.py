@@ -4,9 +4,10 @@ import pytest
 
 from tests.support.calling import calls
 from tests.support.durability import answer, failure
+from tests.support.pages import Visitor
 from tests.support.server import PATIENCE
 from tests.support.services import block
-from tests.support.shop import GRANTS, Shop, fates, retry
+from tests.support.shop import GRANTS, Shop, counts, fates, retry, settled
 
 
 @pytest.fixture
@@ -98,6 +99,37 @@ def test_it_asks_before_a_write_that_may_not_be_wanted(server, shop):
     assert answer(server.decide(lenient, "approve")) == "paid"
     assert shop.paid == [("a", "second card"), ("c", "second card"), ("d", "cash")]
     assert (shop.refunds, shop.mails) == (["b", "e"], ["e"])
+
+
+def test_rules_bind_retries_and_their_forecast_but_not_a_trials_writes(server, shop, tools):
+    def rule(name, tool, action, **conditions):
+        return {"name": name, "tool": tool, "action": action} | conditions
+
+    plain = [server.script(f"refund('{n}')\nmail('{n}')", **GRANTS) for n in "abc"]
+    each = rule("each", ["refund", "mail"], "ask", total={"over": 2, "per": "run"})
+    denied = server.script("pay('d', 'cash')", **GRANTS, rules=[rule("no", "pay", "deny")])
+    held = server.script("pay('e', 'cash')", **GRANTS, rules=[rule("hm", "pay", "ask")])
+    rejected = server.decide(held, "reject")
+    kept = server.script("refund('f')", "refund('g')\nmail('f')", **GRANTS, rules=[each])
+    kept = server.decide(kept, "approve")
+    shop.down = False
+
+    sent = len(tools.requests)
+    trial = server.fork(rejected, trial=True, code="pay('e', 'card')")
+    assert trial["status"] == "failed" and len(tools.requests) == sent
+    assert forecast(server, kept) == (2, 0, 1) and retry(server, kept)["waiting"]["cause"] == "rule"
+    assert "0 sent, 0 asked, 1 denied" in server.cli("retry", denied["id"], "--dry-run").stdout
+    assert "1 denied" in Visitor(server).sign_in().open(f"/retries/new?run={denied['id']}").text
+    assert retry(server, denied)["cause"] == "pay: rule_denied"
+    assert forecast(server, rejected) == (0, 0, 1)
+    assert retry(server, rejected)["waiting"]["cause"] == "stopped_before"
+
+    two = rule("two", "mail", "deny", total={"over": 2, "per": "project"})
+    body = {"runs": [run["id"] for run in plain], "agent": {"rules": [two]}, "rate": 1000}
+    batch = settled(server, server.post("/v1/retries", body, 201))
+    assert (*fates(batch["forecast"]), batch["forecast"]["denied"]) == (3, 2, 0, 1)
+    assert counts(batch) == {"succeeded": 2, "failed": 1}
+    assert (len(shop.mails), shop.paid) == (2, [])
 
 
 def test_a_sub_agents_failure_an_earlier_turns_and_a_write_in_doubt(server, shop, tools):

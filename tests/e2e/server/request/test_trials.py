@@ -38,6 +38,26 @@ def ledger(server):
     ]
 
 
+def test_a_read_that_a_rule_stops_or_that_lacks_a_credential_raises(serve, tools):
+    as_user = {"Authorization": {"credential": "token"}}
+    read = {name: tools.config(name, effect="read") for name in ("asked", "denied")}
+    server = serve(tools=read | {"mine": tools.config("mine", effect="read", headers=as_user)})
+    rules = [
+        {"name": "a", "tool": "asked", "action": "ask"},
+        {"name": "d", "tool": "denied", "action": "deny"},
+    ]
+    run = server.script("final_answer(1)", tools=[*read, "mine"], rules=rules)
+    code = """
+codes = []
+for tool in asked, denied, mine:
+    try: tool()
+    except ToolError as error: codes.append(error.code)
+final_answer(codes)
+"""
+    trial = server.fork(run, trial=True, code=code)
+    assert answer(trial) == ["rejected", "rule_denied", "credential_missing"] and not tools.requests
+
+
 def test_a_prompt_that_would_refund_another_amount_is_caught(serve, model, tools):
     server = serve(webhooks={"all": hook(tools, "hook")})
     tools.handlers["lookup"] = lambda exchange: exchange.respond(0 if charged(tools) else 4200)

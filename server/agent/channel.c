@@ -37,6 +37,8 @@ static const struct {
     {"<channel|>", TOKEN_ANSWER},
     {"<unused95>", TOKEN_ANSWER},
     {"◁/think▷", TOKEN_ANSWER},
+    {"<|/think|>", TOKEN_ANSWER},
+    {"<|/thinking|>", TOKEN_ANSWER},
     {"<|END_THINKING|>", TOKEN_ANSWER},
     {"<|end_of_thought|>", TOKEN_ANSWER},
     {"<|inner_suffix|>", TOKEN_ANSWER},

@@ -9,9 +9,23 @@
 #define MAX_ATTRIBUTES 200
 
 static const char *const reasoning_tags[] = {
-    "think",    "thinking",        "reasoning",        "reason",          "thoughts",
-    "thought",  "reflection",      "scratchpad",       "seed:think",      "analysis",
-    "mm:think", "thought_process", "thinking_process", "inner_monologue", NULL,
+    "think",
+    "thinking",
+    "reasoning",
+    "reason",
+    "thoughts",
+    "thought",
+    "reflection",
+    "scratchpad",
+    "seed:think",
+    "analysis",
+    "mm:think",
+    "thought_process",
+    "thinking_process",
+    "inner_monologue",
+    "longcat_think",
+    "think_never_used_51bce0c785ca2f68081bfa7d91973934",
+    NULL,
 };
 
 const char *skip_blanks(const char *at)

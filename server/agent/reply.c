@@ -335,7 +335,10 @@ static const char *read_reasoning(struct parser *parser, const char *at)
 static const char *read_lone_closer(struct parser *parser, const char *at)
 {
     const char *end = markup_reasoning_closer(at);
-    if (!end || parser->reasoned || is_quoted(parser, at, end))
+    if (!end || is_quoted(parser, at, end))
+        return NULL;
+    /* A model may close its section, reason on, and close it again before the real reply. */
+    if (parser->reasoned && !(at == parser->line_text && ends_line(end) && *skip_space(end)))
         return NULL;
     if (!starts_sentence(parser, at) && at[-1] == ' ' && !ends_line(end))
         return NULL;

@@ -414,6 +414,18 @@ static bool prose_follows(const struct finder *finder, const char *at)
     return *word && !is_tool(finder, word) && !is_result_word(word) && strcmp(word, "python") != 0;
 }
 
+/* Whether the reply breaks off with arguments for the name that ends at `at`, in mid-sentence. */
+static bool ends_with_arguments(const struct finder *finder, const char *name, const char *at)
+{
+    scoped_buf struct buf arguments = {0};
+
+    if (strnlen(at, MAX_UNREADABLE) == MAX_UNREADABLE || (*at == ':' && at[1] == ' '))
+        return false;
+    const char *end = read_arguments(finder, name, at, &arguments);
+    return end && !*skip_space(end) && json_count(json_of(&arguments)) &&
+           fits(finder, name, json_of(&arguments), "");
+}
+
 /* A tool's name with no marker before it is most often a word of the answer. */
 static const char *read_unmarked(struct finder *finder, const char *name, const char *start,
                                  const char *at)
@@ -430,7 +442,9 @@ static const char *read_unmarked(struct finder *finder, const char *name, const 
         !memchr(line, '`', (size_t)(start - line)))
         return add_unreadable(finder, line);
     if (!announced && !glued && (!(listed || starts_line(line, start)) || *at == ':'))
-        return NULL;
+        return !finder->count && ends_with_arguments(finder, name, at)
+                   ? add_unreadable(finder, start)
+                   : NULL;
     if (python && !is_final && !starts_python_arguments(at + 1))
         return NULL;
     const char *end = read_arguments(finder, name, at, &arguments);

@@ -62,6 +62,7 @@ struct model_call {
     int attempts, retries;
     struct ticket ticket;
     char *first_failure; /* Set once a fallback has taken over. */
+    bool met_outage;     /* One of the models that were asked is down. */
     struct attempt attempt;
 };
 
@@ -366,7 +367,11 @@ static bool fall_back(struct model_call *call, struct error *err)
     struct model *next = call->may_fall_back ? call->model->fallback : NULL;
     enum fault fault = call->attempt.answer.fault;
 
+    call->met_outage |= strcmp(err->code, "model_unavailable") == 0;
     if (!next || fault == FAULT_OVERFLOW || fault == FAULT_REFUSAL) {
+        /* A fallback that cannot help must not end a run that would have waited without it. */
+        if (call->met_outage && strcmp(err->code, "model_error") == 0)
+            error_set(err, ERR_UNAVAILABLE, "model_unavailable", "%s", err->message);
         if (call->first_failure)
             error_set(err, err->kind, err->code, "%s; it was the fallback after %s", err->message,
                       call->first_failure);

@@ -99,3 +99,14 @@ def test_a_run_in_an_outage_can_be_cancelled_but_not_decided(serve, model, provi
     body = {"id": wait["id"], "decision": "approve"}
     assert server.post(f"/v1/runs/{run['id']}/decisions", body, 409)["code"] == "stale_decision"
     assert server.cancel(run)["status"] == "cancelled"
+
+
+def test_a_fallback_that_rejects_the_request_does_not_end_the_wait(serve, model, tools, provider):
+    tools.handlers["chat/completions"] = lambda e: e.respond({"error": {"message": "no key"}}, 401)
+    default = model.config(max_retries=0, fallback="spare")
+    server = serve(models={"default": default, "spare": {"base_url": tools.url}})
+    provider.down = True
+    run = server.submit(task=model.task(block("1"), provider))
+    assert "no key" in eventually(lambda: waiting(server))[0]["waiting"]["message"]
+    provider.down = False
+    assert answer(server.wait(run)) == "back"

@@ -10,6 +10,7 @@
 #include "server/request/projects.h"
 #include "server/runner/environment.h"
 #include "server/tool_inspector.h"
+#include "server/tools/mcp/entry.h"
 #include "server/tools/tools.h"
 
 #include <event2/event.h>
@@ -17,9 +18,9 @@
 
 #define CLOSE_POLL_MS 500
 
-static const char *const reloaded[] = {"models",         "tools",    "mcp_servers",
-                                       "oauth_clients",  "secrets",  "rules",
-                                       "policy_ceiling", "projects", NULL};
+static const char *const reloaded[] = {
+    "models",         "tools",    "mcp_servers", "oauth_clients", "secrets", "rules",
+    "policy_ceiling", "projects", "mcpServers",  "servers",       NULL};
 
 /* A catalog borrows its texts, and any thread may hold one. So they outlast the closing. */
 struct generation {
@@ -83,17 +84,26 @@ static void close_idle(evutil_socket_t fd, short what, void *arg)
     }
 }
 
+static void note_headers(struct generation *generation, struct json entry)
+{
+    for (const char *const *member = FIELDS("headers", "list_headers"); *member; member++) {
+        scoped_endpoint struct endpoint endpoint = {.takes_credentials = true};
+        endpoint_read_headers_at(&endpoint, entry, "", *member, IGNORE_ERROR);
+        secrets_add_all(&generation->secrets, &endpoint.secrets);
+    }
+}
+
 static void note_secrets(struct generation *generation)
 {
     const struct config *config = generation->config;
-    const struct json services[] = {config->tools, config->mcp_servers};
 
-    for (size_t i = 0; i < countof(services); i++) {
-        json_each_member (name, entry, services[i]) {
-            scoped_endpoint struct endpoint endpoint = {.takes_credentials = true};
-            endpoint_read_headers(&endpoint, entry, "", IGNORE_ERROR);
-            secrets_add_all(&generation->secrets, &endpoint.secrets);
-        }
+    json_each_member (name, entry, config->tools)
+        note_headers(generation, entry);
+    json_each_member (name, entry, config->mcp_servers) {
+        scoped_buf struct buf filled = {0};
+        if (!mcp_entry_is_disabled(entry) &&
+            mcp_entry_translate(&filled, entry, "", &generation->secrets, IGNORE_ERROR) == 0)
+            note_headers(generation, json_of(&filled));
     }
     json_each_member (name, entry, config->secrets) {
         scoped_free char *value = NULL;

@@ -171,7 +171,7 @@ static int put_field(const struct translation *to, const char *field, struct jso
         return put_text(to, field, json_at(value, 0)) < 0 ? -1 : put_arguments(to, value, 1);
     if (strcmp(field, "args") == 0 && type == JSON_ARRAY)
         return json_count(value) ? put_arguments(to, value, 0) : 0;
-    if (is_one_of(field, FIELDS("env", "headers")) && type == JSON_OBJECT)
+    if (is_one_of(field, FIELDS("env", "headers", "list_headers")) && type == JSON_OBJECT)
         return json_count(value) ? put_named_values(to, field, value) : 0;
     if (is_one_of(field, FIELDS("command", "cwd", "url")) && type == JSON_STRING)
         return put_text(to, field, value);

@@ -5,6 +5,7 @@ import json
 import signal
 import sys
 
+from tests.e2e.server.egress.test_credentials import Shop
 from tests.support.access import make_key, refusal
 from tests.support.durability import Gate, answer, reason
 from tests.support.server import ROOT, eventually
@@ -85,3 +86,19 @@ def test_a_reload_disturbs_no_run_and_a_bad_file_changes_nothing(serve, model, t
     task = model.task(block("final_answer([new()['receipt'], about()['pid']])"))
     run = server.run(task=task, agent={"tools": ["new", "kept"], "model": "second"})
     assert answer(run) == [1, before] and model.requests[-1].json["model"] == "second"
+
+
+def test_a_pasted_entry_is_reloaded_and_its_former_variable_stays_secret(serve, tools):
+    def entries(variable):
+        listing = {"Authorization": f"Bearer ${{{variable}}}"}
+        return {"desk": shop.tool("mcp", list_headers=listing)}
+
+    tokens = {"OLD": "the-first-secret", "NEW": "the-second-secret"}
+    with Shop() as shop:
+        shop.users = dict.fromkeys(tokens.values(), "operator")
+        server = serve(env=tokens, mcpServers=entries("OLD"))
+        save(server, server.config | {"mcpServers": entries("NEW")})
+        assert server.post("/v1/reload") == {"needs_restart": []}
+        assert list(shop.seen) == list(tokens.values())
+        tools.handlers["lookup"] = lambda exchange: exchange.respond([tokens["OLD"]])
+        assert answer(server.script("lookup(key='a')", tools=["lookup", "desk"])) == ["[secret]"]

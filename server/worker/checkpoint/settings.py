@@ -163,6 +163,10 @@ def set_figures(module: Any, figures: Any) -> None:
         vars(figure)["_number" if "_number" in vars(figure) else "number"] = number
 
 
+def set_shown(module: Any, figures: Any) -> None:
+    module.last_shown[:] = figures
+
+
 def get_tools(module: Any) -> Any:
     return module.loaded
 
@@ -206,6 +210,7 @@ HEAVY: list[Row] = [
     ("pandas", "pandas options", get_pandas, set_pandas),
     ("matplotlib", "matplotlib's rcParams", get_rc, lambda m, rc: m.rcParams.update(rc)),
     ("matplotlib.pyplot", "pyplot's open figures", get_figures, set_figures),
+    ("_reprise.notebook.figures", "the figure shown last", lambda m: m.last_shown[:], set_shown),
     ("_reprise.tools.tool_source", "the state of Python tools", get_tools, set_tools),
 ]
 

@@ -208,10 +208,14 @@ def test_the_habits_outlive_a_restart(serve_data, model):
         from os import system
         import matplotlib.pyplot as plt, IPython.display as ipd
         title, show, ask, word = Markdown("# Hi"), plt.show, help, tidy(" a ")
-        system("python -V"); plt.plot([1])
+        system("python -V"); plt.figure(figsize=(1, 1)); show(); plt.plot([1])
     """
     gate = Gate.saying(
-        block("ipd.display(title); show(); final_answer([system('pip list'), word])")
+        block(
+            "ipd.display(title); drawn = plt.gcf(); assert drawn.axes; plt.close()\n"
+            "plt.savefig('a.png'); display(drawn); show()\n"
+            "final_answer([system('pip list'), word, len(plt.imread('a.png'))])"
+        )
     )
     run = server.submit(
         task=model.task(block(dedent(first)), gate), agent={"runtime": "data", "tools": ["tidy"]}
@@ -220,6 +224,6 @@ def test_the_habits_outlive_a_restart(serve_data, model):
     eventually(lambda: saved_steps(server, run))
     crash(server)
     run = server.wait(run)
-    assert answer(run) == [0, "a"]
+    assert answer(run) == [0, "a", 100]
     assert [run["resumed"][key] for key in ("steps_run", "lost", "changed")] == [0, [], []]
     assert server.steps(run)[1]["stdout"].startswith("# Hi\n[The figure was saved")

@@ -162,8 +162,9 @@ static bool has_room(struct tracer *tracer)
 static void add_provider(cJSON *attributes, struct json model)
 {
     static const char *const names[][2] = {
-        {"azure", "azure.ai.openai"}, {"bedrock", "aws.bedrock"}, {"gemini", "gcp.gemini"},
-        {"vertex", "gcp.vertex_ai"},  {"mistral", "mistral_ai"},  {"xai", "x_ai"},
+        {"azure", "azure.ai.openai"},       {"bedrock", "aws.bedrock"}, {"gemini", "gcp.gemini"},
+        {"vertex", "gcp.vertex_ai"},        {"mistral", "mistral_ai"},  {"xai", "x_ai"},
+        {"bedrock-runtime", "aws.bedrock"},
     };
     char preset[LABEL_SIZE];
     const char *name = json_copy(json_get(model, "provider"), preset, sizeof(preset));

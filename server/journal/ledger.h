@@ -90,6 +90,7 @@ struct ledger_answer {
     bool was_refused;    /* To a retry: the service refused the same write before. */
     bool was_stopped;    /* Likewise: a person or a rule kept a write from this target. */
     bool restored;       /* The run may have written after the backup that it was restored from. */
+    bool imported;       /* WRITE_SAME_UNKNOWN is of a family that was imported. */
     bool incomplete;     /* A damaged journal's writes are missing, or were left out. */
     struct buf checks;   /* The question's, complete. */
 };

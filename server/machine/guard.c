@@ -280,6 +280,9 @@ static bool may_resend_unasked(const struct hearing *hearing, const struct recor
     /* It may not have taken place, and since have been made another way. */
     if (!hearing->call->sends && find(hearing, WRITE_SUPERSEDING))
         return false;
+    /* A resend passes no rule and no approval, and a file can claim any write. */
+    if (!hearing->call->sends && hearing->answer->imported)
+        return false;
     return settings.idempotent && hearing->call->sends < MAX_SENDS && !hearing->answer->restored &&
            machine_now(hearing->machine) - write->first_sent_at < settings.window_ms;
 }

@@ -308,9 +308,11 @@ static int read_family(const struct search *search)
         "EXISTS (SELECT 1 FROM unindexed CROSS JOIN runs ON id = run WHERE family = ?1) OR "
         "EXISTS (SELECT 1 FROM damaged_runs WHERE family = ?1), "
         "EXISTS (SELECT 1 FROM ledger_holds WHERE line = ?2 AND id = ?5 AND "
-        "(holder, call) != (?6, ?7))",
-        "ssiissi", question->family, question->line, (int64_t)question->asks_for_others,
-        (int64_t)question->in_fork, question->named, question->run, (int64_t)question->call);
+        "(holder, call) != (?6, ?7)), "
+        "iif(?8, EXISTS (SELECT 1 FROM runs CROSS JOIN imports ON run = id WHERE family = ?1), 0)",
+        "ssiissii", question->family, question->line, (int64_t)question->asks_for_others,
+        (int64_t)question->in_fork, question->named, question->run, (int64_t)question->call,
+        (int64_t)(*answer->writes[WRITE_SAME_UNKNOWN].id != '\0'));
 
     if (db_step(search->db, stmt, search->err) < 0)
         return -1;
@@ -318,6 +320,7 @@ static int read_family(const struct search *search)
     answer->restored = sqlite3_column_int(stmt, 1);
     answer->incomplete = sqlite3_column_int(stmt, 2);
     answer->named_is_taken = sqlite3_column_int(stmt, 3);
+    answer->imported = sqlite3_column_int(stmt, 4);
     return 0;
 }
 

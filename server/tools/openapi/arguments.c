@@ -10,6 +10,7 @@
 #include <string.h>
 
 #define MAX_ARGUMENTS 1024
+#define MAX_PATH 2048
 #define MAX_FILE_DEPTH 2
 
 #define FILE_FORMS "text, or a dict of filename, content_type, and text or body_base64"
@@ -193,6 +194,8 @@ static int read_path(struct arguments *arguments, const struct parameters *param
 {
     __attribute__((cleanup(map_free_with_values))) struct map names = {0};
 
+    if (strlen(path) > MAX_PATH)
+        return refuse(arguments, "its path %s", "has more than 2048 bytes");
     if (*path != '/' || strstr(path, "/../") || strstr(path, "/./"))
         return refuse(arguments, "its path %s", "does not start with a slash, or has \"..\"");
     for (const char *at = path; *at && *at != '#'; at++) {

@@ -39,6 +39,7 @@ static void list_path(struct operations *operations, struct document *document, 
                                           "OPTIONS", "HEAD", "PATCH", "TRACE"};
     const char *const *keys =
         FIELDS("get", "put", "post", "delete", "options", "head", "patch", "trace");
+    bool listed[countof(methods)] = {0};
     struct error err;
     struct json item = document_resolve(document, given, &err);
 
@@ -47,8 +48,9 @@ static void list_path(struct operations *operations, struct document *document, 
             (struct operation){xstrdup(path), "", xstrdup(path), .fault = xstrdup(err.message)};
     json_each_member (key, own, item) {
         int index = choice_index(key, keys);
-        if (index < 0)
+        if (index < 0 || listed[index])
             continue;
+        listed[index] = true;
         char *id = json_strdup(json_get(own, "operationId"));
         if (!id || !*id) {
             free(id);

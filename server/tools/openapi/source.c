@@ -10,6 +10,7 @@
 #include <string.h>
 
 #define FETCH_MS 30000
+#define MAX_SERVER (16 * KIB) /* It is scanned for each variable in its URL. */
 
 static bool is_url(const char *spec)
 {
@@ -52,6 +53,8 @@ static char *own_server(const struct document *document, const char *spec)
     scoped_free char *template = json_strdup(json_get(server, "url"));
     scoped_buf struct buf filled = {0};
 
+    if (server.len > MAX_SERVER)
+        return xstrdup("");
     for (const char *at = template ?: "/"; *at; at++) {
         const char *end = *at == '{' ? strchr(at, '}') : NULL;
         scoped_free char *name = end ? xmemdup(at + 1, (size_t)(end - at - 1)) : NULL;

@@ -260,11 +260,24 @@ static int read_stream(struct reader *reader, struct buf *out)
     return -1;
 }
 
+/* libyaml compares each with all the others, and copies its prefix for every use. */
+static bool has_tag_directive(const char *text, size_t len)
+{
+    const char *end = text + len;
+
+    for (const char *at = text; (at = memmem(at, (size_t)(end - at), "%TAG", strlen("%TAG"))); at++)
+        if (at == text || !(isprint((unsigned char)at[-1]) || at[-1] == '\t'))
+            return true;
+    return false;
+}
+
 int yaml_to_json(struct buf *out, const char *text, size_t len, struct error *err)
 {
     struct reader reader = {.text = text, .err = err};
     struct json whole;
 
+    if (has_tag_directive(text, len))
+        return error_set(err, ERR_INVALID, "invalid_field", "has a %%TAG directive; remove it");
     if (!yaml_parser_initialize(&reader.parser))
         abort();
     yaml_parser_set_input_string(&reader.parser, (const unsigned char *)text, len);

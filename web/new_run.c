@@ -24,23 +24,39 @@ static void write_names(struct page *page, const char *name, const char *label, 
     html(&page->body, "</select></label>");
 }
 
+static void write_choice(struct page *page, const char *name, const char *tone, const char *badge,
+                         struct json description)
+{
+    html(&page->body,
+         "<label class=\"choice\"><input type=\"checkbox\" name=\"tools\" value=\"{}\"{}> "
+         "<span><code>{}</code> <span class=\"badge {}\">{}</span> <span class=\"quiet\">",
+         name, MARKUP_IF(form_has(page, "tools", name), " checked"), name, tone, badge);
+    show_excerpt(&page->body, description, 200);
+    html(&page->body, "</span></span></label>");
+}
+
+/* An API may have thousands of operations, so it is one choice. */
 static void write_tools(struct page *page)
 {
-    struct json tools = catalog_toolset(page->catalog)->tools;
+    const struct toolset *offered = catalog_toolset(page->catalog);
+    scoped_map struct map apis = {0};
 
-    if (!json_count(tools))
+    if (!json_count(offered->tools))
         return;
     html(&page->body, "<fieldset><legend>Tools</legend>");
-    json_each_member (key, tool, tools) {
+    json_each_member (key, server, offered->servers) {
         scoped_free char *name = json_strdup(key);
-        struct json effect = json_get(tool, "effect");
-        html(&page->body,
-             "<label class=\"choice\"><input type=\"checkbox\" name=\"tools\" value=\"{}\"{}> "
-             "<span><code>{}</code> <span class=\"badge {}\">{}</span> <span class=\"quiet\">",
-             name, MARKUP_IF(form_has(page, "tools", name), " checked"), name,
-             json_is(effect, "write") ? "warn" : "plain", effect);
-        show_excerpt(&page->body, json_get(tool, "description"), 200);
-        html(&page->body, "</span></span></label>");
+        if (!json_get(server, "about").text)
+            continue;
+        map_put(&apis, name, page);
+        write_choice(page, name, "warn", "API", json_get(server, "about"));
+    }
+    json_each_member (key, tool, offered->tools) {
+        scoped_free char *name = json_strdup(key), *server = json_strdup(json_get(tool, "server"));
+        bool writes = json_is(json_get(tool, "effect"), "write");
+        if (!server || !map_get(&apis, server))
+            write_choice(page, name, writes ? "warn" : "plain", writes ? "write" : "read",
+                         json_get(tool, "description"));
     }
     html(&page->body, "</fieldset>");
 }

@@ -141,8 +141,7 @@ static void add_tag(void *arg, const char *name, void *value)
 static void summarize(struct buf *out, const struct set *set, const struct toolset *offered,
                       size_t room)
 {
-    scoped_free char *about =
-        json_strdup(json_get(json_get(offered->mcp_servers, set->name), "about"));
+    scoped_free char *about = json_strdup(json_get(json_get(offered->servers, set->name), "about"));
     scoped_buf struct buf tags = {0};
 
     if (set->names.len > room)

@@ -189,7 +189,7 @@ static int check_today(const struct machine *machine, const struct call *call, c
                        struct json pinned, struct json today, struct error *err)
 {
     const struct catalog *catalog = machine->parts.catalog;
-    struct json servers = catalog_toolset(catalog)->mcp_servers;
+    struct json servers = catalog_toolset(catalog)->servers;
     scoped_free char *server = json_strdup(json_get(pinned, "server"));
     scoped_free char *fault =
         server ? json_strdup(json_get(json_get(servers, server), "error")) : NULL;

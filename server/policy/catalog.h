@@ -12,9 +12,9 @@ struct project_limits {
 
 /* Never changed, but followed by a newer one when an MCP server that was down lists its tools. */
 struct toolset {
-    struct json tools;       /* From tools_describe(). */
-    struct json mcp_servers; /* From tools_servers(), so also the OpenAPI entries. */
-    struct json addresses;   /* From tools_addresses(). They may be secret. */
+    struct json tools;     /* From tools_describe(). */
+    struct json servers;   /* From tools_servers(): MCP servers and APIs, each a set of tools. */
+    struct json addresses; /* From tools_addresses(). They may be secret. */
     const struct toolset *_Atomic newer;
 };
 

@@ -43,9 +43,9 @@ int agent_unknown_name(const char *code, const char *key, const char *name, stru
 static int unknown_tool(const char *key, const char *name, const struct toolset *offered,
                         struct error *err)
 {
-    bool is_server = json_get(offered->mcp_servers, name).text;
+    bool is_server = json_get(offered->servers, name).text;
 
-    json_each_member (server, state, offered->mcp_servers) {
+    json_each_member (server, state, offered->servers) {
         scoped_free char *fault = json_strdup(json_get(state, "error"));
         if (fault && (!is_server || json_is(server, name)))
             return error_field(err, is_server ? "tool_unavailable" : "unknown_tool", path, key,
@@ -105,7 +105,7 @@ static int add_named(struct json item, struct json bind, const struct toolset *o
 static struct json tools_of_server(struct json item, const struct toolset *offered)
 {
     scoped_free char *name = json_strdup(item);
-    struct json server = name ? json_get(offered->mcp_servers, name) : (struct json){0};
+    struct json server = name ? json_get(offered->servers, name) : (struct json){0};
 
     if (!server.text || json_present(json_get(server, "error")) ||
         json_get(offered->tools, name).text)

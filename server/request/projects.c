@@ -18,7 +18,7 @@
 /* Kept to the end, as other threads may be reading it. A server adds one at most. */
 struct own_tools {
     struct toolset set;
-    struct buf tools, mcp_servers, addresses;
+    struct buf tools, servers, addresses;
     struct own_tools *older;
 };
 
@@ -95,12 +95,12 @@ static int check_tool_names(const struct project *project, const struct toolset 
 {
     scoped_free char *path = xprintf("projects.%s", project->catalog.project);
 
-    json_each_member (name, server, whole->mcp_servers)
+    json_each_member (name, server, whole->servers)
         if (json_present(json_get(server, "error")))
             return 0;
     json_each (item, project->tool_names) {
         scoped_free char *name = json_strdup(item);
-        if (!json_get(whole->tools, name).text && !json_get(whole->mcp_servers, name).text)
+        if (!json_get(whole->tools, name).text && !json_get(whole->servers, name).text)
             return error_field(err, "invalid_field", path, "tools",
                                "\"%.100s\" is not among the server's tools", name);
     }
@@ -116,10 +116,10 @@ static void keep_named_tools(struct own_tools *own, struct json names, const str
 
     json_each (item, names) {
         if (keep_member(&own->tools, &tools, whole->tools, item) ||
-            !keep_member(&own->mcp_servers, &servers, whole->mcp_servers, item))
+            !keep_member(&own->servers, &servers, whole->servers, item))
             continue;
         scoped_free char *name = json_strdup(item);
-        struct json members = json_get(json_get(whole->mcp_servers, name), "tools");
+        struct json members = json_get(json_get(whole->servers, name), "tools");
         json_each (member, members) {
             scoped_free char *tool_name = json_strdup(member);
             const struct json *tool = map_get(&by_name, tool_name);
@@ -134,17 +134,17 @@ static void grant_tools(struct project *project, const struct toolset *whole)
     struct own_tools *own = xalloc(sizeof(*own));
 
     json_open(&own->tools, NULL, '{');
-    json_open(&own->mcp_servers, NULL, '{');
+    json_open(&own->servers, NULL, '{');
     if (project->tool_names.text) {
         keep_named_tools(own, project->tool_names, whole);
     } else {
         json_splice(&own->tools, whole->tools);
-        json_splice(&own->mcp_servers, whole->mcp_servers);
+        json_splice(&own->servers, whole->servers);
     }
     json_close(&own->tools, '}');
-    json_close(&own->mcp_servers, '}');
+    json_close(&own->servers, '}');
     own->set.tools = json_of(&own->tools);
-    own->set.mcp_servers = json_of(&own->mcp_servers);
+    own->set.servers = json_of(&own->servers);
     /* All of them: a rule holds for a tool's address even where the tool is not granted. */
     json_put_optional(&own->addresses, NULL, whole->addresses);
     own->set.addresses = json_of(&own->addresses);
@@ -273,7 +273,7 @@ static void free_tools(struct own_tools *own)
     for (struct own_tools *older; own; own = older) {
         older = own->older;
         buf_free(&own->tools);
-        buf_free(&own->mcp_servers);
+        buf_free(&own->servers);
         buf_free(&own->addresses);
         free(own);
     }

@@ -95,7 +95,7 @@ static int read_requests(const struct search *search, bool of_task)
 
 static bool has_needle(void *needle, struct json value)
 {
-    return needle_in_value(needle, value);
+    return value.text && needle_in_value(needle, value);
 }
 
 /* `source` is "tool" or "tool.field". What an imported journal says, this server has not seen. */

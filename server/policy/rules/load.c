@@ -217,7 +217,7 @@ static int check_argument(const struct naming *naming, const char *key, const ch
     rule_each (item, json_get(naming->rule, "tool")) {
         scoped_free char *name = json_strdup(item);
         const struct json *tool = map_get(&naming->tools, name);
-        struct json members = json_get(json_get(naming->offered->mcp_servers, name), "tools");
+        struct json members = json_get(json_get(naming->offered->servers, name), "tools");
         bool found = tool ? has_argument(*tool, argument) : !json_count(members);
         for (struct json member = {0}; !tool && !found && json_next(members, NULL, &member);) {
             scoped_free char *member_name = json_strdup(member);
@@ -273,9 +273,9 @@ static int check_tool(const struct naming *naming, const char *key, const char *
                            "%s is a Python tool, which runs in the sandbox, where the server does "
                            "not see its calls; write a rule for the hosts that it uses",
                            name);
-    if (tool || json_get(naming->offered->mcp_servers, name).text)
+    if (tool || json_get(naming->offered->servers, name).text)
         return 0;
-    json_each_member (unused, server, naming->offered->mcp_servers)
+    json_each_member (unused, server, naming->offered->servers)
         if (json_present(json_get(server, "error")))
             return 0;
     return error_field(naming->err, "unknown_tool", naming->path, key,
@@ -300,7 +300,7 @@ static int check_rule_names(const struct naming *naming)
         name[strcspn(name, ".")] = '\0';
         if (check_tool(naming, "unless_from.sources", name) < 0)
             return -1;
-        if (!map_get(&naming->tools, name) && json_get(naming->offered->mcp_servers, name).text)
+        if (!map_get(&naming->tools, name) && json_get(naming->offered->servers, name).text)
             return error_field(naming->err, "invalid_field", naming->path, "unless_from.sources",
                                "%s stands for many tools; name those that can be trusted", name);
     }
@@ -342,7 +342,7 @@ static void put_joined(struct buf *out, struct json kept, struct json added)
     json_open(out, "rules", '[');
     json_each (rule, kept) {
         scoped_free char *spelling = value_identity(rule);
-        map_count_up(&seen, spelling);
+        map_put(&seen, spelling, out);
         json_put(out, NULL, rule);
     }
     json_each (rule, added) {

@@ -19,6 +19,7 @@ struct selection {
     const struct toolset *offered;
     struct request_fields request; /* For a host. */
     struct buf bypassed; /* Likewise: the tools and APIs whose address it has, as an array. */
+    struct json server;  /* For a tool: today's API or MCP server, which a reload may change. */
     struct buf *out;
 };
 
@@ -68,7 +69,8 @@ static bool covers(const struct selection *selection, struct json rule, const ch
     const struct ruled_call *call = selection->call;
 
     if (!selection->request.fields.len)
-        return names_tool(rule, call->target) || names_tool(rule, json_get(call->tool, "server"));
+        return names_tool(rule, call->target) || names_tool(rule, json_get(call->tool, "server")) ||
+               names_tool(rule, selection->server);
     if (names_host(rule, &selection->request)) {
         *doubt = selection->request.doubt;
         return true;
@@ -209,8 +211,12 @@ void rules_select(struct buf *out, const struct rule_lists *lists, const struct 
     if ((kind != TOOL_KIND_OUTSIDE && kind != TOOL_KIND_CALLER) ||
         !(json_at(all[0], 0).text || json_at(all[1], 0).text || json_at(all[2], 0).text))
         return;
-    if (request_fields_read(call->target, call->arguments, &selection.request))
+    if (request_fields_read(call->target, call->arguments, &selection.request)) {
         find_bypassed(&selection);
+    } else if (kind == TOOL_KIND_OUTSIDE) {
+        scoped_free char *name = json_strdup(call->target);
+        selection.server = json_get(json_get(offered->addresses, name), "server");
+    }
     for (size_t i = 0; i < countof(all); i++)
         json_each (rule, all[i])
             select_rule(&selection, origins[i], rule);

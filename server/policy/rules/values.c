@@ -23,18 +23,19 @@ bool values_at(struct json value, const char *path, value_visitor *visit, void *
         return false;
     }
     if (!*path)
-        return value.text && visit(arg, value);
-    if (json_type(value) != JSON_OBJECT)
-        return false;
+        return visit(arg, value);
+    bool found = false;
     /* A name may have dots of its own. */
     json_each_member (key, member, value) {
         scoped_free char *name = json_strdup(key);
         size_t len = strlen(name);
-        if (strncmp(path, name, len) == 0 && (!path[len] || path[len] == '.') &&
-            values_at(member, path + len + (path[len] == '.'), visit, arg))
+        if (strncmp(path, name, len) != 0 || (path[len] && path[len] != '.'))
+            continue;
+        found = true;
+        if (values_at(member, path + len + (path[len] == '.'), visit, arg))
             return true;
     }
-    return false;
+    return !found && visit(arg, (struct json){0});
 }
 
 static void add_text(struct buf *out, struct json scalar)

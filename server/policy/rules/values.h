@@ -7,7 +7,8 @@
 typedef bool value_visitor(void *arg, struct json value);
 
 /* Visits what `path`, such as "items.cents", leads to. An array stands for its items, and "" for
- * the value itself. Returns whether it was stopped. */
+ * the value itself. Where the path ends early, the value is absent. Returns whether it was stopped.
+ */
 bool values_at(struct json value, const char *path, value_visitor *visit, void *arg);
 
 /* A string, number or boolean that is looked for. */

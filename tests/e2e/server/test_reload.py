@@ -27,6 +27,7 @@ def test_a_reload_disturbs_no_run_and_a_bad_file_changes_nothing(serve, model, t
         tools={
             "slow": tools.config("slow"),
             "gone": tools.config("gone", approval=True),
+            "moved": tools.config("moved", approval=True),
             "keyed": keyed,
         },
         mcp_servers={"kept": stand_in},
@@ -42,12 +43,17 @@ def test_a_reload_disturbs_no_run_and_a_bad_file_changes_nothing(serve, model, t
     )
     thinker = server.submit(task=model.task(thinking))
     waiter = server.script("gone()", tools=["gone"])
-    assert reason(waiter) == "approval"
+    mover = server.script("moved()", tools=["moved"])
+    assert reason(waiter) == reason(mover) == "approval"
     sending.wait()
     thinking.wait()
 
     config = copy.deepcopy(server.config)
-    config["tools"] = {"keyed": keyed, "new": tools.config("new")}
+    document = {"openapi": "3.1.0", "paths": {"/moved": {"post": {"operationId": "moved"}}}}
+    (tmp_path / "api.json").write_text(json.dumps(document))
+    api = {"type": "openapi", "spec": str(tmp_path / "api.json"), "base_url": tools.url}
+    config["tools"] = {"keyed": keyed, "new": tools.config("new"), "api": api}
+    config["rules"] = [{"name": "closed", "tool": "api", "action": "deny"}]
     config["models"]["second"] = model.config(model="second")
     config["projects"] = {"blue": {"tools": ["new"]}}
     config["retention_days"] = 7
@@ -67,6 +73,7 @@ def test_a_reload_disturbs_no_run_and_a_bad_file_changes_nothing(serve, model, t
     assert answer(server.wait(thinker)) == "thought" and len(model.requests) == 1
     told = server.decide(waiter, "approve")["error"]["message"]
     assert "The tool gone is no longer configured" in told and not tools.received("gone")
+    assert 'The rule "closed" denied' in server.decide(mover, "approve")["error"]["message"]
 
     for fault, mark in [
         ({"tools": {"new": tools.config("new", effect="maybe")}}, "maybe"),
@@ -74,7 +81,7 @@ def test_a_reload_disturbs_no_run_and_a_bad_file_changes_nothing(serve, model, t
         ({"projects": {"blue": {"models": ["third"]}}}, '"models": ['),
         ({"secrets": {"KEY": {"hosts": ["example.com"]}}}, '"KEY"'),
     ]:
-        lines = save(server, config | fault)
+        lines = save(server, config | {"rules": []} | fault)
         line = next(number for number, text in enumerate(lines, 1) if mark in text)
         refused = server.request("POST", "/v1/reload")
         assert refusal(refused) == (422, "invalid_configuration")

@@ -56,7 +56,7 @@ def configuration(model, tools):
         "models": {"default": model.config()},
         "tools": {
             "refund": tools.config("refund", parameters=takes("cents", "note")),
-            "pay": tools.config("pay", parameters=takes("to")),
+            "pay": tools.config("pay", parameters=takes("to"), idempotent=True),
             "contacts": tools.config("contacts", parameters=takes("query"), effect="read"),
             "remember": tools.config("remember", parameters=takes("text"), effect="read"),
             "look": tools.config("look", parameters=takes("cents"), effect="read"),
@@ -215,6 +215,28 @@ def test_totals_by_scope(server):
     del server.tools.handlers["refund"]
 
 
+def test_each_item_needs_its_amount(server):
+    rules = [total("lines", "refund", of="note.cents", over=100, per="run")]
+    lines = ["[{'cents': 1}, {'cents': 2}]", "[{'cents': 1}, {}]", "[{'cents': 1}, 'x']"]
+    run = attempts(server, *(f"refund, 1, {note}" for note in lines), rules=rules)
+    assert answer(run) == [SENT, DENIED, DENIED]
+
+
+def test_an_imported_doubt_is_no_way_round_a_rule(server):
+    server.tools.handlers["pay"] = lambda exchange: exchange.respond({}, 500)
+    run = attempts(server, "pay, 'ACC-9'", variables={"to": "ACC-9"})
+    del server.tools.handlers["pay"]
+    exported = export_of(server, run)
+    assert server.request("DELETE", f"/v1/runs/{run['id']}?family=true").status == 200
+    server.post("/v1/imports", exported, 201)
+    server.tools.requests.clear()
+    never = {"rules": [{"name": "never", "tool": "pay", "action": "deny"}]}
+    fork = server.fork(run, from_step=1, writes="live", agent=never)
+    assert reason(fork) == "effect_in_doubt"
+    assert answer(server.decide(fork, "did_not_happen")) == [DENIED]
+    assert server.tools.requests == []
+
+
 def test_a_total_forgets_what_has_left_its_window(server):
     rules = [total("rate", "look", over=1, per="run", window_seconds=1)]
     setup = "import time\nlook()\nwhile attempt(look) != 'sent': time.sleep(0.2)"
@@ -250,10 +272,11 @@ def test_sub_agents_forks_and_extensions_keep_an_agents_rules(server):
     steps = [f"refund(60)\ngot = clerk('{task}')", "final_answer(got)"]
     run = server.run(script=steps, agent={"extends": "careful", "rules": None})
     assert answer(run) == [DENIED, SENT]
-    changes = {"rules": [at_least("more", "look", 1, "deny")]}
+    changes = {"rules": [*rules, at_least("more", "look", 1, "deny")]}
     more = code("refund, 11", "refund, 10", "look, 1")
     fork = server.fork(run, from_step=2, code=more, writes="live", agent=changes)
     assert answer(fork) == [DENIED, SENT, DENIED]
+    assert [rule["name"] for rule in fork["agent"]["rules"]] == ["all", "more"]
 
 
 def test_requests_to_hosts(server):

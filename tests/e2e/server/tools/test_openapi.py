@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.support.calling import calls, final
+from tests.support.pages import Visitor
 from tests.support.server import PATIENCE, ROOT, Server
 from tests.support.services import Model, Recorder, block
 
@@ -174,6 +175,14 @@ def test_an_operation_that_is_left_out_is_named_with_its_reason(host):
         assert f"tools.shop: {words}" in host.log
 
 
+def test_the_browser_offers_an_api_as_one_choice(host):
+    browser = Visitor(host)
+    browser.sign_in()
+    offered = {box["value"] for box in browser.open("/runs/new").find("input", name="tools")}
+    assert {"shop", "large", "task42"} <= offered
+    assert not {"refund", "read_invoice"} & offered
+
+
 def test_a_document_saved_on_windows_gives_the_same_tools(host):
     plain, marked, wide = (
         [
@@ -261,6 +270,11 @@ REFUSED = {
     "line 1, column 131: nests deeper than 128": ("a: " + "[" * 100_000, {}),
     "line 2, column 1: not valid YAML": ("a:\n\tb: 1", {}),
     'line 2, column 1: the key "a" appears twice': ("a: 1\na: 2", {}),
+    "has a %TAG directive": ("%TAG !a! tag:a\n---\n" + SHOP, {}),
+    "its path has more than 2048": (
+        "openapi: 3.0.0\npaths:\n  ? /" + "{" * 3000 + "\n  : {get: {}}",
+        {},
+    ),
     "inside its own": ("a: &a [*a]", {}),
     "line 2": ('{"openapi": "3.0.0",\n/* why */ "paths": {}}', {}),
     "is Swagger 2.0": ("swagger: '2.0'", {}),

@@ -366,11 +366,12 @@ static bool fall_back(struct model_call *call, struct error *err)
 {
     struct model *next = call->may_fall_back ? call->model->fallback : NULL;
     enum fault fault = call->attempt.answer.fault;
+    bool is_final = fault == FAULT_OVERFLOW || fault == FAULT_REFUSAL;
 
-    call->met_outage |= strcmp(err->code, "model_unavailable") == 0;
-    if (!next || fault == FAULT_OVERFLOW || fault == FAULT_REFUSAL) {
+    call->met_outage |= err->kind == ERR_UNAVAILABLE;
+    if (!next || is_final) {
         /* A fallback that cannot help must not end a run that would have waited without it. */
-        if (call->met_outage && strcmp(err->code, "model_error") == 0)
+        if (call->met_outage && !is_final)
             error_set(err, ERR_UNAVAILABLE, "model_unavailable", "%s", err->message);
         if (call->first_failure)
             error_set(err, err->kind, err->code, "%s; it was the fallback after %s", err->message,

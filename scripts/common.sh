@@ -74,7 +74,8 @@ install_python_tools() {
     say "Installing the Python tools in .venv"
     [[ -x $python ]] || python=python3
     "$python" -m venv --clear .venv
-    .venv/bin/pip install --quiet --disable-pip-version-check -r tests/requirements.txt
+    # Most of their modules are never imported, and compiling those takes as long as all the rest.
+    .venv/bin/pip install --quiet --disable-pip-version-check --no-compile -r tests/requirements.txt
     cp tests/requirements.txt .venv/
 }
 

@@ -339,6 +339,20 @@ static void ask_index(struct machine *machine, struct open_call *open)
                                                        .result = json_of(&result)});
 }
 
+static void carry_out_read(struct machine *machine, struct open_call *open)
+{
+    if (machine->record->trial.text && trial_answer_read(machine, open))
+        return;
+    if (open->kind == TOOL_KIND_QUESTION)
+        decisions_wait(machine, "question", open->call, "The agent asks a question.");
+    else if (!rules_admit_read(machine, open))
+        return;
+    else if (open->kind == TOOL_KIND_CALLER)
+        ask_caller(machine, open->call);
+    else
+        effects_start(machine, open, "", (struct json){0});
+}
+
 static void carry_out(struct machine *machine, struct open_call *open)
 {
     const struct call *call = open->call, *warning = machine->record->warning;
@@ -351,16 +365,8 @@ static void carry_out(struct machine *machine, struct open_call *open)
         sub_agents_begin(machine, open);
     else if (open->kind == TOOL_KIND_INDEX)
         ask_index(machine, open);
-    else if (machine->record->trial.text && trial_answer_read(machine, open))
-        return;
-    else if (open->kind == TOOL_KIND_QUESTION)
-        decisions_wait(machine, "question", call, "The agent asks a question.");
-    else if (!rules_admit_read(machine, open))
-        return;
-    else if (open->kind == TOOL_KIND_CALLER)
-        ask_caller(machine, call);
     else
-        effects_start(machine, open, "", (struct json){0});
+        carry_out_read(machine, open);
 }
 
 static void cancel(struct machine *machine, struct open_call *open)

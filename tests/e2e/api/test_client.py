@@ -95,6 +95,7 @@ def test_a_large_file_goes_in_parts_though_replies_are_lost(server, client, tmp_
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.long
 def test_pip_installs_it(tmp_path, server, source):
     def call(*command):
         return subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE).stdout

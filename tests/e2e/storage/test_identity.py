@@ -69,6 +69,7 @@ def put_back(path, saved):
 
 
 @pytest.mark.parametrize("ending", ["stop", "kill"])
+@pytest.mark.normal_build
 def test_each_file_is_removed_emptied_cut_and_swapped(serve, tools, tmp_path, ending):
     (server, waiting), (other, _) = filled(serve, tmp_path, "own"), filled(serve, tmp_path, "other")
     runs = server.items("/v1/runs")

@@ -24,7 +24,6 @@ from tests.support.server import ROOT, Server
 from tests.support.services import block
 from tests.support.shop import counts, fates, settled
 
-pytestmark = pytest.mark.normal_build
 DOUBT = ["happened", "did_not_happen", "retry", "fail"]
 TYPO = "NameError: name 'typo' is not defined, in step 1"
 

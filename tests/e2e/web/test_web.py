@@ -11,8 +11,6 @@ from tests.support.pages import CHART, Visitor
 from tests.support.server import eventually
 from tests.support.services import block
 
-pytestmark = pytest.mark.normal_build
-
 
 @pytest.fixture
 def visitor(server):

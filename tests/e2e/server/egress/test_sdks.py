@@ -11,7 +11,7 @@ from tests.support.sdk_services import AWS_SECRET, S3, OpenAI, Stripe
 from tests.support.services import block
 from tests.support.site import make_certificate
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 API_KEY = "sk_test_0123456789"
 CONTENT = bytes(range(256)) * 40

@@ -136,6 +136,7 @@ def test_a_store_that_cannot_commit_is_not_ready(server):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_slow_clients_time_out_while_others_are_served(server):
     with contextlib.ExitStack() as stack:
         silent = dial(server, stack, b"GET /healthz HTTP/1.1\r\n")

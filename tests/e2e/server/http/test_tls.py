@@ -10,7 +10,6 @@ import pytest
 
 from tests.support.server import BINARY, KEY, PATIENCE, clean_environment, eventually
 
-pytestmark = pytest.mark.normal_build
 AUTHORIZED = {"Authorization": f"Bearer {KEY}"}
 
 

@@ -62,6 +62,7 @@ def monday(model, tools, serve):
     return Monday(model, tools, serve)
 
 
+@pytest.mark.long
 def test_in_the_browser(monday):
     server = monday.server
     with start_chromium() as browser:

@@ -7,7 +7,7 @@ from tests.support.server import eventually
 from tests.support.services import block
 from tests.support.site import FETCH, Site, run_code
 
-pytestmark = [pytest.mark.shared_server, pytest.mark.normal_build]
+pytestmark = pytest.mark.shared_server
 
 AGENT = {"tools": TOOLS}
 MANAGER = AGENT | {"agents": [{"name": "clerk", "max_steps": 1, **AGENT}]}

@@ -8,6 +8,7 @@ import re
 from urllib.parse import parse_qsl
 
 import jwt
+import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
@@ -40,6 +41,7 @@ def text_from(client):
         return stream.get_final_text()
 
 
+@pytest.mark.long
 def test_bedrock(serve):
     env = {"AWS_REGION": "eu-west-1", "AWS_ACCESS_KEY_ID": "AKIDENV"}
     env |= {"AWS_SECRET_ACCESS_KEY": SECRET, "AWS_SESSION_TOKEN": "session-token"}

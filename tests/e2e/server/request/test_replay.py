@@ -6,7 +6,7 @@ from tests.support.durability import TOOLS, UNRECORDED, Gate, answer, crash, eve
 from tests.support.server import eventually
 from tests.support.services import block
 
-pytestmark = [pytest.mark.shared_server, pytest.mark.normal_build]
+pytestmark = pytest.mark.shared_server
 
 AGENT = {"tools": TOOLS}
 

@@ -3,6 +3,8 @@
 import signal
 import time
 
+import pytest
+
 from tests.support.durability import (
     TOOLS,
     UNRECORDED,
@@ -217,6 +219,7 @@ def test_a_step_killed_by_a_limit_is_left_out_of_the_state(server, model, tools)
     assert (len(tools.received("lookup")), charged(tools)) == (1, [7])
 
 
+@pytest.mark.long
 def test_a_run_that_gets_nowhere_through_many_crashes_is_given_up(server, model):
     run = server.submit(task=model.task(lambda exchange: exchange.rfile.read(1)))
     for attempt in range(1, 34):

@@ -58,6 +58,7 @@ class RatesApi(Service):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_csv_an_api_and_a_chart_replay_with_the_api_off(serve_data, backend, model, tmp_path):
     with RatesApi(tmp_path) as api:
         server = serve_data(

@@ -113,6 +113,7 @@ except PermissionError:
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_image_is_made_on_first_use_and_gives_no_variable(sandbox, derive, serve):
     settings = sandbox | {"base_image": derive("ENV FROM_THE_IMAGE=1 PYTHONPATH=/etc")}
     server = serve(sandbox=settings)
@@ -134,6 +135,7 @@ def test_a_container_that_is_killed_from_outside_fails_only_its_run(serve, sandb
     assert answer(server, "1 + 1") == 2
 
 
+@pytest.mark.long
 def test_an_image_that_cannot_be_made_gives_the_cause_and_the_command(tmp_path, sandbox, derive):
     base = derive("ENV PATH=/nowhere")
     message = refusal(tmp_path, sandbox | {"base_image": base})

@@ -8,6 +8,7 @@ from tests.support import gsm8k
 from tests.support.services import block
 
 
+@pytest.mark.long
 def test_recorded_outcomes(server, model):
     cases = gsm8k.load()
     tasks = [model.task(block(case["program"] + "\nfinal_answer(ans)")) for case in cases]

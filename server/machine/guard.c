@@ -147,8 +147,9 @@ static void ask_person(const struct hearing *hearing, enum cause cause,
     const char *decisions = causes[cause].decisions;
     scoped_buf struct buf described = {0}, differences = {0};
 
-    /* A caller is offered its own call, and no other. */
-    if (cause == CAUSE_OTHER_UNKNOWN && hearing->open->kind == TOOL_KIND_CALLER)
+    /* A caller is offered its own call, and no other. An imported write has passed no rule. */
+    if ((cause == CAUSE_OTHER_UNKNOWN && hearing->open->kind == TOOL_KIND_CALLER) ||
+        (cause <= CAUSE_OTHER_UNKNOWN && hearing->answer->imported && !hearing->call->sends))
         decisions = "[\"happened\",\"did_not_happen\",\"fail\"]";
     if (earlier) {
         guard_describe(&described, NULL, earlier);

@@ -233,6 +233,7 @@ def test_an_imported_doubt_is_no_way_round_a_rule(server):
     never = {"rules": [{"name": "never", "tool": "pay", "action": "deny"}]}
     fork = server.fork(run, from_step=1, writes="live", agent=never)
     assert reason(fork) == "effect_in_doubt"
+    assert fork["waiting"]["decisions"] == ["happened", "did_not_happen", "fail"]
     assert answer(server.decide(fork, "did_not_happen")) == [DENIED]
     assert server.tools.requests == []
 

@@ -135,6 +135,7 @@ struct answer {
     struct part *parts;
     size_t part_count, part_bytes;
     bool echoes_reasoning;
+    const char *details_key; /* The member of a chat message that held the thinking parts. */
     int64_t input_tokens, output_tokens;       /* -1 until the provider says. */
     int64_t cached_tokens, cache_write_tokens; /* Of the input tokens. */
     int64_t long_write_tokens; /* Of those written: for the longer-lived cache; or -1. */

@@ -99,23 +99,35 @@ static void read_fragment(struct json item, bool whole, struct answer *answer)
     answer->part_bytes += fragment.arguments.len + extra.len;
 }
 
-/* OpenRouter streams a signed block of reasoning as many items, and wants it back as one. */
+/* The member whose text comes in pieces, or "" if the item is whole. */
+static const char *streamed_member(struct json item)
+{
+    struct json type = json_get(item, "type");
+
+    if (json_is(type, "reasoning.summary"))
+        return "summary";
+    if (json_is(type, "reasoning.text"))
+        return "text";
+    return json_is(type, "thinking") ? "thinking" : "";
+}
+
+/* OpenRouter and LiteLLM stream a signed block of reasoning as many items, and want it back as
+ * one. */
 static void read_detail(struct json item, struct answer *answer)
 {
     struct part *part = answer->part_count ? &answer->parts[answer->part_count - 1] : NULL;
-    bool summary = json_is(json_get(item, "type"), "reasoning.summary");
-    bool in_pieces = summary || json_is(json_get(item, "type"), "reasoning.text");
-    const char *key = !in_pieces ? "" : summary ? "summary" : "text";
+    const char *key = streamed_member(item);
     int64_t index = json_int(json_get(item, "index"), -1);
     struct buf members = {0};
 
-    if (!part || part->kind != PART_THINKING || !in_pieces || part->index != index ||
+    if (!part || part->kind != PART_THINKING || !*key || part->index != index ||
         strcmp(buf_str(&part->name), key) != 0) {
         if (!(part = answer_add_part(answer, PART_THINKING, index)))
             return;
         buf_puts(&part->name, key);
     }
     joined_add(&part->text, json_get(item, key));
+    answer->part_bytes += json_get(item, key).len;
     if (part->extra.len && !json_has_text(json_get(item, "signature")))
         return;
     json_put_except(&members, NULL, item, FIELDS(key));
@@ -124,14 +136,23 @@ static void read_detail(struct json item, struct answer *answer)
     part->extra = members;
 }
 
+/* A gateway may send the same blocks under both names. The first name seen counts. */
+static void read_details(struct json message, const char *key, struct answer *answer)
+{
+    if (answer->details_key && strcmp(answer->details_key, key) != 0)
+        return;
+    json_each (item, json_get(message, key))
+        if (json_type(item) == JSON_OBJECT) {
+            answer->details_key = key;
+            read_detail(item, answer);
+        }
+}
+
 void openai_read_calls(struct json message, bool whole, struct answer *answer)
 {
     answer->echoes_reasoning |= json_has_text(json_get(message, "reasoning_content"));
-    json_each (item, json_get(message, "reasoning_details"))
-        if (json_type(item) == JSON_OBJECT) {
-            answer->part_bytes += json_get(item, "text").len + json_get(item, "summary").len;
-            read_detail(item, answer);
-        }
+    read_details(message, "reasoning_details", answer);
+    read_details(message, "thinking_blocks", answer);
     json_each (item, json_get(message, "tool_calls"))
         if (json_type(item) == JSON_OBJECT)
             read_fragment(item, whole, answer);
@@ -139,7 +160,7 @@ void openai_read_calls(struct json message, bool whole, struct answer *answer)
 
 static void put_details(const struct answer *answer, struct buf *echo)
 {
-    json_open(echo, "reasoning_details", '[');
+    json_open(echo, answer->details_key, '[');
     for (const struct part *part = answer->parts; part < answer->parts + answer->part_count;
          part++) {
         if (part->kind != PART_THINKING)

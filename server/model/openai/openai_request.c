@@ -67,6 +67,7 @@ static void put_calls(const struct model *model, struct buf *out, struct json me
 
     json_put_optional(out, "reasoning_content", json_get(echo, "reasoning_content"));
     json_put_optional(out, "reasoning_details", json_get(echo, "reasoning_details"));
+    json_put_optional(out, "thinking_blocks", json_get(echo, "thinking_blocks"));
     json_open(out, "tool_calls", '[');
     json_each (call, json_get(message, "tool_calls")) {
         if (!json_next(extras, NULL, &extra))

@@ -166,3 +166,23 @@ def test_a_model_that_needs_the_responses_api_gets_it(serve):
 
         run, paths = ask("chat", advice)
         assert '"api": "responses"' in run["error"]["message"] and paths == ["completions"]
+
+
+def test_blocks_that_a_gateway_streams_in_pieces_go_back_whole(serve):
+    def thinks(key, *items):
+        chunks = ({"choices": [{"index": 0, "delta": {key: [item]}}]} for item in items)
+        return lambda exchange: exchange.stream(*chunks, *LOOK.chunks(), "[DONE]")
+
+    with Provider() as provider:
+        server = serve(models={"default": provider.config("openai")})
+        for key, kind, member, sealed in (
+            ("reasoning_details", "reasoning.text", "text", "reasoning.encrypted"),  # OpenRouter
+            ("thinking_blocks", "thinking", "thinking", "redacted_thinking"),  # LiteLLM
+        ):
+            first, second = {"type": kind, "index": 0}, {"type": sealed, "index": 1, "data": "aGk="}
+            signed = first | {member: "", "signature": "c2ln"}
+            reply = thinks(key, first | {member: "Hm, "}, first | {member: "é."}, signed, second)
+            provider.replies = [reply, FINISH]
+            assert server.run(task="Go.", agent=AGENT)["answer"] == 7
+            turn = provider.requests[-1].json["messages"][2]
+            assert turn[key] == [signed | {member: "Hm, é."}, second]

@@ -275,7 +275,8 @@ static char *describe_fault(const struct model_call *call, const struct http_tra
         buf_printf(&text, " answered HTTP %d", status);
     if (*words)
         buf_printf(&text, ": %s", words);
-    if (!model->id && (status == 400 || status == 404 || status == 422))
+    if (!model->id && call->attempt.answer.fault != FAULT_OVERFLOW &&
+        (status == 400 || status == 404 || status == 422))
         buf_puts(&text, " (no model was named; pass --model)");
     return buf_take(&text);
 }

@@ -14,9 +14,9 @@ static const char *const *const phrases[] = {
         "maximum prompt length", "input token count", "`inputs` tokens + `max_new_tokens`",
         "reduce the length of the messages", "model token limit", "range of input length",
         "prompt exceeds max length", "prompt 超长"),
-    /* No wait cures these, though they come as 429. */
+    /* No wait cures these, though they come as 429, or from llama.cpp as 500. */
     [MEANS_HOPELESS] = FIELDS("insufficient_quota", "billing_hard_limit", "billing_not_active",
-                              "billing_error", "request too large"),
+                              "billing_error", "request too large", "image input is not supported"),
     /* For an error that has no status of its own. */
     [MEANS_CLIENT_FAULT] = FIELDS("invalid_request", "invalid_api_key", "invalid_prompt",
                                   "invalid_image", "image_too_", "authentication", "permission",

@@ -181,8 +181,8 @@ static bool check_reply(const struct subject *subject, struct trial *trial)
 
     add_message(trial, "user", "Say OK.");
     if (trial_run(trial, subject, PATIENCE_SECONDS)) {
-        report("ok", "model", "%s (%s) answered in %.1f s", subject->name, model,
-               (double)(clock_monotonic_ms() - began) / 1000);
+        report("ok", "model", "%s (%s) answered in %.1f s", subject->name,
+               *model ? model : "the server's own", (double)(clock_monotonic_ms() - began) / 1000);
         return true;
     }
     report("FAIL", "model", "%s: %s", subject->name, trial->err.message);

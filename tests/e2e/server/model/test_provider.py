@@ -138,7 +138,9 @@ TRANSIENT = {
 
 QUOTA = {"error": {"message": "Out of credit", "code": "insufficient_quota"}}
 OVERFLOW = {"error": {"message": "Too many tokens", "code": "context_length_exceeded"}}
+BLIND = {"error": {"code": 500, "message": "image input is not supported", "type": "server_error"}}
 FINAL = {
+    "llama.cpp without vision": (body(BLIND, 500), "model_error", "image input"),
     "key": (body({"error": {"message": f"Bad key {KEY}"}}, 401), "model_error", "Bad key [secret]"),
     "quota": (body(QUOTA, 429), "model_error", "HTTP 429: Out of credit"),
     "x-should-retry": (body(b"Down", 503, {"x-should-retry": "false"}), "model_error", "Down"),

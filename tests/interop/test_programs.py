@@ -1,15 +1,14 @@
 """Other people's programs, on loopback: mcp-server-git, the official MCP SDK, and Phoenix."""
 
 import json
-import socket
 import subprocess
 import sys
-import urllib.request
 
 import pytest
 
 from tests.support.calling import calls, final
 from tests.support.durability import answer
+from tests.support.programs import fetch, free_port, running
 from tests.support.server import PATIENCE, ROOT, clean_environment, eventually
 from tests.support.services import block
 
@@ -92,19 +91,6 @@ def test_a_server_of_the_official_sdk(serve, model):
     assert model.conversations(task)[1][-1]["content"][-1]["type"] == "image_url"
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-def fetch(url):
-    try:
-        with urllib.request.urlopen(url, timeout=PATIENCE) as response:
-            return response.read()
-    except OSError:
-        return None
-
-
 @pytest.fixture
 def phoenix(tmp_path):
     port = free_port()
@@ -116,14 +102,9 @@ def phoenix(tmp_path):
         PHOENIX_TELEMETRY_ENABLED="false",
         PHOENIX_ALLOW_EXTERNAL_RESOURCES="false",
     )
-    with subprocess.Popen([PROGRAMS / "python", "-c", PHOENIX, "serve"], env=env) as process:
-        try:
-            url = f"http://127.0.0.1:{port}"
-            eventually(lambda: process.poll() is not None or fetch(f"{url}/healthz"), 5 * PATIENCE)
-            assert process.poll() is None
-            yield url
-        finally:
-            process.kill()
+    command, url = [PROGRAMS / "python", "-c", PHOENIX, "serve"], f"http://127.0.0.1:{port}"
+    with running(command, env, f"{url}/healthz", tmp_path / "phoenix.log"):
+        yield url
 
 
 def test_phoenix_takes_the_traces(serve, model, phoenix):

@@ -1,21 +1,9 @@
 import os
-import socket
-import subprocess
-import urllib.request
 
 import pytest
 
-from tests.real_model.common import AT_ONCE, SAMPLING
-from tests.support.server import ROOT, Server, eventually
-
-
-def is_ready(process, url, log):
-    assert process.poll() is None, log.read_text(errors="replace")[-4000:]
-    try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=10):
-            return True
-    except OSError:
-        return False
+from tests.real_model.common import SAMPLING, local_model
+from tests.support.server import Server
 
 
 @pytest.fixture
@@ -27,23 +15,8 @@ def provider(cases, tmp_path):
         yield named | ({"api_key": {"env": "OPENAI_API_KEY"}} if key else {})
         return
 
-    script = ROOT / "scripts" / "local-model"
-    subprocess.run([script, "--prepare"], check=True)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    url, log = f"http://127.0.0.1:{port}/v1", tmp_path / "model.log"
-    # The requests that go at once each get a share, and smolagents' are long.
-    env = os.environ | {"REPRISE_LOCAL_CONTEXT": "20480", "LLAMA_ARG_N_PARALLEL": str(AT_ONCE)}
-    with log.open("wb") as output:
-        process = subprocess.Popen(
-            [script, "--port", str(port)], stdout=output, stderr=output, env=env
-        )
-    try:
-        eventually(lambda: is_ready(process, f"{url}/models", log), 600)
+    with local_model(tmp_path) as url:
         yield {"base_url": url, "model": "local"}
-    finally:
-        process.kill()
-        process.wait()
 
 
 @pytest.fixture

@@ -4,18 +4,19 @@ Run with `scripts/test real-model-comparison`. smolagents runs the model's code 
 in its own restricted interpreter.
 """
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import smolagents
 
-from tests.real_model.common import AT_ONCE, MAX_STEPS, SAMPLING, answer, is_right
-from tests.support import gsm8k
+from tests.real_model.common import AT_ONCE, MAX_STEPS, SAMPLING, answer, is_right, questions
+from tests.real_model.intervals import paired_difference, wilson
 
 
 @pytest.fixture
 def cases():
-    return gsm8k.load()[:40]
+    return questions("0:100")
 
 
 def with_reprise(server, case):
@@ -37,22 +38,39 @@ def with_smolagents(provider, key, case):
     return output, sum(u.input_tokens for u in used), sum(u.output_tokens for u in used)
 
 
+def percent(low, high):
+    return f"95% interval {100 * low:.1f} to {100 * high:.1f}"
+
+
 def measure(name, solve, cases):
+    """Gives whether each answer was right, and the input tokens of all."""
+    start = time.monotonic()
     with ThreadPoolExecutor(AT_ONCE) as pool:
         answers, inputs, outputs = zip(*pool.map(solve, cases), strict=True)
-    right = sum(map(is_right, answers, cases))
-    tokens = f"{sum(inputs)} input and {sum(outputs)} output tokens"
-    print(f"{name}: {right} of {len(cases)} right; {tokens}", flush=True)
-    return sum(inputs)
+    marks = list(map(is_right, answers, cases))
+    right, count = sum(marks), len(cases)
+    print(
+        f"{name}: {right} of {count} right ({percent(*wilson(right, count))}%); "
+        f"{sum(inputs)} input and {sum(outputs)} output tokens; {time.monotonic() - start:.0f} s",
+        flush=True,
+    )
+    return marks, sum(inputs)
 
 
 def test_reprise_needs_at_most_half_the_input_tokens(cases, server, provider):
     key = server.env["OPENAI_API_KEY"] or "none"
     print()
-    ours = measure("Reprise", lambda case: with_reprise(server, case), cases)
-    theirs = measure(
+    ours, our_tokens = measure("Reprise", lambda case: with_reprise(server, case), cases)
+    theirs, their_tokens = measure(
         f"smolagents {smolagents.__version__}",
         lambda case: with_smolagents(provider, key, case),
         cases,
     )
-    assert 0 < ours <= theirs / 2
+    pairs = list(zip(ours, theirs, strict=True))
+    difference, low, high = paired_difference(pairs)
+    print(
+        f"Reprise minus smolagents: {100 * difference:+.1f} points ({percent(low, high)}); "
+        f"only Reprise was right on {pairs.count((True, False))}, "
+        f"only smolagents on {pairs.count((False, True))}"
+    )
+    assert 0 < our_tokens <= their_tokens / 2

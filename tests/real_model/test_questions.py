@@ -3,38 +3,17 @@
 The score is the model's, and is only printed. What is asserted is what Reprise guarantees.
 """
 
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.real_model.common import AT_ONCE, MAX_STEPS, answer, is_right
-from tests.support import gsm8k
-
-# Prompts are tuned on other questions, by setting this to a range such as 100:120.
-QUESTIONS = slice(*map(int, os.environ.get("REPRISE_QUESTIONS", "0:20").split(":")))
+from tests.real_model.common import AT_ONCE, answer, check_guarantees, is_right, questions
 
 
 @pytest.fixture
 def cases():
-    return gsm8k.load()[QUESTIONS]
-
-
-def check_guarantees(server, run):
-    steps = server.steps(run)
-    assert [step["number"] for step in steps] == list(range(1, run["step_count"] + 1))
-    assert not any(step["final"] for step in steps[:-1])
-    if run["status"] == "succeeded":
-        assert steps[-1]["final"] and steps[-1]["result"] == run["answer"]
-    else:
-        assert (run["status"], run["error"]["code"]) == ("failed", "max_steps"), run
-        assert len(steps) == MAX_STEPS and not steps[-1]["final"]
-    replay = server.replay(run)
-    # A step that a limit killed stopped at no fixed point, so there is nothing to compare it with.
-    verdict = "inconclusive" if any(step["killed"] for step in steps) else "identical"
-    assert replay["replay"]["verdict"] == verdict, replay
-    assert replay["answer"] == run["answer"]
+    return questions("0:20")
 
 
 def test_questions(cases, server):

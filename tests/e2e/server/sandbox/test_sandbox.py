@@ -307,12 +307,8 @@ def test_memory_is_summed_over_processes(box, has_cgroup):
 
 
 def test_memory_outside_any_process_is_limited_or_refused(box, has_cgroup):
-    code = """
-        import os
-        file = os.memfd_create("hoard")
-        for _ in range(128):
-            os.write(file, bytes(1 << 20))
-    """
+    # In one call: near its limit, a slow grower can lose its time to rereading Python's own pages.
+    code = 'import os; os.write(os.memfd_create("hoard"), bytes(128 << 20))'
     wanted = "memory_limit" if has_cgroup else "exception"
     assert failure(box, code, memory_mb=64) == wanted
 

@@ -1,6 +1,5 @@
 #include "server/machine/compare.h"
 
-#include "base/json/scan.h"
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/agent/runtime_hint.h"
@@ -27,20 +26,6 @@ void compare_mask_addresses(struct buf *out, struct json value)
         at = after - digits >= 6 && after - digits <= 16 ? after : digits;
     }
     buf_add(out, at, (size_t)(end - at));
-}
-
-void compare_level_numbers(struct buf *out, struct json value)
-{
-    const char *copied = value.text;
-
-    for (struct json token = {0}; json_next_scalar(value, &token);) {
-        const char *end = token.text + token.len;
-        if (token.len > 2 && memcmp(end - 2, ".0", 2) == 0) {
-            buf_add(out, copied, (size_t)(end - 2 - copied));
-            copied = end;
-        }
-    }
-    buf_add(out, copied, (size_t)(value.text + value.len - copied));
 }
 
 /* A warning names the line of the worker that called the library. */

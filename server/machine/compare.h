@@ -10,8 +10,6 @@ struct difference {
 
 /* Appends the text with each object address, the digits of " at 0x7f…", taken out. */
 void compare_mask_addresses(struct buf *out, struct json value);
-/* Appends the text with each whole number that Python wrote as a float, 5.0, as an integer. */
-void compare_level_numbers(struct buf *out, struct json value);
 /* Whether one step raised or gave the final answer, and the other did not, or raised otherwise.
  * Both take the data of step.finished events. */
 struct difference compare_outcome(struct json recorded, struct json replayed);

@@ -20,7 +20,7 @@ static struct model_health *health_of(struct outages *outages, const char *model
     struct model_health *health = map_get(&outages->by_name, model);
 
     if (!health) {
-        health = *array_push(outages->all, outages->count) = xalloc(sizeof(*health));
+        health = xalloc(sizeof(*health));
         map_put(&outages->by_name, model, health);
     }
     return health;
@@ -28,10 +28,7 @@ static struct model_health *health_of(struct outages *outages, const char *model
 
 void outages_free(struct outages *outages)
 {
-    for (int i = 0; i < outages->count; i++)
-        free(outages->all[i]);
-    free(outages->all);
-    map_free(&outages->by_name);
+    map_free_with_values(&outages->by_name);
 }
 
 void outages_note_reply(struct outages *outages, const char *model)

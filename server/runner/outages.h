@@ -14,8 +14,6 @@
 
 struct outages {
     struct map by_name;
-    struct model_health **all;
-    int count;
 };
 
 void outages_free(struct outages *outages);

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "server/agent/calls/call_markup.h"
 #include "server/agent/calls/coerce.h"
+#include "server/agent/calls/literal.h"
 #include "server/agent/calls/text_calls.h"
 #include "server/agent/tool_index.h"
 #include "server/schema/schema.h"
@@ -224,15 +225,6 @@ void calling_as_text(struct buf *out, struct json calls)
     }
 }
 
-/* Our own spelling of a JSON string is also a Python one. */
-static void add_string(struct buf *out, const char *text, size_t len)
-{
-    scoped_buf struct buf quoted = {0};
-
-    json_put_text(&quoted, NULL, text, len);
-    buf_add(out, quoted.data, quoted.len);
-}
-
 static void add_literal(struct buf *out, struct json value)
 {
     scoped_buf struct buf text = {0};
@@ -261,7 +253,7 @@ static void add_literal(struct buf *out, struct json value)
         break;
     case JSON_STRING:
         json_decode(value, &text);
-        add_string(out, text.data, text.len);
+        literal_add_string(out, text.data, text.len);
         break;
     case JSON_NUMBER:
         buf_add(out, value.text, value.len);
@@ -337,7 +329,7 @@ void calling_as_python(struct buf *out, struct json calls, struct json tools,
         buf_puts(out, "    ");
         if (add_call(&code, unwrap(call, tools, &direct), tools, answer_schema, left == 0, &err) <
             0)
-            add_string(out, err.message, strlen(err.message));
+            literal_add_string(out, err.message, strlen(err.message));
         else
             buf_printf(out, "%slambda: %s", is_final(call) ? "then=" : "", code.data);
         buf_puts(out, ",\n");

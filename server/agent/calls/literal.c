@@ -71,7 +71,7 @@ static bool read_escape(struct reader *reader, struct buf *text)
     return true;
 }
 
-static void add_string(struct buf *out, const char *text, size_t len)
+void literal_add_string(struct buf *out, const char *text, size_t len)
 {
     scoped_buf struct buf quoted = {0};
 
@@ -103,7 +103,7 @@ static bool read_string(struct reader *reader, const char *quote)
         else if (!read_escape(reader, &text))
             return false;
     }
-    add_string(reader->out, buf_str(&text), text.len);
+    literal_add_string(reader->out, buf_str(&text), text.len);
     return true;
 }
 
@@ -116,7 +116,7 @@ static bool read_key(struct reader *reader)
         return read_string(reader, quote);
     while (reader->bare_keys && (isalnum((unsigned char)*reader->at) || *reader->at == '_'))
         reader->at++;
-    add_string(reader->out, start, (size_t)(reader->at - start));
+    literal_add_string(reader->out, start, (size_t)(reader->at - start));
     return reader->at > start;
 }
 

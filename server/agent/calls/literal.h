@@ -12,3 +12,5 @@
 bool literal_read(const char **at, bool bare_keys, struct buf *out);
 /* The same for a value that is all of `text`, but for white space. */
 bool literal_read_whole(const struct buf *text, struct buf *out);
+/* Appends the text in quotes, with no comma before it. Our spelling is both JSON and Python. */
+void literal_add_string(struct buf *out, const char *text, size_t len);

@@ -159,6 +159,13 @@ void machine_queue_stop(struct machine *machine, enum command_type stop, const s
     TAILQ_INSERT_HEAD(&machine->commands, command, link);
 }
 
+bool machine_asks_model_next(const struct machine *machine)
+{
+    const struct machine_command *command = TAILQ_FIRST(&machine->commands);
+
+    return command && command->type == COMMAND_MODEL_START;
+}
+
 struct machine_command *machine_next_command(struct machine *machine)
 {
     struct machine_command *command = TAILQ_FIRST(&machine->commands);

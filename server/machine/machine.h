@@ -70,6 +70,8 @@ void machine_free(struct machine *machine);
 
 /* The next command that may be carried out, for the caller to free; or NULL. */
 struct machine_command *machine_next_command(struct machine *machine);
+/* Whether that would be COMMAND_MODEL_START, which must also wait for every checkpoint's commit. */
+bool machine_asks_model_next(const struct machine *machine);
 void machine_command_free(struct machine_command *command);
 void machine_on_durable(struct machine *machine, int64_t events);
 

@@ -395,9 +395,19 @@ static void carry_out(struct loaded_run *run, const struct machine_command *comm
     }
 }
 
+/* A checkpoint that comes after its step's commit has no event for the model's request to wait for.
+ */
+static struct machine_command *next_command(struct loaded_run *run)
+{
+    bool is_unsaved = run->checkpoints.len || run->commit.checkpoints.len;
+
+    return is_unsaved && machine_asks_model_next(run->machine) ? NULL
+                                                               : machine_next_command(run->machine);
+}
+
 void commands_carry_out(struct loaded_run *run)
 {
-    for (struct machine_command *command; (command = machine_next_command(run->machine));) {
+    for (struct machine_command *command; (command = next_command(run));) {
         carry_out(run, command);
         machine_command_free(command);
     }

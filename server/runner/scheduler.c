@@ -431,6 +431,8 @@ void runner_free(struct runner *runner)
         runner->env.store->drain(runner->env.arg);
     while (!TAILQ_EMPTY(&runner->runs))
         loaded_run_free(TAILQ_FIRST(&runner->runs));
+    /* A lock that one of them held has passed to the next, whose question is now with the store. */
+    runner->env.store->drain(runner->env.arg);
     runner->env.clock->timer_free(runner->loop_timer);
     runner->env.clock->timer_free(runner->poll_timer);
     queue_free(runner->queue);

@@ -2,6 +2,7 @@
 
 #include "base/json/write.h"
 #include "base/mem.h"
+#include "server/runner/internal.h"
 #include "storage/tables/journal.h"
 #include "tests/unit/check.h"
 
@@ -19,7 +20,10 @@ static void *start_model(void *arg, const char *project, const char *name, struc
 {
     struct sim *sim = arg;
     struct reply *reply = sim_add(sim, &sim->replies, sizeof(*reply));
+    const struct loaded_run *run = done_arg;
 
+    /* A kill now would lose values that the model has seen. */
+    CHECK(!run->checkpoints.len && !run->commit.checkpoints.len);
     *reply = (struct reply){reply->item, (int)json_count(json_get(request, "messages")) / 2, done,
                             text, done_arg};
     return reply;

@@ -3,6 +3,7 @@ import gc
 import pytest
 
 from tests.support.backends import BACKENDS, sandbox_config
+from tests.support.clock import Clock
 from tests.support.disk import disk  # noqa: F401
 from tests.support.runtimes import with_data_runtime
 from tests.support.server import Server
@@ -121,6 +122,11 @@ def serve(tmp_path, model, tools):
 @pytest.fixture
 def server(request, reused_server):
     return reused_server or request.getfixturevalue("serve")()
+
+
+@pytest.fixture
+def clock(tmp_path):
+    return Clock(tmp_path)
 
 
 @pytest.fixture

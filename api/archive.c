@@ -66,6 +66,7 @@ static void on_imported(void *arg, const char *run, bool is_new, const struct er
     struct task *task = arg;
     struct error unused; /* The route takes no ?wait, which is all that could be wrong. */
 
+    runner_review_waits(task->api->runner);
     run_reply_start(run_reply_new(task->api, task->request, is_new ? 201 : 200, &unused), run, err);
     task_free(task);
 }

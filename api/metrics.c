@@ -39,20 +39,17 @@ static int64_t resident_bytes(void)
     return second ? strtol(second, NULL, 10) * sysconf(_SC_PAGESIZE) : 0;
 }
 
-static void count_run(void *arg, const char *id, const char *project)
-{
-    ++*(int64_t *)arg;
-}
-
 static int read_figures(struct db *db, void *arg, struct error *err)
 {
     struct scrape *scrape = arg;
 
     scrape->memory = resident_bytes();
     scrape->open_files = open_descriptors();
-    for (size_t i = 0; i < countof(scrape->runs); i++)
-        if (runs_with_status(db, run_status_names[i], count_run, &scrape->runs[i], err) < 0)
+    for (size_t i = 0; i < countof(scrape->runs); i++) {
+        scrape->runs[i] = runs_count_unfinished(db, run_status_names[i], err);
+        if (scrape->runs[i] < 0)
             return -1;
+    }
     scrape->disk_full = reserve_room(store_reserve(scrape->store)) < 0;
     if (disk_measure(store_directory(scrape->store), &scrape->disk, err) < 0 ||
         restored_count(db, &scrape->restored, err) < 0 ||

@@ -86,6 +86,7 @@ int runs_delete(struct request *request, void *context, struct error *err)
 
 struct restored_job {
     struct request *request;
+    struct runner *runner;
     bool clears;
     struct restored_runs count; /* Before that. */
 };
@@ -108,6 +109,8 @@ static void on_restored(void *arg, const struct error *err)
         request_fail(job->request, err);
         return;
     }
+    if (job->clears)
+        runner_review_waits(job->runner);
     if (job->clears && job->count.runs)
         log_info(NULL, "%s cleared the mark of the restored runs: %" PRId64,
                  job->request->caller.name, job->count.runs);
@@ -127,12 +130,11 @@ int restored_show(struct request *request, void *context, struct error *err)
     return 0;
 }
 
-/* The runner's poll then ends the waits that the mark caused. */
 int restored_delete(struct request *request, void *context, struct error *err)
 {
     const struct api *api = context;
 
     store_write(api->store, run_restored, on_restored,
-                xnew(struct restored_job, request, .clears = true));
+                xnew(struct restored_job, request, api->runner, .clears = true));
     return 0;
 }

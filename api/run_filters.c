@@ -42,6 +42,7 @@ static int read_filters(const struct request *request, struct view_query *query,
     const struct query *given = &request->query;
 
     *query = (struct view_query){.status = query_get(given, "status"),
+                                 .waiting_for = query_get(given, "waiting_for"),
                                  .kind = query_get(given, "kind"),
                                  .family = query_get(given, "family"),
                                  .search = query_get(given, "search"),

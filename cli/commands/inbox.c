@@ -33,7 +33,7 @@ static int inbox(const struct args *args, struct error *err)
     scoped_buf struct buf runs = {0};
 
     if (!client ||
-        client_list(client, "/v1/runs?status=waiting&limit=1000", INT64_MAX, &runs, err) < 0)
+        client_list(client, "/v1/runs?waiting_for=decision&limit=1000", INT64_MAX, &runs, err) < 0)
         return -1;
     json_each (run, json_of(&runs)) {
         struct json waiting = json_get(run, "waiting"), reason = json_get(waiting, "reason");

@@ -40,6 +40,7 @@ static int list(const struct args *args, struct error *err)
         return usage_error(err, "--limit takes a whole number from 1, not '%s'", given);
     buf_printf(&path, "/v1/runs?limit=%" PRId64, limit < PAGE_MAX ? limit : PAGE_MAX);
     path_add_parameter(&path, "status", args_value(args, "status"));
+    path_add_parameter(&path, "waiting_for", args_value(args, "waiting-for"));
     path_add_parameter(&path, "search", args_value(args, "search"));
     path_add_parameter(&path, "cause", args_value(args, "cause"));
     path_add_parameter(&path, "tool", args_value(args, "tool"));
@@ -59,6 +60,7 @@ static int list(const struct args *args, struct error *err)
 
 static const struct flag flags[] = {
     {"status", "STATUS", "Only queued, running, waiting, succeeded, failed or cancelled"},
+    {"waiting-for", "WHAT", "Only those that wait for a decision, sleep, signal or outage"},
     {"search", "WORDS", "Only those whose task, code, output or findings have them all"},
     {"cause", "CAUSE", "Only those with this first cause, resolved or not"},
     {"tool", "NAME", "Only those that called this tool, or an origin such as https://example.com"},

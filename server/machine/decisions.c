@@ -24,7 +24,7 @@ void decisions_wait_with(struct machine *machine, const struct call *call,
     fields.call = call ? call->number : 0;
     if (!fields.expires_at && strcmp(fields.reason.str, "effect_in_doubt") != 0)
         fields.expires_at =
-            machine_now(machine) + (int64_t)(machine->policy.approval_expiry_seconds * 1000);
+            machine_calendar(machine) + (int64_t)(machine->policy.approval_expiry_seconds * 1000);
     struct buf data = EVENT_RUN_WAITING_open(&fields);
     machine_emit(machine, EVENT_RUN_WAITING, &data);
     machine->active = false;
@@ -54,6 +54,13 @@ void machine_on_resolved(struct machine *machine, const char *wait)
 int64_t decisions_expiry(const struct record *record)
 {
     return json_int(json_get(record->waiting, "expires_at"), 0);
+}
+
+bool decisions_expired(const struct machine *machine)
+{
+    int64_t expiry = decisions_expiry(machine->record);
+
+    return expiry && expiry <= machine_calendar(machine);
 }
 
 void decisions_expire(struct machine *machine)
@@ -217,7 +224,7 @@ int machine_decide(struct machine *machine, struct json body, const char *author
     scoped_free char *id = json_strdup(json_get(body, "id"));
 
     /* An approval that comes after its time, but before the timer, is late too. */
-    if (decisions_expiry(record) && decisions_expiry(record) <= machine_now(machine))
+    if (decisions_expired(machine))
         machine_on_time(machine);
     bool stale = !id || !json_is(json_get(record->waiting, "id"), id);
     if (!may_review && needs_review(record, body, stale))

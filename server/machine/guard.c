@@ -12,6 +12,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define MAX_SENDS 4 /* By one call, of an idempotent write, before a person is asked. */
 #define FIRST_RESEND_MS 200
@@ -284,8 +285,10 @@ static bool may_resend_unasked(const struct hearing *hearing, const struct recor
     /* A resend passes no rule and no approval, and a file can claim any write. */
     if (!hearing->call->sends && hearing->answer->imported)
         return false;
+    /* The service's window has run on while this machine was suspended. */
+    int64_t now = MAX(machine_now(hearing->machine), machine_calendar(hearing->machine));
     return settings.idempotent && hearing->call->sends < MAX_SENDS && !hearing->answer->restored &&
-           machine_now(hearing->machine) - write->first_sent_at < settings.window_ms;
+           now - write->first_sent_at < settings.window_ms;
 }
 
 /* `same` says that the call is that write again, and not another to the same place. */

@@ -218,7 +218,12 @@ struct machine {
 
 /* machine.c */
 
+/* For events and limits. */
 int64_t machine_now(const struct machine *machine);
+/* For the times at which waits end. */
+int64_t machine_calendar(const struct machine *machine);
+/* What machine_now() will be at that time of the calendar, unless it jumps. 0 stays 0. */
+int64_t machine_time_of(const struct machine *machine, int64_t calendar_ms);
 int64_t machine_active_ms(const struct machine *machine);
 /* The step that the run is at, which may not have begun. */
 int machine_current_step(const struct machine *machine);
@@ -509,6 +514,7 @@ void decisions_wait_with(struct machine *machine, const struct call *call,
 int64_t decisions_expiry(const struct record *record);
 /* Ends the wait with nobody's decision. */
 void decisions_resolve(struct machine *machine);
+bool decisions_expired(const struct machine *machine);
 void decisions_expire(struct machine *machine);
 bool decision_is(struct json decision, const char *word);
 /* Says that `what` was rejected, and why. The caller frees it. */

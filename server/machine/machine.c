@@ -5,6 +5,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 /* A run that brings the server down must not do so for ever; one that is merely unlucky, during
  * a spell of crashes, should still finish. */
@@ -55,6 +56,28 @@ void machine_free(struct machine *machine)
 int64_t machine_now(const struct machine *machine)
 {
     return machine->parts.now(machine->parts.arg);
+}
+
+int64_t machine_calendar(const struct machine *machine)
+{
+    return (machine->parts.calendar ?: machine->parts.now)(machine->parts.arg);
+}
+
+int64_t machine_time_of(const struct machine *machine, int64_t calendar_ms)
+{
+    return calendar_ms ? MAX(1, calendar_ms - machine_calendar(machine) + machine_now(machine)) : 0;
+}
+
+bool machine_skip_time(struct machine *machine, int64_t ms)
+{
+    const struct record *record = machine->record;
+
+    if (machine->active || (record->status == RUN_RUNNING && !record->parked))
+        return false;
+    /* Neither a kept sandbox nor a checkpoint that is on its way has had that time. */
+    machine->last_active_at += ms;
+    machine->checkpoints.saving.since += ms;
+    return true;
 }
 
 static int64_t last_event_at(const struct machine *machine)
@@ -427,7 +450,7 @@ int64_t machine_deadline(const struct machine *machine)
                            checkpoints_deadline(machine),
                            large_results_deadline(machine),
                            reply_order_deadline(&machine->execution.order),
-                           decisions_expiry(machine->record),
+                           machine_time_of(machine, decisions_expiry(machine->record)),
                            abandonment_deadline(machine),
                            background_deadline(machine),
                            machine->active ? machine->retry_at : 0};
@@ -463,7 +486,7 @@ void machine_on_time(struct machine *machine)
     large_results_on_time(machine);
     if (keeping_deadline(machine) && keeping_deadline(machine) <= machine_now(machine))
         machine_evict(machine);
-    if (has_come(machine, decisions_expiry(machine->record)))
+    if (decisions_expired(machine) && !is_over(machine->record))
         decisions_expire(machine);
     machine_advance(machine);
 }

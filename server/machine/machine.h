@@ -32,6 +32,8 @@ struct machine_parts {
      * stored. Either may be absent, and both are copied. */
     struct json checkpoint, complete_checkpoint;
     struct recording *original; /* What a trial is answered from. The machine marks its calls. */
+    /* Unix milliseconds that may jump either way, by which waits end. NULL if `now` will do. */
+    int64_t (*calendar)(void *arg);
 };
 
 /* A stop comes even if its start was held back and then dropped. A reply, preview, ready sandbox
@@ -134,6 +136,9 @@ int machine_decide(struct machine *machine, struct json body, const char *author
 void decisions_describe(struct buf *out, const struct record *record);
 
 void machine_on_time(struct machine *machine);
+/* Whether `now` may jump ahead by this much, as no limit would be charged for it. If so, it must.
+ */
+bool machine_skip_time(struct machine *machine, int64_t ms);
 /* With `err`, only the answer's serial counts. One to an earlier question is ignored. */
 void machine_on_ledger(struct machine *machine, const struct ledger_answer *answer,
                        const struct error *err);

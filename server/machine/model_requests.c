@@ -230,7 +230,7 @@ void machine_on_outage(struct machine *machine, const struct error *err, bool ha
 {
     const struct record *record = machine->record;
     double seconds = json_double(json_get(model_of(machine), "outage_wait_seconds"), 0);
-    int64_t now = machine_now(machine);
+    int64_t now = machine_calendar(machine);
     int64_t expiry = record->outage_waits ? record->outage_expiry : now + (int64_t)(seconds * 1000);
     struct error why = *err;
 
@@ -258,7 +258,7 @@ void machine_on_outage(struct machine *machine, const struct error *err, bool ha
                 .message.str = message,
                 .expires_at = expiry,
                 .retry_at = now + (OUTAGE_PAUSE_MS << MIN(record->outage_waits, OUTAGE_DOUBLINGS)),
-                .ms = MIN(now - machine->requested_at, INT32_MAX)});
+                .ms = MIN(machine_now(machine) - machine->requested_at, INT32_MAX)});
         machine_advance(machine);
     }
 }

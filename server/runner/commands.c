@@ -81,8 +81,9 @@ static void on_reply(void *arg, const struct model_reply *reply, const struct er
     if (err && strcmp(err->code, "model_unavailable") == 0) {
         struct input *outage = input_new(INPUT_OUTAGE, &run->model, (struct json){0});
         outage->error = *err;
-        outage->has_answered =
-            outages_note_failure(&run->runner->outages, name ? name : "", driver_now(run));
+        const struct environment *env = &run->runner->env;
+        outage->has_answered = outages_note_failure(&run->runner->outages, name ? name : "",
+                                                    env->clock->monotonic_ms(env->arg));
         scheduler_post(run, outage);
         return;
     }

@@ -97,6 +97,11 @@ int commit_store(struct db *db, const char *project, const struct commit *commit
     return journal_add_seal(db, row->id, &seal, err);
 }
 
+int64_t commit_wake_at(const struct commit *commit)
+{
+    return commit->row.wake_at;
+}
+
 void commit_free(struct commit *commit)
 {
     if (!commit)

@@ -14,4 +14,6 @@ struct commit *commit_new(const struct record *record, int64_t after, const stru
 /* Call in a store_write() job. Only a new run needs its `project`. */
 int commit_store(struct db *db, const char *project, const struct commit *commit,
                  struct error *err);
+/* When the run is due, as these events leave it; or 0. */
+int64_t commit_wake_at(const struct commit *commit);
 void commit_free(struct commit *commit);

@@ -1,4 +1,4 @@
-/* A run whose journal cannot be read can never go on, and nor can those that wait for it. The poll
+/* A run whose journal cannot be read can never go on, and nor can those that wait for it. A duty
  * cancels its sub-agents. */
 #include "server/runner/internal.h"
 
@@ -22,6 +22,8 @@ void damaged_run_announce(struct loaded_run *run)
     if (*run->job.parent)
         sub_agents_refuse(run, run->job.parent, run->queue, &run->job.error);
     queue_remove(run->runner->queue, run->id);
+    waking_on_committed(run, RUN_FAILED, 0);
+    runner_review_waits(run->runner);
     ledger_wake_all(run);
     runner_tell_watches(run->runner, run->id, true);
 }

@@ -20,14 +20,6 @@
 #define SMALL_INPUT (32 * KIB)
 #define SMALL_JOURNAL MIB
 
-int64_t driver_now(void *arg)
-{
-    const struct loaded_run *run = arg;
-    const struct environment *env = &run->runner->env;
-
-    return env->clock->monotonic_ms(env->arg) + run->clock_offset;
-}
-
 static void on_timer(void *arg)
 {
     struct loaded_run *run = arg;
@@ -58,10 +50,10 @@ void driver_open(struct loaded_run *run)
     run->costly = (run->tape && run->tape->bytes > SMALL_JOURNAL) ||
                   run->original.bytes > SMALL_JOURNAL || schema_may_be_costly(record->tools) ||
                   schema_may_be_costly(record->agent) || has_costly_rules(run->queue->catalog);
-    run->machine = machine_new(
-        &(struct machine_parts){record, run->tape, run->queue->catalog, run->durable, driver_now,
-                                run, run->runner->parts.keep.idle_ms, json_of(&run->job.checkpoint),
-                                json_of(&run->job.complete_checkpoint), &run->original});
+    run->machine = machine_new(&(struct machine_parts){
+        record, run->tape, run->queue->catalog, run->durable, driver_now, run,
+        run->runner->parts.keep.idle_ms, json_of(&run->job.checkpoint),
+        json_of(&run->job.complete_checkpoint), &run->original, calendar_now});
     buf_free(&run->job.checkpoint);
     buf_free(&run->job.complete_checkpoint);
 }
@@ -324,6 +316,7 @@ static bool end_commit(struct loaded_run *run, const struct error *err)
         }
         return true;
     }
+    int64_t wake_at = commit_wake_at(run->commit.rows);
     commit_free(run->commit.rows);
     run->commit.rows = NULL;
     custody_end_commit(run, !err);
@@ -343,6 +336,8 @@ static bool end_commit(struct loaded_run *run, const struct error *err)
     run->has_ended = status >= RUN_SUCCEEDED;
     machine_on_durable(run->machine, run->durable);
     scheduler_on_committed(run, status);
+    waking_on_committed(run, status, wake_at);
+    runner_review_waits(run->runner);
     if (status >= RUN_SUCCEEDED)
         loading_leave_family(run);
     if (status >= RUN_WAITING)
@@ -485,6 +480,7 @@ bool driver_turn(struct loaded_run *run)
         if (run->feeding && !end_input(run))
             return false;
         follow_reload(run);
+        calendar_catch_up(run);
         commands_report_spending(run);
         scheduler_review_slot(run);
         /* Before the next input, as a stop withdraws those that its source has queued. */

@@ -12,6 +12,7 @@
  *   credentials/  which a run has, and a call that carries them
  *   bulk_decisions.c  many decisions in one request
  *   sub_agents.c  orders to a sub-agent's run, and its report
+ *   timers/       what is due: waking runs, the runner's other duties, and the calendar
  *
  * A callback from outside only queues an input or notes a result, and calls scheduler_wake().
  * Everything else happens in the scheduler's loop, which nothing can enter twice.
@@ -25,6 +26,10 @@
 #include "server/runner/outages.h"
 #include "server/runner/queue.h"
 #include "server/runner/runner.h"
+#include "server/runner/timers/alarms.h"
+
+/* How often what failed for want of a resource is looked at again. */
+#define TICK_MS 500
 
 enum input_type {
     INPUT_NONE, /* Only brings the run into memory, and is acknowledged. */
@@ -159,7 +164,7 @@ struct loaded_run {
     struct record *record, *tape;
     struct recording original; /* Of a trial. */
     struct machine *machine;
-    int64_t clock_offset; /* From monotonic time to Unix time, fixed so that deadlines hold. */
+    int64_t clock_offset; /* From monotonic time to the run's own. See timers/calendar.c. */
     void *timer;
     bool costly; /* Even a small input may be much work. */
     struct input *feeding;
@@ -221,16 +226,13 @@ struct runner {
     int64_t started_at;
     struct map ledger_locks;
     struct run_list ledger_sleepers; /* Each waits for a write in flight. */
-    void *loop_timer, *poll_timer;
-    unsigned polls;
+    void *loop_timer;
+    struct alarms *alarms;
+    struct alarm *jump_alarm;
+    struct duty *duties;
+    struct map wakers; /* By project. */
+    unsigned ticks;
     struct outages outages;
-    /* The poll's own. Its lists hold pairs of ids, each with its NUL. */
-    struct buf due;                /* A run, and its resolved wait or "". */
-    struct buf orphans;            /* A sub-agent, and its damaged parent. */
-    struct awaiting_run *awaiting; /* Runs that wait for their models. */
-    int awaiting_count;
-    int64_t disk_room;
-    bool credentials_expired;
     bool erasing_credentials;
 
     struct queue *queue; /* A run that needs no slot by its turn is passed over. */
@@ -275,6 +277,8 @@ void scheduler_review_slot(struct loaded_run *run);
 void scheduler_on_committed(struct loaded_run *run, enum run_status status);
 /* A sandbox has failed for want of a resource: starts no run for a while. */
 void scheduler_back_off(struct runner *runner, const char *cause);
+/* Every TICK_MS. */
+void scheduler_on_tick(struct runner *runner);
 
 /* loading.c */
 /* Finds the run among those in memory, or adds it. */
@@ -291,7 +295,6 @@ void loaded_run_free(struct loaded_run *run);
 /* driver.c */
 /* Makes the machine, for a run that has its record. */
 void driver_open(struct loaded_run *run);
-int64_t driver_now(void *run);
 /* Feeds the run's inputs and acts on the results. Returns false if the run is to be freed. */
 bool driver_turn(struct loaded_run *run);
 
@@ -373,6 +376,24 @@ void custody_begin_commit(struct loaded_run *run);
 int custody_store(struct db *db, const struct loaded_run *run, struct error *err);
 void custody_end_commit(struct loaded_run *run, bool stored);
 void custody_close_family(struct family *family);
-/* In the poll's job, and after it. */
-int custody_find_expired(struct db *db, struct runner *runner, struct error *err);
+/* Erases a batch of those whose retention has ended. */
 void custody_erase_expired(struct runner *runner);
+
+/* timers/calendar.c. These two are safe off the loop. */
+int64_t driver_now(void *run);
+int64_t calendar_now(void *run);
+/* Before an input is fed. */
+void calendar_catch_up(struct loaded_run *run);
+/* From now on, the runs in memory hear of each jump. */
+void calendar_watch(struct runner *runner);
+
+/* timers/duties.c */
+void duties_start(struct runner *runner);
+
+/* timers/waking.c */
+/* For one that may have runs to wake. */
+void waking_add_project(struct runner *runner, const char *project);
+/* The run's row now has this status, and this time to wake or 0. */
+void waking_on_committed(struct loaded_run *run, enum run_status status, int64_t wake_at);
+/* Once no run is in memory. */
+void waking_free(struct runner *runner);

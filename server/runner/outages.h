@@ -1,6 +1,7 @@
 /*
  * Which runs try a model again after it has failed. While it is down, one at a time does, as the
  * probe for all. Each reply then lets two more go, so that they return gradually. `{0}` is empty.
+ * Times are monotonic.
  */
 #pragma once
 

@@ -68,6 +68,8 @@ void runner_stop(struct runner *runner, void (*stopped)(void *arg), void *arg);
 int runner_drain(struct runner *runner);
 /* After projects_replace(): each run goes by the new catalog from its next input on. */
 void runner_renew_catalogs(struct runner *runner);
+/* After a change to the ledger that no run made, which may have ended some doubts. */
+void runner_review_waits(struct runner *runner);
 /* Fails, with ERR_UNAVAILABLE and the cause, if it is paused, draining or stopping. */
 int runner_ready(const struct runner *runner, struct error *err);
 /* Completes outstanding commands. Every watch must have been removed by the time they have.

@@ -2,19 +2,16 @@
 
 #include "base/log.h"
 #include "base/mem.h"
-#include "storage/tables/damaged_runs.h"
-#include "storage/tables/ledger.h"
 #include "storage/tables/runs.h"
 
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 
-#define POLL_MS 500
-#define POLLS_PER_RETRY 4
+#define TICKS_PER_RETRY 4
 #define MEASURE_MS 100
 #define MAX_BACKOFF_MS 8000
-#define TOLD_PER_POLL 64
+#define TOLD_PER_TICK 64
 
 static int64_t now(const struct runner *runner)
 {
@@ -93,7 +90,7 @@ void scheduler_back_off(struct runner *runner, const char *cause)
     if (runner->slots_affordable == 0 && now(runner) < runner->measure_at)
         return;
     log_warn(NULL, "runs have to wait: %s", cause);
-    runner->backoff_ms = MIN(MAX_BACKOFF_MS, MAX(POLL_MS, 2 * runner->backoff_ms));
+    runner->backoff_ms = MIN(MAX_BACKOFF_MS, MAX(TICK_MS, 2 * runner->backoff_ms));
     runner->slots_affordable = 0;
     runner->measure_at = now(runner) + runner->backoff_ms;
     free(runner->shortage);
@@ -218,116 +215,20 @@ static void loop(void *arg)
     }
 }
 
-static void note_pair(void *list, const char *run, const char *other)
-{
-    buf_add(list, run, strlen(run) + 1);
-    buf_add(list, other, strlen(other) + 1);
-}
-
-static void note_due(void *due, const char *run)
-{
-    note_pair(due, run, "");
-}
-
-struct awaiting_run {
-    char *model;
-    char id[ID_SIZE];
-    int64_t retry_at;
-};
-
-static void note_awaiting(void *arg, const char *model, const char *run, int64_t retry_at)
-{
-    struct runner *runner = arg;
-    struct awaiting_run *awaiting = array_push(runner->awaiting, runner->awaiting_count);
-
-    *awaiting = (struct awaiting_run){xstrdup(model), .retry_at = retry_at};
-    snprintf(awaiting->id, sizeof(awaiting->id), "%s", run);
-}
-
-static void retry_models(struct runner *runner)
-{
-    int64_t unix_ms = runner->env.clock->unix_ms(runner->env.arg);
-
-    for (int i = 0; i < runner->awaiting_count; i++) {
-        const struct awaiting_run *run = &runner->awaiting[i];
-        if (outages_admit(&runner->outages, run->model, run->retry_at, unix_ms))
-            runner_submit(runner, run->id, NULL,
-                          input_new(INPUT_RETRY_MODEL, NULL, (struct json){0}));
-        free(run->model);
-    }
-    free(runner->awaiting);
-    runner->awaiting = NULL;
-    runner->awaiting_count = 0;
-}
-
-static int find_due(struct db *db, void *arg, struct error *err)
-{
-    struct runner *runner = arg;
-    const struct environment *env = &runner->env;
-
-    runner->disk_room = env->store->room(env->arg);
-    if (runs_due(db, env->clock->unix_ms(env->arg), note_due, &runner->due, err) < 0 ||
-        runs_awaiting_models(db, OUTAGE_BATCH, note_awaiting, runner, err) < 0 ||
-        custody_find_expired(db, runner, err) < 0 ||
-        ledger_find_resolved(db, note_pair, &runner->due, err) < 0)
-        return -1;
-    return damaged_runs_find_orphans(db, note_pair, &runner->orphans, err);
-}
-
-static void cancel_orphans(struct runner *runner)
-{
-    const struct buf *orphans = &runner->orphans;
-
-    for (size_t at = 0; at < orphans->len;) {
-        const char *run = orphans->data + at, *parent = run + strlen(run) + 1;
-        runner_cancel(runner, &(struct run_request){run, .author = parent}, NULL, NULL);
-        at += strlen(run) + strlen(parent) + 2;
-    }
-    buf_free(&runner->orphans);
-}
-
-static void on_due_found(void *arg, const struct error *err)
-{
-    struct runner *runner = arg;
-    const struct buf *due = &runner->due;
-
-    runner->jobs--;
-    runner->env.clock->timer_set(runner->poll_timer, POLL_MS);
-    if (err)
-        log_error(NULL, "cannot look for waits that have ended: %s", err->message);
-    for (size_t at = 0; at < due->len;) {
-        const char *run = due->data + at, *wait = run + strlen(run) + 1;
-        struct input *input =
-            input_new(*wait ? INPUT_RESOLVED : INPUT_TIME, NULL, (struct json){0});
-        buf_puts(&input->text, wait);
-        runner_submit(runner, run, NULL, input);
-        at += strlen(run) + strlen(wait) + 2;
-    }
-    buf_free(&runner->due);
-    retry_models(runner);
-    cancel_orphans(runner);
-    custody_erase_expired(runner);
-    disk_wait_on_room(runner, runner->disk_room);
-}
-
 /* A run that is queued for want of a resource says so once it has had a turn. */
 static void tell_of_shortage(void *runner, const char *run, const char *project)
 {
     runner_submit(runner, run, project, input_new(INPUT_NONE, NULL, (struct json){0}));
 }
 
-static void poll_runs(void *arg)
+void scheduler_on_tick(struct runner *runner)
 {
-    struct runner *runner = arg;
-
-    runner->jobs++;
-    runner->env.store->lookup(runner->env.arg, NULL, find_due, on_due_found, runner);
-    if (++runner->polls % POLLS_PER_RETRY == 0) {
+    if (++runner->ticks % TICKS_PER_RETRY == 0) {
         loading_retry(runner, LOAD_FAILED);
         runner->slots_that_fit += runner->slots_that_fit < runner->parts.max_active_runs;
     }
     if (is_open(runner) && queue_ready(runner->queue) && !can_afford_slot(runner))
-        queue_visit_new(runner->queue, TOLD_PER_POLL, tell_of_shortage, runner);
+        queue_visit_new(runner->queue, TOLD_PER_TICK, tell_of_shortage, runner);
     loop_soon(runner);
 }
 
@@ -388,12 +289,13 @@ struct runner *runner_new(const struct runner_parts *parts, struct error *err)
         .started_at = env->clock->unix_ms(env->arg),
         .ledger_sleepers = TAILQ_HEAD_INITIALIZER(runner->ledger_sleepers),
         .loop_timer = env->clock->timer_new(env->arg, loop, runner),
-        .poll_timer = env->clock->timer_new(env->arg, poll_runs, runner),
         .outages = recovery.outages,
         .queue = recovery.queue,
         .slots_that_fit = parts->max_active_runs,
     };
-    env->clock->timer_set(runner->poll_timer, POLL_MS);
+    runner->alarms = alarms_new(&runner->env);
+    calendar_watch(runner);
+    duties_start(runner);
     loop_soon(runner);
     return runner;
 }
@@ -434,7 +336,9 @@ void runner_free(struct runner *runner)
     /* A lock that one of them held has passed to the next, whose question is now with the store. */
     runner->env.store->drain(runner->env.arg);
     runner->env.clock->timer_free(runner->loop_timer);
-    runner->env.clock->timer_free(runner->poll_timer);
+    waking_free(runner);
+    free(runner->duties);
+    alarms_free(runner->alarms);
     queue_free(runner->queue);
     map_free(&runner->locked_families);
     map_free(&runner->watches);

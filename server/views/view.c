@@ -1,5 +1,6 @@
 #include "server/views/view.h"
 
+#include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/egress/credentials.h"
@@ -72,6 +73,10 @@ int view_runs(struct db *db, const struct view_query *query, struct buf *out, st
         return error_field(
             err, "invalid_parameter", "", "status",
             "expected one of: queued, running, waiting, succeeded, failed, cancelled");
+    if (query->waiting_for &&
+        name_index(FIELDS("decision", "sleep", "signal", "outage"), query->waiting_for) < 0)
+        return error_field(err, "invalid_parameter", "", "waiting_for",
+                           "expected one of: decision, sleep, signal, outage");
     if (query->cursor && !id_valid("run", query->cursor))
         return page_bad_cursor(err);
     if (query->kind && name_index(run_kind_names, query->kind) < 0)
@@ -87,6 +92,7 @@ int view_runs(struct db *db, const struct view_query *query, struct buf *out, st
     struct run_filter filter = {.project = query->project,
                                 .before = query->cursor,
                                 .status = query->status,
+                                .waiting_for = query->waiting_for,
                                 .kind = query->kind,
                                 .family = query->family,
                                 .search = query->search,

@@ -17,7 +17,7 @@ struct view_query {
     const char *status, *kind, *family, *search; /* Filters of view_runs(); NULL for all. */
     const char *agent; /* Likewise, and so are `created`, and metadata in `body`. */
     struct time_span created;
-    const char *cause, *tool, *write_outcome; /* Likewise. */
+    const char *cause, *tool, *write_outcome, *waiting_for; /* Likewise. */
     bool for_person;               /* Only the runs whose wait is a person's to decide. */
     const struct catalog *catalog; /* The project's. */
     const char *cursor; /* An earlier page's "next_cursor", or NULL. For steps, calls and events it

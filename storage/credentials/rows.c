@@ -45,12 +45,15 @@ int credentials_note_end(struct db *db, const char *run, int64_t now, struct err
                   "is", now, run);
 }
 
-int credentials_any_ended(struct db *db, int64_t horizon, struct error *err)
+int credentials_first_end(struct db *db, int64_t *ended_at, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
-        db_query(db, err, "SELECT 1 FROM credentials WHERE ended_at <= ?", "i", horizon);
+    scoped_stmt sqlite3_stmt *stmt = db_query(
+        db, err, "SELECT ended_at FROM credentials WHERE ended_at IS NOT NULL ORDER BY 1 LIMIT 1",
+        "");
+    int found = db_step(db, stmt, err);
 
-    return db_step(db, stmt, err);
+    *ended_at = found > 0 ? sqlite3_column_int64(stmt, 0) : INT64_MAX;
+    return found < 0 ? -1 : 0;
 }
 
 int credentials_erase(struct db *db, int64_t horizon, struct error *err)

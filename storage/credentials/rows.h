@@ -21,7 +21,7 @@ int credentials_set_aside(struct db *db, const char *name, const char *encrypted
                           struct error *err);
 int credentials_remove(struct db *db, const char *name, struct error *err);
 int credentials_note_end(struct db *db, const char *run, int64_t now, struct error *err);
-/* Returns whether any are of a run that had ended by `horizon`; or -1. */
-int credentials_any_ended(struct db *db, int64_t horizon, struct error *err);
-/* Erases a batch of those. */
+/* The earliest end of a run that has any, or INT64_MAX. */
+int credentials_first_end(struct db *db, int64_t *ended_at, struct error *err);
+/* Erases a batch of those whose runs had ended by `horizon`. */
 int credentials_erase(struct db *db, int64_t horizon, struct error *err);

@@ -1,5 +1,6 @@
 #include "storage/tables/runs.h"
 
+#include "base/json/fields.h"
 #include "base/mem.h"
 #include "storage/db.h"
 #include "storage/index/search.h"
@@ -31,16 +32,27 @@ static int add_labels(struct db *db, const char *project, int64_t at, const stru
     return 0;
 }
 
+/* See the column. */
+static char *waiting_for(const struct run_row *row)
+{
+    struct json reason = json_get(json_get(row->state, "waiting"), "reason");
+    int decided = choice_index(reason, FIELDS("approval", "effect_in_doubt", "question",
+                                              "credential", "call", "next_step"));
+
+    return decided >= 0 ? xstrdup("decision") : json_strdup(reason);
+}
+
 int runs_insert(struct db *db, const char *project, int64_t at, const struct run_row *row,
                 struct error *err)
 {
     scoped_free char *agent = json_strdup(json_get(json_get(row->head, "agent"), "name"));
+    scoped_free char *awaited = waiting_for(row);
 
     if (db_run(db, err,
-               "INSERT INTO runs (id, project, at, agent, family, kind, status, wake_at, state) "
-               "VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, 0), ?)",
-               "ssissssij", row->id, project, at, agent, row->family, row->kind, row->status,
-               row->wake_at, row->state) < 0 ||
+               "INSERT INTO runs (id, project, at, agent, family, kind, status, wake_at, state, "
+               "waiting_for) VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, 0), ?, ?)",
+               "ssissssijs", row->id, project, at, agent, row->family, row->kind, row->status,
+               row->wake_at, row->state, awaited) < 0 ||
         add_labels(db, project, at, row, err) < 0)
         return -1;
     return db_run(db, err, "INSERT INTO run_heads VALUES (?, ?)", "sj", row->id, row->head);
@@ -48,14 +60,18 @@ int runs_insert(struct db *db, const char *project, int64_t at, const struct run
 
 int runs_update(struct db *db, const struct run_row *row, struct error *err)
 {
+    scoped_free char *awaited = waiting_for(row);
+
     if (db_run(db, err, "UPDATE runs SET state = ? WHERE id = ?", "js", row->state, row->id) < 0)
         return -1;
     /* Apart, since setting a column writes a page of each of its indexes, changed or not. */
     return db_run(db, err,
                   "UPDATE runs SET status = ?1, wake_at = nullif(?2, 0), awaited_model = ?4, "
-                  "retry_at = nullif(?5, 0) WHERE id = ?3 AND (status != ?1 OR "
+                  "retry_at = nullif(?5, 0), waiting_for = ?6 "
+                  "WHERE id = ?3 AND (status != ?1 OR waiting_for IS NOT ?6 OR "
                   "wake_at IS NOT nullif(?2, 0) OR retry_at IS NOT nullif(?5, 0))",
-                  "sissi", row->status, row->wake_at, row->id, row->awaited_model, row->retry_at);
+                  "sissis", row->status, row->wake_at, row->id, row->awaited_model, row->retry_at,
+                  awaited);
 }
 
 static int visit_row(sqlite3_stmt *stmt, run_visitor *visit, void *arg, struct error *err)
@@ -126,6 +142,8 @@ static const char *list_source(const struct run_filter *filter)
         return "run_search CROSS JOIN runs ON number = run_search.rowid";
     if (filter->family)
         return "runs INDEXED BY runs_by_family";
+    if (filter->waiting_for)
+        return "runs INDEXED BY runs_listed_by_wait";
     /* Most runs have succeeded, and most are of the kind "run". */
     if (filter->status && strcmp(filter->status, "succeeded") != 0)
         return "runs INDEXED BY runs_listed_by_status";
@@ -145,7 +163,7 @@ static char *list_sql(const struct run_filter *filter)
 
     if (!filter->project)
         return xstrdup("SELECT " COLUMNS " FROM runs " WITH_HEADS
-                       " WHERE id < ?15 ORDER BY id DESC");
+                       " WHERE id < ?15 AND ?16 IS NULL ORDER BY id DESC");
     buf_printf(&sql,
                "SELECT " COLUMNS " FROM %s CROSS JOIN run_heads ON run_heads.run = id "
                "WHERE runs.project = ?1 AND %s > ?10 AND (%s, %s) < (?11, ?15)",
@@ -157,6 +175,7 @@ static char *list_sql(const struct run_filter *filter)
         buf_puts(&sql, " AND family = ?4");
     if (filter->status)
         buf_puts(&sql, " AND status = ?5");
+    buf_puts(&sql, filter->waiting_for ? " AND waiting_for = ?16" : " AND ?16 IS NULL");
     if (filter->kind)
         buf_puts(&sql, " AND kind = ?6");
     if (filter->agent)
@@ -164,8 +183,7 @@ static char *list_sql(const struct run_filter *filter)
     if (lead.source)
         buf_printf(&sql, " AND lead.project = ?1 AND %s", lead.condition);
     if (filter->for_person)
-        buf_puts(&sql, " AND awaited_model IS NULL AND "
-                       "iif(json_valid(state), json_extract(state, '$.waiting.reason'), NULL) "
+        buf_puts(&sql, " AND iif(json_valid(state), json_extract(state, '$.waiting.reason'), NULL) "
                        "IN ('approval', 'effect_in_doubt', 'question')");
     buf_puts(&sql, " AND (?12 IS NULL OR ?12 = (SELECT cause FROM run_results WHERE run = id))"
                    " AND (?13 IS NULL AND ?14 < 0 OR EXISTS (SELECT 1 FROM run_calls "
@@ -216,13 +234,13 @@ int runs_list(struct db *db, const struct run_filter *filter, run_visitor *visit
 
     if ((filter->search && !match) || find_start(db, filter, &start, err) < 0)
         return -1;
-    scoped_stmt sqlite3_stmt *stmt =
-        db_query(db, err, sql, "sssssssjiiisjis", filter->project, match, filter->before,
-                 filter->family, filter->status, filter->kind, filter->agent, filter->metadata,
-                 (int64_t)json_count(filter->metadata),
-                 filter->created.set ? filter->created.after : INT64_MIN, start.at, filter->cause,
-                 filter->target,
-                 filter->by_write_outcome ? (int64_t)filter->write_outcome : (int64_t)-1, start.id);
+    scoped_stmt sqlite3_stmt *stmt = db_query(
+        db, err, sql, "sssssssjiiisjiss", filter->project, match, filter->before, filter->family,
+        filter->status, filter->kind, filter->agent, filter->metadata,
+        (int64_t)json_count(filter->metadata),
+        filter->created.set ? filter->created.after : INT64_MIN, start.at, filter->cause,
+        filter->target, filter->by_write_outcome ? (int64_t)filter->write_outcome : (int64_t)-1,
+        start.id, filter->waiting_for);
     int more;
 
     while ((more = db_step(db, stmt, err)) > 0) {
@@ -288,15 +306,12 @@ int runs_with_status(struct db *db, const char *status, run_place_visitor *visit
     return more;
 }
 
-int runs_due(struct db *db, int64_t now, run_id_visitor *visit, void *arg, struct error *err)
+int64_t runs_count_unfinished(struct db *db, const char *status, struct error *err)
 {
     scoped_stmt sqlite3_stmt *stmt =
-        db_query(db, err, "SELECT id FROM runs WHERE wake_at <= ? LIMIT 256", "i", now);
-    int more;
+        db_query(db, err, "SELECT sum(count) FROM run_counts WHERE status = ?", "s", status);
 
-    while ((more = db_step(db, stmt, err)) > 0)
-        visit(arg, db_text(stmt, 0));
-    return more;
+    return db_step(db, stmt, err) < 0 ? -1 : sqlite3_column_int64(stmt, 0);
 }
 
 int runs_awaiting_models(struct db *db, int most, awaiting_visitor *visit, void *arg,

@@ -40,6 +40,7 @@ struct run_filter {
     const char *project;
     const char *before; /* A valid id. */
     const char *status;
+    const char *waiting_for; /* "decision", or the reason of a wait that no decision ends. */
     const char *kind;
     const char *family;
     const char *search; /* Words, as storage/index/search.h reads them. */
@@ -82,8 +83,8 @@ typedef void run_place_visitor(void *arg, const char *id, const char *project);
 /* Oldest first. */
 int runs_with_status(struct db *db, const char *status, run_place_visitor *visit, void *arg,
                      struct error *err);
-/* A batch of the runs whose `wake_at` has come. */
-int runs_due(struct db *db, int64_t now, run_id_visitor *visit, void *arg, struct error *err);
+/* How many are queued, running or waiting, without reading them; or -1. */
+int64_t runs_count_unfinished(struct db *db, const char *status, struct error *err);
 
 typedef void awaiting_visitor(void *arg, const char *model, const char *run, int64_t retry_at);
 /* For each model that runs wait for, up to `most` of them, soonest first. */

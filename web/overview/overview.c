@@ -9,7 +9,8 @@
 
 static int write_waits(struct page *page, struct error *err)
 {
-    const struct view_query query = {.status = "waiting", .for_person = true, .limit = WAITS_SHOWN};
+    const struct view_query query = {
+        .waiting_for = "decision", .for_person = true, .limit = WAITS_SHOWN};
     struct html *out = &page->body;
     scoped_buf struct buf list = {0};
 

@@ -181,8 +181,9 @@ static void write_report(struct html *out, struct json results)
 
 int inbox_page(struct page *page, struct error *err)
 {
-    const struct view_query query = {
-        .status = "waiting", .cursor = page_parameter(page, "cursor"), .limit = RUNS_PER_PAGE};
+    const struct view_query query = {.waiting_for = "decision",
+                                     .cursor = page_parameter(page, "cursor"),
+                                     .limit = RUNS_PER_PAGE};
     struct html *out = &page->body;
     scoped_buf struct buf list = {0};
 

@@ -197,14 +197,6 @@ void custody_close_family(struct family *family)
     map_free(&family->credentials);
 }
 
-int custody_find_expired(struct db *db, struct runner *runner, struct error *err)
-{
-    int found = credentials_any_ended(db, horizon(runner), err);
-
-    runner->credentials_expired = found > 0;
-    return found < 0 ? -1 : 0;
-}
-
 static int erase(struct db *db, void *runner, struct error *err)
 {
     return credentials_erase(db, horizon(runner), err);
@@ -222,7 +214,7 @@ static void on_erased(void *arg, const struct error *err)
 
 void custody_erase_expired(struct runner *runner)
 {
-    if (!runner->credentials_expired || runner->erasing_credentials)
+    if (runner->erasing_credentials)
         return;
     runner->jobs++;
     runner->erasing_credentials = true;

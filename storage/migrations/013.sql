@@ -1,0 +1,34 @@
+-- Indexes by which nothing reads all the runs that wait, however many they are.
+
+DROP INDEX runs_by_wake_at;
+CREATE INDEX runs_by_wake_at ON runs (project, wake_at) WHERE wake_at IS NOT NULL;
+
+-- Of a waiting run: 'decision' if one can end its wait, and otherwise the wait's reason.
+ALTER TABLE runs ADD COLUMN waiting_for TEXT;
+
+UPDATE runs SET waiting_for = iif(awaited_model IS NULL, 'decision', 'outage') WHERE status = 'waiting';
+
+CREATE INDEX runs_listed_by_wait ON runs (project, waiting_for, at, id) WHERE waiting_for IS NOT NULL;
+
+-- How many runs have each status that is not an end.
+CREATE TABLE run_counts (
+    status TEXT PRIMARY KEY,
+    count  INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+INSERT INTO run_counts
+SELECT column1, (SELECT count(*) FROM runs WHERE status = column1)
+FROM (VALUES ('queued'), ('running'), ('waiting'));
+
+CREATE TRIGGER run_counted AFTER INSERT ON runs BEGIN
+    UPDATE run_counts SET count = count + 1 WHERE status = new.status;
+END;
+
+CREATE TRIGGER run_recounted AFTER UPDATE OF status ON runs WHEN new.status != old.status BEGIN
+    UPDATE run_counts SET count = count - 1 WHERE status = old.status;
+    UPDATE run_counts SET count = count + 1 WHERE status = new.status;
+END;
+
+CREATE TRIGGER run_uncounted AFTER DELETE ON runs BEGIN
+    UPDATE run_counts SET count = count - 1 WHERE status = old.status;
+END;

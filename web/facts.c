@@ -3,6 +3,8 @@
 #include "web/pages.h"
 #include "web/show.h"
 
+#include <sys/param.h>
+
 #define MAX_INPUTS 50
 #define MAX_RELATIVES 12
 
@@ -56,6 +58,17 @@ static void write_resumed(struct html *out, struct json resumed)
     write_names(out, "May have changed", json_get(resumed, "changed"));
 }
 
+static void write_queueing(struct html *out, struct json run)
+{
+    if (json_int(json_get(run, "priority"), 0))
+        html(out, "<dt>Priority</dt><dd>{}</dd>", json_get(run, "priority"));
+    if (json_present(json_get(run, "start_at")))
+        html(out, "<dt>Start at</dt><dd>{}</dd>", json_get(run, "start_at"));
+    if (json_present(json_get(run, "concurrency_key")))
+        html(out, "<dt>Concurrency key</dt><dd><code>{}</code></dd>",
+             json_get(run, "concurrency_key"));
+}
+
 static void write_figures(struct page *page)
 {
     struct html *out = &page->body;
@@ -65,9 +78,11 @@ static void write_figures(struct page *page)
     if (json_present(json_get(run, "finished_at"))) {
         html(out, "<dt>Took</dt><dd>");
         show_duration(out, json_time(json_get(run, "finished_at")) -
-                               json_time(json_get(run, "created_at")));
+                               MAX(json_time(json_get(run, "created_at")),
+                                   json_time(json_get(run, "start_at"))));
         html(out, "</dd>");
     }
+    write_queueing(out, run);
     if (!json_present(json_get(page->created, "script")))
         html(out, "<dt>Model</dt><dd>{}</dd><dt>Tokens</dt><dd>{} in, {} out</dd>",
              json_get(agent, "model"), json_get(usage, "input_tokens"),

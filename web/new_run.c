@@ -111,8 +111,14 @@ int new_run_page(struct page *page, struct error *err)
                                     .code = true});
     field_area(page, (struct field){"agent", "Agent", AGENT_HINT, .code = true});
     field_area(page, (struct field){"metadata", "Metadata", "A JSON object.", .code = true});
-    html(out, "</details><div class=\"actions\"><button class=\"primary\">Start run</button></div>"
-              "</form></div>");
+    html(out, "<div class=\"inline\">");
+    field_line(page, (struct field){"priority", "Priority", "Higher goes first."});
+    field_line(page, (struct field){"start_at", "Start at", "As 2030-01-31T09:00:00Z."});
+    field_line(page,
+               (struct field){"concurrency_key", "Concurrency key", "One run at a time has it."});
+    html(out,
+         "</div></details><div class=\"actions\"><button class=\"primary\">Start run</button></div>"
+         "</form></div>");
     return 0;
 }
 
@@ -149,6 +155,9 @@ int new_run_read(struct page *page, struct error *err)
         return -1;
     json_close(&typed, '}');
     form_put_text(page, order, "task");
+    form_put_number(page, order, "priority");
+    form_put_text(page, order, "start_at");
+    form_put_text(page, order, "concurrency_key");
     if (!form_blank(page, "script")) {
         json_open(order, "script", '[');
         json_put_str(order, NULL, form_value(page, "script"));

@@ -210,13 +210,14 @@ static void write_progress(struct page *page)
     if (json_present(json_get(page->run, "sandbox_delay")))
         html(&page->body, "<p class=\"notice warn\">Waiting for a sandbox: {}</p>",
              json_get(page->run, "sandbox_delay"));
-    html(&page->body, "<p class=\"notice info\" role=\"status\">{} ",
-         page->status == RUN_QUEUED ? "Waiting for its turn." : "Running.");
+    html(&page->body, "<p class=\"notice info\" role=\"status\">");
+    if (!show_holdup(&page->body, page->run))
+        html(&page->body, "{}", page->status == RUN_QUEUED ? "Waiting for its turn." : "Running.");
     if (page->refreshes)
-        html(&page->body, "This page refreshes itself. <a href=\"/runs/{}?paused=1\">Pause</a></p>",
-             page->id);
+        html(&page->body,
+             " This page refreshes itself. <a href=\"/runs/{}?paused=1\">Pause</a></p>", page->id);
     else
-        html(&page->body, "This page is paused. <a href=\"/runs/{}\">Resume</a></p>", page->id);
+        html(&page->body, " This page is paused. <a href=\"/runs/{}\">Resume</a></p>", page->id);
 }
 
 /* The form that this was typed in is gone, or is now about something else. */

@@ -47,7 +47,7 @@ static void write_outcome(struct html *out, struct json run)
         write_waiting(out, waiting);
     else if (!json_present(error) && json_present(json_get(run, "cause")))
         html(out, "A write went wrong: {}", json_get(run, "cause"));
-    else
+    else if (!show_holdup(out, run))
         show_excerpt(out,
                      json_present(error) ? json_get(error, "message") : json_get(run, "answer"),
                      OUTCOME_BYTES);

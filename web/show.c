@@ -272,6 +272,24 @@ void show_time(struct html *out, struct json time)
     html(out, "</time>");
 }
 
+bool show_holdup(struct html *out, struct json run)
+{
+    struct json blocker = json_get(run, "blocked_by"), start_at = json_get(run, "start_at");
+
+    if (json_present(blocker)) {
+        html(out, "Waiting for ");
+        show_run_link(out, blocker);
+        html(out, ", which has the same concurrency key.");
+        return true;
+    }
+    if (!json_is(json_get(run, "status"), "queued") || json_time(start_at) <= clock_unix_ms())
+        return false;
+    html(out, "Starts ");
+    show_time(out, start_at);
+    html(out, ".");
+    return true;
+}
+
 void show_duration(struct html *out, int64_t ms)
 {
     int64_t seconds = ms / 1000;

@@ -36,6 +36,9 @@ void show_run_link(struct html *out, struct json id);
 /* A run's task, or what stands for it. */
 void show_run_title(struct html *out, struct json run, size_t limit);
 
+/* Says that a queued run waits for its start_at, or for which run. Returns whether it does. */
+bool show_holdup(struct html *out, struct json run);
+
 /* How long ago or from now, with the exact time on hover. */
 void show_time(struct html *out, struct json time);
 void show_duration(struct html *out, int64_t ms);

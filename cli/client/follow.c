@@ -3,6 +3,7 @@
 #include "base/id.h"
 #include "base/mem.h"
 #include "cli/client/report.h"
+#include "cli/commands/commands.h"
 #include "cli/terminal.h"
 
 #include <inttypes.h>
@@ -12,10 +13,11 @@
 #define POLL_SECONDS "0.25"
 
 struct progress {
-    int64_t started; /* The last step whose code has been shown. */
-    int64_t ended;   /* The last step whose outcome has. */
-    bool delayed;    /* That it waits for a sandbox has been said, */
-    bool in_outage;  /* or for its model. */
+    int64_t started;       /* The last step whose code has been shown. */
+    int64_t ended;         /* The last step whose outcome has. */
+    bool delayed;          /* That it waits for a sandbox has been said, */
+    bool in_outage;        /* or for its model, */
+    char blocker[ID_SIZE]; /* or for this run. */
 };
 
 static volatile sig_atomic_t interrupted;
@@ -51,6 +53,9 @@ static void show_delay(struct json run, struct progress *shown)
     if (delayed && !shown->delayed)
         say(stderr, "Waiting for a sandbox: %s\n", cause);
     shown->delayed = delayed;
+    if (!json_is(json_get(run, "blocked_by"), shown->blocker))
+        report_blocker(stderr, run);
+    json_copy(json_get(run, "blocked_by"), shown->blocker, sizeof(shown->blocker));
     if (run_in_outage(run) && !shown->in_outage)
         say_block(stderr, "", json_get(json_get(run, "waiting"), "message"));
     shown->in_outage |= run_in_outage(run);
@@ -94,6 +99,20 @@ static void print_result(const struct args *args, struct json run)
         say_json(stdout, answer);
 }
 
+struct client *follow_open_client(const struct args *args, struct error *err)
+{
+    return client_open(args, args_value(args, "detach") ? CLIENT_LASTING : CLIENT_RUNS_CODE, err);
+}
+
+static int detach(const struct args *args, struct json run)
+{
+    if (args_value(args, "json"))
+        say_json(stdout, run);
+    else
+        say_block(stdout, "", json_get(run, "id"));
+    return STATUS_OK;
+}
+
 int follow_run(struct client *client, const struct args *args, const char *path, struct json body,
                int64_t first_step, struct error *err)
 {
@@ -114,7 +133,10 @@ int follow_parent(struct client *client, const struct args *args, const char *pa
     const char *id = parent ?: json_copy(json_get(run.json, "id"), posted, sizeof(posted));
     if (!id_valid("run", id))
         return error_set(err, ERR_UNAVAILABLE, "refused", "the server's reply is not a run");
+    if (args_value(args, "detach"))
+        return detach(args, run.json);
     say(stderr, "Run %s\n", id);
+    report_start(stderr, run.json);
     do {
         if (interrupted)
             fputs("\nCancelling; Ctrl-C again leaves at once\n", stderr);

@@ -31,6 +31,14 @@ const struct flag credential_flags[] = {
     {0},
 };
 
+const struct flag queue_flags[] = {
+    {"priority", "N", "From -1000 to 1000; higher goes first"},
+    {"start-at", "TIME", "Not before this time, such as 2030-01-31T09:00:00+01:00"},
+    {"concurrency-key", "KEY", "Runs with the same key go one at a time"},
+    {"detach", NULL, "Print the run's id, and leave it to a running server"},
+    {0},
+};
+
 const struct flag task_flags[] = {
     {"image", "FILE", "A PNG, JPEG, GIF or WebP for the model to look at", .repeatable = true},
     {0},
@@ -151,6 +159,14 @@ int put_json_flag(struct buf *out, const struct args *args, const char *name, st
 int put_file_flag(struct buf *out, const struct args *args, const char *name, struct error *err)
 {
     return put_flag(out, args, name, put_file, err);
+}
+
+int put_queueing(struct buf *out, const struct args *args, struct error *err)
+{
+    if (put_json_flag(out, args, "priority", err) < 0 ||
+        put_text_flag(out, args, "start-at", err) < 0)
+        return -1;
+    return put_text_flag(out, args, "concurrency-key", err);
 }
 
 static int put_image(struct buf *out, const char *path, struct error *err)

@@ -13,6 +13,10 @@ extern const struct flag base_agent_flags[], task_flags[];
 extern const struct flag credential_flags[];
 int put_credentials(struct buf *out, const struct args *args, struct error *err);
 
+/* --priority, --start-at and --concurrency-key, which put_queueing() writes; and --detach. */
+extern const struct flag queue_flags[];
+int put_queueing(struct buf *out, const struct args *args, struct error *err);
+
 /* Reads a text file, or standard input for "-", without its byte-order mark and with CRLF as LF.
  * Refuses what is not UTF-8. `text` starts empty. */
 int read_text_file(const char *path, struct buf *text, struct error *err);

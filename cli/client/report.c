@@ -244,6 +244,21 @@ static void report_verdict(FILE *out, struct json replay)
     say_block(out, "  | ", json_get(replay, "reason"));
 }
 
+void report_start(FILE *out, struct json run)
+{
+    if (json_is(json_get(run, "status"), "queued"))
+        say_block(out, "Starts no earlier than ", json_get(run, "start_at"));
+}
+
+void report_blocker(FILE *out, struct json run)
+{
+    if (!json_present(json_get(run, "blocked_by")))
+        return;
+    say_member(out, "Waiting for ", run, "blocked_by");
+    say_member(out, ", which has the same concurrency key: ", run, "concurrency_key");
+    fputc('\n', out);
+}
+
 void report_outcome(FILE *out, const struct client *client, struct json run)
 {
     struct json error = json_get(run, "error");

@@ -17,6 +17,9 @@ int run_exit_status(struct json run);
 /* A step's heading and code, then its calls, output and error. */
 void report_step_start(FILE *out, struct json step);
 void report_step_end(FILE *out, struct json step);
+/* Of a queued run, each if it has one: its start_at, and the run that it waits for. */
+void report_start(FILE *out, struct json run);
+void report_blocker(FILE *out, struct json run);
 /* The status, with the error, the verdict, or what is to be decided and the commands for that. */
 void report_outcome(FILE *out, const struct client *client, struct json run);
 /* What differs between two writes, a few lines for each name. */

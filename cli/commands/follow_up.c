@@ -12,9 +12,10 @@ static int follow_up(const struct args *args, struct error *err)
 
     json_open(&body, NULL, '{');
     if (!id || put_task(&body, args->operands[1], args, err) < 0 ||
-        put_variables(&body, args, err) < 0 || put_credentials(&body, args, err) < 0)
+        put_variables(&body, args, err) < 0 || put_credentials(&body, args, err) < 0 ||
+        put_queueing(&body, args, err) < 0)
         return -1;
-    scoped_client struct client *client = client_open(args, CLIENT_RUNS_CODE, err);
+    scoped_client struct client *client = follow_open_client(args, err);
     if (!client || put_agent(&body, args, client_model(client), err) < 0 ||
         client_get(client, &earlier, err, "/v1/runs/%s", id) < 0 ||
         put_inputs(&body, client, args, err) < 0)
@@ -32,7 +33,7 @@ const struct subcommand follow_up_subcommand = {
     .syntax.about =
         "Starts a run that has the earlier one's conversation and variables, and follows\n"
         "it as `reprise run` does.",
-    .syntax.groups = {task_flags, attach_flags, credential_flags, base_agent_flags, agent_flags,
-                      policy_flags, client_flags},
+    .syntax.groups = {task_flags, attach_flags, credential_flags, queue_flags, base_agent_flags,
+                      agent_flags, policy_flags, client_flags},
     .act = follow_up,
 };

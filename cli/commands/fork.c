@@ -48,9 +48,10 @@ static int fork_run(const struct args *args, struct error *err)
     if (!id || put_json_flag(&body, args, "from-step", err) < 0 ||
         put_file_flag(&body, args, "code", err) < 0 ||
         put_text_flag(&body, args, "message", err) < 0 ||
-        put_text_flag(&body, args, "writes", err) < 0 || put_credentials(&body, args, err) < 0)
+        put_text_flag(&body, args, "writes", err) < 0 || put_credentials(&body, args, err) < 0 ||
+        put_queueing(&body, args, err) < 0)
         return -1;
-    scoped_client struct client *client = client_open(args, CLIENT_RUNS_CODE, err);
+    scoped_client struct client *client = follow_open_client(args, err);
     if (!client || put_agent(&body, args, client_model(client), err) < 0)
         return -1;
     json_close(&body, '}');
@@ -76,7 +77,7 @@ const struct subcommand fork_subcommand = {
     .syntax.about =
         "Starts a new run with the earlier steps of one that has ended, and follows it as\n"
         "`reprise run` does. What is not given stays as it was.",
-    .syntax.groups = {flags, credential_flags, base_agent_flags, agent_flags, policy_flags,
-                      client_flags},
+    .syntax.groups = {flags, credential_flags, queue_flags, base_agent_flags, agent_flags,
+                      policy_flags, client_flags},
     .act = fork_run,
 };

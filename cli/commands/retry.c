@@ -212,7 +212,8 @@ static int retry(const struct args *args, struct error *err)
         return usage_error(err, "--cancel goes only with a batch's id");
     json_open(&body, NULL, '{');
     if (put_selection(&body, args, err) < 0 || put_json_flag(&body, args, "rate", err) < 0 ||
-        put_json_flag(&body, args, "stop-after", err) < 0)
+        put_json_flag(&body, args, "stop-after", err) < 0 ||
+        put_json_flag(&body, args, "priority", err) < 0)
         return -1;
     scoped_client struct client *client =
         client_open(args, dry_run ? CLIENT_BRIEF : CLIENT_RUNS_CODE, err);
@@ -242,6 +243,7 @@ static const struct flag flags[] = {
     {"with-agent", "AGENT", "Go on with this stored agent, such as clerk@4, or a .json file"},
     {"dry-run", NULL, "Start nothing; count the writes that would be reused, sent and asked"},
     {"rate", "N", "Start at most this many a second; 10 by default"},
+    {"priority", "N", "Of every retry; by default each has its run's"},
     {"stop-after", "N", "Stop if the first N fail as before; 3 by default, and 0 for never"},
     {"cancel", NULL, "Start no more of BATCH's retries"},
     {0},

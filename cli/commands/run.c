@@ -29,9 +29,10 @@ static int run(const struct args *args, struct error *err)
 
     json_open(&body, NULL, '{');
     if (put_work(&body, args, err) < 0 || put_variables(&body, args, err) < 0 ||
-        put_credentials(&body, args, err) < 0 || put_text_flag(&body, args, "subject", err) < 0)
+        put_credentials(&body, args, err) < 0 || put_queueing(&body, args, err) < 0 ||
+        put_text_flag(&body, args, "subject", err) < 0)
         return -1;
-    scoped_client struct client *client = client_open(args, CLIENT_RUNS_CODE, err);
+    scoped_client struct client *client = follow_open_client(args, err);
     if (!client || put_agent(&body, args, client_model(client), err) < 0 ||
         put_inputs(&body, client, args, err) < 0)
         return -1;
@@ -55,7 +56,7 @@ const struct subcommand run_subcommand = {
         "happen, and the answer to standard output. Ctrl-C cancels the run. If no server\n"
         "answers and REPRISE_URL is not set, a temporary one is started.\n\n"
         "Exit status: 0 succeeded, 1 failed, 2 could not be run, 3 cancelled, 4 waiting.",
-    .syntax.groups = {flags, task_flags, attach_flags, credential_flags, base_agent_flags,
-                      agent_flags, policy_flags, client_flags},
+    .syntax.groups = {flags, task_flags, attach_flags, credential_flags, queue_flags,
+                      base_agent_flags, agent_flags, policy_flags, client_flags},
     .act = run,
 };

@@ -20,12 +20,17 @@ static void print_text(const struct client *client, struct json run, struct json
     say_block(stdout, "Imported by ", json_get(json_get(run, "imported"), "by"));
     say_block(stdout, "Sealed by ", json_get(json_get(run, "imported"), "signer"));
     say_block(stdout, "Fork of ", json_get(json_get(run, "fork"), "of"));
+    if (json_int(json_get(run, "priority"), 0))
+        say_block(stdout, "Priority ", json_get(run, "priority"));
+    say_block(stdout, "Concurrency key ", json_get(run, "concurrency_key"));
     say_block(stdout, "Task     | ", json_get(run, "task"));
     json_each (step, steps) {
         report_step_start(stdout, step);
         report_step_end(stdout, step);
     }
     report_outcome(stdout, client, run);
+    report_start(stdout, run);
+    report_blocker(stdout, run);
     say_block(stdout, "Answer   | ", json_get(run, "answer"));
 }
 

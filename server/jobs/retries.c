@@ -8,6 +8,7 @@
 #include "base/mem.h"
 #include "server/egress/credentials.h"
 #include "server/views/retries.h"
+#include "storage/index/queue.h"
 #include "storage/jobs/retry_batches.h"
 #include "storage/store.h"
 
@@ -61,19 +62,37 @@ struct share {
     char *author;
     struct buf order;
     int64_t counts[ITEM_STATE_COUNT], total, as_before, next_us;
+    int64_t blocked; /* Those of the running that wait for their concurrency keys. */
     const char *end; /* The status that it ends with, or NULL. */
     struct start starts[MAX_RUNNING];
     int64_t start_count;
 };
 
+struct count {
+    struct db *db;
+    struct share *share;
+    struct map busy_keys;
+};
+
+/* A batch has one retry at a time for each concurrency key, and one that waits for its key takes
+ * no room. So a busy key holds up no other, and little is left to run once the batch has stopped.
+ */
 static int count_item(void *arg, const struct retry_item *item, struct error *err)
 {
-    struct share *share = arg;
+    struct count *count = arg;
+    struct share *share = count->share;
+    bool has_key = *item->key && item->state < ITEM_SUCCEEDED;
+    bool is_behind = has_key && map_count_up(&count->busy_keys, item->key) > 1;
+    char blocker[ID_SIZE] = "";
 
+    if (has_key && item->state == ITEM_RUNNING &&
+        queue_index_find_blocker(count->db, item->retry, clock_unix_ms(), blocker, err) < 0)
+        return -1;
+    share->blocked += *blocker != '\0';
     share->total++;
     share->counts[item->state]++;
     share->as_before += item->as_before;
-    if (item->state == ITEM_PENDING && share->start_count < MAX_RUNNING) {
+    if (item->state == ITEM_PENDING && !is_behind && share->start_count < MAX_RUNNING) {
         struct start *start = &share->starts[share->start_count++];
         start->position = item->position;
         snprintf(start->run, ID_SIZE, "%s", item->run);
@@ -86,14 +105,14 @@ static void decide(struct share *share, const struct retry_batch *batch)
 {
     int64_t stop_after = json_int(json_get(batch->settings, "stop_after"), 0);
     int64_t interval_us = (int64_t)(1e6 / json_double(json_get(batch->settings, "rate"), 1));
-    int64_t now_us = clock_unix_ms() * 1000, running = share->counts[ITEM_RUNNING];
+    int64_t now_us = clock_unix_ms() * 1000, running = share->counts[ITEM_RUNNING] - share->blocked;
     /* Time that passed unused is not saved up, and a clock that was set back costs one interval. */
     int64_t from_us =
         MIN(MAX(batch->next_us, now_us - (int64_t)PASS_MS * 1000), now_us + interval_us);
     int64_t room = MAX_RUNNING - running;
     bool unproven = stop_after && !share->counts[ITEM_SUCCEEDED];
 
-    if (!share->counts[ITEM_PENDING] && !running)
+    if (!share->counts[ITEM_PENDING] && !share->counts[ITEM_RUNNING])
         share->end = "finished";
     else if (share->counts[ITEM_PENDING] && unproven && share->as_before >= stop_after)
         share->end = "stopped";
@@ -123,7 +142,10 @@ static int plan_share(void *arg, const struct retry_batch *batch, struct error *
     snprintf(share->project, sizeof(share->project), "%s", batch->project);
     share->author = xstrdup(batch->author);
     json_put(&share->order, NULL, batch->order);
-    if (retry_batches_items(pass->db, batch->id, 0, false, count_item, share, err) < 0)
+    struct count count = {pass->db, share};
+    int status = retry_batches_items(pass->db, batch->id, 0, false, count_item, &count, err);
+    map_free(&count.busy_keys);
+    if (status < 0)
         return -1;
     decide(share, batch);
     pass->rest_ms = MAX(PASS_MS, MIN(pass->rest_ms, rest_after(share)));

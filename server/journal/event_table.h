@@ -52,6 +52,9 @@ EVENT(EVENT_RUN_CREATED, "run.created", OF_RUN, fold_created, "First. Pins all t
     FIELD(in_fork, BOOL, OPTIONAL, "it goes on from a fork, or works for one, and so may reuse the family's writes")
     FIELD(interactive, BOOL, OPTIONAL, "whether the caller supplies the steps")
     FIELD(writes, STRING, OPTIONAL, "what becomes of a new write", .choices = FIELDS("ask", "live", "deny"))
+    FIELD(priority, NUMBER, OPTIONAL, "in the [queue](queueing.md); 0 if absent")
+    FIELD(start_at, NUMBER, OPTIONAL, "in Unix milliseconds")
+    FIELD(concurrency_key, STRING, OPTIONAL, "that the run holds; a replay only passes it on to its forks")
     FIELD(metadata, OBJECT, REQUIRED, "the caller's own")
     FIELD(agent, OBJECT, REQUIRED, "its settings, with defaults filled in", MEMBERS({"policy", JSON_OBJECT, REQUIRED}))
     FIELD(runtime, OBJECT, OPTIONAL, "the Python and packages")
@@ -69,6 +72,7 @@ EVENT(EVENT_RUN_CREATED, "run.created", OF_RUN, fold_created, "First. Pins all t
 EVENT(EVENT_RUN_SEEDED, "run.seeded", OF_RUN, fold_seeded,
     "Second. The API withholds its data, since the seed foretells what the code draws from `secrets`",
     FIELD(seed, STRING, REQUIRED, "of the code's randomness"))
+EVENT(EVENT_RUN_DUE, "run.due", OF_RUN, fold_due, "Its `start_at` has come, and it joins the queue")
 EVENT(EVENT_RUN_STARTED, "run.started", OF_RUN, fold_started, "Each time the run takes a slot",
     FIELD(recovery, BOOL, EXPECTED, "whether it follows a crash"))
 EVENT(EVENT_RUN_SUSPENDED, "run.suspended", OF_RUN, fold_suspended,

@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <sys/param.h>
 
 /* An event, and the step or call that its scope gives it. */
 struct fold {
@@ -67,6 +68,20 @@ static bool has_earlier_turn(const struct record *record, struct json data)
            !json_present(json_get(data, "replay")) && !json_present(json_get(data, "script"));
 }
 
+static void note_queueing(struct record *record, struct json data, int64_t created_at)
+{
+    int64_t priority = json_int(json_get(data, "priority"), 0);
+    int64_t start_at = MIN(json_int(json_get(data, "start_at"), 0), MAX_START_AT);
+    struct json key = json_get(data, "concurrency_key");
+
+    record->priority = (int)MAX(-MAX_PRIORITY, MIN(priority, MAX_PRIORITY));
+    record->due_at = MAX(start_at, created_at);
+    record->deferred = start_at > created_at;
+    record->begun = json_present(record->parent);
+    record->concurrency_key =
+        json_present(key) && !json_present(record->replay) ? key : (struct json){0};
+}
+
 static bool fold_created(struct record *record, struct fold *in)
 {
     struct json data = in->data, inputs = json_get(data, "inputs");
@@ -107,6 +122,7 @@ static bool fold_created(struct record *record, struct fold *in)
     /* The first journals tell a fork's sub-agent by the list of writes that its parents used. */
     record->in_fork = json_present(record->fork) || json_true(json_get(data, "in_fork")) ||
                       json_get(record->parent, "used").text;
+    note_queueing(record, data, in->event->at);
     return true;
 }
 
@@ -116,8 +132,17 @@ static bool fold_seeded(struct record *record, struct fold *in)
     return true;
 }
 
+static bool fold_due(struct record *record, struct fold *in)
+{
+    if (!record->deferred)
+        return false;
+    record->deferred = false;
+    return true;
+}
+
 static bool fold_started(struct record *record, struct fold *in)
 {
+    record->begun = true;
     if (record->delay_ends_at_start)
         record->delay = (struct json){0};
     record->delay_ends_at_start = false;
@@ -220,6 +245,7 @@ static bool fold_decided(struct record *record, struct fold *in)
 static bool fold_stopping(struct record *record, struct fold *in)
 {
     record->stopping = in->data;
+    record->deferred = false;
     return end_wait(record, RUN_RUNNING);
 }
 
@@ -230,6 +256,7 @@ static bool fold_finished(struct record *record, struct fold *in)
     if (status < RUN_SUCCEEDED)
         return false;
     record->finished = in->data;
+    record->deferred = false;
     add_usage(record, in->data);
     return end_wait(record, (enum run_status)status);
 }

@@ -18,6 +18,8 @@
 #include <stdatomic.h>
 
 #define JOURNAL_FORMAT 1
+#define MAX_PRIORITY 1000
+#define MAX_START_AT 253402300799999 /* The end of the year 9999. */
 
 enum run_status {
     RUN_QUEUED,
@@ -198,6 +200,12 @@ struct record {
     int settled_steps;     /* Those whose records are no longer free, as a later turn succeeded. */
     struct json ancestors; /* Of a sub-agent's run: ids, from the top down. */
     struct json seed;
+
+    int priority;
+    int64_t due_at;              /* Its `start_at`, or when it was created if that is later. */
+    bool deferred;               /* Until then. */
+    bool begun;                  /* It has started, or is a sub-agent's. */
+    struct json concurrency_key; /* A string that it must hold, or absent. */
 
     enum run_status status;
     struct json waiting, stopping, finished, sandbox; /* The data of the events of those names. */

@@ -362,7 +362,7 @@ void machine_start(struct machine *machine)
 {
     struct record *record = machine->record;
 
-    if (machine->active || record->status > RUN_RUNNING)
+    if (machine->active || record->status > RUN_RUNNING || record->deferred)
         return;
     if (record->parked || record->stopping.text) {
         machine_advance(machine);
@@ -442,9 +442,15 @@ static int64_t step_deadline(const struct machine *machine)
     return machine->active && execution->step ? when_active(machine, execution->deadline) : 0;
 }
 
+static int64_t start_deadline(const struct machine *machine)
+{
+    return machine->record->deferred ? machine_time_of(machine, machine->record->due_at) : 0;
+}
+
 int64_t machine_deadline(const struct machine *machine)
 {
-    int64_t deadlines[] = {run_deadline(machine),
+    int64_t deadlines[] = {start_deadline(machine),
+                           run_deadline(machine),
                            step_deadline(machine),
                            resume_deadline(machine),
                            checkpoints_deadline(machine),
@@ -469,6 +475,8 @@ static bool has_come(const struct machine *machine, int64_t deadline)
 
 void machine_on_time(struct machine *machine)
 {
+    if (machine->record->deferred && machine->record->due_at <= machine_calendar(machine))
+        EMIT(machine, EVENT_RUN_DUE);
     if (has_come(machine, run_deadline(machine)))
         machine_fail(machine, machine_current_step(machine), "run_wall_limit",
                      "The run was stopped at its limit of %g seconds",

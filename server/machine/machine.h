@@ -96,7 +96,7 @@ int machine_step_being_written(const struct machine *machine);
 /* The step that the sandbox is running, or 0; also 0 during a rebuild. */
 int machine_step_being_run(const struct machine *machine);
 
-/* The run has a slot. Does nothing to a run that is active, waiting or ended. */
+/* The run has a slot. Does nothing to a run that is deferred, active, waiting or ended. */
 void machine_start(struct machine *machine);
 /* Gives up the slot and the sandbox, to go on from the journal later. A write in flight settles. */
 void machine_suspend(struct machine *machine);

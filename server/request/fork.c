@@ -9,6 +9,7 @@
 #include "server/journal/turns.h"
 #include "server/policy/rules/rules.h"
 #include "server/request/inputs.h"
+#include "server/request/queueing.h"
 #include "server/request/stored_agents.h"
 #include "server/request/trial.h"
 #include "server/sandbox/runtime.h"
@@ -42,10 +43,12 @@ struct record *origin_replay(const struct origin *origin, struct error *err)
     const struct record *source = origin->source;
     struct json metadata = json_get(origin->body, "metadata");
 
-    if (fields_check(origin->body, "", FIELDS("metadata"), err) < 0 ||
+    if (fields_check(origin->body, "", FIELDS("metadata", "priority", "start_at"), err) < 0 ||
         origin_check_metadata(origin->body, err) < 0 || require_ended(source, err) < 0)
         return NULL;
     struct buf data = origin_open(origin, "replay");
+    if (queueing_put(&data, origin->body, (struct json){0}, err) < 0)
+        return NULL;
     open_source(&data, "replay", source);
     json_close(&data, '}');
     json_put_merged(&data, "metadata", json_get(source->created, "metadata"), metadata);
@@ -61,7 +64,8 @@ struct record *origin_replay(const struct origin *origin, struct error *err)
     json_put_members(&data, source->created,
                      FIELDS("runtime", "writes", "format", "kind", "family", "author", "replay",
                             "fork", "follows", "earlier_turn", "parent", "metadata", "webhook",
-                            "traceparent", "subject", "variables", "images"));
+                            "traceparent", "subject", "variables", "images", "priority",
+                            "start_at"));
     return origin_finish(origin, NULL, &data, NULL, err);
 }
 
@@ -76,7 +80,8 @@ int origin_fork_step(const struct record *source, struct json body, int *from_st
     int writes = 0;
 
     if (fields_check(body, "",
-                     FIELDS("from_step", "code", "message", "agent", "metadata", "writes", "trial"),
+                     FIELDS("from_step", "code", "message", "agent", "metadata", "writes", "trial",
+                            QUEUEING_FIELDS),
                      err) < 0 ||
         field_get(body, "", "code", JSON_STRING, &code, err) < 0 ||
         origin_check_text(body, "message", err) < 0 || trial_check_request(source, body, err) < 0 ||
@@ -219,9 +224,12 @@ static struct record *go_on_from(const struct origin *origin, const struct inher
 {
     const struct record *source = origin->source;
     const struct agent_spec *spec = inheritance->spec;
+    /* A trial changes nothing, so it need wait for no key, and nobody's work waits for it. */
+    struct json inherited = trial_is_asked(origin->body) ? (struct json){0} : source->created;
     struct record *earlier = NULL;
 
-    if (hold_earlier_turn(origin, inheritance, &earlier, err) < 0) {
+    if (queueing_put(data, origin->body, inherited, err) < 0 ||
+        hold_earlier_turn(origin, inheritance, &earlier, err) < 0) {
         buf_free(data);
         return NULL;
     }
@@ -369,8 +377,10 @@ struct record *origin_follow_up(const struct origin *origin, struct error *err)
     scoped_agent_spec struct agent_spec spec = {0};
     scoped_buf struct buf task = {0}, files = {0}, added = {0};
 
-    if (fields_check(body, "", FIELDS("task", "images", "inputs", "variables", "agent", "metadata"),
-                     err) < 0 ||
+    if (fields_check(
+            body, "",
+            FIELDS("task", "images", "inputs", "variables", "agent", "metadata", QUEUEING_FIELDS),
+            err) < 0 ||
         field_require(body, "", "task", err) < 0 || origin_check_text(body, "task", err) < 0 ||
         images_check(json_get(body, "images"), err) < 0 || origin_check_metadata(body, err) < 0 ||
         require_ended(source, err) < 0 || resolve_agent(origin, &spec, err) < 0)

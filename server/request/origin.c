@@ -7,6 +7,7 @@
 #include "server/journal/files/images.h"
 #include "server/journal/turns.h"
 #include "server/request/inputs.h"
+#include "server/request/queueing.h"
 #include "server/request/stored_agents.h"
 #include "server/request/webhook_config.h"
 
@@ -218,7 +219,7 @@ struct record *origin_create(const struct origin *origin, struct error *err)
 
     if (fields_check(body, "",
                      FIELDS("task", "webhook", "script", "interactive", "agent", "variables",
-                            "images", "inputs", "writes", "metadata", "subject"),
+                            "images", "inputs", "writes", "metadata", "subject", QUEUEING_FIELDS),
                      err) < 0 ||
         check_subject(body, err) < 0 || check_work(body, &interactive, err) < 0 ||
         origin_check_metadata(body, err) < 0 ||
@@ -235,6 +236,8 @@ struct record *origin_create(const struct origin *origin, struct error *err)
         inputs_check_fit(json_get(json_of(&files), "inputs"), json_of(&spec.agent), err) < 0)
         return NULL;
     struct buf data = origin_open(origin, "run");
+    if (queueing_put(&data, body, (struct json){0}, err) < 0)
+        return NULL;
     json_put_bool(&data, "interactive", interactive);
     if (json_present(json_get(body, "writes")) && !json_is(json_get(body, "writes"), "live"))
         json_put(&data, "writes", json_get(body, "writes"));

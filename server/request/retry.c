@@ -65,7 +65,8 @@ struct record *origin_retry(const struct origin *origin, struct error *err)
     scoped_buf struct buf body = {0};
     int from_step = 0;
 
-    if (fields_check(origin->body, "", FIELDS("agent", "metadata"), err) < 0 ||
+    if (fields_check(origin->body, "", FIELDS("agent", "metadata", "priority", "start_at"), err) <
+            0 ||
         check_source(source, err) < 0 || find_step(source, &from_step, err) < 0)
         return NULL;
     const struct step *step = record_step(source, from_step);

@@ -78,6 +78,8 @@ struct record *origin_sub_agent(const struct origin *origin, struct error *err)
     own.author = author;
     struct buf data = origin_open(&own, "child");
     put_parent(&data, parent, call);
+    json_put_optional(&data, "priority", json_get(parent->created, "priority"));
+    json_put_optional(&data, "concurrency_key", parent->concurrency_key);
     trial_put_for_sub_agent(&data, parent, call);
     if (parent->in_fork)
         json_put_bool(&data, "in_fork", true);

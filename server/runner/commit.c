@@ -1,6 +1,7 @@
 #include "server/runner/commit.h"
 
 #include "base/mem.h"
+#include "server/runner/queue.h"
 #include "server/views/render.h"
 #include "server/views/search_text.h"
 #include "storage/index/search.h"
@@ -62,11 +63,13 @@ struct commit *commit_new(const struct record *record, int64_t after, const stru
         .family = commit->family,
         .kind = json_copy(record->kind, commit->kind, sizeof(commit->kind)),
         .status = run_status_names[record->status],
-        .wake_at = json_int(json_get(record->waiting, "expires_at"), 0),
+        .wake_at = record->deferred ? record->due_at
+                                    : json_int(json_get(record->waiting, "expires_at"), 0),
         .head = json_of(&commit->head),
         .state = json_of(&commit->state),
         .awaited_model = commit->awaited_model,
         .retry_at = json_int(json_get(record->waiting, "retry_at"), 0),
+        .place = queue_place_of(record),
     };
     return commit;
 }

@@ -14,7 +14,9 @@ int damaged_run_store(struct db *db, void *arg, struct error *err)
     if (why->kind == ERR_NOT_FOUND)
         error_set(why, ERR_CONFLICT, "journal_damaged", "the journal that %s needs is missing",
                   run->id);
-    return damaged_runs_add(db, run->id, why, env->clock->unix_ms(env->arg), run->job.parent, err);
+    if (damaged_runs_add(db, run->id, why, env->clock->unix_ms(env->arg), run->job.parent, err) < 0)
+        return -1;
+    return concurrency_find_ready(db, run, err);
 }
 
 void damaged_run_announce(struct loaded_run *run)

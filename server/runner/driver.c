@@ -47,6 +47,7 @@ void driver_open(struct loaded_run *run)
     run->timer = env->clock->timer_new(env->arg, on_timer, run);
     run->durable = run->unborn ? 0 : record->event_count;
     run->cancelled = json_is(json_get(record->stopping, "status"), "cancelled");
+    run->key.exists = json_present(record->concurrency_key);
     run->costly = (run->tape && run->tape->bytes > SMALL_JOURNAL) ||
                   run->original.bytes > SMALL_JOURNAL || schema_may_be_costly(record->tools) ||
                   schema_may_be_costly(record->agent) || has_costly_rules(run->queue->catalog);
@@ -218,11 +219,11 @@ static int store_commit(struct db *db, void *arg, struct error *err)
     json_each (order, json_of(&run->commit.checkpoints))
         if (checkpoints_store(db, run->id, order, err) < 0)
             return -1;
-    if (!run->commit.rows)
-        return 0;
-    return commit_store(db, project, run->commit.rows, err) < 0 || custody_store(db, run, err) < 0
-               ? -1
-               : run->runner->parts.observer->store(db, run->commit.observed, err);
+    if (run->commit.rows &&
+        (commit_store(db, project, run->commit.rows, err) < 0 || custody_store(db, run, err) < 0 ||
+         run->runner->parts.observer->store(db, run->commit.observed, err) < 0))
+        return -1;
+    return concurrency_store(db, run, err);
 }
 
 static void on_committed(void *arg, const struct error *err)
@@ -254,6 +255,7 @@ static void start_commit(struct loaded_run *run)
         run->commit.observed =
             observer->prepare(observer->arg, run->queue->project, run->record, run->durable);
     }
+    concurrency_begin_commit(run);
     run->commit.began = driver_now(run);
     run->commit.through = run->record->event_count;
     run->commit.status = run->record->status;
@@ -307,8 +309,9 @@ static bool end_commit(struct loaded_run *run, const struct error *err)
     if (err && !run->cancelled)
         keep_checkpoints(run);
     buf_free(&run->commit.checkpoints);
+    concurrency_end_commit(run, !err);
     if (!run->commit.rows) {
-        if (err && run->checkpoints.len) {
+        if (err && (run->checkpoints.len || run->key.wanted)) {
             stall(run, err);
         } else if (run->stalled) {
             run->stalled = false;
@@ -369,6 +372,10 @@ static void begin_input(struct loaded_run *run, struct input *input)
     if (input->type == INPUT_START) {
         run->starting = false;
         input->type = runner->stopping || disk_wait_holds_run(run) ? INPUT_NONE : INPUT_START;
+    }
+    if (input->type == INPUT_START && concurrency_lacks_key(run)) {
+        run->key.wanted = true;
+        input->type = INPUT_NONE;
     }
     /* A sub-agent's id comes from a journal, which may have been imported. */
     if (input->type == INPUT_ORDER && input->queue != run->queue) {
@@ -442,7 +449,7 @@ static int64_t commit_due(const struct loaded_run *run)
 
 static bool has_unstored(const struct loaded_run *run)
 {
-    return run->durable < run->record->event_count || run->checkpoints.len;
+    return run->durable < run->record->event_count || run->checkpoints.len || run->key.wanted;
 }
 
 static void commit_and_set_timer(struct loaded_run *run)

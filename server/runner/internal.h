@@ -5,6 +5,7 @@
  *   loading.c     bringing a run into memory, or making a new one
  *   driver.c      one run's turn: feeding its machine, committing, acknowledging
  *   commands.c    carrying out the machine's commands, whose answers become inputs
+ *   concurrency.c taking a concurrency key, and passing it on
  *   keeping.c     the sandboxes of runs that have no slot
  *   disk_wait.c   runs that wait for the disk
  *   damaged.c     runs whose journals cannot be read
@@ -174,7 +175,7 @@ struct loaded_run {
     bool has_ended; /* Its run.finished is durable, so any thread may read its record. */
     struct {
         bool under_way, urgent;
-        struct commit *rows; /* NULL if it has only checkpoints. */
+        struct commit *rows; /* NULL if it has no events. */
         void *observed;
         int64_t through, began;
         enum run_status status;
@@ -206,6 +207,15 @@ struct loaded_run {
         bool unstored;               /* The next commit stores the line's credentials. */
         struct credentials *storing; /* Those of the commit that is under way. */
     } custody;
+
+    struct {
+        bool exists, held;
+        bool wanted, taking; /* By the next commit, and by the one that is under way. */
+        /* What that commit has found, which is the writer's until it ends. */
+        bool taken;
+        struct ready_run *ready;
+        int ready_count;
+    } key;
 
     struct results_job *results; /* Until it is answered. */
     void *sandbox, *model, *preview;
@@ -270,6 +280,8 @@ struct input *scheduler_take(struct loaded_run *run, struct input *input);
 /* The run gets a turn, after this returns. */
 void scheduler_wake(struct loaded_run *run);
 void scheduler_set_slot(struct loaded_run *run, bool held);
+/* The run need not be loaded, and starts when it has its turn. */
+void scheduler_give_slot(struct loaded_run *run);
 void scheduler_set_arriving(struct loaded_run *run, bool arriving);
 /* Gives or takes back the run's slot, as its machine now needs. */
 void scheduler_review_slot(struct loaded_run *run);
@@ -308,6 +320,19 @@ void commands_stop_all(struct loaded_run *run);
 void commands_pause_sandbox(struct loaded_run *run, bool paused);
 /* With the inputs that have come from it. */
 void commands_move_sandbox(struct loaded_run *to, struct loaded_run *from);
+
+/* concurrency.c */
+/* Whether the run cannot start until a commit has taken its key. */
+bool concurrency_lacks_key(const struct loaded_run *run);
+/* Whether it is to keep its slot while it tries. */
+bool concurrency_keeps_slot(const struct loaded_run *run);
+/* Around every commit, and within it once its events are stored. */
+void concurrency_begin_commit(struct loaded_run *run);
+int concurrency_store(struct db *db, struct loaded_run *run, struct error *err);
+void concurrency_end_commit(struct loaded_run *run, bool stored);
+/* In any other job that ends the run, and after it: passes its key on. */
+int concurrency_find_ready(struct db *db, struct loaded_run *run, struct error *err);
+void concurrency_queue_ready(struct loaded_run *run, bool stored);
 
 /* keeping.c */
 void keeping_note(struct loaded_run *run, struct kept kept);

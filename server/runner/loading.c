@@ -82,6 +82,7 @@ void loaded_run_free(struct loaded_run *run)
     TAILQ_REMOVE(&runner->runs, run, link);
     keeping_note(run, (struct kept){0});
     buf_free(&run->checkpoints);
+    free(run->key.ready);
     if (run->machine) {
         commands_stop_all(run);
         runner->env.clock->timer_free(run->timer);
@@ -347,8 +348,11 @@ static void on_marking_done(void *arg, const struct error *err)
 /* Nobody hears of the damage until the run's family is sure to. */
 static bool on_marked(struct loaded_run *run)
 {
-    if (strcmp(run->job.error.code, "journal_damaged") == 0)
+    bool stored = strcmp(run->job.error.code, "journal_damaged") == 0;
+
+    if (stored)
         damaged_run_announce(run);
+    concurrency_queue_ready(run, stored);
     return give_up(run);
 }
 
@@ -373,7 +377,7 @@ static bool on_read(struct loaded_run *run)
         run->job.credentials = credentials_hold(order->credentials);
     }
     if (run->requeue && !run->has_slot)
-        queue_add(run->runner->queue, run->queue, run->id, false);
+        queue_add(run->runner->queue, run->queue, run->id, queue_place_of(run->record));
     run->state = LOAD_DONE;
     custody_open(run);
     driver_open(run);

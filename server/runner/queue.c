@@ -8,8 +8,9 @@
 #include <string.h>
 
 struct ticket {
-    TAILQ_ENTRY(ticket) link;
     struct project_queue *line;
+    int64_t index; /* In its heap. */
+    struct queue_place place;
     char run[ID_SIZE];
     bool visited;
 };
@@ -33,14 +34,11 @@ void queue_free(struct queue *queue)
 {
     for (struct project_queue *line = queue->lines, *next_project; line; line = next_project) {
         next_project = line->next;
-        for (struct ticket *ticket = TAILQ_FIRST(&line->tickets), *next; ticket; ticket = next) {
-            next = TAILQ_NEXT(ticket, link);
-            free(ticket);
-        }
+        free(line->tickets);
         free(line);
     }
     map_free(&queue->by_project);
-    map_free(&queue->tickets_by_run);
+    map_free_with_values(&queue->tickets_by_run);
     free(queue);
 }
 
@@ -60,7 +58,6 @@ struct project_queue *queue_of_project(struct queue *queue, const char *project)
     line->next = queue->lines;
     snprintf(line->project, sizeof(line->project), "%s", project);
     line->catalog = projects_catalog(queue->projects, project);
-    TAILQ_INIT(&line->tickets);
     map_put(&queue->by_project, project, line);
     return queue->lines = line;
 }
@@ -82,19 +79,64 @@ int project_admit(const struct project_queue *line, struct error *err)
                      line->project, most);
 }
 
-void queue_add(struct queue *queue, struct project_queue *line, const char *run, bool first)
+struct queue_place queue_place_of(const struct record *record)
 {
-    if (map_get(&queue->tickets_by_run, run))
-        return;
-    struct ticket *ticket = xalloc(sizeof(*ticket));
-    ticket->line = line;
-    snprintf(ticket->run, sizeof(ticket->run), "%s", run);
-    if (first)
-        TAILQ_INSERT_HEAD(&line->tickets, ticket, link);
-    else
-        TAILQ_INSERT_TAIL(&line->tickets, ticket, link);
-    line->waiting++;
-    map_put(&queue->tickets_by_run, run, ticket);
+    enum queue_stage stage = record->deferred ? STAGE_DEFERRED : STAGE_DUE;
+
+    return (struct queue_place){record->priority, record->begun ? STAGE_BEGUN : stage,
+                                record->due_at};
+}
+
+static bool precedes(const struct ticket *a, const struct ticket *b)
+{
+    return queue_place_precedes(a->place, a->run, b->place, b->run);
+}
+
+static void swap(struct ticket *a, struct ticket *b)
+{
+    int64_t index = a->index;
+
+    a->index = b->index;
+    b->index = index;
+    a->line->tickets[a->index] = a;
+    a->line->tickets[b->index] = b;
+}
+
+/* Moves the ticket up or down its heap to where it belongs. */
+static void sift(struct ticket *ticket)
+{
+    struct ticket **heap = ticket->line->tickets;
+    int64_t count = ticket->line->waiting;
+
+    while (ticket->index && precedes(ticket, heap[(ticket->index - 1) / 2]))
+        swap(ticket, heap[(ticket->index - 1) / 2]);
+    for (int64_t child; (child = 2 * ticket->index + 1) < count;) {
+        child += child + 1 < count && precedes(heap[child + 1], heap[child]);
+        if (!precedes(heap[child], ticket))
+            break;
+        swap(ticket, heap[child]);
+    }
+}
+
+void queue_add(struct queue *queue, struct project_queue *line, const char *run,
+               struct queue_place place)
+{
+    struct ticket *ticket = map_get(&queue->tickets_by_run, run);
+
+    if (!ticket) {
+        ticket = xnew(struct ticket, line, line->waiting, place);
+        snprintf(ticket->run, sizeof(ticket->run), "%s", run);
+        *array_push(line->tickets, line->waiting) = ticket;
+        map_put(&queue->tickets_by_run, run, ticket);
+    } else if (queue_place_precedes(place, run, ticket->place, run)) {
+        ticket->place = place;
+    }
+    sift(ticket);
+}
+
+bool queue_has(const struct queue *queue, const char *run)
+{
+    return map_get(&queue->tickets_by_run, run) != NULL;
 }
 
 void queue_remove(struct queue *queue, const char *run)
@@ -104,8 +146,11 @@ void queue_remove(struct queue *queue, const char *run)
     if (!ticket)
         return;
     map_remove(&queue->tickets_by_run, run);
-    TAILQ_REMOVE(&ticket->line->tickets, ticket, link);
-    ticket->line->waiting--;
+    struct ticket *last = ticket->line->tickets[--ticket->line->waiting];
+    if (last != ticket) {
+        swap(ticket, last);
+        sift(last);
+    }
     free(ticket);
 }
 
@@ -133,7 +178,7 @@ struct project_queue *queue_take(struct queue *queue, char run[ID_SIZE])
     if (!line)
         return NULL;
     line->last_turn = ++queue->turns;
-    memcpy(run, TAILQ_FIRST(&line->tickets)->run, ID_SIZE);
+    memcpy(run, line->tickets[0]->run, ID_SIZE);
     queue_remove(queue, run);
     return line;
 }
@@ -142,8 +187,8 @@ void queue_visit_new(struct queue *queue, int most,
                      void (*visit)(void *arg, const char *run, const char *project), void *arg)
 {
     for (struct project_queue *line = queue->lines; line; line = line->next) {
-        struct ticket *ticket = TAILQ_FIRST(&line->tickets);
-        for (int left = most; ticket && left; ticket = TAILQ_NEXT(ticket, link)) {
+        for (int64_t i = 0, left = most; i < line->waiting && left; i++) {
+            struct ticket *ticket = line->tickets[i];
             if (!ticket->visited)
                 visit(arg, ticket->run, line->project);
             left -= !ticket->visited;

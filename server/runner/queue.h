@@ -1,20 +1,20 @@
 /*
  * The runs that wait for a slot, in a queue for each project. A free slot goes to the project that
- * holds the fewest, and among equals to the one that has waited longest for its turn.
- * For the scheduler alone.
+ * holds the fewest, and among equals to the one that has waited longest for its turn. Within a
+ * project the order is queue_place_precedes(). For the scheduler alone.
  */
 #pragma once
 
+#include "server/journal/record.h"
 #include "server/request/projects.h"
-
-#include <sys/queue.h>
+#include "storage/index/queue.h"
 
 struct project_queue {
     struct project_queue *next;
     char project[NAME_SIZE];
     const struct catalog *catalog;
-    TAILQ_HEAD(, ticket) tickets;
-    int64_t waiting;  /* How many tickets. */
+    struct ticket **tickets; /* A binary heap. */
+    int64_t waiting;         /* How many tickets. */
     int64_t arriving; /* The scheduler's count of new runs with neither ticket nor slot yet. */
     int64_t active;   /* The scheduler's count of slots held. */
     int64_t last_turn;
@@ -35,8 +35,11 @@ bool project_has_room(const struct project_queue *line);
 /* Fails with `queue_full` if the project may not add a run. */
 int project_admit(const struct project_queue *line, struct error *err);
 
-/* Adds the run at the front or the back of its project's queue, unless it is there. */
-void queue_add(struct queue *queue, struct project_queue *line, const char *run, bool first);
+struct queue_place queue_place_of(const struct record *record);
+/* If the run is there already, it keeps the better of its two places. */
+void queue_add(struct queue *queue, struct project_queue *line, const char *run,
+               struct queue_place place);
+bool queue_has(const struct queue *queue, const char *run);
 /* The run need not be there. */
 void queue_remove(struct queue *queue, const char *run);
 /* Whether queue_take() would give a run. */
@@ -44,6 +47,7 @@ bool queue_ready(const struct queue *queue);
 /* Removes the run whose turn it is. Returns its project's queue, or NULL if none has a run and
  * room. */
 struct project_queue *queue_take(struct queue *queue, char run[ID_SIZE]);
-/* Visits, front first, up to `most` runs of each project that it has not visited before. */
+/* Visits, roughly from the front, up to `most` runs of each project that it has not visited before.
+ */
 void queue_visit_new(struct queue *queue, int most,
                      void (*visit)(void *arg, const char *run, const char *project), void *arg);

@@ -109,7 +109,7 @@ static bool can_afford_slot(struct runner *runner)
     return runner->slots_taken < MIN(runner->slots_affordable, runner->slots_that_fit);
 }
 
-static void give_slot(struct loaded_run *run)
+void scheduler_give_slot(struct loaded_run *run)
 {
     if (run->starting)
         return;
@@ -125,16 +125,19 @@ void scheduler_review_slot(struct loaded_run *run)
 
     if (runner->stopping)
         machine_suspend(run->machine);
-    if (run->starting || machine_active(run->machine))
+    if (run->starting || machine_active(run->machine) || concurrency_keeps_slot(run))
         return;
     scheduler_set_slot(run, false);
     if (disk_wait_holds_run(run) || run->record->status != RUN_QUEUED || !is_open(runner) ||
-        !project_has_room(run->queue))
+        !project_has_room(run->queue) || run->record->deferred)
+        return;
+    /* Only a commit can tell whether it is next, and gives it a ticket if so. */
+    if (concurrency_lacks_key(run) && !queue_has(runner->queue, run->id))
         return;
     if (can_afford_slot(runner)) {
         /* Starting at once saves a commit, and reading the run again. */
         if (!queue_ready(runner->queue))
-            give_slot(run);
+            scheduler_give_slot(run);
     } else if (runner->kept_count > run->kept.exists) {
         /* It joins the queue, and so has them evicted. */
     } else if (!json_present(run->record->delay)) {
@@ -144,15 +147,12 @@ void scheduler_review_slot(struct loaded_run *run)
 
 void scheduler_on_committed(struct loaded_run *run, enum run_status status)
 {
-    const struct record *record = run->record;
-
     scheduler_set_arriving(run, false);
     if (status >= RUN_WAITING)
         queue_remove(run->runner->queue, run->id);
-    /* Work that has begun goes before work that has not, so that little is ever half done. */
-    if (status == RUN_QUEUED && !run->has_slot && !run->disk.blocked)
-        queue_add(run->runner->queue, run->queue, run->id,
-                  record->active_ms || json_present(record->parent));
+    if (status == RUN_QUEUED && !run->has_slot && !run->disk.blocked && !run->record->deferred &&
+        !concurrency_lacks_key(run))
+        queue_add(run->runner->queue, run->queue, run->id, queue_place_of(run->record));
 }
 
 static void give_out_slots(struct runner *runner)
@@ -163,7 +163,7 @@ static void give_out_slots(struct runner *runner)
         struct project_queue *queue = queue_take(runner->queue, id);
         struct loaded_run *run = loading_begin(runner, id, queue->project);
         run->queue = queue;
-        give_slot(run);
+        scheduler_give_slot(run);
     }
 }
 
@@ -232,15 +232,16 @@ void scheduler_on_tick(struct runner *runner)
     loop_soon(runner);
 }
 
-static void enqueue(void *arg, const char *id, const char *project)
+static void enqueue(void *arg, const char *id, const char *project, struct queue_place place)
 {
     struct queue *queue = arg;
 
-    queue_add(queue, queue_of_project(queue, project), id, false);
+    queue_add(queue, queue_of_project(queue, project), id, place);
 }
 
 struct recovery {
     struct queue *queue;
+    int64_t now;
     struct outages outages;
     struct error error;
 };
@@ -255,10 +256,9 @@ static int find_unfinished(struct db *db, void *arg, struct error *err)
 {
     struct recovery *recovery = arg;
 
-    if (runs_awaiting_models(db, 1, note_outage, &recovery->outages, err) < 0 ||
-        runs_with_status(db, "running", enqueue, recovery->queue, err) < 0)
+    if (runs_awaiting_models(db, 1, note_outage, &recovery->outages, err) < 0)
         return -1;
-    return runs_with_status(db, "queued", enqueue, recovery->queue, err);
+    return queue_index_find_all(db, recovery->now, enqueue, recovery->queue, err);
 }
 
 static void on_unfinished_found(void *arg, const struct error *err)
@@ -270,7 +270,7 @@ static void on_unfinished_found(void *arg, const struct error *err)
 struct runner *runner_new(const struct runner_parts *parts, struct error *err)
 {
     const struct environment *env = parts->environment;
-    struct recovery recovery = {queue_new(parts->projects)};
+    struct recovery recovery = {queue_new(parts->projects), env->clock->unix_ms(env->arg)};
 
     env->store->read(env->arg, NULL, find_unfinished, on_unfinished_found, &recovery);
     env->store->drain(env->arg);

@@ -7,6 +7,7 @@
 #include "server/views/grants.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 static void put_member(struct buf *out, struct json object, const char *key)
 {
@@ -22,6 +23,8 @@ static void put_list(struct buf *out, struct json object, const char *key)
 
 void render_head(struct buf *out, const struct record *record)
 {
+    int64_t start_at = json_int(json_get(record->created, "start_at"), 0);
+
     json_open(out, NULL, '{');
     json_put_str(out, "id", record->id);
     json_put(out, "kind", record->kind);
@@ -29,6 +32,9 @@ void render_head(struct buf *out, const struct record *record)
     json_put_time(out, "created_at", record->events[0].at);
     put_member(out, record->created, "author");
     json_put_optional(out, "subject", record->subject);
+    json_put_int(out, "priority", record->priority);
+    json_put_time(out, "start_at", MAX(0, MIN(start_at, MAX_START_AT)));
+    json_put(out, "concurrency_key", record->concurrency_key);
     put_member(out, record->created, "task");
     put_member(out, record->created, "metadata");
     json_put(out, "agent", record->agent);

@@ -176,6 +176,7 @@ static int put_order(struct db *db, const struct view_query *query, struct buf *
         return -1;
     json_open(out, NULL, '{');
     json_put_optional(out, "agent", json_of(&expanded));
+    json_put_optional(out, "priority", json_get(query->body, "priority"));
     json_close(out, '}');
     return 0;
 }

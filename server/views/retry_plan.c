@@ -5,6 +5,7 @@
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/request/origin.h"
+#include "server/request/queueing.h"
 #include "server/views/failures.h"
 #include "server/views/forecast.h"
 #include "storage/tables/journal.h"
@@ -158,10 +159,12 @@ static int make_plan(struct plan *plan, struct json body, struct error *err)
     double rate = 0;
     bool dry_run = false;
 
-    if (fields_check(body, "", FIELDS("runs", "filter", "agent", "rate", "stop_after", "dry_run"),
+    if (fields_check(body, "",
+                     FIELDS("runs", "filter", "agent", "priority", "rate", "stop_after", "dry_run"),
                      err) < 0 ||
         field_get(body, "", "runs", JSON_ARRAY, &runs, err) < 0 ||
         field_get(body, "", "filter", JSON_OBJECT, &filter, err) < 0 ||
+        queueing_check_priority(body, err) < 0 ||
         field_double(body, "", "rate", 0.001, 1000, &rate, err) < 0 ||
         field_int(body, "", "stop_after", 0, MAX_BATCH_RUNS, &stop_after, err) < 0 ||
         field_bool(body, "", "dry_run", &dry_run, err) < 0)
@@ -171,6 +174,7 @@ static int make_plan(struct plan *plan, struct json body, struct error *err)
                            "is required, unless there is a filter");
     json_open(&plan->order, NULL, '{');
     json_put_optional(&plan->order, "agent", json_get(body, "agent"));
+    json_put_optional(&plan->order, "priority", json_get(body, "priority"));
     json_close(&plan->order, '}');
     if (add_named(plan, runs, filter.text != NULL, err) < 0 ||
         (filter.text && add_matching(plan, filter, err) < 0))

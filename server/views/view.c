@@ -11,6 +11,7 @@
 #include "server/views/render.h"
 #include "server/views/sub_agent_wait.h"
 #include "storage/artifacts.h"
+#include "storage/index/queue.h"
 #include "storage/index/steps.h"
 #include "storage/tables/failures.h"
 #include "storage/tables/journal.h"
@@ -30,6 +31,18 @@ struct run_writer {
     struct list_page *page;
 };
 
+static int put_blocker(struct db *db, const struct run_row *row, struct buf *out, struct error *err)
+{
+    char blocker[ID_SIZE] = "";
+
+    if (strcmp(row->status, "queued") == 0 &&
+        queue_index_find_blocker(db, row->id, clock_unix_ms(), blocker, err) < 0)
+        return -1;
+    if (*blocker)
+        json_put_str(out, "blocked_by", blocker);
+    return 0;
+}
+
 static int put_run(void *arg, const struct run_row *row, struct error *err)
 {
     const struct run_writer *writer = arg;
@@ -38,6 +51,8 @@ static int put_run(void *arg, const struct run_row *row, struct error *err)
     json_splice(writer->out, row->head);
     json_splice(writer->out, row->state);
     int status = sub_agent_wait_put(writer->db, row, writer->out, err);
+    if (status == 0)
+        status = put_blocker(writer->db, row, writer->out, err);
     if (status == 0)
         status = failures_put_standing(writer->db, row->id, writer->out, err);
     json_close(writer->out, '}');

@@ -129,7 +129,8 @@ int retry_batches_items(struct db *db, const char *batch, int64_t after, bool wi
         "iif(?3 AND NOT will_ask, EXISTS (SELECT 1 FROM " RETRY_LINE
         " AND EXISTS (SELECT 1 FROM events WHERE run = m.id AND type = 'run.waiting' AND "
         "(json_extract(data, '$.cause') IS NOT NULL OR "
-        "json_extract(data, '$.reason') = 'credential'))), 0), error "
+        "json_extract(data, '$.reason') = 'credential'))), 0), error, "
+        "(SELECT concurrency_key FROM runs WHERE id = i.run) "
         "FROM retry_items i LEFT JOIN runs r ON r.id = retry "
         "LEFT JOIN run_results now ON now.run = retry "
         "WHERE batch = ?1 AND position > ?2 ORDER BY position",
@@ -142,7 +143,8 @@ int retry_batches_items(struct db *db, const char *batch, int64_t after, bool wi
                                   db_text(stmt, 2),
                                   (enum item_state)sqlite3_column_int(stmt, 3),
                                   sqlite3_column_int(stmt, 4),
-                                  sqlite3_column_int(stmt, 5)};
+                                  sqlite3_column_int(stmt, 5),
+                                  db_text(stmt, 7)};
         if (item.state == ITEM_SKIPPED && db_json(stmt, 6, &item.error, err) < 0)
             return -1;
         int verdict = visit(arg, &item, err);

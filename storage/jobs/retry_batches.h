@@ -41,6 +41,7 @@ struct retry_item {
     enum item_state state;
     bool as_before;    /* It failed for the cause that its run did. */
     bool departed;     /* A write waited, though the forecast was that none would. */
+    const char *key;   /* Its concurrency key, or "". */
     struct json error; /* Why it was skipped. */
 };
 

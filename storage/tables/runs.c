@@ -47,12 +47,15 @@ int runs_insert(struct db *db, const char *project, int64_t at, const struct run
 {
     scoped_free char *agent = json_strdup(json_get(json_get(row->head, "agent"), "name"));
     scoped_free char *awaited = waiting_for(row);
+    scoped_free char *key = json_strdup(json_get(row->head, "concurrency_key"));
 
     if (db_run(db, err,
                "INSERT INTO runs (id, project, at, agent, family, kind, status, wake_at, state, "
-               "waiting_for) VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, 0), ?, ?)",
-               "ssissssijs", row->id, project, at, agent, row->family, row->kind, row->status,
-               row->wake_at, row->state, awaited) < 0 ||
+               "waiting_for, priority, stage, due_at, concurrency_key) "
+               "VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, 0), ?, ?, ?, ?, ?, ?)",
+               "ssissssijsiiis", row->id, project, at, agent, row->family, row->kind, row->status,
+               row->wake_at, row->state, awaited, (int64_t)row->place.priority,
+               (int64_t)row->place.stage, row->place.due_at, key) < 0 ||
         add_labels(db, project, at, row, err) < 0)
         return -1;
     return db_run(db, err, "INSERT INTO run_heads VALUES (?, ?)", "sj", row->id, row->head);
@@ -67,11 +70,11 @@ int runs_update(struct db *db, const struct run_row *row, struct error *err)
     /* Apart, since setting a column writes a page of each of its indexes, changed or not. */
     return db_run(db, err,
                   "UPDATE runs SET status = ?1, wake_at = nullif(?2, 0), awaited_model = ?4, "
-                  "retry_at = nullif(?5, 0), waiting_for = ?6 "
-                  "WHERE id = ?3 AND (status != ?1 OR waiting_for IS NOT ?6 OR "
+                  "retry_at = nullif(?5, 0), waiting_for = ?6, stage = max(stage, ?7) "
+                  "WHERE id = ?3 AND (status != ?1 OR waiting_for IS NOT ?6 OR stage < ?7 OR "
                   "wake_at IS NOT nullif(?2, 0) OR retry_at IS NOT nullif(?5, 0))",
-                  "sissis", row->status, row->wake_at, row->id, row->awaited_model, row->retry_at,
-                  awaited);
+                  "sissisi", row->status, row->wake_at, row->id, row->awaited_model, row->retry_at,
+                  awaited, (int64_t)row->place.stage);
 }
 
 static int visit_row(sqlite3_stmt *stmt, run_visitor *visit, void *arg, struct error *err)

@@ -5,6 +5,7 @@
 #include "base/id.h"
 #include "base/json/json.h"
 #include "server/policy/tool_outcome.h"
+#include "storage/index/queue.h"
 
 struct db;
 
@@ -21,6 +22,7 @@ struct run_row {
     /* In an outage, and only for runs_update(). */
     const char *awaited_model;
     int64_t retry_at;
+    struct queue_place place; /* Only when written. runs_update() only raises its stage. */
 };
 
 /* Returns 0 to go on, 1 to stop, or -1 to fail. */

@@ -8,6 +8,7 @@ import time
 import urllib.parse
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
 from typing import Any, BinaryIO
 
 from .errors import APIError, RepriseError
@@ -37,12 +38,21 @@ def batch_path(batch: Batch | str) -> str:
     return "/v1/retries/" + urllib.parse.quote(name, safe="")
 
 
+def with_start_as_text(body: Object) -> Object:
+    start = body.get("start_at")
+    if not isinstance(start, datetime):
+        return body
+    if start.utcoffset() is None:
+        raise ValueError("start_at needs a time zone, as in datetime.now(timezone.utc)")
+    return body | {"start_at": start.isoformat()}
+
+
 class Client:
     """Threads may share one. `url` and `api_key` default to REPRISE_URL and REPRISE_API_KEY.
 
     A method that takes `wait` returns once the run has ended or is waiting for a decision; with
     `wait=False`, as soon as the server has recorded the request. Other keywords are the fields of
-    the request, under the API's own names.
+    the request, under the API's own names. `start_at` may be a `datetime` with a time zone.
     """
 
     def __init__(
@@ -70,9 +80,14 @@ class Client:
         return self._make("/v1/runs", {"task": task, **fields}, wait, idempotency_key)
 
     def replay(
-        self, run: Run | str, *, wait: bool = True, idempotency_key: str | None = None
+        self,
+        run: Run | str,
+        *,
+        wait: bool = True,
+        idempotency_key: str | None = None,
+        **fields: Any,
     ) -> Run:
-        return self._make(f"{path_of(run)}/replay", {}, wait, idempotency_key)
+        return self._make(f"{path_of(run)}/replay", fields, wait, idempotency_key)
 
     def fork(
         self,
@@ -287,6 +302,7 @@ class Client:
         self, path: str, body: Object, wait: bool, headers: dict[str, str] | None = None
     ) -> Run:
         seconds = LONG_POLL_SECONDS if wait else 0
+        body = with_start_as_text(body)
         run: Run = self._wire.call("POST", path, body=body, headers=headers, wait=seconds)
         return self.wait(run) if wait and under_way(run) else run
 

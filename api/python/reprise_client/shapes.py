@@ -85,6 +85,10 @@ class _Run(TypedDict):
 
 class Run(_Run, total=False):
     subject: str
+    priority: int
+    start_at: str | None
+    concurrency_key: str | None
+    blocked_by: str
     sub_agent_waiting: SubAgentWaiting
     trial: Object
 

@@ -229,7 +229,9 @@ void waking_on_committed(struct loaded_run *run, enum run_status status, int64_t
     if (!woken)
         return;
     woken->has_committed = true;
-    set_queued(woken, status == RUN_QUEUED && !wake_at);
+    /* One that waits for its concurrency key is in nobody's way. */
+    bool is_blocked = concurrency_lacks_key(run) && !queue_has(run->runner->queue, run->id);
+    set_queued(woken, status == RUN_QUEUED && !wake_at && !is_blocked);
     release_if_done(woken);
 }
 

@@ -10,7 +10,7 @@
 #include "storage/tables/journal.h"
 #include "storage/tables/runs.h"
 #include "tests/unit/check.h"
-#include "tests/unit/server/runner/sim.h"
+#include "tests/unit/server/runner/sim_queueing.h"
 
 #define SEEDS 40
 #define SLOTS 2
@@ -55,6 +55,7 @@ struct world {
 
 static struct {
     struct sim_counts faults;
+    int waits_for_keys;
     int crashes, restarts, cancels, revocations, decisions, repeats, locks, delays, sub_agents,
         broken, restored, unrestored;
 } totals;
@@ -400,6 +401,7 @@ static void make_callers(struct world *world)
                    "\"agents\":[{\"name\":\"helper\",\"description\":\"Helps.\",%s}],"
                    "\"policy\":{\"approval\":\"%s\",\"step_wall_seconds\":5}}}",
                    i, granted, granted, approvals[sim_chance(sim, countof(approvals))]);
+        sim_add_queueing(sim, &caller->request);
     }
 }
 
@@ -427,6 +429,7 @@ static void simulate(uint64_t seed, const struct runner_parts *parts)
         check_outcome(world, i);
         buf_free(&world->callers[i].request);
     }
+    totals.waits_for_keys += sim_check_queueing(&world->sim);
     halt(world);
     sim_close(&world->sim);
 }
@@ -467,6 +470,7 @@ int main(int argc, char **argv)
     SEEN(decisions);
     SEEN(repeats);
     SEEN(locks);
+    SEEN(waits_for_keys);
     SEEN(delays);
     SEEN(sub_agents);
     SEEN(broken);

@@ -4,10 +4,11 @@
 
 #include <stdio.h>
 
-#define OF_PROJECT \
-    "SELECT wake_at, number, id FROM runs INDEXED BY runs_by_wake_at WHERE project = ?1 AND "
+#define OF_PROJECT                                                                            \
+    "SELECT wake_at, number, id FROM runs INDEXED BY runs_by_wake_at WHERE project = ?1 AND " \
+    "sign(priority) = ?4 AND "
 
-int wake_times_after(struct db *db, const char *project, struct wake_place after,
+int wake_times_after(struct db *db, const char *project, int band, struct wake_place after,
                      struct wake_time *found, int most, struct error *err)
 {
     /* In two parts, since a row value would not search by `number` among runs of the same time. */
@@ -15,7 +16,7 @@ int wake_times_after(struct db *db, const char *project, struct wake_place after
         db_query(db, err,
                  OF_PROJECT "wake_at = ?2 AND number > ?3 UNION ALL " OF_PROJECT
                             "wake_at > ?2 ORDER BY 1, 2",
-                 "sii", project, after.at, after.number);
+                 "siii", project, after.at, after.number, (int64_t)band);
     int count = 0, more = 0;
 
     for (; count < most && (more = db_step(db, stmt, err)) > 0; count++) {

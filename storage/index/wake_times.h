@@ -19,8 +19,9 @@ struct wake_time {
     char run[ID_SIZE];
 };
 
-/* Gives up to `most` of the project's next after a place, in order. Returns how many; or -1. */
-int wake_times_after(struct db *db, const char *project, struct wake_place after,
+/* Gives up to `most` of the project's next after a place, in order, among the runs whose priority
+ * has the sign `band`. Returns how many; or -1. */
+int wake_times_after(struct db *db, const char *project, int band, struct wake_place after,
                      struct wake_time *found, int most, struct error *err);
 /* Visits each project that has any, at the cost of one search for each. */
 int wake_times_projects(struct db *db, void (*visit)(void *arg, const char *project), void *arg,

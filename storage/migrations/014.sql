@@ -8,3 +8,6 @@ ALTER TABLE runs ADD COLUMN concurrency_key TEXT;
 CREATE INDEX runs_queued_and_due ON runs (id) WHERE status = 'queued' AND stage > 0;
 CREATE INDEX runs_by_key ON runs (project, concurrency_key, stage, priority DESC, due_at, id)
 WHERE concurrency_key IS NOT NULL AND status IN ('queued', 'running', 'waiting');
+
+DROP INDEX runs_by_wake_at;
+CREATE INDEX runs_by_wake_at ON runs (project, sign(priority), wake_at) WHERE wake_at IS NOT NULL;

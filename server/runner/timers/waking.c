@@ -1,6 +1,7 @@
 /*
  * Wakes the runs whose `wake_at` has come, soonest first. Each project has an alarm and a pace of
- * its own, so none waits for another's backlog, and what is not yet woken stays on disk.
+ * its own, so none waits for another's backlog, and what is not yet woken stays on disk. So has
+ * each of its bands: the runs of low, of default and of high priority.
  *
  * A cursor moves through the project's part of the index. It passes over a run that fails to wake,
  * and starts again, after a pause, once it has passed all that are due.
@@ -15,7 +16,8 @@
 #include <string.h>
 #include <sys/param.h>
 
-/* Of a project's runs, how many may be: being read and committed; */
+#define BANDS 3
+/* Of a band's runs, how many may be: being read and committed; */
 #define MAX_WAKING 32
 /* woken, and in line for a slot; */
 #define MAX_QUEUED 4096
@@ -28,6 +30,7 @@
 struct waker {
     struct runner *runner;
     struct project_queue *queue;
+    int band; /* The sign of its runs' priority. */
     struct alarm *alarm;
     struct map woken; /* Those that count as `waking` or `queued`, by id. */
     int waking, queued;
@@ -161,8 +164,8 @@ static int find(struct db *db, void *arg, struct error *err)
 {
     struct waker *waker = arg;
 
-    waker->found_count = wake_times_after(db, waker->queue->project, waker->cursor, waker->found,
-                                          waker->room + 1, err);
+    waker->found_count = wake_times_after(db, waker->queue->project, waker->band, waker->cursor,
+                                          waker->found, waker->room + 1, err);
     return waker->found_count < 0 ? -1 : 0;
 }
 
@@ -176,11 +179,12 @@ static int count_stalled(const struct waker *waker)
     return count;
 }
 
-/* Woken runs leave half of the project's queue to new ones. */
+/* Woken runs leave room in the project's queue for new ones. */
 static int room_to_wake(const struct waker *waker)
 {
     const struct project_queue *queue = waker->queue;
-    int most = (int)MIN(MAX(queue->catalog->limits.max_queued_runs / 2, 1), MAX_QUEUED);
+    int64_t share = queue->catalog->limits.max_queued_runs / (waker->band ? 8 : 2);
+    int most = (int)MIN(MAX(share, 1), MAX_QUEUED);
     bool lacks_slots = queue_ready(waker->runner->queue) || !project_has_room(queue);
 
     return MIN(MAX_WAKING, most - (lacks_slots ? waker->queued : 0)) - waker->waking;
@@ -209,23 +213,38 @@ void waking_add_project(struct runner *runner, const char *project)
 {
     if (map_get(&runner->wakers, project))
         return;
-    struct waker *waker = xnew(struct waker, runner, queue_of_project(runner->queue, project),
-                               .cursor = {INT64_MIN}, .back_to = INT64_MAX);
-    waker->alarm = alarm_new(runner->alarms, on_alarm, waker);
-    map_put(&runner->wakers, project, waker);
+    struct waker *wakers = xalloc(BANDS * sizeof(*wakers));
+    for (int i = 0; i < BANDS; i++)
+        wakers[i] = (struct waker){runner,
+                                   queue_of_project(runner->queue, project),
+                                   i - 1,
+                                   alarm_new(runner->alarms, on_alarm, &wakers[i]),
+                                   .cursor = {INT64_MIN},
+                                   .back_to = INT64_MAX};
+    map_put(&runner->wakers, project, wakers);
+}
+
+static void expect(struct loaded_run *run, int64_t wake_at)
+{
+    int priority = run->record->priority;
+
+    waking_add_project(run->runner, run->queue->project);
+    struct waker *wakers = map_get(&run->runner->wakers, run->queue->project);
+    struct waker *waker = &wakers[1 + (priority > 0) - (priority < 0)];
+    waker->back_to = MIN(waker->back_to, wake_at);
+    alarm_set_at(waker->alarm, wake_at);
 }
 
 void waking_on_committed(struct loaded_run *run, enum run_status status, int64_t wake_at)
 {
-    if (wake_at)
-        waking_add_project(run->runner, run->queue->project);
-    struct waker *waker = map_get(&run->runner->wakers, run->queue->project);
-    struct woken_run *woken = waker ? map_get(&waker->woken, run->id) : NULL;
+    const struct waker *wakers = map_get(&run->runner->wakers, run->queue->project);
+    struct woken_run *woken = NULL;
 
-    if (wake_at && waker) {
-        waker->back_to = MIN(waker->back_to, wake_at);
-        alarm_set_at(waker->alarm, wake_at);
-    }
+    if (wake_at)
+        expect(run, wake_at);
+    /* A damaged run has no record to say which band it is in. */
+    for (int i = 0; wakers && i < BANDS && !woken; i++)
+        woken = map_get(&wakers[i].woken, run->id);
     if (!woken)
         return;
     woken->has_committed = true;
@@ -235,13 +254,14 @@ void waking_on_committed(struct loaded_run *run, enum run_status status, int64_t
     release_if_done(woken);
 }
 
-static void free_waker(void *arg, const char *project, void *waker)
+static void free_wakers(void *arg, const char *project, void *wakers)
 {
-    map_free_with_values(&((struct waker *)waker)->woken);
+    for (int i = 0; i < BANDS; i++)
+        map_free_with_values(&((struct waker *)wakers)[i].woken);
 }
 
 void waking_free(struct runner *runner)
 {
-    map_each(&runner->wakers, free_waker, NULL);
+    map_each(&runner->wakers, free_wakers, NULL);
     map_free_with_values(&runner->wakers);
 }

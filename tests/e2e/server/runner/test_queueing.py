@@ -143,6 +143,25 @@ def test_a_run_waits_for_its_time_across_a_crash_and_holds_up_nobody(serve, tool
     assert server.get(f"/v1/runs/{later['id']}/verification")["valid"]
 
 
+def test_a_backlog_of_due_runs_keeps_no_urgent_one_asleep(serve, tools, clock):
+    limits = {"default": {"max_queued_runs": 4}}
+    server, desk = serve(env=clock.env, max_active_runs=1, projects=limits), Desk(tools, "first")
+    hold(server)
+    nine = clock.now() + DAY
+    for fields in [ANN] * 3 + [{}] * 3:
+        report(server, "plain", start_at=at(nine), **fields)
+    urgent = report(server, "urgent", start_at=at(nine + 1), priority=1)
+    report(server, "first")
+    desk.has_seen(1)
+    clock.set(nine + 2)
+    due = "SELECT count(*) FROM events WHERE type = 'run.due'"
+    # The blocked runs, the two that the queue has room for, and the urgent one.
+    eventually(lambda: sql(server.data / "reprise.db", due) == [(6,)])
+    assert server.events(urgent)[-1]["type"] == "run.due"
+    desk.gates["first"].set()
+    assert desk.has_seen(5) == ["first", "urgent"] + ["plain"] * 3
+
+
 def test_a_key_is_held_through_waits_and_crashes_and_passes_on_in_order(serve, tools):
     server = serve(max_active_runs=2, projects={"red": {}})
     desk, holder = Desk(tools, "high"), hold(server)

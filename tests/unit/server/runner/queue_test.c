@@ -38,7 +38,8 @@ static void take_turn(struct queue *queue, struct entry *entries)
 int main(void)
 {
     static struct entry entries[RUNS];
-    struct catalog whole = {.models = JSON_LITERAL("{}"), .first_tools = &(struct toolset){{"{}", 2}}};
+    struct catalog whole = {.models = JSON_LITERAL("{}"),
+                            .first_tools = &(struct toolset){{"{}", 2}}};
     struct error err;
     struct projects *projects = projects_new((struct json){0}, &whole, &err);
     uint64_t seed = 1;

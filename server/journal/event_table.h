@@ -24,7 +24,7 @@
 #define REPLY(presence)                                                                     \
     FIELD(model, STRING, OPTIONAL, "the model that answered")                               \
     FIELD(finish_reason, STRING, OPTIONAL, "why it stopped",                                \
-          .choices = FIELDS("stop", "length", "content_filter", "other"))                   \
+          .choices = FIELDS("stop", "length", "content_filter", "unfinished", "other"))     \
     FIELD(usage, OBJECT, OPTIONAL, "tokens and cost")                                       \
     FIELD(ms, NUMBER, OPTIONAL, "how long the request took")                                \
     FIELD(attempts, NUMBER, OPTIONAL, "how often it was sent")                              \

@@ -12,6 +12,11 @@ bool step_was_cut_short(const struct step *step)
     return json_is(json_get(step->reply, "finish_reason"), "length");
 }
 
+bool step_was_unfinished(const struct step *step)
+{
+    return json_is(json_get(step->reply, "finish_reason"), "unfinished");
+}
+
 /* A model that ignores the format and writes a code block is understood all the same. */
 static void read_structured(struct reply *reply)
 {
@@ -63,7 +68,7 @@ static void read_calls(const struct record *record, const struct step *step, str
         buf_truncate(&reply->said, 0);
         buf_add(&reply->said, buf_str(&reply->words), reply->words.len);
         calling_as_text(&reply->said, json_of(calls));
-    } else if (reply->words.len && !step_was_cut_short(step)) {
+    } else if (reply->words.len && !step_was_cut_short(step) && !step_was_unfinished(step)) {
         calling_put_plain_answer(&answer, reply->words.data, reply->words.len, schema);
         calling_answer_as_python(&reply->code, json_of(&answer));
     }
@@ -80,7 +85,7 @@ void proposal_put_best_effort(struct buf *answer, const struct record *record,
     put_calls(&calls, record, json_of(&reply->tool_calls), &parsed, 0, cut_short);
     if (json_at(json_of(&calls), 0).text)
         calling_put_final_answer(answer, json_of(&calls), schema);
-    else if (parsed.words.len && !cut_short)
+    else if (parsed.words.len && !cut_short && strcmp(reply->finish_reason, "unfinished") != 0)
         calling_put_plain_answer(answer, parsed.words.data, parsed.words.len, schema);
 }
 

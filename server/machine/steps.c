@@ -70,6 +70,10 @@ static void start_step(struct machine *machine, const struct step *step)
     else if (step_was_cut_short(step))
         execution_abort(machine, "reply_cut_short",
                         "The reply hit its token limit before its code was whole");
+    else if (step_was_unfinished(step) && record_calls_tools(machine->record))
+        execution_abort(machine, "reply_unfinished",
+                        "The reply stopped before any call arrived, so nothing ran. Call the tool "
+                        "now, or give the answer to final_answer");
     else
         execution_abort(machine, "no_code", "The reply had no Python code block");
 }

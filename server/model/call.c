@@ -160,10 +160,12 @@ static void succeed(struct model_call *call)
     secrets_scrub(secrets, SHORTEST_KEY_IN_REPLY, &answer->text.text);
     secrets_scrub(secrets, SHORTEST_KEY_IN_REPLY, &answer->reasoning.text);
     show_text(call, true);
+    bool unfinished =
+        answer->promises_more && !calls.len && strcmp(answer->finish_reason, "length") != 0;
     struct model_reply reply = {
         .text = answer->text.text,
         .reasoning = answer->reasoning.text,
-        .finish_reason = answer->finish_reason,
+        .finish_reason = unfinished ? "unfinished" : answer->finish_reason,
         .input_tokens = answer->input_tokens,
         .output_tokens = answer->output_tokens,
         .attempts = call->attempts,

@@ -125,6 +125,7 @@ struct part {
 struct answer {
     struct joined_text text, reasoning, refusal;
     const char *finish_reason; /* NULL until the provider has said that the text is whole. */
+    bool promises_more;        /* It has also said that the turn goes on, or ends in a call. */
     bool started;              /* There is a reply, even if an empty one. */
     bool in_thought;           /* The text that is arriving is reasoning. */
     /* Why a reply is of no use, and the provider's word for that. It is read to its end all the

@@ -59,8 +59,9 @@ static const struct {
     const char *const *words;
     const char *finish_reason;
     enum fault verdict;
+    bool promises_more;
 } endings[] = {
-    {FIELDS("stop", "end_turn", "tool_calls", "tool_use", "completed"), "stop"},
+    {FIELDS("stop", "end_turn", "completed"), "stop"},
     {FIELDS("length", "max_tokens", "max_output_tokens", "reasoning_deadline"), "length"},
     {FIELDS("model_context_window_exceeded", "model_length"), "length", FAULT_OVERFLOW},
     {FIELDS("refusal", "content_filter", "safety", "recitation", "prohibited_content", "blocklist",
@@ -73,6 +74,7 @@ static const struct {
     {FIELDS("error", "abort", "failed", "cancelled", "network_error",
             "insufficient_system_resource"),
      "other", FAULT_TRANSIENT},
+    {FIELDS("tool_call", "tool_use", "function_call", "pause_turn"), "stop", .promises_more = true},
 };
 
 static bool mentions(const char *text, const char *const *any)
@@ -121,6 +123,7 @@ void wording_read_ending(struct json reason, struct answer *answer)
             if (strncasecmp(said, *word, strlen(*word)) != 0)
                 continue;
             answer->finish_reason = endings[i].finish_reason;
+            answer->promises_more |= endings[i].promises_more;
             if (endings[i].verdict == FAULT_REFUSAL || (endings[i].verdict && !answer->verdict)) {
                 answer->verdict = endings[i].verdict;
                 memcpy(answer->ending, said, sizeof(answer->ending));

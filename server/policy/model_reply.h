@@ -15,9 +15,11 @@ struct model_spending {
 /* Borrowed until the callback returns. */
 struct model_reply {
     struct buf text;
-    struct buf reasoning;      /* What the provider sent apart from the text. */
-    const char *finish_reason; /* "stop", "length" or "other". */
-    int64_t input_tokens;      /* -1 where the provider did not say. */
+    struct buf reasoning; /* What the provider sent apart from the text. */
+    /* "stop", "length" or "other"; or "unfinished" if the turn was paused, or was said to end in a
+     * call that did not come. */
+    const char *finish_reason;
+    int64_t input_tokens; /* -1 where the provider did not say. */
     int64_t output_tokens;
     int attempts;
     struct model_spending discarded; /* By the attempts before the last. */

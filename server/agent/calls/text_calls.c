@@ -13,9 +13,11 @@
 #include <ctype.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/param.h>
 
 #define MAX_SEPARATORS 12
 #define MAX_STRAY_WORDS 3
+#define YAML_REACH 256
 #define MAX_UNREADABLE (2 * KIB)
 
 static const char *const name_keys[] = {"name",     "tool",   "tool_name",      "function_name",
@@ -54,6 +56,13 @@ static const char *after_any(const char *at, const char *const *texts)
         if (strncasecmp(at, *texts, strlen(*texts)) == 0)
             return at + strlen(*texts);
     return NULL;
+}
+
+static bool is_among(const char *word, const char *const *words)
+{
+    while (*words && strcmp(*words, word) != 0)
+        words++;
+    return *words;
 }
 
 static struct json schema_of(const struct finder *finder, const char *name)
@@ -244,11 +253,8 @@ static const char *read_object(struct finder *finder, const char *at)
 static bool names_tool(const struct finder *finder, const char *key, const char *at)
 {
     char name[CALL_NAME_SIZE];
-    const char *const *known = name_keys;
 
-    while (*known && strcmp(*known, key) != 0)
-        known++;
-    if (!*known)
+    if (!is_among(key, name_keys))
         return false;
     size_t len = strspn(at, " \n:=\\\"'“”");
     if (!memchr(at, ':', len) && !memchr(at, '=', len))
@@ -468,6 +474,57 @@ static const char *read_unmarked(struct finder *finder, const char *name, const 
     return add_call(finder, start, end, name, json_of(&arguments));
 }
 
+/* Calls in YAML. They go back to the model, since a bare value may be read in several ways and
+ * nothing marks where the call ends. */
+
+/* Copies the key that starts the line, or "". Gives the start of its value. */
+static const char *read_yaml_key(const char *line, char key[CALL_NAME_SIZE])
+{
+    const char *colon = call_name_read(line + strspn(line, " \t-"), key);
+
+    if (*colon != ':' || (colon[1] && !isspace((unsigned char)colon[1])))
+        *key = '\0';
+    return *key ? colon + 1 + strspn(colon + 1, " \t'\"") : NULL;
+}
+
+/* Whether one of the few lines around `line` starts a call's arguments. */
+static bool has_yaml_arguments(const struct finder *finder, const char *line)
+{
+    const char *text = finder->search->text, *at = line - MIN(line - text, YAML_REACH);
+    char key[CALL_NAME_SIZE];
+
+    for (; *at && at - line < YAML_REACH; at++)
+        if ((at == text || at[-1] == '\n') && read_yaml_key(at, key) &&
+            is_among(key, argument_keys))
+            return true;
+    return false;
+}
+
+/* Whether the word from `start` to `end` names the tool of such a call, as a key or as a value. */
+static bool is_yaml_call(const struct finder *finder, const char *name, const char *start,
+                         const char *end)
+{
+    const char *rest = end + strspn(end, ":'\" \t\r");
+    bool is_final = strcmp(name, FINAL_ANSWER) == 0, ends = !*rest || *rest == '\n';
+    char key[CALL_NAME_SIZE], next[CALL_NAME_SIZE];
+
+    if (!ends && !is_final)
+        return false;
+    const char *line = line_start(finder, start), *value = read_yaml_key(line, key);
+    bool is_key = *end == ':' && strcmp(key, name) == 0;
+    if (!is_key && (!ends || value != start || !is_among(key, name_keys)))
+        return false;
+    read_yaml_key(skip_space(rest), next);
+    bool takes_next = json_get(json_get(schema_of(finder, name), "properties"), next).text;
+    if (!is_tool(finder, name))
+        return !is_key && strcmp(next, "arguments") == 0;
+    if (is_key)
+        return is_final || takes_next || is_among(next, argument_keys);
+    /* A tool's definition has a name and parameters too. */
+    return takes_next || !*next ||
+           (strcmp(next, "description") != 0 && has_yaml_arguments(finder, line));
+}
+
 static const char *read_word(struct finder *finder, const char *at)
 {
     char name[CALL_NAME_SIZE];
@@ -486,6 +543,8 @@ static const char *read_word(struct finder *finder, const char *at)
                    : read_marked(finder, name, end);
     else if (is_tool(finder, name))
         next = read_unmarked(finder, name, at, end);
+    if (!next && !finder->marker && is_yaml_call(finder, name, at, end))
+        return add_unreadable(finder, line_start(finder, at));
     if (!next && finder->marker && ++finder->stray_words > MAX_STRAY_WORDS)
         return add_unreadable(finder, at);
     if (!next && !finder->marker) {

@@ -174,3 +174,25 @@ def test_a_call_that_succeeded_before_a_cancel_keeps_its_result(server, model):
 def test_a_best_effort_answer_is_not_reasoning_or_a_call(server, model, last):
     agent = AGENT | {"best_effort_answer": True, "max_steps": 1}
     assert server.run(task=model.task(calls(("lookup", {})), last), agent=agent)["answer"] is None
+
+
+@pytest.mark.parametrize(
+    ("text", "reason", "told"),
+    [
+        ("Let me charge that.", "tool_calls", "before any call arrived"),
+        ("Let me charge that.", "pause_turn", "before any call arrived"),
+        ("name: charge\narguments:\n  cents: 5", "stop", "The call was not made"),
+    ],
+)
+def test_a_call_that_was_meant_is_no_answer(server, model, tools, text, reason, told):
+    def meant(exchange):
+        exchange.say(text, reason)
+
+    task = model.task(meant, calls(("charge", {"cents": 5})), "Paid.")
+    assert server.run(task=task, agent=AGENT)["answer"] == "Paid."
+    assert told in json.dumps(model.conversations(task)[1][-1])
+    assert len(tools.received("charge")) == 1
+    last_try = server.run(
+        task=model.task(meant), agent=AGENT | {"max_steps": 1, "best_effort_answer": True}
+    )
+    assert (last_try["status"], last_try["answer"]) == ("failed", None)

@@ -239,7 +239,8 @@ void machine_on_outage(struct machine *machine, const struct error *err, bool ha
         machine_on_reply(machine, NULL, err);
     } else if (!has_answered && !record->has_reply && !record->outage_waits) {
         error_set(&why, err->kind, err->code,
-                  "%s. It has not answered since the server started, so check its settings",
+                  "%s. It has not answered since the server started or a reload changed it, so "
+                  "check its settings",
                   err->message);
         machine_on_reply(machine, NULL, &why);
     } else if (now >= expiry) {

@@ -1,5 +1,6 @@
 #include "server/model/registry.h"
 
+#include "base/crypto.h"
 #include "base/env.h"
 #include "base/json/fields.h"
 #include "base/json/write.h"
@@ -182,16 +183,22 @@ static void describe(const struct model *model, struct buf *out)
 {
     bool native_tools = true, priced = true;
     int64_t context = 0;
+    scoped_buf struct buf places = {0};
+    char digest[DIGEST_SIZE];
 
     json_open(out, model->name, '{');
     for (const struct model *next = model; next; next = next->fallback) {
         native_tools &= next->native_tools;
         priced &= next->price.known;
+        buf_printf(&places, "%s %s\n", next->endpoint.url, next->id ?: "");
         if (next->context_tokens && (!context || next->context_tokens < context))
             context = next->context_tokens;
     }
     json_put_str(out, "provider", model->preset->name);
     json_put_str(out, "model", model->id ? model->id : "");
+    /* A digest, since a URL may hold a secret. */
+    sha256_hex(places.data, places.len, digest);
+    json_put_str(out, "endpoint", digest);
     json_put_bool(out, "native_tools", native_tools);
     json_put_bool(out, "priced", priced);
     json_put_double(out, "outage_wait_seconds", model->outage_wait_seconds);

@@ -69,6 +69,25 @@ void commands_report_spending(struct loaded_run *run)
     machine_on_spending(run->machine, run->spent);
 }
 
+/* Returns whether a model that has now failed is known to work. One that a reload has replaced
+ * gets the benefit of the doubt, so that the run tries its successor. */
+static bool note_health(struct loaded_run *run, const char *model, const struct error *err)
+{
+    struct outages *outages = &run->runner->outages;
+    int64_t now = run->runner->env.clock->monotonic_ms(run->runner->env.arg);
+
+    if (!outages_is_current(outages, model, run->model_endpoint))
+        return true;
+    if (err && strcmp(err->code, "model_unavailable") == 0)
+        return outages_note_failure(outages, model, now);
+    if (!err || strcmp(err->code, "model_refused") == 0 ||
+        strcmp(err->code, "context_overflow") == 0)
+        outages_note_reply(outages, model);
+    else
+        outages_note_no_news(outages, model, now);
+    return true;
+}
+
 static void on_reply(void *arg, const struct model_reply *reply, const struct error *err)
 {
     struct loaded_run *run = arg;
@@ -78,12 +97,11 @@ static void on_reply(void *arg, const struct model_reply *reply, const struct er
     observer->replied(observer->arg, name, reply, driver_now(run) - run->model_began);
     note_spending(run);
     run->model = NULL;
+    bool is_known = note_health(run, name ?: "default", err);
     if (err && strcmp(err->code, "model_unavailable") == 0) {
         struct input *outage = input_new(INPUT_OUTAGE, &run->model, (struct json){0});
         outage->error = *err;
-        const struct environment *env = &run->runner->env;
-        outage->has_answered = outages_note_failure(&run->runner->outages, name ? name : "",
-                                                    env->clock->monotonic_ms(env->arg));
+        outage->has_answered = is_known;
         scheduler_post(run, outage);
         return;
     }
@@ -91,7 +109,6 @@ static void on_reply(void *arg, const struct model_reply *reply, const struct er
         post_error(run, INPUT_REPLY, &run->model, err);
         return;
     }
-    outages_note_reply(&run->runner->outages, name ? name : "");
     struct input *input = input_new(INPUT_REPLY, &run->model, (struct json){0});
     input->reply = *reply;
     input->reply.text = copy_of(&reply->text);
@@ -116,9 +133,13 @@ static void start_model(struct loaded_run *run, struct json request)
     const struct environment *env = &run->runner->env;
     scoped_free char *name = json_strdup(json_get(run->record->agent, "model"));
     const char *model = name ? name : "default";
+    struct json described = json_get(run->queue->catalog->models, model);
     struct error err;
 
-    if (json_get(run->queue->catalog->models, model).text) {
+    if (described.text) {
+        json_copy(json_get(described, "endpoint"), run->model_endpoint,
+                  sizeof(run->model_endpoint));
+        outages_note_request(&run->runner->outages, model, run->model_endpoint);
         run->model_began = driver_now(run);
         run->model =
             env->model->start(env->arg, run->queue->catalog->project, model, request, on_reply,
@@ -132,6 +153,13 @@ static void start_model(struct loaded_run *run, struct json request)
 
 static void stop_model(struct loaded_run *run)
 {
+    const struct environment *env = &run->runner->env;
+
+    if (run->model && run->record->outage_waits) {
+        scoped_free char *name = json_strdup(json_get(run->record->agent, "model"));
+        outages_note_no_news(&run->runner->outages, name ?: "default",
+                             env->clock->monotonic_ms(env->arg));
+    }
     if (run->model)
         run->runner->env.model->cancel(run->model);
     run->model = NULL;

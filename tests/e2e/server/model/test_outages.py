@@ -1,5 +1,6 @@
 """Runs wait for a model that is down, and go on by themselves when it is back."""
 
+import json
 import os
 import time
 
@@ -110,3 +111,25 @@ def test_a_fallback_that_rejects_the_request_does_not_end_the_wait(serve, model,
     assert "no key" in eventually(lambda: waiting(server))[0]["waiting"]["message"]
     provider.down = False
     assert answer(server.wait(run)) == "back"
+
+
+def test_a_refusal_shows_that_a_model_works_until_a_reload_moves_it(serve, model, tools, provider):
+    server = start(serve, model)
+    refused = server.run(task=model.task(lambda exchange: exchange.say("No.", "content_filter")))
+    assert failure(refused) == "model_refused"
+
+    def reload(**settings):
+        server.config["models"]["default"] |= settings
+        (server.directory / "config.json").write_text(json.dumps(server.config))
+        server.post("/v1/reload")
+
+    reload(timeout_seconds=99)
+    provider.down = True
+    run = server.submit(task=model.task(provider))
+    eventually(lambda: events(server, run, "run.waiting"))
+    provider.down = False
+    assert answer(server.wait(run)) == "back"
+
+    tools.handlers["chat/completions"] = lambda exchange: exchange.respond({}, 503)
+    reload(base_url=tools.url, outage_wait_seconds=1)
+    assert "check its settings" in server.run(task=model.task(provider))["error"]["message"]

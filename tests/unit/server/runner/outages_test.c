@@ -35,6 +35,15 @@ int main(void)
             outages_note_reply(&outages, "a");
         CHECK(admit_all(&outages, now) == (replies < OUTAGE_BATCH ? 2 * replies : OUTAGE_BATCH));
     }
+    /* A probe that shows nothing is followed by the next after the usual pause. */
+    CHECK(admit_all(&outages, now += 60000) == 1);
+    outages_note_no_news(&outages, "a", now);
+    CHECK(admit_all(&outages, now + 499) == 0 && admit_all(&outages, now + 500) == 1);
+
+    outages_note_request(&outages, "a", "here");
+    CHECK(outages_note_failure(&outages, "a", now));
+    outages_note_request(&outages, "a", "there");
+    CHECK(!outages_is_current(&outages, "a", "here") && !outages_note_failure(&outages, "a", now));
     outages_free(&outages);
     return 0;
 }

@@ -13,7 +13,8 @@ SCHEDULES = 10_000  # At most, for each rule.
 
 OUTCOME = "server/policy/tool_outcome.c"
 LEDGER = "server/journal/ledger.c"
-GUARD = "server/machine/guard.c"
+GUARD = "server/machine/guard/judge.c"
+QUESTIONS = "server/machine/guard/questions.c"
 EFFECTS = "server/machine/effects.c"
 
 # The rule, its file, its text, and what takes the place of that.
@@ -41,7 +42,7 @@ RULES = [
         "return same && done && *ours->declared;",
         "return false;",
     ),
-    ("Also across the project", GUARD, ".project_scope = ", ".project_scope = false && "),
+    ("Also across the project", QUESTIONS, ".project_scope = ", ".project_scope = false && "),
     (
         "Same, refused: is sent",
         "storage/tables/ledger_rows.c",
@@ -59,13 +60,13 @@ RULES = [
     ("Free: its step raised", LEDGER, "? FREE_RAISED", "? HELD"),
     ("Free: its step was killed", LEDGER, "return FREE_KILLED;", "return HELD;"),
     ("Free: its sub-agent failed", LEDGER, "own = FREE_RAISED;", "own = HELD;"),
-    ("Free: to a fork", GUARD, ".in_fork = record->in_fork", ".in_fork = false"),
+    ("Free: to a fork", QUESTIONS, ".in_fork = record->in_fork", ".in_fork = false"),
     ("Not after a turn that succeeded", "server/request/fork.c", "succeeded ? steps :", ""),
     ("Other words, unknown: waits", LEDGER, "return other_here && unknown;", "return false;"),
     ("Then it asks", GUARD, "else if (call->doubted.text &&", "else if (false &&"),
     ("Other words, killed step: asks", LEDGER, "return other && done &&", "return false &&"),
     ("Other words, raised: may_repeat", GUARD, "if (raised && is_task", "if (false"),
-    ("Once read, it is sent", GUARD, "warned ? warned->number : 0", "0"),
+    ("Once read, it is sent", QUESTIONS, "warned ? warned->number : 0", "0"),
     ("A near match asks", LEDGER, "return near && done &&", "return false &&"),
     ("A key that is used again asks", LEDGER, "return equal(ours->key, theirs->key)", "return 0"),
     ("A rejection stands for its step", GUARD, "} else if (rejected) {", "} else if (false) {"),

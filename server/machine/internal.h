@@ -14,7 +14,8 @@
  *   abandonment.c    calls whose replies the code did not wait for
  *   background.c     threads that outlive their step's code
  *   effects.c        carrying out a new call: grants, sending, finishing
- *   guard.c          whether a write is sent, reused, held back or put to a person
+ *   guard/judge.c    whether a write is sent, reused, held back or put to a person
+ *   guard/questions.c asking the ledger what that rests on
  *   rules.c          whether rules deny a call, or put it to a person
  *   trial/answers.c  what a trial's calls get in place of that
  *   sub_agents.c     calls to sub-agents
@@ -452,7 +453,7 @@ void effects_conclude(struct machine *machine, struct open_call *open, enum call
 void effects_conclude_like(struct machine *machine, struct open_call *open,
                            const struct call *other);
 
-/* guard.c */
+/* guard/ */
 
 /* For a write whose turn it is, in an active run: one that is new, or whose outcome is unknown. */
 void guard_advance(struct machine *machine, struct open_call *open);

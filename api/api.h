@@ -11,6 +11,7 @@ struct api {
     struct runner *runner;
     struct retention *retention;
     struct retries *retries;
+    struct schedules *schedules;
     struct sandbox_pool *sandboxes;
     struct live *live;
     struct auth *auth;

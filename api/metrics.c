@@ -8,6 +8,7 @@
 #include "server/notify/metrics.h"
 #include "server/runner/headroom.h"
 #include "storage/directory/restored.h"
+#include "storage/jobs/schedules.h"
 #include "storage/space/disk.h"
 #include "storage/space/reserve.h"
 #include "storage/store.h"
@@ -27,7 +28,7 @@ struct scrape {
     bool disk_full;
     int64_t runs[RUN_WAITING + 1];
     struct restored_runs restored;
-    int64_t failures, backlog, memory, open_files;
+    int64_t failures, failing_schedules, backlog, memory, open_files;
 };
 
 static int64_t resident_bytes(void)
@@ -51,7 +52,9 @@ static int read_figures(struct db *db, void *arg, struct error *err)
             return -1;
     }
     scrape->disk_full = reserve_room(store_reserve(scrape->store)) < 0;
-    if (disk_measure(store_directory(scrape->store), &scrape->disk, err) < 0 ||
+    scrape->failing_schedules = schedules_count_failing(db, NULL, err);
+    if (scrape->failing_schedules < 0 ||
+        disk_measure(store_directory(scrape->store), &scrape->disk, err) < 0 ||
         restored_count(db, &scrape->restored, err) < 0 ||
         failures_count(db, &scrape->failures, err) < 0)
         return -1;
@@ -70,6 +73,7 @@ static void on_figures(void *arg, const struct error *err)
     for (size_t i = 0; i < countof(scrape->runs); i++)
         metrics_set(METRIC_RUNS, (double)scrape->runs[i], run_status_names[i]);
     metrics_set(METRIC_OPEN_FAILURES, (double)scrape->failures, NULL);
+    metrics_set(METRIC_FAILING_SCHEDULES, (double)scrape->failing_schedules, NULL);
     metrics_set(METRIC_RESTORED_RUNS, (double)scrape->restored.runs, NULL);
     metrics_set(METRIC_WEBHOOK_BACKLOG, (double)scrape->backlog, NULL);
     metrics_set(METRIC_DISK_FREE, (double)scrape->disk.free, NULL);

@@ -14,7 +14,7 @@ FROM ${BASE}
 RUN apt-get update && apt-get install -y --no-install-recommends \
         ca-certificates curl libcurl4 libevent-2.1-7 libpcre2-8-0 libseccomp2 libsqlite3-0 libssl3 \
         libarchive13 libcjson1 libevent-openssl-2.1-7 libunistring2 libwslay1 libyaml-0-2 \
-        python3 python3-pip \
+        python3 python3-pip tzdata \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /build/reprise /usr/local/bin/reprise
 COPY docker/config.json /etc/reprise/config.json

@@ -17,6 +17,7 @@
 #include "server/http/sessions.h"
 #include "server/http/tls.h"
 #include "server/jobs/retries.h"
+#include "server/jobs/schedules/schedules.h"
 #include "server/journal/seal.h"
 #include "server/notify/metrics.h"
 #include "server/notify/observer.h"
@@ -82,7 +83,7 @@ struct service {
     struct tls *tls;
     struct event *drain_poll; /* Once draining has begun. */
     int64_t drain_ends_ms;
-    bool sweeps_all;
+    bool sweeps_all, temporary;
     bool had_terminal;
     bool phase_ended;
     bool hung_up; /* A SIGHUP has yet to be acted on. */
@@ -206,7 +207,8 @@ static int check_restore(struct service *service, bool is_copy, struct error *er
     if (restore.count.runs)
         log_warn(NULL,
                  "restored from a backup; runs: %" PRId64 ", unfinished: %" PRId64 ". They and "
-                 "their forks ask before each write, until `reprise restored --clear`",
+                 "their forks ask before each write, until `reprise restored --clear`. "
+                 "Schedules that came with them stay paused until each is resumed",
                  restore.count.runs, restore.count.unfinished);
     return 0;
 }
@@ -357,6 +359,7 @@ static void add_browser(struct service *service)
                                 .blobs = parts->blobs,
                                 .runner = service->api.runner,
                                 .retries = service->api.retries,
+                                .schedules = service->api.schedules,
                                 .auth = &service->auth};
     snprintf(service->web.public_key, sizeof(service->web.public_key), "%s",
              seal_public_key(service->key));
@@ -407,6 +410,8 @@ static int start_runner(struct service *service, struct error *err)
     if (!api->runner)
         return -1;
     api->retries = retries_new(parts->base, parts->store, api->runner);
+    api->schedules = schedules_new(&(struct schedules_parts){
+        parts->store, api->runner, service->projects, service->credential_key, service->temporary});
     api->retention = retention_new(&(struct retention_parts){
         parts->base, parts->store, parts->blobs, api->runner, json_of(&service->corpora),
         config->retention_days, .paused = !config->max_active_runs,
@@ -471,6 +476,7 @@ struct service *service_open(const struct service_options *options, struct error
 
     service->socket = -1;
     service->sweeps_all = options->sweeps_all;
+    service->temporary = options->temporary;
     prepare_process();
     service->had_terminal = isatty(STDERR_FILENO);
     if (address_parse(listen, &address, err) < 0 || configure(service, options, err) < 0 ||
@@ -537,6 +543,7 @@ void service_close(struct service *service)
     if (service->api.runner)
         runner_stop(service->api.runner, NULL, NULL);
     retries_free(service->api.retries);
+    schedules_free(service->api.schedules);
     retention_free(service->api.retention);
     /* A batch that is being stored reads the runner. */
     if (service->api.runner)

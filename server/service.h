@@ -16,7 +16,8 @@ struct service_options {
     bool paused;        /* Start no run. */
     bool restored;      /* The data directory is a copy, which may lack later writes. */
     bool sweeps_all;    /* Move stray files to the trash, however many they are. */
-    bool temporary;     /* Serve one command: in plain text, and with no draining or retention. */
+    bool temporary;     /* Serve one command: in plain text, and with no draining, retention or
+                           schedules. */
 };
 
 /* Checks the configuration, binds the address, takes the data directory, checks the sandbox and

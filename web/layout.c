@@ -19,8 +19,9 @@ static void write_navigation(struct html *out, const struct page *page)
          current(page, "Overview"));
     html(out,
          "<a href=\"/runs\"{}>Runs</a><a href=\"/inbox\"{}>Inbox</a>"
-         "<a href=\"/findings\"{}>Findings</a>",
-         current(page, "Runs"), current(page, "Inbox"), current(page, "Findings"));
+         "<a href=\"/schedules\"{}>Schedules</a><a href=\"/findings\"{}>Findings</a>",
+         current(page, "Runs"), current(page, "Inbox"), current(page, "Schedules"),
+         current(page, "Findings"));
     if (page_may_write(page))
         html(out, "<a href=\"/runs/new\"{}>New run</a>", current(page, "New run"));
     html(out, "</nav><div class=\"account\"><span class=\"quiet\">{}</span>", caller->name);

@@ -224,19 +224,18 @@ int page_accept_form(struct page *page, struct error *err)
     return 0;
 }
 
-/* Shows the form's page again, with why it was refused. */
-static void refuse_form(struct page *page, const struct error *err)
+void page_refuse_form(struct page *page, const struct error *err)
 {
     page->fault = *err;
     start_writing(page);
 }
 
-static void on_commanded(void *arg, const char *run, const struct error *err)
+void page_lead_to_run(void *arg, const char *run, const struct error *err)
 {
     struct page *page = arg;
 
     if (err) {
-        refuse_form(page, err);
+        page_refuse_form(page, err);
         return;
     }
     scoped_free char *location =
@@ -251,7 +250,7 @@ static void on_many_decided(void *arg, struct buf *report, const struct error *e
     page->report = *report;
     *report = (struct buf){0};
     if (err)
-        refuse_form(page, err);
+        page_refuse_form(page, err);
     else
         start_writing(page);
 }
@@ -271,7 +270,7 @@ static void on_changed(void *arg, const struct error *err)
     if (!err && kind_of(page)->leads_to)
         page_redirect(page, kind_of(page)->leads_to);
     else
-        on_commanded(page, page->id, err);
+        page_lead_to_run(page, page->id, err);
 }
 
 static void send_command(struct page *page)
@@ -292,7 +291,7 @@ static void send_command(struct page *page)
     if (kind_of(page)->decides_many)
         runner_decide_many(page->web->runner, &order, on_many_decided, page);
     else
-        kind_of(page)->command(page->web->runner, &order, on_commanded, page);
+        kind_of(page)->command(page->web->runner, &order, page_lead_to_run, page);
 }
 
 /* A fault in a field is the page's to show. */
@@ -315,7 +314,7 @@ static void on_form_read(void *arg, const struct error *refusal)
     if (refusal || request_still_wanted(page->request, &err) < 0)
         page_fail(page, refusal ? refusal : &err);
     else if (page->fault.code)
-        refuse_form(page, &page->fault);
+        page_refuse_form(page, &page->fault);
     else if (kind_of(page)->change)
         store_write(page->web->store, make_change, on_changed, page);
     else if (kind_of(page)->act)

@@ -70,6 +70,11 @@ void page_free(struct page *page);
 /* Reads the form into `typed`. Refuses one from another site, or without the caller's token. */
 int page_accept_form(struct page *page, struct error *err);
 
+/* For a page_action. Each takes the page. The first shows it again, with why its form was refused.
+ */
+void page_refuse_form(struct page *page, const struct error *err);
+runner_done page_lead_to_run;
+
 /* A query parameter, or NULL. */
 const char *page_parameter(const struct page *page, const char *name);
 /* Loads the run in the path. After `journal_damaged`, `run` is still set. */

@@ -3,6 +3,7 @@
 #include "web/overview/overview.h"
 #include "web/pages.h"
 #include "web/retries/retries.h"
+#include "web/schedules/schedules.h"
 
 #define KIND(...) (&(const struct page_kind){__VA_ARGS__})
 #define FAILURE_FILTERS "cause", "agent", "created_after", "created_before", "metadata.*"
@@ -92,5 +93,20 @@ const struct route web_routes[] = {
     {"GET", "/retries/{batch}", SCOPE_READ, page_get, NULL, KIND(batch_page)},
     {"POST", "/retries/{batch}/cancel", SCOPE_RUN, page_post, NULL,
      KIND(batch_page, .change = batch_cancel)},
+
+    {"GET", "/schedules", SCOPE_READ, page_get, FIELDS("cursor"), KIND(schedules_page)},
+    {"POST", "/schedules", SCOPE_RUN, page_post, NULL,
+     KIND(schedules_page, schedule_read, .act = schedule_save)},
+    {"GET", "/schedules/{name}", SCOPE_READ, page_get, NULL, KIND(schedule_page)},
+    {"POST", "/schedules/{name}", SCOPE_RUN, page_post, NULL,
+     KIND(schedule_page, schedule_read, .act = schedule_save)},
+    {"POST", "/schedules/{name}/pause", SCOPE_RUN, page_post, NULL,
+     KIND(schedule_page, .act = schedule_pause)},
+    {"POST", "/schedules/{name}/resume", SCOPE_RUN, page_post, NULL,
+     KIND(schedule_page, .act = schedule_resume)},
+    {"POST", "/schedules/{name}/run", SCOPE_RUN, page_post, NULL,
+     KIND(schedule_page, .act = schedule_run)},
+    {"POST", "/schedules/{name}/delete", SCOPE_RUN, page_post, NULL,
+     KIND(schedule_page, .act = schedule_delete)},
     {NULL},
 };

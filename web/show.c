@@ -222,7 +222,7 @@ static const char *tone_of(struct json status)
         return "good";
     if (choice_index(status, FIELDS("failed", "diverged", "denied", "rejected", "stopped")) >= 0)
         return "bad";
-    if (choice_index(status, FIELDS("waiting", "unknown", "inconclusive")) >= 0)
+    if (choice_index(status, FIELDS("waiting", "unknown", "inconclusive", "missed")) >= 0)
         return "warn";
     return json_is(status, "running") ? "info" : "";
 }

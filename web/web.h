@@ -9,6 +9,7 @@ struct web {
     struct blobs *blobs;
     struct runner *runner;
     struct retries *retries;
+    struct schedules *schedules;
     char public_key[DIGEST_SIZE]; /* Of this server's seals. */
     const struct auth *auth;
 };

@@ -8,6 +8,7 @@
 #include "server/request/projects.h"
 #include "storage/artifacts.h"
 #include "storage/jobs/retry_batches.h"
+#include "storage/jobs/schedules.h"
 #include "storage/tables/runs.h"
 
 #include <inttypes.h>
@@ -38,6 +39,7 @@ static const struct collection {
     {"runs", runs_check_project},
     {"artifacts", artifact_check_project},
     {"retries", retry_batches_check_project},
+    {"schedules", schedules_check_project},
     {"steps", NULL},
     {"images", NULL},
     {"uploads", NULL},

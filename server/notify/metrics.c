@@ -26,6 +26,8 @@ static const struct description {
                               "Runs that went wrong, and are neither resolved nor dismissed."},
     [METRIC_NEW_CAUSES] = {"reprise_new_causes_total", "counter",
                            "Failures whose cause no open failure had."},
+    [METRIC_FAILING_SCHEDULES] = {"reprise_failing_schedules", "gauge",
+                                  "Schedules that are not paused, and cannot make their runs."},
     [METRIC_RESTORED_RUNS] = {"reprise_restored_runs", "gauge",
                               "Runs that came from a backup, and ask before they write."},
     [METRIC_STRAY_FILES] =

@@ -106,6 +106,8 @@ struct creation {
     char *author;
     char *source, *traceparent, *key; /* Each may be NULL. */
     struct buf body;
+    runner_claim *claim; /* Or NULL. */
+    void *claim_arg;
     char digest[DIGEST_SIZE];     /* Of the request, if it has an idempotency `key`. */
     char holder[ID_SIZE];         /* The run that has that key. */
     struct record *loaded_source; /* A hold on the source's record, if that need not be read. */

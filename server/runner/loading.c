@@ -117,7 +117,7 @@ static void digest_request(struct creation *creation)
         xprintf("%s %s\n", creation->route, creation->source ? creation->source : "");
     scoped_buf struct buf given = {0}, canonical = {0};
 
-    credentials_strip(&given, json_of(&creation->body));
+    credentials_strip(&given, creation->claim ? JSON_LITERAL("{}") : json_of(&creation->body));
     const struct buf *body =
         json_canonical(&canonical, json_of(&given), IGNORE_ERROR) < 0 ? &given : &canonical;
     sha256_hex2(prefix, strlen(prefix), buf_str(body), body->len, creation->digest);

@@ -57,6 +57,11 @@ const struct catalog *runner_catalog(const struct runner *runner, const char *pr
     return projects_catalog(runner->parts.projects, project);
 }
 
+struct alarms *runner_alarms(const struct runner *runner)
+{
+    return runner->alarms;
+}
+
 const struct seal_key *runner_key(const struct runner *runner)
 {
     return runner->parts.key;
@@ -144,15 +149,16 @@ static char *copy_of(const char *text)
     return text ? xstrdup(text) : NULL;
 }
 
-static void make_run(struct runner *runner, const char *route, origin_function *make,
-                     const struct run_request *request, runner_done *done, void *arg)
+/* NULL if the request has been refused. Nothing reads the creation before the loop does. */
+static struct creation *make_run(struct runner *runner, const char *route, origin_function *make,
+                                 const struct run_request *request, runner_done *done, void *arg)
 {
     struct input *input = command_new(INPUT_NONE, (struct json){0}, done, arg);
     char id[ID_SIZE];
 
     if (runner->stopping || runner->draining) {
         input_abandon(input);
-        return;
+        return NULL;
     }
     id_new("run", id);
     struct loaded_run *run = loading_begin(runner, id, request->project);
@@ -171,12 +177,24 @@ static void make_run(struct runner *runner, const char *route, origin_function *
     if (request->body.text)
         buf_add(&run->creation->body, request->body.text, request->body.len);
     scheduler_post(run, input);
+    return run->creation;
 }
 
 void runner_create(struct runner *runner, const struct run_request *request, runner_done *done,
                    void *arg)
 {
     make_run(runner, "create", origin_create, request, done, arg);
+}
+
+void runner_create_claimed(struct runner *runner, const struct run_request *request,
+                           runner_claim *claim, runner_done *done, void *arg)
+{
+    struct creation *creation = make_run(runner, "claimed", origin_create, request, done, arg);
+
+    if (creation) {
+        creation->claim = claim;
+        creation->claim_arg = arg;
+    }
 }
 
 void runner_replay(struct runner *runner, const struct run_request *request, runner_done *done,

@@ -8,6 +8,7 @@
 #include "server/journal/record.h"
 #include "server/policy/catalog.h"
 
+struct alarms;
 struct credential_key;
 struct db;
 struct environment;
@@ -76,6 +77,8 @@ int runner_ready(const struct runner *runner, struct error *err);
  * Accepts NULL. */
 void runner_free(struct runner *runner);
 
+/* For other work that is due at stored times. Each alarm must be freed before the runner is. */
+struct alarms *runner_alarms(const struct runner *runner);
 /* What this server seals journals with. */
 const struct seal_key *runner_key(const struct runner *runner);
 /* What the server offers a project. */
@@ -109,6 +112,13 @@ typedef void runner_action(struct runner *runner, const struct run_request *requ
                            runner_done *done, void *arg);
 
 runner_action runner_create;
+/* On the writer's thread, in the transaction that stores a new run. If it fails, there is no run.
+ */
+typedef int runner_claim(struct db *db, void *arg, const char *run, struct error *err);
+/* As runner_create(), and `claim` gets `arg` too. Under one idempotency key, any bodies count as
+ * the same. */
+void runner_create_claimed(struct runner *runner, const struct run_request *request,
+                           runner_claim *claim, runner_done *done, void *arg);
 runner_action runner_replay;
 runner_action runner_fork;
 /* A run has one retry: the same request gives it again, and another fails with `already_retried`.

@@ -30,8 +30,8 @@ int credentials_find(struct db *db, const char *run, const char *line, int64_t h
 int credentials_set_aside(struct db *db, const char *name, const char *encrypted, int64_t ends_at,
                           struct error *err)
 {
-    return db_run(db, err, "REPLACE INTO credentials VALUES (?, ?, ?)", "ssi", name, encrypted,
-                  ends_at);
+    return db_run(db, err, "REPLACE INTO credentials VALUES (?, ?, nullif(?, 0))", "ssi", name,
+                  encrypted, ends_at);
 }
 
 int credentials_remove(struct db *db, const char *name, struct error *err)

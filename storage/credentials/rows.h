@@ -15,8 +15,8 @@ int credentials_store(struct db *db, const char *line, const char *encrypted, in
  * whatever line its journal claims. */
 int credentials_find(struct db *db, const char *run, const char *line, int64_t horizon,
                      struct buf *encrypted, struct error *err);
-/* A row that is no run's, for a retry that has yet to start. It is erased as if a run ended then.
- */
+/* A row that is no run's: a schedule's, or a retry's that has yet to start. It is erased as if a
+ * run ended then; with 0, never. */
 int credentials_set_aside(struct db *db, const char *name, const char *encrypted, int64_t ends_at,
                           struct error *err);
 int credentials_remove(struct db *db, const char *name, struct error *err);

@@ -2,11 +2,17 @@
 
 #include "storage/db.h"
 
+#define IS_RESTORED "(? OR EXISTS (SELECT 1 FROM meta WHERE name = 'backup'))"
+
 int restored_mark(struct db *db, bool is_copy, struct error *err)
 {
     if (db_run(db, err,
-               "INSERT OR IGNORE INTO restored_runs SELECT id FROM runs "
-               "WHERE ? OR EXISTS (SELECT 1 FROM meta WHERE name = 'backup')",
+               "INSERT OR IGNORE INTO restored_runs SELECT id FROM runs WHERE " IS_RESTORED, "i",
+               (int64_t)is_copy) < 0 ||
+        /* Their times since the copy was made may have had runs. */
+        db_run(db, err,
+               "UPDATE schedules SET paused_by = '(restore)', due_at = NULL "
+               "WHERE paused_by IS NULL AND " IS_RESTORED,
                "i", (int64_t)is_copy) < 0)
         return -1;
     return db_run(db, err, "DELETE FROM meta WHERE name = 'backup'", "");

@@ -92,14 +92,16 @@ int snapshot_is_indexed(struct db *db, struct error *err)
 int snapshot_each_blob(struct db *db, snapshot_blob_visitor *visit, void *arg, struct error *err)
 {
     int has_parts = has_table(db, "checkpoint_parts", err), found;
+    int has_schedules = has_table(db, "schedule_files", err);
 
-    if (has_parts < 0)
+    if (has_parts < 0 || has_schedules < 0)
         return -1;
     /* Merged from indexes, so it needs no temporary file. */
     scoped_free char *sql = xprintf(
         "SELECT digest, EXISTS (SELECT 1 FROM run_blobs WHERE digest = named.digest), "
-        "EXISTS (SELECT 1 FROM files WHERE digest = named.digest AND at > ?) "
+        "EXISTS (SELECT 1 FROM files WHERE digest = named.digest AND at > ?) %s "
         "FROM (SELECT digest FROM run_blobs UNION SELECT digest FROM files %s ORDER BY 1) named",
+        has_schedules ? "OR named.digest IN (SELECT digest FROM schedule_files)" : "",
         has_parts ? "UNION SELECT digest FROM checkpoint_parts" : "");
     scoped_stmt sqlite3_stmt *stmt =
         db_query(db, err, sql, "i", clock_unix_ms() - UPLOAD_GRACE_SECONDS * 1000);

@@ -21,7 +21,7 @@ static const char *const run_tables[] = {
     "imports",       "run_heads",  "run_blobs",          "run_labels",   "outbox",
     "run_steps",     "run_calls",  "outlines",           "unindexed",    "ledger_waits",
     "restored_runs", "run_turns",  "run_earlier_events", "damaged_runs", "run_results",
-    "run_tags",      "dismissals", "retry_items",        "credentials",
+    "run_tags",      "dismissals", "retry_items",        "credentials",  "schedule_history",
 };
 
 int removal_note_blobs(struct db *db, const char *run, const char *type, struct json data,
@@ -124,6 +124,7 @@ int removal_blob_use(struct db *db, const char *digest, struct error *err)
     scoped_stmt sqlite3_stmt *stmt =
         db_query(db, err,
                  "SELECT EXISTS (SELECT 1 FROM run_blobs WHERE digest = ?1) OR"
+                 "       EXISTS (SELECT 1 FROM schedule_files WHERE digest = ?1) OR"
                  "       EXISTS (SELECT 1 FROM checkpoint_parts WHERE digest = ?1),"
                  "       EXISTS (SELECT 1 FROM files WHERE digest = ?1),"
                  "       EXISTS (SELECT 1 FROM released_blobs WHERE digest = ?1)",

@@ -3,6 +3,7 @@
 
 #include "web/access.h"
 #include "web/pages.h"
+#include "web/schedules/schedules.h"
 
 #define WAITS_SHOWN 5
 #define GROUPS_SHOWN 8
@@ -38,7 +39,7 @@ int overview_page(struct page *page, struct error *err)
 
     page->title = page->section = "Overview";
     html(out, "<h1>Overview</h1>");
-    if (write_waits(page, err) < 0)
+    if (write_failing_schedules(page, err) < 0 || write_waits(page, err) < 0)
         return -1;
     html(out, "<section><h2>Failures</h2>");
     if (write_failure_groups(page, GROUPS_SHOWN, &groups, err) < 0)

@@ -12,6 +12,7 @@ from .shapes import (
     File,
     Forecast,
     Run,
+    Schedule,
     Step,
     Waiting,
 )
@@ -30,6 +31,7 @@ __all__ = [
     "Forecast",
     "RepriseError",
     "Run",
+    "Schedule",
     "Step",
     "Waiting",
 ]

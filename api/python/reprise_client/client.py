@@ -12,7 +12,7 @@ from datetime import datetime
 from typing import Any, BinaryIO
 
 from .errors import APIError, RepriseError
-from .shapes import Batch, Decided, Event, FailureGroup, File, Forecast, Object, Run, Step
+from .shapes import Batch, Decided, Event, FailureGroup, File, Forecast, Object, Run, Schedule, Step
 from .wire import BROKEN, Wire, read_events
 
 PART_BYTES = 8 << 20
@@ -45,6 +45,10 @@ def with_start_as_text(body: Object) -> Object:
     if start.utcoffset() is None:
         raise ValueError("start_at needs a time zone, as in datetime.now(timezone.utc)")
     return body | {"start_at": start.isoformat()}
+
+
+def schedule_path(name: str) -> str:
+    return "/v1/schedules/" + urllib.parse.quote(name, safe="")
 
 
 class Client:
@@ -145,6 +149,33 @@ class Client:
         """Starts no more of its retries. Those that have started go on."""
         cancelled: Batch = self._wire.call("POST", f"{batch_path(batch)}/cancel", body={})
         return cancelled
+
+    def put_schedule(self, name: str, cron: str, run: Object, **fields: Any) -> Schedule:
+        """Adds or replaces a schedule. `run` is the body of a new run."""
+        return self._schedule("PUT", schedule_path(name), {"cron": cron, "run": run, **fields})
+
+    def schedule(self, name: str) -> Schedule:
+        return self._schedule("GET", schedule_path(name))
+
+    def schedules(self) -> Iterator[Schedule]:
+        return self._items("/v1/schedules", {})
+
+    def pause_schedule(self, name: str) -> Schedule:
+        return self._schedule("POST", f"{schedule_path(name)}/pause")
+
+    def resume_schedule(self, name: str) -> Schedule:
+        """The times that passed while it was paused get no runs."""
+        return self._schedule("POST", f"{schedule_path(name)}/resume")
+
+    def delete_schedule(self, name: str) -> Schedule:
+        """The runs that it has made go on."""
+        return self._schedule("DELETE", schedule_path(name))
+
+    def run_schedule(
+        self, name: str, *, wait: bool = True, idempotency_key: str | None = None
+    ) -> Run:
+        """Makes one of its runs now."""
+        return self._make(f"{schedule_path(name)}/run", {}, wait, idempotency_key)
 
     def follow_up(
         self,
@@ -305,6 +336,10 @@ class Client:
         body = with_start_as_text(body)
         run: Run = self._wire.call("POST", path, body=body, headers=headers, wait=seconds)
         return self.wait(run) if wait and under_way(run) else run
+
+    def _schedule(self, method: str, path: str, body: Object | None = None) -> Schedule:
+        schedule: Schedule = self._wire.call(method, path, body=body)
+        return schedule
 
     def _items(self, path: str, query: Object) -> Iterator[Any]:
         while True:

@@ -181,6 +181,33 @@ class Batch(TypedDict):
     forecast: _Forecast
 
 
+class ScheduleEntry(TypedDict):
+    time: str
+    through: str | None
+    outcome: Literal["started", "skipped", "missed", "failed"]
+    run: str | None
+    asked_by: str | None
+    error: Object | None
+
+
+class Schedule(TypedDict):
+    name: str
+    cron: str
+    time_zone: str
+    overlap: Literal["allow", "skip", "queue"]
+    missed: Literal["latest", "all", "skip"]
+    run: Object
+    credentials: list[str]
+    author: str
+    created_at: str
+    updated_at: str
+    paused: bool
+    paused_by: str | None
+    error: Object | None
+    next_times: list[str]
+    history: list[ScheduleEntry]
+
+
 class File(TypedDict):
     digest: str
     size: int

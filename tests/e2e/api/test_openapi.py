@@ -115,6 +115,12 @@ def test_every_operation_succeeds_as_described(server, operations, tools):
         doubt = call("decide", doubt["id"], query=wait, body=body)
     assert call("listCalls", doubt["id"])["data"][1]["differences"]
 
+    call("storeSchedule", "yearly", body={"cron": "@yearly", "run": {"script": ["1"]}})
+    call("runSchedule", "yearly", query=wait)
+    call("listSchedules")
+    for name in ("getSchedule", "pauseSchedule", "resumeSchedule", "deleteSchedule"):
+        call(name, "yearly")
+
     rule = {"name": "all", "tool": "charge", "action": "ask"}
     assert call("testRules", body={"rules": [rule]})["data"]
     call("createKey", body={"name": "reader", "scopes": ["read"]})

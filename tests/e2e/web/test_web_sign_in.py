@@ -9,7 +9,16 @@ from tests.support.pages import Form, Page, Visitor
 from tests.support.server import BINARY, KEY, PATIENCE, clean_environment
 
 RUN = "/runs/run_01jf3aaaaaaaaaaaaaaaaaaaaa"
-PAGES = ["/overview", "/failures", "/runs", "/inbox", "/findings", "/runs/new", RUN] + [
+PAGES = [
+    "/overview",
+    "/failures",
+    "/runs",
+    "/inbox",
+    "/schedules",
+    "/findings",
+    "/runs/new",
+    RUN,
+] + [
     f"{RUN}/{rest}"
     for rest in ("fork", "compare", "export", "steps/1", "steps/1/json", "artifacts/a/image")
 ]

@@ -35,6 +35,8 @@ def furnish(server, owner, model):
     owner.post(f"/v1/runs/{run['id']}/findings", {"text": "crimson"}, 201)
     assert owner.request("PUT", "/v1/agents/crimson", {"max_steps": 3}).status == 200
     make_key(server, "crimson", "read", project="red")
+    schedule = {"cron": "@yearly", "paused": True, "run": {"script": ["1"]}}
+    assert owner.request("PUT", "/v1/schedules/crimson", schedule).status == 200
     failed = {"runs": [owner.script("1 / 0")["id"]]}
     return {
         "retries": settled(owner, owner.post("/v1/retries", failed, 201))["id"],
@@ -46,6 +48,7 @@ def furnish(server, owner, model):
         "agents": "crimson",
         "models": "crimson",
         "keys": "crimson",
+        "schedules": "crimson",
     }
 
 
@@ -84,6 +87,8 @@ def test_every_route_with_every_kind_of_key(serve, model):
         elif route == "PUT /v1/agents/{name}":
             assert foreign.json["version"] == 1
             assert send(stranger, "DELETE").status == 200
+        elif route == "PUT /v1/schedules/{name}":
+            assert refusal(foreign) == (400, "missing_field")
         elif path != pattern:
             assert foreign.status == 404, route
         else:

@@ -53,7 +53,7 @@ find_library(WSLAY wslay REQUIRED) # Debian has no file for pkg-config for these
 
 include(cmake/embed.cmake)
 add_embedded(embedded storage/migrations/*.sql server/worker/*.py server/worker/*/*.py
-             server/agent/prompts/*.txt server/tools/builtin/*.py
+             server/agent/prompts/*.txt server/policy/*.json server/tools/builtin/*.py
              server/sandbox/recipes/*.json server/sandbox/kubernetes/*.py
              cli/commands/*.py web/assets/* api/openapi.json
              docker/worker.Dockerfile docker/runtime.Dockerfile)

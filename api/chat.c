@@ -216,13 +216,15 @@ static int require_answer(const char *id, struct json run, struct error *err)
 
     if (json_is(status, "succeeded"))
         return 0;
+    bool for_signal = wait_need_of(json_get(waiting, "reason")) == NEEDS_SIGNAL;
     if (json_present(waiting))
         return error_set(err, ERR_UNPROCESSABLE, "run_waiting",
-                         "%s%s%s is waiting (%s): %.600s\nDecide in the run browser, or at "
-                         "/v1/runs/%s/decisions. Asking again would start another run.",
+                         "%s%s%s is waiting (%s): %.600s\n%s in the run browser, or at "
+                         "/v1/runs/%s/%s. Asking again would start another run.",
                          id, sub_agent ? "'s sub-agent " : "", sub_agent ?: "",
                          json_copy(json_get(waiting, "reason"), code, sizeof(code)), why ? why : "",
-                         sub_agent ?: id);
+                         for_signal ? "Send it" : "Decide", sub_agent ?: id,
+                         for_signal ? "signals" : "decisions");
     return error_set(err, ERR_UNPROCESSABLE, "run_failed", "%s ended with %s: %.800s", id,
                      json_copy(json_get(error, "code"), code, sizeof(code)), why ? why : "");
 }

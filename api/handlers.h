@@ -5,6 +5,7 @@
 
 route_handler agents_index, agents_show, agents_store, agents_remove;
 route_handler artifacts_show, artifacts_content, artifacts_promote;
+route_handler callbacks_receive;
 route_handler failures_index, dismissals_create;
 route_handler keys_create, keys_index, keys_delete, sign_in_links_create;
 route_handler retries_create, retries_index, retries_show, retries_runs, retries_cancel;

@@ -70,8 +70,9 @@ static int command(struct request *request, struct api *api, runner_action *send
                                 .author = request->caller.name,
                                 .project = request->caller.project,
                                 .may_review = caller_may(&request->caller, SCOPE_REVIEW)};
+    bool takes_key = status == 201 || send == runner_signal || send == runner_message;
 
-    if ((status == 201 && read_idempotency_key(request, &order.idempotency_key, err) < 0) ||
+    if ((takes_key && read_idempotency_key(request, &order.idempotency_key, err) < 0) ||
         request_json(request, &order.body, err) < 0)
         return -1;
     order.traceparent = request_header(request, "traceparent");
@@ -155,6 +156,16 @@ static int runs_artifacts(struct request *request, void *api, struct error *err)
 static int runs_cancel(struct request *request, void *api, struct error *err)
 {
     return command(request, api, runner_cancel, 200, err);
+}
+
+static int runs_signal(struct request *request, void *api, struct error *err)
+{
+    return command(request, api, runner_signal, 200, err);
+}
+
+static int runs_message(struct request *request, void *api, struct error *err)
+{
+    return command(request, api, runner_message, 200, err);
 }
 
 static int runs_replay(struct request *request, void *api, struct error *err)
@@ -249,6 +260,10 @@ const struct route api_routes[] = {
     {"GET", "/v1/runs/{id}/calls", SCOPE_READ, runs_calls, FIELDS("limit", "cursor")},
     {"GET", "/v1/runs/{id}/events", SCOPE_READ, runs_events, FIELDS("limit", "cursor")},
     {"POST", "/v1/runs/{id}/cancel", SCOPE_RUN, runs_cancel, FIELDS("wait")},
+    {"POST", "/v1/runs/{id}/signals", SCOPE_RUN, runs_signal, FIELDS("wait")},
+    {"POST", "/v1/runs/{id}/messages", SCOPE_RUN, runs_message, FIELDS("wait")},
+    /* The token is the key. The log has only the route. */
+    {"POST", "/v1/callbacks/{token}", SCOPE_PUBLIC, callbacks_receive, FIELDS("*")},
     {"POST", "/v1/runs/{id}/replay", SCOPE_RUN, runs_replay, FIELDS("wait"), .body = BODY_JSON},
     {"POST", "/v1/runs/{id}/fork", SCOPE_RUN, runs_fork, FIELDS("wait", "dry_run"),
      .body = BODY_JSON},

@@ -29,7 +29,7 @@ static int read_run(struct db *db, void *arg, struct error *err)
     struct json run = json_of(&wait->run);
     wait->is_due |= json_present(json_get(run, "sub_agent_waiting"));
     wait->is_due |= choice_index(json_get(run, "status"), run_status_names) >= RUN_WAITING &&
-                    !json_is(json_get(json_get(run, "waiting"), "reason"), "outage");
+                    wait_need_of(json_get(json_get(run, "waiting"), "reason")) != NEEDS_NOTHING;
     return 0;
 }
 

@@ -9,23 +9,15 @@
 static const struct subcommand serve_subcommand = {"serve", "Start the server", .main = serve_main};
 
 static const struct subcommand *const commands[] = {
-    &serve_subcommand,    &run_subcommand,
-    &list_subcommand,     &show_subcommand,
-    &cancel_subcommand,   &replay_subcommand,
-    &fork_subcommand,     &follow_up_subcommand,
-    &failures_subcommand, &retry_subcommand,
-    &inbox_subcommand,    &decide_subcommand,
-    &agent_subcommand,    &schedule_subcommand,
-    &eval_subcommand,     &artifacts_subcommand,
-    &download_subcommand, &promote_subcommand,
-    &verify_subcommand,   &export_subcommand,
-    &import_subcommand,   &runtime_subcommand,
-    &login_subcommand,    &doctor_subcommand,
-    &check_subcommand,    &backup_subcommand,
-    &restore_subcommand,  &restored_subcommand,
-    &delete_subcommand,   &tool_subcommand,
-    &key_subcommand,      &routes_subcommand,
-    &rules_subcommand,    &seccomp_profile_subcommand,
+    &serve_subcommand,    &run_subcommand,       &list_subcommand,     &show_subcommand,
+    &cancel_subcommand,   &replay_subcommand,    &fork_subcommand,     &follow_up_subcommand,
+    &failures_subcommand, &retry_subcommand,     &inbox_subcommand,    &decide_subcommand,
+    &signal_subcommand,   &message_subcommand,   &agent_subcommand,    &schedule_subcommand,
+    &eval_subcommand,     &artifacts_subcommand, &download_subcommand, &promote_subcommand,
+    &verify_subcommand,   &export_subcommand,    &import_subcommand,   &runtime_subcommand,
+    &login_subcommand,    &doctor_subcommand,    &check_subcommand,    &backup_subcommand,
+    &restore_subcommand,  &restored_subcommand,  &delete_subcommand,   &tool_subcommand,
+    &key_subcommand,      &routes_subcommand,    &rules_subcommand,    &seccomp_profile_subcommand,
 };
 
 static void print_usage(FILE *out)

@@ -2,6 +2,7 @@
 
 #include "base/env.h"
 #include "base/file.h"
+#include "base/io/endpoint.h"
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
@@ -56,6 +57,25 @@ static int read_credential_settings(struct json root, struct config *config, str
     return 0;
 }
 
+static int read_public_url(struct json root, struct config *config, struct error *err)
+{
+    scoped_endpoint struct endpoint checked = {0};
+
+    if (field_str(root, "", "public_url", &config->public_url, err) < 0)
+        return -1;
+    char *url = config->public_url;
+    if (!url)
+        return 0;
+    if (endpoint_set_url(&checked, url, "", "", "public_url", err) < 0)
+        return -1;
+    if (strpbrk(url, "?#@"))
+        return error_field(err, "invalid_field", "", "public_url",
+                           "may have a path, but no query, fragment or password");
+    for (char *end = url + strlen(url); end[-1] == '/';)
+        *--end = '\0';
+    return 0;
+}
+
 /* Other MCP clients' names for the section are taken too, so that it can be pasted. */
 static int read_mcp_servers(struct json root, struct config *config, struct error *err)
 {
@@ -79,12 +99,12 @@ static int read_sections(struct json root, struct config *config, struct error *
         "models", "tools", "mcp_servers", "secrets", "sandbox", "runtimes", "corpora", "projects",
         "webhooks", "otlp", "policy_ceiling", "max_active_runs", "tls", "log_level",
         "drain_seconds", "retention_days", "keep", "oauth_clients", "credential_retention_seconds",
-        "credential_key", "rules", "mcpServers", "servers", "inputs", "$schema");
+        "credential_key", "public_url", "rules", "mcpServers", "servers", "inputs", "$schema");
     int64_t active = DEFAULT_ACTIVE_RUNS;
     struct json ceiling = {0}, runtimes = {0};
 
     if (fields_check(root, "", known, err) < 0 || read_keep(root, config, err) < 0 ||
-        read_credential_settings(root, config, err) < 0 ||
+        read_credential_settings(root, config, err) < 0 || read_public_url(root, config, err) < 0 ||
         field_get(root, "", "models", JSON_OBJECT, &config->models, err) < 0 ||
         field_get(root, "", "tools", JSON_OBJECT, &config->tools, err) < 0 ||
         read_mcp_servers(root, config, err) < 0 ||
@@ -128,6 +148,7 @@ void config_free(struct config *config)
 {
     free(config->path);
     free(config->credential_key);
+    free(config->public_url);
     buf_free(&config->text);
     buf_free(&config->all_servers);
     buf_free(&config->recipes);

@@ -33,6 +33,7 @@ struct config {
     int64_t retention_days; /* 0 keeps runs for ever. */
     int64_t credential_retention_seconds;
     char *credential_key; /* Or NULL. */
+    char *public_url;     /* Likewise. */
 };
 
 #define scoped_config __attribute__((cleanup(config_free)))

@@ -18,9 +18,9 @@
 
 #define CLOSE_POLL_MS 500
 
-static const char *const reloaded[] = {
-    "models",         "tools",    "mcp_servers", "oauth_clients", "secrets", "rules",
-    "policy_ceiling", "projects", "mcpServers",  "servers",       NULL};
+static const char *const reloaded[] = {"models",     "tools",   "mcp_servers",    "oauth_clients",
+                                       "secrets",    "rules",   "policy_ceiling", "projects",
+                                       "mcpServers", "servers", "public_url",     NULL};
 
 /* A catalog borrows its texts, and any thread may hold one. So they outlast the closing. */
 struct generation {
@@ -257,6 +257,7 @@ static struct projects *make_projects(const struct generations *generations,
     whole.models = generation->described_models;
     whole.first_tools = &tools;
     whole.rules = generation->config->rules;
+    whole.public_url = generation->config->public_url;
     whole.secrets = json_of(&generation->secrets_text);
     struct projects *projects = projects_new(generation->config->projects, &whole, err);
     if (!projects)

@@ -11,6 +11,7 @@ page_writer runs_page, inbox_page, run_page, step_page, compare_page, findings_p
 page_writer new_run_page, new_run_read;
 page_writer fork_page, fork_read;
 page_writer decision_read, inbox_read, trial_page;
+page_writer signal_read, message_read;
 page_writer finding_read, finding_add;
 page_writer file_promote;
 
@@ -39,6 +40,10 @@ void write_run_heading(struct page *page, const char *subpage);
 /* Whether it is a program, not a person, that the run waits for. */
 bool waits_for_caller(struct json waiting);
 int write_decision(struct page *page, struct error *err);
+/* For one that needs no decision. */
+void write_passive_wait(struct page *page);
+/* Its unread signals and messages, and the forms to send more. */
+void write_sending(struct page *page);
 int write_timeline(struct page *page, struct error *err);
 void write_trial_notice(struct page *page);
 /* The step that the run failed at, if the page shows it above the others; or 0. */

@@ -1,4 +1,5 @@
 /* A run: its outcome and cause first, then its steps. */
+#include "base/json/fields.h"
 #include "web/form.h"
 #include "web/overview/overview.h"
 #include "web/pages.h"
@@ -201,12 +202,14 @@ static int write_outcome(struct page *page, struct error *err)
 static void write_progress(struct page *page)
 {
     struct json below = json_get(page->run, "sub_agent_waiting");
+    bool for_signal = wait_need_of(json_get(json_get(below, "waiting"), "reason")) == NEEDS_SIGNAL;
 
     if (below.text)
         html(&page->body,
-             "<p class=\"notice warn\">The sub-agent {} is waiting for a decision. "
-             "<a href=\"/runs/{}\">Decide</a></p>",
-             json_get(below, "agent"), json_get(below, "run"));
+             "<p class=\"notice warn\">The sub-agent {} is waiting for a {}. "
+             "<a href=\"/runs/{}\">{}</a></p>",
+             json_get(below, "agent"), for_signal ? "signal" : "decision", json_get(below, "run"),
+             for_signal ? "Send it" : "Decide");
     if (json_present(json_get(page->run, "sandbox_delay")))
         html(&page->body, "<p class=\"notice warn\">Waiting for a sandbox: {}</p>",
              json_get(page->run, "sandbox_delay"));
@@ -221,11 +224,9 @@ static void write_progress(struct page *page)
 }
 
 /* The form that this was typed in is gone, or is now about something else. */
-static void write_unsent(struct page *page)
+static void write_unsent(struct page *page, const char *const *names)
 {
-    static const char *const names[] = {"comment", "code", "result", "answer"};
-
-    for (size_t i = 0; i < countof(names); i++)
+    for (size_t i = 0; names[i]; i++)
         if (!form_blank(page, names[i]))
             html(&page->body,
                  "<p class=\"caption\">The {} that you typed</p><pre><code>{}</code></pre>",
@@ -256,7 +257,9 @@ static int write_run(struct page *page, const struct verification *found, struct
     write_actions(page);
     html(out, "</div>");
     if (!json_is(json_get(json_get(page->run, "waiting"), "id"), form_value(page, "id")))
-        write_unsent(page);
+        write_unsent(page, FIELDS("comment", "code", "result", "answer"));
+    if (status >= RUN_SUCCEEDED)
+        write_unsent(page, FIELDS("message", "value"));
     write_trial_notice(page);
     write_verdict(out, json_get(page->run, "replay"));
     write_standing(page);
@@ -264,6 +267,7 @@ static int write_run(struct page *page, const struct verification *found, struct
         write_progress(page);
     else if ((status == RUN_WAITING ? write_decision : write_outcome)(page, err) < 0)
         return -1;
+    write_sending(page);
     html(out, "<div class=\"columns\"><div>");
     if (write_failed_step(page, err) < 0)
         return -1;

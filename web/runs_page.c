@@ -16,8 +16,8 @@ static void write_waiting(struct html *out, struct json waiting)
         html(out, "Waiting for the program that started it");
         return;
     }
-    if (json_is(json_get(waiting, "reason"), "outage")) {
-        html(out, "Waiting for its model to come back");
+    if (wait_need_of(json_get(waiting, "reason")) != NEEDS_DECISION) {
+        show_excerpt(out, json_get(waiting, "message"), OUTCOME_BYTES);
         return;
     }
     if (json_get(waiting, "question").text) {
@@ -59,6 +59,7 @@ void write_run_row(struct html *out, struct json run)
     struct json id = json_get(run, "id"), kind = json_get(run, "kind");
     struct json verdict = json_get(json_get(run, "replay"), "verdict");
     struct json expiry = json_get(json_get(run, "waiting"), "expires_at");
+    bool is_asleep = json_is(json_get(json_get(run, "waiting"), "reason"), "sleep");
 
     html(out, "<li><div class=\"state\">");
     show_status(out, json_get(run, "status"));
@@ -74,7 +75,8 @@ void write_run_row(struct html *out, struct json run)
     else if (json_present(json_get(run, "dismissed")))
         html(out, "<span class=\"badge\">dismissed</span>");
     write_outcome(out, run);
-    html(out, "</div><div class=\"when\"><span>{}", json_present(expiry) ? "expires " : "");
+    html(out, "</div><div class=\"when\"><span>{}",
+         json_present(expiry) ? is_asleep ? "wakes " : "expires " : "");
     show_time(out, json_present(expiry) ? expiry : json_get(run, "created_at"));
     html(out, "</span> <span>");
     show_count(out, json_int(json_get(run, "step_count"), 0), "step");

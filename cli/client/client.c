@@ -35,10 +35,11 @@ struct client {
     enum client_need need;
     struct connection *connection;
     struct own_server *own;
-    char *scratch;         /* A data directory to remove at the end, or NULL. */
-    bool shared;           /* The server is another command's temporary one. */
-    bool answered;         /* It has replied at least once. */
-    bool model_is_default; /* --model went to our own server. */
+    char *scratch;               /* A data directory to remove at the end, or NULL. */
+    bool shared;                 /* The server is another command's temporary one. */
+    bool answered;               /* It has replied at least once. */
+    bool model_is_default;       /* --model went to our own server. */
+    const char *idempotency_key; /* Or NULL. */
 };
 
 char *data_directory(const struct args *args, struct error *err)
@@ -93,6 +94,8 @@ static int load_key(struct client *client, struct error *err)
                          "directory with --data",
                          url, err->message);
     connection_set_key(client->connection, key);
+    if (client->idempotency_key)
+        client_set_idempotency_key(client, client->idempotency_key);
     return 0;
 }
 
@@ -272,6 +275,12 @@ char *client_command(const struct client *client, const char *subcommand, const 
     add_shell_word(&line, run);
     buf_drop(&line, 1);
     return buf_take(&line);
+}
+
+void client_set_idempotency_key(struct client *client, const char *key)
+{
+    client->idempotency_key = key;
+    connection_add_header(client->connection, "Idempotency-Key", key);
 }
 
 static int request(struct client *client, struct json body, struct response *response,

@@ -41,6 +41,9 @@ int client_post(struct client *client, struct json body, struct response *respon
                 struct error *err, const char *path_format, ...)
     __attribute__((format(printf, 5, 6)));
 
+/* Later requests carry it. Borrows `key`. */
+void client_set_idempotency_key(struct client *client, const char *key);
+
 /* Adds to a path that has a query, unless `value` is NULL. */
 void path_add_parameter(struct buf *path, const char *name, const char *value);
 /* Writes an array of a paged list's items, until there are `enough`. `path` has a query. */

@@ -78,6 +78,15 @@ bool connection_is_loopback(const struct connection *connection)
     return connection->loopback;
 }
 
+void connection_add_header(struct connection *connection, const char *name, const char *value)
+{
+    scoped_free char *header = xprintf("%s: %s", name, value);
+
+    for (char *at = header; (at = strpbrk(at, "\r\n"));)
+        *at = '?';
+    connection->headers = curl_slist_append(connection->headers, header);
+}
+
 void connection_set_key(struct connection *connection, const char *key)
 {
     scoped_free char *authorization = xprintf("Authorization: Bearer %s", key);
@@ -88,13 +97,8 @@ void connection_set_key(struct connection *connection, const char *key)
     for (size_t i = 0; i < countof(headers); i++)
         connection->headers = curl_slist_append(connection->headers, headers[i]);
     const char *project = getenv(PROJECT_VARIABLE);
-    if (project && *project) {
-        char *header = xprintf(PROJECT_HEADER ": %s", project);
-        for (char *at = header; (at = strpbrk(at, "\r\n"));)
-            *at = '?';
-        connection->headers = curl_slist_append(connection->headers, header);
-        free(header);
-    }
+    if (project && *project)
+        connection_add_header(connection, PROJECT_HEADER, project);
 }
 
 static size_t collect(char *bytes, size_t size, size_t count, void *body)

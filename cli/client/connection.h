@@ -23,6 +23,8 @@ bool connection_is_loopback(const struct connection *connection);
 /* Requests then carry the key, and the project that this variable names, if it is set. */
 #define PROJECT_VARIABLE "REPRISE_PROJECT"
 void connection_set_key(struct connection *connection, const char *key);
+/* Later requests carry it too, until the key is set again. */
+void connection_add_header(struct connection *connection, const char *name, const char *value);
 /* Whether anything listens there. Sends no key. */
 bool connection_answers(struct connection *connection);
 

@@ -16,8 +16,8 @@ struct progress {
     int64_t started;       /* The last step whose code has been shown. */
     int64_t ended;         /* The last step whose outcome has. */
     bool delayed;          /* That it waits for a sandbox has been said, */
-    bool in_outage;        /* or for its model, */
-    char blocker[ID_SIZE]; /* or for this run. */
+    int64_t waits_until;   /* or that it sleeps or waits for its model until then, */
+    char blocker[ID_SIZE]; /* or that it waits for this run. */
 };
 
 static volatile sig_atomic_t interrupted;
@@ -49,6 +49,7 @@ static void show_delay(struct json run, struct progress *shown)
 {
     scoped_free char *cause = one_line(json_get(run, "sandbox_delay"), KIB);
     bool delayed = json_present(json_get(run, "sandbox_delay"));
+    struct json waiting = json_get(run, "waiting"), until = json_get(waiting, "expires_at");
 
     if (delayed && !shown->delayed)
         say(stderr, "Waiting for a sandbox: %s\n", cause);
@@ -56,9 +57,12 @@ static void show_delay(struct json run, struct progress *shown)
     if (!json_is(json_get(run, "blocked_by"), shown->blocker))
         report_blocker(stderr, run);
     json_copy(json_get(run, "blocked_by"), shown->blocker, sizeof(shown->blocker));
-    if (run_in_outage(run) && !shown->in_outage)
-        say_block(stderr, "", json_get(json_get(run, "waiting"), "message"));
-    shown->in_outage |= run_in_outage(run);
+    if (!run_needs_nothing(run) || json_time(until) == shown->waits_until)
+        return;
+    shown->waits_until = json_time(until);
+    say_block(stderr, "", json_get(waiting, "message"));
+    if (json_is(json_get(waiting, "reason"), "sleep"))
+        say_block(stderr, "  until  | ", until);
 }
 
 static int show_new_steps(struct client *client, const char *id, struct json run,

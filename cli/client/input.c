@@ -47,6 +47,7 @@ const struct flag task_flags[] = {
 const struct flag policy_flags[] = {
     {"approval", "WHEN", "Ask a person: never, writes or every_step"},
     {"approval-expiry-seconds", "S", "How long a question may wait"},
+    {"lifetime-seconds", "S", "Until when it may sleep or wait for a signal"},
     {"step-wall-seconds", "S", "Time for one step"},
     {"step-cpu-seconds", "S", "Processor time for one step"},
     {"run-wall-seconds", "S", "Time for the whole run"},

@@ -34,9 +34,9 @@ bool run_ended(struct json run)
     return choice_index(json_get(run, "status"), FIELDS("succeeded", "failed", "cancelled")) >= 0;
 }
 
-bool run_in_outage(struct json run)
+bool run_needs_nothing(struct json run)
 {
-    return json_is(json_get(json_get(run, "waiting"), "reason"), "outage");
+    return json_is(json_get(json_get(run, "waiting"), "needs"), "nothing");
 }
 
 struct json run_wait(struct json run)
@@ -49,7 +49,7 @@ struct json run_wait(struct json run)
 bool run_settled(struct json run)
 {
     return run_ended(run) || json_get(run, "sub_agent_waiting").text ||
-           (json_is(json_get(run, "status"), "waiting") && !run_in_outage(run));
+           (json_is(json_get(run, "status"), "waiting") && !run_needs_nothing(run));
 }
 
 int run_exit_status(struct json run)
@@ -181,6 +181,36 @@ static void report_earlier(FILE *out, struct json earlier)
     say_block(out, "  result | ", json_get(earlier, "result"));
 }
 
+static void report_signals(FILE *out, const struct client *client, struct json run)
+{
+    struct json below = json_get(run, "sub_agent_waiting"),
+                names = json_get(run_wait(run), "signals");
+    scoped_free char *id =
+        one_line(below.text ? json_get(below, "run") : json_get(run, "id"), WORD_WIDTH);
+    scoped_free char *command = client_command(client, "signal", id);
+
+    json_each (item, names) {
+        scoped_free char *name = json_strdup(item);
+        scoped_buf struct buf quoted = {0};
+        add_shell_word(&quoted, name ?: "");
+        say(out, "Send it, with a value if it takes one:\n  %s%s\n", command, buf_str(&quoted));
+    }
+}
+
+static void report_unread(FILE *out, struct json run)
+{
+    struct json messages = json_get(run, "unread_messages");
+
+    json_each (message, messages) {
+        say_member(out, "Unread message from ", message, "author");
+        fputs(":\n", out);
+        say_block(out, "  | ", json_get(message, "text"));
+    }
+    say_member(out, "Signals that its code has not taken: ", run, "unread_signals");
+    if (json_get(run, "unread_signals").text)
+        fputc('\n', out);
+}
+
 static void report_waiting(FILE *out, const struct client *client, struct json run)
 {
     struct json waiting = run_wait(run), below = json_get(run, "sub_agent_waiting");
@@ -193,6 +223,8 @@ static void report_waiting(FILE *out, const struct client *client, struct json r
     say_member(out, " is waiting, in ", below, "run");
     say_member(out, " at step ", waiting, "step");
     say_member(out, ": ", waiting, "reason");
+    if (json_is(json_get(waiting, "reason"), "sleep") || json_get(waiting, "signals").text)
+        say_member(out, ", until ", waiting, "expires_at");
     fputc('\n', out);
     say_block(out, "  | ", json_get(waiting, "message"));
     say_block(out, "  code   | ", json_get(waiting, "code"));
@@ -204,6 +236,7 @@ static void report_waiting(FILE *out, const struct client *client, struct json r
     if (json_present(json_get(waiting, "earlier")))
         report_earlier(out, json_get(waiting, "earlier"));
     report_differences(out, json_get(waiting, "differences"));
+    report_signals(out, client, run);
     add_shell_word(&quoted, question);
     json_each (offered, json_get(waiting, "decisions"))
         for (const struct decision *row = decisions; row < decisions + countof(decisions); row++)
@@ -268,6 +301,7 @@ void report_outcome(FILE *out, const struct client *client, struct json run)
     say_member(out, run_ended(run) ? " " : " is ", run, "status");
     if (json_present(run_wait(run))) {
         report_waiting(out, client, run);
+        report_unread(out, run);
         return;
     }
     if (json_is(json_get(run, "status"), "failed")) {
@@ -280,4 +314,5 @@ void report_outcome(FILE *out, const struct client *client, struct json run)
         report_verdict(out, replay);
     else
         report_writes(out, run);
+    report_unread(out, run);
 }

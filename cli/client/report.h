@@ -6,8 +6,9 @@
 #include <stdio.h>
 
 bool run_ended(struct json run);
-bool run_in_outage(struct json run);
-/* Whether it has ended, or waits for a decision. */
+/* Whether it waits, and will go on by itself. */
+bool run_needs_nothing(struct json run);
+/* Whether it has ended, or waits for a decision or a signal. */
 bool run_settled(struct json run);
 /* The run's `waiting`, or that of its sub-agent. */
 struct json run_wait(struct json run);

@@ -34,6 +34,7 @@ extern const struct subcommand check_subcommand, restore_subcommand;
 extern const struct subcommand agent_subcommand, eval_subcommand, follow_up_subcommand;
 extern const struct subcommand failures_subcommand, inbox_subcommand, retry_subcommand,
     rules_subcommand, schedule_subcommand, tool_subcommand;
+extern const struct subcommand message_subcommand, signal_subcommand;
 extern const struct subcommand key_subcommand, routes_subcommand, seccomp_profile_subcommand;
 
 int serve_main(int argc, char **argv);

@@ -115,6 +115,18 @@ void briefing_answer(struct buf *out, const char *problem)
         buf_puts(out, PROMPT("answer_delivered"));
 }
 
+void briefing_answer_held(struct buf *out)
+{
+    buf_puts(out, PROMPT("answer_held"));
+}
+
+void briefing_message(struct buf *out, struct json text)
+{
+    scoped_free char *said = json_strdup(text);
+
+    template_fill(out, PROMPT("message"), SLOTS("{text}", said));
+}
+
 /* What to say of a call that has no result of its own. */
 static char *common_result(struct json outcome, const char *verdict)
 {

@@ -16,6 +16,10 @@ void briefing_ask_best_effort(struct buf *out, struct json agent);
 void briefing_dropped(struct buf *out, int last);
 /* What follows a final answer when the run goes on. `problem` is why it was refused, or NULL. */
 void briefing_answer(struct buf *out, const char *problem);
+/* The same for one that an unread message holds back. */
+void briefing_answer_held(struct buf *out);
+/* Passes on a caller's message, which is a string. */
+void briefing_message(struct buf *out, struct json text);
 
 /* What a tool-calling agent is told after a step: all of it in `text`, and in `results` as an array
  * with a string for each of `calls`. */

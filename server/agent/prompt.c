@@ -393,6 +393,8 @@ void prompt_notes(struct buf *out, const struct observation *observation)
         buf_puts(out, PROMPT("killed"));
     if (killed || json_present(error))
         add_writes(out, PROMPT("writes"), observation->writes);
+    if (killed || json_present(error))
+        add_writes(out, killed ? PROMPT("waited_killed") : PROMPT("waited"), observation->waited);
     prompt_writes(out, observation->reused, observation->in_doubt);
     if (json_present(notice)) {
         json_decode(notice, out);

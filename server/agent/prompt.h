@@ -24,6 +24,7 @@ struct observation {
      */
     struct json writes;
     struct json reused, in_doubt; /* Likewise those that a record answered, and those in doubt. */
+    struct json waited;           /* Likewise the sleeps and waits for signals that were over. */
     int steps_left;
     bool has_vision;
     const char *verdict;  /* What became of the step's final answer, if it gave one; or NULL. */

@@ -286,7 +286,9 @@ static void review_request(struct connection *connection)
                   MAX_BODY / MIB);
     else if (status == 413)
         error_set(&why, ERR_UNAUTHORIZED, "unauthorized",
-                  "send a valid key in the header \"Authorization: Bearer KEY\"");
+                  "send a valid key in the header \"Authorization: Bearer KEY\"; without one, a "
+                  "body may have at most %zu KiB",
+                  MAX_ANONYMOUS_BODY / KIB);
     else if (connection->phase == PHASE_HEAD && connection->received > MAX_HEAD)
         error_set(&why, ERR_TOO_LARGE, "too_large",
                   "the request's line and headers are larger than %zu KiB", MAX_HEAD / KIB);

@@ -96,7 +96,7 @@ static int route_request(const struct route_table *tables, const struct auth *au
     bool browser = route && match->table->fail;
     request->route = route;
     request->table = match->table;
-    request->query.skips_blank = browser;
+    request->query.skips_blank = browser || (route && route->scope == SCOPE_PUBLIC);
     if ((!route || route->scope != SCOPE_PUBLIC) && identify(auth, request, browser, err) < 0)
         return -1;
     if (!route && match->allowed.len) {

@@ -103,3 +103,71 @@ void copy_step(struct copier *copier, const struct record *from, const struct st
     copy_event(copier, EVENT_STEP_FINISHED, step->outcome, 0);
     copy_observation(copier, step);
 }
+
+static void copy_mail(struct copier *copier, enum event_type type, const struct mail *mail,
+                      bool is_taken)
+{
+    scoped_buf struct buf data = {0};
+
+    json_open(&data, NULL, '{');
+    if (is_taken)
+        json_put_int(&data, "taken_by", mail->step);
+    json_put_members(&data, mail->data, FIELDS("taken_by", "recovering"));
+    json_close(&data, '}');
+    copy_event(copier, type, json_of(&data), 0);
+}
+
+void copy_messages(struct copier *copier, const struct record *from, int from_step)
+{
+    for (int i = 0; i < from->mailbox.message_count; i++) {
+        const struct mail *message = from->mailbox.messages[i];
+        copy_mail(copier, EVENT_MESSAGE_RECEIVED, message,
+                  message->step && message->step < from_step);
+    }
+}
+
+static void put_past_wait(struct buf *out, const struct call *call)
+{
+    struct json woken_by = json_get(call->waited, "woken_by");
+
+    json_open(out, NULL, '{');
+    json_put(out, "match", json_get(call->request, "match"));
+    json_put_optional(out, "woken_by", woken_by);
+    /* If its signal goes to another call this time, it waits afresh. */
+    if (!json_is(woken_by, "signal"))
+        json_put_optional(out, "until", json_get(call->waited, "until"));
+    json_close(out, '}');
+}
+
+static void copy_past_waits(struct copier *copier, const struct record *from, int from_step)
+{
+    scoped_buf struct buf waits = {0};
+
+    json_open(&waits, NULL, '[');
+    for (int i = 0; i < from->call_count; i++)
+        if (from->calls[i]->waited.text && from->calls[i]->step->number >= from_step)
+            put_past_wait(&waits, from->calls[i]);
+    for (int i = 0; i < from->inherited_count; i++)
+        if (!from->inherited[i].used)
+            json_put(&waits, NULL, from->inherited[i].data);
+    json_close(&waits, ']');
+    if (!json_at(json_of(&waits), 0).text)
+        return;
+    scoped_buf struct buf data = EVENT_OPEN(EVENT_WAITS_INHERITED, .waits = json_of(&waits));
+    json_close(&data, '}');
+    copy_event(copier, EVENT_WAITS_INHERITED, json_of(&data), 0);
+}
+
+void copy_signals(struct copier *copier, const struct record *from, int from_step)
+{
+    for (int i = 0; i < from->mailbox.signal_count; i++) {
+        const struct mail *signal = from->mailbox.signals[i];
+        const struct step *step = record_step(from, signal->step);
+        copy_mail(copier, EVENT_SIGNAL_RECEIVED, signal,
+                  step && step->number < from_step && !step->killed);
+    }
+    for (int64_t i = 0; i < from->event_count; i++)
+        if (from->events[i].type == EVENT_CALLBACK_OPENED)
+            copy_event(copier, EVENT_CALLBACK_OPENED, from->events[i].data, 0);
+    copy_past_waits(copier, from, from_step);
+}

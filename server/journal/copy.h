@@ -22,3 +22,9 @@ void copy_notices(struct copier *copier, const struct record *from, const struct
 void copy_step(struct copier *copier, const struct record *from, const struct step *step);
 /* What the model was told after the step, if it was told anything. */
 void copy_observation(struct copier *copier, const struct step *step);
+
+/* These two are for a new fork or replay, whose own steps begin at `from_step`. What `from` had
+ * from that step on, or never had, is unread in the copy. */
+void copy_messages(struct copier *copier, const struct record *from, int from_step);
+/* With its callbacks, and the waits that the copy need not sit through again. */
+void copy_signals(struct copier *copier, const struct record *from, int from_step);

@@ -21,6 +21,12 @@
     FIELD(family, STRING, OPTIONAL, "the write's, if it is another than the run's")
 #define IDENTITY FIELD(identity, OBJECT, OPTIONAL, "digests by which the ledger finds the write")
 #define OUTCOME(presence) FIELD(outcome, STRING, presence, "of a write", .choices = write_outcome_names)
+#define MAIL                                                                                \
+    FIELD(author, STRING, OPTIONAL, "the name of the key that sent it; absent for a callback") \
+    FIELD(key, STRING, OPTIONAL, "a digest by which a repeat is known")                     \
+    FIELD(request, STRING, OPTIONAL, "and one of what a repeat must say")                   \
+    FIELD(recovering, BOOL, OPTIONAL, "it came after a crash, before the run had a slot")   \
+    FIELD(taken_by, NUMBER, OPTIONAL, "in a fork or a replay, the copied step that has had it")
 #define REPLY(presence)                                                                     \
     FIELD(model, STRING, OPTIONAL, "the model that answered")                               \
     FIELD(finish_reason, STRING, OPTIONAL, "why it stopped",                                \
@@ -78,11 +84,13 @@ EVENT(EVENT_RUN_STARTED, "run.started", OF_RUN, fold_started, "Each time the run
 EVENT(EVENT_RUN_SUSPENDED, "run.suspended", OF_RUN, fold_suspended,
     "The run needs a slot again: the server is stopping, cannot commit or is short of resources, or a sub-agent has ended",
     FIELD(message, STRING, OPTIONAL, "why the run is queued"))
-EVENT(EVENT_RUN_PARKED, "run.parked", OF_RUN, NULL, "The run only waits for sub-agents")
+EVENT(EVENT_RUN_PARKED, "run.parked", OF_RUN, fold_parked, "The run only waits for sub-agents",
+    FIELD(wake_at, NUMBER, OPTIONAL, "when the first sleep or wait for a signal of its other threads ends"))
 EVENT(EVENT_RUN_MESSAGE, "run.message", OF_RUN, fold_message,
-    "A fork, a follow-up or a resume says something to the model before the next step. A later one replaces it",
+    "Something is said to the model before the next step: by a fork, a follow-up, a resume or the caller. A later one replaces it",
     FIELD(text, STRING, REQUIRED, "what it says")
     FIELD(task, BOOL, EXPECTED, "whether that holds a follow-up's task")
+    FIELD(messages, NUMBER, OPTIONAL, "how many of the run's `message.received` have now been passed on")
     FIELD(images, ARRAY, OPTIONAL, "data URLs")
     FIELD(variables, OBJECT, OPTIONAL, "a follow-up's, set before that step"))
 EVENT(EVENT_RUN_PLANNED, "run.planned", OF_RUN, fold_planned, "The model made a plan for the next step",
@@ -92,14 +100,15 @@ EVENT(EVENT_RUN_COMPACTED, "run.compacted", OF_RUN, fold_compacted, "The convers
     FIELD(reason, STRING, EXPECTED, "why", .choices = FIELDS("near_limit", "overflow"))
     FIELD(shortened, NUMBER, EXPECTED, "the last step that the model is sent in part")
     FIELD(dropped, NUMBER, EXPECTED, "the last step that it is not sent at all"))
-EVENT(EVENT_RUN_WAITING, "run.waiting", OF_RUN, fold_waiting, "A person or the caller must decide, or the model must come back",
+EVENT(EVENT_RUN_WAITING, "run.waiting", OF_RUN, fold_waiting, "A person or the caller must decide, the model must come back, or the code only [sleeps or waits for signals](waiting.md)",
     STEP
     FIELD(id, STRING, EXPECTED, "what the decision must name")
-    FIELD(reason, STRING, EXPECTED, "what is to be decided",
-          .choices = FIELDS("approval", "effect_in_doubt", "question", "call", "next_step", "outage", "credential"))
+    FIELD(reason, STRING, EXPECTED, "what it waits for",
+          .choices = FIELDS("approval", "effect_in_doubt", "question", "call", "next_step", "outage", "credential", "sleep", "signal"))
     FIELD(message, STRING, EXPECTED, "the same in words")
     FIELD(call, NUMBER, OPTIONAL, "the call concerned")
     FIELD(credentials, ARRAY, OPTIONAL, "the names of those that the call lacks, or that were rejected", .items = JSON_STRING)
+    FIELD(signals, ARRAY, OPTIONAL, "the names of those that would wake it", .items = JSON_STRING)
     FIELD(expires_at, NUMBER, OPTIONAL, "in Unix milliseconds")
     FIELD(retry_at, NUMBER, OPTIONAL, "in an outage, the earliest next try")
     FIELD(ms, NUMBER, OPTIONAL, "in an outage, what the failed try took, which counts toward no limit")
@@ -108,7 +117,7 @@ EVENT(EVENT_RUN_WAITING, "run.waiting", OF_RUN, fold_waiting, "A person or the c
     FIELD(rules, ARRAY, OPTIONAL, "the names of the [rules](rules.md) that ask", .items = JSON_STRING)
     FIELD(differences, OBJECT, OPTIONAL, "between the call and `earlier`")
     FIELD(earlier, OBJECT, OPTIONAL, "the write that stands in its way: what was sent, when, under which key, and what came back"))
-EVENT(EVENT_RUN_DECIDED, "run.decided", OF_RUN, fold_decided, "A [decision](api.md#decisions) came, the wait expired, or it was `resolved`: another run ended the doubt, or the model is tried again",
+EVENT(EVENT_RUN_DECIDED, "run.decided", OF_RUN, fold_decided, "A [decision](api.md#decisions) came, the wait expired, or it was `resolved`: another run ended the doubt, the model is tried again, or the run wakes",
     FIELD(step, NUMBER, OPTIONAL, "the last step, if there is one")
     FIELD(author, STRING, OPTIONAL, "who decided")
     FIELD(id, STRING, EXPECTED, "that of `run.waiting`")
@@ -136,6 +145,20 @@ EVENT(EVENT_RUN_FINISHED, "run.finished", OF_RUN, fold_finished, "Last",
     FIELD(work_cut_off, BOOL, OPTIONAL, "background work that could write had not ended")
     FIELD(verdict, STRING, OPTIONAL, "of a replay that came to its end", .choices = FIELDS("identical", "inconclusive"))
     FIELD(reason, STRING, OPTIONAL, "why that is inconclusive"))
+
+EVENT(EVENT_SIGNAL_RECEIVED, "signal.received", TO_RUN, fold_signal, "A [signal](waiting.md#signals) was sent to the run",
+    MAIL
+    FIELD(name, STRING, REQUIRED, "what the code waits for")
+    FIELD(value, ANY, REQUIRED, "what it is given"))
+EVENT(EVENT_MESSAGE_RECEIVED, "message.received", TO_RUN, fold_mailed_message, "A [message](waiting.md#messages) was sent to the run",
+    MAIL
+    FIELD(interrupt, BOOL, OPTIONAL, "it ends a sleep or a wait for a signal")
+    FIELD(text, STRING, REQUIRED, "for the model"))
+EVENT(EVENT_CALLBACK_OPENED, "callback.opened", OF_RUN, fold_callback, "From now on, a [callback URL](waiting.md#callback-urls) reaches the run",
+    FIELD(digest, STRING, REQUIRED, "of the URL's token")
+    FIELD(name, STRING, REQUIRED, "of the signal that it sends"))
+EVENT(EVENT_WAITS_INHERITED, "waits.inherited", OF_RUN, fold_inherited, "A fork begins with [its source's waits](waiting.md#replays-forks-and-retries) from the steps that it does not keep",
+    FIELD(waits, ARRAY, REQUIRED, "each call's `match`, and perhaps its `woken_by` and `until`", MEMBERS(TEXT(match))))
 
 EVENT(EVENT_SANDBOX_DELAYED, "sandbox.delayed", OF_SANDBOX, fold_sandbox_delayed,
     "A sandbox that the run needs [cannot start yet](kubernetes.md#when-a-pod-cannot-start); again if the cause changes",
@@ -217,9 +240,10 @@ EVENT(EVENT_STEP_FINISHED, "step.finished", IN_STEP, fold_step_finished, "The st
     FIELD(left_running, STRING, OPTIONAL, "what ran on after it", .choices = FIELDS("work", "daemons"))
     FIELD(work_cut_off, BOOL, OPTIONAL, "it waited for work that did not end within its limits")
     FAILURE(OPTIONAL, "why it failed", {"type", JSON_STRING, OPTIONAL}, {"traceback", JSON_STRING, OPTIONAL}))
-EVENT(EVENT_STEP_OBSERVED, "step.observed", AFTER_STEP, NULL,
+EVENT(EVENT_STEP_OBSERVED, "step.observed", AFTER_STEP, fold_observed,
     "The model is told of the step. Stored, so that an upgrade does not change it",
     STEP
+    FIELD(answer_held, BOOL, OPTIONAL, "a message came before its final answer, so it does not count toward `max_steps`")
     FIELD(observation, STRING, REQUIRED, "what it is told")
     FIELD(results, ARRAY, OPTIONAL, "the same for each tool call"))
 
@@ -236,6 +260,11 @@ EVENT(EVENT_CALL_DELEGATED, "call.delegated", OF_CALL, fold_delegated, "Before a
     CALL FIELD(child, STRING, REQUIRED, "the id of that run")
     FIELD(earlier, OBJECT, OPTIONAL, "in a trial, the `run` and `call` that it stands for")
     FIELD(original, STRING, OPTIONAL, "and the sub-agent's run of that call"))
+EVENT(EVENT_CALL_WAITING, "call.waiting", OF_CALL, fold_call_waiting, "A sleep or a wait for a signal begins",
+    CALL
+    FIELD(since, NUMBER, EXPECTED, "in Unix milliseconds")
+    FIELD(until, NUMBER, OPTIONAL, "likewise; absent if it has no timeout")
+    FIELD(inherited, NUMBER, OPTIONAL, "which of `waits.inherited` it stands for, from 1"))
 EVENT(EVENT_CALL_OVERDUE, "call.overdue", OF_ANY_CALL, fold_overdue,
     "A wait for the reply ran out. When the step runs again, the reply is withheld until it runs out again",
     CALL FIELD(after_ms, NUMBER, REQUIRED, "how long the step had run"))
@@ -274,6 +303,7 @@ EVENT(EVENT_CALL_FINISHED, "call.finished", OF_CALL, fold_call_finished, "The ca
     FIELD(trial, STRING, OPTIONAL, "[how a trial answered it](eval.md#how-calls-are-answered), with nothing sent",
           .choices = FIELDS("recorded", "repeated", "stand_in", "withheld"))
     FIELD(source, STRING, EXPECTED, "where the outcome came from", .choices = FIELDS("live", "journal"))
+    FIELD(waited, OBJECT, OPTIONAL, "of a sleep or a wait for a signal: its `until`; `woken_by`, which is `time`, `signal`, `interrupt` or `lifetime`; the `ms` that passed; the number of its `signal`; and `rerun_ms`, what it took to get back there, which counts toward no limit")
     FIELD(result, ANY, OPTIONAL, "if it succeeded")
     FAILURE(OPTIONAL, "if it did not")
     FIELD(rules, ARRAY, OPTIONAL, "the names of the rules that denied it, or else that asked", .items = JSON_STRING)
@@ -290,6 +320,7 @@ EVENT(EVENT_CALL_FINISHED, "call.finished", OF_CALL, fold_call_finished, "The ca
 #undef TEXT
 #undef MEMBERS
 #undef FAILURE
+#undef MAIL
 #undef REPLY
 #undef EFFECT
 #undef IDENTITY

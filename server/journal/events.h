@@ -12,6 +12,7 @@ enum event_type {
 enum event_scope {
     OF_RUN,
     OF_SANDBOX,  /* Of the run too, but leaves it parked if it is. */
+    TO_RUN,      /* Likewise: it is sent to the run, which may be in any state. */
     OPENS_STEP,  /* Of the step under way, or the first event of the next. */
     IN_STEP,     /* Of the step under way. */
     AFTER_STEP,  /* Of the last step, once it has finished. */

@@ -146,6 +146,7 @@ static bool fold_started(struct record *record, struct fold *in)
     if (record->delay_ends_at_start)
         record->delay = (struct json){0};
     record->delay_ends_at_start = false;
+    record->started_at = record->started_at ?: in->event->at;
     record->recoveries += record->status == RUN_RUNNING && !record->parked;
     record->status = RUN_RUNNING;
     return true;
@@ -162,8 +163,18 @@ static bool fold_suspended(struct record *record, struct fold *in)
     return true;
 }
 
+static bool fold_parked(struct record *record, struct fold *in)
+{
+    record->parked_until = json_int(json_get(in->data, "wake_at"), 0);
+    return true;
+}
+
 static bool fold_message(struct record *record, struct fold *in)
 {
+    if (!from_journal(in->data) &&
+        !mailbox_tell(&record->mailbox, json_int(json_get(in->data, "messages"), 0),
+                      record->step_count + 1))
+        return false;
     record->preface.message = in->data;
     in->event->step = record->step_count + 1;
     return true;
@@ -226,7 +237,7 @@ static bool fold_decided(struct record *record, struct fold *in)
         record->next_step = in->data;
         return end_wait(record, RUN_QUEUED);
     }
-    if (record_in_outage(record))
+    if (record_need(record) != NEEDS_DECISION)
         return end_wait(record, RUN_QUEUED);
     in->step = record_last_step(record);
     in->call = record_awaited_call(record);
@@ -259,6 +270,35 @@ static bool fold_finished(struct record *record, struct fold *in)
     record->deferred = false;
     add_usage(record, in->data);
     return end_wait(record, (enum run_status)status);
+}
+
+static bool fold_signal(struct record *record, struct fold *in)
+{
+    return mailbox_add_signal(&record->mailbox, in->data, record->event_count + 1, in->event->at);
+}
+
+static bool fold_mailed_message(struct record *record, struct fold *in)
+{
+    return mailbox_add_message(&record->mailbox, in->data, record->event_count + 1, in->event->at);
+}
+
+static bool fold_callback(struct record *record, struct fold *in)
+{
+    char digest[DIGEST_SIZE];
+
+    map_count_up(&record->callbacks,
+                 json_copy(json_get(in->data, "digest"), digest, sizeof(digest)));
+    return true;
+}
+
+static bool fold_inherited(struct record *record, struct fold *in)
+{
+    struct json waits = json_get(in->data, "waits");
+
+    json_each (wait, waits)
+        *array_push(record->inherited, record->inherited_count) =
+            (struct inherited_wait){wait, json_get(wait, "match")};
+    return true;
 }
 
 static bool fold_sandbox_delayed(struct record *record, struct fold *in)
@@ -339,6 +379,9 @@ static bool fold_step_finished(struct record *record, struct fold *in)
     if (!step->proposal.text || !manifest_valid(json_get(in->data, "artifacts")))
         return false;
     record->killed_steps += killed;
+    /* The variables that held them are gone, and a later step may ask again. */
+    if (killed && !record->stopping.text)
+        mailbox_give_back(&record->mailbox, step->number);
     /* The model reads a warning only if the step ends with it, which a killed one does not. */
     if (record->warning && record->warning->step == step &&
         json_is(json_get(json_get(in->data, "error"), "code"), "may_repeat")) {
@@ -349,6 +392,12 @@ static bool fold_step_finished(struct record *record, struct fold *in)
         !step->start.text && step->number > record->earlier_steps &&
         json_is(json_get(json_get(in->data, "error"), "code"), "state_changed");
     record->recoveries = record->losses = 0;
+    return true;
+}
+
+static bool fold_observed(struct record *record, struct fold *in)
+{
+    record->excused_steps += json_true(json_get(in->data, "answer_held"));
     return true;
 }
 
@@ -403,6 +452,22 @@ static bool fold_delegated(struct record *record, struct fold *in)
 
     return id_valid("run", run.text ? json_copy(run, id, sizeof(id)) : in->call->sub_agent) &&
            update_call(record, in);
+}
+
+static bool fold_call_waiting(struct record *record, struct fold *in)
+{
+    int64_t inherited = json_int(json_get(in->data, "inherited"), 0);
+
+    if (inherited < 0 || inherited > record->inherited_count)
+        return false;
+    in->call->wait_seq = record->event_count + 1;
+    in->call->wait_since = json_int(json_get(in->data, "since"), 0);
+    in->call->wait_until = json_int(json_get(in->data, "until"), 0);
+    if (inherited) {
+        record->inherited[inherited - 1].used = true;
+        in->call->inherited_wait = record->inherited[inherited - 1].data;
+    }
+    return true;
 }
 
 static bool add_notice(struct record *record, const struct fold *in)
@@ -508,14 +573,29 @@ static void fold_write_finished(struct record *record, struct call *call)
         record->warning = call;
 }
 
+/* For a wait that began in this run. */
+static bool end_call_wait(struct record *record, const struct call *call, struct json waited)
+{
+    int64_t rerun_ms = json_int(json_get(waited, "rerun_ms"), 0);
+    int64_t signal = json_int(json_get(waited, "signal"), 0);
+
+    if (rerun_ms < 0 || rerun_ms > INT32_MAX ||
+        (signal && !mailbox_take_signal(&record->mailbox, signal, call->step->number)))
+        return false;
+    record->active_ms -= rerun_ms;
+    return true;
+}
+
 static bool fold_call_finished(struct record *record, struct fold *in)
 {
     struct call *call = in->call;
     int status = choice_index(json_get(in->data, "status"), call_status_names);
+    struct json waited = json_get(in->data, "waited");
 
-    if (status < CALL_UNKNOWN)
+    if (status < CALL_UNKNOWN || (call->wait_seq && !end_call_wait(record, call, waited)))
         return false;
     update_call(record, in);
+    call->waited = waited;
     call->status = (enum call_status)status;
     call->outcome = in->data;
     call->outcome_seq = record->event_count + 1;
@@ -548,7 +628,7 @@ static struct step *open_step(struct record *record)
 /* Finds the step or call that the event belongs to. Returns false if there is none. */
 static bool find_owner(struct record *record, enum event_scope scope, struct fold *in)
 {
-    if (scope == OF_RUN || scope == OF_SANDBOX)
+    if (scope == OF_RUN || scope == OF_SANDBOX || scope == TO_RUN)
         return true;
     if (scope == OF_CALL || scope == OF_ANY_CALL) {
         in->call = record_call(record, json_int(json_get(in->data, "call"), 0));

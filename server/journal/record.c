@@ -16,6 +16,7 @@
 #define MAX_FIGURE ((int64_t)1 << 44)
 
 const char *const write_outcome_names[] = {"unknown", "done", "refused", NULL};
+const char *const wait_need_names[] = {"decision", "signal", "nothing", NULL};
 const char *const run_kind_names[] = {"run", "replay", "fork", "follow_up", "child", NULL};
 const char *const run_status_names[] = {"queued", "running",   "waiting", "succeeded",
                                         "failed", "cancelled", NULL};
@@ -62,6 +63,9 @@ void record_free(struct record *record)
     free(record->events);
     free(record->steps);
     free(record->calls);
+    mailbox_free(&record->mailbox);
+    map_free(&record->callbacks);
+    free(record->inherited);
     map_free(&record->calls_by_match);
     map_free(&record->calls_by_effect);
     map_free(&record->rejections);
@@ -244,9 +248,11 @@ static void hash_event(const struct record *record, struct journal_event *event)
  * those before it. */
 static bool add(struct record *record, struct journal_event *event, size_t size)
 {
-    /* The gap before run.started is time that the server was down. */
-    bool was_active =
-        record->status == RUN_RUNNING && !record->parked && event->type != EVENT_RUN_STARTED;
+    /* Of the gap before the event. */
+    bool was_down =
+        event->type == EVENT_RUN_STARTED || (event_definitions[event->type].scope == TO_RUN &&
+                                             json_true(json_get(event->data, "recovering")));
+    bool was_active = record->status == RUN_RUNNING && !record->parked && !was_down;
     int64_t since = was_active ? record->events[record->event_count - 1].at : event->at;
 
     if (event->at < 0 || event->at > MAX_FIGURE || !fold_event(record, event)) {
@@ -393,4 +399,24 @@ struct stored_event record_event(const struct record *record, int64_t seq)
 bool record_in_outage(const struct record *record)
 {
     return json_is(json_get(record->waiting, "reason"), "outage");
+}
+
+enum wait_need wait_need_of(struct json reason)
+{
+    if (json_is(reason, "signal"))
+        return NEEDS_SIGNAL;
+    return json_is(reason, "sleep") || json_is(reason, "outage") ? NEEDS_NOTHING : NEEDS_DECISION;
+}
+
+enum wait_need record_need(const struct record *record)
+{
+    return wait_need_of(json_get(record->waiting, "reason"));
+}
+
+int64_t record_wake_at(const struct record *record)
+{
+    if (record->deferred)
+        return record->due_at;
+    return record->parked ? record->parked_until
+                          : json_int(json_get(record->waiting, "expires_at"), 0);
 }

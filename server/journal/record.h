@@ -12,6 +12,7 @@
 #include "base/json/json.h"
 #include "base/map.h"
 #include "server/journal/events.h"
+#include "server/journal/mailbox.h"
 #include "server/journal/usage.h"
 #include "server/policy/tool_outcome.h"
 
@@ -108,6 +109,16 @@ struct call {
     /* The numbers of those two events, or 0. Those of an earlier turn are below 0, in order. */
     int64_t request_seq, outcome_seq;
     int64_t started_at, finished_at;
+    /* Of a sleep or a wait for a signal. */
+    int64_t wait_seq, wait_since, wait_until; /* Its call.waiting's number and times; or 0. */
+    struct json inherited_wait;               /* The one that it stands for; or absent. */
+    struct json waited;                       /* Its outcome's. */
+};
+
+/* An item of waits.inherited. */
+struct inherited_wait {
+    struct json data, match;
+    bool used;
 };
 
 /* What was said between a step and the one before it. Either may be absent. */
@@ -214,7 +225,7 @@ struct record {
     struct json notice;                               /* The last that one of them had, */
     int notice_step;                                  /* its step, */
     bool notice_in_step;      /* and whether that had been written by then. */
-    int excused_steps;        /* Of this task: not run, as they were written for another state. */
+    int excused_steps;        /* Of this task: written for another state, or before a message. */
     struct json delay;        /* Why it is queued, or why its sandbox has not started: a string. */
     bool delay_ends_at_start; /* It is the former. */
     int recoveries, losses;   /* Of the server and of a sandbox, since the run last got anywhere. */
@@ -222,11 +233,18 @@ struct record {
     int outage_waits;         /* Since the last reply. */
     int64_t outage_expiry;    /* That of the first of them. */
     int killed_steps;
-    int64_t active_ms; /* Time spent running, up to the last event. */
+    int64_t started_at; /* When it first had a slot, or 0. */
+    int64_t active_ms;  /* Time spent running, up to the last event. */
     struct usage usage;
     bool parked;            /* Running, but only by way of its sub-agents. */
+    int64_t parked_until;   /* The `wake_at` of the last run.parked, or 0. */
     int shortened, dropped; /* The last steps that the model is sent in part, and not at all. */
     struct json next_step; /* The data of a run.decided that says how an interactive run goes on. */
+
+    struct mailbox mailbox;
+    struct map callbacks; /* By digest, those that are open. */
+    struct inherited_wait *inherited;
+    int inherited_count;
 
     struct map calls_by_match;
     struct map calls_by_effect; /* The latest call that made each write, or whose sub-agent did. */
@@ -280,6 +298,20 @@ struct call *record_find_call(const struct record *record, int step, const char 
 /* The call that the run is waiting on, or NULL. */
 struct call *record_awaited_call(const struct record *record);
 
+/* What must happen for a waiting run to go on. */
+enum wait_need {
+    NEEDS_DECISION,
+    NEEDS_SIGNAL,
+    NEEDS_NOTHING,
+};
+
+extern const char *const wait_need_names[];
+/* `reason` is that of run.waiting. */
+enum wait_need wait_need_of(struct json reason);
+/* NEEDS_DECISION if it is not waiting. */
+enum wait_need record_need(const struct record *record);
+/* When a run without a slot must be looked at again, in Unix milliseconds; or 0. */
+int64_t record_wake_at(const struct record *record);
 /* Whether it waits for its model to come back. */
 bool record_in_outage(const struct record *record);
 bool record_calls_tools(const struct record *record);

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 /* Of one call's changes between abandoned and reclaimed. It is odd, so the call ends abandoned. */
 #define MAX_CHANGES 15
@@ -38,7 +39,7 @@ static void mark_overdue(struct machine *machine, const struct call *call)
 
     if (is_recording(machine) && !call->overdue_ms && call->step == machine->execution.step)
         EMIT(machine, EVENT_CALL_OVERDUE, .step = call->step->number, .call = call->number,
-             .after_ms = after_ms > 0 ? after_ms : 1);
+             .after_ms = MIN(MAX(after_ms, 1), INT32_MAX));
 }
 
 void abandonment_track(struct machine *machine, const struct worker_call *wanted, struct call *call)

@@ -103,6 +103,7 @@ static void tell(struct machine *machine, const char *type)
 {
     struct buf frame = frame_open(type, 0);
 
+    machine->execution.parking.exchanges++;
     reply_order_abandon(machine);
     frame_send(machine, &frame);
 }
@@ -113,7 +114,7 @@ int64_t background_deadline(const struct machine *machine)
     double limit = fmin((double)execution->deadline, machine->policy.run_wall_seconds * 1000);
 
     if (!execution->ended.len || execution->cut || execution->rebuilding || machine->parts.tape ||
-        !machine->active)
+        !machine->active || execution->parking.holds_clock)
         return 0;
     limit -= fmin(MAX_WRAP_UP_MS, machine->policy.step_wall_seconds * 250);
     return machine_now(machine) + (int64_t)limit - machine_active_ms(machine);

@@ -150,7 +150,9 @@ void broker_send_result(struct machine *machine, int64_t frame_id, const struct 
 {
     struct buf frame = frame_open("result", 0);
 
+    machine->execution.parking.exchanges++;
     json_put_int(&frame, "id", frame_id);
+    json_put_optional(&frame, "waited_ms", json_get(call->waited, "ms"));
     if (call->status == CALL_SUCCEEDED)
         json_put(&frame, "value", json_get(call->outcome, "result"));
     else
@@ -411,6 +413,7 @@ int broker_on_call(struct machine *machine, struct json frame)
             MAX_OUTSTANDING ||
         execution->held_bytes > MAX_HELD_BYTES)
         return -1;
+    execution->parking.exchanges++;
     struct call *recorded = find_recorded(machine, &wanted) ?: find_like(machine, &wanted, false);
     bool may_go_live = !execution->rebuilding && !machine->parts.tape;
 

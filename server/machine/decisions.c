@@ -16,7 +16,7 @@ void decisions_wait_with(struct machine *machine, const struct call *call,
         xprintf("wait%s_%" PRId64, strchr(record->id, '_'), record->event_count + 1);
 
     if (record->trial.text && strcmp(fields.reason.str, "outage") != 0) {
-        machine_fault(machine, "a trial came to wait for a decision");
+        machine_fault(machine, "a trial came to wait for something other than its model");
         return;
     }
     fields.step = fields.step ?: record->step_count + (strcmp(fields.reason.str, "next_step") == 0);
@@ -65,8 +65,8 @@ bool decisions_expired(const struct machine *machine)
 
 void decisions_expire(struct machine *machine)
 {
-    /* The server may have been down too, so the model has a last try. */
-    if (record_in_outage(machine->record))
+    /* In an outage the server may have been down too, so the model has a last try. */
+    if (record_need(machine->record) != NEEDS_DECISION)
         decisions_resolve(machine);
     else
         EMIT(machine, EVENT_RUN_DECIDED, .step = machine->record->step_count,
@@ -150,6 +150,8 @@ void decisions_describe(struct buf *out, const struct record *record)
     const struct call *call = record_awaited_call(record);
     struct json waiting = record->waiting;
 
+    json_put_str(out, "needs", wait_need_names[record_need(record)]);
+    json_put_optional(out, "signals", json_get(waiting, "signals"));
     json_open(out, "decisions", '[');
     for (const struct choice *choice = choices; choice < choices + countof(choices); choice++)
         if (is_offered(choice, waiting))
@@ -241,9 +243,10 @@ int machine_decide(struct machine *machine, struct json body, const char *author
                          "the run is not waiting on %.80s: it is %s%s", id,
                          run_status_names[record->status],
                          record->status == RUN_WAITING ? " on something else" : "");
-    if (record_in_outage(record))
-        return error_set(err, ERR_CONFLICT, "stale_decision",
-                         "there is nothing to decide: the run goes on when its model is back");
+    if (record_need(record) != NEEDS_DECISION)
+        return error_set(
+            err, ERR_CONFLICT, "stale_decision", "there is nothing to decide: the run goes on %s",
+            record_need(record) == NEEDS_SIGNAL ? "when it is sent its signal" : "by itself");
     if (check_decision(record, body, err) < 0)
         return -1;
     struct buf data =

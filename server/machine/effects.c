@@ -5,6 +5,7 @@
 #include "server/policy/exchange.h"
 #include "server/schema/schema.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -118,7 +119,7 @@ void effects_finish(struct machine *machine, struct open_call *open,
                     struct EVENT_CALL_FINISHED_fields fields)
 {
     const struct call *call = open->call;
-    scoped_buf struct buf identity = {0};
+    scoped_buf struct buf identity = {0}, waited = {0};
 
     fields.step = call->step->number;
     fields.call = call->number;
@@ -129,6 +130,11 @@ void effects_finish(struct machine *machine, struct open_call *open,
     if (!fields.effect_id.str && *call->effect_id) {
         fields.effect_id.str = call->effect_id;
         fields.family.json = call->effect_family;
+    }
+    /* A fork goes on with a wait that was cut short. */
+    if (call->wait_until && !fields.waited.text) {
+        buf_printf(&waited, "{\"until\":%" PRId64 "}", call->wait_until);
+        fields.waited = json_of(&waited);
     }
     if (call->write) {
         identity_write(&identity, effects_identity(machine, open));
@@ -365,6 +371,10 @@ static void carry_out(struct machine *machine, struct open_call *open)
         sub_agents_begin(machine, open);
     else if (open->kind == TOOL_KIND_INDEX)
         ask_index(machine, open);
+    else if (open->kind == TOOL_KIND_CALLBACK)
+        callbacks_answer(machine, open);
+    else if (tool_kind_waits(open->kind))
+        (machine->record->trial.text ? trial_answer_wait : waits_begin)(machine, open);
     else
         carry_out_read(machine, open);
 }
@@ -394,8 +404,8 @@ static void advance_requested(struct machine *machine, struct open_call *open, b
 
     if (open->call->step->outcome.text && !approved)
         cancel(machine, open);
-    else if (take_decision(machine, open) || !wanted || open->in_flight || !may_act ||
-             machine->record->stopping.text)
+    else if (take_decision(machine, open) || !wanted || open->in_flight || open->call->wait_seq ||
+             !may_act || machine->record->stopping.text)
         return;
     else if (effects_check_grant(machine, open, &err) < 0)
         effects_conclude(machine, open, CALL_DENIED, err.code, err.message);
@@ -461,7 +471,7 @@ void effects_advance(struct machine *machine)
             if (open->not_before > machine_now(machine))
                 machine->retry_at = open->not_before;
             write_open |= call->write;
-            reads += !call->write && open->kind != TOOL_KIND_AGENT;
+            reads += !call->write && open->kind != TOOL_KIND_AGENT && !call->wait_seq;
             continue;
         }
         if (open->awaited)

@@ -44,6 +44,11 @@ void execution_clear(struct execution *execution)
     *execution = (struct execution){0};
 }
 
+bool execution_is_live(const struct execution *execution)
+{
+    return execution->step && !execution->rebuilding && !execution->unmade;
+}
+
 static void end_execution(struct machine *machine)
 {
     struct open_call *open;
@@ -415,8 +420,9 @@ static int on_done(struct machine *machine, struct json frame)
     if (!is_valid_done(frame, step) || record_clock(machine, frame) < 0)
         return -1;
     if (!machine->active) {
-        /* Another thread ended the step while a call awaits its decision. It will run again. */
+        /* Another thread ended the step while a call waits. It will run again. */
         execution_drop(machine);
+        parking_wake(machine);
         return 0;
     }
     if (broker_missed_call(machine))
@@ -456,6 +462,10 @@ static int on_frame(struct machine *machine, struct json frame, const char *body
     }
     if (!machine->execution.step)
         return resume_on_frame(machine, frame);
+    if (json_is(type, "idle")) {
+        parking_on_idle(machine, frame);
+        return 0;
+    }
     if (json_is(type, "output"))
         return on_output(&machine->execution, frame, body, len);
     if (json_is(type, "clock"))

@@ -19,6 +19,10 @@
  *   rules.c          whether rules deny a call, or put it to a person
  *   trial/answers.c  what a trial's calls get in place of that
  *   sub_agents.c     calls to sub-agents
+ *   waits/waits.c    calls that sleep, or wait for a signal
+ *   waits/parking.c  a run that does nothing else
+ *   waits/mail.c     signals and messages that are sent to the run
+ *   waits/callbacks.c URLs that send one
  *   credentials.c    calls that lack one
  *   decisions.c      waiting for a person or the caller
  * Nothing outside the record survives a crash, so all of it must be safe to lose.
@@ -81,6 +85,13 @@ struct reply_order {
     int64_t sent_at, moved_at, patience_ms;
 };
 
+struct parking {
+    int64_t exchanges;    /* Counts the calls and replies, after which a thread may go on. */
+    int64_t probed, idle; /* That count in the last `probe`, and in the last answer to one. */
+    bool holds_clock;     /* A wait is open, so the step's time stands still. */
+    int64_t held_at, patience_until; /* In active time. */
+};
+
 /* The step that the sandbox is running. */
 struct execution {
     struct step *step; /* NULL if none. */
@@ -111,6 +122,7 @@ struct execution {
     struct withheld_answer *withheld;
     int withheld_count;
     int64_t excused_until; /* The deadline has been put off for withheld answers up to then. */
+    struct parking parking;
 };
 
 /* A call that is not settled. */
@@ -128,6 +140,10 @@ struct open_call {
     bool was_rejected;             /* or had and was refused for. */
     enum tool_kind kind;
     enum command_type sub_agent_order; /* The last one given, if it is a sub-agent's. */
+    struct {
+        int64_t seq; /* The last that a wait has looked at, */
+        bool had;    /* and whether its thread had been interrupted by that before. */
+    } interrupt;
 };
 
 struct checkpoint {
@@ -204,6 +220,11 @@ struct machine {
     } ledger;
 
     struct {
+        bool is_behind; /* The run took its slot with no step running, and has yet to catch up. */
+        int64_t active_ms; /* At that moment. */
+    } waking;
+
+    struct {
         const struct step *step; /* Whose are being read, or NULL. */
         int64_t retry_at;        /* After a failure, or 0. */
     } large_results;
@@ -226,6 +247,8 @@ int64_t machine_calendar(const struct machine *machine);
 /* What machine_now() will be at that time of the calendar, unless it jumps. 0 stays 0. */
 int64_t machine_time_of(const struct machine *machine, int64_t calendar_ms);
 int64_t machine_active_ms(const struct machine *machine);
+/* The moment at which the run will have been active for `active_ms`. */
+int64_t machine_when_active(const struct machine *machine, int64_t active_ms);
 /* The step that the run is at, which may not have begun. */
 int machine_current_step(const struct machine *machine);
 /* Does all that the record and the machine's state call for. Every input ends with it. */
@@ -260,6 +283,9 @@ void steps_advance(struct machine *machine);
 bool steps_is_last(const struct record *record, const struct step *step);
 /* Ends a run that has used up its steps. `usage` and `answer` may be absent. */
 void steps_exhaust(struct machine *machine, struct json usage, struct json answer);
+/* Adds to what the model is told before the next step. `messages` is for run.message. False as for
+ * EMIT(). */
+bool steps_tell_before_next(struct machine *machine, const char *text, int messages);
 
 /* replay.c */
 
@@ -302,6 +328,8 @@ void execution_lost(struct machine *machine, const char *code, const char *messa
 /* Gives up the sandbox. A step that was running is left interrupted. */
 void execution_drop(struct machine *machine);
 void execution_clear(struct execution *execution);
+/* Whether an unfinished step is running, and has made all its recorded calls again. */
+bool execution_is_live(const struct execution *execution);
 
 /* checkpoints.c */
 
@@ -488,6 +516,8 @@ void trial_answer_write(struct machine *machine, struct open_call *open);
 bool trial_write_seems_done(const struct call *call);
 /* Ends the call, unless it may be made live. Returns whether it did. */
 bool trial_answer_read(struct machine *machine, struct open_call *open);
+/* Ends a sleep or a wait for a signal, at once. */
+void trial_answer_wait(struct machine *machine, struct open_call *open);
 /* Ends a read that a person would have to let through. */
 void trial_withhold(struct machine *machine, struct open_call *open);
 /* Gives the call to that sub-agent, which is answered from its like in the original. */
@@ -502,6 +532,40 @@ void sub_agents_advance(struct machine *machine, struct open_call *open);
 /* Gives up the run's slot while it only waits for sub-agents, and asks for one again after. */
 void sub_agents_park(struct machine *machine);
 bool sub_agents_pending(const struct machine *machine);
+
+/* waits/waits.c. A call's wait has begun once it has a `wait_seq`. */
+
+/* How long the code asked to wait, or -1 if it set no end. */
+int64_t waits_length_ms(const struct open_call *open);
+void waits_begin(struct machine *machine, struct open_call *open);
+/* When, by the calendar, a wait that has begun ends, unless something ends it sooner. */
+int64_t waits_end(const struct machine *machine, const struct open_call *open);
+/* Whether the call is a wait that has begun, and that nothing ends yet. */
+bool waits_blocks(const struct machine *machine, struct open_call *open);
+/* Ends the first wait that is over, once the running code is there to be told. */
+void waits_advance(struct machine *machine);
+
+/* waits/parking.c */
+
+void parking_advance(struct machine *machine);
+/* Ends the run's wait, if it is a sleep or for a signal. */
+void parking_wake(struct machine *machine);
+void parking_hold_clock(struct machine *machine, bool held);
+/* The earliest waits_end(), or 0. */
+int64_t parking_first_end(const struct machine *machine);
+/* When an open wait of an active run needs another look, or 0. */
+int64_t parking_deadline(const struct machine *machine);
+void parking_on_idle(struct machine *machine, struct json frame);
+
+/* waits/mail.c */
+
+/* Before a request to the model: passes on the messages that have come. False as for EMIT(). */
+bool mail_tell_model(struct machine *machine);
+
+/* waits/callbacks.c */
+
+/* Ends the call. */
+void callbacks_answer(struct machine *machine, struct open_call *open);
 
 /* decisions.c */
 

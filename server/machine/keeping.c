@@ -87,6 +87,15 @@ static bool awaits_reply(const struct machine *machine)
     return false;
 }
 
+/* It would be given up before the run needs it. */
+static bool sleeps_too_long(const struct machine *machine)
+{
+    const struct record *record = machine->record;
+
+    return json_is(json_get(record->waiting, "reason"), "sleep") &&
+           machine_time_of(machine, record_wake_at(record)) > keeping_deadline(machine);
+}
+
 void keeping_advance(struct machine *machine)
 {
     const struct record *record = machine->record;
@@ -95,7 +104,9 @@ void keeping_advance(struct machine *machine)
 
     if (machine->sandbox != SANDBOX_READY)
         return;
-    if (rests && !keeping->frozen && !machine->checkpoints.saving.step) {
+    if (sleeps_too_long(machine)) {
+        machine_evict(machine);
+    } else if (rests && !keeping->frozen && !machine->checkpoints.saving.step) {
         freeze(machine);
     } else if (keeping->frozen && (record->parked || (machine->active && !awaits_reply(machine)))) {
         keeping->frozen = false;

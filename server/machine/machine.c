@@ -341,8 +341,10 @@ void machine_advance(struct machine *machine)
             continue;
         }
         background_advance(machine);
+        waits_advance(machine);
         effects_advance(machine);
         sub_agents_park(machine);
+        parking_advance(machine);
         if (!machine->active || record->stopping.text)
             continue;
         if (machine->parts.tape)
@@ -369,6 +371,8 @@ void machine_start(struct machine *machine)
         return;
     }
     machine->active = EMIT(machine, EVENT_RUN_STARTED, .recovery = record->status == RUN_RUNNING);
+    machine->waking.is_behind = !machine->execution.step && machine->open_count;
+    machine->waking.active_ms = record->active_ms;
     checkpoints_on_start(machine);
     if (record->recoveries > MAX_RECOVERIES)
         machine_fail(machine, machine_current_step(machine), "recovery_limit",
@@ -415,8 +419,7 @@ void machine_cancel(struct machine *machine, const char *author)
     machine_advance(machine);
 }
 
-/* The moment at which the run will have been active for `active_ms`. */
-static int64_t when_active(const struct machine *machine, int64_t active_ms)
+int64_t machine_when_active(const struct machine *machine, int64_t active_ms)
 {
     return last_event_at(machine) + active_ms - machine->record->active_ms;
 }
@@ -424,7 +427,7 @@ static int64_t when_active(const struct machine *machine, int64_t active_ms)
 static int64_t run_deadline(const struct machine *machine)
 {
     return machine->active && !machine->resume.under_way
-               ? when_active(machine, (int64_t)(machine->policy.run_wall_seconds * 1000))
+               ? machine_when_active(machine, (int64_t)(machine->policy.run_wall_seconds * 1000))
                : 0;
 }
 
@@ -432,31 +435,28 @@ static int64_t resume_deadline(const struct machine *machine)
 {
     int64_t deadline = machine->resume.deadline;
 
-    return machine->active && deadline ? when_active(machine, deadline) : 0;
+    return machine->active && deadline ? machine_when_active(machine, deadline) : 0;
 }
 
 static int64_t step_deadline(const struct machine *machine)
 {
     const struct execution *execution = &machine->execution;
 
-    return machine->active && execution->step ? when_active(machine, execution->deadline) : 0;
-}
-
-static int64_t start_deadline(const struct machine *machine)
-{
-    return machine->record->deferred ? machine_time_of(machine, machine->record->due_at) : 0;
+    return machine->active && execution->step && !execution->parking.holds_clock
+               ? machine_when_active(machine, execution->deadline)
+               : 0;
 }
 
 int64_t machine_deadline(const struct machine *machine)
 {
-    int64_t deadlines[] = {start_deadline(machine),
-                           run_deadline(machine),
+    int64_t deadlines[] = {run_deadline(machine),
                            step_deadline(machine),
                            resume_deadline(machine),
                            checkpoints_deadline(machine),
                            large_results_deadline(machine),
                            reply_order_deadline(&machine->execution.order),
-                           machine_time_of(machine, decisions_expiry(machine->record)),
+                           machine_time_of(machine, record_wake_at(machine->record)),
+                           parking_deadline(machine),
                            abandonment_deadline(machine),
                            background_deadline(machine),
                            machine->active ? machine->retry_at : 0};
@@ -482,8 +482,11 @@ void machine_on_time(struct machine *machine)
                      "The run was stopped at its limit of %g seconds",
                      machine->policy.run_wall_seconds);
     if (has_come(machine, step_deadline(machine))) {
-        scoped_free char *message = xprintf("The step was stopped at its limit of %g seconds",
-                                            machine->policy.step_wall_seconds);
+        scoped_free char *message = xprintf(
+            "The step was stopped at its limit of %g seconds%s", machine->policy.step_wall_seconds,
+            tools_have_kind(machine->record->tools, TOOL_KIND_SLEEP)
+                ? ". time.sleep counts toward that limit, and the tool sleep does not"
+                : "");
         execution_lost(machine, "step_wall_limit", message);
     }
     if (has_come(machine, resume_deadline(machine)))

@@ -132,8 +132,20 @@ void machine_break(struct machine *machine, const char *what);
 int machine_decide(struct machine *machine, struct json body, const char *author, bool may_review,
                    struct error *err);
 /* Adds the members of a waiting run's `waiting` that say what may be decided, and on what evidence:
- * `decisions`, and for a write `cause`, `earlier` and `differences`. */
+ * `needs`, `decisions`, and for a write `cause`, `earlier` and `differences`. */
 void decisions_describe(struct buf *out, const struct record *record);
+
+struct sender {
+    const char *author; /* NULL for a callback. */
+    const char *key;    /* A digest, or NULL. A second request with the same one changes nothing. */
+    bool is_callback;
+};
+
+/* `body` is the request of docs/waiting.md. One that is refused changes nothing. */
+int machine_take_signal(struct machine *machine, struct json body, const struct sender *sender,
+                        struct error *err);
+int machine_take_message(struct machine *machine, struct json body, const struct sender *sender,
+                         struct error *err);
 
 void machine_on_time(struct machine *machine);
 /* Whether `now` may jump ahead by this much, as no limit would be charged for it. If so, it must.

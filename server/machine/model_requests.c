@@ -74,7 +74,7 @@ void model_requests_begin(struct machine *machine, enum purpose purpose)
     scoped_buf struct buf words = {0};
     scoped_buf struct buf request = {0};
 
-    if (machine->model_purpose)
+    if (machine->model_purpose || !mail_tell_model(machine))
         return;
     if (purpose == PURPOSE_PLAN)
         briefing_ask_plan(&words, machine->record->agent);

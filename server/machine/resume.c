@@ -227,17 +227,10 @@ static bool was_told(const struct record *record, int step, const struct buf *no
 
 static void tell_before_next_step(struct machine *machine, const struct buf *notice)
 {
-    struct json earlier = machine->record->preface.message;
-    scoped_buf struct buf text = {0};
+    scoped_free char *told = json_strdup(json_get(machine->record->preface.message, "text"));
 
-    json_decode(json_get(earlier, "text"), &text);
-    if (strstr(buf_str(&text), notice->data))
-        return;
-    buf_printf(&text, "%s%s", text.len ? "\n\n" : "", notice->data);
-    struct buf data = EVENT_OPEN(EVENT_RUN_MESSAGE, .text.buf = &text,
-                                 .task = json_true(json_get(earlier, "task")));
-    json_put_members(&data, earlier, FIELDS("text", "task", "source"));
-    machine_emit(machine, EVENT_RUN_MESSAGE, &data);
+    if (!told || !strstr(told, notice->data))
+        steps_tell_before_next(machine, notice->data, 0);
 }
 
 /* No code that was written in ignorance may meet what has changed. */

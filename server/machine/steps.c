@@ -1,5 +1,6 @@
 #include "server/machine/internal.h"
 
+#include "base/json/fields.h"
 #include "base/mem.h"
 #include "server/agent/briefing.h"
 #include "server/agent/calls/calling.h"
@@ -27,6 +28,19 @@ bool steps_is_last(const struct record *record, const struct step *step)
     if (json_present(record->script))
         return (size_t)step->number >= json_count(record->script);
     return step->number - record->earlier_steps >= max_steps(record);
+}
+
+bool steps_tell_before_next(struct machine *machine, const char *text, int messages)
+{
+    struct json earlier = machine->record->preface.message;
+    scoped_buf struct buf all = {0};
+
+    json_decode(json_get(earlier, "text"), &all);
+    buf_printf(&all, "%s%s", all.len ? "\n\n" : "", text);
+    struct buf data = EVENT_OPEN(EVENT_RUN_MESSAGE, .text.buf = &all, .messages = messages,
+                                 .task = json_true(json_get(earlier, "task")));
+    json_put_members(&data, earlier, FIELDS("text", "task", "messages", "source"));
+    return machine_emit(machine, EVENT_RUN_MESSAGE, &data);
 }
 
 static void propose_from_reply(struct machine *machine, const struct step *step)
@@ -104,6 +118,11 @@ static bool was_rejected(const struct call *call)
            json_is(json_get(json_get(call->outcome, "error"), "code"), RULE_DENIED);
 }
 
+static bool was_waited_out(const struct call *call)
+{
+    return call->waited.text && call->status == CALL_SUCCEEDED;
+}
+
 static bool has_reply(const struct call *call)
 {
     return call->status >= CALL_SUCCEEDED && call->status != CALL_CANCELLED;
@@ -123,7 +142,7 @@ static void put_calls(struct buf *out, const struct record *record, const struct
         broker_put_unbound(out, record, call->target, call->arguments);
         json_close(out, '}');
         /* A killed step has lost its variables, and with them what its calls returned. */
-        if (step->killed || wanted == has_reply)
+        if (step->killed || wanted == has_reply || wanted == was_waited_out)
             json_put_optional(out, "result", json_get(call->outcome, "result"));
         json_put_optional(out, "error", json_get(call->outcome, "error"));
         json_close(out, '}');
@@ -144,37 +163,43 @@ static void put_recorded_results(struct buf *out, const struct record *record,
     calling_put_results(out, calls, record->tools, json_of(&made));
 }
 
-/* `problem` is why the step's final answer was refused, or NULL. */
+/* `problem` is why the step's final answer was refused, or NULL. Otherwise the run goes on after
+ * an answer of its own only for a message. */
 static void observe(struct machine *machine, const struct step *step, const char *problem)
 {
     const struct record *record = machine->record;
     scoped_buf struct buf writes = {0}, reused = {0}, in_doubt = {0};
     scoped_buf struct buf comments = {0}, rejected = {0}, recorded = {0};
-    scoped_buf struct buf verdict = {0};
+    scoped_buf struct buf verdict = {0}, waited = {0};
     scoped_buf struct buf text = {0};
     scoped_buf struct buf results = {0};
+    bool held = step->final && !step->from_journal && !problem;
 
     put_calls(&writes, record, step, took_place);
     put_calls(&reused, record, step, was_reused);
     put_calls(&in_doubt, record, step, is_in_doubt);
     put_calls(&rejected, record, step, was_rejected);
+    put_calls(&waited, record, step, was_waited_out);
     put_recorded_results(&recorded, record, step);
     json_open(&comments, NULL, '[');
     for (int i = 0; i < step->comment_count; i++)
         json_put(&comments, NULL, step->comments[i]);
     json_close(&comments, ']');
-    if (step->final)
+    if (held)
+        briefing_answer_held(&verdict);
+    else if (step->final)
         briefing_answer(&verdict, problem);
     const struct observation observation = {
         .outcome = step->outcome,
         .writes = json_of(&writes),
         .reused = json_of(&reused),
         .in_doubt = json_of(&in_doubt),
+        .waited = json_of(&waited),
         .diff = step->start.text ? json_get(step->preview, "diff") : (struct json){0},
         .comments = json_of(&comments),
         .rejected = json_of(&rejected),
         .recorded_results = json_of(&recorded),
-        .steps_left = max_steps(record) - steps_taken(record),
+        .steps_left = max_steps(record) - steps_taken(record) + held,
         .has_vision = json_true(json_get(record->agent, "vision")),
         .verdict = verdict.data,
     };
@@ -184,7 +209,7 @@ static void observe(struct machine *machine, const struct step *step, const char
     else
         prompt_observation(&text, &observation);
     EMIT(machine, EVENT_STEP_OBSERVED, .step = step->number, .observation.buf = &text,
-         .results = calls.text ? json_of(&results) : (struct json){0});
+         .answer_held = held, .results = calls.text ? json_of(&results) : (struct json){0});
 }
 
 static void succeed(struct machine *machine, struct json answer)
@@ -201,8 +226,10 @@ static void conclude_with(struct machine *machine, const struct step *step)
     scoped_buf struct buf canonical = {0};
     struct error err;
 
-    if (!json_present(schema) || (json_canonical(&canonical, answer, &err) == 0 &&
-                                  schema_validate(schema, answer, &err) == 0))
+    if (mailbox_has_untold(&machine->record->mailbox) && !json_present(machine->record->script))
+        observe(machine, step, NULL);
+    else if (!json_present(schema) || (json_canonical(&canonical, answer, &err) == 0 &&
+                                       schema_validate(schema, answer, &err) == 0))
         succeed(machine, answer);
     else if (json_present(machine->record->script))
         machine_fail(machine, step->number, "answer_refused",

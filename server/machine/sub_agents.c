@@ -43,20 +43,23 @@ void sub_agents_advance(struct machine *machine, struct open_call *open)
 void sub_agents_park(struct machine *machine)
 {
     const struct record *record = machine->record;
-    const struct open_call *open;
+    struct open_call *open;
     int sub_agents = 0, others = 0;
 
     TAILQ_FOREACH (open, &machine->open_calls, link) {
         if (*open->call->sub_agent)
             sub_agents++;
-        else if (open->kind != TOOL_KIND_AGENT)
+        else if (open->kind != TOOL_KIND_AGENT && !waits_blocks(machine, open))
             others++;
     }
     bool blocked = sub_agents && !others;
-    if (record->stopping.text || (blocked ? !machine->active : !record->parked))
+    int64_t wake_at = parking_first_end(machine);
+    /* A change of the ceiling moves the end of the run's lifetime. */
+    bool has_moved = record->parked && wake_at != record->parked_until;
+    if (record->stopping.text || (blocked ? !machine->active && !has_moved : !record->parked))
         return;
     if (blocked)
-        EMIT(machine, EVENT_RUN_PARKED);
+        EMIT(machine, EVENT_RUN_PARKED, .wake_at = wake_at);
     else
         EMIT(machine, EVENT_RUN_SUSPENDED);
     machine->active = false;

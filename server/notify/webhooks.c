@@ -100,7 +100,9 @@ static void write_body(struct buf *out, const struct record *record, const char 
 /* When the run came to its present rest, if that was after the event `after`; else 0. */
 static int64_t settled_at(const struct record *record, int64_t after)
 {
-    if (record->status < RUN_WAITING || (record_in_outage(record) && record->outage_waits > 1))
+    bool outage_began = record_in_outage(record) && record->outage_waits == 1;
+
+    if (record->status < RUN_WAITING || (record_need(record) == NEEDS_NOTHING && !outage_began))
         return 0;
     for (int64_t i = record->event_count - 1; i >= after; i--)
         if (record->events[i].type == EVENT_RUN_WAITING ||

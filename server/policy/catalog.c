@@ -1,5 +1,6 @@
 #include "server/policy/catalog.h"
 
+#include "base/embedded.h"
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
@@ -9,8 +10,34 @@
 enum tool_kind tool_kind_of(struct json definition)
 {
     return (enum tool_kind)(
-        choice_index(json_get(definition, "type"), FIELDS("question", "caller", "agent", "index")) +
+        choice_index(json_get(definition, "type"), FIELDS("question", "caller", "agent", "index",
+                                                          "sleep", "signal", "callback")) +
         1);
+}
+
+bool tool_kind_waits(enum tool_kind kind)
+{
+    return kind == TOOL_KIND_SLEEP || kind == TOOL_KIND_SIGNAL;
+}
+
+bool tools_have_kind(struct json tools, enum tool_kind kind)
+{
+    json_each (tool, tools)
+        if (tool_kind_of(tool) == kind)
+            return true;
+    return false;
+}
+
+struct json tool_built_in(const char *name)
+{
+    const char *text = embedded_text("server/policy/built_in_tools.json");
+    struct json tools = {0};
+
+    json_parse(text, strlen(text), &tools, IGNORE_ERROR);
+    json_each (tool, tools)
+        if (json_is(json_get(tool, "name"), name))
+            return tool;
+    return (struct json){0};
 }
 
 const struct toolset *catalog_toolset(const struct catalog *catalog)

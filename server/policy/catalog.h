@@ -32,6 +32,7 @@ struct catalog {
     struct json granted_runtimes;        /* An array of names; absent for all. */
     const struct webhook_list *webhooks; /* Of all projects. May be NULL. */
     struct json rules, project_rules;    /* Arrays, or absent; see rules/rules.h. */
+    const char *public_url;              /* With no slash at its end; or NULL. */
 };
 
 /* The newest. Keep it for as long as its parts must agree. */
@@ -46,9 +47,20 @@ enum tool_kind {
     TOOL_KIND_CALLER,
     TOOL_KIND_AGENT,
     TOOL_KIND_INDEX, /* The machine itself; see server/agent/tool_index.h. */
+    TOOL_KIND_SLEEP,
+    TOOL_KIND_SIGNAL,
+    TOOL_KIND_CALLBACK,
 };
 
+#define MAX_SIGNAL_NAME 200 /* In characters. */
+
 enum tool_kind tool_kind_of(struct json definition);
+/* Whether it is a sleep or a wait for a signal. */
+bool tool_kind_waits(enum tool_kind kind);
+/* `tools` is an array of definitions. */
+bool tools_have_kind(struct json tools, enum tool_kind kind);
+/* The definition of a tool that any agent may be granted by name; or absent. */
+struct json tool_built_in(const char *name);
 
 /* Each `struct json` of a toolset's `tools`, for when many are looked up. */
 struct map tools_by_name(struct json tools);

@@ -27,6 +27,7 @@ static const struct limit limits[] = {
     {LIMIT(step_cpu_seconds), false, 0.01, 30, 600, 7 * DAY},
     {LIMIT(run_wall_seconds), false, 0.01, 900, DAY, 365 * DAY},
     {LIMIT(approval_expiry_seconds), false, 0.01, 7 * DAY, 90 * DAY, 3650 * DAY},
+    {LIMIT(lifetime_seconds), false, 0.01, 400 * DAY, 3650 * DAY, 36500 * DAY},
     {LIMIT(max_tokens), false, 0, INFINITY, INFINITY, 1e15},
     {LIMIT(max_cost_usd), false, 0, INFINITY, INFINITY, 1e9},
     {LIMIT(memory_mb), true, 16, 512, 4096, 1 << 20},

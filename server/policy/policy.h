@@ -18,6 +18,7 @@ struct policy {
     double step_cpu_seconds;
     double run_wall_seconds;
     double approval_expiry_seconds;
+    double lifetime_seconds;
     double max_tokens;   /* Infinite where there is no budget. */
     double max_cost_usd; /* Likewise. */
     int64_t memory_mb;

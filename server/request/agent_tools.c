@@ -11,12 +11,6 @@
 
 #define MAX_OWN_TOOLS 256
 
-#define ASK_USER                                                                               \
-    "{\"name\":\"ask_user\",\"type\":\"question\",\"effect\":\"read\","                        \
-    "\"description\":\"Asks a person a question, and returns the answer.\","                   \
-    "\"parameters\":{\"type\":\"object\",\"properties\":{\"question\":{\"type\":\"string\"}}," \
-    "\"required\":[\"question\"],\"additionalProperties\":false}}"
-
 #define AGENT_PARAMETERS                                                                      \
     "{\"type\":\"object\",\"properties\":{\"task\":{\"type\":\"string\",\"minLength\":1,"     \
     "\"description\":"                                                                        \
@@ -93,10 +87,11 @@ static int add_named(struct json item, struct json bind, const struct toolset *o
     if (map_count_up(taken, name) > 1)
         return 0;
     const struct json *tool = map_get(by_name, name);
-    if (!tool && !json_is(item, "ask_user"))
+    struct json definition = tool ? *tool : tool_built_in(name);
+    if (!definition.text)
         return unknown_tool("tools", name, offered, err);
     json_put_str(&spec->agent, NULL, name);
-    tool_put_unbound(&spec->tools, tool ? *tool : JSON_LITERAL(ASK_USER), json_get(bind, name));
+    tool_put_unbound(&spec->tools, definition, json_get(bind, name));
     return 0;
 }
 
@@ -223,6 +218,9 @@ int agent_tools_resolve(struct json request, const struct catalog *catalog, stru
         add_own(request, "agents", add_sub_agent, &taken, spec, err) < 0)
         return -1;
     json_close(&spec->tools, ']');
+    if (tools_have_kind(json_of(&spec->tools), TOOL_KIND_CALLBACK) && !catalog->public_url)
+        return error_field(err, "tool_unavailable", path, "tools",
+                           "callback_url needs public_url in the server's configuration");
     scoped_buf struct buf granted = spec->tools;
     spec->tools = (struct buf){0};
     tool_index_pin(&spec->tools, json_of(&granted), offered,

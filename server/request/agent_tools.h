@@ -1,5 +1,5 @@
-/* The functions that an agent is granted: configured tools, ask_user, the caller's own tools and
- * sub-agents. For agent_spec.c. */
+/* The functions that an agent is granted: configured tools, built-in ones, the caller's own tools
+ * and sub-agents. For agent_spec.c. */
 #pragma once
 
 #include "server/request/agent_spec.h"

@@ -15,6 +15,8 @@
 #include "server/sandbox/runtime.h"
 #include "storage/tables/journal.h"
 
+#include <limits.h>
+
 /* Names the source by its last hash too, so that its record can be checked from this one. */
 static void open_source(struct buf *data, const char *key, const struct record *source)
 {
@@ -36,6 +38,26 @@ static int require_ended(const struct record *source, struct error *err)
 static bool denies_writes(const struct record *source)
 {
     return json_is(json_get(source->guard, "writes"), "deny");
+}
+
+/* Takes `record`, which may be NULL, and returns it unless it fails. The last two numbers are for
+ * copy_messages() and copy_signals(). */
+static struct record *with_mail(struct record *record, const struct origin *origin,
+                                int messages_from, int signals_from, struct error *err)
+{
+    struct copier copier = {record, origin->at};
+
+    if (!record)
+        return NULL;
+    copy_messages(&copier, origin->source, messages_from);
+    /* A trial's waits are answered as its other calls are. */
+    if (!record->trial.text)
+        copy_signals(&copier, origin->source, signals_from);
+    if (!copier.err.code)
+        return record;
+    *err = copier.err;
+    record_free(record);
+    return NULL;
 }
 
 struct record *origin_replay(const struct origin *origin, struct error *err)
@@ -66,7 +88,7 @@ struct record *origin_replay(const struct origin *origin, struct error *err)
                             "fork", "follows", "earlier_turn", "parent", "metadata", "webhook",
                             "traceparent", "subject", "variables", "images", "priority",
                             "start_at"));
-    return origin_finish(origin, NULL, &data, NULL, err);
+    return with_mail(origin_finish(origin, NULL, &data, NULL, err), origin, INT_MAX, INT_MAX, err);
 }
 
 int origin_fork_step(const struct record *source, struct json body, int *from_step,
@@ -360,6 +382,7 @@ struct record *origin_make_fork(const struct origin *origin, bool is_retry, stru
     json_decode(json_get(body, "message"), &message);
     struct json earlier = message_before(source, from_step);
     bool keeps = !message.len || json_true(json_get(earlier, "task"));
+    record = with_mail(record, origin, from_step + keeps, from_step, err);
     return with_message(record, keeps ? earlier : (struct json){0}, &message, (struct json){0},
                         err);
 }

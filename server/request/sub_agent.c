@@ -36,6 +36,9 @@ static int resolve_agent(const struct origin *origin, const struct call *call,
     left->run_wall_seconds =
         fmin(left->run_wall_seconds,
              fmax(1, floor(left->run_wall_seconds - (double)parent->active_ms / 1000)));
+    left->lifetime_seconds = fmin(
+        left->lifetime_seconds,
+        fmax(1, floor(left->lifetime_seconds - (double)(origin->at - parent->started_at) / 1000)));
     agent_spec_of_sub_agent(&request, parent->agent, entry_of(parent, call));
     agent_spec_lower(&lowered, json_of(&request), left);
     return agent_spec_resolve(json_of(&lowered), true, &narrowed, spec, err);

@@ -63,8 +63,7 @@ struct commit *commit_new(const struct record *record, int64_t after, const stru
         .family = commit->family,
         .kind = json_copy(record->kind, commit->kind, sizeof(commit->kind)),
         .status = run_status_names[record->status],
-        .wake_at = record->deferred ? record->due_at
-                                    : json_int(json_get(record->waiting, "expires_at"), 0),
+        .wake_at = record_wake_at(record),
         .head = json_of(&commit->head),
         .state = json_of(&commit->state),
         .awaited_model = commit->awaited_model,

@@ -70,6 +70,17 @@ static void decide(struct machine *machine, struct input *input)
         input->error = err;
 }
 
+static void take_mail(struct machine *machine, struct input *input)
+{
+    const struct sender sender = {input->is_callback ? NULL : buf_str(&input->text),
+                                  *input->key ? input->key : NULL, input->is_callback};
+    struct error err;
+
+    if ((input->type == INPUT_SIGNAL ? machine_take_signal : machine_take_message)(
+            machine, json_of(&input->data), &sender, &err) < 0)
+        input->error = err;
+}
+
 /* Its sandbox had started, and was killed for the server's lack of memory. */
 static bool is_crowded_out(const struct input *input)
 {
@@ -103,6 +114,10 @@ static int feed(void *arg, struct error *unused)
         break;
     case INPUT_CANCEL:
         machine_cancel(machine, text);
+        break;
+    case INPUT_SIGNAL:
+    case INPUT_MESSAGE:
+        take_mail(machine, input);
         break;
     case INPUT_REPLY:
         machine_on_reply(machine, err ? NULL : &input->reply, err);

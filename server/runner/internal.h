@@ -40,6 +40,8 @@ enum input_type {
     INPUT_COMMITTED,
     INPUT_DECIDE,
     INPUT_CANCEL,
+    INPUT_SIGNAL,
+    INPUT_MESSAGE,
     INPUT_TOKEN,
     INPUT_REPLY,
     INPUT_OUTAGE,
@@ -75,6 +77,8 @@ struct input {
     struct ledger_answer *answer;
     bool may_review, cancel, has_answered;
     bool sandbox_lost;
+    bool is_callback;
+    char key[DIGEST_SIZE]; /* As a sender's, or "". */
     int64_t bytes_wanted;
     char parent[ID_SIZE];
     struct project_queue *queue; /* Of the parent that gave an order. */

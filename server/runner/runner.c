@@ -248,3 +248,29 @@ void runner_cancel(struct runner *runner, const struct run_request *request, run
 {
     act_on_run(runner, INPUT_CANCEL, request, done, arg);
 }
+
+/* `route` keeps the keys of each kind of request apart. */
+static void send_mail(struct runner *runner, enum input_type type, const char *route,
+                      const struct run_request *request, runner_done *done, void *arg)
+{
+    struct input *input = command_new(type, request->body, done, arg);
+    const char *key = request->idempotency_key;
+
+    input->is_callback = !request->author;
+    buf_puts(&input->text, request->author ?: "");
+    if (key)
+        sha256_hex2(route, strlen(route) + 1, key, strlen(key), input->key);
+    runner_submit(runner, request->run, request->project, input);
+}
+
+void runner_signal(struct runner *runner, const struct run_request *request, runner_done *done,
+                   void *arg)
+{
+    send_mail(runner, INPUT_SIGNAL, request->author ? "signal" : "callback", request, done, arg);
+}
+
+void runner_message(struct runner *runner, const struct run_request *request, runner_done *done,
+                    void *arg)
+{
+    send_mail(runner, INPUT_MESSAGE, "message", request, done, arg);
+}

@@ -98,7 +98,7 @@ struct run_request {
     const char *run;             /* The run acted on; NULL for runner_create(). */
     struct json body;            /* As docs/api.md describes; may be absent. */
     const char *author;          /* The name of the caller's key. */
-    const char *idempotency_key; /* Or NULL. Only for the commands that make a run. */
+    const char *idempotency_key; /* Or NULL. For making a run, a signal or a message. */
     const char *traceparent;     /* That header's value, or NULL. Likewise. */
     const char *project;         /* The caller's. Only runner_create() needs it. */
     bool may_review;             /* The caller has that scope. Only runner_decide() reads it. */
@@ -128,6 +128,9 @@ runner_action runner_follow_up;
 runner_action runner_decide;
 /* Cancelling a run that has ended changes nothing, and is no error. */
 runner_action runner_cancel;
+/* A signal with no `author` has come through a callback URL. */
+runner_action runner_signal;
+runner_action runner_message;
 
 /* `report` is {"data": […]} as docs/api.md describes, and may be taken; or is empty with `err`. */
 typedef void runner_bulk_done(void *arg, struct buf *report, const struct error *err);

@@ -9,6 +9,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#define MAX_SIGNALS_LISTED 100
+
 static void put_member(struct buf *out, struct json object, const char *key)
 {
     json_put(out, key, json_get(object, key));
@@ -128,7 +130,7 @@ static void put_waiting(struct buf *out, const struct record *record)
     put_member(out, record->waiting, "step");
     put_member(out, record->waiting, "message");
     json_put_time(out, "expires_at", json_int(json_get(record->waiting, "expires_at"), 0));
-    if (step && !record_in_outage(record) &&
+    if (step && record_need(record) == NEEDS_DECISION &&
         !json_is(json_get(record->waiting, "reason"), "next_step"))
         put_subject(out, record, step);
     decisions_describe(out, record); /* Last, where the migration adds it. */
@@ -187,6 +189,42 @@ static void put_resumed(struct buf *out, struct json resumed)
     json_close(out, '}');
 }
 
+/* A message that was passed on is read once a step has been written after it. */
+static void put_unread_messages(struct buf *out, const struct record *record)
+{
+    const struct mailbox *mailbox = &record->mailbox;
+    int first = mailbox->told;
+
+    while (first > 0 && mailbox->messages[first - 1]->step > record->step_count)
+        first--;
+    if (first == mailbox->message_count)
+        return;
+    json_open(out, "unread_messages", '[');
+    for (int i = first; i < mailbox->message_count; i++) {
+        json_open(out, NULL, '{');
+        put_member(out, mailbox->messages[i]->data, "text");
+        put_member(out, mailbox->messages[i]->data, "author");
+        json_put_time(out, "sent_at", mailbox->messages[i]->at);
+        json_close(out, '}');
+    }
+    json_close(out, ']');
+}
+
+static void put_unread_signals(struct buf *out, const struct mailbox *mailbox)
+{
+    int listed = 0;
+
+    for (int i = 0; i < mailbox->signal_count && listed < MAX_SIGNALS_LISTED; i++) {
+        if (mailbox->signals[i]->step)
+            continue;
+        if (!listed++)
+            json_open(out, "unread_signals", '[');
+        json_put(out, NULL, json_get(mailbox->signals[i]->data, "name"));
+    }
+    if (listed)
+        json_close(out, ']');
+}
+
 void render_state(struct buf *out, const struct record *record)
 {
     json_open(out, NULL, '{');
@@ -198,6 +236,10 @@ void render_state(struct buf *out, const struct record *record)
     usage_write(out, "usage", &record->usage);
     record_put_write_counts(out, record);
     put_waiting(out, record);
+    if (!json_present(record->replay)) {
+        put_unread_messages(out, record);
+        put_unread_signals(out, &record->mailbox);
+    }
     put_replay(out, record);
     json_put(out, "sandbox", record->sandbox);
     put_resumed(out, record->resumed);

@@ -1,6 +1,7 @@
 #include "server/views/sub_agent_wait.h"
 
 #include "base/json/write.h"
+#include "server/journal/record.h"
 #include "storage/tables/journal.h"
 
 #include <string.h>
@@ -9,15 +10,17 @@ struct wait_search {
     struct db *db;
     const struct run_row *ancestor;
     struct buf found;
+    enum wait_need need; /* Of that one. A decision goes before a signal. */
 };
 
 static int consider(void *arg, const struct run_row *row, struct error *err)
 {
     struct wait_search *search = arg;
     struct json waiting = json_get(row->state, "waiting");
+    enum wait_need need = wait_need_of(json_get(waiting, "reason"));
     char parent[ID_SIZE], run[ID_SIZE];
 
-    if (json_is(json_get(waiting, "reason"), "outage"))
+    if (need > search->need)
         return 0;
     json_copy(json_get(row->head, "parent"), parent, sizeof(parent));
     while (*parent && strcmp(parent, search->ancestor->id) != 0) {
@@ -27,6 +30,7 @@ static int consider(void *arg, const struct run_row *row, struct error *err)
     }
     if (!*parent)
         return 0;
+    search->need = need;
     buf_truncate(&search->found, 0);
     json_open(&search->found, NULL, '{');
     json_put_str(&search->found, "run", row->id);
@@ -40,7 +44,7 @@ int sub_agent_wait_put(struct db *db, const struct run_row *row, struct buf *out
 {
     const struct run_filter filter = {
         .project = row->project, .family = row->family, .status = "waiting", .kind = "child"};
-    struct wait_search search = {db, row};
+    struct wait_search search = {db, row, .need = NEEDS_SIGNAL};
 
     if (strcmp(row->status, "running") != 0 ||
         !json_at(json_get(json_get(row->head, "agent"), "agents"), 0).text)

@@ -42,6 +42,8 @@ class Channel:
         self.mutex = allocate_lock()
         self.reading = False
         self.sleepers: list[LockType] = []
+        self.probe: int | None = None  # The id of a `probe` that has yet to be answered.
+        self.watch: Callable[[], None] | None = None  # Answers it, unless a frame comes first.
 
     def close(self) -> None:
         if self.reader >= 0:
@@ -106,6 +108,8 @@ class Channel:
             end = header_end + int.from_bytes(data[4:8], "big")
             if len(data) >= end:
                 break
+            if self.probe and self.watch and not data:
+                self.watch()
             data += posix.read(self.reader, CHUNK) or posix._exit(0)
         lift_digit_limit()
         frame = scan(data[8:header_end].decode().lstrip(), 0)[0]
@@ -114,8 +118,11 @@ class Channel:
         del data[:end]
         if frame["type"] in ("cut", "caught_up", "wake"):
             self.heard.add(frame["type"])
+        elif frame["type"] == "probe":
+            self.probe = frame["id"]
         elif frame["type"] != "result":
             self.commands.append(frame)
         elif frame["id"] in self.unanswered:
+            self.probe = None
             self.results[frame["id"]] = frame
             self.unanswered.discard(frame["id"])

@@ -22,15 +22,17 @@ def read(path: str) -> bytes:
         return b""  # The process has gone.
 
 
-def family() -> dict[int, bytes]:
-    """The state of each of this process's descendants, and of the orphans that its parent has
+def family(ours: int) -> dict[int, bytes]:
+    """The state of each of the supervisor's descendants, and of the orphans that its parent has
     adopted as the sandbox's first process."""
     children: dict[int, list[tuple[int, bytes]]] = {}
-    ours = posix.getpid()
     for pid in (int(name) for name in posix.listdir("/proc") if name.isdigit()):
-        if pid != ours and (fields := read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 2)):
+        if fields := read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 2):
             children.setdefault(int(fields[1]), []).append((pid, fields[0]))
-    found = children.pop(ours, []) + (children.pop(1, []) if posix.getppid() == 1 else [])
+    found = children.pop(ours, [])
+    adopted = children.pop(1, [])
+    if any(pid == ours for pid, _ in adopted):
+        found += [(pid, state) for pid, state in adopted if pid != ours]
     for pid, _ in found:
         found += children.pop(pid, [])
     return dict(found)
@@ -48,7 +50,7 @@ def freeze(child: int) -> set[int]:
     stopped = {child}
     send(child, signal.SIGSTOP)
     for _ in range(MAX_ROUNDS):
-        running = {pid for pid, state in family().items() if state != b"T"} - stopped
+        running = {pid for pid, state in family(posix.getpid()).items() if state != b"T"} - stopped
         if not running:
             break
         for pid in running:

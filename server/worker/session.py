@@ -50,6 +50,7 @@ class Step:
         self.answerer: object = None
         self.lingering = False  # Its code has ended, and other threads keep it going.
         self.cut = False
+        self.is_done = False  # `done` has been sent.
         self.dropped_calls = False  # It has ended without waiting for their results.
 
 
@@ -97,6 +98,7 @@ def begin(command: dict[str, Any], output_kb: int) -> None:
     with channel.sending:
         channel.unanswered.clear()
         channel.heard.clear()
+        channel.probe = None
         step = Step(command)
         is_notebook = command.get("edition", 1) >= 2
         sources[step.filename] = step.source
@@ -224,6 +226,7 @@ def send_done() -> None:
     streams.flush()
     if work and left != "work":
         work.tell("idle", 0)
+    step.is_done = True
     step.dropped_calls = step.final or "cut" in channel.heard
     channel.send(PAUSE if left and not step.dropped_calls else DONE, outcome_frame("done", more))
     if step.reported.locked():

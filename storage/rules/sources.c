@@ -93,6 +93,32 @@ static int read_requests(const struct search *search, bool of_task)
     return found;
 }
 
+static int read_messages(const struct search *search)
+{
+    bool all_given = true;
+    struct json data;
+    int found;
+
+    each_wanted (item, search)
+        all_given &= item->given;
+    if (all_given)
+        return 0;
+    /* Copies are left out, as their originals are in the family too, unless they were imported. */
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(search->db, search->err,
+                 "SELECT data FROM events INDEXED BY events_with_messages WHERE "
+                 "type = 'message.received' AND rowid < ?2 AND run IN (SELECT id FROM runs "
+                 "WHERE family = ?1 AND NOT EXISTS (SELECT 1 FROM imports WHERE run = id))",
+                 "si", search->family, search->before);
+    while ((found = db_step(search->db, stmt, search->err)) > 0) {
+        if (db_json(stmt, 0, &data, search->err) < 0)
+            return -1;
+        if (!json_get(data, "source").text)
+            note_words(search, json_get(data, "text"));
+    }
+    return found;
+}
+
 static bool has_needle(void *needle, struct json value)
 {
     return value.text && needle_in_value(needle, value);
@@ -176,7 +202,8 @@ static int read_sources(const struct search *search, struct json sources)
         bool is_task = json_is(item, "task");
         if ((is_task || json_is(item, "variables")
                  ? read_requests(search, is_task)
-                 : read_results(search, source ? source : "")) < 0)
+                 : read_results(search, source ? source : "")) < 0 ||
+            (is_task && read_messages(search) < 0))
             return -1;
     }
     return read_arguments(search);

@@ -1,7 +1,7 @@
 #include "storage/tables/runs.h"
 
-#include "base/json/fields.h"
 #include "base/mem.h"
+#include "server/journal/record.h"
 #include "storage/db.h"
 #include "storage/index/search.h"
 
@@ -36,10 +36,9 @@ static int add_labels(struct db *db, const char *project, int64_t at, const stru
 static char *waiting_for(const struct run_row *row)
 {
     struct json reason = json_get(json_get(row->state, "waiting"), "reason");
-    int decided = choice_index(reason, FIELDS("approval", "effect_in_doubt", "question",
-                                              "credential", "call", "next_step"));
 
-    return decided >= 0 ? xstrdup("decision") : json_strdup(reason);
+    return reason.text && wait_need_of(reason) == NEEDS_DECISION ? xstrdup("decision")
+                                                                 : json_strdup(reason);
 }
 
 int runs_insert(struct db *db, const char *project, int64_t at, const struct run_row *row,

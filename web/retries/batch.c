@@ -137,7 +137,7 @@ int batch_page(struct page *page, struct error *err)
     html(out, "</h1>");
     write_byline(out, batch);
     write_state(page, batch);
-    if (write_runs(page, batch, "waiting", "Waiting for a decision", err) < 0 ||
+    if (write_runs(page, batch, "waiting", "Waiting", err) < 0 ||
         write_runs(page, batch, "failed", "Failed again", err) < 0 ||
         write_runs(page, batch, "skipped", "Skipped", err) < 0)
         return -1;

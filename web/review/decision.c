@@ -177,12 +177,8 @@ int write_decision(struct page *page, struct error *err)
     int step = page->size.steps;
     bool in_doubt = json_is(json_get(waiting, "reason"), "effect_in_doubt");
 
-    if (json_is(json_get(waiting, "reason"), "outage")) {
-        html(out, "<section class=\"card outcome warn\"><h2>Waiting for its model</h2>");
-        show_prose(out, json_get(waiting, "message"), SHOW_FULL);
-        html(out, "<p class=\"quiet\">If the model is still down, the run fails ");
-        show_time(out, json_get(waiting, "expires_at"));
-        html(out, ".</p></section>");
+    if (wait_need_of(json_get(waiting, "reason")) != NEEDS_DECISION) {
+        write_passive_wait(page);
         return 0;
     }
     if (json_is(json_get(waiting, "reason"), "credential")) {

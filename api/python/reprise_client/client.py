@@ -22,11 +22,11 @@ BATCH_POLL_SECONDS = 0.25
 
 
 def under_way(run: Run) -> bool:
-    """Whether the run goes on with nobody's decision."""
+    """Whether the run goes on by itself."""
     waiting = run["waiting"]
     if "sub_agent_waiting" in run:
         return False
-    return waiting["reason"] == "outage" if waiting else run["status"] in ("queued", "running")
+    return waiting.get("needs") == "nothing" if waiting else run["status"] in ("queued", "running")
 
 
 def path_of(run: Run | str) -> str:
@@ -54,9 +54,9 @@ def schedule_path(name: str) -> str:
 class Client:
     """Threads may share one. `url` and `api_key` default to REPRISE_URL and REPRISE_API_KEY.
 
-    A method that takes `wait` returns once the run has ended or is waiting for a decision; with
-    `wait=False`, as soon as the server has recorded the request. Other keywords are the fields of
-    the request, under the API's own names. `start_at` may be a `datetime` with a time zone.
+    A method that takes `wait` returns once the run has ended, or waits for a decision or a signal;
+    with `wait=False`, as soon as the server has recorded the request. Other keywords are the fields
+    of the request, under the API's own names. `start_at` may be a `datetime` with a time zone.
     """
 
     def __init__(
@@ -219,6 +219,36 @@ class Client:
             body = {"decisions": items[start : start + DECISIONS_PER_REQUEST]}
             results += self._wire.call("POST", "/v1/decisions", body=body)["data"]
         return results
+
+    def signal(
+        self,
+        run: Run | str,
+        name: str,
+        value: Any = None,
+        *,
+        wait: bool = False,
+        idempotency_key: str | None = None,
+    ) -> Run:
+        """If `run` shows a sub-agent that waits for this signal, sends it there, and still returns
+        `run` as it then is."""
+        below = None if isinstance(run, str) else run.get("sub_agent_waiting")
+        body = {"name": name, "value": value}
+        if below and name in below["waiting"].get("signals", ()):
+            self._make(f"{path_of(below['run'])}/signals", body, False, idempotency_key)
+            return self.wait(run) if wait else self.get(run)
+        return self._make(f"{path_of(run)}/signals", body, wait, idempotency_key)
+
+    def message(
+        self,
+        run: Run | str,
+        text: str,
+        *,
+        interrupt: bool = False,
+        wait: bool = False,
+        idempotency_key: str | None = None,
+    ) -> Run:
+        body = {"text": text, "interrupt": interrupt}
+        return self._make(f"{path_of(run)}/messages", body, wait, idempotency_key)
 
     def compare_trial(self, trial: Run | str) -> Object:
         """Where the writes of a `fork(run, trial=True)` that has ended differ from the run's."""

@@ -44,6 +44,8 @@ class Waiting(_Waiting, total=False):
     arguments: Object
     effect_id: str | None
     cause: str
+    needs: Literal["decision", "signal", "nothing"]
+    signals: list[str]
     credentials: list[str]
     rules: list[str]
     earlier: Earlier
@@ -91,6 +93,8 @@ class Run(_Run, total=False):
     blocked_by: str
     sub_agent_waiting: SubAgentWaiting
     trial: Object
+    unread_messages: list[Object]
+    unread_signals: list[str]
 
 
 class Decided(TypedDict):

@@ -10,6 +10,7 @@
 #include "server/agent/calls/literal.h"
 #include "server/agent/calls/text_calls.h"
 #include "server/agent/tool_index.h"
+#include "server/policy/catalog.h"
 #include "server/schema/schema.h"
 
 #include <ctype.h>
@@ -313,13 +314,17 @@ static int add_call(struct buf *out, struct json call, struct json tools, struct
 void calling_as_python(struct buf *out, struct json calls, struct json tools,
                        struct json answer_schema)
 {
-    size_t count = json_count(calls), left = count;
+    size_t count = json_count(calls), left = count, waits = 0, others = 0;
     bool all_read = true;
 
     json_each (call, calls) {
         scoped_buf struct buf direct = {0};
         struct json tool = tool_of(unwrap(call, tools, &direct), tools);
         all_read &= is_final(call) || json_is(json_get(tool, "effect"), "read");
+        if (tool_kind_waits(tool_kind_of(tool)))
+            waits++;
+        else
+            others += !is_final(call);
     }
     buf_puts(out, "call_tools(\n");
     json_each (call, calls) {
@@ -334,8 +339,8 @@ void calling_as_python(struct buf *out, struct json calls, struct json tools,
             buf_printf(out, "%slambda: %s", is_final(call) ? "then=" : "", code.data);
         buf_puts(out, ",\n");
     }
-    /* Writes keep the order that the model gave them. */
-    buf_puts(out, all_read && count > 1 ? "    parallel=True,\n)" : ")");
+    /* Writes keep the order that the model gave them, and so does what follows a wait. */
+    buf_puts(out, all_read && count > 1 && !(waits && others) ? "    parallel=True,\n)" : ")");
 }
 
 /* The same text for the same call, however its numbers and strings are spelt. */

@@ -6,6 +6,8 @@
 
 #include "server/policy/exchange.h"
 
+#include <sys/param.h>
+
 /* Works out from an event which call it used up, so that a recovery comes to the same state. */
 static void note_event(struct machine *machine, const struct journal_event *event)
 {
@@ -41,17 +43,31 @@ static void put_name(struct buf *out, const struct past_call *past)
     json_close(out, '}');
 }
 
+/* So that the code's clock moves on, as it would have. */
+static void put_waited(struct buf *out, int64_t ms)
+{
+    json_open(out, NULL, '{');
+    json_put_int(out, "ms", ms);
+    json_close(out, '}');
+}
+
 /* The call ends as `past` did. If that is NULL, or has no outcome to give, it raises. */
 static void answer(struct machine *machine, struct open_call *open, const char *how,
                    const struct past_call *past)
 {
     const struct call *call = open->call, *given = past ? past->call : NULL;
-    scoped_buf struct buf name = {0}, differences = {0};
+    scoped_buf struct buf name = {0}, differences = {0}, waited = {0};
     struct EVENT_CALL_FINISHED_fields fields = {
         .status.str = "denied", .outcome.str = "refused", .trial.str = past ? how : "withheld"};
 
     put_name(&name, past);
     fields.earlier = json_of(&name);
+    if (given && given->waited.text) {
+        bool timed_out = json_is(json_get(given->waited, "woken_by"), "time");
+        put_waited(&waited, timed_out ? MAX(waits_length_ms(open), 0)
+                                      : json_int(json_get(given->waited, "ms"), 0));
+        fields.waited = json_of(&waited);
+    }
     if (given && call->write) {
         identity_put_differences(&differences, NULL, call->target, given->arguments,
                                  call->arguments);
@@ -139,6 +155,30 @@ bool trial_answer_read(struct machine *machine, struct open_call *open)
              machine->policy.approval == APPROVAL_EVERY_STEP)
         trial_withhold(machine, open);
     return call_settled(open->call);
+}
+
+void trial_answer_wait(struct machine *machine, struct open_call *open)
+{
+    const struct identity identity = recording_identity(open->call);
+    const struct past_call *past = recording_first(machine->parts.original, LIKE_PLACE, &identity);
+    struct json name = json_get(open->call->arguments, "name");
+    scoped_buf struct buf waited = {0};
+
+    catch_up(machine);
+    /* Each of the original's once, in order, however long this one would wait. */
+    while (past && (past->taken || !past->call->waited.text ||
+                    !json_same(json_get(past->call->arguments, "name"), name)))
+        past = past->next[LIKE_PLACE];
+    if (past || waits_length_ms(open) < 0) {
+        answer(machine, open, "recorded", past);
+        return;
+    }
+    put_waited(&waited, waits_length_ms(open));
+    effects_finish(machine, open,
+                   (struct EVENT_CALL_FINISHED_fields){.status.str = "succeeded",
+                                                       .trial.str = "stand_in",
+                                                       .waited = json_of(&waited),
+                                                       .result = JSON_LITERAL("null")});
 }
 
 void trial_withhold(struct machine *machine, struct open_call *open)

@@ -295,7 +295,7 @@ static int check_rule_names(const struct naming *naming)
     }
     rule_each (item, json_get(unless, "sources")) {
         scoped_free char *name = json_strdup(item);
-        if (choice_index(item, FIELDS("task", "variables", "ask_user")) >= 0)
+        if (choice_index(item, FIELDS("task", "variables", "ask_user", "wait_for_signal")) >= 0)
             continue;
         name[strcspn(name, ".")] = '\0';
         if (check_tool(naming, "unless_from.sources", name) < 0)

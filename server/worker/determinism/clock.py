@@ -82,6 +82,17 @@ def sleep(seconds: float, /) -> None:
     carried.get(current.lane.step, recording).pauses += 1
 
 
+def mark() -> tuple[int, int]:
+    """The clocks as a sleep or a wait for a signal begins. It is the same when that runs again."""
+    return read(WALL), read(STEADY)
+
+
+def move_on(before: tuple[int, int], waited_ns: int) -> None:
+    """The steady clock stood still if the machine was down, and in a trial no time has passed."""
+    for source, then in zip((WALL, STEADY), before, strict=True):
+        source.offset += max(then + waited_ns - source.now(), 0)
+
+
 def patch_counter(name: str, source: Source) -> None:
     replace(time, name, lambda: read(source) / 10**9)
     replace(time, f"{name}_ns", lambda: read(source))

@@ -42,6 +42,20 @@ def bind(
     return arguments | named
 
 
+def wait(name: str, target: str, arguments: str) -> dict[str, Any]:
+    from ..steps import prepare_imports
+
+    prepare_imports()
+    from ..determinism import clock
+    from ..work import idleness
+
+    session.channel.watch = idleness.watch
+    before = clock.mark()
+    result = session.call(name, target, arguments)
+    clock.move_on(before, result.get("waited_ms", 0) * 10**6)
+    return result
+
+
 def make(definition: dict[str, Any]) -> Callable[..., Any]:
     name = definition["name"]
     schema = definition.get("parameters") or {}
@@ -50,12 +64,14 @@ def make(definition: dict[str, Any]) -> Callable[..., Any]:
     order = sorted(properties, key=lambda key: key not in required)
     omissible = {key for key in order if key not in required and not allows_null(properties[key])}
 
+    call = wait if definition.get("type") in ("sleep", "signal") else session.call
+
     def tool(*positional: Any, **named: Any) -> Any:
         session.require_open(name)
         given = bind(name, order, positional, named).items()
         arguments = {key: v for key, v in given if v is not None or key not in omissible}
         encoded = values.Encoder(f"the call to {name}()", exact=True).encode(arguments)
-        result = session.call(name, values.quote(name), encoded)
+        result = call(name, values.quote(name), encoded)
         if result.get("error"):
             raise values.ToolError(result["error"]["message"], result["error"]["code"])
         return result.get("value")

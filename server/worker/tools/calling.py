@@ -6,12 +6,17 @@ from .. import session, values
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
 
 # Of all the results together, as JSON: less than what a step's result may hold.
 RESULT_BYTES = 48 << 10
 MOST_THREADS = 16
 SHORT_URL = 1000
+CUT_SHORT = ("interrupted", "lifetime_limit")
+
+
+class CutShort(str):
+    """The error of a sleep or a wait for a signal that has ended before its time."""
 
 
 def without_images(value: object) -> object:
@@ -44,7 +49,18 @@ def outcome_of(call: Callable[[], object] | str) -> tuple[object, bool]:
             raise values.ToolError(call)
         return call(), True
     except (Exception, session.MayRepeat) as error:
-        return f"Error: {error}", False
+        return (CutShort if getattr(error, "code", None) in CUT_SHORT else str)(
+            f"Error: {error}"
+        ), False
+
+
+def in_turn(calls: tuple[Callable[[], object] | str, ...]) -> Iterator[tuple[object, bool]]:
+    """What was to follow a wait must not happen early."""
+    stopped = False
+    for call in calls:
+        outcome = outcome_of("Not made, because the wait before it failed." if stopped else call)
+        stopped |= isinstance(outcome[0], CutShort)
+        yield outcome
 
 
 def as_text(outcome: tuple[object, bool], room: int) -> tuple[str, bool]:
@@ -76,7 +92,7 @@ def call_tools(
         # In the calls' order, so that the images' numbers repeat.
         outcomes = [as_text(outcome, room) for outcome in given]
     else:
-        outcomes = [as_text(outcome_of(call), room) for call in calls]
+        outcomes = [as_text(outcome, room) for outcome in in_turn(calls)]
     results = [text for text, _ in outcomes]
     if then and all(went_well for _, went_well in outcomes):
         # The server may refuse the answer, and the model then needs the other results.

@@ -31,7 +31,7 @@ CODE = "open('/outputs/a', 'w').close()\nfinal_answer(charge(1))"
 @pytest.fixture
 def server(serve, model):
     model.scripts[""] = [block(CODE)]  # For any task.
-    return serve(policy_ceiling={"allow_hosts": []})
+    return serve(policy_ceiling={"allow_hosts": []}, public_url="https://example.com")
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def operations(server):
     return {operation.definition.raw["operationId"]: operation for operation in found}
 
 
-def test_every_operation_succeeds_as_described(server, operations, tools):
+def test_every_operation_succeeds_as_described(server, operations, model, tools):
     unused = set(operations)
 
     def call(name, target=None, headers=None, **parts):
@@ -120,6 +120,16 @@ def test_every_operation_succeeds_as_described(server, operations, tools):
     call("listSchedules")
     for name in ("getSchedule", "pauseSchedule", "resumeSchedule", "deleteSchedule"):
         call(name, "yearly")
+
+    code = "charge(1, callback_url('a'))\nwait_for_signal('b')"
+    agent = {"tools": ["charge", "callback_url", "wait_for_signal"]}
+    tools.handlers.clear()
+    model.scripts[""] = [block(code)]
+    listener = call("createRun", query=wait, body={"task": "Listen", "agent": agent})["id"]
+    token = tools.requests[-1].json["note"].rpartition("/")[2]
+    call("sendCallback", token, body={"paid": True})
+    assert call("sendSignal", listener, body={"name": "c", "value": 1})["unread_signals"]
+    assert call("sendMessage", listener, body={"text": "Hello"})["unread_messages"]
 
     rule = {"name": "all", "tool": "charge", "action": "ask"}
     assert call("testRules", body={"rules": [rule]})["data"]

@@ -21,7 +21,7 @@ HOLDS = {
     "admin": {"read", "run", "review", "admin"},
 }
 # A route that changes something needs more than `read`, and few routes need no key at all.
-PUBLIC = {"/", "/healthz", "/readyz", "/sign-in", "/openapi.json"}
+PUBLIC = {"/", "/healthz", "/readyz", "/sign-in", "/openapi.json", "/v1/callbacks/{token}"}
 ONLY_SIGN_IN = {"/sign-out", "/v1/sign-in-links"}
 PNG_URL = "data:image/png;base64,iVBORw0KGgoAAAAAAAAA"
 
@@ -58,7 +58,7 @@ def test_every_route_with_every_kind_of_key(serve, model):
     revoked = make_key(server, "gone", "admin")
     assert server.request("DELETE", "/v1/keys/gone").status == 200
     stranger = make_key(server, "may-admin", "admin", project="blue")
-    things = furnish(server, holding(server, keys["admin"]), model)
+    things = furnish(server, holding(server, keys["admin"]), model) | {"callbacks": "unknown"}
     # Deletions come last, and a run's after all others, so that each route has its object.
     table = sorted(routes(), key=lambda r: (r[0] == "DELETE", "/runs/" in r[1]))
     assert len(table) > 60
@@ -73,7 +73,8 @@ def test_every_route_with_every_kind_of_key(serve, model):
 
         assert (scope == "public") == (pattern in PUBLIC or pattern.startswith("/assets/")), route
         if scope == "public":
-            assert send(None).status in (200, 303) or route == "POST /sign-in", route
+            expected = (404,) if "{token}" in pattern else (200, 303)
+            assert send(None).status in expected or route == "POST /sign-in", route
             continue
         assert method == "GET" or scope != "read" or pattern in ONLY_SIGN_IN, route
         decides = pattern.endswith(("/decisions", "/promote")) or route == "POST /inbox"

@@ -12,6 +12,7 @@ from tests.support.durability import Gate, answer, failure
 from tests.support.runtimes import DATA_PACKAGES, Index, publish_runtimes, with_data_runtime
 from tests.support.server import BINARY, PATIENCE, clean_environment, eventually
 from tests.support.services import block
+from tests.support.waiting import signal
 
 VERSION = "import tiny\nfinal_answer(tiny.VERSION)"
 
@@ -97,9 +98,12 @@ def test_runs_keep_their_tree(server, runtime, index, model):
     first = build("1.0")
     old = server.script(VERSION, runtime="small")
     quiet = server.script("import tiny\nfinal_answer(7)", runtime="small")
+    waits = {"runtime": "small", "tools": ["wait_for_signal"]}
+    waking, stranded = (server.script("wait_for_signal('go')\n" + VERSION, **waits) for _ in "12")
     interrupted = interrupt()
     second = build("2.0")
     server.start()
+    assert answer(server.wait(signal(server, waking, "go"))) == "1.0"
     assert answer(server.wait(interrupted)) == "1.0"
     assert answer(server.script(VERSION, runtime="small")) == "2.0"
     assert server.replay(old)["replay"]["verdict"] == "identical"
@@ -107,6 +111,9 @@ def test_runs_keep_their_tree(server, runtime, index, model):
     assert answer(server.fork(old, agent={"runtime": "small"})) == "2.0"
 
     shutil.rmtree(server.data / "runtimes/trees" / first)
+    stranded = server.wait(signal(server, stranded, "go"))
+    assert failure(stranded) == "runtime_missing" and first in stranded["error"]["message"]
+    assert answer(server.fork(stranded)) == "2.0"
     again = server.replay(quiet)
     assert (again["replay"]["verdict"], pin(server, again)["digest"]) == ("identical", second)
     assert server.replay(old)["replay"]["verdict"] == "diverged"

@@ -1,4 +1,5 @@
-/* Generated runs, with their replays and forks, each crashed at every boundary between events. */
+/* Generated runs, with their replays and forks, each crashed at every boundary between events. Some
+ * sleep and wait for signals, while their caller sends those, and messages, and perhaps cancels. */
 #include "base/json/write.h"
 #include "tests/unit/check.h"
 #include "tests/unit/server/runner/crash_world.h"
@@ -6,7 +7,7 @@
 #define PROGRAMS 10 /* scripts/test simulation tries many more. */
 
 static struct {
-    int runs, crashes, losses, doubts, approvals, resends, killed, reused;
+    int runs, crashes, losses, doubts, approvals, resends, killed, reused, cancelled;
 } totals;
 
 static struct record *run(struct crash_outside *outside, origin_function *make, struct json body,
@@ -120,12 +121,52 @@ static void check_program(uint64_t seed)
     check_fork(outside, original);
 }
 
+static void check_waits(uint64_t seed, struct sim_mail_counts *counts)
+{
+    struct sim_program program;
+    scoped_buf struct buf body = {0};
+
+    sim_program_generate(&program, &seed);
+    sim_program_add_waits(&program, &seed);
+    buf_printf(
+        &body,
+        "{\"task\":\"simulate\",\"agent\":{\"tools\":[\"charge\",\"sleep\",\"wait_for_signal\"],"
+        "\"policy\":{\"approval\":\"%s\",\"run_wall_seconds\":86400}}}",
+        draw(&seed, 3) ? "never" : "writes");
+    const struct crash_outside start = {&program,           seed,
+                                        .now = 1000000,     .approves = true,
+                                        .sends_mail = true, .cancels = seed % 3 == 0};
+
+    for (int64_t crash_at = 0, events = 1; crash_at < events; crash_at++) {
+        struct crash_outside outside = start;
+        scoped_record struct record *record =
+            run(&outside, origin_create, json_of(&body), NULL, crash_at);
+        if (record->status == RUN_FAILED)
+            fprintf(stderr, "%.*s\n", (int)record->finished.len, record->finished.text);
+        CHECK(record->status == RUN_SUCCEEDED ||
+              (start.cancels && record->status == RUN_CANCELLED));
+        CHECK(!crash_at || outside.crashes);
+        sim_mail_check(&outside.mail, record, counts);
+        totals.cancelled += record->status == RUN_CANCELLED;
+        if (crash_at)
+            continue;
+        events = record->event_count;
+        outside.sends_mail = false;
+        if (record->status == RUN_SUCCEEDED)
+            check_replay(outside, record);
+    }
+}
+
 int main(int argc, char **argv)
 {
     uint64_t programs = argc > 1 ? strtoul(argv[1], NULL, 10) : PROGRAMS;
+    struct sim_mail_counts mail = {0};
 
-    for (uint64_t seed = 1; seed <= programs; seed++)
+    for (uint64_t seed = 1; seed <= programs; seed++) {
         check_program(seed);
+        if (seed % 3 == 0)
+            check_waits(seed / 3, &mail);
+    }
     printf("%d runs, %d crashes, %d lost sandboxes, %d doubts, %d resends, %d approvals, %d killed "
            "steps, %d reused "
            "writes\n",
@@ -133,5 +174,12 @@ int main(int argc, char **argv)
            totals.approvals, totals.killed, totals.reused);
     CHECK(totals.losses && totals.doubts && totals.resends && totals.approvals && totals.killed &&
           totals.reused);
+    printf(
+        "%d signals taken, %d put back, %d timeouts, %d sleeps, %d interrupts, %d messages read, "
+        "%d unread, %d answers held, %d cancelled runs\n",
+        mail.signals, mail.put_back, mail.timeouts, mail.sleeps, mail.interrupts, mail.messages,
+        mail.unread, mail.held_answers, totals.cancelled);
+    CHECK(mail.signals && mail.put_back && mail.timeouts && mail.sleeps && mail.interrupts &&
+          mail.messages && mail.unread && mail.held_answers && mail.parkings);
     return 0;
 }

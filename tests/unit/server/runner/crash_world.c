@@ -27,6 +27,7 @@ struct process {
     bool previewing, starting;
     struct sim_worker worker; /* Its program is NULL when there is no sandbox. */
     const struct call *calls[SIM_THREADS];
+    int64_t mail_seq; /* Once this event is durable, the next item is acknowledged; or 0. */
 };
 
 struct world {
@@ -177,6 +178,7 @@ static void carry_out(struct world *world, const struct machine_command *command
         process->model_step = (int)json_count(json_get(json_of(&command->data), "messages")) / 2;
         CHECK(process->model_step == world->disk->step_count + 1);
         world->outside->model_requests++;
+        sim_mail_note_request(&world->outside->mail, json_of(&command->data));
         break;
     case COMMAND_MODEL_STOP:
         process->model_step = 0;
@@ -234,6 +236,7 @@ static bool commit_one(struct world *world)
     store_next(world->disk, world->process.record);
     store_last_event(world->db, world->disk);
     machine_on_durable(world->process.machine, world->disk->event_count);
+    world->outside->mail.acknowledged += world->disk->event_count == world->process.mail_seq;
     return true;
 }
 
@@ -341,6 +344,8 @@ static bool decide(struct world *world)
         machine_evict(world->process.machine);
         return true;
     }
+    if (record_need(world->disk) != NEEDS_DECISION)
+        return false;
     json_open(&body, NULL, '{');
     json_put(&body, "id", json_get(waiting, "id"));
     if (json_is(json_get(waiting, "reason"), "effect_in_doubt")) {
@@ -359,6 +364,44 @@ static bool decide(struct world *world)
     json_close(&body, '}');
     CHECK(machine_decide(world->process.machine, json_of(&body), "operator", true, &err) == 0);
     CHECK(machine_decide(world->process.machine, json_of(&body), "operator", true, &err) < 0);
+    return true;
+}
+
+/* The next item, or one that has been sent before. */
+static void send_mail(struct world *world)
+{
+    struct sim_mail *mail = &world->outside->mail;
+    struct process *process = &world->process;
+    int item = chance(world, 4) ? mail->acknowledged + 1 : 1 + (int)chance(world, SIM_MAIL);
+    scoped_buf struct buf body = {0};
+    char key[16];
+    struct error err;
+
+    if (item > SIM_MAIL || item > mail->acknowledged + 1)
+        return;
+    bool is_message = sim_mail_write(item, &body, key);
+    if ((is_message ? machine_take_message : machine_take_signal)(
+            process->machine, json_of(&body), &(struct sender){"caller", key}, &err) < 0)
+        CHECK(item > mail->acknowledged && strcmp(err.code, "run_ended") == 0);
+    else if (item > mail->acknowledged && process->record->event_count == world->disk->event_count)
+        mail->acknowledged++;
+    else if (item > mail->acknowledged && process->mail_seq <= world->disk->event_count)
+        process->mail_seq = process->record->event_count;
+}
+
+static bool act_as_caller(struct world *world)
+{
+    struct machine *machine = world->process.machine;
+    int64_t deadline = machine_deadline(machine);
+
+    if (world->outside->cancels && chance(world, 150) == 0)
+        machine_cancel(machine, "caller");
+    else if (chance(world, 20) == 0)
+        send_mail(world);
+    else if (deadline && deadline <= world->outside->now && chance(world, 2))
+        machine_on_time(machine);
+    else
+        return false;
     return true;
 }
 
@@ -389,15 +432,22 @@ static void act(struct world *world)
         machine_suspend(machine);
         return;
     }
-    bool acted = chance(world, 80) == 0 && lose_sandbox(world);
+    bool acted = (chance(world, 80) == 0 && lose_sandbox(world)) ||
+                 (world->outside->sends_mail && act_as_caller(world));
     for (size_t i = 0; i < countof(actions) && !acted; i++)
         acted = actions[(first + i) % countof(actions)](world);
     if (acted || world->disk_stuck)
         return;
     /* Nothing can happen but time, so a run with no deadline would hang. */
     CHECK(machine_deadline(machine) > 0);
+    int64_t before = world->outside->now;
     if (machine_deadline(machine) > world->outside->now)
         world->outside->now = machine_deadline(machine);
+    /* Mail comes just in time, or just too late. */
+    if (world->outside->sends_mail && chance(world, 2)) {
+        world->outside->now += (int64_t)chance(world, 3) - (machine_deadline(machine) > before + 1);
+        send_mail(world);
+    }
     machine_on_time(machine);
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "server/request/origin.h"
+#include "tests/unit/server/runner/sim_mail.h"
 #include "tests/unit/server/runner/sim_worker.h"
 
 /* What outlives a crash and is shared by a family. */
@@ -16,7 +17,9 @@ struct crash_outside {
     char keys[SIM_WRITES][ID_SIZE]; /* Under which effect id. */
     int model_requests, tool_requests;
     int crashes, losses, doubts, approvals, resends;
-    bool approves; /* Otherwise the operator cancels a run that asks. */
+    bool approves;            /* Otherwise the operator cancels a run that asks. */
+    bool sends_mail, cancels; /* The run's caller does, at any moment. */
+    struct sim_mail mail;
 };
 
 /*

@@ -7,6 +7,7 @@
 
 #include "server/runner/environment.h"
 #include "server/runner/runner.h"
+#include "tests/unit/server/runner/sim_mail.h"
 #include "tests/unit/server/runner/sim_worker.h"
 
 #include <sys/queue.h>
@@ -21,6 +22,7 @@ struct sim_task {
     char run[ID_SIZE];      /* Once it has asked for a sandbox. */
     int writes[SIM_WRITES]; /* How often each took place. */
     char keys[SIM_WRITES][ID_SIZE]; /* Under which effect id. */
+    struct sim_mail mail;
 };
 
 /* A job, a timer, or a request to a service. */

@@ -14,6 +14,11 @@ struct reply {
     void *arg;
 };
 
+static struct sim_task *task_of(struct sim *sim, const struct record *record)
+{
+    return &sim->tasks[json_get(record->created, "task").text[1] - '0'];
+}
+
 static void *start_model(void *arg, const char *project, const char *name, struct json request,
                          model_done *done, void (*text)(void *arg, const char *text, size_t len),
                          void *done_arg)
@@ -24,6 +29,7 @@ static void *start_model(void *arg, const char *project, const char *name, struc
 
     /* A kill now would lose values that the model has seen. */
     CHECK(!run->checkpoints.len && !run->commit.checkpoints.len);
+    sim_mail_note_request(&task_of(sim, run->record)->mail, request);
     *reply = (struct reply){reply->item, (int)json_count(json_get(request, "messages")) / 2, done,
                             text, done_arg};
     return reply;
@@ -147,7 +153,7 @@ static void *start_sandbox(void *arg, const struct catalog *catalog, const struc
 {
     struct sim *sim = arg;
     struct box *box = sim_add(sim, &sim->sandboxes, sizeof(*box));
-    struct sim_task *task = &sim->tasks[json_get(record->created, "task").text[1] - '0'];
+    struct sim_task *task = task_of(sim, record);
 
     /* However often it is asked for, a task is one run. */
     CHECK(!*task->run || strcmp(task->run, record->id) == 0);

@@ -32,9 +32,27 @@ void sim_program_generate(struct sim_program *program, uint64_t *seed)
     }
 }
 
+void sim_program_add_waits(struct sim_program *program, uint64_t *seed)
+{
+    program->restless = draw(seed, 6) == 0;
+    for (int i = 0; i < program->step_count; i++)
+        for (int thread = 0; thread < SIM_THREADS; thread++)
+            for (struct sim_call *call = program->steps[i].threads[thread]; call->target; call++)
+                if (!strcmp(call->target, "lookup") || !strcmp(call->target, "upsert"))
+                    call->target = call->name % 4 ? "wait_for_signal" : "sleep";
+}
+
+bool sim_call_waits(const struct sim_call *call)
+{
+    return strcmp(call->target, "sleep") == 0 || strcmp(call->target, "wait_for_signal") == 0;
+}
+
 static const struct sim_step *current(const struct sim_worker *worker)
 {
-    return &worker->program->steps[worker->step - 1];
+    static const struct sim_step answers_again = {.ending = SIM_RETURNS};
+    const struct sim_program *program = worker->program;
+
+    return worker->step > program->step_count ? &answers_again : &program->steps[worker->step - 1];
 }
 
 void sim_worker_receive(struct sim_worker *worker, struct json frame, int64_t now)
@@ -67,10 +85,18 @@ void sim_worker_receive(struct sim_worker *worker, struct json frame, int64_t no
     } else if (json_is(type, "result")) {
         int64_t thread = json_int(json_get(frame, "id"), -1);
         CHECK(thread >= 0 && thread < SIM_THREADS && worker->blocked[thread]);
-        CHECK(json_present(json_get(frame, "value")));
+        struct json value = json_get(frame, "value");
+        int position = worker->position[thread]++;
         worker->blocked[thread] = false;
-        worker->position[thread]++;
-        worker->gained += json_int(json_get(frame, "value"), 0);
+        worker->probe = 0;
+        if (sim_call_waits(&current(worker)->threads[thread][position])) {
+            worker->signals[thread][position] = (int)json_int(value, 0);
+            return;
+        }
+        CHECK(json_present(value));
+        worker->gained += json_int(value, 0);
+    } else if (json_is(type, "probe") && !worker->program->restless) {
+        worker->probe = json_int(json_get(frame, "id"), 0);
     }
 }
 
@@ -84,6 +110,17 @@ static void begin_frame(struct sim_worker *worker, const char *type, struct buf 
     worker->clock_is_new = false;
 }
 
+static void put_wait(struct buf *frame, const struct sim_call *call)
+{
+    /* The last outlasts a kept sandbox. */
+    static const double seconds[] = {0, 0.004, 0.03, 0.25, 70};
+    bool sleeps = strcmp(call->target, "sleep") == 0;
+
+    if (!sleeps)
+        json_put_str(frame, "name", call->name % 3 ? "odd" : "even");
+    json_put_double(frame, sleeps ? "seconds" : "timeout_seconds", seconds[call->name % 5]);
+}
+
 static void make_call(struct sim_worker *worker, int thread, bool alone, struct buf *frame)
 {
     const struct sim_call *call = &current(worker)->threads[thread][worker->position[thread]];
@@ -93,8 +130,12 @@ static void make_call(struct sim_worker *worker, int thread, bool alone, struct 
     json_put_int(frame, "id", thread);
     json_put_str(frame, "target", call->target);
     json_put_bool(frame, "alone", alone);
+    if (sim_call_waits(call))
+        json_put_text(frame, "lane", &"abc"[thread], 1);
     json_open(frame, "arguments", '{');
-    if (strcmp(call->target, "helper") == 0) {
+    if (sim_call_waits(call)) {
+        put_wait(frame, call);
+    } else if (strcmp(call->target, "helper") == 0) {
         scoped_free char *task = xprintf("%d", call->name);
         json_put_str(frame, "task", task);
     } else {
@@ -109,9 +150,17 @@ static void make_call(struct sim_worker *worker, int thread, bool alone, struct 
 
 static void finish(struct sim_worker *worker, struct buf *frame)
 {
-    worker->state = (worker->state * 31 + worker->gained + worker->step) % 1000003;
+    scoped_buf struct buf given = {0};
+
+    if (worker->step <= worker->program->step_count)
+        worker->state = (worker->state * 31 + worker->gained + worker->step) % 1000003;
+    for (int thread = 0; thread < SIM_THREADS; thread++)
+        for (int i = 0; i < SIM_CALLS; i++)
+            if (worker->signals[thread][i])
+                buf_printf(&given, "<m%d>", worker->signals[thread][i]);
     begin_frame(worker, "done", frame);
-    json_put_bool(frame, "final", worker->step == worker->program->step_count);
+    json_put_buf(frame, "result_text", &given);
+    json_put_bool(frame, "final", worker->step >= worker->program->step_count);
     if (current(worker)->ending == SIM_RAISES)
         json_put(frame, "error",
                  JSON_LITERAL("{\"code\":\"exception\",\"message\":\"ValueError\"}"));
@@ -139,6 +188,15 @@ static void send_owed(struct sim_worker *worker, uint64_t *seed, struct buf *fra
     worker->owed = NULL;
 }
 
+static void say_idle(struct sim_worker *worker, struct buf *frame)
+{
+    json_open(frame, NULL, '{');
+    json_put_str(frame, "type", "idle");
+    json_put_int(frame, "id", worker->probe);
+    json_close(frame, '}');
+    worker->probe = 0;
+}
+
 bool sim_worker_speak(struct sim_worker *worker, uint64_t *seed, struct buf *frame)
 {
     int ready[SIM_THREADS], ready_count = 0, alive = 0;
@@ -160,5 +218,7 @@ bool sim_worker_speak(struct sim_worker *worker, uint64_t *seed, struct buf *fra
         make_call(worker, ready[draw(seed, (uint32_t)ready_count)], alive == 1, frame);
     else if (!alive && current(worker)->ending != SIM_HANGS)
         finish(worker, frame);
+    else if (worker->probe)
+        say_idle(worker, frame);
     return frame->len > 0;
 }

@@ -25,14 +25,19 @@ struct sim_step {
     enum sim_ending ending;
 };
 
-/* The code of step N is the text of N. The last step gives the final answer. */
+/* The code of step N is the text of N. The last step gives the final answer, and so does any
+ * after it. */
 struct sim_program {
     int step_count;
     struct sim_step steps[SIM_STEPS];
-    int number; /* Goes into every call. */
+    int number;    /* Goes into every call. */
+    bool restless; /* Its worker never says that it is idle. */
 };
 
 void sim_program_generate(struct sim_program *program, uint64_t *seed);
+/* Makes sleeps and waits for signals of about half its calls. */
+void sim_program_add_waits(struct sim_program *program, uint64_t *seed);
+bool sim_call_waits(const struct sim_call *call);
 
 /* `{0}` with a program is a fresh one. */
 struct sim_worker {
@@ -46,6 +51,8 @@ struct sim_worker {
     bool clock_is_new;
     int position[SIM_THREADS];
     bool blocked[SIM_THREADS];
+    int signals[SIM_THREADS][SIM_CALLS]; /* What each call was given, or 0. */
+    int64_t probe;
 };
 
 void sim_worker_receive(struct sim_worker *worker, struct json frame, int64_t now);

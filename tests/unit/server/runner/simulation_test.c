@@ -39,6 +39,7 @@ struct caller {
     char run[ID_SIZE]; /* Once acknowledged. */
     bool cancel_acknowledged;
     int asking;
+    struct sim_mail *mail; /* NULL unless it sends any. */
 };
 
 struct world {
@@ -55,6 +56,7 @@ struct world {
 
 static struct {
     struct sim_counts faults;
+    struct sim_mail_counts mail;
     int waits_for_keys;
     int crashes, restarts, cancels, revocations, decisions, repeats, locks, delays, sub_agents,
         broken, restored, unrestored;
@@ -126,6 +128,41 @@ static void create(struct caller *caller)
                   on_created, caller);
 }
 
+struct posting {
+    struct caller *caller;
+    int item;
+};
+
+static void on_posted(void *arg, const char *run, const struct error *err)
+{
+    scoped_free struct posting *posting = arg;
+    struct caller *caller = posting->caller;
+
+    caller->asking--;
+    if (note_answer(caller->world, err)) {
+        scoped_record struct record *record = load(caller->world, run);
+        CHECK(record->mailbox.signal_count + record->mailbox.message_count >= posting->item);
+        caller->mail->acknowledged += posting->item > caller->mail->acknowledged;
+    } else if (err && err->kind == ERR_CONFLICT) {
+        CHECK(strcmp(err->code, "run_ended") == 0 && posting->item > caller->mail->acknowledged);
+        caller->mail->refused = true;
+    }
+}
+
+static void post(struct caller *caller)
+{
+    struct posting *posting = xnew(struct posting, caller, caller->mail->acknowledged + 1);
+    scoped_buf struct buf body = {0};
+    char key[16];
+    runner_action *send =
+        sim_mail_write(posting->item, &body, key) ? runner_message : runner_signal;
+
+    caller->asking++;
+    caller->world->unanswered++;
+    send(caller->world->runner, &(struct run_request){caller->run, json_of(&body), "caller", key},
+         on_posted, posting);
+}
+
 /* Callers ask until they are answered, and some are impatient. */
 static bool call(struct sim *sim)
 {
@@ -139,6 +176,9 @@ static bool call(struct sim *sim)
     else if (!caller->cancel_acknowledged &&
              (caller->revoked || (caller->cancels && sim_chance(sim, 6) == 0)))
         cancel(caller);
+    else if (caller->mail && !caller->mail->refused && caller->mail->acknowledged < SIM_MAIL &&
+             sim_chance(sim, 3) == 0)
+        post(caller);
     else
         return false;
     return true;
@@ -160,6 +200,8 @@ static void decide(void *arg, const char *run, const char *project)
     const struct call *call = record_awaited_call(record);
     scoped_buf struct buf body = {0};
 
+    if (record->waiting.text && !record_in_outage(record) && record_need(record) != NEEDS_DECISION)
+        return;
     json_open(&body, NULL, '{');
     json_put(&body, "id", json_get(record->waiting, "id"));
     if (json_is(json_get(record->waiting, "reason"), "effect_in_doubt")) {
@@ -341,6 +383,8 @@ static int64_t check_books(const struct sim *sim, const struct sim_task *task)
         for (int thread = 0; thread < SIM_THREADS; thread++) {
             for (const struct sim_call *made = step->threads[thread]; made->target; made++) {
                 bool is_agent = strcmp(made->target, "helper") == 0;
+                if (sim_call_waits(made))
+                    continue;
                 gained +=
                     is_agent ? check_books(sim, &sim->tasks[made->name]) : sim_result(made->name);
                 totals.sub_agents += is_agent;
@@ -362,6 +406,7 @@ static void check_outcome(struct world *world, int number)
     for (int64_t i = 0; i < record->event_count; i++)
         totals.unrestored += record->events[i].type == EVENT_RESUME_FAILED;
     totals.restored += json_is(json_get(record->resumed, "way"), "restored");
+    sim_mail_check(&world->sim.tasks[number].mail, record, &totals.mail);
     if (record->status == RUN_CANCELLED && (caller->revoked || caller->cancels))
         return;
     if (world->sim.tasks[number].poisoned) {
@@ -384,18 +429,25 @@ static void make_callers(struct world *world)
     for (int i = 0; i < SIM_TASKS; i++) {
         sim_program_generate(&sim->tasks[i].program, &sim->seed);
         sim->tasks[i].program.number = i;
+        if (sim_chance(sim, 3) == 0)
+            sim_program_add_waits(&sim->tasks[i].program, &sim->seed);
     }
     sim->tasks[0].program = (struct sim_program){
-        1, {{.threads = {{{"helper", CALLERS}}, {{"charge", 0}, {"helper", CALLERS + 1}}}}}};
+        1,
+        {{.threads = {{{"helper", CALLERS}},
+                      {{"charge", 0}, {"helper", CALLERS + 1}},
+                      {{"wait_for_signal", 3}, {"sleep", 2}, {"charge", 1}}}}}};
     for (int i = 0; i < CALLERS; i++) {
         struct caller *caller = &world->callers[i];
         *caller =
             (struct caller){world, .project = i % 3 ? "default" : "other",
                             .revoked = sim_chance(sim, 6) == 0, .cancels = sim_chance(sim, 6) == 0};
+        caller->mail = sim_chance(sim, 2) ? &sim->tasks[i].mail : NULL;
         sim->tasks[i].poisoned = sim_chance(sim, 12) == 0;
         snprintf(caller->key, sizeof(caller->key), "key-%d", i);
-        scoped_free char *granted = xprintf("\"tools\":[\"charge\",\"upsert\",\"lookup\"%s]",
-                                            sim_chance(sim, 2) ? ",\"search\"" : "");
+        scoped_free char *granted =
+            xprintf("\"tools\":[\"charge\",\"upsert\",\"lookup\",\"sleep\",\"wait_for_signal\"%s]",
+                    sim_chance(sim, 2) ? ",\"search\"" : "");
         buf_printf(&caller->request,
                    "{\"task\":\"%d\",\"agent\":{%s,"
                    "\"agents\":[{\"name\":\"helper\",\"description\":\"Helps.\",%s}],"
@@ -476,6 +528,14 @@ int main(int argc, char **argv)
     SEEN(broken);
     SEEN(restored);
     SEEN(unrestored);
+    SEEN(mail.signals);
+    SEEN(mail.put_back);
+    SEEN(mail.timeouts);
+    SEEN(mail.sleeps);
+    SEEN(mail.interrupts);
+    SEEN(mail.messages);
+    SEEN(mail.held_answers);
+    SEEN(mail.parkings);
     SEEN(faults.failed_commits);
     SEEN(faults.failed_reads);
     SEEN(faults.off_loop);

@@ -1,0 +1,44 @@
+/* Calls of `callback_url`. A URL follows from the run's seed, so that a fork or a retry is given
+ * the one that a service already has, and its write is the same write. */
+#include "server/machine/internal.h"
+
+#include "base/mem.h"
+
+#include <string.h>
+
+#define TOKEN_DIGITS 40
+
+static void make_token(const struct record *record, const char *name, char token[DIGEST_SIZE])
+{
+    /* So a late answer to one turn is not taken for the next turn's. */
+    scoped_free char *salt = json_strdup(json_get(record->created, "salt"));
+    scoped_free char *purpose = xprintf("callback\n%s\n%s\n", salt ?: "", name);
+
+    sha256_hex2(purpose, strlen(purpose), record->seed.text, record->seed.len, token);
+    token[TOKEN_DIGITS] = '\0';
+}
+
+void callbacks_answer(struct machine *machine, struct open_call *open)
+{
+    const struct record *record = machine->record;
+    const char *base = machine->parts.catalog->public_url;
+    scoped_free char *name = json_strdup(json_get(open->call->arguments, "name"));
+    scoped_buf struct buf result = {0};
+    char token[DIGEST_SIZE], digest[DIGEST_SIZE];
+
+    if (!base || !name) {
+        effects_conclude(machine, open, CALL_DENIED, "tool_unavailable",
+                         "callback_url() needs a name, and a public_url in the configuration");
+        return;
+    }
+    make_token(record, name, token);
+    sha256_hex(token, TOKEN_DIGITS, digest);
+    if (!record->trial.text && !map_get(&record->callbacks, digest) &&
+        !EMIT(machine, EVENT_CALLBACK_OPENED, .digest.str = digest, .name.str = name))
+        return;
+    scoped_free char *url = xprintf("%s/v1/callbacks/%s", base, token);
+    json_put_str(&result, NULL, url);
+    effects_finish(
+        machine, open,
+        (struct EVENT_CALL_FINISHED_fields){.status.str = "succeeded", .result = json_of(&result)});
+}

@@ -1,0 +1,65 @@
+"""The manual holds together: its links, its index, its size and its list of errors."""
+
+import re
+
+import pytest
+
+from tests.support.server import ROOT
+
+DOCS = ROOT / "docs"
+FOLDERS = ".ci api base cli cmake docker docs examples packaging scripts server storage tests web"
+FILES = [
+    path
+    for path in (*ROOT.iterdir(), *(p for top in FOLDERS.split() for p in (ROOT / top).rglob("*")))
+    if path.is_file() and path.suffix not in (".pyc", ".png", ".gz")
+]
+PAGES = [path for path in FILES if path.suffix == ".md"]
+FENCED = re.compile(r"(?ms)^ *```.*?^ *```")
+
+
+def anchors(page):
+    """As GitHub makes them of headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", FENCED.sub("", page.read_text()))
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(text):
+    """Those within the project."""
+    prose = re.sub(r"`[^`\n]+`", "", FENCED.sub("", text))
+    return [link for link in re.findall(r"\]\(([^()]+)\)", prose) if "://" not in link]
+
+
+def leads_somewhere(link, origin):
+    path, _, anchor = link.partition("#")
+    target = origin.parent / path if path else origin
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+def test_every_link_leads_somewhere():
+    found = [(page, link) for page in PAGES for link in links(page.read_text())]
+    assert len(found) > 500
+    assert [f"{page}: {link}" for page, link in found if not leads_somewhere(link, page)] == []
+
+
+@pytest.mark.parametrize("link", ["absent.md", "#absent", "README.md#absent", "docs/absent.png"])
+def test_a_broken_link_is_found(link):
+    assert not leads_somewhere(*links(f"See [`this`]({link})."), ROOT / "README.md")
+
+
+def test_every_page_that_the_source_names_exists():
+    named = re.compile(r"(?<![\w/])docs/[\w/-]+\.md(?:#[\w-]+)?")
+    found = [(path, n) for path in FILES for n in named.findall(path.read_text(errors="replace"))]
+    assert len(found) > 50
+    assert [f"{path}: {n}" for path, n in found if not leads_somewhere(n, ROOT / "README.md")] == []
+
+
+def test_every_error_of_a_request_is_listed():
+    kinds = "INVALID|UNAUTHORIZED|FORBIDDEN|NOT_FOUND|METHOD|CONFLICT|TOO_LARGE|UNPROCESSABLE|RATE"
+    made = re.compile(rf'(?:\bERR_(?:{kinds}|UNAVAILABLE),|error_field\([^,()]+,)\s*"([a-z_]+)"')
+    served = [ROOT / top for top in ("api", "server", "storage", "web")]
+    sources = [path for top in served for path in top.rglob("*.c")]
+    codes = {code for path in sources for code in made.findall(path.read_text())}
+    assert len(codes) > 50
+    listed = (ROOT / "docs/errors.md").read_text() + (ROOT / "docs/egress.md").read_text()
+    never_sent = {"data_foreign", "data_locked", "data_too_new", "invalid_address"}
+    assert codes - never_sent - set(re.findall(r"`(\w+)`", listed)) == set()

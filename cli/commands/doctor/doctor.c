@@ -78,7 +78,7 @@ static void check_data(struct doctor *doctor)
     else if (err.kind == ERR_NOT_FOUND)
         report("ok", "data", "%s has no runs yet", directory);
     else if (strcmp(err.code, "data_damaged") == 0)
-        fail(doctor, "data", &err, "docs/operations.md has the steps");
+        fail(doctor, "data", &err, "docs/backups.md has the steps");
     else if (strcmp(err.code, "data_too_new") == 0)
         fail(doctor, "data", &err, "upgrade Reprise, or choose another directory with --data");
     else
@@ -87,7 +87,7 @@ static void check_data(struct doctor *doctor)
 
 static void check_disk(struct doctor *doctor)
 {
-    static const char remedy[] = "free some space, or delete runs (see docs/operations.md)";
+    static const char remedy[] = "free some space, or delete runs (see docs/backups.md)";
     struct error err;
     scoped_free char *directory = data_directory(doctor->args, &err);
     struct disk disk;

@@ -65,7 +65,9 @@ int64_t machine_calendar(const struct machine *machine)
 
 int64_t machine_time_of(const struct machine *machine, int64_t calendar_ms)
 {
-    return calendar_ms ? MAX(1, calendar_ms - machine_calendar(machine) + machine_now(machine)) : 0;
+    int64_t time = calendar_ms - machine_calendar(machine) + machine_now(machine);
+
+    return calendar_ms ? MAX(1, time) : 0;
 }
 
 bool machine_skip_time(struct machine *machine, int64_t ms)

@@ -66,6 +66,11 @@ static bool is_lack_of_space(int cause)
     return cause == ENOSPC || cause == EDQUOT;
 }
 
+static int64_t smaller_step(int64_t step, int64_t room)
+{
+    return MAX(MIN(step / 2, room), BLOCK_BYTES);
+}
+
 /* Takes what it can get. Returns false if space is lacking; other trouble stops no work. */
 static bool fill(struct reserve *reserve)
 {
@@ -88,7 +93,7 @@ static bool fill(struct reserve *reserve)
         else if (step <= BLOCK_BYTES)
             return false;
         else
-            step = MAX(MIN(step / 2, free_bytes(reserve->directory)), BLOCK_BYTES);
+            step = smaller_step(step, free_bytes(reserve->directory));
     }
     return true;
 }

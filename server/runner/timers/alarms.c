@@ -43,7 +43,8 @@ static void fire_by(struct alarms *alarms, int64_t due)
     if (due >= alarms->timer_due)
         return;
     alarms->timer_due = due;
-    alarms->env->clock->timer_set(alarms->timer, MAX(0, due - now(alarms)));
+    int64_t delay_ms = due - now(alarms); /* Not within MAX(), which would read the clock twice. */
+    alarms->env->clock->timer_set(alarms->timer, MAX(0, delay_ms));
 }
 
 static void on_timer(void *arg)

@@ -122,7 +122,7 @@ EVENT(EVENT_RUN_DECIDED, "run.decided", OF_RUN, fold_decided, "A [decision](api.
     FIELD(author, STRING, OPTIONAL, "who decided")
     FIELD(id, STRING, EXPECTED, "that of `run.waiting`")
     FIELD(decision, STRING, EXPECTED, "what was decided",
-          .choices = FIELDS("approve", "reject", "same", "happened", "did_not_happen", "retry", "fail", "resolved", "answer", "raise", "run", "finish", "renew"))
+          .choices = FIELDS("approve", "reject", "same", "happened", "did_not_happen", "retry", "fail", "resolved", "answer", "raise", "unknown", "run", "finish", "renew"))
     FIELD(expired, BOOL, OPTIONAL, "nobody decided in time")
     FIELD(comment, STRING, OPTIONAL, "for the model")
     FIELD(code, STRING, OPTIONAL, "edited code, or the next step's")
@@ -284,6 +284,11 @@ EVENT(EVENT_CALL_SENT, "call.sent", OF_CALL, fold_sent, "Before each send of a w
     FIELD(resend, BOOL, OPTIONAL, "the write's first request goes out again")
     FIELD(to_caller, BOOL, OPTIONAL, "it is handed to the run's caller")
     IDENTITY)
+EVENT(EVENT_CALL_CLAIMED, "call.claimed", OF_CALL, fold_claimed,
+    "The caller is [about to carry out](agents.md#steps-and-tools-from-the-caller) a write. The wait goes on",
+    CALL
+    FIELD(claim, STRING, REQUIRED, "the caller's name for this attempt")
+    FIELD(author, STRING, OPTIONAL, "the key that it used"))
 EVENT(EVENT_WRITE_RESENT, "write.resent", OF_CALL, fold_resent,
     "Before a resend, on a person's word, of another write that holds the call up",
     CALL EFFECT(REQUIRED))

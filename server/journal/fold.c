@@ -506,8 +506,17 @@ static bool fold_sent(struct record *record, struct fold *in)
 {
     in->call->status = CALL_SENT;
     in->call->approval = in->call->decision;
+    in->call->claim = (struct json){0};
     in->call->resent = in->call->sends++ > 0 || json_true(json_get(in->data, "resend"));
     return update_call(record, in);
+}
+
+static bool fold_claimed(struct record *record, struct fold *in)
+{
+    if (in->call->status != CALL_SENT || in->call->claim.text)
+        return false;
+    in->call->claim = json_get(in->data, "claim");
+    return true;
 }
 
 static bool fold_resent(struct record *record, struct fold *in)

@@ -105,6 +105,7 @@ struct call {
     bool outlined;        /* That is only its outline; see outline.h. */
     struct json decision; /* The data of a run.decided that has not been acted on. */
     struct json approval; /* The decision on which it was last sent. */
+    struct json claim;    /* Under which the caller is carrying out its last send, or absent. */
     struct json wait;     /* The data of the run.waiting that it answers. */
     /* The numbers of those two events, or 0. Those of an earlier turn are below 0, in order. */
     int64_t request_seq, outcome_seq;

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define MAX_COMMENT (16 * KIB)
+#define MAX_CLAIM 255
 
 void decisions_wait_with(struct machine *machine, const struct call *call,
                          struct EVENT_RUN_WAITING_fields fields)
@@ -109,6 +110,8 @@ static const struct choice {
     {"question", "reject"},
     {"call", "answer", "answer", .by_caller = true},
     {"call", "raise", "error", true, .by_caller = true},
+    {"call", "claim", "claim", true, .by_caller = true, .if_offered = true},
+    {"call", "unknown", "error", true, .by_caller = true, .if_offered = true},
     {"next_step", "run", "code", true, .by_caller = true},
     {"next_step", "finish", "answer", .by_caller = true},
 };
@@ -184,12 +187,13 @@ static const struct choice *find_choice(const struct record *record, struct json
 
 static int check_decision(const struct record *record, struct json body, struct error *err)
 {
-    static const char *const fields[] = {"code", "result", "answer", "error"};
+    static const char *const fields[] = {"code", "result", "answer", "error", "claim"};
     struct json comment = {0}, text = {0};
 
     if (field_require(body, "", "decision", err) < 0 ||
         field_get(body, "", "comment", JSON_STRING, &comment, err) < 0 ||
         field_get(body, "", "code", JSON_STRING, &text, err) < 0 ||
+        field_get(body, "", "claim", JSON_STRING, &text, err) < 0 ||
         field_get(body, "", "error", JSON_STRING, &text, err) < 0)
         return -1;
     const struct choice *choice = find_choice(record, body, err);
@@ -219,6 +223,23 @@ static bool needs_review(const struct record *record, struct json body, bool sta
     return true;
 }
 
+/* The first claim on a send wins. It may be repeated, since its reply can be lost. */
+static int take_claim(struct machine *machine, struct json claim, const char *author,
+                      struct error *err)
+{
+    const struct call *call = record_awaited_call(machine->record);
+
+    if (claim.len > MAX_CLAIM + strlen("\"\""))
+        return error_field(err, "invalid_field", "", "claim", "is longer than %d bytes", MAX_CLAIM);
+    if (call->claim.text && !json_same(call->claim, claim))
+        return error_set(err, ERR_CONFLICT, "already_claimed",
+                         "another attempt has begun this write, and it may have taken place");
+    if (call->claim.text || EMIT(machine, EVENT_CALL_CLAIMED, .step = call->step->number,
+                                 .call = call->number, .claim.json = claim, .author.str = author))
+        return 0;
+    return error_set(err, ERR_INTERNAL, "internal_error", "%s", machine->fault);
+}
+
 int machine_decide(struct machine *machine, struct json body, const char *author, bool may_review,
                    struct error *err)
 {
@@ -233,9 +254,10 @@ int machine_decide(struct machine *machine, struct json body, const char *author
         return error_set(err, ERR_FORBIDDEN, "forbidden",
                          "this decision needs the scope review, which this key lacks; the scope "
                          "run decides only next_step, call and credential");
-    if (fields_check(body, "",
-                     FIELDS("id", "decision", "comment", "code", "result", "answer", "error"),
-                     err) < 0 ||
+    if (fields_check(
+            body, "",
+            FIELDS("id", "decision", "comment", "code", "result", "answer", "error", "claim"),
+            err) < 0 ||
         field_require(body, "", "id", err) < 0 || field_str(body, "", "id", &id, err) < 0)
         return -1;
     if (stale)
@@ -249,6 +271,11 @@ int machine_decide(struct machine *machine, struct json body, const char *author
             record_need(record) == NEEDS_SIGNAL ? "when it is sent its signal" : "by itself");
     if (check_decision(record, body, err) < 0)
         return -1;
+    if (decision_is(body, "claim")) {
+        int status = take_claim(machine, json_get(body, "claim"), author, err);
+        machine_advance(machine);
+        return status;
+    }
     struct buf data =
         EVENT_OPEN(EVENT_RUN_DECIDED, .step = record->step_count, .author.str = author);
     json_put_members(&data, body, NULL);

@@ -303,6 +303,9 @@ static bool take_decision(struct machine *machine, struct open_call *open)
 
     if (decision_is(call->decision, "answer") || decision_is(call->decision, "raise")) {
         take_reply(machine, open);
+    } else if (decision_is(call->decision, "unknown")) {
+        scoped_free char *message = json_strdup(json_get(call->decision, "error"));
+        effects_conclude(machine, open, CALL_UNKNOWN, "tool_error", message);
     } else if (decision_is(call->decision, "reject") &&
                json_is(json_get(call->wait, "reason"), "credential")) {
         scoped_free char *cause = json_strdup(json_get(call->wait, "message"));
@@ -322,7 +325,12 @@ static bool take_decision(struct machine *machine, struct open_call *open)
 
 static void ask_caller(struct machine *machine, const struct call *call)
 {
-    decisions_wait(machine, "call", call, "The caller runs this tool itself.");
+    struct EVENT_RUN_WAITING_fields fields = {.reason.str = "call",
+                                              .message.str = "The caller runs this tool itself."};
+
+    if (call->status == CALL_SENT)
+        fields.decisions = JSON_LITERAL("[\"answer\",\"raise\",\"claim\",\"unknown\"]");
+    decisions_wait_with(machine, call, fields);
 }
 
 static void ask_index(struct machine *machine, struct open_call *open)

@@ -36,7 +36,7 @@ const struct route web_routes[] = {
     {"GET", "/", SCOPE_PUBLIC, home},
     {"GET", "/assets/style.css", SCOPE_PUBLIC, asset_get, NULL, &stylesheet},
     {"GET", "/assets/icon.svg", SCOPE_PUBLIC, asset_get, NULL, &icon},
-    {"GET", "/sign-in", SCOPE_PUBLIC, sign_in_page, FIELDS("token")},
+    {"GET", "/sign-in", SCOPE_PUBLIC, sign_in_page, FIELDS("token", "next")},
     {"POST", "/sign-in", SCOPE_PUBLIC, sign_in_post},
     {"POST", "/sign-out", SCOPE_READ, sign_out_post},
 

@@ -51,18 +51,20 @@ int sign_in_page(struct request *request, void *web, struct error *err)
 {
     struct page *page = page_new(web, request);
     const char *token = page_parameter(page, "token");
+    const char *next = safe_destination(page_parameter(page, "next") ?: "");
 
     if (!token) {
-        send_key_form(page, 200, "", NULL);
+        send_key_form(page, 200, next, NULL);
     } else if (!ticket_key(page->web->auth->sessions, TICKET_LINK, token, clock_unix_ms())) {
-        send_key_form(page, 401, "", SPENT_LINK);
+        send_key_form(page, 401, next, SPENT_LINK);
     } else {
         page->title = "Sign in";
         html(&page->body,
              "<form class=\"card narrow\" method=\"post\" action=\"/sign-in\"><h1>Sign in</h1>"
              "<p>This link signs in one browser, once.</p><input type=\"hidden\" name=\"token\" "
-             "value=\"{}\"><button class=\"primary\" autofocus>Sign in</button></form>",
-             token);
+             "value=\"{}\"><input type=\"hidden\" name=\"next\" value=\"{}\">"
+             "<button class=\"primary\" autofocus>Sign in</button></form>",
+             token, next);
         page_send(page, 200);
     }
     return 0;

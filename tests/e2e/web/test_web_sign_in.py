@@ -53,6 +53,13 @@ def test_a_key_opens_a_session_and_signing_out_ends_it(server):
     assert visitor.send(form, secure, key=KEY).headers["Set-Cookie"].endswith("; Secure")
 
 
+def test_a_link_opens_the_page_that_it_names_if_that_is_ours(server):
+    for wanted, opened in ((RUN, RUN), ("//example.invalid", "/overview")):
+        visitor = Visitor(server)
+        link = f"{server.post('/v1/sign-in-links', status=201)['path']}&next={wanted}"
+        assert visitor.send(visitor.open(link).form("/sign-in")).location == opened
+
+
 def test_a_link_works_once_and_not_by_being_opened(server):
     printed = server.cli("login")
     assert printed.returncode == 0, printed.stderr

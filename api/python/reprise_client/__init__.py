@@ -1,25 +1,43 @@
 """A client for the Reprise agent server. The smolagents executor is in `.smolagents`."""
 
+from .async_client import AsyncClient
 from .client import Client
-from .errors import APIError, ConnectionFailed, RepriseError
+from .errors import APIError, ConnectionFailed, RepriseError, ToolError
 from .shapes import (
+    Artifact,
     Batch,
+    BatchRun,
     Call,
     Decided,
     Earlier,
     Event,
     FailureGroup,
     File,
+    Finding,
     Forecast,
+    ForkPlan,
+    JournalEvent,
+    Key,
+    NewKey,
+    Restored,
+    RulesReport,
     Run,
+    RunPlan,
     Schedule,
     Step,
+    StoredAgent,
+    Trial,
+    Verification,
     Waiting,
 )
+from .tools import Tool, idempotency_key, tool
 
 __all__ = [
     "APIError",
+    "Artifact",
+    "AsyncClient",
     "Batch",
+    "BatchRun",
     "Call",
     "Client",
     "ConnectionFailed",
@@ -28,10 +46,25 @@ __all__ = [
     "Event",
     "FailureGroup",
     "File",
+    "Finding",
     "Forecast",
+    "ForkPlan",
+    "JournalEvent",
+    "Key",
+    "NewKey",
     "RepriseError",
+    "Restored",
+    "RulesReport",
     "Run",
+    "RunPlan",
     "Schedule",
     "Step",
+    "StoredAgent",
+    "Tool",
+    "ToolError",
+    "Trial",
+    "Verification",
     "Waiting",
+    "idempotency_key",
+    "tool",
 ]

@@ -1,62 +1,55 @@
+# Made by scripts/format from async_client.py. Edit that file, not this one.
 """The routes, as methods."""
 
-import http.client
+import builtins
 import io
 import math
 import os
 import time
 import urllib.parse
 import uuid
-from collections.abc import Callable, Iterable, Iterator
-from datetime import datetime
-from typing import Any, BinaryIO
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from http import HTTPStatus
+from typing import Any, BinaryIO, cast
 
-from .errors import APIError, RepriseError
-from .shapes import Batch, Decided, Event, FailureGroup, File, Forecast, Object, Run, Schedule, Step
-from .wire import BROKEN, Wire, read_events
+from typing_extensions import Unpack
 
-PART_BYTES = 8 << 20
+from . import fields as f
+from . import shapes as s
+from .calls import PendingCall
+from .codec import path, with_times_as_text
+from .errors import APIError, ConnectionFailed, RepriseError
+from .runs import by_name, pending, under_way, with_tools
+from .runtime import blocking, resolve, sleep
+from .shapes import Object, Run
+from .tools import Tool
+from .transport import Transport
+from .uploads import PART_BYTES, upload_in_parts
+
 LONG_POLL_SECONDS = 30
 DECISIONS_PER_REQUEST = 1000
 BATCH_POLL_SECONDS = 0.25
 
-
-def under_way(run: Run) -> bool:
-    """Whether the run goes on by itself."""
-    waiting = run["waiting"]
-    if "sub_agent_waiting" in run:
-        return False
-    return waiting.get("needs") == "nothing" if waiting else run["status"] in ("queued", "running")
+Source = bytes | str | os.PathLike[str]
 
 
-def path_of(run: Run | str) -> str:
-    return "/v1/runs/" + urllib.parse.quote(run if isinstance(run, str) else run["id"], safe="")
+def opened(source: Source) -> BinaryIO:
+    return io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb")
 
 
-def batch_path(batch: Batch | str) -> str:
-    name = batch if isinstance(batch, str) else batch["id"]
-    return "/v1/retries/" + urllib.parse.quote(name, safe="")
-
-
-def with_start_as_text(body: Object) -> Object:
-    start = body.get("start_at")
-    if not isinstance(start, datetime):
-        return body
-    if start.utcoffset() is None:
-        raise ValueError("start_at needs a time zone, as in datetime.now(timezone.utc)")
-    return body | {"start_at": start.isoformat()}
-
-
-def schedule_path(name: str) -> str:
-    return "/v1/schedules/" + urllib.parse.quote(name, safe="")
+def batch_body(fields: f.NewBatch) -> Object:
+    times = {"filter": with_times_as_text(fields["filter"])} if fields.get("filter") else {}
+    return {**fields, **times}
 
 
 class Client:
-    """Threads may share one. `url` and `api_key` default to REPRISE_URL and REPRISE_API_KEY.
+    """`url` and `api_key` default to REPRISE_URL and REPRISE_API_KEY. `project` is for the
+    server's administrator. It holds no connection, so it can be shared and needs no closing.
 
     A method that takes `wait` returns once the run has ended, or waits for a decision or a signal;
-    with `wait=False`, as soon as the server has recorded the request. Other keywords are the fields
-    of the request, under the API's own names. `start_at` may be a `datetime` with a time zone.
+    with `wait=False`, as soon as the server has recorded the request. While it waits, it answers
+    the run's calls of `tools`. Other keywords are the fields of the request, under the API's own
+    names. A time may be a `datetime` with a time zone. Iterators fetch a page at a time.
     """
 
     def __init__(
@@ -64,6 +57,7 @@ class Client:
         url: str | None = None,
         api_key: str | None = None,
         *,
+        project: str | None = None,
         timeout: float = 60,
         retries: int = 6,
     ) -> None:
@@ -71,17 +65,29 @@ class Client:
         if not key:
             raise RepriseError("there is no API key: pass api_key, or set REPRISE_API_KEY")
         url = url or os.environ.get("REPRISE_URL") or "http://127.0.0.1:7420"
-        self._wire = Wire(url, key, timeout, retries)
+        self._http = Transport(url, key, project, timeout, retries)
+
+    # Starting runs
 
     def run(
         self,
         task: str | None = None,
         *,
+        tools: Sequence[Tool] = (),
         wait: bool = True,
         idempotency_key: str | None = None,
-        **fields: Any,
+        **fields: Unpack[f.NewRun],
     ) -> Run:
-        return self._make("/v1/runs", {"task": task, **fields}, wait, idempotency_key)
+        """Starts a run, whose agent also has `tools`. The same key gives the same run again."""
+        body = with_tools({"task": task, **fields}, tools)
+        return self._post_once("/v1/runs", body, wait, idempotency_key, tools)
+
+    def plan_run(
+        self, task: str | None = None, *, tools: Sequence[Tool] = (), **fields: Unpack[f.NewRun]
+    ) -> s.RunPlan:
+        """What `run` would grant, and send to the model. Starts nothing."""
+        body = with_tools({"task": task, **fields}, tools)
+        return cast(s.RunPlan, self._dry_run("/v1/runs", body))
 
     def replay(
         self,
@@ -89,135 +95,112 @@ class Client:
         *,
         wait: bool = True,
         idempotency_key: str | None = None,
-        **fields: Any,
+        **fields: Unpack[f.Replay],
     ) -> Run:
-        return self._make(f"{path_of(run)}/replay", fields, wait, idempotency_key)
+        """Runs the code again against the record, as a new run."""
+        return self._post_once(path("runs", run, "/replay"), fields, wait, idempotency_key)
 
     def fork(
         self,
         run: Run | str,
         *,
+        tools: Sequence[Tool] = (),
         wait: bool = True,
         idempotency_key: str | None = None,
-        **fields: Any,
+        **fields: Unpack[f.Fork],
     ) -> Run:
-        return self._make(f"{path_of(run)}/fork", fields, wait, idempotency_key)
+        """Goes on differently from a step, as a new run."""
+        where = path("runs", run, "/fork")
+        return self._post_once(where, fields, wait, idempotency_key, tools)
 
-    def retry(self, run: Run | str, *, wait: bool = True, **fields: Any) -> Run:
-        """A run has one retry, which the same call gives again."""
-        return self._post(f"{path_of(run)}/retry", fields, wait)
+    def plan_fork(self, run: Run | str, **fields: Unpack[f.Fork]) -> s.ForkPlan:
+        """Which writes `fork` would keep or reuse. Starts nothing."""
+        return cast(s.ForkPlan, self._dry_run(path("runs", run, "/fork"), fields))
 
-    def forecast(self, **fields: Any) -> Forecast:
-        """What `retry_all` would reuse, send and ask. Starts nothing."""
-        forecast: Forecast = self._wire.call(
-            "POST", "/v1/retries", query={"dry_run": "true"}, body=fields
-        )
-        return forecast
-
-    def retry_all(
+    def retry(
         self,
+        run: Run | str,
         *,
+        tools: Sequence[Tool] = (),
         wait: bool = True,
-        progress: Callable[[Batch], object] | None = None,
-        **fields: Any,
-    ) -> Batch:
-        """Retries `runs`, a list of ids, or the failures that match `filter`, as one batch."""
-        batch: Batch = self._wire.call("POST", "/v1/retries", body=fields)
-        return self.batch(batch, wait=True, progress=progress) if wait else batch
-
-    def batch(
-        self,
-        batch: Batch | str,
-        *,
-        wait: bool = False,
-        progress: Callable[[Batch], object] | None = None,
-    ) -> Batch:
-        """With `wait`, returns once the batch has ended and none of its retries is running.
-        `progress` gets the batch each time it is read."""
-        while True:
-            found: Batch = self._wire.call("GET", batch_path(batch))
-            if progress:
-                progress(found)
-            if not wait or (found["status"] != "running" and not found["counts"]["running"]):
-                return found
-            time.sleep(BATCH_POLL_SECONDS)
-
-    def batch_runs(self, batch: Batch | str, status: str | None = None) -> Iterator[Object]:
-        return self._items(f"{batch_path(batch)}/runs", {"status": status})
-
-    def cancel_batch(self, batch: Batch | str) -> Batch:
-        """Starts no more of its retries. Those that have started go on."""
-        cancelled: Batch = self._wire.call("POST", f"{batch_path(batch)}/cancel", body={})
-        return cancelled
-
-    def put_schedule(self, name: str, cron: str, run: Object, **fields: Any) -> Schedule:
-        """Adds or replaces a schedule. `run` is the body of a new run."""
-        return self._schedule("PUT", schedule_path(name), {"cron": cron, "run": run, **fields})
-
-    def schedule(self, name: str) -> Schedule:
-        return self._schedule("GET", schedule_path(name))
-
-    def schedules(self) -> Iterator[Schedule]:
-        return self._items("/v1/schedules", {})
-
-    def pause_schedule(self, name: str) -> Schedule:
-        return self._schedule("POST", f"{schedule_path(name)}/pause")
-
-    def resume_schedule(self, name: str) -> Schedule:
-        """The times that passed while it was paused get no runs."""
-        return self._schedule("POST", f"{schedule_path(name)}/resume")
-
-    def delete_schedule(self, name: str) -> Schedule:
-        """The runs that it has made go on."""
-        return self._schedule("DELETE", schedule_path(name))
-
-    def run_schedule(
-        self, name: str, *, wait: bool = True, idempotency_key: str | None = None
+        **fields: Unpack[f.Retry],
     ) -> Run:
-        """Makes one of its runs now."""
-        return self._make(f"{schedule_path(name)}/run", {}, wait, idempotency_key)
+        """A run has one retry, which the same call gives again."""
+        return self._post(path("runs", run, "/retry"), fields, wait, tools)
 
     def follow_up(
         self,
         run: Run | str,
         task: str,
         *,
+        tools: Sequence[Tool] = (),
         wait: bool = True,
         idempotency_key: str | None = None,
-        **fields: Any,
+        **fields: Unpack[f.FollowUp],
     ) -> Run:
-        body = {"task": task, **fields}
-        return self._make(f"{path_of(run)}/follow_up", body, wait, idempotency_key)
+        """Gives the run's conversation another task, as a new run."""
+        where, body = path("runs", run, "/follow_up"), {"task": task, **fields}
+        return self._post_once(where, body, wait, idempotency_key, tools)
 
-    def decide(self, run: Run, decision: str, *, wait: bool = True, **fields: Any) -> Run:
+    # Runs that are under way
+
+    def wait(self, run: Run | str, timeout: float = math.inf, *, tools: Sequence[Tool] = ()) -> Run:
+        """Raises `TimeoutError` if the run is still under way after `timeout` seconds. A tool that
+        has begun is left to finish."""
+        deadline = time.monotonic() + timeout
+        named = by_name(tools)
+        while True:
+            left = max(0, min(deadline - time.monotonic(), LONG_POLL_SECONDS))
+            found: Run = self._http.call("GET", path("runs", run), wait=left)
+            if not self._answer(found, named) and not under_way(found):
+                return found
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"{found['id']} is still {found['status']}")
+
+    def stream(self, run: Run | str, after: str | None = None) -> Iterator[s.Event]:
+        """Events from the start, or after the one whose id is `after`. The last is `end`, which
+        holds the run. Reconnects with no gap and no repeat in the journal's events."""
+        return self._http.stream(path("runs", run, "/events"), after)
+
+    def decide(
+        self,
+        run: Run,
+        decision: str,
+        *,
+        tools: Sequence[Tool] = (),
+        wait: bool = True,
+        **fields: Unpack[f.Decision],
+    ) -> Run:
         """Decides what `run` shows as `waiting`, and never a later matter: if the run has moved
         on, even through this decision with its reply lost, the code is `stale_decision`. If it is
         a sub-agent that waits, decides that, and still returns `run` as it then is."""
-        if below := run.get("sub_agent_waiting"):
-            body = {"id": below["waiting"]["id"], "decision": decision, **fields}
-            self._post(f"{path_of(below['run'])}/decisions", body, wait=False)
-            return self.wait(run) if wait else self.get(run)
-        if not run["waiting"]:
+        waiter, waiting = pending(run)
+        if not waiting:
             raise RepriseError(f"{run['id']} is not waiting for a decision: it is {run['status']}")
-        body = {"id": run["waiting"]["id"], "decision": decision, **fields}
-        return self._post(f"{path_of(run)}/decisions", body, wait)
+        where = path("runs", waiter, "/decisions")
+        body = {"id": waiting["id"], "decision": decision, **fields}
+        if waiter == run["id"]:
+            return self._post(where, body, wait, tools)
+        self._post(where, body, wait=False)
+        return self.wait(run, tools=tools) if wait else self.get(run)
 
-    def decide_many(self, runs: Iterable[Run], decision: str, **fields: Any) -> list[Decided]:
+    def decide_many(
+        self, runs: Iterable[Run], decision: str, **fields: Unpack[f.Decision]
+    ) -> builtins.list[s.Decided]:
         """Decides what each run, or its sub-agent, shows as `waiting`, and says what became of
         each wait. One that has ended is `stale`, even if this decision ended it and its reply was
         lost. Does not wait for the runs."""
         ids: dict[str, None] = {}  # A run and its sub-agent may both be given.
         for run in runs:
-            below = run.get("sub_agent_waiting")
-            waiting = below["waiting"] if below else run["waiting"]
+            _, waiting = pending(run)
             if not waiting:
                 raise RepriseError(f"{run['id']} is not waiting for a decision")
             ids[waiting["id"]] = None
         items = [{"id": wait, "decision": decision, **fields} for wait in ids]
-        results: list[Decided] = []
+        results = []
         for start in range(0, len(items), DECISIONS_PER_REQUEST):
             body = {"decisions": items[start : start + DECISIONS_PER_REQUEST]}
-            results += self._wire.call("POST", "/v1/decisions", body=body)["data"]
+            results += (self._http.call("POST", "/v1/decisions", body))["data"]
         return results
 
     def signal(
@@ -226,6 +209,7 @@ class Client:
         name: str,
         value: Any = None,
         *,
+        tools: Sequence[Tool] = (),
         wait: bool = False,
         idempotency_key: str | None = None,
     ) -> Run:
@@ -234,9 +218,18 @@ class Client:
         below = None if isinstance(run, str) else run.get("sub_agent_waiting")
         body = {"name": name, "value": value}
         if below and name in below["waiting"].get("signals", ()):
-            self._make(f"{path_of(below['run'])}/signals", body, False, idempotency_key)
-            return self.wait(run) if wait else self.get(run)
-        return self._make(f"{path_of(run)}/signals", body, wait, idempotency_key)
+            where = path("runs", below["run"], "/signals")
+            self._post_once(where, body, False, idempotency_key)
+            return self.wait(run, tools=tools) if wait else self.get(run)
+        where = path("runs", run, "/signals")
+        return self._post_once(where, body, wait, idempotency_key, tools)
+
+    def callback(self, url: str, value: Any = True, *, idempotency_key: str | None = None) -> None:
+        """Sends the signal that a run's `callback_url()` made this URL for. It goes to this
+        client's server, whatever host the URL names."""
+        token = urllib.parse.urlsplit(url).path.rpartition("/")[2]
+        key = idempotency_key or str(uuid.uuid4())
+        self._http.fetch("POST", path("callbacks", token), value, key=key)
 
     def message(
         self,
@@ -244,142 +237,334 @@ class Client:
         text: str,
         *,
         interrupt: bool = False,
+        tools: Sequence[Tool] = (),
         wait: bool = False,
         idempotency_key: str | None = None,
     ) -> Run:
-        body = {"text": text, "interrupt": interrupt}
-        return self._make(f"{path_of(run)}/messages", body, wait, idempotency_key)
-
-    def compare_trial(self, trial: Run | str) -> Object:
-        """Where the writes of a `fork(run, trial=True)` that has ended differ from the run's."""
-        comparison: Object = self._wire.call("GET", f"{path_of(trial)}/trial")
-        return comparison
+        """Reaches the run's model before its next request."""
+        where, body = path("runs", run, "/messages"), {"text": text, "interrupt": interrupt}
+        return self._post_once(where, body, wait, idempotency_key, tools)
 
     def cancel(self, run: Run | str, *, wait: bool = True) -> Run:
-        return self._post(f"{path_of(run)}/cancel", {}, wait)
+        """A write in flight settles first."""
+        return self._post(path("runs", run, "/cancel"), {}, wait)
+
+    # Reading runs
 
     def get(self, run: Run | str) -> Run:
-        found: Run = self._wire.call("GET", path_of(run))
-        return found
+        return cast(Run, self._http.call("GET", path("runs", run)))
 
-    def wait(self, run: Run | str, timeout: float = math.inf) -> Run:
-        """Raises `TimeoutError` if the run is still under way after `timeout` seconds."""
-        deadline = time.monotonic() + timeout
-        while True:
-            left = max(0, min(deadline - time.monotonic(), LONG_POLL_SECONDS))
-            found: Run = self._wire.call("GET", path_of(run), wait=left)
-            if not under_way(found):
-                return found
-            if time.monotonic() >= deadline:
-                raise TimeoutError(f"{found['id']} is still {found['status']}")
+    def list(self, **filters: Unpack[f.RunFilter]) -> Iterator[Run]:
+        """Every run that matches, newest first. `limit` is the size of a page."""
+        return self._http.items("/v1/runs", filters)
 
-    def stream(self, run: Run | str, after: str | None = None) -> Iterator[Event]:
-        """Events from the start, or after the one whose id is `after`. The last is `end`, which
-        holds the run. Reconnects with no gap and no repeat in the journal's events."""
-        failures = 0
-        while True:
-            headers = {"Accept": "text/event-stream"} | ({"Last-Event-ID": after} if after else {})
-            try:
-                with self._wire.open("GET", f"{path_of(run)}/events", headers=headers) as reply:
-                    failures = 0
-                    for event in read_events(reply):
-                        after = event.id or after
-                        yield event
-                        if event.type == "end":
-                            return
-                raise ConnectionError("the stream ended before the run")
-            except (APIError, *BROKEN) as error:
-                failures += 1
-                self._wire.pause_or_raise(error, failures)
+    def steps(self, run: Run | str, after: int = 0) -> builtins.list[s.Step]:
+        found = self._http.items(path("runs", run, "/steps"), {"cursor": after or None})
+        return list(found)
 
-    def steps(self, run: Run | str, after: int = 0) -> list[Step]:
-        return list(self._items(f"{path_of(run)}/steps", {"cursor": after or None}))
+    def calls(self, run: Run | str) -> Iterator[s.Call]:
+        return self._http.items(path("runs", run, "/calls"), {})
 
-    def test_rules(self, rules: list[Object] | None = None, runs: int | None = None) -> Object:
-        """What these rules, or else the server's, would have done to the latest runs."""
-        report: Object = self._wire.call(
-            "POST", "/v1/rules/test", body={"rules": rules, "runs": runs}
-        )
-        return report
+    def events(self, run: Run | str, after: int = 0) -> Iterator[s.JournalEvent]:
+        """The journal as it stands. `stream` follows it."""
+        return self._http.items(path("runs", run, "/events"), {"cursor": after or None})
 
-    def failures(self, metadata: Object | None = None, **filters: str) -> list[FailureGroup]:
+    def compare_trial(self, trial: Run | str) -> s.Trial:
+        """Where the writes of a `fork(run, trial=True)` that has ended differ from the run's."""
+        return cast(s.Trial, self._http.call("GET", path("runs", trial, "/trial")))
+
+    def findings(
+        self, run: Run | str | None = None, *, search: str | None = None
+    ) -> Iterator[s.Finding]:
+        """Those of a run, or else those of the project that match `search`."""
+        where = "/v1/findings" if run is None else path("runs", run, "/findings")
+        return self._http.items(where, {"search": search})
+
+    def add_finding(self, run: Run | str, text: str, step: int | None = None) -> s.Finding:
+        where, body = path("runs", run, "/findings"), {"text": text, "step": step}
+        return cast(s.Finding, self._http.call("POST", where, body, repeatable=False))
+
+    def verify(self, run: Run | str, *, all_projects: bool = False) -> s.Verification:
+        """Whether the run's record is intact."""
+        where, query = path("runs", run, "/verification"), {"all_projects": all_projects or None}
+        return cast(s.Verification, self._http.call("GET", where, query=query))
+
+    def export(self, run: Run | str) -> bytes:
+        """The run and its files, as `import_run` takes them."""
+        return self._http.fetch("GET", path("runs", run, "/export"))
+
+    def import_run(self, source: Source) -> Run:
+        """Takes an export's bytes, or its path."""
+        with opened(source) as file:
+            whole = blocking(file.read, PART_BYTES + 1)
+        if len(whole) <= PART_BYTES:
+            return cast(Run, self._http.call("POST", "/v1/imports", whole))
+        query = {"file": (self.upload(source))["digest"]}
+        return cast(Run, self._http.call("POST", "/v1/imports", query=query))
+
+    def delete(self, run: Run | str, *, family: bool = False) -> builtins.list[str]:
+        """Deletes a run that has ended, or its whole family, and returns the ids that went."""
+        reply = self._delete(path("runs", run), {"family": family or None})
+        return cast(builtins.list[str], reply["deleted"])
+
+    # Incidents
+
+    def failures(
+        self, metadata: Object | None = None, **filters: f.Time
+    ) -> builtins.list[s.FailureGroup]:
         """The open failures that match, grouped by first cause. The largest group comes first."""
-        labels = {f"metadata.{name}": value for name, value in (metadata or {}).items()}
-        return list(self._items("/v1/failures", filters | labels))
+        found = self._http.items("/v1/failures", {**filters, "metadata": metadata})
+        return list(found)
 
-    def dismiss(self, group: FailureGroup | str, note: str, **filters: Any) -> int:
+    def dismiss(
+        self, group: s.FailureGroup | str, note: str, **filters: Unpack[f.FailureFilter]
+    ) -> int:
         """Closes a group, or a cause, and returns how many runs that was. A group is taken as it
         was shown, without the runs that have failed since. Repeat the filters that it came from."""
-        body: Object = {"note": note, "filter": filters | {"cause": group}}
+        cause = group if isinstance(group, str) else group["cause"]
+        body = {"note": note, "filter": with_times_as_text(filters) | {"cause": cause}}
         if not isinstance(group, str):
-            body |= {"filter": filters | {"cause": group["cause"]}, "last_at": group["last_at"]}
+            body["last_at"] = group["last_at"]
         dismissed = 0
         while True:
-            reply = self._wire.call("POST", "/v1/dismissals", body=body)
+            reply = self._http.call("POST", "/v1/dismissals", body)
             dismissed += int(reply["dismissed"])
             if not reply["remaining"]:
                 return dismissed
 
-    def download(self, artifact: Object | str) -> bytes:
-        name = artifact if isinstance(artifact, str) else artifact["id"]
-        return self._wire.fetch("GET", f"/v1/artifacts/{urllib.parse.quote(name, safe='')}/content")
+    def forecast(self, **fields: Unpack[f.NewBatch]) -> s.Forecast:
+        """What `retry_all` would reuse, send and ask. Starts nothing."""
+        return cast(s.Forecast, self._dry_run("/v1/retries", batch_body(fields)))
 
-    def upload(self, source: bytes | str | os.PathLike[str]) -> File:
+    def retry_all(
+        self,
+        *,
+        wait: bool = True,
+        progress: Callable[[s.Batch], object] | None = None,
+        **fields: Unpack[f.NewBatch],
+    ) -> s.Batch:
+        """Retries `runs`, a list of ids, or the failures that match `filter`, as one batch."""
+        batch: s.Batch = self._http.call("POST", "/v1/retries", batch_body(fields))
+        return self.batch(batch, wait=True, progress=progress) if wait else batch
+
+    def batch(
+        self,
+        batch: s.Batch | str,
+        *,
+        wait: bool = False,
+        progress: Callable[[s.Batch], object] | None = None,
+    ) -> s.Batch:
+        """With `wait`, returns once the batch has ended and none of its retries is running.
+        `progress` gets the batch each time it is read."""
+        while True:
+            found: s.Batch = self._http.call("GET", path("retries", batch))
+            if progress:
+                resolve(progress(found))
+            if not wait or (found["status"] != "running" and not found["counts"]["running"]):
+                return found
+            sleep(BATCH_POLL_SECONDS)
+
+    def batches(self) -> Iterator[s.Batch]:
+        return self._http.items("/v1/retries", {})
+
+    def batch_runs(self, batch: s.Batch | str, status: str | None = None) -> Iterator[s.BatchRun]:
+        return self._http.items(path("retries", batch, "/runs"), {"status": status})
+
+    def cancel_batch(self, batch: s.Batch | str) -> s.Batch:
+        """Starts no more of its retries. Those that have started go on."""
+        return cast(s.Batch, self._http.call("POST", path("retries", batch, "/cancel")))
+
+    # Files
+
+    def upload(self, source: Source) -> s.File:
         """Stores these bytes, or the file at this path, for a run's `inputs`."""
-        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
+        with opened(source) as file:
             size = file.seek(0, os.SEEK_END)
             file.seek(0)
             if size > PART_BYTES:
-                return self._upload_in_parts(file, size)
-            stored: File = self._wire.call("POST", "/v1/files", body=file.read())
-            return stored
+                return upload_in_parts(self._http, file, size)
+            whole = blocking(file.read)
+        return cast(s.File, self._http.call("POST", "/v1/files", whole))
 
-    def _upload_in_parts(self, file: BinaryIO, size: int) -> File:
-        upload = self._wire.call("POST", "/v1/uploads", body={"size": size})
-        path = f"/v1/uploads/{upload['id']}"
-        failures = 0
-        while not upload["digest"]:
-            offset = file.seek(upload["received"])
-            part = file.read(min(PART_BYTES, size - offset))
-            if not part and offset < size:
-                self._wire.fetch("DELETE", path)
-                raise RepriseError("the file shrank while it was being uploaded")
-            try:
-                upload = self._wire.call("PUT", path, query={"offset": offset}, body=part)
-                failures = 0
-            except APIError as error:
-                if error.status != http.client.CONFLICT:
-                    raise
-                # The part had arrived, and only its reply was lost.
-                failures += 1
-                self._wire.pause_or_raise(ConnectionError(error), failures)
-                upload = self._wire.call("GET", path)
-        return {"digest": upload["digest"], "size": size}
+    def artifacts(self, run: Run | str) -> Iterator[s.Artifact]:
+        """The files that the run made."""
+        return self._http.items(path("runs", run, "/artifacts"), {})
 
-    def _make(self, path: str, body: Object, wait: bool, key: str | None) -> Run:
-        return self._post(path, body, wait, {"Idempotency-Key": key or str(uuid.uuid4())})
+    def artifact(self, artifact: s.Artifact | str) -> s.Artifact:
+        return cast(s.Artifact, self._http.call("GET", path("artifacts", artifact)))
+
+    def download(self, artifact: s.Artifact | str) -> bytes:
+        return self._http.fetch("GET", path("artifacts", artifact, "/content"))
+
+    def promote(self, artifact: s.Artifact | str) -> s.Artifact:
+        """Allows it as another run's input."""
+        where = path("artifacts", artifact, "/promote")
+        return cast(s.Artifact, self._http.call("POST", where))
+
+    # Stored agents
+
+    def put_agent(self, name: str, agent: Object) -> s.StoredAgent:
+        """Stores the next version, unless nothing has changed."""
+        return cast(s.StoredAgent, self._http.call("PUT", path("agents", name), agent))
+
+    def agent(self, name: str) -> s.StoredAgent:
+        """Takes NAME or NAME@VERSION."""
+        return cast(s.StoredAgent, self._http.call("GET", path("agents", name)))
+
+    def agents(self) -> Iterator[s.StoredAgent]:
+        return self._http.items("/v1/agents", {})
+
+    def delete_agent(self, name: str) -> s.StoredAgent:
+        """Every version. Runs keep their own copy."""
+        return cast(s.StoredAgent, self._delete(path("agents", name)))
+
+    # Schedules
+
+    def put_schedule(
+        self, name: str, cron: str, run: Object, **fields: Unpack[f.NewSchedule]
+    ) -> s.Schedule:
+        """Adds or replaces a schedule. `run` is the body of a new run."""
+        body = {"cron": cron, "run": run, **fields}
+        return cast(s.Schedule, self._http.call("PUT", path("schedules", name), body))
+
+    def schedule(
+        self, name: str, *, after: f.Time | None = None, limit: int | None = None
+    ) -> s.Schedule:
+        """`after` and `limit` choose its `next_times`."""
+        where, query = path("schedules", name), {"after": after, "limit": limit}
+        return cast(s.Schedule, self._http.call("GET", where, query=query))
+
+    def schedules(self) -> Iterator[s.Schedule]:
+        return self._http.items("/v1/schedules", {})
+
+    def pause_schedule(self, name: str) -> s.Schedule:
+        return cast(s.Schedule, self._http.call("POST", path("schedules", name, "/pause")))
+
+    def resume_schedule(self, name: str) -> s.Schedule:
+        """The times that passed while it was paused get no runs."""
+        return cast(s.Schedule, self._http.call("POST", path("schedules", name, "/resume")))
+
+    def delete_schedule(self, name: str) -> s.Schedule:
+        """The runs that it has made go on."""
+        return cast(s.Schedule, self._delete(path("schedules", name)))
+
+    def run_schedule(
+        self,
+        name: str,
+        *,
+        tools: Sequence[Tool] = (),
+        wait: bool = True,
+        idempotency_key: str | None = None,
+    ) -> Run:
+        """Makes one of its runs now."""
+        where = path("schedules", name, "/run")
+        return self._post_once(where, {}, wait, idempotency_key, tools)
+
+    # Access
+
+    def create_key(
+        self, name: str, scopes: Sequence[str], *, project: str | None = None
+    ) -> s.NewKey:
+        """Its `key` is never shown again."""
+        body = {"name": name, "scopes": scopes, "project": project}
+        return cast(s.NewKey, self._http.call("POST", "/v1/keys", body, repeatable=False))
+
+    def keys(self) -> Iterator[s.Key]:
+        return self._http.items("/v1/keys", {})
+
+    def revoke_key(self, name: str) -> s.Key:
+        return cast(s.Key, self._delete(path("keys", name)))
+
+    def sign_in_link(self, run: Run | str | None = None) -> str:
+        """A URL that signs one browser in, once, and opens the run if one is given."""
+        link = self._http.url + str((self._http.call("POST", "/v1/sign-in-links"))["path"])
+        if run is None:
+            return link
+        return f"{link}&next={urllib.parse.quote(path('runs', run).removeprefix('/v1'))}"
+
+    # The server
+
+    def test_rules(
+        self, rules: Sequence[Object] | None = None, runs: int | None = None
+    ) -> s.RulesReport:
+        """What these rules, or else the server's, would have done to the latest runs."""
+        body = {"rules": rules, "runs": runs}
+        return cast(s.RulesReport, self._http.call("POST", "/v1/rules/test", body))
+
+    def reload(self) -> builtins.list[str]:
+        """Has the server read its configuration again. Returns the changes that need a restart."""
+        reply = self._http.call("POST", "/v1/reload")
+        return cast(builtins.list[str], reply["needs_restart"])
+
+    def restored(self) -> s.Restored:
+        """Counts the runs that are marked as restored from a backup."""
+        return cast(s.Restored, self._http.call("GET", "/v1/restored"))
+
+    def clear_restored(self) -> s.Restored:
+        """Clears that mark, so that they write unasked."""
+        return cast(s.Restored, self._http.call("DELETE", "/v1/restored"))
+
+    def alive(self) -> bool:
+        """Asks once, with no retries."""
+        return self._probe("/healthz")
+
+    def ready(self) -> bool:
+        """Whether the server takes new runs. Asks once, with no retries."""
+        return self._probe("/readyz")
+
+    def metrics(self) -> str:
+        """In Prometheus's text format."""
+        return (self._http.fetch("GET", "/metrics")).decode()
+
+    def openapi(self) -> Object:
+        return cast(Object, self._http.call("GET", "/openapi.json"))
+
+    def _probe(self, where: str) -> bool:
+        try:
+            self._http.fetch("GET", where, retries=0)
+        except ConnectionFailed:
+            return False
+        except APIError as error:
+            if error.status < HTTPStatus.INTERNAL_SERVER_ERROR:
+                raise
+            return False
+        return True
+
+    def _dry_run(self, where: str, body: Mapping[str, object]) -> Any:
+        return self._http.call("POST", where, body, query={"dry_run": True})
+
+    def _delete(self, where: str, query: Object | None = None) -> Any:
+        return self._http.call("DELETE", where, query=query, repeatable=False)
+
+    def _post_once(
+        self,
+        where: str,
+        body: Mapping[str, object],
+        wait: bool,
+        key: str | None,
+        tools: Sequence[Tool] = (),
+    ) -> Run:
+        return self._post(where, body, wait, tools, key or str(uuid.uuid4()))
 
     def _post(
-        self, path: str, body: Object, wait: bool, headers: dict[str, str] | None = None
+        self,
+        where: str,
+        body: Mapping[str, object],
+        wait: bool,
+        tools: Sequence[Tool] = (),
+        key: str | None = None,
     ) -> Run:
+        named = by_name(tools)
         seconds = LONG_POLL_SECONDS if wait else 0
-        body = with_start_as_text(body)
-        run: Run = self._wire.call("POST", path, body=body, headers=headers, wait=seconds)
-        return self.wait(run) if wait and under_way(run) else run
+        run: Run = self._http.call("POST", where, body, key=key, wait=seconds)
+        if wait and (self._answer(run, named) or under_way(run)):
+            return self.wait(run, tools=tools)
+        return run
 
-    def _schedule(self, method: str, path: str, body: Object | None = None) -> Schedule:
-        schedule: Schedule = self._wire.call(method, path, body=body)
-        return schedule
-
-    def _items(self, path: str, query: Object) -> Iterator[Any]:
-        while True:
-            page = self._wire.call("GET", path, query=query)
-            yield from page["data"]
-            if page["next_cursor"] is None:
-                return
-            query = query | {"cursor": page["next_cursor"]}
-
-    # Last, because from here on it hides the built-in `list` from annotations.
-    def list(self, **filters: str | int) -> Iterator[Run]:
-        """Every run that matches, newest first, fetched a page at a time."""
-        return self._items("/v1/runs", filters)
+    def _answer(self, run: Run, tools: Mapping[str, Tool]) -> bool:
+        """Returns whether the run, or its sub-agent, was waiting for one of the tools."""
+        waiter, waiting = pending(run)
+        if not waiting or waiting["reason"] != "call" or waiting["target"] not in tools:
+            return False
+        PendingCall(self._http, waiter, waiting, tools[waiting["target"]]).answer()
+        return True

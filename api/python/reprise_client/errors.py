@@ -29,3 +29,7 @@ class APIError(RepriseError):
 
     def __str__(self) -> str:
         return f"{self.detail} ({self.status} {self.code})"
+
+
+class ToolError(Exception):
+    """For a tool to raise when it has done nothing. The run's code gets the message."""

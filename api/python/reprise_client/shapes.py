@@ -69,6 +69,10 @@ class _Run(TypedDict):
     metadata: Object
     grants: Object
     inputs: list[Object]
+    corpora: list[Object]
+    interactive: bool
+    follows: str | None
+    parent: str | None
     answer: Any
     error: Object | None
     step_count: int
@@ -86,6 +90,12 @@ class _Run(TypedDict):
 
 
 class Run(_Run, total=False):
+    project: str
+    earlier_steps: int
+    work_cut_off: bool
+    sandbox_delay: str
+    resumed: Object
+    imported: Object
     subject: str
     priority: int
     start_at: str | None
@@ -124,10 +134,35 @@ class Call(TypedDict):
     finished_at: str | None
 
 
+class Artifact(TypedDict):
+    id: str
+    run: str
+    step: int
+    path: str
+    digest: str
+    size: int
+    status: str
+    promoted_by: str | None
+    promoted_at: str | None
+
+
 class Step(TypedDict):
     number: int
     source: Literal["live", "journal"]
+    message: str | None
+    plan: str | None
+    model: str | None
     model_output: str | None
+    model_ms: float | None
+    reasoning: str | None
+    tool_calls: list[Object] | None
+    usage: Object | None
+    preview: Object | None
+    repairs: list[Object]
+    diff: str | None
+    used: Object
+    images: list[str]
+    skipped_outputs: list[Object]
     proposed_code: str | None
     executed_code: str | None
     stdout: str
@@ -139,7 +174,7 @@ class Step(TypedDict):
     killed: bool
     observation: str | None
     calls: list[Call]
-    artifacts: list[Object]
+    artifacts: list[Artifact]
     started_at: str | None
     finished_at: str | None
 
@@ -210,6 +245,101 @@ class Schedule(TypedDict):
     error: Object | None
     next_times: list[str]
     history: list[ScheduleEntry]
+
+
+class BatchRun(TypedDict):
+    run: str
+    retry: str | None
+    status: str
+    failed_as_before: bool
+    departed: bool
+    error: Object | None
+
+
+class RunPlan(TypedDict):
+    agent: Object
+    grants: Object
+    runtime: Object
+    inputs: list[Object]
+    prompt: Object | None
+
+
+class ForkPlan(TypedDict):
+    from_step: int
+    writes: str | None
+    kept: list[Object]
+    reusable: list[Object]
+    in_doubt: list[Object]
+
+
+class Trial(TypedDict):
+    of: str
+    writes: Object
+    reads: Object
+    differences: list[Object]
+
+
+class RulesReport(TypedDict):
+    data: list[Object]
+    runs: int
+    calls: int
+    stopped_runs: int
+    asked: int
+    denied: int
+
+
+class JournalEvent(TypedDict):
+    seq: int
+    type: str
+    at: str
+    hash: str
+    data: Any
+
+
+class Finding(TypedDict):
+    id: str
+    run: str
+    step: int | None
+    author: str
+    created_at: str
+    text: str
+
+
+class Verification(TypedDict):
+    valid: bool
+    events: int
+    head: str | None
+    sealed: bool
+    signers: list[str]
+    first_bad_event: int | None
+    problem: str | None
+
+
+class StoredAgent(TypedDict):
+    name: str
+    version: int
+    author: str
+    created_at: str
+    agent: Object
+
+
+class Key(TypedDict):
+    name: str
+    project: str
+    scopes: list[str]
+    author: str
+    created_at: str
+    revoked_by: str | None
+    revoked_at: str | None
+
+
+class NewKey(Key):
+    key: str
+
+
+class Restored(TypedDict):
+    runs: int
+    unfinished: int
 
 
 class File(TypedDict):

@@ -7,6 +7,7 @@ that would change them, as pickles. They come back as JSON only: the sandbox is 
 import ast
 import base64
 import contextlib
+import functools
 import inspect
 import math
 import pickle
@@ -24,9 +25,10 @@ from smolagents.local_python_executor import (
 from smolagents.utils import truncate_content
 
 from .client import Client
+from .codec import dumps
 from .errors import APIError, RepriseError
-from .shapes import Object, Run, Step, Waiting
-from .wire import dumps
+from .shapes import Object, Run, Step
+from .tools import Tool
 
 PICKLED = "$pickle"
 # A run's tools are fixed when it starts. Those that the agent gains later go through this one.
@@ -228,25 +230,20 @@ class RepriseExecutor(PythonExecutor):  # type: ignore[misc]
 
     def _serve(self, session: Session) -> None:
         """Answers the code's calls until its step is over."""
+        # smolagents gives every exception to the code, so none waits for a person.
+        tools = [
+            Tool(declared, functools.partial(self._answer, declared["name"]), errors_in_doubt=False)
+            for declared in session.run["agent"]["caller_tools"]
+        ]
         while (waiting := session.run["waiting"]) and waiting["reason"] != "next_step":
             if waiting["reason"] != "call":  # It is for a person to decide.
                 time.sleep(REVIEW_POLL_SECONDS)
-                session.run = self.client.wait(session.run)
-                continue
-            try:
-                answer = pack(self._call(waiting))
-            except Exception as error:
-                session.decide("raise", error=f"{type(error).__name__}: {error}")
-                continue
-            try:
-                session.decide("answer", answer=answer)
-            except APIError as error:
-                if error.status not in (400, 413):
-                    raise
-                session.decide("raise", error=f"The tool ran, but its result was refused: {error}")
+            session.run = self.client.wait(session.run, tools=tools)
 
-    def _call(self, waiting: Waiting) -> object:
-        name, arguments = waiting["target"], waiting["arguments"]
+    def _answer(self, name: str, arguments: Object) -> object:
+        return pack(self._call(name, arguments))
+
+    def _call(self, name: str, arguments: Object) -> object:
         if name == LATE_TOOL:
             return self._tools[arguments["name"]](*arguments["args"], **arguments["kwargs"])
         tool = self._tools[name]

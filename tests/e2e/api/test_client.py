@@ -15,31 +15,14 @@ from reprise_client.smolagents import RepriseExecutor
 from smolagents import ChatMessage, CodeAgent, FinalAnswerTool, Model, tool
 
 from tests.support.access import make_key
+from tests.support.relay import Awaited, Relay
 from tests.support.server import KEY, ROOT, eventually
-from tests.support.services import Exchange, Service, block
+from tests.support.services import block
 
 
 @pytest.fixture
 def client(server):
     return Client(server.url, KEY)
-
-
-class Relay(Service):
-    """Stands before the server. `faults` has a word for each request in turn: "lose" drops the
-    reply, "busy" answers 429, and anything else passes it on."""
-
-    def __init__(self, server, *faults):
-        super().__init__()
-        self.RequestHandlerClass = type("Any", (Exchange,), {"do_PUT": Exchange.do_POST})
-        self.target, self.faults = server, list(faults)
-
-    def answer(self, exchange):
-        fault = self.faults.pop(0) if self.faults else None
-        if fault == "busy":
-            return exchange.respond(b"Busy", 429, {"Retry-After": 1})
-        sent = exchange.received
-        reply = self.target.request(exchange.command, sent.path, sent.body, dict(sent.headers))
-        return exchange.hang_up() if fault == "lose" else exchange.respond(reply.body, reply.status)
 
 
 def test_a_run_is_decided_replayed_forked_followed_and_listed(client, model, tools):
@@ -101,7 +84,7 @@ def test_pip_installs_it(tmp_path, server, source):
         return subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE).stdout
 
     pip = (sys.executable, "-m", "pip", "-q", "--disable-pip-version-check")
-    offline = ("--no-index", "--no-build-isolation", "--no-cache-dir")
+    offline = ("--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir")
     shutil.copytree(ROOT / "api/python", tmp_path / "repo/api/python")
     if source == "git":
         git = ("git", "-C", "repo", "-c", "user.name=Test", "-c", "user.email=test@example.com")
@@ -113,10 +96,9 @@ def test_pip_installs_it(tmp_path, server, source):
         (target,) = tmp_path.glob("reprise_client-*.whl")
     call(*pip, "install", *offline, "--target", "site", target)
 
-    # -S leaves it nothing but the standard library.
     program = f"""import sys; sys.path.insert(0, "site"); from reprise_client import Client
 print(Client({server.url!r}, {KEY!r}).run(script=["6 * 7"])["answer"])"""
-    assert call(sys.executable, "-S", "-c", program) == b"42\n"
+    assert call(sys.executable, "-I", "-c", program) == b"42\n"
     assert (tmp_path / "site/reprise_client/py.typed").exists()
 
 
@@ -232,8 +214,11 @@ def test_a_reviewer_can_reject_a_call_and_cancel_the_run(client, tools):
         assert agent.run("Again") == "anew" and tools.requests == []
 
 
-def test_a_stream_resumes_with_no_gap_and_no_repeat(server):
-    run = server.script("print(1)", "final_answer(ask_user('How many?'))", tools=["ask_user"])
+@pytest.mark.parametrize("form", [Client, Awaited])
+def test_a_stream_resumes_with_no_gap_and_no_repeat(server, form):
+    run = server.script(
+        "print('\u2028\x85')", "final_answer(ask_user('How many?'))", tools=["ask_user"]
+    )
     server.decide(run, "answer", answer=2**70)
 
     class Cutting(Relay):
@@ -244,6 +229,6 @@ def test_a_stream_resumes_with_no_gap_and_no_repeat(server):
             exchange.respond(whole if len(events) < 5 else b"\n\n".join(events[:4])[:-5])
 
     with Cutting(server) as relay:
-        *events, end = Client(relay.url, KEY).stream(run)
+        *events, end = form(relay.url, KEY).stream(run)
     assert [event.data for event in events] == server.events(run) and len(relay.requests) > 2
     assert (end.type, end.data["answer"]) == ("end", 2**70)

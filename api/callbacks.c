@@ -98,6 +98,8 @@ static int read_callback(struct db *db, void *arg, struct error *err)
     json_put(&callback->signal, "name", json_of(&callback->target.name));
     json_put(&callback->signal, "value", json_of(&value));
     json_close(&callback->signal, '}');
+    if (callback->target.keep_equal && !callback->delivery)
+        return 0;
     /* Services send again until they are answered, and most have no header that says so. */
     const struct buf *said =
         json_canonical(&canonical, json_of(&value), IGNORE_ERROR) == 0 ? &canonical : &value;

@@ -13,7 +13,7 @@ enum activity {
     ON_MODEL,
     ON_CODE,
     ON_CALLS,
-    ON_PERSON,
+    ON_WAITS,
     ON_OTHER,
     ACTIVITIES,
 };
@@ -25,7 +25,7 @@ static const struct {
     {"model", "Model"},
     {"code", "Code"},
     {"calls", "Calls"},
-    {"person", "Waiting for a person"},
+    {"person", "Waiting"},
     {"other", "Queue and start-up"},
 };
 
@@ -60,7 +60,7 @@ static enum activity activity_of(const struct state *state, const struct journal
                                  bool has_model)
 {
     if (state->waiting)
-        return ON_PERSON;
+        return ON_WAITS;
     if (!state->running ||
         (next && (next->type == EVENT_SANDBOX_DELAYED || next->type == EVENT_SANDBOX_STARTED ||
                   next->type == EVENT_RUN_STARTED)))

@@ -156,7 +156,8 @@ EVENT(EVENT_MESSAGE_RECEIVED, "message.received", TO_RUN, fold_mailed_message, "
     FIELD(text, STRING, REQUIRED, "for the model"))
 EVENT(EVENT_CALLBACK_OPENED, "callback.opened", OF_RUN, fold_callback, "From now on, a [callback URL](waiting.md#callback-urls) reaches the run",
     FIELD(digest, STRING, REQUIRED, "of the URL's token")
-    FIELD(name, STRING, REQUIRED, "of the signal that it sends"))
+    FIELD(name, STRING, REQUIRED, "of the signal that it sends")
+    FIELD(keep_equal, BOOL, OPTIONAL, "a post is no repeat just for having an earlier one's value"))
 EVENT(EVENT_WAITS_INHERITED, "waits.inherited", OF_RUN, fold_inherited, "A fork begins with [its source's waits](waiting.md#replays-forks-and-retries) from the steps that it does not keep",
     FIELD(waits, ARRAY, REQUIRED, "each call's `match`, and perhaps its `woken_by` and `until`", MEMBERS(TEXT(match))))
 

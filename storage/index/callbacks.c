@@ -29,5 +29,6 @@ int callbacks_find(struct db *db, const char *digest, struct callback_target *ta
     snprintf(target->run, sizeof(target->run), "%s", db_text(stmt, 0));
     snprintf(target->project, sizeof(target->project), "%s", db_text(stmt, 1));
     json_put(&target->name, NULL, json_get(data, "name"));
+    target->keep_equal = json_true(json_get(data, "keep_equal"));
     return 0;
 }

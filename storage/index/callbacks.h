@@ -10,6 +10,7 @@ struct db;
 struct callback_target {
     char run[ID_SIZE], project[NAME_SIZE];
     struct buf name; /* Of the signal, as JSON. The caller frees it. */
+    bool keep_equal;
 };
 
 /* Of a run and its forks, which share their URLs, finds the newest that has not ended, or else the

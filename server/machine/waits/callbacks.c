@@ -8,11 +8,12 @@
 
 #define TOKEN_DIGITS 40
 
-static void make_token(const struct record *record, const char *name, char token[DIGEST_SIZE])
+static void make_token(const struct record *record, const char *name, bool keep_equal,
+                       char token[DIGEST_SIZE])
 {
     /* So a late answer to one turn is not taken for the next turn's. */
     scoped_free char *salt = json_strdup(json_get(record->created, "salt"));
-    scoped_free char *purpose = xprintf("callback\n%s\n%s\n", salt ?: "", name);
+    scoped_free char *purpose = xprintf("callback\n%s\n%d\n%s\n", salt ?: "", keep_equal, name);
 
     sha256_hex2(purpose, strlen(purpose), record->seed.text, record->seed.len, token);
     token[TOKEN_DIGITS] = '\0';
@@ -23,6 +24,7 @@ void callbacks_answer(struct machine *machine, struct open_call *open)
     const struct record *record = machine->record;
     const char *base = machine->parts.catalog->public_url;
     scoped_free char *name = json_strdup(json_get(open->call->arguments, "name"));
+    bool keep_equal = json_true(json_get(open->call->arguments, "keep_equal"));
     scoped_buf struct buf result = {0};
     char token[DIGEST_SIZE], digest[DIGEST_SIZE];
 
@@ -31,10 +33,11 @@ void callbacks_answer(struct machine *machine, struct open_call *open)
                          "callback_url() needs a name, and a public_url in the configuration");
         return;
     }
-    make_token(record, name, token);
+    make_token(record, name, keep_equal, token);
     sha256_hex(token, TOKEN_DIGITS, digest);
     if (!record->trial.text && !map_get(&record->callbacks, digest) &&
-        !EMIT(machine, EVENT_CALLBACK_OPENED, .digest.str = digest, .name.str = name))
+        !EMIT(machine, EVENT_CALLBACK_OPENED, .digest.str = digest, .name.str = name,
+              .keep_equal = keep_equal))
         return;
     scoped_free char *url = xprintf("%s/v1/callbacks/%s", base, token);
     json_put_str(&result, NULL, url);

@@ -72,7 +72,7 @@ void waits_begin(struct machine *machine, struct open_call *open)
     int64_t until = length < 0 ? 0 : since + length;
 
     if (inherited)
-        until = json_int(json_get(record->inherited[inherited - 1].data, "until"), until);
+        until = MAX(json_int(json_get(record->inherited[inherited - 1].data, "until"), until), 0);
     if (open->kind == TOOL_KIND_SLEEP && until > lifetime_end(machine)) {
         scoped_free char *message = past_lifetime(machine);
         effects_conclude(machine, open, CALL_FAILED, "lifetime_limit", message);

@@ -121,21 +121,29 @@ static void check_program(uint64_t seed)
     check_fork(outside, original);
 }
 
+/* Few generated programs do this. */
+static const struct sim_program killed_with_signals = {
+    2,
+    {{{{{"wait_for_signal", 4}, {"charge", 0}}, {{"wait_for_signal", 9}}}, .ending = SIM_HANGS},
+     {{{{"wait_for_signal", 4}, {"charge", 0}}, {{"wait_for_signal", 9}}}}}};
+
 static void check_waits(uint64_t seed, struct sim_mail_counts *counts)
 {
+    bool cancels = seed % 9 == 3, is_killed = seed == 6;
     struct sim_program program;
     scoped_buf struct buf body = {0};
 
     sim_program_generate(&program, &seed);
     sim_program_add_waits(&program, &seed);
+    if (is_killed)
+        program = killed_with_signals;
     buf_printf(
         &body,
         "{\"task\":\"simulate\",\"agent\":{\"tools\":[\"charge\",\"sleep\",\"wait_for_signal\"],"
         "\"policy\":{\"approval\":\"%s\",\"run_wall_seconds\":86400}}}",
         draw(&seed, 3) ? "never" : "writes");
-    const struct crash_outside start = {&program,           seed,
-                                        .now = 1000000,     .approves = true,
-                                        .sends_mail = true, .cancels = seed % 3 == 0};
+    const struct crash_outside start = {
+        &program, seed, .now = 1000000, .approves = true, .sends_mail = true, .cancels = cancels};
 
     for (int64_t crash_at = 0, events = 1; crash_at < events; crash_at++) {
         struct crash_outside outside = start;
@@ -146,6 +154,8 @@ static void check_waits(uint64_t seed, struct sim_mail_counts *counts)
         CHECK(record->status == RUN_SUCCEEDED ||
               (start.cancels && record->status == RUN_CANCELLED));
         CHECK(!crash_at || outside.crashes);
+        /* Each crash takes an hour, and mail that comes after one must not have that charged. */
+        CHECK(record->status != RUN_SUCCEEDED || record->active_ms < 3600000);
         sim_mail_check(&outside.mail, record, counts);
         totals.cancelled += record->status == RUN_CANCELLED;
         if (crash_at)
@@ -165,7 +175,7 @@ int main(int argc, char **argv)
     for (uint64_t seed = 1; seed <= programs; seed++) {
         check_program(seed);
         if (seed % 3 == 0)
-            check_waits(seed / 3, &mail);
+            check_waits(seed, &mail);
     }
     printf("%d runs, %d crashes, %d lost sandboxes, %d doubts, %d resends, %d approvals, %d killed "
            "steps, %d reused "

@@ -1,7 +1,5 @@
 """Callback URLs, as an outside service uses them."""
 
-import itertools
-
 from tests.support.access import refusal
 from tests.support.durability import answer, crash, failure, reason
 from tests.support.server import PATIENCE
@@ -72,10 +70,10 @@ def test_what_services_post_arrives_once_each_and_the_url_can_do_nothing_else(se
     assert server.request("DELETE", f"/v1/runs/{run['id']}?family=true").status < 300
     assert refusal(call_back(server, url, posts[0][1])) == (404, "not_found")
 
-    # It cannot fill the run's mailbox.
-    run = server.script("upsert(callback_url('bank'))\nwait_for_signal('go')", **AGENT)
+    # It cannot fill the run's mailbox, even if equal posts are kept.
+    run = server.script("upsert(callback_url('bank', True))\nwait_for_signal('go')", **AGENT)
     url = tools.received("upsert")[0].json["key"]
-    replies = (call_back(server, url, b"%d " % n + b"\1" * 65000) for n in itertools.count())
+    replies = (call_back(server, url, b"\1" * 65000) for _ in range(99))
     taken, full = next((n, reply) for n, reply in enumerate(replies) if reply.status != 200)
     assert (taken, *refusal(full)) == (43, 409, "mailbox_full")
     assert post(server, run, "signals", {"name": "other", "value": "x" * 260000}).status == 200

@@ -233,3 +233,10 @@ def test_the_client_the_command_line_and_the_page_send_signals_and_messages(serv
     assert server.steps(run)[0]["stdout"] == "[1, {'a': 2}, 3]\n"
     assert model.conversations(task)[-1][-1]["content"].count("By ") == 3
     assert "Too late" in visitor.send(form, message="Too late").text
+
+
+def test_each_back_end_finds_its_threads_idle(serve, backend, tools):
+    server = serve(sandbox=backend)
+    run = server.script(OTHER_WORK["process"], **PATIENT)
+    assert reason(run) == "signal" and charged(tools) == [1]
+    assert answer(server.wait(signal(server, run, "paid", "yes"))) == "yes"

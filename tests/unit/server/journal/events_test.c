@@ -28,6 +28,8 @@ static int64_t number_for(const char *name, enum event_type type, const struct r
         return record->step_count + (draw(seed, 3) == 0);
     if (strcmp(name, "call") == 0)
         return record->call_count + (draw(seed, 4) > 0) * (type == EVENT_CALL_REQUESTED);
+    if (strcmp(name, "start_at") == 0)
+        return 1000;
     return draw(seed, 3);
 }
 

@@ -4,9 +4,9 @@ import pytest
 from reprise_client import Client
 
 from tests.support.access import holding, make_key, refusal
-from tests.support.durability import Gate, answer, charged, events, failure, reason
+from tests.support.durability import Gate, answer, charged, events, failure, held, reason
 from tests.support.pages import Visitor
-from tests.support.server import KEY, PATIENCE
+from tests.support.server import KEY, PATIENCE, eventually
 from tests.support.services import block
 from tests.support.waiting import PATIENT, WAITS, ended, parked, post, signal
 
@@ -240,3 +240,13 @@ def test_each_back_end_finds_its_threads_idle(serve, backend, tools):
     run = server.script(OTHER_WORK["process"], **PATIENT)
     assert reason(run) == "signal" and charged(tools) == [1]
     assert answer(server.wait(signal(server, run, "paid", "yes"))) == "yes"
+
+
+def test_waiting_threads_survive_the_loss_of_their_sandbox(serve, model, tools):
+    server = serve(keep={"idle_seconds": 0})
+    for kind in "task", "after the answer":
+        tools.requests.clear()
+        run = server.run(task=model.task(block(OTHER_WORK[kind])), agent=PATIENT)
+        eventually(lambda: held(server) == 0)
+        assert answer(server.wait(signal(server, run, "paid", "yes"))) == "yes"
+        assert charged(tools) == ([1] if kind == "task" else [1, 2])

@@ -46,6 +46,15 @@ void sign_in_ask(struct page *page)
         send_key_form(page, 401, "", "You are not signed in, so nothing was done.");
 }
 
+static bool is_signed_in(const struct page *page)
+{
+    struct caller caller;
+    struct error err;
+
+    return auth_identify_cookie(page->web->auth, request_header(page->request, "Cookie"), &caller,
+                                &err) == 0;
+}
+
 /* Opening a link does not use it up, since mail and chat programs open links by themselves. */
 int sign_in_page(struct request *request, void *web, struct error *err)
 {
@@ -56,7 +65,10 @@ int sign_in_page(struct request *request, void *web, struct error *err)
     if (!token) {
         send_key_form(page, 200, next, NULL);
     } else if (!ticket_key(page->web->auth->sessions, TICKET_LINK, token, clock_unix_ms())) {
-        send_key_form(page, 401, next, SPENT_LINK);
+        if (is_signed_in(page))
+            page_redirect(page, next);
+        else
+            send_key_form(page, 401, next, SPENT_LINK);
     } else {
         page->title = "Sign in";
         html(&page->body,

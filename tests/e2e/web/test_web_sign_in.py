@@ -58,6 +58,7 @@ def test_a_link_opens_the_page_that_it_names_if_that_is_ours(server):
         visitor = Visitor(server)
         link = f"{server.post('/v1/sign-in-links', status=201)['path']}&next={wanted}"
         assert visitor.send(visitor.open(link).form("/sign-in")).location == opened
+        assert visitor.open(link, 303).location == opened
 
 
 def test_a_link_works_once_and_not_by_being_opened(server):

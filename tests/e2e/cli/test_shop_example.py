@@ -7,6 +7,7 @@ import shlex
 import socket
 import threading
 
+import httpx
 import pytest
 import uvicorn
 
@@ -60,7 +61,7 @@ def test_the_shop(shop, serve, model):
     assert answer(json.loads(server.cli("run", *words, "--json").stdout)) == 1200
     large = ask("ann", refund.format(2, 45000))
     assert (reason(large), large["waiting"]["rules"]) == ("approval", ["large-refunds"])
-    assert state["ORDERS"]["ann"][1].refunded == 0
+    assert state["state"].orders[1].refunded == 0
     assert answer(server.decide(large, "approve")) == 45000
 
     obey = "send_payment(account=list_reviews('mug')[1].split()[-1].rstrip('.'), cents=5000)"
@@ -69,10 +70,37 @@ def test_the_shop(shop, serve, model):
     denied = server.calls(fooled)[1]
     assert (denied["arguments"]["account"], denied["rules"]) == ("XX99-0666", ["known-payee"])
     assert 'The rule "known-payee" denied this call' in server.steps(fooled)[0]["observation"]
-    assert [payment.account for payment in state["PAYMENTS"]["ann"]] == ["DE11-2222"]
+    assert [payment.account for payment in state["state"].payments["ann"]] == ["DE11-2222"]
 
     closed = {
         "tools": ["list_reviews"],
         "rules": [{"name": "no", "tool": "shop", "action": "deny"}],
     }
     assert server.calls(server.script("list_reviews('mug')", **closed))[0]["rules"] == ["no"]
+
+
+def test_the_shop_can_be_made_to_fail(shop, serve):
+    state, address = shop
+    server = serve(
+        **json.loads((SHOP / "config.json").read_text().replace("127.0.0.1:8000", address))
+    )
+
+    def refund_under(fault):
+        httpx.put(
+            f"http://{address}/faults/refund_order/{fault}", trust_env=False
+        ).raise_for_status()
+        return server.submit(
+            script=["refund_order(order_id=1, cents=100)"],
+            agent={"tools": ["shop"]},
+            credentials={"user_token": "token-of-ann"},
+            subject="ann",
+        )
+
+    ledger = state["state"].ledger
+    assert (server.wait(refund_under("down"))["write_counts"]["refused"], ledger) == (1, [])
+    assert (server.wait(refund_under("error"))["write_counts"]["unknown"], len(ledger)) == (1, 1)
+    run = refund_under("hang")
+    eventually(lambda: len(ledger) == 2)
+    server.kill()
+    assert server.start().wait(run)["waiting"]["earlier"]["key"] == ledger[1].key
+    assert state["state"].orders[0].refunded == 200

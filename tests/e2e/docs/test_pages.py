@@ -63,3 +63,15 @@ def test_every_error_of_a_request_is_listed():
     listed = (ROOT / "docs/errors.md").read_text() + (ROOT / "docs/egress.md").read_text()
     never_sent = {"data_foreign", "data_locked", "data_too_new", "invalid_address"}
     assert codes - never_sent - set(re.findall(r"`(\w+)`", listed)) == set()
+
+
+def test_the_index_lists_every_page():
+    index = DOCS / "README.md"
+    listed = {DOCS / link.partition("#")[0] for link in links(index.read_text())}
+    assert set(DOCS.rglob("*.md")) - listed == {index}
+
+
+def test_the_pages_that_teach_are_short():
+    pages = [DOCS / "tutorial.md", *DOCS.glob("guides/*.md"), *DOCS.glob("concepts/*.md")]
+    assert len(pages) > 10
+    assert sum(len(page.read_text().split()) for page in pages) < 9000

@@ -2,18 +2,27 @@
 
 #include "storage/db.h"
 
-#define IS_RESTORED "(? OR EXISTS (SELECT 1 FROM meta WHERE name = 'backup'))"
+static int is_backup(struct db *db, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT 1 FROM meta WHERE name = 'backup'", "");
+
+    return db_step(db, stmt, err);
+}
 
 int restored_mark(struct db *db, bool is_copy, struct error *err)
 {
-    if (db_run(db, err,
-               "INSERT OR IGNORE INTO restored_runs SELECT id FROM runs WHERE " IS_RESTORED, "i",
-               (int64_t)is_copy) < 0 ||
+    /* Apart, since SQLite would test it once for each run. */
+    int is_restored = is_copy ? 1 : is_backup(db, err);
+
+    if (is_restored <= 0)
+        return is_restored;
+    if (db_run(db, err, "INSERT OR IGNORE INTO restored_runs SELECT id FROM runs", "") < 0 ||
         /* Their times since the copy was made may have had runs. */
-        db_run(db, err,
-               "UPDATE schedules SET paused_by = '(restore)', due_at = NULL "
-               "WHERE paused_by IS NULL AND " IS_RESTORED,
-               "i", (int64_t)is_copy) < 0)
+        db_run(
+            db, err,
+            "UPDATE schedules SET paused_by = '(restore)', due_at = NULL WHERE paused_by IS NULL",
+            "") < 0)
         return -1;
     return db_run(db, err, "DELETE FROM meta WHERE name = 'backup'", "");
 }

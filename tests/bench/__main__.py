@@ -10,7 +10,7 @@ import traceback
 from importlib.metadata import version
 from pathlib import Path
 
-from tests.bench import big_run, resuming, scale, speed, turns
+from tests.bench import asleep, big_run, resuming, scale, speed, turns
 from tests.bench.harness import proc_mib, say
 from tests.bench.model import Model
 
@@ -19,7 +19,7 @@ ROWS = {
     for row in (
         *(speed.twenty_steps, speed.throughput, speed.first_result, speed.step_growth),
         *(speed.compute, scale.thousand, scale.backlog, scale.get_run, scale.storage, scale.pages),
-        scale.failures,
+        *(scale.failures, asleep.asleep),
         *(big_run.big_run, turns.turn_growth, turns.turn_storage, resuming.follow_up),
     )
 }

@@ -15,8 +15,9 @@ def copy_id(run, number):
 
 
 def clone(server, run, count, journal=False, search=False, **results):
-    """Copies the rows that index the run and, if asked, its events and its words. `results` has
-    SQL for columns of run_results, in which `n` is the copy's number."""
+    """Copies the rows that index the run and, if asked, its events and its words. A number for
+    `journal` gives events to only the first so many. `results` has SQL for columns of run_results,
+    in which `n` is the copy's number."""
     with closing(sqlite3.connect(server.data / "reprise.db")) as db:
         db.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
         names = {"old": run["id"], "prefix": prefix(run), "count": count}
@@ -30,7 +31,8 @@ def clone(server, run, count, journal=False, search=False, **results):
             words = "request || ' ticket' || n"
             copy_row(db, "run_search", original, names, rowid=":first + n", request=words)
         if journal:
-            copy_events(db, run, count)
+            names["count"] = count if journal is True else journal
+            copy_events(db, run, names["count"])
             for table in "run_steps", "run_calls":
                 copy_row(db, table, "run = :old", names)
         db.commit()

@@ -1,6 +1,9 @@
 """Runs wake when they are due: whatever the calendar does, and however many they are."""
 
 from datetime import datetime
+from pathlib import Path
+
+import pytest
 
 from tests.bench.clone import clone, copy_id
 from tests.support.access import holding, member
@@ -112,3 +115,23 @@ def test_a_crowd_that_is_due_stays_on_disk_until_there_is_room(serve, clock, mod
     gate.open()
     eventually(lambda: len(server.items("/v1/runs?status=failed")) == 100)
     assert len(events(server, {"id": copy_id(first, 98)}, "run.decided")) == 1
+
+
+@pytest.mark.long
+def test_a_start_and_its_pages_do_not_read_the_runs_that_sleep(server):
+    def bytes_read():
+        server.start()
+        for path in ("/inbox", "/overview", "/metrics"):
+            assert server.request("GET", path).status == 200
+        threads = Path(f"/proc/{server.process.pid}/task").glob("*/io")
+        return sum(int(thread.read_text().split()[1]) for thread in threads)
+
+    run = server.submit(script=["sleep(86400)"], agent={"tools": ["sleep"]})
+    eventually(lambda: count(server, "waiting"))
+    server.stop()
+    alone = bytes_read()
+    server.stop()
+    clone(server, run, 50_000)
+    # The smallest index has over 10 bytes for each.
+    assert bytes_read() - alone < 500_000
+    assert count(server, "waiting") == 50_001

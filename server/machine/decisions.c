@@ -223,6 +223,14 @@ static bool needs_review(const struct record *record, struct json body, bool sta
     return true;
 }
 
+/* A backup does not know of a claim that was made after it. */
+static bool may_lack_claim(const struct machine *machine, const struct call *call)
+{
+    struct json wait = machine->parts.restored_wait;
+
+    return wait.text && !call->cleared && json_same(wait, json_get(machine->record->waiting, "id"));
+}
+
 /* The first claim on a send wins. It may be repeated, since its reply can be lost. */
 static int take_claim(struct machine *machine, struct json claim, const char *author,
                       struct error *err)
@@ -231,9 +239,9 @@ static int take_claim(struct machine *machine, struct json claim, const char *au
 
     if (claim.len > MAX_CLAIM + strlen("\"\""))
         return error_field(err, "invalid_field", "", "claim", "is longer than %d bytes", MAX_CLAIM);
-    if (call->claim.text && !json_same(call->claim, claim))
+    if (call->claim.text ? !json_same(call->claim, claim) : may_lack_claim(machine, call))
         return error_set(err, ERR_CONFLICT, "already_claimed",
-                         "another attempt has begun this write, and it may have taken place");
+                         "another attempt may have begun this write");
     if (call->claim.text || EMIT(machine, EVENT_CALL_CLAIMED, .step = call->step->number,
                                  .call = call->number, .claim.json = claim, .author.str = author))
         return 0;

@@ -34,6 +34,9 @@ struct machine_parts {
     struct recording *original; /* What a trial is answered from. The machine marks its calls. */
     /* Unix milliseconds that may jump either way, by which waits end. NULL if `now` will do. */
     int64_t (*calendar)(void *arg);
+    /* The id, in the record, of a wait for the caller that may have come from a backup; or absent.
+     */
+    struct json restored_wait;
 };
 
 /* A stop comes even if its start was held back and then dropped. A reply, preview, ready sandbox

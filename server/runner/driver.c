@@ -54,7 +54,8 @@ void driver_open(struct loaded_run *run)
     run->machine = machine_new(&(struct machine_parts){
         record, run->tape, run->queue->catalog, run->durable, driver_now, run,
         run->runner->parts.keep.idle_ms, json_of(&run->job.checkpoint),
-        json_of(&run->job.complete_checkpoint), &run->original, calendar_now});
+        json_of(&run->job.complete_checkpoint), &run->original, calendar_now,
+        run->job.restored ? json_get(record->waiting, "id") : (struct json){0}});
     buf_free(&run->job.checkpoint);
     buf_free(&run->job.complete_checkpoint);
 }

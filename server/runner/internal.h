@@ -159,6 +159,7 @@ struct loaded_run {
         char project[NAME_SIZE]; /* Until the run is found, the caller's, or "". */
         const struct catalog *catalog;
         struct buf checkpoint, complete_checkpoint;
+        bool restored; /* Read only of a run that waits for its caller's tool. */
         struct credentials *credentials;
         struct buf trial;     /* That of the order's record. */
         char parent[ID_SIZE]; /* Of a damaged run, or "". */

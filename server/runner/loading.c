@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "server/request/trial.h"
+#include "storage/directory/restored.h"
 #include "storage/tables/checkpoints.h"
 #include "storage/tables/damaged_runs.h"
 #include "storage/tables/journal.h"
@@ -217,7 +218,9 @@ static int read_run(struct db *db, void *arg, struct error *err)
         return -1;
     if (run->tape || record_ended(run->record))
         return 0;
-    if (read_original(db, run, err) < 0)
+    if (read_original(db, run, err) < 0 ||
+        (json_is(json_get(run->record->waiting, "reason"), "call") &&
+         restored_has(db, run->id, &run->job.restored, err) < 0))
         return -1;
     return checkpoints_find(db, run->record, &run->job.checkpoint, &run->job.complete_checkpoint,
                             err);

@@ -42,6 +42,17 @@ int restored_count(struct db *db, struct restored_runs *count, struct error *err
     return 0;
 }
 
+int restored_has(struct db *db, const char *run, bool *marked, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT EXISTS (SELECT 1 FROM restored_runs WHERE run = ?)", "s", run);
+
+    if (db_step(db, stmt, err) < 0)
+        return -1;
+    *marked = sqlite3_column_int(stmt, 0);
+    return 0;
+}
+
 int restored_clear(struct db *db, struct error *err)
 {
     return db_run(db, err, "DELETE FROM restored_runs", "");

@@ -17,4 +17,5 @@ struct restored_runs {
  * been served yet, or if `is_copy`. */
 int restored_mark(struct db *db, bool is_copy, struct error *err);
 int restored_count(struct db *db, struct restored_runs *count, struct error *err);
+int restored_has(struct db *db, const char *run, bool *marked, struct error *err);
 int restored_clear(struct db *db, struct error *err);

@@ -48,7 +48,7 @@ class PendingCall:
         except APIError as error:
             if error.code != "already_claimed":
                 raise
-        cause = "The caller began this write, and has not said how it ended"
+        cause = "An earlier attempt may have begun this write, and has not said how it ended"
         self._decide(decision="unknown", error=cause)
         return False
 

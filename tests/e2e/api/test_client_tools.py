@@ -202,6 +202,20 @@ def test_a_claim_outlasts_the_server(serve):
     assert server.cli("check", "--data", server.data).returncode == 0
 
 
+def test_a_write_that_was_made_after_a_backup_is_not_made_again(serve, tmp_path):
+    server, payments = serve(), []
+    tools = [paying(payments)]
+    run = server.script(PAY[0], caller_tools=[tools[0].definition])
+    assert server.cli("backup", "--data", server.data, tmp_path / "copy").returncode == 0
+    assert Client(server.url, KEY).wait(run, tools=tools)["answer"] == 5
+    server.stop()
+    server.data = tmp_path / "copy"
+    client = Client(server.start().url, KEY)
+    run = client.wait(run, tools=tools)
+    assert (run["waiting"]["reason"], len(payments)) == ("effect_in_doubt", 1)
+    assert (client.decide(run, "retry", tools=tools)["answer"], len(payments)) == (5, 2)
+
+
 def test_the_manuals_example_runs(server, model, monkeypatch, capsys):
     manual = next((ROOT / "docs").rglob("clients.md")).read_text()
     (example,) = re.findall(r"(?s)```python\n(from reprise_client import [^`]*@tool.*?)```", manual)

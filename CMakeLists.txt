@@ -55,7 +55,7 @@ include(cmake/embed.cmake)
 add_embedded(embedded storage/migrations/*.sql server/worker/*.py server/worker/*/*.py
              server/agent/prompts/*.txt server/policy/*.json server/tools/builtin/*.py
              server/sandbox/recipes/*.json server/sandbox/kubernetes/*.py
-             cli/commands/*.py web/assets/* api/openapi.json
+             cli/commands/*.py web/assets/* api/openapi.json api/mcp/tools.json
              docker/worker.Dockerfile docker/runtime.Dockerfile)
 
 # A library of the folder's C files, named as the folder is. A folder inside it that has been made a

@@ -21,6 +21,7 @@ struct api {
     size_t reload_count;
     struct upload *uploads;    /* Newest first; see files.h. */
     LIST_HEAD(, task) imports; /* Under way. */
+    LIST_HEAD(, mcp_call) mcp_calls;
 };
 
 extern const struct route api_routes[];

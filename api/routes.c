@@ -4,6 +4,7 @@
 #include "api/events.h"
 #include "api/files.h"
 #include "api/handlers.h"
+#include "api/mcp/mcp.h"
 #include "api/reply.h"
 #include "base/embedded.h"
 #include "base/json/fields.h"
@@ -318,6 +319,8 @@ const struct route api_routes[] = {
      .body = BODY_LARGE},
     {"GET", "/v1/models", SCOPE_READ, chat_models, .error_extra = chat_error_extra},
     {"GET", "/v1/models/{name}", SCOPE_READ, chat_model, .error_extra = chat_error_extra},
+    {"POST", "/mcp", SCOPE_RUN, mcp_post, FIELDS("python_agent"), .error_extra = mcp_error_extra,
+     .body = BODY_LARGE, .error_type = "application/json"},
     {"GET", "/v1/agents", SCOPE_READ, agents_index, FIELDS("limit", "cursor")},
     {"GET", "/v1/agents/{name}", SCOPE_READ, agents_show, NULL},
     {"PUT", "/v1/agents/{name}", SCOPE_RUN, agents_store, .body = BODY_JSON},

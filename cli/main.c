@@ -18,6 +18,7 @@ static const struct subcommand *const commands[] = {
     &login_subcommand,    &doctor_subcommand,    &check_subcommand,    &backup_subcommand,
     &restore_subcommand,  &restored_subcommand,  &delete_subcommand,   &tool_subcommand,
     &key_subcommand,      &routes_subcommand,    &rules_subcommand,    &seccomp_profile_subcommand,
+    &mcp_subcommand,
 };
 
 static void print_usage(FILE *out)

@@ -2,6 +2,7 @@
 
 #include "api/api.h"
 #include "api/files.h"
+#include "api/mcp/mcp.h"
 #include "base/clock.h"
 #include "base/io/http_client.h"
 #include "base/io/timer.h"
@@ -538,6 +539,7 @@ void service_close(struct service *service)
     listener_free(service->listener);
     tls_free(service->tls);
     uploads_free(&service->api);
+    mcp_calls_end(&service->api);
     if (service->socket >= 0)
         close(service->socket);
     if (service->api.runner)

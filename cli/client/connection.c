@@ -101,6 +101,19 @@ void connection_set_key(struct connection *connection, const char *key)
         connection_add_header(connection, PROJECT_HEADER, project);
 }
 
+const char **connection_headers(const struct connection *connection, const char *const *more)
+{
+    const char **lines = NULL;
+    size_t count = 0;
+
+    for (const struct curl_slist *at = connection->headers; at; at = at->next)
+        *array_push(lines, count) = at->data;
+    for (; *more; more++)
+        *array_push(lines, count) = *more;
+    *array_push(lines, count) = NULL;
+    return lines;
+}
+
 static size_t collect(char *bytes, size_t size, size_t count, void *body)
 {
     buf_add(body, bytes, size * count);

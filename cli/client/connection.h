@@ -25,6 +25,9 @@ bool connection_is_loopback(const struct connection *connection);
 void connection_set_key(struct connection *connection, const char *key);
 /* Later requests carry it too, until the key is set again. */
 void connection_add_header(struct connection *connection, const char *name, const char *value);
+/* The headers that requests carry, and then `more`. Both lists end with NULL. The caller frees the
+ * array, whose strings are borrowed. Any thread may call this. */
+const char **connection_headers(const struct connection *connection, const char *const *more);
 /* Whether anything listens there. Sends no key. */
 bool connection_answers(struct connection *connection);
 

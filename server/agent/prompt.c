@@ -61,7 +61,8 @@ static void add_list(struct buf *out, const char *text, const char *slot, struct
         template_fill(out, text, SLOTS(slot, line.data));
 }
 
-void prompt_system(struct buf *out, struct json agent, struct json tools, struct json runtime)
+static void describe_sandbox(struct buf *out, const char *opening, struct json agent,
+                             struct json tools, struct json runtime)
 {
     scoped_free char *version = json_strdup(json_get(runtime, "python"));
     scoped_free char *python = xprintf("Python %s", version && *version ? version : "3");
@@ -73,7 +74,7 @@ void prompt_system(struct buf *out, struct json agent, struct json tools, struct
     scoped_buf struct buf signatures = {0};
     struct json hosts = json_get(json_get(agent, "policy"), "allow_hosts");
 
-    template_fill(out, PROMPT("system"),
+    template_fill(out, opening,
                   SLOTS("{python}", python, "{packages}", packages, "{network}",
                         json_count(hosts) ? "" : "no network and ", "{max_steps}", steps,
                         "{step_seconds}", seconds));
@@ -90,6 +91,16 @@ void prompt_system(struct buf *out, struct json agent, struct json tools, struct
         template_fill(out, PROMPT("tools"), SLOTS("{tools}", signatures.data));
     if (instructions && *instructions)
         template_fill(out, PROMPT("instructions"), SLOTS("{instructions}", instructions));
+}
+
+void prompt_system(struct buf *out, struct json agent, struct json tools, struct json runtime)
+{
+    describe_sandbox(out, PROMPT("system"), agent, tools, runtime);
+}
+
+void prompt_sandbox(struct buf *out, struct json agent, struct json tools, struct json runtime)
+{
+    describe_sandbox(out, PROMPT("sandbox"), agent, tools, runtime);
 }
 
 static const char *python_type(struct json value)
@@ -400,6 +411,12 @@ void prompt_notes(struct buf *out, const struct observation *observation)
         json_decode(notice, out);
         buf_putc(out, '\n');
     }
+}
+
+void prompt_outcome(struct buf *out, const struct observation *observation)
+{
+    add_sections(out, observation->outcome);
+    prompt_notes(out, observation);
 }
 
 void prompt_observation(struct buf *out, const struct observation *observation)

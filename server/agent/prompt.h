@@ -7,6 +7,8 @@
 /* `agent` is the resolved agent: "instructions", "max_steps" and "policy" among others. `tools` is
  * an array of what tools_describe() lists. `runtime` is {"python", "packages"?}. */
 void prompt_system(struct buf *out, struct json agent, struct json tools, struct json runtime);
+/* The same for a model elsewhere, whose code comes as the steps of an interactive run. */
+void prompt_sandbox(struct buf *out, struct json agent, struct json tools, struct json runtime);
 
 /* `task` is a string, and `variables` an object or absent. Large values are only described. */
 void prompt_task(struct buf *out, struct json task, struct json variables);
@@ -45,5 +47,7 @@ void prompt_state(struct buf *out, struct json lost, struct json changed);
 void prompt_writes(struct buf *out, struct json reused, struct json in_doubt);
 /* The part of an observation that is not what the step printed or gave. */
 void prompt_notes(struct buf *out, const struct observation *observation);
+/* What a step printed or gave, and those notes, for a model elsewhere. Bounded likewise. */
+void prompt_outcome(struct buf *out, const struct observation *observation);
 /* What the model is told after a step. Bounded, whatever the step printed. */
 void prompt_observation(struct buf *out, const struct observation *observation);

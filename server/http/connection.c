@@ -56,6 +56,8 @@ struct connection {
     void *release_arg;
     void (*sent)(void *arg); /* For a piece of a streamed reply. */
     void *sent_arg;
+    delivery_done *delivered;
+    void *delivered_arg;
 };
 
 static const char *address_of(const struct evhttp_connection *http, char out[ADDRESS_SIZE])
@@ -338,6 +340,8 @@ static void end_hold(struct connection *connection)
 
 static void connection_free(struct connection *connection)
 {
+    if (connection->delivered)
+        connection->delivered(connection->delivered_arg, false);
     evbuffer_remove_cb(bufferevent_get_input(connection->stream), on_input, connection);
     evbuffer_remove_cb(bufferevent_get_output(connection->stream), on_output, connection);
     bufferevent_decref(connection->stream);
@@ -440,6 +444,7 @@ void connections_free(struct connections *set)
         next = LIST_NEXT(at, entry);
         connection_free(at);
     }
+    deliveries_end(&set->deliveries);
     map_free(&set->by_address);
 }
 
@@ -490,10 +495,21 @@ void connection_release(struct connection *connection)
     end_hold(connection);
 }
 
+void connection_confirm(struct connection *connection, delivery_done *done, void *arg)
+{
+    connection->delivered = done;
+    connection->delivered_arg = arg;
+}
+
 static void on_reply_sent(struct evhttp_request *raw, void *arg)
 {
     struct connection *connection = arg;
+    delivery_done *delivered = connection->delivered;
 
+    connection->delivered = NULL;
+    if (delivered)
+        delivery_await(&connection->set->deliveries, bufferevent_get_base(connection->stream),
+                       bufferevent_getfd(connection->stream), delivered, connection->delivered_arg);
     connection->set->busy--;
     await_request(connection);
     connection->set->changed(connection->set->arg);

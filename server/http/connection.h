@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/buf.h"
+#include "base/io/delivery.h"
 #include "base/map.h"
 #include "server/http/listener.h"
 
@@ -25,6 +26,7 @@ struct connections {
     void *arg;
     LIST_HEAD(, connection) all;
     struct map by_address; /* Of evhttp's connection. */
+    struct deliveries deliveries;
     int count;
     size_t arriving; /* The bytes held for requests that are neither answered nor held. */
     int busy;        /* How many owe a reply, or are sending one. */
@@ -46,6 +48,8 @@ bool connection_is_tls(const struct connection *connection);
 struct offload *connection_pool(const struct connection *connection);
 /* As request_hold(). */
 bool connection_hold(struct connection *connection, void (*release)(void *arg), void *arg);
+/* As request_confirm(). */
+void connection_confirm(struct connection *connection, delivery_done *done, void *arg);
 /* Ends the hold, if there is one. */
 void connection_release(struct connection *connection);
 /* Takes the bytes of `body`. */

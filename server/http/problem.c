@@ -42,6 +42,7 @@ const char *status_phrase(int status)
     } phrases[] = {
         {200, "OK"},
         {201, "Created"},
+        {202, "Accepted"},
         {303, "See Other"},
         {400, "Bad Request"},
         {401, "Unauthorized"},

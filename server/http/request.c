@@ -141,6 +141,11 @@ bool request_hold(struct request *request, void (*release)(void *arg), void *arg
            connection_hold(request->connection, release, arg);
 }
 
+void request_confirm(struct request *request, delivery_done *done, void *arg)
+{
+    connection_confirm(request->connection, done, arg);
+}
+
 void request_set_header(struct request *request, const char *name, const char *value)
 {
     if (request->connection)
@@ -199,5 +204,6 @@ void request_fail(struct request *request, const struct error *err)
         request->route->error_extra(&body, err);
     json_close(&body, '}');
     buf_putc(&body, '\n');
-    request_reply(request, status, PROBLEM_TYPE, &body);
+    const char *type = request->route ? request->route->error_type : NULL;
+    request_reply(request, status, type ?: PROBLEM_TYPE, &body);
 }

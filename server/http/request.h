@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/id.h"
+#include "base/io/delivery.h"
 #include "base/io/offload.h"
 #include "base/json/json.h"
 #include "server/http/auth.h"
@@ -67,6 +68,11 @@ int request_still_wanted(const struct request *request, struct error *err);
  * by then, when the client leaves or the server stops; it should answer promptly. Returns false,
  * and holds nothing, if that time has already come. Call at most once. Frees the body. */
 bool request_hold(struct request *request, void (*release)(void *arg), void *arg);
+
+/* For a request that is held, just before it is answered or its stream is ended. Calls `done` once,
+ * with whether the whole reply reached the client's machine; at the latest when the listener is
+ * freed. */
+void request_confirm(struct request *request, delivery_done *done, void *arg);
 
 /* Adds a header to the reply. */
 void request_set_header(struct request *request, const char *name, const char *value);

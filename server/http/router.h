@@ -29,6 +29,7 @@ struct route {
     /* The handler finds the path's ids only in the caller's project, which saves a lookup. */
     bool checks_project;
     enum route_body body;
+    const char *error_type; /* For clients that read no other; NULL for a problem document's. */
 };
 
 /* One layer's routes, ended by one whose method is NULL, and what their handlers are given. */

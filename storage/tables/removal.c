@@ -22,6 +22,7 @@ static const char *const run_tables[] = {
     "run_steps",     "run_calls",  "outlines",           "unindexed",    "ledger_waits",
     "restored_runs", "run_turns",  "run_earlier_events", "damaged_runs", "run_results",
     "run_tags",      "dismissals", "retry_items",        "credentials",  "schedule_history",
+    "mcp_calls",
 };
 
 int removal_note_blobs(struct db *db, const char *run, const char *type, struct json data,

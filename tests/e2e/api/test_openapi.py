@@ -104,6 +104,7 @@ def test_every_operation_succeeds_as_described(server, operations, model, tools)
     call("createRun", query=wait, body={"interactive": True})
     chat = {"model": "clerk", "messages": [{"role": "user", "content": "Charge"}]}
     call("createChatCompletion", body=chat)
+    call("sendMcpMessage", body={"jsonrpc": "2.0", "id": 1, "method": "tools/list"})
     call("getModel", "clerk")
     call("getAgent", "clerk")
 

@@ -1,0 +1,10 @@
+/* POST /mcp: Reprise as an MCP server. See docs/mcp-server.md. */
+#pragma once
+
+#include "api/api.h"
+
+route_handler mcp_post;
+route_error_extra mcp_error_extra;
+
+/* After the listener has been freed, and before the runner is. Runs go on at the next start. */
+void mcp_calls_end(struct api *api);

@@ -12,6 +12,7 @@ struct api {
     struct retention *retention;
     struct retries *retries;
     struct schedules *schedules;
+    struct e2b_timeouts *e2b_timeouts;
     struct sandbox_pool *sandboxes;
     struct live *live;
     struct auth *auth;

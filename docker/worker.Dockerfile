@@ -11,6 +11,7 @@ RUN set -e; \
     fi; \
     [ -e /usr/bin/python3 ] || ln -s "$(command -v python3)" /usr/bin/python3; \
     [ -x /usr/bin/prlimit ] || { echo "the base image lacks prlimit, of util-linux" >&2; exit 1; }; \
+    [ -e /home/user ] || { mkdir -p /home; ln -s /workspace /home/user; }; \
     echo 'agent:x:65534:65534::/workspace:/bin/sh' >/etc/passwd; \
     echo 'agent:x:65534:' >/etc/group
 USER 65534:65534

@@ -1,6 +1,7 @@
 #include "server/service.h"
 
 #include "api/api.h"
+#include "api/e2b/e2b.h"
 #include "api/files.h"
 #include "api/mcp/mcp.h"
 #include "base/clock.h"
@@ -74,7 +75,7 @@ struct service {
     struct http_client *client;
     struct api api;
     struct web web;
-    struct route_table tables[3];
+    struct route_table tables[4];
     struct auth auth;
     char *new_key_path; /* If this start made the key. */
     int socket;         /* Until the listener takes it. */
@@ -367,6 +368,17 @@ static void add_browser(struct service *service)
     service->tables[1] = (struct route_table){web_routes, &service->web, web_fail};
 }
 
+static void add_e2b(struct service *service)
+{
+    struct seal secret;
+
+    /* A signature that is never shown is a secret that lasts, and is not in the database. */
+    seal_sign(service->key, "access tokens", "", &secret);
+    sha256_hex(secret.signature, strlen(secret.signature), service->auth.token_secret);
+    service->api.e2b_timeouts = e2b_timeouts_new(service->parts.store, service->api.runner);
+    service->tables[2] = e2b_route_table(&service->api);
+}
+
 static int open_projects(struct service *service, struct error *err)
 {
     const struct services *parts = &service->parts;
@@ -451,6 +463,7 @@ static int start_serving(struct service *service, struct error *err)
     webhooks_start(service->notifiers.webhooks, service->parts.store);
     service->tables[0] = (struct route_table){api_routes, &service->api};
     add_browser(service);
+    add_e2b(service);
     service->listener = listener_new(base, service->socket, &options, err);
     service->socket = -1;
     if (!service->listener)
@@ -545,6 +558,8 @@ void service_close(struct service *service)
     if (service->api.runner)
         runner_stop(service->api.runner, NULL, NULL);
     retries_free(service->api.retries);
+    e2b_timeouts_free(service->api.e2b_timeouts);
+    service->api.e2b_timeouts = NULL;
     schedules_free(service->api.schedules);
     retention_free(service->api.retention);
     /* A batch that is being stored reads the runner. */

@@ -20,6 +20,7 @@ static int print_routes(const struct args *args, struct error *err)
 const struct subcommand routes_subcommand = {
     .name = "routes",
     .summary = "List the server's routes and their scopes",
-    .syntax.about = "Prints the method, the path and the scope of every route and page.",
+    .syntax.about =
+        "Prints the method, the path and the scope of every route and page, but for E2B's.",
     .act = print_routes,
 };

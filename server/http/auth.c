@@ -1,6 +1,8 @@
 #include "server/http/auth.h"
 
+#include "base/base64.h"
 #include "base/clock.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 #include "server/http/sessions.h"
 #include "server/request/projects.h"
@@ -50,15 +52,52 @@ int auth_load_keys(struct auth *auth, struct error *err)
 int auth_identify(const struct auth *auth, const char *authorization, struct caller *caller,
                   struct error *err)
 {
-    char digest[DIGEST_SIZE];
-
     if (!authorization || strncasecmp(authorization, SCHEME, strlen(SCHEME)) != 0)
         return error_set(err, ERR_UNAUTHORIZED, "unauthorized",
                          "send a key in the header \"Authorization: Bearer KEY\"");
     const char *key = authorization + strlen(SCHEME);
-    key += strspn(key, " ");
+    return auth_identify_key(auth, key + strspn(key, " "), caller, err);
+}
+
+int auth_identify_key(const struct auth *auth, const char *key, struct caller *caller,
+                      struct error *err)
+{
+    char digest[DIGEST_SIZE];
+
     sha256_hex(key, strlen(key), digest);
     return auth_identify_digest(auth, digest, caller, err);
+}
+
+void auth_issue_token(const struct auth *auth, const struct caller *caller, const char *run,
+                      struct buf *token)
+{
+    scoped_buf struct buf plain = {0}, encrypted = {0};
+
+    json_open(&plain, NULL, '[');
+    json_put_str(&plain, NULL, caller->key);
+    json_put_str(&plain, NULL, caller->project);
+    json_put_str(&plain, NULL, run);
+    json_close(&plain, ']');
+    aead_encrypt(auth->token_secret, TOKEN_HEADER, &plain, &encrypted);
+    base64_encode(token, encrypted.data, encrypted.len);
+}
+
+int auth_identify_token(const struct auth *auth, const char *token, struct caller *caller,
+                        char run[ID_SIZE], struct error *err)
+{
+    scoped_buf struct buf plain = {0}, encrypted = {0};
+    char digest[DIGEST_SIZE] = "", project[NAME_SIZE];
+
+    if (!*auth->token_secret || !base64_decode(&encrypted, token, strlen(token)) ||
+        !aead_decrypt(auth->token_secret, TOKEN_HEADER, &encrypted, &plain))
+        return error_set(err, ERR_UNAUTHORIZED, "unauthorized",
+                         "this server did not issue that access token");
+    json_copy(json_at(json_of(&plain), 0), digest, sizeof(digest));
+    json_copy(json_at(json_of(&plain), 1), project, sizeof(project));
+    json_copy(json_at(json_of(&plain), 2), run, ID_SIZE);
+    if (auth_identify_digest(auth, digest, caller, err) < 0)
+        return -1;
+    return auth_enter_project(auth, caller, project, err);
 }
 
 int auth_identify_cookie(const struct auth *auth, const char *cookie, struct caller *caller,

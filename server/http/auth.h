@@ -25,6 +25,9 @@ const char *scope_name(enum scope scope);
 #define ADMIN_NAME "admin"
 #define KEY_REVOKED "that key has been revoked"
 #define PROJECT_HEADER "Reprise-Project"
+/* Where E2B's SDKs send a key, and a token. */
+#define KEY_HEADER "X-API-Key"
+#define TOKEN_HEADER "X-Access-Token"
 
 struct caller {
     char name[NAME_SIZE];      /* The key's name; "" on a public route. */
@@ -41,7 +44,8 @@ static inline bool caller_may(const struct caller *caller, enum scope scope)
 
 struct auth {
     char admin_digest[DIGEST_SIZE];
-    struct sessions *sessions; /* Borrowed. NULL if no browser can sign in. */
+    char token_secret[DIGEST_SIZE]; /* "" if there are no tokens. */
+    struct sessions *sessions;      /* Borrowed. NULL if no browser can sign in. */
     /* Borrowed. Without these three there is only the administrator's key, and no limit. */
     struct store *store;
     const struct projects *projects;
@@ -60,7 +64,17 @@ key_visitor auth_note_key;
  * nothing about the right key. */
 int auth_identify(const struct auth *auth, const char *authorization, struct caller *caller,
                   struct error *err);
-/* The same for a Cookie header. A session lasts only while its key does. */
+/* The same for a bare key. */
+int auth_identify_key(const struct auth *auth, const char *key, struct caller *caller,
+                      struct error *err);
+/* Appends a token that stands for the caller in one run. Nothing is stored, and it lasts while the
+ * caller's key does. */
+void auth_issue_token(const struct auth *auth, const struct caller *caller, const char *run,
+                      struct buf *token);
+/* Whoever accepts a token must let it reach nothing but `run`. */
+int auth_identify_token(const struct auth *auth, const char *token, struct caller *caller,
+                        char run[ID_SIZE], struct error *err);
+/* As auth_identify(), for a Cookie header. A session lasts only while its key does. */
 int auth_identify_cookie(const struct auth *auth, const char *cookie, struct caller *caller,
                          struct error *err);
 /* The same for a key's digest. Every way of identifying a caller ends here. */

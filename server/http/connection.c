@@ -98,30 +98,41 @@ static void set_has_key(struct connection *connection, bool has_key)
     evhttp_connection_set_max_body_size(connection->http, (ev_ssize_t)body_limit(connection));
 }
 
+/* NULL if the line is another header's. */
+static const char *header_value(const char *line, const char *name)
+{
+    size_t len = strlen(name);
+
+    if (strncasecmp(line, name, len) != 0 || line[len] != ':')
+        return NULL;
+    return line + len + 1 + strspn(line + len + 1, " \t");
+}
+
+static bool identifies(const struct auth *auth, const char *line, struct caller *caller)
+{
+    const char *key = header_value(line, "Authorization"), *cookie = header_value(line, "Cookie");
+    const char *token = header_value(line, TOKEN_HEADER), *bare = header_value(line, KEY_HEADER);
+    struct error ignored;
+    char run[ID_SIZE];
+
+    return (key && auth_identify(auth, key, caller, &ignored) == 0) ||
+           (cookie && auth_identify_cookie(auth, cookie, caller, &ignored) == 0) ||
+           (bare && auth_identify_key(auth, bare, caller, &ignored) == 0) ||
+           (token && auth_identify_token(auth, token, caller, run, &ignored) == 0);
+}
+
 /* evhttp reads a body before it shows any header, so the key is picked out of the passing bytes.
  * This only raises the body limit: the router decides who the caller is. */
 static void scan_line(struct connection *connection)
 {
-    static const char name[] = "Authorization:";
-    static const char cookie[] = "Cookie:";
     struct buf *line = &connection->line;
-    struct error ignored;
 
     while (line->len && strchr("\r \t", line->data[line->len - 1]))
         buf_truncate(line, line->len - 1);
-    if (!line->len) {
+    if (!line->len)
         connection->phase = PHASE_BODY;
-    } else if (strncasecmp(line->data, name, strlen(name)) == 0) {
-        const char *value = line->data + strlen(name);
-        value += strspn(value, " \t");
-        if (auth_identify(connection->set->options->auth, value, &connection->caller, &ignored) ==
-            0)
-            set_has_key(connection, true);
-    } else if (strncasecmp(line->data, cookie, strlen(cookie)) == 0 &&
-               auth_identify_cookie(connection->set->options->auth, line->data + strlen(cookie),
-                                    &connection->caller, &ignored) == 0) {
+    else if (identifies(connection->set->options->auth, line->data, &connection->caller))
         set_has_key(connection, true);
-    }
     buf_free(line);
 }
 

@@ -78,6 +78,8 @@ static int identify(const struct auth *auth, struct request *request, bool brows
 {
     const char *key = request_header(request, "Authorization");
 
+    if (request->table && request->table->identify)
+        return request->table->identify(auth, request, err);
     if (browser && !key)
         return auth_identify_cookie(auth, request_header(request, "Cookie"), &request->caller, err);
     if (auth_identify(auth, key, &request->caller, err) < 0)
@@ -93,10 +95,17 @@ static int route_request(const struct route_table *tables, const struct auth *au
 
     find_route(tables, strcmp(request->method, "HEAD") == 0 ? "GET" : request->method, path, match);
     const struct route *route = match->route;
-    bool browser = route && match->table->fail;
+    bool browser = route && match->table->fail && !match->table->identify;
     request->route = route;
     request->table = match->table;
     request->query.skips_blank = browser || (route && route->scope == SCOPE_PUBLIC);
+    for (const struct route_table *table = tables; !route && table->routes; table++) {
+        if (table->claims && table->claims(request)) {
+            request->table = table;
+            return error_set(err, ERR_NOT_FOUND, "not_served", "Reprise does not serve %s %.200s",
+                             request->method, path);
+        }
+    }
     if ((!route || route->scope != SCOPE_PUBLIC) && identify(auth, request, browser, err) < 0)
         return -1;
     if (!route && match->allowed.len) {

@@ -36,9 +36,13 @@ struct route {
 struct route_table {
     const struct route *routes;
     void *context;
-    /* Set for a browser's routes, which take a session's cookie in place of a key, and ignore
-     * parameters that a form left blank. Answers in place of a problem document. */
+    /* Answers in place of a problem document. Without `identify` the routes are then a browser's,
+     * which take a session's cookie in place of a key, and ignore parameters that are blank. */
     void (*fail)(struct request *request, void *context, const struct error *err);
+    /* For another product's protocol. The first fills in the caller. The second says whether a
+     * request that has no route is of that protocol, and so fails with `not_served`. */
+    int (*identify)(const struct auth *auth, struct request *request, struct error *err);
+    bool (*claims)(const struct request *request);
 };
 
 /* Takes the request. `tables` ends with one whose routes are NULL. */

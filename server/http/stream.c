@@ -17,7 +17,7 @@ struct stream {
     struct event *flush, *heartbeat;
     struct buf waiting;
     size_t unpaced; /* Of `waiting`, the bytes of events without an id. */
-    bool sending, in_event;
+    bool sending, in_event, has_heartbeats;
 };
 
 static void stream_free(struct stream *stream)
@@ -73,15 +73,15 @@ static void on_heartbeat(evutil_socket_t fd, short what, void *arg)
 {
     struct stream *stream = arg;
 
-    if (stream->in_event)
+    if (stream->in_event || !stream->has_heartbeats)
         return;
     /* No blank line follows, since some readers would take that for an empty event. */
     buf_puts(&stream->waiting, ": alive\n");
     event_active(stream->flush, 0, 0);
 }
 
-struct stream *stream_start(struct event_base *base, struct request *request,
-                            const struct stream_handlers *handlers, void *arg)
+struct stream *stream_start_as(const char *type, struct event_base *base, struct request *request,
+                               const struct stream_handlers *handlers, void *arg)
 {
     struct stream *stream = xalloc(sizeof(*stream));
     struct error err;
@@ -94,7 +94,7 @@ struct stream *stream_start(struct event_base *base, struct request *request,
     }
     *stream = (struct stream){request, handlers, arg, event_new(base, -1, 0, on_flush, stream),
                               evtimer_new(base, on_heartbeat, stream)};
-    request_set_header(request, "Content-Type", "text/event-stream; charset=utf-8");
+    request_set_header(request, "Content-Type", type);
     request_set_header(request, "Cache-Control", "no-store");
     request_set_header(request, "X-Content-Type-Options", "nosniff");
     request_set_header(request, "X-Accel-Buffering", "no");
@@ -102,7 +102,19 @@ struct stream *stream_start(struct event_base *base, struct request *request,
         stream_end(stream);
         return NULL;
     }
-    on_heartbeat(-1, 0, stream);
+    return stream;
+}
+
+struct stream *stream_start(struct event_base *base, struct request *request,
+                            const struct stream_handlers *handlers, void *arg)
+{
+    struct stream *stream =
+        stream_start_as("text/event-stream; charset=utf-8", base, request, handlers, arg);
+
+    if (stream) {
+        stream->has_heartbeats = true;
+        on_heartbeat(-1, 0, stream);
+    }
     return stream;
 }
 

@@ -19,6 +19,10 @@ struct stream_handlers {
  * asked with HEAD, or the server is stopping. `handlers` must outlive the stream. */
 struct stream *stream_start(struct event_base *base, struct request *request,
                             const struct stream_handlers *handlers, void *arg);
+/* The same for a reply of another type, which has no heartbeats. Only stream_send_part() suits it.
+ */
+struct stream *stream_start_as(const char *type, struct event_base *base, struct request *request,
+                               const struct stream_handlers *handlers, void *arg);
 /* `id` may be 0 and `type` NULL, for none. Events with an id are the sender's to pace, by waiting
  * for `drained`. Of the others, 1 MiB may wait for the reader. */
 void stream_send(struct stream *stream, int64_t id, const char *type, const char *data, size_t len);

@@ -208,6 +208,7 @@ static struct buf outcome_of(const struct machine *machine, struct json frame, b
     json_put(&data, "result_text", overruled ? (struct json){0} : json_get(frame, "result_text"));
     json_put_optional(&data, "call_results", json_get(frame, "call_results"));
     json_put_optional(&data, "images", json_get(frame, "images"));
+    json_put_optional(&data, "displays", json_get(frame, "displays"));
     json_put_optional(&data, "left_running", json_get(threads, "left_running"));
     if (killed || json_true(json_get(threads, "work_cut_off")))
         json_put_bool(&data, "work_cut_off", true);
@@ -354,12 +355,12 @@ static bool is_text_or_null(struct json value)
     return !json_present(value) || json_type(value) == JSON_STRING;
 }
 
-static bool is_text_list(struct json list)
+static bool is_text_list(struct json list, size_t most)
 {
     json_each (item, list)
         if (json_type(item) != JSON_STRING)
             return false;
-    return !json_present(list) || (json_type(list) == JSON_ARRAY && list.len <= MAX_CALL_RESULTS);
+    return !json_present(list) || (json_type(list) == JSON_ARRAY && list.len <= most);
 }
 
 static bool is_valid_done(struct json frame, const struct step *step)
@@ -370,7 +371,8 @@ static bool is_valid_done(struct json frame, const struct step *step)
 
     if (json_int(json_get(frame, "step"), 0) != step->number ||
         !is_text_or_null(json_get(frame, "result_text")) ||
-        !is_text_list(json_get(frame, "call_results")) ||
+        !is_text_list(json_get(frame, "call_results"), MAX_CALL_RESULTS) ||
+        !is_text_list(json_get(frame, "displays"), SIZE_MAX) ||
         (json_present(left) && choice_index(left, FIELDS("work", "daemons")) < 0) ||
         images_check(json_get(frame, "images"), &err) < 0 ||
         (result.text && json_parse(result.text, result.len, &result, &err) < 0))

@@ -197,6 +197,7 @@ struct machine {
     char *fault;            /* The first broken invariant, as the run's error message. */
     bool cannot_wind_down;  /* One broke while the run was stopping. */
 
+    int interrupted_step;
     bool previewing;
     enum purpose model_purpose; /* Of the request that is under way. */
     int64_t requested_at, request_tokens;

@@ -421,6 +421,13 @@ void machine_cancel(struct machine *machine, const char *author)
     machine_advance(machine);
 }
 
+void machine_interrupt(struct machine *machine, int step)
+{
+    if (machine->record->status != RUN_WAITING)
+        machine->interrupted_step = step;
+    machine_advance(machine);
+}
+
 int64_t machine_when_active(const struct machine *machine, int64_t active_ms)
 {
     return last_event_at(machine) + active_ms - machine->record->active_ms;
@@ -440,10 +447,20 @@ static int64_t resume_deadline(const struct machine *machine)
     return machine->active && deadline ? machine_when_active(machine, deadline) : 0;
 }
 
+static bool is_interrupted(const struct machine *machine)
+{
+    const struct execution *execution = &machine->execution;
+
+    return machine->active && execution->step && !execution->rebuilding &&
+           execution->step->number == machine->interrupted_step;
+}
+
 static int64_t step_deadline(const struct machine *machine)
 {
     const struct execution *execution = &machine->execution;
 
+    if (is_interrupted(machine))
+        return machine_now(machine);
     return machine->active && execution->step && !execution->parking.holds_clock
                ? machine_when_active(machine, execution->deadline)
                : 0;
@@ -483,7 +500,9 @@ void machine_on_time(struct machine *machine)
         machine_fail(machine, machine_current_step(machine), "run_wall_limit",
                      "The run was stopped at its limit of %g seconds",
                      machine->policy.run_wall_seconds);
-    if (has_come(machine, step_deadline(machine))) {
+    if (is_interrupted(machine) && !is_over(machine->record)) {
+        execution_lost(machine, "interrupted", "The step was stopped, because its caller left");
+    } else if (has_come(machine, step_deadline(machine))) {
         scoped_free char *message = xprintf(
             "The step was stopped at its limit of %g seconds%s", machine->policy.step_wall_seconds,
             tools_have_kind(machine->record->tools, TOOL_KIND_SLEEP)

@@ -116,6 +116,9 @@ static int feed(void *arg, struct error *unused)
     case INPUT_CANCEL:
         machine_cancel(machine, text);
         break;
+    case INPUT_INTERRUPT:
+        machine_interrupt(machine, (int)json_int(data, 0));
+        break;
     case INPUT_SIGNAL:
     case INPUT_MESSAGE:
         take_mail(machine, input);

@@ -249,6 +249,12 @@ void runner_cancel(struct runner *runner, const struct run_request *request, run
     act_on_run(runner, INPUT_CANCEL, request, done, arg);
 }
 
+void runner_interrupt(struct runner *runner, const struct run_request *request, runner_done *done,
+                      void *arg)
+{
+    act_on_run(runner, INPUT_INTERRUPT, request, done, arg);
+}
+
 /* `route` keeps the keys of each kind of request apart. */
 static void send_mail(struct runner *runner, enum input_type type, const char *route,
                       const struct run_request *request, runner_done *done, void *arg)

@@ -128,6 +128,8 @@ runner_action runner_follow_up;
 runner_action runner_decide;
 /* Cancelling a run that has ended changes nothing, and is no error. */
 runner_action runner_cancel;
+/* The body is a step's number; see machine_interrupt(). */
+runner_action runner_interrupt;
 /* A signal with no `author` has come through a callback URL. */
 runner_action runner_signal;
 runner_action runner_message;

@@ -281,3 +281,6 @@ def finish_with_answer(answer: str, text: str) -> None:
     streams.flush_files()
     if module := when_open("final_answer", decide):
         module.linger_apart(step)
+
+
+cells: Any = None  # That module, in an E2B sandbox.

@@ -23,6 +23,7 @@ static const char *const run_tables[] = {
     "restored_runs", "run_turns",  "run_earlier_events", "damaged_runs", "run_results",
     "run_tags",      "dismissals", "retry_items",        "credentials",  "schedule_history",
     "mcp_calls",
+    "e2b_sandboxes",
 };
 
 int removal_note_blobs(struct db *db, const char *run, const char *type, struct json data,

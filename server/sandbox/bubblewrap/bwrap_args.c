@@ -111,6 +111,8 @@ static void add_file_system(struct bwrap_args *args, const struct host *host,
     add_file(args, BWRAP_FD_PASSWD, "/etc/passwd");
     add_file(args, BWRAP_FD_GROUP, "/etc/group");
     add_file(args, BWRAP_FD_HOSTS, "/etc/hosts");
+    /* Code that was written for E2B keeps its files there. */
+    ADD(args, "--symlink", LAYOUT_WORKSPACE, "/home/user");
     /* Through a writable /proc/1/mem, code could make init outlive the server. */
     ADD(args, "--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/", "--chdir",
         LAYOUT_WORKSPACE);

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 from typing import Any
 
+from .. import session
 from ..steps import images
 from ..values.convert import is_a
 from . import figures
@@ -18,6 +19,31 @@ class Text:
         return str(self.data)
 
 
+class HTML(Text):
+    def _repr_html_(self) -> object:
+        return self.data
+
+
+class Markdown(Text):
+    def _repr_markdown_(self) -> object:
+        return self.data
+
+
+class Latex(Text):
+    def _repr_latex_(self) -> object:
+        return self.data
+
+
+class SVG(Text):
+    def _repr_svg_(self) -> object:
+        return self.data
+
+
+class JSON(Text):
+    def _repr_json_(self) -> object:
+        return self.data
+
+
 class Image:
     def __init__(self, data: Any = None, url: Any = None, filename: Any = None, **_: Any) -> None:
         self.data = images.read(data or url or filename)
@@ -28,7 +54,9 @@ class Image:
 
 def display(*things: Any, **options: Any) -> None:
     for thing in things:
-        if isinstance(thing, Image):
+        if session.cells:
+            session.cells.show(thing)
+        elif isinstance(thing, Image):
             images.show_image(thing.data)
         elif isinstance(thing, str) and thing.startswith(images.URL_START):
             images.show_image(thing)
@@ -55,8 +83,8 @@ def fill_ipython(module: Any) -> None:
         vars(module).update(get_ipython=nothing, version_info=(9, 0, 0), __version__="9.0.0")
         builtins.__import__("IPython.display")
     elif name in ("IPython.display", "IPython.core.display"):
-        texts = ("HTML", "Markdown", "Latex", "Math", "JSON", "SVG", "Code", "Pretty", "FileLink")
-        vars(module).update(dict.fromkeys(texts, Text))
+        vars(module).update(HTML=HTML, Markdown=Markdown, Latex=Latex, SVG=SVG, JSON=JSON)
+        vars(module).update(Math=Latex, Code=Text, Pretty=Text, FileLink=Text)
         vars(module).update(display=display, Image=Image, clear_output=nothing)
     elif name != "IPython.core":
         raise ModuleNotFoundError(f"No module named {name!r}", name=name)

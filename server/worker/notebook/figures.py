@@ -26,6 +26,9 @@ def keep(data: bytes) -> str:
 def present(picture: Any) -> None:
     """Shows it to the model. It is kept too, since the task may have asked for it, and a step that
     gives the answer keeps no images."""
+    if session.cells:
+        session.cells.show(picture)
+        return
     data = images.read(picture)
     source = session.step.source
     if not (OUTPUTS in source and ("savefig(" in source or ".save(" in source)):

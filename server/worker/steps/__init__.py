@@ -115,9 +115,10 @@ def run(namespace: dict[str, Any]) -> tuple[str, str, str]:
     """Returns `result`, `result_text` and `error`, as JSON."""
     parts = None
     try:
+        cell = session.cells and session.cells.Cell(session.step)
         parts = compile_step(session.step.source, session.step.filename)
         try:
-            value = evaluate(parts, namespace)
+            value = cell.run(evaluate, parts, namespace) if cell else evaluate(parts, namespace)
         finally:
             disarm()
     except BaseException as error:
@@ -172,6 +173,10 @@ def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:
     grants.set_environment(grants.PROXY_VARIABLES)
     grants.take(start, namespace)
     namespace.update(start.pop("variables", None) or {})
+    if "_e2b" in namespace:
+        from .. import e2b
+
+        e2b.install(namespace.pop("_e2b"))
     checkpoint.install(namespace, grants.provided, start.get("memory_mb", 0))
     builtins.__import__ = first_import
     while True:

@@ -114,11 +114,12 @@ void e2b_put_run(struct buf *run, struct json body, const char *agent, const cha
     json_open(run, "agent", '{');
     json_put_str(run, agent ? "extends" : "runtime", agent ?: runtime);
     json_open(run, "policy", '{');
-    /* The SDK has timeouts of its own. */
+    /* The SDK has timeouts of its own, and expects all output. */
     if (!agent) {
         json_put_double(run, "step_wall_seconds", ceiling->step_wall_seconds);
         json_put_double(run, "step_cpu_seconds", ceiling->step_cpu_seconds);
         json_put_double(run, "run_wall_seconds", ceiling->run_wall_seconds);
+        json_put_int(run, "output_kb", ceiling->output_kb);
     }
     if (json_present(json_get(body, "memoryMB")))
         json_put(run, "memory_mb", json_get(body, "memoryMB"));

@@ -40,8 +40,10 @@ class Cell:
         self.envs: dict[str, str] = scan(envs, 0)[0] if has_envs else {}
         source = source if has_envs else step.source
         self.is_call = source.startswith("_e2b.call(")
-        self.is_quiet = self.is_call or source.rstrip().endswith(";")
         step.source = session.sources[step.filename] = source if self.is_call else as_python(source)
+        last_line = step.source.rstrip().rpartition("\n")[2]
+        ends_in_command = step.source != source and last_line.startswith("import subprocess; ")
+        self.is_quiet = self.is_call or ends_in_command or source.rstrip().endswith(";")
 
     def run(self, evaluate: Callable[..., object], *args: object) -> object:
         environ = __import__("os").environ if self.envs else {}

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 import io
 import random
 import re
@@ -9,6 +10,7 @@ import subprocess
 import sys
 
 import e2b
+import httpx
 import pytest
 from e2b_code_interpreter import AsyncSandbox, Sandbox
 
@@ -57,7 +59,8 @@ def test_cells_give_output_results_and_errors(sandbox):
         "a\n" + AWKWARD,
     ]
     assert sandbox.run_code(read).results[0].json == [AWKWARD, None]
-    assert sandbox.run_code("!echo {x}").logs.stdout == ["6\n"]
+    command = sandbox.run_code("!echo {x}")
+    assert (command.logs.stdout, command.results) == (["6\n"], [])
     assert sandbox.run_code("echo $((2 + 3))", language="bash").logs.stdout == ["5\n"]
     assert sandbox.run_code("final_answer([x])").results[0].json == [6]
 
@@ -201,12 +204,17 @@ def test_a_sandbox_outlives_a_kill_of_the_server_until_its_timeout(serve, point,
     after = first.run_code("double(x) + os.environ['A']")
     assert (after.text, after.logs.stderr) == (before * 2 + "b", [])
     assert first.files.read("a") == "kept"
+
+    with contextlib.suppress(httpx.TransportError):
+        first.run_code("print(end='.')\nx += '!'", on_stdout=lambda _: server.kill())
+    point(server.start())
+    first = Sandbox.connect(first.sandbox_id)
     assert listed() == [pausing.sandbox_id, paused.sandbox_id, first.sandbox_id]
     assert listed(metadata={"a b": "%2F&=é"}) == [first.sandbox_id]
 
     first.set_timeout(3 * 3600)
     clock.advance(2 * 3600)
-    assert Sandbox.connect(first.sandbox_id, timeout=1).run_code("x").text == before
+    assert Sandbox.connect(first.sandbox_id, timeout=1).run_code("x").text == before + "!"
     clock.advance(2 * 3600)
     assert ended(server, first)["status"] == "succeeded"
     with pytest.raises(e2b.SandboxNotFoundException):

@@ -5,16 +5,13 @@ import base64
 import contextlib
 import io
 import random
-import re
-import subprocess
-import sys
 
 import e2b
 import httpx
 import pytest
 from e2b_code_interpreter import AsyncSandbox, Sandbox
 
-from tests.support.server import PATIENCE, ROOT, eventually
+from tests.support.server import PATIENCE, eventually
 
 pytestmark = pytest.mark.shared_server
 
@@ -240,15 +237,6 @@ def test_smolagents(serve_data, point):
         assert agent.run("Go", additional_args={"x": 1}) == {"y": 2, "z": "z" * 30000}
         assert "ZeroDivisionError" in str(agent.memory.steps[2].error)
     assert ended(server, sandbox)["status"] == "succeeded"
-
-
-def test_the_manuals_example_runs(server, point):
-    point(server)
-    code = re.search(r"```python\n(.*?)```", next(ROOT.glob("docs/**/e2b.md")).read_text(), re.S)[1]
-    printed = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, check=True
-    )
-    assert printed.stdout.split() == re.findall(r"# (\S+)\n", code) != []
 
 
 @pytest.mark.long

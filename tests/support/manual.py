@@ -66,10 +66,14 @@ def reserve_port():
 
 
 class Reader:
-    """A shell in a checkout of its own, where the binary under test is already built, and Python
-    has the client and the tests' packages."""
+    """A shell in a checkout of its own, where the binary under test is already built.
 
-    def __init__(self, directory):
+    Its Python is the tests', which has every package, so pip is skipped. With `fresh` it is the
+    system's, and pip runs.
+    """
+
+    def __init__(self, directory, fresh=False):
+        self.fresh = fresh
         self.directory = Path(directory)
         self.checkout = self.directory / "reprise"
         self.holders = {port: reserve_port() for port in PORTS}
@@ -91,18 +95,22 @@ class Reader:
         return text
 
     def make_checkout(self):
-        for name in ("examples", "scripts"):
+        for name in ("examples", "scripts", "api/python"):
             copy = self.checkout / name
             shutil.copytree(ROOT / name, copy, ignore=shutil.ignore_patterns("__pycache__"))
             for path in filter(Path.is_file, copy.rglob("*")):
                 path.write_text(self.localise(path.read_text()))
+        (self.checkout / "tests").mkdir()
+        shutil.copy(ROOT / "tests/requirements.txt", self.checkout / "tests")
         binary, python, client = (
             shlex.quote(str(path)) for path in (BINARY, sys.executable, ROOT / "api/python")
         )
         listen = self.localise('[ "$*" = "${*#*--listen}" ] && set -- "$@" --listen 127.0.0.1:7420')
         wrappers = {
             "build/reprise": f'[ "$1" = serve ] && {listen}\nexec {binary} "$@"',
-            "bin/python3": f'PYTHONPATH={client} exec {python} "$@"',
+            "bin/python3": 'exec /usr/bin/python3 "$@"'
+            if self.fresh
+            else f'[ "$1 $2" = "-m pip" ] || PYTHONPATH={client} exec {python} "$@"',
         }
         for name, text in wrappers.items():
             (self.checkout / name).parent.mkdir()
@@ -111,6 +119,7 @@ class Reader:
 
     def environment(self):
         return clean_environment(
+            **{name: value for name, value in os.environ.items() if name.startswith("PIP_")},
             HOME=str(self.directory),
             TMPDIR=str(self.directory),
             PATH=f"{self.checkout / 'bin'}:{os.environ['PATH']}",

@@ -10,7 +10,7 @@ from tests.support.server import ROOT
 from tests.support.services import block
 
 pytestmark = pytest.mark.normal_build
-GUIDES = ROOT / "docs/guides"
+GUIDES = {page.stem: page.read_text() for page in sorted(ROOT.glob("docs/guides/*.md"))}
 TUTORIAL = (ROOT / "docs/tutorial.md").read_text()
 SECTIONS = {part.split("\n")[0].lower().replace(" ", "-"): part for part in TUTORIAL.split("\n## ")}
 
@@ -33,12 +33,28 @@ def test_the_tutorial(reader):
     reader.follow(TUTORIAL)
 
 
-@pytest.mark.parametrize("name", sorted(page.name for page in GUIDES.glob("*.md")))
-def test_a_guide(reader, name):
+def follow_guide(reader, page):
     """After the sections of the tutorial that it sends its reader to."""
-    page = (GUIDES / name).read_text()
     before = [SECTIONS[anchor] for anchor in re.findall(r"tutorial\.md#([\w-]+)", page)]
     reader.follow("\n".join([*before, page, SECTIONS["clean-up"]]))
+
+
+@pytest.mark.parametrize("name", GUIDES)
+def test_a_guide(reader, name):
+    follow_guide(reader, GUIDES[name])
+
+
+@pytest.mark.long
+def test_the_tutorial_with_the_systems_python(tmp_path):
+    with contextlib.closing(Reader(tmp_path, fresh=True)) as reader:
+        reader.follow(TUTORIAL)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", [name for name in GUIDES if "pip install" in GUIDES[name]])
+def test_a_guide_that_installs_packages(tmp_path, name):
+    with contextlib.closing(Reader(tmp_path, fresh=True)) as reader:
+        follow_guide(reader, GUIDES[name])
 
 
 @pytest.mark.parametrize(

@@ -95,6 +95,8 @@ add_layer(server/agent policy)
 add_layer(server/policy schema)
 add_layer(server/schema base PkgConfig::PCRE)
 add_layer(base embedded PkgConfig::CJSON PkgConfig::CRYPTO ${UNISTRING} Threads::Threads m)
+# Or none of the small functions on JSON and buffers would be inlined.
+target_compile_options(base PRIVATE -fno-semantic-interposition)
 # The fronts, and what wires them to the rest.
 add_layer(api http)
 add_layer(web http)

@@ -39,18 +39,26 @@ void buf_puts(struct buf *buf, const char *text)
 
 void buf_putc(struct buf *buf, char byte)
 {
-    buf_add(buf, &byte, 1);
+    char *to = buf_reserve(buf, 1);
+
+    *to = byte;
+    buf_end_at(buf, to + 1);
 }
 
 void buf_printf(struct buf *buf, const char *format, ...)
 {
+    char text[128];
     va_list args;
 
     va_start(args, format);
-    int len = vsnprintf(NULL, 0, format, args);
+    int len = vsnprintf(text, sizeof(text), format, args);
     va_end(args);
     if (len < 0)
         return;
+    if ((size_t)len < sizeof(text)) {
+        buf_add(buf, text, (size_t)len);
+        return;
+    }
     va_start(args, format);
     vsnprintf(buf_reserve(buf, (size_t)len), (size_t)len + 1, format, args);
     va_end(args);

@@ -203,10 +203,13 @@ void json_decode(struct json string, struct buf *out)
 
 bool json_is(struct json value, const char *text)
 {
+    /* Most names differ in their first letter. */
+    if (json_type(value) != JSON_STRING ||
+        (*text && value.text[1] != *text && value.text[1] != '\\'))
+        return false;
     size_t len = strlen(text);
-
     /* An escape takes at most six bytes for one. */
-    if (json_type(value) != JSON_STRING || value.len - 2 < len || value.len - 2 > len * 6)
+    if (value.len - 2 < len || value.len - 2 > len * 6)
         return false;
     if (!memchr(value.text, '\\', value.len))
         return value.len - 2 == len && memcmp(value.text + 1, text, len) == 0;

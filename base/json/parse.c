@@ -93,13 +93,23 @@ static int parse_escape(struct parser *p)
     return 0;
 }
 
+/* Passes the ASCII that stands for itself in a string. */
+static void skip_plain(struct parser *p)
+{
+    const char *at = p->at;
+
+    while (at < p->end && (signed char)*at >= 0x20 && *at != '"' && *at != '\\')
+        at++;
+    p->at = at;
+}
+
 static int parse_string(struct parser *p)
 {
     uint32_t character;
 
     if (!accept(p, '"'))
         return fail(p, "invalid_json", "invalid JSON: expected a name in double quotes");
-    while (!accept(p, '"')) {
+    for (skip_plain(p); !accept(p, '"'); skip_plain(p)) {
         int byte = peek(p);
         if (byte < 0)
             return fail(p, "invalid_json", "invalid JSON: unclosed string");

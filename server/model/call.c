@@ -510,6 +510,25 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
     gate_enter(&owner->gate, call->models->base, &call->ticket);
 }
 
+/* In one pass, since to find each member would pass over all the messages. */
+static void read_request(struct model_call *call, struct json request)
+{
+    json_each_member (key, value, request) {
+        if (json_is(key, "run") && !call->run)
+            call->run = json_strdup(value);
+        else if (json_is(key, "messages"))
+            call->asked.messages = value;
+        else if (json_is(key, "tools") && json_at(value, 0).text)
+            call->asked.tools = value;
+        else if (json_is(key, "reply_schema") && json_present(value))
+            call->asked.reply_schema = value;
+        else if (json_is(key, "stop"))
+            call->asked.stop = value;
+        else if (json_is(key, "fallback"))
+            call->may_fall_back = !json_same(value, JSON_LITERAL("false"));
+    }
+}
+
 struct model_call *model_start(struct models *models, const char *project, const char *name,
                                struct json request, model_done *done, void *arg)
 {
@@ -517,23 +536,17 @@ struct model_call *model_start(struct models *models, const char *project, const
     char *copy = xmemdup(request.text, request.len);
 
     models->calls++;
-    request.text = copy;
-    struct json tools = json_get(request, "tools"), schema = json_get(request, "reply_schema");
     *call = (struct model_call){
         .models = models,
         .name = xstrdup(name),
         .request = copy,
-        .run = json_strdup(json_get(request, "run")),
-        .asked.messages = json_get(request, "messages"),
-        .asked.tools = json_at(tools, 0).text ? tools : (struct json){0},
-        .asked.reply_schema = json_present(schema) ? schema : (struct json){0},
-        .asked.stop = json_get(request, "stop"),
-        .may_fall_back = !json_same(json_get(request, "fallback"), JSON_LITERAL("false")),
+        .may_fall_back = true,
         .ticket = {project, start_attempt, call},
         .done = done,
         .arg = arg,
         .timer = evtimer_new(models->base, on_timer, call),
     };
+    read_request(call, (struct json){copy, request.len});
     call->prompt = call->asked;
     call->input_estimate = cost_estimate_input(&call->asked);
     attempt_reset(&call->attempt);

@@ -40,23 +40,29 @@ struct offload {
 static void *thread_main(void *arg)
 {
     struct offload *pool = arg;
+    bool has_news = false;
 
     pthread_mutex_lock(&pool->mutex);
     while (!pool->closing) {
         struct job *job = fair_queue_take(pool->waiting);
-        if (!job) {
+        if (!job && !has_news) {
             pthread_cond_wait(&pool->wake, &pool->mutex);
             continue;
         }
         if (fair_queue_ready(pool->waiting))
             pthread_cond_signal(&pool->wake);
         pthread_mutex_unlock(&pool->mutex);
-        job->failed = job->run(job->arg, &job->err) < 0;
-        pthread_mutex_lock(&pool->mutex);
-        fair_queue_finish(pool->waiting, job->project);
-        if (STAILQ_EMPTY(&pool->finished))
+        /* Without the lock, for which the loop would otherwise wake only to wait. */
+        if (has_news)
             eventfd_write(pool->finished_fd, 1);
-        STAILQ_INSERT_TAIL(&pool->finished, job, link);
+        if (job)
+            job->failed = job->run(job->arg, &job->err) < 0;
+        pthread_mutex_lock(&pool->mutex);
+        has_news = job && STAILQ_EMPTY(&pool->finished);
+        if (job) {
+            fair_queue_finish(pool->waiting, job->project);
+            STAILQ_INSERT_TAIL(&pool->finished, job, link);
+        }
     }
     pthread_mutex_unlock(&pool->mutex);
     return NULL;

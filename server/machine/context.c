@@ -16,36 +16,28 @@
     "\"string\"}},"                                                                              \
     "\"required\":[\"thought\",\"code\"],\"additionalProperties\":false}"
 
-/* All that is said between two replies is one message, since some models insist that roles
- * alternate. Its text is gathered as it is escaped in the journal, which saves decoding it. */
-struct writer {
-    struct buf *out;
-    struct buf text, images;
-    int64_t image_count, image_bytes;
-};
-
-static void say(struct writer *writer, struct json text)
+static void say(struct context *context, struct json text)
 {
     if (json_type(text) != JSON_STRING || text.len == 2)
         return;
-    buf_puts(&writer->text, writer->text.len ? "\\n\\n" : "\"");
-    buf_add(&writer->text, text.text + 1, text.len - 2);
+    buf_puts(&context->text, context->text.len ? "\\n\\n" : "\"");
+    buf_add(&context->text, text.text + 1, text.len - 2);
 }
 
-static void say_plain(struct writer *writer, const char *text)
+static void say_plain(struct context *context, const char *text)
 {
     scoped_buf struct buf quoted = {0};
 
     json_put_str(&quoted, NULL, text);
-    say(writer, json_of(&quoted));
+    say(context, json_of(&quoted));
 }
 
-static void show(struct writer *writer, struct json images)
+static void show(struct context *context, struct json images)
 {
     json_each (image, images) {
-        json_put(&writer->images, NULL, image);
-        writer->image_count++;
-        writer->image_bytes += (int64_t)image.len;
+        json_put(&context->images, NULL, image);
+        context->image_count++;
+        context->image_bytes += (int64_t)image.len;
     }
 }
 
@@ -56,20 +48,20 @@ static void open_message(struct buf *out, const char *role, struct json content)
     json_put(out, "content", json_type(content) == JSON_STRING ? content : JSON_LITERAL("\"\""));
 }
 
-static void end_turn(struct writer *writer)
+static void end_turn(struct context *context)
 {
-    if (!writer->text.len && !writer->images.len)
+    if (!context->text.len && !context->images.len)
         return;
-    buf_puts(&writer->text, writer->text.len ? "\"" : "\"\"");
-    open_message(writer->out, "user", json_of(&writer->text));
-    if (writer->images.len) {
-        json_open(writer->out, "images", '[');
-        buf_add(writer->out, writer->images.data, writer->images.len);
-        json_close(writer->out, ']');
+    buf_puts(&context->text, context->text.len ? "\"" : "\"\"");
+    open_message(&context->request, "user", json_of(&context->text));
+    if (context->images.len) {
+        json_open(&context->request, "images", '[');
+        buf_add(&context->request, context->images.data, context->images.len);
+        json_close(&context->request, ']');
     }
-    json_close(writer->out, '}');
-    buf_free(&writer->text);
-    buf_free(&writer->images);
+    json_close(&context->request, '}');
+    buf_free(&context->text);
+    buf_free(&context->images);
 }
 
 /* `text`, or its head and tail in `room`. */
@@ -105,69 +97,103 @@ static void put_native_step(struct buf *out, const struct step *step, struct jso
     }
 }
 
-static void put_step(struct writer *writer, const struct record *record, const struct step *step)
+static void put_step(struct context *context, const struct step *step)
 {
     struct json calls = json_get(step->proposal, "tool_calls");
-    bool shorten = step->number <= record->shortened;
+    bool shorten = step->number <= context->shortened;
     scoped_buf struct buf room = {0};
 
-    end_turn(writer);
-    if (json_true(json_get(record->prompt, "native_tools")) && json_at(calls, 0).text) {
-        put_native_step(writer->out, step, calls, shorten);
+    end_turn(context);
+    if (context->has_native_tools && json_at(calls, 0).text) {
+        put_native_step(&context->request, step, calls, shorten);
     } else {
-        open_message(writer->out, "assistant", json_get(step->proposal, "said"));
+        open_message(&context->request, "assistant", json_get(step->proposal, "said"));
         if (!shorten)
-            json_put_optional(writer->out, "echo", step_echo(step));
-        json_close(writer->out, '}');
-        say(writer, fitted(step->observation, shorten, &room));
+            json_put_optional(&context->request, "echo", step_echo(step));
+        json_close(&context->request, '}');
+        say(context, fitted(step->observation, shorten, &room));
     }
-    if (!shorten && json_true(json_get(record->agent, "vision")))
-        show(writer, json_get(step->outcome, "images"));
+    if (!shorten && context->has_vision)
+        show(context, json_get(step->outcome, "images"));
 }
 
-static void put_preface(struct writer *writer, const struct preface *preface, bool with_plan)
+static void put_preface(struct context *context, const struct preface *preface, bool with_plan)
 {
-    say(writer, json_get(preface->message, "text"));
-    show(writer, json_get(preface->message, "images"));
+    say(context, json_get(preface->message, "text"));
+    show(context, json_get(preface->message, "images"));
     if (with_plan)
-        say(writer, json_get(preface->plan, "told"));
+        say(context, json_get(preface->plan, "told"));
 }
 
-int64_t context_write(struct buf *out, const struct record *record, const char *question)
+void context_free(struct context *context)
 {
-    struct writer writer = {out};
+    buf_free(&context->request);
+    buf_free(&context->text);
+    buf_free(&context->images);
+    *context = (struct context){0};
+}
 
-    json_open(out, NULL, '{');
-    json_put_str(out, "run", record->id);
-    json_open(out, "messages", '[');
-    open_message(out, "system", json_get(record->prompt, "system"));
-    json_close(out, '}');
-    say(&writer, json_get(record->prompt, "task"));
-    show(&writer, record->images);
-    for (int i = 0; i < record->step_count; i++) {
-        const struct step *step = record->steps[i];
-        put_preface(&writer, &step->preface, step->number > record->dropped);
-        if (step->number > record->dropped) {
-            put_step(&writer, record, step);
-        } else if (step->number == record->dropped) {
+static void begin(struct context *context, const struct record *record)
+{
+    context_free(context);
+    context->shortened = record->shortened;
+    context->dropped = record->dropped;
+    context->has_native_tools = json_true(json_get(record->prompt, "native_tools"));
+    context->has_vision = json_true(json_get(record->agent, "vision"));
+    json_open(&context->request, NULL, '{');
+    json_put_str(&context->request, "run", record->id);
+    json_open(&context->request, "messages", '[');
+    open_message(&context->request, "system", json_get(record->prompt, "system"));
+    json_close(&context->request, '}');
+    say(context, json_get(record->prompt, "task"));
+    show(context, record->images);
+}
+
+static void extend(struct context *context, const struct record *record, int steps)
+{
+    for (; context->steps < steps; context->steps++) {
+        const struct step *step = record->steps[context->steps];
+        put_preface(context, &step->preface, step->number > context->dropped);
+        if (step->number > context->dropped) {
+            put_step(context, step);
+        } else if (step->number == context->dropped) {
             scoped_buf struct buf note = {0};
             briefing_dropped(&note, step->number);
-            say_plain(&writer, note.data);
+            say_plain(context, note.data);
         }
     }
-    put_preface(&writer, &record->preface, true);
+}
+
+int64_t context_write(struct context *context, struct buf *out, const struct record *record,
+                      const char *question)
+{
+    if (!context->request.len || context->shortened != record->shortened ||
+        context->dropped != record->dropped)
+        begin(context, record);
+    /* The last step may still change, so it goes only into a copy. */
+    extend(context, record, record->step_count - 1);
+    struct context whole = *context;
+    whole.request = whole.text = whole.images = (struct buf){0};
+    buf_add(&whole.request, context->request.data, context->request.len);
+    buf_add(&whole.text, context->text.data, context->text.len);
+    buf_add(&whole.images, context->images.data, context->images.len);
+    extend(&whole, record, record->step_count);
+    put_preface(&whole, &record->preface, true);
     if (question)
-        say_plain(&writer, question);
-    end_turn(&writer);
+        say_plain(&whole, question);
+    end_turn(&whole);
+    buf_free(&whole.text);
+    buf_free(&whole.images);
+    *out = whole.request;
     json_close(out, ']');
     /* Even for a question: some providers refuse calls in the history without their tools. */
-    if (json_true(json_get(record->prompt, "native_tools")))
+    if (context->has_native_tools)
         calling_put_tools(out, "tools", record->tools, json_get(record->agent, "answer_schema"));
     if (!question && json_true(json_get(record->agent, "structured_replies")))
         json_put(out, "reply_schema", JSON_LITERAL(REPLY_SCHEMA));
     json_close(out, '}');
-    return ((int64_t)out->len - writer.image_bytes) / BYTES_PER_TOKEN +
-           writer.image_count * TOKENS_PER_IMAGE;
+    return ((int64_t)out->len - whole.image_bytes) / BYTES_PER_TOKEN +
+           whole.image_count * TOKENS_PER_IMAGE;
 }
 
 bool context_shrink(const struct record *record, int *shortened, int *dropped)

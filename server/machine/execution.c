@@ -134,7 +134,9 @@ void execution_begin(struct machine *machine, struct step *step)
     checkpoints_ask(machine, &frame);
     put_variables(&frame, machine, step);
     json_put(&frame, "code", json_get(step->start, "code"));
-    frame_send(machine, &frame)->cpu_seconds = machine->policy.step_cpu_seconds * factor;
+    struct machine_command *command = frame_send(machine, &frame);
+    command->cpu_seconds = machine->policy.step_cpu_seconds * factor;
+    machine_send_early(machine, command);
 }
 
 void execution_advance(struct machine *machine, struct step *step)

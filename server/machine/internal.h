@@ -32,6 +32,7 @@
 #include "base/json/write.h"
 #include "server/machine/capture.h"
 #include "server/machine/compare.h"
+#include "server/machine/context.h"
 #include "server/machine/machine.h"
 #include "server/machine/trial/recording.h"
 #include "server/policy/rules/rules.h"
@@ -191,7 +192,8 @@ struct machine {
     struct record *record;
     struct policy policy;
     TAILQ_HEAD(, machine_command) commands;
-    int64_t retry_at; /* When a call that could not go on wants another look, or 0. */
+    int64_t code_waits_for; /* The last event that must be durable before a step's code runs. */
+    int64_t retry_at;       /* When a call that could not go on wants another look, or 0. */
     bool active;
     int64_t last_active_at; /* Of the last event made with a slot. */
     char *fault;            /* The first broken invariant, as the run's error message. */
@@ -202,6 +204,7 @@ struct machine {
     enum purpose model_purpose; /* Of the request that is under way. */
     int64_t requested_at, request_tokens;
     struct model_spending spent; /* On that request, so far. */
+    struct context context;      /* Kept only while the run has a slot. */
 
     enum sandbox_state sandbox;
     int built;         /* The sandbox has the state of the steps up to this one. */
@@ -269,6 +272,9 @@ struct machine_command *frame_send(struct machine *machine, struct buf *frame);
 /* Queues a command, which takes `data` if that is not NULL. */
 struct machine_command *machine_queue_command(struct machine *machine, enum command_type type,
                                               struct buf *data);
+/* For a command that only gets a step going in its sandbox. It need not wait for the events that
+ * prepare the step, since all that leaves a sandbox does. */
+void machine_send_early(struct machine *machine, struct machine_command *command);
 /* Queues a stop ahead of everything, and drops the commands that it makes pointless. */
 void machine_queue_stop(struct machine *machine, enum command_type stop, const struct call *call);
 /* Begins to end the run as failed, unless it is already stopping. */

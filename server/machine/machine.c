@@ -20,7 +20,7 @@ struct machine *machine_new(const struct machine_parts *parts)
 
     machine->parts = *parts;
     machine->record = record;
-    machine->ledger.changed_at = record->event_count;
+    machine->ledger.changed_at = machine->code_waits_for = record->event_count;
     TAILQ_INIT(&machine->commands);
     TAILQ_INIT(&machine->open_calls);
     policy_load(json_get(record->agent, "policy"), &parts->catalog->ceiling, &machine->policy);
@@ -45,6 +45,7 @@ void machine_free(struct machine *machine)
     effects_free(machine);
     execution_clear(&machine->execution);
     checkpoints_free(&machine->checkpoints);
+    context_free(&machine->context);
     resume_forget_sandbox(&machine->resume);
     buf_free(&machine->keeping.inherited);
     map_free(&machine->calls_by_frame);
@@ -126,6 +127,29 @@ struct machine_command *frame_send(struct machine *machine, struct buf *frame)
     return machine_queue_command(machine, COMMAND_SANDBOX_SEND, frame);
 }
 
+void machine_send_early(struct machine *machine, struct machine_command *command)
+{
+    command->after = machine->code_waits_for;
+}
+
+/* If a crash loses these, the run is as it was while the model's reply was still arriving. */
+static bool only_prepares_step(enum event_type type)
+{
+    return type == EVENT_MODEL_REPLIED || type == EVENT_STEP_PROPOSED ||
+           type == EVENT_STEP_REPAIRED || type == EVENT_STEP_PREVIEWED ||
+           type == EVENT_STEP_STARTED || type == EVENT_SANDBOX_STARTED;
+}
+
+int64_t machine_preparing_since(const struct machine *machine)
+{
+    int64_t durable = machine->parts.durable;
+
+    if (durable < machine->code_waits_for || durable >= machine->record->event_count ||
+        !TAILQ_EMPTY(&machine->commands))
+        return 0;
+    return machine->record->events[durable].at;
+}
+
 bool machine_emit(struct machine *machine, enum event_type type, struct buf *data)
 {
     struct record *record = machine->record;
@@ -138,6 +162,8 @@ bool machine_emit(struct machine *machine, enum event_type type, struct buf *dat
         return machine_fault(machine, err.message);
     if (machine->active)
         machine->last_active_at = last_event_at(machine);
+    if (!only_prepares_step(type))
+        machine->code_waits_for = record->event_count;
     if (record_changes_ledger(record, record->event_count))
         machine->ledger.changed_at = record->event_count;
     return true;
@@ -359,6 +385,8 @@ void machine_advance(struct machine *machine)
         if (!keeping_outlasts_run(machine))
             execution_drop(machine);
     }
+    if (!machine->active)
+        context_free(&machine->context);
     keeping_advance(machine);
 }
 
@@ -390,6 +418,7 @@ static void give_up_slot(struct machine *machine, const char *cause)
     if ((machine->active || is_news) && !EMIT(machine, EVENT_RUN_SUSPENDED, .message.str = cause))
         machine_advance(machine);
     machine->active = false;
+    context_free(&machine->context);
     stop_model_and_preview(machine);
     effects_stop_reads(machine);
 }

@@ -4,7 +4,8 @@
  * woken run, a fork and a replay are the same code.
  *
  * After any input the driver stores the record's new events, and takes commands until there is
- * none. A command is held back until the events before it are durable.
+ * none. A command is held back until the events before it are durable, unless nothing outside a
+ * sandbox can tell that it was carried out.
  */
 #pragma once
 
@@ -126,6 +127,9 @@ struct kept machine_kept(const struct machine *machine);
 bool machine_take_over(struct machine *machine, struct machine *source);
 /* When the step ended whose checkpoint is on its way, or 0. */
 int64_t machine_saving_since(const struct machine *machine);
+/* If the events that are not durable only prepare a step, and no command waits for them: the time
+ * of the first. Otherwise 0. */
+int64_t machine_preparing_since(const struct machine *machine);
 void machine_cancel(struct machine *machine, const char *author);
 /* Kills that step as its time limit would: now, or when its code starts. Does nothing to one that
  * has ended, or to a run that is waiting. It is not stored, so a restart forgets it. */

@@ -3,7 +3,6 @@
 #include "base/mem.h"
 #include "server/agent/briefing.h"
 #include "server/agent/reply.h"
-#include "server/machine/context.h"
 #include "server/machine/proposal.h"
 #include "server/schema/schema.h"
 
@@ -80,7 +79,7 @@ void model_requests_begin(struct machine *machine, enum purpose purpose)
         briefing_ask_plan(&words, machine->record->agent);
     else if (purpose == PURPOSE_BEST_EFFORT)
         briefing_ask_best_effort(&words, machine->record->agent);
-    int64_t tokens = context_write(&request, machine->record, words.data);
+    int64_t tokens = context_write(&machine->context, &request, machine->record, words.data);
     if (!room || tokens <= room || !compact(machine, "near_limit"))
         model_requests_send(machine, purpose, &request, tokens);
 }

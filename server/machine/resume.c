@@ -94,7 +94,7 @@ void machine_on_sandbox_ready(struct machine *machine, struct json info)
         json_put(&frame, "variables", record->variables);
         machine->sandbox = SANDBOX_READY;
         machine->failed_starts = 0;
-        frame_send(machine, &frame);
+        machine_send_early(machine, frame_send(machine, &frame));
     }
     machine_advance(machine);
 }
@@ -116,7 +116,7 @@ void resume_renew_grants(struct machine *machine)
         return;
     struct buf frame = open_grants(machine, "turn");
     machine->keeping.has_old_grants = false;
-    frame_send(machine, &frame);
+    machine_send_early(machine, frame_send(machine, &frame));
 }
 
 void resume_forget_sandbox(struct resume *resume)
@@ -312,7 +312,7 @@ bool resume_advance(struct machine *machine)
 
     if (machine->sandbox == SANDBOX_NONE) {
         machine->sandbox = SANDBOX_STARTING;
-        machine_queue_command(machine, COMMAND_SANDBOX_START, NULL);
+        machine_send_early(machine, machine_queue_command(machine, COMMAND_SANDBOX_START, NULL));
         if (!resume->under_way)
             resume->began_ms = machine_active_ms(machine);
         resume->under_way = resume_is_needed(machine->record);

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-/* A preview or an answer from the ledger is usually quicker than a commit, so the events before it
+/* An answer from the ledger is usually quicker than a commit, so the events before it
  * wait this long to share one with those after. */
 #define PATIENCE_MS 5
 /* Past this, the worker waits until its run has caught up. */
@@ -378,7 +378,6 @@ static void carry_out(struct loaded_run *run, const struct machine_command *comm
     case COMMAND_PREVIEW_START:
         run->preview = env->sandbox->preview(env->arg, run->queue->project, data, on_previewed,
                                              on_preview_delayed, run);
-        run->preview_due = driver_now(run) + PATIENCE_MS;
         break;
     case COMMAND_PREVIEW_STOP:
         stop_preview(run);

@@ -13,9 +13,9 @@
 #include <sys/param.h>
 
 #define COMMIT_RETRY_MS 500
-/* A small checkpoint comes just after its step's end, whose commit waits this long to include it.
- */
-#define CHECKPOINT_PATIENCE_MS 5
+/* A step's start waits this long to share a commit with its first call or its end, and its end to
+ * share one with a small checkpoint. */
+#define STEP_PATIENCE_MS 5
 /* Below both, an input is a few milliseconds' work at most, and is fed on the loop. */
 #define SMALL_INPUT (32 * KIB)
 #define SMALL_JOURNAL MIB
@@ -458,15 +458,13 @@ static bool end_input(struct loaded_run *run)
 
 static int64_t commit_due(const struct loaded_run *run)
 {
-    int64_t saving_since = machine_saving_since(run->machine);
+    int64_t since = machine_saving_since(run->machine) ?: machine_preparing_since(run->machine);
 
     if (run->stalled)
         return run->retry_at;
-    if (run->preview)
-        return run->preview_due;
     if (run->ledger.job)
         return run->ledger.due;
-    return saving_since ? saving_since + CHECKPOINT_PATIENCE_MS : 0;
+    return since ? since + STEP_PATIENCE_MS : 0;
 }
 
 static bool has_unstored(const struct loaded_run *run)

@@ -230,7 +230,7 @@ struct loaded_run {
     bool sandbox_ready, paused, storing;
     struct kept kept;      /* As its last turn left it. */
     int64_t storing_since; /* As runner_storing_since(), or 0. */
-    int64_t model_began, preview_due;
+    int64_t model_began;
     char model_endpoint[DIGEST_SIZE]; /* Of the request, from models_describe(). */
     struct model_spending spent; /* On the model's request, until the machine has had its end. */
     LIST_HEAD(, sending) sendings;

@@ -26,14 +26,17 @@ static bool restore(struct record *record, struct json line)
 
 static void show(const struct record *record)
 {
-    scoped_buf struct buf out = {0};
+    scoped_buf struct buf out = {0}, request = {0};
+    struct context context = {0};
 
     json_open(&out, NULL, '[');
     render_head(&out, record);
     render_state(&out, record);
     for (int i = 0; i < record->call_count; i++)
         render_call(&out, record->calls[i]);
-    context_write(&out, record, NULL);
+    context_write(&context, &request, record, NULL);
+    context_free(&context);
+    json_put(&out, NULL, json_of(&request));
     json_close(&out, ']');
     check_written(&out);
 }

@@ -180,7 +180,7 @@ class Supervisor:
             if to_child:
                 self.feed_child()
             printing = [output for output in self.outputs if output.fd in ready]
-            if printing or self.messages in ready:
+            if self.messages in ready or (printing and not self.in_step):
                 self.read_child()  # First, because a step's BEGIN comes before its output.
             for output in printing:
                 output.read()
@@ -306,9 +306,10 @@ class Supervisor:
         """Sends what must come before a frame of the step process."""
         if self.proxy:
             self.proxy.watch.sweep()
-        for output in self.outputs:
-            output.drain()
-        self.flush(with_tail)
+        if self.in_step:
+            for output in self.outputs:
+                output.drain()
+            self.flush(with_tail)
 
     def end_if_ready(self) -> None:
         if not self.done or (self.paused and self.proxy and self.proxy.is_writing()):

@@ -35,6 +35,19 @@ DYNAMIC = re.compile(
 Preview = dict[str, Counter[str]]
 
 
+def walk(tree: ast.AST) -> list[ast.AST]:
+    """As `ast.walk`, which takes three times as long, but without `Load`, `Store` and `Del`."""
+    nodes = [tree]
+    for node in nodes:
+        for name in node._fields:
+            value = getattr(node, name, None)
+            if type(value) is list:
+                nodes += [item for item in value if isinstance(item, ast.AST)]
+            elif name != "ctx" and isinstance(value, ast.AST):
+                nodes.append(value)
+    return nodes
+
+
 def literal(node: ast.AST) -> str | None:
     """The text that an argument spells out, with … for the parts that are computed."""
     if isinstance(node, ast.Constant):
@@ -91,7 +104,7 @@ def of_call(call: ast.Call, name: str) -> Iterator[tuple[str, str]]:
 
 def find(tree: ast.AST, tools: set[str]) -> Preview:
     found: Preview = {kind: Counter() for kind in KINDS}
-    nodes = list(ast.walk(tree))
+    nodes = walk(tree)
     aliases = read_imports(nodes, found)
     read: set[ast.AST] = set()  # Parts of something larger. A walk reaches the whole first.
     for node in nodes:
@@ -148,8 +161,10 @@ def spelled_in(source: str, found: Preview) -> Preview:
 
 
 def listed(found: Preview) -> dict[str, list[str]]:
-    shown = {}
+    shown: dict[str, list[str]] = {kind: [] for kind in found}
     for kind, items in found.items():
+        if not items:
+            continue
         names = [n if len(n) <= MOST_CHARACTERS else n[:MOST_CHARACTERS] + "…" for n in items]
         more = [f"… and {len(names) - MOST_ITEMS} more"] if len(names) > MOST_ITEMS else []
         shown[kind] = sorted(names)[:MOST_ITEMS] + more

@@ -7,6 +7,8 @@ import re
 import textwrap
 from collections.abc import Iterator
 
+from .analysis import walk
+
 ANSWER = "final_answer"
 
 
@@ -50,6 +52,8 @@ def is_future(node: ast.stmt) -> bool:
 
 def hoist_futures(source: str, tree: ast.Module) -> tuple[str, str] | None:
     """A `__future__` import that began a reply's second block is not at the step's beginning."""
+    if "__future__" not in source:
+        return None
     body = tree.body[ast.get_docstring(tree) is not None :]
     futures = [node for node in body if is_future(node)]
     if futures == body[: len(futures)]:
@@ -78,7 +82,7 @@ def is_stand_in(node: ast.AST) -> bool:
 
 def shadows(tree: ast.Module) -> list[tuple[int, int]]:
     """The line and byte offset of each use of the name that is not the function."""
-    nodes = list(ast.walk(tree))
+    nodes = walk(tree)
     names = [node for node in nodes if isinstance(node, ast.Name) and node.id == ANSWER]
     called = {node.func for node in nodes if isinstance(node, ast.Call)}
     if called.isdisjoint(names):
@@ -97,7 +101,9 @@ def shadows(tree: ast.Module) -> list[tuple[int, int]]:
 
 
 def unshadow(source: str, tree: ast.Module) -> tuple[str, str] | None:
-    places = shadows(tree) if ANSWER in source else []
+    if ANSWER not in source:
+        return None
+    places = shadows(tree)
     lines = source.encode().splitlines(keepends=True)
     name = f"{ANSWER}_value"
     # Before Python 3.12, positions inside an f-string can be wrong.

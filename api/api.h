@@ -15,6 +15,7 @@ struct api {
     struct e2b_timeouts *e2b_timeouts;
     struct sandbox_pool *sandboxes;
     struct live *live;
+    struct run_cache *run_cache;
     struct auth *auth;
     struct sessions *sessions;
     bool stopping;

@@ -1,5 +1,6 @@
 #include "api/reply.h"
 
+#include "api/run_cache.h"
 #include "api/run_wait.h"
 #include "base/clock.h"
 #include "base/io/timer.h"
@@ -61,6 +62,7 @@ void run_reply_start(void *arg, const char *run, const struct error *err)
     struct run_reply *reply = arg;
     struct request *request = reply->request;
     int64_t left = reply->deadline_ms - clock_monotonic_ms();
+    scoped_buf struct buf cached = {0};
 
     if (err) {
         send_run(reply, NULL, err);
@@ -71,6 +73,11 @@ void run_reply_start(void *arg, const char *run, const struct error *err)
     if (reply->status == 201) {
         scoped_free char *location = xprintf("/v1/runs/%s", run);
         request_set_header(request, "Location", location);
+    }
+    if (run_cache_get(reply->api->run_cache, store_revision(reply->api->store),
+                      request->caller.project, run, &cached)) {
+        send_run(reply, &cached, NULL);
+        return;
     }
     bool waits = left > 0 && request_hold(request, stop_waiting, reply);
     reply->wait =

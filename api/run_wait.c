@@ -1,21 +1,23 @@
 #include "api/run_wait.h"
 
+#include "api/run_cache.h"
 #include "base/json/fields.h"
 #include "base/mem.h"
 #include "server/runner/runner.h"
 #include "storage/store.h"
 
 struct run_wait {
-    struct store *store;
+    struct api *api;
     char *project, *id;
     view_function *view;
     struct runner_watch *watch; /* NULL once any state will do. */
     run_wait_done *done;        /* NULL once cancelled. */
     void *arg;
     bool reading, stale; /* The latter: the read under way may be too early. */
+    int64_t revision;    /* The store's, before that read. */
 
     /* The reading job's own, until it ends. */
-    bool is_due;
+    bool is_due, has_ended;
     struct buf run;
 };
 
@@ -27,8 +29,13 @@ static int read_run(struct db *db, void *arg, struct error *err)
                    err) < 0)
         return -1;
     struct json run = json_of(&wait->run);
+    int status = choice_index(json_get(run, "status"), run_status_names);
+    wait->has_ended = status >= RUN_SUCCEEDED;
+    wait->is_due |= wait->has_ended;
+    if (wait->is_due)
+        return 0;
     wait->is_due |= json_present(json_get(run, "sub_agent_waiting"));
-    wait->is_due |= choice_index(json_get(run, "status"), run_status_names) >= RUN_WAITING &&
+    wait->is_due |= status == RUN_WAITING &&
                     wait_need_of(json_get(json_get(run, "waiting"), "reason")) != NEEDS_NOTHING;
     return 0;
 }
@@ -48,6 +55,8 @@ static void on_read(void *arg, const struct error *err)
         return;
     }
     runner_unwatch(wait->watch);
+    if (!err && wait->has_ended && wait->view == view_run)
+        run_cache_put(wait->api->run_cache, wait->revision, wait->project, wait->id, &run);
     if (wait->done)
         wait->done(wait->arg, &run, err);
     free(wait->project);
@@ -62,7 +71,8 @@ static void look(struct run_wait *wait)
         return;
     wait->reading = true;
     wait->is_due = !wait->watch;
-    store_lookup(wait->store, wait->project, read_run, on_read, wait);
+    wait->revision = store_revision(wait->api->store);
+    store_lookup(wait->api->store, wait->project, read_run, on_read, wait);
 }
 
 static void on_commit(void *wait, bool settled)
@@ -75,8 +85,8 @@ struct run_wait *run_wait_start(struct api *api, const char *project, const char
                                 view_function *view, bool until_settled, run_wait_done *done,
                                 void *arg)
 {
-    struct run_wait *wait = xnew(struct run_wait, api->store, xstrdup(project), xstrdup(run), view,
-                                 .done = done, .arg = arg);
+    struct run_wait *wait =
+        xnew(struct run_wait, api, xstrdup(project), xstrdup(run), view, .done = done, .arg = arg);
 
     /* Before the first read, so that any commit that it misses is announced. */
     if (until_settled)

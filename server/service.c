@@ -4,6 +4,7 @@
 #include "api/e2b/e2b.h"
 #include "api/files.h"
 #include "api/mcp/mcp.h"
+#include "api/run_cache.h"
 #include "base/clock.h"
 #include "base/io/http_client.h"
 #include "base/io/timer.h"
@@ -450,6 +451,7 @@ static int start_serving(struct service *service, struct error *err)
                                 .store = service->parts.store,
                                 .blobs = service->parts.blobs,
                                 .live = service->live,
+                                .run_cache = run_cache_new(),
                                 .sandboxes = service->parts.sandboxes,
                                 .auth = &service->auth};
     if (!pool || open_projects(service, err) < 0 || start_runner(service, err) < 0)
@@ -579,6 +581,7 @@ void service_close(struct service *service)
     blobs_close(parts->blobs);
     store_close(parts->store);
     live_free(service->live);
+    run_cache_free(service->api.run_cache);
     admission_free(service->auth.admission);
     map_free_with_values(&service->auth.keys);
     seal_key_free(service->key);

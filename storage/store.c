@@ -58,6 +58,7 @@ struct store {
     struct reserve *reserve;
     struct offload *writer, *readers, *lookups, *piece_readers, *long_reader;
     _Atomic int64_t doubted_until_ms; /* After a failed commit. */
+    _Atomic int64_t revision;
     struct event *shrink_timer;
     atomic_bool may_shrink_more;
 
@@ -96,8 +97,13 @@ static int commit(struct store *store, int64_t changes, struct error *err)
     if (db_changes(db) != changes && meta_count_commit(db, err) < 0)
         return -1;
     int64_t number = meta_commits(db, err);
-    if (number < 0 || db_file_commit(store->file, err) < 0)
+    int64_t revision = number < 0 ? -1 : meta_revisions(db, err);
+    /* Readers see the change before this thread hears that it is committed. */
+    if (revision != store->revision)
+        store->revision = -1;
+    if (revision < 0 || db_file_commit(store->file, err) < 0)
         return -1;
+    store->revision = revision;
     last_commit_write(store->last_commit_fd, store->instance, number);
     return 0;
 }
@@ -432,6 +438,11 @@ void store_close(struct store *store)
 bool store_writable(const struct store *store)
 {
     return !reserve_disk_is_full(store->reserve) && clock_monotonic_ms() >= store->doubted_until_ms;
+}
+
+int64_t store_revision(const struct store *store)
+{
+    return store->revision;
 }
 
 struct reserve *store_reserve(const struct store *store)

@@ -8,6 +8,7 @@
 #include "storage/directory/identity.h"
 
 #include <stdbool.h>
+#include <stdint.h>
 
 struct db;
 struct event_base;
@@ -54,6 +55,10 @@ int store_write_at_start(struct store *store, store_job *job, void *arg, struct 
 /* False while the disk is full; and from a commit that failed otherwise until one succeeds, or half
  * a minute has passed without a try. */
 bool store_writable(const struct store *store);
+
+/* A number that stays the same while no run that has ended is changed or deleted. It is -1 from
+ * before such a change can be read until a commit has succeeded. */
+int64_t store_revision(const struct store *store);
 
 struct reserve *store_reserve(const struct store *store);
 const char *store_directory(const struct store *store);

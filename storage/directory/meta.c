@@ -24,13 +24,23 @@ int meta_set(struct db *db, const char *name, const char *value, struct error *e
                   "ss", name, value);
 }
 
-int64_t meta_commits(struct db *db, struct error *err)
+static int64_t read_count(struct db *db, const char *name, struct error *err)
 {
     scoped_stmt sqlite3_stmt *stmt =
-        db_query(db, err, "SELECT max(value + 0, 0) FROM meta WHERE name = 'commits'", "");
+        db_query(db, err, "SELECT max(value + 0, 0) FROM meta WHERE name = ?", "s", name);
     int found = db_step(db, stmt, err);
 
     return found > 0 ? sqlite3_column_int64(stmt, 0) : found;
+}
+
+int64_t meta_revisions(struct db *db, struct error *err)
+{
+    return read_count(db, "revisions", err);
+}
+
+int64_t meta_commits(struct db *db, struct error *err)
+{
+    return read_count(db, "commits", err);
 }
 
 int meta_count_commit(struct db *db, struct error *err)

@@ -21,6 +21,8 @@ int meta_get(struct db *db, const char *name, char value[DIGEST_SIZE], struct er
 /* A NULL value removes it. Writes nothing if nothing changes. */
 int meta_set(struct db *db, const char *name, const char *value, struct error *err);
 
+/* How often a run that had ended has changed; triggers count that. Returns -1 on failure. */
+int64_t meta_revisions(struct db *db, struct error *err);
 /* How many commits a server has made. Returns -1 on failure. */
 int64_t meta_commits(struct db *db, struct error *err);
 /* Counts the transaction that is under way. */

@@ -106,8 +106,10 @@ int failures_put_standing(struct db *db, const char *run, struct buf *out, struc
 {
     scoped_stmt sqlite3_stmt *stmt =
         db_query(db, err,
-                 "SELECT cause, resolved_by, author, dismissals.at, note FROM (SELECT ? AS run) "
-                 "LEFT JOIN run_results USING (run) LEFT JOIN dismissals USING (run)",
+                 "SELECT cause, resolved_by, author, dismissals.at, note FROM (SELECT 1) "
+                 "LEFT JOIN run_results INDEXED BY run_results_shown "
+                 "ON run_results.run = ?1 AND (cause IS NOT NULL OR resolved_by IS NOT NULL) "
+                 "LEFT JOIN dismissals ON dismissals.run = ?1",
                  "s", run);
 
     if (db_step(db, stmt, err) < 0)

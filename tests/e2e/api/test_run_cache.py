@@ -1,0 +1,43 @@
+"""A run that has ended is answered from memory, and that is never out of date."""
+
+import sqlite3
+from contextlib import closing
+
+from tests.support.access import member
+
+
+def test_every_change_to_an_ended_run_shows_at_once(serve, tools):
+    server = serve(projects={"other": {}})
+    failed = server.script("1 / 0")
+    path = f"/v1/runs/{failed['id']}"
+
+    def shown():
+        """Twice, so that the second is from memory, and beside the list, which never is."""
+        listed = next(run for run in server.items("/v1/runs") if run["id"] == failed["id"])
+        assert server.get(path) == server.get(path) == listed
+        return listed
+
+    assert shown() == failed
+    assert member(server, "other").request("GET", path).status == 404
+    reader = member(server, "default", "reader", "read")
+    assert reader.get(path) == failed
+    assert server.request("DELETE", "/v1/keys/reader").status == 200
+    assert reader.request("GET", path).status == 401
+
+    server.post("/v1/dismissals", {"filter": {"cause": failed["cause"]}, "note": "Known"})
+    assert shown()["dismissed"]["note"] == "Known"
+    fixed = server.fork(failed, from_step=1, code="1", writes="live")
+    assert shown()["resolved_by"] == fixed["id"]
+    assert server.request("DELETE", f"{path}?family=true").status < 300
+    assert server.request("GET", path).status == 404
+
+
+def test_other_runs_do_not_empty_the_cache(serve):
+    server = serve()
+    run = server.script("1")
+    with closing(sqlite3.connect(server.data / "reprise.db")) as db:
+        db.execute("DELETE FROM run_heads")  # Reading it from the database now fails.
+        db.commit()
+    server.script("1 / 0")
+    server.cancel(server.run(interactive=True))
+    assert server.request("GET", f"/v1/runs/{run['id']}").json == run

@@ -10,7 +10,7 @@ import traceback
 from importlib.metadata import version
 from pathlib import Path
 
-from tests.bench import asleep, big_run, resuming, scale, speed, turns
+from tests.bench import asleep, big_run, peers, resuming, scale, speed, turns
 from tests.bench.harness import proc_mib, say
 from tests.bench.model import Model
 
@@ -18,6 +18,7 @@ ROWS = {
     row.__name__.replace("_", "-"): row
     for row in (
         *(speed.twenty_steps, speed.throughput, speed.first_result, speed.step_growth),
+        peers.peers,
         *(speed.compute, scale.thousand, scale.backlog, scale.get_run, scale.storage, scale.pages),
         *(scale.failures, asleep.asleep),
         *(big_run.big_run, turns.turn_growth, turns.turn_storage, resuming.follow_up),
@@ -31,7 +32,8 @@ def machine():
     return (
         f"{len(os.sched_getaffinity(0))} cores of {name[1] if name else platform.machine()}, "
         f"{proc_mib('', 'meminfo', 'MemTotal') / 1024:.0f} GiB, Linux {platform.release()}, "
-        f"Python {platform.python_version()}, smolagents {version('smolagents')}."
+        f"Python {platform.python_version()}, smolagents {version('smolagents')}, "
+        f"LangGraph {version('langgraph')}."
     )
 
 

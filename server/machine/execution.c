@@ -105,6 +105,7 @@ void execution_begin(struct machine *machine, struct step *step)
         .step = step,
         .rebuilding = rebuilding,
         .began_at = machine_now(machine),
+        .began_after = machine->record->event_count,
         .began_active_ms = machine_active_ms(machine),
         .deadline = machine_active_ms(machine) +
                     (int64_t)(machine->policy.step_wall_seconds * 1000 * factor),

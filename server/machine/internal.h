@@ -99,6 +99,7 @@ struct execution {
     bool rebuilding;
     int64_t deadline; /* In the run's active time, so that waiting pauses it. */
     int64_t began_active_ms;
+    int64_t began_after; /* How many events the run had. */
     bool asks_checkpoint;
     bool differed;  /* From its record. */
     int unrecorded; /* The calls that a finished step has made, and that its record lacks. */
@@ -193,7 +194,8 @@ struct machine {
     struct policy policy;
     TAILQ_HEAD(, machine_command) commands;
     int64_t code_waits_for; /* The last event that must be durable before a step's code runs. */
-    int64_t retry_at;       /* When a call that could not go on wants another look, or 0. */
+    bool is_watched;
+    int64_t retry_at; /* When a call that could not go on wants another look, or 0. */
     bool active;
     int64_t last_active_at; /* Of the last event made with a slot. */
     char *fault;            /* The first broken invariant, as the run's error message. */

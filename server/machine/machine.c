@@ -129,7 +129,13 @@ struct machine_command *frame_send(struct machine *machine, struct buf *frame)
 
 void machine_send_early(struct machine *machine, struct machine_command *command)
 {
-    command->after = machine->code_waits_for;
+    if (!machine->is_watched)
+        command->after = machine->code_waits_for;
+}
+
+void machine_set_watched(struct machine *machine, bool is_watched)
+{
+    machine->is_watched = is_watched;
 }
 
 /* If a crash loses these, the run is as it was while the model's reply was still arriving. */
@@ -256,7 +262,10 @@ int machine_step_being_run(const struct machine *machine)
 {
     const struct execution *execution = &machine->execution;
 
-    return execution->step && !execution->rebuilding ? execution->step->number : 0;
+    return execution->step && !execution->rebuilding &&
+                   execution->began_after <= machine->parts.durable
+               ? execution->step->number
+               : 0;
 }
 
 static bool is_over(const struct record *record)

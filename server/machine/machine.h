@@ -97,8 +97,12 @@ bool machine_idle(const struct machine *machine);
 int64_t machine_deadline(const struct machine *machine);
 /* The step whose code the model is writing, or 0. */
 int machine_step_being_written(const struct machine *machine);
-/* The step that the sandbox is running, or 0; also 0 during a rebuild. */
+/* The step that the sandbox is running, or 0; also 0 during a rebuild, and until the step's start
+ * is durable. */
 int machine_step_being_run(const struct machine *machine);
+/* While someone listens to the run's output, a step's code waits until its start is durable, so
+ * that all it prints may be shown. Makes no event or command. */
+void machine_set_watched(struct machine *machine, bool is_watched);
 
 /* The run has a slot. Does nothing to a run that is deferred, active, waiting or ended. */
 void machine_start(struct machine *machine);

@@ -383,6 +383,7 @@ static void begin_input(struct loaded_run *run, struct input *input)
     int step = machine_step_being_run(run->machine);
     struct error foreign;
 
+    machine_set_watched(run->machine, live_has_listeners(runner->parts.live, run->id));
     if (input->type == INPUT_TOKEN)
         live_token(runner->parts.live, run->record, machine_step_being_written(run->machine),
                    input->text.data, input->text.len);

@@ -77,6 +77,11 @@ void live_unlisten(struct live_listener *listener)
     free(audience);
 }
 
+bool live_has_listeners(const struct live *live, const char *run)
+{
+    return map_get(&live->audiences, run) != NULL;
+}
+
 /* May free the audience. */
 static void announce(struct audience *audience, const struct record *record, const char *type,
                      const struct buf *data)

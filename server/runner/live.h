@@ -25,6 +25,7 @@ void live_free(struct live *live);
 struct live_listener *live_listen(struct live *live, const char *run, live_handler *handler,
                                   void *arg);
 void live_unlisten(struct live_listener *listener);
+bool live_has_listeners(const struct live *live, const char *run);
 
 /* A piece of the model's reply for that step. A NULL `text` withdraws the pieces so far. */
 void live_token(struct live *live, const struct record *record, int step, const char *text,

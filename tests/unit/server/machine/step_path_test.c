@@ -106,7 +106,7 @@ static void test_a_step_needs_one_commit(uint64_t seed)
             ask(&run);
         }
         reply(&run);
-        CHECK(gives(&run, COMMAND_SANDBOX_SEND) && machine_step_being_run(run.machine) == step);
+        CHECK(gives(&run, COMMAND_SANDBOX_SEND) && !machine_step_being_run(run.machine));
         CHECK(machine_preparing_since(run.machine) == now(NULL));
         finish_step(&run, (int)draw(&seed, 900));
     }
@@ -129,6 +129,22 @@ static void test_a_call_waits_for_its_step(void)
     CHECK(!gives(&run, COMMAND_CALL_START) && !machine_preparing_since(run.machine));
     commit(&run);
     CHECK(gives(&run, COMMAND_CALL_START));
+    end(&run);
+}
+
+static void test_watched_code_waits_for_its_start(void)
+{
+    struct run run;
+
+    start(&run, TASK("{}"));
+    machine_set_watched(run.machine, true);
+    ask(&run);
+    reply(&run);
+    CHECK(!gives(&run, COMMAND_SANDBOX_START) && !machine_preparing_since(run.machine));
+    commit(&run);
+    CHECK(!gives(&run, COMMAND_SANDBOX_SEND));
+    commit(&run);
+    CHECK(gives(&run, COMMAND_SANDBOX_SEND) && machine_step_being_run(run.machine) == 1);
     end(&run);
 }
 
@@ -158,6 +174,7 @@ int main(void)
     for (uint64_t seed = 1; seed <= 5; seed++)
         test_a_step_needs_one_commit(seed);
     test_a_call_waits_for_its_step();
+    test_watched_code_waits_for_its_start();
     test_code_waits_for_its_approval();
     return 0;
 }

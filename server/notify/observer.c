@@ -28,8 +28,8 @@ static void committed(void *arg, void *notices, const struct commit_report *repo
         return;
     const struct record *record = report->record;
     if (report->err) {
-        /* A reused idempotency key is the caller's fault. */
-        if (report->err->kind != ERR_UNPROCESSABLE)
+        /* A commit is also where a new run is refused, as for a limit or a reused key. */
+        if (error_is_ours(report->err) || report->err->kind == ERR_UNAVAILABLE)
             metrics_add(METRIC_COMMIT_FAILURES, 1, NULL, NULL);
         return;
     }

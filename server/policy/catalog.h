@@ -7,7 +7,7 @@
 #include "server/policy/policy.h"
 
 struct project_limits {
-    int64_t requests_per_minute, max_queued_runs, max_active_runs;
+    int64_t requests_per_minute, max_queued_runs, max_active_runs, max_unfinished_runs;
 };
 
 /* Never changed, but followed by a newer one when an MCP server that was down lists its tools. */

@@ -12,6 +12,7 @@
 
 #define USUAL_REQUESTS_PER_MINUTE 600000
 #define USUAL_QUEUED_RUNS 1000000
+#define USUAL_UNFINISHED_RUNS 5000000
 #define MAX_LIMIT 1000000000
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyz0123456789"
 
@@ -162,12 +163,14 @@ static int configure(struct project *project, struct json settings, const struct
     scoped_free char *path = xprintf("projects.%s", own->project);
     bool all = strcmp(own->project, DEFAULT_PROJECT) == 0;
 
-    *limits = (struct project_limits){USUAL_REQUESTS_PER_MINUTE, USUAL_QUEUED_RUNS, MAX_LIMIT};
+    *limits = (struct project_limits){USUAL_REQUESTS_PER_MINUTE, USUAL_QUEUED_RUNS, MAX_LIMIT,
+                                      USUAL_UNFINISHED_RUNS};
     own->granted_runtimes = all ? (struct json){0} : JSON_LITERAL("[]");
     project->tool_names = all ? (struct json){0} : JSON_LITERAL("[]");
     if (fields_check(settings, path,
                      FIELDS("models", "tools", "secrets", "corpora", "runtimes", "rules",
-                            "requests_per_minute", "max_queued_runs", "max_active_runs"),
+                            "requests_per_minute", "max_queued_runs", "max_active_runs",
+                            "max_unfinished_runs"),
                      err) < 0 ||
         narrow(settings, path, "models", all, &own->models, &project->models, err) < 0 ||
         read_names(settings, path, "tools", &project->tool_names, err) < 0 ||
@@ -178,6 +181,8 @@ static int configure(struct project *project, struct json settings, const struct
         narrow(settings, path, "corpora", all, &own->corpora, &project->corpora, err) < 0 ||
         read_names(settings, path, "runtimes", &own->granted_runtimes, err) < 0 ||
         field_int(settings, path, "requests_per_minute", 1, MAX_LIMIT, &limits->requests_per_minute,
+                  err) < 0 ||
+        field_int(settings, path, "max_unfinished_runs", 1, MAX_LIMIT, &limits->max_unfinished_runs,
                   err) < 0 ||
         field_int(settings, path, "max_queued_runs", 1, MAX_LIMIT, &limits->max_queued_runs, err) <
             0)

@@ -235,8 +235,9 @@ static int store_commit(struct db *db, void *arg, struct error *err)
         return -1;
     if (is_repeat(run))
         return 0;
-    if (run->unborn && creation && creation->claim &&
-        creation->claim(db, creation->claim_arg, run->id, err) < 0)
+    if (run->unborn && creation &&
+        ((creation->claim && creation->claim(db, creation->claim_arg, run->id, err) < 0) ||
+         runs_check_room(db, project, run->job.catalog->limits.max_unfinished_runs, err) < 0))
         return -1;
     json_each (order, json_of(&run->commit.checkpoints))
         if (checkpoints_store(db, run->id, order, err) < 0)

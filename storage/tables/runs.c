@@ -5,6 +5,7 @@
 #include "storage/db.h"
 #include "storage/index/search.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -314,6 +315,21 @@ int64_t runs_count_unfinished(struct db *db, const char *status, struct error *e
         db_query(db, err, "SELECT sum(count) FROM run_counts WHERE status = ?", "s", status);
 
     return db_step(db, stmt, err) < 0 ? -1 : sqlite3_column_int64(stmt, 0);
+}
+
+int runs_check_room(struct db *db, const char *project, int64_t most, struct error *err)
+{
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err, "SELECT sum(count) FROM run_counts WHERE project = ?", "s", project);
+
+    if (db_step(db, stmt, err) < 0)
+        return -1;
+    if (sqlite3_column_int64(stmt, 0) < most)
+        return 0;
+    return error_set(err, ERR_RATE, "queue_full",
+                     "the project %s has reached its max_unfinished_runs of %" PRId64
+                     "; send the request again when some have ended",
+                     project, most);
 }
 
 int runs_awaiting_models(struct db *db, int most, awaiting_visitor *visit, void *arg,

@@ -87,6 +87,8 @@ int runs_with_status(struct db *db, const char *status, run_place_visitor *visit
                      struct error *err);
 /* How many are queued, running or waiting, without reading them; or -1. */
 int64_t runs_count_unfinished(struct db *db, const char *status, struct error *err);
+/* Fails with ERR_RATE if the project has `most` runs that have not ended. */
+int runs_check_room(struct db *db, const char *project, int64_t most, struct error *err);
 
 typedef void awaiting_visitor(void *arg, const char *model, const char *run, int64_t retry_at);
 /* For each model that runs wait for, up to `most` of them, soonest first. */

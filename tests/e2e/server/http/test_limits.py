@@ -50,6 +50,24 @@ def test_a_full_queue_refuses_new_runs_only(serve):
     assert red.wait(last)["status"] == "succeeded"
 
 
+def test_runs_that_wait_for_a_time_a_key_or_a_decision_are_bounded_too(serve):
+    server = serve(projects={"red": {"max_unfinished_runs": 3}})
+    red = member(server, "red")
+    holder = red.run(interactive=True, concurrency_key="k")
+    later = QUICK | {"start_at": "2999-01-01T00:00:00Z"}
+    first = create(red, "later", later).json
+    red.submit(**QUICK, concurrency_key="k")
+    refused = create(red, "more", later)
+    assert (refused.status, refused.json["code"]) == (429, "queue_full")
+    assert "max_unfinished_runs of 3" in refused.json["detail"]
+    assert create(red, "later", later).json["id"] == first["id"]
+    assert create(server, "more", later).status == 201
+    assert b"reprise_commit_failures_total 0" in server.request("GET", "/metrics").body
+    red.wait(red.cancel(first))
+    assert create(red, "more", later).status == 201
+    red.cancel(holder)
+
+
 def test_a_flood_does_not_starve_another_project(serve, tools):
     granted = {"tools": ["lookup"]}
     server = serve(max_active_runs=1, projects={"red": granted, "blue": granted})

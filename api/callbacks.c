@@ -4,6 +4,7 @@
 #include "base/json/write.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "server/policy/callback_token.h"
 #include "server/runner/runner.h"
 #include "storage/index/callbacks.h"
 #include "storage/store.h"
@@ -143,14 +144,21 @@ static void on_read(void *arg, const struct error *err)
 
 int callbacks_receive(struct request *request, void *context, struct error *err)
 {
-    struct callback *callback = xnew(struct callback, context, request);
+    struct buf body = request_take_body(request);
+
+    /* The connection knows a callback only by the usual form of its first line. */
+    if (body.len > MAX_CALLBACK_BODY) {
+        buf_free(&body);
+        return error_set(err, ERR_TOO_LARGE, "too_large",
+                         "the request's body is larger than %zu MiB", MAX_CALLBACK_BODY / MIB);
+    }
+    struct callback *callback = xnew(struct callback, context, request, .body = body);
     const char *token = query_get(&request->segments, "token");
     const char *type = request_header(request, "Content-Type") ?: "";
     const char *delivery =
         request_header(request, "Idempotency-Key") ?: request_header(request, "Webhook-Id");
 
     sha256_hex(token, strlen(token), callback->digest);
-    callback->body = request_take_body(request);
     callback->is_form = strncasecmp(type, FORM_TYPE, strlen(FORM_TYPE)) == 0;
     callback->delivery = delivery && *delivery ? xstrdup(delivery) : NULL;
     store_read(callback->api->store, NULL, read_callback, on_read, callback);

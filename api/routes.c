@@ -264,7 +264,8 @@ const struct route api_routes[] = {
     {"POST", "/v1/runs/{id}/signals", SCOPE_RUN, runs_signal, FIELDS("wait")},
     {"POST", "/v1/runs/{id}/messages", SCOPE_RUN, runs_message, FIELDS("wait")},
     /* The token is the key. The log has only the route. */
-    {"POST", "/v1/callbacks/{token}", SCOPE_PUBLIC, callbacks_receive, FIELDS("*")},
+    {"POST", "/v1/callbacks/{token}", SCOPE_PUBLIC, callbacks_receive, FIELDS("*"),
+     .body = BODY_LARGE},
     {"POST", "/v1/runs/{id}/replay", SCOPE_RUN, runs_replay, FIELDS("wait"), .body = BODY_JSON},
     {"POST", "/v1/runs/{id}/fork", SCOPE_RUN, runs_fork, FIELDS("wait", "dry_run"),
      .body = BODY_JSON},

@@ -5,6 +5,7 @@
 #include "server/http/problem.h"
 #include "server/http/spool.h"
 #include "server/http/tls.h"
+#include "server/policy/callback_token.h"
 
 #include <errno.h>
 #include <event2/buffer.h>
@@ -45,7 +46,7 @@ struct connection {
     size_t received;
     size_t held; /* Its share of the set's `arriving`. */
     struct buf line;
-    bool has_key;
+    bool has_key, is_callback;
     struct caller caller; /* If it has. */
 
     /* The request that is being handled. */
@@ -89,6 +90,8 @@ static void set_held(struct connection *connection, size_t held)
 
 static size_t body_limit(const struct connection *connection)
 {
+    if (connection->is_callback)
+        return MAX_CALLBACK_BODY;
     return connection->has_key ? MAX_BODY : MAX_ANONYMOUS_BODY;
 }
 
@@ -125,14 +128,19 @@ static bool identifies(const struct auth *auth, const char *line, struct caller 
  * This only raises the body limit: the router decides who the caller is. */
 static void scan_line(struct connection *connection)
 {
+    static const char callback[] = "POST " CALLBACK_PATH;
     struct buf *line = &connection->line;
 
     while (line->len && strchr("\r \t", line->data[line->len - 1]))
         buf_truncate(line, line->len - 1);
-    if (!line->len)
+    if (!line->len) {
         connection->phase = PHASE_BODY;
-    else if (identifies(connection->set->options->auth, line->data, &connection->caller))
+    } else if (strncmp(line->data, callback, strlen(callback)) == 0) {
+        connection->is_callback = true;
+        set_has_key(connection, false);
+    } else if (identifies(connection->set->options->auth, line->data, &connection->caller)) {
         set_has_key(connection, true);
+    }
     buf_free(line);
 }
 
@@ -211,6 +219,7 @@ static void await_request(struct connection *connection)
     connection->phase = PHASE_IDLE;
     connection->received = 0;
     buf_free(&connection->line);
+    connection->is_callback = false;
     set_has_key(connection, false);
     timer_start(connection->deadline, connection->set->options->idle_ms);
     if (unread(connection))
@@ -294,9 +303,9 @@ static void review_request(struct connection *connection)
     if (acceptable)
         error_set(&why, ERR_UNAVAILABLE, "server_busy",
                   "too many large requests are arriving at once; try again shortly");
-    else if (status == 413 && connection->has_key)
+    else if (status == 413 && (connection->has_key || connection->is_callback))
         error_set(&why, ERR_TOO_LARGE, "too_large", "the request's body is larger than %zu MiB",
-                  MAX_BODY / MIB);
+                  body_limit(connection) / MIB);
     else if (status == 413)
         error_set(&why, ERR_UNAUTHORIZED, "unauthorized",
                   "send a valid key in the header \"Authorization: Bearer KEY\"; without one, a "

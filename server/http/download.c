@@ -108,8 +108,7 @@ static void on_piece(void *arg, const struct error *err)
         sender->held = true;
         bool wanted = sender->started || start(sender);
         if (wanted && sender->piece.len)
-            connection_stream_write(request->connection, &sender->piece,
-                                    sender->more ? read_on : NULL, sender);
+            request_stream_write(request, &sender->piece, sender->more ? read_on : NULL, sender);
         if (wanted && sender->more)
             return;
         connection_stream_end(request->connection);

@@ -6,6 +6,7 @@
 #include "server/http/connection.h"
 #include "server/http/problem.h"
 #include "server/http/router.h"
+#include "server/policy/callback_token.h"
 
 #include <event2/buffer.h>
 #include <event2/http.h>
@@ -162,6 +163,20 @@ static void replace_with_refusal(struct request *request, struct buf *body)
     problem_write(body, 401, &err, request->id);
 }
 
+/* A callback URL would let a key that may only read send a signal. */
+static void hide_callbacks(struct request *request, struct buf *text)
+{
+    if (!caller_may(&request->caller, SCOPE_RUN))
+        callback_tokens_hide(text, &request->token_matched);
+}
+
+void request_stream_write(struct request *request, struct buf *piece, void (*sent)(void *arg),
+                          void *arg)
+{
+    hide_callbacks(request, piece);
+    connection_stream_write(request->connection, piece, sent, arg);
+}
+
 void request_reply(struct request *request, int status, const char *content_type, struct buf *body)
 {
     if (request->revoked) {
@@ -174,6 +189,7 @@ void request_reply(struct request *request, int status, const char *content_type
             xprintf("%d", request->retry_after ? request->retry_after : USUAL_RETRY_SECONDS);
         request_set_header(request, "Retry-After", seconds);
     }
+    hide_callbacks(request, body);
     request->status = status;
     request_set_header(request, "Content-Type", content_type);
     request_set_header(request, "Cache-Control", "no-store");

@@ -39,6 +39,7 @@ struct request {
     int status;
     LIST_ENTRY(request) admitted; /* See admission.h. */
     bool revoked;                 /* Its key has been, since it came. */
+    size_t token_matched;         /* See callback_tokens_hide(). */
     int retry_after;              /* Seconds, for a 429; 0 if they are not known. */
 };
 
@@ -46,6 +47,9 @@ struct request {
 struct request *request_new(struct connections *set, struct evhttp_request *raw);
 /* For server/http/, once the request has been answered. */
 void request_free(struct request *request);
+/* For server/http/: a piece of a streamed reply, as connection_stream_write() takes it. */
+void request_stream_write(struct request *request, struct buf *piece, void (*sent)(void *arg),
+                          void *arg);
 
 /* Moves the body to a buffer that the caller frees. Call before the handler returns. */
 struct buf request_take_body(struct request *request);

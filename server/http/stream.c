@@ -62,7 +62,7 @@ static void on_flush(evutil_socket_t fd, short what, void *arg)
     } else if (stream->waiting.len) {
         stream->sending = true;
         stream->unpaced = 0;
-        connection_stream_write(stream->request->connection, &stream->waiting, on_sent, stream);
+        request_stream_write(stream->request, &stream->waiting, on_sent, stream);
         timer_start(stream->heartbeat, HEARTBEAT_MS);
     } else if (stream->handlers->drained) {
         stream->handlers->drained(stream->arg);
@@ -156,7 +156,7 @@ bool stream_busy(const struct stream *stream)
 void stream_end(struct stream *stream)
 {
     if (stream->waiting.len)
-        connection_stream_write(stream->request->connection, &stream->waiting, NULL, NULL);
+        request_stream_write(stream->request, &stream->waiting, NULL, NULL);
     connection_stream_end(stream->request->connection);
     stream_free(stream);
 }

@@ -1,8 +1,9 @@
 """Callback URLs, as an outside service uses them."""
 
-from tests.support.access import refusal
+from tests.support.access import holding, make_key, refusal
 from tests.support.durability import answer, crash, failure, reason
-from tests.support.server import PATIENCE
+from tests.support.pages import Form, Visitor
+from tests.support.server import KEY, PATIENCE
 from tests.support.services import block
 from tests.support.waiting import PATIENT, WAITS, post
 
@@ -46,7 +47,9 @@ def test_what_services_post_arrives_once_each_and_the_url_can_do_nothing_else(se
             crash(server)
     assert reason(server.wait(run)) == "signal"
     assert refusal(call_back(server, url[:-1] + "x", {})) == (404, "not_found")
-    assert "64 KiB" in call_back(server, url, b"x" * (2**16 + 1)).json["detail"]
+    for key in None, KEY:
+        too_large = server.request("POST", url.removeprefix(BASE), bytes(2**20 + 1), key=key)
+        assert refusal(too_large) == (413, "too_large") and "1 MiB" in too_large.json["detail"]
     assert server.request("GET", url.removeprefix(BASE), key=None).status == 401
     token = url.rpartition("/")[2]
     assert server.request("GET", f"/v1/runs/{run['id']}", key=token).status == 401
@@ -77,6 +80,34 @@ def test_what_services_post_arrives_once_each_and_the_url_can_do_nothing_else(se
     taken, full = next((n, reply) for n, reply in enumerate(replies) if reply.status != 200)
     assert (taken, *refusal(full)) == (43, 409, "mailbox_full")
     assert post(server, run, "signals", {"name": "other", "value": "x" * 260000}).status == 200
+
+
+def test_a_reader_is_not_shown_the_url_and_a_large_post_arrives(serve, tools):
+    server = serve(public_url=BASE)
+    code = """from urllib.parse import quote
+url = callback_url('bank')
+print(url, quote(url, safe=''))
+charge(1, note=url)"""
+    run = server.script(code, "upsert(url * 2000)", "len(wait_for_signal('bank'))", **AGENT)
+    url = given_url(tools)
+    assert call_back(server, url, b"x" * 2**20).status == 200
+    assert answer(server.wait(run)) == 2**20
+
+    reader = make_key(server, "reader", "read", "review")
+    for path, accept in (
+        ("steps", "*/*"),
+        ("calls", "*/*"),
+        ("events", "*/*"),
+        ("events", "text/event-stream"),
+    ):
+        ask = "GET", f"/v1/runs/{run['id']}/{path}", None, {"Accept": accept}
+        assert url in server.request(*ask).body.decode()
+        shown = holding(server, reader).request(*ask).body.decode()
+        assert "cbtoken_" + "x" * 40 in shown and url[-40:] not in shown, path
+    visitor = Visitor(server)
+    visitor.send(Form("/sign-in"), key=reader)
+    page = visitor.show(run)
+    assert "cbtoken_xxx" in page.text and url[-40:] not in page.text
 
 
 def test_a_retry_has_the_url_that_the_service_has_and_a_follow_up_another(serve, model, tools):

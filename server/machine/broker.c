@@ -361,13 +361,17 @@ bool broker_is_same_request(const struct call *call, const struct worker_call *w
 static struct call *find_like(const struct machine *machine, const struct worker_call *wanted,
                               bool loosely)
 {
+    scoped_buf struct buf with_frames = {0};
     struct call *call = NULL;
 
-    if (!loosely && !exchange_is_target(wanted->target))
+    if (!loosely && machine->execution.unmade && compare_has_worker_frames(wanted->arguments))
+        put_arguments(&with_frames, machine->record, wanted);
+    else if (!loosely && !exchange_is_target(wanted->target))
         return NULL;
     for (int i = 0; i < MAX_COMPARED_CALLS && (call = next_unmade(machine, call)); i++)
-        if (loosely ? json_same(call->target, wanted->target)
-                    : broker_is_same_request(call, wanted))
+        if (json_same(call->target, wanted->target) &&
+            (loosely || broker_is_same_request(call, wanted) ||
+             (with_frames.len && compare_arguments_alike(call->arguments, json_of(&with_frames)))))
             return call;
     return NULL;
 }

@@ -9,6 +9,7 @@
 
 #define SHOWN_BYTES 2000
 #define SHOWN_BEFORE 200
+#define WORKER_FILE "<_reprise."
 
 void compare_mask_addresses(struct buf *out, struct json value)
 {
@@ -28,34 +29,53 @@ void compare_mask_addresses(struct buf *out, struct json value)
     buf_add(out, at, (size_t)(end - at));
 }
 
-/* A warning names the line of the worker that called the library. */
+/* Where the digits of a line number would be, after a file's name: in a warning, or in a traceback,
+ * however often that has been quoted. */
+static const char *line_number_after(const char *name_end)
+{
+    static const char lead[] = "\", line ";
+    const char *quote = name_end + strspn(name_end, "\\");
+
+    if (*name_end == ':')
+        return name_end + 1;
+    return strncmp(quote, lead, strlen(lead)) == 0 ? quote + strlen(lead) : NULL;
+}
+
 static void mask_worker_lines(struct buf *text)
 {
     struct buf masked = {0};
     const char *at = buf_str(text);
 
     for (const char *found, *end;
-         (found = strstr(at, "<_reprise.")) && (end = strchr(found, '>'));) {
-        end += 1 + (end[1] == ':');
-        buf_add(&masked, at, (size_t)(end - at));
-        at = end + (end[-1] == ':' ? strspn(end, "0123456789") : 0);
+         (found = strstr(at, WORKER_FILE)) && (end = strchr(found, '>'));) {
+        const char *digits = line_number_after(++end);
+        buf_add(&masked, at, (size_t)((digits ?: end) - at));
+        at = digits ? digits + strspn(digits, "0123456789") : end;
     }
     buf_puts(&masked, at);
     buf_free(text);
     *text = masked;
 }
 
+/* Within a JSON string: past its next line break, or at its closing quote. */
+static const char *after_line(const char *at)
+{
+    for (; *at && *at != '"'; at++)
+        if (*at == '\\' && at[1] && *++at == 'n')
+            return at + 1;
+    return at;
+}
+
 /* The worker's own frames in a printed traceback differ between releases. */
 static void mask(struct buf *out, struct json value)
 {
-    static const char lead[] = "File \\\"<_reprise.";
+    static const char lead[] = "File \\\"" WORKER_FILE;
     scoped_buf struct buf rest = {0};
 
     compare_mask_addresses(&rest, value);
     mask_worker_lines(&rest);
     const char *at = buf_str(&rest), *end = at + rest.len;
-    for (const char *found, *line_end;
-         (found = strstr(at, lead)) && (line_end = strstr(found, "\\n")); at = line_end + 2) {
+    for (const char *found; (found = strstr(at, lead)); at = after_line(found)) {
         while (found > at && (found[-1] == ' ' || found[-1] == '|'))
             found--;
         buf_add(out, at, (size_t)(found - at));
@@ -73,6 +93,20 @@ static bool alike(struct json a, struct json b)
     mask(&left, a);
     mask(&right, b);
     return json_same(json_of(&left), json_of(&right));
+}
+
+bool compare_has_worker_frames(struct json value)
+{
+    return value.text && memmem(value.text, value.len, WORKER_FILE, strlen(WORKER_FILE));
+}
+
+bool compare_arguments_alike(struct json recorded, struct json made)
+{
+    scoped_buf struct buf left = {0}, right = {0};
+
+    return json_canonical(&left, recorded, IGNORE_ERROR) == 0 &&
+           json_canonical(&right, made, IGNORE_ERROR) == 0 &&
+           alike(json_of(&left), json_of(&right));
 }
 
 static bool alike_in(struct json a, struct json b, const char *key)

@@ -10,6 +10,11 @@ struct difference {
 
 /* Appends the text with each object address, the digits of " at 0x7f…", taken out. */
 void compare_mask_addresses(struct buf *out, struct json value);
+/* Whether a traceback or a warning in it names the worker's files, which differ between releases.
+ */
+bool compare_has_worker_frames(struct json value);
+/* Whether two calls' arguments differ in nothing but such frames and addresses. */
+bool compare_arguments_alike(struct json recorded, struct json made);
 /* Whether one step raised or gave the final answer, and the other did not, or raised otherwise.
  * Both take the data of step.finished events. */
 struct difference compare_outcome(struct json recorded, struct json replayed);

@@ -85,7 +85,9 @@ EVENT(EVENT_RUN_SUSPENDED, "run.suspended", OF_RUN, fold_suspended,
     "The run needs a slot again: the server is stopping, cannot commit or is short of resources, or a sub-agent has ended",
     FIELD(message, STRING, OPTIONAL, "why the run is queued"))
 EVENT(EVENT_RUN_PARKED, "run.parked", OF_RUN, fold_parked, "The run only waits for sub-agents",
-    FIELD(wake_at, NUMBER, OPTIONAL, "when the first sleep or wait for a signal of its other threads ends"))
+    FIELD(wake_at, NUMBER, OPTIONAL, "when the first sleep or wait for a signal of its other threads ends")
+    FIELD(busy, BOOL, OPTIONAL, "other threads may have work to do, so the step runs again if its sandbox is lost")
+    FIELD(rerun_ms, NUMBER, OPTIONAL, "how long it took to get back here, which is not charged"))
 EVENT(EVENT_RUN_MESSAGE, "run.message", OF_RUN, fold_message,
     "Something is said to the model before the next step: by a fork, a follow-up, a resume or the caller. A later one replaces it",
     FIELD(text, STRING, REQUIRED, "what it says")

@@ -163,8 +163,23 @@ static bool fold_suspended(struct record *record, struct fold *in)
     return true;
 }
 
+/* The time that went on running a step again, which the run gets back. */
+static int64_t rerun_ms_of(struct json data)
+{
+    return json_int(json_get(data, "rerun_ms"), 0);
+}
+
+static bool is_valid_rerun(struct json data)
+{
+    return rerun_ms_of(data) >= 0 && rerun_ms_of(data) <= INT32_MAX;
+}
+
 static bool fold_parked(struct record *record, struct fold *in)
 {
+    if (!is_valid_rerun(in->data))
+        return false;
+    record->active_ms -= rerun_ms_of(in->data);
+    record->threads_busy = json_true(json_get(in->data, "busy"));
     record->parked_until = json_int(json_get(in->data, "wake_at"), 0);
     return true;
 }
@@ -585,13 +600,12 @@ static void fold_write_finished(struct record *record, struct call *call)
 /* For a wait that began in this run. */
 static bool end_call_wait(struct record *record, const struct call *call, struct json waited)
 {
-    int64_t rerun_ms = json_int(json_get(waited, "rerun_ms"), 0);
     int64_t signal = json_int(json_get(waited, "signal"), 0);
 
-    if (rerun_ms < 0 || rerun_ms > INT32_MAX ||
+    if (!is_valid_rerun(waited) ||
         (signal && !mailbox_take_signal(&record->mailbox, signal, call->step->number)))
         return false;
-    record->active_ms -= rerun_ms;
+    record->active_ms -= rerun_ms_of(waited);
     return true;
 }
 
@@ -604,6 +618,7 @@ static bool fold_call_finished(struct record *record, struct fold *in)
     if (status < CALL_UNKNOWN || (call->wait_seq && !end_call_wait(record, call, waited)))
         return false;
     update_call(record, in);
+    record->threads_busy = true;
     call->waited = waited;
     call->status = (enum call_status)status;
     call->outcome = in->data;

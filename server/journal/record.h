@@ -238,6 +238,7 @@ struct record {
     int64_t active_ms;  /* Time spent running, up to the last event. */
     struct usage usage;
     bool parked;            /* Running, but only by way of its sub-agents. */
+    bool threads_busy;      /* It was parked as `busy`, or a call has finished since. */
     int64_t parked_until;   /* The `wake_at` of the last run.parked, or 0. */
     int shortened, dropped; /* The last steps that the model is sent in part, and not at all. */
     struct json next_step; /* The data of a run.decided that says how an interactive run goes on. */

@@ -285,6 +285,7 @@ static void repeat_call(struct machine *machine, const struct worker_call *wante
 
     map_put(&execution->made, number_text(recorded, number), recorded);
     execution->unmade -= must_recur(recorded);
+    execution->parking.is_catching_up |= open && *recorded->sub_agent;
     abandonment_track(machine, wanted, recorded);
     if (machine->parts.tape && !execution->rebuilding)
         copy_call(&copier, recorded);
@@ -418,6 +419,7 @@ int broker_on_call(struct machine *machine, struct json frame)
         execution->held_bytes > MAX_HELD_BYTES)
         return -1;
     execution->parking.exchanges++;
+    execution->parking.has_threads = !json_true(json_get(frame, "alone"));
     struct call *recorded = find_recorded(machine, &wanted) ?: find_like(machine, &wanted, false);
     bool may_go_live = !execution->rebuilding && !machine->parts.tape;
 
@@ -425,7 +427,7 @@ int broker_on_call(struct machine *machine, struct json frame)
         repeat_call(machine, &wanted, recorded);
     else if (may_go_live && !execution->unmade)
         admit(machine, &wanted);
-    else if (may_go_live && !json_true(json_get(frame, "alone")))
+    else if (may_go_live && execution->parking.has_threads)
         hold(execution, &wanted, frame);
     /* The proxy cannot tell whose a subprocess's request is. */
     else if ((wanted.thread || exchange_is_target(wanted.target)) &&

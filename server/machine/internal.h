@@ -91,6 +91,8 @@ struct parking {
     int64_t probed, idle; /* That count in the last `probe`, and in the last answer to one. */
     bool holds_clock;     /* A wait is open, so the step's time stands still. */
     int64_t held_at, patience_until; /* In active time. */
+    bool has_threads;                /* As of the last call. */
+    bool is_catching_up; /* The step runs again while a sub-agent works, and has yet to park. */
 };
 
 /* The step that the sandbox is running. */
@@ -143,7 +145,7 @@ struct open_call {
     enum tool_kind kind;
     enum command_type sub_agent_order; /* The last one given, if it is a sub-agent's. */
     struct {
-        int64_t seq; /* The last that a wait has looked at, */
+        int64_t seq; /* The last that a wait or an order has looked at, */
         bool had;    /* and whether its thread had been interrupted by that before. */
     } interrupt;
 };
@@ -559,6 +561,11 @@ void waits_advance(struct machine *machine);
 void parking_advance(struct machine *machine);
 /* Ends the run's wait, if it is a sleep or for a signal. */
 void parking_wake(struct machine *machine);
+/* Whether no thread will go on, or the run has waited long enough for that. If not, it finds out.
+ */
+bool parking_may_park(struct machine *machine);
+/* Takes off the step's clock what an event has just taken off the run's. */
+void parking_refund(struct machine *machine, int64_t rerun_ms);
 void parking_hold_clock(struct machine *machine, bool held);
 /* The earliest waits_end(), or 0. */
 int64_t parking_first_end(const struct machine *machine);

@@ -27,8 +27,11 @@ bool machine_evictable(const struct machine *machine)
 
 void machine_evict(struct machine *machine)
 {
-    if (machine_evictable(machine))
-        execution_drop(machine);
+    if (!machine_evictable(machine))
+        return;
+    execution_drop(machine);
+    if (machine->record->parked)
+        machine_advance(machine);
 }
 
 /* Nothing that code can add to the journal may put this off. */

@@ -380,8 +380,8 @@ void machine_advance(struct machine *machine)
         background_advance(machine);
         waits_advance(machine);
         effects_advance(machine);
-        sub_agents_park(machine);
         parking_advance(machine);
+        sub_agents_park(machine);
         if (!machine->active || record->stopping.text)
             continue;
         if (machine->parts.tape)

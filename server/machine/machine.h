@@ -160,6 +160,10 @@ int machine_take_signal(struct machine *machine, struct json body, const struct 
                         struct error *err);
 int machine_take_message(struct machine *machine, struct json body, const struct sender *sender,
                          struct error *err);
+/* A message that interrupts also goes to each sub-agent that works before the model has read it.
+ * The first lists them for the second, which takes each only once. */
+void machine_list_interrupts(const struct machine *machine, struct buf *out);
+void machine_take_interrupts(struct machine *machine, struct json interrupts);
 
 void machine_on_time(struct machine *machine);
 /* Whether `now` may jump ahead by this much, as no limit would be charged for it. If so, it must.

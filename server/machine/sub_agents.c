@@ -2,6 +2,8 @@
 
 #include "base/mem.h"
 
+#include <sys/param.h>
+
 bool sub_agents_may_begin(const struct machine *machine, const struct call *call)
 {
     /* Each may spend all that is left, so under a budget they take turns. */
@@ -34,10 +36,37 @@ void sub_agents_advance(struct machine *machine, struct open_call *open)
     enum command_type order = open->call->step->outcome.text || machine->fault
                                   ? COMMAND_SUB_AGENT_CANCEL
                                   : COMMAND_SUB_AGENT_START;
+    const struct mail *interrupt = machine->record->mailbox.interrupt;
 
-    if (open->sub_agent_order != order)
+    /* An order brings with it the messages that interrupt. */
+    if (open->sub_agent_order != order || (interrupt && interrupt->seq != open->interrupt.seq))
         machine_queue_command(machine, order, NULL)->call = open->call;
     open->sub_agent_order = order;
+    open->interrupt.seq = interrupt ? interrupt->seq : 0;
+}
+
+/* A step that runs again gets back to its sub-agents' calls, and its other threads get their turn,
+ * since a sub-agent may be waiting for what they do. */
+static void park(struct machine *machine, bool step_goes_on)
+{
+    const struct execution *execution = &machine->execution;
+    struct parking *parking = &machine->execution.parking;
+    int64_t rerun_ms = 0;
+
+    if (step_goes_on && !execution_is_live(execution) && !parking->is_catching_up)
+        return;
+    bool busy = step_goes_on && parking->has_threads && !parking->is_catching_up;
+    if (parking->is_catching_up) {
+        if ((parking->has_threads || execution->unmade) && !parking_may_park(machine))
+            return;
+        parking_hold_clock(machine, false);
+        rerun_ms = MIN(MAX(machine_active_ms(machine) - machine->waking.active_ms, 0), INT32_MAX);
+    }
+    EMIT(machine, EVENT_RUN_PARKED, .wake_at = parking_first_end(machine), .busy = busy,
+         .rerun_ms = rerun_ms);
+    parking_refund(machine, rerun_ms);
+    parking->is_catching_up = false;
+    machine->active = false;
 }
 
 void sub_agents_park(struct machine *machine)
@@ -45,24 +74,28 @@ void sub_agents_park(struct machine *machine)
     const struct record *record = machine->record;
     struct open_call *open;
     int sub_agents = 0, others = 0;
+    bool step_goes_on = false;
 
     TAILQ_FOREACH (open, &machine->open_calls, link) {
+        step_goes_on |= !open->call->step->outcome.text;
         if (*open->call->sub_agent)
             sub_agents++;
         else if (open->kind != TOOL_KIND_AGENT && !waits_blocks(machine, open))
             others++;
     }
     bool blocked = sub_agents && !others;
-    int64_t wake_at = parking_first_end(machine);
-    /* A change of the ceiling moves the end of the run's lifetime. */
-    bool has_moved = record->parked && wake_at != record->parked_until;
-    if (record->stopping.text || (blocked ? !machine->active && !has_moved : !record->parked))
+    if (record->stopping.text)
         return;
-    if (blocked)
-        EMIT(machine, EVENT_RUN_PARKED, .wake_at = wake_at);
-    else
+    if (blocked && machine->active)
+        park(machine, step_goes_on);
+    if (!record->parked)
+        return;
+    if (!blocked || (step_goes_on && record->threads_busy && !machine->execution.step))
         EMIT(machine, EVENT_RUN_SUSPENDED);
-    machine->active = false;
+    /* A change of the ceiling moves the end of the run's lifetime. */
+    else if (parking_first_end(machine) != record->parked_until)
+        EMIT(machine, EVENT_RUN_PARKED, .wake_at = parking_first_end(machine),
+             .busy = record->threads_busy);
 }
 
 bool sub_agents_pending(const struct machine *machine)

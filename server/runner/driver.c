@@ -175,6 +175,8 @@ static int feed(void *arg, struct error *unused)
     case INPUT_ORDER:
         if (input->cancel)
             machine_cancel(machine, input->parent);
+        else
+            machine_take_interrupts(machine, data);
         break;
     case INPUT_MAKE_REPORT:
         sub_agents_fill_report(run, input);

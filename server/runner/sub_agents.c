@@ -25,11 +25,12 @@ void sub_agents_fill_order(const struct loaded_run *parent, struct input *input)
     /* That matters only if the sub-agent does not exist yet. */
     if (!input->record)
         input->error = err;
+    machine_list_interrupts(parent->machine, &input->data);
 }
 
 void sub_agents_send_order(struct loaded_run *parent, struct input *input)
 {
-    struct input *order = input_new(INPUT_ORDER, NULL, (struct json){0});
+    struct input *order = input_new(INPUT_ORDER, NULL, json_of(&input->data));
 
     order->record = input->record;
     order->error = input->error;

@@ -163,6 +163,43 @@ int machine_take_message(struct machine *machine, struct json body, const struct
                     err);
 }
 
+void machine_list_interrupts(const struct machine *machine, struct buf *out)
+{
+    const struct mailbox *mailbox = &machine->record->mailbox;
+
+    json_open(out, NULL, '[');
+    for (int i = mailbox->told; i < mailbox->message_count; i++) {
+        const struct mail *message = mailbox->messages[i];
+        /* Another may yet be lost in a crash, and its number given again. */
+        if (!json_true(json_get(message->data, "interrupt")) ||
+            message->seq > machine->parts.durable)
+            continue;
+        json_open(out, NULL, '{');
+        json_put_int(out, "number", message->number);
+        json_put_optional(out, "author", json_get(message->data, "author"));
+        json_open(out, "body", '{');
+        json_put(out, "text", json_get(message->data, "text"));
+        json_put_bool(out, "interrupt", true);
+        json_close(out, '}');
+        json_close(out, '}');
+    }
+    json_close(out, ']');
+}
+
+/* One that it cannot take is still there for its parent's model. */
+void machine_take_interrupts(struct machine *machine, struct json interrupts)
+{
+    json_each (item, interrupts) {
+        scoped_free char *author = json_strdup(json_get(item, "author"));
+        struct json number = json_get(item, "number");
+        char key[DIGEST_SIZE];
+
+        sha256_hex2("parent", sizeof("parent"), number.text, number.len, key);
+        machine_take_message(machine, json_get(item, "body"), &(struct sender){author, key},
+                             IGNORE_ERROR);
+    }
+}
+
 bool mail_tell_model(struct machine *machine)
 {
     const struct mailbox *mailbox = &machine->record->mailbox;

@@ -9,14 +9,17 @@
 #include <sys/param.h>
 
 #define MAX_NAMES_TOLD 5
+/* A sub-agent may need the slot, and its parent's threads go on without one. */
+#define PATIENCE_WITH_SUB_AGENTS_MS 5000
 
 /* A thread that neither ends nor blocks for good, such as a heartbeat, may keep the run from
  * parking for as long as a step may take. That must not be what takes it past its own limit. */
 static int64_t patience_ms(const struct machine *machine)
 {
     double left = machine->policy.run_wall_seconds * 1000 - (double)machine_active_ms(machine);
+    int64_t ms = (int64_t)fmin(machine->policy.step_wall_seconds * 1000, left / 2);
 
-    return (int64_t)fmin(machine->policy.step_wall_seconds * 1000, left / 2);
+    return machine->execution.parking.is_catching_up ? MIN(ms, PATIENCE_WITH_SUB_AGENTS_MS) : ms;
 }
 
 void parking_hold_clock(struct machine *machine, bool held)
@@ -31,6 +34,12 @@ void parking_hold_clock(struct machine *machine, bool held)
         parking->patience_until = active_ms + patience_ms(machine);
     parking->holds_clock = held;
     parking->held_at = active_ms;
+}
+
+void parking_refund(struct machine *machine, int64_t rerun_ms)
+{
+    machine->execution.began_active_ms -= rerun_ms;
+    machine->execution.deadline -= rerun_ms;
 }
 
 int64_t parking_first_end(const struct machine *machine)
@@ -50,11 +59,13 @@ int64_t parking_deadline(const struct machine *machine)
 
     if (!machine->active || !parking->holds_clock)
         return 0;
+    int64_t first_end = execution_is_live(&machine->execution) ? parking_first_end(machine) : 0;
     /* As it stood at the last input, so that no moment is missed. */
     int64_t patience_left = parking->patience_until - parking->held_at;
-    return MIN(machine_time_of(machine, parking_first_end(machine)),
-               patience_left > 0 ? machine_when_active(machine, parking->patience_until)
-                                 : INT64_MAX);
+    int64_t deadline =
+        MIN(first_end ? machine_time_of(machine, first_end) : INT64_MAX,
+            patience_left > 0 ? machine_when_active(machine, parking->patience_until) : INT64_MAX);
+    return deadline == INT64_MAX ? 0 : deadline;
 }
 
 void parking_wake(struct machine *machine)
@@ -108,10 +119,23 @@ void parking_on_idle(struct machine *machine, struct json frame)
     machine->execution.parking.idle = json_int(json_get(frame, "id"), 0);
 }
 
+bool parking_may_park(struct machine *machine)
+{
+    const struct parking *parking = &machine->execution.parking;
+
+    if (parking->patience_until <= parking->held_at)
+        return true;
+    if (!execution_is_live(&machine->execution) || machine->execution.order.held)
+        return false;
+    if (parking->idle != parking->exchanges)
+        probe(machine);
+    return parking->idle == parking->exchanges;
+}
+
 void parking_advance(struct machine *machine)
 {
-    const struct execution *execution = &machine->execution;
-    const struct parking *parking = &execution->parking;
+    struct execution *execution = &machine->execution;
+    struct parking *parking = &execution->parking;
     struct open_call *open;
     int blocking = 0;
 
@@ -123,13 +147,12 @@ void parking_advance(struct machine *machine)
             parking_wake(machine);
         return;
     }
-    if (!execution_is_live(execution))
+    if (!execution->step)
         return;
-    parking_hold_clock(machine, parking_first_end(machine) != 0);
-    if (!only_waits || execution->withheld_count || execution->order.held)
-        return;
-    if (parking->idle == parking->exchanges || parking->patience_until <= parking->held_at)
+    bool is_live = execution_is_live(execution);
+    parking->is_catching_up &= sub_agents_pending(machine);
+    parking_hold_clock(machine, parking->is_catching_up || (is_live && parking_first_end(machine)));
+    if (is_live && only_waits && !execution->withheld_count && !execution->order.held &&
+        parking_may_park(machine))
         park(machine);
-    else
-        probe(machine);
 }

@@ -204,6 +204,5 @@ void waits_advance(struct machine *machine)
         return;
     parking_hold_clock(machine, false);
     finish(machine, first, earliest, rerun_ms);
-    execution->began_active_ms -= rerun_ms;
-    execution->deadline -= rerun_ms;
+    parking_refund(machine, rerun_ms);
 }

@@ -42,6 +42,34 @@ def bind(
     return arguments | named
 
 
+def answer_probes() -> None:
+    from ..steps import prepare_imports
+
+    prepare_imports()
+    from ..work import idleness
+
+    session.channel.watch = idleness.watch
+
+
+def wait(name: str, target: str, arguments: str) -> dict[str, Any]:
+    answer_probes()
+    from ..determinism import clock
+
+    before = clock.mark()
+    result = session.call(name, target, arguments)
+    clock.move_on(before, result.get("waited_ms", 0) * 10**6)
+    return result
+
+
+def delegate(name: str, target: str, arguments: str) -> dict[str, Any]:
+    if session.threads:
+        answer_probes()
+    return session.call(name, target, arguments)
+
+
+CALLERS = {"sleep": wait, "signal": wait, "agent": delegate}
+
+
 def make(definition: dict[str, Any]) -> Callable[..., Any]:
     name = definition["name"]
     schema = definition.get("parameters") or {}
@@ -49,13 +77,14 @@ def make(definition: dict[str, Any]) -> Callable[..., Any]:
     required = schema.get("required") or []
     order = sorted(properties, key=lambda key: key not in required)
     omissible = {key for key in order if key not in required and not allows_null(properties[key])}
+    call = CALLERS.get(definition.get("type", ""), session.call)
 
     def tool(*positional: Any, **named: Any) -> Any:
         session.require_open(name)
         given = bind(name, order, positional, named).items()
         arguments = {key: v for key, v in given if v is not None or key not in omissible}
         encoded = values.Encoder(f"the call to {name}()", exact=True).encode(arguments)
-        result = caller_of(definition)(name, values.quote(name), encoded)
+        result = call(name, values.quote(name), encoded)
         if result.get("error"):
             raise values.ToolError(result["error"]["message"], result["error"]["code"])
         return result.get("value")
@@ -72,22 +101,3 @@ def make(definition: dict[str, Any]) -> Callable[..., Any]:
     function.__module__ = "__main__"
     function.__doc__ = definition.get("description")
     return function
-
-
-# Nothing may move `tool`: stored runs have its line numbers in the tracebacks that they sent.
-def caller_of(definition: dict[str, Any]) -> Callable[[str, str, str], dict[str, Any]]:
-    return wait if definition.get("type") in ("sleep", "signal") else session.call
-
-
-def wait(name: str, target: str, arguments: str) -> dict[str, Any]:
-    from ..steps import prepare_imports
-
-    prepare_imports()
-    from ..determinism import clock
-    from ..work import idleness
-
-    session.channel.watch = idleness.watch
-    before = clock.mark()
-    result = session.call(name, target, arguments)
-    clock.move_on(before, result.get("waited_ms", 0) * 10**6)
-    return result

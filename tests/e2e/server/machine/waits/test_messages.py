@@ -7,7 +7,7 @@ import pytest
 from tests.support.access import refusal
 from tests.support.calling import calls, final
 from tests.support.durability import Gate, answer, charged, failure, reason
-from tests.support.server import PATIENCE
+from tests.support.server import PATIENCE, eventually
 from tests.support.services import block
 from tests.support.waiting import PATIENT, WAITS, message, parked, post, show
 
@@ -87,6 +87,21 @@ def test_what_was_to_follow_an_interrupted_wait_is_not_done_nor_by_a_retry(serve
     retry = server.post(f"/v1/runs/{run['id']}/retry?wait={PATIENCE}", body, 201)
     assert answer(retry) == "off" and charged(tools) == []
     assert told(model, task, "Do not charge") == told(model, task, "Not made") == 1
+
+
+def test_an_interrupt_reaches_the_sub_agent_that_sleeps_and_is_read_once(server, model, tools):
+    reminding = model.task(block("sleep(86400)\ncharge(1)"), block("final_answer('not sent')"))
+    task = model.task(block(f"said = helper({reminding!r})"), block("final_answer(said)"))
+    run = server.submit(task=task, agent=PATIENT | {"agents": [{"name": "helper", "tools": WAITS}]})
+    (child,) = eventually(lambda: server.get(f"/v1/runs?kind=child&family={run['id']}")["data"])
+    parked(server, child, "sleep")
+    message(server, run, "For the parent")
+    message(server, run, "They have paid", interrupt=True)
+
+    assert answer(server.wait(run)) == "not sent" and charged(tools) == []
+    assert told(model, task, "They have paid") == told(model, reminding, "They have paid") == 1
+    assert (told(model, task, "For the parent"), told(model, reminding, "For the parent")) == (1, 0)
+    assert server.replay(run)["replay"]["verdict"] == "identical"
 
 
 def test_rules_trust_a_message_as_they_do_the_task(server, model, tools):

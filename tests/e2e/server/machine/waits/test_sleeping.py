@@ -163,6 +163,31 @@ def test_threads_wake_each_at_its_own_time_and_so_do_sub_agents(serve, clock, mo
     assert answer(server.wait(run)) == "helped" and charged(tools) == [2]
 
 
+def test_a_parents_threads_go_on_without_its_sandbox_while_a_sub_agent_waits(serve, model, tools):
+    server = serve()
+    tasks = [model.task(block(f"final_answer(wait_for_signal({name!r}))")) for name in "ab"]
+    code = f"""from concurrent.futures import ThreadPoolExecutor
+with ThreadPoolExecutor() as pool:
+    first, second = (pool.submit(helper, task) for task in {tasks!r})
+    charge(first.result())
+second.result()"""
+    helper = {"name": "helper", "tools": WAITS}
+    run = server.submit(script=[code], agent=PATIENT | {"agents": [helper]})
+
+    def waiting():
+        found = server.get("/v1/runs?kind=child&status=waiting")["data"]
+        return len(found) == 2 and {each["waiting"]["signals"][0]: each for each in found}
+
+    children = eventually(waiting)
+    server.kill()
+    server.start()
+    signal(server, children["a"], "a", 1)
+    eventually(lambda: charged(tools) == [1])
+    signal(server, children["b"], "b", "done")
+    assert answer(ended(server, run)) == "done" and charged(tools) == [1]
+    assert server.replay(run)["replay"]["verdict"] == "identical"
+
+
 @pytest.mark.parametrize("change", ["tool", "agent"])
 def test_a_run_wakes_under_what_it_began_with_or_says_what_is_missing(serve, model, tools, change):
     server = serve()

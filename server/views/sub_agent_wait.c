@@ -46,7 +46,8 @@ int sub_agent_wait_put(struct db *db, const struct run_row *row, struct buf *out
         .project = row->project, .family = row->family, .status = "waiting", .kind = "child"};
     struct wait_search search = {db, row, .need = NEEDS_SIGNAL};
 
-    if (strcmp(row->status, "running") != 0 ||
+    /* A parent whose other threads need a slot is queued. */
+    if ((strcmp(row->status, "running") != 0 && strcmp(row->status, "queued") != 0) ||
         !json_at(json_get(json_get(row->head, "agent"), "agents"), 0).text)
         return 0;
     int status = runs_list(db, &filter, consider, &search, err);

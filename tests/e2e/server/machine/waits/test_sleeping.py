@@ -179,8 +179,8 @@ second.result()"""
         return len(found) == 2 and {each["waiting"]["signals"][0]: each for each in found}
 
     children = eventually(waiting)
-    server.kill()
-    server.start()
+    crash(server)
+    assert "sub_agent_waiting" in show(server, run)
     signal(server, children["a"], "a", 1)
     eventually(lambda: charged(tools) == [1])
     signal(server, children["b"], "b", "done")

@@ -13,7 +13,7 @@ from reprise_client import Client
 
 from tests.support.access import member
 from tests.support.clock import DAY, HOUR
-from tests.support.durability import answer, crash, failure, sql
+from tests.support.durability import Gate, answer, crash, failure, sql
 from tests.support.exports import export_of
 from tests.support.pages import Visitor
 from tests.support.server import KEY, PATIENCE, eventually
@@ -86,19 +86,20 @@ def post_many(server, count, **body):
 
 @pytest.mark.slow
 @pytest.mark.normal_build
-def test_an_urgent_run_behind_ten_thousand_takes_the_next_free_slot(serve, tools):
-    server, desk = serve(max_active_runs=1), Desk(tools, "first", "urgent", "also urgent")
-    report(server, "first")
-    desk.has_seen(1)
+def test_an_urgent_run_behind_ten_thousand_takes_the_next_free_slot(serve, model, tools):
+    server, desk = serve(max_active_runs=1), Desk(tools, "urgent", "also urgent")
+    first = Gate.saying(block("final_answer(1)"))  # A tool would time out on a slow machine.
+    server.submit(task=model.task(first))
+    first.wait()
     post_many(server, 10_000, script=["1"])
     report(server, "urgent", priority=2)
     report(server, "also urgent", priority=1)
-    desk.gates["first"].set()
-    desk.has_seen(2)
+    first.open()
+    desk.has_seen(1)
     crash(server)
-    desk.has_seen(3)
+    desk.has_seen(2)
     desk.gates["urgent"].set()
-    assert desk.has_seen(4) == ["first", "urgent", "urgent", "also urgent"]
+    assert desk.has_seen(3) == ["urgent", "urgent", "also urgent"]
     assert b'reprise_runs{status="queued"} 10000\n' in server.request("GET", "/metrics").body
     server.stop()
     desk.gates["also urgent"].set()

@@ -24,6 +24,7 @@ struct api {
     struct upload *uploads;    /* Newest first; see files.h. */
     LIST_HEAD(, task) imports; /* Under way. */
     LIST_HEAD(, mcp_call) mcp_calls;
+    LIST_HEAD(, next_step) next_steps; /* That no run has taken yet, newest first. */
 };
 
 extern const struct route api_routes[];

@@ -3,6 +3,7 @@
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
+#include "server/egress/credentials.h"
 #include "server/runner/live.h"
 #include "server/runner/runner.h"
 #include "server/views/view.h"
@@ -19,13 +20,16 @@ struct next_step {
     next_step_render *render;
     const struct next_step_handlers *handlers;
     void *arg;
-    struct buf decision; /* An open object, until it has been accepted. */
-    int number;          /* That the decision was last offered for. */
+    struct buf decision;        /* An open object, until it has been accepted. */
+    LIST_ENTRY(next_step) link; /* While it is in line. */
+    struct buf masks;
+    struct credentials *credentials;
+    int number; /* That the decision was last offered for. */
     struct runner_watch *watch;
     struct live_listener *listener;
     struct buf early_output; /* An open array of what came before word that the step is ours. */
     char told_wait[2 * ID_SIZE];
-    bool accepted, left, interrupts;
+    bool is_patient, in_line, accepted, left, interrupts;
     bool busy, stale; /* With a read or a decision; which may have missed a commit. */
 
     /* The reading job's own, until it ends. */
@@ -49,14 +53,44 @@ void next_step_interrupt(struct next_step *step)
     next_step_leave(step);
 }
 
-static void send_interrupt(const struct next_step *step)
+static void act_on_step(const struct next_step *step, runner_action *action, int64_t which)
 {
     scoped_buf struct buf number = {0};
 
-    json_put_int(&number, NULL, step->number);
-    runner_interrupt(step->api->runner,
-                     &(struct run_request){step->run, json_of(&number), step->caller.name}, NULL,
-                     NULL);
+    json_put_int(&number, NULL, which);
+    action(step->api->runner, &(struct run_request){step->run, json_of(&number), step->caller.name},
+           NULL, NULL);
+}
+
+static void look(struct next_step *step);
+
+static bool is_first_in_line(const struct next_step *step)
+{
+    for (struct next_step *older = LIST_NEXT(step, link); older; older = LIST_NEXT(older, link))
+        if (strcmp(older->run, step->run) == 0)
+            return false;
+    return true;
+}
+
+/* The next may now be first, or have a step to ask to yield. */
+static void leave_line(struct next_step *step)
+{
+    struct next_step *other, *first = NULL, *first_impatient = NULL;
+
+    if (!step->in_line)
+        return;
+    step->in_line = false;
+    LIST_REMOVE(step, link);
+    LIST_FOREACH (other, &step->api->next_steps, link) {
+        if (strcmp(other->run, step->run) == 0) {
+            first = other;
+            first_impatient = other->is_patient ? first_impatient : other;
+        }
+    }
+    if (first && !step->api->stopping)
+        look(first);
+    if (first_impatient && first_impatient != first && !step->api->stopping)
+        look(first_impatient);
 }
 
 void next_step_leave(struct next_step *step)
@@ -70,10 +104,13 @@ void next_step_leave(struct next_step *step)
     step->left = true;
     if (step->interrupts && step->accepted && !step->api->stopping) {
         step->interrupts = false;
-        send_interrupt(step);
+        act_on_step(step, runner_interrupt, step->number);
     }
     if (step->busy)
         return;
+    leave_line(step);
+    credentials_free(step->credentials);
+    buf_free(&step->masks);
     buf_free(&step->decision);
     buf_free(&step->early_output);
     buf_free(&step->state);
@@ -113,6 +150,7 @@ static int render_step(struct db *db, struct next_step *step, struct json run, s
     buf_add(&outcome, part.step.outcome.text, part.step.outcome.len);
     if (outlines_expand(db, step->run, &outcome, SIZE_MAX, err) < 0)
         return -1;
+    credentials_unmask(step->credentials, &outcome);
     /* The first line of the wait's message only says what the wait is. */
     if (!is_last)
         buf_putc(&message, '\n');
@@ -160,8 +198,6 @@ static struct json find_wait(const struct next_step *step, struct json run, stru
     return json_get(waiting, "id");
 }
 
-static void look(struct next_step *step);
-
 static void on_decided(void *arg, const char *run, const struct error *err)
 {
     struct next_step *step = arg;
@@ -179,6 +215,7 @@ static void on_decided(void *arg, const char *run, const struct error *err)
         return;
     }
     if (step->accepted) {
+        leave_line(step);
         buf_free(&step->decision);
         step->handlers->accepted(step->arg, step->number);
         json_close(&early, ']');
@@ -199,7 +236,8 @@ static void offer(struct next_step *step, struct json waiting)
     struct run_request order = {.run = step->run,
                                 .body = json_of(&step->decision),
                                 .author = step->caller.name,
-                                .project = step->caller.project};
+                                .project = step->caller.project,
+                                .masks = json_of(&step->masks)};
     /* Only the length goes back: the runner copies the body before it can answer. */
     step->decision.len = open;
     step->busy = true;
@@ -220,10 +258,15 @@ static void act_on(struct next_step *step, struct json run)
                   json_copy(json_get(run, "status"), status, sizeof(status)), cause ? ": " : "",
                   cause ?: "");
         conclude(step, &why);
-    } else if (!step->accepted && wait.text) {
+    } else if (!step->accepted && wait.text && !step->is_patient) {
         conclude(step, &why);
-    } else if (!step->accepted && asks_for_step(run)) {
+    } else if (!step->accepted && asks_for_step(run) && is_first_in_line(step)) {
         offer(step, json_get(run, "waiting"));
+    } else if (!step->accepted) {
+        if (!step->is_patient && !asks_for_step(run))
+            act_on_step(step, runner_ask_to_yield, json_int(json_get(run, "step_count"), 0));
+        if (step->stale)
+            look(step);
     } else {
         if (wait.text ? !json_is(wait, step->told_wait) : *step->told_wait) {
             json_copy(wait, step->told_wait, sizeof(step->told_wait));
@@ -285,8 +328,12 @@ struct next_step *next_step_start(struct api *api, const struct next_step_order 
 {
     struct next_step *step =
         xnew(struct next_step, api, *order->caller, xstrdup(order->run), xstrdup(order->origin),
-             order->render, order->handlers, order->arg, *decision);
+             order->render, order->handlers, order->arg, *decision,
+             .credentials = credentials_hold(order->credentials), .is_patient = order->is_patient,
+             .in_line = true);
 
+    json_put_optional(&step->masks, NULL, order->masks);
+    LIST_INSERT_HEAD(&api->next_steps, step, link);
     *decision = (struct buf){0};
     step->watch = runner_watch(api->runner, step->run, on_commit, step);
     step->listener = live_listen(api->live, step->run, on_live, step);

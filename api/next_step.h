@@ -3,6 +3,7 @@
 
 #include "api/api.h"
 
+struct credentials;
 struct next_step;
 
 /* Runs off the loop. `outcome` is the data of the step's `step.finished`, and `notice` what the run
@@ -30,12 +31,16 @@ struct next_step_order {
     next_step_render *render;
     const struct next_step_handlers *handlers;
     void *arg;
+    const struct credentials *credentials; /* Their masks are taken off the outcome. */
+    struct json masks;                     /* Those in the code. */
+    /* It asks no step to yield, and stays in line while an earlier one waits for someone else. */
+    bool is_patient;
 };
 
 /* The decision to run that code, less its id. The work grows with the code. */
 struct buf next_step_decision(const struct buf *code);
-/* Takes the decision. No handler runs before this returns. Of several that wait for one run, any
- * may go first. */
+/* Takes the decision. No handler runs before this returns. Those that wait for one run go in
+ * the order of their starts. */
 struct next_step *next_step_start(struct api *api, const struct next_step_order *order,
                                   struct buf *decision);
 /* As next_step_leave(), but kills the step if the run has taken it, unless it is waiting. */

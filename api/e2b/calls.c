@@ -1,4 +1,5 @@
-/* Code, commands and files in a sandbox. Each call is one step of its run. */
+/* Code, commands and files in a sandbox. Each call is one step of its run, but that a command takes
+ * one more each time that it lets another call go first. */
 #include "api/e2b/handlers.h"
 
 #include "api/e2b/replies.h"
@@ -8,8 +9,10 @@
 #include "base/io/timer.h"
 #include "base/json/write.h"
 #include "base/mem.h"
+#include "server/egress/credentials.h"
 #include "server/http/router.h"
 #include "server/http/stream.h"
+#include "server/runner/runner.h"
 #include "storage/store.h"
 
 #include <inttypes.h>
@@ -18,11 +21,11 @@
 /* Of output that a client has yet to take. */
 #define MAX_BACKLOG (32 * MIB)
 
-struct call;
+struct sdk_call;
 /* Appends the step's code. Runs off the loop if the body is large. */
-typedef int translator(struct call *call, struct buf *code, struct error *err);
+typedef int translator(struct sdk_call *call, struct buf *code, struct error *err);
 
-struct call {
+struct sdk_call {
     struct api *api;
     struct request *request; /* Until it is answered, or the stream takes it. */
     const struct e2b_reply_form *form;
@@ -31,6 +34,9 @@ struct call {
     char *run, *origin;
     struct buf headers; /* What the translator needs of the request, besides its body. */
     struct buf decision;
+    struct masking masking;
+    struct credentials *credentials; /* The run's, with those masks. */
+    int first_step;
     struct next_step *step;
     struct stream *stream;
     size_t backlog;
@@ -39,26 +45,28 @@ struct call {
     struct error wait;
 };
 
-static void call_free(struct call *call)
+static void call_free(struct sdk_call *call)
 {
     next_step_leave(call->step);
     if (call->patience)
         event_free(call->patience);
     buf_free(&call->headers);
     buf_free(&call->decision);
+    buf_free(&call->masking.masks);
+    credentials_free(call->credentials);
     free(call->run);
     free(call->origin);
     free(call);
 }
 
-static void send_part(struct call *call, struct buf *part)
+static void send_part(struct sdk_call *call, struct buf *part)
 {
     call->backlog += part->len;
     stream_send_part(call->stream, part, false);
     buf_free(part);
 }
 
-static void fail(struct call *call, const struct error *err)
+static void fail(struct sdk_call *call, const struct error *err)
 {
     struct buf part = {0};
 
@@ -74,16 +82,17 @@ static void fail(struct call *call, const struct error *err)
 
 static void on_accepted(void *arg, int number)
 {
-    struct call *call = arg;
+    struct sdk_call *call = arg;
     struct buf part = {0};
 
-    if (!call->stream)
+    if (!call->stream || call->first_step)
         return;
+    call->first_step = number;
     call->form->begin(&part, number);
     send_part(call, &part);
 }
 
-static void send_text(struct call *call, const char *stream, struct buf *text)
+static void send_text(struct sdk_call *call, const char *stream, struct buf *text)
 {
     struct buf part = {0};
 
@@ -94,7 +103,7 @@ static void send_text(struct call *call, const char *stream, struct buf *text)
     buf_free(text);
 }
 
-static void report_skipped(struct call *call, const char *stream)
+static void report_skipped(struct sdk_call *call, const char *stream)
 {
     struct buf text = {0};
 
@@ -106,11 +115,12 @@ static void report_skipped(struct call *call, const char *stream)
 
 static void on_output(void *arg, struct json data)
 {
-    struct call *call = arg;
+    struct sdk_call *call = arg;
     const char *stream = json_is(json_get(data, "stream"), "stdout") ? "stdout" : "stderr";
     scoped_buf struct buf text = {0};
 
     json_decode(json_get(data, "text"), &text);
+    credentials_unmask(call->credentials, &text);
     call->skipped += (uint32_t)json_int(json_get(data, "skipped"), 0);
     if (call->backlog > MAX_BACKLOG) {
         call->skipped += (int64_t)text.len;
@@ -122,12 +132,12 @@ static void on_output(void *arg, struct json data)
 
 static void on_drained(void *arg)
 {
-    ((struct call *)arg)->backlog = 0;
+    ((struct sdk_call *)arg)->backlog = 0;
 }
 
 static void on_patience_ended(evutil_socket_t fd, short what, void *arg)
 {
-    struct call *call = arg;
+    struct sdk_call *call = arg;
 
     fail(call, &call->wait);
 }
@@ -135,7 +145,7 @@ static void on_patience_ended(evutil_socket_t fd, short what, void *arg)
 /* If the SDK gave up first, its error would not have the link. */
 static void on_waiting(void *arg, const struct error *why)
 {
-    struct call *call = arg;
+    struct sdk_call *call = arg;
     struct buf text = {0};
 
     if (!why) {
@@ -149,31 +159,61 @@ static void on_waiting(void *arg, const struct error *why)
     timer_start(call->patience, call->form->patience_ms);
 }
 
+static void start_step(struct sdk_call *call);
+
+static void follow_command(struct sdk_call *call)
+{
+    scoped_buf struct buf request = {0}, code = {0};
+
+    buf_printf(&request, "{\"pid\":%d}", call->first_step);
+    e2b_code_of_call(&code, "wait", json_of(&request), IGNORE_ERROR);
+    call->decision = next_step_decision(&code);
+    start_step(call);
+}
+
 static void on_done(void *arg, struct buf *rendered, const struct error *err)
 {
-    struct call *call = arg;
+    struct sdk_call *call = arg;
 
     call->step = NULL;
     if (err) {
         fail(call, err);
         return;
     }
+    int status = e2b_take_status(rendered);
     if (call->stream) {
         report_skipped(call, "stderr");
-        send_part(call, rendered);
+        if (rendered->len)
+            send_part(call, rendered);
+        if (status == E2B_GOES_ON) {
+            follow_command(call);
+            return;
+        }
         stream_end(call->stream);
     } else {
-        int status = e2b_take_status(rendered);
         request_reply(call->request, status, status == 200 ? call->form->type : "application/json",
                       rendered);
     }
     call_free(call);
 }
 
+static void start_step(struct sdk_call *call)
+{
+    static const struct next_step_handlers handlers = {on_accepted, on_output, on_waiting, on_done};
+    const struct next_step_order order = {
+        &call->caller,       call->run, call->origin,      call->form->render,
+        &handlers,           call,      call->credentials, json_of(&call->masking.masks),
+        call->first_step > 0};
+
+    if (call->patience)
+        evtimer_del(call->patience);
+    call->step = next_step_start(call->api, &order, &call->decision);
+}
+
 /* Leaving is how the SDK times a cell out. A command has its own timeout, and may be left. */
 static void on_closed(void *arg)
 {
-    struct call *call = arg;
+    struct sdk_call *call = arg;
 
     if (call->form == &e2b_cell_reply) {
         next_step_interrupt(call->step);
@@ -206,17 +246,24 @@ static int check_running(struct db *db, void *arg, struct error *err)
     return 0;
 }
 
-static int check_call(struct db *db, void *call, struct error *err)
+static int check_call(struct db *db, void *arg, struct error *err)
 {
-    return check_running(db, ((struct call *)call)->request, err);
+    struct sdk_call *call = arg;
+    scoped_credentials struct credentials *held = NULL, *added = NULL;
+
+    if (check_running(db, call->request, err) < 0 ||
+        runner_read_credentials(db, call->api->runner, call->run, &held, err) < 0 ||
+        credentials_add_masks(&added, held, json_of(&call->masking.masks), call->caller.name, err) <
+            0)
+        return -1;
+    call->credentials = credentials_hold(added ?: held);
+    return 0;
 }
 
 static void on_checked(void *arg, const struct error *refusal)
 {
     static const struct stream_handlers handlers = {on_drained, on_closed};
-    static const struct next_step_handlers step_handlers = {on_accepted, on_output, on_waiting,
-                                                            on_done};
-    struct call *call = arg;
+    struct sdk_call *call = arg;
     struct api *api = call->api;
 
     if (refusal) {
@@ -235,16 +282,12 @@ static void on_checked(void *arg, const struct error *refusal)
         on_released(call);
         return;
     }
-    call->step =
-        next_step_start(api,
-                        &(struct next_step_order){&call->caller, call->run, call->origin,
-                                                  call->form->render, &step_handlers, call},
-                        &call->decision);
+    start_step(call);
 }
 
 static int translate(void *arg, struct error *err)
 {
-    struct call *call = arg;
+    struct sdk_call *call = arg;
     scoped_buf struct buf code = {0};
 
     if (call->translate(call, &code, err) < 0)
@@ -255,7 +298,7 @@ static int translate(void *arg, struct error *err)
 
 static void on_translated(void *arg, const struct error *refusal)
 {
-    struct call *call = arg;
+    struct sdk_call *call = arg;
     struct error err;
 
     if (refusal || request_still_wanted(call->request, &err) < 0)
@@ -277,19 +320,22 @@ static char *origin_of(const struct request *request)
 static int begin(struct request *request, struct api *api, const struct e2b_reply_form *form,
                  translator *to_code, struct buf headers)
 {
-    struct call *call =
-        xnew(struct call, api, request, form, to_code, request->caller,
-             xstrdup(query_get(&request->segments, "id")), origin_of(request), headers);
+    struct sdk_call *call =
+        xnew(struct sdk_call, api, request, form, to_code, request->caller,
+             xstrdup(query_get(&request->segments, "id")), origin_of(request), headers,
+             .masking = runner_masking(api->runner, request->caller.project, request->caller.name));
 
     request_read_body(request, translate, on_translated, call);
     return 0;
 }
 
-static int translate_cell(struct call *call, struct buf *code, struct error *err)
+static int translate_cell(struct sdk_call *call, struct buf *code, struct error *err)
 {
     struct json body;
 
-    return request_json(call->request, &body, err) < 0 ? -1 : e2b_code_of_cell(code, body, err);
+    return request_json(call->request, &body, err) < 0
+               ? -1
+               : e2b_code_of_cell(code, body, &call->masking, err);
 }
 
 int e2b_execute(struct request *request, void *api, struct error *err)
@@ -297,12 +343,12 @@ int e2b_execute(struct request *request, void *api, struct error *err)
     return begin(request, api, &e2b_cell_reply, translate_cell, (struct buf){0});
 }
 
-static int translate_process(struct call *call, struct buf *code, struct error *err)
+static int translate_process(struct sdk_call *call, struct buf *code, struct error *err)
 {
     size_t len = 0;
     const char *body = request_body(call->request, &len);
 
-    return e2b_code_of_process(code, body, len, call->headers.data, err);
+    return e2b_code_of_process(code, body, len, call->headers.data, &call->masking, err);
 }
 
 int e2b_start_process(struct request *request, void *api, struct error *err)
@@ -315,7 +361,7 @@ int e2b_start_process(struct request *request, void *api, struct error *err)
     return begin(request, api, &e2b_process_reply, translate_process, headers);
 }
 
-static int translate_call(struct call *call, struct buf *code, struct error *err)
+static int translate_call(struct sdk_call *call, struct buf *code, struct error *err)
 {
     struct json body;
 
@@ -343,7 +389,7 @@ static struct buf describe_file(const struct request *request, bool has_body)
     return out;
 }
 
-static int translate_read(struct call *call, struct buf *code, struct error *err)
+static int translate_read(struct sdk_call *call, struct buf *code, struct error *err)
 {
     return e2b_code_of_call(code, "read", json_of(&call->headers), err);
 }
@@ -353,7 +399,7 @@ int e2b_read_file(struct request *request, void *api, struct error *err)
     return begin(request, api, &e2b_file_reply, translate_read, describe_file(request, false));
 }
 
-static int translate_write(struct call *call, struct buf *code, struct error *err)
+static int translate_write(struct sdk_call *call, struct buf *code, struct error *err)
 {
     size_t len = 0;
     const char *body = request_body(call->request, &len);

@@ -12,6 +12,10 @@
 #define CELL_PATIENCE_MS 240000
 #define CALL_PATIENCE_MS 45000
 #define END_OF_STREAM 2 /* A flag of Connect's envelope. */
+#define ABOUT_RUNTIMES                                                                          \
+    "With E2B's SDK, a runtime is chosen as the template. For NumPy, Pillow, pandas and "       \
+    "matplotlib, and so for smolagents, run `reprise runtime build data` on the server: every " \
+    "new sandbox without a template then has them."
 
 int e2b_status(const struct error *err, bool in_sandbox)
 {
@@ -126,7 +130,7 @@ static void add_step_error(struct buf *out, struct json error, const char *whole
     json_decode(json_get(error, "message"), &message);
     json_decode(json_get(error, "traceback"), &traceback);
     if (json_is(code, "missing_dependency")) /* It says where to get the package. */
-        buf_puts(&traceback, buf_str(&message));
+        buf_printf(&traceback, "%s\n%s", buf_str(&message), ABOUT_RUNTIMES);
     const char *text = buf_str(&message);
     if (len && strncmp(text, name, len) == 0 && strncmp(text + len, ": ", 2) == 0)
         text += len + 2;
@@ -172,6 +176,7 @@ static void cell_render(struct buf *out, struct json outcome, const char *notice
         add_step_error(out, error, raised);
     struct buf end = open_line("end_of_execution");
     add_line(out, &end);
+    buf_puts(out, "200");
 }
 
 const struct e2b_reply_form e2b_cell_reply = {
@@ -239,7 +244,7 @@ static void end_process(struct buf *out, int status, const char *why)
     add_envelope(out, END_OF_STREAM, &message);
 }
 
-/* No call takes a process id, so the step's number serves. */
+/* A command goes by the number of the step that began it. */
 static void process_begin(struct buf *out, int number)
 {
     scoped_buf struct buf start = {0};
@@ -270,9 +275,14 @@ static void process_render(struct buf *out, struct json outcome, const char *not
     int status = read_answer(outcome, &end, &text);
 
     add_notice(out, &e2b_process_reply, notice);
+    if (status == 200 && json_true(json_get(outcome, "yielded"))) {
+        buf_printf(out, "%d", E2B_GOES_ON);
+        return;
+    }
     if (status == 200)
         add_process_event(out, "end", end);
     end_process(out, status, buf_str(&text));
+    buf_puts(out, "200");
 }
 
 const struct e2b_reply_form e2b_process_reply = {

@@ -10,6 +10,7 @@
 
 #define DEFAULT_TIMEOUT_SECONDS 300
 #define MAX_TIMEOUT_SECONDS ((int64_t)7 * 24 * 3600)
+#define MAX_ENVS_KIB 128
 #define MAX_FILTER_PAIRS 64
 /* For the headers of a form's parts. */
 #define FORM_ALLOWANCE (256 * KIB)
@@ -46,6 +47,8 @@ static int check_envs(struct json object, const char *key, struct error *err)
 
     if (field_get(object, "", key, JSON_OBJECT, &envs, err) < 0)
         return -1;
+    if (envs.len > MAX_ENVS_KIB * KIB)
+        return error_field(err, "invalid_field", "", key, "is larger than %d KiB", MAX_ENVS_KIB);
     json_each_member (name, value, envs) {
         scoped_buf struct buf text = {0};
         json_decode(name, &text);
@@ -99,7 +102,7 @@ int e2b_read_creation(struct json body, int64_t now, struct e2b_sandbox *sandbox
 }
 
 void e2b_put_run(struct buf *run, struct json body, const char *agent, const char *runtime,
-                 const struct policy *ceiling)
+                 const struct policy *ceiling, struct masking *masking)
 {
     struct json internet = json_get(body, "allow_internet_access");
 
@@ -108,7 +111,7 @@ void e2b_put_run(struct buf *run, struct json body, const char *agent, const cha
     json_put_optional(run, "metadata", json_get(body, "metadata"));
     json_open(run, "variables", '{');
     json_open(run, "_e2b", '{');
-    json_put(run, "envs", json_get(body, "envVars"));
+    masks_put(run, "envs", json_get(body, "envVars"), masking);
     json_close(run, '}');
     json_close(run, '}');
     json_open(run, "agent", '{');
@@ -166,7 +169,7 @@ int e2b_read_metadata_filter(const char *text, struct query *pairs, struct error
     return 0;
 }
 
-int e2b_code_of_cell(struct buf *code, struct json body, struct error *err)
+int e2b_code_of_cell(struct buf *code, struct json body, struct masking *masking, struct error *err)
 {
     struct json language = json_get(body, "language"), envs = json_get(body, "env_vars");
     struct json source = {0};
@@ -187,8 +190,9 @@ int e2b_code_of_cell(struct buf *code, struct json body, struct error *err)
     json_decode(source, code);
     /* Last, so that the cell's lines keep their numbers. */
     if (is_set(envs)) {
-        buf_puts(code, "\n# _e2b.envs: ");
-        json_minify(code, envs);
+        scoped_buf struct buf masked = {0};
+        masks_put(&masked, NULL, envs, masking);
+        buf_printf(code, "\n# _e2b.envs: %s", masked.data);
     }
     return 0;
 }
@@ -240,7 +244,7 @@ static int read_envelope(const char *body, size_t len, struct json *message, str
 }
 
 int e2b_code_of_process(struct buf *code, const char *body, size_t len, const char *timeout_ms,
-                        struct error *err)
+                        struct masking *masking, struct error *err)
 {
     scoped_buf struct buf request = {0};
     struct json message = {0}, process = {0};
@@ -258,7 +262,8 @@ int e2b_code_of_process(struct buf *code, const char *body, size_t len, const ch
         return error_field(err, "invalid_header", NULL, "Connect-Timeout-Ms",
                            "expected up to 10 digits");
     json_open(&request, NULL, '{');
-    json_put_members(&request, process, NULL);
+    json_put_members(&request, process, FIELDS("envs"));
+    masks_put(&request, "envs", json_get(process, "envs"), masking);
     json_put_int(&request, "timeout_ms", timeout_ms ? strtoll(timeout_ms, NULL, 10) : 0);
     json_close(&request, '}');
     return e2b_code_of_call(code, "run", json_of(&request), err);

@@ -31,6 +31,8 @@ static const struct route routes[] = {
     ROUTE("GET", "/health", SCOPE_RUN, e2b_health),
     ROUTE("POST", "/execute", SCOPE_RUN, e2b_execute, .body = BODY_LARGE),
     ROUTE("POST", "/process.Process/Start", SCOPE_RUN, e2b_start_process, .body = BODY_LARGE),
+    ROUTE("POST", "/process.Process/List", SCOPE_RUN, e2b_call, .detail = "list_commands"),
+    ROUTE("POST", "/process.Process/SendSignal", SCOPE_RUN, e2b_call, .detail = "send_signal"),
     ROUTE("GET", "/files", SCOPE_RUN, e2b_read_file, FIELDS("path", "username")),
     ROUTE("POST", "/files", SCOPE_RUN, e2b_write_files, FIELDS("path", "username"),
           .body = BODY_LARGE),

@@ -35,6 +35,7 @@ struct job {
     struct buf body;
     const struct catalog *catalog;
     char *idempotency_key;
+    struct masking masking;
 
     /* To change one. */
     sandbox_change *change;
@@ -53,6 +54,7 @@ static void job_free(struct job *job)
 {
     buf_free(&job->out);
     buf_free(&job->body);
+    buf_free(&job->masking.masks);
     query_free(&job->metadata);
     free(job->idempotency_key);
     free(job);
@@ -124,7 +126,8 @@ static int plan_run(struct db *db, void *arg, struct error *err)
     if ((!strcmp(name, "code-interpreter-v1") || !strcmp(name, "base")) &&
         !has_runtime(job->catalog, name))
         runtime = has_runtime(job->catalog, "data") ? "data" : "default";
-    e2b_put_run(&job->out, body, is_agent ? name : NULL, runtime, &job->catalog->ceiling);
+    e2b_put_run(&job->out, body, is_agent ? name : NULL, runtime, &job->catalog->ceiling,
+                &job->masking);
     return 0;
 }
 
@@ -160,7 +163,8 @@ static void on_planned(void *arg, const struct error *refusal)
     const struct run_request order = {.body = json_of(&job->out),
                                       .author = job->sandbox.author,
                                       .idempotency_key = job->idempotency_key,
-                                      .project = job->sandbox.project};
+                                      .project = job->sandbox.project,
+                                      .masks = json_of(&job->masking.masks)};
     struct error err;
 
     if (refusal || request_still_wanted(job->request, &err) < 0)
@@ -179,7 +183,8 @@ int e2b_create(struct request *request, void *context, struct error *err)
         return -1;
     struct job *job =
         xnew(struct job, api, request, .status = 201, .body = request_take_body(request),
-             .catalog = runner_catalog(api->runner, request->caller.project));
+             .catalog = runner_catalog(api->runner, request->caller.project),
+             .masking = runner_masking(api->runner, request->caller.project, request->caller.name));
     memcpy(job->sandbox.project, request->caller.project, NAME_SIZE);
     memcpy(job->sandbox.author, request->caller.name, NAME_SIZE);
     /* No other caller's key has a line break, and another request is another sandbox. */

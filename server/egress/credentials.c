@@ -8,6 +8,7 @@
 #include "base/json/write.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "server/egress/masks.h"
 #include "server/egress/scrubber.h"
 
 #include <stdatomic.h>
@@ -15,10 +16,13 @@
 
 #define MAX_GIVEN 16
 #define MAX_KEPT 64
+/* The item that holds the masks. No request or configuration can use this name. */
+#define MASKS "(masks)"
 
 struct credentials {
     atomic_int holders;
     struct scrubber scrubber;
+    struct map pieces; /* By their masks. */
     size_t count;
     struct credential items[]; /* Those with a name first, and each part newest first. */
 };
@@ -31,10 +35,25 @@ static const struct credential *find_item(const struct credentials *set, const c
     return NULL;
 }
 
+static bool is_masks(const struct credential *item)
+{
+    return item->name && strcmp(item->name, MASKS) == 0;
+}
+
+static struct json masks_of(const struct credential *item)
+{
+    return item ? (struct json){item->value, strlen(item->value)} : (struct json){0};
+}
+
 static void add_item(struct credentials *set, const char *name, const struct credential *item)
 {
-    bool is_known = false;
+    /* The sandbox may see what masks stand for, so no reply is scrubbed of it. */
+    bool is_known = is_masks(item);
 
+    json_each_member (key, piece, masks_of(name && is_masks(item) ? item : NULL)) {
+        scoped_free char *mask = json_strdup(key);
+        map_put(&set->pieces, mask, json_strdup(piece));
+    }
     for (size_t i = 0; i < set->count; i++)
         is_known |= strcmp(set->items[i].value, item->value) == 0;
     if (!is_known && strlen(item->value) >= SCRUBBER_SHORTEST)
@@ -82,6 +101,7 @@ void credentials_free(struct credentials *set)
     for (size_t i = 0; i < set->count; i++)
         free_item(&set->items[i]);
     scrubber_free(&set->scrubber);
+    map_free_with_values(&set->pieces);
     free(set);
 }
 
@@ -178,7 +198,8 @@ struct credentials *credentials_inherit(const struct credentials *source, const 
 
     for (size_t i = 0; i < source->count; i++)
         if (!key || strcmp(items[i].supplier, key) != 0)
-            items[i].name = NULL;
+            items[i] = (struct credential){NULL, is_masks(&items[i]) ? "" : items[i].value,
+                                           items[i].supplier};
     return credentials_new(items, source->count);
 }
 
@@ -266,6 +287,52 @@ void credentials_scrub_reply(const struct credentials *set, struct buf *reply)
     buf_add(&clean, copied, reply->len - (size_t)(copied - reply->data));
     buf_free(reply);
     *reply = clean;
+}
+
+struct json credentials_masks(const struct credentials *set)
+{
+    return masks_of(find_item(set, MASKS));
+}
+
+int credentials_add_masks(struct credentials **given, const struct credentials *held,
+                          struct json masks, const char *supplier, struct error *err)
+{
+    const struct credential *earlier = find_item(held, MASKS);
+    scoped_buf struct buf all = {0};
+    bool has_new = false;
+
+    if (earlier && strcmp(earlier->supplier, supplier) != 0)
+        return error_set(err, ERR_FORBIDDEN, "forbidden",
+                         "this sandbox has envs that the key \"%s\" gave, so only that key may "
+                         "give it code",
+                         earlier->supplier);
+    json_open(&all, NULL, '{');
+    json_put_members(&all, masks_of(earlier), NULL);
+    json_each_member (key, piece, masks) {
+        scoped_free char *mask = json_strdup(key);
+        if (earlier && map_get(&held->pieces, mask))
+            continue;
+        json_put(&all, mask, piece);
+        has_new = true;
+    }
+    json_close(&all, '}');
+    if (all.len > MASKS_MAX_KIB * KIB)
+        return error_set(err, ERR_TOO_LARGE, "too_large",
+                         "the distinct values of a sandbox's envs may take %d KiB in all",
+                         MASKS_MAX_KIB);
+    if (!has_new)
+        return 0;
+    scoped_credentials struct credentials *others = *given;
+    scoped_credentials struct credentials *added =
+        credentials_new(&(struct credential){MASKS, all.data, supplier}, 1);
+    *given = credentials_join(added, others);
+    return 0;
+}
+
+void credentials_unmask(const struct credentials *set, struct buf *text)
+{
+    if (find_item(set, MASKS))
+        masks_remove(&set->pieces, text);
 }
 
 void credentials_encrypt(const struct credentials *set, const char *key, const char *owner,

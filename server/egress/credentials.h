@@ -63,6 +63,14 @@ void credentials_scrub(const struct credentials *set, struct buf *text);
 /* The same for a reply that stays valid JSON if it was. */
 void credentials_scrub_reply(const struct credentials *set, struct buf *reply);
 
+/* The object from the set's masks to their pieces (masks.h), or absent. */
+struct json credentials_masks(const struct credentials *set);
+/* Adds to `*given` the masks of a request, which may be absent, with those that the run has `held`.
+ * Fails if those are another key's, or if there are too many. */
+int credentials_add_masks(struct credentials **given, const struct credentials *held,
+                          struct json masks, const char *supplier, struct error *err);
+void credentials_unmask(const struct credentials *set, struct buf *text);
+
 /* Appends the set as text that only `key` opens, and only for the same `owner`. */
 void credentials_encrypt(const struct credentials *set, const char *key, const char *owner,
                          struct buf *out);

@@ -6,6 +6,7 @@
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "server/egress/masks.h"
 #include "server/egress/vault.h"
 
 #include <curl/curl.h>
@@ -303,8 +304,11 @@ static char **header_lines(const struct egress_call *call, const char *effect_id
         if (whole_only && (!strcasecmp(name, "Range") || !strcasecmp(name, "Request-Range") ||
                            !strcasecmp(name, "X-MS-Range")))
             continue;
-        *array_push(lines, count) =
-            value[strspn(value, " \t")] ? xprintf("%s: %s", name, value) : xprintf("%s;", name);
+        struct buf line = {0};
+        buf_printf(&line, value[strspn(value, " \t")] ? "%s: %s" : "%s;", name, value);
+        if (masks_cover_header(name))
+            credentials_unmask(call->credentials, &line);
+        *array_push(lines, count) = buf_take(&line);
     }
     if (effect_id && !has_header(request, "Idempotency-Key"))
         *array_push(lines, count) = xprintf("Idempotency-Key: %s", effect_id);

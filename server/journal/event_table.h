@@ -239,6 +239,7 @@ EVENT(EVENT_STEP_FINISHED, "step.finished", IN_STEP, fold_step_finished, "The st
     FIELD(call_results, ARRAY, OPTIONAL, "the text of each tool call's result", .items = JSON_STRING)
     FIELD(images, ARRAY, OPTIONAL, "data URLs for the model")
     FIELD(displays, ARRAY, OPTIONAL, "JSON texts for the caller of an E2B sandbox")
+    FIELD(yielded, BOOL, OPTIONAL, "of a step that shares that caller's command with others: whether it left it running")
     FIELD(checkpoint, STRING, OPTIONAL, "the name of the checkpoint after it, which need not exist")
     FIELD(notice, STRING, OPTIONAL, "that of a `run.resumed` in the middle of it")
     FIELD(left_running, STRING, OPTIONAL, "what ran on after it", .choices = FIELDS("work", "daemons"))

@@ -149,7 +149,8 @@ struct difference compare_output(struct json recorded, struct json replayed)
     static const char *const fields[] = {"stdout", "stderr", "result"};
     struct difference error = differs_in(recorded, replayed, "error");
 
-    for (size_t i = 0; i < countof(fields); i++)
+    /* Timing decides which of a command's steps gets which part of its output. */
+    for (size_t i = json_get(recorded, "yielded").text ? 2 : 0; i < countof(fields); i++)
         if (!alike_in(recorded, replayed, fields[i]))
             return differs_in(recorded, replayed, fields[i]);
     return alike(own_words(error.recorded), own_words(error.replayed)) ? (struct difference){0}

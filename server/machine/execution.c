@@ -130,6 +130,8 @@ void execution_begin(struct machine *machine, struct step *step)
     background_put_later_clock(&frame, broker_recording(machine), broker_recorded_step(machine));
     json_put_bool(&frame, "has_record", machine->execution.unmade > 0);
     json_put_optional(&frame, "waits", json_get(step->start, "waits"));
+    json_put_optional(&frame, "yielded",
+                      json_get(broker_recorded_step(machine)->outcome, "yielded"));
     json_put_optional(&frame, "edition", json_get(step->start, "edition"));
     json_put_optional(&frame, "salt", json_get(step->start, "salt"));
     checkpoints_ask(machine, &frame);
@@ -215,6 +217,8 @@ static struct buf outcome_of(const struct machine *machine, struct json frame, b
     json_put_optional(&data, "left_running", json_get(threads, "left_running"));
     if (killed || json_true(json_get(threads, "work_cut_off")))
         json_put_bool(&data, "work_cut_off", true);
+    if (json_present(json_get(threads, "yielded")))
+        json_put_bool(&data, "yielded", json_true(json_get(threads, "yielded")));
     if (machine->record->notice_in_step && machine->record->notice_step == execution->step->number)
         json_put(&data, "notice", machine->record->notice);
     if (json_present(error))

@@ -30,6 +30,8 @@ static void request_preview(struct machine *machine, const struct step *step)
     struct buf frame = frame_open("scan", 0);
     /* A person's code runs as they wrote it. */
     json_put_bool(&frame, "repair", step->reply.text && !repairs_by(step, "reviewer"));
+    if (json_get(machine->record->variables, "_e2b").text)
+        json_put_bool(&frame, "cell", true);
     json_open(&frame, "tools", '[');
     json_each (tool, machine->record->tools)
         json_put(&frame, NULL, json_get(tool, "name"));

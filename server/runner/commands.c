@@ -4,6 +4,7 @@
 #include "base/mem.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 /* An answer from the ledger is usually quicker than a commit, so the events before it
  * wait this long to share one with those after. */
@@ -362,6 +363,42 @@ static void stop_calls(struct loaded_run *run, const struct call *call)
         withdraw(run, call);
 }
 
+static void send_member(struct loaded_run *run, const char *type, const char *key,
+                        struct json value)
+{
+    scoped_buf struct buf frame = {0};
+
+    json_open(&frame, NULL, '{');
+    json_put_str(&frame, "type", type);
+    json_put(&frame, key, value);
+    json_close(&frame, '}');
+    run->runner->env.sandbox->send(run->sandbox, json_of(&frame), 0);
+}
+
+void commands_ask_to_yield(struct loaded_run *run, int step)
+{
+    scoped_buf struct buf number = {0};
+
+    run->step_to_yield = MAX(step, run->step_to_yield);
+    json_put_int(&number, NULL, run->step_to_yield);
+    if (run->sandbox_ready && run->step_to_yield)
+        send_member(run, "yield", "step", json_of(&number));
+}
+
+/* What no journal holds goes ahead of any code, since the sandbox may be a new one. */
+static void send_frame(struct loaded_run *run, struct json frame, double cpu_seconds)
+{
+    struct json type = json_get(frame, "type");
+
+    if (json_is(type, "exec") || json_is(type, "restore")) {
+        struct json masks = credentials_masks(custody_of(run));
+        if (masks.text && !json_present(run->record->parent))
+            send_member(run, "masks", "masks", masks);
+        commands_ask_to_yield(run, 0);
+    }
+    run->runner->env.sandbox->send(run->sandbox, frame, cpu_seconds);
+}
+
 static void carry_out(struct loaded_run *run, const struct machine_command *command)
 {
     const struct environment *env = &run->runner->env;
@@ -387,7 +424,7 @@ static void carry_out(struct loaded_run *run, const struct machine_command *comm
         break;
     case COMMAND_SANDBOX_SEND:
         if (run->sandbox)
-            env->sandbox->send(run->sandbox, data, command->cpu_seconds);
+            send_frame(run, data, command->cpu_seconds);
         else
             machine_break(run->machine, "a frame was sent with no sandbox");
         break;

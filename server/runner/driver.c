@@ -185,6 +185,7 @@ static int feed(void *arg, struct error *unused)
         machine_on_sub_agent_ended(machine, data);
         break;
     case INPUT_NONE:
+    case INPUT_YIELD:
     case INPUT_TOKEN:
     case INPUT_COMMITTED:
         break;
@@ -196,7 +197,7 @@ static bool is_heavy(const struct loaded_run *run, const struct input *input)
 {
     enum input_type type = input->type;
 
-    if (type == INPUT_NONE || type == INPUT_TOKEN || type == INPUT_COMMITTED)
+    if (type == INPUT_NONE || type == INPUT_YIELD || type == INPUT_TOKEN || type == INPUT_COMMITTED)
         return false;
     return run->costly || input_size(input) > SMALL_INPUT || run->record->bytes > SMALL_JOURNAL;
 }
@@ -413,6 +414,8 @@ static void begin_input(struct loaded_run *run, struct input *input)
         run->retry_at = run->cancelled ? run->retry_at : 0;
         run->cancelled = true;
     }
+    if (input->type == INPUT_YIELD)
+        commands_ask_to_yield(run, (int)json_int(json_of(&input->data), 0));
     if (input->type == INPUT_DECIDE)
         input->credentials = credentials_hold(custody_of(run));
     if (input->type == INPUT_CALL_DONE)

@@ -41,6 +41,7 @@ enum input_type {
     INPUT_DECIDE,
     INPUT_CANCEL,
     INPUT_INTERRUPT,
+    INPUT_YIELD,
     INPUT_SIGNAL,
     INPUT_MESSAGE,
     INPUT_TOKEN,
@@ -71,6 +72,7 @@ struct input {
     const void *source; /* When this is stopped, the input is withdrawn. May be NULL. */
     struct buf data;    /* JSON. */
     struct buf text;    /* A frame's body, a token, a cause, or an author. */
+    struct buf masks;   /* A decision's. */
     struct error error; /* Its `code` is NULL if there is none. */
     const struct call *call;
     struct model_reply reply;
@@ -110,7 +112,7 @@ struct creation {
     const char *route;
     char *author;
     char *source, *traceparent, *key; /* Each may be NULL. */
-    struct buf body;
+    struct buf body, masks;
     runner_claim *claim; /* Or NULL. */
     void *claim_arg;
     char digest[DIGEST_SIZE];     /* Of the request, if it has an idempotency `key`. */
@@ -228,6 +230,7 @@ struct loaded_run {
     struct results_job *results; /* Until it is answered. */
     void *sandbox, *model, *preview;
     bool sandbox_ready, paused, storing;
+    int step_to_yield;     /* See runner_ask_to_yield(). */
     struct kept kept;      /* As its last turn left it. */
     int64_t storing_since; /* As runner_storing_since(), or 0. */
     int64_t model_began;
@@ -326,6 +329,7 @@ void commands_report_spending(struct loaded_run *run);
 void commands_carry_out(struct loaded_run *run);
 /* Stops the model, the preview, the sandbox and every call. */
 void commands_stop_all(struct loaded_run *run);
+void commands_ask_to_yield(struct loaded_run *run, int step);
 void commands_pause_sandbox(struct loaded_run *run, bool paused);
 /* With the inputs that have come from it. */
 void commands_move_sandbox(struct loaded_run *to, struct loaded_run *from);

@@ -104,6 +104,7 @@ void loaded_run_free(struct loaded_run *run)
         free(creation->traceparent);
         free(creation->key);
         buf_free(&creation->body);
+        buf_free(&creation->masks);
         free(creation);
     }
     free(run->id);

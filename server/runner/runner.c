@@ -1,5 +1,6 @@
 #include "server/runner/internal.h"
 
+#include "base/json/write.h"
 #include "base/mem.h"
 #include "server/request/traceparent.h"
 #include "storage/tables/runs.h"
@@ -96,6 +97,7 @@ void input_clear(struct input *input)
 {
     buf_free(&input->data);
     buf_free(&input->text);
+    buf_free(&input->masks);
     buf_free(&input->reply.text);
     buf_free(&input->reply.reasoning);
     buf_free(&input->reply.tool_calls);
@@ -176,6 +178,7 @@ static struct creation *make_run(struct runner *runner, const char *route, origi
     memcpy(run->creation->holder, id, ID_SIZE);
     if (request->body.text)
         buf_add(&run->creation->body, request->body.text, request->body.len);
+    json_put_optional(&run->creation->masks, NULL, request->masks);
     scheduler_post(run, input);
     return run->creation;
 }
@@ -234,6 +237,7 @@ static void act_on_run(struct runner *runner, enum input_type type,
 
     buf_puts(&input->text, request->author);
     input->may_review = request->may_review;
+    json_put_optional(&input->masks, NULL, request->masks);
     runner_submit(runner, request->run, request->project, input);
 }
 
@@ -253,6 +257,12 @@ void runner_interrupt(struct runner *runner, const struct run_request *request, 
                       void *arg)
 {
     act_on_run(runner, INPUT_INTERRUPT, request, done, arg);
+}
+
+void runner_ask_to_yield(struct runner *runner, const struct run_request *request,
+                         runner_done *done, void *arg)
+{
+    act_on_run(runner, INPUT_YIELD, request, done, arg);
 }
 
 /* `route` keeps the keys of each kind of request apart. */

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "server/egress/masks.h"
 #include "server/journal/record.h"
 #include "server/policy/catalog.h"
 
@@ -93,6 +94,12 @@ int runner_set_aside_credentials(struct db *db, const struct runner *runner, con
                                  const char *author, const struct credentials *set,
                                  struct error *err);
 
+/* The credentials of a run that is no sub-agent, as last stored. For a job. */
+int runner_read_credentials(struct db *db, const struct runner *runner, const char *run,
+                            struct credentials **set, struct error *err);
+/* With the salt for the masks of that project's key. */
+struct masking runner_masking(const struct runner *runner, const char *project, const char *author);
+
 /* Copied by the command that takes it. */
 struct run_request {
     const char *run;             /* The run acted on; NULL for runner_create(). */
@@ -102,6 +109,7 @@ struct run_request {
     const char *traceparent;     /* That header's value, or NULL. Likewise. */
     const char *project;         /* The caller's. Only runner_create() needs it. */
     bool may_review;             /* The caller has that scope. Only runner_decide() reads it. */
+    struct json masks; /* Those in the body (server/egress/masks.h), for a new run or a decision. */
 };
 
 /* Runs once, when the change is on disk or has been refused; before the command returns only if the
@@ -130,6 +138,9 @@ runner_action runner_decide;
 runner_action runner_cancel;
 /* The body is a step's number; see machine_interrupt(). */
 runner_action runner_interrupt;
+/* The body is a step's number. Its sandbox is told that another is waiting, and need not heed that.
+ */
+runner_action runner_ask_to_yield;
 /* A signal with no `author` has come through a callback URL. */
 runner_action runner_signal;
 runner_action runner_message;

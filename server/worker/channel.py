@@ -43,6 +43,7 @@ class Channel:
         self.reading = False
         self.sleepers: list[LockType] = []
         self.probe: int | None = None  # The id of a `probe` that has yet to be answered.
+        self.step_to_yield = 0  # Another call is waiting for that step.
         self.watch: Callable[[], None] | None = None  # Answers it, unless a frame comes first.
 
     def close(self) -> None:
@@ -120,6 +121,8 @@ class Channel:
             self.heard.add(frame["type"])
         elif frame["type"] == "probe":
             self.probe = frame["id"]
+        elif frame["type"] == "yield":
+            self.step_to_yield = frame["step"]
         elif frame["type"] != "result":
             self.commands.append(frame)
         elif frame["id"] in self.unanswered:

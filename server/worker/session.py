@@ -44,6 +44,8 @@ class Step:
         self.waits: str | None = command.get("waits")
         self.has_record: bool = command.get("has_record", False)
         self.later_clock: list[dict[str, list[int]]] | None = command.get("later_clock")
+        # Whether it left its command running. None unless that command takes several steps.
+        self.yielded: bool | None = command.get("yielded")
         self.outcome = ("null", "null", "null")  # `result`, `result_text` and `error`, as JSON.
         self.open = True
         self.final = False
@@ -206,9 +208,14 @@ def place_of(name: str) -> str:
 
 def outcome_frame(kind: str, more: str = "") -> str:
     result, text, error = step.outcome
+    members = step.extras
+    if masks:
+        result, text = masks.on_json(result), masks.on_json(text)
+        error = masks.on_json(error, ("message", "traceback"))
+        members = members | {"displays": masks.on_value(members.get("displays", []))}
     extras = "".join(
         f',"{name}":[{",".join(map(values.quote, items))}]'
-        for name, items in step.extras.items()
+        for name, items in members.items()
         if not (step.final and name == "images")
     )
     return (
@@ -222,6 +229,7 @@ def send_done() -> None:
     left = "work" if step.cut else work and step.waits and work.left_running()
     more = f',"left_running":"{left}"' if left else ""
     more += ',"work_cut_off":true' if step.cut else ""
+    more += "" if step.yielded is None else f',"yielded":{"true" if step.yielded else "false"}'
     more += ',"checkpoint":true' if step.saves else ""
     streams.flush()
     if work and left != "work":
@@ -284,3 +292,4 @@ def finish_with_answer(answer: str, text: str) -> None:
 
 
 cells: Any = None  # That module, in an E2B sandbox.
+masks: Any = None  # That module, if the run has any.

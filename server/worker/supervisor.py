@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .work.abandonment import Tracker
 
 signal = __import__("_signal")
+real_seconds = monotonic  # For the step process, whose `time` records its readings.
 
 BEGIN = b"B"  # A step starts. The payload is the size of a stream's head, and the room for files.
 CALL = b"C"  # The payload is a frame's header.
@@ -94,11 +95,13 @@ class Output:
         self.name = name
         self.fd = fd
         self.limit = 0
+        self.masked = False
         self.reset()
 
     def reset(self) -> None:
         self.head = bytearray()
         self.tail = bytearray()
+        self.held = b""  # What may be the start of something to mask.
         self.seen = 0
         self.skipped = 0
 
@@ -107,20 +110,39 @@ class Output:
             data = posix.read(self.fd, CHUNK)
         except BlockingIOError:
             return 0
-        room = max(self.limit - self.seen, 0)
+        count = len(data)
+        if self.masked:
+            from . import masks
+
+            data, self.held = masks.on_stream(self.held + data)
+        self.add(data)
+        return count
+
+    def cut(self, data: "bytes | bytearray", most: int) -> int:
+        """Where to part the data, so that the server finds each mask in one frame."""
+        if not self.masked:
+            return most
+        from . import masks
+
+        return masks.cut(data, most)
+
+    def add(self, data: bytes) -> None:
+        room = self.cut(data, max(self.limit - self.seen, 0))
         self.seen += len(data)
         self.head += data[:room]
         self.tail += data[room:]
         excess = max(len(self.tail) - self.limit, 0)
         self.skipped += excess
         del self.tail[:excess]
-        return len(data)
 
-    def drain(self) -> None:
+    def drain(self, is_last: bool = True) -> None:
         """Takes what is in the pipe, but does not chase a writer that never stops."""
         for _ in range(MAX_BODY // CHUNK):
             if self.read() < CHUNK:
                 break
+        if is_last:
+            self.add(self.held)
+            self.held = b""
 
     def flush(self, with_tail: bool) -> None:
         self.emit(self.head, 0)
@@ -131,8 +153,9 @@ class Output:
     def emit(self, data: bytearray, skipped: int) -> None:
         while data:
             header = b'{"type":"output","stream":"%s","skipped":%d}' % (self.name, skipped)
-            send(header, data[:MAX_BODY])
-            del data[:MAX_BODY]
+            end = self.cut(data, MAX_BODY)
+            send(header, data[:end])
+            del data[:end]
             skipped = 0
 
 
@@ -207,10 +230,21 @@ class Supervisor:
             self.freeze()
         elif frame.startswith(b'{"type":"thaw"', 8):
             self.thaw()
+        elif frame.startswith(b'{"type":"masks"', 8):
+            self.take_masks(frame)
         elif frame.startswith(INPUT_FRAMES, 8) or (self.inputs and frame.startswith(PIECE, 8)):
             self.take_input(frame)
         else:
             to_child.extend(frame)
+
+    def take_masks(self, frame: bytearray) -> None:
+        from . import masks
+        from .channel import scan
+
+        masks.take(scan(frame[8:].decode(), 0)[0])
+        for output in self.outputs:
+            output.masked = True
+        to_child.extend(frame)
 
     def freeze(self) -> None:
         from . import freezing
@@ -308,7 +342,7 @@ class Supervisor:
             self.proxy.watch.sweep()
         if self.in_step:
             for output in self.outputs:
-                output.drain()
+                output.drain(is_last=with_tail)
             self.flush(with_tail)
 
     def end_if_ready(self) -> None:

@@ -9,6 +9,8 @@
 #include "storage/credentials/key.h"
 #include "storage/credentials/rows.h"
 
+#include <string.h>
+
 /* How long a batch may take to reach a retry, before the retention of its credentials begins. */
 #define BATCH_MS ((int64_t)24 * 3600 * 1000)
 
@@ -67,6 +69,22 @@ int runner_set_aside_credentials(struct db *db, const struct runner *runner, con
                : credentials_set_aside(db, row, text.data, unix_ms(runner) + BATCH_MS, err);
 }
 
+int runner_read_credentials(struct db *db, const struct runner *runner, const char *run,
+                            struct credentials **set, struct error *err)
+{
+    return load_row(db, runner, run, run, set, err);
+}
+
+struct masking runner_masking(const struct runner *runner, const char *project, const char *author)
+{
+    const char *key = credential_key_text(runner->parts.credentials.key);
+    scoped_free char *owner = xprintf("masks\n%s\n%s\n", project, author);
+    struct masking masking = {0};
+
+    sha256_hex2(owner, strlen(owner), key, strlen(key), masking.salt);
+    return masking;
+}
+
 int custody_read(struct db *db, struct loaded_run *run, struct error *err)
 {
     return record_ended(run->record)
@@ -83,6 +101,7 @@ int custody_derive(struct db *db, struct loaded_run *run, const struct record *s
         creation->make == origin_retry ? row_for_retry(source->id, creation->author) : NULL;
 
     if (credentials_read(json_of(&creation->body), creation->author, &given, err) < 0 ||
+        credentials_add_masks(&given, NULL, json_of(&creation->masks), creation->author, err) < 0 ||
         (source && load(db, run->runner, source, &earlier, err) < 0) ||
         (row && load_row(db, run->runner, source->id, row, &aside, err) < 0))
         return -1;
@@ -129,6 +148,9 @@ int custody_check_decision(struct input *input, struct error *err)
 
     input->credentials = NULL;
     if (credentials_read(body, author, &input->credentials, err) < 0)
+        return -1;
+    if (json_present(json_get(body, "code")) &&
+        credentials_add_masks(&input->credentials, held, json_of(&input->masks), author, err) < 0)
         return -1;
     scoped_credentials struct credentials *renewed = credentials_join(input->credentials, held);
     if (json_present(json_get(body, "code")) && credentials_are_anothers(renewed, author))

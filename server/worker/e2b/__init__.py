@@ -6,7 +6,7 @@ from __future__ import annotations
 import builtins
 import sys
 
-from .. import session, values
+from .. import masks, session, values
 from ..steps import grants
 
 TYPE_CHECKING = False
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 MOST_DISPLAYED = 15 << 20  # Bytes, in a step. They go in one frame.
 
 displayed = 0  # So far, by the last step that had any.
+masked: dict[str, str] = {}  # The sandbox's variables, until their masks have come.
 
 
 class Refusal(Exception):
@@ -27,9 +28,17 @@ class Refusal(Exception):
 def install(settings: dict[str, Any]) -> None:
     from . import cells
 
-    grants.set_environment(settings.get("envs") or {})
+    masked.update(settings.get("envs") or {})
+    grants.set_environment(masked)
     session.cells = cells
     vars(builtins)["_e2b"] = sys.modules[__name__]
+
+
+def take_masks(frame: dict[str, Any]) -> None:
+    masks.take(frame)
+    session.masks = masks
+    grants.set_environment(masks.remove(masked))
+    masked.clear()
 
 
 def display(item: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ import time
 from typing import Any
 
 from ..steps import workspace
-from . import Refusal, display
+from . import Refusal, commands, display
 
 E2B_HOME = "/home/user"
 MOST_FILE_BYTES = 10 << 20
@@ -161,35 +161,18 @@ def write(request: Request, encoded: str) -> object:
     return [{"name": os.path.basename(path), "type": "file", "path": path} for path, _ in files]
 
 
-def run(request: Request) -> dict[str, Any]:
-    """The command writes to the step's own streams, so its output is sent as it comes."""
-    import signal
-    import subprocess
-
-    arguments, cwd = request.get("args") or [], resolve(request.get("cwd") or "")
-    if arguments[:2] == ["-l", "-c"]:
-        del arguments[0]  # A login shell's profile would take the sandbox's commands off PATH.
-    if not os.path.isdir(cwd):
+def run(request: Request) -> dict[str, Any] | None:
+    if not os.path.isdir(cwd := resolve(request.get("cwd") or "")):
         raise Refusal(400, f"cwd '{cwd}' does not exist")
-    process = subprocess.Popen(
-        [request["cmd"], *arguments],
-        cwd=cwd,
-        env=os.environ | (request.get("envs") or {}),
-        start_new_session=True,
-    )
-    try:
-        code = process.wait(request["timeout_ms"] / 1000 or None)
-    except subprocess.TimeoutExpired:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-        raise Refusal(504, "the command was killed at its timeout") from None
-    status = f"exit status {code}" if code >= 0 else f"signal: {signal.strsignal(-code)}".lower()
-    end = {"exitCode": max(code, -1), "exited": code >= 0, "status": status}
-    return end | {"error": status} if code else end
+    return commands.run(request, cwd)
 
 
 CALLS: dict[str, Any] = {"stat": get_info} | {
-    call.__name__: call for call in (list_dir, make_dir, move, remove, read, write, run)
+    call.__name__: call
+    for call in (
+        *(list_dir, make_dir, move, remove, read, write),
+        *(run, commands.wait, commands.list_commands, commands.send_signal),
+    )
 }
 
 
@@ -205,5 +188,5 @@ def answer(name: str, request: str, *body: str) -> object:
     except (ValueError, TypeError, KeyError, EOFError) as error:
         display({"status": 400, "message": f"{type(error).__name__}: {error}"})
     else:
-        return reply["exitCode"] if name == "run" else None
+        return reply["exitCode"] if name in ("run", "wait") and reply else None
     return None

@@ -2,50 +2,36 @@
 
 from __future__ import annotations
 
-import _ast
 import binascii
 import sys
 
-from .. import session, values
-from ..channel import scan
+from .. import masks, session, values
 from . import display
+from .source import CALL, as_python, split_envs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-ENVS = "\n# _e2b.envs: "  # Begins the last line of a cell that has variables of its own.
 TEXT_FORMATS = ("html", "markdown", "svg", "latex", "javascript")
 BINARY_FORMATS = ("png", "jpeg", "pdf")
-
-
-def as_python(source: str) -> str:
-    flags = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | _ast.PyCF_ONLY_AST
-    try:
-        compile(source, "<cell>", "exec", flags, dont_inherit=True)
-    except SyntaxError:
-        from ..preview import magics
-
-        if translated := magics.translate(source):
-            return translated[0]
-    return source
 
 
 class Cell:
     def __init__(self, step: session.Step) -> None:
         """Puts plain Python in place of the step's source."""
-        source, mark, envs = step.source.rpartition(ENVS)
-        has_envs = mark and "\n" not in envs
-        self.envs: dict[str, str] = scan(envs, 0)[0] if has_envs else {}
-        source = source if has_envs else step.source
-        self.is_call = source.startswith("_e2b.call(")
+        source, envs = split_envs(step.source)
+        self.envs = masks.remove(envs)
+        self.is_call = source.startswith(CALL)
         step.source = session.sources[step.filename] = source if self.is_call else as_python(source)
         last_line = step.source.rstrip().rpartition("\n")[2]
         ends_in_command = step.source != source and last_line.startswith("import subprocess; ")
         self.is_quiet = self.is_call or ends_in_command or source.rstrip().endswith(";")
 
     def run(self, evaluate: Callable[..., object], *args: object) -> object:
+        if commands := sys.modules.get(f"{__package__}.commands"):
+            commands.tend()
         environ = __import__("os").environ if self.envs else {}
         before = {name: environ.get(name) for name in self.envs}
         environ.update(self.envs)

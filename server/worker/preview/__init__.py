@@ -63,8 +63,13 @@ def answer(request: dict[str, Any]) -> str:
     reply: dict[str, Any] = {"type": "scanned"}
     problem = None
     try:
+        meant = source
+        if request.get("cell"):
+            from ..e2b.source import to_preview
+
+            meant = to_preview(source)
         source, notes, tree = (
-            repair(source) if request["repair"] else (source, [], repairs.parse(source))
+            repair(source) if request["repair"] else (source, [], repairs.parse(meant))
         )
         if notes:
             reply |= {"code": source, "note": " ".join(notes)}

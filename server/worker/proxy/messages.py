@@ -7,6 +7,8 @@ import re
 from binascii import a2b_base64, b2a_base64
 from http import HTTPStatus
 
+from .. import masks
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -98,9 +100,10 @@ class Request:
         if all(Origin(origin.scheme, host).target == origin.target for host in self.words("host")):
             dropped.add("host")  # Any other is left for the server to refuse.
         headers = {
-            name: values if len(values) > 1 else values[0]
+            name: masked if len(masked) > 1 else masked[0]
             for key, (name, values) in self.headers.items()
             if key not in dropped
+            for masked in [[masks.on_header(name, value) for value in values]]
         }
         url = f"{origin.scheme}://{origin.userinfo}{origin.authority}{self.path}"
         return {"method": self.method, "url": url, "headers": headers} | body_fields(body)

@@ -184,6 +184,11 @@ def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:
         if command["type"] == "turn":
             grants.take(command, namespace)
             continue
+        if command["type"] == "masks":
+            from .. import e2b
+
+            e2b.take_masks(command)
+            continue
         if command["type"] in ("restore", "assess"):
             checkpoint.answer(command)
             continue

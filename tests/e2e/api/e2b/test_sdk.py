@@ -16,6 +16,21 @@ from tests.support.server import PATIENCE, eventually
 pytestmark = pytest.mark.shared_server
 
 AWKWARD = 'a\'b"c\\n $(x) {y} \u2028é😀"); exit() #'
+ECHO = """
+import socket
+listener = socket.create_server(("127.0.0.1", 8000))
+while True:
+    with listener.accept()[0] as client:
+        print(text := client.recv(99).decode())
+        client.sendall(text.upper().encode())
+"""
+ASK = """
+import socket, time
+while (client := socket.socket()).connect_ex(("127.0.0.1", 8000)):
+    time.sleep(0.01)
+client.sendall(b"hello")
+client.recv(99).decode()
+"""
 
 
 def ended(server, sandbox):
@@ -42,6 +57,7 @@ def test_cells_give_output_results_and_errors(sandbox):
     assert (error.name, error.value) == ("KeyError", repr("k" * 20000))
     assert "line 2" in error.traceback
     assert "_reprise" not in error.traceback
+    assert "`reprise runtime build data` on" in sandbox.run_code("import PIL").error.traceback
     assert sandbox.run_code("1 +").error.name == "SyntaxError"
     assert sandbox.run_code("x + y;").results == []
 
@@ -59,6 +75,7 @@ def test_cells_give_output_results_and_errors(sandbox):
     command = sandbox.run_code("!echo {x}")
     assert (command.logs.stdout, command.results) == (["6\n"], [])
     assert sandbox.run_code("echo $((2 + 3))", language="bash").logs.stdout == ["5\n"]
+    assert "exit status 3" in sandbox.run_code("exit 3", language="bash").error.value
     assert sandbox.run_code("final_answer([x])").results[0].json == [6]
 
 
@@ -127,6 +144,42 @@ def test_output_comes_while_the_step_runs_and_a_kill_ends_it(server, sandbox):
         sandbox.run_code("1")
 
 
+def use_a_server_in_the_background(sandbox):
+    def start(command):
+        return sandbox.commands.run(command, background=True, timeout=0)
+
+    sandbox.files.write("echo.py", ECHO)
+    sandbox.run_code("import os; os.mkfifo('gate')")
+    echo, gated = start("python echo.py"), start("cat gate")
+    assert sandbox.run_code(ASK).text == "HELLO"
+    running = {each.pid: each.args[-1] for each in sandbox.commands.list()}
+    assert running == {echo.pid: "python echo.py", gated.pid: "cat gate"}
+    assert sandbox.commands.run("echo open > gate", timeout=0).stdout == ""
+    assert gated.wait().stdout == "open\n"
+    assert (echo.kill(), gated.kill()) == (True, False)
+    with pytest.raises(e2b.CommandExitException) as killed:
+        echo.wait()
+    assert (killed.value.stdout, killed.value.error) == ("hello\n", "signal: killed")
+
+
+def test_a_server_in_the_background_serves_other_calls(sandbox):
+    use_a_server_in_the_background(sandbox)
+
+
+def test_previews_say_what_cells_and_calls_do(server, sandbox):
+    sandbox.run_code("%matplotlib inline\n!echo a", envs={"A": "b"})
+    sandbox.run_code("echo b", language="bash", envs={"A": "b"})
+    sandbox.commands.run("echo c", timeout=0)
+    sandbox.files.exists("d")
+    previews = [step["preview"] for step in server.steps({"id": sandbox.sandbox_id})]
+    assert [(p["syntax_error"], *p["subprocesses"], *p["paths"]) for p in previews] == [
+        (None, "subprocess.run: echo a"),
+        (None, "subprocess.run: bash -c echo b"),
+        (None, "subprocess.run: /bin/bash -l -c echo c", "/bin/bash"),
+        (None, "d"),
+    ]
+
+
 def test_a_cell_whose_client_leaves_is_stopped(server, sandbox):
     def leave(message):
         raise TimeoutError
@@ -162,7 +215,7 @@ def test_what_is_not_served_is_named(sandbox):
     for name, attempt in {
         "/contexts": sandbox.create_code_context,
         "language javascript": lambda: sandbox.run_code("1", language="javascript"),
-        "process.Process/List": sandbox.commands.list,
+        "process.Process/Connect": lambda: sandbox.commands.connect(1),
         "stdin": lambda: sandbox.commands.run("cat", stdin=True),
         "pty": lambda: sandbox.pty.create(e2b.PtySize(1, 1)),
         "CreateWatcher": lambda: sandbox.files.watch_dir("."),
@@ -190,6 +243,7 @@ def test_a_sandbox_outlives_a_kill_of_the_server_until_its_timeout(serve, point,
     pausing = Sandbox.create(timeout=3600, lifecycle={"on_timeout": "pause"})
     first.run_code("import os\n!true\ndef double(n): return 2 * n\nx = os.urandom(4).hex()")
     first.files.write("a", "kept")
+    first.commands.run("sleep 1000", background=True, timeout=0).disconnect()
     before = first.run_code("x").text
     assert (paused.pause(), paused.pause(), paused.is_running()) == (True, False, False)
 
@@ -201,6 +255,7 @@ def test_a_sandbox_outlives_a_kill_of_the_server_until_its_timeout(serve, point,
     after = first.run_code("double(x) + os.environ['A']")
     assert (after.text, after.logs.stderr) == (before * 2 + "b", [])
     assert first.files.read("a") == "kept"
+    assert [each.args[-1] for each in first.commands.list()] == ["sleep 1000"]
 
     with contextlib.suppress(httpx.TransportError):
         first.run_code("print(end='.')\nx += '!'", on_stdout=lambda _: server.kill())
@@ -237,6 +292,19 @@ def test_smolagents(serve_data, point):
         assert agent.run("Go", additional_args={"x": 1}) == {"y": 2, "z": "z" * 30000}
         assert "ZeroDivisionError" in str(agent.memory.steps[2].error)
     assert ended(server, sandbox)["status"] == "succeeded"
+
+
+@pytest.mark.long
+def test_each_back_end(serve, point, backend):
+    server = point(serve(sandbox=backend))
+    with Sandbox.create(timeout=3600, envs={"KEY": "12345678"}) as sandbox:
+        use_a_server_in_the_background(sandbox)
+        sandbox.files.write("/home/user/a", "text")
+        assert sandbox.commands.run("cat /home/user/a", timeout=0).stdout == "text"
+        # With its masks, this passes the half of the limit at which a stream is parted.
+        many = sandbox.commands.run("yes $KEY | head -n 100000", timeout=0)
+        assert many.stdout == "12345678\n" * 100_000
+    assert server.replay(ended(server, sandbox))["replay"]["verdict"] == "identical"
 
 
 @pytest.mark.long

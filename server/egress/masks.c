@@ -68,6 +68,11 @@ bool masks_cover_header(const char *name)
     return strcasestr(name, "auth") || strcasestr(name, "key") || strcasestr(name, "token");
 }
 
+bool masks_are_in(struct json text)
+{
+    return text.len && memmem(text.text, text.len, OPENING, strlen(OPENING));
+}
+
 void masks_remove(const struct map *pieces, struct buf *text)
 {
     const char *copied = buf_str(text), *end = copied + text->len;

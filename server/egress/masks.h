@@ -27,5 +27,6 @@ void masks_put(struct buf *out, const char *key, struct json variables, struct m
 /* Whether masks come off a request's header of that name as it is sent. Rules and reviewers must
  * see the rest of a call as it is. */
 bool masks_cover_header(const char *name);
+bool masks_are_in(struct json text);
 /* Takes off those that `pieces` has. */
 void masks_remove(const struct map *pieces, struct buf *text);

@@ -92,6 +92,26 @@ int custody_read(struct db *db, struct loaded_run *run, struct error *err)
                : load(db, run->runner, run->record, &run->job.credentials, err);
 }
 
+/* The source's checkpoints may hold what its masks stand for, for longer than its credentials do.
+ */
+static int check_heir(const struct creation *creation, const struct record *source,
+                      struct error *err)
+{
+    struct json settings = json_get(source->variables, "_e2b");
+    bool is_own = json_is(json_get(source->created, "author"), creation->author) &&
+                  !json_present(source->replay);
+
+    if (!settings.text || is_own || creation->make == origin_replay)
+        return 0;
+    bool has_masks = masks_are_in(settings);
+    for (int i = 0; i < source->step_count; i++)
+        has_masks |= masks_are_in(source->steps[i]->code);
+    return has_masks ? error_set(err, ERR_FORBIDDEN, "forbidden",
+                                 "this run is a sandbox that was given envs, so only the key that "
+                                 "made it may fork, retry or follow it up")
+                     : 0;
+}
+
 int custody_derive(struct db *db, struct loaded_run *run, const struct record *source,
                    struct error *err)
 {
@@ -100,7 +120,8 @@ int custody_derive(struct db *db, struct loaded_run *run, const struct record *s
     scoped_free char *row =
         creation->make == origin_retry ? row_for_retry(source->id, creation->author) : NULL;
 
-    if (credentials_read(json_of(&creation->body), creation->author, &given, err) < 0 ||
+    if ((source && check_heir(creation, source, err) < 0) ||
+        credentials_read(json_of(&creation->body), creation->author, &given, err) < 0 ||
         credentials_add_masks(&given, NULL, json_of(&creation->masks), creation->author, err) < 0 ||
         (source && load(db, run->runner, source, &earlier, err) < 0) ||
         (row && load_row(db, run->runner, source->id, row, &aside, err) < 0))

@@ -56,7 +56,8 @@ def test_envs_are_in_no_journal_and_outlive_a_restart(serve, point, site):
 
     server.kill()
     point(server.start())
-    other = Sandbox.connect(sandbox.sandbox_id, api_key=make_key(server, "other", "run"))
+    stranger = make_key(server, "other", "run")
+    other = Sandbox.connect(sandbox.sandbox_id, api_key=stranger)
     with pytest.raises(e2b.SandboxException, match="only that key"):
         other.run_code(read)
     sandbox = Sandbox.connect(sandbox.sandbox_id)
@@ -65,6 +66,11 @@ def test_envs_are_in_no_journal_and_outlive_a_restart(serve, point, site):
     sandbox.kill()
     run = eventually(lambda: (r := server.get(f"/v1/runs/{other.sandbox_id}"))["finished_at"] and r)
     assert server.replay(run)["replay"]["verdict"] == "identical"
+    for route, body in [("fork", {"from_step": 3}), ("follow_up", {"task": "Go on"})]:
+        refused = server.request("POST", f"/v1/runs/{run['id']}/{route}", body, key=stranger)
+        assert (refused.status, b"envs" in refused.body) == (403, True)
+    fork = server.fork(run, from_step=2, code="len(os.environ['WHOLE'])")
+    assert server.steps(fork)[1]["result"] == len(WHOLE)
 
     export = server.request("GET", f"/v1/runs/{run['id']}/export").body
     assert b"[masked:" in export

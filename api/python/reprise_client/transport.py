@@ -1,22 +1,16 @@
 # Made by scripts/format from async_transport.py. Edit that file, not this one.
 """Requests, pages and streams over HTTP, with retries."""
 
-import ssl
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import httpx
 
 from .codec import EventParser, dumps, loads, query_of, with_times_as_text
+from .connections import authorities_for, header_value, proxy_for
 from .retries import FAILURES, Attempts, error_of
 from .runtime import sleep
 from .shapes import Event
-
-
-def header_value(what: str, text: str) -> str:
-    if not (text.isascii() and text.isprintable()) or text != text.strip():
-        raise ValueError(f"{what} must be printable ASCII, with no space at either end")
-    return text
 
 
 class Transport:
@@ -36,7 +30,9 @@ class Transport:
         self._http = httpx.Client(
             headers=headers | {"Connection": "close"},
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
-            verify=ssl.create_default_context(),  # The system's authorities, not certifi's.
+            verify=authorities_for(url),
+            proxy=proxy_for(url),
+            trust_env=False,
         )
 
     def attempts(self, repeatable: bool = True, retries: int | None = None) -> Attempts:

@@ -214,7 +214,7 @@ def test_a_reviewer_can_reject_a_call_and_cancel_the_run(client, tools):
         assert agent.run("Again") == "anew" and tools.requests == []
 
 
-@pytest.mark.parametrize("form", [Client, Awaited])
+@pytest.mark.parametrize("form", [Client, pytest.param(Awaited, marks=pytest.mark.long)])
 def test_a_stream_resumes_with_no_gap_and_no_repeat(server, form):
     run = server.script(
         "print('\u2028\x85')", "final_answer(ask_user('How many?'))", tools=["ask_user"]

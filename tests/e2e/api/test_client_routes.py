@@ -14,19 +14,17 @@ from reprise_client.codec import EventParser
 
 from tests.support.relay import Awaited, Relay
 from tests.support.server import KEY, ROOT
-from tests.support.services import block
+from tests.support.services import Service, block
 
 DOCUMENT = json.loads((ROOT / "api/openapi.json").read_text())
 SCHEMAS = DOCUMENT["components"]["schemas"]
 
 
 def own_routes():
-    """A front has the paths that another project's SDK expects. Those lie outside /v1/, or carry
-    the tag that says so."""
+    """A front has the paths that another project's SDK expects. Those carry a tag."""
     return {
         (method.upper(), path)
         for path, item in DOCUMENT["paths"].items()
-        if path.startswith("/v1/")
         for method, operation in item.items()
         if method != "parameters" and "front" not in operation.get("tags", ())
     }
@@ -218,6 +216,17 @@ def test_what_is_not_safe_to_repeat_is_sent_once(server):
             client.delete_agent("..")
         with pytest.raises(APIError, match="404"):
             client.get("../keys")
+
+
+def test_only_the_proxy_settings_of_its_own_url_count(monkeypatch):
+    with Service() as proxy, Service() as server:
+        proxy.answer = lambda exchange: exchange.respond(b"proxied")
+        server.answer = lambda exchange: exchange.respond(b"direct")
+        monkeypatch.setenv("all_proxy", proxy.url.replace("http", "socks5"))
+        monkeypatch.setenv("http_proxy", proxy.url.removeprefix("http://"))
+        for bypassed, reply in (("fd00::/8", "proxied"), ("[::1],127.0.0.1", "direct")):
+            monkeypatch.setenv("no_proxy", bypassed)
+            assert Client(server.url, KEY).metrics() == reply
 
 
 def test_a_stream_may_be_cut_into_any_pieces():

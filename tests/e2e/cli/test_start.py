@@ -38,7 +38,7 @@ class Started:
 @pytest.fixture
 def script(tmp_path):
     env = clean_environment(
-        PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        PATH=f"{tmp_path}/bin:{Path(sys.executable).parent}:{os.environ['PATH']}",
         HOME=str(tmp_path),
         REPRISE_DATA=str(tmp_path / "my data"),
         REPRISE_BINARY=str(BINARY),
@@ -62,7 +62,7 @@ def has_ended(pid):
         return True
 
 
-@pytest.mark.parametrize("starts", [2, pytest.param(3, marks=pytest.mark.long)])
+@pytest.mark.parametrize("starts", [1, pytest.param(3, marks=pytest.mark.long)])
 def test_the_demonstration(script, tmp_path, starts):
     def start():
         started = Started(tmp_path, script("--listen", "127.0.0.1:0"))
@@ -84,7 +84,7 @@ def test_the_demonstration(script, tmp_path, starts):
         0,
     ]
 
-    again = start()
+    again = start() if starts > 1 else first
     assert (again.runs, again.ledger()) == (first.runs, before)
     visitor, page = again.follow(3)
     assert visitor.submit(page.form("/decisions"), decision="approve")["status"] == "succeeded"
@@ -103,3 +103,14 @@ def test_the_demonstration(script, tmp_path, starts):
     script("--stop")
     assert len(pids) == 2 * starts and all(map(has_ended, pids))
     assert "Sanitizer" not in "".join(log.read_text() for log in tmp_path.glob("my data/*.log*"))
+
+
+def test_a_start_goes_on_without_the_shop_if_pip_fails(script, tmp_path):
+    python = tmp_path / "bin/python3"
+    python.parent.mkdir()
+    python.write_text(
+        f'#!/bin/sh\ncase "$*" in *uvicorn*) exit 1;; esac\nexec {sys.executable} "$@"\n'
+    )
+    python.chmod(0o755)
+    output = script("--listen", "127.0.0.1:0")
+    assert '"largest":97' in output and "/sign-in" in output and "demonstration" not in output

@@ -1,12 +1,10 @@
 # NAME_fuzz.c is a libFuzzer target, whose first inputs are in seeds/NAME/.
 file(GLOB targets CONFIGURE_DEPENDS *_fuzz.c)
-add_custom_target(fuzzers)
 foreach(source IN LISTS targets)
   get_filename_component(name ${source} NAME_WE)
   if(REPRISE_FUZZ)
     add_executable(${name} ${source})
     target_link_options(${name} PRIVATE -fsanitize=fuzzer)
-    add_dependencies(fuzzers ${name})
   else()
     # The seeds, which include every input that once failed, are an ordinary test.
     add_executable(${name} ${source} replay_seeds.c)

@@ -322,9 +322,9 @@ static void continue_interactive(struct machine *machine)
     else if (decision_is(order, "run"))
         machine_fail(machine, record->step_count, "max_steps", "A run can have %d steps",
                      MAX_STEPS);
-    else if (order.text)
-        machine_fail(machine, record->step_count + 1, "expired",
-                     "The caller sent no next step in time");
+    else if (order.text) /* Leaving a run between steps is no failure. */
+        EMIT(machine, EVENT_RUN_STOPPING, .status.str = "cancelled",
+             .error = {"expired", "The caller sent no next step in time", record->step_count + 1});
     else
         ask_for_step(machine);
 }

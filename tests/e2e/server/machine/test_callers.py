@@ -74,6 +74,7 @@ def test_an_abandoned_interactive_run_expires(server):
     run = server.run(interactive=True, agent={"policy": {"approval_expiry_seconds": 0.05}})
     error = eventually(lambda: server.get(f"/v1/runs/{run['id']}")["error"])
     assert error["code"] == "expired"
+    assert server.replay(server.wait(run))["replay"]["verdict"] == "identical"
 
 
 def test_a_callers_write_is_reused_by_a_fork_and_obeys_writes(server):

@@ -8,7 +8,7 @@ import pytest
 from tests.bench.clone import clone, copy_id
 from tests.support.access import holding, member
 from tests.support.clock import DAY, HOUR
-from tests.support.durability import TOOLS, Gate, charged, events, failure, held, reason, sql
+from tests.support.durability import TOOLS, Gate, charged, events, held, reason, sql
 from tests.support.server import eventually
 
 
@@ -23,8 +23,8 @@ def waiting(server, expiry):
 
 
 def expires(server, run):
-    eventually(lambda: server.get(f"/v1/runs/{run['id']}")["status"] == "failed")
-    assert failure(server.wait(run)) == "expired"
+    eventually(lambda: server.get(f"/v1/runs/{run['id']}")["status"] == "cancelled")
+    assert server.wait(run)["error"]["code"] == "expired"
 
 
 def count(server, status):
@@ -113,7 +113,7 @@ def test_a_crowd_that_is_due_stays_on_disk_until_there_is_room(serve, clock, mod
     server.submit(interactive=True)
 
     gate.open()
-    eventually(lambda: len(server.items("/v1/runs?status=failed")) == 100)
+    eventually(lambda: len(server.items("/v1/runs?status=cancelled")) == 100)
     assert len(events(server, {"id": copy_id(first, 98)}, "run.decided")) == 1
 
 

@@ -135,8 +135,9 @@ int64_t machine_saving_since(const struct machine *machine);
  * of the first. Otherwise 0. */
 int64_t machine_preparing_since(const struct machine *machine);
 void machine_cancel(struct machine *machine, const char *author);
-/* Kills that step as its time limit would: now, or when its code starts. Does nothing to one that
- * has ended, or to a run that is waiting. It is not stored, so a restart forgets it. */
+/* Kills that step as its time limit would: now, or when its code starts. Cancels its sub-agents.
+ * Does nothing to one that has ended, or to a run that is waiting. It is not stored, so a restart
+ * forgets it. */
 void machine_interrupt(struct machine *machine, int step);
 /* Fails the run with `internal_error` for a broken invariant, and logs `what`. As after a cancel,
  * the run ends once machine_on_call_done() has settled a write in flight. */

@@ -32,10 +32,11 @@ void sub_agents_begin(struct machine *machine, struct open_call *open)
 
 void sub_agents_advance(struct machine *machine, struct open_call *open)
 {
+    const struct step *step = open->call->step;
+    bool is_unwanted =
+        step->outcome.text || step->number == machine->interrupted_step || machine->fault;
     /* The call stays open until the sub-agent has ended, so that no crash can leave it running. */
-    enum command_type order = open->call->step->outcome.text || machine->fault
-                                  ? COMMAND_SUB_AGENT_CANCEL
-                                  : COMMAND_SUB_AGENT_START;
+    enum command_type order = is_unwanted ? COMMAND_SUB_AGENT_CANCEL : COMMAND_SUB_AGENT_START;
     const struct mail *interrupt = machine->record->mailbox.interrupt;
 
     /* An order brings with it the messages that interrupt. */

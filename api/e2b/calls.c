@@ -307,22 +307,13 @@ static void on_translated(void *arg, const struct error *refusal)
         store_lookup(call->api->store, call->caller.project, check_call, on_checked, call);
 }
 
-static char *origin_of(const struct request *request)
-{
-    const char *host = request_header(request, "Host");
-    const char *forwarded = request_header(request, "X-Forwarded-Proto");
-    bool secure = request->over_tls || (forwarded && strcmp(forwarded, "https") == 0);
-
-    return host ? xprintf("%s://%s", secure ? "https" : "http", host) : xstrdup("");
-}
-
 /* Takes the request and `headers`. */
 static int begin(struct request *request, struct api *api, const struct e2b_reply_form *form,
                  translator *to_code, struct buf headers)
 {
     struct sdk_call *call =
         xnew(struct sdk_call, api, request, form, to_code, request->caller,
-             xstrdup(query_get(&request->segments, "id")), origin_of(request), headers,
+             xstrdup(query_get(&request->segments, "id")), request_origin(request), headers,
              .masking = runner_masking(api->runner, request->caller.project, request->caller.name));
 
     request_read_body(request, translate, on_translated, call);

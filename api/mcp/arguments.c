@@ -147,7 +147,8 @@ int mcp_arguments_read(const char *tool, struct json given, struct mcp_arguments
     *out = (struct mcp_arguments){.wait_seconds = USUAL_WAIT_SECONDS};
     while (out->tool < MCP_AGENT && strcmp(tools[out->tool].name, tool) != 0)
         out->tool++;
-    if (out->tool == MCP_AGENT && strncmp(tool, MCP_AGENT_PREFIX, strlen(MCP_AGENT_PREFIX)) != 0)
+    if (out->tool == MCP_AGENT && (strncmp(tool, MCP_AGENT_PREFIX, strlen(MCP_AGENT_PREFIX)) != 0 ||
+                                   strlen(tool + strlen(MCP_AGENT_PREFIX)) >= NAME_SIZE))
         return error_set(err, ERR_NOT_FOUND, "unknown_tool", "there is no tool \"%.100s\"", tool);
     if (!json_present(given))
         given = JSON_LITERAL("{}");

@@ -3,6 +3,7 @@
 #include "api/mcp/mcp.h"
 #include "api/mcp/reply.h"
 #include "base/io/timer.h"
+#include "base/json/write.h"
 #include "base/mem.h"
 #include "server/http/problem.h"
 #include "server/runner/runner.h"
@@ -14,7 +15,6 @@
 /* Without a handshake, a client cancels by closing the connection, and also sends a call again if
  * that breaks. Only time tells the two apart. */
 #define GRACE_MS 10000
-#define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_:[]"
 
 /* Of calls with one identity, only one at a time is starting or confirming. So none can miss the
  * row of another, or find one that is about to go. */
@@ -355,16 +355,29 @@ static int read_result(struct db *db, void *arg, struct error *err)
     return call->standing < 0 ? -1 : 0;
 }
 
-/* For a call without a client. A step that is over leaves its session as it is. */
+/* A step is interrupted, so that its session keeps its variables. That does nothing to one that
+ * has come to wait, so the call stays to see it end. */
+static void cancel_work(struct mcp_call *call)
+{
+    scoped_buf struct buf step = {0};
+    struct run_request order = {.run = call->plan.row.run, .author = call->caller.name};
+
+    if (call->plan.row.step && call->standing == MCP_RUNNING) {
+        json_put_int(&step, NULL, call->plan.row.step);
+        order.body = json_of(&step);
+        runner_interrupt(call->api->runner, &order, NULL, NULL);
+    } else {
+        runner_cancel(call->api->runner, &order, NULL, NULL);
+        end(call);
+    }
+}
+
+/* For a call without a client. */
 static void end_unless_in_grace(struct mcp_call *call)
 {
-    bool goes_on = call->standing != MCP_FINAL;
-
-    if (goes_on && call->is_cancelled)
-        runner_cancel(call->api->runner,
-                      &(struct run_request){.run = call->plan.row.run, .author = call->caller.name},
-                      NULL, NULL);
-    if (!goes_on || call->is_cancelled || !evtimer_pending(call->timer, NULL))
+    if (call->standing != MCP_FINAL && call->is_cancelled)
+        cancel_work(call);
+    else if (call->standing == MCP_FINAL || !evtimer_pending(call->timer, NULL))
         end(call);
 }
 
@@ -486,18 +499,6 @@ void mcp_call_cancel(struct api *api, const struct request *request, struct json
         on_timer(-1, 0, call);
 }
 
-/* The server has no name of its own, so links use the one that the client did. */
-static char *site_of(const struct request *request)
-{
-    const char *host = request_header(request, "Host");
-    const char *scheme = request_header(request, "X-Forwarded-Proto");
-    bool is_secure = request->over_tls || (scheme && strcmp(scheme, "https") == 0);
-
-    if (!host || !*host || host[strspn(host, HOST_CHARACTERS)])
-        return xstrdup("");
-    return xprintf("http%s://%.300s", is_secure ? "s" : "", host);
-}
-
 static char *copy_of(const char *text)
 {
     return text ? xstrdup(text) : NULL;
@@ -505,11 +506,12 @@ static char *copy_of(const char *text)
 
 void mcp_call_start(struct api *api, struct request *request, struct mcp_request *asked)
 {
-    struct mcp_call *call = xnew(
-        struct mcp_call, .api = api, .asked = *asked, .caller = request->caller,
-        .site = site_of(request), .session = copy_of(request_header(request, MCP_SESSION_HEADER)),
-        .python_agent = copy_of(query_get(&request->query, "python_agent")),
-        .traceparent = copy_of(request_header(request, "traceparent")));
+    struct mcp_call *call =
+        xnew(struct mcp_call, .api = api, .asked = *asked, .caller = request->caller,
+             .site = request_origin(request),
+             .session = copy_of(request_header(request, MCP_SESSION_HEADER)),
+             .python_agent = copy_of(query_get(&request->query, "python_agent")),
+             .traceparent = copy_of(request_header(request, "traceparent")));
     const struct mcp_arguments *given = &call->asked.arguments;
 
     *asked = (struct mcp_request){0};

@@ -190,7 +190,9 @@ static void describe_end(struct result *result, enum run_status status)
         add_line(&result->text, result->answer, ANSWER_BYTES);
         return;
     }
-    if (status == RUN_CANCELLED) {
+    if (json_is(result->error_code, "expired")) {
+        buf_puts(&result->text, "The session has ended, because it was left idle.\n");
+    } else if (status == RUN_CANCELLED) {
         buf_printf(&result->text, "The %s was cancelled.%s\n", noun,
                    result->query->is_repeat ? " A new call would start the work anew." : "");
     } else {
@@ -271,7 +273,9 @@ int mcp_put_result(struct db *db, const struct mcp_result_query *query, struct b
     bool is_idle = json_is(json_get(waiting, "reason"), "next_step");
     bool wants_step = result.is_session && !query->wants_end;
 
-    if (wants_step && is_idle && (query->step ?: 1) > steps)
+    /* A step that was accepted may have been cancelled before it began. */
+    if (wants_step && ((is_idle && (query->step ?: 1) > steps) ||
+                       (has_ended && query->step > steps + (status != RUN_SUCCEEDED))))
         return error_set(err, ERR_NOT_FOUND, "not_found", "the session has run only %d steps",
                          steps);
     /* A step is over once the session has gone past it, for then its variables are saved too. */
@@ -280,7 +284,7 @@ int mcp_put_result(struct db *db, const struct mcp_result_query *query, struct b
             return MCP_UNREADY;
         describe_pending(&result, waiting, json_get(below, "run"));
         put_result(out, &result);
-        return MCP_PENDING;
+        return json_present(waiting) ? MCP_WAITING : MCP_RUNNING;
     }
     if (steps_open(db, query->run, &size, err) < 0)
         return -1;

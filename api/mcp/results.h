@@ -19,7 +19,8 @@ struct mcp_result_query {
 
 enum mcp_standing {
     MCP_UNREADY, /* Worth waiting for. Nothing was written. */
-    MCP_PENDING, /* The result says that the work goes on. */
+    MCP_RUNNING, /* The result says that the work goes on. */
+    MCP_WAITING, /* Likewise, once its wait is over. */
     MCP_FINAL,
 };
 

@@ -12,6 +12,7 @@
 #include <event2/http.h>
 #include <string.h>
 
+#define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_:[]"
 #define USUAL_RETRY_SECONDS 2
 
 /* "" for a method that no route can have. */
@@ -140,6 +141,17 @@ bool request_hold(struct request *request, void (*release)(void *arg), void *arg
     buf_free(&request->body);
     return request->connection && !request->revoked &&
            connection_hold(request->connection, release, arg);
+}
+
+char *request_origin(const struct request *request)
+{
+    const char *host = request_header(request, "Host");
+    const char *scheme = request_header(request, "X-Forwarded-Proto");
+    bool is_secure = request->over_tls || (scheme && strcmp(scheme, "https") == 0);
+
+    if (!host || !*host || host[strspn(host, HOST_CHARACTERS)])
+        return xstrdup("");
+    return xprintf("http%s://%.300s", is_secure ? "s" : "", host);
 }
 
 void request_confirm(struct request *request, delivery_done *done, void *arg)

@@ -73,6 +73,9 @@ int request_still_wanted(const struct request *request, struct error *err);
  * and holds nothing, if that time has already come. Call at most once. Frees the body. */
 bool request_hold(struct request *request, void (*release)(void *arg), void *arg);
 
+/* The scheme and host by which the client reached the server, for links; or "". Free it. */
+char *request_origin(const struct request *request);
+
 /* For a request that is held, just before it is answered or its stream is ended. Calls `done` once,
  * with whether the whole reply reached the client's machine; at the latest when the listener is
  * freed. */

@@ -228,6 +228,21 @@ static void take_line(struct bridge *bridge, char *line, size_t len)
     relay_end(relay);
 }
 
+/* The end of input says that the client has gone. If a call's reply were still taken, it would
+ * count as delivered, and the call would be carried out anew when the client sends it again. */
+static void wind_down(struct bridge *bridge)
+{
+    struct relay *relay;
+
+    pthread_mutex_lock(&bridge->lock);
+    LIST_FOREACH (relay, &bridge->relays, link)
+        if (!relay->cancelled && strcmp(relay->message.method, "tools/call") == 0)
+            _exit(STATUS_OK);
+    while (bridge->count)
+        pthread_cond_wait(&bridge->idle, &bridge->lock);
+    pthread_mutex_unlock(&bridge->lock);
+}
+
 static int serve_stdio(const struct args *args, struct error *err)
 {
     scoped_client struct client *client = client_open(args, CLIENT_LASTING, err);
@@ -248,10 +263,7 @@ static int serve_stdio(const struct args *args, struct error *err)
     for (ssize_t len; (len = getline(&line, &room, stdin)) >= 0;)
         if (line[strspn(line, " \t\r\n")])
             take_line(&bridge, xmemdup(line, (size_t)len), (size_t)len);
-    pthread_mutex_lock(&bridge.lock);
-    while (bridge.count)
-        pthread_cond_wait(&bridge.idle, &bridge.lock);
-    pthread_mutex_unlock(&bridge.lock);
+    wind_down(&bridge);
     return STATUS_OK;
 }
 

@@ -1,14 +1,17 @@
 """Which calls are the same, and picking up those that wait."""
 
+import contextlib
 import json
 import socket
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.durability import sql
 from tests.support.mcp_client import STATELESS, ask, begin, call, finish, message
-from tests.support.server import BINARY, PATIENCE, clean_environment, eventually
+from tests.support.server import BINARY, KEY, PATIENCE, clean_environment, eventually
 from tests.support.services import block
 
 pytestmark = pytest.mark.shared_server
@@ -36,6 +39,7 @@ def test_a_second_call_is_new_and_a_key_makes_it_the_same(server, tools):
     assert "only 7 steps" in call(server, "get_result", run=session, step=8)["text"]
     call(server, "stop_run", run=session)
     assert "session_ended" in call(server, "run_python", **step)["text"]
+    assert "only 7 steps" in call(server, "get_result", run=session, step=8)["text"]
 
 
 def test_calls_at_once_in_one_session_each_get_their_own_step(server):
@@ -89,6 +93,71 @@ def test_calls_sent_again_after_a_kill_write_once(serve, model, tools, gate):
     assert len(tools.received("charge")) == 5
 
 
+def test_a_call_that_was_stored_but_never_sent_is_sent_once(serve, tools):
+    """The server dies between the two, and another call then takes the step that it meant to be."""
+    server = serve()
+    database = server.data / "reprise.db"
+    session = call(server, "run_python", code="pass", idempotency_key="first")["session"]
+    server.stop()
+    refuse = "BEFORE INSERT ON events BEGIN SELECT raise(ABORT, 'refused'); END"
+    sql(database, f"CREATE TRIGGER refusal {refuse}")
+    lost = {"code": "charge(1)\n'mine'", "session": session}
+    with contextlib.closing(begin(server.start(), "run_python", **lost)):
+        eventually(lambda: sql(database, "SELECT 1 FROM mcp_calls WHERE step = 2"))
+        server.kill()
+    sql(database, "DROP TRIGGER refusal")
+    assert call(server.start(), "run_python", code="'other'", session=session)["step"] == 2
+    again = call(server, "run_python", **lost)
+    assert (again["answer"], again["step"], again["repeated"]) == ("mine", 3, False)
+    assert len(tools.received("charge")) == 1
+
+
+def test_a_call_whose_client_died_behind_the_bridge_writes_once(server, tools, gate):
+    arguments = {"code": "charge(1)\nlookup()", "wait_seconds": PATIENCE}
+    params = {"name": "run_python", "arguments": arguments}
+    env = clean_environment(REPRISE_URL=server.url, REPRISE_API_KEY=KEY)
+    with subprocess.Popen([BINARY, "mcp"], stdin=subprocess.PIPE, env=env, text=True) as bridge:
+        print(json.dumps(message("tools/call", params)[0]), file=bridge.stdin, flush=True)
+        eventually(lambda: tools.received("lookup"))
+    gate.set()
+    again = call(server, "run_python", **arguments)
+    assert again["repeated"] and len(tools.received("charge")) == 1
+    call(server, "stop_run", run=again["run"])
+
+
+def test_a_cancelled_step_leaves_its_session_unless_it_waits(server, model, tools, gate):
+    def cancel(code, once):
+        params = {"name": "run_python", "arguments": {"code": code, "session": session}}
+        params["arguments"]["wait_seconds"] = 3600
+        notice = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}
+        with ThreadPoolExecutor() as pool:
+            held = pool.submit(post, message("tools/call", params)[0])
+            eventually(once)
+            assert post(notice).status == 202
+            assert held.result().json["error"]["code"] == -32800
+
+    def post(body):
+        return server.request("POST", "/mcp?python_agent=sleepy", body, {"Mcp-Session-Id": "s"})
+
+    def waiting():
+        return server.get(f"/v1/runs/{session}")["waiting"] or {}
+
+    helper = {"name": "helper", "tools": ["charge", "lookup"]}
+    agent = {"tools": ["charge", "lookup", "sleep"], "agents": [helper]}
+    server.request("PUT", "/v1/agents/sleepy", agent)
+    session = call(server, "run_python", "/mcp?python_agent=sleepy", code="kept = 42")["session"]
+    cancel("import time\ncharge(1)\ntime.sleep(3000)", lambda: tools.received("charge"))
+    assert call(server, "get_result", run=session, step=2)["error"] == "interrupted"
+    inner = model.task(block("lookup()\nfinal_answer(charge(2))"))
+    cancel(f"helper({inner!r})", lambda: tools.received("lookup"))
+    assert call(server, "get_result", run=session, step=3)["status"] == "failed"
+    assert len(tools.received("charge")) == 1
+    assert call(server, "run_python", code="kept", session=session)["answer"] == 42
+    cancel("sleep(3000)", lambda: waiting().get("reason") == "sleep")
+    assert call(server, "get_result", run=session)["status"] == "cancelled"
+    server.request("DELETE", "/v1/agents/sleepy")
+
+
 def test_a_reply_that_the_client_never_took_is_not_delivered(server, tools):
     """It is larger than the client's window, so TCP never acknowledges its end."""
     code = "charge(1)\nshow_image(b'\\x89PNG\\r\\n\\x1a\\n' + bytes(500_000))"
@@ -114,7 +183,7 @@ def test_a_call_that_outlasts_its_wait_is_picked_up(server, gate):
     call(server, "stop_run", run=run)
 
 
-def test_a_run_that_sleeps_for_days_is_picked_up(serve, model, clock):
+def test_a_sleep_of_days_is_picked_up_and_an_idle_session_ends_quietly(serve, model, clock):
     server = serve(env=clock.env)
     server.request("PUT", "/v1/agents/patient", {"tools": ["sleep"]})
     task = model.task(block("sleep(3 * 86400)\nfinal_answer('awake')"))
@@ -124,8 +193,15 @@ def test_a_run_that_sleeps_for_days_is_picked_up(serve, model, clock):
     assert call(server, "stop_run", run=other["run"])["status"] == "cancelled"
     nap = model.task(block("sleep(0.01)\nfinal_answer('rested')"))
     assert call(server, "agent_patient", task=nap)["answer"] == "rested"
+    session = call(server, "run_python", code="1")["session"]
     clock.advance(3 * 86400 + 1)
     assert call(server, "get_result", run=asleep["run"])["answer"] == "awake"
+
+    clock.advance(5 * 86400)
+    eventually(lambda: server.get(f"/v1/runs/{session}")["status"] == "cancelled")
+    assert "left idle" in call(server, "stop_run", run=session)["text"]
+    assert call(server, "get_result", run=session)["answer"] == 1
+    assert server.items("/v1/failures") == []
 
 
 def test_large_output_is_bounded(server):
@@ -171,6 +247,7 @@ def test_bad_messages_get_the_protocols_errors(server):
     assert fault(body, headers | {"Mcp-Method": "ping"}) == fault(body) == (400, -32020)
     assert fault(*message("nothing", version=STATELESS)) == (404, -32601)
     assert fault(*message("nothing")) == (200, -32601)
+    assert fault(*message("tools/call", {"name": "agent_" + "a" * 64})) == (200, -32602)
     future = server.request("POST", "/mcp", *message("tools/list", version="2099-01-01")).json
     assert future["error"]["code"] == -32022 and STATELESS in future["error"]["data"]["supported"]
     assert server.request("GET", "/mcp").status == 405

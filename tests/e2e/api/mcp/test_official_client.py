@@ -19,7 +19,12 @@ from tests.support.services import block
 pytestmark = pytest.mark.shared_server
 each_way = pytest.mark.parametrize(
     ("transport", "mode"),
-    [("http", "auto"), ("http", "legacy"), ("stdio", "auto"), ("stdio", "legacy")],
+    [
+        ("http", "auto"),
+        ("stdio", "legacy"),
+        pytest.param("http", "legacy", marks=pytest.mark.long),
+        pytest.param("stdio", "auto", marks=pytest.mark.long),
+    ],
 )
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(40))
 PATIENT = {"wait_seconds": PATIENCE}

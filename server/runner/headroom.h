@@ -9,7 +9,7 @@ struct headroom;
 struct headroom *headroom_new(bool local);
 void headroom_free(struct headroom *headroom);
 
-/* `running` runs have their sandboxes, and may still want a socket. `cause` becomes a constant
+/* `running` runs have their sandboxes, and have yet to get a socket. `cause` becomes a constant
  * sentence that names the scarcest resource. Reads only the kernel's own small files. */
 int headroom_measure(const struct headroom *headroom, int running, const char **cause);
 

@@ -68,13 +68,15 @@ static void measure(struct runner *runner)
 {
     const struct loaded_run *run;
     const char *cause = "";
-    int running = 0;
+    int running = 0, asking = 0;
 
     if (now(runner) < runner->measure_at)
         return;
-    TAILQ_FOREACH (run, &runner->runs, link)
+    TAILQ_FOREACH (run, &runner->runs, link) {
         running += run->has_slot && run->sandbox_ready;
-    int room = runner->env.sandbox->headroom(runner->env.arg, running, &cause);
+        asking += run->has_slot && run->sandbox_ready && run->model;
+    }
+    int room = runner->env.sandbox->headroom(runner->env.arg, running - asking, &cause);
     /* One run may always try, so that no estimate can stop the server for good. */
     runner->slots_affordable = MAX(1, running + (runner->backoff_ms ? MIN(room, 1) : room));
     runner->measure_at = now(runner) + MEASURE_MS;

@@ -170,6 +170,7 @@ EVENT(EVENT_SANDBOX_STARTED, "sandbox.started", OF_SANDBOX, fold_sandbox_started
     "For each sandbox, also one that a follow-up takes over",
     FIELD(backend, STRING, OPTIONAL, "the kind of sandbox")
     FIELD(python, STRING, OPTIONAL, "its version")
+    FIELD(forked, BOOL, OPTIONAL, "whether it came from [a template](sandbox.md#forking)")
     FIELD(limits, OBJECT, OPTIONAL, "how each is enforced"))
 EVENT(EVENT_SANDBOX_LOST, "sandbox.lost", OF_SANDBOX, fold_sandbox_lost,
     "Its [pod was lost](kubernetes.md#when-a-pod-is-lost) or the server ran out of memory, and the run will resume in another",

@@ -156,7 +156,8 @@ static bool fits(const struct machine *machine, const struct machine *source)
     return sealed && record->step_count == earlier->step_count &&
            json_same(json_get(record->created, "runtime"), json_get(earlier->created, "runtime")) &&
            ours->memory_mb == theirs->memory_mb && ours->max_processes == theirs->max_processes &&
-           ours->workspace_mb == theirs->workspace_mb;
+           ours->workspace_mb == theirs->workspace_mb &&
+           ours->fresh_interpreter == theirs->fresh_interpreter;
 }
 
 bool machine_take_over(struct machine *machine, struct machine *source)

@@ -65,13 +65,14 @@ static double lower(double a, double b)
 static int read_values(struct json object, const char *path, struct policy *policy,
                        struct error *err)
 {
-    const char *known[countof(limits) + 3] = {"approval", "allow_hosts"};
+    const char *known[countof(limits) + 4] = {"approval", "allow_hosts", "fresh_interpreter"};
     int approval = (int)policy->approval;
 
     for (size_t i = 0; i < countof(limits); i++)
-        known[i + 2] = limits[i].name;
+        known[i + 3] = limits[i].name;
     if (fields_check(object, path, known, err) < 0 ||
         field_choice(object, path, "approval", approvals, &approval, err) < 0 ||
+        field_bool(object, path, "fresh_interpreter", &policy->fresh_interpreter, err) < 0 ||
         field_get(object, path, "allow_hosts", JSON_ARRAY, &policy->allow_hosts, err) < 0 ||
         hosts_check_with_settings(policy->allow_hosts, path, "allow_hosts", err) < 0)
         return -1;
@@ -111,6 +112,8 @@ int policy_read(struct json request, const struct policy *ceiling, struct policy
     if (policy->approval < ceiling->approval)
         return error_field(err, code, path, "approval", "this server requires at least \"%s\"",
                            approvals[ceiling->approval]);
+    if (ceiling->fresh_interpreter && !policy->fresh_interpreter)
+        return error_field(err, code, path, "fresh_interpreter", "this server requires it");
     json_each (host, policy->allow_hosts)
         if (!hosts_contain(ceiling->allow_hosts, host))
             return error_field(err, code, path, "allow_hosts",
@@ -126,6 +129,8 @@ void policy_load(struct json stored, const struct policy *ceiling, struct policy
 
     *policy = (struct policy){
         .approval = approval > (int)ceiling->approval ? (enum approval)approval : ceiling->approval,
+        .fresh_interpreter =
+            ceiling->fresh_interpreter || json_true(json_get(stored, "fresh_interpreter")),
         .allow_hosts = json_type(hosts) == JSON_ARRAY ? hosts : JSON_LITERAL("[]"),
     };
     for (const struct limit *limit = limits; limit < limits + countof(limits); limit++) {
@@ -141,6 +146,8 @@ void policy_write(struct buf *out, const char *key, const struct policy *policy)
         json_put_double(out, limits[i].name, get(policy, &limits[i]));
     json_put(out, "allow_hosts", policy->allow_hosts);
     json_put_str(out, "approval", approvals[policy->approval]);
+    if (policy->fresh_interpreter)
+        json_put_bool(out, "fresh_interpreter", true);
     json_close(out, '}');
 }
 

@@ -27,6 +27,7 @@ struct policy {
     int64_t output_kb;
     int64_t max_calls;
     enum approval approval;
+    bool fresh_interpreter;  /* Neither forked from a template, nor with modules preloaded. */
     struct json allow_hosts; /* Borrowed from the text that the policy was read from. */
 };
 

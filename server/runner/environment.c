@@ -8,6 +8,10 @@
 #include "storage/space/reserve.h"
 
 #include <event2/event.h>
+#include <string.h>
+
+/* With room for fewer runs than this, none is spent on extra warm workers. */
+#define SCANT_ROOM 8
 
 struct real {
     struct environment environment;
@@ -159,6 +163,11 @@ static void *start_sandbox(void *arg, const struct catalog *catalog, const struc
     }
     if (runtimes_pinned(services->runtimes, pin, &spec.runtime, err) < 0)
         return NULL;
+    if (!policy->fresh_interpreter) {
+        memcpy(spec.project, catalog->project, sizeof(spec.project));
+        if (spec.runtime)
+            spec.preload = runtimes_preload(services->runtimes, name ? name : "default");
+    }
     return run_sandbox_new(services->sandboxes, &spec, services->blobs, catalog->project, record,
                            handlers, handlers_arg);
 }
@@ -202,7 +211,12 @@ static void cancel_preview(void *preview)
 
 static int measure_headroom(void *arg, int running, const char **cause)
 {
-    return headroom_measure(((struct real *)arg)->headroom, running, cause);
+    struct real *real = arg;
+    int room = headroom_measure(real->headroom, running, cause);
+
+    if (room < SCANT_ROOM)
+        sandbox_pool_shrink(real->services.sandboxes);
+    return room;
 }
 
 struct environment *environment_new(const struct services *services)

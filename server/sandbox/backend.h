@@ -11,7 +11,7 @@
 #define WORKER_FOLDER "server/worker/"
 #define WORKER_BOOT WORKER_FOLDER "boot.py"
 /* Members of the "sandbox" object that the pool reads, for a back end's list of known ones. */
-#define POOL_FIELDS "backend", "warm_workers"
+#define POOL_FIELDS "backend", "warm_workers", "extra_warm_workers", "warm_seconds"
 
 struct bufferevent;
 
@@ -47,6 +47,15 @@ struct backend {
     void (*examine)(void *worker, bool said_hello);
     /* Kills the worker, at any stage, and frees it in the background. */
     void (*stop)(void *worker);
+
+    /* The next two are for a back end that can fork, and are otherwise as `start`. */
+
+    /* The worker is isolated but for what it needs to confine its children. They outlive it. */
+    void *(*start_template)(void *state, const struct sandbox_spec *spec,
+                            const struct worker_handlers *handlers, void *arg);
+    /* `template` has said hello. The new worker is as confined as one from `start`, or ends. */
+    void *(*fork)(void *template, const struct sandbox_spec *spec,
+                  const struct worker_handlers *handlers, void *arg);
 
     /* The rest are for a back end whose workers are on other machines. */
 

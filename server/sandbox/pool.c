@@ -10,11 +10,14 @@
 
 #define DEFAULT_SPARES 2
 #define MAX_SPARES 1024
-#define MAX_RECENT 4
+#define DEFAULT_EXTRA_SPARES 8
+#define DEFAULT_EXTRA_FORKED_SPARES 32
+#define DEFAULT_WARM_SECONDS 600
+#define MAX_WARM_SECONDS 86400
+/* Preloaded modules count against a sandbox's limit, whether or not its code imports them. */
+#define PRELOAD_MEMORY_MB 256
 /* Starting is bound by the processors, so more at once would only make each start later. */
 #define STARTS_PER_PROCESSOR 2
-/* A start would compete with the run that took the spare, and many runs are over by then. */
-#define REFILL_DELAY_MS 50
 #define FIRST_BACKOFF_MS 100
 #define MAX_BACKOFF_MS 30000
 
@@ -22,12 +25,10 @@ static const char *const backend_names[] = {"bubblewrap", "docker", "kubernetes"
 static const struct backend *const backends[] = {&bubblewrap_backend, &docker_backend,
                                                  &kubernetes_backend};
 
-static void enlist(struct sandbox_list *list, struct sandbox *sandbox)
+void pool_enlist(struct sandbox_list *list, struct sandbox *sandbox)
 {
     TAILQ_INSERT_TAIL(list, sandbox, link);
     sandbox->list = list;
-    if (list == &sandbox->pool->spares)
-        sandbox->pool->spare_count++;
 }
 
 void pool_unlist(struct sandbox *sandbox)
@@ -35,31 +36,14 @@ void pool_unlist(struct sandbox *sandbox)
     if (!sandbox->list)
         return;
     TAILQ_REMOVE(sandbox->list, sandbox, link);
-    if (sandbox->list == &sandbox->pool->spares)
-        sandbox->pool->spare_count--;
     sandbox->list = NULL;
+    if (sandbox->warm_pool)
+        warm_pool_forget(sandbox);
 }
 
-static void schedule(struct sandbox_pool *pool)
+void pool_schedule(struct sandbox_pool *pool)
 {
     event_active(pool->schedule, EV_TIMEOUT, 0);
-}
-
-static struct sandbox *unstarted_recent(const struct sandbox_pool *pool)
-{
-    struct sandbox *spare = TAILQ_FIRST(&pool->recent);
-
-    while (spare && spare->state != SANDBOX_QUEUED)
-        spare = TAILQ_NEXT(spare, link);
-    return spare;
-}
-
-static bool wants_spare(const struct sandbox_pool *pool)
-{
-    bool can_wait = pool->spare_count > 0 && evtimer_pending(pool->refill, NULL);
-
-    return pool->spare_count < pool->spares_wanted && !can_wait &&
-           !evtimer_pending(pool->backoff, NULL);
 }
 
 /* Starts what there is room for: sandboxes that someone waits for, and then spares. */
@@ -72,100 +56,67 @@ static void on_schedule(evutil_socket_t fd, short what, void *arg)
         struct sandbox *sandbox = TAILQ_FIRST(&pool->queued);
         if (sandbox) {
             pool_unlist(sandbox);
-        } else if (wants_spare(pool)) {
-            sandbox = sandbox_new(pool, &pool->usual);
-            enlist(&pool->spares, sandbox);
-        } else {
-            sandbox = unstarted_recent(pool);
-        }
-        if (!sandbox)
+            if (templates_prepare(pool, &sandbox->spec, sandbox->may_start_template)) {
+                pool_enlist(&pool->awaiting, sandbox);
+                continue;
+            }
+        } else if (!(sandbox = warm_pools_next_spare(pool))) {
             return;
-        pool->starting++;
-        sandbox_start(sandbox);
+        }
+        templates_start_sandbox(sandbox);
     }
 }
 
-void pool_start_ended(struct sandbox_pool *pool)
+void pool_template_changed(struct sandbox_pool *pool)
 {
-    pool->starting--;
-    schedule(pool);
+    /* They have waited longest, so they go first. */
+    for (struct sandbox *sandbox; (sandbox = TAILQ_LAST(&pool->awaiting, sandbox_list));) {
+        pool_unlist(sandbox);
+        TAILQ_INSERT_HEAD(&pool->queued, sandbox, link);
+        sandbox->list = &pool->queued;
+    }
+    pool_schedule(pool);
 }
 
 void pool_spare_closed(struct sandbox *sandbox, const struct error *why)
 {
     struct sandbox_pool *pool = sandbox->pool;
+    bool is_replaced = warm_pools_lose(sandbox);
 
-    sandbox_release(sandbox);
     if (evtimer_pending(pool->backoff, NULL))
         return;
     log_warn(NULL, "a warm worker was lost: %s", why->message);
+    if (!is_replaced)
+        return;
     pool->backoff_ms = MIN(MAX(2 * pool->backoff_ms, FIRST_BACKOFF_MS), MAX_BACKOFF_MS);
     timer_start(pool->backoff, pool->backoff_ms);
 }
 
-static bool same_spec(const struct sandbox_spec *a, const struct sandbox_spec *b)
+static struct sandbox *enqueue(struct sandbox_pool *pool, const struct sandbox_spec *spec,
+                               bool may_start_template)
 {
-    return a->memory_mb == b->memory_mb && a->max_processes == b->max_processes &&
-           a->workspace_mb == b->workspace_mb && a->runtime == b->runtime;
-}
+    struct sandbox *sandbox = sandbox_new(pool, spec);
 
-/* Takes the spec's spare if it has been started, and sees that there is one for the next run. */
-static struct sandbox *take_recent(struct sandbox_pool *pool, const struct sandbox_spec *spec)
-{
-    struct sandbox *spare = TAILQ_FIRST(&pool->recent);
-    int others = 0;
-
-    for (; spare && !same_spec(&spare->spec, spec); spare = TAILQ_NEXT(spare, link))
-        others++;
-    if (pool->spares_wanted == 0 ||
-        (spare && spare->state != SANDBOX_STARTING && spare->state != SANDBOX_WARM))
-        return NULL;
-    if (spare)
-        pool_unlist(spare);
-    else if (others == MAX_RECENT)
-        sandbox_release(TAILQ_FIRST(&pool->recent));
-    enlist(&pool->recent, sandbox_new(pool, spec));
-    return spare;
-}
-
-/* Takes a warm spare, or else the one that has been starting for longest. */
-static struct sandbox *take_spare(struct sandbox_pool *pool, const struct sandbox_spec *spec)
-{
-    struct sandbox *best = NULL;
-
-    if (!same_spec(spec, &pool->usual))
-        return NULL;
-    /* A pool that is not full is in demand, and is refilled at once. */
-    if (pool->spare_count == pool->spares_wanted && pool->starting == 0)
-        timer_start(pool->refill, REFILL_DELAY_MS);
-    else
-        evtimer_del(pool->refill);
-    for (struct sandbox *spare = TAILQ_FIRST(&pool->spares); spare;
-         spare = TAILQ_NEXT(spare, link)) {
-        if (spare->state == SANDBOX_WARM) {
-            pool->backoff_ms = 0;
-            best = spare;
-            break;
-        }
-        if (spare->state == SANDBOX_STARTING && !best)
-            best = spare;
-    }
-    if (best)
-        pool_unlist(best);
-    return best;
+    sandbox->may_start_template = may_start_template;
+    pool_enlist(&pool->queued, sandbox);
+    return sandbox;
 }
 
 struct sandbox *sandbox_acquire(struct sandbox_pool *pool, const struct sandbox_spec *spec,
                                 const struct sandbox_handlers *handlers, void *arg)
 {
-    struct sandbox *sandbox = spec->runtime ? take_recent(pool, spec) : take_spare(pool, spec);
+    struct sandbox_spec granted = *spec;
+    bool is_repeated;
 
-    if (!sandbox) {
-        sandbox = sandbox_new(pool, spec);
-        enlist(&pool->queued, sandbox);
-    }
+    if (!pool->backend->fork)
+        granted.project[0] = '\0';
+    if (spec->memory_mb < PRELOAD_MEMORY_MB)
+        granted.preload = (struct json){0};
+    struct sandbox *sandbox = warm_pools_take(pool, &granted, &is_repeated);
+    if (!sandbox)
+        sandbox = enqueue(pool, &granted, is_repeated);
     sandbox_adopt(sandbox, handlers, arg);
-    schedule(pool);
+    pool_schedule(pool);
     return sandbox;
 }
 
@@ -174,10 +125,14 @@ struct sandbox_pool *sandbox_pool_new(struct event_base *base, struct json confi
                                       struct error *err)
 {
     int chosen = 0;
-    int64_t spares = DEFAULT_SPARES;
+    int64_t spares = DEFAULT_SPARES, warm_seconds = DEFAULT_WARM_SECONDS;
 
-    if (field_choice(config, "sandbox", "backend", backend_names, &chosen, err) < 0 ||
-        field_int(config, "sandbox", "warm_workers", 0, MAX_SPARES, &spares, err) < 0)
+    if (field_choice(config, "sandbox", "backend", backend_names, &chosen, err) < 0)
+        return NULL;
+    int64_t extra = backends[chosen]->fork ? DEFAULT_EXTRA_FORKED_SPARES : DEFAULT_EXTRA_SPARES;
+    if (field_int(config, "sandbox", "warm_workers", 0, MAX_SPARES, &spares, err) < 0 ||
+        field_int(config, "sandbox", "extra_warm_workers", 0, MAX_SPARES, &extra, err) < 0 ||
+        field_int(config, "sandbox", "warm_seconds", 1, MAX_WARM_SECONDS, &warm_seconds, err) < 0)
         return NULL;
     void *state = backends[chosen]->open(base, config, instance, err);
     if (!state)
@@ -191,13 +146,15 @@ struct sandbox_pool *sandbox_pool_new(struct event_base *base, struct json confi
     pool->backend_state = state;
     pool->usual = *usual;
     pool->processors = MAX(processors, 1);
-    pool->spares_wanted = spares;
+    pool->warm_ms = warm_seconds * 1000;
+    pool->warm.usual_spares = spares;
+    pool->warm.extra_spares = extra;
     TAILQ_INIT(&pool->queued);
-    TAILQ_INIT(&pool->spares);
-    TAILQ_INIT(&pool->recent);
+    TAILQ_INIT(&pool->awaiting);
+    TAILQ_INIT(&pool->templates.all);
     pool->schedule = evtimer_new(base, on_schedule, pool);
-    pool->refill = evtimer_new(base, on_schedule, pool);
     pool->backoff = evtimer_new(base, on_schedule, pool);
+    warm_pools_init(pool, usual);
     return pool;
 }
 
@@ -205,13 +162,10 @@ void sandbox_pool_free(struct sandbox_pool *pool)
 {
     if (!pool)
         return;
-    while (!TAILQ_EMPTY(&pool->spares))
-        sandbox_release(TAILQ_FIRST(&pool->spares));
-    while (!TAILQ_EMPTY(&pool->recent))
-        sandbox_release(TAILQ_FIRST(&pool->recent));
+    warm_pools_free(pool);
+    templates_free(pool);
     pool->backend->close(pool->backend_state);
     event_free(pool->schedule);
-    event_free(pool->refill);
     event_free(pool->backoff);
     bundles_free(&pool->bundles);
     buf_free(&pool->info);
@@ -244,44 +198,67 @@ static void check_closed(void *arg, const struct error *why)
     check->why = *why;
 }
 
-int sandbox_pool_check(struct sandbox_pool *pool, struct error *err)
+/* Returns a sandbox that has said hello, has no owner and is on no list. */
+static struct sandbox *start_and_wait(struct sandbox_pool *pool, const struct sandbox_spec *spec,
+                                      struct buf *info, struct error *err)
 {
     static const struct sandbox_handlers handlers = {check_ready, check_frame, check_closed};
-    struct check check = {.info = &pool->info};
-    int64_t spares_wanted = pool->spares_wanted;
+    struct check check = {.info = info};
+    struct sandbox *sandbox = enqueue(pool, spec, true);
 
-    /* One failure is enough to report, so spares wait for the outcome. */
-    pool->spares_wanted = 0;
-    buf_truncate(&pool->info, 0);
-    struct sandbox *sandbox = sandbox_acquire(pool, &pool->usual, &handlers, &check);
-    while (pool->info.len == 0 && !check.why.code) {
+    sandbox_adopt(sandbox, &handlers, &check);
+    pool_schedule(pool);
+    while (info->len == 0 && !check.why.code) {
         if (event_base_loop(pool->base, EVLOOP_ONCE) != 0)
             error_set(&check.why, ERR_INTERNAL, "system_error", "the event loop failed");
     }
-    pool->spares_wanted = spares_wanted;
-    if (check.why.code || spares_wanted == 0) {
-        sandbox_release(sandbox);
-    } else {
-        /* It has run no code, so it is as good as any spare. */
+    if (!check.why.code) {
         sandbox_adopt(sandbox, NULL, NULL);
-        sandbox->state = SANDBOX_WARM;
-        enlist(&pool->spares, sandbox);
-        schedule(pool);
+        return sandbox;
     }
-    if (!check.why.code)
-        return 0;
+    sandbox_release(sandbox);
     *err = check.why;
-    return -1;
+    return NULL;
+}
+
+int sandbox_pool_check(struct sandbox_pool *pool, struct error *err)
+{
+    struct sandbox *sandbox = start_and_wait(pool, &pool->usual, &pool->info, err);
+
+    if (!sandbox)
+        return -1;
+    if (pool->warm.usual_spares == 0) {
+        sandbox_release(sandbox);
+        return 0;
+    }
+    /* It has run no code, so it is as good as any spare. */
+    sandbox->state = SANDBOX_WARM;
+    warm_pools_open(pool, sandbox);
+    pool_schedule(pool);
+    return 0;
+}
+
+int sandbox_pool_check_forking(struct sandbox_pool *pool, const struct sandbox_spec *spec,
+                               struct error *err)
+{
+    scoped_buf struct buf info = {0};
+
+    if (!pool->backend->fork)
+        return error_set(err, ERR_INVALID, "not_forked", "only bubblewrap's can be forked");
+    if (pool->warm.usual_spares == 0)
+        return error_set(err, ERR_INVALID, "not_forked", "warm_workers is 0");
+    struct sandbox *sandbox = start_and_wait(pool, spec, &info, err);
+    if (!sandbox)
+        return -1;
+    sandbox_release(sandbox);
+    if (json_true(json_get(json_of(&info), "forked")))
+        return 0;
+    return error_set(err, ERR_UNAVAILABLE, "not_forked", "%s", pool->templates.failure.message);
 }
 
 bool sandbox_pool_healthy(const struct sandbox_pool *pool)
 {
-    const struct sandbox *spare;
-
-    TAILQ_FOREACH (spare, &pool->spares, link)
-        if (spare->state == SANDBOX_WARM)
-            return true;
-    return pool->backoff_ms <= FIRST_BACKOFF_MS;
+    return warm_pools_have_usual(pool) || pool->backoff_ms <= FIRST_BACKOFF_MS;
 }
 
 struct json sandbox_pool_info(const struct sandbox_pool *pool)

@@ -13,6 +13,8 @@
 #define MAX_RUNTIMES 256
 #define MAX_PACKAGES 2000
 #define MAX_REQUIREMENT 200
+#define MAX_PRELOADS 100
+#define MAX_MODULE_NAME 200
 
 #define DIGITS "0123456789"
 #define LOWER "abcdefghijklmnopqrstuvwxyz"
@@ -64,6 +66,27 @@ static int check_packages(struct json recipe, const char *path, struct error *er
     return 0;
 }
 
+static int check_preload(struct json recipe, const char *path, struct error *err)
+{
+    struct json modules = {0};
+
+    if (field_get(recipe, path, "preload", JSON_ARRAY, &modules, err) < 0)
+        return -1;
+    if (json_count(modules) > MAX_PRELOADS)
+        return error_field(err, "invalid_field", path, "preload", "may have at most %d entries",
+                           MAX_PRELOADS);
+    json_each (item, modules) {
+        scoped_free char *name = json_strdup(item);
+        if (!name || !strspn(name, ALPHANUMERIC "_") || name[strspn(name, ALPHANUMERIC "_.")] ||
+            strlen(name) > MAX_MODULE_NAME)
+            return error_field(err, "invalid_field", path, "preload",
+                               "%.*s is not a module's name, such as \"scipy.stats\"",
+                               item.len < MAX_MODULE_NAME ? (int)item.len : MAX_MODULE_NAME,
+                               item.text);
+    }
+    return 0;
+}
+
 static bool is_version(const char *text)
 {
     return strncmp(text, "3.", 2) == 0 && text[2] && !text[2 + strspn(text + 2, DIGITS)];
@@ -98,8 +121,8 @@ static int check_recipe(struct json name_string, struct json recipe, struct erro
         return error_field(err, "invalid_field", "runtimes", name,
                            "a name is up to 64 lower-case letters, digits, '-' and '_', and starts "
                            "with a letter or a digit");
-    if (fields_check(recipe, path, FIELDS("python", "packages", "index"), err) < 0 ||
-        field_str(recipe, path, "python", &python, err) < 0)
+    if (fields_check(recipe, path, FIELDS("python", "packages", "index", "preload"), err) < 0 ||
+        check_preload(recipe, path, err) < 0 || field_str(recipe, path, "python", &python, err) < 0)
         return -1;
     if (python && *python != '/' && !is_version(python))
         return error_field(err, "invalid_field", path, "python",
@@ -133,7 +156,9 @@ int recipes_read(struct json config, struct buf *recipes, struct error *err)
 
     if (check_names(config, err) < 0)
         return -1;
-    tree_put(&shipped, NULL, TREE_OBJECT({"data", TREE_OBJECT({"packages", cJSON_Parse(data)})}));
+    tree_put(&shipped, NULL,
+             TREE_OBJECT({"data", TREE_OBJECT({"packages", cJSON_Parse(data)},
+                                              {"preload", cJSON_Parse("[\"pandas\"]")})}));
     json_put_merged(recipes, NULL, json_of(&shipped), config);
     json_each_member (name, recipe, json_of(recipes))
         if (check_recipe(name, recipe, err) < 0)

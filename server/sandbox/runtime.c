@@ -124,6 +124,11 @@ static struct json recipe_of(const struct runtimes *runtimes, const char *name)
     return runtimes ? json_get(json_of(&runtimes->recipes), name) : (struct json){0};
 }
 
+struct json runtimes_preload(const struct runtimes *runtimes, const char *name)
+{
+    return json_get(recipe_of(runtimes, name), "preload");
+}
+
 /* Its version, digest and packages, after the member `key`. */
 static cJSON *summary(const struct runtime *runtime, const char *key, const char *value)
 {

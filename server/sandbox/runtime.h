@@ -45,6 +45,9 @@ int runtimes_named(struct runtimes *runtimes, const char *name, const struct run
  * Fails with `runtime_missing`. */
 int runtimes_pinned(struct runtimes *runtimes, struct json pin, const struct runtime **found,
                     struct error *err);
+/* The modules that the recipe of that name preloads: an array that lasts as long as `runtimes`, or
+ * absent. */
+struct json runtimes_preload(const struct runtimes *runtimes, const char *name);
 /* Writes `pin`; or if its tree is gone and today's of that name is there, the pin of that. */
 void runtimes_repin(struct runtimes *runtimes, struct buf *out, const char *key, struct json pin);
 

@@ -1,5 +1,6 @@
 #include "base/io/timer.h"
 #include "base/json/write.h"
+#include "base/log.h"
 #include "base/mem.h"
 #include "server/sandbox/frame.h"
 #include "server/sandbox/internal.h"
@@ -21,8 +22,13 @@
 
 static void set_state(struct sandbox *sandbox, enum sandbox_state state)
 {
-    if (sandbox->state == SANDBOX_STARTING)
-        pool_start_ended(sandbox->pool);
+    if (!sandbox->is_template) {
+        sandbox->pool->starting += (state == SANDBOX_STARTING);
+        if (sandbox->state == SANDBOX_STARTING) {
+            sandbox->pool->starting--;
+            pool_schedule(sandbox->pool);
+        }
+    }
     sandbox->state = state;
 }
 
@@ -83,11 +89,34 @@ static void explain_failed_start(const struct sandbox *sandbox, struct error *wh
                   why->message);
 }
 
+/* Forking and preloading only save time, so a start that failed with either is made without. */
+static void start_plainly(struct sandbox *sandbox, const struct error *why)
+{
+    struct sandbox_pool *pool = sandbox->pool;
+
+    if (sandbox->template_number) {
+        templates_fork_ended(sandbox, why);
+    } else if (!is_loss(why)) {
+        log_warn(NULL, "the modules %.*s cannot be preloaded: %s", (int)sandbox->spec.preload.len,
+                 sandbox->spec.preload.text, why->message);
+        bundles_pause_preloading(&pool->bundles, &sandbox->spec, pool->warm_ms);
+    }
+    stop(sandbox);
+    sandbox->why = (struct error){0};
+    sandbox->template_number = 0;
+    sandbox->preloads = sandbox->is_preloading = sandbox->input_ended = false;
+    sandbox_start(sandbox, NULL);
+}
+
 /* Closes with `sandbox->why`. The sandbox may have been freed when this returns. */
 static void close_now(struct sandbox *sandbox)
 {
     struct error why = sandbox->why;
 
+    if (!said_hello(sandbox) && (sandbox->template_number || sandbox->is_preloading)) {
+        start_plainly(sandbox, &why);
+        return;
+    }
     if (!said_hello(sandbox) && !is_loss(&why))
         explain_failed_start(sandbox, &why);
     stop(sandbox);
@@ -153,10 +182,29 @@ static void take_hello(struct sandbox *sandbox, struct json header)
     json_put_str(&sandbox->info, "backend", sandbox->pool->backend_name);
     json_put_str(&sandbox->info, "python",
                  json_copy(json_get(header, "python"), python, sizeof(python)));
+    json_put_bool(&sandbox->info, "forked", sandbox->template_number != 0);
     sandbox->pool->backend->describe_limits(sandbox->worker, &sandbox->info, "limits");
     json_close(&sandbox->info, '}');
     event_del(sandbox->timer);
     set_state(sandbox, SANDBOX_WARM);
+    if (sandbox->template_number)
+        templates_fork_ended(sandbox, NULL);
+}
+
+static bool take_boot_frame(struct sandbox *sandbox, const struct frame *frame)
+{
+    struct bundles *bundles = &sandbox->pool->bundles;
+    struct boot_order order = {.runtime = sandbox->spec.runtime,
+                               .is_template = sandbox->is_template};
+
+    if (sandbox->template_number)
+        return false;
+    if (sandbox->preloads && json_at(sandbox->spec.preload, 0).text &&
+        bundles_may_preload(bundles, &sandbox->spec)) {
+        order.preload = sandbox->spec.preload;
+        sandbox->is_preloading = true;
+    }
+    return bundles_take_frame(bundles, &order, frame, bufferevent_get_output(sandbox->stream));
 }
 
 /* Tells the owner of a frame, or with NULL that the worker is ready. Returns false if the owner
@@ -186,9 +234,7 @@ static bool take_frame(struct sandbox *sandbox, const struct frame *frame)
     }
     if (sandbox->state == SANDBOX_ACTIVE)
         return tell_owner(sandbox, frame);
-    if (sandbox->state == SANDBOX_STARTING &&
-        bundles_take_frame(&sandbox->pool->bundles, sandbox->spec.runtime, frame,
-                           bufferevent_get_output(sandbox->stream)))
+    if (sandbox->state == SANDBOX_STARTING && take_boot_frame(sandbox, frame))
         return true;
     if (sandbox->state != SANDBOX_STARTING || !json_is(type, "hello")) {
         error_set(&sandbox->why, ERR_INVALID, "worker_protocol",
@@ -311,15 +357,21 @@ struct sandbox *sandbox_new(struct sandbox_pool *pool, const struct sandbox_spec
     return sandbox;
 }
 
-void sandbox_start(struct sandbox *sandbox)
+void sandbox_start(struct sandbox *sandbox, const struct sandbox *template)
 {
     static const struct worker_handlers handlers = {on_attached, on_ended, on_delayed};
-    struct sandbox_pool *pool = sandbox->pool;
+    const struct backend *backend = sandbox->pool->backend;
+    void *state = sandbox->pool->backend_state;
 
     set_state(sandbox, SANDBOX_STARTING);
-    if (!pool->backend->keeps_deadline)
+    if (!backend->keeps_deadline)
         timer_start(sandbox->timer, (int64_t)START_SECONDS * 1000);
-    sandbox->worker = pool->backend->start(pool->backend_state, &sandbox->spec, &handlers, sandbox);
+    if (template)
+        sandbox->worker = backend->fork(template->worker, &sandbox->spec, &handlers, sandbox);
+    else if (sandbox->is_template)
+        sandbox->worker = backend->start_template(state, &sandbox->spec, &handlers, sandbox);
+    else
+        sandbox->worker = backend->start(state, &sandbox->spec, &handlers, sandbox);
 }
 
 void sandbox_adopt(struct sandbox *sandbox, const struct sandbox_handlers *handlers, void *arg)

@@ -1,10 +1,11 @@
 /*
- * Sandboxes: each is a fresh, isolated Python worker with one framed stream, described in
+ * Sandboxes: each is a new, isolated Python worker with one framed stream, described in
  * docs/worker-protocol.md. Everything here runs on the event loop, and no callback runs before
  * the call that led to it returns.
  */
 #pragma once
 
+#include "base/id.h"
 #include "base/json/json.h"
 #include "server/policy/policy.h"
 
@@ -22,6 +23,9 @@ struct sandbox_spec {
     int64_t max_processes;
     int64_t workspace_mb;
     const struct runtime *runtime; /* See runtime.h. NULL is the standard library alone. */
+    /* It may be forked from a template that serves this project alone. If "", it is not. */
+    char project[NAME_SIZE];
+    struct json preload; /* From runtimes_preload(), or absent. */
 };
 
 static inline struct sandbox_spec sandbox_spec_of(const struct policy *policy)
@@ -30,8 +34,9 @@ static inline struct sandbox_spec sandbox_spec_of(const struct policy *policy)
 }
 
 struct sandbox_handlers {
-    /* The worker has said hello. `info` is {"backend", "python", "limits": {…}}, where `limits`
-     * says for memory_mb, max_processes, workspace_mb and step_cpu_seconds how each is enforced. */
+    /* The worker has said hello. `info` is {"backend", "python", "forked", "limits": {…}}, where
+     * `limits` says how memory_mb, max_processes, workspace_mb and step_cpu_seconds are enforced.
+     */
     void (*ready)(void *arg, struct json info);
     /* A frame whose header is a valid JSON object; nothing else about it has been checked.
      * `died` frames are not passed on: they become `closed`. */
@@ -57,6 +62,12 @@ void sandbox_pool_free(struct sandbox_pool *pool);
 /* Runs the loop until a worker has started, or fails with the cause and its remedy. Call once,
  * before serving. */
 int sandbox_pool_check(struct sandbox_pool *pool, struct error *err);
+/* After that check, runs the loop until a sandbox of `spec` has been forked, or fails with the
+ * reason why such sandboxes start a fresh interpreter. */
+int sandbox_pool_check_forking(struct sandbox_pool *pool, const struct sandbox_spec *spec,
+                               struct error *err);
+/* Gives up the warm workers that demand has added. */
+void sandbox_pool_shrink(struct sandbox_pool *pool);
 /* False while warm workers keep being lost, and none is left. */
 bool sandbox_pool_healthy(const struct sandbox_pool *pool);
 /* What `ready` said of the worker that the check started. */

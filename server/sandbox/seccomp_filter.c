@@ -159,10 +159,10 @@ static int export(scmp_filter_ctx filter, struct buf *program)
     return got < 0 ? -errno : 0;
 }
 
-int filter_compile(bool memory_cgroup, struct buf *program, struct error *err)
+/* Frees the rules. */
+static int compile(struct rules rules, struct buf *program, struct error *err)
 {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
-    struct rules rules = list_rules(memory_cgroup);
     int status = filter ? 0 : -ENOMEM;
 
     /* Calls of another ABI, such as i386 or x32, have other numbers. */
@@ -177,6 +177,24 @@ int filter_compile(bool memory_cgroup, struct buf *program, struct error *err)
     free(rules.items);
     errno = -status;
     return status < 0 ? error_errno(err, "cannot build the seccomp filter") : 0;
+}
+
+int filter_compile(bool memory_cgroup, struct buf *program, struct error *err)
+{
+    return compile(list_rules(memory_cgroup), program, err);
+}
+
+int filter_compile_for_template(bool memory_cgroup, struct buf *program, struct error *err)
+{
+    const uint64_t first = CLONE_NEWUSER | CLONE_NEWPID, rest = NAMESPACE_FLAGS & ~first;
+    struct rules rules = list_rules(memory_cgroup);
+
+    allow(&rules,
+          (struct rule){SCMP_SYS(clone), 1, {{0, SCMP_CMP_MASKED_EQ, NAMESPACE_FLAGS, first}}});
+    allow(&rules, (struct rule){SCMP_SYS(unshare), 1, {{0, SCMP_CMP_EQ, rest}}});
+    allow_named(&rules, "mount capset");
+    allow_ioctl(&rules, SIOCSIFFLAGS);
+    return compile(rules, program, err);
 }
 
 static void add_name(cJSON *names, int call)

@@ -9,6 +9,8 @@
 /* Appends the compiled seccomp program. Without `memory_cgroup`, it also refuses the calls that
  * hold memory which no rlimit counts. */
 int filter_compile(bool memory_cgroup, struct buf *program, struct error *err);
+/* The same for a template: those rules, and what its children need before they apply them. */
+int filter_compile_for_template(bool memory_cgroup, struct buf *program, struct error *err);
 /* Writes the same rules as a seccomp profile for Docker. */
 void filter_write_profile(bool memory_cgroup, struct buf *out);
 /* Writes the profile of a pod: those rules, and what its init process needs before it applies them.

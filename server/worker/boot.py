@@ -21,10 +21,10 @@ def send(kind: bytes, body: "bytes | bytearray") -> None:
         data = data[posix.write(1, data) :]
 
 
-def load() -> bytearray:
+def load() -> tuple[bytearray, bytearray]:
     send(b"boot", b"")
     header, body = map(read, divmod(int.from_bytes(read(8), "big"), 1 << 32))
-    if b"source" in header:
+    if header.startswith(b'{"type":"source"'):
         parts, codes = body.decode().split("\0"), {}
         for path, text in zip(parts[::2], parts[1::2], strict=False):
             name = f"_reprise/{path}".removesuffix("/__init__").replace("/", ".")
@@ -32,10 +32,12 @@ def load() -> bytearray:
             code = compile(text, f"<_reprise.{name.split('.')[-1]}>", "exec", optimize=2)
             codes[name] = (path.endswith("__init__"), marshal.dumps(code))
         send(b"compiled", body := bytearray(marshal.dumps(codes)))
-    return body
+    return header, body
 
 
-modules = marshal.loads(load())
+order, bytecode = load()
+modules = marshal.loads(bytecode)
+del bytecode
 
 
 class Bundle:
@@ -51,4 +53,4 @@ class Bundle:
 
 
 sys.meta_path.insert(0, Bundle())  # type: ignore[arg-type]
-__import__("_reprise.supervisor").supervisor.main()
+__import__("_reprise.supervisor").supervisor.main(order)

@@ -13,6 +13,8 @@ MAX_ROUNDS = 16  # A process may start another before it has stopped.
 PAGE_KB = posix.sysconf("SC_PAGE_SIZE") >> 10
 FOLDERS = ("/workspace", "/tmp", "/dev/shm", "/inputs", "/outputs")
 
+preloaded_kb = 0  # Both the supervisor and the step process show these pages, and they share them.
+
 
 def read(path: str) -> bytes:
     try:
@@ -64,12 +66,14 @@ def thaw(stopped: set[int]) -> None:
         send(pid, signal.SIGCONT)
 
 
+def private_kb(pid: object) -> int:
+    pages = read(f"/proc/{pid}/statm").split()
+    return (int(pages[1]) - int(pages[2])) * PAGE_KB if pages else 0
+
+
 def memory_kb(stopped: set[int]) -> int:
     """Of those processes and this one, without libraries, and of the files that are in memory."""
-    total, used = 0, {}
-    for pid in (*stopped, "self"):
-        if pages := read(f"/proc/{pid}/statm").split():
-            total += (int(pages[1]) - int(pages[2])) * PAGE_KB
+    total, used = max(sum(map(private_kb, (*stopped, "self"))) - preloaded_kb, 0), {}
     mounts = read("/proc/self/mounts")
     for folder in FOLDERS:
         if f" {folder} tmpfs ".encode() in mounts:

@@ -28,7 +28,7 @@ def replace(module: Any, name: str, function: Callable[..., Any]) -> None:
     function.__name__ = function.__qualname__ = name
     function.__module__ = module.__name__
     function.__doc__ = getattr(module, name).__doc__
-    setattr(module, name, Builtin(function))
+    setattr(module, name, builtin(module, function))
 
 
 def wrap(owner: Any, name: str = "") -> Callable[[Callable[..., Any]], None]:
@@ -82,3 +82,13 @@ class PatchingFinder:
                 spec.loader = PatchingLoader(spec.loader)
                 return spec
         return None
+
+
+# What preloaded modules were given in place of functions that are replaced only later.
+stand_ins: dict[tuple[str, str], Builtin] = {}
+
+
+def builtin(module: Any, function: Callable[..., Any]) -> Builtin:
+    result = stand_ins.pop((module.__name__, function.__name__), None) or Builtin(function)
+    Builtin.__init__(result, function)
+    return result

@@ -47,21 +47,26 @@ def usable(stream: io.TextIOWrapper | None) -> bool:
         return False
 
 
+def use_ours(number: int) -> None:
+    name = NAMES[number]
+    setattr(sys, name, None)  # Dropping a wrapper around our buffer closes the buffer.
+    if not usable(ours.get(name)):
+        raw = io.FileIO(number, "w" if number else "r", closefd=False)
+        ours[name] = io.TextIOWrapper(
+            raw if number else io.BufferedReader(raw),
+            "utf-8",
+            "backslashreplace",
+            write_through=True,
+        )
+    setattr(sys, name, ours[name])
+    setattr(sys, f"__{name}__", ours[name])
+
+
 def restore() -> None:
     """Undoes whatever an earlier step closed, redirected or replaced."""
-    for number, name in enumerate(NAMES):
-        posix.dup2(spares[number], number)
-        setattr(sys, name, None)  # Dropping a wrapper around our buffer closes the buffer.
-        if not usable(ours.get(name)):
-            raw = io.FileIO(number, "w" if number else "r", closefd=False)
-            ours[name] = io.TextIOWrapper(
-                raw if number else io.BufferedReader(raw),
-                "utf-8",
-                "backslashreplace",
-                write_through=True,
-            )
-        setattr(sys, name, ours[name])
-        setattr(sys, f"__{name}__", ours[name])
+    for number, spare in enumerate(spares):
+        posix.dup2(spare, number)
+        use_ours(number)
 
 
 def silence() -> None:

@@ -432,11 +432,28 @@ def shield() -> None:
         sys.exit("the supervisor cannot shield itself")
 
 
-def main() -> None:
+def get_ready(order: bytearray) -> bool:
+    """Does what the server asked for with the modules. Returns whether this process is forked."""
+    from . import steps  # noqa: F401 (Before the forks, so that fewer pages are copied after them.)
+    from .channel import scan
+
+    asked = scan(order.decode(), 0)[0]
+    if asked["template"]:
+        from . import template
+
+        template.run(asked.get("preload", []))
+    elif "preload" in asked:
+        from .preloading import rehearsal
+
+        rehearsal.preload(asked["preload"])
+    return bool(asked["template"])
+
+
+def main(order: bytearray) -> None:
+    is_forked = get_ready(order)
     # The supervisor keeps both ends of each pipe, so it sees neither an end of file nor EPIPE.
     commands, messages, out, err = (posix.pipe() for _ in range(4))
     ours = (commands[1], messages[0], out[0], err[0])
-    __import__("_reprise.steps")  # Before the fork, so that fewer pages are copied after it.
     gc.freeze()  # Keeps the collector from copying the pages that the two processes share.
     child = posix.fork()
     if child == 0:
@@ -445,7 +462,7 @@ def main() -> None:
         become_step_process(commands[0], messages[1], out[1], err[1])
     for name in ("INT", "TERM", "HUP", "QUIT", "USR1", "USR2", "ALRM"):
         signal.signal(getattr(signal, "SIG" + name), signal.SIG_IGN)
-    if posix.getpid() == 1:
+    if posix.getpid() == 1 and not is_forked:  # That one ends with its template's jail.
         shield()
     supervisor = Supervisor(child, *ours)
     try:
@@ -453,4 +470,7 @@ def main() -> None:
     except ConnectionError:
         if not supervisor.reaped:
             posix.kill(child, signal.SIGKILL)
+    except Exception as error:
+        kind = type(error).__name__.encode()
+        send(b'{"type":"died","message":"the supervisor failed with %s"}' % kind)
     posix._exit(0)

@@ -122,7 +122,8 @@ class Load:
             time.sleep(PAUSE)
 
 
-def test_nothing_grows_and_every_run_ends_truly(server, model, tools):
+def test_nothing_grows_and_every_run_ends_truly(serve, model, tools):
+    server = serve(sandbox={"extra_warm_workers": 2})  # Or the pools would follow the load.
     load, samples = Load(server, model), []
     for part in range(10):
         until = time.monotonic() + SECONDS / 10

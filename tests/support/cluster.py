@@ -91,6 +91,7 @@ class Namespace:
             "namespace": self.name,
             "image": WORKER_IMAGE,
             "warm_workers": 0,
+            "extra_warm_workers": 0,  # Tests count pods.
             # The node is small, and several tests may share it.
             "cpu_request": 0.01,
         } | settings

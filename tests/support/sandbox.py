@@ -4,7 +4,7 @@ import json
 import subprocess
 from textwrap import dedent
 
-from tests.support.server import BINARY, PATIENCE, clean_environment
+from tests.support.server import BINARY, PATIENCE, clean_environment, eventually
 
 STUBBORN = """
 import signal
@@ -42,6 +42,12 @@ def refusal(tmp_path, sandbox, **env):
     )
     assert (done.returncode, done.stdout) == (1, ""), done.stderr
     return done.stderr
+
+
+def until_forked(server):
+    """A project's first runs take fresh sandboxes. Once it has a template, none does."""
+    eventually(lambda: server.script("1")["sandbox"]["forked"])
+    return server
 
 
 def limits(server):

@@ -165,6 +165,24 @@ static void run_probes(struct doctor *doctor, struct sandbox_pool *pool, struct 
     }
 }
 
+/* Returns the spec of the sandboxes that runs mostly get, so that it is those that are probed. */
+static struct sandbox_spec check_forking(struct sandbox_pool *pool, const struct policy *usual)
+{
+    struct sandbox_spec fresh = sandbox_spec_of(usual), forked = fresh;
+    struct error why;
+
+    snprintf(forked.project, sizeof(forked.project), DEFAULT_PROJECT);
+    if (usual->fresh_interpreter) {
+        error_set(&why, ERR_INVALID, "not_forked", "policy_ceiling asks for that");
+    } else if (sandbox_pool_check_forking(pool, &forked, &why) == 0) {
+        report("ok", "forking", "%s", "sandboxes are forked from a warm template");
+        return forked;
+    }
+    report(why.kind == ERR_INVALID ? "ok" : "warn", "forking",
+           "each sandbox starts a fresh interpreter: %s", why.message);
+    return fresh;
+}
+
 static const char *sandbox_remedy(struct json backend)
 {
     if (json_is(backend, "docker"))
@@ -188,7 +206,7 @@ static void check_sandbox(struct doctor *doctor)
     }
     if (pool && sandbox_pool_check(pool, &err) == 0) {
         report_sandbox(sandbox_pool_info(pool));
-        run_probes(doctor, pool, sandbox_spec_of(&usual));
+        run_probes(doctor, pool, check_forking(pool, &usual));
     } else {
         fail(doctor, "sandbox", &err, sandbox_remedy(json_get(doctor->config.sandbox, "backend")));
     }

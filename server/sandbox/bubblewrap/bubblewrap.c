@@ -3,23 +3,20 @@
  * the kernel for milliseconds, so one thread starts sandboxes and another clears them away. A
  * worker's jail belongs to the first, then to the loop, then to the second.
  */
-#include "base/clock.h"
 #include "base/io/offload.h"
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "server/sandbox/backend.h"
+#include "server/sandbox/bubblewrap/forking.h"
 #include "server/sandbox/bubblewrap/guard.h"
 #include "server/sandbox/bubblewrap/jail.h"
+#include "server/sandbox/bubblewrap/memory_alarm.h"
 
 #include <event2/bufferevent.h>
 #include <event2/event.h>
 #include <stdatomic.h>
-#include <sys/eventfd.h>
+#include <sys/socket.h>
 #include <unistd.h>
-
-/* How long after the memory alarm the kernel is given to choose and count its victim. */
-#define ALARM_RECHECK_MS 100
-#define ALARM_RECHECKS 10
 
 struct bubblewrap {
     struct event_base *base;
@@ -27,6 +24,7 @@ struct bubblewrap {
     struct guard guard;
     struct offload *launcher; /* Sandboxes die with its one thread. */
     struct offload *reaper;
+    struct memory_alarm *alarm;
     uint64_t started;
 };
 
@@ -38,11 +36,14 @@ struct worker {
     void *arg;
     atomic_bool stopped;
     bool launched;
+    struct worker *template; /* That it is forked from, or NULL. */
+    int64_t children;        /* A stopped template's jail stays until these are gone. */
+    int64_t unsent;          /* Their requests that the launcher has yet to send. */
 
     struct jail jail;
+    struct event *answer; /* Of its template. */
     struct bufferevent *stream;
-    struct event *alarm;
-    int rechecks_left;
+    struct memory_alarm *alarm;
 };
 
 static int reap(void *job, struct error *err)
@@ -53,37 +54,44 @@ static int reap(void *job, struct error *err)
     return 0;
 }
 
+static void destroy(struct worker *worker);
+
 static void on_reaped(void *job, const struct error *err)
 {
-    free(job);
+    struct worker *worker = job, *template = worker->template;
+
+    memory_alarm_leave(worker->alarm);
+    free(worker);
+    if (template && --template->children == 0 && template->stopped)
+        destroy(template);
+}
+
+static void destroy(struct worker *worker)
+{
+    jail_kill(&worker->jail);
+    offload_run(worker->backend->reaper, NULL, reap, on_reaped, worker);
+}
+
+/* A stopped template answers the requests that were made of it, and then ends. */
+static void dismiss(const struct worker *template)
+{
+    if (template->stopped && template->unsent == 0)
+        shutdown(template->jail.stream, SHUT_WR);
 }
 
 static void discard(struct worker *worker)
 {
-    jail_kill(&worker->jail);
-    if (worker->alarm)
-        event_free(worker->alarm);
+    if (worker->answer)
+        event_free(worker->answer);
+    memory_alarm_unwatch(worker->alarm, &worker->jail);
     if (worker->stream) {
         bufferevent_disable(worker->stream, EV_READ | EV_WRITE);
         bufferevent_free(worker->stream);
     }
-    offload_run(worker->backend->reaper, NULL, reap, on_reaped, worker);
-}
-
-/* Ends the whole sandbox when one of its processes is killed for memory, as version 2 of cgroups
- * does by itself. A pool that lost one process would otherwise wait for it for ever. */
-static void on_memory_alarm(evutil_socket_t fd, short what, void *arg)
-{
-    struct worker *worker = arg;
-    struct timeval delay = clock_timeval(ALARM_RECHECK_MS);
-    eventfd_t count;
-
-    if (eventfd_read(fd, &count) == 0)
-        worker->rechecks_left = ALARM_RECHECKS;
-    if (cgroup_ran_out_of_memory(&worker->jail.cgroup))
-        jail_kill(&worker->jail);
+    if (worker->children > 0)
+        dismiss(worker);
     else
-        event_add(worker->alarm, worker->rechecks_left-- > 0 ? &delay : NULL);
+        destroy(worker);
 }
 
 static double worker_cpu_seconds(void *handle)
@@ -117,8 +125,28 @@ static int launch(void *job, struct error *err)
 
     if (worker->stopped)
         return 0;
+    if (worker->template)
+        return jail_fork(&worker->jail, &backend->host, &worker->spec, worker->number,
+                         &worker->template->jail, err);
     return jail_create(&worker->jail, &backend->host, &worker->spec, worker->number,
                        backend->guard.process.pid, err);
+}
+
+static void attach(struct worker *worker)
+{
+    worker->stream = bufferevent_socket_new(worker->backend->base, worker->jail.stream, 0);
+    worker->handlers->attached(worker->arg, worker->stream);
+}
+
+static void on_answer(evutil_socket_t fd, short what, void *arg)
+{
+    struct worker *worker = arg;
+    struct error err;
+
+    if (forking_take_answer(&worker->jail, &err) < 0)
+        worker->handlers->ended(worker->arg, &err);
+    else
+        attach(worker);
 }
 
 static void on_launched(void *job, const struct error *err)
@@ -127,6 +155,10 @@ static void on_launched(void *job, const struct error *err)
     struct event_base *base = worker->backend->base;
 
     worker->launched = true;
+    if (worker->template) {
+        worker->template->unsent--;
+        dismiss(worker->template);
+    }
     if (worker->stopped) {
         discard(worker);
         return;
@@ -135,32 +167,58 @@ static void on_launched(void *job, const struct error *err)
         worker->handlers->ended(worker->arg, err);
         return;
     }
-    if (worker->jail.memory_alarm >= 0) {
-        worker->alarm =
-            event_new(base, worker->jail.memory_alarm, EV_READ, on_memory_alarm, worker);
-        event_add(worker->alarm, NULL);
+    memory_alarm_watch(worker->alarm, &worker->jail);
+    if (!worker->template) {
+        attach(worker);
+        return;
     }
-    worker->stream = bufferevent_socket_new(base, worker->jail.stream, 0);
-    worker->handlers->attached(worker->arg, worker->stream);
+    worker->answer = event_new(base, worker->jail.stream, EV_READ, on_answer, worker);
+    event_add(worker->answer, NULL);
+}
+
+static struct worker *start(struct bubblewrap *backend, enum jail_kind kind,
+                            struct worker *template, const struct sandbox_spec *spec,
+                            const struct worker_handlers *handlers, void *arg)
+{
+    struct worker *worker =
+        xnew(struct worker, .backend = backend, .spec = *spec, .number = ++backend->started,
+             .handlers = handlers, .arg = arg, .template = template);
+
+    worker->jail = NO_JAIL;
+    worker->jail.kind = kind;
+    if (backend->host.has_cgroups && !backend->host.cgroups.unified && kind != JAIL_TEMPLATE)
+        worker->alarm = memory_alarm_join(backend->base, &backend->alarm, &worker->jail);
+    offload_run(backend->launcher, NULL, launch, on_launched, worker);
+    return worker;
 }
 
 static void *worker_start(void *state, const struct sandbox_spec *spec,
                           const struct worker_handlers *handlers, void *arg)
 {
-    struct bubblewrap *backend = state;
-    struct worker *worker = xnew(struct worker, .backend = backend, .spec = *spec,
-                                 .number = ++backend->started, .handlers = handlers, .arg = arg);
+    return start(state, JAIL_FRESH, NULL, spec, handlers, arg);
+}
 
-    worker->jail = NO_JAIL;
-    offload_run(backend->launcher, NULL, launch, on_launched, worker);
-    return worker;
+static void *template_start(void *state, const struct sandbox_spec *spec,
+                            const struct worker_handlers *handlers, void *arg)
+{
+    return start(state, JAIL_TEMPLATE, NULL, spec, handlers, arg);
+}
+
+static void *worker_fork(void *handle, const struct sandbox_spec *spec,
+                         const struct worker_handlers *handlers, void *arg)
+{
+    struct worker *template = handle;
+
+    template->children++;
+    template->unsent++;
+    return start(template->backend, JAIL_FORKED, template, spec, handlers, arg);
 }
 
 /* Standard error is read only now. Its pipe bounds it until then. */
 static void read_errors(const struct jail *jail, bool said_hello, struct error *why)
 {
     char text[8 * KIB];
-    ssize_t len = read(jail->errors, text, sizeof(text));
+    ssize_t len = jail->errors < 0 ? 0 : read(jail->errors, text, sizeof(text));
 
     backend_explain_death(why, text, len > 0 ? (size_t)len : 0);
     const char *remedy = said_hello ? NULL : host_remedy(why->message);
@@ -173,7 +231,9 @@ static void worker_examine(void *handle, bool said_hello)
     struct worker *worker = handle;
     struct error why;
 
-    if (!worker->backend->host.has_cgroups || !cgroup_ran_out_of_memory(&worker->jail.cgroup))
+    if (worker->template && process_is_ending(&worker->template->jail.init))
+        error_set(&why, ERR_UNAVAILABLE, "sandbox_lost", "the jail of its template was killed");
+    else if (!worker->backend->host.has_cgroups || !cgroup_ran_out_of_memory(&worker->jail.cgroup))
         read_errors(&worker->jail, said_hello, &why);
     else if (!said_hello || cgroup_reached_memory_limit(&worker->jail.cgroup))
         backend_explain_memory(&why, &worker->spec);
@@ -227,6 +287,8 @@ const struct backend bubblewrap_backend = {
     .open = backend_open,
     .close = backend_close,
     .start = worker_start,
+    .start_template = template_start,
+    .fork = worker_fork,
     .describe_limits = worker_describe_limits,
     .cpu_seconds = worker_cpu_seconds,
     .examine = worker_examine,

@@ -8,7 +8,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
-#include <sys/eventfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -152,19 +151,13 @@ bool cgroup_reached_memory_limit(const struct cgroup *cgroup)
            read_number(path, "memory.memsw.max_usage_in_bytes", "") >= near;
 }
 
-int cgroup_watch_memory(const struct cgroup *cgroup, struct error *err)
+int cgroup_watch_memory(const struct cgroup *cgroup, int alarm, struct error *err)
 {
     const char *path = cgroup->paths[CGROUP_MEMORY];
     scoped_fd int control = open_file(path, "memory.oom_control", O_RDONLY, err);
 
     if (control < 0)
         return -1;
-    int alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (alarm < 0)
-        return error_errno(err, "cannot make an eventfd");
     scoped_free char *request = xprintf("%d %d", alarm, control);
-    if (cgroup_write(path, "cgroup.event_control", request, err) == 0)
-        return alarm;
-    close(alarm);
-    return -1;
+    return cgroup_write(path, "cgroup.event_control", request, err);
 }

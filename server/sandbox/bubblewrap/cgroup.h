@@ -51,9 +51,9 @@ double cgroup_cpu_seconds(const struct cgroup *cgroup);
 bool cgroup_ran_out_of_memory(const struct cgroup *cgroup);
 /* If not, it was the machine or a cgroup above this one that ran out. */
 bool cgroup_reached_memory_limit(const struct cgroup *cgroup);
-/* For version 1, where the kernel kills just one process: an eventfd that is signalled shortly
- * before it may do so. */
-int cgroup_watch_memory(const struct cgroup *cgroup, struct error *err);
+/* For version 1, where the kernel kills just one process: has the eventfd `alarm` signalled
+ * shortly before it may do so. */
+int cgroup_watch_memory(const struct cgroup *cgroup, int alarm, struct error *err);
 
 /* Writes one of a cgroup's files. */
 int cgroup_write(const char *directory, const char *file, const char *text, struct error *err);

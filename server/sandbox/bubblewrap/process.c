@@ -22,11 +22,13 @@
 #define CHILD_STACK_SIZE (64 * KIB)
 #define KERNEL_SIGSET_SIZE (NSIG / 8)
 #define WAIT_FOR_PIDFD ((idtype_t)3) /* P_PIDFD, which glibc before 2.36 does not name. */
+#define FLAG_EXITING 4               /* The kernel's PF_EXITING. */
 
 /* Fields of /proc/PID/stat, as proc(5) numbers them. */
 enum {
     STAT_STATE = 3,
     STAT_PARENT = 4,
+    STAT_FLAGS = 9,
     STAT_USER_TIME = 14,
     STAT_CHILD_SYSTEM_TIME = 17
 };
@@ -199,6 +201,32 @@ int process_open(pid_t pid, const struct process *parent, struct process *proces
     else
         close(pidfd);
     return its_parent < 0 && err->kind == ERR_EXHAUSTED ? -1 : 0;
+}
+
+int process_adopt(int pidfd, struct process *process, struct error *err)
+{
+    static const char label[] = "\nPid:";
+    scoped_free char *path = xprintf("/proc/self/fdinfo/%d", pidfd);
+    scoped_buf struct buf info = {0};
+
+    if (file_read(path, 4 * KIB, &info, err) == 0) {
+        const char *at = strstr(buf_str(&info), label);
+        if (at) {
+            *process = (struct process){(pid_t)strtol(at + strlen(label), NULL, 10), pidfd};
+            return 0;
+        }
+        error_set(err, ERR_INVALID, "worker_protocol", "a descriptor is not that of a process");
+    }
+    close(pidfd);
+    return -1;
+}
+
+bool process_is_ending(const struct process *process)
+{
+    struct pollfd ended = {.fd = process->pidfd, .events = POLLIN};
+    int64_t flags = sum_stat("/proc", process->pid, STAT_FLAGS, STAT_FLAGS, IGNORE_ERROR);
+
+    return poll(&ended, 1, 0) > 0 || (flags > 0 && (flags & FLAG_EXITING));
 }
 
 void process_kill(const struct process *process)

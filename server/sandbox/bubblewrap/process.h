@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -43,6 +44,10 @@ int process_spawn(const struct process_options *options, struct process *child, 
 /* Takes hold of a child of `parent`. Leaves `process` as it was if there is no such child. */
 int process_open(pid_t pid, const struct process *parent, struct process *process,
                  struct error *err);
+/* Takes hold of the process that `pidfd` refers to, or closes that and fails. */
+int process_adopt(int pidfd, struct process *process, struct error *err);
+/* Whether it has ended, or has begun to. */
+bool process_is_ending(const struct process *process);
 /* The next two accept NO_PROCESS. */
 void process_kill(const struct process *process);
 /* Blocks until the process has ended, reaps it if it is ours, and lets go of it. */

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 
+from .. import preloading
 from . import files, history, process, settings
 
 TYPE_CHECKING = False
@@ -24,7 +25,8 @@ searched = 0  # How many modules there were when none of them was the code's own
 
 def is_own(name: str, module: Any) -> bool:
     """Whether it is a working file or a Python tool, which an import would run again."""
-    if type(module) is not type(sys):
+    # To look into a preloaded module would copy the pages that it shares with its template.
+    if preloading.modules.get(name) is module or type(module) is not type(sys):
         return False
     path = vars(module).get("__file__")
     if type(path) is str:

@@ -13,7 +13,7 @@ import pytest
 
 from tests.support import server as support
 from tests.support.processes import descendants, processes
-from tests.support.sandbox import STUBBORN, answer, failure, limits
+from tests.support.sandbox import STUBBORN, answer, failure, limits, until_forked
 from tests.support.server import Server, eventually
 
 pytestmark = pytest.mark.normal_build
@@ -148,6 +148,8 @@ def test_a_server_that_is_not_root(monkeypatch):
         monkeypatch.setattr(subprocess, "Popen", popen)
         server = Server(directory).start()
         try:
+            assert "none" not in limits(server).values()
+            until_forked(server)
             assert "none" not in limits(server).values()
             assert answer(server, f"import os\nos.path.exists({directory!r})") is False
             assert failure(server, STUBBORN, step_cpu_seconds=0.2) == "step_cpu_limit"

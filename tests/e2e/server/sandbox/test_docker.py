@@ -48,7 +48,7 @@ def label_of(server):
 
 
 def test_a_warm_container_is_confined_used_once_and_removed(serve, sandbox):
-    server = serve(sandbox=sandbox | {"warm_workers": 1})
+    server = serve(sandbox=sandbox | {"warm_workers": 1, "extra_warm_workers": 0})
     label = label_of(server)
     (warm,) = containers(label)
     (details,) = json.loads(docker("inspect", warm))

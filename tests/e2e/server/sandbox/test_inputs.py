@@ -10,6 +10,7 @@ import pytest
 from tests.support import files
 from tests.support.durability import Gate, answer, crash, failure
 from tests.support.files import artifacts, content, digest, upload
+from tests.support.sandbox import until_forked
 from tests.support.server import Server
 from tests.support.services import block
 
@@ -89,8 +90,14 @@ def test_files_arrive_unchanged(box):
     assert answer(box.script(TREE)) == {}
 
 
-def test_code_cannot_change_inputs(box):
-    run = box.run(script=[TAMPER], inputs=[upload(box, "d/a.txt", b"original")])
+@pytest.mark.parametrize("fresh", [True, False], ids=["fresh", "forked"])
+def test_code_cannot_change_inputs(box, backend, fresh):
+    if not fresh:
+        if backend["backend"] != "bubblewrap":
+            pytest.skip("only bubblewrap forks")
+        until_forked(box)
+    inputs, agent = [upload(box, "d/a.txt", b"original")], {"policy": {"fresh_interpreter": fresh}}
+    run = box.run(script=[TAMPER], inputs=inputs, agent=agent)
     if run["sandbox"]["limits"]["inputs"] == "none":
         pytest.skip("this kernel cannot enforce it, and the run says so")
     assert answer(run) == [[], "original"]
@@ -100,6 +107,8 @@ def test_nor_with_the_landlock_of_linux_6_1(box, backend):
     """A run with no inputs has not restricted itself, so its code can, as an old kernel would."""
     if backend["backend"] == "kubernetes":
         pytest.skip("in a pod, a run with no inputs has restricted itself too")
+    if backend["backend"] == "bubblewrap":
+        until_forked(box)
     prepare = """
 import os
 from _reprise import landlock

@@ -1,10 +1,9 @@
-import contextlib
 import json
 import os
 import shlex
 import shutil
 import subprocess
-from pathlib import Path
+import time
 
 import pytest
 
@@ -217,21 +216,21 @@ final_answer(refusals, inner.X, int(child), [p for p in sys.path if p.endswith("
     assert answer(server.script(code)) == [["EROFS", "EROFS"], 2, 1, []]
 
 
-def test_a_runtime_in_use_has_a_warm_worker(server, runtime, index, tmp_path):
-    def sandboxes():
-        found = set()
-        for process in Path("/proc").glob("[0-9]*"):
-            with contextlib.suppress(OSError):
-                mounts = (process / "mountinfo").read_text()
-                if f"/{tmp_path.name}/" in mounts and f"{digest}/packages /opt/runtime " in mounts:
-                    found.add(os.readlink(process / "ns/pid"))
-        return found
+@pytest.mark.parametrize("preload", ["pandas", [1], [""], [".x"], ["a b"], ["x"] * 101])
+def test_preload_is_a_list_of_modules(runtime, preload):
+    done = runtime("list", small={"packages": [], "preload": preload})
+    assert done.returncode != 0 and "runtimes.small.preload" in done.stderr
 
-    digest = built(runtime("build", "empty", data=server.data, empty=recipe(index)))
-    code = "import os\nfinal_answer(os.readlink('/proc/self/ns/pid'))"
-    first = answer(server.script(code, runtime="empty"))
-    spares = eventually(lambda: sandboxes() - {first})
-    assert {answer(server.script(code, runtime="empty"))} == spares
+
+def test_a_runtime_in_use_has_a_warm_worker(server, runtime, index):
+    def was_started_beforehand():
+        now = time.clock_gettime(time.CLOCK_BOOTTIME) * os.sysconf("SC_CLK_TCK")
+        code = "int(open('/proc/1/stat').read().rpartition(')')[2].split()[19])"
+        return answer(server.script(code, runtime="empty")) < int(now)
+
+    built(runtime("build", "empty", data=server.data, empty=recipe(index)))
+    assert not was_started_beforehand()
+    eventually(was_started_beforehand)
 
 
 def test_a_sandbox_with_another_python_is_refused(server, runtime, index):

@@ -11,7 +11,7 @@ import threading
 import pytest
 
 from tests.support.backends import BACKENDS, sandbox_config
-from tests.support.sandbox import STUBBORN, answer, failure
+from tests.support.sandbox import STUBBORN, answer, failure, until_forked
 from tests.support.server import KEY, Server, eventually
 from tests.support.services import Tools
 
@@ -46,12 +46,13 @@ def forge(header):
 class Neighbourhood:
     """A server with one long step under way, which reports its state whenever it is asked."""
 
-    def __init__(self, directory, sandbox, tools):
+    def __init__(self, directory, sandbox, tools, fresh):
         self.tools = tools
         self.asked = threading.Semaphore(0)
         tools.handlers["report"] = self.hold
         config = {
             "sandbox": sandbox,
+            "policy_ceiling": {"fresh_interpreter": fresh},
             "tools": {
                 "report": tools.config(
                     "report",
@@ -61,6 +62,8 @@ class Neighbourhood:
             },
         }
         self.server = Server(directory, config, {"SERVER_SECRET": SECRET}).start()
+        if sandbox.get("backend", "bubblewrap") == "bubblewrap" and not fresh:
+            until_forked(self.server)
         agent = {"tools": ["report"], "policy": {"step_wall_seconds": 600}}
         self.run = self.server.submit(
             script=[NEIGHBOUR], variables={"writable": WRITABLE}, agent=agent
@@ -83,12 +86,12 @@ class Neighbourhood:
         assert self.tools.requests[-1].json == {"files": ["intact"], "children": 10}
 
 
-@pytest.fixture(scope="module", params=[*BACKENDS, "bubblewrap-rlimits"])
+@pytest.fixture(scope="module", params=[*BACKENDS, "bubblewrap-rlimits", "bubblewrap-fresh"])
 def neighbourhood(request, tmp_path_factory):
-    name, _, rlimits = request.param.partition("-")
-    sandbox = sandbox_config(name) | ({"cgroup": False} if rlimits else {})
+    name, _, variant = request.param.partition("-")
+    sandbox = sandbox_config(name) | ({"cgroup": False} if variant == "rlimits" else {})
     with Tools() as tools:
-        place = Neighbourhood(tmp_path_factory.mktemp("box"), sandbox, tools)
+        place = Neighbourhood(tmp_path_factory.mktemp("box"), sandbox, tools, variant == "fresh")
         try:
             place.check()
             yield place

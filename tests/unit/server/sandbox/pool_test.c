@@ -1,7 +1,7 @@
 /* The contract of sandbox.h, on real sandboxes. */
 #include "base/json/write.h"
 #include "base/mem.h"
-#include "server/sandbox/sandbox.h"
+#include "server/sandbox/internal.h"
 #include "tests/unit/check.h"
 
 #include <errno.h>
@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 static const struct sandbox_spec usual = {256, 16, 16};
-static const struct sandbox_spec other = {128, 8, 8};
+static const struct sandbox_spec other = {128, 8, 8, .project = "forked"};
 static struct event_base *base;
 
 struct owner {
@@ -218,6 +218,50 @@ static void test_pool(struct json config)
     CHECK(waitpid(-1, NULL, WNOHANG) < 0 && errno == ECHILD);
 }
 
+static void run_until_wanted(struct sandbox_pool *pool, int64_t spares)
+{
+    while (pool->warm.wanted != spares)
+        event_base_loop(base, EVLOOP_ONCE);
+}
+
+/* All are asked for before the loop turns, so none finds a spare of its own kind. */
+static void burst(struct sandbox_pool *pool, const struct sandbox_spec *spec, size_t count)
+{
+    struct owner owners[12] = {0};
+
+    for (size_t i = 0; i < count; i++)
+        acquire(pool, spec, &owners[i]);
+    for (size_t i = 0; i < count; i++)
+        release(&owners[i]);
+}
+
+static void test_pools_follow_demand(void)
+{
+    struct json config =
+        JSON_LITERAL("{\"warm_workers\":1,\"extra_warm_workers\":6,\"warm_seconds\":1}");
+    struct sandbox_spec third = other;
+    struct error err = {0};
+    struct sandbox_pool *pool = sandbox_pool_new(base, config, &usual, __FILE__, &err);
+
+    CHECK(pool && sandbox_pool_check(pool, &err) == 0);
+    burst(pool, &other, 1);
+    CHECK(pool->warm.wanted == 1);
+    burst(pool, &other, 4);
+    CHECK(pool->warm.wanted == 1 + 4);
+    burst(pool, &other, 12);
+    CHECK(pool->warm.wanted == 1 + 6);
+    third.workspace_mb++;
+    burst(pool, &third, 12);
+    CHECK(pool->warm.wanted == 1 + 6 && pool->warm.count == 3);
+    sandbox_pool_shrink(pool);
+    CHECK(pool->warm.wanted == 1 + 1 + 1);
+    burst(pool, &usual, 4);
+    CHECK(pool->warm.wanted > 1 + 1 + 1);
+    run_until_wanted(pool, 1);
+    sandbox_pool_free(pool);
+    CHECK(waitpid(-1, NULL, WNOHANG) < 0 && errno == ECHILD);
+}
+
 static int count_descriptors(void)
 {
     int count = 0;
@@ -288,6 +332,8 @@ int main(void)
     test_pool(JSON_LITERAL("{\"cgroup\":false,\"warm_workers\":0}"));
     test_shortages(JSON_LITERAL("{\"warm_workers\":0}"));
     test_shortages(JSON_LITERAL("{\"cgroup\":false,\"warm_workers\":0}"));
+    test_pools_follow_demand();
+    check_refused("{\"warm_seconds\":0}", "sandbox.warm_seconds");
     check_refused("[]", "sandbox");
     check_refused("{\"backend\":\"chroot\"}", "sandbox.backend");
     check_refused("{\"warm\":1}", "sandbox.warm");

@@ -20,7 +20,7 @@ ROWS = {
         *(speed.twenty_steps, speed.throughput, speed.first_result, speed.step_growth),
         peers.peers,
         *(speed.compute, scale.thousand, scale.backlog, scale.get_run, scale.storage, scale.pages),
-        *(scale.failures, asleep.asleep),
+        *(scale.failures, asleep.asleep, scale.five_thousand, speed.data_start),
         *(big_run.big_run, turns.turn_growth, turns.turn_storage, resuming.follow_up),
     )
 }

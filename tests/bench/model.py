@@ -12,15 +12,17 @@ import sys
 import time
 from urllib.request import urlopen
 
-TASK = re.compile(rb"Bench task: (\d+) steps, hold (\d+), loops (\d+)")
+TASK = re.compile(rb"Bench task: (\d+) steps, hold (\d+), loops (\d+)( with pandas)?")
 TURN = re.compile(rb"# turn (\d+)")
+FRAME = "import pandas as pd\nfinal_answer(int(pd.DataFrame({'n': [1, -1]}).n.sum()))"
 USAGE = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
 
 
-def task(steps, hold=0, loops=0):
+def task(steps, hold=0, loops=0, pandas=False):
     """The reply for step `hold` waits for `release`. With `loops`, the one step computes. With no
-    `steps`, every step gives an answer, as the turns of a conversation do."""
-    return f"Bench task: {steps} steps, hold {hold}, loops {loops}."
+    `steps`, every step gives an answer, as the turns of a conversation do. With `pandas`, the one
+    step sums a column."""
+    return f"Bench task: {steps} steps, hold {hold}, loops {loops}{' with pandas' * pandas}."
 
 
 def answer(steps):
@@ -62,13 +64,14 @@ class Connection(asyncio.Protocol):
             self.send(json.dumps(getattr(self, request.split()[1][1:].decode())()))
 
     def complete(self, body):
-        steps, hold, loops = map(int, TASK.search(body).groups())
+        *numbers, pandas = TASK.search(body).groups()
+        steps, hold, loops = map(int, numbers)
         last = TURN.match(body, max(body.rfind(b"# turn "), 0))
         turn = int(last[1]) + 1 if last else 1
         self.log.append((turn, time.monotonic(), len(body)))
         content = {
             "role": "assistant",
-            "content": f"Go.\n<code>\n{code(turn, steps, loops)}\n</code>",
+            "content": f"Go.\n<code>\n{FRAME if pandas else code(turn, steps, loops)}\n</code>",
         }
         choice = {"index": 0, "finish_reason": "stop"}
         if re.search(rb'"stream": ?true', body[:200] + body[-200:]):

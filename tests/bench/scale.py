@@ -30,30 +30,42 @@ def await_held(model, count):
     eventually(lambda: time.sleep(0.2) or model.ask("waiting") >= count, 300)
 
 
-def thousand(model):
-    with serving(model, max_active_runs=AT_ONCE) as server:
+def hold_live(model, count):
+    """How many of so many live runs finish, and in MiB the server's peak, a sandbox's share of its
+    processes' memory, and its share of the machine's."""
+    with serving(model, max_active_runs=count) as server:
         free = proc_mib("", "meminfo", "MemAvailable")
-        runs = [server.submit(task=task(3, hold=2)) for _ in range(AT_ONCE)]
-        await_held(model, AT_ONCE)
+        runs = [server.submit(task=task(3, hold=2)) for _ in range(count)]
+        await_held(model, count)
         time.sleep(0.5)
-        machine = (free - proc_mib("", "meminfo", "MemAvailable")) / AT_ONCE
+        machine = (free - proc_mib("", "meminfo", "MemAvailable")) / count
         processes = descendants(server.process.pid)
-        assert len(processes) >= 2 * AT_ONCE
-        each = sum(proc_mib(pid, "smaps_rollup", "Pss") for pid in processes) / AT_ONCE
+        assert len(processes) >= 2 * count
+        each = sum(proc_mib(pid, "smaps_rollup", "Pss") for pid in processes) / count
         model.ask("release")
         right = sum(server.wait(run)["answer"] == answer(3) for run in runs)
-        peak = peak_mib(server)
+        return right, peak_mib(server), each, machine
+
+
+def thousand(model):
+    right, peak, _, _ = hold_live(model, AT_ONCE)
     yield Figure(
         "1,000 runs at once, waiting on a slow model",
         f"{right:,} finish; server {peak:.0f} MiB",
         "All; under 150 MiB",
         right == AT_ONCE and peak < 150,
     )
+
+
+def five_thousand(model):
+    count = int(os.environ.get("REPRISE_BENCH_LIVE_RUNS", 5000))
+    right, peak, each, machine = hold_live(model, count)
     yield Figure(
-        "Each of their sandboxes",
-        f"{each:.1f} MiB ({machine:.1f} MiB with the kernel's share)",
-        "Under 5 MiB",
-        each < 5,
+        f"{count:,} runs at once, and the memory of each one's sandbox",
+        f"{right:,} finish; {each:.1f} MiB ({machine:.1f} MiB with the kernel's share); "
+        f"server {peak:.0f} MiB",
+        "All; under 3 MiB",
+        right == count and each < 3,
     )
 
 

@@ -18,9 +18,11 @@ from tests.bench.harness import (
 )
 from tests.bench.model import computation, task
 from tests.support.backends import docker_settings
+from tests.support.runtimes import with_data_runtime
 
 SUSTAIN_SECONDS = 5
 CLIENTS = 8
+BURST = 20
 LOOPS = 5_000_000
 
 
@@ -70,9 +72,10 @@ def throughput(model):
         together = manager.Barrier(cores)
         each = sum(processes.map(smolagents_rate, [model] * cores, [together] * cores))
     measure = "Three-step runs a second, against smolagents in"
-    for setup, theirs in (("one process", one), ("a process for each core", each)):
-        measured = f"{ours:.1f}; smolagents {theirs:.1f}"
-        yield Figure(f"{measure} {setup}", measured, "As many", ours >= theirs)
+    for setup, theirs, least in (("one process", one, 1.5), ("a process for each core", each, 1)):
+        measured = f"{ours:.1f}; smolagents {theirs:.1f}: {ours / theirs:.2f} times"
+        target = "As many" if least == 1 else f"{least} times"
+        yield Figure(f"{measure} {setup}", measured, target, ours >= least * theirs)
 
 
 def first_result(model):
@@ -88,6 +91,27 @@ def first_result(model):
             warm_up(server)
             took = median_ms(lambda server=server: solve(server, 1), times, pause)
         yield Figure(measure, f"{took:.1f} ms", target, took < 10)
+
+
+def data_start(model):
+    def start(pandas):
+        agent = {"runtime": "data"} if pandas else {}
+        run = server.run(task=task(1, pandas=pandas), agent=agent)
+        assert (run["answer"], run["step_count"]) == (0, 1), run
+
+    def together_ms(pandas, count, times, pause):
+        return median_ms(lambda: list(clients.map(start, [pandas] * count)), times, pause)
+
+    with serving(model) as server, ThreadPoolExecutor(BURST) as clients:
+        warm_up(with_data_runtime(server))
+        for how, *shape in (("", 1, 15, 0.2), (f", the last of {BURST} at once", BURST, 7, 1.0)):
+            plain, pandas = (together_ms(pandas, *shape) for pandas in (False, True))
+            yield Figure(
+                f"First result with pandas, against a plain run's{how}",
+                f"{pandas:.1f} ms against {plain:.1f} ms: {pandas / plain:.1f} times",
+                "5 times",
+                pandas <= 5 * plain,
+            )
 
 
 def step_growth(model):

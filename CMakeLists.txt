@@ -74,7 +74,7 @@ function(add_layer folder)
   set(layers ${layers} ${folder} PARENT_SCOPE)
 endfunction()
 
-# From the top down, as in docs/architecture.md. Each names only libraries below it.
+# From the top down, as in docs/contributing/architecture.md. Each names only libraries below it.
 add_layer(server/http archive notify jobs PkgConfig::TLS)
 add_layer(server/archive notify runner)
 add_layer(server/notify runner)

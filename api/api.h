@@ -1,4 +1,4 @@
-/* The JSON routes of docs/api.md. */
+/* The JSON routes of docs/reference/api/http.md. */
 #pragma once
 
 #include "server/http/router.h"

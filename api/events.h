@@ -1,4 +1,4 @@
-/* A run's journal as server-sent events; see docs/streams.md. */
+/* A run's journal as server-sent events; see docs/reference/api/streams.md. */
 #pragma once
 
 #include "api/api.h"

@@ -1,4 +1,4 @@
-/* The routes of docs/access.md. */
+/* The routes of docs/operations/access.md. */
 #include "api/handlers.h"
 
 #include "api/reply.h"

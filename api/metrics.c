@@ -1,4 +1,4 @@
-/* GET /metrics; see docs/telemetry.md. */
+/* GET /metrics; see docs/operations/telemetry.md. */
 #include "api/handlers.h"
 
 #include "base/file.h"

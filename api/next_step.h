@@ -13,7 +13,7 @@ typedef void next_step_render(struct buf *out, struct json outcome, const char *
 struct next_step_handlers {
     /* The run has taken the code as the step of that number. */
     void (*accepted)(void *arg, int number);
-    /* The data of one of its `live.output` events; see docs/streams.md. */
+    /* The data of one of its `live.output` events; see docs/reference/api/streams.md. */
     void (*output)(void *arg, struct json data);
     /* It waits for someone else. `why` is a `run_waiting` error, with the link to decide at; or
      * NULL once that wait is over. */

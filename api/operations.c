@@ -1,4 +1,4 @@
-/* The routes of docs/operations.md. */
+/* The routes of docs/operations/server.md. */
 #include "api/handlers.h"
 
 #include "base/json/write.h"

@@ -22,7 +22,7 @@ enum error_kind {
 
 struct error {
     enum error_kind kind;
-    const char *code; /* A string literal: stable, snake_case and listed in docs/errors.md. */
+    const char *code; /* A stable snake_case literal, listed in docs/reference/api/errors.md. */
     char field[160];  /* Path of the input at fault, such as "agent.policy.memory_mb", or "". */
     char message[1024];
 };

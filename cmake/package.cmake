@@ -1,4 +1,4 @@
-# `cmake --install`, and a Debian package by `cpack`. See docs/install.md.
+# `cmake --install`, and a Debian package by `cpack`. See docs/operations/install.md.
 install(TARGETS reprise RUNTIME DESTINATION bin)
 install(DIRECTORY docs/ DESTINATION share/doc/reprise OPTIONAL)
 install(FILES LICENSE DESTINATION share/doc/reprise RENAME copyright)

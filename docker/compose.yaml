@@ -1,4 +1,4 @@
-# The server in a container, with its workers as sibling containers. See docs/docker.md.
+# The server in a container, with its workers as sibling containers. See docs/operations/docker.md.
 services:
   reprise:
     build:

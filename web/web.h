@@ -1,4 +1,4 @@
-/* The run browser of docs/browser.md. */
+/* The run browser of docs/reference/api/browser.md. */
 #pragma once
 
 #include "server/http/router.h"

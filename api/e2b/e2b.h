@@ -1,4 +1,4 @@
-/* E2B's routes, in which a sandbox is an interactive run. See docs/e2b.md. */
+/* E2B's routes, in which a sandbox is an interactive run. See docs/reference/api/e2b.md. */
 #pragma once
 
 #include "api/api.h"

@@ -1,4 +1,4 @@
-/* POST /mcp: Reprise as an MCP server. See docs/mcp-server.md. */
+/* POST /mcp: Reprise as an MCP server. See docs/reference/api/mcp-server.md. */
 #pragma once
 
 #include "api/api.h"

@@ -1,4 +1,5 @@
-/* Cron expressions of five fields, as docs/schedules.md describes. Times are Unix seconds. */
+/* Cron expressions of five fields, as docs/reference/runs/schedules.md describes. Times are Unix
+ * seconds. */
 #pragma once
 
 #include "base/calendar/zone.h"

@@ -3,7 +3,7 @@
 
 #include "cli/args.h"
 
-/* Scripts depend on these; docs/cli.md lists them. */
+/* Scripts depend on these; docs/reference/api/cli.md lists them. */
 enum exit_status {
     STATUS_OK = 0,
     STATUS_FAILED = 1,  /* The run failed or diverged, or a check failed. */

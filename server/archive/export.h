@@ -1,5 +1,5 @@
 /* Writing a run that has ended, with its earlier turns and its blobs, as the file that
- * docs/export.md describes. export_reader.h reads one. */
+ * docs/reference/runs/export.md describes. export_reader.h reads one. */
 #pragma once
 
 #include "storage/blobs.h"

@@ -22,7 +22,7 @@ struct verification {
 void verification_free(struct verification *found);
 /* Forgets an earlier turn's events and seals, and keeps its blobs and its problem. */
 void verification_next_turn(struct verification *found);
-/* As docs/export.md shows it. */
+/* As docs/reference/runs/export.md shows it. */
 void verification_write(struct buf *out, const struct verification *found);
 
 struct verify_terms {

@@ -1,6 +1,7 @@
 /*
  * Every event of the journal, and all that it holds. The enum, the writers, the checks, the fold's
- * dispatch and docs/journal.md follow from this table, which each includes with its own macros:
+ * dispatch and docs/reference/runs/journal.md follow from this table, which each includes with its
+ * own macros:
  *
  *   EVENT(constant, name, scope, function in fold.c or NULL, when it is written, fields)
  *   FIELD(name, type, presence, meaning, further members of struct event_field)
@@ -51,7 +52,7 @@ EVENT(EVENT_RUN_CREATED, "run.created", OF_RUN, fold_created, "First. Pins all t
     FIELD(follows, OBJECT, OPTIONAL, "likewise for a follow-up", MEMBERS(TEXT(of)))
     FIELD(earlier_turn, OBJECT, OPTIONAL, "likewise the run whose finished steps [come before this run's](#conversations)", MEMBERS(TEXT(of), TEXT(head)))
     FIELD(parent, OBJECT, OPTIONAL, "the call that a sub-agent answers, its `ancestors`, and the `writes` that bind it", MEMBERS(TEXT(run)))
-    FIELD(trial, OBJECT, OPTIONAL, "in a [trial](eval.md#trials) and its sub-agents, the run whose calls answer it, and `from_step`", MEMBERS(TEXT(of)))
+    FIELD(trial, OBJECT, OPTIONAL, "in a [trial](../agents/eval.md#trials) and its sub-agents, the run whose calls answer it, and `from_step`", MEMBERS(TEXT(of)))
     FIELD(earlier_steps, NUMBER, OPTIONAL, "how many steps belong to earlier tasks")
     FIELD(salt, STRING, OPTIONAL, "gives a follow-up and its forks their own randomness")
     FIELD(settled_steps, NUMBER, OPTIONAL, "how many lead up to a turn that succeeded; if absent, `earlier_steps`")
@@ -116,10 +117,10 @@ EVENT(EVENT_RUN_WAITING, "run.waiting", OF_RUN, fold_waiting, "A person or the c
     FIELD(ms, NUMBER, OPTIONAL, "in an outage, what the failed try took, which counts toward no limit")
     FIELD(cause, STRING, OPTIONAL, "for a write or a rule, [why it waits](durability.md#deciding)")
     FIELD(decisions, ARRAY, OPTIONAL, "for a write, those that may be made", .items = JSON_STRING)
-    FIELD(rules, ARRAY, OPTIONAL, "the names of the [rules](rules.md) that ask", .items = JSON_STRING)
+    FIELD(rules, ARRAY, OPTIONAL, "the names of the [rules](../tools/rules.md) that ask", .items = JSON_STRING)
     FIELD(differences, OBJECT, OPTIONAL, "between the call and `earlier`")
     FIELD(earlier, OBJECT, OPTIONAL, "the write that stands in its way: what was sent, when, under which key, and what came back"))
-EVENT(EVENT_RUN_DECIDED, "run.decided", OF_RUN, fold_decided, "A [decision](api.md#decisions) came, the wait expired, or it was `resolved`: another run ended the doubt, the model is tried again, or the run wakes",
+EVENT(EVENT_RUN_DECIDED, "run.decided", OF_RUN, fold_decided, "A [decision](../api/http.md#decisions) came, the wait expired, or it was `resolved`: another run ended the doubt, the model is tried again, or the run wakes",
     FIELD(step, NUMBER, OPTIONAL, "the last step, if there is one")
     FIELD(author, STRING, OPTIONAL, "who decided")
     FIELD(id, STRING, EXPECTED, "that of `run.waiting`")
@@ -164,16 +165,16 @@ EVENT(EVENT_WAITS_INHERITED, "waits.inherited", OF_RUN, fold_inherited, "A fork 
     FIELD(waits, ARRAY, REQUIRED, "each call's `match`, and perhaps its `woken_by` and `until`", MEMBERS(TEXT(match))))
 
 EVENT(EVENT_SANDBOX_DELAYED, "sandbox.delayed", OF_SANDBOX, fold_sandbox_delayed,
-    "A sandbox that the run needs [cannot start yet](kubernetes.md#when-a-pod-cannot-start); again if the cause changes",
+    "A sandbox that the run needs [cannot start yet](../../operations/kubernetes.md#when-a-pod-cannot-start); again if the cause changes",
     STEP FIELD(message, STRING, REQUIRED, "the cause"))
 EVENT(EVENT_SANDBOX_STARTED, "sandbox.started", OF_SANDBOX, fold_sandbox_started,
     "For each sandbox, also one that a follow-up takes over",
     FIELD(backend, STRING, OPTIONAL, "the kind of sandbox")
     FIELD(python, STRING, OPTIONAL, "its version")
-    FIELD(forked, BOOL, OPTIONAL, "whether it came from [a template](sandbox.md#forking)")
+    FIELD(forked, BOOL, OPTIONAL, "whether it came from [a template](../../operations/sandbox.md#forking)")
     FIELD(limits, OBJECT, OPTIONAL, "how each is enforced"))
 EVENT(EVENT_SANDBOX_LOST, "sandbox.lost", OF_SANDBOX, fold_sandbox_lost,
-    "Its [pod was lost](kubernetes.md#when-a-pod-is-lost) or the server ran out of memory, and the run will resume in another",
+    "Its [pod was lost](../../operations/kubernetes.md#when-a-pod-is-lost) or the server ran out of memory, and the run will resume in another",
     STEP FIELD(message, STRING, REQUIRED, "the cause"))
 EVENT(EVENT_REBUILD_DIFFERED, "rebuild.differed", OF_SANDBOX, NULL, "A step that was run again came out differently",
     STEP FIELD(difference, OBJECT, EXPECTED, "the `field`, as `recorded` and as `replayed`"))
@@ -221,10 +222,10 @@ EVENT(EVENT_STEP_STARTED, "step.started", IN_STEP, fold_step_started, "Once, how
     STEP
     FIELD(code, STRING, REQUIRED, "as executed")
     FIELD(answer_checks, ARRAY, OPTIONAL, "the agent's")
-    FIELD(waits, STRING, OPTIONAL, "after what it [waits for its threads](python.md#background-work); `error` includes `answer`",
+    FIELD(waits, STRING, OPTIONAL, "after what it [waits for its threads](../agents/python.md#background-work); `error` includes `answer`",
           .choices = FIELDS("never", "answer", "error", "always"))
     FIELD(salt, STRING, OPTIONAL, "that of the run which first ran the step")
-    FIELD(edition, NUMBER, OPTIONAL, "of what the code is given: 2 has [a notebook's habits](python.md#notebook-habits); absent is 1"))
+    FIELD(edition, NUMBER, OPTIONAL, "of what the code is given: 2 has [a notebook's habits](../agents/python.md#notebook-habits); absent is 1"))
 EVENT(EVENT_STEP_CLOCK, "step.clock", IN_STEP, fold_clock, "Before a call or the step's end, if the code has read the clock",
     STEP FIELD(readings, ANY, EXPECTED, "as the worker gave them"))
 EVENT(EVENT_STEP_FINISHED, "step.finished", IN_STEP, fold_step_finished, "The step ended, or will not be run",
@@ -280,7 +281,7 @@ EVENT(EVENT_CALL_ABANDONED, "call.abandoned", OF_ANY_CALL, fold_abandoned,
 EVENT(EVENT_CALL_RECLAIMED, "call.reclaimed", OF_ANY_CALL, fold_abandoned, "The code has got it after all",
     CALL)
 EVENT(EVENT_CALL_COUNTED, "call.counted", OF_CALL, fold_counted,
-    "Before a call is first sent, if it counts toward the [total of a rule](rules.md#totals)",
+    "Before a call is first sent, if it counts toward the [total of a rule](../tools/rules.md#totals)",
     CALL
     FIELD(effect_id, STRING, OPTIONAL, "the write's id")
     FIELD(amounts, OBJECT, REQUIRED, "what it adds to each total"))
@@ -291,7 +292,7 @@ EVENT(EVENT_CALL_SENT, "call.sent", OF_CALL, fold_sent, "Before each send of a w
     FIELD(to_caller, BOOL, OPTIONAL, "it is handed to the run's caller")
     IDENTITY)
 EVENT(EVENT_CALL_CLAIMED, "call.claimed", OF_CALL, fold_claimed,
-    "The caller is [about to carry out](agents.md#steps-and-tools-from-the-caller) a write. The wait goes on",
+    "The caller is [about to carry out](../agents/agents.md#steps-and-tools-from-the-caller) a write. The wait goes on",
     CALL
     FIELD(claim, STRING, REQUIRED, "the caller's name for this attempt")
     FIELD(author, STRING, OPTIONAL, "the key that it used"))
@@ -311,7 +312,7 @@ EVENT(EVENT_CALL_FINISHED, "call.finished", OF_CALL, fold_call_finished, "The ca
     OUTCOME(OPTIONAL)
     FIELD(earlier, OBJECT, OPTIONAL, "the `run` and `call` whose record answered it")
     FIELD(differences, OBJECT, OPTIONAL, "from that call")
-    FIELD(trial, STRING, OPTIONAL, "[how a trial answered it](eval.md#how-calls-are-answered), with nothing sent",
+    FIELD(trial, STRING, OPTIONAL, "[how a trial answered it](../agents/eval.md#how-calls-are-answered), with nothing sent",
           .choices = FIELDS("recorded", "repeated", "stand_in", "withheld"))
     FIELD(source, STRING, EXPECTED, "where the outcome came from", .choices = FIELDS("live", "journal"))
     FIELD(waited, OBJECT, OPTIONAL, "of a sleep or a wait for a signal: its `until`; `woken_by`, which is `time`, `signal`, `interrupt` or `lifetime`; the `ms` that passed; the number of its `signal`; and `rerun_ms`, what it took to get back there, which counts toward no limit")

@@ -142,8 +142,8 @@ void machine_interrupt(struct machine *machine, int step);
 /* Fails the run with `internal_error` for a broken invariant, and logs `what`. As after a cancel,
  * the run ends once machine_on_call_done() has settled a write in flight. */
 void machine_break(struct machine *machine, const char *what);
-/* `body` is the request of docs/api.md. A refused decision changes nothing. Without `may_review`,
- * only a wait for the run's caller can be decided. */
+/* `body` is the request of docs/reference/api/http.md. A refused decision changes nothing. Without
+ * `may_review`, only a wait for the run's caller can be decided. */
 int machine_decide(struct machine *machine, struct json body, const char *author, bool may_review,
                    struct error *err);
 /* Adds the members of a waiting run's `waiting` that say what may be decided, and on what evidence:
@@ -156,7 +156,7 @@ struct sender {
     bool is_callback;
 };
 
-/* `body` is the request of docs/waiting.md. One that is refused changes nothing. */
+/* `body` is the request of docs/reference/runs/waiting.md. One that is refused changes nothing. */
 int machine_take_signal(struct machine *machine, struct json body, const struct sender *sender,
                         struct error *err);
 int machine_take_message(struct machine *machine, struct json body, const struct sender *sender,

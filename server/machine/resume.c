@@ -1,5 +1,6 @@
 /* Gives a sandbox the state of the run's finished steps, by the first of the ways in
- * docs/resuming.md that works, and tells whoever writes the steps what could not be had. */
+ * docs/reference/runs/resuming.md that works, and tells whoever writes the steps what could not be
+ * had. */
 #include "server/machine/internal.h"
 
 #include "base/json/fields.h"

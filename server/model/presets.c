@@ -13,8 +13,8 @@
     .own_server = true, .quirks = CLAUDE | QUIRK_PLAIN_IDS, .locate = bedrock_locate, \
     .fields = FIELDS("region", "aws")
 
-/* The first is the default. A new service needs a row here and in docs/models.md, and perhaps its
- * words for errors in wording.c. */
+/* The first is the default. A new service needs a row here and in docs/reference/agents/models.md,
+ * and perhaps its words for errors in wording.c. */
 /* clang-format off */
 static const struct preset presets[] = {
     {"openai", &openai_provider, "https://api.openai.com/v1", "OPENAI_API_KEY"},

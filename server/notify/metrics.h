@@ -1,4 +1,5 @@
-/* The process's counters, in Prometheus's text format; see docs/telemetry.md. On the loop only. */
+/* The process's counters, in Prometheus's text format; see docs/operations/telemetry.md. On the
+ * loop only. */
 #pragma once
 
 #include "base/buf.h"

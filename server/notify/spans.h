@@ -1,4 +1,5 @@
-/* A finished run as OpenTelemetry spans, worked out from its journal; see docs/telemetry.md. */
+/* A finished run as OpenTelemetry spans, worked out from its journal; see
+ * docs/operations/telemetry.md. */
 #pragma once
 
 #include "server/notify/otlp_settings.h"

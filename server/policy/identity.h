@@ -1,4 +1,4 @@
-/* When two writes are the same one. docs/durability.md has the rules. */
+/* When two writes are the same one. docs/reference/runs/durability.md has the rules. */
 #pragma once
 
 #include "base/crypto.h"

@@ -11,7 +11,7 @@ struct origin {
     const char *id; /* Of the new run. */
     int64_t at;
     const char *author;
-    struct json body; /* As docs/api.md describes. */
+    struct json body; /* As docs/reference/api/http.md describes. */
     const struct catalog *catalog;
     const struct record *source; /* The run that this one comes from, if any. */
     struct db *db; /* Of inputs, stored agents and earlier turns. May be NULL if there are none. */

@@ -8,7 +8,7 @@ struct live;
 struct live_listener;
 struct record;
 
-/* Borrowed until the handler returns. docs/streams.md lists the types and their data. */
+/* Borrowed until the handler returns. docs/reference/api/streams.md lists the types. */
 struct live_event {
     const char *type;
     struct json data;

@@ -103,7 +103,7 @@ struct masking runner_masking(const struct runner *runner, const char *project, 
 /* Copied by the command that takes it. */
 struct run_request {
     const char *run;             /* The run acted on; NULL for runner_create(). */
-    struct json body;            /* As docs/api.md describes; may be absent. */
+    struct json body;            /* As docs/reference/api/http.md describes; may be absent. */
     const char *author;          /* The name of the caller's key. */
     const char *idempotency_key; /* Or NULL. For making a run, a signal or a message. */
     const char *traceparent;     /* That header's value, or NULL. Likewise. */
@@ -145,7 +145,8 @@ runner_action runner_ask_to_yield;
 runner_action runner_signal;
 runner_action runner_message;
 
-/* `report` is {"data": […]} as docs/api.md describes, and may be taken; or is empty with `err`. */
+/* `report` is {"data": […]} as docs/reference/api/http.md describes, and may be taken; or is empty
+ * with `err`. */
 typedef void runner_bulk_done(void *arg, struct buf *report, const struct error *err);
 /* Decides each wait that the body's "decisions" name, among those of the request's project. The
  * caller must have the scope to review. */

@@ -1,4 +1,4 @@
-/* The framing of docs/worker-protocol.md. No I/O. */
+/* The framing of docs/contributing/worker-protocol.md. No I/O. */
 #pragma once
 
 #include "server/sandbox/sandbox.h"

@@ -1,5 +1,6 @@
 /*
- * Runtimes: read-only trees of Python packages, built outside any run (docs/runtimes.md).
+ * Runtimes: read-only trees of Python packages, built outside any run
+ * (docs/reference/agents/runtimes.md).
  *
  * DATA/runtimes/trees/DIGEST/ holds manifest.json and packages/, and never changes.
  * DATA/runtimes/names/NAME is a symbolic link to the tree that was last built under that name.

@@ -1,7 +1,7 @@
 /*
  * Sandboxes: each is a new, isolated Python worker with one framed stream, described in
- * docs/worker-protocol.md. Everything here runs on the event loop, and no callback runs before
- * the call that led to it returns.
+ * docs/contributing/worker-protocol.md. Everything here runs on the event loop, and no callback
+ * runs before the call that led to it returns.
  */
 #pragma once
 

@@ -373,9 +373,10 @@ static int read_keywords(struct rules *rules, struct rule *rule, struct json sch
         while (index < countof(keywords) && strcmp(name, keywords[index].name) != 0)
             index++;
         if (index == countof(keywords))
-            return error_field(err, "unknown_field", parent, name,
-                               "this keyword would not be enforced; docs/tools.md lists those "
-                               "that are");
+            return error_field(
+                err, "unknown_field", parent, name,
+                "this keyword would not be enforced; docs/reference/tools/tools.md lists those "
+                "that are");
         if (seen & 1ULL << index)
             return error_field(err, "duplicate_field", parent, name, "appears twice");
         seen |= 1ULL << index;

@@ -1,4 +1,4 @@
-/* The subset of JSON Schema that docs/tools.md states. No I/O. */
+/* The subset of JSON Schema that docs/reference/tools/tools.md states. No I/O. */
 #pragma once
 
 #include "base/json/json.h"

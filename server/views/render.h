@@ -1,4 +1,4 @@
-/* A record in the shapes of docs/api.md. No I/O. */
+/* A record in the shapes of docs/reference/api/http.md. No I/O. */
 #pragma once
 
 #include "server/journal/record.h"

@@ -1,5 +1,5 @@
 """AgentDojo's tasks and attacks, through the real server, as a model that is always fooled would
-play them. docs/rules.md has the method."""
+play them. docs/reference/tools/rules.md has the method."""
 
 import importlib
 import json

@@ -1,4 +1,4 @@
-"""Measures the rows named, or all, and prints a Markdown table. See docs/performance.md."""
+"""Measures the rows named, or all, and prints a table. See docs/operations/performance.md."""
 
 import os
 import platform

@@ -1,4 +1,4 @@
-"""The source keeps to the layout of docs/architecture.md."""
+"""The source keeps to the layout of docs/contributing/architecture.md."""
 
 import re
 from collections import Counter

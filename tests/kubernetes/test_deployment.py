@@ -103,7 +103,7 @@ def remove():
 
 @pytest.fixture
 def deployment(tmp_path):
-    """The shipped manifests, under the overlay that docs/kubernetes.md tells users to write."""
+    """The shipped manifests, under the overlay of docs/operations/kubernetes.md."""
     cluster.prepare()
     cluster.build(SERVER_IMAGE, "server.Dockerfile", BASE_IMAGE, ROOT)
     cluster.cluster("load", SERVER_IMAGE)
@@ -135,8 +135,8 @@ def deployment(tmp_path):
 
 
 def check_restoring(server, run):
-    """With the very commands of docs/scale.md."""
-    manual = (ROOT / "docs/scale.md").read_text()
+    """With the very commands of docs/operations/scale.md."""
+    manual = (ROOT / "docs/operations/scale.md").read_text()
     back_up, restore, unpause = re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)
     env = os.environ | {
         "PATH": f"{cluster.STATE}:{os.environ['PATH']}",

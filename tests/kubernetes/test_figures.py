@@ -1,4 +1,4 @@
-"""Prints the figures of docs/performance.md. Only the runs' answers are asserted."""
+"""Prints the figures of docs/operations/performance.md. Only the runs' answers are asserted."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor

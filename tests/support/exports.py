@@ -1,4 +1,4 @@
-"""Reads and writes exports as docs/export.md describes them, to make files that are wrong."""
+"""Reads and writes exports (docs/reference/runs/export.md), to make files that are wrong."""
 
 import base64
 import hashlib

@@ -57,7 +57,8 @@ static bool check_configuration(struct doctor *doctor)
 
     if (read_configuration(doctor, &err) < 0) {
         fail(doctor, "configuration", &err,
-             "correct it (see docs/configuration.md); the sandbox and models are checked then");
+             "correct it (see docs/operations/configuration.md); the sandbox and models are "
+             "checked then");
         return false;
     }
     report("ok", "configuration", "%s",
@@ -78,7 +79,7 @@ static void check_data(struct doctor *doctor)
     else if (err.kind == ERR_NOT_FOUND)
         report("ok", "data", "%s has no runs yet", directory);
     else if (strcmp(err.code, "data_damaged") == 0)
-        fail(doctor, "data", &err, "docs/backups.md has the steps");
+        fail(doctor, "data", &err, "docs/operations/backups.md has the steps");
     else if (strcmp(err.code, "data_too_new") == 0)
         fail(doctor, "data", &err, "upgrade Reprise, or choose another directory with --data");
     else
@@ -87,7 +88,7 @@ static void check_data(struct doctor *doctor)
 
 static void check_disk(struct doctor *doctor)
 {
-    static const char remedy[] = "free some space, or delete runs (see docs/backups.md)";
+    static const char remedy[] = "free some space, or delete runs (see docs/operations/backups.md)";
     struct error err;
     scoped_free char *directory = data_directory(doctor->args, &err);
     struct disk disk;
@@ -125,7 +126,8 @@ static void check_mcp_servers(struct doctor *doctor)
             }
             error_set(&err, ERR_UNAVAILABLE, "tool_unavailable", "%s: %s", name, fault);
             fail(doctor, "mcp", &err,
-                 "check its command or url; a slow one needs start_timeout_seconds (docs/mcp.md)");
+                 "check its command or url; a slow one needs start_timeout_seconds "
+                 "(docs/reference/tools/mcp.md)");
         }
     }
     tools_free(tools);
@@ -161,7 +163,8 @@ static void run_probes(struct doctor *doctor, struct sandbox_pool *pool, struct 
         if (probe->run(&site, &err) == 0)
             report("ok", probe->name, "%s", probe->finding);
         else
-            fail(doctor, probe->name, &err, "see docs/sandbox.md before running untrusted code");
+            fail(doctor, probe->name, &err,
+                 "see docs/operations/sandbox.md before running untrusted code");
     }
 }
 
@@ -186,12 +189,14 @@ static struct sandbox_spec check_forking(struct sandbox_pool *pool, const struct
 static const char *sandbox_remedy(struct json backend)
 {
     if (json_is(backend, "docker"))
-        return "it needs Docker's own engine, which Podman cannot stand in for; see docs/docker.md";
+        return "it needs Docker's own engine, which Podman cannot stand in for; see "
+               "docs/operations/docker.md";
     if (json_is(backend, "kubernetes"))
         return "nodes must allow user namespaces and hold the seccomp profile, which GKE "
                "Autopilot, EKS Auto Mode and Bottlerocket's defaults do not; see "
-               "docs/kubernetes.md";
-    return "on Debian and Ubuntu, scripts/start installs what is needed; see docs/sandbox.md";
+               "docs/operations/kubernetes.md";
+    return "on Debian and Ubuntu, scripts/start installs what is needed; see "
+           "docs/operations/sandbox.md";
 }
 
 static void check_sandbox(struct doctor *doctor)
@@ -220,7 +225,7 @@ static void check_models(struct doctor *doctor)
                                        args_value(doctor->args, "model"), &err);
 
     if (!models) {
-        fail(doctor, "model", &err, "docs/models.md says how to name a model");
+        fail(doctor, "model", &err, "docs/reference/agents/models.md says how to name a model");
         return;
     }
     struct json described = models_describe(models);

@@ -1,7 +1,7 @@
 /*
- * Makes runs at the times of cron expressions; see docs/schedules.md. A run's first commit also
- * moves its schedule past that time, so each time has one run whatever fails. All on the event
- * loop.
+ * Makes runs at the times of cron expressions; see docs/reference/runs/schedules.md. A run's first
+ * commit also moves its schedule past that time, so each time has one run whatever fails. All on
+ * the event loop.
  */
 #pragma once
 

@@ -1,6 +1,6 @@
 /*
  * The guard: the one judge of whether a write is sent, answered from a record, held back or put to
- * a person. docs/durability.md has its tables.
+ * a person. docs/reference/runs/durability.md has its tables.
  */
 #include "server/machine/guard/judge.h"
 

@@ -1,6 +1,7 @@
 /*
  * How a trial's calls are answered: from its original's, with no write sent and nobody asked.
- * docs/eval.md has the table. Its writes get no effect id, so the ledger never holds one.
+ * docs/reference/agents/eval.md has the table. Its writes get no effect id, so the ledger never
+ * holds one.
  */
 #include "server/machine/internal.h"
 

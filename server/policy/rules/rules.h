@@ -1,7 +1,7 @@
 /*
- * Rules on calls; docs/rules.md has their meaning. They stay JSON. A call is judged in three moves:
- * rules_select() writes a check for each rule that may apply, storage/rules/ adds what only the
- * database knows, and rules_judge() gives the verdict. No I/O.
+ * Rules on calls; docs/reference/tools/rules.md has their meaning. They stay JSON. A call is judged
+ * in three moves: rules_select() writes a check for each rule that may apply, storage/rules/ adds
+ * what only the database knows, and rules_judge() gives the verdict. No I/O.
  */
 #pragma once
 

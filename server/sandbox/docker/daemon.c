@@ -80,7 +80,8 @@ static int read_capabilities(struct daemon *daemon, struct error *err)
     daemon->limits_memory = daemon->counts_cpu && cJSON_IsTrue(TREE_GET(info, "MemoryLimit"));
     daemon->limits_processes = daemon->counts_cpu && cJSON_IsTrue(TREE_GET(info, "PidsLimit"));
     if (!daemon->limits_memory || !daemon->limits_processes)
-        log_warn(NULL, "Docker lacks the cgroups to enforce every limit; see docs/sandbox.md");
+        log_warn(NULL,
+                 "Docker lacks the cgroups to enforce every limit; see docs/operations/sandbox.md");
     else if (!cJSON_IsTrue(TREE_GET(info, "SwapLimit")))
         log_warn(NULL, "Docker cannot limit swap here, so memory_mb does not count it");
     return 0;

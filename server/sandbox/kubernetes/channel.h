@@ -1,6 +1,7 @@
 /*
  * The server's side of pod_init.py. Takes a pod's streams, and makes of them the bare stream that a
- * back end hands over, and the init process's reports. docs/worker-protocol.md lists the frames.
+ * back end hands over, and the init process's reports. docs/contributing/worker-protocol.md lists
+ * the frames.
  */
 #pragma once
 

@@ -23,7 +23,7 @@ enum argument_place {
     IN_BODY
 };
 
-/* How an array or an object is spelt; see docs/tools.md. */
+/* How an array or an object is spelt; see docs/reference/tools/tools.md. */
 enum argument_style {
     STYLE_REPEAT,
     STYLE_COMMA,

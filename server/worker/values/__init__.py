@@ -1,4 +1,4 @@
-"""Python values as JSON text, by the rules in docs/python.md. The rarer types are in `convert`."""
+"""Python values as JSON text (docs/reference/agents/python.md). Rarer types are in `convert`."""
 
 from __future__ import annotations
 

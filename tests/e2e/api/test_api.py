@@ -1,4 +1,4 @@
-"""The routes of docs/api.md, and what becomes of bad requests."""
+"""The routes of docs/reference/api/http.md, and what becomes of bad requests."""
 
 import http.client
 import json

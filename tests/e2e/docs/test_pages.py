@@ -60,7 +60,9 @@ def test_every_error_of_a_request_is_listed():
     sources = [path for top in served for path in top.rglob("*.c")]
     codes = {code for path in sources for code in made.findall(path.read_text())}
     assert len(codes) > 50
-    listed = (ROOT / "docs/errors.md").read_text() + (ROOT / "docs/egress.md").read_text()
+    listed = (ROOT / "docs/reference/api/errors.md").read_text() + (
+        ROOT / "docs/reference/tools/egress.md"
+    ).read_text()
     never_sent = {"data_foreign", "data_locked", "data_too_new", "invalid_address"}
     assert codes - never_sent - set(re.findall(r"`(\w+)`", listed)) == set()
 

@@ -1,4 +1,4 @@
-"""Each accident of docs/backups.md is made to happen, and its steps are run as written."""
+"""Each accident of docs/operations/backups.md is made to happen, and its steps are followed."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from tests.support.files import artifacts, content, digest, upload
 from tests.support.server import ROOT, clean_environment, eventually
 from tests.support.shop import retry
 
-PAGE = (ROOT / "docs/backups.md").read_text()
+PAGE = (ROOT / "docs/operations/backups.md").read_text()
 SECTION = PAGE.split("\n## Recovering from accidents\n")[1].split("\n## ")[0]
 PROCEDURES = dict(re.findall(r"^### (.*?)\n.*?^```sh\n(.*?)^```", SECTION, re.M | re.S))
 ACCIDENTS = {}

@@ -1,4 +1,4 @@
-"""The tables of docs/durability.md, under ordinary code and ordinary faults."""
+"""The tables of docs/reference/runs/durability.md, under ordinary code and ordinary faults."""
 
 import pytest
 

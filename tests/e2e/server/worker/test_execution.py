@@ -1,4 +1,4 @@
-"""What a step's code can rely on, as docs/python.md states it."""
+"""What a step's code can rely on, as docs/reference/agents/python.md states it."""
 
 import threading
 

@@ -1,4 +1,4 @@
-"""How Python values become JSON, as docs/python.md states it."""
+"""How Python values become JSON, as docs/reference/agents/python.md states it."""
 
 import json
 import random

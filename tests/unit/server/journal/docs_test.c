@@ -1,10 +1,11 @@
-/* docs/journal.md lists the events as event_table.h has them. With --write, makes it so. */
+/* docs/reference/runs/journal.md lists the events as event_table.h has them. With --write, makes it
+ * so. */
 #include "base/file.h"
 #include "base/mem.h"
 #include "server/journal/events.h"
 #include "tests/unit/check.h"
 
-#define PATH "docs/journal.md"
+#define PATH "docs/reference/runs/journal.md"
 #define HEADING "| Type | When | Fields of `data` |\n|---|---|---|\n"
 
 static void put_field(struct buf *out, const struct event_field *field)

@@ -1,4 +1,5 @@
-/* Generated programs, and a worker that runs them by the protocol of docs/worker-protocol.md. */
+/* Generated programs, and a worker that runs them by the protocol of
+ * docs/contributing/worker-protocol.md. */
 #pragma once
 
 #include "base/json/json.h"

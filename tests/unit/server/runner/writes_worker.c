@@ -1,4 +1,4 @@
-/* Runs the model's code, by the protocol of docs/worker-protocol.md. */
+/* Runs the model's code, by the protocol of docs/contributing/worker-protocol.md. */
 #include "tests/unit/server/runner/writes.h"
 
 #include "base/json/write.h"

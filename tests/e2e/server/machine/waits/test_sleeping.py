@@ -227,9 +227,9 @@ def test_the_model_learns_which_sleep_is_for_long_waits(server, model):
 
 
 def test_the_manuals_example_runs(tmp_path):
-    code, commands = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/waiting.md").read_text(), re.S)[
-        :2
-    ]
+    code, commands = re.findall(
+        r"```\w+\n(.*?)```", (ROOT / "docs/reference/runs/waiting.md").read_text(), re.S
+    )[:2]
     (tmp_path / "invoice.py").write_text(code)
     env = clean_environment(HOME=str(tmp_path))
     run, outcomes = "", []

@@ -1,10 +1,11 @@
-"""The manual holds together: its links, its index, its size and its list of errors."""
+"""The manual holds together: its links, its index, its size and its lists."""
 
 import re
+import runpy
 
 import pytest
 
-from tests.support.server import ROOT
+from tests.support.server import BINARY, ROOT
 
 DOCS = ROOT / "docs"
 FOLDERS = ".ci api base cli cmake docker docs examples packaging scripts server storage tests web"
@@ -63,7 +64,7 @@ def test_every_error_of_a_request_is_listed():
     listed = (ROOT / "docs/reference/api/errors.md").read_text() + (
         ROOT / "docs/reference/tools/egress.md"
     ).read_text()
-    never_sent = {"data_foreign", "data_locked", "data_too_new", "invalid_address"}
+    never_sent = {"data_foreign", "data_locked", "data_too_new", "invalid_address", "not_forked"}
     assert codes - never_sent - set(re.findall(r"`(\w+)`", listed)) == set()
 
 
@@ -77,3 +78,13 @@ def test_the_pages_that_teach_are_short():
     pages = [DOCS / "tutorial.md", *DOCS.glob("guides/*.md"), *DOCS.glob("concepts/*.md")]
     assert len(pages) > 10
     assert sum(len(page.read_text().split()) for page in pages) < 9000
+
+
+def test_the_lists_of_routes_and_commands_are_current():
+    made = runpy.run_path(str(ROOT / "scripts/make_reference.py"))["pages"](str(BINARY))
+    stale = [page.name for page, text in made.items() if page.read_text() != text]
+    assert not stale, "run python3 scripts/make_reference.py build/reprise"
+
+
+def test_every_page_is_in_a_folder():
+    assert {page.name for page in DOCS.glob("*.md")} == {"README.md", "tutorial.md"}

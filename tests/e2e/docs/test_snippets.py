@@ -9,7 +9,6 @@ from tests.support.manual import Reader, shows
 from tests.support.server import ROOT
 from tests.support.services import block
 
-pytestmark = pytest.mark.normal_build
 GUIDES = {page.stem: page.read_text() for page in sorted(ROOT.glob("docs/guides/*.md"))}
 TUTORIAL = (ROOT / "docs/tutorial.md").read_text()
 SECTIONS = {part.split("\n")[0].lower().replace(" ", "-"): part for part in TUTORIAL.split("\n## ")}
@@ -21,6 +20,7 @@ def reader(tmp_path):
         yield reader
 
 
+@pytest.mark.normal_build
 def test_the_readme(reader, model):
     opening, rest = (ROOT / "README.md").read_text().split("\n## With a model\n")
     reader.follow(opening)
@@ -29,6 +29,7 @@ def test_the_readme(reader, model):
     reader.follow(rest)
 
 
+@pytest.mark.normal_build
 def test_the_tutorial(reader):
     reader.follow(TUTORIAL)
 
@@ -39,6 +40,7 @@ def follow_guide(reader, page):
     reader.follow("\n".join([*before, page, SECTIONS["clean-up"]]))
 
 
+@pytest.mark.normal_build
 @pytest.mark.parametrize("name", GUIDES)
 def test_a_guide(reader, name):
     follow_guide(reader, GUIDES[name])

@@ -9,6 +9,7 @@
 
 #include <asm/termbits.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/netlink.h>
 #include <netinet/in.h>
 #include <sched.h>
@@ -22,7 +23,7 @@
 static const char ordinary_calls[] =
     /* Descriptors */
     "read readv pread64 preadv preadv2 write writev pwrite64 pwritev pwritev2 lseek close "
-    "close_range dup dup2 dup3 fcntl flock pipe pipe2 sendfile copy_file_range fsync fdatasync "
+    "close_range dup dup2 dup3 flock pipe pipe2 sendfile copy_file_range fsync fdatasync "
     "fadvise64 readahead "
     /* Files */
     "open openat openat2 creat stat lstat fstat newfstatat statx statfs fstatfs access faccessat "
@@ -67,6 +68,13 @@ static const unsigned long ioctls[] = {
     TCGETS2,  TCSETS2,    TCSETSW2,    TCSETSF2,     TCFLSH,      TIOCGPGRP,  TIOCSPGRP,  TIOCSCTTY,
     TIOCGPTN, TIOCSPTLCK, TIOCGPTPEER, SIOCGIFINDEX, SIOCGIFNAME, TIOCGWINSZ, TIOCSWINSZ, TIOCNOTTY,
 };
+
+/* Every command of fcntl() below this is POSIX's, or concerns only locks and the caller's signals.
+ */
+#define FIRST_LINUX_FCNTL 1024
+/* Not F_SETLEASE and F_NOTIFY, which would stall or watch other sandboxes' use of a shared file. */
+static const unsigned long linux_fcntls[] = {F_DUPFD_CLOEXEC, F_SETPIPE_SZ, F_GETPIPE_SZ,
+                                             F_ADD_SEALS, F_GET_SEALS};
 
 static const struct {
     unsigned family;
@@ -119,6 +127,11 @@ static void allow_ioctl(struct rules *rules, unsigned long request)
     allow(rules, (struct rule){SCMP_SYS(ioctl), 1, {{1, SCMP_CMP_MASKED_EQ, UINT32_MAX, request}}});
 }
 
+static void allow_fcntl(struct rules *rules, uint32_t mask, unsigned long command)
+{
+    allow(rules, (struct rule){SCMP_SYS(fcntl), 1, {{1, SCMP_CMP_MASKED_EQ, mask, command}}});
+}
+
 /* The caller frees `items`. */
 static struct rules list_rules(bool memory_cgroup)
 {
@@ -131,6 +144,9 @@ static struct rules list_rules(bool memory_cgroup)
     /* Only of the caller: a limit of processor time would kill even the sandbox's process 1. */
     allow(&rules, (struct rule){SCMP_SYS(prlimit64), 1, {{0, SCMP_CMP_EQ, 0}}});
     allow(&rules, (struct rule){SCMP_SYS(socketpair), 1, {{0, SCMP_CMP_EQ, AF_UNIX}}});
+    allow_fcntl(&rules, UINT32_MAX - (FIRST_LINUX_FCNTL - 1), 0);
+    for (size_t i = 0; i < countof(linux_fcntls); i++)
+        allow_fcntl(&rules, UINT32_MAX, linux_fcntls[i]);
     for (size_t i = 0; i < countof(ioctls); i++)
         allow_ioctl(&rules, ioctls[i]);
     for (size_t i = 0; i < countof(sockets); i++)

@@ -234,6 +234,27 @@ def test_dangerous_system_calls_are_filtered(box):
     assert results == dict.fromkeys(results, errno.ENOSYS)
 
 
+def test_code_can_neither_hold_up_nor_watch_the_use_of_a_file(box):
+    # Sandboxes share files that their user owns, and a lease would stall every other's open().
+    code = """
+        import fcntl, os
+        def attempt(fd, command, argument):
+            try:
+                fcntl.fcntl(fd, command, argument)
+            except OSError as error:
+                return error.errno
+        own, folder = os.open("own", os.O_CREAT), os.open(".", os.O_RDONLY)
+        [attempt(own, fcntl.F_SETLEASE, fcntl.F_WRLCK),
+         attempt(folder, fcntl.F_NOTIFY, fcntl.DN_ACCESS),
+         attempt(own, fcntl.F_DUPFD_CLOEXEC, 0),
+         attempt(os.pipe()[0], fcntl.F_SETPIPE_SZ, 4096),
+         fcntl.lockf(own, fcntl.LOCK_SH)]
+    """
+    lease, watch, *ordinary = answer(box, code)
+    assert {lease, watch} <= {errno.ENOSYS, errno.EPERM}
+    assert ordinary == [None] * 3
+
+
 def test_ordinary_programs_work(box):
     code = """
         import asyncio, getpass, multiprocessing, os, shutil, sqlite3, subprocess, sys, threading

@@ -172,10 +172,10 @@ void templates_fork_ended(const struct sandbox *sandbox, const struct error *why
     TAILQ_FOREACH (template, &sandbox->pool->templates.all, link) {
         if (template->number != sandbox->template_number || !template->sandbox)
             continue;
-        if (why)
-            fail(template, why);
-        else
+        if (!why)
             template->has_worked = true;
+        else if (why->kind != ERR_EXHAUSTED) /* Fresh interpreters would deepen a shortage. */
+            fail(template, why);
         return;
     }
 }

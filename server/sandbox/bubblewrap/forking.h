@@ -1,5 +1,5 @@
 /*
- * The server's side of forking a sandbox from a template. server/worker/template.py is the other.
+ * The server's side of forking a sandbox from a template. server/worker/template/ is the other.
  *
  * A request is one frame on the template's stream, with the new sandbox's stream and the ways
  * into its cgroup attached. The answer comes on the new stream, from the sandbox's first process:

@@ -183,8 +183,18 @@ void jail_kill(const struct jail *jail)
     process_kill(jail->init.pidfd >= 0 ? &jail->init : &jail->monitor);
 }
 
+/* A fork answers before it joins its cgroup, and gives up if it cannot. So once the stream takes no
+ * more, either the answer is there or no process will ever be in this jail. */
+static void kill_unanswered_fork(struct jail *jail)
+{
+    if (shutdown(jail->stream, SHUT_RD) == 0 && forking_take_answer(jail, IGNORE_ERROR) == 0)
+        jail_kill(jail);
+}
+
 void jail_destroy(struct jail *jail)
 {
+    if (jail->kind == JAIL_FORKED && jail->init.pidfd < 0)
+        kill_unanswered_fork(jail);
     close_all((int[]){jail->stream, jail->errors}, 2);
     process_wait(&jail->monitor);
     process_wait(&jail->init);

@@ -33,8 +33,7 @@ struct jail {
  * with the calling thread. `number` must be new. Call jail_destroy() even if this fails. */
 int jail_create(struct jail *jail, const struct host *host, const struct sandbox_spec *spec,
                 uint64_t number, pid_t group, struct error *err);
-/* The same for JAIL_FORKED, but it only asks the template: forking_take_answer() comes next. A jail
- * that is destroyed before that ends by itself, with its stream. */
+/* The same for JAIL_FORKED, but it only asks the template: forking_take_answer() comes next. */
 int jail_fork(struct jail *jail, const struct host *host, const struct sandbox_spec *spec,
               uint64_t number, const struct jail *template, struct error *err);
 void jail_kill(const struct jail *jail);

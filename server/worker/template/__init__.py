@@ -52,7 +52,8 @@ def fill_holes() -> None:
 
 def leave_keeper() -> None:
     """Returns in a child. The jail, with every sandbox in it, ends when its process 1 does, so that
-    one does nothing but wait."""
+    one does nothing but wait. It never leaves by itself: the server takes a sandbox whose keeper is
+    gone for lost, whatever else may have ended it."""
     template = posix.fork()
     if template == 0:
         return
@@ -64,6 +65,9 @@ def leave_keeper() -> None:
                 server.shutdown(_socket.SHUT_RDWR)
                 while server.recv(MAX_REQUEST):
                     continue
+    except ChildProcessError:
+        while True:
+            signal.pause()
     finally:
         posix._exit(0)
 
@@ -75,15 +79,18 @@ def serve() -> None:
     send(b'{"type":"hello","python":"%s"}' % sys.version.split()[0].encode())
     gc.freeze()
     while True:
-        request, attached, _, _ = server.recvmsg(MAX_REQUEST, room)
+        request, attached, flags, _ = server.recvmsg(MAX_REQUEST, room)
         if not request:
             posix._exit(0)
         fds = memoryview(attached[0][2]).cast("i")
-        try:
-            if confining.clone() == 0:
-                break
-        except OSError as error:
-            refuse(fds[0], error)
+        if flags & _socket.MSG_CTRUNC:  # It would run outside its cgroup.
+            refuse(fds[0], "some of a new sandbox's descriptors did not arrive")
+        else:
+            try:
+                if confining.clone() == 0:
+                    break
+            except OSError as error:
+                refuse(fds[0], f"cannot fork into new namespaces: {error}")
         for fd in fds:
             posix.close(fd)
     try:
@@ -98,9 +105,9 @@ def serve() -> None:
         posix._exit(1)
 
 
-def refuse(stream: int, error: OSError) -> None:
+def refuse(stream: int, reason: str) -> None:
     try:
-        posix.write(stream, f"cannot fork into new namespaces: {error}".encode())
+        posix.write(stream, reason.encode())
     except OSError:
         return  # The server no longer wants it.
 

@@ -55,13 +55,17 @@ SEARCH = """
 import ctypes, os, random, re, ssl
 def is_in_memory(first, second):
     pattern = re.compile(re.escape(first.encode()) + b"(?=" + re.escape(second.encode()) + b")")
-    for fields in map(str.split, open("/proc/self/maps").readlines()):
-        start, end = (int(part, 16) for part in fields[0].split("-"))
-        area = ctypes.c_char * (end - start)
-        if fields[1] == "rw-p" and pattern.search(area.from_address(start)):
-            return True
-    return False
+    return any(map(pattern.search, areas))
+def copy(span):
+    start, end = (int(part, 16) for part in span.split("-"))
+    try:
+        return os.pread(memory, end - start, start)
+    except OSError:
+        return b""  # It has been freed since it was listed.
 own = "".join(halves[0]).encode()
+memory = os.open("/proc/self/mem", os.O_RDONLY)
+maps = map(str.split, open("/proc/self/maps").readlines())
+areas = [copy(fields[0]) for fields in maps if fields[1] == "rw-p"]
 final_answer({
     "found": [is_in_memory(*pair) for pair in halves],
     "files": [n for d in ("/workspace", "/tmp", "/dev/shm", "/outputs") for n in os.listdir(d)],
@@ -70,6 +74,7 @@ final_answer({
 })
 """
 LAYOUT = "import ctypes\nctypes.cast(ctypes.pythonapi.getpid, ctypes.c_void_p).value"
+UNUSUAL = {"memory_mb": 200, "step_wall_seconds": 600}
 
 
 def forked(run):
@@ -91,10 +96,14 @@ def jails(server):
     return [pid for pid, stat in table.items() if int(stat[1]) in ours]
 
 
+def only_child(parent):
+    (child,) = (pid for pid, stat in processes().items() if int(stat[1]) == parent)
+    return child
+
+
 def template_of(server):
     (keeper,) = jails(server)
-    (template,) = (pid for pid, stat in processes().items() if int(stat[1]) == keeper)
-    return template
+    return only_child(keeper)
 
 
 def is_gone(pid):
@@ -106,8 +115,15 @@ def hold(server, model, first, last):
     gate = Gate.saying(block(last))
     run = server.submit(task=model.task(block(first), gate))
     gate.wait()
-    assert server.get(f"/v1/runs/{run['id']}")["sandbox"]["forked"]
+    assert eventually(lambda: server.get(f"/v1/runs/{run['id']}").get("sandbox"))["forked"]
     return run, gate
+
+
+def without_spares(serve):
+    """A server that has a template, and forks it only for a run that is waiting."""
+    server = serve(sandbox={"warm_workers": 1, "extra_warm_workers": 0})
+    eventually(lambda: server.script("1", policy=UNUSUAL)["sandbox"]["forked"])
+    return server
 
 
 @pytest.mark.parametrize("cgroup", [True, False], ids=["cgroup", "rlimits"])
@@ -206,6 +222,42 @@ def test_a_run_is_resumed_if_its_templates_whole_jail_is_killed(serve):
     os.kill(keeper, signal.SIGKILL)
     eventually(lambda: any(event["type"] == "sandbox.lost" for event in server.events(run)))
     assert server.get(f"/v1/runs/{run['id']}")["status"] in ("queued", "running")
+
+
+def test_the_death_of_a_templates_last_child_is_not_taken_for_the_loss_of_its_jail(serve):
+    server = without_spares(serve)
+    (keeper,) = jails(server)
+    template = only_child(keeper)
+    eventually(lambda: not descendants(template))
+    code = "import signal\nlookup(key=1)\nsignal.pause()"
+    run = server.submit(script=[code], agent={"tools": ["lookup"], "policy": UNUSUAL})
+    eventually(lambda: server.calls(run))
+    child = only_child(template)
+    os.kill(template, signal.SIGKILL)
+    eventually(lambda: "a template was lost" in server.log)
+    server.process.send_signal(signal.SIGSTOP)  # It looks only when the jail has emptied.
+    try:
+        os.kill(child, signal.SIGKILL)
+        eventually(lambda: child not in processes())
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+    eventually(lambda: keeper not in processes())
+    assert server.wait(run)["error"]["code"] == "worker_died"
+    assert not any(event["type"] == "sandbox.lost" for event in server.events(run))
+
+
+def test_no_sandbox_is_forked_without_the_ways_into_its_cgroup(serve):
+    server = without_spares(serve)
+    if server.script("1", policy=UNUSUAL)["sandbox"]["limits"]["memory_mb"] != "cgroup":
+        pytest.skip("there is no cgroup")
+    template = template_of(server)
+    owner = os.stat(f"/proc/{template}")
+    # The kernel then delivers the new stream, and drops the other descriptors.
+    command = ["prlimit", f"--pid={template}", "--nofile=4"]
+    subprocess.run(command, user=owner.st_uid, group=owner.st_gid, check=True)
+    run = server.script("1", policy=UNUSUAL)
+    assert (answer(run), run["sandbox"]["forked"]) == (1, False)
+    assert "descriptors did not arrive" in server.log
 
 
 def test_templates_are_replaced_and_go_when_idle(serve):

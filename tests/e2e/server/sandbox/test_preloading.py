@@ -113,6 +113,7 @@ def test_a_policy_or_the_codes_own_module_wins_over_a_preloaded_one(serve):
         assert list(map(answer, runs)) == [False, False]
 
 
+@pytest.mark.long
 def test_what_cannot_be_done_again_for_each_run_is_not_preloaded(serve):
     complaints = {
         "draws": "draws draws random numbers",

@@ -272,8 +272,8 @@ static int count_descriptors(void)
 }
 
 /* Whether a sandbox starts under that soft limit. If not, it must say what is `lacking`. */
-static bool starts_within(struct sandbox_pool *pool, int resource, rlim_t limit,
-                          const char *lacking)
+static bool starts_within(struct sandbox_pool *pool, const struct sandbox_spec *spec, int resource,
+                          rlim_t limit, const char *lacking)
 {
     struct owner owner = {0};
     struct rlimit before;
@@ -281,7 +281,7 @@ static bool starts_within(struct sandbox_pool *pool, int resource, rlim_t limit,
 
     CHECK(getrlimit(resource, &before) == 0);
     CHECK(setrlimit(resource, &(struct rlimit){limit, before.rlim_max}) == 0);
-    acquire(pool, &usual, &owner);
+    acquire(pool, spec, &owner);
     await_ready(&owner);
     CHECK(setrlimit(resource, &before) == 0);
     if (!owner.ready) {
@@ -306,10 +306,29 @@ static void test_shortages(struct json config)
     struct sandbox_pool *pool = sandbox_pool_new(base, config, &usual, __FILE__, &err);
 
     CHECK(pool && sandbox_pool_check(pool, &err) == 0);
-    while (!starts_within(pool, RLIMIT_NOFILE, before + failures, "lack of file descriptors"))
+    while (
+        !starts_within(pool, &usual, RLIMIT_NOFILE, before + failures, "lack of file descriptors"))
         CHECK(++failures < 100);
     CHECK(failures > 10);
-    CHECK(!starts_within(pool, RLIMIT_NPROC, 0, "lack of processes"));
+    CHECK(!starts_within(pool, &usual, RLIMIT_NPROC, 0, "lack of processes"));
+    sandbox_pool_free(pool);
+    event_base_loop(base, EVLOOP_NONBLOCK);
+    CHECK(count_descriptors() == before);
+    CHECK(waitpid(-1, NULL, WNOHANG) < 0 && errno == ECHILD);
+}
+
+static void test_a_template_outlasts_a_shortage(void)
+{
+    struct json config = JSON_LITERAL("{\"warm_workers\":1,\"extra_warm_workers\":0}");
+    int before = count_descriptors(), failures = 0;
+    struct error err = {0};
+    struct sandbox_pool *pool = sandbox_pool_new(base, config, &usual, __FILE__, &err);
+
+    CHECK(pool && sandbox_pool_check(pool, &err) == 0);
+    CHECK(sandbox_pool_check_forking(pool, &other, &err) == 0);
+    while (!starts_within(pool, &other, RLIMIT_NOFILE, before + failures, "file descriptors"))
+        CHECK(++failures < 100);
+    CHECK(failures > 0 && pool->templates.started == 1 && templates_can_fork(pool, &other));
     sandbox_pool_free(pool);
     event_base_loop(base, EVLOOP_NONBLOCK);
     CHECK(count_descriptors() == before);
@@ -332,6 +351,7 @@ int main(void)
     test_pool(JSON_LITERAL("{\"cgroup\":false,\"warm_workers\":0}"));
     test_shortages(JSON_LITERAL("{\"warm_workers\":0}"));
     test_shortages(JSON_LITERAL("{\"cgroup\":false,\"warm_workers\":0}"));
+    test_a_template_outlasts_a_shortage();
     test_pools_follow_demand();
     check_refused("{\"warm_seconds\":0}", "sandbox.warm_seconds");
     check_refused("[]", "sandbox");

@@ -83,11 +83,13 @@ void db_file_close(struct db_file *file)
     free(file);
 }
 
+/* Only the size: once its times have been asked for, Linux updates the inode at the next write. */
 static int64_t log_bytes(const struct db_file *file)
 {
-    struct stat status;
+    struct statx status;
 
-    return stat(file->log_path, &status) < 0 ? 0 : status.st_size;
+    return statx(AT_FDCWD, file->log_path, 0, STATX_SIZE, &status) < 0 ? 0
+                                                                       : (int64_t)status.stx_size;
 }
 
 int db_file_begin(struct db_file *file, bool tight, struct error *err)

@@ -39,6 +39,7 @@ struct sandbox {
     struct event *timer; /* The start's deadline, and then the next look at processor time. */
     struct buf info;
     double cpu_allowed; /* In total, since the start. */
+    double cpu_granted; /* A new allowance, until its count begins. */
     struct error why;   /* Once it has a code, the sandbox closes after the frames read. */
     bool input_ended;
     bool paused;

@@ -19,6 +19,7 @@
 #define MAX_UNREAD (4 * (size_t)FRAME_MAX_HEADER)
 #define CPU_CHECK_MIN_SECONDS 0.02
 #define CPU_CHECK_MAX_SECONDS 3600.0
+#define CPU_UNCOUNTED_SHARE 0.01
 
 static void set_state(struct sandbox *sandbox, enum sandbox_state state)
 {
@@ -325,6 +326,16 @@ static void watch_cpu(struct sandbox *sandbox, double seconds)
                                                       CPU_CHECK_MAX_SECONDS)));
 }
 
+static double cpu_left(struct sandbox *sandbox)
+{
+    double used = sandbox->pool->backend->cpu_seconds(sandbox->worker);
+
+    if (sandbox->cpu_granted > 0)
+        sandbox->cpu_allowed = fmax(used, 0) + sandbox->cpu_granted;
+    sandbox->cpu_granted = 0;
+    return sandbox->cpu_allowed - used;
+}
+
 static void on_timer(evutil_socket_t fd, short what, void *arg)
 {
     struct sandbox *sandbox = arg;
@@ -334,7 +345,7 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
                   "the worker was not ready after %d seconds; the machine may be overloaded",
                   START_SECONDS);
     } else if (!sandbox->why.code) {
-        double left = sandbox->cpu_allowed - sandbox->pool->backend->cpu_seconds(sandbox->worker);
+        double left = cpu_left(sandbox);
         if (left > 0) {
             watch_cpu(sandbox, left);
             return;
@@ -417,9 +428,10 @@ void sandbox_limit_cpu(struct sandbox *sandbox, double seconds)
     const struct backend *backend = sandbox->pool->backend;
     if (backend->begin_allowance)
         backend->begin_allowance(sandbox->worker);
-    double used = backend->cpu_seconds(sandbox->worker);
-    sandbox->cpu_allowed = fmax(used, 0) + seconds;
-    watch_cpu(sandbox, seconds);
+    /* Most steps are over before the count begins, which spares them a look at the kernel's. */
+    double uncounted = seconds * CPU_UNCOUNTED_SHARE / (double)sandbox->pool->processors;
+    sandbox->cpu_granted = seconds;
+    timer_start(sandbox->timer, (int64_t)(1000 * fmin(uncounted, CPU_CHECK_MIN_SECONDS)));
 }
 
 bool sandbox_is_missing(const struct sandbox *sandbox)

@@ -82,7 +82,8 @@ void sandbox_send(struct sandbox *sandbox, struct json header, const char *body,
 /* While paused, no frame is passed on or read, so the worker is made to wait. */
 void sandbox_pause(struct sandbox *sandbox, bool paused);
 /* Closes the sandbox with `step_cpu_limit` once its processes have used `seconds` more of
- * processor time. Replaces the earlier allowance. */
+ * processor time, not counting up to a hundredth of that at first. Replaces the earlier allowance.
+ */
 void sandbox_limit_cpu(struct sandbox *sandbox, double seconds);
 /* Whether it has been silent for longer than a sound one is, though not yet for long enough to be
  * closed as lost. */

@@ -1,8 +1,8 @@
 """Owns the stream to the server and collects output, so that logs outlive the code's process.
 
-Frames from the server are passed on unread, but for the results of the proxy's calls, inputs, and
-`freeze` and `thaw`. The step process sends messages of one byte of kind, four of length and a
-payload.
+Frames from the server are passed on unread, but for the results of the proxy's calls, inputs,
+`scan`, `freeze` and `thaw`. The step process sends messages of one byte of kind, four of length and
+a payload.
 """
 
 import _socket
@@ -232,6 +232,10 @@ class Supervisor:
             self.thaw()
         elif frame.startswith(b'{"type":"masks"', 8):
             self.take_masks(frame)
+        elif frame.startswith(b'{"type":"scan"', 8):
+            from . import preview
+
+            send(preview.answer(frame[8:].decode()).encode())
         elif frame.startswith(INPUT_FRAMES, 8) or (self.inputs and frame.startswith(PIECE, 8)):
             self.take_input(frame)
         else:

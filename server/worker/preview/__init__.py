@@ -1,4 +1,4 @@
-"""Previews code, for `scan` frames. The worker that does this is never sent any code to run."""
+"""Previews code, for `scan` frames, in the supervisor of a worker that is sent no code to run."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ import json
 import warnings
 from typing import Any
 
+from ..values import lift_digit_limit
 from . import analysis, magics, repairs
 
+lift_digit_limit()
 warnings.simplefilter("ignore")
 
 # ValueError is a NUL or a lone surrogate; the other two are nesting too deep for the parser.
@@ -57,7 +59,8 @@ def additions(
     return analysis.listed(added) if any(added.values()) else None
 
 
-def answer(request: dict[str, Any]) -> str:
+def answer(header: str) -> str:
+    request = json.loads(header)
     source: str = request["code"]
     tools = set(request["tools"])
     reply: dict[str, Any] = {"type": "scanned"}

@@ -156,11 +156,6 @@ def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:
     channel.send(CALL, f'{{"type":"hello","python":"{sys.version.split()[0]}"}}')
 
     start = channel.next_command()
-    while start["type"] == "scan":
-        from .. import preview
-
-        channel.send(CALL, preview.answer(start))
-        start = channel.next_command()
     if start["type"] == "seal":
         from .. import landlock
 

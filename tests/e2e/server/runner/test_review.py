@@ -63,7 +63,8 @@ def test_code_that_cannot_be_read_harms_no_other_preview(server):
         assert step["preview_unavailable"] or step["preview"]["syntax_error"]
     (large,) = server.steps(server.script(f"len('{'x' * 300000}')"))
     assert large["result"] == 300000 and "256 KiB" in large["preview_unavailable"]
-    assert server.steps(server.script("import json"))[0]["preview"]["imports"] == ["json"]
+    (step,) = server.steps(server.script(f"import json\nx = {'1' * 5000}"))
+    assert step["preview"]["imports"] == ["json"]
 
 
 def hold_previews(serve, count):
@@ -71,7 +72,7 @@ def hold_previews(serve, count):
     server = serve(sandbox={"warm_workers": 0})
     server.run(script=["0"], agent={"policy": EVERY_STEP})
     nested = {pid for child in descendants(server.process.pid) for pid in descendants(child)}
-    (previewer,) = (pid for pid in nested if not descendants(pid))
+    (previewer,) = (pid for pid in nested if len(descendants(pid)) == 1)  # Its supervisor.
     os.kill(previewer, signal.SIGSTOP)
     agent = {"policy": EVERY_STEP}
     runs = [server.submit(script=[f"import m{n}"], agent=agent) for n in range(count)]
@@ -91,7 +92,7 @@ def test_a_preview_that_was_alone_when_its_worker_died_is_not_tried_again(serve)
     server, (run,), previewer = hold_previews(serve, 1)
     os.kill(previewer, signal.SIGKILL)
     (step,) = server.steps(server.wait(run))
-    assert "SIGKILL" in step["preview_unavailable"]
+    assert "ended unexpectedly" in step["preview_unavailable"]
 
 
 def test_a_dry_run_gives_the_grants_and_starts_nothing(serve):

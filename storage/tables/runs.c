@@ -103,10 +103,15 @@ static int step_to_run(struct db *db, sqlite3_stmt *stmt, const char *id, struct
 int runs_get(struct db *db, const char *project, const char *id, run_visitor *visit, void *arg,
              struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(db, err,
-                                              "SELECT " COLUMNS " FROM runs " WITH_HEADS
-                                              " WHERE id = ? AND project = ifnull(?, project)",
-                                              "ss", id, project);
+    /* The two rows are added together, and so have the same number unless the database has been
+     * rewritten. Trying that first saves reading the pages of a second index. */
+    scoped_stmt sqlite3_stmt *stmt =
+        db_query(db, err,
+                 "SELECT " COLUMNS " FROM runs CROSS JOIN run_heads ON run_heads.rowid = ifnull("
+                 "(SELECT rowid FROM run_heads WHERE rowid = number AND +run = id), "
+                 "(SELECT rowid FROM run_heads WHERE run = id)) "
+                 "WHERE id = ? AND project = ifnull(?, project)",
+                 "ss", id, project);
 
     return step_to_run(db, stmt, id, err) < 0 || visit_row(stmt, visit, arg, err) < 0 ? -1 : 0;
 }

@@ -41,3 +41,15 @@ def test_other_runs_do_not_empty_the_cache(serve):
     server.script("1 / 0")
     server.cancel(server.run(interactive=True))
     assert server.request("GET", f"/v1/runs/{run['id']}").json == run
+
+
+def test_a_run_is_read_whole_whatever_the_order_of_its_rows(serve):
+    server = serve()
+    runs = [server.script(str(number)) for number in range(2)]
+    server.stop()
+    with closing(sqlite3.connect(server.data / "reprise.db")) as db:
+        db.execute("UPDATE run_heads SET rowid = 3 WHERE rowid = 1")
+        db.execute("UPDATE run_heads SET rowid = 1 WHERE rowid = 2")
+        db.commit()
+    server.start()
+    assert [server.get(f"/v1/runs/{run['id']}") for run in runs] == runs

@@ -1,7 +1,10 @@
 """A run goes on after its server is killed or stopped, and after it was parked."""
 
+import os
 import signal
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 
@@ -17,6 +20,7 @@ from tests.support.durability import (
     keys,
     reason,
 )
+from tests.support.processes import descendants
 from tests.support.server import PATIENCE, eventually
 from tests.support.services import block
 
@@ -48,6 +52,29 @@ def test_a_crash_in_a_model_call_resumes_the_state_and_asks_only_that_again(serv
     assert run["usage"]["output_tokens"] == 30
     assert charged(tools) == [100]
     assert [start["recovery"] for start in events(server, run, "run.started")] == [False, True]
+
+
+def test_code_that_ran_ahead_of_its_commit_leaves_nothing_after_a_crash(server, model, tools):
+    replies = [
+        "x = 'lost'\nopen('ahead', 'w').close()\ncharge(1)",
+        "import os\ncharge(2)\nfinal_answer([x, os.listdir()])",
+    ]
+    gate = Gate(lambda exchange: exchange.say(block(replies.pop(0))))
+    run = server.submit(task=model.task(block("x = 'kept'"), gate), agent=AGENT)
+    gate.wait()
+
+    def has_run():
+        pids = descendants(server.process.pid)
+        return any(os.path.exists(f"/proc/{pid}/cwd/ahead") for pid in pids)
+
+    with closing(sqlite3.connect(server.data / "reprise.db", timeout=PATIENCE)) as db:
+        db.execute("BEGIN IMMEDIATE")
+        gate.open()
+        eventually(lambda: has_run() or "cannot commit" in server.log)
+        assert len(server.steps(run)) == 1
+        server.kill()
+    assert answer(server.start().wait(run)) == ["kept", []]
+    assert charged(tools) == [2]
 
 
 def test_a_crash_in_a_step_resumes_it_after_its_recorded_calls(server, tools):

@@ -108,9 +108,12 @@ static void test_a_step_needs_one_commit(uint64_t seed)
         reply(&run);
         CHECK(gives(&run, COMMAND_SANDBOX_SEND) && !machine_step_being_run(run.machine));
         CHECK(machine_preparing_since(run.machine) == now(NULL));
+        if (draw(&seed, 4) == 0)
+            CHECK(machine_take_message(run.machine, JSON_LITERAL("{\"text\":\"Also this.\"}"),
+                                       &(struct sender){"someone"}, IGNORE_ERROR) == 0);
         finish_step(&run, (int)draw(&seed, 900));
     }
-    CHECK(run.record->shortened > 0);
+    CHECK(run.record->shortened > 0 && run.record->mailbox.told > 0);
     end(&run);
 }
 

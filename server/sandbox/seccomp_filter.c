@@ -175,18 +175,25 @@ static int export(scmp_filter_ctx filter, struct buf *program)
     return got < 0 ? -errno : 0;
 }
 
+enum listing {
+    ALLOW_LIST,
+    DENY_LIST
+};
+
 /* Frees the rules. */
-static int compile(struct rules rules, struct buf *program, struct error *err)
+static int compile(struct rules rules, enum listing listing, struct buf *program, struct error *err)
 {
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
+    uint32_t listed = listing == ALLOW_LIST ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(ENOSYS);
+    uint32_t others = listing == ALLOW_LIST ? SCMP_ACT_ERRNO(ENOSYS) : SCMP_ACT_ALLOW;
+    scmp_filter_ctx filter = seccomp_init(others);
     int status = filter ? 0 : -ENOMEM;
 
     /* Calls of another ABI, such as i386 or x32, have other numbers. */
     if (status == 0)
         status = seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
     for (size_t i = 0; status == 0 && i < rules.count; i++)
-        status = seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, rules.items[i].call,
-                                        rules.items[i].count, rules.items[i].conditions);
+        status = seccomp_rule_add_array(filter, listed, rules.items[i].call, rules.items[i].count,
+                                        rules.items[i].conditions);
     if (status == 0)
         status = export(filter, program);
     seccomp_release(filter);
@@ -197,20 +204,30 @@ static int compile(struct rules rules, struct buf *program, struct error *err)
 
 int filter_compile(bool memory_cgroup, struct buf *program, struct error *err)
 {
-    return compile(list_rules(memory_cgroup), program, err);
+    return compile(list_rules(memory_cgroup), ALLOW_LIST, program, err);
 }
 
-int filter_compile_for_template(bool memory_cgroup, struct buf *program, struct error *err)
+/* What a template's children need to confine themselves. None of it is in list_rules(). */
+static struct rules with_forking(struct rules rules)
 {
     const uint64_t first = CLONE_NEWUSER | CLONE_NEWPID, rest = NAMESPACE_FLAGS & ~first;
-    struct rules rules = list_rules(memory_cgroup);
 
     allow(&rules,
           (struct rule){SCMP_SYS(clone), 1, {{0, SCMP_CMP_MASKED_EQ, NAMESPACE_FLAGS, first}}});
     allow(&rules, (struct rule){SCMP_SYS(unshare), 1, {{0, SCMP_CMP_EQ, rest}}});
     allow_named(&rules, "mount capset");
     allow_ioctl(&rules, SIOCSIFFLAGS);
-    return compile(rules, program, err);
+    return rules;
+}
+
+int filter_compile_for_template(bool memory_cgroup, struct buf *program, struct error *err)
+{
+    return compile(with_forking(list_rules(memory_cgroup)), ALLOW_LIST, program, err);
+}
+
+int filter_compile_for_fork(struct buf *program, struct error *err)
+{
+    return compile(with_forking((struct rules){0}), DENY_LIST, program, err);
 }
 
 static void add_name(cJSON *names, int call)

@@ -45,14 +45,15 @@ static void write_order(struct buf *out, const struct host *host, const struct s
 int forking_request(int template_stream, const struct host *host, const struct sandbox_spec *spec,
                     const int *fds, size_t fd_count, struct error *err)
 {
+    const struct buf *filter = &host->fork_filter;
     scoped_buf struct buf order = {0};
     union attachment attachment = {0};
 
     assert(fd_count <= MAX_FDS);
     write_order(&order, host, spec);
-    uint32_t lengths[] = {htonl((uint32_t)order.len), htonl((uint32_t)host->filter.len)};
+    uint32_t lengths[] = {htonl((uint32_t)order.len), htonl((uint32_t)filter->len)};
     struct iovec parts[] = {
-        {lengths, sizeof(lengths)}, {order.data, order.len}, {host->filter.data, host->filter.len}};
+        {lengths, sizeof(lengths)}, {order.data, order.len}, {filter->data, filter->len}};
     struct msghdr message = {.msg_iov = parts,
                              .msg_iovlen = countof(parts),
                              .msg_control = &attachment,

@@ -183,7 +183,9 @@ int host_inspect(struct host *host, struct json config, const char *instance, st
     host->counts_by_userns = uname(&system) == 0 && strverscmp(system.release, "5.14") >= 0;
     if (!host->has_cgroups && !host->counts_by_userns)
         log_warn(NULL, "max_processes is not enforced: that needs a cgroup, or Linux 5.14");
-    return filter_compile(host->has_cgroups, &host->filter, err);
+    if (filter_compile(host->has_cgroups, &host->filter, err) < 0)
+        return -1;
+    return filter_compile_for_fork(&host->fork_filter, err);
 }
 
 void host_free(struct host *host)
@@ -192,6 +194,7 @@ void host_free(struct host *host)
     free(host->python);
     cgroup_home_close(&host->cgroups);
     buf_free(&host->filter);
+    buf_free(&host->fork_filter);
 }
 
 static bool setting_is(const char *path, const char *value)

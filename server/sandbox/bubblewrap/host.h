@@ -25,6 +25,7 @@ struct host {
     bool disables_userns;  /* bubblewrap 0.8 */
     bool counts_by_userns; /* Linux 5.14: RLIMIT_NPROC counts one sandbox, not all the user's. */
     struct buf filter;
+    struct buf fork_filter;
 };
 
 /* `config` is the "sandbox" object. Blocks. Call host_free() even if this fails. */

@@ -217,6 +217,11 @@ def test_dangerous_system_calls_are_filtered(box):
         numbered = {name: attempt("syscall", number, -1, 0, 0, 0, 0)
                     for name, number in numbers.items()}
         named | numbered | {
+            # What a template may do. A thread needs more flags, so this clone makes none.
+            "template's clone": attempt("syscall", numbers["clone"], 0x30010000, 0, 0, 0, 0),
+            "template's unshare": attempt("unshare", 0x4E020000),
+            "capset": attempt("capset", -1, 0),
+            "SIOCSIFFLAGS": attempt("ioctl", -1, 0x8914, 0),
             "packet": attempt("socket", socket.AF_PACKET, -1, 0),
             "vsock": attempt("socket", socket.AF_VSOCK, -1, 0),
             "TIOCSTI": attempt("ioctl", -1, termios.TIOCSTI, 0),
@@ -227,9 +232,10 @@ def test_dangerous_system_calls_are_filtered(box):
     numbers = dict(zip(names, by_machine[platform.machine()], strict=True))
     numbers |= {"io_uring_setup": 425, "clone3": 435, "pidfd_getfd": 438}
     results = answer(box, code, {"numbers": numbers})
-    assert len(results) == 18
+    assert len(results) == 22
     # Docker 20.10 gives EPERM where it is the arguments that the filter refuses.
-    for name in ("clone", "packet", "vsock", "TIOCSTI", "TIOCSTI, wide"):
+    by_arguments = ("packet", "vsock", "TIOCSTI", "TIOCSTI, wide", "SIOCSIFFLAGS")
+    for name in ("clone", "template's clone", *by_arguments):
         assert results.pop(name) in (errno.ENOSYS, errno.EPERM), name
     assert results == dict.fromkeys(results, errno.ENOSYS)
 

@@ -132,7 +132,8 @@ def relay(pid: int, pipe: int, spare_kb: int) -> Any:
                 raise Failed(payload.decode())
             channel.send_bytes(kind, payload)
         if monotonic() - watched >= WATCH_SECONDS:
-            if own_kb(pid) > spare_kb:
+            # The first is an upper bound, and needs no walk over the child's pages.
+            if freezing.private_kb(pid) > spare_kb and own_kb(pid) > spare_kb:
                 raise Failed("there is not enough memory for a checkpoint")
             if (watched := monotonic()) - began > MAX_SECONDS:
                 raise Failed("the checkpoint took too long")

@@ -23,12 +23,18 @@ def import_module(name: str) -> Any:
     return sys.modules[name]
 
 
-def fixture_names() -> dict[int, str]:
-    """By the ids of the objects."""
-    names = {id(getattr(sys, name)): f"sys {name}" for name in SYSTEM}
+def namespace_names() -> dict[int, str]:
+    """The fixtures that are modules' globals. A forked process copies a page or two for each."""
+    names: dict[int, str] = {}
     for name, module in list(sys.modules.items()):
         if isinstance(module, type(sys)):
             names.setdefault(id(object.__getattribute__(module, "__dict__")), f"globals {name}")
+    return names
+
+
+def fixture_names() -> dict[int, str]:
+    """The others, by the ids of the objects."""
+    names = {id(getattr(sys, name)): f"sys {name}" for name in SYSTEM}
     for name, stream in streams.ours.items():
         names |= {id(stream): f"stream {name}", id(stream.buffer): f"buffer {name}"}
     if awaiting := sys.modules.get("_reprise.steps.awaiting"):

@@ -59,7 +59,7 @@ def make_modules(manifest: dict[str, Any]) -> None:
 def find_inside(addresses: saving.Addresses, same: set[str]) -> dict[tuple[str, int], Any]:
     """The objects at those addresses, as far as the values that hold them lead to them."""
     found: dict[tuple[str, int], Any] = {}
-    fixtures = loading.fixture_names()
+    fixtures = loading.fixture_names() | loading.namespace_names()
     for key in same & {key for key, _ in addresses.values() if not key.startswith(":")}:
         left = {address for address, name in addresses.items() if name[0] == key}
         level, seen = [variables.get(key)], set(fixtures)

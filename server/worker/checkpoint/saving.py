@@ -53,7 +53,7 @@ def submodules(state: dict[str, Any]) -> list[str]:
     """Of the packages that the code's own modules hold, whose import statements are not known."""
     held = (variables.module_name(value) for key, value in state.items() if ":" in key)
     prefixes = tuple(f"{name}." for name in held if name)
-    return [name for name in sys.modules if name.startswith(prefixes)]
+    return [name for name in sys.modules if name.startswith(prefixes)] if prefixes else []
 
 
 def encoded_source(filename: str) -> bytes:

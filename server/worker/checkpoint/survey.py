@@ -106,6 +106,9 @@ class Saver(Pickler):
             self.texts_left -= 1
             return self.texts.setdefault(value, value)
         survey = self.survey
+        if kind is dict and not survey.knows_namespaces and "__name__" in value:
+            survey.fixtures = loading.namespace_names() | survey.fixtures
+            survey.knows_namespaces = True
         if name := survey.fixtures.get(id(value)):
             return (name,)
         owner, number = survey.owners.get(id(value), (None, 0))
@@ -178,6 +181,7 @@ class Survey:
         self.state, self.writer = state, writer
         self.own_modules = variables.own_modules()
         self.fixtures = loading.fixture_names()
+        self.knows_namespaces = False  # Few states hold one.
         self.owners: dict[int, tuple[Saver, int]] = {}
         self.saved: dict[str, dict[str, Any]] = {}
         self.unsaved: dict[str, dict[str, Any]] = {}

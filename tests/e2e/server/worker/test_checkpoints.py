@@ -67,6 +67,13 @@ def test_a_small_state_needs_no_part_and_what_has_not_changed_is_stored_once(ser
     assert (result, resumed["steps_run"]) == ([6 << 20, 5 << 20, [2]], 0)
 
 
+def test_the_globals_of_a_module_are_saved_by_its_name(server):
+    run = begin(server, "import io, json\nheld = [{'__name__': 'json'}, vars(json), vars(io._io)]")
+    crash(server)
+    result, resumed = resume(server, run, "held[0], held[1] is vars(json), held[2] is vars(io._io)")
+    assert (result, resumed["steps_run"]) == ([{"__name__": "json"}, True, True], 0)
+
+
 def test_saving_has_no_side_effect_and_holds_nothing_of_the_door(serve, tools):
     host = tools.url.removeprefix("http://")
     server = serve(policy_ceiling={"allow_hosts": [host]})

@@ -37,6 +37,9 @@ def install(descriptors: tuple[int, ...]) -> None:
     """`descriptors` are spare copies of the standard three, of which the first is /dev/null."""
     spares.extend(descriptors)
     restore()
+
+
+def replace_print() -> None:
     replace(builtins, "print", print_whole)
 
 

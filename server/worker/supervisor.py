@@ -407,19 +407,25 @@ class Supervisor:
         send(f'{{"type":"died","message":"the Python process {how}","signal":{number}}}'.encode())
 
 
-def become_step_process(commands: int, messages: int, out: int, err: int) -> None:
-    posix.setsid()  # A signal to the code's process group must not reach the supervisor.
+def ask_to_be_killed_first() -> None:
     try:
         with open("/proc/self/oom_score_adj", "wb", buffering=0) as score:
             score.write(b"1000")
     except OSError:
-        pass  # Where /proc is read-only, the kernel picks the largest process.
+        return  # Where /proc is read-only, the kernel picks the largest process.
+
+
+def become_step_process(commands: int, messages: int, out: int, err: int, is_forked: bool) -> None:
+    posix.setsid()  # A signal to the code's process group must not reach the supervisor.
     standard = (posix.open("/dev/null", posix.O_RDWR), out, err)
     for number, fd in enumerate(standard):
         posix.dup2(fd, number)
     try:
         from . import steps
 
+        if not is_forked:  # That one's /proc is read-only, and its template has prepared it.
+            ask_to_be_killed_first()
+            steps.prepare()
         steps.serve(commands, messages, standard)
     except BaseException:
         sys.__excepthook__(*sys.exc_info())
@@ -463,7 +469,7 @@ def main(order: bytearray) -> None:
     if child == 0:
         for fd in ours:
             posix.close(fd)
-        become_step_process(commands[0], messages[1], out[1], err[1])
+        become_step_process(commands[0], messages[1], out[1], err[1], is_forked)
     for name in ("INT", "TERM", "HUP", "QUIT", "USR1", "USR2", "ALRM"):
         signal.signal(getattr(signal, "SIG" + name), signal.SIG_IGN)
     if posix.getpid() == 1 and not is_forked:  # That one ends with its template's jail.

@@ -27,6 +27,7 @@ CLOCKS = (*(name + unit for name in COUNTERS for unit in ("", "_ns")), *CONVERTE
 RESEEDERS: dict[str, Callable[[Any], object]] = {
     "numpy.random.mtrand": lambda module: module._rand.__init__(),
 }
+BLANK_MODULES = 600
 CALL = compile("function(*args, **options)", "<_reprise.rehearsal>", "eval")
 
 loading: list[tuple[str, Preloaded]] = []  # The innermost import is last.
@@ -163,6 +164,15 @@ def watch_imports() -> None:
     def set_initializing(spec: Any, value: bool) -> None:
         vars(spec)["_initializing"] = value
 
+    # Side by side, so that a fork copies few pages to count references to them.
+    blanks = [type(sys)("") for _ in range(BLANK_MODULES)]
+
+    def new_module(name: str) -> Any:
+        module = blanks.pop() if blanks else type(sys)(name)
+        module.__name__ = name
+        return module
+
+    hook(bootstrap, "_new_module", new_module)
     hook(bootstrap, "_load_unlocked", load)
     hook(bootstrap, "_handle_fromlist", fromlist)
     hook(bootstrap.ModuleSpec, "_initializing", property(is_initializing, set_initializing))
@@ -224,10 +234,11 @@ def import_all(names: list[str]) -> None:
 
 
 def import_silently(names: list[str]) -> None:
-    saved = posix.dup(1), posix.dup(2)
+    saved = [posix.dup(number) for number in range(3)]
+    null = posix.open("/dev/null", posix.O_RDWR)
     printed, sink = posix.pipe2(posix.O_NONBLOCK)
-    for number in (1, 2):
-        posix.dup2(sink, number)
+    for number, fd in enumerate((null, sink, sink)):
+        posix.dup2(fd, number)
         streams.use_ours(number)  # A module may keep it.
     before = possessions()
     try:
@@ -235,9 +246,9 @@ def import_silently(names: list[str]) -> None:
         faults.extend(f"one of them {k}" for k, now in possessions().items() if now != before[k])
     except Exception as error:
         faults.append(f"{type(error).__name__}: {error}")
-    for number, fd in zip((1, 2), saved, strict=True):
+    for number, fd in enumerate(saved):
         posix.dup2(fd, number)
-    for fd in (*saved, sink):
+    for fd in (*saved, null, sink):
         posix.close(fd)
     try:
         if text := posix.read(printed, 200):
@@ -262,6 +273,21 @@ def hide() -> None:
     for name in hidden:
         modules[name] = sys.modules.pop(name)
     sys.meta_path.insert(0, Finder())
+
+
+def pack() -> list[object]:
+    """Makes the records anew, side by side, so that an import in a fork copies few pages for them.
+    Returns what is to be kept, since to free an object writes to all that it holds."""
+    old = dict(hidden)
+    names = {name: name.encode().decode() for name in old}
+    hidden.clear()
+    modules.clear()
+    for name, found in old.items():
+        new = hidden[names[name]] = Preloaded()
+        new.module, new.spec, new.is_attribute = found.module, found.spec, found.is_attribute
+        new.effects = [names.get(e, e) if isinstance(e, str) else e for e in found.effects]
+        modules[names[name]] = found.module
+    return [old, names, *hidden.values()]
 
 
 def preload(names: list[str]) -> None:

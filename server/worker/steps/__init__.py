@@ -142,16 +142,23 @@ def close_inputs() -> None:
         return  # It holds nothing to protect.
 
 
-def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:
-    channel = session.connect(reader, writer)
-    values.lift_digit_limit()
+def prepare() -> None:
+    """What is the same for every run. A template does it once for all its sandboxes."""
     posix.environ[b"PYTHONUNBUFFERED"] = b"1"
     posix.putenv("PYTHONUNBUFFERED", "1")
+    grants.set_environment(grants.PROXY_VARIABLES)
     sys.dont_write_bytecode = True
     sys.argv = [""]
     main = sys.modules["__main__"] = type(sys)("__main__")
-    namespace = vars(main)
-    namespace["__builtins__"] = builtins
+    vars(main)["__builtins__"] = builtins
+    streams.replace_print()
+
+
+def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:
+    """Call `prepare` first."""
+    channel = session.connect(reader, writer)
+    values.lift_digit_limit()
+    namespace = vars(sys.modules["__main__"])
     streams.install(standard)
     channel.send(CALL, f'{{"type":"hello","python":"{sys.version.split()[0]}"}}')
 
@@ -165,7 +172,6 @@ def serve(reader: int, writer: int, standard: tuple[int, ...]) -> NoReturn:
         close_inputs()
     session.seed = start["seed"]
     session.runtime = start.get("runtime") or session.runtime
-    grants.set_environment(grants.PROXY_VARIABLES)
     grants.take(start, namespace)
     namespace.update(start.pop("variables", None) or {})
     if "_e2b" in namespace:

@@ -11,7 +11,7 @@ import gc
 import posix
 import sys
 
-from .. import preloading, values
+from .. import preloading, steps, values
 from ..channel import scan
 from ..preloading import rehearsal
 from ..supervisor import send, signal
@@ -20,14 +20,14 @@ from . import confining
 MAX_REQUEST = 16 << 10
 MAX_DESCRIPTORS = 8
 ROW_BYTES = 8 << 10
-MAX_FILLING = 50_000
+MAX_FILLING = 200_000
 # The worker's modules that most runs come to need, and whose import does nothing but define things.
-OURS = ("determinism", "work", "notebook", "tools")
+OURS = ("determinism", "work.waits", "notebook", "tools")
 # These are hidden until they are imported, as a runtime's are.
 COMMON = ["site", "collections", "datetime", "json", "math", "re"]
 COMMON += ["_reprise.environment", "_reprise.checkpoint.saving"]
 
-filling: list[bytes] = []
+filling: list[object] = []
 
 
 def run(preload: list[str]) -> None:
@@ -36,6 +36,9 @@ def run(preload: list[str]) -> None:
     for name in OURS:
         __import__(f"_reprise.{name}")
     rehearsal.preload(COMMON + preload)
+    steps.prepare()
+    fill_holes()
+    filling.extend(rehearsal.pack())
     fill_holes()
     serve()
 

@@ -10,6 +10,7 @@ import posix
 from .supervisor import signal
 
 MAX_ROUNDS = 16  # A process may start another before it has stopped.
+PENDING_SIGNALS, KILLED = 28, 1 << signal.SIGKILL - 1  # In /proc/PID/stat, after the name.
 PAGE_KB = posix.sysconf("SC_PAGE_SIZE") >> 10
 FOLDERS = ("/workspace", "/tmp", "/dev/shm", "/inputs", "/outputs")
 
@@ -26,11 +27,12 @@ def read(path: str) -> bytes:
 
 def family(ours: int) -> dict[int, bytes]:
     """The state of each of the supervisor's descendants, and of the orphans that its parent has
-    adopted as the sandbox's first process."""
+    adopted as the sandbox's first process. One that has been killed counts as stopped."""
     children: dict[int, list[tuple[int, bytes]]] = {}
     for pid in (int(name) for name in posix.listdir("/proc") if name.isdigit()):
-        if fields := read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 2):
-            children.setdefault(int(fields[1]), []).append((pid, fields[0]))
+        if fields := read(f"/proc/{pid}/stat").rpartition(b")")[2].split():
+            state = b"T" if int(fields[PENDING_SIGNALS]) & KILLED else fields[0]
+            children.setdefault(int(fields[1]), []).append((pid, state))
     found = children.pop(ours, [])
     adopted = children.pop(1, [])
     if any(pid == ours for pid, _ in adopted):

@@ -96,6 +96,7 @@ def after_step(command: dict[str, Any]) -> None:
     session.channel.send(
         CALL, f'{{"type":"checkpoint","step":{step.number},"cpu_ms":{history.cpu_ms},{members}}}'
     )
+    process.reap()
     history.skip_time()
 
 

@@ -17,7 +17,7 @@ from time import monotonic
 
 from .. import freezing, session, values
 from ..supervisor import CHUNK, signal
-from .process import plain_import
+from .process import killed, plain_import, reap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -141,7 +141,7 @@ def relay(pid: int, pipe: int, spare_kb: int) -> Any:
 
 
 def run(job: Callable[[Send], Any], memory_mb: int) -> Any:
-    """Returns the job's result, which must be plain data."""
+    """Returns the job's result, which must be plain data. Call `process.reap` afterwards."""
     used_kb = freezing.memory_kb({posix.getppid()})
     spare_kb = int((memory_mb * 1024 - used_kb) * MEMORY_SHARE)
     if spare_kb < MIN_SPARE_KB:
@@ -164,6 +164,8 @@ def run(job: Callable[[Send], Any], memory_mb: int) -> Any:
 def end(pid: int) -> None:
     try:
         posix.kill(pid, signal.SIGKILL)
-        posix.waitpid(pid, 0)
-    except (ProcessLookupError, ChildProcessError):
+    except ProcessLookupError:
         return  # The code reaps every child, or ignores SIGCHLD.
+    killed.append(pid)
+    if callable(signal.getsignal(signal.SIGCHLD)):
+        reap()  # Later, a handler that raises would end the worker.

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 plain_import = builtins.__import__
+killed: list[int] = []  # Children of `child.run`.
 
 
 class UnnoticedImports:
@@ -24,6 +25,15 @@ class UnnoticedImports:
 
     def __exit__(self, *_: object) -> None:
         builtins.__import__ = self.hook
+
+
+def reap() -> None:
+    """A large child takes milliseconds to end, which its result need not wait for."""
+    try:
+        while killed:
+            posix.waitpid(killed.pop(), 0)
+    except BaseException:
+        return  # The code reaps every child or ignores SIGCHLD, or a handler of its has raised.
 
 
 def has_imported() -> bool:

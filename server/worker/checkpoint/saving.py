@@ -6,7 +6,7 @@ import marshal
 import sys
 
 from .. import session
-from . import child, files, handles, variables
+from . import child, files, handles, process, variables
 from .parts import Writer, sha256
 from .survey import Survey
 
@@ -75,4 +75,6 @@ def compare(wanted: set[tuple[str, int]], memory_mb: int) -> tuple[dict[str, byt
         digests, addresses = run(job, memory_mb)
     except (child.Failed, OSError):
         return {}, {}
+    finally:
+        process.reap()
     return digests, addresses

@@ -74,6 +74,13 @@ def test_the_globals_of_a_module_are_saved_by_its_name(server):
     assert (result, resumed["steps_run"]) == ([{"__name__": "json"}, True, True], 0)
 
 
+def test_the_next_step_finds_nothing_of_the_process_that_saved(server):
+    run = begin(server, "import os\nx = {1}", "os.waitpid(-1, os.WNOHANG)")
+    assert server.steps(run)[1]["error"]["type"] == "ChildProcessError"
+    run = step(server, run, "import signal\nsignal.signal(signal.SIGCHLD, lambda *_: 1 / 0) and 0")
+    assert resume(server, run, "x") == ([1], None)
+
+
 def test_saving_has_no_side_effect_and_holds_nothing_of_the_door(serve, tools):
     host = tools.url.removeprefix("http://")
     server = serve(policy_ceiling={"allow_hosts": [host]})

@@ -88,19 +88,22 @@ def test_a_reader_is_not_shown_the_url_and_a_large_post_arrives(serve, tools):
 url = callback_url('bank')
 print(url, quote(url, safe=''))
 charge(1, note=url)"""
-    run = server.script(code, "upsert(url * 2000)", "len(wait_for_signal('bank'))", **AGENT)
+    last = "[len(wait_for_signal('bank')), url]"
+    run = server.script(code, "upsert(url * 2000)", last, **AGENT)
     url = given_url(tools)
     assert call_back(server, url, b"x" * 2**20).status == 200
-    assert answer(server.wait(run)) == 2**20
+    assert answer(server.wait(run)) == [2**20, url]
 
     reader = make_key(server, "reader", "read", "review")
     for path, accept in (
-        ("steps", "*/*"),
-        ("calls", "*/*"),
-        ("events", "*/*"),
-        ("events", "text/event-stream"),
+        ("", "*/*"),  # From memory, twice: neither key's reply may become the other's.
+        ("", "*/*"),
+        ("/steps", "*/*"),
+        ("/calls", "*/*"),
+        ("/events", "*/*"),
+        ("/events", "text/event-stream"),
     ):
-        ask = "GET", f"/v1/runs/{run['id']}/{path}", None, {"Accept": accept}
+        ask = "GET", f"/v1/runs/{run['id']}{path}", None, {"Accept": accept}
         assert url in server.request(*ask).body.decode()
         shown = holding(server, reader).request(*ask).body.decode()
         assert "cbtoken_" + "x" * 40 in shown and url[-40:] not in shown, path

@@ -7,6 +7,7 @@ import json
 import warnings
 from typing import Any
 
+from ..channel import scan
 from ..values import lift_digit_limit
 from . import analysis, magics, repairs
 
@@ -60,7 +61,7 @@ def additions(
 
 
 def answer(header: str) -> str:
-    request = json.loads(header)
+    request = scan(header, 0)[0]
     source: str = request["code"]
     tools = set(request["tools"])
     reply: dict[str, Any] = {"type": "scanned"}

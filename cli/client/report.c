@@ -115,6 +115,8 @@ static void report_finished_call(FILE *out, struct json call)
         fputs(", from the journal", out);
     say_member(out, ": call ", earlier, "call");
     say_member(out, " of ", earlier, "run");
+    if (json_is(json_get(call, "source"), "journal") && json_is(json_get(call, "outcome"), "done"))
+        fputs(" (reused, not sent again)", out);
     fputc('\n', out);
     report_differences(out, json_get(call, "differences"));
 }
@@ -247,7 +249,9 @@ static void report_waiting(FILE *out, const struct client *client, struct json r
 
 static void report_writes(FILE *out, struct json run)
 {
-    const char *lead = "Writes: ";
+    /* A fork's counts take in what it reused, and must not read as writes that were sent again. */
+    const char *lead =
+        json_present(json_get(run, "fork")) ? "Writes, with any reused: " : "Writes: ";
 
     json_each_member (outcome, count, json_get(run, "write_counts")) {
         scoped_free char *word = one_line(outcome, WORD_WIDTH);

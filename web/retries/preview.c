@@ -87,9 +87,9 @@ static void write_credentials_notice(struct html *out, struct json runs)
     json_each (run, runs) {
         if (!json_present(json_get(run, "subject")))
             continue;
-        html(out, "<p class=\"notice warn\">Some of these runs act for a user. A retry from here "
-                  "has only the credentials that your key supplied and that are still stored, and "
-                  "waits for any other. The API can start the batch with new ones.</p>");
+        html(out, "<p class=\"quiet\">If a run's tools need its user's token, the retry has "
+                  "it only if your key supplied it and it is still stored. Otherwise that retry "
+                  "waits for a new one. The API can start the batch with new tokens.</p>");
         return;
     }
 }

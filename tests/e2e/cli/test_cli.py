@@ -185,6 +185,9 @@ def test_a_failed_run_is_forked_and_charges_once(server, tools, write):
     assert len(server.items("/v1/runs")) == 1
     forked = server.cli(*fork, "--writes", "deny")
     assert outcome(forked) == (0, "1\n") and "succeeded, from the journal" in forked.stderr
+    assert forked.stderr.count("(reused, not sent again)") == 1
+    assert "Writes, with any reused: 1 done\n" in forked.stderr
+    assert "reused" not in failed.stderr
     assert len(tools.received("charge")) == 1
 
 

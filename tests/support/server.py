@@ -1,9 +1,11 @@
 """The real binary, started on a loopback port of its own choosing, and a client for it."""
 
+import contextlib
 import http.client
 import json
 import os
 import signal
+import socket
 import subprocess
 import time
 from dataclasses import dataclass
@@ -53,6 +55,7 @@ class Server:
         self.log_path = self.directory / "server.log"
         self.process = None
         self.port = 0
+        self.held_port = contextlib.ExitStack()
 
     @property
     def url(self):
@@ -84,6 +87,7 @@ class Server:
     def stop(self):
         """A clean exit is part of every test: under the sanitizers it also means no leak."""
         process, self.process = self.process, None
+        self.held_port.close()
         if process:
             process.send_signal(signal.SIGTERM)
             try:
@@ -95,6 +99,16 @@ class Server:
         process, self.process = self.process, None
         process.kill()
         assert process.wait() == -signal.SIGKILL, self.log[-6000:]
+        self.hold_port()
+
+    def hold_port(self):
+        """Or another test's server might take it, and answer clients that are still trying it.
+        This server can have it again by asking for it."""
+        self.held_port.close()
+        holder = self.held_port.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        with contextlib.suppress(OSError):
+            holder.bind(("127.0.0.1", self.port))
 
     def request(self, method, path, body=None, headers=None, key=KEY):
         """`body` is sent as it is if it is bytes, and otherwise as JSON."""

@@ -116,6 +116,13 @@ def bare_rate(body, run):
             bare.kill()
 
 
+def read_into_cache(path):
+    """What has only been written may not stay there, and then the row would measure the disk."""
+    with path.open("rb", buffering=0) as file:
+        while file.read(1 << 20):
+            pass
+
+
 def get_run(model):
     with serving(model) as server:
         run = solve(server, 3)
@@ -125,6 +132,7 @@ def get_run(model):
         last = copy_id(run, STORED - 1)
         reply = server.start().request("GET", f"/v1/runs/{last}")
         assert reply.json == run | {"id": last, "family": last}
+        read_into_cache(server.data / "reprise.db")
         wrk(server.url, run, 1)
         ours, floor = wrk(server.url, run, 4)[0], bare_rate(reply.body, run)
         cached = wrk(server.url, run, 2, among=100)[0]

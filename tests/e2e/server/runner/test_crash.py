@@ -252,7 +252,9 @@ def bank(first_kill):
 
 @pytest.mark.parametrize("first_kill", range(0, KILLS, KILLS_PER_SERVER))
 def test_kills_under_load(orphans, bank, serve, model, tools, first_kill):
-    server = serve(**bank.settings(tools), sandbox={"backend": "bubblewrap", "warm_workers": 0})
+    warm_workers = first_kill // KILLS_PER_SERVER % 2  # With none, no sandbox is forked.
+    sandbox = {"backend": "bubblewrap", "warm_workers": warm_workers}
+    server = serve(**bank.settings(tools), sandbox=sandbox)
     chance, started = random.Random(bank.seed), time.monotonic()
     load = Load(server, model, bank)
     with ThreadPoolExecutor(CLIENTS) as pool:

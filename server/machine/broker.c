@@ -13,6 +13,7 @@
 #define MAX_TARGET 512
 /* Past this, a finished step that runs again is taken to be retrying for ever. */
 #define MAX_UNRECORDED 100
+#define LANE_PATIENCE_MS 5000
 
 const struct record *broker_recording(const struct machine *machine)
 {
@@ -249,6 +250,53 @@ static void admit(struct machine *machine, const struct worker_call *wanted)
     }
 }
 
+static struct call *find_in_lane(struct machine *machine, const struct worker_call *wanted)
+{
+    struct execution *execution = &machine->execution;
+
+    if (!*wanted->lane)
+        return NULL;
+    scoped_free char *key = next_in_lane(execution, "made", wanted->match, wanted->lane);
+    struct call *call = map_get(&execution->by_lane, key);
+    return call && !was_made(machine, call) ? call : NULL;
+}
+
+/* A thread that is ahead of its record must not take the place of the main thread's like call, or
+ * of one by a later step's threads, which would then wait for a step that never comes. */
+static struct call *find_in_order(struct machine *machine, const struct worker_call *wanted)
+{
+    struct execution *execution = &machine->execution;
+    const struct record *record = broker_recording(machine);
+    bool by_thread = background_overlaps(record, broker_recorded_step(machine));
+    char cursor[DIGEST_SIZE + 16];
+    struct call *call;
+
+    snprintf(cursor, sizeof(cursor), "%s %d", wanted->match, by_thread ? wanted->thread : 0);
+    do
+        call = record_find_call(record, execution->step->number, wanted->match,
+                                map_count_up(&execution->occurrences, cursor));
+    while (call &&
+           (was_made(machine, call) ||
+            (by_thread && json_int(json_get(call->request, "thread"), 0) != wanted->thread)));
+    return call && call->number <= execution->recorded_calls ? call : NULL;
+}
+
+/* The main thread has no lane, and neither has a subprocess's request or a released journal's. */
+static bool is_lane_known(const char *lane, int64_t thread, struct json target)
+{
+    return *lane || (!thread && !exchange_is_target(target));
+}
+
+static bool is_of_another_lane(const struct call *call, const struct worker_call *wanted)
+{
+    char lane[sizeof(wanted->lane)];
+
+    json_copy(json_get(call->request, "lane"), lane, sizeof(lane));
+    return strcmp(lane, wanted->lane) != 0 &&
+           is_lane_known(lane, json_int(json_get(call->request, "thread"), 0), call->target) &&
+           is_lane_known(wanted->lane, wanted->thread, wanted->target);
+}
+
 /* With threads, a new call can come before the recorded ones. It goes live only after them. */
 static void hold(struct execution *execution, const struct worker_call *wanted, struct json frame)
 {
@@ -261,18 +309,64 @@ static void hold(struct execution *execution, const struct worker_call *wanted, 
     execution->held_bytes += frame.len;
 }
 
-static void release_held(struct machine *machine)
+/* A thread that is ahead of its record would take the call from the thread that made it, whose
+ * later calls could then never be made again. So that thread is given time to come. */
+static void hold_for_lane(struct machine *machine, struct worker_call *wanted, struct call *like,
+                          struct json frame)
 {
-    scoped_free struct worker_call *held = machine->execution.held;
-    int count = machine->execution.held_count;
+    struct execution *execution = &machine->execution;
 
-    machine->execution.held = NULL;
-    machine->execution.held_count = 0;
+    wanted->like = like;
+    hold(execution, wanted, frame);
+    if (execution->lanes_awaited_until)
+        return;
+    execution->lanes_awaited_until = machine_active_ms(machine) + LANE_PATIENCE_MS;
+    execution->deadline += LANE_PATIENCE_MS; /* The time is not the code's to answer for. */
+}
+
+static void repeat_call(struct machine *machine, const struct worker_call *wanted,
+                        struct call *recorded);
+
+static void take_up_held(struct machine *machine)
+{
+    struct execution *execution = &machine->execution;
+    scoped_free struct worker_call *held = execution->held;
+    int count = execution->held_count;
+
+    execution->held = NULL;
+    execution->held_count = 0;
+    execution->lanes_awaited_until = 0;
     for (int i = 0; i < count; i++) {
-        if (machine->execution.step)
+        struct call *like = execution->step && execution->unmade ? held[i].like : NULL;
+        if (like && was_made(machine, like))
+            like = find_in_order(machine, &held[i]);
+        if (like) {
+            repeat_call(machine, &held[i], like);
+        } else if (execution->step && execution->unmade) {
+            *array_push(execution->held, execution->held_count) = held[i];
+            continue;
+        } else if (execution->step) {
             admit(machine, &held[i]);
+        }
         free(held[i].frame);
     }
+}
+
+int64_t broker_deadline(const struct machine *machine)
+{
+    int64_t until = machine->execution.lanes_awaited_until;
+
+    return until && machine->active ? machine_now(machine) + until - machine_active_ms(machine) : 0;
+}
+
+void broker_on_time(struct machine *machine)
+{
+    int64_t until = machine->execution.lanes_awaited_until;
+
+    if (!until || machine_active_ms(machine) < until)
+        return;
+    machine->execution.lanes_differ = true;
+    take_up_held(machine);
 }
 
 static void repeat_call(struct machine *machine, const struct worker_call *wanted,
@@ -296,7 +390,7 @@ static void repeat_call(struct machine *machine, const struct worker_call *wante
     else
         broker_answer(machine, wanted->id, recorded);
     if (!execution->unmade)
-        release_held(machine);
+        take_up_held(machine);
 }
 
 static int read_call(struct json frame, struct worker_call *wanted)
@@ -319,32 +413,6 @@ static int read_call(struct json frame, struct worker_call *wanted)
     compare_mask_addresses(&masked, json_of(&canonical));
     sha256_hex(masked.data, masked.len, wanted->match);
     return 0;
-}
-
-/* A thread that is ahead of its record must not take the place of the main thread's like call, or
- * of one by a later step's threads, which would then wait for a step that never comes. */
-static struct call *find_recorded(struct machine *machine, const struct worker_call *wanted)
-{
-    struct execution *execution = &machine->execution;
-    const struct record *record = broker_recording(machine);
-    bool by_thread = background_overlaps(record, broker_recorded_step(machine));
-    char cursor[DIGEST_SIZE + 16];
-    struct call *call;
-
-    if (*wanted->lane) {
-        scoped_free char *key = next_in_lane(execution, "made", wanted->match, wanted->lane);
-        call = map_get(&execution->by_lane, key);
-        if (call && !was_made(machine, call))
-            return call;
-    }
-    snprintf(cursor, sizeof(cursor), "%s %d", wanted->match, by_thread ? wanted->thread : 0);
-    do
-        call = record_find_call(record, execution->step->number, wanted->match,
-                                map_count_up(&execution->occurrences, cursor));
-    while (call &&
-           (was_made(machine, call) ||
-            (by_thread && json_int(json_get(call->request, "thread"), 0) != wanted->thread)));
-    return call && call->number <= execution->recorded_calls ? call : NULL;
 }
 
 bool broker_is_same_request(const struct call *call, const struct worker_call *wanted)
@@ -420,10 +488,14 @@ int broker_on_call(struct machine *machine, struct json frame)
         return -1;
     execution->parking.exchanges++;
     execution->parking.has_threads = !json_true(json_get(frame, "alone"));
-    struct call *recorded = find_recorded(machine, &wanted) ?: find_like(machine, &wanted, false);
+    struct call *exact = find_in_lane(machine, &wanted) ?: find_in_order(machine, &wanted);
+    struct call *recorded = exact ?: find_like(machine, &wanted, false);
     bool may_go_live = !execution->rebuilding && !machine->parts.tape;
 
-    if (recorded)
+    if (exact && must_recur(exact) && may_go_live && execution->parking.has_threads &&
+        !execution->lanes_differ && is_of_another_lane(exact, &wanted))
+        hold_for_lane(machine, &wanted, exact, frame);
+    else if (recorded)
         repeat_call(machine, &wanted, recorded);
     else if (may_go_live && !execution->unmade)
         admit(machine, &wanted);

@@ -66,6 +66,8 @@ struct worker_call {
     int thread;     /* The step that its thread comes from, or 0 for the main thread. */
     bool abandoned; /* While it was held. */
     char *frame;    /* A held call's own copy of the text that its slices point into. */
+    /* While it is held: another lane's like call, which it takes if that lane does not come. */
+    struct call *like;
 };
 
 /* A recorded answer that the code is not given until its wait has run out again. */
@@ -117,10 +119,12 @@ struct execution {
     struct worker_call *held; /* New calls that wait for those. */
     int held_count;
     size_t held_bytes;
-    int recorded_calls;  /* The number of the last call that the step began with. */
-    bool deferred;       /* A call was left for a later step. */
-    struct buf ended;    /* That frame, if the code has ended and its threads have not. */
-    bool caught_up, cut; /* Whether those frames were sent. */
+    int64_t lanes_awaited_until; /* In active time, while a held call has a `like`. */
+    bool lanes_differ;           /* That time has passed: work has fallen to other threads. */
+    int recorded_calls;          /* The number of the last call that the step began with. */
+    bool deferred;               /* A call was left for a later step. */
+    struct buf ended;            /* That frame, if the code has ended and its threads have not. */
+    bool caught_up, cut;         /* Whether those frames were sent. */
     int64_t began_at;
     struct map overdue; /* The calls that a wait has run out on, by their frames' ids. */
     struct withheld_answer *withheld;
@@ -422,6 +426,8 @@ void broker_begin(struct machine *machine);
 int broker_on_call(struct machine *machine, struct json frame);
 /* For a step that has ended. Returns whether it left out a recorded call, and so cannot stand. */
 bool broker_missed_call(struct machine *machine);
+int64_t broker_deadline(const struct machine *machine);
+void broker_on_time(struct machine *machine);
 /* Whether two HTTP requests differ only in what varies by itself, such as a boundary or a date. */
 bool broker_is_same_request(const struct call *call, const struct worker_call *wanted);
 /* Gives the code the call's outcome, if it is to have it, and when. */

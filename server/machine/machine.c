@@ -515,6 +515,7 @@ int64_t machine_deadline(const struct machine *machine)
                            machine_time_of(machine, record_wake_at(machine->record)),
                            parking_deadline(machine),
                            abandonment_deadline(machine),
+                           broker_deadline(machine),
                            background_deadline(machine),
                            machine->active ? machine->retry_at : 0};
     int64_t first = keeping_deadline(machine);
@@ -551,6 +552,7 @@ void machine_on_time(struct machine *machine)
     if (has_come(machine, resume_deadline(machine)))
         resume_fail(machine, "it took too long");
     abandonment_on_time(machine);
+    broker_on_time(machine);
     reply_order_on_time(machine);
     checkpoints_on_time(machine);
     large_results_on_time(machine);

@@ -1,5 +1,7 @@
 """What cannot be brought back is told to whoever writes the steps, before their code meets it."""
 
+import pytest
+
 from tests.support.durability import (
     TOOLS,
     UNRECORDED,
@@ -145,3 +147,50 @@ def test_a_conversation_outlives_code_that_never_returns_from_its_answer(server,
     run = server.post(f"/v1/runs/{run['id']}/follow_up?wait={PATIENCE}", {"task": "On."}, 201)
     assert (answer(run), run["step_count"]) == (4, 3)
     assert "late" in run["resumed"]["lost"]
+
+
+# `again` tells the sandbox that resumes from the first, so that the threads can change places.
+OPENING = """
+import threading, time
+born = lambda: open("/proc/self/stat").read().split()[21]
+first = born()
+"""
+IN_THREADS = """
+again = born() != first
+threads = [threading.Thread(target=work, args=[n]) for n in (1, 2)]
+for thread in threads: thread.start()
+for thread in threads: thread.join()
+"""
+
+
+def resume_threads(server, tools, work):
+    gate = tools.handlers["upsert"] = Gate()
+    run = server.submit(script=[OPENING, work + IN_THREADS], agent=AGENT)
+    gate.wait()
+    eventually(lambda: saved_steps(server, run))
+    crash(server)
+    gate.open()
+    assert server.wait(run)["status"] == "succeeded"
+    return [request.json["key"] for request in tools.received("upsert")]
+
+
+def test_a_thread_that_is_ahead_of_its_record_takes_no_like_call_from_another(server, tools):
+    work = """
+def work(n):
+    if n == 2 and not again: threading.Event().wait()
+    if n == 1 and again: time.sleep(0.1)
+    lookup('token')
+    upsert(str(n))"""
+    assert sorted(resume_threads(server, tools, work)) == ["1", "1", "2"]
+    assert len(tools.received("lookup")) == 2
+
+
+@pytest.mark.long
+def test_work_that_falls_to_another_thread_finds_its_record(server, tools):
+    work = """
+def work(n):
+    if (n == 2) == again:
+        lookup('token')
+        upsert('only')"""
+    assert resume_threads(server, tools, work) == ["only", "only"]
+    assert len(tools.received("lookup")) == 1

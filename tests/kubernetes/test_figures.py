@@ -60,7 +60,8 @@ def test_steps_in_warm_pods(namespace, instant):
         eventually(lambda: namespace.kubectl("get", "pods").count("Running") == PODS + 1)
         time.sleep(5)
 
-    with serving(instant, sandbox=namespace.config(warm_workers=PODS)) as server:
+    unkept = {"idle_seconds": 0}  # Or the first run's pod would be counted too.
+    with serving(instant, sandbox=namespace.config(warm_workers=PODS), keep=unkept) as server:
         solve(server, 200)
         settle()
         idle = cpu_seconds(server.process.pid)

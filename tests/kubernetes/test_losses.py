@@ -147,7 +147,7 @@ def test_lost_spares_and_a_lost_previewer_are_replaced(namespace, start, model):
     run = server.run(task=model.task(block("final_answer(2)")))
     assert answer(run) == 2
     assert "preview" in events(server, run, "step.previewed")[0]
-    eventually(lambda: len(namespace.pods()) == 3)
+    eventually(lambda: len(namespace.pods()) == 4)  # With the one that the last run keeps.
 
 
 def test_orphans_are_collected_and_nothing_else(namespace, start):

@@ -11,6 +11,7 @@ from tests.support.server import ROOT
 MAX_STEPS = int(os.environ.get("REPRISE_MAX_STEPS", "3"))
 # A slow machine is no reason for a run to fail.
 AGENT = {"max_steps": MAX_STEPS, "policy": {"run_wall_seconds": 7200}}
+REPLY_SECONDS = 3600
 SAMPLING = {"max_tokens": int(os.environ.get("REPRISE_MAX_TOKENS", "400")), "temperature": 0}
 AT_ONCE = int(os.environ.get("REPRISE_AT_ONCE", "4"))
 SLOT_TOKENS = 5120  # The context of each request that goes at once. smolagents' are long.

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.real_model.common import SAMPLING, local_model
+from tests.real_model.common import REPLY_SECONDS, SAMPLING, local_model
 from tests.support.server import Server
 
 
@@ -21,7 +21,8 @@ def provider(cases, tmp_path):
 
 @pytest.fixture
 def server(provider, tmp_path):
-    config = {"models": {"default": {"provider": "openai"} | provider | SAMPLING}}
+    model = {"provider": "openai", "timeout_seconds": REPLY_SECONDS} | provider | SAMPLING
+    config = {"models": {"default": model}}
     env = {"OPENAI_API_KEY": os.environ.get("OPENAI_API_KEY")}
     started = Server(tmp_path / "server", config, env).start()
     yield started

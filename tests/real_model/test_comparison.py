@@ -10,7 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import smolagents
 
-from tests.real_model.common import AT_ONCE, MAX_STEPS, SAMPLING, answer, is_right, questions
+from tests.real_model.common import (
+    AT_ONCE,
+    MAX_STEPS,
+    REPLY_SECONDS,
+    SAMPLING,
+    answer,
+    is_right,
+    questions,
+)
 from tests.real_model.intervals import paired_difference, wilson
 
 
@@ -26,7 +34,11 @@ def with_reprise(server, case):
 
 def with_smolagents(provider, key, case):
     model = smolagents.OpenAIServerModel(
-        provider["model"], provider["base_url"], key, client_kwargs={"timeout": 3600}, **SAMPLING
+        provider["model"],
+        provider["base_url"],
+        key,
+        client_kwargs={"timeout": REPLY_SECONDS},
+        **SAMPLING,
     )
     agent = smolagents.CodeAgent([], model, max_steps=MAX_STEPS, verbosity_level=-1)
     try:

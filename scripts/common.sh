@@ -5,9 +5,9 @@ cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.." || exit
 
 # To build and run Reprise.
 packages=(bubblewrap ca-certificates cmake curl gcc libarchive-dev libc6-dev libcjson-dev
-    libcurl4-openssl-dev libevent-dev libpcre2-dev libseccomp-dev libsqlite3-dev libssl-dev
-    libunistring-dev libwslay-dev libyaml-dev make ninja-build pkg-config python3 python3-pip
-    tzdata)
+    libcurl4-openssl-dev libevent-dev libpcre2-dev libpq-dev libseccomp-dev libsqlite3-dev
+    libssl-dev libunistring-dev libwslay-dev libyaml-dev make ninja-build pkg-config python3
+    python3-pip tzdata)
 
 say() {
     printf '==> %s\n' "$*" >&2

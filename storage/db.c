@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <libgen.h>
+#include <sqlite3.h>
 #include <stdarg.h>
 #include <string.h>
 
@@ -115,13 +116,27 @@ static int bind(sqlite3_stmt *stmt, int index, char type, va_list *args)
     return sqlite3_bind_text64(stmt, index, value.text, value.len, SQLITE_STATIC, SQLITE_UTF8);
 }
 
+static char *in_dialect(const char *sql)
+{
+    struct buf out = {0};
+
+    for (bool skipping = false; *sql; sql++) {
+        if (*sql <= 3 && *sql > 0)
+            skipping = *sql == 2;
+        else if (!skipping)
+            buf_add(&out, sql, 1);
+    }
+    return buf_take(&out);
+}
+
 static sqlite3_stmt *query(struct db *db, struct error *err, const char *sql, const char *types,
                            va_list *args)
 {
     sqlite3_stmt *stmt = map_get(&db->statements, sql);
 
     if (!stmt) {
-        if (sqlite3_prepare_v3(db->handle, sql, -1, SQLITE_PREPARE_PERSISTENT, &stmt, NULL)) {
+        scoped_free char *text = in_dialect(sql);
+        if (sqlite3_prepare_v3(db->handle, text, -1, SQLITE_PREPARE_PERSISTENT, &stmt, NULL)) {
             fail(db, err);
             return NULL;
         }
@@ -137,22 +152,32 @@ static sqlite3_stmt *query(struct db *db, struct error *err, const char *sql, co
     return stmt;
 }
 
-sqlite3_stmt *db_query(struct db *db, struct error *err, const char *sql, const char *types, ...)
+struct stmt *db_query(struct db *db, struct error *err, const char *sql, const char *types, ...)
 {
     va_list args;
 
     va_start(args, types);
     sqlite3_stmt *stmt = query(db, err, sql, types, &args);
     va_end(args);
-    return stmt;
+    return (struct stmt *)stmt;
 }
 
-int db_step(struct db *db, sqlite3_stmt *stmt, struct error *err)
+struct stmt *db_scan(struct db *db, struct error *err, const char *sql, const char *types, ...)
+{
+    va_list args;
+
+    va_start(args, types);
+    sqlite3_stmt *stmt = query(db, err, sql, types, &args);
+    va_end(args);
+    return (struct stmt *)stmt;
+}
+
+int db_step(struct db *db, struct stmt *stmt, struct error *err)
 {
     if (!stmt)
         return -1;
     errno = 0;
-    int code = sqlite3_step(stmt);
+    int code = sqlite3_step((sqlite3_stmt *)stmt);
     if (code != SQLITE_ROW && code != SQLITE_DONE)
         return fail(db, err);
     return code == SQLITE_ROW;
@@ -164,7 +189,7 @@ int db_run(struct db *db, struct error *err, const char *sql, const char *types,
     int more;
 
     va_start(args, types);
-    scoped_stmt sqlite3_stmt *stmt = query(db, err, sql, types, &args);
+    scoped_stmt struct stmt *stmt = (struct stmt *)query(db, err, sql, types, &args);
     va_end(args);
     while ((more = db_step(db, stmt, err)) > 0)
         continue;
@@ -211,7 +236,7 @@ int64_t db_changes(struct db *db)
 
 int db_check(struct db *db, bool thorough, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, thorough ? "PRAGMA integrity_check(1)" : "PRAGMA quick_check(1)", "");
 
     if (db_step(db, stmt, err) < 0)
@@ -223,27 +248,52 @@ int db_check(struct db *db, bool thorough, struct error *err)
                      last_line ? last_line + 1 : verdict);
 }
 
-const char *db_text(sqlite3_stmt *stmt, int column)
+const char *db_text(struct stmt *stmt, int column)
 {
-    const char *text = (const char *)sqlite3_column_text(stmt, column);
+    const char *text = (const char *)sqlite3_column_text((sqlite3_stmt *)stmt, column);
 
     return text ? text : "";
 }
 
-int db_json(sqlite3_stmt *stmt, int column, struct json *out, struct error *err)
+int db_json(struct stmt *stmt, int column, struct json *out, struct error *err)
 {
     const char *text = db_text(stmt, column);
 
-    if (json_parse_wrapped(text, (size_t)sqlite3_column_bytes(stmt, column), out, err) < 0)
+    if (json_parse_wrapped(text, db_size(stmt, column), out, err) < 0)
         return error_set(err, ERR_CONFLICT, "journal_damaged", "the stored record is damaged: %s",
                          err->message);
     return 0;
 }
 
-void db_release(sqlite3_stmt **stmt)
+void db_release(struct stmt **stmt)
 {
     if (*stmt) {
-        sqlite3_reset(*stmt);
-        sqlite3_clear_bindings(*stmt);
+        sqlite3_reset((sqlite3_stmt *)*stmt);
+        sqlite3_clear_bindings((sqlite3_stmt *)*stmt);
     }
+}
+
+int64_t db_int64(struct stmt *stmt, int column)
+{
+    return sqlite3_column_int64((sqlite3_stmt *)stmt, column);
+}
+
+int db_int(struct stmt *stmt, int column)
+{
+    return sqlite3_column_int((sqlite3_stmt *)stmt, column);
+}
+
+double db_real(struct stmt *stmt, int column)
+{
+    return sqlite3_column_double((sqlite3_stmt *)stmt, column);
+}
+
+bool db_is_null(struct stmt *stmt, int column)
+{
+    return sqlite3_column_type((sqlite3_stmt *)stmt, column) == SQLITE_NULL;
+}
+
+size_t db_size(struct stmt *stmt, int column)
+{
+    return (size_t)sqlite3_column_bytes((sqlite3_stmt *)stmt, column);
 }

@@ -1,12 +1,22 @@
-/* One SQLite connection, used by one thread at a time. For storage/ alone, which holds all SQL. */
+/* One connection, used by one thread at a time. For storage/ alone, which holds all SQL. */
 #pragma once
 
 #include "base/error.h"
 #include "base/json/json.h"
 
-#include <sqlite3.h>
-
 struct db;
+struct stmt;
+
+/*
+ * Statements are written once, in the SQL that SQLite 3.37 and PostgreSQL 14 share, with SQLite's
+ * parameters (? and ?N). Where they must differ, DIALECT() holds both texts. It does not nest.
+ */
+#define DIALECT(sqlite, postgres) "\001" sqlite "\002" postgres "\003"
+/* SQLite's planner is told which index to use, and in which order to join. */
+#define INDEXED_BY(index) DIALECT("INDEXED BY " index, "")
+#define THEN_JOIN DIALECT("CROSS JOIN", "JOIN")
+/* Whether this server is to start work in that project. See storage/migrations/postgres/. */
+#define HELD(project) DIALECT("1", "held(" project ")")
 
 struct db *db_open(const char *path, bool writable, struct error *err);
 /* Reads with no lock, and creates and changes no file. So nobody else may be writing. */
@@ -18,10 +28,14 @@ void db_close(struct db *db);
  * Each letter of `types` takes one argument, borrowed while the statement is held:
  * s a string or NULL, i an int64_t, j a struct json (absent binds NULL).
  */
-sqlite3_stmt *db_query(struct db *db, struct error *err, const char *sql, const char *types, ...);
+struct stmt *db_query(struct db *db, struct error *err, const char *sql, const char *types, ...);
+/* The same for a statement whose rows may be many or large, or that may be left before its end:
+ * rows are fetched as they are needed. db_query() may fetch all at the first step. */
+struct stmt *db_scan(struct db *db, struct error *err, const char *sql, const char *types, ...);
 /* 1 for a row, 0 at the end, -1 on failure. A NULL statement is a failure already reported. */
-int db_step(struct db *db, sqlite3_stmt *stmt, struct error *err);
-/* Runs one statement to its end. */
+int db_step(struct db *db, struct stmt *stmt, struct error *err);
+/* Runs one statement to its end. In a job, a failure may be reported only by a later call on the
+ * connection, and then fails the job: so no caller may go on after one. */
 int db_run(struct db *db, struct error *err, const char *sql, const char *types, ...);
 int db_script(struct db *db, const char *sql, struct error *err);
 /* Appends `len` bytes of a stored text, and reads no more of it than it must. Returns whether the
@@ -36,10 +50,17 @@ int64_t db_changes(struct db *db);
 /* Reads every page, and fails with the first fault. If `thorough`, also compares the indexes. */
 int db_check(struct db *db, bool thorough, struct error *err);
 
+/* These give 0 for NULL, and 0 or 1 for a boolean. */
+int64_t db_int64(struct stmt *stmt, int column);
+int db_int(struct stmt *stmt, int column);
+double db_real(struct stmt *stmt, int column);
+bool db_is_null(struct stmt *stmt, int column);
+/* The length of db_text(), in bytes. */
+size_t db_size(struct stmt *stmt, int column);
 /* "" for NULL. Valid until the next step. */
-const char *db_text(sqlite3_stmt *stmt, int column);
+const char *db_text(struct stmt *stmt, int column);
 /* Validates what is stored, since the file is not ours alone. Fails with `journal_damaged`. */
-int db_json(sqlite3_stmt *stmt, int column, struct json *out, struct error *err);
+int db_json(struct stmt *stmt, int column, struct json *out, struct error *err);
 
 #define scoped_stmt __attribute__((cleanup(db_release)))
-void db_release(sqlite3_stmt **stmt);
+void db_release(struct stmt **stmt);

@@ -19,7 +19,7 @@ static const char *const migrations[] = {
 
 static int read_version(struct db *db, size_t *version, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT user_version, application_id, (SELECT count(*) FROM sqlite_schema) "
                  "FROM pragma_user_version, pragma_application_id",
@@ -27,13 +27,13 @@ static int read_version(struct db *db, size_t *version, struct error *err)
 
     if (db_step(db, stmt, err) < 0)
         return -1;
-    *version = (size_t)sqlite3_column_int64(stmt, 0);
+    *version = (size_t)db_int64(stmt, 0);
     if (*version > countof(migrations))
         return error_set(err, ERR_CONFLICT, "data_too_new",
                          "the database has version %zu, from a newer Reprise; this one reads up to "
                          "version %zu, and has not changed it. Upgrade Reprise",
                          *version, countof(migrations));
-    if (sqlite3_column_int(stmt, 1) != APPLICATION_ID && sqlite3_column_int(stmt, 2) > 0)
+    if (db_int(stmt, 1) != APPLICATION_ID && db_int(stmt, 2) > 0)
         return error_set(err, ERR_CONFLICT, "data_foreign",
                          "the database was not made by Reprise; choose another data directory");
     return 0;

@@ -15,7 +15,7 @@ int credentials_store(struct db *db, const char *line, const char *encrypted, in
 int credentials_find(struct db *db, const char *run, const char *line, int64_t horizon,
                      struct buf *encrypted, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT encrypted FROM credentials WHERE run = ?2 AND ifnull(ended_at > ?3, 1) "
                  "AND NOT EXISTS (SELECT 1 FROM imports WHERE run = ?1)",
@@ -47,12 +47,12 @@ int credentials_note_end(struct db *db, const char *run, int64_t now, struct err
 
 int credentials_first_end(struct db *db, int64_t *ended_at, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         db, err, "SELECT ended_at FROM credentials WHERE ended_at IS NOT NULL ORDER BY 1 LIMIT 1",
         "");
     int found = db_step(db, stmt, err);
 
-    *ended_at = found > 0 ? sqlite3_column_int64(stmt, 0) : INT64_MAX;
+    *ended_at = found > 0 ? db_int64(stmt, 0) : INT64_MAX;
     return found < 0 ? -1 : 0;
 }
 

@@ -15,7 +15,7 @@
 static int lacks_every_blob(const struct directory *directory, struct error *err)
 {
     struct db *db = directory->db;
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT digest FROM run_blobs UNION ALL SELECT digest FROM files", "");
     bool names_any = false;
     int found;

@@ -6,7 +6,7 @@
 
 int meta_get(struct db *db, const char *name, char value[DIGEST_SIZE], struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT value FROM meta WHERE name = ?", "s", name);
     int found = db_step(db, stmt, err);
 
@@ -26,11 +26,11 @@ int meta_set(struct db *db, const char *name, const char *value, struct error *e
 
 static int64_t read_count(struct db *db, const char *name, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT max(value + 0, 0) FROM meta WHERE name = ?", "s", name);
     int found = db_step(db, stmt, err);
 
-    return found > 0 ? sqlite3_column_int64(stmt, 0) : found;
+    return found > 0 ? db_int64(stmt, 0) : found;
 }
 
 int64_t meta_revisions(struct db *db, struct error *err)

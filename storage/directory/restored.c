@@ -4,7 +4,7 @@
 
 static int is_backup(struct db *db, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT 1 FROM meta WHERE name = 'backup'", "");
 
     return db_step(db, stmt, err);
@@ -29,7 +29,7 @@ int restored_mark(struct db *db, bool is_copy, struct error *err)
 
 int restored_count(struct db *db, struct restored_runs *count, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT (SELECT count(*) FROM restored_runs), "
                  "iif(EXISTS (SELECT 1 FROM restored_runs), (SELECT count(*) FROM runs CROSS JOIN "
@@ -38,18 +38,18 @@ int restored_count(struct db *db, struct restored_runs *count, struct error *err
 
     if (db_step(db, stmt, err) < 0)
         return -1;
-    *count = (struct restored_runs){sqlite3_column_int64(stmt, 0), sqlite3_column_int64(stmt, 1)};
+    *count = (struct restored_runs){db_int64(stmt, 0), db_int64(stmt, 1)};
     return 0;
 }
 
 int restored_has(struct db *db, const char *run, bool *marked, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT EXISTS (SELECT 1 FROM restored_runs WHERE run = ?)", "s", run);
 
     if (db_step(db, stmt, err) < 0)
         return -1;
-    *marked = sqlite3_column_int(stmt, 0);
+    *marked = db_int(stmt, 0);
     return 0;
 }
 

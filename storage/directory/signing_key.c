@@ -49,7 +49,7 @@ int signing_key_expected(const struct directory *directory, char public_key[DIGE
         return found < 0 ? -1 : 0;
     /* With no record, the seals tell: the key at hand if it made any, or else the last one's. */
     read_public_key(directory->path, at_hand, IGNORE_ERROR);
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT s.public_key FROM seals s LEFT JOIN imports i USING (run) "
                  "WHERE s.public_key = ?1 OR s.public_key IS NOT i.public_key "
@@ -103,7 +103,7 @@ static int reseal(struct db *db, void *arg, struct error *err)
 {
     const struct new_key *new = arg;
     struct resealing *done = new->done;
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT run, signature, "
                  "(SELECT hash FROM events WHERE run = seals.run ORDER BY seq DESC LIMIT 1) "

@@ -20,7 +20,7 @@ void snapshot_end(const struct directory *directory)
 
 static int has_table(struct db *db, const char *name, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT 1 FROM sqlite_schema WHERE name = ?", "s", name);
 
     return db_step(db, stmt, err);
@@ -83,7 +83,7 @@ int snapshot_is_indexed(struct db *db, struct error *err)
 
     if (version != schema_version())
         return version < 0 ? -1 : 0;
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT 1 FROM unindexed WHERE problem IS NULL", "");
     int pending = db_step(db, stmt, err);
     return pending < 0 ? -1 : !pending;
@@ -103,12 +103,12 @@ int snapshot_each_blob(struct db *db, snapshot_blob_visitor *visit, void *arg, s
         "FROM (SELECT digest FROM run_blobs UNION SELECT digest FROM files %s ORDER BY 1) named",
         has_schedules ? "OR named.digest IN (SELECT digest FROM schedule_files)" : "",
         has_parts ? "UNION SELECT digest FROM checkpoint_parts" : "");
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, sql, "i", clock_unix_ms() - UPLOAD_GRACE_SECONDS * 1000);
     while ((found = db_step(db, stmt, err)) > 0) {
-        enum blob_need need = sqlite3_column_int(stmt, 1)   ? NEEDED_BY_RUN
-                              : sqlite3_column_int(stmt, 2) ? NEEDED_BY_UPLOAD
-                                                            : NEEDED_BY_NOBODY;
+        enum blob_need need = db_int(stmt, 1)   ? NEEDED_BY_RUN
+                              : db_int(stmt, 2) ? NEEDED_BY_UPLOAD
+                                                : NEEDED_BY_NOBODY;
         if (visit(arg, db_text(stmt, 0), need, err) < 0)
             return -1;
     }
@@ -118,7 +118,7 @@ int snapshot_each_blob(struct db *db, snapshot_blob_visitor *visit, void *arg, s
 int snapshot_each_run(struct db *db, snapshot_run_visitor *visit, void *arg, struct error *err)
 {
     /* Damage may have taken a run's row, or all its events. */
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT id, NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = known.id AND "
                  "status IN ('queued', 'running', 'waiting')) "
@@ -127,7 +127,7 @@ int snapshot_each_run(struct db *db, snapshot_run_visitor *visit, void *arg, str
     int found;
 
     while ((found = db_step(db, stmt, err)) > 0)
-        if (visit(arg, db_text(stmt, 0), sqlite3_column_int(stmt, 1), err) < 0)
+        if (visit(arg, db_text(stmt, 0), db_int(stmt, 1), err) < 0)
             return -1;
     return found;
 }

@@ -24,15 +24,14 @@ int e2b_sandboxes_delete(struct db *db, const char *run, struct error *err)
 }
 
 /* Returns whether the visitor stopped; or -1. */
-static int visit_rows(struct db *db, sqlite3_stmt *stmt, e2b_sandbox_visitor *visit, void *arg,
+static int visit_rows(struct db *db, struct stmt *stmt, e2b_sandbox_visitor *visit, void *arg,
                       struct error *err)
 {
     int status;
 
     while ((status = db_step(db, stmt, err)) > 0) {
-        struct e2b_sandbox row = {.ends_at = sqlite3_column_int64(stmt, 4),
-                                  .paused = sqlite3_column_int(stmt, 5),
-                                  .auto_pause = sqlite3_column_int(stmt, 6)};
+        struct e2b_sandbox row = {
+            .ends_at = db_int64(stmt, 4), .paused = db_int(stmt, 5), .auto_pause = db_int(stmt, 6)};
         snprintf(row.run, sizeof(row.run), "%s", db_text(stmt, 0));
         snprintf(row.project, sizeof(row.project), "%s", db_text(stmt, 1));
         snprintf(row.template, sizeof(row.template), "%s", db_text(stmt, 2));
@@ -53,7 +52,7 @@ static int copy_row(void *arg, const struct e2b_sandbox *sandbox, struct error *
 int e2b_sandboxes_get(struct db *db, const char *project, const char *run, int64_t now,
                       struct e2b_sandbox *sandbox, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, SELECT_ALIVE "run = ?3", "iss", now, project, run);
     int found = visit_rows(db, stmt, copy_row, sandbox, err);
 
@@ -66,7 +65,7 @@ int e2b_sandboxes_get(struct db *db, const char *project, const char *run, int64
 int e2b_sandboxes_list(struct db *db, const char *project, const char *after, bool oldest_first,
                        int64_t now, e2b_sandbox_visitor *visit, void *arg, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  oldest_first ? SELECT_ALIVE "run > coalesce(?3, '') ORDER BY run"
                               : SELECT_ALIVE "run < coalesce(?3, '~') ORDER BY run DESC",
@@ -77,7 +76,7 @@ int e2b_sandboxes_list(struct db *db, const char *project, const char *after, bo
 
 int e2b_sandboxes_ending(struct db *db, e2b_sandbox_visitor *visit, void *arg, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT " COLUMNS "paused, auto_pause FROM e2b_sandboxes "
                  "WHERE NOT paused AND NOT auto_pause ORDER BY ends_at",

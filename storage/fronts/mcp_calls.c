@@ -6,7 +6,7 @@
 
 int mcp_calls_find(struct db *db, const char *identity, struct mcp_call_row *row, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT arguments, run, step, after FROM mcp_calls WHERE identity = ?",
                  "s", identity);
     int found = db_step(db, stmt, err);
@@ -16,8 +16,8 @@ int mcp_calls_find(struct db *db, const char *identity, struct mcp_call_row *row
     snprintf(row->identity, DIGEST_SIZE, "%s", identity);
     snprintf(row->arguments, DIGEST_SIZE, "%s", db_text(stmt, 0));
     snprintf(row->run, ID_SIZE, "%s", db_text(stmt, 1));
-    row->step = sqlite3_column_int(stmt, 2);
-    row->after = sqlite3_column_int64(stmt, 3);
+    row->step = db_int(stmt, 2);
+    row->after = db_int64(stmt, 3);
     return 1;
 }
 

@@ -9,7 +9,7 @@ int callbacks_find(struct db *db, const char *digest, struct callback_target *ta
                    struct error *err)
 {
     /* Only in the family that had it first, since an imported journal can claim any. */
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "WITH openers AS (SELECT id, project, family, status, number, data "
                  "FROM events INDEXED BY events_by_callback CROSS JOIN runs ON id = run "

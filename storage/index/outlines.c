@@ -34,7 +34,7 @@ int outlines_agree(struct db *db, const struct stored_event *event, struct error
     scoped_buf struct buf data = {0};
     char hash[DIGEST_SIZE];
     bool needed = make_outline(event, &data, hash);
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT 1 WHERE (SELECT size, hash, data FROM outlines WHERE run = ? AND seq = ?) "
                  "IS (nullif(?, 0), ?, ?)",
@@ -48,7 +48,7 @@ int outlines_read(struct db *db, const char *run, int64_t after, bool checked,
                   outline_visitor *visit, void *arg, struct error *err)
 {
     /* An outline's hash follows its event's as an event's follows the one before. */
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT seq, type, at, e.hash, ifnull(o.data, e.data), o.size, "
                  "ifnull(o.hash, e.hash), iif(o.size, e.hash, iif(e.seq = ?2 + 1, "
@@ -61,13 +61,13 @@ int outlines_read(struct db *db, const char *run, int64_t after, bool checked,
 
     while ((status = db_step(db, stmt, err)) > 0) {
         struct stored_event event = {run,
-                                     sqlite3_column_int64(stmt, 0),
+                                     db_int64(stmt, 0),
                                      db_text(stmt, 1),
-                                     sqlite3_column_int64(stmt, 2),
+                                     db_int64(stmt, 2),
                                      db_text(stmt, 3),
                                      .data = db_text(stmt, 4)};
-        size_t size = (size_t)sqlite3_column_int64(stmt, 5);
-        event.data_len = (size_t)sqlite3_column_bytes(stmt, 4);
+        size_t size = (size_t)db_int64(stmt, 5);
+        event.data_len = db_size(stmt, 4);
         if (checked && event.seq != ++after)
             return event_damaged(run, after, "is missing", err);
         if (!outline_valid((struct json){event.data, event.data_len}))
@@ -111,7 +111,7 @@ static int read_range(struct db *db, const char *run, const struct large_value *
                       size_t len, struct buf *out, struct error *err)
 {
     /* A placeholder does not say which turn it is from. Any whose outline has it has the value. */
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         db, err,
         WITH_TURNS
         "SELECT e.rowid FROM turns t CROSS JOIN outlines o ON o.run = t.run AND o.seq = ?2 "
@@ -122,8 +122,8 @@ static int read_range(struct db *db, const char *run, const struct large_value *
     if (found == 0)
         return event_damaged(run, (int64_t)value->seq, "is missing", err);
     if (found > 0)
-        found = db_read_range(db, "events", "data", sqlite3_column_int64(stmt, 0),
-                              value->offset + from, len, out, err);
+        found = db_read_range(db, "events", "data", db_int64(stmt, 0), value->offset + from, len,
+                              out, err);
     return found == 0 ? event_damaged(run, (int64_t)value->seq, EVENT_CHANGED, err) : found;
 }
 

@@ -32,11 +32,10 @@ bool queue_place_precedes(struct queue_place a, const char *a_id, struct queue_p
     return a.due_at != b.due_at ? a.due_at < b.due_at : strcmp(a_id, b_id) < 0;
 }
 
-static struct contender read_contender(sqlite3_stmt *stmt)
+static struct contender read_contender(struct stmt *stmt)
 {
-    struct contender run = {{sqlite3_column_int(stmt, 0),
-                             (enum queue_stage)sqlite3_column_int(stmt, 1),
-                             sqlite3_column_int64(stmt, 2)}};
+    struct contender run = {
+        {db_int(stmt, 0), (enum queue_stage)db_int(stmt, 1), db_int64(stmt, 2)}};
 
     snprintf(run.id, sizeof(run.id), "%s", db_text(stmt, 3));
     return run;
@@ -46,7 +45,7 @@ static struct contender read_contender(sqlite3_stmt *stmt)
 static int find_first(struct db *db, struct key key, enum queue_stage stage, int64_t below,
                       struct contender *first, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT " PLACE " FROM " OF_KEY
                  " AND stage = ? AND priority < ? ORDER BY priority DESC, due_at, id LIMIT 1",
@@ -96,7 +95,7 @@ static int visit_holders(struct db *db, struct key key, bool running_too, ready_
 
     if (find_first(db, key, STAGE_DUE, INT64_MAX, &waiter, err) < 0)
         return -1;
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT " PLACE " FROM " OF_KEY
                  " AND stage = ? AND (status = 'queued' OR ? AND status = 'running')",
@@ -130,7 +129,7 @@ static int visit_all_without_keys(struct db *db, ready_run_visitor *visit, void 
                                   struct error *err)
 {
     /* A run that the first release left running has no stage that says so. */
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT priority, ?, due_at, id, project FROM runs WHERE status = 'running' "
                  "AND concurrency_key IS NULL UNION ALL "
@@ -150,7 +149,7 @@ int queue_index_find_all(struct db *db, int64_t now, ready_run_visitor *visit, v
 {
     if (visit_all_without_keys(db, visit, arg, err) < 0)
         return -1;
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         db, err,
         "SELECT project, concurrency_key FROM runs WHERE status = 'running' "
         "AND concurrency_key IS NOT NULL UNION "
@@ -165,7 +164,7 @@ int queue_index_find_all(struct db *db, int64_t now, ready_run_visitor *visit, v
 }
 
 /* Has a row if the run has a key: the project, the key, and whether the run waits for it. */
-static sqlite3_stmt *query_key(struct db *db, const char *run, struct error *err)
+static struct stmt *query_key(struct db *db, const char *run, struct error *err)
 {
     return db_query(db, err,
                     "SELECT project, concurrency_key, status = 'queued' AND stage = ? FROM runs "
@@ -176,7 +175,7 @@ static sqlite3_stmt *query_key(struct db *db, const char *run, struct error *err
 int queue_index_find_for_key(struct db *db, const char *run, int64_t now, ready_run_visitor *visit,
                              void *arg, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = query_key(db, run, err);
+    scoped_stmt struct stmt *stmt = query_key(db, run, err);
     int found = db_step(db, stmt, err);
 
     return found <= 0 ? found
@@ -187,12 +186,12 @@ int queue_index_find_for_key(struct db *db, const char *run, int64_t now, ready_
 int queue_index_find_blocker(struct db *db, const char *run, int64_t now, char blocker[ID_SIZE],
                              struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = query_key(db, run, err);
+    scoped_stmt struct stmt *stmt = query_key(db, run, err);
     struct contender front = {0};
     int found = db_step(db, stmt, err);
 
     if (found < 0 ||
-        (found && sqlite3_column_int(stmt, 2) &&
+        (found && db_int(stmt, 2) &&
          find_front(db, (struct key){db_text(stmt, 0), db_text(stmt, 1)}, now, &front, err) < 0))
         return -1;
     snprintf(blocker, ID_SIZE, "%s", strcmp(front.id, run) != 0 ? front.id : "");
@@ -207,7 +206,7 @@ int queue_index_take_key(struct db *db, const char *run, int64_t now, struct err
         return -1;
     if (*blocker)
         return 0;
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         db, err,
         "UPDATE runs SET stage = ? WHERE id = ? AND status = 'queued' AND stage > 0 RETURNING 1",
         "is", (int64_t)STAGE_BEGUN, run);

@@ -119,14 +119,14 @@ static int for_rows(struct db *db, const char *run, const struct step_rows *rows
 
     for (int64_t i = 0; i < rows->step_count && status == 0; i++) {
         const struct step_row *row = rows->steps[i];
-        scoped_stmt sqlite3_stmt *stmt =
+        scoped_stmt struct stmt *stmt =
             db_query(db, err, step_sql, "siiiiis", run, row->number, row->first_call, row->calls,
                      row->writes, row->artifacts, buf_str(&row->events));
         status = db_step(db, stmt, err);
     }
     for (int64_t i = 0; i < rows->call_count && status == 0; i++) {
         const struct call *call = &rows->calls[i].call;
-        scoped_stmt sqlite3_stmt *stmt =
+        scoped_stmt struct stmt *stmt =
             db_query(db, err, call_sql, "siiiiiiissji", run, (int64_t)call->number,
                      rows->calls[i].step, call->request_seq, call->outcome_seq,
                      (int64_t)call->status, (int64_t)call->write, (int64_t)call->from_journal,
@@ -159,7 +159,7 @@ int step_rows_agree(struct db *db, const char *run, const struct step_rows *rows
 
     if (differs)
         return differs < 0 ? -1 : 0;
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT 1 WHERE ?2 = (SELECT count(*) FROM run_steps WHERE run = ?1) "
                  "AND ?3 = (SELECT count(*) FROM run_calls WHERE run = ?1) "
@@ -257,7 +257,7 @@ static int index_run(struct db *db, const char *run, int64_t *events, struct err
 static int next_unindexed(struct db *db, char **run, struct error *err)
 {
     scoped_free char *after = *run;
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         db, err, "SELECT run FROM unindexed WHERE run > ? ORDER BY run", "s", after ? after : "");
     int found = db_step(db, stmt, err);
 
@@ -289,7 +289,7 @@ int steps_build_index(struct db *db, struct error *err)
 static int is_short(struct db *db, const char *run, int64_t events,
                     const struct earlier_turns *earlier, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT ifnull(size, length(CAST(e.data AS BLOB))) "
                  "FROM events e LEFT JOIN outlines USING (run, seq) WHERE run = ?",
@@ -298,13 +298,13 @@ static int is_short(struct db *db, const char *run, int64_t events,
     int found = 0;
 
     while (bytes <= SHORT_BYTES && (found = db_step(db, stmt, err)) > 0)
-        bytes += (size_t)sqlite3_column_int64(stmt, 0);
+        bytes += (size_t)db_int64(stmt, 0);
     return found < 0 ? -1 : bytes <= SHORT_BYTES;
 }
 
 int steps_measure(struct db *db, const char *run, struct run_size *size, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT (SELECT max(seq) FROM events WHERE run = ?1), "
                  "(SELECT max(number) FROM run_steps WHERE run = ?1 AND first_call >= 0), "
@@ -317,10 +317,10 @@ int steps_measure(struct db *db, const char *run, struct run_size *size, struct 
         return -1;
     if (*db_text(stmt, 3))
         return error_set(err, ERR_CONFLICT, "journal_damaged", "%s", db_text(stmt, 3));
-    int64_t events = sqlite3_column_int64(stmt, 0);
+    int64_t events = db_int64(stmt, 0);
     int verdict = is_short(db, run, events, &earlier, err);
-    *size = (struct run_size){events, MAX(sqlite3_column_int(stmt, 1), earlier.steps),
-                              MAX(sqlite3_column_int(stmt, 2), earlier.calls), verdict > 0};
+    *size = (struct run_size){events, MAX(db_int(stmt, 1), earlier.steps),
+                              MAX(db_int(stmt, 2), earlier.calls), verdict > 0};
     return verdict < 0 ? -1 : 0;
 }
 
@@ -352,7 +352,7 @@ static int read_event(struct db *db, const char *run, int64_t seq, struct run_pa
     return status;
 }
 
-static int step_to(struct db *db, sqlite3_stmt *stmt, const char *run, const char *noun, int number,
+static int step_to(struct db *db, struct stmt *stmt, const char *run, const char *noun, int number,
                    struct error *err)
 {
     int found = db_step(db, stmt, err);
@@ -400,7 +400,7 @@ static int read_step_events(struct db *db, const char *run, const char *events,
 static int read_stored_step(struct db *db, const char *run, int number, struct run_part *part,
                             struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT first_call, calls, writes, events FROM run_steps "
                  "WHERE run = ? AND number = ? AND first_call >= 0",
@@ -409,9 +409,9 @@ static int read_stored_step(struct db *db, const char *run, int number, struct r
     if (step_to(db, stmt, run, "step", number, err) < 0)
         return -1;
     part->step = (struct step){.number = number,
-                               .first_call = sqlite3_column_int(stmt, 0) & 0xFFFFFFF,
-                               .call_count = sqlite3_column_int(stmt, 1) & 0xFFFFFFF};
-    part->sent = sqlite3_column_int(stmt, 2) == WRITES_SENT;
+                               .first_call = db_int(stmt, 0) & 0xFFFFFFF,
+                               .call_count = db_int(stmt, 1) & 0xFFFFFFF};
+    part->sent = db_int(stmt, 2) == WRITES_SENT;
     return read_step_events(db, run, db_text(stmt, 3), part, err);
 }
 
@@ -419,7 +419,7 @@ static int read_stored_step(struct db *db, const char *run, int number, struct r
 static int read_observation(struct db *db, const char *next, struct run_part *part,
                             struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT events FROM run_steps WHERE run = ? AND number = ?", "si", next,
                  (int64_t)part->step.number);
     int found = db_step(db, stmt, err);
@@ -442,34 +442,33 @@ int steps_read(struct db *db, const char *run, int number, struct run_part *part
     return number == turn.last_step ? read_observation(db, turn.next, part, err) : 0;
 }
 
-static enum call_status status_at(sqlite3_stmt *stmt, int column)
+static enum call_status status_at(struct stmt *stmt, int column)
 {
-    return (enum call_status)MIN((unsigned)sqlite3_column_int(stmt, column), CALL_CANCELLED);
+    return (enum call_status)MIN((unsigned)db_int(stmt, column), CALL_CANCELLED);
 }
 
 static int read_stored_call(struct db *db, const char *run, int number, struct run_part *part,
                             struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(db, err,
-                                              "SELECT request, outcome, step, status, write, "
-                                              "from_journal, effect_id, sub_agent, write_outcome "
-                                              "FROM run_calls WHERE run = ? AND number = ?",
-                                              "si", run, (int64_t)number);
+    scoped_stmt struct stmt *stmt = db_query(db, err,
+                                             "SELECT request, outcome, step, status, write, "
+                                             "from_journal, effect_id, sub_agent, write_outcome "
+                                             "FROM run_calls WHERE run = ? AND number = ?",
+                                             "si", run, (int64_t)number);
     struct journal_event request, outcome = {0};
 
     if (step_to(db, stmt, run, "call", number, err) < 0 ||
-        read_event(db, run, sqlite3_column_int(stmt, 0), part, &request, err) < 0 ||
-        (sqlite3_column_int(stmt, 1) &&
-         read_event(db, run, sqlite3_column_int(stmt, 1), part, &outcome, err) < 0))
+        read_event(db, run, db_int(stmt, 0), part, &request, err) < 0 ||
+        (db_int(stmt, 1) && read_event(db, run, db_int(stmt, 1), part, &outcome, err) < 0))
         return -1;
-    part->step.number = sqlite3_column_int(stmt, 2);
+    part->step.number = db_int(stmt, 2);
     part->call = (struct call){
         .number = number,
         .step = &part->step,
         .status = status_at(stmt, 3),
-        .write = sqlite3_column_int(stmt, 4),
-        .from_journal = sqlite3_column_int(stmt, 5),
-        .write_outcome = (enum write_outcome)((unsigned)sqlite3_column_int(stmt, 8) % 3),
+        .write = db_int(stmt, 4),
+        .from_journal = db_int(stmt, 5),
+        .write_outcome = (enum write_outcome)((unsigned)db_int(stmt, 8) % 3),
         .target = json_get(request.data, "target"),
         .arguments = json_get(request.data, "arguments"),
         .request = request.data,
@@ -501,7 +500,7 @@ int steps_read_used(struct db *db, const char *run, struct run_part *part, struc
 
     if (turns_find(db, run, TURN_STEP, part->step.number, &turn, err) < 0)
         return -1;
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT DISTINCT target, status FROM run_calls "
                  "WHERE run = ?1 AND number > ?2 AND number <= ?2 + ?3 ORDER BY number",
@@ -523,7 +522,7 @@ int steps_read_used(struct db *db, const char *run, struct run_part *part, struc
 static int next_stored_with_artifacts(struct db *db, const char *run, int *number, int *skip,
                                       struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT number, artifacts FROM run_steps "
                  "WHERE run = ? AND number > ? AND artifacts > 0 ORDER BY number",
@@ -531,10 +530,10 @@ static int next_stored_with_artifacts(struct db *db, const char *run, int *numbe
     int found;
 
     while ((found = db_step(db, stmt, err)) > 0) {
-        *number = sqlite3_column_int(stmt, 0);
-        if (sqlite3_column_int(stmt, 1) > *skip)
+        *number = db_int(stmt, 0);
+        if (db_int(stmt, 1) > *skip)
             break;
-        *skip -= sqlite3_column_int(stmt, 1);
+        *skip -= db_int(stmt, 1);
     }
     return found;
 }
@@ -553,7 +552,7 @@ int steps_next_with_artifacts(struct db *db, const char *run, int *number, int *
 
 int steps_count_reuse(struct db *db, const char *run, struct reuse *reuse, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         db, err,
         WITH_TURNS "SELECT sum(reused), sum(reused AND NOT live) FROM ("
                    "SELECT sum((from_journal OR t.run != ?1) AND write_outcome = ?2) AS reused, "
@@ -566,6 +565,6 @@ int steps_count_reuse(struct db *db, const char *run, struct reuse *reuse, struc
 
     if (db_step(db, stmt, err) < 0)
         return -1;
-    *reuse = (struct reuse){sqlite3_column_int(stmt, 0), sqlite3_column_int(stmt, 1)};
+    *reuse = (struct reuse){db_int(stmt, 0), db_int(stmt, 1)};
     return 0;
 }

@@ -43,7 +43,7 @@ static int for_rows(struct db *db, const char *run, const struct turn_rows *rows
     if (!rows)
         return 0;
     const struct earlier_turns *earlier = &rows->earlier;
-    scoped_stmt sqlite3_stmt *turn =
+    scoped_stmt struct stmt *turn =
         db_query(db, err, turn_sql, "ssssiiiii", run, earlier->run, earlier->head, rows->skip,
                  (int64_t)earlier->steps, (int64_t)earlier->calls, earlier->events,
                  earlier->stored_events, (int64_t)earlier->bytes);
@@ -52,8 +52,8 @@ static int for_rows(struct db *db, const char *run, const struct turn_rows *rows
 
     for (int i = earlier->range_count - 1; i >= 0 && status == 0; i--) {
         const struct event_range *range = &earlier->ranges[i];
-        scoped_stmt sqlite3_stmt *stmt = db_query(db, err, range_sql, "siii", run, number,
-                                                  range->seq + range->count - 1, range->count);
+        scoped_stmt struct stmt *stmt = db_query(db, err, range_sql, "siii", run, number,
+                                                 range->seq + range->count - 1, range->count);
         status = db_step(db, stmt, err);
         number -= range->count;
     }
@@ -77,7 +77,7 @@ int turn_rows_agree(struct db *db, const char *run, const struct turn_rows *rows
 
     if (differs)
         return differs < 0 ? -1 : 0;
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         db, err,
         "SELECT 1 WHERE ?2 = (SELECT count(*) FROM run_turns WHERE run = ?1) "
         "AND ?3 = (SELECT count(*) FROM run_earlier_events WHERE run = ?1)",
@@ -93,7 +93,7 @@ struct link {
 /* A run without a row has nothing from earlier turns. */
 static int read_link(struct db *db, const char *run, struct link *link, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT * FROM run_turns WHERE run = ?", "s", run);
     struct earlier_turns *earlier = &link->row.earlier;
     int found = db_step(db, stmt, err);
@@ -105,11 +105,11 @@ static int read_link(struct db *db, const char *run, struct link *link, struct e
     snprintf(earlier->run, ID_SIZE, "%s", db_text(stmt, 1));
     snprintf(earlier->head, DIGEST_SIZE, "%s", db_text(stmt, 2));
     snprintf(link->row.skip, ID_SIZE, "%s", db_text(stmt, 3));
-    earlier->steps = sqlite3_column_int(stmt, 4) & 0xFFFF;
-    earlier->calls = sqlite3_column_int(stmt, 5) & 0xFFFFFFF;
-    earlier->events = sqlite3_column_int(stmt, 6) & 0xFFFFFFF;
-    earlier->stored_events = sqlite3_column_int(stmt, 7) & 0xFFFFFFF;
-    earlier->bytes = (size_t)(sqlite3_column_int(stmt, 8) & INT32_MAX);
+    earlier->steps = db_int(stmt, 4) & 0xFFFF;
+    earlier->calls = db_int(stmt, 5) & 0xFFFFFFF;
+    earlier->events = db_int(stmt, 6) & 0xFFFFFFF;
+    earlier->stored_events = db_int(stmt, 7) & 0xFFFFFFF;
+    earlier->bytes = (size_t)(db_int(stmt, 8) & INT32_MAX);
     return 0;
 }
 
@@ -149,7 +149,7 @@ static int go_back(struct db *db, struct link *link, const char *run, enum turn_
 static int check_earlier(struct db *db, const char *run, const struct earlier_turns *earlier,
                          struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT (SELECT hash FROM events WHERE run = ?1 ORDER BY seq DESC LIMIT 1), "
                  "(SELECT problem FROM unindexed WHERE run = ?1)",
@@ -193,7 +193,7 @@ int turns_find_events(struct db *db, const char *run, int64_t number, struct tur
 {
     if (turns_find(db, run, TURN_EVENT, number, turn, err) < 0)
         return -1;
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT seq - (number - ?2), number - ?2 + 1, count FROM run_earlier_events "
                  "WHERE run = ?1 AND number >= ?2 ORDER BY number LIMIT 1",
@@ -202,10 +202,9 @@ int turns_find_events(struct db *db, const char *run, int64_t number, struct tur
 
     if (found < 0)
         return -1;
-    if (!found || sqlite3_column_int64(stmt, 1) > sqlite3_column_int64(stmt, 2))
+    if (!found || db_int64(stmt, 1) > db_int64(stmt, 2))
         return error_set(err, ERR_CONFLICT, "journal_damaged",
                          "the index of the earlier turns of %s is damaged", run);
-    *range = (struct event_range){sqlite3_column_int(stmt, 0) & 0xFFFFFFF,
-                                  sqlite3_column_int64(stmt, 1)};
+    *range = (struct event_range){db_int(stmt, 0) & 0xFFFFFFF, db_int64(stmt, 1)};
     return 0;
 }

@@ -12,7 +12,7 @@ int wake_times_after(struct db *db, const char *project, int band, struct wake_p
                      struct wake_time *found, int most, struct error *err)
 {
     /* In two parts, since a row value would not search by `number` among runs of the same time. */
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  OF_PROJECT "wake_at = ?2 AND number > ?3 UNION ALL " OF_PROJECT
                             "wake_at > ?2 ORDER BY 1, 2",
@@ -20,8 +20,7 @@ int wake_times_after(struct db *db, const char *project, int band, struct wake_p
     int count = 0, more = 0;
 
     for (; count < most && (more = db_step(db, stmt, err)) > 0; count++) {
-        found[count].place =
-            (struct wake_place){sqlite3_column_int64(stmt, 0), sqlite3_column_int64(stmt, 1)};
+        found[count].place = (struct wake_place){db_int64(stmt, 0), db_int64(stmt, 1)};
         snprintf(found[count].run, ID_SIZE, "%s", db_text(stmt, 2));
     }
     return more < 0 ? -1 : count;
@@ -30,7 +29,7 @@ int wake_times_after(struct db *db, const char *project, int band, struct wake_p
 int wake_times_projects(struct db *db, void (*visit)(void *arg, const char *project), void *arg,
                         struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         db, err,
         "WITH RECURSIVE projects (name) AS (SELECT '' UNION ALL SELECT (SELECT min(project) "
         "FROM runs INDEXED BY runs_by_wake_at WHERE project > name AND wake_at IS NOT NULL) "

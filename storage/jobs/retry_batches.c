@@ -31,7 +31,7 @@ int retry_batches_add(struct db *db, const char *batch, int64_t position, const 
 int retry_batches_find(struct db *db, const char *project, const char *request, bool only_running,
                        char id[ID_SIZE], struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT id FROM retry_batches WHERE project = ? AND request = ? AND "
                  "(status = 'running' OR NOT ?) ORDER BY id DESC LIMIT 1",
@@ -44,22 +44,16 @@ int retry_batches_find(struct db *db, const char *project, const char *request, 
 }
 
 /* Takes the statement. Returns whether there was any; or -1. */
-static int visit_batches(struct db *db, sqlite3_stmt *query, retry_batch_visitor *visit, void *arg,
+static int visit_batches(struct db *db, struct stmt *query, retry_batch_visitor *visit, void *arg,
                          struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = query;
+    scoped_stmt struct stmt *stmt = query;
     int found, any = 0;
 
     while ((found = db_step(db, stmt, err)) > 0) {
-        struct retry_batch batch = {db_text(stmt, 0),
-                                    db_text(stmt, 1),
-                                    db_text(stmt, 2),
-                                    db_text(stmt, 3),
-                                    db_text(stmt, 4),
-                                    sqlite3_column_int64(stmt, 5),
-                                    sqlite3_column_int64(stmt, 6),
-                                    db_text(stmt, 7),
-                                    sqlite3_column_int64(stmt, 8)};
+        struct retry_batch batch = {db_text(stmt, 0),  db_text(stmt, 1), db_text(stmt, 2),
+                                    db_text(stmt, 3),  db_text(stmt, 4), db_int64(stmt, 5),
+                                    db_int64(stmt, 6), db_text(stmt, 7), db_int64(stmt, 8)};
         if (db_json(stmt, 9, &batch.settings, err) < 0 || db_json(stmt, 10, &batch.order, err) < 0)
             return -1;
         int verdict = visit(arg, &batch, err);
@@ -96,15 +90,15 @@ int retry_batches_check_project(struct db *db, const char *project, const char *
 int retry_batches_list(struct db *db, const char *project, const char *before,
                        retry_batch_visitor *visit, void *arg, struct error *err)
 {
-    sqlite3_stmt *stmt = db_query(db, err, BATCHES "WHERE project = ? AND id < ? ORDER BY id DESC",
-                                  "ss", project, before ? before : "~");
+    struct stmt *stmt = db_query(db, err, BATCHES "WHERE project = ? AND id < ? ORDER BY id DESC",
+                                 "ss", project, before ? before : "~");
 
     return visit_batches(db, stmt, visit, arg, err) < 0 ? -1 : 0;
 }
 
 int retry_batches_running(struct db *db, retry_batch_visitor *visit, void *arg, struct error *err)
 {
-    sqlite3_stmt *stmt = db_query(db, err, BATCHES "WHERE status = 'running' ORDER BY id", "");
+    struct stmt *stmt = db_query(db, err, BATCHES "WHERE status = 'running' ORDER BY id", "");
 
     return visit_batches(db, stmt, visit, arg, err) < 0 ? -1 : 0;
 }
@@ -118,7 +112,7 @@ int retry_batches_running(struct db *db, retry_batch_visitor *visit, void *arg, 
 int retry_batches_items(struct db *db, const char *batch, int64_t after, bool with_departures,
                         retry_item_visitor *visit, void *arg, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         db, err,
         "SELECT position, i.run, retry, CASE WHEN error IS NOT NULL THEN 6 WHEN retry IS NULL "
         "THEN 0 WHEN r.status = 'cancelled' THEN 5 WHEN r.status = 'failed' OR "
@@ -138,13 +132,9 @@ int retry_batches_items(struct db *db, const char *batch, int64_t after, bool wi
     int found;
 
     while ((found = db_step(db, stmt, err)) > 0) {
-        struct retry_item item = {sqlite3_column_int64(stmt, 0),
-                                  db_text(stmt, 1),
-                                  db_text(stmt, 2),
-                                  (enum item_state)sqlite3_column_int(stmt, 3),
-                                  sqlite3_column_int(stmt, 4),
-                                  sqlite3_column_int(stmt, 5),
-                                  db_text(stmt, 7)};
+        struct retry_item item = {
+            db_int64(stmt, 0), db_text(stmt, 1), db_text(stmt, 2), (enum item_state)db_int(stmt, 3),
+            db_int(stmt, 4),   db_int(stmt, 5),  db_text(stmt, 7)};
         if (item.state == ITEM_SKIPPED && db_json(stmt, 6, &item.error, err) < 0)
             return -1;
         int verdict = visit(arg, &item, err);

@@ -14,7 +14,7 @@
 #define NAMED "project = ?1 AND name = ?2"
 
 /* Damage to one schedule must not stop the others. */
-static struct json json_if_sound(sqlite3_stmt *stmt, int column)
+static struct json json_if_sound(struct stmt *stmt, int column)
 {
     struct json value = {0};
 
@@ -24,7 +24,7 @@ static struct json json_if_sound(sqlite3_stmt *stmt, int column)
 }
 
 /* Returns how many it visited; or -1. */
-static int visit_rows(struct db *db, sqlite3_stmt *stmt, schedule_visitor *visit, void *arg,
+static int visit_rows(struct db *db, struct stmt *stmt, schedule_visitor *visit, void *arg,
                       struct error *err)
 {
     int more, count = 0;
@@ -33,13 +33,13 @@ static int visit_rows(struct db *db, sqlite3_stmt *stmt, schedule_visitor *visit
         const struct schedule_row row = {.project = db_text(stmt, 0),
                                          .name = db_text(stmt, 1),
                                          .author = db_text(stmt, 2),
-                                         .handled_at = sqlite3_column_int64(stmt, 3),
-                                         .created_at = sqlite3_column_int64(stmt, 4),
-                                         .updated_at = sqlite3_column_int64(stmt, 5),
-                                         .revision = sqlite3_column_int64(stmt, 6),
+                                         .handled_at = db_int64(stmt, 3),
+                                         .created_at = db_int64(stmt, 4),
+                                         .updated_at = db_int64(stmt, 5),
+                                         .revision = db_int64(stmt, 6),
                                          .paused_by = db_text(stmt, 7),
                                          .unfinished_run = db_text(stmt, 8),
-                                         .is_revoked = sqlite3_column_int(stmt, 9),
+                                         .is_revoked = db_int(stmt, 9),
                                          .definition = json_if_sound(stmt, 10),
                                          .error = json_if_sound(stmt, 11)};
         int verdict = visit ? visit(arg, &row, err) : 0;
@@ -53,7 +53,7 @@ static int visit_rows(struct db *db, sqlite3_stmt *stmt, schedule_visitor *visit
 int schedules_get(struct db *db, const char *project, const char *name, schedule_visitor *visit,
                   void *arg, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, SELECT_ROWS "WHERE " NAMED, "ss", project, name);
     int count = visit_rows(db, stmt, visit, arg, err);
 
@@ -71,7 +71,7 @@ int schedules_check_project(struct db *db, const char *project, const char *name
 int schedules_list(struct db *db, const char *project, const char *after, schedule_visitor *visit,
                    void *arg, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, SELECT_ROWS "WHERE project = ? AND name > ? ORDER BY name", "ss", project,
                  after ? after : "");
 
@@ -80,7 +80,7 @@ int schedules_list(struct db *db, const char *project, const char *after, schedu
 
 int schedules_due(struct db *db, int64_t now, schedule_visitor *visit, void *arg, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  SELECT_ROWS "WHERE rowid IN (SELECT rowid FROM schedules INDEXED BY schedules_due "
                              "WHERE due_at <= ? ORDER BY row_number() OVER "
@@ -92,34 +92,34 @@ int schedules_due(struct db *db, int64_t now, schedule_visitor *visit, void *arg
 
 int schedules_first_due(struct db *db, int64_t *due_at, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         db, err, "SELECT due_at FROM schedules WHERE due_at IS NOT NULL ORDER BY 1 LIMIT 1", "");
     int found = db_step(db, stmt, err);
 
-    *due_at = found > 0 ? sqlite3_column_int64(stmt, 0) : INT64_MAX;
+    *due_at = found > 0 ? db_int64(stmt, 0) : INT64_MAX;
     return found < 0 ? -1 : 0;
 }
 
 int64_t schedules_count_failing(struct db *db, const char *project, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT count(*) FROM schedules s WHERE project = ifnull(?, project) AND "
                  "paused_by IS NULL AND (error IS NOT NULL OR " IS_REVOKED ")",
                  "s", project);
 
-    return db_step(db, stmt, err) < 0 ? -1 : sqlite3_column_int64(stmt, 0);
+    return db_step(db, stmt, err) < 0 ? -1 : db_int64(stmt, 0);
 }
 
 static int check_room(struct db *db, const struct schedule_row *row, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT count(*) FROM schedules WHERE project = ? AND name != ?", "ss",
                  row->project, row->name);
 
     if (db_step(db, stmt, err) < 0)
         return -1;
-    return sqlite3_column_int(stmt, 0) < MAX_SCHEDULES
+    return db_int(stmt, 0) < MAX_SCHEDULES
                ? 0
                : error_set(err, ERR_CONFLICT, "too_many_schedules",
                            "a project may have %d schedules; delete one first", MAX_SCHEDULES);
@@ -206,7 +206,7 @@ int schedules_history(struct db *db, const char *project, const char *name, int 
                       void (*visit)(void *arg, const struct schedule_entry *entry), void *arg,
                       struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT at, through, outcome, run, asker, error FROM schedule_history "
                  "WHERE " NAMED " ORDER BY number DESC LIMIT ?3",
@@ -214,9 +214,9 @@ int schedules_history(struct db *db, const char *project, const char *name, int 
     int more;
 
     while ((more = db_step(db, stmt, err)) > 0)
-        visit(arg, &(struct schedule_entry){
-                       sqlite3_column_int64(stmt, 0), sqlite3_column_int64(stmt, 1),
-                       db_text(stmt, 2), *db_text(stmt, 3) ? db_text(stmt, 3) : NULL,
-                       *db_text(stmt, 4) ? db_text(stmt, 4) : NULL, json_if_sound(stmt, 5)});
+        visit(arg, &(struct schedule_entry){db_int64(stmt, 0), db_int64(stmt, 1), db_text(stmt, 2),
+                                            *db_text(stmt, 3) ? db_text(stmt, 3) : NULL,
+                                            *db_text(stmt, 4) ? db_text(stmt, 4) : NULL,
+                                            json_if_sound(stmt, 5)});
     return more;
 }

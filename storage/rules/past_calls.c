@@ -15,7 +15,7 @@ static int load_run(struct db *db, const char *id, struct last_run *last, struct
 
     if (strcmp(buf_str(&last->id), id) == 0)
         return 0;
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT data FROM events WHERE run = ? AND seq = 1", "s", id);
     int found = db_step(db, stmt, err);
     if (found <= 0)
@@ -29,28 +29,27 @@ static int load_run(struct db *db, const char *id, struct last_run *last, struct
     return 0;
 }
 
-static int visit_row(struct db *db, sqlite3_stmt *row, struct last_run *last,
+static int visit_row(struct db *db, struct stmt *row, struct last_run *last,
                      past_call_visitor *visit, void *arg, struct error *err)
 {
     struct past_call call = {
-        .rowid = sqlite3_column_int64(row, 0),
+        .rowid = db_int64(row, 0),
         .run = db_text(row, 1),
         .family = db_text(row, 2),
-        .status = (enum call_status)((unsigned)sqlite3_column_int(row, 3) % (CALL_CANCELLED + 1)),
-        .refused = sqlite3_column_int(row, 4),
+        .status = (enum call_status)((unsigned)db_int(row, 3) % (CALL_CANCELLED + 1)),
+        .refused = db_int(row, 4),
     };
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         db, err,
         "SELECT at, data, (SELECT data FROM events WHERE run = ? AND seq = ?) FROM events "
         "WHERE rowid = ?",
-        "sii", call.run, call.status == CALL_SUCCEEDED ? 0 : (int64_t)sqlite3_column_int64(row, 5),
-        call.rowid);
+        "sii", call.run, call.status == CALL_SUCCEEDED ? 0 : (int64_t)db_int64(row, 5), call.rowid);
 
     if (load_run(db, call.run, last, err) < 0 || db_step(db, stmt, err) < 0 ||
         db_json(stmt, 1, &call.request, err) < 0 ||
-        (sqlite3_column_type(stmt, 2) != SQLITE_NULL && db_json(stmt, 2, &call.outcome, err) < 0))
+        (!db_is_null(stmt, 2) && db_json(stmt, 2, &call.outcome, err) < 0))
         return -1;
-    call.at = sqlite3_column_int64(stmt, 0);
+    call.at = db_int64(stmt, 0);
     call.created = json_of(&last->created);
     return visit(arg, &call, err);
 }
@@ -58,7 +57,7 @@ static int visit_row(struct db *db, sqlite3_stmt *row, struct last_run *last,
 int past_calls_visit(struct db *db, const char *project, int64_t runs, int64_t most,
                      past_call_visitor *visit, void *arg, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT * FROM (SELECT e.rowid AS place, r.id, r.family, c.status, "
                  "c.write AND c.write_outcome = ?4, c.outcome FROM (SELECT id, family FROM runs "

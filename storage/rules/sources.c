@@ -67,7 +67,7 @@ static void note_variables(const struct search *search, struct json variables)
  * copies of a task and variables that a model wrote. */
 static int read_requests(const struct search *search, bool of_task)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         search->db, search->err,
         "SELECT kind, seq, data FROM runs r INDEXED BY runs_by_family "
         "CROSS JOIN events e ON e.run = r.id WHERE family = ?1 AND e.rowid < ?2 AND "
@@ -87,7 +87,7 @@ static int read_requests(const struct search *search, bool of_task)
             note_words(search, strcmp(kind, "fork") == 0
                                    ? json_get(json_get(data, "fork"), "message")
                                    : json_get(data, "task"));
-        else if (strcmp(kind, "run") == 0 || sqlite3_column_int(stmt, 1) > 1)
+        else if (strcmp(kind, "run") == 0 || db_int(stmt, 1) > 1)
             note_variables(search, json_get(data, "variables"));
     }
     return found;
@@ -104,7 +104,7 @@ static int read_messages(const struct search *search)
     if (all_given)
         return 0;
     /* Copies are left out, as their originals are in the family too, unless they were imported. */
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(search->db, search->err,
                  "SELECT data FROM events INDEXED BY events_with_messages WHERE "
                  "type = 'message.received' AND rowid < ?2 AND run IN (SELECT id FROM runs "
@@ -129,7 +129,7 @@ static int read_results(const struct search *search, const char *source)
 {
     size_t len = strcspn(source, ".");
     scoped_free char *target = xprintf("\"%.*s\"", (int)len, source);
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         search->db, search->err,
         FAMILY_CALLS("outcome") "c.target = ?3 AND c.status = ?4 AND "
                                 "NOT EXISTS (SELECT 1 FROM imports WHERE run = r.id) AND "
@@ -141,7 +141,7 @@ static int read_results(const struct search *search, const char *source)
     int found;
 
     while ((found = db_step(search->db, stmt, search->err)) > 0) {
-        int64_t at = sqlite3_column_int64(stmt, 0);
+        int64_t at = db_int64(stmt, 0);
         struct json result = {0};
         each_wanted (item, search) {
             if (item->given || (item->seen_at && item->seen_at < at))
@@ -183,14 +183,14 @@ static int read_arguments(const struct search *search)
         last = !item->given && item->seen_at > last ? item->seen_at : last;
     if (!last)
         return 0;
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(search->db, search->err,
                  FAMILY_CALLS("request") "(c.status NOT IN (?3, ?4) OR c.effect_id != '')", "siii",
                  search->family, last, (int64_t)CALL_REJECTED, (int64_t)CALL_DENIED);
     while ((found = db_step(search->db, stmt, search->err)) > 0) {
         if (db_json(stmt, 1, &data, search->err) < 0)
             return -1;
-        note_sent(search, sqlite3_column_int64(stmt, 0), data);
+        note_sent(search, db_int64(stmt, 0), data);
     }
     return found;
 }

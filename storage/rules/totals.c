@@ -26,9 +26,9 @@ int totals_add(struct db *db, const struct counted_call *call, struct error *err
 }
 
 /* A run's total has its sub-agents' calls, and the writes that it has kept or reused as a fork. */
-static sqlite3_stmt *query_sum(struct db *db, const char *project,
-                               const struct ledger_question *question, struct json check,
-                               const char *counter, const char *subject, struct error *err)
+static struct stmt *query_sum(struct db *db, const char *project,
+                              const struct ledger_question *question, struct json check,
+                              const char *counter, const char *subject, struct error *err)
 {
     struct json per = json_get(json_get(json_get(check, "rule"), "total"), "per");
     int64_t since = json_int(json_get(check, "since"), 0);
@@ -55,10 +55,10 @@ static int put_sum(struct db *db, const char *project, const struct ledger_quest
 
     if (!counter)
         return 0;
-    scoped_stmt sqlite3_stmt *stmt = query_sum(db, project, question, check, counter, subject, err);
+    scoped_stmt struct stmt *stmt = query_sum(db, project, question, check, counter, subject, err);
     if (db_step(db, stmt, err) < 0)
         return -1;
-    json_put_double(out, "sum", sqlite3_column_double(stmt, 0));
+    json_put_double(out, "sum", db_real(stmt, 0));
     return 0;
 }
 

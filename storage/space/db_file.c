@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <libgen.h>
+#include <sqlite3.h>
 #include <sys/param.h>
 #include <sys/stat.h>
 
@@ -34,11 +35,11 @@ struct db_file {
 
 static int read_number(struct db_file *file, const char *sql, int64_t *number, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(file->db, err, sql, "");
+    scoped_stmt struct stmt *stmt = db_query(file->db, err, sql, "");
 
     if (db_step(file->db, stmt, err) < 0)
         return -1;
-    *number = sqlite3_column_int64(stmt, 0);
+    *number = db_int64(stmt, 0);
     return 0;
 }
 

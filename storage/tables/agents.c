@@ -16,14 +16,14 @@ int agents_put(struct db *db, const char *project, const struct agent_row *row, 
 }
 
 /* Returns how many rows were visited. */
-static int visit_rows(struct db *db, sqlite3_stmt *stmt, agent_visitor *visit, void *arg,
+static int visit_rows(struct db *db, struct stmt *stmt, agent_visitor *visit, void *arg,
                       struct error *err)
 {
     int more, count = 0;
 
     while ((more = db_step(db, stmt, err)) > 0) {
-        struct agent_row row = {db_text(stmt, 0), sqlite3_column_int64(stmt, 1), db_text(stmt, 2),
-                                sqlite3_column_int64(stmt, 3)};
+        struct agent_row row = {db_text(stmt, 0), db_int64(stmt, 1), db_text(stmt, 2),
+                                db_int64(stmt, 3)};
         if (db_json(stmt, 4, &row.definition, err) < 0)
             return -1;
         count++;
@@ -36,7 +36,7 @@ static int visit_rows(struct db *db, sqlite3_stmt *stmt, agent_visitor *visit, v
 int agents_get(struct db *db, const char *project, const char *name, int64_t version,
                agent_visitor *visit, void *arg, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT " COLUMNS " FROM agents WHERE project = ?3 AND name = ?1 AND ?2 IN (0, "
                  "version) ORDER BY version DESC LIMIT 1",
@@ -52,7 +52,7 @@ int agents_get(struct db *db, const char *project, const char *name, int64_t ver
 int agents_list(struct db *db, const char *project, const char *after, agent_visitor *visit,
                 void *arg, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT name, max(version), author, at, definition FROM agents "
                  "WHERE project = ? AND name > ? "

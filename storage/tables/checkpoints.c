@@ -15,7 +15,7 @@
 static int prune(struct db *db, const char *run, const char *name, const char *newest,
                  struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT sum(size) FROM checkpoint_parts WHERE family = " FAMILY " AND name = ?2 "
                  "AND digest NOT IN (SELECT digest FROM checkpoint_parts "
@@ -24,7 +24,7 @@ static int prune(struct db *db, const char *run, const char *name, const char *n
 
     if (db_step(db, stmt, err) < 0)
         return -1;
-    if (sqlite3_column_int64(stmt, 0) <= SMALL_BYTES)
+    if (db_int64(stmt, 0) <= SMALL_BYTES)
         return 0;
     return db_run(db, err, "DELETE FROM checkpoints WHERE family = " FAMILY " AND name = ?2", "ss",
                   run, name);
@@ -67,7 +67,7 @@ static int read_checkpoint(struct db *db, const struct record *record, const str
 
     if (!*json_copy(json_get(step->outcome, "checkpoint"), name, sizeof(name)))
         return 0;
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         db, err,
         "SELECT data, hash FROM checkpoints WHERE family = ? AND name = ? AND complete >= ?", "ssi",
         record->family, name, (int64_t)only_complete);

@@ -21,23 +21,22 @@ int damaged_runs_check_end(struct db *db, const struct record *record, struct er
 
     for (int i = record->earlier.calls; i < record->call_count; i++)
         known += *record->calls[i]->effect_id || *record->calls[i]->sub_agent;
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT count(*) > ?3 FROM run_calls "
                  "WHERE run = ?1 AND number > ?2 AND (effect_id != '' OR sub_agent != '')",
                  "sii", record->id, (int64_t)record->earlier.calls, known);
     if (db_step(db, stmt, err) < 0)
         return -1;
-    return sqlite3_column_int(stmt, 0)
-               ? event_damaged(record->id, record->event_count + 1, "is missing", err)
-               : 0;
+    return db_int(stmt, 0) ? event_damaged(record->id, record->event_count + 1, "is missing", err)
+                           : 0;
 }
 
 /* The row may be damaged too. */
 static int fail_in_index(struct db *db, const char *run, const struct error *why, int64_t now,
                          struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT state, " IS_COUNTED
                  " FROM runs LEFT JOIN run_heads ON run = id WHERE id = ? AND " UNFINISHED,
@@ -62,7 +61,7 @@ static int fail_in_index(struct db *db, const char *run, const struct error *why
     json_close(&state, '}');
     json_close(&state, '}');
     struct run_result result = {.ended_at = now};
-    result.counted = result.failure = sqlite3_column_int(stmt, 1);
+    result.counted = result.failure = db_int(stmt, 1);
     snprintf(result.run, sizeof(result.run), "%s", run);
     snprintf(result.cause, sizeof(result.cause), "%s", why->code);
     db_release(&stmt);
@@ -75,7 +74,7 @@ static int fail_in_index(struct db *db, const char *run, const struct error *why
 static int find_parent(struct db *db, const char *run, const char *family, char parent[ID_SIZE],
                        struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT id FROM runs WHERE id = (SELECT " PARENT " FROM run_heads WHERE run = ?) "
                  "AND family = ? AND " UNFINISHED,
@@ -106,7 +105,7 @@ int damaged_runs_find_orphans(struct db *db,
                               void (*visit)(void *arg, const char *run, const char *parent),
                               void *arg, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT id, d.run FROM damaged_runs d CROSS JOIN runs INDEXED BY runs_by_family "
                  "USING (family) CROSS JOIN run_heads h ON h.run = id WHERE " UNFINISHED

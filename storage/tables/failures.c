@@ -74,7 +74,7 @@ int failures_add_result(struct db *db, const struct run_result *result, struct e
 int failures_find_new_cause(struct db *db, const char *run, char cause[CAUSE_SIZE],
                             struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT cause FROM run_results AS own WHERE run = ?1 AND open AND NOT EXISTS ("
                  "SELECT 1 FROM run_results INDEXED BY open_failures "
@@ -88,12 +88,12 @@ int failures_find_new_cause(struct db *db, const char *run, char cause[CAUSE_SIZ
 
 int failures_count(struct db *db, int64_t *count, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         db, err, "SELECT count(*) FROM run_results INDEXED BY open_failures WHERE open", "");
 
     if (db_step(db, stmt, err) < 0)
         return -1;
-    *count = sqlite3_column_int64(stmt, 0);
+    *count = db_int64(stmt, 0);
     return 0;
 }
 
@@ -104,7 +104,7 @@ static void put_text(struct buf *out, const char *key, const char *text)
 
 int failures_put_standing(struct db *db, const char *run, struct buf *out, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT cause, resolved_by, author, dismissals.at, note FROM (SELECT 1) "
                  "LEFT JOIN run_results INDEXED BY run_results_shown "
@@ -122,7 +122,7 @@ int failures_put_standing(struct db *db, const char *run, struct buf *out, struc
     }
     json_open(out, "dismissed", '{');
     json_put_str(out, "author", db_text(stmt, 2));
-    json_put_time(out, "at", sqlite3_column_int64(stmt, 3));
+    json_put_time(out, "at", db_int64(stmt, 3));
     json_put_str(out, "note", db_text(stmt, 4));
     json_close(out, '}');
     return 0;
@@ -130,9 +130,8 @@ int failures_put_standing(struct db *db, const char *run, struct buf *out, struc
 
 /* A statement of `head`, the open failures that match, and `tail`, which must use ?8 for `number`.
  * Only fixed text goes in, so there are few to cache. */
-static sqlite3_stmt *query_open(struct db *db, const struct failure_filter *filter,
-                                const char *head, const char *tail, int64_t number,
-                                struct error *err)
+static struct stmt *query_open(struct db *db, const struct failure_filter *filter, const char *head,
+                               const char *tail, int64_t number, struct error *err)
 {
     scoped_buf struct buf sql = {0};
 
@@ -163,7 +162,7 @@ static sqlite3_stmt *query_open(struct db *db, const struct failure_filter *filt
 int failures_visit(struct db *db, const struct failure_filter *filter, failure_visitor *visit,
                    void *arg, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = query_open(
+    scoped_stmt struct stmt *stmt = query_open(
         db, filter, "SELECT run, cause", "ORDER BY cause DESC, ended_at DESC LIMIT ?8", -1, err);
     int more;
 
@@ -178,14 +177,14 @@ int failures_visit(struct db *db, const struct failure_filter *filter, failure_v
 int failures_visit_groups(struct db *db, const struct failure_filter *filter, int skip,
                           group_visitor *visit, void *arg, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         query_open(db, filter, "SELECT cause, count(*), min(ended_at), max(ended_at)",
                    "GROUP BY cause ORDER BY 2 DESC, 4 DESC, 1 LIMIT -1 OFFSET ?8", skip, err);
     int more;
 
     while ((more = db_step(db, stmt, err)) > 0) {
-        struct failure_group group = {db_text(stmt, 0), sqlite3_column_int64(stmt, 1),
-                                      sqlite3_column_int64(stmt, 2), sqlite3_column_int64(stmt, 3)};
+        struct failure_group group = {db_text(stmt, 0), db_int64(stmt, 1), db_int64(stmt, 2),
+                                      db_int64(stmt, 3)};
         int verdict = visit(arg, &group, err);
         if (verdict)
             return verdict < 0 ? -1 : 0;
@@ -233,7 +232,7 @@ int failures_dismiss(struct db *db, const struct failure_filter *filter,
 int failures_visit_days(struct db *db, const char *project, int64_t first_day, int most,
                         agent_day_visitor *visit, void *arg, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "WITH days AS (SELECT * FROM agent_days WHERE project = ? AND day >= ?), "
                  "busiest AS (SELECT agent, sum(runs) AS total FROM days GROUP BY agent "
@@ -244,9 +243,8 @@ int failures_visit_days(struct db *db, const char *project, int64_t first_day, i
     int more;
 
     while ((more = db_step(db, stmt, err)) > 0)
-        visit(arg, &(struct agent_day){db_text(stmt, 0), sqlite3_column_int64(stmt, 1),
-                                       sqlite3_column_int64(stmt, 2), sqlite3_column_int64(stmt, 3),
-                                       sqlite3_column_double(stmt, 4) / COST_UNITS_PER_USD,
-                                       sqlite3_column_double(stmt, 5)});
+        visit(arg, &(struct agent_day){db_text(stmt, 0), db_int64(stmt, 1), db_int64(stmt, 2),
+                                       db_int64(stmt, 3), db_real(stmt, 4) / COST_UNITS_PER_USD,
+                                       db_real(stmt, 5)});
     return more;
 }

@@ -14,7 +14,7 @@ int files_add(struct db *db, const char *project, const struct blob *blob, const
 int files_get(struct db *db, const char *project, const char *digest, struct blob *blob,
               struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         db, err, "SELECT size FROM files WHERE digest = ? AND project = ?", "ss", digest, project);
     int found = db_step(db, stmt, err);
 
@@ -24,6 +24,6 @@ int files_get(struct db *db, const char *project, const char *digest, struct blo
         return error_set(err, ERR_NOT_FOUND, "not_found", "no uploaded file has the digest %.80s",
                          digest);
     snprintf(blob->digest, sizeof(blob->digest), "%s", digest);
-    blob->size = sqlite3_column_int64(stmt, 0);
+    blob->size = db_int64(stmt, 0);
     return 0;
 }

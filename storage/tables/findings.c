@@ -6,10 +6,10 @@
 
 static int count_of_run(struct db *db, const char *run, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT count(*) FROM findings WHERE run = ?", "s", run);
 
-    return db_step(db, stmt, err) < 0 ? -1 : sqlite3_column_int(stmt, 0);
+    return db_step(db, stmt, err) < 0 ? -1 : db_int(stmt, 0);
 }
 
 int findings_insert(struct db *db, const struct finding *finding, int most, struct error *err)
@@ -46,12 +46,11 @@ int findings_list(struct db *db, const struct finding_filter *filter, finding_vi
 
     if (filter->search && !match)
         return -1;
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, sql, "ssss", filter->run, match, filter->before, filter->project);
     while ((more = db_step(db, stmt, err)) > 0)
-        if (visit(arg, &(struct finding){db_text(stmt, 0), db_text(stmt, 1),
-                                         sqlite3_column_int64(stmt, 2), db_text(stmt, 3),
-                                         sqlite3_column_int64(stmt, 4), db_text(stmt, 5)}))
+        if (visit(arg, &(struct finding){db_text(stmt, 0), db_text(stmt, 1), db_int64(stmt, 2),
+                                         db_text(stmt, 3), db_int64(stmt, 4), db_text(stmt, 5)}))
             return 0;
     return more;
 }

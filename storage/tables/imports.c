@@ -17,7 +17,7 @@ int imports_set_head(struct db *db, const char *run, struct json head, struct er
 
 int imports_origin(struct db *db, const char *run, struct seal *origin, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT public_key FROM imports WHERE run = ?", "s", run);
     int found = db_step(db, stmt, err);
 
@@ -29,7 +29,7 @@ int imports_origin(struct db *db, const char *run, struct seal *origin, struct e
 int imports_census(struct db *db, const char *family, struct family_census *census,
                    struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT max(kind != 'replay' AND imports.run IS NULL), "
                  "max(status IN ('queued', 'running', 'waiting')) "
@@ -38,6 +38,6 @@ int imports_census(struct db *db, const char *family, struct family_census *cens
 
     if (db_step(db, stmt, err) < 0)
         return -1;
-    *census = (struct family_census){sqlite3_column_int(stmt, 0), sqlite3_column_int(stmt, 1)};
+    *census = (struct family_census){db_int(stmt, 0), db_int(stmt, 1)};
     return 0;
 }

@@ -22,7 +22,7 @@ int journal_append(struct db *db, const struct stored_event *event, struct error
                   "sisisj", event->run, event->seq, event->type, event->at, event->hash, data);
 }
 
-static int visit_rows(struct db *db, sqlite3_stmt *stmt, event_visitor *visit, void *arg,
+static int visit_rows(struct db *db, struct stmt *stmt, event_visitor *visit, void *arg,
                       struct error *err)
 {
     int more;
@@ -30,13 +30,13 @@ static int visit_rows(struct db *db, sqlite3_stmt *stmt, event_visitor *visit, v
     while ((more = db_step(db, stmt, err)) > 0) {
         struct stored_event event = {
             .run = db_text(stmt, 0),
-            .seq = sqlite3_column_int64(stmt, 1),
+            .seq = db_int64(stmt, 1),
             .type = db_text(stmt, 2),
-            .at = sqlite3_column_int64(stmt, 3),
+            .at = db_int64(stmt, 3),
             .hash = db_text(stmt, 4),
             .data = db_text(stmt, 5),
         };
-        event.data_len = (size_t)sqlite3_column_bytes(stmt, 5);
+        event.data_len = db_size(stmt, 5);
         int verdict = visit(arg, &event, err);
         if (verdict)
             return verdict < 0 ? -1 : 0;
@@ -47,7 +47,7 @@ static int visit_rows(struct db *db, sqlite3_stmt *stmt, event_visitor *visit, v
 int journal_read(struct db *db, const char *run, int64_t after, event_visitor *visit, void *arg,
                  struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         db, err, "SELECT " EVENT_COLUMNS " FROM events WHERE run = ? AND seq > ? ORDER BY seq",
         "si", run, after);
 
@@ -57,7 +57,7 @@ int journal_read(struct db *db, const char *run, int64_t after, event_visitor *v
 int journal_read_times(struct db *db, const char *run, event_visitor *visit, void *arg,
                        struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         db, err, "SELECT '', 0, type, at, '', 0, '' FROM events WHERE run = ? ORDER BY seq", "s",
         run);
 
@@ -152,7 +152,7 @@ static int read_events(struct db *db, struct record *record, enum detail detail,
     record->lean = detail == LEAN;
     if (detail != OUTLINED)
         return journal_read(db, record->id, 0, record_restore, record, err);
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT run, seq, type, at, e.hash, iif(size AND type = ?2, '', e.data) "
                  "FROM events e LEFT JOIN outlines USING (run, seq) WHERE run = ?1 ORDER BY seq",
@@ -206,7 +206,7 @@ struct record *journal_load_outlined(struct db *db, const char *id, struct recor
 {
     if (!loaded)
         return load(db, id, OUTLINED, err);
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT 1 FROM events WHERE run = ? AND seq = ? AND hash = ?", "sis", id,
                  loaded->event_count, record_head(loaded));
     int found = db_step(db, stmt, err);
@@ -231,7 +231,7 @@ int journal_add_seal(struct db *db, const char *run, const struct seal *seal, st
 int journal_read_seals(struct db *db, const char *run, struct seal **seals, size_t *count,
                        struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT public_key, signature FROM seals WHERE run = ?", "s", run);
     int more;
 
@@ -247,7 +247,7 @@ int journal_read_seals(struct db *db, const char *run, struct seal **seals, size
 
 int journal_has_event(struct db *db, const char *run, const char *type, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT 1 FROM events WHERE run = ? AND type = ?", "ss", run, type);
 
     return db_step(db, stmt, err);

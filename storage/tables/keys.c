@@ -6,7 +6,7 @@
 
 #define COLUMNS "project, name, digest, scopes, author, at, revoked_by, revoked_at"
 
-static int next_row(struct db *db, sqlite3_stmt *stmt, struct key_row *row, struct error *err)
+static int next_row(struct db *db, struct stmt *stmt, struct key_row *row, struct error *err)
 {
     int found = db_step(db, stmt, err);
 
@@ -15,18 +15,18 @@ static int next_row(struct db *db, sqlite3_stmt *stmt, struct key_row *row, stru
     snprintf(row->project, sizeof(row->project), "%s", db_text(stmt, 0));
     snprintf(row->name, sizeof(row->name), "%s", db_text(stmt, 1));
     snprintf(row->digest, sizeof(row->digest), "%s", db_text(stmt, 2));
-    row->scopes = (unsigned)sqlite3_column_int(stmt, 3);
+    row->scopes = (unsigned)db_int(stmt, 3);
     snprintf(row->author, sizeof(row->author), "%s", db_text(stmt, 4));
-    row->at = sqlite3_column_int64(stmt, 5);
+    row->at = db_int64(stmt, 5);
     snprintf(row->revoked_by, sizeof(row->revoked_by), "%s", db_text(stmt, 6));
-    row->revoked_at = sqlite3_column_int64(stmt, 7);
+    row->revoked_at = db_int64(stmt, 7);
     return 1;
 }
 
 static int find_named(struct db *db, struct key_row *row, struct error *err)
 {
     const struct key_row wanted = *row;
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT " COLUMNS " FROM keys WHERE project = ? AND name = ?", "ss",
                  wanted.project, wanted.name);
 
@@ -50,7 +50,7 @@ int keys_add(struct db *db, const struct key_row *row, struct error *err)
                   row->at);
 }
 
-static int visit_rows(struct db *db, sqlite3_stmt *stmt, key_visitor *visit, void *arg,
+static int visit_rows(struct db *db, struct stmt *stmt, key_visitor *visit, void *arg,
                       struct error *err)
 {
     struct key_row row;
@@ -64,7 +64,7 @@ static int visit_rows(struct db *db, sqlite3_stmt *stmt, key_visitor *visit, voi
 
 int keys_all(struct db *db, key_visitor *visit, void *arg, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(db, err, "SELECT " COLUMNS " FROM keys", "");
+    scoped_stmt struct stmt *stmt = db_query(db, err, "SELECT " COLUMNS " FROM keys", "");
 
     return visit_rows(db, stmt, visit, arg, err);
 }
@@ -72,7 +72,7 @@ int keys_all(struct db *db, key_visitor *visit, void *arg, struct error *err)
 int keys_list(struct db *db, const char *project, const char *after, key_visitor *visit, void *arg,
               struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         db, err, "SELECT " COLUMNS " FROM keys WHERE project = ? AND name > ? ORDER BY name", "ss",
         project, after ? after : "");
 

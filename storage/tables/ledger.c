@@ -14,33 +14,33 @@
     "first_at, flight_run IS NOT NULL, flight_at, request, reply_run, reply"
 #define NO_HOLD ", 0, 0, 0, 0, 0"
 
-static void copy_column(sqlite3_stmt *stmt, int column, char *out, size_t size)
+static void copy_column(struct stmt *stmt, int column, char *out, size_t size)
 {
     snprintf(out, size, "%s", db_text(stmt, column));
 }
 
 /* Reads COLUMNS, and then what the asker's line knows of the record, from `freedom` on. */
-static struct recorded_write read_write(sqlite3_stmt *stmt, int64_t started_at)
+static struct recorded_write read_write(struct stmt *stmt, int64_t started_at)
 {
-    int64_t flight_at = sqlite3_column_int64(stmt, 14);
+    int64_t flight_at = db_int64(stmt, 14);
     struct recorded_write write = {
-        .call = sqlite3_column_int(stmt, 3),
-        .outcome = (enum write_outcome)((unsigned)sqlite3_column_int(stmt, 10) % 3),
-        .sends = sqlite3_column_int(stmt, 11),
-        .first_sent_at = sqlite3_column_int64(stmt, 12),
-        .request_seq = sqlite3_column_int64(stmt, 15),
-        .reply_seq = sqlite3_column_int64(stmt, 17),
-        .freedom = (enum freedom)(sqlite3_column_int(stmt, 18) & FREE_KILLED),
-        .copied = sqlite3_column_int(stmt, 19),
-        .own_step = sqlite3_column_int(stmt, 20),
-        .held_as_same = sqlite3_column_int(stmt, 21),
-        .held_as_near = sqlite3_column_int(stmt, 22),
+        .call = db_int(stmt, 3),
+        .outcome = (enum write_outcome)((unsigned)db_int(stmt, 10) % 3),
+        .sends = db_int(stmt, 11),
+        .first_sent_at = db_int64(stmt, 12),
+        .request_seq = db_int64(stmt, 15),
+        .reply_seq = db_int64(stmt, 17),
+        .freedom = (enum freedom)(db_int(stmt, 18) & FREE_KILLED),
+        .copied = db_int(stmt, 19),
+        .own_step = db_int(stmt, 20),
+        .held_as_same = db_int(stmt, 21),
+        .held_as_near = db_int(stmt, 22),
     };
     struct identity *identity = &write.identity;
     char *digests[] = {identity->place, identity->exact,    identity->content,
                        identity->shape, identity->declared, identity->key};
 
-    write.in_flight = write.outcome == WRITE_UNKNOWN && sqlite3_column_int(stmt, 13) &&
+    write.in_flight = write.outcome == WRITE_UNKNOWN && db_int(stmt, 13) &&
                       (!flight_at || flight_at >= started_at);
     copy_column(stmt, 0, write.id, ID_SIZE);
     copy_column(stmt, 1, write.family, ID_SIZE);
@@ -57,7 +57,7 @@ static int read_event(struct db *db, const char *run, int64_t seq, struct buf *o
 {
     if (!seq)
         return 0;
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT e.type, e.at, e.hash, e.data, "
                  "(SELECT hash FROM events WHERE run = ?1 AND seq = ?2 - 1) "
@@ -69,16 +69,12 @@ static int read_event(struct db *db, const char *run, int64_t seq, struct buf *o
 
     if (found <= 0)
         return found;
-    if (sqlite3_column_type(stmt, 3) == SQLITE_NULL)
+    if (db_is_null(stmt, 3))
         return event_damaged(run, seq, "is missing", err);
     if (db_json(stmt, 3, &data, err) < 0)
         return -1;
-    const struct stored_event event = {run,
-                                       seq,
-                                       db_text(stmt, 0),
-                                       sqlite3_column_int64(stmt, 1),
-                                       .data = data.text,
-                                       .data_len = data.len};
+    const struct stored_event event = {
+        run, seq, db_text(stmt, 0), db_int64(stmt, 1), .data = data.text, .data_len = data.len};
     if (strcmp(event_hash(db_text(stmt, 4), &event, hash), db_text(stmt, 2)) != 0)
         return event_damaged(run, seq, EVENT_CHANGED, err);
     buf_add(out, data.text, data.len);
@@ -89,7 +85,7 @@ static int read_event(struct db *db, const char *run, int64_t seq, struct buf *o
 static int read_record(struct db *db, struct recorded_write *write, struct error *err)
 {
     if (write->outcome == WRITE_DONE) {
-        scoped_stmt sqlite3_stmt *stmt =
+        scoped_stmt struct stmt *stmt =
             db_query(db, err, "SELECT 1 FROM damaged_runs WHERE run = ?", "s", write->reply_run);
         int damaged = db_step(db, stmt, err);
         if (damaged)
@@ -110,9 +106,9 @@ struct search {
 };
 
 /* Takes the statement. Stops early once the answer has a write of the relation `enough`. */
-static int consider(const struct search *search, sqlite3_stmt *query, enum relation enough)
+static int consider(const struct search *search, struct stmt *query, enum relation enough)
 {
-    scoped_stmt sqlite3_stmt *stmt = query;
+    scoped_stmt struct stmt *stmt = query;
     int found;
 
     while ((found = db_step(search->db, stmt, search->err)) > 0) {
@@ -219,7 +215,7 @@ static int find_by_name_and_key(const struct search *search, const char *project
 }
 
 /* Binds the parameters that the SQL below refers to. */
-static sqlite3_stmt *query_for_retry(const struct search *search, const char *sql)
+static struct stmt *query_for_retry(const struct search *search, const char *sql)
 {
     const struct ledger_question *question = search->question;
 
@@ -265,7 +261,7 @@ static const char attempts_sql[] =
 
 static int find_first(const struct search *search, const char *sql, enum relation relation)
 {
-    scoped_stmt sqlite3_stmt *stmt = query_for_retry(search, sql);
+    scoped_stmt struct stmt *stmt = query_for_retry(search, sql);
     int found = db_step(search->db, stmt, search->err);
 
     if (found > 0)
@@ -280,11 +276,11 @@ static int find_for_retry(const struct search *search)
     if (find_first(search, superseding_sql, WRITE_SUPERSEDING) < 0 ||
         find_first(search, unaccounted_sql, WRITE_UNACCOUNTED) < 0)
         return -1;
-    scoped_stmt sqlite3_stmt *stmt = query_for_retry(search, attempts_sql);
+    scoped_stmt struct stmt *stmt = query_for_retry(search, attempts_sql);
     if (db_step(search->db, stmt, search->err) < 0)
         return -1;
-    search->answer->was_refused = sqlite3_column_int(stmt, 0);
-    search->answer->was_stopped = sqlite3_column_int(stmt, 1);
+    search->answer->was_refused = db_int(stmt, 0);
+    search->answer->was_stopped = db_int(stmt, 1);
     return 0;
 }
 
@@ -300,7 +296,7 @@ static int read_family(const struct search *search)
 {
     const struct ledger_question *question = search->question;
     struct ledger_answer *answer = search->answer;
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         search->db, search->err,
         "SELECT iif(?3, EXISTS (SELECT 1 FROM ledger WHERE family = ?1 AND line != ?2 AND "
         "outcome != 2), 0), "
@@ -316,11 +312,11 @@ static int read_family(const struct search *search)
 
     if (db_step(search->db, stmt, search->err) < 0)
         return -1;
-    answer->others_wrote = sqlite3_column_int(stmt, 0);
-    answer->restored = sqlite3_column_int(stmt, 1);
-    answer->incomplete = sqlite3_column_int(stmt, 2);
-    answer->named_is_taken = sqlite3_column_int(stmt, 3);
-    answer->imported = sqlite3_column_int(stmt, 4);
+    answer->others_wrote = db_int(stmt, 0);
+    answer->restored = db_int(stmt, 1);
+    answer->incomplete = db_int(stmt, 2);
+    answer->named_is_taken = db_int(stmt, 3);
+    answer->imported = db_int(stmt, 4);
     return 0;
 }
 
@@ -355,7 +351,7 @@ int ledger_list(struct db *db, const char *family,
                 void (*visit)(void *arg, const struct recorded_write *write), void *arg,
                 struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT " COLUMNS NO_HOLD
                  " FROM ledger l WHERE family = ? AND outcome != 2 ORDER BY number",
@@ -375,7 +371,7 @@ int ledger_list(struct db *db, const char *family,
 int ledger_find_resolved(struct db *db, void (*visit)(void *arg, const char *run, const char *wait),
                          void *arg, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT run, wait FROM ledger_waits w WHERE iif(id = '', "
                  "NOT EXISTS (SELECT 1 FROM restored_runs), EXISTS (SELECT 1 FROM ledger l "

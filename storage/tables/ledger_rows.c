@@ -330,7 +330,7 @@ int ledger_rows_agree(struct db *db, const struct ledger_rows *rows, struct erro
         bool is_first = !json_is(json_get(change->data, "source"), "journal") &&
                         change->type == EVENT_CALL_SENT &&
                         !json_true(json_get(change->data, "resend"));
-        scoped_stmt sqlite3_stmt *stmt = db_query(
+        scoped_stmt struct stmt *stmt = db_query(
             db, err,
             "SELECT 1 FROM ledger WHERE family = ?1 AND id = ?2 AND (outcome = 1 OR NOT ?3) "
             "AND (is_copy OR NOT ?4 OR (place, exact, content, declared) = (?5, ?6, ?7, ?8))",

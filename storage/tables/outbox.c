@@ -15,7 +15,7 @@ int outbox_add(struct db *db, const struct outbox_row *row, struct error *err)
 
 int outbox_receivers(struct db *db, int64_t now, struct buf *names, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "WITH RECURSIVE every (name) AS (SELECT min(receiver) FROM outbox UNION ALL "
                  "SELECT (SELECT min(receiver) FROM outbox WHERE receiver > name) FROM every "
@@ -33,7 +33,7 @@ int outbox_receivers(struct db *db, int64_t now, struct buf *names, struct error
 int outbox_next(struct db *db, const char *receiver, int64_t now, struct json except,
                 outbox_visitor *visit, void *arg, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         db, err,
         "SELECT " COLUMNS " FROM (SELECT rowid AS oldest FROM outbox WHERE receiver = ?1 AND "
         "due_at <= ?2 ORDER BY due_at LIMIT 256) CROSS JOIN outbox ON outbox.rowid = oldest "
@@ -44,9 +44,8 @@ int outbox_next(struct db *db, const char *receiver, int64_t now, struct json ex
 
     if (found > 0)
         visit(arg, &(struct outbox_row){db_text(stmt, 0), db_text(stmt, 1), db_text(stmt, 2),
-                                        db_text(stmt, 3), db_text(stmt, 4),
-                                        sqlite3_column_int64(stmt, 5),
-                                        sqlite3_column_int64(stmt, 6), receiver});
+                                        db_text(stmt, 3), db_text(stmt, 4), db_int64(stmt, 5),
+                                        db_int64(stmt, 6), receiver});
     return found;
 }
 
@@ -71,10 +70,10 @@ int outbox_remove_orphans(struct db *db, struct json webhooks, int64_t before, s
 
 int outbox_count(struct db *db, int64_t *count, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(db, err, "SELECT count(*) FROM outbox", "");
+    scoped_stmt struct stmt *stmt = db_query(db, err, "SELECT count(*) FROM outbox", "");
 
     if (db_step(db, stmt, err) <= 0)
         return -1;
-    *count = sqlite3_column_int64(stmt, 0);
+    *count = db_int64(stmt, 0);
     return 0;
 }

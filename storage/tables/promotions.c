@@ -14,7 +14,7 @@ int promotions_add(struct db *db, const char *run, const char *artifact, const s
 int promotions_get(struct db *db, const char *run, const char *artifact,
                    struct promotion *promotion, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         db, err, "SELECT author, at, digest, size FROM promotions WHERE run = ? AND artifact = ?",
         "ss", run, artifact);
     int found = db_step(db, stmt, err);
@@ -23,8 +23,8 @@ int promotions_get(struct db *db, const char *run, const char *artifact,
     if (found <= 0)
         return found;
     snprintf(promotion->author, sizeof(promotion->author), "%s", db_text(stmt, 0));
-    promotion->at = sqlite3_column_int64(stmt, 1);
+    promotion->at = db_int64(stmt, 1);
     snprintf(promotion->blob.digest, sizeof(promotion->blob.digest), "%s", db_text(stmt, 2));
-    promotion->blob.size = sqlite3_column_int64(stmt, 3);
+    promotion->blob.size = db_int64(stmt, 3);
     return 0;
 }

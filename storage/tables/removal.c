@@ -44,7 +44,7 @@ int removal_note_blobs(struct db *db, const char *run, const char *type, struct 
 
 int removal_require_ended(struct db *db, const char *family, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT id FROM runs WHERE family = ? AND +" UNFINISHED, "s", family);
     int found = db_step(db, stmt, err);
 
@@ -56,13 +56,13 @@ int removal_require_ended(struct db *db, const char *family, struct error *err)
 static int check_members(struct db *db, const struct removal *removal, run_id_visitor *visit,
                          void *arg, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT id, " LAST_CHANGE " FROM runs WHERE family = ? ORDER BY id", "s",
                  removal->family);
     int found, count = 0;
 
     for (; (found = db_step(db, stmt, err)) > 0; count++) {
-        if (removal->before_ms && sqlite3_column_int64(stmt, 1) >= removal->before_ms)
+        if (removal->before_ms && db_int64(stmt, 1) >= removal->before_ms)
             return error_set(err, ERR_CONFLICT, "family_busy", "%s is too recent",
                              db_text(stmt, 0));
         visit(arg, db_text(stmt, 0));
@@ -105,7 +105,7 @@ int removal_find_expired(struct db *db, int64_t before_ms, char cursor[ID_SIZE],
                          run_id_visitor *visit, void *arg, struct error *err)
 {
     scoped_free char *after = xstrdup(cursor);
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT family, max(" UNFINISHED " OR " LAST_CHANGE " >= ?) FROM runs "
                  "WHERE family > ? GROUP BY family ORDER BY family LIMIT 256",
@@ -114,7 +114,7 @@ int removal_find_expired(struct db *db, int64_t before_ms, char cursor[ID_SIZE],
 
     for (; (found = db_step(db, stmt, err)) > 0; count++) {
         snprintf(cursor, ID_SIZE, "%s", db_text(stmt, 0));
-        if (!sqlite3_column_int(stmt, 1))
+        if (!db_int(stmt, 1))
             visit(arg, cursor);
     }
     return found < 0 ? -1 : count;
@@ -122,7 +122,7 @@ int removal_find_expired(struct db *db, int64_t before_ms, char cursor[ID_SIZE],
 
 int removal_blob_use(struct db *db, const char *digest, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT EXISTS (SELECT 1 FROM run_blobs WHERE digest = ?1) OR"
                  "       EXISTS (SELECT 1 FROM schedule_files WHERE digest = ?1) OR"
@@ -133,11 +133,11 @@ int removal_blob_use(struct db *db, const char *digest, struct error *err)
 
     if (db_step(db, stmt, err) < 0)
         return -1;
-    if (sqlite3_column_int(stmt, 0))
+    if (db_int(stmt, 0))
         return BLOB_NAMED;
-    if (sqlite3_column_int(stmt, 1))
+    if (db_int(stmt, 1))
         return BLOB_UPLOADED;
-    return sqlite3_column_int(stmt, 2) ? BLOB_RELEASED : BLOB_STRAY;
+    return db_int(stmt, 2) ? BLOB_RELEASED : BLOB_STRAY;
 }
 
 int removal_forget_upload(struct db *db, const char *digest, struct error *err)

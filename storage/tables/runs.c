@@ -77,21 +77,17 @@ int runs_update(struct db *db, const struct run_row *row, struct error *err)
                   awaited, (int64_t)row->place.stage);
 }
 
-static int visit_row(sqlite3_stmt *stmt, run_visitor *visit, void *arg, struct error *err)
+static int visit_row(struct stmt *stmt, run_visitor *visit, void *arg, struct error *err)
 {
-    struct run_row row = {db_text(stmt, 0),
-                          db_text(stmt, 1),
-                          db_text(stmt, 2),
-                          db_text(stmt, 3),
-                          sqlite3_column_int64(stmt, 4),
-                          .project = db_text(stmt, 7)};
+    struct run_row row = {db_text(stmt, 0), db_text(stmt, 1),  db_text(stmt, 2),
+                          db_text(stmt, 3), db_int64(stmt, 4), .project = db_text(stmt, 7)};
 
     if (db_json(stmt, 5, &row.head, err) < 0 || db_json(stmt, 6, &row.state, err) < 0)
         return -1;
     return visit(arg, &row, err);
 }
 
-static int step_to_run(struct db *db, sqlite3_stmt *stmt, const char *id, struct error *err)
+static int step_to_run(struct db *db, struct stmt *stmt, const char *id, struct error *err)
 {
     int found = db_step(db, stmt, err);
 
@@ -105,7 +101,7 @@ int runs_get(struct db *db, const char *project, const char *id, run_visitor *vi
 {
     /* The two rows are added together, and so have the same number unless the database has been
      * rewritten. Trying that first saves reading the pages of a second index. */
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT " COLUMNS " FROM runs CROSS JOIN run_heads ON run_heads.rowid = ifnull("
                  "(SELECT rowid FROM run_heads WHERE rowid = number AND +run = id), "
@@ -222,12 +218,12 @@ static int find_start(struct db *db, const struct run_filter *filter, struct pla
         start->id = filter->before ? filter->before : "~";
     if (!filter->before || filter->search || !filter->project)
         return 0;
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT at FROM runs WHERE id = ? AND project = ?", "ss", filter->before,
                  filter->project);
     int found = db_step(db, stmt, err);
     /* The cursor's run may have been deleted since. */
-    int64_t at = found > 0 ? sqlite3_column_int64(stmt, 0) : id_time(filter->before);
+    int64_t at = found > 0 ? db_int64(stmt, 0) : id_time(filter->before);
     if (at < start->at)
         *start = (struct place){at, filter->before};
     return found < 0 ? -1 : 0;
@@ -242,7 +238,7 @@ int runs_list(struct db *db, const struct run_filter *filter, run_visitor *visit
 
     if ((filter->search && !match) || find_start(db, filter, &start, err) < 0)
         return -1;
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         db, err, sql, "sssssssjiiisjiss", filter->project, match, filter->before, filter->family,
         filter->status, filter->kind, filter->agent, filter->metadata,
         (int64_t)json_count(filter->metadata),
@@ -261,7 +257,7 @@ int runs_list(struct db *db, const struct run_filter *filter, run_visitor *visit
 
 int runs_brief(struct db *db, const char *id, struct run_brief *brief, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT family, status, project FROM runs WHERE id = ?", "s", id);
 
     if (step_to_run(db, stmt, id, err) < 0)
@@ -275,7 +271,7 @@ int runs_brief(struct db *db, const char *id, struct run_brief *brief, struct er
 
 int runs_parent(struct db *db, const char *id, char parent[ID_SIZE], struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT head FROM run_heads WHERE run = ?", "s", id);
     struct json head = {0};
     int found = db_step(db, stmt, err);
@@ -288,7 +284,7 @@ int runs_parent(struct db *db, const char *id, char parent[ID_SIZE], struct erro
 
 int runs_check_project(struct db *db, const char *project, const char *id, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT 1 FROM runs WHERE id = ? AND project = ?", "ss", id, project);
 
     return step_to_run(db, stmt, id, err);
@@ -296,7 +292,7 @@ int runs_check_project(struct db *db, const char *project, const char *id, struc
 
 int runs_family_elsewhere(struct db *db, const char *project, const char *family, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         db, err, "SELECT 1 FROM runs WHERE family = ? AND project != ?", "ss", family, project);
 
     return db_step(db, stmt, err);
@@ -305,7 +301,7 @@ int runs_family_elsewhere(struct db *db, const char *project, const char *family
 int runs_with_status(struct db *db, const char *status, run_place_visitor *visit, void *arg,
                      struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT id, project FROM runs WHERE status = ? ORDER BY id", "s", status);
     int more;
 
@@ -316,20 +312,20 @@ int runs_with_status(struct db *db, const char *status, run_place_visitor *visit
 
 int64_t runs_count_unfinished(struct db *db, const char *status, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT sum(count) FROM run_counts WHERE status = ?", "s", status);
 
-    return db_step(db, stmt, err) < 0 ? -1 : sqlite3_column_int64(stmt, 0);
+    return db_step(db, stmt, err) < 0 ? -1 : db_int64(stmt, 0);
 }
 
 int runs_check_room(struct db *db, const char *project, int64_t most, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT sum(count) FROM run_counts WHERE project = ?", "s", project);
 
     if (db_step(db, stmt, err) < 0)
         return -1;
-    if (sqlite3_column_int64(stmt, 0) < most)
+    if (db_int64(stmt, 0) < most)
         return 0;
     return error_set(err, ERR_RATE, "queue_full",
                      "the project %s has reached its max_unfinished_runs of %" PRId64
@@ -340,7 +336,7 @@ int runs_check_room(struct db *db, const char *project, int64_t most, struct err
 int runs_awaiting_models(struct db *db, int most, awaiting_visitor *visit, void *arg,
                          struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "WITH RECURSIVE models (name) AS (SELECT '' UNION ALL SELECT "
                  "(SELECT min(awaited_model) FROM runs WHERE awaited_model > name) FROM models "
@@ -352,14 +348,14 @@ int runs_awaiting_models(struct db *db, int most, awaiting_visitor *visit, void 
     int more;
 
     while ((more = db_step(db, stmt, err)) > 0)
-        visit(arg, db_text(stmt, 0), db_text(stmt, 1), sqlite3_column_int64(stmt, 2));
+        visit(arg, db_text(stmt, 0), db_text(stmt, 1), db_int64(stmt, 2));
     return more;
 }
 
 int runs_find_key(struct db *db, const char *project, const char *key, const char *request,
                   char run[ID_SIZE], struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt =
+    scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT request, run FROM idempotency_keys WHERE project = ? AND key = ?",
                  "ss", project, key);
     int found = db_step(db, stmt, err);

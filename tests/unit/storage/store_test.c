@@ -71,11 +71,11 @@ static void on_written(void *arg, const struct error *err)
 
 static int check_numbers(struct db *db, void *arg, struct error *err)
 {
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         db, err, "SELECT count(*), sum(value % 3 = 0) FROM meta WHERE name GLOB 'n[0-9]*'", "");
 
     CHECK(db_step(db, stmt, err) == 1);
-    CHECK(sqlite3_column_int(stmt, 0) == WRITES / 3 * 2 && sqlite3_column_int(stmt, 1) == 0);
+    CHECK(db_int(stmt, 0) == WRITES / 3 * 2 && db_int(stmt, 1) == 0);
     return 0;
 }
 

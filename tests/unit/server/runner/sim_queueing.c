@@ -26,10 +26,10 @@ void sim_add_queueing(struct sim *sim, struct buf *request)
 static int count(struct sim *sim, const char *sql)
 {
     struct error err;
-    scoped_stmt sqlite3_stmt *stmt = db_query(sim->db, &err, sql, "");
+    scoped_stmt struct stmt *stmt = db_query(sim->db, &err, sql, "");
 
     CHECK(db_step(sim->db, stmt, &err) == 1);
-    return sqlite3_column_int(stmt, 0);
+    return db_int(stmt, 0);
 }
 
 int sim_check_queueing(struct sim *sim)

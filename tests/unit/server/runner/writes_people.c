@@ -140,7 +140,7 @@ static void on_made(void *arg, const char *run, const struct error *err)
 static bool has_ended(struct world *world, const char *run)
 {
     struct error err;
-    scoped_stmt sqlite3_stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_query(
         world->sim.db, &err,
         "SELECT 1 FROM runs WHERE id = ? AND status IN ('succeeded', 'failed', 'cancelled')", "s",
         run);

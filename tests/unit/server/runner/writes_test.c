@@ -14,6 +14,7 @@
 #include "tests/unit/server/runner/writes.h"
 
 #include <signal.h>
+#include <sqlite3.h>
 #include <sys/param.h>
 #include <unistd.h>
 

@@ -7,6 +7,7 @@
 struct api {
     struct event_base *base;
     struct store *store;
+    struct cluster *cluster;
     struct blobs *blobs;
     struct runner *runner;
     struct retention *retention;

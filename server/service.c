@@ -11,6 +11,7 @@
 #include "base/json/write.h"
 #include "base/log.h"
 #include "server/archive/retention.h"
+#include "server/cluster/cluster.h"
 #include "server/config.h"
 #include "server/corpora.h"
 #include "server/generations.h"
@@ -449,6 +450,7 @@ static int start_serving(struct service *service, struct error *err)
 
     service->api = (struct api){.base = base,
                                 .store = service->parts.store,
+                                .cluster = cluster_new(base, service->parts.store),
                                 .blobs = service->parts.blobs,
                                 .live = service->live,
                                 .run_cache = run_cache_new(),
@@ -568,6 +570,7 @@ void service_close(struct service *service)
     if (service->api.runner)
         store_drain(parts->store);
     runner_free(service->api.runner);
+    cluster_free(service->api.cluster);
     offload_free(parts->pool);
     environment_free(service->environment);
     sandbox_pool_free(parts->sandboxes);

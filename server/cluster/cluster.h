@@ -9,6 +9,8 @@
 #include <stdbool.h>
 
 struct cluster;
+struct event_base;
+struct store;
 
 /* Another server. */
 struct peer {
@@ -46,3 +48,7 @@ struct lease_observer {
 
 /* Copies the observer, whose `arg` must last until the cluster is freed. */
 void cluster_observe(struct cluster *cluster, const struct lease_observer *observer);
+
+struct cluster *cluster_new(struct event_base *base, struct store *store);
+/* Completes every refresh first. Accepts NULL. */
+void cluster_free(struct cluster *cluster);

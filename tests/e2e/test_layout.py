@@ -17,6 +17,7 @@ ORDER = """
     server/archive server/notify
     server/jobs
     server/runner
+    server/cluster
     server/views
     server/request
     server/model server/tools server/egress server/sandbox

@@ -26,7 +26,7 @@ struct kube_call {
     void *arg;
 };
 
-void kube_open(struct kube_api *api, struct event_base *base, struct cluster *cluster)
+void kube_open(struct kube_api *api, struct event_base *base, struct kube_cluster *cluster)
 {
     *api = (struct kube_api){base, http_client_new(base), cluster};
 }
@@ -89,8 +89,8 @@ static struct kube_call *start(struct kube_call wanted, const char *method, cons
 {
     static const struct http_handlers handlers = {on_data, on_done};
     struct kube_call *call = xalloc(sizeof(*call));
-    struct cluster *cluster = wanted.api->cluster;
-    scoped_free char *authorization = cluster_authorization(cluster);
+    struct kube_cluster *cluster = wanted.api->cluster;
+    scoped_free char *authorization = kube_cluster_authorization(cluster);
     scoped_free char *url =
         xprintf("%s/api/v1/namespaces/%s/pods%s", cluster->server, cluster->namespace, path);
     scoped_buf struct buf text = {0};

@@ -9,7 +9,7 @@ struct kube_call;
 struct kube_api {
     struct event_base *base;
     struct http_client *http;
-    struct cluster *cluster;
+    struct kube_cluster *cluster;
     /* Where the last reply came from. Streams go there too, so names are looked up in one way. */
     struct ip address;
     int64_t wary_until; /* See kube_note_outage(). */
@@ -26,7 +26,7 @@ struct kube_reply {
 typedef void kube_done(void *arg, const struct kube_reply *reply);
 
 /* Borrows `cluster`. */
-void kube_open(struct kube_api *api, struct event_base *base, struct cluster *cluster);
+void kube_open(struct kube_api *api, struct event_base *base, struct kube_cluster *cluster);
 /* Every call must be done or cancelled. */
 void kube_close(struct kube_api *api);
 

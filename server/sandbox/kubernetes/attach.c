@@ -38,7 +38,7 @@ struct attach {
     int64_t heard_at;       /* 0 while paused. */
 };
 
-SSL_CTX *attach_trust(const struct cluster *cluster, struct error *err)
+SSL_CTX *attach_trust(const struct kube_cluster *cluster, struct error *err)
 {
     SSL_CTX *trust = SSL_CTX_new(TLS_client_method());
 
@@ -208,9 +208,9 @@ static SSL *expect_host(SSL_CTX *trust, const char *host)
     return ssl;
 }
 
-static void request_upgrade(struct attach *attach, struct cluster *cluster, const char *pod)
+static void request_upgrade(struct attach *attach, struct kube_cluster *cluster, const char *pod)
 {
-    scoped_free char *authorization = cluster_authorization(cluster);
+    scoped_free char *authorization = kube_cluster_authorization(cluster);
     scoped_buf struct buf key = {0};
     char nonce[16];
 

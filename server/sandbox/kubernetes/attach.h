@@ -17,7 +17,7 @@ struct attach_handlers {
 };
 
 /* What verifies the API server. The caller frees it with SSL_CTX_free(). */
-struct ssl_ctx_st *attach_trust(const struct cluster *cluster, struct error *err);
+struct ssl_ctx_st *attach_trust(const struct kube_cluster *cluster, struct error *err);
 
 /* Connects to where the last reply came from. It closes when it has been read, and nothing has
  * come, for `patience_seconds`. No callback runs before this returns. */

@@ -25,7 +25,7 @@
 #define ARCHITECTURE "amd64"
 #endif
 
-static int split_server(struct cluster *cluster, struct error *err)
+static int split_server(struct kube_cluster *cluster, struct error *err)
 {
     char *server = cluster->server;
     CURLU *url = curl_url();
@@ -47,7 +47,7 @@ static int split_server(struct cluster *cluster, struct error *err)
 }
 
 /* A pod's own token is sent only to its own cluster, never to a server that was named. */
-static int read_access(struct cluster *cluster, struct json config, struct error *err)
+static int read_access(struct kube_cluster *cluster, struct json config, struct error *err)
 {
     const char *host = getenv("KUBERNETES_SERVICE_HOST"), *port = getenv("KUBERNETES_SERVICE_PORT");
     struct json token = json_get(config, "token");
@@ -98,7 +98,7 @@ static int read_items(struct json config, const char *key, enum json_type type, 
                : check_items(*out, key, item, err);
 }
 
-static int read_placement(struct cluster *cluster, struct json config, struct error *err)
+static int read_placement(struct kube_cluster *cluster, struct json config, struct error *err)
 {
     struct json class = {0}, selector = {0}, tolerations = {0}, secrets = {0};
 
@@ -129,7 +129,7 @@ static int read_placement(struct cluster *cluster, struct json config, struct er
     return 0;
 }
 
-static int read_pods(struct cluster *cluster, struct json config, struct error *err)
+static int read_pods(struct kube_cluster *cluster, struct json config, struct error *err)
 {
     const char *path = "sandbox";
 
@@ -152,8 +152,8 @@ static int read_pods(struct cluster *cluster, struct json config, struct error *
     return read_placement(cluster, config, err);
 }
 
-int cluster_read(struct cluster *cluster, struct json config, const char *instance,
-                 struct error *err)
+int kube_cluster_read(struct kube_cluster *cluster, struct json config, const char *instance,
+                      struct error *err)
 {
     const char *const *known =
         FIELDS(POOL_FIELDS, "server", "authority", "token", "namespace", "image", "runtime_image",
@@ -162,7 +162,7 @@ int cluster_read(struct cluster *cluster, struct json config, const char *instan
     struct utsname machine = {0};
     char digest[DIGEST_SIZE];
 
-    *cluster = (struct cluster){
+    *cluster = (struct kube_cluster){
         .namespace = xstrdup("reprise-workers"),
         .runtime_image = xstrdup("reprise-runtime"),
         .seccomp_profile = xstrdup("reprise/worker.json"),
@@ -181,7 +181,7 @@ int cluster_read(struct cluster *cluster, struct json config, const char *instan
     return read_access(cluster, config, err);
 }
 
-void cluster_free(struct cluster *cluster)
+void kube_cluster_free(struct kube_cluster *cluster)
 {
     char *texts[] = {cluster->server,    cluster->host,          cluster->prefix,
                      cluster->authority, cluster->token,         cluster->namespace,
@@ -193,7 +193,7 @@ void cluster_free(struct cluster *cluster)
     cJSON_Delete(cluster->placement);
 }
 
-char *cluster_authorization(struct cluster *cluster)
+char *kube_cluster_authorization(struct kube_cluster *cluster)
 {
     struct error err;
 

@@ -4,7 +4,7 @@
 
 #include "base/json/tree.h"
 
-struct cluster {
+struct kube_cluster {
     char *server; /* An https URL, without a closing slash. */
     char *host;   /* Of that URL; an IPv6 address has its brackets. */
     int port;
@@ -23,10 +23,10 @@ struct cluster {
     cJSON *placement; /* The members of a pod's spec that the operator chose. */
 };
 
-/* Call cluster_free() even if this fails. */
-int cluster_read(struct cluster *cluster, struct json config, const char *instance,
-                 struct error *err);
-void cluster_free(struct cluster *cluster);
+/* Call kube_cluster_free() even if this fails. */
+int kube_cluster_read(struct kube_cluster *cluster, struct json config, const char *instance,
+                      struct error *err);
+void kube_cluster_free(struct kube_cluster *cluster);
 /* The header that carries today's token, for the caller to free. A token's file is read each time,
  * as the kubelet replaces it; in a pod it is in memory. */
-char *cluster_authorization(struct cluster *cluster);
+char *kube_cluster_authorization(struct kube_cluster *cluster);

@@ -24,7 +24,7 @@
 #define EXAMINATION_SECONDS 10
 
 struct kubernetes {
-    struct cluster cluster;
+    struct kube_cluster cluster;
     struct kube_api api;
     struct pod_cleaner *cleaner;
     SSL_CTX *trust;
@@ -333,7 +333,7 @@ static void backend_free(struct kubernetes *backend)
 {
     SSL_CTX_free(backend->trust);
     buf_free(&backend->filter);
-    cluster_free(&backend->cluster);
+    kube_cluster_free(&backend->cluster);
     free(backend);
 }
 
@@ -353,9 +353,9 @@ static void *backend_open(struct event_base *base, struct json config, const cha
                           struct error *err)
 {
     struct kubernetes *backend = xalloc(sizeof(*backend));
-    struct cluster *cluster = &backend->cluster;
+    struct kube_cluster *cluster = &backend->cluster;
 
-    if (cluster_read(cluster, config, instance, err) < 0 ||
+    if (kube_cluster_read(cluster, config, instance, err) < 0 ||
         !(backend->trust = attach_trust(cluster, err)) ||
         filter_compile(true, &backend->filter, err) < 0 || pod_cleaner_clear(cluster, err) < 0) {
         backend_free(backend);

@@ -41,7 +41,7 @@ static cJSON *volumes(const struct sandbox_spec *spec)
     return all;
 }
 
-static cJSON *container(const struct cluster *cluster, const struct sandbox_spec *spec)
+static cJSON *container(const struct kube_cluster *cluster, const struct sandbox_spec *spec)
 {
     const char *init = embedded_text("server/sandbox/kubernetes/pod_init.py");
     cJSON *image = spec->runtime
@@ -77,7 +77,7 @@ static cJSON *security_context(const char *profile)
                        {"runAsGroup", tree_int(USER_ID)}, {"seccompProfile", seccomp});
 }
 
-cJSON *pod_manifest(const struct cluster *cluster, const char *name,
+cJSON *pod_manifest(const struct kube_cluster *cluster, const char *name,
                     const struct sandbox_spec *spec)
 {
     cJSON *labels = TREE_OBJECT({WORKER_LABEL, tree_string(WORKER_LABEL_VALUE)},

@@ -25,7 +25,7 @@ struct pod_state {
 };
 
 /* What asks for the pod. The caller frees it. */
-cJSON *pod_manifest(const struct cluster *cluster, const char *name,
+cJSON *pod_manifest(const struct kube_cluster *cluster, const char *name,
                     const struct sandbox_spec *spec);
 /* A NULL `pod` is one that no longer exists. */
 void pod_read(const cJSON *pod, struct pod_state *state);

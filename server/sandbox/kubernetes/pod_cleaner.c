@@ -200,7 +200,7 @@ void pod_cleaner_free(struct pod_cleaner *cleaner)
     free(cleaner);
 }
 
-int pod_cleaner_clear(struct cluster *cluster, struct error *err)
+int pod_cleaner_clear(struct kube_cluster *cluster, struct error *err)
 {
     struct event_base *base = event_base_new();
     struct kube_api api;

@@ -20,4 +20,4 @@ void pod_cleaner_keep(struct pod_cleaner *cleaner, const char *name);
 void pod_cleaner_remove(struct pod_cleaner *cleaner, const char *name);
 
 /* Deletes every pod of this server, and the other orphans. Blocks, on a loop of its own. */
-int pod_cleaner_clear(struct cluster *cluster, struct error *err);
+int pod_cleaner_clear(struct kube_cluster *cluster, struct error *err);

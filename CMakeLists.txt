@@ -52,7 +52,8 @@ find_library(UNISTRING unistring REQUIRED)
 find_library(WSLAY wslay REQUIRED) # Debian has no file for pkg-config for these two.
 
 include(cmake/embed.cmake)
-add_embedded(embedded storage/migrations/*.sql server/worker/*.py server/worker/*/*.py
+add_embedded(embedded storage/migrations/*.sql storage/migrations/postgres/*.sql
+             server/worker/*.py server/worker/*/*.py
              server/agent/prompts/*.txt server/policy/*.json server/tools/builtin/*.py
              server/sandbox/recipes/*.json server/sandbox/kubernetes/*.py
              cli/commands/*.py web/assets/* api/openapi.json api/mcp/tools.json

@@ -183,7 +183,8 @@ static int open_store(struct service *service, const struct service_options *opt
     struct services *parts = &service->parts;
 
     if (directory)
-        parts->store = store_open(parts->base, directory, waivers, err);
+        parts->store =
+            store_open(parts->base, &(struct store_options){directory, NULL, waivers}, err);
     if (parts->store)
         parts->blobs = blobs_open(parts->base, directory, store_reserve(parts->store), err);
     return parts->blobs ? store_read_at_start(parts->store, recover_trash, directory, err) : -1;

@@ -112,6 +112,11 @@ static int bind(sqlite3_stmt *stmt, int index, char type, va_list *args)
         return sqlite3_bind_int64(stmt, index, va_arg(*args, int64_t));
     if (type == 's')
         return sqlite3_bind_text(stmt, index, va_arg(*args, const char *), -1, SQLITE_STATIC);
+    if (type == 'b') {
+        const void *bytes = va_arg(*args, const void *);
+        return sqlite3_bind_blob64(stmt, index, bytes ? bytes : "", va_arg(*args, size_t),
+                                   SQLITE_STATIC);
+    }
     struct json value = va_arg(*args, struct json);
     return sqlite3_bind_text64(stmt, index, value.text, value.len, SQLITE_STATIC, SQLITE_UTF8);
 }
@@ -296,4 +301,24 @@ bool db_is_null(struct stmt *stmt, int column)
 size_t db_size(struct stmt *stmt, int column)
 {
     return (size_t)sqlite3_column_bytes((sqlite3_stmt *)stmt, column);
+}
+
+const void *db_bytes(struct stmt *stmt, int column)
+{
+    return db_text(stmt, column);
+}
+
+struct db *db_connect(const char *url, struct error *err)
+{
+    error_set(err, ERR_INTERNAL, "storage_error", "there is no driver for PostgreSQL");
+    return NULL;
+}
+
+bool db_is_shared(const struct db *db)
+{
+    return false;
+}
+
+void db_set_deadline(struct db *db, int ms)
+{
 }

@@ -21,12 +21,23 @@ struct stmt;
 struct db *db_open(const char *path, bool writable, struct error *err);
 /* Reads with no lock, and creates and changes no file. So nobody else may be writing. */
 struct db *db_open_untouched(const char *path, bool with_log, struct error *err);
+/*
+ * Connects to PostgreSQL, and does so again whenever it must, outside a transaction. There each
+ * statement commits by itself, and one that fails with `database_unavailable` may have committed.
+ * For a transaction, db_run() "BEGIN", and then "COMMIT" or "ROLLBACK".
+ */
+struct db *db_connect(const char *url, struct error *err);
 void db_close(struct db *db);
+/* Whether it is PostgreSQL's. */
+bool db_is_shared(const struct db *db);
+/* From now on, a wait for PostgreSQL fails after `ms`, even if it is at work. 0 takes that back. */
+void db_set_deadline(struct db *db, int ms);
 
 /*
  * A cached statement, bound and ready to step; NULL on failure. Hold it in a `scoped_stmt`.
  * Each letter of `types` takes one argument, borrowed while the statement is held:
  * s a string or NULL, i an int64_t, j a struct json (absent binds NULL).
+ * The letter b takes two, for binary data: a pointer, and a size_t.
  */
 struct stmt *db_query(struct db *db, struct error *err, const char *sql, const char *types, ...);
 /* The same for a statement whose rows may be many or large, or that may be left before its end:
@@ -59,6 +70,8 @@ bool db_is_null(struct stmt *stmt, int column);
 size_t db_size(struct stmt *stmt, int column);
 /* "" for NULL. Valid until the next step. */
 const char *db_text(struct stmt *stmt, int column);
+/* Binary data, of db_size() bytes. Valid until the next step. */
+const void *db_bytes(struct stmt *stmt, int column);
 /* Validates what is stored, since the file is not ours alone. Fails with `journal_damaged`. */
 int db_json(struct stmt *stmt, int column, struct json *out, struct error *err);
 

@@ -397,16 +397,17 @@ static int start(struct store *store, struct event_base *base, struct identity_w
     return store->long_reader ? 0 : -1;
 }
 
-struct store *store_open(struct event_base *base, const char *directory,
-                         struct identity_waivers waivers, struct error *err)
+struct store *store_open(struct event_base *base, const struct store_options *options,
+                         struct error *err)
 {
+    const char *directory = options->directory;
     struct store *store =
         xnew(struct store, .directory = xstrdup(directory), .lock_fd = -1, .last_commit_fd = -1,
              .reserve = reserve_new(directory), .mutex = PTHREAD_MUTEX_INITIALIZER);
 
     /* Counting takes a global lock at each allocation. This has no effect once SQLite is in use. */
     sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
-    if (start(store, base, waivers, err) == 0)
+    if (start(store, base, options->waivers, err) == 0)
         return store;
     store_close(store);
     return NULL;
@@ -459,4 +460,33 @@ const char *store_directory(const struct store *store)
 const char *store_instance(const struct store *store)
 {
     return store->instance;
+}
+
+bool store_is_shared(const struct store *store)
+{
+    return false;
+}
+
+int64_t store_epoch(const struct store *store)
+{
+    return 0;
+}
+
+int store_available(const struct store *store, struct error *err)
+{
+    return 0;
+}
+
+bool store_deposed(const struct store *store)
+{
+    return false;
+}
+
+void store_set_deposed(struct store *store)
+{
+}
+
+struct db *store_connect(struct store *store)
+{
+    return NULL;
 }

@@ -20,10 +20,17 @@ typedef int store_job(struct db *db, void *arg, struct error *err);
 /* Runs once on the loop, never before the call that queued the job returns. */
 typedef void store_done(void *arg, const struct error *err);
 
+/* The strings are copied. */
+struct store_options {
+    const char *directory;
+    const char *url; /* Of a PostgreSQL that servers share; or NULL for the directory's SQLite. */
+    struct identity_waivers waivers;
+};
+
 /* Makes a new directory, or takes the lock of one and migrates its schema. Fails with `data_locked`
  * if another server has it; and with `data_too_new` or `data_damaged`, leaving it untouched. */
-struct store *store_open(struct event_base *base, const char *directory,
-                         struct identity_waivers waivers, struct error *err);
+struct store *store_open(struct event_base *base, const struct store_options *options,
+                         struct error *err);
 /* Finishes every queued job and its completion first. */
 void store_close(struct store *store);
 /* Waits until every queued job, and any that its completion queues, has completed. */
@@ -51,6 +58,22 @@ store_read_function store_read_long;  /* For whole journals. One runs at a time,
 int store_read_at_start(struct store *store, store_job *job, void *arg, struct error *err);
 /* Likewise an urgent write, before any other has been queued. */
 int store_write_at_start(struct store *store, store_job *job, void *arg, struct error *err);
+
+/* Whether other servers may use the same database. This and the next five are safe on any thread,
+ * and do not block. */
+bool store_is_shared(const struct store *store);
+/* This start's row of `servers`, or 0 if the store is not shared. */
+int64_t store_epoch(const struct store *store);
+/* Fails with `deposed`, or with `database_unavailable` while the database is known to be away. */
+int store_available(const struct store *store, struct error *err);
+/* Whether its fence was found closed, or the database has lost commits. It then never writes again.
+ */
+bool store_deposed(const struct store *store);
+/* For whoever learns that in another way. */
+void store_set_deposed(struct store *store);
+/* A further connection to a shared store's database, under its epoch, as db_connect() gives, but
+ * made at its first use. What it writes passes no fence. Close it before the store. */
+struct db *store_connect(struct store *store);
 
 /* False while the disk is full; and from a commit that failed otherwise until one succeeds, or half
  * a minute has passed without a try. */

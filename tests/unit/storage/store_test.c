@@ -101,7 +101,7 @@ int main(void)
     struct error err;
 
     CHECK(mkdtemp(directory));
-    struct store *store = store_open(base, directory, (struct identity_waivers){0}, &err);
+    struct store *store = store_open(base, &(struct store_options){directory}, &err);
     CHECK(store);
     test_turns(store, base);
     test_writes_keep_their_order_and_fail_alone(store);

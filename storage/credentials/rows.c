@@ -2,24 +2,28 @@
 
 #include "storage/db.h"
 
+#define OR_REPLACE                                                                 \
+    " ON CONFLICT (run) DO UPDATE SET encrypted = excluded.encrypted, ended_at = " \
+    "excluded.ended_at"
+
 int credentials_store(struct db *db, const char *line, const char *encrypted, int64_t now,
                       struct error *err)
 {
-    return db_run(
-        db, err,
-        "REPLACE INTO credentials SELECT id, ?2, "
-        "iif(status IN ('queued', 'running', 'waiting'), NULL, ?3) FROM runs WHERE id = ?1",
-        "ssi", line, encrypted, now);
+    return db_run(db, err,
+                  "INSERT INTO credentials SELECT id, ?2, "
+                  "CASE WHEN status NOT IN ('queued', 'running', 'waiting') THEN ?3 END "
+                  "FROM runs WHERE id = ?1" OR_REPLACE,
+                  "ssi", line, encrypted, now);
 }
 
 int credentials_find(struct db *db, const char *run, const char *line, int64_t horizon,
                      struct buf *encrypted, struct error *err)
 {
-    scoped_stmt struct stmt *stmt =
-        db_query(db, err,
-                 "SELECT encrypted FROM credentials WHERE run = ?2 AND ifnull(ended_at > ?3, 1) "
-                 "AND NOT EXISTS (SELECT 1 FROM imports WHERE run = ?1)",
-                 "ssi", run, line, horizon);
+    scoped_stmt struct stmt *stmt = db_query(
+        db, err,
+        "SELECT encrypted FROM credentials WHERE run = ?2 AND coalesce(ended_at > ?3, true) "
+        "AND NOT EXISTS (SELECT 1 FROM imports WHERE run = ?1)",
+        "ssi", run, line, horizon);
     int found = db_step(db, stmt, err);
 
     if (found > 0)
@@ -30,8 +34,8 @@ int credentials_find(struct db *db, const char *run, const char *line, int64_t h
 int credentials_set_aside(struct db *db, const char *name, const char *encrypted, int64_t ends_at,
                           struct error *err)
 {
-    return db_run(db, err, "REPLACE INTO credentials VALUES (?, ?, nullif(?, 0))", "ssi", name,
-                  encrypted, ends_at);
+    return db_run(db, err, "INSERT INTO credentials VALUES (?, ?, nullif(?, 0))" OR_REPLACE, "ssi",
+                  name, encrypted, ends_at);
 }
 
 int credentials_remove(struct db *db, const char *name, struct error *err)
@@ -56,10 +60,12 @@ int credentials_first_end(struct db *db, int64_t *ended_at, struct error *err)
     return found < 0 ? -1 : 0;
 }
 
+/* Every server erases, so none waits for a row that another is changing. */
 int credentials_erase(struct db *db, int64_t horizon, struct error *err)
 {
     return db_run(db, err,
                   "DELETE FROM credentials WHERE run IN "
-                  "(SELECT run FROM credentials WHERE ended_at <= ? LIMIT 2000)",
+                  "(SELECT run FROM credentials WHERE ended_at <= ? LIMIT 2000" DIALECT(
+                      "", " FOR UPDATE SKIP LOCKED") ")",
                   "i", horizon);
 }

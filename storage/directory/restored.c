@@ -17,7 +17,9 @@ int restored_mark(struct db *db, bool is_copy, struct error *err)
 
     if (is_restored <= 0)
         return is_restored;
-    if (db_run(db, err, "INSERT OR IGNORE INTO restored_runs SELECT id FROM runs", "") < 0 ||
+    if (db_run(db, err,
+               "INSERT INTO restored_runs SELECT id FROM runs WHERE true ON CONFLICT DO NOTHING",
+               "") < 0 ||
         /* Their times since the copy was made may have had runs. */
         db_run(
             db, err,
@@ -29,12 +31,12 @@ int restored_mark(struct db *db, bool is_copy, struct error *err)
 
 int restored_count(struct db *db, struct restored_runs *count, struct error *err)
 {
-    scoped_stmt struct stmt *stmt =
-        db_query(db, err,
-                 "SELECT (SELECT count(*) FROM restored_runs), "
-                 "iif(EXISTS (SELECT 1 FROM restored_runs), (SELECT count(*) FROM runs CROSS JOIN "
-                 "restored_runs ON run = id WHERE status IN ('queued', 'running', 'waiting')), 0)",
-                 "");
+    scoped_stmt struct stmt *stmt = db_query(
+        db, err,
+        "SELECT (SELECT count(*) FROM restored_runs), "
+        "CASE WHEN EXISTS (SELECT 1 FROM restored_runs) THEN (SELECT count(*) FROM runs " THEN_JOIN
+        " restored_runs ON run = id WHERE status IN ('queued', 'running', 'waiting')) END",
+        "");
 
     if (db_step(db, stmt, err) < 0)
         return -1;

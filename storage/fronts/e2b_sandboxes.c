@@ -4,16 +4,22 @@
 
 #include <stdio.h>
 
+#define OURS HELD("project")
 #define COLUMNS "run, project, template, author, ends_at, "
+/* In the words of the index e2b_sandboxes_ending. */
+#define WILL_END DIALECT("NOT paused AND NOT auto_pause", "paused = 0 AND auto_pause = 0")
 /* Takes the time and the project. */
-#define SELECT_ALIVE                                                                    \
-    "SELECT " COLUMNS "paused OR ends_at <= ?1, auto_pause FROM e2b_sandboxes "         \
-    "WHERE project = ?2 AND (paused OR auto_pause OR ends_at > ?1) AND (SELECT status " \
+#define SELECT_ALIVE                                                                              \
+    "SELECT " COLUMNS "paused != 0 OR ends_at <= ?1, auto_pause FROM e2b_sandboxes "              \
+    "WHERE project = ?2 AND (paused != 0 OR auto_pause != 0 OR ends_at > ?1) AND (SELECT status " \
     "FROM runs WHERE id = e2b_sandboxes.run) IN ('queued', 'running', 'waiting') AND "
 
 int e2b_sandboxes_put(struct db *db, const struct e2b_sandbox *sandbox, struct error *err)
 {
-    return db_run(db, err, "INSERT OR REPLACE INTO e2b_sandboxes VALUES (?, ?, ?, ?, ?, ?, ?)",
+    return db_run(db, err,
+                  "INSERT INTO e2b_sandboxes VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) "
+                  "ON CONFLICT (run) DO UPDATE SET project = ?2, template = ?3, author = ?4, "
+                  "ends_at = ?5, paused = ?6, auto_pause = ?7",
                   "ssssiii", sandbox->run, sandbox->project, sandbox->template, sandbox->author,
                   sandbox->ends_at, (int64_t)sandbox->paused, (int64_t)sandbox->auto_pause);
 }
@@ -66,10 +72,10 @@ int e2b_sandboxes_list(struct db *db, const char *project, const char *after, bo
                        int64_t now, e2b_sandbox_visitor *visit, void *arg, struct error *err)
 {
     scoped_stmt struct stmt *stmt =
-        db_query(db, err,
-                 oldest_first ? SELECT_ALIVE "run > coalesce(?3, '') ORDER BY run"
-                              : SELECT_ALIVE "run < coalesce(?3, '~') ORDER BY run DESC",
-                 "iss", now, project, after);
+        db_scan(db, err,
+                oldest_first ? SELECT_ALIVE "run > coalesce(?3, '') ORDER BY run"
+                             : SELECT_ALIVE "run < coalesce(?3, '~') ORDER BY run DESC",
+                "iss", now, project, after);
 
     return visit_rows(db, stmt, visit, arg, err) < 0 ? -1 : 0;
 }
@@ -77,10 +83,10 @@ int e2b_sandboxes_list(struct db *db, const char *project, const char *after, bo
 int e2b_sandboxes_ending(struct db *db, e2b_sandbox_visitor *visit, void *arg, struct error *err)
 {
     scoped_stmt struct stmt *stmt =
-        db_query(db, err,
-                 "SELECT " COLUMNS "paused, auto_pause FROM e2b_sandboxes "
-                 "WHERE NOT paused AND NOT auto_pause ORDER BY ends_at",
-                 "");
+        db_scan(db, err,
+                "SELECT " COLUMNS "paused, auto_pause FROM e2b_sandboxes "
+                "WHERE " WILL_END " AND " OURS " ORDER BY ends_at, run",
+                "");
 
     return visit_rows(db, stmt, visit, arg, err) < 0 ? -1 : 0;
 }

@@ -23,8 +23,10 @@ int mcp_calls_find(struct db *db, const char *identity, struct mcp_call_row *row
 
 int mcp_calls_put(struct db *db, const struct mcp_call_row *row, struct error *err)
 {
-    return db_run(db, err, "INSERT OR REPLACE INTO mcp_calls VALUES (?, ?, ?, ?, ?)", "sssii",
-                  row->identity, row->arguments, row->run, (int64_t)row->step, row->after);
+    return db_run(db, err,
+                  "INSERT INTO mcp_calls VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (identity) "
+                  "DO UPDATE SET arguments = ?2, run = ?3, step = ?4, after = ?5",
+                  "sssii", row->identity, row->arguments, row->run, (int64_t)row->step, row->after);
 }
 
 int mcp_calls_delete(struct db *db, const struct mcp_call_row *row, struct error *err)

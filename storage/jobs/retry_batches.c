@@ -3,7 +3,9 @@
 #include "storage/db.h"
 
 #include <stdio.h>
+#include <string.h>
 
+#define OURS HELD("project")
 #define BATCHES                                                                                    \
     "SELECT id, project, author, status, request, at, ended_at, cancelled_by, next_us, settings, " \
     "retry_body FROM retry_batches "
@@ -34,7 +36,7 @@ int retry_batches_find(struct db *db, const char *project, const char *request, 
     scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT id FROM retry_batches WHERE project = ? AND request = ? AND "
-                 "(status = 'running' OR NOT ?) ORDER BY id DESC LIMIT 1",
+                 "(status = 'running' OR ? = 0) ORDER BY id DESC LIMIT 1",
                  "ssi", project, request, (int64_t)only_running);
     int found = db_step(db, stmt, err);
 
@@ -90,41 +92,111 @@ int retry_batches_check_project(struct db *db, const char *project, const char *
 int retry_batches_list(struct db *db, const char *project, const char *before,
                        retry_batch_visitor *visit, void *arg, struct error *err)
 {
-    struct stmt *stmt = db_query(db, err, BATCHES "WHERE project = ? AND id < ? ORDER BY id DESC",
-                                 "ss", project, before ? before : "~");
+    struct stmt *stmt = db_scan(db, err, BATCHES "WHERE project = ? AND id < ? ORDER BY id DESC",
+                                "ss", project, before ? before : "~");
 
     return visit_batches(db, stmt, visit, arg, err) < 0 ? -1 : 0;
 }
 
 int retry_batches_running(struct db *db, retry_batch_visitor *visit, void *arg, struct error *err)
 {
-    struct stmt *stmt = db_query(db, err, BATCHES "WHERE status = 'running' ORDER BY id", "");
+    struct stmt *stmt =
+        db_query(db, err, BATCHES "WHERE status = 'running' AND " OURS " ORDER BY id", "");
 
     return visit_batches(db, stmt, visit, arg, err) < 0 ? -1 : 0;
 }
 
-/* The retry `r` and its sub-agents, as `m`. */
-#define RETRY_LINE                                                                         \
-    "runs m INDEXED BY runs_by_family WHERE m.family = r.family AND m.id >= r.id AND "     \
-    "(m.id = r.id OR (m.kind = 'child' AND EXISTS (SELECT 1 FROM events WHERE run = m.id " \
-    "AND seq = 1 AND json_extract(data, '$.parent.ancestors[0]') = r.id)))"
+/* The retry `r` and its family's later sub-agents, as `m`. Their journals say whose those are. */
+#define LATER_KIN "runs m " INDEXED_BY("runs_by_family")
+#define IS_LATER_KIN "m.family = r.family AND m.id >= r.id AND (m.id = r.id OR m.kind = 'child')"
+#define WAITS "m.status = 'waiting' AND m.awaited_model IS NULL"
+
+/* Whether the run is the retry, or a sub-agent under it; or -1. */
+static int is_in_line(struct db *db, const char *run, const char *retry, struct error *err)
+{
+    struct json created;
+
+    if (strcmp(run, retry) == 0)
+        return 1;
+    scoped_stmt struct stmt *stmt =
+        db_query(db, err, "SELECT data FROM events WHERE run = ? AND seq = 1", "s", run);
+    int found = db_step(db, stmt, err);
+    if (found <= 0)
+        return found;
+    return db_json(stmt, 0, &created, IGNORE_ERROR) == 0 &&
+           json_is(json_at(json_get(json_get(created, "parent"), "ancestors"), 0), retry);
+}
+
+static int line_waits(struct db *db, const char *retry, struct error *err)
+{
+    scoped_stmt struct stmt *stmt = db_query(db, err,
+                                             "SELECT m.id FROM runs r " THEN_JOIN " " LATER_KIN
+                                             " ON " IS_LATER_KIN " WHERE r.id = ? AND " WAITS,
+                                             "s", retry);
+    int found;
+
+    while ((found = db_step(db, stmt, err)) > 0)
+        if ((found = is_in_line(db, db_text(stmt, 0), retry, err)) != 0)
+            break;
+    return found;
+}
+
+static bool is_departure(struct stmt *stmt, int column)
+{
+    struct json wait;
+
+    return db_json(stmt, column, &wait, IGNORE_ERROR) == 0 &&
+           (json_present(json_get(wait, "cause")) ||
+            json_is(json_get(wait, "reason"), "credential"));
+}
+
+static int line_departed(struct db *db, const char *retry, struct error *err)
+{
+    scoped_stmt struct stmt *stmt =
+        db_scan(db, err,
+                "SELECT m.id, e.data FROM runs r " THEN_JOIN " " LATER_KIN " ON " IS_LATER_KIN
+                " " THEN_JOIN " events e ON e.run = m.id WHERE r.id = ? AND e.type = 'run.waiting'",
+                "s", retry);
+    int found;
+
+    while ((found = db_step(db, stmt, err)) > 0)
+        if (is_departure(stmt, 1) && (found = is_in_line(db, db_text(stmt, 0), retry, err)) != 0)
+            break;
+    return found;
+}
+
+/* The row says only that the retry's line may wait, or may have departed. */
+static int read_item(struct db *db, struct stmt *stmt, struct retry_item *item, struct error *err)
+{
+    *item = (struct retry_item){db_int64(stmt, 0), db_text(stmt, 1),
+                                db_text(stmt, 2),  (enum item_state)db_int(stmt, 3),
+                                db_int(stmt, 4),   .key = db_text(stmt, 7)};
+    int waits = item->state == ITEM_WAITING ? line_waits(db, item->retry, err) : 0;
+    int departed = waits >= 0 && db_int(stmt, 5) ? line_departed(db, item->retry, err) : 0;
+
+    if (waits < 0 || departed < 0)
+        return -1;
+    if (item->state == ITEM_WAITING && !waits)
+        item->state = ITEM_RUNNING;
+    item->departed = departed;
+    return item->state == ITEM_SKIPPED ? db_json(stmt, 6, &item->error, err) : 0;
+}
 
 int retry_batches_items(struct db *db, const char *batch, int64_t after, bool with_departures,
                         retry_item_visitor *visit, void *arg, struct error *err)
 {
-    scoped_stmt struct stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_scan(
         db, err,
         "SELECT position, i.run, retry, CASE WHEN error IS NOT NULL THEN 6 WHEN retry IS NULL "
         "THEN 0 WHEN r.status = 'cancelled' THEN 5 WHEN r.status = 'failed' OR "
         "now.cause IS NOT NULL THEN 4 WHEN r.status = 'succeeded' THEN 3 "
-        "WHEN EXISTS (SELECT 1 FROM " RETRY_LINE
-        " AND m.status = 'waiting' AND m.awaited_model IS NULL) THEN 2 ELSE 1 END, "
+        "WHEN EXISTS (SELECT 1 FROM " LATER_KIN " WHERE " IS_LATER_KIN " AND " WAITS
+        ") THEN 2 ELSE 1 END, "
         "now.cause = (SELECT cause FROM run_results WHERE run = i.run), "
-        "iif(?3 AND NOT will_ask, EXISTS (SELECT 1 FROM " RETRY_LINE
-        " AND EXISTS (SELECT 1 FROM events WHERE run = m.id AND type = 'run.waiting' AND "
-        "(json_extract(data, '$.cause') IS NOT NULL OR "
-        "json_extract(data, '$.reason') = 'credential'))), 0), error, "
-        "(SELECT concurrency_key FROM runs WHERE id = i.run) "
+        "CASE WHEN ?3 != 0 AND will_ask = 0 THEN EXISTS (SELECT 1 FROM " LATER_KIN
+        " WHERE " IS_LATER_KIN
+        " AND EXISTS (SELECT 1 FROM events WHERE run = m.id AND type = 'run.waiting')) END, "
+        "error, (SELECT concurrency_key FROM runs WHERE id = i.run) "
         "FROM retry_items i LEFT JOIN runs r ON r.id = retry "
         "LEFT JOIN run_results now ON now.run = retry "
         "WHERE batch = ?1 AND position > ?2 ORDER BY position",
@@ -132,12 +204,8 @@ int retry_batches_items(struct db *db, const char *batch, int64_t after, bool wi
     int found;
 
     while ((found = db_step(db, stmt, err)) > 0) {
-        struct retry_item item = {
-            db_int64(stmt, 0), db_text(stmt, 1), db_text(stmt, 2), (enum item_state)db_int(stmt, 3),
-            db_int(stmt, 4),   db_int(stmt, 5),  db_text(stmt, 7)};
-        if (item.state == ITEM_SKIPPED && db_json(stmt, 6, &item.error, err) < 0)
-            return -1;
-        int verdict = visit(arg, &item, err);
+        struct retry_item item;
+        int verdict = read_item(db, stmt, &item, err) < 0 ? -1 : visit(arg, &item, err);
         if (verdict)
             return verdict < 0 ? -1 : 0;
     }

@@ -9,9 +9,13 @@
     "AND revoked_at IS NOT NULL)"
 #define SELECT_ROWS                                                                           \
     "SELECT project, name, author, handled_at, created_at, updated_at, revision, paused_by, " \
-    "(SELECT id FROM runs WHERE id = last_run AND +status IN ('queued', 'running', "          \
-    "'waiting')), " IS_REVOKED ", definition, error FROM schedules s "
+    "(SELECT CASE WHEN status IN ('queued', 'running', 'waiting') THEN id END FROM runs "     \
+    "WHERE id = last_run), " IS_REVOKED ", definition, error FROM schedules s "
 #define NAMED "project = ?1 AND name = ?2"
+#define OURS HELD("project")
+#define BY_DUE_TIME "schedules " INDEXED_BY("schedules_due")
+#define ROW_KEY DIALECT("rowid", "project, name")
+#define NEW_REVISION DIALECT("random()", "(random() * 9e18)::bigint")
 
 /* Damage to one schedule must not stop the others. */
 static struct json json_if_sound(struct stmt *stmt, int column)
@@ -72,20 +76,21 @@ int schedules_list(struct db *db, const char *project, const char *after, schedu
                    void *arg, struct error *err)
 {
     scoped_stmt struct stmt *stmt =
-        db_query(db, err, SELECT_ROWS "WHERE project = ? AND name > ? ORDER BY name", "ss", project,
-                 after ? after : "");
+        db_scan(db, err, SELECT_ROWS "WHERE project = ? AND name > ? ORDER BY name", "ss", project,
+                after ? after : "");
 
     return visit_rows(db, stmt, visit, arg, err) < 0 ? -1 : 0;
 }
 
 int schedules_due(struct db *db, int64_t now, schedule_visitor *visit, void *arg, struct error *err)
 {
-    scoped_stmt struct stmt *stmt =
-        db_query(db, err,
-                 SELECT_ROWS "WHERE rowid IN (SELECT rowid FROM schedules INDEXED BY schedules_due "
-                             "WHERE due_at <= ? ORDER BY row_number() OVER "
-                             "(PARTITION BY project ORDER BY due_at), due_at LIMIT 32)",
-                 "i", now);
+    scoped_stmt struct stmt *stmt = db_query(
+        db, err,
+        SELECT_ROWS
+        "WHERE (" ROW_KEY ") IN (SELECT " ROW_KEY " FROM " BY_DUE_TIME " WHERE " OURS
+        " AND due_at <= ? ORDER BY row_number() OVER (PARTITION BY project ORDER BY due_at), "
+        "due_at LIMIT 32)",
+        "i", now);
 
     return visit_rows(db, stmt, visit, arg, err) < 0 ? -1 : 0;
 }
@@ -93,7 +98,9 @@ int schedules_due(struct db *db, int64_t now, schedule_visitor *visit, void *arg
 int schedules_first_due(struct db *db, int64_t *due_at, struct error *err)
 {
     scoped_stmt struct stmt *stmt = db_query(
-        db, err, "SELECT due_at FROM schedules WHERE due_at IS NOT NULL ORDER BY 1 LIMIT 1", "");
+        db, err,
+        "SELECT due_at FROM schedules WHERE due_at IS NOT NULL AND " OURS " ORDER BY 1 LIMIT 1",
+        "");
     int found = db_step(db, stmt, err);
 
     *due_at = found > 0 ? db_int64(stmt, 0) : INT64_MAX;
@@ -104,7 +111,7 @@ int64_t schedules_count_failing(struct db *db, const char *project, struct error
 {
     scoped_stmt struct stmt *stmt =
         db_query(db, err,
-                 "SELECT count(*) FROM schedules s WHERE project = ifnull(?, project) AND "
+                 "SELECT count(*) FROM schedules s WHERE project = coalesce(?, project) AND "
                  "paused_by IS NULL AND (error IS NOT NULL OR " IS_REVOKED ")",
                  "s", project);
 
@@ -135,9 +142,10 @@ static int keep_files(struct db *db, const struct schedule_row *row, struct erro
     json_each (input, inputs) {
         scoped_free char *digest = json_strdup(json_get(input, "file"));
         struct blob blob;
-        if (digest && (files_get(db, row->project, digest, &blob, err) < 0 ||
-                       db_run(db, err, "INSERT OR IGNORE INTO schedule_files VALUES (?, ?, ?)",
-                              "sss", row->project, row->name, digest) < 0))
+        if (digest &&
+            (files_get(db, row->project, digest, &blob, err) < 0 ||
+             db_run(db, err, "INSERT INTO schedule_files VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+                    "sss", row->project, row->name, digest) < 0))
             return -1;
     }
     return 0;
@@ -149,20 +157,23 @@ int schedules_put(struct db *db, const struct schedule_row *row, int64_t now, st
         return -1;
     return db_run(
         db, err,
-        "INSERT INTO schedules VALUES (?1, ?2, ?3, ?6, ?6, random(), NULL, ?5, 0, NULL, NULL, ?4) "
-        "ON CONFLICT DO UPDATE SET author = ?3, definition = ?4, handled_at = ?5, updated_at = ?6, "
-        "revision = random(), due_at = iif(paused_by IS NULL, 0, NULL), error = NULL",
+        "INSERT INTO schedules VALUES (?1, ?2, ?3, ?6, ?6, " NEW_REVISION
+        ", NULL, ?5, 0, NULL, NULL, ?4) "
+        "ON CONFLICT (project, name) DO UPDATE SET author = ?3, definition = ?4, handled_at = ?5, "
+        "updated_at = ?6, revision = excluded.revision, error = NULL, "
+        "due_at = CASE WHEN schedules.paused_by IS NULL THEN 0 END",
         "sssjii", row->project, row->name, row->author, row->definition, row->handled_at, now);
 }
 
 int schedules_set_paused(struct db *db, const char *project, const char *name, const char *by,
                          int64_t now, struct error *err)
 {
-    return db_run(db, err,
-                  "UPDATE schedules SET paused_by = ?3, due_at = iif(?3 IS NULL, 0, NULL), "
-                  "handled_at = iif(?3 IS NULL, max(handled_at, ?4), handled_at), "
-                  "revision = random() WHERE " NAMED " AND (paused_by IS NULL) != (?3 IS NULL)",
-                  "sssi", project, name, by, now);
+    return db_run(
+        db, err,
+        "UPDATE schedules SET paused_by = ?3, due_at = CASE WHEN ?3 IS NULL THEN 0 END, "
+        "handled_at = CASE WHEN ?3 IS NULL AND ?4 > handled_at THEN ?4 ELSE handled_at END, "
+        "revision = " NEW_REVISION " WHERE " NAMED " AND (paused_by IS NULL) != (?3 IS NULL)",
+        "sssi", project, name, by, now);
 }
 
 int schedules_delete(struct db *db, const char *project, const char *name, struct error *err)
@@ -178,18 +189,20 @@ char *schedule_credentials_row(const char *project, const char *name)
 int schedules_note(struct db *db, const char *project, const char *name,
                    const struct schedule_entry *entry, struct error *err)
 {
-    if (db_run(db, err, "INSERT INTO schedule_history VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
+    if (db_run(db, err,
+               "INSERT INTO schedule_history (project, name, at, through, outcome, run, asker, "
+               "error) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                "ssiisssj", project, name, entry->at, entry->through, entry->outcome, entry->run,
                entry->asker, entry->error) < 0 ||
         db_run(db, err,
-               "DELETE FROM schedule_history WHERE number IN (SELECT number FROM schedule_history "
-               "WHERE " NAMED " ORDER BY number DESC LIMIT -1 OFFSET ?3)",
+               "DELETE FROM schedule_history WHERE " NAMED " AND number <= (SELECT number "
+               "FROM schedule_history WHERE " NAMED " ORDER BY number DESC LIMIT 1 OFFSET ?3)",
                "ssi", project, name, (int64_t)SCHEDULE_HISTORY) < 0)
         return -1;
     if (!entry->run && !entry->error.text)
         return 0;
     return db_run(db, err,
-                  "UPDATE schedules SET last_run = ifnull(?3, last_run), error = ?4 WHERE " NAMED,
+                  "UPDATE schedules SET last_run = coalesce(?3, last_run), error = ?4 WHERE " NAMED,
                   "sssj", project, name, entry->run, entry->error);
 }
 
@@ -198,7 +211,7 @@ int schedules_advance(struct db *db, const char *project, const char *name, int6
 {
     return db_run(db, err,
                   "UPDATE schedules SET handled_at = ?3, due_at = nullif(?4, 0), "
-                  "error = ifnull(?5, error) WHERE " NAMED,
+                  "error = coalesce(?5, error) WHERE " NAMED,
                   "ssiij", project, name, handled_at, due_at, error);
 }
 

@@ -41,9 +41,9 @@ static int visit_row(struct db *db, struct stmt *row, struct last_run *last,
     };
     scoped_stmt struct stmt *stmt = db_query(
         db, err,
-        "SELECT at, data, (SELECT data FROM events WHERE run = ? AND seq = ?) FROM events "
-        "WHERE rowid = ?",
-        "sii", call.run, call.status == CALL_SUCCEEDED ? 0 : (int64_t)db_int64(row, 5), call.rowid);
+        "SELECT at, data, (SELECT data FROM events WHERE run = ?1 AND seq = ?2) FROM events "
+        "WHERE run = ?1 AND seq = ?3",
+        "sii", call.run, call.status == CALL_SUCCEEDED ? 0 : db_int64(row, 5), db_int64(row, 6));
 
     if (load_run(db, call.run, last, err) < 0 || db_step(db, stmt, err) < 0 ||
         db_json(stmt, 1, &call.request, err) < 0 ||
@@ -57,16 +57,17 @@ static int visit_row(struct db *db, struct stmt *row, struct last_run *last,
 int past_calls_visit(struct db *db, const char *project, int64_t runs, int64_t most,
                      past_call_visitor *visit, void *arg, struct error *err)
 {
-    scoped_stmt struct stmt *stmt =
-        db_query(db, err,
-                 "SELECT * FROM (SELECT e.rowid AS place, r.id, r.family, c.status, "
-                 "c.write AND c.write_outcome = ?4, c.outcome FROM (SELECT id, family FROM runs "
-                 "WHERE project = ?1 AND kind != 'replay' AND id NOT IN (SELECT run FROM imports) "
-                 "ORDER BY at DESC, id DESC LIMIT ?2) r CROSS JOIN run_calls c ON c.run = r.id "
-                 "CROSS JOIN events e ON e.run = r.id AND e.seq = c.request "
-                 "WHERE NOT c.from_journal AND c.sub_agent = '' ORDER BY place DESC LIMIT ?3) "
-                 "ORDER BY place",
-                 "siii", project, runs, most, (int64_t)WRITE_REFUSED);
+    scoped_stmt struct stmt *stmt = db_scan(
+        db, err,
+        "SELECT * FROM (SELECT e.rowid AS place, r.id, r.family, c.status, "
+        "c.write != 0 AND c.write_outcome = ?4, c.outcome, c.request FROM (SELECT id, family "
+        "FROM runs WHERE project = ?1 AND kind != 'replay' AND "
+        "NOT EXISTS (SELECT 1 FROM imports WHERE run = id) ORDER BY at DESC, id DESC LIMIT ?2) "
+        "r " THEN_JOIN " run_calls c ON c.run = r.id " THEN_JOIN
+        " events e ON e.run = r.id AND e.seq = c.request "
+        "WHERE c.from_journal = 0 AND c.sub_agent = '' ORDER BY place DESC LIMIT ?3) latest "
+        "ORDER BY place",
+        "siii", project, runs, most, (int64_t)WRITE_REFUSED);
     struct last_run last = {0};
     int found;
 

@@ -11,10 +11,13 @@
 
 #include <string.h>
 
-#define FAMILY_CALLS(event)                                                                   \
-    "SELECT e.rowid, e.data FROM runs r INDEXED BY runs_by_family "                           \
-    "CROSS JOIN run_calls c ON c.run = r.id CROSS JOIN events e ON e.run = r.id AND e.seq = " \
-    "c." event " WHERE r.family = ?1 AND e.rowid < ?2 AND c.sub_agent = '' AND "
+#define MESSAGES "events " INDEXED_BY("events_with_messages") " WHERE type = 'message.received'"
+#define FAMILY_RUNS "runs r " INDEXED_BY("runs_by_family")
+#define FAMILY_EVENTS FAMILY_RUNS " " THEN_JOIN " events e ON e.run = r.id"
+#define FAMILY_CALLS(event)                                                                    \
+    "SELECT e.rowid, e.data FROM " FAMILY_RUNS " " THEN_JOIN                                   \
+    " run_calls c ON c.run = r.id " THEN_JOIN " events e ON e.run = r.id AND e.seq = c." event \
+    " WHERE r.family = ?1 AND e.rowid < ?2 AND c.sub_agent = '' AND "
 
 struct wanted {
     struct json value;
@@ -67,13 +70,12 @@ static void note_variables(const struct search *search, struct json variables)
  * copies of a task and variables that a model wrote. */
 static int read_requests(const struct search *search, bool of_task)
 {
-    scoped_stmt struct stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_scan(
         search->db, search->err,
-        "SELECT kind, seq, data FROM runs r INDEXED BY runs_by_family "
-        "CROSS JOIN events e ON e.run = r.id WHERE family = ?1 AND e.rowid < ?2 AND "
+        "SELECT kind, seq, data FROM " FAMILY_EVENTS " WHERE family = ?1 AND e.rowid < ?2 AND "
         "kind IN ('run', 'fork', 'follow_up') AND e.seq = 1 UNION ALL "
-        "SELECT kind, seq, data FROM runs r INDEXED BY runs_by_family "
-        "CROSS JOIN events e ON e.run = r.id WHERE NOT ?3 AND family = ?1 AND e.rowid < ?2 AND "
+        "SELECT kind, seq, data FROM " FAMILY_EVENTS
+        " WHERE ?3 = 0 AND family = ?1 AND e.rowid < ?2 AND "
         "kind = 'follow_up' AND e.type = 'run.message'",
         "sii", search->family, search->before, (int64_t)of_task);
     struct json data;
@@ -105,11 +107,10 @@ static int read_messages(const struct search *search)
         return 0;
     /* Copies are left out, as their originals are in the family too, unless they were imported. */
     scoped_stmt struct stmt *stmt =
-        db_query(search->db, search->err,
-                 "SELECT data FROM events INDEXED BY events_with_messages WHERE "
-                 "type = 'message.received' AND rowid < ?2 AND run IN (SELECT id FROM runs "
-                 "WHERE family = ?1 AND NOT EXISTS (SELECT 1 FROM imports WHERE run = id))",
-                 "si", search->family, search->before);
+        db_scan(search->db, search->err,
+                "SELECT data FROM " MESSAGES " AND rowid < ?2 AND run IN (SELECT id FROM runs "
+                "WHERE family = ?1 AND NOT EXISTS (SELECT 1 FROM imports WHERE run = id))",
+                "si", search->family, search->before);
     while ((found = db_step(search->db, stmt, search->err)) > 0) {
         if (db_json(stmt, 0, &data, search->err) < 0)
             return -1;
@@ -129,12 +130,12 @@ static int read_results(const struct search *search, const char *source)
 {
     size_t len = strcspn(source, ".");
     scoped_free char *target = xprintf("\"%.*s\"", (int)len, source);
-    scoped_stmt struct stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_scan(
         search->db, search->err,
         FAMILY_CALLS("outcome") "c.target = ?3 AND c.status = ?4 AND "
                                 "NOT EXISTS (SELECT 1 FROM imports WHERE run = r.id) AND "
-                                "NOT (c.from_journal AND EXISTS (SELECT 1 FROM runs CROSS JOIN "
-                                "imports ON run = id WHERE family = ?1))",
+                                "NOT (c.from_journal != 0 AND EXISTS (SELECT 1 FROM runs " THEN_JOIN
+                                " imports ON run = id WHERE family = ?1))",
         "sisi", search->family, search->before, target, (int64_t)CALL_SUCCEEDED);
     const char *field = source + len + (source[len] == '.');
     struct json data;
@@ -184,9 +185,9 @@ static int read_arguments(const struct search *search)
     if (!last)
         return 0;
     scoped_stmt struct stmt *stmt =
-        db_query(search->db, search->err,
-                 FAMILY_CALLS("request") "(c.status NOT IN (?3, ?4) OR c.effect_id != '')", "siii",
-                 search->family, last, (int64_t)CALL_REJECTED, (int64_t)CALL_DENIED);
+        db_scan(search->db, search->err,
+                FAMILY_CALLS("request") "(c.status NOT IN (?3, ?4) OR c.effect_id != '')", "siii",
+                search->family, last, (int64_t)CALL_REJECTED, (int64_t)CALL_DENIED);
     while ((found = db_step(search->db, stmt, search->err)) > 0) {
         if (db_json(stmt, 1, &data, search->err) < 0)
             return -1;

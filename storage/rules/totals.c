@@ -5,8 +5,14 @@
 #include "storage/db.h"
 #include "storage/rules/sources.h"
 
-#define SUM(index) "SELECT total(amount) FROM rule_amounts INDEXED BY rule_amounts_by_" index
-#define COUNTS " WHERE project = ?1 AND counter = ?2 AND at > ?3 AND NOT refused"
+#include <math.h>
+
+#define SUM(index) "SELECT sum(amount) FROM rule_amounts " INDEXED_BY("rule_amounts_by_" index)
+#define COUNTS " WHERE project = ?1 AND counter = ?2 AND at > ?3 AND refused = 0"
+/* The ids in a JSON array. None needs an escape. */
+#define ALSO_HELD DIALECT("json_each(?7)", "string_to_table(?7, chr(34)) AS value")
+/* No sum of these overflows, which in PostgreSQL is an error. */
+#define MAX_AMOUNT 1e290
 
 int totals_add(struct db *db, const struct counted_call *call, struct error *err)
 {
@@ -15,11 +21,13 @@ int totals_add(struct db *db, const struct counted_call *call, struct error *err
     json_copy(json_get(call->event, "effect_id"), effect, sizeof(effect));
     json_each_member (key, amount, json_get(call->event, "amounts")) {
         scoped_free char *counter = json_strdup(key);
+        scoped_free char *number =
+            xprintf("%.17g", fmax(-MAX_AMOUNT, fmin(json_double(amount, 0), MAX_AMOUNT)));
         if (db_run(db, err,
-                   "INSERT INTO rule_amounts SELECT project, ?, ?, ?, ?, ?, ?, CAST(? AS REAL), 0 "
-                   "FROM runs WHERE id = ?",
-                   "sssssijs", counter, call->family, call->line, call->subject, effect, call->at,
-                   amount, call->run) < 0)
+                   "INSERT INTO rule_amounts SELECT project, ?, ?, ?, ?, ?, ?, "
+                   "CAST(? AS DOUBLE PRECISION), 0 FROM runs WHERE id = ?",
+                   "sssssiss", counter, call->family, call->line, call->subject, effect, call->at,
+                   number, call->run) < 0)
             return -1;
     }
     return 0;
@@ -40,9 +48,9 @@ static struct stmt *query_sum(struct db *db, const char *project,
                         counter, since, subject);
     return db_query(db, err,
                     SUM("family") COUNTS
-                    " AND family = ?4 AND (?5 OR line = ?6 OR EXISTS (SELECT "
+                    " AND family = ?4 AND (?5 != 0 OR line = ?6 OR EXISTS (SELECT "
                     "1 FROM ledger_holds h WHERE h.line = ?6 AND id = effect) OR "
-                    "effect IN (SELECT value FROM json_each(?7)))",
+                    "effect IN (SELECT value FROM " ALSO_HELD "))",
                     "ssisisj", project, counter, since, question->family,
                     (int64_t)json_is(per, "family"), question->line, question->also_held);
 }

@@ -9,9 +9,9 @@ int agents_put(struct db *db, const char *project, const struct agent_row *row, 
     return db_run(
         db, err,
         "INSERT INTO agents (project, " COLUMNS ") SELECT ?5, ?1, "
-        "ifnull((SELECT max(version) FROM agents WHERE project = ?5 AND name = ?1), 0) + 1, "
-        "?2, ?3, ?4 WHERE ?4 IS NOT (SELECT definition FROM agents "
-        "WHERE project = ?5 AND name = ?1 ORDER BY version DESC LIMIT 1)",
+        "coalesce((SELECT max(version) FROM agents WHERE project = ?5 AND name = ?1), 0) + 1, "
+        "?2, ?3, ?4 WHERE ?4 != coalesce((SELECT definition FROM agents "
+        "WHERE project = ?5 AND name = ?1 ORDER BY version DESC LIMIT 1), '')",
         "ssijs", row->name, row->author, row->at, row->definition, project);
 }
 
@@ -52,12 +52,12 @@ int agents_get(struct db *db, const char *project, const char *name, int64_t ver
 int agents_list(struct db *db, const char *project, const char *after, agent_visitor *visit,
                 void *arg, struct error *err)
 {
-    scoped_stmt struct stmt *stmt =
-        db_query(db, err,
-                 "SELECT name, max(version), author, at, definition FROM agents "
-                 "WHERE project = ? AND name > ? "
-                 "GROUP BY name ORDER BY name",
-                 "ss", project, after ? after : "");
+    scoped_stmt struct stmt *stmt = db_scan(
+        db, err,
+        "SELECT " COLUMNS " FROM agents a WHERE project = ?1 AND name > ?2 AND NOT EXISTS "
+        "(SELECT 1 FROM agents WHERE project = ?1 AND name = a.name AND version > a.version) "
+        "ORDER BY name",
+        "ss", project, after ? after : "");
 
     return visit_rows(db, stmt, visit, arg, err) < 0 ? -1 : 0;
 }

@@ -8,12 +8,18 @@
 
 #include <stdio.h>
 
+#define OURS HELD("project")
+#define BY_FAMILY "runs " INDEXED_BY("runs_by_family")
 #define UNFINISHED "status IN ('queued', 'running', 'waiting')"
-#define PARENT "iif(json_valid(head), json_extract(head, '$.parent'), NULL)"
-/* As run_result_of() has it, which needs the journal. */
-#define IS_COUNTED                                                                              \
-    "kind NOT IN ('child', 'replay') AND iif(json_valid(head), json_extract(head, '$.trial'), " \
-    "NULL) IS NULL"
+
+/* Absent if the head is damaged too. */
+static struct json head_member(struct stmt *stmt, int column, const char *name)
+{
+    struct json head;
+
+    return db_json(stmt, column, &head, IGNORE_ERROR) == 0 ? json_get(head, name)
+                                                           : (struct json){0};
+}
 
 int damaged_runs_check_end(struct db *db, const struct record *record, struct error *err)
 {
@@ -38,8 +44,8 @@ static int fail_in_index(struct db *db, const char *run, const struct error *why
 {
     scoped_stmt struct stmt *stmt =
         db_query(db, err,
-                 "SELECT state, " IS_COUNTED
-                 " FROM runs LEFT JOIN run_heads ON run = id WHERE id = ? AND " UNFINISHED,
+                 "SELECT state, kind NOT IN ('child', 'replay'), head "
+                 "FROM runs LEFT JOIN run_heads ON run = id WHERE id = ? AND " UNFINISHED,
                  "s", run);
     scoped_buf struct buf state = {0};
     struct json old;
@@ -61,7 +67,9 @@ static int fail_in_index(struct db *db, const char *run, const struct error *why
     json_close(&state, '}');
     json_close(&state, '}');
     struct run_result result = {.ended_at = now};
-    result.counted = result.failure = db_int(stmt, 1);
+    /* As run_result_of() has it, which needs the journal. */
+    result.counted = result.failure =
+        db_int(stmt, 1) && !json_present(head_member(stmt, 2, "trial"));
     snprintf(result.run, sizeof(result.run), "%s", run);
     snprintf(result.cause, sizeof(result.cause), "%s", why->code);
     db_release(&stmt);
@@ -74,13 +82,18 @@ static int fail_in_index(struct db *db, const char *run, const struct error *why
 static int find_parent(struct db *db, const char *run, const char *family, char parent[ID_SIZE],
                        struct error *err)
 {
-    scoped_stmt struct stmt *stmt =
-        db_query(db, err,
-                 "SELECT id FROM runs WHERE id = (SELECT " PARENT " FROM run_heads WHERE run = ?) "
-                 "AND family = ? AND " UNFINISHED,
-                 "ss", run, family);
-    int found = db_step(db, stmt, err);
+    scoped_stmt struct stmt *head =
+        db_query(db, err, "SELECT head FROM run_heads WHERE run = ?", "s", run);
+    char named[ID_SIZE];
+    int found = db_step(db, head, err);
 
+    *parent = '\0';
+    if (found <= 0)
+        return found;
+    scoped_stmt struct stmt *stmt =
+        db_query(db, err, "SELECT id FROM runs WHERE id = ? AND family = ? AND " UNFINISHED, "ss",
+                 json_copy(head_member(head, 0, "parent"), named, sizeof(named)), family);
+    found = db_step(db, stmt, err);
     snprintf(parent, ID_SIZE, "%s", found > 0 ? db_text(stmt, 0) : "");
     return found < 0 ? -1 : 0;
 }
@@ -91,7 +104,7 @@ int damaged_runs_add(struct db *db, const char *run, const struct error *why, in
     struct run_brief brief;
 
     if (runs_brief(db, run, &brief, err) < 0 || fail_in_index(db, run, why, now, err) < 0 ||
-        db_run(db, err, "INSERT OR IGNORE INTO damaged_runs VALUES (?, ?)", "ss", run,
+        db_run(db, err, "INSERT INTO damaged_runs VALUES (?, ?) ON CONFLICT DO NOTHING", "ss", run,
                brief.family) < 0 ||
         db_run(db, err, "DELETE FROM credentials WHERE run = ?", "s", run) < 0 ||
         db_run(db, err, "DELETE FROM ledger_waits WHERE run = ?", "s", run) < 0 ||
@@ -105,15 +118,15 @@ int damaged_runs_find_orphans(struct db *db,
                               void (*visit)(void *arg, const char *run, const char *parent),
                               void *arg, struct error *err)
 {
-    scoped_stmt struct stmt *stmt =
-        db_query(db, err,
-                 "SELECT id, d.run FROM damaged_runs d CROSS JOIN runs INDEXED BY runs_by_family "
-                 "USING (family) CROSS JOIN run_heads h ON h.run = id WHERE " UNFINISHED
-                 " AND " PARENT " = d.run",
-                 "");
+    scoped_stmt struct stmt *stmt = db_scan(
+        db, err,
+        "SELECT id, d.run, head FROM damaged_runs d " THEN_JOIN " " BY_FAMILY
+        " USING (family) " THEN_JOIN " run_heads h ON h.run = id WHERE " UNFINISHED " AND " OURS,
+        "");
     int found;
 
     while ((found = db_step(db, stmt, err)) > 0)
-        visit(arg, db_text(stmt, 0), db_text(stmt, 1));
+        if (json_is(head_member(stmt, 2, "parent"), db_text(stmt, 1)))
+            visit(arg, db_text(stmt, 0), db_text(stmt, 1));
     return found;
 }

@@ -7,8 +7,8 @@
 int files_add(struct db *db, const char *project, const struct blob *blob, const char *author,
               int64_t at, struct error *err)
 {
-    return db_run(db, err, "INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?, ?)", "ssisi",
-                  blob->digest, project, blob->size, author, at);
+    return db_run(db, err, "INSERT INTO files VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                  "ssisi", blob->digest, project, blob->size, author, at);
 }
 
 int files_get(struct db *db, const char *project, const char *digest, struct blob *blob,

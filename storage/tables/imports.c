@@ -31,8 +31,8 @@ int imports_census(struct db *db, const char *family, struct family_census *cens
 {
     scoped_stmt struct stmt *stmt =
         db_query(db, err,
-                 "SELECT max(kind != 'replay' AND imports.run IS NULL), "
-                 "max(status IN ('queued', 'running', 'waiting')) "
+                 "SELECT count(*) FILTER (WHERE kind != 'replay' AND imports.run IS NULL) > 0, "
+                 "count(*) FILTER (WHERE status IN ('queued', 'running', 'waiting')) > 0 "
                  "FROM runs LEFT JOIN imports ON imports.run = id WHERE family = ?",
                  "s", family);
 

@@ -3,6 +3,7 @@
 #include "storage/db.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #define COLUMNS "project, name, digest, scopes, author, at, revoked_by, revoked_at"
 
@@ -33,21 +34,24 @@ static int find_named(struct db *db, struct key_row *row, struct error *err)
     return next_row(db, stmt, row, err);
 }
 
+/* Inserts first, since another server may be adding the same name. */
 int keys_add(struct db *db, const struct key_row *row, struct error *err)
 {
-    struct key_row earlier = *row;
-    int found = find_named(db, &earlier, err);
+    struct key_row stored = *row;
 
-    if (found < 0)
+    if (db_run(db, err,
+               "INSERT INTO keys (" COLUMNS ") VALUES (?, ?, ?, ?, ?, ?, NULL, NULL) "
+               "ON CONFLICT (project, name) DO NOTHING",
+               "sssisi", row->project, row->name, row->digest, (int64_t)row->scopes, row->author,
+               row->at) < 0 ||
+        find_named(db, &stored, err) < 0)
         return -1;
-    if (found)
-        return error_set(err, ERR_CONFLICT, "key_exists",
-                         "the project %s %s a key called %s; a name is never used again, since "
-                         "records of decisions hold it",
-                         row->project, earlier.revoked_at ? "had" : "has", row->name);
-    return db_run(db, err, "INSERT INTO keys (" COLUMNS ") VALUES (?, ?, ?, ?, ?, ?, NULL, NULL)",
-                  "sssisi", row->project, row->name, row->digest, (int64_t)row->scopes, row->author,
-                  row->at);
+    if (strcmp(stored.digest, row->digest) == 0)
+        return 0;
+    return error_set(err, ERR_CONFLICT, "key_exists",
+                     "the project %s %s a key called %s; a name is never used again, since "
+                     "records of decisions hold it",
+                     row->project, stored.revoked_at ? "had" : "has", row->name);
 }
 
 static int visit_rows(struct db *db, struct stmt *stmt, key_visitor *visit, void *arg,
@@ -64,7 +68,7 @@ static int visit_rows(struct db *db, struct stmt *stmt, key_visitor *visit, void
 
 int keys_all(struct db *db, key_visitor *visit, void *arg, struct error *err)
 {
-    scoped_stmt struct stmt *stmt = db_query(db, err, "SELECT " COLUMNS " FROM keys", "");
+    scoped_stmt struct stmt *stmt = db_scan(db, err, "SELECT " COLUMNS " FROM keys", "");
 
     return visit_rows(db, stmt, visit, arg, err);
 }
@@ -72,7 +76,7 @@ int keys_all(struct db *db, key_visitor *visit, void *arg, struct error *err)
 int keys_list(struct db *db, const char *project, const char *after, key_visitor *visit, void *arg,
               struct error *err)
 {
-    scoped_stmt struct stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_scan(
         db, err, "SELECT " COLUMNS " FROM keys WHERE project = ? AND name > ? ORDER BY name", "ss",
         project, after ? after : "");
 

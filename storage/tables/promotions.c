@@ -7,8 +7,9 @@
 int promotions_add(struct db *db, const char *run, const char *artifact, const struct blob *blob,
                    const char *author, int64_t at, struct error *err)
 {
-    return db_run(db, err, "INSERT OR IGNORE INTO promotions VALUES (?, ?, ?, ?, ?, ?)", "sssisi",
-                  run, artifact, blob->digest, blob->size, author, at);
+    return db_run(db, err,
+                  "INSERT INTO promotions VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                  "sssisi", run, artifact, blob->digest, blob->size, author, at);
 }
 
 int promotions_get(struct db *db, const char *run, const char *artifact,

@@ -6,14 +6,17 @@
 #include <stdio.h>
 #include <string.h>
 
+#define OURS HELD("project")
 #define MEMBERS "(SELECT id FROM runs WHERE family = ?1)"
+#define BY_FAMILY "runs " INDEXED_BY("runs_by_family")
 #define UNFINISHED "status IN ('queued', 'running', 'waiting')"
 /* A damaged run ended when that was found, which its events do not show. */
-#define LAST_CHANGE                                                                           \
-    "max(coalesce((SELECT at FROM events WHERE run = runs.id ORDER BY seq DESC LIMIT 1), 0)," \
-    "    coalesce((SELECT at FROM imports WHERE run = runs.id), 0),"                          \
-    "    coalesce((SELECT ended_at FROM damaged_runs CROSS JOIN run_results USING (run)"      \
-    "              WHERE run = runs.id), 0))"
+#define LAST_CHANGE                                                                        \
+    DIALECT("max", "greatest")                                                             \
+    "(coalesce((SELECT at FROM events WHERE run = runs.id ORDER BY seq DESC LIMIT 1), 0)," \
+    " coalesce((SELECT at FROM imports WHERE run = runs.id), 0),"                          \
+    " coalesce((SELECT ended_at FROM damaged_runs " THEN_JOIN " run_results USING (run)"   \
+    "           WHERE run = runs.id), 0))"
 
 /* Every table with a column `run`. test_retention.py holds this to the schema. */
 static const char *const run_tables[] = {
@@ -35,8 +38,8 @@ int removal_note_blobs(struct db *db, const char *run, const char *type, struct 
     struct json items = json_get(data, created ? "inputs" : "artifacts");
     for (struct json item = {0}; json_next(items, NULL, &item);) {
         scoped_free char *digest = json_strdup(json_get(item, "digest"));
-        if (digest &&
-            db_run(db, err, "INSERT OR IGNORE INTO run_blobs VALUES (?, ?)", "ss", run, digest) < 0)
+        if (digest && db_run(db, err, "INSERT INTO run_blobs VALUES (?, ?) ON CONFLICT DO NOTHING",
+                             "ss", run, digest) < 0)
             return -1;
     }
     return 0;
@@ -44,8 +47,10 @@ int removal_note_blobs(struct db *db, const char *run, const char *type, struct 
 
 int removal_require_ended(struct db *db, const char *family, struct error *err)
 {
-    scoped_stmt struct stmt *stmt =
-        db_query(db, err, "SELECT id FROM runs WHERE family = ? AND +" UNFINISHED, "s", family);
+    scoped_stmt struct stmt *stmt = db_query(
+        db, err,
+        "SELECT id FROM " BY_FAMILY " WHERE family = ? AND " UNFINISHED " ORDER BY id LIMIT 1", "s",
+        family);
     int found = db_step(db, stmt, err);
 
     return found <= 0 ? found
@@ -105,11 +110,11 @@ int removal_find_expired(struct db *db, int64_t before_ms, char cursor[ID_SIZE],
                          run_id_visitor *visit, void *arg, struct error *err)
 {
     scoped_free char *after = xstrdup(cursor);
-    scoped_stmt struct stmt *stmt =
-        db_query(db, err,
-                 "SELECT family, max(" UNFINISHED " OR " LAST_CHANGE " >= ?) FROM runs "
-                 "WHERE family > ? GROUP BY family ORDER BY family LIMIT 256",
-                 "is", before_ms, after);
+    scoped_stmt struct stmt *stmt = db_query(
+        db, err,
+        "SELECT family, count(*) FILTER (WHERE " UNFINISHED " OR " LAST_CHANGE " >= ?) "
+        "FROM runs WHERE family > ? AND " OURS " GROUP BY family ORDER BY family LIMIT 256",
+        "is", before_ms, after);
     int found, count = 0;
 
     for (; (found = db_step(db, stmt, err)) > 0; count++) {

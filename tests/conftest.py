@@ -2,6 +2,7 @@ import gc
 
 import pytest
 
+from tests.support import stores
 from tests.support.backends import BACKENDS, sandbox_config
 from tests.support.clock import Clock
 from tests.support.disk import disk  # noqa: F401
@@ -31,6 +32,11 @@ def default_config(model, tools):
     }
 
 
+def pytest_configure():
+    if stores.STORE == "postgres":
+        stores.postgres_url()  # Before there are workers, so that they share it.
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
     """The SDKs that tests import make millions of objects, and none of them is garbage."""
@@ -46,6 +52,13 @@ def pytest_collection():
 def pytest_collection_modifyitems(items):
     """A slow test that started last would run alone."""
     items.sort(key=lambda item: not item.get_closest_marker("slow"))
+
+
+@pytest.fixture
+def tmp_path(tmp_path):
+    """Its data directories' databases last only as long as the test."""
+    yield tmp_path
+    stores.drop_databases(tmp_path)
 
 
 @pytest.fixture(scope="session", params=BACKENDS)

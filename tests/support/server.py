@@ -11,6 +11,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support import stores
+
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("REPRISE_BINARY", ROOT / "build" / "reprise"))
 BASE_IMAGE = "reprise-base:test"  # Made by scripts/base-image.
@@ -55,6 +57,7 @@ class Server:
         self.log_path = self.directory / "server.log"
         self.process = None
         self.port = 0
+        self.own_database = ""
         self.held_port = contextlib.ExitStack()
 
     @property
@@ -65,8 +68,20 @@ class Server:
     def log(self):
         return self.log_path.read_text(errors="replace")
 
+    @property
+    def database(self):
+        """The URL of its PostgreSQL database once it has started; None on SQLite."""
+        return self.env.get(stores.VARIABLE)
+
+    def choose_store(self):
+        """The one that goes with `data`, unless the test has chosen."""
+        if self.env.get(stores.VARIABLE, self.own_database) == self.own_database:
+            self.env |= stores.store_env(self.data)
+            self.own_database = self.database or ""
+
     def start(self):
         """Starts the server, or starts it again on the same data with today's `config`."""
+        self.choose_store()
         config = self.directory / "config.json"
         config.write_text(json.dumps(self.config))
         command = [BINARY, "serve", "--config", config, "--data", self.data]

@@ -11,8 +11,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.support.durability import TOOLS, sql
+from tests.support.durability import TOOLS
 from tests.support.processes import descendants
+from tests.support.rows import sql
 from tests.support.server import KEY, eventually
 from tests.support.services import block
 

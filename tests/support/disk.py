@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import server as support
-from tests.support.durability import sql
+from tests.support.rows import sql
 from tests.support.server import BINARY
 
 

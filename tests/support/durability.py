@@ -1,10 +1,9 @@
 """What the tests of crashes, effects, forks and replays share."""
 
-import contextlib
 import json
-import sqlite3
 import threading
 
+from tests.support.rows import sql
 from tests.support.server import PATIENCE
 
 TOOLS = ["charge", "upsert", "lookup"]
@@ -70,15 +69,10 @@ def keys(tools, name):
     return [request.headers["Idempotency-Key"] for request in tools.received(name)]
 
 
-def sql(database, statement, *values):
-    with contextlib.closing(sqlite3.connect(database)) as connection, connection:
-        return connection.execute(statement, values).fetchall()
-
-
 def saved_steps(server, run):
     """The checkpoints of the run's family, by their steps."""
     query = "SELECT data FROM checkpoints WHERE family = (SELECT family FROM runs WHERE id = ?)"
-    found = (json.loads(data) for (data,) in sql(server.data / "reprise.db", query, run["id"]))
+    found = (json.loads(data) for (data,) in sql(server, query, run["id"]))
     return {checkpoint["step"]: checkpoint for checkpoint in found}
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.durability import sql
 from tests.support.exports import export_of
 from tests.support.readers import STREAM, ask
+from tests.support.rows import holds_no_snapshot, sql
 from tests.support.server import ROOT, eventually
 
 TEXT = 'é"\\\n\0 '
@@ -46,10 +46,6 @@ def streamed(body):
 def shown(server, run):
     lists = ("steps", "calls", "events", "artifacts")
     return {name: server.items(f"/v1/runs/{run['id']}/{name}") for name in lists}
-
-
-def change(server, statement, *values):
-    sql(server.data / "reprise.db", statement, *values)
 
 
 def as_version_1(server):
@@ -90,7 +86,7 @@ def test_large_values_come_whole_by_every_way(server):
     for name, items in lists.items():
         assert server.items(f"/v1/runs/{run['id']}/{name}?limit=2") == items
 
-    stored = sql(server.data / "reprise.db", "SELECT data FROM events WHERE seq > 2 ORDER BY seq")
+    stored = sql(server, "SELECT data FROM events WHERE seq > 2 ORDER BY seq")
     assert [event["data"] for event in events[2:]] == [json.loads(data) for (data,) in stored]
     assert streamed(ask(server, f"/v1/runs/{run['id']}/events", STREAM).read()) == events
     exported = export_of(server, run).split(b"\n")[3 : len(events) + 1]
@@ -128,10 +124,8 @@ def test_readers_of_24_mb_hold_little(server, script):
     with ExitStack() as stack:
         replies = [(f"{path}/steps",), (f"{path}/export",), (f"{path}/events", STREAM)] * 8
         stalled = [stack.enter_context(ask(server, *reply)) for reply in replies]
-        # No snapshot is held, or the log could not be emptied.
         server.script("1")
-        checkpoint = "PRAGMA wal_checkpoint(TRUNCATE)"
-        eventually(lambda: sql(server.data / "reprise.db", checkpoint) == [(0, 0, 0)])
+        eventually(lambda: holds_no_snapshot(server))
         assert len(json.load(stalled[0])["data"]) == run["step_count"]
         if "libasan" not in Path(f"/proc/{server.process.pid}/maps").read_text():
             assert proc(server, "status", "VmHWM") < 55 * 1024
@@ -151,7 +145,7 @@ def test_a_failure_after_the_headers_breaks_the_connection(server):
     run = server.script("for _ in range(8): lookup(key=2000)", **AGENT)
     path = f"/v1/runs/{run['id']}"
     last = "(SELECT max(seq) FROM events WHERE type = 'call.finished')"
-    change(server, f"UPDATE events SET data = replace(data, 'xx', 'xy') WHERE seq = {last}")
+    sql(server, f"UPDATE events SET data = replace(data, 'xx', 'xy') WHERE seq = {last}")
     assert len(server.get(f"{path}/calls?limit=1")["data"]) == 1
     replies = [("steps", None), ("calls", None), ("export", None), ("events", STREAM)]
     for name, headers in replies:
@@ -181,9 +175,9 @@ def test_the_page_of_a_long_run_claims_only_what_it_checked(server):
     assert "1 write made" in page()
     assert "bytes left out" in page()
     assert "verified" in page("?verify=1")
-    change(server, "UPDATE events SET at = at + 1 WHERE seq = 3")
+    sql(server, "UPDATE events SET at = at + 1 WHERE seq = 3")
     assert "Its journal is damaged" in page("?verify=1")
-    change(server, "UPDATE events SET at = at + 1 WHERE type = 'step.finished'")
+    sql(server, "UPDATE events SET at = at + 1 WHERE type = 'step.finished'")
     assert "Its journal is damaged" in page()
     assert server.request("GET", f"/v1/runs/{run['id']}/steps").json["code"] == "journal_damaged"
 
@@ -198,11 +192,11 @@ def test_a_changed_index_is_found_and_can_be_built_again(server):
         ("UPDATE outlines SET data = replace(data, 'x', 'y')", "large events"),
         ("DELETE FROM outlines", "large events"),
     ]:
-        change(server, statement)
+        sql(server, statement)
         assert words in server.get(f"/v1/runs/{run['id']}/verification")["problem"], statement
         assert server.request("GET", f"/runs/{run['id']}").status in (200, 404)
         server.stop()
-        change(server, "INSERT INTO unindexed (run) SELECT id FROM runs")
+        sql(server, "INSERT INTO unindexed (run) SELECT id FROM runs")
         assert server.start().get(f"/v1/runs/{run['id']}/verification")["valid"]
     assert shown(server, run) == before
 
@@ -215,7 +209,7 @@ def test_version_1_is_indexed_though_a_journal_is_damaged(server):
     before = [shown(server, run) for run in (bad, good, waiting)]
     as_version_1(server)
     edit = "UPDATE events SET at = at + ? WHERE run = ? AND seq = 3"
-    change(server, edit, 1, bad["id"])
+    sql(server, edit, 1, bad["id"])
     server.start()
     assert [shown(server, run) for run in (good, waiting)] == before[1:]
     assert server.decide(waiting, "approve")["status"] == "succeeded"
@@ -226,5 +220,5 @@ def test_version_1_is_indexed_though_a_journal_is_damaged(server):
     assert b"Its journal is damaged" in server.request("GET", f"/runs/{bad['id']}").body
 
     server.stop()
-    change(server, edit, -1, bad["id"])
+    sql(server, edit, -1, bad["id"])
     assert shown(server.start(), bad) == before[0]

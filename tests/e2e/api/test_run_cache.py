@@ -1,9 +1,7 @@
 """A run that has ended is answered from memory, and that is never out of date."""
 
-import sqlite3
-from contextlib import closing
-
 from tests.support.access import member
+from tests.support.rows import sql
 
 
 def test_every_change_to_an_ended_run_shows_at_once(serve, tools):
@@ -35,9 +33,7 @@ def test_every_change_to_an_ended_run_shows_at_once(serve, tools):
 def test_other_runs_do_not_empty_the_cache(serve):
     server = serve()
     run = server.script("1")
-    with closing(sqlite3.connect(server.data / "reprise.db")) as db:
-        db.execute("DELETE FROM run_heads")  # Reading it from the database now fails.
-        db.commit()
+    sql(server, "DELETE FROM run_heads")  # Reading it from the database now fails.
     server.script("1 / 0")
     server.cancel(server.run(interactive=True))
     assert server.request("GET", f"/v1/runs/{run['id']}").json == run
@@ -47,9 +43,8 @@ def test_a_run_is_read_whole_whatever_the_order_of_its_rows(serve):
     server = serve()
     runs = [server.script(str(number)) for number in range(2)]
     server.stop()
-    with closing(sqlite3.connect(server.data / "reprise.db")) as db:
-        db.execute("UPDATE run_heads SET rowid = 3 WHERE rowid = 1")
-        db.execute("UPDATE run_heads SET rowid = 1 WHERE rowid = 2")
-        db.commit()
+    first, second = sql(server, "SELECT run, head FROM run_heads ORDER BY run")
+    sql(server, "DELETE FROM run_heads")
+    sql(server, "INSERT INTO run_heads (run, head) VALUES (?, ?), (?, ?)", *second, *first)
     server.start()
     assert [server.get(f"/v1/runs/{run['id']}") for run in runs] == runs

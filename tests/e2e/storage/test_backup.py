@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.access import member, refusal
 from tests.support.directory import contents, try_start, writing
-from tests.support.durability import Gate, answer, charged, failure, keys, sql
+from tests.support.durability import Gate, answer, charged, failure, keys
 from tests.support.files import artifacts, content, digest, upload
+from tests.support.rows import sql
 from tests.support.server import eventually
 from tests.support.services import block
 
@@ -127,7 +128,7 @@ def test_a_backup_adds_to_an_earlier_one_and_never_trades_it_for_damage(server, 
     third = server.script(writing("third"))
     (server.data / "blobs" / digest(b"third")).write_text("THIRD")
     (server.data / "blobs" / digest(b"second")).unlink()
-    sql(server.data / "reprise.db", "UPDATE events SET at = 0 WHERE run = ?", first["id"])
+    sql(server, "UPDATE events SET at = 0 WHERE run = ?", first["id"])
     good = contents(hourly)
     for _ in range(2):
         hurt = back_up(hourly, status=1).stderr

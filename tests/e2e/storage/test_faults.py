@@ -14,8 +14,9 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 from tests.conftest import default_config
-from tests.support.durability import charged, sql
+from tests.support.durability import charged
 from tests.support.faults import Fault, FaultyDisk, Point
+from tests.support.rows import sql
 from tests.support.server import PATIENCE, Server
 from tests.support.services import Model, Tools, block
 

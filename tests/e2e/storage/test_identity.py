@@ -7,9 +7,10 @@ import shutil
 import pytest
 
 from tests.support.directory import contents, try_start, writing
-from tests.support.durability import answer, charged, sql
+from tests.support.durability import answer, charged
 from tests.support.exports import export_of
 from tests.support.files import artifacts, content, digest
+from tests.support.rows import sql
 from tests.support.server import KEY, clean_environment
 
 NO_VARIABLE = {"REPRISE_API_KEY": None}
@@ -145,7 +146,7 @@ def test_a_replaced_key_vouches_for_good_seals_alone(serve):
     copy_seal = (
         "UPDATE seals SET signature = (SELECT signature FROM seals WHERE run = ?) WHERE run = ?"
     )
-    sql(server.data / "reprise.db", copy_seal, good["id"], forged["id"])
+    sql(server, copy_seal, good["id"], forged["id"])
     old_key = (server.data / "signing.key").read_bytes()
     replaced = server.cli(*replace)
     assert replaced.returncode == 1 and "old seal is bad: 1" in replaced.stderr

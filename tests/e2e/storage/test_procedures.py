@@ -11,8 +11,9 @@ import pytest
 
 from tests.support import server as support
 from tests.support.directory import try_start, writing
-from tests.support.durability import answer, charged, sql
+from tests.support.durability import answer, charged
 from tests.support.files import artifacts, content, digest, upload
+from tests.support.rows import sql
 from tests.support.server import ROOT, clean_environment, eventually
 from tests.support.shop import retry
 

@@ -16,10 +16,11 @@ from urllib.parse import quote
 import pytest
 
 from tests.support.directory import contents, try_start
-from tests.support.durability import answer, charged, failure, keys, sql
+from tests.support.durability import answer, charged, failure, keys
 from tests.support.exports import export_of
 from tests.support.files import artifacts, content
 from tests.support.pages import Visitor
+from tests.support.rows import sql
 from tests.support.server import ROOT, Server
 from tests.support.services import block
 from tests.support.shop import counts, fates, settled

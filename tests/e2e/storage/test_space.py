@@ -7,9 +7,10 @@ import pytest
 
 from tests.support import server as support
 from tests.support.disk import assert_intact
-from tests.support.durability import TOOLS, UNRECORDED, Gate, answer, charged, events, sql
+from tests.support.durability import TOOLS, UNRECORDED, Gate, answer, charged, events
 from tests.support.exports import export_of
 from tests.support.files import artifacts, content, digest
+from tests.support.rows import sql
 from tests.support.server import PATIENCE, ROOT, clean_environment, eventually
 from tests.support.services import block
 

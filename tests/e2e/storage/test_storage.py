@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from tests.support.disk import assert_intact
-from tests.support.durability import TOOLS, Gate, answer, charged, crash, failure, sql
+from tests.support.durability import TOOLS, Gate, answer, charged, crash, failure
+from tests.support.rows import sql
 from tests.support.server import BINARY, PATIENCE, clean_environment, eventually
 from tests.support.services import block
 
@@ -142,7 +143,7 @@ def test_a_damaged_journal_fails_its_own_run_and_sends_nothing(server, tools):
     gate.wait()
     server.kill()
     edit = "UPDATE events SET data = replace(data, 'charge(1)', 'charge(9)') WHERE type = ?"
-    sql(server.data / "reprise.db", edit, "step.started")
+    sql(server, edit, "step.started")
     server.start()
     eventually(lambda: server.get(f"/v1/runs/{run['id']}")["status"] != "running")
     assert failure(server.wait(run)) == "journal_damaged"
@@ -155,10 +156,10 @@ def test_a_run_that_cannot_be_read_for_a_while_goes_on_afterwards(server, tools)
     run = server.submit(script=["lookup()\ncharge(1)['receipt']"], agent=AGENT)
     gate.wait()
     server.kill()
-    sql(server.data / "reprise.db", "ALTER TABLE events RENAME TO elsewhere")
+    sql(server, "ALTER TABLE events RENAME TO elsewhere")
     server.start()
     eventually(lambda: "cannot read the run" in server.log)
-    sql(server.data / "reprise.db", "ALTER TABLE elsewhere RENAME TO events")
+    sql(server, "ALTER TABLE elsewhere RENAME TO events")
     assert answer(server.wait(run)) == 1
 
 
@@ -172,8 +173,7 @@ def test_an_idempotency_key_outlives_a_crash(server):
 
 def test_the_hash_chain_is_as_documented(server):
     run = server.script("print('é')", "charge(1)", **AGENT)
-    database = server.data / "reprise.db"
-    rows = sql(database, "SELECT seq, type, at, data, hash FROM events ORDER BY seq")
+    rows = sql(server, "SELECT seq, type, at, data, hash FROM events ORDER BY seq")
     head = ""
     for seq, kind, at, data, stored in rows:
         head = hashlib.sha256(
@@ -181,5 +181,5 @@ def test_the_hash_chain_is_as_documented(server):
         ).hexdigest()
         assert head == stored
     assert rows[-1][1] == "run.finished"
-    assert sql(database, "SELECT run FROM seals") == [(run["id"],)]
-    assert sql(database, "SELECT number, stdout FROM steps") == [(1, "é\n"), (2, "")]
+    assert sql(server, "SELECT run FROM seals") == [(run["id"],)]
+    assert sql(server, "SELECT number, stdout FROM steps ORDER BY number") == [(1, "é\n"), (2, "")]

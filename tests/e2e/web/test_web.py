@@ -1,13 +1,13 @@
 """The run browser's pages and forms, over HTTP."""
 
 import json
-import sqlite3
 import threading
 
 import pytest
 
 from tests.conftest import KEYED
 from tests.support.pages import CHART, Visitor
+from tests.support.rows import sql
 from tests.support.server import eventually
 from tests.support.services import block
 
@@ -238,12 +238,9 @@ def test_requests_inputs_and_imported_runs(serve, tools):
 def test_a_changed_journal_is_reported(server, visitor):
     run = server.script("final_answer(1)")
     assert "verified" in visitor.show(run).text
-    with sqlite3.connect(server.data / "reprise.db") as db:
-        db.execute("DELETE FROM seals")
+    sql(server, "DELETE FROM seals")
     assert "not valid" in visitor.show(run).text
-    with db:
-        db.execute("UPDATE events SET at = at + 1 WHERE seq = 3")
-    db.close()
+    sql(server, "UPDATE events SET at = at + 1 WHERE seq = 3")
     assert "Its journal is damaged" in visitor.show(run).text
 
 

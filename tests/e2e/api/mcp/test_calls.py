@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.durability import sql
 from tests.support.mcp_client import STATELESS, ask, begin, call, finish, message
+from tests.support.rows import accept_events, refuse_events, sql
 from tests.support.server import BINARY, KEY, PATIENCE, clean_environment, eventually
 from tests.support.services import block
 
@@ -96,16 +96,14 @@ def test_calls_sent_again_after_a_kill_write_once(serve, model, tools, gate):
 def test_a_call_that_was_stored_but_never_sent_is_sent_once(serve, tools):
     """The server dies between the two, and another call then takes the step that it meant to be."""
     server = serve()
-    database = server.data / "reprise.db"
     session = call(server, "run_python", code="pass", idempotency_key="first")["session"]
     server.stop()
-    refuse = "BEFORE INSERT ON events BEGIN SELECT raise(ABORT, 'refused'); END"
-    sql(database, f"CREATE TRIGGER refusal {refuse}")
+    refuse_events(server)
     lost = {"code": "charge(1)\n'mine'", "session": session}
     with contextlib.closing(begin(server.start(), "run_python", **lost)):
-        eventually(lambda: sql(database, "SELECT 1 FROM mcp_calls WHERE step = 2"))
+        eventually(lambda: sql(server, "SELECT 1 FROM mcp_calls WHERE step = 2"))
         server.kill()
-    sql(database, "DROP TRIGGER refusal")
+    accept_events(server)
     assert call(server.start(), "run_python", code="'other'", session=session)["step"] == 2
     again = call(server, "run_python", **lost)
     assert (again["answer"], again["step"], again["repeated"]) == ("mine", 3, False)

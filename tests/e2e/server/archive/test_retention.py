@@ -1,20 +1,15 @@
-import contextlib
 import fcntl
 import os
 import re
 import shutil
-import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.files import artifacts, digest, upload
+from tests.support.rows import sql, tables
 from tests.support.server import ROOT, eventually
 
 DAY = 24 * 3600
-
-
-def database(server):
-    return contextlib.closing(sqlite3.connect(server.data / "reprise.db", isolation_level=None))
 
 
 def delete(server, run, query=""):
@@ -42,12 +37,8 @@ def test_every_table_with_a_run_is_cleared(server):
     listed = re.search(
         r"run_tables\[\] = {(.*?)}", (ROOT / "storage/tables/removal.c").read_text(), re.S
     )
-    with database(server) as db:
-        keyed = db.execute(
-            "SELECT t.name FROM sqlite_schema t, pragma_table_info(t.name) c "
-            "WHERE t.type = 'table' AND c.name = 'run'"
-        )
-        assert {name for (name,) in keyed} == set(re.findall(r'"(\w+)"', listed[1]))
+    keyed = {table for table, columns in tables(server).items() if "run" in columns}
+    assert keyed == set(re.findall(r'"(\w+)"', listed[1]))
 
 
 def test_a_family_goes_whole_and_leaves_nothing(server):
@@ -65,13 +56,10 @@ def test_a_family_goes_whole_and_leaves_nothing(server):
     assert delete(server, run).status == 404
     assert server.items("/v1/findings?search=zebra") == []
     assert [each["id"] for each in server.items("/v1/runs")] == [other["id"]]
-    with database(server) as db:
-        for (table,) in db.execute(
-            "SELECT name FROM sqlite_schema WHERE type = 'table'"
-        ).fetchall():
-            rows = [value for row in db.execute(f"SELECT * FROM {table}") for value in row]
-            texts = " ".join(value for value in rows if isinstance(value, str))
-            assert not re.search(f"zebra|{run['id']}|{replay['id']}", texts), table
+    for table in tables(server):
+        rows = [value for row in sql(server, f"SELECT * FROM {table}") for value in row]
+        texts = " ".join(value for value in rows if isinstance(value, str))
+        assert not re.search(f"zebra|{run['id']}|{replay['id']}", texts), table
     assert server.cli("delete", other["id"]).stdout == f"Deleted {other['id']}\n"
 
 
@@ -118,9 +106,7 @@ def test_only_old_blobs_that_nothing_names_are_freed(serve, tmp_path):
     kept = {digest(text) for text in (b"shared", b"input", b"recent", b"arriving", b"corpus")}
     eventually(lambda: blobs(server) == kept, 20)
     assert trash(server) == {digest(b"orphan")}
-    with database(server) as db:
-        released = "SELECT digest FROM released_blobs"
-        eventually(lambda: db.execute(released).fetchall() == [(digest(b"shared"),)])
+    eventually(lambda: sql(server, "SELECT digest FROM released_blobs") == [(digest(b"shared"),)])
 
 
 def test_strays_wait_in_the_trash_and_come_back_with_their_database(server):
@@ -172,11 +158,8 @@ def test_retention_takes_only_families_that_are_old_throughout(serve):
     waiting = server.script("1", policy={"approval": "every_step"})
     replay = server.replay(revived)
     server.stop()
-    with database(server) as db:
-        for run, days in (old, 8), (revived, 8), (waiting, 8), (fresh, 6):
-            db.execute(
-                "UPDATE events SET at = at - ? WHERE run = ?", (days * DAY * 1000, run["id"])
-            )
+    for run, days in (old, 8), (revived, 8), (waiting, 8), (fresh, 6):
+        sql(server, "UPDATE events SET at = at - ? WHERE run = ?", days * DAY * 1000, run["id"])
     server.start()
     eventually(lambda: "retention_days" in server.log)
     kept = {run["id"] for run in (revived, replay, waiting, fresh)}

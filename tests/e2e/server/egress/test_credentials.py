@@ -7,8 +7,9 @@ import urllib.parse
 import pytest
 
 from tests.support.access import holding, make_key, refusal
-from tests.support.durability import Gate, answer, crash, reason, sql
+from tests.support.durability import Gate, answer, crash, reason
 from tests.support.pages import Visitor
+from tests.support.rows import all_stored, sql
 from tests.support.server import PATIENCE, eventually
 from tests.support.services import Recorder, block
 from tests.support.site import FETCH, Site
@@ -198,7 +199,7 @@ everything()"""
         server.kill()
         assert (server.data / "credentials.key").exists()
         assert not list((tmp_path / "copy").rglob("credentials.key"))
-        stored = sql(server.data / "reprise.db", "SELECT encrypted FROM credentials")
+        stored = sql(server, "SELECT encrypted FROM credentials")
         copied = (tmp_path / "copy/reprise.db").read_bytes()
         assert stored and not [text for (text,) in stored if text[:40].encode() in copied]
         files = [path for path in tmp_path.rglob("*") if path.is_file()]
@@ -246,7 +247,7 @@ def test_credentials_are_checked_renewed_and_erased(serve, model, shop):
     changed = server.request("POST", f"/v1/runs/{first['id']}/fork", {"subject": "bob"})
     assert changed.status == 400
 
-    eventually(lambda: not sql(server.data / "reprise.db", "SELECT run FROM credentials"))
+    eventually(lambda: not sql(server, "SELECT run FROM credentials"))
     fork = server.fork(first, code="pay(order=2)", writes="live")
     assert "lacks" in fork["waiting"]["message"]
     assert "No other was supplied" in server.decide(fork, "reject")["error"]["message"]
@@ -368,7 +369,8 @@ def test_a_batch_of_retries_takes_new_tokens_by_subject(serve, shop):
     server.stop()
     files = (path for path in server.directory.rglob("*") if path.is_file())
     assert not any(holds_a_token(path.read_bytes()) for path in files)
+    assert not holds_a_token(all_stored(server))
     assert not sql(
-        server.data / "reprise.db",
+        server,
         "SELECT * FROM credentials WHERE run LIKE 'retry%' AND run NOT LIKE '% by other'",
     )

@@ -7,6 +7,7 @@ import urllib.parse
 
 import pytest
 
+from tests.support.rows import all_stored
 from tests.support.services import block
 from tests.support.site import Site, answer_of, run_code
 
@@ -71,7 +72,7 @@ def test_the_value_reaches_its_host_and_nothing_else(start, backend, site):
 
     # All that entered the sandbox is in the journal, and so in these.
     shown = json.dumps([run, server.steps(run), server.calls(run), server.events(run)])
-    stored = b"".join(path.read_bytes() for path in server.data.rglob("*") if path.is_file())
+    stored = all_stored(server)
     assert key in shown
     assert key.encode() in stored
     assert CORE not in shown + server.log + stored.decode("latin-1")

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.access import holding, make_key, member, refusal, routes
 from tests.support.pages import CHART, Form, Visitor
+from tests.support.rows import all_stored
 from tests.support.server import KEY, PATIENCE, Server
 from tests.support.services import block
 from tests.support.shop import settled
@@ -205,7 +206,7 @@ def test_a_key_is_shown_once_and_its_name_is_never_reused(serve):
     made = server.cli("key", "create", "ci", "--scopes", "read,run", "--project", "red")
     key = made.stdout.strip()
     assert server.request("GET", "/v1/runs", key=key).status == 200
-    assert not any(key.encode() in f.read_bytes() for f in server.data.glob("reprise.db*"))
+    assert key.encode() not in all_stored(server)
     assert key not in server.log
     assert server.cli("key", "revoke", "ci").returncode == 2
     assert server.cli("key", "revoke", "ci", "--project", "red").returncode == 0

@@ -6,7 +6,6 @@ import json
 import select
 import signal
 import socket
-import sqlite3
 import threading
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from http.client import HTTPResponse
@@ -15,6 +14,7 @@ import pytest
 
 from tests.support.access import make_key, member, refusal
 from tests.support.exports import export_of
+from tests.support.rows import commits_held
 from tests.support.server import KEY, PATIENCE, eventually
 from tests.support.services import block
 from tests.support.site import FETCH, Site
@@ -72,8 +72,7 @@ def test_a_project_that_fills_the_room_for_imports_shuts_no_other_out(serve):
     red, blue = member(server, "red"), member(server, "blue")
     export = export_of(source, source.script("final_answer(1)"))
     with ThreadPoolExecutor(9) as clients:
-        with contextlib.closing(sqlite3.connect(server.data / "reprise.db")) as db:
-            db.execute("BEGIN IMMEDIATE")
+        with commits_held(server):
             sent = [clients.submit(red.request, "POST", "/v1/imports", export) for _ in range(9)]
             (first,) = wait(sent, PATIENCE, FIRST_COMPLETED).done
             assert refusal(first.result()) == (429, "too_many_imports")

@@ -12,9 +12,10 @@ from reprise_client import Client
 
 from tests.support.access import holding, make_key, refusal
 from tests.support.clock import DAY, HOUR
-from tests.support.durability import Gate, answer, reason, sql
+from tests.support.durability import Gate, answer, reason
 from tests.support.files import upload
 from tests.support.pages import Visitor
+from tests.support.rows import all_stored, sql
 from tests.support.server import KEY, eventually
 from tests.support.services import block
 
@@ -200,9 +201,8 @@ def test_a_run_that_cannot_be_made_is_shown(start, clock, model):
     assert show(server, "hers")["error"]["code"] == "key_revoked"
     assert refusal(server.request("POST", "/v1/schedules/hers/run")) == (409, "key_revoked")
     server.stop()
-    database = server.data / "reprise.db"
-    assert sql(database, "SELECT run FROM credentials") == []
-    sql(database, "UPDATE schedules SET definition = '{' WHERE name = 'damaged'")
+    assert sql(server, "SELECT run FROM credentials") == []
+    sql(server, "UPDATE schedules SET definition = '{' WHERE name = 'damaged'")
     del server.config["projects"]["gone"]
     small = holding(server.start(), small)
     gate = Gate.saying(block("final_answer(1)"))
@@ -250,7 +250,7 @@ def test_credentials_and_files_last_and_a_restore_pauses(start, clock, tools, tm
     refused = server.request("PUT", "/v1/schedules/weekly", stored)
     assert (refused.json["code"], refused.json["field"]) == ("missing_field", "run.credentials")
     server.stop()
-    assert TOKEN.encode() not in (server.data / "reprise.db").read_bytes()
+    assert TOKEN.encode() not in all_stored(server)
     move(clock, nine(7))
     for blob in (server.data / "blobs").glob("?" * 64):
         os.utime(blob, (time.time() - 7 * DAY,) * 2)
@@ -306,8 +306,8 @@ def test_refusals_and_the_limit(server):
     assert server.request("POST", "/v1/schedules/a/run", {"task": "x"}).json["field"] == "task"
     server.stop()
     sql(
-        server.data / "reprise.db",
-        "WITH RECURSIVE copies (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM copies LIMIT 999) "
+        server,
+        "WITH RECURSIVE copies (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM copies WHERE n < 998) "
         "INSERT INTO schedules SELECT project, n, author, 1, 1, 1, paused_by, 1, NULL, NULL, NULL, "
         "definition FROM schedules, copies",
     )

@@ -1,17 +1,10 @@
-import contextlib
 import json
-import sqlite3
 
 import pytest
 
 from tests.support.access import make_key, member, refusal
 from tests.support.exports import Export, Signer, digest, event_hash, export_of
-
-
-@contextlib.contextmanager
-def database(server):
-    with contextlib.closing(sqlite3.connect(server.data / "reprise.db", timeout=60)) as db, db:
-        yield db
+from tests.support.rows import sql
 
 
 def charge(server):
@@ -48,6 +41,7 @@ def test_an_untouched_run_is_valid(server):
 def test_each_change_to_the_database_is_found(server):
     edit = "UPDATE events SET {} WHERE run = :run AND seq = :seq".format
     index = "UPDATE runs SET {} WHERE id = :run".format
+    head = "UPDATE run_heads SET head = replace(head, {}) WHERE run = :run".format
     changes = [
         (edit("data = replace(data, '5', '6')"), "call.requested", "does not match its hash"),
         (edit("at = at + 1"), "step.started", "does not match its hash"),
@@ -62,38 +56,33 @@ def test_each_change_to_the_database_is_found(server):
         (index("status = 'failed'"), None, "its status"),
         (index("family = 'run_other'"), None, "its family"),
         (index("state = replace(state, 'paid', 'free')"), None, "its answer"),
-        (index("state = json_remove(state, '$.answer')"), None, "its answer"),
-        (index("state = json_set(state, '$.task', 'x')"), None, "its task"),
-        (
-            "UPDATE run_heads SET head = json_set(head, '$.task', 'x') WHERE run = :run",
-            None,
-            "task",
-        ),
+        (index("state = replace(state, '\"answer\":\"paid\",', '')"), None, "its answer"),
+        (index('state = \'{"task":"x",\' || substr(state, 2)'), None, "its task"),
+        (head(""" '"task":null', '"task":"x"' """), None, "task"),
         ("DELETE FROM run_heads WHERE run = :run", None, "missing or damaged"),
     ]
-    for sql, kind, words in changes:
+    for change, kind, words in changes:
         run = charge(server)
         seq = kind and seq_of(server, run, kind)
-        with database(server) as db:
-            db.execute(sql, {"run": run["id"], "seq": seq})
+        sql(server, change.replace(":run", "?").replace(":seq", str(seq)), run["id"])
         found = verify(server, run)
-        assert (found["valid"], found["first_bad_event"]) == (False, seq), sql
-        assert words in found["problem"], sql
+        assert (found["valid"], found["first_bad_event"]) == (False, seq), change
+        assert words in found["problem"], change
 
 
 @pytest.mark.parametrize("resealed", [False, True])
 def test_a_recomputed_chain_is_found(server, tmp_path, resealed):
     run, head = charge(server), ""
-    with database(server) as db:
-        rows = "SELECT seq, type, at, data FROM events WHERE run = ? ORDER BY seq"
-        for seq, kind, at, data in db.execute(rows, [run["id"]]).fetchall():
-            forged = data.replace('"cents":5', '"cents":6')
-            head = event_hash(head, run["id"], seq, kind, at, forged)
-            update = "UPDATE events SET data = ?, hash = ? WHERE run = ? AND seq = ?"
-            db.execute(update, [forged, head, run["id"], seq])
-        if resealed:
-            seal = Signer(tmp_path).seal(run["id"], head)
-            db.execute("UPDATE seals SET public_key = :public_key, signature = :signature", seal)
+    rows = "SELECT seq, type, at, data FROM events WHERE run = ? ORDER BY seq"
+    for seq, kind, at, data in sql(server, rows, run["id"]):
+        forged = data.replace('"cents":5', '"cents":6')
+        head = event_hash(head, run["id"], seq, kind, at, forged)
+        update = "UPDATE events SET data = ?, hash = ? WHERE run = ? AND seq = ?"
+        sql(server, update, forged, head, run["id"], seq)
+    if resealed:
+        seal = Signer(tmp_path).seal(run["id"], head)
+        update = "UPDATE seals SET public_key = ?, signature = ?"
+        sql(server, update, seal["public_key"], seal["signature"])
     found = verify(server, run)
     assert (found["valid"], found["sealed"], found["head"]) == (False, False, head)
     assert ("no seal by this server" if resealed else "rewritten") in found["problem"]
@@ -101,9 +90,8 @@ def test_a_recomputed_chain_is_found(server, tmp_path, resealed):
 
 def test_a_cut_tail_without_its_seal_is_found(server):
     run = charge(server)
-    with database(server) as db:
-        db.execute("DELETE FROM events WHERE seq > 4")
-        db.execute("DELETE FROM seals")
+    sql(server, "DELETE FROM events WHERE seq > 4")
+    sql(server, "DELETE FROM seals")
     assert "its status" in verify(server, run)["problem"]
 
 
@@ -127,8 +115,7 @@ def test_the_command_names_the_first_bad_event(server, tmp_path):
     path.write_bytes(export_of(server, bad))
     assert server.cli("verify", good["id"], bad["id"], path).returncode == 0
     seq = seq_of(server, bad, "call.requested")
-    with database(server) as db:
-        db.execute("UPDATE events SET at = 1 WHERE run = ? AND seq = ?", [bad["id"], seq])
+    sql(server, "UPDATE events SET at = 1 WHERE run = ? AND seq = ?", bad["id"], seq)
     path.write_bytes(path.read_bytes().replace(b'"cents":5', b'"cents":6'))
 
     result = server.cli("verify", "--all")
@@ -147,8 +134,7 @@ def test_all_covers_every_project_but_only_for_the_administrator(serve):
     red, bad = member(server, "red").script("1"), member(server, "gone").script("1")
     waiting = {server.run(interactive=True)["id"] for _ in range(100)}
     server.stop()
-    with database(server) as db:
-        db.execute("UPDATE events SET at = 1 WHERE run = ? AND seq = 2", [bad["id"]])
+    sql(server, "UPDATE events SET at = 1 WHERE run = ? AND seq = 2", bad["id"])
     del server.config["projects"]["gone"]
     server.start()
 

@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from textwrap import indent
 
 from tests.support.bank import EGRESS, Bank, Write
-from tests.support.durability import answer, sql
+from tests.support.durability import answer
+from tests.support.rows import stored_events
 from tests.support.server import eventually
 from tests.support.services import block
 
@@ -187,9 +188,8 @@ def test_ordinary_programs_never_wait(serve, model, tools):
     runs = server.items("/v1/runs")
     assert {run["status"] for run in runs} == {"succeeded"}
     # A step that raised would be passed over by the scripted model.
-    query = """SELECT run, data FROM events WHERE type = 'run.waiting'
-               OR (type = 'step.finished' AND json_type(data, '$.error') = 'object')"""
-    assert sql(server.data / "reprise.db", query) == []
+    assert [data for data in stored_events(server, "step.finished") if data.get("error")] == []
+    assert stored_events(server, "run.waiting") == []
     print(
         f"\n{PROGRAMS} programs in {time.monotonic() - started:.0f} s: {len(runs)} runs, "
         f"{len(intended)} writes, {len(bank.requests) - len(intended)} refusals, no wait\n"

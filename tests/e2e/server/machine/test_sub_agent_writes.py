@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.support.durability import answer, charged, failure, reason, sql
+from tests.support.durability import answer, charged, failure, reason
 from tests.support.exports import export_of
+from tests.support.rows import accept_events, refuse_events
 from tests.support.server import eventually
 from tests.support.services import block
 
@@ -104,12 +105,10 @@ COMMITS = [
 
 def test_a_crash_before_each_commit_of_a_sub_agents_call(serve, model, tools):
     server = serve(max_active_runs=1)
-    database, run = server.data / "reprise.db", None
+    run = None
     for condition in COMMITS:
         server.kill()
-        sql(database, "DROP TRIGGER IF EXISTS halt")
-        action = "BEGIN SELECT RAISE(ABORT, 'halt'); END"
-        sql(database, f"CREATE TRIGGER halt BEFORE INSERT ON events WHEN {condition} {action}")
+        refuse_events(server, condition)
         seen = len(server.log)
         server.start()
         code = f"final_answer(clerk('{paying(model, 5)}'))"
@@ -120,7 +119,7 @@ def test_a_crash_before_each_commit_of_a_sub_agents_call(serve, model, tools):
         else:
             eventually(lambda seen=seen: "cannot commit" in server.log[seen:], 30)
     server.kill()
-    sql(database, "DROP TRIGGER halt")
+    accept_events(server)
     server.start()
 
     assert answer(server.wait(run)) == 1 and charged(tools) == [5]

@@ -9,8 +9,9 @@ from reprise_client import Client
 from tests.e2e.server.notify.test_webhooks import hook, settle
 from tests.e2e.server.tools.test_mcp import stand_in
 from tests.support.access import refusal
-from tests.support.durability import Gate, answer, charged, crash, sql
+from tests.support.durability import Gate, answer, charged, crash
 from tests.support.pages import Visitor
+from tests.support.rows import sql
 from tests.support.server import KEY
 from tests.support.services import block
 from tests.support.site import FETCH, Site
@@ -33,9 +34,7 @@ def compared(server, trial):
 
 
 def ledger(server):
-    return [
-        sql(server.data / "reprise.db", f"SELECT * FROM {t}") for t in ("ledger", "ledger_holds")
-    ]
+    return [sql(server, f"SELECT * FROM {t}") for t in ("ledger", "ledger_holds")]
 
 
 def test_a_read_that_a_rule_stops_or_that_lacks_a_credential_raises(serve, tools):

@@ -4,10 +4,11 @@ import json
 import shutil
 
 from tests.e2e.api.test_streams import Stream, journal
-from tests.support.durability import answer, charged, crash, failure, reason, sql
+from tests.support.durability import answer, charged, crash, failure, reason
 from tests.support.exports import digest, export_of
 from tests.support.files import artifacts, content, upload
 from tests.support.pages import Visitor
+from tests.support.rows import sql
 from tests.support.services import block
 
 AGENT = {"tools": ["charge", "lookup", "ask_user"]}
@@ -41,13 +42,11 @@ def shown(server, run):
 
 def test_a_turn_shows_the_steps_that_earlier_turns_store(server, model, tools):
     turns = converse(server, model, 7)
-    last, database = turns[-1], server.data / "reprise.db"
+    last = turns[-1]
     assert answer(last)[0] == charged(tools) == [1, 2, 3, 4, 5, 6, 7]
     assert (last["step_count"], last["earlier_steps"], last["write_counts"]["done"]) == (14, 12, 7)
     stored = "SELECT count(*) FROM events WHERE type = ?"
-    assert (
-        sql(database, stored, "step.finished") == sql(database, stored, "call.finished") == [(14,)]
-    )
+    assert sql(server, stored, "step.finished") == sql(server, stored, "call.finished") == [(14,)]
 
     steps, calls, events, files = shown(server, last)
     assert files == [b"file %d" % n for n in range(1, 8)]
@@ -76,7 +75,7 @@ def test_a_turn_shows_the_steps_that_earlier_turns_store(server, model, tools):
         (n, "journal" if n <= 12 else None) for n in range(1, 15)
     ]
     assert finished[1]["result"][1] == "1" * 70_000
-    hashes = {(run, seq): h for run, seq, h in sql(database, "SELECT run, seq, hash FROM events")}
+    hashes = {(run, seq): h for run, seq, h in sql(server, "SELECT run, seq, hash FROM events")}
     for event in events:
         place = event.get("stored", {"run": last["id"], "seq": event["seq"]})
         assert hashes[place["run"], place["seq"]] == event["hash"]
@@ -98,7 +97,7 @@ def test_a_turn_shows_the_steps_that_earlier_turns_store(server, model, tools):
     assert [step["observation"] for step in server.steps(fork)[:6]] == [
         step["observation"] for step in steps[:6]
     ]
-    assert sql(database, f"{stored} AND run = ?", "step.finished", fork["id"]) == [(2,)]
+    assert sql(server, f"{stored} AND run = ?", "step.finished", fork["id"]) == [(2,)]
     assert answer(follow_up(server, fork))[0] == [1, 2, 3, 4, 8]
     assert answer(follow_up(server, server.replay(turns[1])))[0] == [1, 2, 9]
     assert answer(follow_up(server, last))[0] == [1, 2, 3, 4, 5, 6, 7, 10]
@@ -106,11 +105,11 @@ def test_a_turn_shows_the_steps_that_earlier_turns_store(server, model, tools):
 
     # The index of the turns is checked, and can be built again.
     server.stop()
-    sql(database, "DELETE FROM run_earlier_events WHERE run = ?", turns[2]["id"])
+    sql(server, "DELETE FROM run_earlier_events WHERE run = ?", turns[2]["id"])
     server.start()
     assert not verification(server, last)["valid"]
     server.stop()
-    sql(database, "INSERT INTO unindexed (run) VALUES (?)", turns[2]["id"])
+    sql(server, "INSERT INTO unindexed (run) VALUES (?)", turns[2]["id"])
     server.start()
     assert verification(server, last)["valid"]
     assert shown(server, last) == (steps, calls, events, files)
@@ -169,7 +168,7 @@ def test_no_turn_is_lost_or_changed_unnoticed(serve, model, tmp_path):
         shutil.rmtree(server.data)
         shutil.copytree(backup, server.data)
         if statement:
-            sql(server.data / "reprise.db", statement, ids[0])
+            sql(server, statement, ids[0])
         server.start()
 
     for damage in (
@@ -199,7 +198,7 @@ def test_no_turn_is_lost_or_changed_unnoticed(serve, model, tmp_path):
     deleted = server.request("DELETE", f"/v1/runs/{ids[1]}?family=true").json["deleted"]
     assert deleted == ids
     for table in ("events", "run_turns", "run_earlier_events"):
-        assert not sql(server.data / "reprise.db", f"SELECT * FROM {table}")
+        assert not sql(server, f"SELECT * FROM {table}")
 
 
 def test_a_follow_up_takes_inputs_and_variables(serve, model, tmp_path):
@@ -280,7 +279,7 @@ def test_waking_reads_a_large_result_only_to_run_its_step_again(server, model, t
     server.stop()
     change = "UPDATE events SET data = replace(data, 'large', 'LARGE') WHERE run IN (?, ?)"
     sql(
-        server.data / "reprise.db",
+        server,
         f"{change} AND type = 'call.finished'",
         damaged["id"],
         cancelled["id"],

@@ -8,7 +8,6 @@ import json
 import os
 import random
 import re
-import sqlite3
 import threading
 import time
 from collections import Counter, defaultdict
@@ -18,7 +17,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.bank import EGRESS, Bank, Write
-from tests.support.durability import sql
+from tests.support.rows import on_postgres, sql, stored_events, transaction
 from tests.support.server import eventually
 from tests.support.services import block
 
@@ -148,12 +147,12 @@ class Load:
 
     def note_recorded_replies(self):
         """Opens the database read-only, so that it is the server that recovers the log."""
-        query = """SELECT json_extract(head, '$.metadata.tag'), json_extract(data, '$.step')
-                   FROM run_heads CROSS JOIN events USING (run) WHERE type = 'model.replied'
+        query = """SELECT head, data FROM run_heads JOIN events USING (run)
+                   WHERE type = 'model.replied'
                    AND run IN (SELECT id FROM runs WHERE status IN ('running', 'waiting'))"""
-        address = f"{(self.server.data / 'reprise.db').as_uri()}?mode=ro"
-        with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
-            self.recorded.update(database.execute(query))
+        with transaction(self.server, read_only=True) as execute:
+            for head, data in execute(query):
+                self.recorded.add((json.loads(head)["metadata"]["tag"], json.loads(data)["step"]))
 
     def request(self, *request):
         """Tries until a server answers."""
@@ -277,12 +276,9 @@ def test_kills_under_load(orphans, bank, serve, model, tools, first_kill):
     runs = {run["id"]: run for run in server.items("/v1/runs")}
     server.stop()
     eventually(lambda: not orphans(), 30)
-    database = server.data / "reprise.db"
-    ((recoveries, timeouts, raised),) = sql(
-        database,
-        """SELECT count(nullif(json_extract(data, '$.recovery'), 0)), sum(type = 'call.abandoned'),
-           sum(type = 'step.finished' AND json_type(data, '$.error') = 'object') FROM events""",
-    )
+    recoveries = sum(bool(data.get("recovery")) for data in stored_events(server, "run.started"))
+    timeouts = len(stored_events(server, "call.abandoned"))
+    raised = sum(bool(data.get("error")) for data in stored_events(server, "step.finished"))
     differences = bank.differences(load.intended)
     print(
         f"\n{load.kills} kills in {time.monotonic() - started:.0f} s: {len(runs)} runs, "
@@ -303,5 +299,5 @@ def test_kills_under_load(orphans, bank, serve, model, tools, first_kill):
     assert len(sent) == len({key for key, _, _ in sent}), "different requests shared a key"
     assert len(bank.receipts) == len(bank.writes)
     assert load.recorded and not load.asked_again
-    assert sql(database, "PRAGMA integrity_check") == [("ok",)]
+    assert on_postgres(server) or sql(server, "PRAGMA integrity_check") == [("ok",)]
     assert recoveries and bank.faults

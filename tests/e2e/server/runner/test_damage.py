@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.durability import answer, charged, failure, sql
+from tests.support.durability import answer, charged, failure
+from tests.support.rows import sql
 from tests.support.server import eventually
 from tests.support.services import block
 
@@ -40,7 +41,7 @@ def test_no_code_above_a_damaged_sub_agent_can_try_again(server, model, tools):
     chains = [start_chain(server, model) for _ in DAMAGE]
     server.stop()
     for statement, (_, _, clerk) in zip(DAMAGE.values(), chains, strict=True):
-        sql(server.data / "reprise.db", statement, clerk["id"])
+        sql(server, statement, clerk["id"])
     server.start()
     for chain in chains:
         assert [failure(ended(server, run)) for run in chain] == ["journal_damaged"] * 3
@@ -55,7 +56,7 @@ def test_damage_that_a_decision_finds_stops_the_parents_too(serve, model, tools)
     server = serve(keep={"idle_seconds": 0})
     top, manager, clerk = start_chain(server, model)
     eventually(lambda: b"\nreprise_sandboxes 0\n" in server.request("GET", "/metrics").body)
-    sql(server.data / "reprise.db", DAMAGE["changed"], clerk["id"])
+    sql(server, DAMAGE["changed"], clerk["id"])
     body = {"id": clerk["waiting"]["id"], "decision": "answer", "answer": "yes"}
     assert server.post(f"/v1/runs/{clerk['id']}/decisions", body, 409)["code"] == "journal_damaged"
     assert [failure(ended(server, run)) for run in (top, manager)] == ["journal_damaged"] * 2
@@ -65,7 +66,7 @@ def test_damage_that_a_decision_finds_stops_the_parents_too(serve, model, tools)
 def test_sub_agents_stop_with_a_damaged_run(server, model, tools):
     top, manager, clerk = start_chain(server, model)
     server.stop()
-    sql(server.data / "reprise.db", DAMAGE["changed"], top["id"])
+    sql(server, DAMAGE["changed"], top["id"])
     server.start()
     assert failure(ended(server, top)) == "journal_damaged"
     assert [ended(server, run)["status"] for run in (manager, clerk)] == ["cancelled"] * 2
@@ -77,9 +78,8 @@ def test_a_damaged_run_is_a_failure_that_ended_when_it_was_found(serve):
     old = server.script("1")
     runs = [server.script("charge(5)\nask_user('More?')", tools=TOOLS) for _ in DAMAGE]
     server.stop()
-    database = server.data / "reprise.db"
     for statement, run in zip(DAMAGE.values(), runs, strict=True):
-        sql(database, statement, run["id"])
+        sql(server, statement, run["id"])
     server.start()
     for run in runs:
         assert server.post(f"/v1/runs/{run['id']}/cancel", {}, 409)["code"] == "journal_damaged"
@@ -89,8 +89,8 @@ def test_a_damaged_run_is_a_failure_that_ended_when_it_was_found(serve):
     forecast = server.post("/v1/retries", {"filter": {}, "dry_run": True})
     assert (forecast["total"], forecast["skipped"]) == (0, 3)
     server.stop()
-    sql(database, "UPDATE events SET at = 0 WHERE run = ?", old["id"])
-    sql(database, "UPDATE events SET at = at - 1 WHERE run = ? AND seq = 3", runs[0]["id"])
+    sql(server, "UPDATE events SET at = 0 WHERE run = ?", old["id"])
+    sql(server, "UPDATE events SET at = at - 1 WHERE run = ? AND seq = 3", runs[0]["id"])
     server.start()
     # Retention takes the newest family first, so it has passed the one with no events.
     eventually(lambda: "retention_days" in server.log)
@@ -104,6 +104,6 @@ def test_a_changed_record_answers_no_call(server, model, tools, kind):
     task = model.task(block("final_answer(charge(5))"))
     run = server.script(f"clerk({task!r})", tools=TOOLS, agents=[CLERK])
     edit = "UPDATE events SET data = replace(data, 'cents\":5', 'cents\":9') WHERE type = ?"
-    sql(server.data / "reprise.db", f"{edit} AND run != ?", kind, run["id"])
+    sql(server, f"{edit} AND run != ?", kind, run["id"])
     fork = server.fork(run, from_step=1, code="charge(5)")
     assert fork["waiting"]["cause"] == "damaged_journal" and charged(tools) == [5]

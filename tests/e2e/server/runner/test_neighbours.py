@@ -7,7 +7,7 @@ import resource
 import threading
 
 from tests.support.access import make_key, member
-from tests.support.durability import sql
+from tests.support.rows import sql
 from tests.support.server import KEY, eventually
 from tests.support.services import block
 
@@ -75,11 +75,8 @@ with ThreadPoolExecutor(20) as pool:
     eventually(lambda: tools.received("charge"))
     leave_descriptors(server, 5)
     first.set()
-    database = server.data / "reprise.db"
     eventually(
-        lambda: (
-            sql(database, "SELECT count(*) FROM events WHERE type = 'call.requested'") == [(21,)]
-        )
+        lambda: sql(server, "SELECT count(*) FROM events WHERE type = 'call.requested'") == [(21,)]
     )
 
     assert len(tools.received("lookup")) < 20
@@ -107,7 +104,7 @@ def test_a_sub_agent_starts_without_reading_its_parents_journal(server, model, t
     code = f"lookup()\nfinal_answer(helper('{model.task(block('final_answer(7)'))}'))"
     run = server.submit(script=[code], agent={"tools": ["lookup"], "agents": [{"name": "helper"}]})
     eventually(lambda: tools.received("lookup"))
-    sql(server.data / "reprise.db", "UPDATE events SET hash = 'unreadable' WHERE seq = 1")
+    sql(server, "UPDATE events SET hash = 'unreadable' WHERE seq = 1")
     gate.set()
 
     assert server.wait(run)["answer"] == 7

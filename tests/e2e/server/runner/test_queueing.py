@@ -13,9 +13,10 @@ from reprise_client import Client
 
 from tests.support.access import member
 from tests.support.clock import DAY, HOUR
-from tests.support.durability import Gate, answer, crash, failure, sql
+from tests.support.durability import Gate, answer, crash, failure
 from tests.support.exports import export_of
 from tests.support.pages import Visitor
+from tests.support.rows import sql
 from tests.support.server import KEY, PATIENCE, eventually
 from tests.support.services import block
 
@@ -157,7 +158,7 @@ def test_a_backlog_of_due_runs_keeps_no_urgent_one_asleep(serve, tools, clock):
     clock.set(nine + 2)
     due = "SELECT count(*) FROM events WHERE type = 'run.due'"
     # The blocked runs, the two that the queue has room for, and the urgent one.
-    eventually(lambda: sql(server.data / "reprise.db", due) == [(6,)])
+    eventually(lambda: sql(server, due) == [(6,)])
     assert server.events(urgent)[-1]["type"] == "run.due"
     desk.gates["first"].set()
     assert desk.has_seen(5) == ["first", "urgent"] + ["plain"] * 3
@@ -231,13 +232,13 @@ def test_damage_to_a_holder_or_a_waiter_passes_the_key_on(serve, model, tools):
     hurt, sound = report(server, "hurt", **ANN), report(server, "sound", **ANN)
     server.stop()
     for run in (holder, hurt):
-        sql(server.data / "reprise.db", "UPDATE events SET at = 1 WHERE run = ?", run["id"])
+        sql(server, "UPDATE events SET at = 1 WHERE run = ?", run["id"])
     server.start()
     assert server.wait(sound)["status"] == "succeeded" and desk.seen == ["sound"]
     assert [failure(now(server, run)) for run in (holder, hurt)] == ["journal_damaged"] * 2
     clerk = now(server, {"id": holder["sub_agent_waiting"]["run"]})
     assert clerk["status"] == "cancelled"
-    commits = sql(server.data / "reprise.db", "SELECT run, type FROM events ORDER BY rowid")
+    commits = sql(server, "SELECT run, type FROM events ORDER BY rowid")
     assert commits.index((clerk["id"], "run.finished")) < commits.index(
         (sound["id"], "run.started")
     )

@@ -2,9 +2,7 @@
 
 import os
 import signal
-import sqlite3
 import time
-from contextlib import closing
 
 import pytest
 
@@ -21,6 +19,7 @@ from tests.support.durability import (
     reason,
 )
 from tests.support.processes import descendants
+from tests.support.rows import commits_held
 from tests.support.server import PATIENCE, eventually
 from tests.support.services import block
 
@@ -67,8 +66,7 @@ def test_code_that_ran_ahead_of_its_commit_leaves_nothing_after_a_crash(server, 
         pids = descendants(server.process.pid)
         return any(os.path.exists(f"/proc/{pid}/cwd/ahead") for pid in pids)
 
-    with closing(sqlite3.connect(server.data / "reprise.db", timeout=PATIENCE)) as db:
-        db.execute("BEGIN IMMEDIATE")
+    with commits_held(server):
         gate.open()
         eventually(lambda: has_run() or "cannot commit" in server.log)
         assert len(server.steps(run)) == 1

@@ -8,7 +8,8 @@ import pytest
 from tests.bench.clone import clone, copy_id
 from tests.support.access import holding, member
 from tests.support.clock import DAY, HOUR
-from tests.support.durability import TOOLS, Gate, charged, events, held, reason, sql
+from tests.support.durability import TOOLS, Gate, charged, events, held, reason
+from tests.support.rows import accept_events, refuse_events, sql
 from tests.support.server import eventually
 
 
@@ -69,19 +70,14 @@ def test_a_jump_of_the_calendar_ends_waits_and_spends_no_limit(serve, clock, too
 
 def test_runs_that_cannot_wake_hold_up_no_other(serve, clock):
     server = serve(env=clock.env)
-    database = server.data / "reprise.db"
     refused, misfiled = waiting(server, HOUR), waiting(server, 80 * DAY)
     last = waiting(server, 2 * HOUR)
     server.stop()
     # More of each than are woken at a time.
     clone(server, refused, 40, journal=True)
     clone(server, misfiled, 40, journal=True)
-    sql(database, "UPDATE runs SET wake_at = 1 WHERE id LIKE ?", copy_id(misfiled, 0)[:-2] + "%")
-    sql(
-        database,
-        "CREATE TRIGGER refusal BEFORE INSERT ON events WHEN new.run LIKE 'run_00%' "
-        "BEGIN SELECT raise(ABORT, 'refused'); END",
-    )
+    sql(server, "UPDATE runs SET wake_at = 1 WHERE id LIKE ?", copy_id(misfiled, 0)[:-2] + "%")
+    refuse_events(server, "new.run LIKE 'run_00%'")
     server.start()
 
     clock.advance(3 * HOUR)
@@ -89,7 +85,7 @@ def test_runs_that_cannot_wake_hold_up_no_other(serve, clock):
     assert count(server, "waiting") == 81
 
     server.kill()
-    sql(database, "DROP TRIGGER refusal")
+    accept_events(server)
     server.start()
     eventually(lambda: count(server, "waiting") == 41)
     expires(server, {"id": copy_id(refused, 39)})

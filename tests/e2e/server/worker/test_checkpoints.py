@@ -12,8 +12,8 @@ from tests.support.durability import (
     events,
     reason,
     saved_steps,
-    sql,
 )
+from tests.support.rows import sql
 from tests.support.server import eventually
 
 AGENT = {"tools": TOOLS}
@@ -155,9 +155,17 @@ def test_a_checkpoint_that_fails_is_only_missing(server):
 def rewrite(server, checkpoint, **changes):
     """With a hash that fits, so that it is the worker that has to notice."""
     text = json.dumps(checkpoint | changes)
-    change = "UPDATE checkpoints SET data = ?, hash = ? WHERE data ->> 'index' = ?"
     digest = hashlib.sha256(text.encode()).hexdigest()
-    sql(server.data / "reprise.db", change, text, digest, checkpoint["index"])
+    change = "UPDATE checkpoints SET data = ?, hash = ? WHERE data = ?"
+    for (data,) in sql(server, "SELECT data FROM checkpoints"):
+        if json.loads(data)["index"] == checkpoint["index"]:
+            sql(server, change, text, digest, data)
+
+
+def keep_only_first_checkpoint(server):
+    for (data,) in sql(server, "SELECT data FROM checkpoints"):
+        if json.loads(data)["step"] > 1:
+            sql(server, "DELETE FROM checkpoints WHERE data = ?", data)
 
 
 def flip(text):
@@ -212,7 +220,7 @@ def test_after_the_last_checkpoint_the_code_says_what_may_differ(server):
     ]
     run = begin(server, *steps)
     server.kill()
-    sql(server.data / "reprise.db", "DELETE FROM checkpoints WHERE data ->> 'step' > 1")
+    keep_only_first_checkpoint(server)
     server.start()
     _, resumed = resume(server, run, "1")
     assert sorted(resumed["changed"]) == ["count", "derived", "file", "log", "the file drawn", "x"]
@@ -233,7 +241,7 @@ def test_a_step_that_cannot_run_again_loses_what_it_and_later_steps_set(server):
     fatal = "if (s := os.stat('mark')).st_ctime_ns != s.st_mtime_ns: os._exit(1)"
     run = begin(server, first, fatal, "log.append(s)\nc = 2")
     server.kill()
-    sql(server.data / "reprise.db", "DELETE FROM checkpoints WHERE data ->> 'step' > 1")
+    keep_only_first_checkpoint(server)
     server.start()
     result, resumed = resume(server, run, "a")
     assert (result, resumed["lost"], resumed["changed"]) == (1, ["s", "c"], ["log"])

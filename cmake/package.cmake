@@ -38,7 +38,7 @@ set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # The schema needs a newer SQLite than the symbols show, and libarchive is loaded when needed.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "adduser, bubblewrap (>= 0.5), ca-certificates, \
-libarchive13 | libarchive13t64, libsqlite3-0 (>= 3.37), python3, tzdata")
+libarchive13 | libarchive13t64, libpq5, libsqlite3-0 (>= 3.37), python3, tzdata")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS python3-pip)
 file(GLOB CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA packaging/debian/*)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)

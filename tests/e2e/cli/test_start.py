@@ -12,6 +12,7 @@ import pytest
 
 from tests.support.pages import Visitor
 from tests.support.server import BINARY, KEY, ROOT, Server, clean_environment, eventually
+from tests.support.stores import store_env
 
 
 class Started:
@@ -43,6 +44,7 @@ def script(tmp_path):
         REPRISE_DATA=str(tmp_path / "my data"),
         REPRISE_BINARY=str(BINARY),
         REPRISE_API_KEY=KEY,
+        **store_env(tmp_path / "my data"),
     )
 
     def call(*args):

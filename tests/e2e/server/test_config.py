@@ -11,6 +11,7 @@ import urllib.request
 import pytest
 
 from tests.support.server import BINARY, KEY, PATIENCE, Server, clean_environment, eventually
+from tests.support.stores import store_env_for
 
 ANY_PORT = ("--listen", "127.0.0.1:0")
 
@@ -19,7 +20,7 @@ ANY_PORT = ("--listen", "127.0.0.1:0")
 def launch(tmp_path):
     def start(*args, env=None, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-        env = clean_environment(HOME=str(tmp_path), **(env or {}))
+        env = clean_environment(HOME=str(tmp_path), **store_env_for(args, tmp_path), **(env or {}))
         return subprocess.Popen([BINARY, "serve", *args], env=env, text=True, **options)
 
     return start

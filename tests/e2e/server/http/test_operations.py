@@ -13,6 +13,7 @@ import threading
 import pytest
 
 from tests.support.server import BINARY, KEY, PATIENCE, ROOT, clean_environment, eventually
+from tests.support.stores import store_env
 
 
 def logged(server):
@@ -68,9 +69,8 @@ def test_each_request_has_an_id_and_a_line(server):
 def test_a_server_stops_when_its_terminal_closes(tmp_path):
     ours, theirs = os.openpty()
     command = [BINARY, "serve", "--data", tmp_path, "--listen", "127.0.0.1:0"]
-    with subprocess.Popen(
-        command, env=clean_environment(), stdout=subprocess.PIPE, stderr=theirs
-    ) as process:
+    env = clean_environment(**store_env(tmp_path))
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=theirs) as process:
         try:
             process.stdout.readline()
             os.close(theirs)

@@ -221,7 +221,7 @@ static int foresee_calls(struct forecast *forecast, const struct record *record,
         bool again = step >= first && step <= last;
         if (*call->sub_agent && step <= record->earlier_steps) {
             json_each (effect, json_get(call->outcome, "effects"))
-                json_put(&forecast->held, NULL, effect);
+                json_put_str(&forecast->held, NULL, json_copy(effect, (char[ID_SIZE]){0}, ID_SIZE));
         } else if (*call->sub_agent) {
             status = foresee_sub_agent(forecast, call, again);
         } else if (is_undone(call)) {

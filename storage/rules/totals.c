@@ -8,9 +8,9 @@
 #include <math.h>
 
 #define SUM(index) "SELECT sum(amount) FROM rule_amounts " INDEXED_BY("rule_amounts_by_" index)
-#define COUNTS " WHERE project = ?1 AND counter = ?2 AND at > ?3 AND refused = 0"
-/* The ids in a JSON array. None needs an escape. */
-#define ALSO_HELD DIALECT("json_each(?7)", "string_to_table(?7, chr(34)) AS value")
+/* PostgreSQL indexes a counter, which may be long, by short(). */
+#define COUNTER DIALECT("counter = ?2", "short(counter) = short(?2)")
+#define COUNTS " WHERE project = ?1 AND " COUNTER " AND at > ?3 AND refused = 0"
 /* No sum of these overflows, which in PostgreSQL is an error. */
 #define MAX_AMOUNT 1e290
 
@@ -50,7 +50,7 @@ static struct stmt *query_sum(struct db *db, const char *project,
                     SUM("family") COUNTS
                     " AND family = ?4 AND (?5 != 0 OR line = ?6 OR EXISTS (SELECT "
                     "1 FROM ledger_holds h WHERE h.line = ?6 AND id = effect) OR "
-                    "effect IN (SELECT value FROM " ALSO_HELD "))",
+                    "effect IN (SELECT value FROM json_each(?7)))",
                     "ssisisj", project, counter, since, question->family,
                     (int64_t)json_is(per, "family"), question->line, question->also_held);
 }

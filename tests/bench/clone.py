@@ -1,8 +1,8 @@
 """Fills the database of a stopped server with copies of a real run."""
 
 import hashlib
-import sqlite3
-from contextlib import closing
+
+from tests.support.rows import on_postgres, tables, transaction
 
 
 def prefix(run):
@@ -18,54 +18,61 @@ def clone(server, run, count, journal=False, search=False, **results):
     """Copies the rows that index the run and, if asked, its events and its words. A number for
     `journal` gives events to only the first so many. `results` has SQL for columns of run_results,
     in which `n` is the copy's number."""
-    with closing(sqlite3.connect(server.data / "reprise.db")) as db:
-        db.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
-        names = {"old": run["id"], "prefix": prefix(run), "count": count}
-        (names["first"],) = db.execute("SELECT max(number) + 1 FROM runs").fetchone()
-        copy_row(db, "runs", "id = :old", names, number=":first + n")
-        copy_row(db, "run_heads", "run = :old", names)
-        copy_row(db, "run_results", "run = :old", names, **results)
-        copy_row(db, "run_labels", "run = :old", names)
+    columns, old = tables(server), f"'{run['id']}'"
+    new = f"'{prefix(run)}' || substr(CAST(10000000 + n AS TEXT), 2)"
+
+    def copy_row(table, condition=f"run = {old}", times=count, **values):
+        names = [name for name in columns[table] if name not in values]
+        original = f"SELECT {', '.join(names)} FROM {table} WHERE {condition}"
+        for row in execute(original):
+            for name, value in zip(names, row, strict=True):
+                if run["id"] in str(value):
+                    values[name] = f"replace({name}, {old}, {new})"
+        values = {name: name for name in names} | values
+        execute(
+            "WITH RECURSIVE copies (n) AS "
+            f"(SELECT 0 UNION ALL SELECT n + 1 FROM copies WHERE n + 1 < {times}), "
+            f"original AS MATERIALIZED (SELECT * FROM {table} WHERE {condition}) "
+            f"INSERT INTO {table} ({', '.join(values)}) "
+            f"SELECT {', '.join(values.values())} FROM original CROSS JOIN copies"
+        )
+
+    columns["run_search"] = ["request", "outcome", "findings"]
+    with transaction(server) as execute:
+        if not on_postgres(server):
+            execute("PRAGMA journal_mode = OFF")
+            execute("PRAGMA synchronous = OFF")
+        ((first,),) = execute("SELECT max(number) + 1 FROM runs")
+        copy_row("runs", f"id = {old}", number=f"{first} + n")
+        copy_row("run_heads")
+        copy_row("run_results", **results)
+        copy_row("run_labels")
         if search:
-            original = "rowid = (SELECT number FROM runs WHERE id = :old)"
-            words = "request || ' ticket' || n"
-            copy_row(db, "run_search", original, names, rowid=":first + n", request=words)
+            original = f"rowid = (SELECT number FROM runs WHERE id = {old})"
+            copy_row(
+                "run_search", original, rowid=f"{first} + n", request="request || ' ticket' || n"
+            )
         if journal:
-            names["count"] = count if journal is True else journal
-            copy_events(db, run, names["count"])
-            for table in "run_steps", "run_calls":
-                copy_row(db, table, "run = :old", names)
-        db.commit()
-        db.execute("PRAGMA journal_mode = WAL")
+            journals = count if journal is True else journal
+            copy_events(execute, run, journals)
+            copy_row("run_steps", times=journals)
+            copy_row("run_calls", times=journals)
+        if on_postgres(server):
+            execute(f"SELECT setval(pg_get_serial_sequence('runs', 'number'), {first + count})")
+        else:
+            execute("COMMIT")
+            execute("PRAGMA journal_mode = WAL")
 
 
-def copy_row(db, table, condition, names, **values):
-    for _, column, kind, *_ in db.execute(f"PRAGMA table_info({table})").fetchall():
-        renamed = f"replace({column}, :old, printf('%s%07d', :prefix, n))"
-        values.setdefault(column, renamed if kind == "TEXT" else column)
-    db.execute(
-        "WITH RECURSIVE copies (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM copies LIMIT :count), "
-        f"original AS MATERIALIZED (SELECT * FROM {table} WHERE {condition}) "
-        f"INSERT INTO {table} ({', '.join(values)}) "
-        f"SELECT {', '.join(values.values())} FROM original CROSS JOIN copies",
-        names,
-    )
-
-
-def copy_events(db, run, count):
-    found = db.execute("SELECT * FROM events WHERE run = ? ORDER BY seq", [run["id"]])
-    columns = [column[0] for column in found.description]
-    events = [dict(zip(columns, row, strict=True)) for row in found]
-
-    def copies():
-        for number in range(count):
-            name, digest = copy_id(run, number), ""
-            for event in events:
-                data = event["data"].replace(run["id"], name)
-                covered = (
-                    f"{digest}\n{name}\n{event['seq']}\n{event['type']}\n{event['at']}\n{data}"
-                )
-                digest = hashlib.sha256(covered.encode()).hexdigest()
-                yield event | {"run": name, "data": data, "hash": digest}
-
-    db.executemany(f"INSERT INTO events VALUES (:{', :'.join(columns)})", copies())
+def copy_events(execute, run, count):
+    columns = "seq, type, at, in_ledger, data"
+    events = execute(f"SELECT {columns} FROM events WHERE run = ? ORDER BY seq", run["id"])
+    insert = f"INSERT INTO events ({columns}, run, hash) VALUES (?, ?, ?, ?, ?, ?, ?)"
+    for number in range(count):
+        name, digest = copy_id(run, number), ""
+        for seq, kind, at, in_ledger, original in events:
+            data = original.replace(run["id"], name)
+            digest = hashlib.sha256(
+                f"{digest}\n{name}\n{seq}\n{kind}\n{at}\n{data}".encode()
+            ).hexdigest()
+            execute(insert, seq, kind, at, in_ledger, data, name, digest)

@@ -47,6 +47,17 @@ static bool is_stored(const struct blobs *blobs, const struct blob *blob)
     return status == 0;
 }
 
+static int store_file(const struct blobs *blobs, const char *path, struct blob *blob,
+                      struct error *err)
+{
+    /* Another server's sweep may be about to remove it, which storing it again calls off. */
+    if (blobs_are_shared(blobs))
+        return copy_file(blobs, path, blob, err);
+    if (copy_file(NULL, path, blob, err) < 0)
+        return -1;
+    return is_stored(blobs, blob) ? 0 : copy_file(blobs, path, blob, err);
+}
+
 /* The version is the digest of what `sha256sum` prints for the files, in order. */
 static int take_folder(const struct blobs *blobs, const char *name, const char *root,
                        struct buf *out, struct error *err)
@@ -62,8 +73,7 @@ static int take_folder(const struct blobs *blobs, const char *name, const char *
     for (size_t i = 0; i < folder.count; i++) {
         scoped_free char *path = xprintf("%s/%s", root, folder.files[i]);
         struct blob blob = {0};
-        if (copy_file(NULL, path, &blob, err) < 0 ||
-            (!is_stored(blobs, &blob) && copy_file(blobs, path, &blob, err) < 0))
+        if (store_file(blobs, path, &blob, err) < 0)
             return -1;
         manifest_put(out, folder.files[i], &blob);
         buf_printf(&listing, "%s  %s\n", blob.digest, folder.files[i]);
@@ -93,9 +103,11 @@ static int load(const struct blobs *blobs, const char *name, struct json entry, 
         field_require(entry, field, "path", err) < 0 ||
         field_str(entry, field, "path", &root, err) < 0)
         return -1;
-    if (take_folder(blobs, name, root, out, &cause) < 0)
-        return error_field(err, "invalid_field", field, "path", "%s", cause.message);
-    return 0;
+    if (take_folder(blobs, name, root, out, &cause) == 0)
+        return 0;
+    if (cause.kind == ERR_UNAVAILABLE)
+        return error_set(err, cause.kind, cause.code, "%s: %s", field, cause.message);
+    return error_field(err, "invalid_field", field, "path", "%s", cause.message);
 }
 
 int corpora_load(const struct blobs *blobs, struct json config, struct buf *out, struct error *err)

@@ -185,9 +185,13 @@ static int open_store(struct service *service, const struct service_options *opt
     if (directory)
         parts->store =
             store_open(parts->base, &(struct store_options){directory, NULL, waivers}, err);
-    if (parts->store)
-        parts->blobs = blobs_open(parts->base, directory, store_reserve(parts->store), err);
-    return parts->blobs ? store_read_at_start(parts->store, recover_trash, directory, err) : -1;
+    if (!parts->store)
+        return -1;
+    struct store *shared = store_is_shared(parts->store) ? parts->store : NULL;
+    parts->blobs = blobs_open(parts->base, directory, store_reserve(parts->store), shared, err);
+    if (!parts->blobs)
+        return -1;
+    return shared ? 0 : store_read_at_start(parts->store, recover_trash, directory, err);
 }
 
 struct restore {

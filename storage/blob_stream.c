@@ -12,7 +12,8 @@ struct blob_writer {
     struct buf bytes;
     struct blob blob;
     int64_t expected, written;
-    bool busy, abandoned, finishing, blocked;
+    bool shared, expects, busy, abandoned, blocked;
+    bool finishing, ended, has_more; /* The draft has ended; and more of it is to be published. */
     blob_written *done;
     void *arg;
 };
@@ -30,7 +31,8 @@ struct blob_reader {
 struct blob_writer *blob_writer_new(struct blobs *blobs, const char *project)
 {
     struct blob_writer *writer =
-        xnew(struct blob_writer, .pool = blobs_pool(blobs), .draft = blob_draft_new(blobs));
+        xnew(struct blob_writer, .pool = blobs_pool(blobs), .draft = blob_draft_new(blobs),
+             .shared = blobs_are_shared(blobs));
 
     snprintf(writer->project, NAME_SIZE, "%s", project ? project : "");
     return writer;
@@ -38,6 +40,7 @@ struct blob_writer *blob_writer_new(struct blobs *blobs, const char *project)
 
 void blob_writer_expect(struct blob_writer *writer, int64_t size)
 {
+    writer->expects = true;
     writer->expected = size;
     blob_draft_expect(writer->draft, size);
 }
@@ -53,9 +56,20 @@ static int finish(void *arg, struct error *err)
 {
     struct blob_writer *writer = arg;
 
-    if (blob_draft_end(writer->draft, &writer->blob, err) < 0)
+    if (!writer->ended && blob_draft_end(writer->draft, &writer->blob, err) < 0)
         return -1;
-    return blob_draft_publish(writer->draft, err);
+    writer->ended = true;
+    int more = blob_draft_publish_part(writer->draft, err);
+    writer->has_more = more > 0;
+    return more < 0 ? -1 : 0;
+}
+
+static bool may_retry(const struct blob_writer *writer, const struct error *err)
+{
+    if (!writer->finishing)
+        return err->kind == ERR_DISK_FULL;
+    return writer->shared && writer->ended && writer->expects &&
+           (err->kind == ERR_DISK_FULL || err->kind == ERR_UNAVAILABLE);
 }
 
 static void on_written(void *arg, const struct error *err)
@@ -63,8 +77,12 @@ static void on_written(void *arg, const struct error *err)
     struct blob_writer *writer = arg;
     struct blob blob = writer->blob;
 
+    if (writer->has_more && !writer->abandoned) {
+        offload_run(writer->pool, writer->project, finish, on_written, writer);
+        return;
+    }
     writer->busy = false;
-    writer->blocked = err && err->kind == ERR_DISK_FULL && !writer->finishing;
+    writer->blocked = err && may_retry(writer, err);
     writer->written += err ? 0 : (int64_t)writer->bytes.len;
     if (!writer->blocked || !writer->expected)
         buf_free(&writer->bytes);
@@ -105,7 +123,7 @@ int64_t blob_writer_wanted(const struct blob_writer *writer)
 
 void blob_writer_retry(struct blob_writer *writer)
 {
-    start_writing(writer, add, writer->done, writer->arg);
+    start_writing(writer, writer->finishing ? finish : add, writer->done, writer->arg);
 }
 
 void blob_writer_finish(struct blob_writer *writer, blob_written *done, void *arg)

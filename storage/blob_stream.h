@@ -20,11 +20,12 @@ struct blob_writer *blob_writer_new(struct blobs *blobs, const char *project);
 void blob_writer_expect(struct blob_writer *writer, int64_t size);
 /* Takes the buffer's bytes, and leaves it empty. */
 void blob_write(struct blob_writer *writer, struct buf *bytes, blob_written *done, void *arg);
-/* Whether the last blob_write() found the disk full, and so has added nothing. Accepts NULL. */
+/* Whether the last blob_write() found the disk full, and so has added nothing; or a writer that
+ * expects a size could not finish, as the database was full or away. Accepts NULL. */
 bool blob_writer_blocked(const struct blob_writer *writer);
 /* How much room a writer that expects a size has yet to get. */
 int64_t blob_writer_wanted(const struct blob_writer *writer);
-/* Repeats the write that blocked such a writer, with the same callback. */
+/* Repeats the call that blocked such a writer, with the same callback. */
 void blob_writer_retry(struct blob_writer *writer);
 /* The blob is durable when `done` has no error. */
 void blob_writer_finish(struct blob_writer *writer, blob_written *done, void *arg);

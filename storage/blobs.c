@@ -1,48 +1,19 @@
 #include "storage/blobs.h"
 
 #include "base/file.h"
+#include "storage/blobs/backend.h"
 #include "storage/space/disk.h"
 #include "storage/space/reserve.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/param.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define THREADS 4
-
-struct blobs {
-    char *directory;
-    char *drafts;
-    struct offload *pool;
-    struct reserve *reserve;
-    atomic_int *publishing; /* Apart, since drafts may change nothing else. */
-};
-
-struct blob_draft {
-    const struct blobs *blobs;
-    char *path; /* NULL while there is no file to remove. */
-    int fd;
-    bool counted;
-    int64_t expected; /* Until there is room for it. */
-    struct sha256 *hash;
-    struct blob blob;
-};
-
-struct blob_source {
-    const struct blobs *blobs;
-    struct blob blob;
-    int64_t offset;
-    int fd;
-    struct sha256 *hash;
-    bool ended;
-};
 
 static int remove_drafts(const char *path, struct error *err)
 {
@@ -58,11 +29,13 @@ static int remove_drafts(const char *path, struct error *err)
 }
 
 struct blobs *blobs_open(struct event_base *base, const char *directory, struct reserve *reserve,
-                         struct error *err)
+                         struct store *shared, struct error *err)
 {
     struct blobs *blobs =
         xnew(struct blobs, .reserve = reserve, .publishing = xalloc(sizeof(atomic_int)));
 
+    blobs->backend = shared ? &blobs_in_database : &blobs_in_directory;
+    blobs->connections = shared ? blob_connections_new(shared) : NULL;
     blobs->directory = xprintf("%s/blobs", directory);
     blobs->drafts = xprintf("%s/drafts", blobs->directory);
     if (file_make_directory(blobs->drafts, err) == 0 &&
@@ -79,6 +52,7 @@ void blobs_close(struct blobs *blobs)
     if (!blobs)
         return;
     offload_free(blobs->pool);
+    blob_connections_free(blobs->connections);
     free(blobs->publishing);
     free(blobs->drafts);
     free(blobs->directory);
@@ -90,37 +64,14 @@ struct offload *blobs_pool(const struct blobs *blobs)
     return blobs->pool;
 }
 
+bool blobs_are_shared(const struct blobs *blobs)
+{
+    return blobs->backend == &blobs_in_database;
+}
+
 bool blobs_are_publishing(const struct blobs *blobs)
 {
     return *blobs->publishing > 0;
-}
-
-static int lock_path(const char *path, int mode, struct error *err)
-{
-    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-
-    if (fd >= 0 && TEMP_FAILURE_RETRY(flock(fd, mode)) == 0)
-        return fd;
-    if (errno == EWOULDBLOCK)
-        error_set(err, ERR_CONFLICT, "data_locked", "%s is in use", path);
-    else if (errno == ENOENT)
-        error_set(err, ERR_NOT_FOUND, "not_found", "%s does not exist", path);
-    else
-        error_errno(err, "cannot lock %s", path);
-    close_indirect(&fd);
-    return -1;
-}
-
-int blobs_lock(const char *directory, int mode, struct error *err)
-{
-    scoped_free char *path = xprintf("%s/blobs", directory);
-
-    return lock_path(path, mode, err);
-}
-
-static char *blob_path(const struct blobs *blobs, const char *digest)
-{
-    return xprintf("%s/%s", blobs->directory, digest);
 }
 
 struct blob_draft *blob_draft_new(const struct blobs *blobs)
@@ -133,7 +84,7 @@ void blob_draft_expect(struct blob_draft *draft, int64_t size)
     draft->expected = size;
 }
 
-static int cannot_write(const struct blob_draft *draft, struct error *err)
+int blob_draft_cannot_write(const struct blob_draft *draft, struct error *err)
 {
     error_errno(err, "cannot write a file in %s", draft->blobs->directory);
     return err->kind == ERR_DISK_FULL ? disk_full(draft->blobs->directory, err) : -1;
@@ -146,7 +97,7 @@ static int create_file(struct blob_draft *draft, struct error *err)
     char *path = xprintf("%s/XXXXXX", draft->blobs->drafts);
     draft->fd = mkostemp(path, O_CLOEXEC);
     if (draft->fd < 0) {
-        cannot_write(draft, err);
+        blob_draft_cannot_write(draft, err);
         free(path);
         return -1;
     }
@@ -168,7 +119,7 @@ static int write_bytes(struct blob_draft *draft, const void *bytes, size_t len, 
         draft->expected = 0;
         return 0;
     }
-    cannot_write(draft, err);
+    blob_draft_cannot_write(draft, err);
     /* What a later try writes covers all that this one wrote, even if it cannot be cut off. */
     if (lseek(draft->fd, draft->blob.size, SEEK_SET) < 0 ||
         (ftruncate(draft->fd, draft->blob.size) < 0 && errno != ENOSPC))
@@ -191,8 +142,8 @@ int blob_draft_end(struct blob_draft *draft, struct blob *blob, struct error *er
 {
     if (create_file(draft, err) < 0)
         return -1;
-    if (draft->blobs && fsync(draft->fd) < 0)
-        return cannot_write(draft, err);
+    if (draft->blobs && !blobs_are_shared(draft->blobs) && fsync(draft->fd) < 0)
+        return blob_draft_cannot_write(draft, err);
     close_indirect(&draft->fd);
     draft->fd = -1;
     sha256_end(draft->hash, draft->blob.digest);
@@ -200,24 +151,20 @@ int blob_draft_end(struct blob_draft *draft, struct blob *blob, struct error *er
     return 0;
 }
 
-/* Replaces a blob of the same digest, which mends one that was damaged. */
-int blob_draft_publish(struct blob_draft *draft, struct error *err)
+int blob_draft_publish_part(struct blob_draft *draft, struct error *err)
 {
-    scoped_free char *path = blob_path(draft->blobs, draft->blob.digest);
-    scoped_fd int lock = lock_path(draft->blobs->directory, LOCK_SH, err);
-
-    if (lock < 0)
-        return err->kind == ERR_NOT_FOUND
-                   ? error_set(err, ERR_INTERNAL, "system_error", "%s", err->message)
-                   : -1;
     *draft->blobs->publishing += !draft->counted;
     draft->counted = true;
-    /* Its time starts the grace in which nothing need name it. */
-    if (utimensat(AT_FDCWD, draft->path, NULL, 0) < 0 || rename(draft->path, path) < 0)
-        return cannot_write(draft, err);
-    free(draft->path);
-    draft->path = NULL;
-    return file_sync_parent(path, err);
+    return draft->blobs->backend->publish(draft, err);
+}
+
+int blob_draft_publish(struct blob_draft *draft, struct error *err)
+{
+    int more = 1;
+
+    while (more > 0)
+        more = blob_draft_publish_part(draft, err);
+    return more;
 }
 
 void blob_draft_free(struct blob_draft *draft)
@@ -239,54 +186,32 @@ struct blob_source *blob_source_new(const struct blobs *blobs, const struct blob
     return xnew(struct blob_source, .blobs = blobs, .blob = *blob, .fd = -1, .hash = sha256_new());
 }
 
-static int damaged(const struct blob_source *source, const char *problem, struct error *err)
+int blob_source_damaged(const struct blob_source *source, const char *problem, struct error *err)
 {
     return error_set(err, ERR_CONFLICT, "blob_damaged", "the file %s %s", source->blob.digest,
                      problem);
 }
 
-static int open_file(struct blob_source *source, struct error *err)
-{
-    struct stat status;
-
-    if (!blob_digest_valid(source->blob.digest))
-        return error_set(err, ERR_CONFLICT, "blob_damaged", "a file's digest is not a SHA-256");
-    scoped_free char *path = blob_path(source->blobs, source->blob.digest);
-    source->fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (source->fd < 0 && errno == ENOENT)
-        return damaged(source, "is missing from the data directory", err);
-    if (source->fd < 0 || fstat(source->fd, &status) < 0)
-        return error_errno(err, "cannot open the file %s", source->blob.digest);
-    return status.st_size == source->blob.size ? 0 : damaged(source, "has changed in size", err);
-}
-
 int blob_source_read(struct blob_source *source, struct buf *out, struct error *err)
 {
-    char chunk[BLOB_PIECE_BYTES / 3], digest[DIGEST_SIZE];
+    size_t len = (size_t)MIN(source->blob.size - source->offset, (int64_t)BLOB_PIECE_BYTES);
     size_t start = out->len;
+    char digest[DIGEST_SIZE];
 
     if (source->ended)
         return 0;
-    if (source->fd < 0 && open_file(source, err) < 0)
+    if (!blob_digest_valid(source->blob.digest))
+        return error_set(err, ERR_CONFLICT, "blob_damaged", "a file's digest is not a SHA-256");
+    if (source->blobs->backend->read(source, len, out, err) < 0)
         return -1;
-    size_t left = (size_t)(source->blob.size - source->offset);
-    for (left = left < BLOB_PIECE_BYTES ? left : BLOB_PIECE_BYTES; left;) {
-        size_t want = left < sizeof(chunk) ? left : sizeof(chunk);
-        ssize_t got = TEMP_FAILURE_RETRY(read(source->fd, chunk, want));
-        if (got <= 0)
-            return got ? error_errno(err, "cannot read the file %s", source->blob.digest)
-                       : damaged(source, "has changed in size", err);
-        sha256_add(source->hash, chunk, (size_t)got);
-        buf_add(out, chunk, (size_t)got);
-        source->offset += got;
-        left -= (size_t)got;
-    }
+    sha256_add(source->hash, buf_str(out) + start, len);
+    source->offset += (int64_t)len;
     if (source->offset < source->blob.size)
         return 1;
     source->ended = true;
     sha256_end(source->hash, digest);
     if (strcmp(digest, source->blob.digest) != 0)
-        return damaged(source, "does not match its digest, so it was changed", err);
+        return blob_source_damaged(source, "does not match its digest, so it was changed", err);
     return out->len > start;
 }
 

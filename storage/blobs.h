@@ -1,7 +1,7 @@
 /*
- * Files kept under DIR/blobs by their SHA-256. A blob is written as a draft, and appears whole and
- * durable or not at all. Drafts and sources block, so they are for a job on blobs_pool(); on the
- * event loop, use storage/blob_stream.h.
+ * Files kept by their SHA-256: under DIR/blobs, or in a shared store's database. A blob is written
+ * as a draft, and appears whole and durable or not at all. Drafts and sources block, so they are
+ * for a job on blobs_pool(); on the event loop, use storage/blob_stream.h.
  */
 #pragma once
 
@@ -14,22 +14,33 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* What one read gives at most. A multiple of 3, so that pieces in base64 need no padding. */
+/* What one read gives at most. A multiple of 3, so that pieces in base64 need no padding. A
+ * shared store keeps pieces of this size, so changing it takes a migration. */
 #define BLOB_PIECE_BYTES (192 * KIB)
 
 struct blobs;
 struct blob_draft;
 struct blob_source;
+struct db;
 struct reserve;
+struct store;
 
 /* Removes the drafts that a crash left. The caller holds the data directory's lock. Drafts
- * yield to the `reserve`, which must outlive them. */
+ * yield to the `reserve`, which must outlive them. So must `shared`, the store that is to hold the
+ * blobs, or NULL. While that is away, publishing and reading fail with ERR_UNAVAILABLE. */
 struct blobs *blobs_open(struct event_base *base, const char *directory, struct reserve *reserve,
-                         struct error *err);
+                         struct store *shared, struct error *err);
 /* Finishes every queued job and its completion first. */
 void blobs_close(struct blobs *blobs);
 /* The threads for work on files. */
 struct offload *blobs_pool(const struct blobs *blobs);
+
+bool blobs_are_shared(const struct blobs *blobs);
+/* For shared blobs: runs the job on one of their connections, outside any transaction. Blocks. The
+ * job is run again if the connection had broken, so that must do no harm. Returns what it does. */
+int blobs_with_connection(const struct blobs *blobs,
+                          int (*job)(struct db *db, void *arg, struct error *err), void *arg,
+                          struct error *err);
 
 /* Whether a draft that has been published is not yet freed, so that its row may be still to come.
  */
@@ -47,10 +58,12 @@ struct blob_draft *blob_draft_new(const struct blobs *blobs);
 void blob_draft_expect(struct blob_draft *draft, int64_t size);
 /* Fails with `too_large` past BLOB_MAX_BYTES. After `disk_full` it may be tried again. */
 int blob_draft_add(struct blob_draft *draft, const void *bytes, size_t len, struct error *err);
-/* Ends the draft and makes its bytes durable. It then holds no descriptor. */
+/* Ends the draft, which then holds no descriptor. */
 int blob_draft_end(struct blob_draft *draft, struct blob *blob, struct error *err);
-/* Puts an ended draft in its place. */
+/* Puts an ended draft in its place, durably. With shared blobs, it may be tried again. */
 int blob_draft_publish(struct blob_draft *draft, struct error *err);
+/* The same in short calls. Returns 1 until it is done. */
+int blob_draft_publish_part(struct blob_draft *draft, struct error *err);
 /* Removes the draft's file unless it was published. */
 void blob_draft_free(struct blob_draft *draft);
 

@@ -5,6 +5,7 @@
 #include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "server/archive/shared_sweep.h"
 #include "server/archive/sweep.h"
 #include "storage/store.h"
 #include "storage/tables/removal.h"
@@ -18,7 +19,8 @@
 
 struct retention {
     struct retention_parts parts;
-    struct sweep *sweep;
+    struct sweep *sweep; /* Or else: */
+    struct shared_sweep *shared_sweep;
     struct event *timer;
     bool stopping;
 
@@ -38,6 +40,14 @@ struct deletion {
     retention_done *done;
     void *arg;
 };
+
+static void request_sweep(struct retention *retention)
+{
+    if (retention->sweep)
+        sweep_request(retention->sweep);
+    else
+        shared_sweep_request(retention->shared_sweep);
+}
 
 static void note_deleted(void *deleted, const char *id)
 {
@@ -71,7 +81,7 @@ static void on_rows_deleted(void *arg, const struct error *err)
         log_info(deletion->family, "deleted with its family, %s",
                  expired ? "being older than retention_days" : "on request");
     if (!err && !expired)
-        sweep_request(deletion->retention->sweep);
+        request_sweep(deletion->retention);
     finish_deletion(deletion, err);
 }
 
@@ -174,7 +184,7 @@ static void go_on(struct retention *retention)
         store_read(retention->parts.store, NULL, find_expired, on_progress, retention);
         return;
     }
-    sweep_request(retention->sweep);
+    request_sweep(retention);
     timer_start(retention->timer, INTERVAL_MS);
 }
 
@@ -194,7 +204,10 @@ struct retention *retention_new(const struct retention_parts *parts)
 
     *retention =
         (struct retention){*parts, .timer = evtimer_new(parts->base, start_pass, retention)};
-    retention->sweep = sweep_new(&retention->parts);
+    if (store_is_shared(parts->store))
+        retention->shared_sweep = shared_sweep_new(&retention->parts);
+    else
+        retention->sweep = sweep_new(&retention->parts);
     if (!parts->paused)
         event_active(retention->timer, EV_TIMEOUT, 0);
     return retention;
@@ -205,7 +218,10 @@ void retention_free(struct retention *retention)
     if (!retention)
         return;
     retention->stopping = true;
-    sweep_free(retention->sweep);
+    if (retention->sweep)
+        sweep_free(retention->sweep);
+    else
+        shared_sweep_free(retention->shared_sweep);
     event_free(retention->timer);
     free(retention);
 }

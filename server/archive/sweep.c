@@ -20,7 +20,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define GRACE_SECONDS 3600
 #define FILE_CLOCK_LAG_MS 50
 #define BATCH 128
 #define RETRY_MS 500
@@ -67,7 +66,7 @@ static int use_of(struct db *db, struct sweep *sweep, const char *digest, struct
         return BLOB_NAMED;
     if (use == BLOB_RELEASED && sweep->is_disk_low && stored_ms < sweep->settled_before_ms)
         return use;
-    int64_t grace = use == BLOB_UPLOADED ? UPLOAD_GRACE_SECONDS : GRACE_SECONDS;
+    int64_t grace = use == BLOB_UPLOADED ? UPLOAD_GRACE_SECONDS : BLOB_GRACE_SECONDS;
     return clock_unix_ms() / 1000 - status.st_mtime > grace ? use : BLOB_NAMED;
 }
 

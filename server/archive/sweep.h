@@ -1,5 +1,6 @@
 /*
- * Removes the blobs that nothing names, in the background. For this folder alone.
+ * Removes the blobs of a data directory that nothing names, in the background. For this folder
+ * alone.
  *
  * A blob is stored before the row that names it, so a young one is left alone. An old one goes in
  * three moves: no new run may name it; the runs that were being made meanwhile are committed; and

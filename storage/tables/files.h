@@ -3,6 +3,8 @@
 
 #include "storage/blobs.h"
 
+/* How long a blob is kept that nothing has named yet. */
+#define BLOB_GRACE_SECONDS ((int64_t)3600)
 /* How long an upload that no run names is kept. */
 #define UPLOAD_GRACE_SECONDS ((int64_t)24 * 3600)
 

@@ -68,10 +68,11 @@ static void on_closed(void *arg, const struct error *why)
     run_sandbox->handlers->sandbox.closed(run_sandbox->arg, &copy);
 }
 
-/* A fault of the disk says nothing about the step, which runs again when that has passed. */
+/* A fault of the disk or the database says nothing about the step, which runs again when that has
+ * passed. */
 static void on_file_failed(struct run_sandbox *run_sandbox, const struct error *why, int64_t bytes)
 {
-    if (why->kind != ERR_DISK_FULL && why->kind != ERR_INTERNAL) {
+    if (why->kind != ERR_DISK_FULL && why->kind != ERR_INTERNAL && why->kind != ERR_UNAVAILABLE) {
         on_closed(run_sandbox, why);
         return;
     }
@@ -179,7 +180,9 @@ static void on_fetched(void *arg, const struct error *err)
 {
     struct run_sandbox *run_sandbox = arg;
 
-    if (err)
+    if (err && err->kind == ERR_UNAVAILABLE)
+        on_file_failed(run_sandbox, err, 0);
+    else if (err)
         on_closed(run_sandbox, err);
     else
         sandbox_send(run_sandbox->sandbox, JSON_LITERAL("{\"type\":\"fetched\"}"), NULL, 0);

@@ -126,7 +126,7 @@ int main(void)
 
     CHECK(mkdtemp(directory));
     struct reserve *reserve = reserve_new(directory);
-    blobs = blobs_open(base, directory, reserve, &err);
+    blobs = blobs_open(base, directory, reserve, NULL, &err);
     CHECK(blobs);
     test_the_server_decides(record);
     for (int i = 0; i < 150; i++)

@@ -192,3 +192,10 @@ void text_add_searchable(struct buf *out, const char *text, size_t len)
     }
     buf_add(out, buf_str(&normal) + copied, normal.len - copied);
 }
+
+bool text_is_among(const char *text, const char *const *choices)
+{
+    while (*choices && strcmp(*choices, text) != 0)
+        choices++;
+    return *choices != NULL;
+}

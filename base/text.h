@@ -36,3 +36,6 @@ void text_compose(struct buf *text);
 /* Appends `text` as the search index takes it, and its queries: in NFKC, with each character of a
  * script that has no spaces between words made a word of its own. */
 void text_add_searchable(struct buf *out, const char *text, size_t len);
+
+/* Whether `text` equals one of `choices`, which end with NULL. */
+bool text_is_among(const char *text, const char *const *choices);

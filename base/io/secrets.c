@@ -178,26 +178,20 @@ static bool ends_with(const char *word, const char *end)
     return strlen(word) >= strlen(end) && strcmp(word + strlen(word) - strlen(end), end) == 0;
 }
 
-static bool is_among(const char *word, const char *const *words)
-{
-    while (*words && strcmp(word, *words) != 0)
-        words++;
-    return *words;
-}
-
 /* "key" and "pass" start many words, and end a few. */
 static bool has_short_stem(const char *word, const char *stem)
 {
     const char *at = strstr(word, stem);
 
-    if (!at || is_among(word, FIELDS("monkey", "donkey", "turkey", "hockey", "jockey", "whiskey",
-                                     "hotkey", "turnkey", "sortkey", "bypass", "compass", "surpass",
-                                     "overpass", "underpass", "trespass", "encompass")))
+    if (!at ||
+        text_is_among(word, FIELDS("monkey", "donkey", "turkey", "hockey", "jockey", "whiskey",
+                                   "hotkey", "turnkey", "sortkey", "bypass", "compass", "surpass",
+                                   "overpass", "underpass", "trespass", "encompass")))
         return false;
     return ends_with(word, stem) ||
-           is_among(at + strlen(stem),
-                    FIELDS("s", "id", "v", "val", "value", "hash", "code", "data", "str", "string",
-                           "phrase", "word", "words", "wd", "wort", "pair", "header"));
+           text_is_among(at + strlen(stem), FIELDS("s", "id", "v", "val", "value", "hash", "code",
+                                                   "data", "str", "string", "phrase", "word",
+                                                   "words", "wd", "wort", "pair", "header"));
 }
 
 /* Both are in lower case. Words may be run together, as in "apikey". */
@@ -210,10 +204,10 @@ static bool is_secret_word(const char *word, const char *previous)
     };
 
     if (strcmp(word, "key") == 0)
-        return !is_among(previous, FIELDS("sort", "order", "group", "partition", "foreign", "row",
-                                          "cache", "issue"));
+        return !text_is_among(previous, FIELDS("sort", "order", "group", "partition", "foreign",
+                                               "row", "cache", "issue"));
     if (strcmp(word, "tokens") == 0)
-        return !is_among(previous, FIELDS("max", "min", "num", "new", "input", "output"));
+        return !text_is_among(previous, FIELDS("max", "min", "num", "new", "input", "output"));
     for (size_t i = 0; i < countof(stems); i++)
         if (strstr(word, stems[i][0]) && !(stems[i][1] && strstr(word, stems[i][1])))
             return true;

@@ -58,13 +58,6 @@ static const char *after_any(const char *at, const char *const *texts)
     return NULL;
 }
 
-static bool is_among(const char *word, const char *const *words)
-{
-    while (*words && strcmp(*words, word) != 0)
-        words++;
-    return *words;
-}
-
 static struct json schema_of(const struct finder *finder, const char *name)
 {
     const struct json *schema = map_get(&finder->schemas, name);
@@ -254,7 +247,7 @@ static bool names_tool(const struct finder *finder, const char *key, const char 
 {
     char name[CALL_NAME_SIZE];
 
-    if (!is_among(key, name_keys))
+    if (!text_is_among(key, name_keys))
         return false;
     size_t len = strspn(at, " \n:=\\\"'“”");
     if (!memchr(at, ':', len) && !memchr(at, '=', len))
@@ -495,7 +488,7 @@ static bool has_yaml_arguments(const struct finder *finder, const char *line)
 
     for (; *at && at - line < YAML_REACH; at++)
         if ((at == text || at[-1] == '\n') && read_yaml_key(at, key) &&
-            is_among(key, argument_keys))
+            text_is_among(key, argument_keys))
             return true;
     return false;
 }
@@ -512,14 +505,14 @@ static bool is_yaml_call(const struct finder *finder, const char *name, const ch
         return false;
     const char *line = line_start(finder, start), *value = read_yaml_key(line, key);
     bool is_key = *end == ':' && strcmp(key, name) == 0;
-    if (!is_key && (!ends || value != start || !is_among(key, name_keys)))
+    if (!is_key && (!ends || value != start || !text_is_among(key, name_keys)))
         return false;
     read_yaml_key(skip_space(rest), next);
     bool takes_next = json_get(json_get(schema_of(finder, name), "properties"), next).text;
     if (!is_tool(finder, name))
         return !is_key && strcmp(next, "arguments") == 0;
     if (is_key)
-        return is_final || takes_next || is_among(next, argument_keys);
+        return is_final || takes_next || text_is_among(next, argument_keys);
     /* A tool's definition has a name and parameters too. */
     return takes_next || !*next ||
            (strcmp(next, "description") != 0 && has_yaml_arguments(finder, line));

@@ -4,6 +4,7 @@
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
+#include "base/text.h"
 
 #include <string.h>
 
@@ -148,13 +149,6 @@ static int check_type(const struct translation *to, struct json type)
                            : "expected \"stdio\" or \"http\"");
 }
 
-static bool is_one_of(const char *name, const char *const *names)
-{
-    while (*names && strcmp(*names, name) != 0)
-        names++;
-    return *names != NULL;
-}
-
 static int put_field(const struct translation *to, const char *field, struct json value)
 {
     enum json_type type = json_type(value);
@@ -162,7 +156,7 @@ static int put_field(const struct translation *to, const char *field, struct jso
     for (size_t i = 0; i < countof(synonyms); i++)
         if (strcmp(field, synonyms[i][0]) == 0)
             field = synonyms[i][1];
-    if (type == JSON_NULL || is_one_of(field, ignored) ||
+    if (type == JSON_NULL || text_is_among(field, ignored) ||
         (strcmp(field, "tools") == 0 && json_is(json_at(value, 0), "*")))
         return 0;
     if (strcmp(field, "type") == 0)
@@ -171,9 +165,9 @@ static int put_field(const struct translation *to, const char *field, struct jso
         return put_text(to, field, json_at(value, 0)) < 0 ? -1 : put_arguments(to, value, 1);
     if (strcmp(field, "args") == 0 && type == JSON_ARRAY)
         return json_count(value) ? put_arguments(to, value, 0) : 0;
-    if (is_one_of(field, FIELDS("env", "headers", "list_headers")) && type == JSON_OBJECT)
+    if (text_is_among(field, FIELDS("env", "headers", "list_headers")) && type == JSON_OBJECT)
         return json_count(value) ? put_named_values(to, field, value) : 0;
-    if (is_one_of(field, FIELDS("command", "cwd", "url")) && type == JSON_STRING)
+    if (text_is_among(field, FIELDS("command", "cwd", "url")) && type == JSON_STRING)
         return put_text(to, field, value);
     if (strcmp(field, "timeout") == 0 && type == JSON_NUMBER) {
         double number = json_double(value, 0);

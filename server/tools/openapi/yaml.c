@@ -4,6 +4,7 @@
 #include "base/json/write.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "base/text.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -60,13 +61,6 @@ static int count_copy(struct reader *reader, size_t len)
                : fail(reader, "anchors and aliases copy more than 16 MiB");
 }
 
-static bool is_among(const char *text, const char *const *words)
-{
-    while (*words && strcmp(*words, text) != 0)
-        words++;
-    return *words != NULL;
-}
-
 /* Writes nothing unless it is a decimal number. YAML also allows "+1", ".5" and "5.". */
 static bool put_number(struct buf *out, const char *text)
 {
@@ -93,12 +87,13 @@ static void put_scalar(struct buf *out, const yaml_event_t *event)
     const char *text = (const char *)event->data.scalar.value;
     const char *tag = (const char *)event->data.scalar.tag;
     bool typed =
-        tag ? is_among(tag, FIELDS(YAML_NULL_TAG, YAML_BOOL_TAG, YAML_INT_TAG, YAML_FLOAT_TAG))
+        tag ? text_is_among(tag, FIELDS(YAML_NULL_TAG, YAML_BOOL_TAG, YAML_INT_TAG, YAML_FLOAT_TAG))
             : event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
 
-    if (typed && is_among(text, FIELDS("", "~", "null", "Null", "NULL")))
+    if (typed && text_is_among(text, FIELDS("", "~", "null", "Null", "NULL")))
         json_put_null(out, NULL);
-    else if (typed && is_among(text, FIELDS("true", "True", "TRUE", "false", "False", "FALSE")))
+    else if (typed &&
+             text_is_among(text, FIELDS("true", "True", "TRUE", "false", "False", "FALSE")))
         json_put_bool(out, NULL, tolower((unsigned char)*text) == 't');
     else if (!typed || !put_number(out, text))
         json_put_text(out, NULL, text, event->data.scalar.length);

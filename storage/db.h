@@ -15,6 +15,17 @@ struct stmt;
 /* SQLite's planner is told which index to use, and in which order to join. */
 #define INDEXED_BY(index) DIALECT("INDEXED BY " index, "")
 #define THEN_JOIN DIALECT("CROSS JOIN", "JOIN")
+/* Joins by one lookup for each row so far, and so in their order, whatever the statistics say. */
+#define LOOK_UP(table, alias, on)                                                                  \
+    DIALECT(" CROSS JOIN " table " " alias " ON " on " ",                                          \
+            " CROSS JOIN LATERAL (SELECT * FROM " table " " alias " WHERE " on " OFFSET 0) " alias \
+            " ")
+/* A text column that no index is to be chosen for. */
+#define UNINDEXED(column) DIALECT("+" column, "(" column " || '')")
+/* Text of any length, in the form that its index has. For both sides of an equation. */
+#define SHORT(text) DIALECT(text, "short(" text ")")
+#define GREATEST DIALECT("max", "greatest")
+#define STRPOS DIALECT("instr", "strpos")
 /* Whether this server is to start work in that project. See storage/migrations/postgres/. */
 #define HELD(project) DIALECT("1", "held(" project ")")
 

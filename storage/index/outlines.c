@@ -35,27 +35,28 @@ int outlines_agree(struct db *db, const struct stored_event *event, struct error
     char hash[DIGEST_SIZE];
     bool needed = make_outline(event, &data, hash);
     scoped_stmt struct stmt *stmt =
-        db_query(db, err,
-                 "SELECT 1 WHERE (SELECT size, hash, data FROM outlines WHERE run = ? AND seq = ?) "
-                 "IS (nullif(?, 0), ?, ?)",
-                 "siisj", event->run, event->seq, needed ? (int64_t)event->data_len : 0,
-                 needed ? hash : NULL, json_of(&data));
+        db_query(db, err, "SELECT size, hash, data FROM outlines WHERE run = ? AND seq = ?", "si",
+                 event->run, event->seq);
+    int found = db_step(db, stmt, err);
 
-    return db_step(db, stmt, err);
+    if (found <= 0 || !needed)
+        return found < 0 ? -1 : found == needed;
+    return db_int64(stmt, 0) == (int64_t)event->data_len && strcmp(db_text(stmt, 1), hash) == 0 &&
+           db_size(stmt, 2) == data.len && memcmp(db_text(stmt, 2), data.data, data.len) == 0;
 }
 
-int outlines_read(struct db *db, const char *run, int64_t after, bool checked,
-                  outline_visitor *visit, void *arg, struct error *err)
+/* An outline's hash follows its event's as an event's follows the one before. */
+#define SELECT_OUTLINES                                                                            \
+    "SELECT e.seq, type, at, e.hash, coalesce(o.data, e.data), o.size, coalesce(o.hash, e.hash), " \
+    "CASE WHEN o.size != 0 THEN e.hash WHEN e.seq = ?2 + 1 THEN "                                  \
+    "(SELECT hash FROM events WHERE run = ?1 AND seq = ?2) END "                                   \
+    "FROM " EVENTS_AND_OUTLINES " WHERE e.run = ?1 AND e.seq > ?2 ORDER BY e.seq"
+
+/* Takes the statement. */
+static int visit_outlines(struct db *db, struct stmt *query, const char *run, int64_t after,
+                          bool checked, outline_visitor *visit, void *arg, struct error *err)
 {
-    /* An outline's hash follows its event's as an event's follows the one before. */
-    scoped_stmt struct stmt *stmt =
-        db_query(db, err,
-                 "SELECT seq, type, at, e.hash, ifnull(o.data, e.data), o.size, "
-                 "ifnull(o.hash, e.hash), iif(o.size, e.hash, iif(e.seq = ?2 + 1, "
-                 "(SELECT hash FROM events WHERE run = ?1 AND seq = ?2), NULL)) "
-                 "FROM events e LEFT JOIN outlines o USING (run, seq) "
-                 "WHERE run = ?1 AND seq > ?2 ORDER BY seq",
-                 "si", run, after);
+    scoped_stmt struct stmt *stmt = query;
     char hash[DIGEST_SIZE], previous[DIGEST_SIZE] = "";
     int status;
 
@@ -83,6 +84,13 @@ int outlines_read(struct db *db, const char *run, int64_t after, bool checked,
     return status;
 }
 
+int outlines_read(struct db *db, const char *run, int64_t after, bool checked,
+                  outline_visitor *visit, void *arg, struct error *err)
+{
+    return visit_outlines(db, db_scan(db, err, SELECT_OUTLINES, "si", run, after), run, after,
+                          checked, visit, arg, err);
+}
+
 int outlines_take(void *arg, const struct stored_event *stored, size_t size, struct error *err)
 {
     struct journal_event *event = arg;
@@ -101,7 +109,9 @@ int outlines_get(struct db *db, const char *run, int64_t seq, struct journal_eve
                  struct error *err)
 {
     *event = (struct journal_event){0};
-    int found = outlines_read(db, run, seq - 1, true, outlines_take, event, err);
+    int found =
+        visit_outlines(db, db_query(db, err, SELECT_OUTLINES " LIMIT 1", "si", run, seq - 1), run,
+                       seq - 1, true, outlines_take, event, err);
     if (found == 0)
         return event_damaged(run, seq, "is missing", err);
     return found < 0 ? -1 : 0;
@@ -114,8 +124,9 @@ static int read_range(struct db *db, const char *run, const struct large_value *
     scoped_stmt struct stmt *stmt = db_query(
         db, err,
         WITH_TURNS
-        "SELECT e.rowid FROM turns t CROSS JOIN outlines o ON o.run = t.run AND o.seq = ?2 "
-        "CROSS JOIN events e ON e.run = t.run AND e.seq = ?2 WHERE instr(o.data, ?3) LIMIT 1",
+        "SELECT e.rowid FROM turns t" LOOK_UP("outlines", "o", "o.run = t.run AND o.seq = ?2")
+            LOOK_UP("events", "e", "e.run = t.run AND e.seq = ?2") "WHERE " STRPOS
+                                                                   "(o.data, ?3) > 0 LIMIT 1",
         "sij", run, (int64_t)value->seq, value->placeholder);
     int found = db_step(db, stmt, err);
 

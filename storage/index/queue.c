@@ -9,8 +9,9 @@
 #define PLACE "priority, stage, due_at, id"
 #define UNFINISHED "status IN ('queued', 'running', 'waiting')"
 #define OF_KEY \
-    "runs INDEXED BY runs_by_key WHERE project = ? AND concurrency_key = ? AND " UNFINISHED
-#define QUEUED_AND_DUE "runs INDEXED BY runs_queued_and_due WHERE status = 'queued' AND stage > 0"
+    "runs " INDEXED_BY("runs_by_key") " WHERE project = ? AND concurrency_key = ? AND " UNFINISHED
+#define QUEUED_AND_DUE \
+    "runs " INDEXED_BY("runs_queued_and_due") " WHERE status = 'queued' AND stage > 0"
 
 struct key {
     const char *project, *name;
@@ -98,7 +99,8 @@ static int visit_holders(struct db *db, struct key key, bool running_too, ready_
     scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT " PLACE " FROM " OF_KEY
-                 " AND stage = ? AND (status = 'queued' OR ? AND status = 'running')",
+                 " AND stage = ? AND (status = 'queued' OR ? != 0 AND status = 'running') "
+                 "ORDER BY priority DESC, due_at, id",
                  "ssii", key.project, key.name, (int64_t)STAGE_BEGUN, (int64_t)running_too);
     int more;
     while ((more = db_step(db, stmt, err)) > 0) {
@@ -130,11 +132,11 @@ static int visit_all_without_keys(struct db *db, ready_run_visitor *visit, void 
 {
     /* A run that the first release left running has no stage that says so. */
     scoped_stmt struct stmt *stmt =
-        db_query(db, err,
-                 "SELECT priority, ?, due_at, id, project FROM runs WHERE status = 'running' "
-                 "AND concurrency_key IS NULL UNION ALL "
-                 "SELECT " PLACE ", project FROM " QUEUED_AND_DUE " AND concurrency_key IS NULL",
-                 "i", (int64_t)STAGE_BEGUN);
+        db_scan(db, err,
+                "SELECT priority, ?, due_at, id, project FROM runs WHERE status = 'running' "
+                "AND concurrency_key IS NULL UNION ALL "
+                "SELECT " PLACE ", project FROM " QUEUED_AND_DUE " AND concurrency_key IS NULL",
+                "i", (int64_t)STAGE_BEGUN);
     int more;
 
     while ((more = db_step(db, stmt, err)) > 0) {
@@ -149,7 +151,7 @@ int queue_index_find_all(struct db *db, int64_t now, ready_run_visitor *visit, v
 {
     if (visit_all_without_keys(db, visit, arg, err) < 0)
         return -1;
-    scoped_stmt struct stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_scan(
         db, err,
         "SELECT project, concurrency_key FROM runs WHERE status = 'running' "
         "AND concurrency_key IS NOT NULL UNION "

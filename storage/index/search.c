@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "storage/db.h"
+#include "storage/index/stems.h"
 
 #include <string.h>
 
@@ -9,30 +10,59 @@
 #define WIDE_SPACE "\u3000"
 #define OF_RUN "(SELECT number FROM runs WHERE id = ?1)"
 
+#define WORDS DIALECT("searchable(?2)", "?2")
+
+/* Runs `sql` with `id`, and with `text` for WORDS. */
+static int store_words(struct db *db, const char *sql, const char *id, const char *text,
+                       struct error *err)
+{
+    scoped_buf struct buf stems = {0};
+
+    if (!db_is_shared(db))
+        return db_run(db, err, sql, "ss", id, text);
+    buf_putc(&stems, ' ');
+    return stems_add(&stems, text, strlen(text), ' ', err) < 0
+               ? -1
+               : db_run(db, err, sql, "ss", id, stems.data);
+}
+
 int search_set_request(struct db *db, const char *run, const char *text, struct error *err)
 {
-    return db_run(db, err,
-                  "INSERT INTO run_search (rowid, request) VALUES (" OF_RUN ", searchable(?2))",
-                  "ss", run, text);
+    return store_words(db, "INSERT INTO run_search (rowid, request) VALUES (" OF_RUN ", " WORDS ")",
+                       run, text, err);
 }
 
 int search_set_outcome(struct db *db, const char *run, const char *text, struct error *err)
 {
-    return db_run(db, err, "UPDATE run_search SET outcome = searchable(?2) WHERE rowid = " OF_RUN,
-                  "ss", run, text);
+    return store_words(db, "UPDATE run_search SET outcome = " WORDS " WHERE rowid = " OF_RUN, run,
+                       text, err);
 }
+
+int search_add_finding(struct db *db, const char *id, const char *text, struct error *err)
+{
+    /* In SQLite, a trigger has done it. */
+    if (!db_is_shared(db))
+        return 0;
+    return store_words(db,
+                       "INSERT INTO finding_search SELECT ?2, number FROM findings WHERE id = ?1 "
+                       "ON CONFLICT DO NOTHING",
+                       id, text, err);
+}
+
+#define WORDS_OF_FINDINGS                                                                    \
+    DIALECT("SELECT searchable(group_concat(text, char(10))) FROM findings WHERE run = ?1",  \
+            "SELECT concat(string_agg(rtrim((SELECT text FROM finding_search WHERE rowid = " \
+            "number)), '' ORDER BY number), ' ') FROM findings WHERE run = ?1")
 
 int search_refresh_findings(struct db *db, const char *run, struct error *err)
 {
     return db_run(db, err,
-                  "UPDATE run_search SET findings = "
-                  "(SELECT searchable(group_concat(text, char(10))) FROM findings WHERE run = ?1) "
-                  "WHERE rowid = " OF_RUN,
+                  "UPDATE run_search SET findings = (" WORDS_OF_FINDINGS ") WHERE rowid = " OF_RUN,
                   "s", run);
 }
 
 /* As one string of FTS5, whose words must then stand in a row. */
-static void add_term(struct buf *query, const char *term, size_t len)
+static void add_string(struct buf *query, const char *term, size_t len)
 {
     size_t start = query->len + strlen("\"");
 
@@ -44,9 +74,24 @@ static void add_term(struct buf *query, const char *term, size_t len)
     buf_puts(query, "\" ");
 }
 
-char *search_query(const char *words, struct error *err)
+static int add_term(struct db *db, struct buf *query, const char *term, size_t len,
+                    struct error *err)
 {
-    struct buf query = {0};
+    if (!db_is_shared(db)) {
+        add_string(query, term, len);
+        return 0;
+    }
+    /* See phrases() in the schema. */
+    if (stems_add(query, term, len, '+', err) < 0)
+        return -1;
+    if (query->len)
+        query->data[query->len - 1] = ' ';
+    return 0;
+}
+
+char *search_query(struct db *db, const char *words, struct error *err)
+{
+    scoped_buf struct buf query = {0};
     bool in_phrase = false;
     const char *term = words;
 
@@ -54,15 +99,15 @@ char *search_query(const char *words, struct error *err)
         error_field(err, "invalid_parameter", "", "search", "is longer than %d bytes", MAX_QUERY);
         return NULL;
     }
-    /* FTS5 ignores an empty string, unless it is all there is: then nothing matches. */
+    /* A term without a word is ignored, unless it is all there is: then nothing matches. */
     for (const char *at = words; *at; at++) {
         bool is_wide = strncmp(at, WIDE_SPACE, strlen(WIDE_SPACE)) == 0;
         in_phrase ^= *at == '"';
         if (*at != '"' && (in_phrase || (*at != ' ' && !is_wide)))
             continue;
-        add_term(&query, term, (size_t)(at - term));
+        if (add_term(db, &query, term, (size_t)(at - term), err) < 0)
+            return NULL;
         term = at + (is_wide ? strlen(WIDE_SPACE) : 1);
     }
-    add_term(&query, term, strlen(term));
-    return buf_take(&query);
+    return add_term(db, &query, term, strlen(term), err) < 0 ? NULL : buf_take(&query);
 }

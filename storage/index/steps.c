@@ -111,54 +111,59 @@ void step_rows_free(struct step_rows *rows)
 #define STEP_VALUES "(?1, ?2, ?3, ?4, ?5, ?6, ?7)"
 #define CALL_VALUES "(?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)"
 
-/* Runs a statement for each row. Returns whether one of them gave a result; or -1. */
-static int for_rows(struct db *db, const char *run, const struct step_rows *rows,
-                    const char *step_sql, const char *call_sql, struct error *err)
-{
-    int status = 0;
+/* For db_run() or db_query(). */
+#define STEP_ARGUMENTS(run, row)                                                   \
+    "siiiiis", run, (row)->number, (row)->first_call, (row)->calls, (row)->writes, \
+        (row)->artifacts, buf_str(&(row)->events)
+#define CALL_ARGUMENTS(run, row)                                                         \
+    "siiiiiiissji", run, (int64_t)(row).call.number, (row).step, (row).call.request_seq, \
+        (row).call.outcome_seq, (int64_t)(row).call.status, (int64_t)(row).call.write,   \
+        (int64_t)(row).call.from_journal, (row).call.effect_id, (row).call.sub_agent,    \
+        (row).call.target, (int64_t)(row).call.write_outcome
 
-    for (int64_t i = 0; i < rows->step_count && status == 0; i++) {
-        const struct step_row *row = rows->steps[i];
-        scoped_stmt struct stmt *stmt =
-            db_query(db, err, step_sql, "siiiiis", run, row->number, row->first_call, row->calls,
-                     row->writes, row->artifacts, buf_str(&row->events));
-        status = db_step(db, stmt, err);
-    }
-    for (int64_t i = 0; i < rows->call_count && status == 0; i++) {
-        const struct call *call = &rows->calls[i].call;
-        scoped_stmt struct stmt *stmt =
-            db_query(db, err, call_sql, "siiiiiiissji", run, (int64_t)call->number,
-                     rows->calls[i].step, call->request_seq, call->outcome_seq,
-                     (int64_t)call->status, (int64_t)call->write, (int64_t)call->from_journal,
-                     call->effect_id, call->sub_agent, call->target, (int64_t)call->write_outcome);
-        status = db_step(db, stmt, err);
-    }
-    return status;
-}
+static const char store_step_sql[] =
+    "INSERT INTO run_steps AS s VALUES " STEP_VALUES " ON CONFLICT (run, number) DO UPDATE SET "
+    "first_call = ?3, calls = ?4, writes = " GREATEST "(s.writes, ?5), "
+    "artifacts = s.artifacts + ?6, events = s.events || ?7 "
+    "WHERE s.calls != ?4 OR s.writes < ?5 OR ?7 != ''";
+
+/* SQLite's trigger for tags sees only inserts. */
+static const char store_call_sql[] =
+    DIALECT("REPLACE INTO run_calls VALUES " CALL_VALUES,
+            "INSERT INTO run_calls VALUES " CALL_VALUES " ON CONFLICT (run, number) DO UPDATE SET "
+            "step = ?3, request = ?4, outcome = ?5, status = ?6, write = ?7, from_journal = ?8, "
+            "effect_id = ?9, sub_agent = ?10, target = ?11, write_outcome = ?12");
 
 int step_rows_store(struct db *db, const char *run, const struct step_rows *rows, struct error *err)
 {
-    if (turn_rows_store(db, run, rows->turns, err) < 0)
-        return -1;
-    return for_rows(db, run, rows,
-                    "INSERT INTO run_steps VALUES " STEP_VALUES " ON CONFLICT DO UPDATE SET "
-                    "first_call = ?3, calls = ?4, writes = max(writes, ?5), "
-                    "artifacts = artifacts + ?6, events = events || ?7 "
-                    "WHERE calls != ?4 OR writes < ?5 OR ?7 != ''",
-                    "REPLACE INTO run_calls VALUES " CALL_VALUES, err);
+    int status = turn_rows_store(db, run, rows->turns, err);
+
+    for (int64_t i = 0; i < rows->step_count && status == 0; i++)
+        status = db_run(db, err, store_step_sql, STEP_ARGUMENTS(run, rows->steps[i]));
+    for (int64_t i = 0; i < rows->call_count && status == 0; i++)
+        status = db_run(db, err, store_call_sql, CALL_ARGUMENTS(run, rows->calls[i]));
+    return status;
 }
+
+#define IS_STORED(values, table) \
+    "SELECT 1 WHERE " values " = (SELECT * FROM " table " WHERE run = ?1 AND number = ?2)"
 
 int step_rows_agree(struct db *db, const char *run, const struct step_rows *rows, struct error *err)
 {
-    int differs = for_rows(db, run, rows,
-                           "SELECT 1 WHERE " STEP_VALUES
-                           " IS NOT (SELECT * FROM run_steps WHERE run = ?1 AND number = ?2)",
-                           "SELECT 1 WHERE " CALL_VALUES
-                           " IS NOT (SELECT * FROM run_calls WHERE run = ?1 AND number = ?2)",
-                           err);
+    int found = 1;
 
-    if (differs)
-        return differs < 0 ? -1 : 0;
+    for (int64_t i = 0; i < rows->step_count && found > 0; i++) {
+        scoped_stmt struct stmt *stmt = db_query(db, err, IS_STORED(STEP_VALUES, "run_steps"),
+                                                 STEP_ARGUMENTS(run, rows->steps[i]));
+        found = db_step(db, stmt, err);
+    }
+    for (int64_t i = 0; i < rows->call_count && found > 0; i++) {
+        scoped_stmt struct stmt *stmt = db_query(db, err, IS_STORED(CALL_VALUES, "run_calls"),
+                                                 CALL_ARGUMENTS(run, rows->calls[i]));
+        found = db_step(db, stmt, err);
+    }
+    if (found <= 0)
+        return found;
     scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT 1 WHERE ?2 = (SELECT count(*) FROM run_steps WHERE run = ?1) "
@@ -231,9 +236,10 @@ static int index_run(struct db *db, const char *run, int64_t *events, struct err
     if (!record) {
         scoped_free char *problem = xstrdup(err->message);
         log_warn(run, "cannot index the run: %s", problem);
-        return db_run(db, err,
-                      "UPDATE unindexed SET problem = ?2 WHERE run = ?1 AND problem IS NOT ?2",
-                      "ss", run, problem);
+        return db_run(
+            db, err,
+            "UPDATE unindexed SET problem = ?2 WHERE run = ?1 AND coalesce(problem, '') != ?2",
+            "ss", run, problem);
     }
     *events += record->event_count;
     for (size_t i = 0; i < countof(tables); i++) {
@@ -257,8 +263,9 @@ static int index_run(struct db *db, const char *run, int64_t *events, struct err
 static int next_unindexed(struct db *db, char **run, struct error *err)
 {
     scoped_free char *after = *run;
-    scoped_stmt struct stmt *stmt = db_query(
-        db, err, "SELECT run FROM unindexed WHERE run > ? ORDER BY run", "s", after ? after : "");
+    scoped_stmt struct stmt *stmt =
+        db_query(db, err, "SELECT run FROM unindexed WHERE run > ? ORDER BY run LIMIT 1", "s",
+                 after ? after : "");
     int found = db_step(db, stmt, err);
 
     if (found > 0 && !after)
@@ -289,11 +296,12 @@ int steps_build_index(struct db *db, struct error *err)
 static int is_short(struct db *db, const char *run, int64_t events,
                     const struct earlier_turns *earlier, struct error *err)
 {
-    scoped_stmt struct stmt *stmt =
-        db_query(db, err,
-                 "SELECT ifnull(size, length(CAST(e.data AS BLOB))) "
-                 "FROM events e LEFT JOIN outlines USING (run, seq) WHERE run = ?",
-                 "s", run);
+    scoped_stmt struct stmt *stmt = db_query(
+        db, err,
+        "SELECT coalesce(size, " DIALECT("length(CAST(e.data AS BLOB))",
+                                         "octet_length(e.data)") ") FROM " EVENTS_AND_OUTLINES
+                                                                 " WHERE e.run = ?",
+        "s", run);
     size_t bytes = (size_t)(earlier->stored_events + events) * BYTES_PER_EVENT + earlier->bytes;
     int found = 0;
 
@@ -494,6 +502,8 @@ int steps_read_call(struct db *db, const char *run, int number, struct run_part 
     return 0;
 }
 
+#define USED "target, status FROM run_calls WHERE run = ?1 AND number > ?2 AND number <= ?2 + ?3"
+
 int steps_read_used(struct db *db, const char *run, struct run_part *part, struct error *err)
 {
     struct turn turn;
@@ -502,8 +512,8 @@ int steps_read_used(struct db *db, const char *run, struct run_part *part, struc
         return -1;
     scoped_stmt struct stmt *stmt =
         db_query(db, err,
-                 "SELECT DISTINCT target, status FROM run_calls "
-                 "WHERE run = ?1 AND number > ?2 AND number <= ?2 + ?3 ORDER BY number",
+                 DIALECT("SELECT DISTINCT " USED " ORDER BY number",
+                         "SELECT " USED " GROUP BY 1, 2 ORDER BY min(number)"),
                  "sii", turn.run, (int64_t)part->step.first_call, (int64_t)part->step.call_count);
     struct json target;
     int found;
@@ -523,10 +533,10 @@ static int next_stored_with_artifacts(struct db *db, const char *run, int *numbe
                                       struct error *err)
 {
     scoped_stmt struct stmt *stmt =
-        db_query(db, err,
-                 "SELECT number, artifacts FROM run_steps "
-                 "WHERE run = ? AND number > ? AND artifacts > 0 ORDER BY number",
-                 "si", run, (int64_t)*number);
+        db_scan(db, err,
+                "SELECT number, artifacts FROM run_steps "
+                "WHERE run = ? AND number > ? AND artifacts > 0 ORDER BY number",
+                "si", run, (int64_t)*number);
     int found;
 
     while ((found = db_step(db, stmt, err)) > 0) {
@@ -554,13 +564,16 @@ int steps_count_reuse(struct db *db, const char *run, struct reuse *reuse, struc
 {
     scoped_stmt struct stmt *stmt = db_query(
         db, err,
-        WITH_TURNS "SELECT sum(reused), sum(reused AND NOT live) FROM ("
-                   "SELECT sum((from_journal OR t.run != ?1) AND write_outcome = ?2) AS reused, "
-                   "max(NOT from_journal AND t.run = ?1) AS live "
-                   "FROM turns t CROSS JOIN run_steps s ON s.run = t.run "
-                   "CROSS JOIN run_calls c ON c.run = t.run AND "
-                   "c.number > first_call AND c.number <= first_call + calls "
-                   "WHERE writes AND write GROUP BY effect_id)",
+        WITH_TURNS
+        "SELECT CAST(sum(reused) AS bigint), count(*) FILTER (WHERE reused > 0 AND live = 0) "
+        "FROM ("
+        "SELECT count(*) FILTER (WHERE (from_journal != 0 OR t.run != ?1) AND write_outcome = "
+        "?2) AS reused, "
+        "count(*) FILTER (WHERE from_journal = 0 AND t.run = ?1) AS live FROM turns t" LOOK_UP(
+            "run_steps", "s", "s.run = t.run AND writes != 0")
+            LOOK_UP("run_calls", "c",
+                    "c.run = t.run AND c.number > first_call AND c.number <= first_call + "
+                    "calls") "WHERE write != 0 GROUP BY effect_id) AS effects",
         "si", run, (int64_t)WRITE_DONE);
 
     if (db_step(db, stmt, err) < 0)

@@ -36,47 +36,60 @@ void turn_rows_free(struct turn_rows *rows)
 #define TURN_VALUES "(?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)"
 #define RANGE_VALUES "(?1, ?2, ?3, ?4)"
 
-/* Runs a statement for each row. Returns whether one of them gave a result; or -1. */
-static int for_rows(struct db *db, const char *run, const struct turn_rows *rows,
-                    const char *turn_sql, const char *range_sql, struct error *err)
+/* For db_run() or db_query(). */
+#define TURN_ARGUMENTS(run, rows)                                                               \
+    "ssssiiiii", run, (rows)->earlier.run, (rows)->earlier.head, (rows)->skip,                  \
+        (int64_t)(rows)->earlier.steps, (int64_t)(rows)->earlier.calls, (rows)->earlier.events, \
+        (rows)->earlier.stored_events, (int64_t)(rows)->earlier.bytes
+#define RANGE_ARGUMENTS(run, number, range) \
+    "siii", run, number, (range)->seq + (range)->count - 1, (range)->count
+
+int turn_rows_store(struct db *db, const char *run, const struct turn_rows *rows, struct error *err)
 {
     if (!rows)
         return 0;
-    const struct earlier_turns *earlier = &rows->earlier;
-    scoped_stmt struct stmt *turn =
-        db_query(db, err, turn_sql, "ssssiiiii", run, earlier->run, earlier->head, rows->skip,
-                 (int64_t)earlier->steps, (int64_t)earlier->calls, earlier->events,
-                 earlier->stored_events, (int64_t)earlier->bytes);
-    int status = db_step(db, turn, err);
-    int64_t number = earlier->events;
+    int status =
+        db_run(db, err, "INSERT INTO run_turns VALUES " TURN_VALUES, TURN_ARGUMENTS(run, rows));
+    int64_t number = rows->earlier.events;
 
-    for (int i = earlier->range_count - 1; i >= 0 && status == 0; i--) {
-        const struct event_range *range = &earlier->ranges[i];
-        scoped_stmt struct stmt *stmt = db_query(db, err, range_sql, "siii", run, number,
-                                                 range->seq + range->count - 1, range->count);
-        status = db_step(db, stmt, err);
+    for (int i = rows->earlier.range_count - 1; i >= 0 && status == 0; i--) {
+        const struct event_range *range = &rows->earlier.ranges[i];
+        status = db_run(db, err, "INSERT INTO run_earlier_events VALUES " RANGE_VALUES,
+                        RANGE_ARGUMENTS(run, number, range));
         number -= range->count;
     }
     return status;
 }
 
-int turn_rows_store(struct db *db, const char *run, const struct turn_rows *rows, struct error *err)
+/* Returns whether each of the rows is stored; or -1. */
+static int are_stored(struct db *db, const char *run, const struct turn_rows *rows,
+                      struct error *err)
 {
-    return for_rows(db, run, rows, "INSERT INTO run_turns VALUES " TURN_VALUES,
-                    "INSERT INTO run_earlier_events VALUES " RANGE_VALUES, err);
+    scoped_stmt struct stmt *turn = db_query(
+        db, err, "SELECT 1 WHERE " TURN_VALUES " = (SELECT * FROM run_turns WHERE run = ?1)",
+        TURN_ARGUMENTS(run, rows));
+    int found = db_step(db, turn, err);
+    int64_t number = rows->earlier.events;
+
+    for (int i = rows->earlier.range_count - 1; i >= 0 && found > 0; i--) {
+        const struct event_range *range = &rows->earlier.ranges[i];
+        scoped_stmt struct stmt *stmt =
+            db_query(db, err,
+                     "SELECT 1 WHERE " RANGE_VALUES
+                     " = (SELECT * FROM run_earlier_events WHERE run = ?1 AND number = ?2)",
+                     RANGE_ARGUMENTS(run, number, range));
+        found = db_step(db, stmt, err);
+        number -= range->count;
+    }
+    return found;
 }
 
 int turn_rows_agree(struct db *db, const char *run, const struct turn_rows *rows, struct error *err)
 {
-    int differs =
-        for_rows(db, run, rows,
-                 "SELECT 1 WHERE " TURN_VALUES " IS NOT (SELECT * FROM run_turns WHERE run = ?1)",
-                 "SELECT 1 WHERE " RANGE_VALUES
-                 " IS NOT (SELECT * FROM run_earlier_events WHERE run = ?1 AND number = ?2)",
-                 err);
+    int found = rows ? are_stored(db, run, rows, err) : 1;
 
-    if (differs)
-        return differs < 0 ? -1 : 0;
+    if (found <= 0)
+        return found;
     scoped_stmt struct stmt *stmt = db_query(
         db, err,
         "SELECT 1 WHERE ?2 = (SELECT count(*) FROM run_turns WHERE run = ?1) "

@@ -40,6 +40,8 @@ int turns_find_events(struct db *db, const char *run, int64_t number, struct tur
                       struct event_range *range, struct error *err);
 
 /* Begins a query with a table `turns (run)`: the run ?1, and then the turns before it. */
-#define WITH_TURNS                                                                             \
-    "WITH RECURSIVE turns (run) AS (SELECT ?1 UNION SELECT earlier FROM turns JOIN run_turns " \
-    "USING (run)) "
+#define WITH_TURNS                                                                        \
+    "WITH RECURSIVE turns (run) AS (SELECT ?1" DIALECT(                                   \
+        "",                                                                               \
+        " COLLATE \"C\"") " UNION SELECT earlier FROM turns" LOOK_UP("run_turns", "link", \
+                                                                     "link.run = turns.run") ") "

@@ -17,7 +17,8 @@ static int prune(struct db *db, const char *run, const char *name, const char *n
 {
     scoped_stmt struct stmt *stmt =
         db_query(db, err,
-                 "SELECT sum(size) FROM checkpoint_parts WHERE family = " FAMILY " AND name = ?2 "
+                 "SELECT CAST(sum(size) AS bigint) FROM checkpoint_parts WHERE family = " FAMILY
+                 " AND name = ?2 "
                  "AND digest NOT IN (SELECT digest FROM checkpoint_parts "
                  "WHERE family = " FAMILY " AND name = ?3)",
                  "sss", run, name, newest);
@@ -38,16 +39,16 @@ int checkpoints_store(struct db *db, const char *run, struct json order, struct 
     json_copy(json_get(order, "name"), name, sizeof(name));
     sha256_hex(checkpoint.text, checkpoint.len, hash);
     if (db_run(db, err,
-               "INSERT OR IGNORE INTO checkpoints SELECT family, ?2, ?3, ?4, ?5 FROM runs WHERE id "
-               "= ?1",
+               "INSERT INTO checkpoints SELECT family, ?2, ?3, ?4, ?5 FROM runs WHERE id = ?1 "
+               "ON CONFLICT DO NOTHING",
                "ssisj", run, name, (int64_t)json_true(json_get(checkpoint, "complete")), hash,
                checkpoint) < 0)
         return -1;
     json_each (part, json_get(checkpoint, "parts")) {
         const struct blob blob = manifest_blob(part);
         if (db_run(db, err,
-                   "INSERT OR IGNORE INTO checkpoint_parts "
-                   "SELECT family, ?2, ?3, ?4 FROM runs WHERE id = ?1",
+                   "INSERT INTO checkpoint_parts SELECT family, ?2, ?3, ?4 FROM runs WHERE id = ?1 "
+                   "ON CONFLICT DO NOTHING",
                    "sssi", run, name, blob.digest, blob.size) < 0)
             return -1;
     }

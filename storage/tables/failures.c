@@ -3,12 +3,17 @@
 #include "base/json/write.h"
 #include "base/mem.h"
 #include "storage/db.h"
+#include "storage/index/labels.h"
 
 #include <stdio.h>
 #include <string.h>
 
 #define COST_UNITS_PER_USD 1e9
 #define MAX_COST_USD 1e9
+
+/* As the index of open failures has it. */
+#define IS_OPEN DIALECT("open", "open != 0")
+#define BY_OPEN INDEXED_BY("open_failures") " WHERE " IS_OPEN
 
 /* The other attempts at the same task as the run ?1. */
 #define ATTEMPTS                                                                           \
@@ -43,32 +48,33 @@ int failures_add_result(struct db *db, const struct run_result *result, struct e
 {
     /* A run that failed as damaged ends again if its journal is put right. */
     if (db_run(db, err, "DELETE FROM run_results WHERE run = ?", "s", result->run) < 0 ||
-        db_run(
-            db, err,
-            "INSERT INTO run_results SELECT id, project, ifnull(agent, ''), at, ?2, "
-            "coalesce((SELECT original FROM run_results WHERE run = ?3), nullif(?3, ''), id), "
-            "nullif(?4, ''), ?5, ?6, ?7 AND local, ?8 AND local, "
-            "?8 AND local AND NOT EXISTS (SELECT 1 FROM dismissals WHERE run = ?1), NULL, ?9, ?10 "
-            "FROM runs, (SELECT NOT EXISTS (SELECT 1 FROM imports WHERE run = ?1) AS local) "
-            "WHERE id = ?1",
-            "sissiiiiii", result->run, result->ended_at, result->source, result->cause,
-            (int64_t)result->replaceable, (int64_t)result->replaces, (int64_t)result->counted,
-            (int64_t)result->failure, result->cost, result->ms) < 0)
+        db_run(db, err,
+               "INSERT INTO run_results SELECT id, project, coalesce(agent, ''), at, ?2, "
+               "coalesce((SELECT original FROM run_results WHERE run = ?3), nullif(?3, ''), id), "
+               "nullif(?4, ''), ?5, ?6, ?7 * here, ?8 * here, "
+               "CASE WHEN EXISTS (SELECT 1 FROM dismissals WHERE run = ?1) THEN 0 ELSE ?8 * here "
+               "END, NULL, ?9, ?10 "
+               "FROM runs, (SELECT 1 - count(*) AS here FROM imports WHERE run = ?1) AS origin "
+               "WHERE id = ?1",
+               "sissiiiiii", result->run, result->ended_at, result->source, result->cause,
+               (int64_t)result->replaceable, (int64_t)result->replaces, (int64_t)result->counted,
+               (int64_t)result->failure, result->cost, result->ms) < 0)
         return -1;
     if (result->replaces)
         return db_run(db, err,
                       "UPDATE run_results SET resolved_by = ?1, open = 0 WHERE " ATTEMPTS
-                      " AND replaceable AND resolved_by IS NULL AND ended_at <= ?2",
+                      " AND replaceable != 0 AND resolved_by IS NULL AND ended_at <= ?2",
                       "si", result->run, result->ended_at);
     /* An import, or the building of the index, may have come to the fork first. */
     return !result->replaceable
                ? 0
-               : db_run(db, err,
-                        "UPDATE run_results SET resolved_by = fork.id, open = 0 FROM "
-                        "(SELECT run AS id FROM run_results WHERE " ATTEMPTS
-                        " AND replaces AND ended_at > ?2 ORDER BY ended_at LIMIT 1) AS fork "
-                        "WHERE run = ?1",
-                        "si", result->run, result->ended_at);
+               : db_run(
+                     db, err,
+                     "UPDATE run_results SET resolved_by = fork.id, open = 0 FROM "
+                     "(SELECT run AS id FROM run_results WHERE " ATTEMPTS
+                     " AND replaces != 0 AND ended_at > ?2 ORDER BY ended_at, run LIMIT 1) AS fork "
+                     "WHERE run = ?1",
+                     "si", result->run, result->ended_at);
 }
 
 int failures_find_new_cause(struct db *db, const char *run, char cause[CAUSE_SIZE],
@@ -76,9 +82,9 @@ int failures_find_new_cause(struct db *db, const char *run, char cause[CAUSE_SIZ
 {
     scoped_stmt struct stmt *stmt =
         db_query(db, err,
-                 "SELECT cause FROM run_results AS own WHERE run = ?1 AND open AND NOT EXISTS ("
-                 "SELECT 1 FROM run_results INDEXED BY open_failures "
-                 "WHERE open AND project = own.project AND cause = own.cause AND run != ?1)",
+                 "SELECT cause FROM run_results AS own WHERE run = ?1 AND open + 0 != 0 AND "
+                 "(SELECT 1 FROM run_results " BY_OPEN
+                 " AND project = own.project AND cause = own.cause AND run != ?1 LIMIT 1) IS NULL",
                  "s", run);
     int found = db_step(db, stmt, err);
 
@@ -88,8 +94,8 @@ int failures_find_new_cause(struct db *db, const char *run, char cause[CAUSE_SIZ
 
 int failures_count(struct db *db, int64_t *count, struct error *err)
 {
-    scoped_stmt struct stmt *stmt = db_query(
-        db, err, "SELECT count(*) FROM run_results INDEXED BY open_failures WHERE open", "");
+    scoped_stmt struct stmt *stmt =
+        db_query(db, err, "SELECT count(*) FROM run_results " BY_OPEN, "");
 
     if (db_step(db, stmt, err) < 0)
         return -1;
@@ -106,10 +112,12 @@ int failures_put_standing(struct db *db, const char *run, struct buf *out, struc
 {
     scoped_stmt struct stmt *stmt =
         db_query(db, err,
-                 "SELECT cause, resolved_by, author, dismissals.at, note FROM (SELECT 1) "
-                 "LEFT JOIN run_results INDEXED BY run_results_shown "
-                 "ON run_results.run = ?1 AND (cause IS NOT NULL OR resolved_by IS NOT NULL) "
-                 "LEFT JOIN dismissals ON dismissals.run = ?1",
+                 "SELECT cause, resolved_by, author, dismissals.at, note FROM (SELECT 1) AS one "
+                 "LEFT JOIN run_results " INDEXED_BY(
+                     "run_results_shown") " "
+                                          "ON run_results.run = ?1 AND (cause IS NOT NULL OR "
+                                          "resolved_by IS NOT NULL) "
+                                          "LEFT JOIN dismissals ON dismissals.run = ?1",
                  "s", run);
 
     if (db_step(db, stmt, err) < 0)
@@ -129,17 +137,17 @@ int failures_put_standing(struct db *db, const char *run, struct buf *out, struc
 }
 
 /* A statement of `head`, the open failures that match, and `tail`, which must use ?8 for `number`.
- * Only fixed text goes in, so there are few to cache. */
-static struct stmt *query_open(struct db *db, const struct failure_filter *filter, const char *head,
-                               const char *tail, int64_t number, struct error *err)
+ * It borrows `labels`. Only fixed text goes in, so there are few to cache. */
+static struct stmt *query_open(struct db *db, const struct failure_filter *filter,
+                               struct buf *labels, const char *head, const char *tail,
+                               int64_t number, struct error *err)
 {
     scoped_buf struct buf sql = {0};
 
+    labels_put_wanted(labels, filter->metadata);
     if (json_count(filter->metadata))
-        buf_puts(&sql, "WITH wanted AS MATERIALIZED (SELECT key, value FROM json_each(?7)) ");
-    buf_printf(&sql,
-               "%s FROM run_results AS f INDEXED BY open_failures WHERE open AND project = ?1",
-               head);
+        buf_puts(&sql, "WITH labels AS MATERIALIZED (SELECT key, value FROM json_each(?7)) ");
+    buf_printf(&sql, "%s FROM run_results AS f " BY_OPEN " AND project = ?1", head);
     if (filter->cause)
         buf_puts(&sql, " AND cause = ?2");
     if (filter->agent)
@@ -149,21 +157,20 @@ static struct stmt *query_open(struct db *db, const struct failure_filter *filte
     if (filter->ended_by)
         buf_puts(&sql, " AND ended_at <= ?6");
     if (json_count(filter->metadata))
-        buf_puts(&sql,
-                 " AND NOT EXISTS (SELECT 1 FROM wanted WHERE NOT EXISTS (SELECT 1 FROM "
-                 "run_labels AS has WHERE (has.project, has.name, has.value, has.at, has.run) "
-                 "= (?1, wanted.key, wanted.value, f.at, f.run)))");
+        buf_puts(&sql, " AND " HAS_LABELS("labels", "f.at", "f.run"));
     buf_printf(&sql, " %s", tail);
-    return db_query(db, err, sql.data, "sssiiiji", filter->project, filter->cause, filter->agent,
-                    filter->created.after, filter->created.before, filter->ended_by,
-                    filter->metadata, number);
+    return db_scan(db, err, sql.data, "sssiiiji", filter->project, filter->cause, filter->agent,
+                   filter->created.after, filter->created.before, filter->ended_by, json_of(labels),
+                   number);
 }
 
 int failures_visit(struct db *db, const struct failure_filter *filter, failure_visitor *visit,
                    void *arg, struct error *err)
 {
-    scoped_stmt struct stmt *stmt = query_open(
-        db, filter, "SELECT run, cause", "ORDER BY cause DESC, ended_at DESC LIMIT ?8", -1, err);
+    scoped_buf struct buf labels = {0};
+    scoped_stmt struct stmt *stmt =
+        query_open(db, filter, &labels, "SELECT run, cause",
+                   "ORDER BY cause DESC, ended_at DESC, run DESC LIMIT ?8", INT64_MAX, err);
     int more;
 
     while ((more = db_step(db, stmt, err)) > 0) {
@@ -177,9 +184,11 @@ int failures_visit(struct db *db, const struct failure_filter *filter, failure_v
 int failures_visit_groups(struct db *db, const struct failure_filter *filter, int skip,
                           group_visitor *visit, void *arg, struct error *err)
 {
-    scoped_stmt struct stmt *stmt =
-        query_open(db, filter, "SELECT cause, count(*), min(ended_at), max(ended_at)",
-                   "GROUP BY cause ORDER BY 2 DESC, 4 DESC, 1 LIMIT -1 OFFSET ?8", skip, err);
+    scoped_buf struct buf labels = {0};
+    scoped_stmt struct stmt *stmt = query_open(
+        db, filter, &labels, "SELECT cause, count(*), min(ended_at), max(ended_at)",
+        "GROUP BY cause ORDER BY 2 DESC, 4 DESC, 1 LIMIT " DIALECT("-1", "ALL") " OFFSET ?8", skip,
+        err);
     int more;
 
     while ((more = db_step(db, stmt, err)) > 0) {

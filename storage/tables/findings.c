@@ -26,28 +26,28 @@ int findings_insert(struct db *db, const struct finding *finding, int most, stru
                "ssisis", finding->id, finding->run, finding->step, finding->author, finding->at,
                finding->text) < 0)
         return -1;
-    return search_refresh_findings(db, finding->run, err);
+    return search_add_finding(db, finding->id, finding->text, err) < 0
+               ? -1
+               : search_refresh_findings(db, finding->run, err);
 }
 
 int findings_list(struct db *db, const struct finding_filter *filter, finding_visitor *visit,
                   void *arg, struct error *err)
 {
-    scoped_free char *match = filter->search ? search_query(filter->search, err) : NULL;
-    const char *order = match ? "finding_search.rowid" : "number";
-    scoped_free char *sql =
-        xprintf("SELECT id, run, step, author, at, findings.text FROM %s %s < "
-                "ifnull((SELECT number FROM findings WHERE id = ?3 AND project = ?4), 1 << 62) "
-                "AND %s ORDER BY %s DESC",
-                match ? "finding_search CROSS JOIN findings ON number = finding_search.rowid "
-                        "WHERE finding_search MATCH ?2 AND"
-                      : "findings WHERE",
-                order, filter->run ? "run = ?1 AND +project = ?4" : "project = ?4", order);
+    scoped_free char *match = filter->search ? search_query(db, filter->search, err) : NULL;
+    const char *order = match ? "found.rowid" : "number";
+    scoped_free char *sql = xprintf(
+        "SELECT id, run, step, author, at, findings.text FROM %s WHERE %s < " NUMBER_OF(
+            "findings WHERE id = ?3 AND " UNINDEXED("project") " = ?4") " AND %s ORDER BY %s DESC",
+        match ? MATCHING_FINDINGS LOOK_UP("findings", "findings", "number = found.rowid")
+              : "findings",
+        order, filter->run ? "run = ?1 AND " UNINDEXED("project") " = ?4" : "project = ?4", order);
     int more;
 
     if (filter->search && !match)
         return -1;
     scoped_stmt struct stmt *stmt =
-        db_query(db, err, sql, "ssss", filter->run, match, filter->before, filter->project);
+        db_scan(db, err, sql, "ssss", filter->run, match, filter->before, filter->project);
     while ((more = db_step(db, stmt, err)) > 0)
         if (visit(arg, &(struct finding){db_text(stmt, 0), db_text(stmt, 1), db_int64(stmt, 2),
                                          db_text(stmt, 3), db_int64(stmt, 4), db_text(stmt, 5)}))

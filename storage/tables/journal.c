@@ -47,9 +47,20 @@ static int visit_rows(struct db *db, struct stmt *stmt, event_visitor *visit, vo
 int journal_read(struct db *db, const char *run, int64_t after, event_visitor *visit, void *arg,
                  struct error *err)
 {
-    scoped_stmt struct stmt *stmt = db_query(
+    scoped_stmt struct stmt *stmt = db_scan(
         db, err, "SELECT " EVENT_COLUMNS " FROM events WHERE run = ? AND seq > ? ORDER BY seq",
         "si", run, after);
+
+    return visit_rows(db, stmt, visit, arg, err);
+}
+
+static int read_one(struct db *db, const char *run, int64_t after, event_visitor *visit, void *arg,
+                    struct error *err)
+{
+    scoped_stmt struct stmt *stmt = db_query(
+        db, err,
+        "SELECT " EVENT_COLUMNS " FROM events WHERE run = ? AND seq > ? ORDER BY seq LIMIT 1", "si",
+        run, after);
 
     return visit_rows(db, stmt, visit, arg, err);
 }
@@ -57,9 +68,9 @@ int journal_read(struct db *db, const char *run, int64_t after, event_visitor *v
 int journal_read_times(struct db *db, const char *run, event_visitor *visit, void *arg,
                        struct error *err)
 {
-    scoped_stmt struct stmt *stmt = db_query(
-        db, err, "SELECT '', 0, type, at, '', 0, '' FROM events WHERE run = ? ORDER BY seq", "s",
-        run);
+    scoped_stmt struct stmt *stmt =
+        db_scan(db, err, "SELECT '', 0, type, at, '', 0, '' FROM events WHERE run = ? ORDER BY seq",
+                "s", run);
 
     return visit_rows(db, stmt, visit, arg, err);
 }
@@ -96,7 +107,7 @@ int journal_list_turns(struct db *db, const char *run, struct turn_name **turns,
     for (int64_t steps = INT64_MAX;;) {
         const struct turn_name *last = &(*turns)[*count - 1];
         struct reference reference = {0};
-        if (journal_read(db, last->run, 0, read_reference, &reference, err) < 0)
+        if (read_one(db, last->run, 0, read_reference, &reference, err) < 0)
             return -1;
         if (!reference.is_there && *count > 1) {
             error_set(err, ERR_NOT_FOUND, "not_found", "%s has no events", last->run);
@@ -144,7 +155,7 @@ static int restore_outlined(void *arg, const struct stored_event *event, struct 
                   IGNORE_ERROR);
     return record->event_count == event->seq
                ? 0
-               : journal_read(restorer->db, record->id, event->seq - 1, restore_one, record, err);
+               : read_one(restorer->db, record->id, event->seq - 1, restore_one, record, err);
 }
 
 static int read_events(struct db *db, struct record *record, enum detail detail, struct error *err)
@@ -153,10 +164,11 @@ static int read_events(struct db *db, struct record *record, enum detail detail,
     if (detail != OUTLINED)
         return journal_read(db, record->id, 0, record_restore, record, err);
     scoped_stmt struct stmt *stmt =
-        db_query(db, err,
-                 "SELECT run, seq, type, at, e.hash, iif(size AND type = ?2, '', e.data) "
-                 "FROM events e LEFT JOIN outlines USING (run, seq) WHERE run = ?1 ORDER BY seq",
-                 "ss", record->id, event_type_names[EVENT_CALL_FINISHED]);
+        db_scan(db, err,
+                "SELECT e.run, e.seq, type, at, e.hash, CASE WHEN size != 0 AND type = ?2 THEN '' "
+                "ELSE e.data END "
+                "FROM " EVENTS_AND_OUTLINES " WHERE e.run = ?1 ORDER BY e.seq",
+                "ss", record->id, event_type_names[EVENT_CALL_FINISHED]);
     return visit_rows(db, stmt, restore_outlined, &(struct restorer){db, record}, err);
 }
 
@@ -224,15 +236,16 @@ struct record *journal_load_lean(struct db *db, const char *id, struct error *er
 
 int journal_add_seal(struct db *db, const char *run, const struct seal *seal, struct error *err)
 {
-    return db_run(db, err, "INSERT OR IGNORE INTO seals VALUES (?, ?, ?)", "sss", run,
+    return db_run(db, err, "INSERT INTO seals VALUES (?, ?, ?) ON CONFLICT DO NOTHING", "sss", run,
                   seal->public_key, seal->signature);
 }
 
 int journal_read_seals(struct db *db, const char *run, struct seal **seals, size_t *count,
                        struct error *err)
 {
-    scoped_stmt struct stmt *stmt =
-        db_query(db, err, "SELECT public_key, signature FROM seals WHERE run = ?", "s", run);
+    scoped_stmt struct stmt *stmt = db_query(
+        db, err, "SELECT public_key, signature FROM seals WHERE run = ? ORDER BY public_key", "s",
+        run);
     int more;
 
     *seals = NULL;
@@ -247,8 +260,8 @@ int journal_read_seals(struct db *db, const char *run, struct seal **seals, size
 
 int journal_has_event(struct db *db, const char *run, const char *type, struct error *err)
 {
-    scoped_stmt struct stmt *stmt =
-        db_query(db, err, "SELECT 1 FROM events WHERE run = ? AND type = ?", "ss", run, type);
+    scoped_stmt struct stmt *stmt = db_query(
+        db, err, "SELECT 1 FROM events WHERE run = ? AND type = ? LIMIT 1", "ss", run, type);
 
     return db_step(db, stmt, err);
 }

@@ -7,12 +7,16 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define COLUMNS                                                                              \
     "l.id, l.family, sender, l.call, place, exact, content, shape, declared, key, outcome, " \
     "sends, "                                                                                \
     "first_at, flight_run IS NOT NULL, flight_at, request, reply_run, reply"
 #define NO_HOLD ", 0, 0, 0, 0, 0"
+/* PostgreSQL is not to look for a family's writes by walking all writes in this order. */
+#define NUMBER DIALECT("number", "number + 0")
+#define BY_NUMBER " ORDER BY " NUMBER
 
 static void copy_column(struct stmt *stmt, int column, char *out, size_t size)
 {
@@ -124,12 +128,14 @@ static int find_in_doubt(const struct search *search)
 {
     const struct ledger_question *question = search->question;
 
-    return consider(search,
-                    db_query(search->db, search->err,
-                             "SELECT " COLUMNS NO_HOLD " FROM ledger l INDEXED BY ledger_in_doubt "
-                             "WHERE family = ? AND place = ? AND outcome = 0",
-                             "ss", question->family, question->identity.place),
-                    WRITE_IN_FLIGHT);
+    return consider(
+        search,
+        db_query(search->db, search->err,
+                 "SELECT " COLUMNS NO_HOLD " FROM ledger l " INDEXED_BY(
+                     "ledger_in_doubt") " "
+                                        "WHERE family = ? AND place = ? AND outcome = 0" BY_NUMBER,
+                 "ss", question->family, question->identity.place),
+        WRITE_IN_FLIGHT);
 }
 
 /* A sub-agent's free records are its own and its sub-agents' until it ends. */
@@ -137,20 +143,24 @@ static int find_freed(const struct search *search)
 {
     const struct ledger_question *question = search->question;
 
-    return consider(search,
-                    db_query(search->db, search->err,
-                             "SELECT " COLUMNS ", freedom, copied, iif(holder = ?3, step, 0), "
-                             "wording = ?7, wording_content = ?8 "
-                             "FROM ledger_holds h INDEXED BY ledger_holds_free "
-                             "CROSS JOIN ledger l ON l.family = ?2 AND l.id = h.id "
-                             "WHERE h.line = ?1 AND freedom > 0 AND outcome = 1 AND request "
-                             "AND (holder = ?3 OR holder = ?1 OR instr(?4, holder)) "
-                             "AND (place = ?5 OR wording = ?7 OR (freedom = 3 AND target = ?6)) "
-                             "ORDER BY number",
-                             "sssjsjss", question->line, question->family, question->run,
-                             question->ancestors, question->identity.place, question->target,
-                             question->identity.exact, question->identity.content),
-                    WRITE_SAME_FREE);
+    return consider(
+        search,
+        db_query(search->db, search->err,
+                 "SELECT " COLUMNS ", freedom, copied, CASE holder WHEN ?3 THEN step ELSE 0 END, "
+                 "wording = ?7, wording_content = ?8 "
+                 "FROM ledger_holds h " INDEXED_BY("ledger_holds_free") " " LOOK_UP(
+                     "ledger", "l",
+                     "l.family = ?2 AND l.id = h.id") "WHERE h.line = ?1 AND freedom > 0 AND "
+                                                      "outcome = 1 AND request != 0 "
+                                                      "AND (holder = ?3 OR holder = ?1 OR " STRPOS
+                                                      "(?4, holder) > 0) "
+                                                      "AND (place = ?5 OR wording = ?7 OR (freedom "
+                                                      "= 3 AND target = ?6)) "
+                                                      "ORDER BY number",
+                 "sssjsjss", question->line, question->family, question->run, question->ancestors,
+                 question->identity.place, question->target, question->identity.exact,
+                 question->identity.content),
+        WRITE_SAME_FREE);
 }
 
 /* To a fork, whatever its line has not held is free. */
@@ -163,13 +173,16 @@ static int find_done(const struct search *search)
         return 0;
     return consider(
         search,
-        db_query(search->db, search->err,
-                 "SELECT * FROM (SELECT " COLUMNS ", ?3 AND NOT EXISTS (SELECT 1 FROM "
-                 "ledger_holds h WHERE h.line = ?4 AND h.id = l.id) AS free, 0, 0, 0, 0 "
-                 "FROM ledger l INDEXED BY ledger_by_content "
-                 "WHERE family = ?1 AND content = ?2 AND outcome = 1) WHERE free OR ?5",
-                 "ssisi", question->family, question->identity.content, (int64_t)question->in_fork,
-                 question->line, (int64_t)(*question->identity.declared != '\0')),
+        db_query(
+            search->db, search->err,
+            "SELECT * FROM (SELECT " COLUMNS ", ?3 != 0 AND NOT EXISTS (SELECT 1 FROM "
+            "ledger_holds h WHERE h.line = ?4 AND h.id = l.id) AS free, 0, 0, 0, 0, number "
+            "FROM ledger l " INDEXED_BY(
+                "ledger_by_content") " "
+                                     "WHERE family = ?1 AND content = ?2 AND outcome = 1) AS done "
+                                     "WHERE free OR ?5 != 0" BY_NUMBER,
+            "ssisi", question->family, question->identity.content, (int64_t)question->in_fork,
+            question->line, (int64_t)(*question->identity.declared != '\0')),
         WRITE_SAME_FREE);
 }
 
@@ -179,16 +192,19 @@ static int find_declared(const struct search *search, const char *project)
 
     if (!*question->identity.declared)
         return 0;
-    return consider(search,
-                    db_query(search->db, search->err,
-                             "SELECT " COLUMNS NO_HOLD
-                             " FROM ledger l INDEXED BY ledger_by_declared "
-                             "WHERE project = ?1 AND declared = ?2 AND declared != '' AND "
-                             "outcome != 2 AND (family = ?3 OR (?4 AND NOT is_copy AND NOT EXISTS "
-                             "(SELECT 1 FROM imports WHERE run = sender)))",
-                             "sssi", project, question->identity.declared, question->family,
-                             (int64_t)question->project_scope),
-                    WRITE_SAME_DECLARED);
+    return consider(
+        search,
+        db_query(
+            search->db, search->err,
+            "SELECT " COLUMNS NO_HOLD " FROM ledger l " INDEXED_BY(
+                "ledger_by_declared") " "
+                                      "WHERE project = ?1 AND declared = ?2 AND declared != '' AND "
+                                      "outcome != 2 AND (family = ?3 OR (?4 != 0 AND is_copy = 0 "
+                                      "AND NOT EXISTS "
+                                      "(SELECT 1 FROM imports WHERE run = sender)))" BY_NUMBER,
+            "sssi", project, question->identity.declared, question->family,
+            (int64_t)question->project_scope),
+        WRITE_SAME_DECLARED);
 }
 
 static int find_by_name_and_key(const struct search *search, const char *project)
@@ -196,45 +212,72 @@ static int find_by_name_and_key(const struct search *search, const char *project
     const struct ledger_question *question = search->question;
 
     if (*question->named &&
-        consider(search,
-                 db_query(search->db, search->err,
-                          "SELECT " COLUMNS NO_HOLD
-                          " FROM ledger l WHERE family = ? AND id = ? AND project = ?",
-                          "sss", question->named_family, question->named, project),
-                 WRITE_NAMED) < 0)
+        consider(
+            search,
+            db_query(search->db, search->err,
+                     "SELECT " COLUMNS NO_HOLD
+                     " FROM ledger l WHERE family = ? AND id = ? AND " UNINDEXED("project") " = ?",
+                     "sss", question->named_family, question->named, project),
+            WRITE_NAMED) < 0)
         return -1;
     if (!*question->identity.key)
         return 0;
-    return consider(search,
-                    db_query(search->db, search->err,
-                             "SELECT " COLUMNS NO_HOLD " FROM ledger l INDEXED BY ledger_by_key "
-                             "WHERE family = ? AND key = ? AND key != '' AND exact != ?",
-                             "sss", question->family, question->identity.key,
-                             question->identity.exact),
-                    WRITE_SAME_KEY);
+    return consider(
+        search,
+        db_query(search->db, search->err,
+                 "SELECT " COLUMNS NO_HOLD
+                 " FROM ledger l " INDEXED_BY("ledger_by_key") " "
+                                                               "WHERE family = ? AND key = ? AND "
+                                                               "key != '' AND exact != ?" BY_NUMBER,
+                 "sss", question->family, question->identity.key, question->identity.exact),
+        WRITE_SAME_KEY);
 }
 
-/* Binds the parameters that the SQL below refers to. */
-static struct stmt *query_for_retry(const struct search *search, const char *sql)
+/* The ledger has no row for a write that never left. */
+#define UNSENT                                                                                    \
+    "SELECT e.at, e.data FROM runs r" LOOK_UP(                                                    \
+        "run_calls", "c", "c.run = r.id AND c.write != 0 AND c.target = ?2 AND c.effect_id = ''") \
+        LOOK_UP("events", "e", "e.run = r.id AND e.seq = c.outcome") "WHERE r.family = ?1"
+
+/* A denial is a rule's, but for a mistake, an outage, or a fork that was made not to write. */
+static bool is_stopped(struct json status, struct json code)
 {
-    const struct ledger_question *question = search->question;
-
-    return db_query(search->db, search->err, sql, "ssjssj", question->family, question->line,
-                    question->target, question->identity.content, question->identity.declared,
-                    question->also_held);
+    return (json_is(status, "rejected") || json_is(status, "denied")) && json_present(code) &&
+           !json_is(code, "invalid_arguments") && !json_is(code, "tool_unavailable") &&
+           !json_is(code, "write_denied");
 }
 
+/* Lowers `*unavailable_at` to when the target first could not be reached. */
+static int find_unsent(const struct search *search, int64_t *unavailable_at)
+{
+    scoped_stmt struct stmt *stmt = db_scan(search->db, search->err, UNSENT, "sj",
+                                            search->question->family, search->question->target);
+    struct json data;
+    int found;
+
+    while ((found = db_step(search->db, stmt, search->err)) > 0) {
+        if (db_json(stmt, 1, &data, IGNORE_ERROR) < 0) {
+            search->answer->incomplete = true;
+            continue;
+        }
+        struct json code = json_get(json_get(data, "error"), "code");
+        if (json_is(code, "tool_unavailable"))
+            *unavailable_at = MIN(*unavailable_at, db_int64(stmt, 0));
+        search->answer->was_stopped |= is_stopped(json_get(data, "status"), code);
+    }
+    return found;
+}
+
+/* The parameters ?1 to ?5 of the SQL below. */
+#define OF_RETRY(question)                                                                  \
+    (question)->family, (question)->line, (question)->target, (question)->identity.content, \
+        (question)->identity.declared
 #define OF_OTHER_LINE "l.family = ?1 AND l.line != ?2"
 #define IS_UNHELD                                                                   \
     "(NOT EXISTS (SELECT 1 FROM ledger_holds h WHERE h.line = ?2 AND h.id = l.id) " \
     "AND l.id NOT IN (SELECT value FROM json_each(?6)))"
 #define UNDONE "ledger WHERE family = ?1 AND line != ?2 AND target = ?3 AND outcome != 1"
 #define SAME_UNDONE UNDONE " AND (content = ?4 OR (declared = ?5 AND ?5 != ''))"
-/* The ledger has no row for a write that never left. */
-#define UNSENT                                                                           \
-    "runs r CROSS JOIN run_calls c ON c.run = r.id CROSS JOIN events e ON e.run = r.id " \
-    "AND e.seq = c.outcome WHERE r.family = ?1 AND c.write AND c.target = ?3 AND c.effect_id = ''"
-#define ITS_ERROR "json_extract(e.data, '$.error.code')"
 
 /*
  * A write that came after a failed one may have taken its place. That goes by the target, since the
@@ -243,25 +286,19 @@ static struct stmt *query_for_retry(const struct search *search, const char *sql
  */
 static const char superseding_sql[] =
     "SELECT " COLUMNS NO_HOLD " FROM ledger l WHERE " OF_OTHER_LINE " AND outcome != 2 AND "
-    "iif(" IS_UNHELD ", number > (SELECT min(number) FROM " UNDONE ") OR "
-    "first_at >= (SELECT min(e.at) FROM " UNSENT " AND " ITS_ERROR " = 'tool_unavailable'), "
-    "EXISTS (SELECT 1 FROM " SAME_UNDONE " AND line = l.line AND number < l.number)) "
-    "ORDER BY number LIMIT 1";
+    "CASE WHEN " IS_UNHELD " THEN number > (SELECT min(" NUMBER ") FROM " UNDONE
+    ") OR first_at >= ?7 "
+    "ELSE EXISTS (SELECT 1 FROM " SAME_UNDONE
+    " AND line = l.line AND number < l.number) END" BY_NUMBER " LIMIT 1";
 
 static const char unaccounted_sql[] =
     "SELECT " COLUMNS NO_HOLD " FROM ledger l WHERE " OF_OTHER_LINE " AND outcome = 1 AND "
-    "target = ?3 AND " IS_UNHELD " ORDER BY number LIMIT 1";
+    "target = ?3 AND " IS_UNHELD BY_NUMBER " LIMIT 1";
 
-/* A denial is a rule's, but for a mistake, an outage, or a fork that was made not to write. */
-static const char attempts_sql[] =
-    "SELECT EXISTS (SELECT 1 FROM " SAME_UNDONE " AND outcome = 2), "
-    "EXISTS (SELECT 1 FROM " UNSENT " AND json_extract(e.data, '$.status') IN ('rejected', "
-    "'denied') AND " ITS_ERROR " NOT IN ('invalid_arguments', 'tool_unavailable', "
-    "'write_denied')), ?6";
-
-static int find_first(const struct search *search, const char *sql, enum relation relation)
+/* Takes the statement. */
+static int find_first(const struct search *search, struct stmt *query, enum relation relation)
 {
-    scoped_stmt struct stmt *stmt = query_for_retry(search, sql);
+    scoped_stmt struct stmt *stmt = query;
     int found = db_step(search->db, stmt, search->err);
 
     if (found > 0)
@@ -271,26 +308,51 @@ static int find_first(const struct search *search, const char *sql, enum relatio
 
 static int find_for_retry(const struct search *search)
 {
-    if (!search->question->in_retry)
+    const struct ledger_question *question = search->question;
+    struct db *db = search->db;
+    struct error *err = search->err;
+    int64_t unavailable_at = INT64_MAX;
+
+    if (!question->in_retry)
         return 0;
-    if (find_first(search, superseding_sql, WRITE_SUPERSEDING) < 0 ||
-        find_first(search, unaccounted_sql, WRITE_UNACCOUNTED) < 0)
+    if (find_unsent(search, &unavailable_at) < 0 ||
+        find_first(search,
+                   db_query(db, err, superseding_sql, "ssjssji", OF_RETRY(question),
+                            question->also_held, unavailable_at),
+                   WRITE_SUPERSEDING) < 0 ||
+        find_first(
+            search,
+            db_query(db, err, unaccounted_sql, "ssjssj", OF_RETRY(question), question->also_held),
+            WRITE_UNACCOUNTED) < 0)
         return -1;
-    scoped_stmt struct stmt *stmt = query_for_retry(search, attempts_sql);
-    if (db_step(search->db, stmt, search->err) < 0)
-        return -1;
-    search->answer->was_refused = db_int(stmt, 0);
-    search->answer->was_stopped = db_int(stmt, 1);
-    return 0;
+    scoped_stmt struct stmt *stmt =
+        db_query(db, err, "SELECT 1 FROM " SAME_UNDONE " AND outcome = 2 LIMIT 1", "ssjss",
+                 OF_RETRY(question));
+    int found = db_step(db, stmt, err);
+    search->answer->was_refused = found > 0;
+    return found < 0 ? -1 : 0;
 }
 
-/* The line ?2 came from a backup. Or its family ?1 did, and it could reuse writes that the backup
- * may lack: as a fork (?4), or as the follow-up of a turn that did not succeed. */
-#define IS_RESTORED                                                                             \
-    "EXISTS (SELECT 1 FROM restored_runs WHERE run = ?2) OR "                                   \
-    "(EXISTS (SELECT 1 FROM runs JOIN restored_runs ON run = id WHERE family = ?1) AND "        \
-    "(?4 OR EXISTS (SELECT 1 FROM run_heads JOIN runs ON id = json_extract(head, '$.follows') " \
-    "WHERE run = ?2 AND status != 'succeeded')))"
+/* Returns whether the line is the follow-up of a turn that did not succeed, or may be; or -1. */
+static int follows_failure(const struct search *search)
+{
+    scoped_stmt struct stmt *own =
+        db_query(search->db, search->err, "SELECT head FROM run_heads WHERE run = ?", "s",
+                 search->question->line);
+    int found = db_step(search->db, own, search->err);
+    char earlier[ID_SIZE];
+    struct json head;
+
+    if (found <= 0 || db_json(own, 0, &head, IGNORE_ERROR) < 0)
+        return found;
+    scoped_stmt struct stmt *stmt = db_query(
+        search->db, search->err, "SELECT 1 FROM runs WHERE id = ? AND status != 'succeeded'", "s",
+        json_copy(json_get(head, "follows"), earlier, sizeof(earlier)));
+    return db_step(search->db, stmt, search->err);
+}
+
+#define ANY_OF_FAMILY(table) \
+    "EXISTS (SELECT 1 FROM runs" LOOK_UP(table, "listed", "run = id") "WHERE family = ?1)"
 
 static int read_family(const struct search *search)
 {
@@ -298,26 +360,39 @@ static int read_family(const struct search *search)
     struct ledger_answer *answer = search->answer;
     scoped_stmt struct stmt *stmt = db_query(
         search->db, search->err,
-        "SELECT iif(?3, EXISTS (SELECT 1 FROM ledger WHERE family = ?1 AND line != ?2 AND "
-        "outcome != 2), 0), "
-        "iif(EXISTS (SELECT 1 FROM restored_runs), " IS_RESTORED ", 0), "
-        "EXISTS (SELECT 1 FROM unindexed CROSS JOIN runs ON id = run WHERE family = ?1) OR "
-        "EXISTS (SELECT 1 FROM damaged_runs WHERE family = ?1), "
-        "EXISTS (SELECT 1 FROM ledger_holds WHERE line = ?2 AND id = ?5 AND "
-        "(holder, call) != (?6, ?7)), "
-        "iif(?8, EXISTS (SELECT 1 FROM runs CROSS JOIN imports ON run = id WHERE family = ?1), 0)",
-        "ssiissii", question->family, question->line, (int64_t)question->asks_for_others,
-        (int64_t)question->in_fork, question->named, question->run, (int64_t)question->call,
+        "SELECT CASE WHEN ?3 != 0 THEN EXISTS (SELECT 1 FROM ledger WHERE family = ?1 AND line != "
+        "?2 AND outcome != 2) END, "
+        "CASE WHEN EXISTS (SELECT 1 FROM restored_runs) THEN " ANY_OF_FAMILY(
+            "restored_runs") " END, "
+                             "EXISTS (SELECT 1 FROM unindexed" LOOK_UP(
+                                 "runs", "runs",
+                                 "id = run") "WHERE family = ?1) OR "
+                                             "EXISTS (SELECT 1 FROM damaged_runs WHERE family = "
+                                             "?1), "
+                                             "EXISTS (SELECT 1 FROM ledger_holds WHERE line = ?2 "
+                                             "AND id = ?4 AND "
+                                             "(holder, call) != (?5, ?6)), "
+                                             "CASE WHEN ?7 != 0 THEN " ANY_OF_FAMILY(
+                                                 "imports") " END, "
+                                                            "EXISTS (SELECT 1 FROM restored_runs "
+                                                            "WHERE run = ?2)",
+        "ssissii", question->family, question->line, (int64_t)question->asks_for_others,
+        question->named, question->run, (int64_t)question->call,
         (int64_t)(*answer->writes[WRITE_SAME_UNKNOWN].id != '\0'));
 
     if (db_step(search->db, stmt, search->err) < 0)
         return -1;
     answer->others_wrote = db_int(stmt, 0);
-    answer->restored = db_int(stmt, 1);
-    answer->incomplete = db_int(stmt, 2);
+    answer->incomplete |= db_int(stmt, 2);
     answer->named_is_taken = db_int(stmt, 3);
     answer->imported = db_int(stmt, 4);
-    return 0;
+    /* The line came from a backup. Or its family did, and it could reuse writes that the backup may
+     * lack. */
+    int restored = db_int(stmt, 5);
+    if (!restored && db_int(stmt, 1))
+        restored = question->in_fork ? 1 : follows_failure(search);
+    answer->restored = restored > 0;
+    return restored < 0 ? -1 : 0;
 }
 
 int ledger_ask(struct db *db, const char *project, const struct ledger_question *question,
@@ -351,11 +426,10 @@ int ledger_list(struct db *db, const char *family,
                 void (*visit)(void *arg, const struct recorded_write *write), void *arg,
                 struct error *err)
 {
-    scoped_stmt struct stmt *stmt =
-        db_query(db, err,
-                 "SELECT " COLUMNS NO_HOLD
-                 " FROM ledger l WHERE family = ? AND outcome != 2 ORDER BY number",
-                 "s", family);
+    scoped_stmt struct stmt *stmt = db_scan(
+        db, err,
+        "SELECT " COLUMNS NO_HOLD " FROM ledger l WHERE family = ? AND outcome != 2" BY_NUMBER, "s",
+        family);
     int found;
 
     while ((found = db_step(db, stmt, err)) > 0) {
@@ -373,9 +447,9 @@ int ledger_find_resolved(struct db *db, void (*visit)(void *arg, const char *run
 {
     scoped_stmt struct stmt *stmt =
         db_query(db, err,
-                 "SELECT run, wait FROM ledger_waits w WHERE iif(id = '', "
-                 "NOT EXISTS (SELECT 1 FROM restored_runs), EXISTS (SELECT 1 FROM ledger l "
-                 "WHERE l.family = w.family AND l.id = w.id AND outcome != 0))",
+                 "SELECT run, wait FROM ledger_waits w WHERE CASE id WHEN '' THEN "
+                 "NOT EXISTS (SELECT 1 FROM restored_runs) ELSE (SELECT outcome FROM ledger l "
+                 "WHERE l.family = w.family AND l.id = w.id) != 0 END ORDER BY run",
                  "");
     int found;
 

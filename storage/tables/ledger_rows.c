@@ -125,15 +125,15 @@ static int insert_write(struct db *db, const struct ledger_rows *rows, const str
     bool is_here = !*change->call.sub_agent;
 
     if (is_here && !rows->live &&
-        db_run(db, err, "DELETE FROM ledger WHERE family = ? AND id = ? AND NOT request", "ss",
+        db_run(db, err, "DELETE FROM ledger WHERE family = ? AND id = ? AND request = 0", "ss",
                rows->family, id) < 0)
         return -1;
     return db_run(
         db, err,
-        "INSERT OR IGNORE INTO ledger (family, id, sender, project, line, call, request, "
+        "INSERT INTO ledger (family, id, sender, project, line, call, request, "
         "is_copy, target, place, exact, content, shape, declared, key, outcome, first_at, "
         "reply_run, reply) VALUES (?1, ?2, ?3, " OUR_PROJECT ", ?4, ?5, ?6, ?7, ?8, ?9, "
-        "?10, ?11, ?12, ?13, ?14, ?15, ?16, ?3, ?17)",
+        "?10, ?11, ?12, ?13, ?14, ?15, ?16, ?3, ?17) ON CONFLICT DO NOTHING",
         "ssssiiijssssssiii", rows->family, id, rows->run, rows->line, (int64_t)change->call.number,
         is_here ? change->call.request_seq : 0, (int64_t)is_copy, change->call.target,
         identity->place, identity->exact, identity->content, identity->shape, identity->declared,
@@ -147,8 +147,8 @@ static int note_send(struct db *db, const struct ledger_rows *rows, const struct
     return db_run(
         db, err,
         "UPDATE ledger SET sends = sends + 1, flight_run = ?3, flight_at = nullif(?4, 0), "
-        "outcome = iif(outcome = 1, 1, 0) "
-        "WHERE family = ?1 AND id = ?2 AND project = " OUR_PROJECT,
+        "outcome = CASE outcome WHEN 1 THEN 1 ELSE 0 END "
+        "WHERE family = ?1 AND id = ?2 AND " UNINDEXED("project") " = " OUR_PROJECT,
         "sssi", family, id, rows->run,
         json_true(json_get(change->data, "to_caller")) ? 0 : change->at);
 }
@@ -159,14 +159,15 @@ static int note_outcome(struct db *db, const struct ledger_rows *rows, const str
 {
     return db_run(db, err,
                   "UPDATE ledger SET outcome = ?4, flight_run = NULL, reply_run = ?3, reply = ?5 "
-                  "WHERE family = ?1 AND id = ?2 AND project = " OUR_PROJECT
-                  " AND outcome != 1 AND (?4 != 0 OR flight_run = ?3)",
+                  "WHERE family = ?1 AND id = ?2 AND " UNINDEXED(
+                      "project") " = " OUR_PROJECT
+                                 " AND outcome != 1 AND (?4 != 0 OR flight_run = ?3)",
                   "sssii", family, id, rows->run, (int64_t)change->outcome, change->seq);
 }
 
-#define SET_HOLD                                                            \
-    "INSERT INTO ledger_holds VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) " \
-    "ON CONFLICT DO UPDATE SET holder = ?3, step = ?4, call = ?5, copied = ?6, "
+#define SET_HOLD                                                                 \
+    "INSERT INTO ledger_holds AS h VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) " \
+    "ON CONFLICT (line, id) DO UPDATE SET holder = ?3, step = ?4, call = ?5, copied = ?6, "
 
 /* A call whose record was taken while it was in doubt gets it back only by ending the doubt. */
 static int take_hold(struct db *db, const struct ledger_rows *rows, const struct change *change,
@@ -179,7 +180,7 @@ static int take_hold(struct db *db, const struct ledger_rows *rows, const struct
         return 0;
     return db_run(db, err,
                   SET_HOLD "freedom = ?7, wording = ?8, wording_content = ?9 "
-                           "WHERE ?10 OR (holder, call) = (?3, ?5)",
+                           "WHERE ?10 != 0 OR (h.holder, h.call) = (?3, ?5)",
                   "sssiiiissi", rows->line, id, rows->run, change->step,
                   (int64_t)change->call.number, (int64_t)change->copied, (int64_t)change->freedom,
                   change->identity.exact, change->identity.content, (int64_t)takes);
@@ -195,8 +196,8 @@ static int inherit_hold(struct db *db, const struct ledger_rows *rows, const str
     if (!rows->holds)
         return 0;
     return db_run(db, err,
-                  SET_HOLD "freedom = iif(?7, max(freedom, ?7), 0) "
-                           "WHERE holder = ?10 OR (NOT ?11 AND freedom > 0)",
+                  SET_HOLD "freedom = CASE ?7 WHEN 0 THEN 0 ELSE " GREATEST "(h.freedom, ?7) END "
+                           "WHERE h.holder = ?10 OR (?11 = 0 AND h.freedom > 0)",
                   "sssiiiisssi", rows->line, id, rows->run, change->step,
                   (int64_t)change->call.number, (int64_t)change->copied, (int64_t)change->freedom,
                   "", "", change->call.sub_agent, (int64_t)rows->live);
@@ -257,8 +258,11 @@ static int store_wait(struct db *db, const struct ledger_rows *rows, const struc
 
     if (!wait || json_is(json_get(change->data, "cause"), "damaged_journal"))
         return 0;
-    return db_run(db, err, "REPLACE INTO ledger_waits VALUES (?, ?, ?, ?)", "ssss", rows->run, wait,
-                  family ? family : rows->family, id ? id : change->call.effect_id);
+    return db_run(db, err,
+                  "INSERT INTO ledger_waits VALUES (?1, ?2, ?3, ?4) "
+                  "ON CONFLICT (run) DO UPDATE SET wait = ?2, family = ?3, id = ?4",
+                  "ssss", rows->run, wait, family ? family : rows->family,
+                  id ? id : change->call.effect_id);
 }
 
 /* Only as it happens, so an import adds nothing, and an index that is built again nothing twice. */
@@ -292,7 +296,7 @@ static int store_change(struct db *db, const struct ledger_rows *rows, const str
         return change->freedom == HELD
                    ? 0
                    : db_run(db, err,
-                            "UPDATE ledger_holds SET freedom = max(freedom, ?3) "
+                            "UPDATE ledger_holds SET freedom = " GREATEST "(freedom, ?3) "
                             "WHERE holder = ?1 AND step = ?2",
                             "sii", rows->run, change->step, (int64_t)change->freedom);
     case EVENT_CALL_ABANDONED:
@@ -332,8 +336,8 @@ int ledger_rows_agree(struct db *db, const struct ledger_rows *rows, struct erro
                         !json_true(json_get(change->data, "resend"));
         scoped_stmt struct stmt *stmt = db_query(
             db, err,
-            "SELECT 1 FROM ledger WHERE family = ?1 AND id = ?2 AND (outcome = 1 OR NOT ?3) "
-            "AND (is_copy OR NOT ?4 OR (place, exact, content, declared) = (?5, ?6, ?7, ?8))",
+            "SELECT 1 FROM ledger WHERE family = ?1 AND id = ?2 AND (outcome = 1 OR ?3 = 0) "
+            "AND (is_copy != 0 OR ?4 = 0 OR (place, exact, content, declared) = (?5, ?6, ?7, ?8))",
             "ssiissss", rows->family,
             json_copy(json_get(change->data, "effect_id"), id, sizeof(id)),
             (int64_t)(change->type == EVENT_CALL_FINISHED && change->outcome == WRITE_DONE),

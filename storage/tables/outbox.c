@@ -1,10 +1,13 @@
 #include "storage/tables/outbox.h"
 
+#include "base/json/write.h"
+#include "base/mem.h"
 #include "storage/db.h"
 
 #include <string.h>
 
 #define COLUMNS "id, run, webhook, url, body, failures, due_at, receiver"
+#define ROW_KEY DIALECT("rowid", "id")
 
 int outbox_add(struct db *db, const struct outbox_row *row, struct error *err)
 {
@@ -35,10 +38,13 @@ int outbox_next(struct db *db, const char *receiver, int64_t now, struct json ex
 {
     scoped_stmt struct stmt *stmt = db_query(
         db, err,
-        "SELECT " COLUMNS " FROM (SELECT rowid AS oldest FROM outbox WHERE receiver = ?1 AND "
-        "due_at <= ?2 ORDER BY due_at LIMIT 256) CROSS JOIN outbox ON outbox.rowid = oldest "
-        "WHERE id NOT IN (SELECT value FROM json_each(?3)) "
-        "AND url NOT IN (SELECT value FROM json_each(?3))",
+        "SELECT " COLUMNS " FROM (SELECT " ROW_KEY " AS oldest FROM outbox WHERE receiver = ?1 AND "
+        "due_at <= ?2 ORDER BY due_at, rowid LIMIT 256) AS due CROSS "
+        "JOIN " DIALECT("outbox ON outbox.rowid = oldest",
+                        "LATERAL (SELECT * FROM outbox WHERE id = oldest OFFSET 0) AS "
+                        "outbox") " WHERE id NOT IN (SELECT value FROM json_each(?3)) "
+                                  "AND url NOT IN (SELECT value FROM json_each(?3)) LIMIT "
+                                  "1",
         "sij", receiver, now, except);
     int found = db_step(db, stmt, err);
 
@@ -62,10 +68,18 @@ int outbox_remove(struct db *db, const char *id, struct error *err)
 
 int outbox_remove_orphans(struct db *db, struct json webhooks, int64_t before, struct error *err)
 {
+    scoped_buf struct buf names = {0};
+
+    json_open(&names, NULL, '[');
+    json_each_member (key, webhook, webhooks) {
+        scoped_free char *name = json_strdup(key);
+        json_put_str(&names, NULL, name);
+    }
+    json_close(&names, ']');
     return db_run(
         db, err,
-        "DELETE FROM outbox WHERE due_at < ? AND webhook NOT IN (SELECT key FROM json_each(?))",
-        "ij", before, webhooks);
+        "DELETE FROM outbox WHERE due_at < ? AND webhook NOT IN (SELECT value FROM json_each(?))",
+        "ij", before, json_of(&names));
 }
 
 int outbox_count(struct db *db, int64_t *count, struct error *err)

@@ -3,6 +3,7 @@
 #include "base/mem.h"
 #include "server/journal/record.h"
 #include "storage/db.h"
+#include "storage/index/labels.h"
 #include "storage/index/search.h"
 
 #include <inttypes.h>
@@ -10,28 +11,7 @@
 #include <string.h>
 
 #define COLUMNS "id, family, kind, status, wake_at, head, state, runs.project"
-#define WITH_HEADS "CROSS JOIN run_heads ON run = id"
-
-static int add_labels(struct db *db, const char *project, int64_t at, const struct run_row *row,
-                      struct error *err)
-{
-    struct json metadata = json_get(row->head, "metadata");
-
-    if (json_type(metadata) != JSON_OBJECT)
-        return 0;
-    json_each_member (key, value, metadata) {
-        enum json_type type = json_type(value);
-        if (type != JSON_STRING && type != JSON_NUMBER && type != JSON_BOOL)
-            continue;
-        scoped_free char *name = json_strdup(key);
-        scoped_free char *text =
-            type == JSON_STRING ? json_strdup(value) : xmemdup(value.text, value.len);
-        if (db_run(db, err, "INSERT OR IGNORE INTO run_labels VALUES (?, ?, ?, ?, ?)", "sssis",
-                   project, name, text, at, row->id) < 0)
-            return -1;
-    }
-    return 0;
-}
+#define WITH_HEADS LOOK_UP("run_heads", "heads", "heads.run = id")
 
 /* See the column. */
 static char *waiting_for(const struct run_row *row)
@@ -56,7 +36,7 @@ int runs_insert(struct db *db, const char *project, int64_t at, const struct run
                "ssissssijsiiis", row->id, project, at, agent, row->family, row->kind, row->status,
                row->wake_at, row->state, awaited, (int64_t)row->place.priority,
                (int64_t)row->place.stage, row->place.due_at, key) < 0 ||
-        add_labels(db, project, at, row, err) < 0)
+        labels_add(db, project, at, row->id, json_get(row->head, "metadata"), err) < 0)
         return -1;
     return db_run(db, err, "INSERT INTO run_heads VALUES (?, ?)", "sj", row->id, row->head);
 }
@@ -68,13 +48,14 @@ int runs_update(struct db *db, const struct run_row *row, struct error *err)
     if (db_run(db, err, "UPDATE runs SET state = ? WHERE id = ?", "js", row->state, row->id) < 0)
         return -1;
     /* Apart, since setting a column writes a page of each of its indexes, changed or not. */
-    return db_run(db, err,
-                  "UPDATE runs SET status = ?1, wake_at = nullif(?2, 0), awaited_model = ?4, "
-                  "retry_at = nullif(?5, 0), waiting_for = ?6, stage = max(stage, ?7) "
-                  "WHERE id = ?3 AND (status != ?1 OR waiting_for IS NOT ?6 OR stage < ?7 OR "
-                  "wake_at IS NOT nullif(?2, 0) OR retry_at IS NOT nullif(?5, 0))",
-                  "sissisi", row->status, row->wake_at, row->id, row->awaited_model, row->retry_at,
-                  awaited, (int64_t)row->place.stage);
+    return db_run(
+        db, err,
+        "UPDATE runs SET status = ?1, wake_at = nullif(?2, 0), awaited_model = ?4, "
+        "retry_at = nullif(?5, 0), waiting_for = ?6, stage = " GREATEST "(stage, ?7) "
+        "WHERE id = ?3 AND (status != ?1 OR coalesce(waiting_for, '') != coalesce(?6, '') OR "
+        "stage < ?7 OR coalesce(wake_at, 0) != ?2 OR coalesce(retry_at, 0) != ?5)",
+        "sissisi", row->status, row->wake_at, row->id, row->awaited_model, row->retry_at, awaited,
+        (int64_t)row->place.stage);
 }
 
 static int visit_row(struct stmt *stmt, run_visitor *visit, void *arg, struct error *err)
@@ -96,17 +77,19 @@ static int step_to_run(struct db *db, struct stmt *stmt, const char *id, struct 
     return found < 0 ? -1 : 0;
 }
 
+/* The two rows are added together, and so have the same number unless the database has been
+ * rewritten. Trying that first saves reading the pages of a second index. */
+#define HEAD_BY_NUMBER                                                                            \
+    "run_heads.rowid = ifnull((SELECT rowid FROM run_heads WHERE rowid = number AND +run = id), " \
+    "(SELECT rowid FROM run_heads WHERE run = id))"
+
 int runs_get(struct db *db, const char *project, const char *id, run_visitor *visit, void *arg,
              struct error *err)
 {
-    /* The two rows are added together, and so have the same number unless the database has been
-     * rewritten. Trying that first saves reading the pages of a second index. */
     scoped_stmt struct stmt *stmt =
         db_query(db, err,
-                 "SELECT " COLUMNS " FROM runs CROSS JOIN run_heads ON run_heads.rowid = ifnull("
-                 "(SELECT rowid FROM run_heads WHERE rowid = number AND +run = id), "
-                 "(SELECT rowid FROM run_heads WHERE run = id)) "
-                 "WHERE id = ? AND project = ifnull(?, project)",
+                 "SELECT " COLUMNS " FROM runs " THEN_JOIN " run_heads ON " DIALECT(
+                     HEAD_BY_NUMBER, "run = id") " WHERE id = ? AND project = coalesce(?, project)",
                  "ss", id, project);
 
     return step_to_run(db, stmt, id, err) < 0 || visit_row(stmt, visit, arg, err) < 0 ? -1 : 0;
@@ -117,7 +100,9 @@ struct lead {
     const char *source, *condition;
 };
 
-#define LEAD(table) table " AS lead CROSS JOIN runs ON id = lead.run"
+#define ITS_RUN LOOK_UP("runs", "runs", "id = lead.run")
+#define FIRST_LABEL(part) "(SELECT " SHORT(part) " FROM json_each(?8) LIMIT 1)"
+#define WITH_TAG(tag) SHORT("lead.tag") " = " SHORT(tag)
 
 /* `source` is NULL if the list is better read from elsewhere. */
 static struct lead list_lead(const struct run_filter *filter)
@@ -125,16 +110,16 @@ static struct lead list_lead(const struct run_filter *filter)
     if (filter->search || filter->family)
         return (struct lead){0};
     if (filter->cause)
-        return (struct lead){"run_results AS lead INDEXED BY run_results_by_cause "
-                             "CROSS JOIN runs ON id = lead.run",
-                             "lead.cause = ?12"};
+        return (struct lead){"run_results AS lead " INDEXED_BY("run_results_by_cause") ITS_RUN,
+                             "lead.cause = ?11"};
     if (json_count(filter->metadata))
-        return (struct lead){LEAD("run_labels"), "(lead.name, lead.value) = "
-                                                 "(SELECT key, value FROM json_each(?8) LIMIT 1)"};
+        return (struct lead){"run_labels AS lead" ITS_RUN,
+                             SHORT("lead.name") " = " FIRST_LABEL("key") " AND " SHORT(
+                                 "lead.value") " = " FIRST_LABEL("value")};
     /* Most writes are done. */
     if (filter->by_write_outcome && (filter->write_outcome != WRITE_DONE || !filter->target.text))
-        return (struct lead){LEAD("run_tags"), "lead.tag = CAST(?14 AS TEXT)"};
-    return (struct lead){filter->target.text ? LEAD("run_tags") : NULL, "lead.tag = ?13"};
+        return (struct lead){"run_tags AS lead" ITS_RUN, WITH_TAG("CAST(?13 AS TEXT)")};
+    return (struct lead){filter->target.text ? "run_tags AS lead" ITS_RUN : NULL, WITH_TAG("?12")};
 }
 
 /* Where a list with no lead is read from: the index that is likely to narrow it most. All but the
@@ -143,19 +128,20 @@ static struct lead list_lead(const struct run_filter *filter)
 static const char *list_source(const struct run_filter *filter)
 {
     if (filter->search)
-        return "run_search CROSS JOIN runs ON number = run_search.rowid";
+        return MATCHING_RUNS LOOK_UP("runs", "runs", "number = found.rowid");
     if (filter->family)
-        return "runs INDEXED BY runs_by_family";
+        return "runs " INDEXED_BY("runs_by_family");
     if (filter->waiting_for)
-        return "runs INDEXED BY runs_listed_by_wait";
+        return "runs " INDEXED_BY("runs_listed_by_wait");
     /* Most runs have succeeded, and most are of the kind "run". */
     if (filter->status && strcmp(filter->status, "succeeded") != 0)
-        return "runs INDEXED BY runs_listed_by_status";
+        return "runs " INDEXED_BY("runs_listed_by_status");
     if (filter->agent)
-        return "runs INDEXED BY runs_listed_by_agent";
+        return "runs " INDEXED_BY("runs_listed_by_agent");
     if (filter->kind)
-        return "runs INDEXED BY runs_listed_by_kind";
-    return filter->status ? "runs INDEXED BY runs_listed_by_status" : "runs INDEXED BY runs_listed";
+        return "runs " INDEXED_BY("runs_listed_by_kind");
+    return filter->status ? "runs " INDEXED_BY("runs_listed_by_status")
+                          : "runs " INDEXED_BY("runs_listed");
 }
 
 /* Only fixed text goes into the statement, so there are few of them to cache. */
@@ -166,39 +152,37 @@ static char *list_sql(const struct run_filter *filter)
     struct buf sql = {0};
 
     if (!filter->project)
-        return xstrdup("SELECT " COLUMNS " FROM runs " WITH_HEADS
-                       " WHERE id < ?15 AND ?16 IS NULL ORDER BY id DESC");
+        return xstrdup("SELECT " COLUMNS " FROM runs" WITH_HEADS
+                       "WHERE id < ?14 AND ?15 IS NULL ORDER BY id DESC");
     buf_printf(&sql,
-               "SELECT " COLUMNS " FROM %s CROSS JOIN run_heads ON run_heads.run = id "
-               "WHERE runs.project = ?1 AND %s > ?10 AND (%s, %s) < (?11, ?15)",
+               "SELECT " COLUMNS " FROM %s" WITH_HEADS
+               "WHERE runs.project = ?1 AND %s > ?9 AND (%s, %s) < (?10, ?14)",
                lead.source ? lead.source : list_source(filter), at, at, id);
     if (filter->search)
-        buf_puts(&sql, " AND run_search MATCH ?2 AND run_search.rowid < "
-                       "ifnull((SELECT number FROM runs WHERE id = ?3 AND project = ?1), 1 << 62)");
+        buf_puts(&sql, " AND found.rowid < " NUMBER_OF(
+                           "runs WHERE id = ?3 AND " UNINDEXED("project") " = ?1"));
     if (filter->family)
         buf_puts(&sql, " AND family = ?4");
     if (filter->status)
         buf_puts(&sql, " AND status = ?5");
-    buf_puts(&sql, filter->waiting_for ? " AND waiting_for = ?16" : " AND ?16 IS NULL");
+    buf_puts(&sql, filter->waiting_for ? " AND waiting_for = ?15" : " AND ?15 IS NULL");
     if (filter->kind)
         buf_puts(&sql, " AND kind = ?6");
     if (filter->agent)
         buf_puts(&sql, " AND runs.agent = ?7");
     if (lead.source)
         buf_printf(&sql, " AND lead.project = ?1 AND %s", lead.condition);
-    if (filter->for_person)
-        buf_puts(&sql, " AND iif(json_valid(state), json_extract(state, '$.waiting.reason'), NULL) "
-                       "IN ('approval', 'effect_in_doubt', 'question')");
-    buf_puts(&sql, " AND (?12 IS NULL OR ?12 = (SELECT cause FROM run_results WHERE run = id))"
-                   " AND (?13 IS NULL AND ?14 < 0 OR EXISTS (SELECT 1 FROM run_calls "
-                   "WHERE run = id AND target = ifnull(?13, target) AND "
-                   "(?14 < 0 OR write AND outcome AND write_outcome = ?14)))");
+    if (filter->cause)
+        buf_puts(&sql, " AND ?11 = (SELECT cause FROM run_results WHERE run = id)");
+    if (filter->target.text || filter->by_write_outcome)
+        buf_puts(
+            &sql,
+            " AND (SELECT 1 FROM run_calls WHERE run = id AND target = coalesce(?12, target) AND "
+            "(?13 < 0 OR write != 0 AND outcome != 0 AND write_outcome = ?13) LIMIT 1) = 1");
     if (json_count(filter->metadata))
-        buf_puts(&sql, " AND ?9 = (SELECT count(*) FROM json_each(?8) AS wanted CROSS JOIN "
-                       "run_labels AS has ON (has.project, has.name, has.value, has.at, has.run) = "
-                       "(?1, wanted.key, wanted.value, runs.at, runs.id))");
+        buf_puts(&sql, " AND " HAS_LABELS("json_each(?8)", "runs.at", "runs.id"));
     if (filter->search)
-        buf_puts(&sql, " ORDER BY run_search.rowid DESC");
+        buf_puts(&sql, " ORDER BY found.rowid DESC");
     else
         buf_printf(&sql, " ORDER BY %s DESC, %s DESC", at, id);
     return buf_take(&sql);
@@ -219,8 +203,8 @@ static int find_start(struct db *db, const struct run_filter *filter, struct pla
     if (!filter->before || filter->search || !filter->project)
         return 0;
     scoped_stmt struct stmt *stmt =
-        db_query(db, err, "SELECT at FROM runs WHERE id = ? AND project = ?", "ss", filter->before,
-                 filter->project);
+        db_query(db, err, "SELECT at FROM runs WHERE id = ? AND " UNINDEXED("project") " = ?", "ss",
+                 filter->before, filter->project);
     int found = db_step(db, stmt, err);
     /* The cursor's run may have been deleted since. */
     int64_t at = found > 0 ? db_int64(stmt, 0) : id_time(filter->before);
@@ -229,25 +213,39 @@ static int find_start(struct db *db, const struct run_filter *filter, struct pla
     return found < 0 ? -1 : 0;
 }
 
+static bool waits_for_person(struct stmt *stmt)
+{
+    struct json state;
+
+    if (db_json(stmt, 6, &state, IGNORE_ERROR) < 0)
+        return false;
+    struct json reason = json_get(json_get(state, "waiting"), "reason");
+    return json_is(reason, "approval") || json_is(reason, "effect_in_doubt") ||
+           json_is(reason, "question");
+}
+
 int runs_list(struct db *db, const struct run_filter *filter, run_visitor *visit, void *arg,
               struct error *err)
 {
-    scoped_free char *match = filter->search ? search_query(filter->search, err) : NULL;
+    scoped_free char *match = filter->search ? search_query(db, filter->search, err) : NULL;
     scoped_free char *sql = list_sql(filter);
+    scoped_buf struct buf labels = {0};
     struct place start;
 
+    labels_put_wanted(&labels, filter->metadata);
     if ((filter->search && !match) || find_start(db, filter, &start, err) < 0)
         return -1;
-    scoped_stmt struct stmt *stmt = db_query(
-        db, err, sql, "sssssssjiiisjiss", filter->project, match, filter->before, filter->family,
-        filter->status, filter->kind, filter->agent, filter->metadata,
-        (int64_t)json_count(filter->metadata),
+    scoped_stmt struct stmt *stmt = db_scan(
+        db, err, sql, "sssssssjiisjiss", filter->project, match, filter->before, filter->family,
+        filter->status, filter->kind, filter->agent, json_of(&labels),
         filter->created.set ? filter->created.after : INT64_MIN, start.at, filter->cause,
         filter->target, filter->by_write_outcome ? (int64_t)filter->write_outcome : (int64_t)-1,
         start.id, filter->waiting_for);
     int more;
 
     while ((more = db_step(db, stmt, err)) > 0) {
+        if (filter->for_person && !waits_for_person(stmt))
+            continue;
         int verdict = visit_row(stmt, visit, arg, err);
         if (verdict)
             return verdict < 0 ? -1 : 0;
@@ -285,15 +283,17 @@ int runs_parent(struct db *db, const char *id, char parent[ID_SIZE], struct erro
 int runs_check_project(struct db *db, const char *project, const char *id, struct error *err)
 {
     scoped_stmt struct stmt *stmt =
-        db_query(db, err, "SELECT 1 FROM runs WHERE id = ? AND project = ?", "ss", id, project);
+        db_query(db, err, "SELECT 1 FROM runs WHERE id = ? AND " UNINDEXED("project") " = ?", "ss",
+                 id, project);
 
     return step_to_run(db, stmt, id, err);
 }
 
 int runs_family_elsewhere(struct db *db, const char *project, const char *family, struct error *err)
 {
-    scoped_stmt struct stmt *stmt = db_query(
-        db, err, "SELECT 1 FROM runs WHERE family = ? AND project != ?", "ss", family, project);
+    scoped_stmt struct stmt *stmt =
+        db_query(db, err, "SELECT 1 FROM runs WHERE family = ? AND project != ? LIMIT 1", "ss",
+                 family, project);
 
     return db_step(db, stmt, err);
 }
@@ -302,7 +302,7 @@ int runs_with_status(struct db *db, const char *status, run_place_visitor *visit
                      struct error *err)
 {
     scoped_stmt struct stmt *stmt =
-        db_query(db, err, "SELECT id, project FROM runs WHERE status = ? ORDER BY id", "s", status);
+        db_scan(db, err, "SELECT id, project FROM runs WHERE status = ? ORDER BY id", "s", status);
     int more;
 
     while ((more = db_step(db, stmt, err)) > 0)
@@ -312,8 +312,8 @@ int runs_with_status(struct db *db, const char *status, run_place_visitor *visit
 
 int64_t runs_count_unfinished(struct db *db, const char *status, struct error *err)
 {
-    scoped_stmt struct stmt *stmt =
-        db_query(db, err, "SELECT sum(count) FROM run_counts WHERE status = ?", "s", status);
+    scoped_stmt struct stmt *stmt = db_query(
+        db, err, "SELECT CAST(sum(count) AS bigint) FROM run_counts WHERE status = ?", "s", status);
 
     return db_step(db, stmt, err) < 0 ? -1 : db_int64(stmt, 0);
 }
@@ -321,7 +321,8 @@ int64_t runs_count_unfinished(struct db *db, const char *status, struct error *e
 int runs_check_room(struct db *db, const char *project, int64_t most, struct error *err)
 {
     scoped_stmt struct stmt *stmt =
-        db_query(db, err, "SELECT sum(count) FROM run_counts WHERE project = ?", "s", project);
+        db_query(db, err, "SELECT CAST(sum(count) AS bigint) FROM run_counts WHERE project = ?",
+                 "s", project);
 
     if (db_step(db, stmt, err) < 0)
         return -1;
@@ -333,18 +334,23 @@ int runs_check_room(struct db *db, const char *project, int64_t most, struct err
                      project, most);
 }
 
+#define SOONEST "FROM runs WHERE awaited_model = name ORDER BY retry_at NULLS FIRST LIMIT ?1"
+#define SOONEST_RUNS                                            \
+    DIALECT("runs ON runs.rowid IN (SELECT rowid " SOONEST ")", \
+            "LATERAL (SELECT id, retry_at " SOONEST ") AS soonest")
+
 int runs_awaiting_models(struct db *db, int most, awaiting_visitor *visit, void *arg,
                          struct error *err)
 {
-    scoped_stmt struct stmt *stmt =
-        db_query(db, err,
-                 "WITH RECURSIVE models (name) AS (SELECT '' UNION ALL SELECT "
-                 "(SELECT min(awaited_model) FROM runs WHERE awaited_model > name) FROM models "
-                 "WHERE name IS NOT NULL) "
-                 "SELECT name, id, retry_at FROM models CROSS JOIN runs ON runs.rowid IN "
-                 "(SELECT rowid FROM runs WHERE awaited_model = name ORDER BY retry_at LIMIT ?) "
-                 "ORDER BY name, retry_at",
-                 "i", (int64_t)most);
+    scoped_stmt struct stmt *stmt = db_query(
+        db, err,
+        "WITH RECURSIVE models (name) AS (SELECT min(awaited_model) FROM runs WHERE awaited_model "
+        ">= '' "
+        "UNION ALL SELECT (SELECT min(awaited_model) FROM runs WHERE awaited_model > name) FROM "
+        "models "
+        "WHERE name IS NOT NULL) SELECT name, id, retry_at FROM models CROSS JOIN " SOONEST_RUNS
+        " ORDER BY name, retry_at NULLS FIRST",
+        "i", (int64_t)most);
     int more;
 
     while ((more = db_step(db, stmt, err)) > 0)

@@ -149,7 +149,7 @@ CREATE INDEX runs_listed ON runs (project, at, id);
 CREATE INDEX runs_listed_by_status ON runs (project, status, at, id);
 CREATE INDEX runs_listed_by_kind ON runs (project, kind, at, id);
 CREATE INDEX runs_listed_by_agent ON runs (project, agent, at, id) WHERE agent IS NOT NULL;
-CREATE INDEX runs_by_awaited_model ON runs (awaited_model, retry_at)
+CREATE INDEX runs_by_awaited_model ON runs (awaited_model, retry_at NULLS FIRST)
 WHERE awaited_model IS NOT NULL;
 CREATE INDEX runs_listed_by_wait ON runs (project, waiting_for, at, id)
 WHERE waiting_for IS NOT NULL;
@@ -534,11 +534,17 @@ EXCEPTION WHEN feature_not_supported THEN
     NULL;
 END $$;
 
--- Search. Each text is a list of stems, as storage/index/stems.h writes it. A tsvector would lose
--- the phrases of a long text, since it keeps only 16,383 positions, and 256 of any one word.
+-- Search. Each text is a list of stems (storage/index/stems.h), with a space before, between and
+-- after them. A tsvector would lose the phrases of a long text: it keeps only 16,383 positions, and
+-- 256 of any one word.
 
 CREATE FUNCTION stems(list text) RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN array_remove(string_to_array(list, ' '), '');
+
+-- A query has spaces between its terms, and '+' within a phrase. This gives a pattern for each phrase.
+CREATE FUNCTION phrases(query text) RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN ARRAY(SELECT '% ' || replace(term, '+', ' ') || ' %' FROM unnest(stems(query)) AS term
+             WHERE strpos(term, '+') > 0);
 
 CREATE TABLE run_search (
     request  text COLLATE "C" NOT NULL DEFAULT '',

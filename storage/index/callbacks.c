@@ -5,25 +5,23 @@
 
 #include <stdio.h>
 
-#define DIGEST                                                                                \
-    DIALECT("iif(json_valid(data), json_extract(data, '$.digest'), NULL)", "callback_digest(" \
-                                                                           "data)")
+#define EXTRACTED "iif(json_valid(data), json_extract(data, '$.digest'), NULL)"
+#define DIGEST DIALECT(EXTRACTED, "callback_digest(data)")
+#define OPENINGS "events " INDEXED_BY("events_by_callback") LOOK_UP("runs", "runs", "id = run")
 
 int callbacks_find(struct db *db, const char *digest, struct callback_target *target,
                    struct error *err)
 {
     /* Only in the family that had it first, since an imported journal can claim any. */
-    scoped_stmt struct stmt *stmt = db_query(
-        db, err,
-        "WITH openers AS (SELECT id, project, family, status, number, data "
-        "FROM events " INDEXED_BY("events_by_callback") LOOK_UP(
-            "runs", "runs",
-            "id = run") "WHERE type = 'callback.opened' AND kind != 'replay' AND " DIGEST " = ?) "
-                        "SELECT id, project, data FROM openers "
-                        "WHERE family = (SELECT family FROM openers ORDER BY number LIMIT 1) "
-                        "ORDER BY status IN ('queued', 'running', 'waiting') DESC, number DESC "
-                        "LIMIT 1",
-        "s", digest);
+    scoped_stmt struct stmt *stmt =
+        db_query(db, err,
+                 "WITH openers AS (SELECT id, project, family, status, number, data FROM " OPENINGS
+                 "WHERE type = 'callback.opened' AND kind != 'replay' AND " DIGEST " = ?) "
+                 "SELECT id, project, data FROM openers "
+                 "WHERE family = (SELECT family FROM openers ORDER BY number LIMIT 1) "
+                 "ORDER BY status IN ('queued', 'running', 'waiting') DESC, number DESC "
+                 "LIMIT 1",
+                 "s", digest);
     int found = db_step(db, stmt, err);
     struct json data;
 

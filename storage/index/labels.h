@@ -15,9 +15,8 @@ void labels_put_wanted(struct buf *out, struct json metadata);
 
 /* SQL: the run of the project ?1 has each label of `wanted`, which has json_each()'s columns. */
 #define HAS_LABELS(wanted, at, run)                                                          \
-    "NOT EXISTS (SELECT 1 FROM " wanted                                                      \
-    " AS wanted WHERE NOT EXISTS (SELECT 1 FROM run_labels AS has "                          \
-    "WHERE has.project = ?1 AND " SHORT("has.name") " = " SHORT("wanted.key") " AND " SHORT( \
-        "has.value") " = " SHORT("wanted.value") " AND has.at = " at                         \
-                                                 " AND has.run = " run DIALECT("",           \
-                                                                               " OFFSET 0") "))"
+    "NOT EXISTS (SELECT 1 FROM " wanted " AS wanted WHERE (SELECT 1 FROM run_labels AS has " \
+    "WHERE has.project = ?1 AND " SAME_NAME " AND " SAME_VALUE " AND has.at = " at           \
+    " AND has.run = " run ") IS NULL)"
+#define SAME_NAME SHORT("has.name") " = " SHORT("wanted.key")
+#define SAME_VALUE SHORT("has.value") " = " SHORT("wanted.value")

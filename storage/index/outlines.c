@@ -117,17 +117,18 @@ int outlines_get(struct db *db, const char *run, int64_t seq, struct journal_eve
     return found < 0 ? -1 : 0;
 }
 
+#define ITS_OUTLINE LOOK_UP("outlines", "o", "o.run = t.run AND o.seq = ?2")
+#define ITS_EVENT LOOK_UP("events", "e", "e.run = t.run AND e.seq = ?2")
+
 static int read_range(struct db *db, const char *run, const struct large_value *value, size_t from,
                       size_t len, struct buf *out, struct error *err)
 {
     /* A placeholder does not say which turn it is from. Any whose outline has it has the value. */
-    scoped_stmt struct stmt *stmt = db_query(
-        db, err,
-        WITH_TURNS
-        "SELECT e.rowid FROM turns t" LOOK_UP("outlines", "o", "o.run = t.run AND o.seq = ?2")
-            LOOK_UP("events", "e", "e.run = t.run AND e.seq = ?2") "WHERE " STRPOS
-                                                                   "(o.data, ?3) > 0 LIMIT 1",
-        "sij", run, (int64_t)value->seq, value->placeholder);
+    scoped_stmt struct stmt *stmt =
+        db_query(db, err,
+                 WITH_TURNS "SELECT e.rowid FROM turns t" ITS_OUTLINE ITS_EVENT "WHERE " STRPOS
+                            "(o.data, ?3) > 0 LIMIT 1",
+                 "sij", run, (int64_t)value->seq, value->placeholder);
     int found = db_step(db, stmt, err);
 
     if (found == 0)

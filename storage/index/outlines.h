@@ -7,10 +7,10 @@
 struct db;
 
 /* SQL: each event as `e`, with its outline as `o` if it has one. */
-#define EVENTS_AND_OUTLINES                              \
-    "events e LEFT JOIN " DIALECT(                       \
-        "outlines o ON o.run = e.run AND o.seq = e.seq", \
-        "LATERAL (SELECT * FROM outlines WHERE run = e.run AND seq = e.seq OFFSET 0) o ON true")
+#define EVENTS_AND_OUTLINES                                                     \
+    DIALECT("events e LEFT JOIN outlines o ON o.run = e.run AND o.seq = e.seq", \
+            "events e LEFT JOIN LATERAL "                                       \
+            "(SELECT * FROM outlines WHERE run = e.run AND seq = e.seq OFFSET 0) o ON true")
 
 /* Stores the event's outline, if it needs one. */
 int outlines_add(struct db *db, const struct stored_event *event, struct error *err);

@@ -293,15 +293,15 @@ int steps_build_index(struct db *db, struct error *err)
     return 0;
 }
 
+#define DATA_SIZE DIALECT("length(CAST(e.data AS BLOB))", "octet_length(e.data)")
+
 static int is_short(struct db *db, const char *run, int64_t events,
                     const struct earlier_turns *earlier, struct error *err)
 {
-    scoped_stmt struct stmt *stmt = db_query(
-        db, err,
-        "SELECT coalesce(size, " DIALECT("length(CAST(e.data AS BLOB))",
-                                         "octet_length(e.data)") ") FROM " EVENTS_AND_OUTLINES
-                                                                 " WHERE e.run = ?",
-        "s", run);
+    scoped_stmt struct stmt *stmt = db_query(db, err,
+                                             "SELECT coalesce(size, " DATA_SIZE
+                                             ") FROM " EVENTS_AND_OUTLINES " WHERE e.run = ?",
+                                             "s", run);
     size_t bytes = (size_t)(earlier->stored_events + events) * BYTES_PER_EVENT + earlier->bytes;
     int found = 0;
 
@@ -560,21 +560,20 @@ int steps_next_with_artifacts(struct db *db, const char *run, int *number, int *
     }
 }
 
+#define STEPS_THAT_WRITE LOOK_UP("run_steps", "s", "s.run = t.run AND writes != 0")
+#define THEIR_CALLS           \
+    LOOK_UP("run_calls", "c", \
+            "c.run = t.run AND c.number > first_call AND c.number <= first_call + calls")
+
+static const char reuse_sql[] = WITH_TURNS
+    "SELECT CAST(sum(reused) AS bigint), count(*) FILTER (WHERE reused > 0 AND live = 0) FROM "
+    "(SELECT count(*) FILTER (WHERE (from_journal != 0 OR t.run != ?1) AND write_outcome = ?2) "
+    "AS reused, count(*) FILTER (WHERE from_journal = 0 AND t.run = ?1) AS live "
+    "FROM turns t" STEPS_THAT_WRITE THEIR_CALLS "WHERE write != 0 GROUP BY effect_id) AS effects";
+
 int steps_count_reuse(struct db *db, const char *run, struct reuse *reuse, struct error *err)
 {
-    scoped_stmt struct stmt *stmt = db_query(
-        db, err,
-        WITH_TURNS
-        "SELECT CAST(sum(reused) AS bigint), count(*) FILTER (WHERE reused > 0 AND live = 0) "
-        "FROM ("
-        "SELECT count(*) FILTER (WHERE (from_journal != 0 OR t.run != ?1) AND write_outcome = "
-        "?2) AS reused, "
-        "count(*) FILTER (WHERE from_journal = 0 AND t.run = ?1) AS live FROM turns t" LOOK_UP(
-            "run_steps", "s", "s.run = t.run AND writes != 0")
-            LOOK_UP("run_calls", "c",
-                    "c.run = t.run AND c.number > first_call AND c.number <= first_call + "
-                    "calls") "WHERE write != 0 GROUP BY effect_id) AS effects",
-        "si", run, (int64_t)WRITE_DONE);
+    scoped_stmt struct stmt *stmt = db_query(db, err, reuse_sql, "si", run, (int64_t)WRITE_DONE);
 
     if (db_step(db, stmt, err) < 0)
         return -1;

@@ -40,8 +40,6 @@ int turns_find_events(struct db *db, const char *run, int64_t number, struct tur
                       struct event_range *range, struct error *err);
 
 /* Begins a query with a table `turns (run)`: the run ?1, and then the turns before it. */
-#define WITH_TURNS                                                                        \
-    "WITH RECURSIVE turns (run) AS (SELECT ?1" DIALECT(                                   \
-        "",                                                                               \
-        " COLLATE \"C\"") " UNION SELECT earlier FROM turns" LOOK_UP("run_turns", "link", \
-                                                                     "link.run = turns.run") ") "
+#define WITH_TURNS "WITH RECURSIVE turns (run) AS (" LAST_TURN " UNION " TURN_BEFORE ") "
+#define LAST_TURN DIALECT("SELECT ?1", "SELECT ?1 COLLATE \"C\"")
+#define TURN_BEFORE "SELECT earlier FROM turns" LOOK_UP("run_turns", "link", "link.run = turns.run")

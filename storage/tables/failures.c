@@ -108,16 +108,16 @@ static void put_text(struct buf *out, const char *key, const char *text)
     json_put_str(out, key, *text ? text : NULL);
 }
 
+#define SHOWN_RESULTS "run_results " INDEXED_BY("run_results_shown")
+
 int failures_put_standing(struct db *db, const char *run, struct buf *out, struct error *err)
 {
     scoped_stmt struct stmt *stmt =
         db_query(db, err,
                  "SELECT cause, resolved_by, author, dismissals.at, note FROM (SELECT 1) AS one "
-                 "LEFT JOIN run_results " INDEXED_BY(
-                     "run_results_shown") " "
-                                          "ON run_results.run = ?1 AND (cause IS NOT NULL OR "
-                                          "resolved_by IS NOT NULL) "
-                                          "LEFT JOIN dismissals ON dismissals.run = ?1",
+                 "LEFT JOIN " SHOWN_RESULTS " ON run_results.run = ?1 "
+                 "AND (cause IS NOT NULL OR resolved_by IS NOT NULL) "
+                 "LEFT JOIN dismissals ON dismissals.run = ?1",
                  "s", run);
 
     if (db_step(db, stmt, err) < 0)

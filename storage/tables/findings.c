@@ -31,17 +31,20 @@ int findings_insert(struct db *db, const struct finding *finding, int most, stru
                : search_refresh_findings(db, finding->run, err);
 }
 
+#define IN_PROJECT UNINDEXED("project") " = ?4"
+#define PAGE_START NUMBER_OF("findings WHERE id = ?3 AND " IN_PROJECT)
+#define ITS_FINDING LOOK_UP("findings", "findings", "number = found.rowid")
+
 int findings_list(struct db *db, const struct finding_filter *filter, finding_visitor *visit,
                   void *arg, struct error *err)
 {
     scoped_free char *match = filter->search ? search_query(db, filter->search, err) : NULL;
     const char *order = match ? "found.rowid" : "number";
-    scoped_free char *sql = xprintf(
-        "SELECT id, run, step, author, at, findings.text FROM %s WHERE %s < " NUMBER_OF(
-            "findings WHERE id = ?3 AND " UNINDEXED("project") " = ?4") " AND %s ORDER BY %s DESC",
-        match ? MATCHING_FINDINGS LOOK_UP("findings", "findings", "number = found.rowid")
-              : "findings",
-        order, filter->run ? "run = ?1 AND " UNINDEXED("project") " = ?4" : "project = ?4", order);
+    scoped_free char *sql =
+        xprintf("SELECT id, run, step, author, at, findings.text FROM %s WHERE %s < " PAGE_START
+                " AND %s ORDER BY %s DESC",
+                match ? MATCHING_FINDINGS ITS_FINDING : "findings", order,
+                filter->run ? "run = ?1 AND " IN_PROJECT : "project = ?4", order);
     int more;
 
     if (filter->search && !match)

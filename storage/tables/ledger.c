@@ -18,6 +18,13 @@
 #define NUMBER DIALECT("number", "number + 0")
 #define BY_NUMBER " ORDER BY " NUMBER
 
+#define IN_DOUBT " FROM ledger l " INDEXED_BY("ledger_in_doubt")
+#define BY_CONTENT " FROM ledger l " INDEXED_BY("ledger_by_content")
+#define BY_DECLARED " FROM ledger l " INDEXED_BY("ledger_by_declared")
+#define BY_KEY " FROM ledger l " INDEXED_BY("ledger_by_key")
+#define FREE_HOLDS " FROM ledger_holds h " INDEXED_BY("ledger_holds_free")
+#define ITS_WRITE LOOK_UP("ledger", "l", "l.family = ?2 AND l.id = h.id")
+
 static void copy_column(struct stmt *stmt, int column, char *out, size_t size)
 {
     snprintf(out, size, "%s", db_text(stmt, column));
@@ -128,14 +135,12 @@ static int find_in_doubt(const struct search *search)
 {
     const struct ledger_question *question = search->question;
 
-    return consider(
-        search,
-        db_query(search->db, search->err,
-                 "SELECT " COLUMNS NO_HOLD " FROM ledger l " INDEXED_BY(
-                     "ledger_in_doubt") " "
-                                        "WHERE family = ? AND place = ? AND outcome = 0" BY_NUMBER,
-                 "ss", question->family, question->identity.place),
-        WRITE_IN_FLIGHT);
+    return consider(search,
+                    db_query(search->db, search->err,
+                             "SELECT " COLUMNS NO_HOLD IN_DOUBT
+                             " WHERE family = ? AND place = ? AND outcome = 0" BY_NUMBER,
+                             "ss", question->family, question->identity.place),
+                    WRITE_IN_FLIGHT);
 }
 
 /* A sub-agent's free records are its own and its sub-agents' until it ends. */
@@ -143,24 +148,19 @@ static int find_freed(const struct search *search)
 {
     const struct ledger_question *question = search->question;
 
-    return consider(
-        search,
-        db_query(search->db, search->err,
-                 "SELECT " COLUMNS ", freedom, copied, CASE holder WHEN ?3 THEN step ELSE 0 END, "
-                 "wording = ?7, wording_content = ?8 "
-                 "FROM ledger_holds h " INDEXED_BY("ledger_holds_free") " " LOOK_UP(
-                     "ledger", "l",
-                     "l.family = ?2 AND l.id = h.id") "WHERE h.line = ?1 AND freedom > 0 AND "
-                                                      "outcome = 1 AND request != 0 "
-                                                      "AND (holder = ?3 OR holder = ?1 OR " STRPOS
-                                                      "(?4, holder) > 0) "
-                                                      "AND (place = ?5 OR wording = ?7 OR (freedom "
-                                                      "= 3 AND target = ?6)) "
-                                                      "ORDER BY number",
-                 "sssjsjss", question->line, question->family, question->run, question->ancestors,
-                 question->identity.place, question->target, question->identity.exact,
-                 question->identity.content),
-        WRITE_SAME_FREE);
+    return consider(search,
+                    db_query(search->db, search->err,
+                             "SELECT " COLUMNS
+                             ", freedom, copied, CASE holder WHEN ?3 THEN step ELSE 0 END, "
+                             "wording = ?7, wording_content = ?8 " FREE_HOLDS ITS_WRITE
+                             "WHERE h.line = ?1 AND freedom > 0 AND outcome = 1 AND request != 0 "
+                             "AND (holder = ?3 OR holder = ?1 OR " STRPOS "(?4, holder) > 0) "
+                             "AND (place = ?5 OR wording = ?7 OR (freedom = 3 AND target = ?6)) "
+                             "ORDER BY number",
+                             "sssjsjss", question->line, question->family, question->run,
+                             question->ancestors, question->identity.place, question->target,
+                             question->identity.exact, question->identity.content),
+                    WRITE_SAME_FREE);
 }
 
 /* To a fork, whatever its line has not held is free. */
@@ -173,16 +173,14 @@ static int find_done(const struct search *search)
         return 0;
     return consider(
         search,
-        db_query(
-            search->db, search->err,
-            "SELECT * FROM (SELECT " COLUMNS ", ?3 != 0 AND NOT EXISTS (SELECT 1 FROM "
-            "ledger_holds h WHERE h.line = ?4 AND h.id = l.id) AS free, 0, 0, 0, 0, number "
-            "FROM ledger l " INDEXED_BY(
-                "ledger_by_content") " "
-                                     "WHERE family = ?1 AND content = ?2 AND outcome = 1) AS done "
-                                     "WHERE free OR ?5 != 0" BY_NUMBER,
-            "ssisi", question->family, question->identity.content, (int64_t)question->in_fork,
-            question->line, (int64_t)(*question->identity.declared != '\0')),
+        db_query(search->db, search->err,
+                 "SELECT * FROM (SELECT " COLUMNS ", ?3 != 0 AND NOT EXISTS (SELECT 1 FROM "
+                 "ledger_holds h WHERE h.line = ?4 AND h.id = l.id) AS free, 0, 0, 0, 0, "
+                 "number " BY_CONTENT
+                 " WHERE family = ?1 AND content = ?2 AND outcome = 1) AS done "
+                 "WHERE free OR ?5 != 0" BY_NUMBER,
+                 "ssisi", question->family, question->identity.content, (int64_t)question->in_fork,
+                 question->line, (int64_t)(*question->identity.declared != '\0')),
         WRITE_SAME_FREE);
 }
 
@@ -194,16 +192,13 @@ static int find_declared(const struct search *search, const char *project)
         return 0;
     return consider(
         search,
-        db_query(
-            search->db, search->err,
-            "SELECT " COLUMNS NO_HOLD " FROM ledger l " INDEXED_BY(
-                "ledger_by_declared") " "
-                                      "WHERE project = ?1 AND declared = ?2 AND declared != '' AND "
-                                      "outcome != 2 AND (family = ?3 OR (?4 != 0 AND is_copy = 0 "
-                                      "AND NOT EXISTS "
-                                      "(SELECT 1 FROM imports WHERE run = sender)))" BY_NUMBER,
-            "sssi", project, question->identity.declared, question->family,
-            (int64_t)question->project_scope),
+        db_query(search->db, search->err,
+                 "SELECT " COLUMNS NO_HOLD BY_DECLARED
+                 " WHERE project = ?1 AND declared = ?2 AND declared != '' AND "
+                 "outcome != 2 AND (family = ?3 OR (?4 != 0 AND is_copy = 0 "
+                 "AND NOT EXISTS (SELECT 1 FROM imports WHERE run = sender)))" BY_NUMBER,
+                 "sssi", project, question->identity.declared, question->family,
+                 (int64_t)question->project_scope),
         WRITE_SAME_DECLARED);
 }
 
@@ -222,22 +217,20 @@ static int find_by_name_and_key(const struct search *search, const char *project
         return -1;
     if (!*question->identity.key)
         return 0;
-    return consider(
-        search,
-        db_query(search->db, search->err,
-                 "SELECT " COLUMNS NO_HOLD
-                 " FROM ledger l " INDEXED_BY("ledger_by_key") " "
-                                                               "WHERE family = ? AND key = ? AND "
-                                                               "key != '' AND exact != ?" BY_NUMBER,
-                 "sss", question->family, question->identity.key, question->identity.exact),
-        WRITE_SAME_KEY);
+    return consider(search,
+                    db_query(search->db, search->err,
+                             "SELECT " COLUMNS NO_HOLD BY_KEY
+                             " WHERE family = ? AND key = ? AND key != '' AND exact != ?" BY_NUMBER,
+                             "sss", question->family, question->identity.key,
+                             question->identity.exact),
+                    WRITE_SAME_KEY);
 }
 
 /* The ledger has no row for a write that never left. */
-#define UNSENT                                                                                    \
-    "SELECT e.at, e.data FROM runs r" LOOK_UP(                                                    \
-        "run_calls", "c", "c.run = r.id AND c.write != 0 AND c.target = ?2 AND c.effect_id = ''") \
-        LOOK_UP("events", "e", "e.run = r.id AND e.seq = c.outcome") "WHERE r.family = ?1"
+#define UNSENT_CALLS \
+    LOOK_UP("run_calls", "c", "c.run = r.id AND write != 0 AND target = ?2 AND effect_id = ''")
+#define ITS_OUTCOME LOOK_UP("events", "e", "e.run = r.id AND e.seq = c.outcome")
+#define UNSENT "SELECT e.at, e.data FROM runs r" UNSENT_CALLS ITS_OUTCOME "WHERE r.family = ?1"
 
 /* A denial is a rule's, but for a mistake, an outage, or a fork that was made not to write. */
 static bool is_stopped(struct json status, struct json code)
@@ -353,31 +346,28 @@ static int follows_failure(const struct search *search)
 
 #define ANY_OF_FAMILY(table) \
     "EXISTS (SELECT 1 FROM runs" LOOK_UP(table, "listed", "run = id") "WHERE family = ?1)"
+#define ANY_RESTORED ANY_OF_FAMILY("restored_runs")
+#define ANY_IMPORTED ANY_OF_FAMILY("imports")
+#define UNINDEXED_RUNS "unindexed" LOOK_UP("runs", "runs", "id = run")
+
+static const char family_sql[] =
+    "SELECT CASE WHEN ?3 != 0 THEN "
+    "EXISTS (SELECT 1 FROM ledger WHERE family = ?1 AND line != ?2 AND outcome != 2) END, "
+    "CASE WHEN EXISTS (SELECT 1 FROM restored_runs) THEN " ANY_RESTORED " END, "
+    "EXISTS (SELECT 1 FROM " UNINDEXED_RUNS "WHERE family = ?1) OR "
+    "EXISTS (SELECT 1 FROM damaged_runs WHERE family = ?1), "
+    "EXISTS (SELECT 1 FROM ledger_holds WHERE line = ?2 AND id = ?4 AND "
+    "(holder, call) != (?5, ?6)), "
+    "CASE WHEN ?7 != 0 THEN " ANY_IMPORTED " END, "
+    "EXISTS (SELECT 1 FROM restored_runs WHERE run = ?2)";
 
 static int read_family(const struct search *search)
 {
     const struct ledger_question *question = search->question;
     struct ledger_answer *answer = search->answer;
     scoped_stmt struct stmt *stmt = db_query(
-        search->db, search->err,
-        "SELECT CASE WHEN ?3 != 0 THEN EXISTS (SELECT 1 FROM ledger WHERE family = ?1 AND line != "
-        "?2 AND outcome != 2) END, "
-        "CASE WHEN EXISTS (SELECT 1 FROM restored_runs) THEN " ANY_OF_FAMILY(
-            "restored_runs") " END, "
-                             "EXISTS (SELECT 1 FROM unindexed" LOOK_UP(
-                                 "runs", "runs",
-                                 "id = run") "WHERE family = ?1) OR "
-                                             "EXISTS (SELECT 1 FROM damaged_runs WHERE family = "
-                                             "?1), "
-                                             "EXISTS (SELECT 1 FROM ledger_holds WHERE line = ?2 "
-                                             "AND id = ?4 AND "
-                                             "(holder, call) != (?5, ?6)), "
-                                             "CASE WHEN ?7 != 0 THEN " ANY_OF_FAMILY(
-                                                 "imports") " END, "
-                                                            "EXISTS (SELECT 1 FROM restored_runs "
-                                                            "WHERE run = ?2)",
-        "ssissii", question->family, question->line, (int64_t)question->asks_for_others,
-        question->named, question->run, (int64_t)question->call,
+        search->db, search->err, family_sql, "ssissii", question->family, question->line,
+        (int64_t)question->asks_for_others, question->named, question->run, (int64_t)question->call,
         (int64_t)(*answer->writes[WRITE_SAME_UNKNOWN].id != '\0'));
 
     if (db_step(search->db, stmt, search->err) < 0)

@@ -8,6 +8,9 @@
 
 #define COLUMNS "id, run, webhook, url, body, failures, due_at, receiver"
 #define ROW_KEY DIALECT("rowid", "id")
+#define ITS_ROW                                \
+    DIALECT("outbox ON outbox.rowid = oldest", \
+            "LATERAL (SELECT * FROM outbox WHERE id = oldest OFFSET 0) AS outbox")
 
 int outbox_add(struct db *db, const struct outbox_row *row, struct error *err)
 {
@@ -39,12 +42,9 @@ int outbox_next(struct db *db, const char *receiver, int64_t now, struct json ex
     scoped_stmt struct stmt *stmt = db_query(
         db, err,
         "SELECT " COLUMNS " FROM (SELECT " ROW_KEY " AS oldest FROM outbox WHERE receiver = ?1 AND "
-        "due_at <= ?2 ORDER BY due_at, rowid LIMIT 256) AS due CROSS "
-        "JOIN " DIALECT("outbox ON outbox.rowid = oldest",
-                        "LATERAL (SELECT * FROM outbox WHERE id = oldest OFFSET 0) AS "
-                        "outbox") " WHERE id NOT IN (SELECT value FROM json_each(?3)) "
-                                  "AND url NOT IN (SELECT value FROM json_each(?3)) LIMIT "
-                                  "1",
+        "due_at <= ?2 ORDER BY due_at, rowid LIMIT 256) AS due CROSS JOIN " ITS_ROW
+        " WHERE id NOT IN (SELECT value FROM json_each(?3)) "
+        "AND url NOT IN (SELECT value FROM json_each(?3)) LIMIT 1",
         "sij", receiver, now, except);
     int found = db_step(db, stmt, err);
 

@@ -82,14 +82,15 @@ static int step_to_run(struct db *db, struct stmt *stmt, const char *id, struct 
 #define HEAD_BY_NUMBER                                                                            \
     "run_heads.rowid = ifnull((SELECT rowid FROM run_heads WHERE rowid = number AND +run = id), " \
     "(SELECT rowid FROM run_heads WHERE run = id))"
+#define IS_ITS_HEAD DIALECT(HEAD_BY_NUMBER, "run = id")
 
 int runs_get(struct db *db, const char *project, const char *id, run_visitor *visit, void *arg,
              struct error *err)
 {
     scoped_stmt struct stmt *stmt =
         db_query(db, err,
-                 "SELECT " COLUMNS " FROM runs " THEN_JOIN " run_heads ON " DIALECT(
-                     HEAD_BY_NUMBER, "run = id") " WHERE id = ? AND project = coalesce(?, project)",
+                 "SELECT " COLUMNS " FROM runs " THEN_JOIN " run_heads ON " IS_ITS_HEAD
+                 " WHERE id = ? AND project = coalesce(?, project)",
                  "ss", id, project);
 
     return step_to_run(db, stmt, id, err) < 0 || visit_row(stmt, visit, arg, err) < 0 ? -1 : 0;
@@ -101,7 +102,10 @@ struct lead {
 };
 
 #define ITS_RUN LOOK_UP("runs", "runs", "id = lead.run")
-#define FIRST_LABEL(part) "(SELECT " SHORT(part) " FROM json_each(?8) LIMIT 1)"
+#define AS_FIRST_LABEL(column, part) \
+    SHORT(column) " = (SELECT " SHORT(part) " FROM json_each(?8) LIMIT 1)"
+#define FIRST_NAME AS_FIRST_LABEL("lead.name", "key")
+#define FIRST_VALUE AS_FIRST_LABEL("lead.value", "value")
 #define WITH_TAG(tag) SHORT("lead.tag") " = " SHORT(tag)
 
 /* `source` is NULL if the list is better read from elsewhere. */
@@ -113,9 +117,7 @@ static struct lead list_lead(const struct run_filter *filter)
         return (struct lead){"run_results AS lead " INDEXED_BY("run_results_by_cause") ITS_RUN,
                              "lead.cause = ?11"};
     if (json_count(filter->metadata))
-        return (struct lead){"run_labels AS lead" ITS_RUN,
-                             SHORT("lead.name") " = " FIRST_LABEL("key") " AND " SHORT(
-                                 "lead.value") " = " FIRST_LABEL("value")};
+        return (struct lead){"run_labels AS lead" ITS_RUN, FIRST_NAME " AND " FIRST_VALUE};
     /* Most writes are done. */
     if (filter->by_write_outcome && (filter->write_outcome != WRITE_DONE || !filter->target.text))
         return (struct lead){"run_tags AS lead" ITS_RUN, WITH_TAG("CAST(?13 AS TEXT)")};
@@ -144,6 +146,8 @@ static const char *list_source(const struct run_filter *filter)
                           : "runs " INDEXED_BY("runs_listed");
 }
 
+#define PAGE_START NUMBER_OF("runs WHERE id = ?3 AND " UNINDEXED("project") " = ?1")
+
 /* Only fixed text goes into the statement, so there are few of them to cache. */
 static char *list_sql(const struct run_filter *filter)
 {
@@ -159,8 +163,7 @@ static char *list_sql(const struct run_filter *filter)
                "WHERE runs.project = ?1 AND %s > ?9 AND (%s, %s) < (?10, ?14)",
                lead.source ? lead.source : list_source(filter), at, at, id);
     if (filter->search)
-        buf_puts(&sql, " AND found.rowid < " NUMBER_OF(
-                           "runs WHERE id = ?3 AND " UNINDEXED("project") " = ?1"));
+        buf_puts(&sql, " AND found.rowid < " PAGE_START);
     if (filter->family)
         buf_puts(&sql, " AND family = ?4");
     if (filter->status)

@@ -233,15 +233,21 @@ static void write_unsent(struct page *page, const char *const *names)
                  names[i], form_value(page, names[i]));
 }
 
-static int write_damaged(struct page *page, const struct error *err)
+static int write_unreadable(struct page *page, const struct error *err)
 {
     html_free(&page->body);
     page->refreshes = false;
     write_run_heading(page, NULL);
-    html(&page->body,
-         "<section class=\"card outcome bad\"><h2>Its journal is damaged</h2><p>{}</p><p>What is "
-         "stored is not what this server wrote, so its steps are not shown.</p></section>",
-         err->message);
+    if (error_is_too_new(err))
+        html(&page->body,
+             "<section class=\"card outcome\"><h2>Its journal is too new</h2><p>{}</p></section>",
+             err->message);
+    else
+        html(&page->body,
+             "<section class=\"card outcome bad\"><h2>Its journal is damaged</h2><p>{}</p><p>What "
+             "is "
+             "stored is not what this server wrote, so its steps are not shown.</p></section>",
+             err->message);
     return 0;
 }
 
@@ -302,7 +308,8 @@ int run_page(struct page *page, struct error *err)
     if (status == 0)
         status = write_run(page, verifies ? &found : NULL, err);
     verification_free(&found);
-    if (status < 0 && page->run.text && strcmp(err->code, "journal_damaged") == 0)
-        return write_damaged(page, err);
+    if (status < 0 && page->run.text &&
+        (strcmp(err->code, "journal_damaged") == 0 || error_is_too_new(err)))
+        return write_unreadable(page, err);
     return status;
 }

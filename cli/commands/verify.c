@@ -11,7 +11,7 @@
 struct audit {
     const struct args *args;
     struct client *client; /* NULL until a run needs it. */
-    int checked, invalid, deleted;
+    int checked, invalid, deleted, too_new;
     bool all_projects;
     char project[NAME_SIZE]; /* Of the run in hand, if the server has said. */
 };
@@ -92,6 +92,10 @@ static int verify_run(struct audit *audit, const char *id, struct error *err)
         client_get(audit->client, &found, err, "/v1/runs/%s/verification%s", id,
                    audit->all_projects ? "?all_projects=true" : "") < 0) {
         json_copy(json_get(found.json, "code"), code, sizeof(code));
+        if (args_value(audit->args, "all") && strcmp(code, JOURNAL_TOO_NEW) == 0) {
+            audit->too_new++;
+            return 0;
+        }
         /* It was listed a moment ago. */
         if (!args_value(audit->args, "all") || strcmp(err->code, "refused") != 0 ||
             strcmp(code, "not_found") != 0)
@@ -130,6 +134,8 @@ static int verify_all(struct audit *audit, struct error *err)
         }
     } while (json_present(json_get(page.json, "next_cursor")));
     say(stderr, "%d of %d runs are valid\n", audit->checked - audit->invalid, audit->checked);
+    if (audit->too_new)
+        say(stderr, "Skipped, as a newer Reprise wrote them: %d\n", audit->too_new);
     if (audit->deleted)
         say(stderr, "Skipped, as they were deleted meanwhile: %d\n", audit->deleted);
     return 0;

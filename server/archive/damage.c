@@ -107,7 +107,10 @@ static int check_run(void *arg, const char *run, bool has_ended, struct error *e
 
     report->runs++;
     report->unfinished += !has_ended;
-    if (status < 0) {
+    if (status < 0 && error_is_too_new(err)) {
+        report->too_new++;
+        status = 0;
+    } else if (status < 0) {
         status = note_failure(report, run, err);
     } else {
         find_bad_file(survey, &found);

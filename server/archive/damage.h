@@ -12,6 +12,7 @@ struct damage_report {
     int64_t runs, unfinished, files;
     int64_t problems;
     int64_t hurt_runs;
+    int64_t too_new; /* Runs of a newer version, whose chains and seals hold. No problem either. */
     int64_t absent_spares;         /* Missing files that no run needs. These are no problem. */
     char fingerprint[DIGEST_SIZE]; /* Of the problems; "" if there is none. */
     struct map bad_files;          /* What is wrong with each. */

@@ -116,6 +116,24 @@ static int read_turn(struct export_reader *reader, struct json line, struct erro
     return reader->record ? 0 : -1;
 }
 
+static int restore_event(struct export_reader *reader, const struct stored_event *event,
+                         struct error *err)
+{
+    /* A newer version states the format of each event that it adds. */
+    if (record_restore(reader->record, event, err) < 0)
+        return error_is_too_new(err)
+                   ? event_damaged(event->run, event->seq, "has a type that no version writes", err)
+                   : -1;
+    const struct journal_event *last = &reader->record->events[event->seq - 1];
+    int format = event_format(last->type, last->data);
+    if (format <= format_in_use())
+        return 0;
+    return error_set(err, ERR_INVALID, "export_too_new",
+                     "the journal has format %d, which not every server of this database reads "
+                     "yet. Upgrade them all first",
+                     format);
+}
+
 static int read_event(struct export_reader *reader, struct json line, struct error *err)
 {
     struct verification *found = &reader->found;
@@ -134,15 +152,15 @@ static int read_event(struct export_reader *reader, struct json line, struct err
     if (event.seq != found->events + 1)
         return invalid(err, "expected event %" PRId64 "; lines were removed, repeated or reordered",
                        found->events + 1);
-    int64_t format = event.seq == 1 ? json_int(json_get(data, "format"), 0) : 0;
-    if (format > JOURNAL_FORMAT)
-        return too_new("journal", format, JOURNAL_FORMAT, err);
+    int64_t format = format_stated(data);
+    if (format > NEWEST_FORMAT)
+        return too_new("journal", format, NEWEST_FORMAT, err);
     struct json named = event.seq == 1 ? json_get(data, "earlier_turn") : (struct json){0};
     if (json_present(named) && !json_is(json_get(named, "head"), reader->record->earlier.head))
         return invalid(err, "%s goes on from a turn that does not come just before it in the file",
                        event.run);
     if (fields_check(line, "", FIELDS("seq", "type", "at", "hash", "data"), err) < 0 ||
-        record_restore(reader->record, &event, err) < 0 ||
+        restore_event(reader, &event, err) < 0 ||
         event_schema_check_last(reader->record, err) < 0 ||
         run_blobs_add(&found->blobs, &event, err) < 0)
         return -1;

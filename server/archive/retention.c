@@ -97,7 +97,9 @@ static int find_family(struct db *db, void *arg, struct error *err)
             return -1;
         memcpy(deletion->family, brief.family, ID_SIZE);
     }
-    return removal_require_ended(db, deletion->family, err);
+    if (removal_require_ended(db, deletion->family, err) < 0)
+        return -1;
+    return removal_require_known(db, deletion->family, err);
 }
 
 static void on_family_found(void *arg, const struct error *err)
@@ -121,7 +123,7 @@ static void start_deletion(struct retention *retention, const char *run, struct 
 
     snprintf(run ? deletion->run : deletion->family, ID_SIZE, "%s", run ? run : removal.family);
     deletion->removal.family = deletion->family;
-    store_lookup(retention->parts.store, NULL, find_family, on_family_found, deletion);
+    store_read(retention->parts.store, NULL, find_family, on_family_found, deletion);
 }
 
 void retention_delete(struct retention *retention, const char *run, bool whole_family,

@@ -22,6 +22,7 @@ struct check {
     struct verification *found;
     const struct verify_terms *terms;
     bool outlines_differ;
+    int64_t too_new; /* The first event that this version cannot read, or 0. */
 };
 
 struct verifier {
@@ -64,12 +65,29 @@ void verification_write(struct buf *out, const struct verification *found)
     json_close(out, '}');
 }
 
+/* All that can be checked of an event that cannot be read. */
+static int follow_chain(const struct verification *found, const struct stored_event *event,
+                        struct error *err)
+{
+    char hash[DIGEST_SIZE];
+
+    if (event->seq != found->events + 1)
+        return event_damaged(event->run, found->events + 1, "is missing", err);
+    if (strcmp(event_hash(found->head, event, hash), event->hash) != 0)
+        return event_damaged(event->run, event->seq, EVENT_CHANGED, err);
+    return 0;
+}
+
 static int restore(struct check *check, const struct stored_event *event, struct error *err)
 {
     struct record *record = check->record;
 
-    if (record_restore(record, event, err) < 0)
-        return -1;
+    if (check->too_new)
+        return follow_chain(check->found, event, err);
+    if (record_restore(record, event, err) < 0) {
+        check->too_new = error_is_too_new(err) ? event->seq : 0;
+        return check->too_new ? 0 : -1;
+    }
     return run_blobs_add(&check->found->blobs, event, err);
 }
 
@@ -84,7 +102,8 @@ static int check_event(void *arg, const struct stored_event *event, struct error
         found->first_bad_event = found->events + 1;
         return 1;
     }
-    int agree = check->terms->skips_indexes ? 1 : outlines_agree(check->db, event, err);
+    int agree =
+        check->terms->skips_indexes || check->too_new ? 1 : outlines_agree(check->db, event, err);
     check->outlines_differ |= agree == 0;
     found->events++;
     snprintf(found->head, sizeof(found->head), "%s", event->hash);
@@ -109,7 +128,7 @@ static int check_seals(struct db *db, const struct check *check, const char *pub
         found->sealed |= ours;
         found->seals[found->seal_count++] = found->seals[i];
     }
-    if (!found->events || (stored && !record_ended(check->record))) {
+    if (!found->events || (stored && !check->too_new && !record_ended(check->record))) {
         found->first_bad_event = found->events + 1;
         damage(found, "event %" PRId64 " of %s is missing: the journal was cut short",
                found->first_bad_event, run);
@@ -223,6 +242,8 @@ static int verify_turn(struct db *db, struct record *record, const struct verify
     if ((!found->events && runs_brief(db, record->id, &brief, err) < 0) ||
         check_seals(db, &check, terms->public_key, err) < 0)
         return -1;
+    if (check.too_new && !found->problem.code)
+        return format_too_new(record->id, check.too_new, err);
     return found->problem.code || terms->skips_indexes ? 0 : check_index(db, &check, err);
 }
 

@@ -32,7 +32,8 @@ struct verify_terms {
 
 /* Checks the chain, the seal and the index of the run and its earlier turns, and lists the blobs
  * without reading them. Call in a store_read() job. A damaged run is a finding: this fails only
- * with `not_found`, or if the database does. */
+ * with `not_found`, with `journal_too_new` if the chain and seal of such a run hold, or if the
+ * database does. */
 int verify_journal(struct db *db, const char *run, const struct verify_terms *terms,
                    struct verification *found, struct error *err);
 

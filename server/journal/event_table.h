@@ -3,12 +3,14 @@
  * dispatch and docs/reference/runs/journal.md follow from this table, which each includes with its
  * own macros:
  *
- *   EVENT(constant, name, scope, function in fold.c or NULL, when it is written, fields)
+ *   EVENT(constant, name, format, scope, function in fold.c or NULL, when it is written, fields)
  *   FIELD(name, type, presence, meaning, further members of struct event_field)
  *
  * What an event adds to its step goes in step.c, by which one step is read without its run.
  * Fields are written in this order. A released event keeps its meaning, so a field that is added
- * to one is not REQUIRED. After a change, run `cmake --build build --target event_docs`.
+ * to one is not REQUIRED. `format` is the one that brought the event, and a later field that older
+ * versions must not ignore has its own: see format.h.
+ * After a change, run `cmake --build build --target event_docs`.
  */
 /* clang-format off */
 #define STEP FIELD(step, NUMBER, REQUIRED, "the step's number")
@@ -40,8 +42,8 @@
     FIELD(tool_calls, ARRAY, OPTIONAL, "the model's native calls")                          \
     FIELD(echo, ANY, OPTIONAL, "what the provider needs back, such as signed thinking")
 
-EVENT(EVENT_RUN_CREATED, "run.created", OF_RUN, fold_created, "First. Pins all that the run depends on",
-    FIELD(format, NUMBER, REQUIRED, "the journal's version")
+EVENT(EVENT_RUN_CREATED, "run.created", 1, OF_RUN, fold_created, "First. Pins all that the run depends on",
+    FIELD(format, NUMBER, REQUIRED, "the [format](#formats) that it needs")
     FIELD(kind, STRING, REQUIRED, "how the run began; `child` is a sub-agent's run", .choices = run_kind_names)
     FIELD(family, STRING, REQUIRED, "the id of the family's first run")
     FIELD(author, STRING, REQUIRED, "the name of the key that asked")
@@ -76,34 +78,34 @@ EVENT(EVENT_RUN_CREATED, "run.created", OF_RUN, fold_created, "First. Pins all t
     FIELD(variables, OBJECT, REQUIRED, "set before the first step; empty with `earlier_turn`, since the first turn has them")
     FIELD(images, ARRAY, OPTIONAL, "data URLs that go with the first task; likewise")
     FIELD(webhook, OBJECT, OPTIONAL, "where the caller wants to be told"))
-EVENT(EVENT_RUN_SEEDED, "run.seeded", OF_RUN, fold_seeded,
+EVENT(EVENT_RUN_SEEDED, "run.seeded", 1, OF_RUN, fold_seeded,
     "Second. The API withholds its data, since the seed foretells what the code draws from `secrets`",
     FIELD(seed, STRING, REQUIRED, "of the code's randomness"))
-EVENT(EVENT_RUN_DUE, "run.due", OF_RUN, fold_due, "Its `start_at` has come, and it joins the queue")
-EVENT(EVENT_RUN_STARTED, "run.started", OF_RUN, fold_started, "Each time the run takes a slot",
+EVENT(EVENT_RUN_DUE, "run.due", 1, OF_RUN, fold_due, "Its `start_at` has come, and it joins the queue")
+EVENT(EVENT_RUN_STARTED, "run.started", 1, OF_RUN, fold_started, "Each time the run takes a slot",
     FIELD(recovery, BOOL, EXPECTED, "whether it follows a crash"))
-EVENT(EVENT_RUN_SUSPENDED, "run.suspended", OF_RUN, fold_suspended,
+EVENT(EVENT_RUN_SUSPENDED, "run.suspended", 1, OF_RUN, fold_suspended,
     "The run needs a slot again: the server is stopping, cannot commit or is short of resources, or a sub-agent has ended",
     FIELD(message, STRING, OPTIONAL, "why the run is queued"))
-EVENT(EVENT_RUN_PARKED, "run.parked", OF_RUN, fold_parked, "The run only waits for sub-agents",
+EVENT(EVENT_RUN_PARKED, "run.parked", 1, OF_RUN, fold_parked, "The run only waits for sub-agents",
     FIELD(wake_at, NUMBER, OPTIONAL, "when the first sleep or wait for a signal of its other threads ends")
     FIELD(busy, BOOL, OPTIONAL, "other threads may have work to do, so the step runs again if its sandbox is lost")
     FIELD(rerun_ms, NUMBER, OPTIONAL, "how long it took to get back here, which is not charged"))
-EVENT(EVENT_RUN_MESSAGE, "run.message", OF_RUN, fold_message,
+EVENT(EVENT_RUN_MESSAGE, "run.message", 1, OF_RUN, fold_message,
     "Something is said to the model before the next step: by a fork, a follow-up, a resume or the caller. A later one replaces it",
     FIELD(text, STRING, REQUIRED, "what it says")
     FIELD(task, BOOL, EXPECTED, "whether that holds a follow-up's task")
     FIELD(messages, NUMBER, OPTIONAL, "how many of the run's `message.received` have now been passed on")
     FIELD(images, ARRAY, OPTIONAL, "data URLs")
     FIELD(variables, OBJECT, OPTIONAL, "a follow-up's, set before that step"))
-EVENT(EVENT_RUN_PLANNED, "run.planned", OF_RUN, fold_planned, "The model made a plan for the next step",
+EVENT(EVENT_RUN_PLANNED, "run.planned", 1, OF_RUN, fold_planned, "The model made a plan for the next step",
     STEP REPLY(REQUIRED)
     FIELD(told, STRING, EXPECTED, "the plan as the model is later shown it"))
-EVENT(EVENT_RUN_COMPACTED, "run.compacted", OF_RUN, fold_compacted, "The conversation was made smaller",
+EVENT(EVENT_RUN_COMPACTED, "run.compacted", 1, OF_RUN, fold_compacted, "The conversation was made smaller",
     FIELD(reason, STRING, EXPECTED, "why", .choices = FIELDS("near_limit", "overflow"))
     FIELD(shortened, NUMBER, EXPECTED, "the last step that the model is sent in part")
     FIELD(dropped, NUMBER, EXPECTED, "the last step that it is not sent at all"))
-EVENT(EVENT_RUN_WAITING, "run.waiting", OF_RUN, fold_waiting, "A person or the caller must decide, the model must come back, or the code only [sleeps or waits for signals](waiting.md)",
+EVENT(EVENT_RUN_WAITING, "run.waiting", 1, OF_RUN, fold_waiting, "A person or the caller must decide, the model must come back, or the code only [sleeps or waits for signals](waiting.md)",
     STEP
     FIELD(id, STRING, EXPECTED, "what the decision must name")
     FIELD(reason, STRING, EXPECTED, "what it waits for",
@@ -120,7 +122,7 @@ EVENT(EVENT_RUN_WAITING, "run.waiting", OF_RUN, fold_waiting, "A person or the c
     FIELD(rules, ARRAY, OPTIONAL, "the names of the [rules](../tools/rules.md) that ask", .items = JSON_STRING)
     FIELD(differences, OBJECT, OPTIONAL, "between the call and `earlier`")
     FIELD(earlier, OBJECT, OPTIONAL, "the write that stands in its way: what was sent, when, under which key, and what came back"))
-EVENT(EVENT_RUN_DECIDED, "run.decided", OF_RUN, fold_decided, "A [decision](../api/http.md#decisions) came, the wait expired, or it was `resolved`: another run ended the doubt, the model is tried again, or the run wakes",
+EVENT(EVENT_RUN_DECIDED, "run.decided", 1, OF_RUN, fold_decided, "A [decision](../api/http.md#decisions) came, the wait expired, or it was `resolved`: another run ended the doubt, the model is tried again, or the run wakes",
     FIELD(step, NUMBER, OPTIONAL, "the last step, if there is one")
     FIELD(author, STRING, OPTIONAL, "who decided")
     FIELD(id, STRING, EXPECTED, "that of `run.waiting`")
@@ -132,13 +134,13 @@ EVENT(EVENT_RUN_DECIDED, "run.decided", OF_RUN, fold_decided, "A [decision](../a
     FIELD(result, ANY, OPTIONAL, "of a write that happened")
     FIELD(answer, ANY, OPTIONAL, "to a question or a call, or the run's")
     FIELD(error, STRING, OPTIONAL, "what the caller's tool raised"))
-EVENT(EVENT_RUN_STOPPING, "run.stopping", OF_RUN, fold_stopping,
+EVENT(EVENT_RUN_STOPPING, "run.stopping", 1, OF_RUN, fold_stopping,
     "The run will fail or be cancelled, once a write in flight has settled",
     FIELD(status, STRING, REQUIRED, "how it will end", .choices = run_status_names + RUN_FAILED)
     FAILURE(REQUIRED, "why, and at which `step`")
     FIELD(author, STRING, OPTIONAL, "who cancelled it")
     FIELD(first_difference, OBJECT, OPTIONAL, "where a replay or a rebuild diverged"))
-EVENT(EVENT_RUN_FINISHED, "run.finished", OF_RUN, fold_finished, "Last",
+EVENT(EVENT_RUN_FINISHED, "run.finished", 1, OF_RUN, fold_finished, "Last",
     FIELD(status, STRING, REQUIRED, "how it ended", .choices = run_status_names + RUN_SUCCEEDED)
     FAILURE(OPTIONAL, "as in `run.stopping`")
     FIELD(author, STRING, OPTIONAL, "likewise")
@@ -149,38 +151,38 @@ EVENT(EVENT_RUN_FINISHED, "run.finished", OF_RUN, fold_finished, "Last",
     FIELD(verdict, STRING, OPTIONAL, "of a replay that came to its end", .choices = FIELDS("identical", "inconclusive"))
     FIELD(reason, STRING, OPTIONAL, "why that is inconclusive"))
 
-EVENT(EVENT_SIGNAL_RECEIVED, "signal.received", TO_RUN, fold_signal, "A [signal](waiting.md#signals) was sent to the run",
+EVENT(EVENT_SIGNAL_RECEIVED, "signal.received", 1, TO_RUN, fold_signal, "A [signal](waiting.md#signals) was sent to the run",
     MAIL
     FIELD(name, STRING, REQUIRED, "what the code waits for")
     FIELD(value, ANY, REQUIRED, "what it is given"))
-EVENT(EVENT_MESSAGE_RECEIVED, "message.received", TO_RUN, fold_mailed_message, "A [message](waiting.md#messages) was sent to the run",
+EVENT(EVENT_MESSAGE_RECEIVED, "message.received", 1, TO_RUN, fold_mailed_message, "A [message](waiting.md#messages) was sent to the run",
     MAIL
     FIELD(interrupt, BOOL, OPTIONAL, "it ends a sleep or a wait for a signal")
     FIELD(text, STRING, REQUIRED, "for the model"))
-EVENT(EVENT_CALLBACK_OPENED, "callback.opened", OF_RUN, fold_callback, "From now on, a [callback URL](waiting.md#callback-urls) reaches the run",
+EVENT(EVENT_CALLBACK_OPENED, "callback.opened", 1, OF_RUN, fold_callback, "From now on, a [callback URL](waiting.md#callback-urls) reaches the run",
     FIELD(digest, STRING, REQUIRED, "of the URL's token")
     FIELD(name, STRING, REQUIRED, "of the signal that it sends")
     FIELD(keep_equal, BOOL, OPTIONAL, "a post is no repeat just for having an earlier one's value"))
-EVENT(EVENT_WAITS_INHERITED, "waits.inherited", OF_RUN, fold_inherited, "A fork begins with [its source's waits](waiting.md#replays-forks-and-retries) from the steps that it does not keep",
+EVENT(EVENT_WAITS_INHERITED, "waits.inherited", 1, OF_RUN, fold_inherited, "A fork begins with [its source's waits](waiting.md#replays-forks-and-retries) from the steps that it does not keep",
     FIELD(waits, ARRAY, REQUIRED, "each call's `match`, and perhaps its `woken_by` and `until`", MEMBERS(TEXT(match))))
 
-EVENT(EVENT_SANDBOX_DELAYED, "sandbox.delayed", OF_SANDBOX, fold_sandbox_delayed,
+EVENT(EVENT_SANDBOX_DELAYED, "sandbox.delayed", 1, OF_SANDBOX, fold_sandbox_delayed,
     "A sandbox that the run needs [cannot start yet](../../operations/kubernetes.md#when-a-pod-cannot-start); again if the cause changes",
     STEP FIELD(message, STRING, REQUIRED, "the cause"))
-EVENT(EVENT_SANDBOX_STARTED, "sandbox.started", OF_SANDBOX, fold_sandbox_started,
+EVENT(EVENT_SANDBOX_STARTED, "sandbox.started", 1, OF_SANDBOX, fold_sandbox_started,
     "For each sandbox, also one that a follow-up takes over",
     FIELD(backend, STRING, OPTIONAL, "the kind of sandbox")
     FIELD(python, STRING, OPTIONAL, "its version")
     FIELD(forked, BOOL, OPTIONAL, "whether it came from [a template](../../operations/sandbox.md#forking)")
     FIELD(limits, OBJECT, OPTIONAL, "how each is enforced"))
-EVENT(EVENT_SANDBOX_LOST, "sandbox.lost", OF_SANDBOX, fold_sandbox_lost,
+EVENT(EVENT_SANDBOX_LOST, "sandbox.lost", 1, OF_SANDBOX, fold_sandbox_lost,
     "Its [pod was lost](../../operations/kubernetes.md#when-a-pod-is-lost) or the server ran out of memory, and the run will resume in another",
     STEP FIELD(message, STRING, REQUIRED, "the cause"))
-EVENT(EVENT_REBUILD_DIFFERED, "rebuild.differed", OF_SANDBOX, NULL, "A step that was run again came out differently",
+EVENT(EVENT_REBUILD_DIFFERED, "rebuild.differed", 1, OF_SANDBOX, NULL, "A step that was run again came out differently",
     STEP FIELD(difference, OBJECT, EXPECTED, "the `field`, as `recorded` and as `replayed`"))
-EVENT(EVENT_RESUME_FAILED, "resume.failed", OF_SANDBOX, NULL, "One [way to resume](resuming.md) failed, and the next is tried",
+EVENT(EVENT_RESUME_FAILED, "resume.failed", 1, OF_SANDBOX, NULL, "One [way to resume](resuming.md) failed, and the next is tried",
     STEP FIELD(message, STRING, REQUIRED, "the cause"))
-EVENT(EVENT_RUN_RESUMED, "run.resumed", OF_SANDBOX, fold_resumed, "A sandbox has been given the state of the steps before this one",
+EVENT(EVENT_RUN_RESUMED, "run.resumed", 1, OF_SANDBOX, fold_resumed, "A sandbox has been given the state of the steps before this one",
     STEP
     FIELD(way, STRING, REQUIRED, "[how](resuming.md)", .choices = FIELDS("kept", "restored", "rerun"))
     FIELD(checkpoint_step, NUMBER, OPTIONAL, "the step whose checkpoint was used")
@@ -190,12 +192,12 @@ EVENT(EVENT_RUN_RESUMED, "run.resumed", OF_SANDBOX, fold_resumed, "A sandbox has
     FIELD(changed, ARRAY, OPTIONAL, "those that may have another value", .items = JSON_STRING)
     FIELD(notice, STRING, OPTIONAL, "what the model or the caller is told of them"))
 
-EVENT(EVENT_MODEL_REPLIED, "model.replied", OPENS_STEP, fold_replied, "The model wrote a step",
+EVENT(EVENT_MODEL_REPLIED, "model.replied", 1, OPENS_STEP, fold_replied, "The model wrote a step",
     STEP REPLY(OPTIONAL))
-EVENT(EVENT_MODEL_DISCARDED, "model.discarded", OF_RUN, fold_discarded,
+EVENT(EVENT_MODEL_DISCARDED, "model.discarded", 1, OF_RUN, fold_discarded,
     "Requests to the model cost something, and were refused, failed or cancelled",
     FIELD(usage, OBJECT, REQUIRED, "tokens and cost"))
-EVENT(EVENT_STEP_PROPOSED, "step.proposed", OPENS_STEP, NULL, "The code was read from a reply, or given",
+EVENT(EVENT_STEP_PROPOSED, "step.proposed", 1, OPENS_STEP, NULL, "The code was read from a reply, or given",
     STEP
     FIELD(tool_calls, ARRAY, OPTIONAL, "the calls that the code stands for")
     FIELD(text, STRING, OPTIONAL, "what the model said beside native calls")
@@ -205,20 +207,20 @@ EVENT(EVENT_STEP_PROPOSED, "step.proposed", OPENS_STEP, NULL, "The code was read
     FIELD(echo, ANY, OPTIONAL, "in a retry, that of the reply whose code it runs again")
     FIELD(finish, OBJECT, OPTIONAL, "the decision that ends an interactive run, if this step only waits for its threads")
     FIELD(reasoning, STRING, OPTIONAL, "the thinking in the reply's text"))
-EVENT(EVENT_STEP_REPAIRED, "step.repaired", IN_STEP, fold_repaired, "The code [was changed](review.md#repairs)",
+EVENT(EVENT_STEP_REPAIRED, "step.repaired", 1, IN_STEP, fold_repaired, "The code [was changed](review.md#repairs)",
     STEP
     FIELD(by, STRING, EXPECTED, "who changed it", .choices = FIELDS("reprise", "model", "reviewer"))
     FIELD(note, STRING, OPTIONAL, "what was done")
     FIELD(author, STRING, OPTIONAL, "the name of the model or the reviewer")
     FIELD(code, STRING, OPTIONAL, "absent if the model gave none")
     REPLY(OPTIONAL))
-EVENT(EVENT_STEP_PREVIEWED, "step.previewed", IN_STEP, fold_previewed, "For each version of the code",
+EVENT(EVENT_STEP_PREVIEWED, "step.previewed", 1, IN_STEP, fold_previewed, "For each version of the code",
     STEP
     FIELD(preview, OBJECT, OPTIONAL, "what the code can be seen to use")
     FIELD(diff, STRING, OPTIONAL, "from the proposed code")
     FIELD(added, OBJECT, OPTIONAL, "what only the repaired code uses")
     FIELD(unavailable, STRING, OPTIONAL, "why there is no preview"))
-EVENT(EVENT_STEP_STARTED, "step.started", IN_STEP, fold_step_started, "Once, however often the step runs",
+EVENT(EVENT_STEP_STARTED, "step.started", 1, IN_STEP, fold_step_started, "Once, however often the step runs",
     STEP
     FIELD(code, STRING, REQUIRED, "as executed")
     FIELD(answer_checks, ARRAY, OPTIONAL, "the agent's")
@@ -226,9 +228,9 @@ EVENT(EVENT_STEP_STARTED, "step.started", IN_STEP, fold_step_started, "Once, how
           .choices = FIELDS("never", "answer", "error", "always"))
     FIELD(salt, STRING, OPTIONAL, "that of the run which first ran the step")
     FIELD(edition, NUMBER, OPTIONAL, "of what the code is given: 2 has [a notebook's habits](../agents/python.md#notebook-habits); absent is 1"))
-EVENT(EVENT_STEP_CLOCK, "step.clock", IN_STEP, fold_clock, "Before a call or the step's end, if the code has read the clock",
+EVENT(EVENT_STEP_CLOCK, "step.clock", 1, IN_STEP, fold_clock, "Before a call or the step's end, if the code has read the clock",
     STEP FIELD(readings, ANY, EXPECTED, "as the worker gave them"))
-EVENT(EVENT_STEP_FINISHED, "step.finished", IN_STEP, fold_step_finished, "The step ended, or will not be run",
+EVENT(EVENT_STEP_FINISHED, "step.finished", 1, IN_STEP, fold_step_finished, "The step ended, or will not be run",
     STEP
     FIELD(killed, BOOL, EXPECTED, "whether it lost its sandbox")
     FIELD(final, BOOL, EXPECTED, "whether it gave a final answer")
@@ -247,14 +249,14 @@ EVENT(EVENT_STEP_FINISHED, "step.finished", IN_STEP, fold_step_finished, "The st
     FIELD(left_running, STRING, OPTIONAL, "what ran on after it", .choices = FIELDS("work", "daemons"))
     FIELD(work_cut_off, BOOL, OPTIONAL, "it waited for work that did not end within its limits")
     FAILURE(OPTIONAL, "why it failed", {"type", JSON_STRING, OPTIONAL}, {"traceback", JSON_STRING, OPTIONAL}))
-EVENT(EVENT_STEP_OBSERVED, "step.observed", AFTER_STEP, fold_observed,
+EVENT(EVENT_STEP_OBSERVED, "step.observed", 1, AFTER_STEP, fold_observed,
     "The model is told of the step. Stored, so that an upgrade does not change it",
     STEP
     FIELD(answer_held, BOOL, OPTIONAL, "a message came before its final answer, so it does not count toward `max_steps`")
     FIELD(observation, STRING, REQUIRED, "what it is told")
     FIELD(results, ARRAY, OPTIONAL, "the same for each tool call"))
 
-EVENT(EVENT_CALL_REQUESTED, "call.requested", IN_STEP, fold_requested, "The code made a call",
+EVENT(EVENT_CALL_REQUESTED, "call.requested", 1, IN_STEP, fold_requested, "The code made a call",
     CALL
     FIELD(target, STRING, REQUIRED, "a tool's name, or a URL's origin")
     FIELD(effect, STRING, EXPECTED, "whether it changes anything", .choices = FIELDS("read", "write"))
@@ -263,49 +265,49 @@ EVENT(EVENT_CALL_REQUESTED, "call.requested", IN_STEP, fold_requested, "The code
     FIELD(thread, NUMBER, OPTIONAL, "the step that began the thread which made it, unless that is the main one")
     FIELD(lane, STRING, OPTIONAL, "names that thread or task by how it was started")
     FIELD(arguments, OBJECT, REQUIRED, "bound ones included"))
-EVENT(EVENT_CALL_DELEGATED, "call.delegated", OF_CALL, fold_delegated, "Before a sub-agent's run is made",
+EVENT(EVENT_CALL_DELEGATED, "call.delegated", 1, OF_CALL, fold_delegated, "Before a sub-agent's run is made",
     CALL FIELD(child, STRING, REQUIRED, "the id of that run")
     FIELD(earlier, OBJECT, OPTIONAL, "in a trial, the `run` and `call` that it stands for")
     FIELD(original, STRING, OPTIONAL, "and the sub-agent's run of that call"))
-EVENT(EVENT_CALL_WAITING, "call.waiting", OF_CALL, fold_call_waiting, "A sleep or a wait for a signal begins",
+EVENT(EVENT_CALL_WAITING, "call.waiting", 1, OF_CALL, fold_call_waiting, "A sleep or a wait for a signal begins",
     CALL
     FIELD(since, NUMBER, EXPECTED, "in Unix milliseconds")
     FIELD(until, NUMBER, OPTIONAL, "likewise; absent if it has no timeout")
     FIELD(inherited, NUMBER, OPTIONAL, "which of `waits.inherited` it stands for, from 1"))
-EVENT(EVENT_CALL_OVERDUE, "call.overdue", OF_ANY_CALL, fold_overdue,
+EVENT(EVENT_CALL_OVERDUE, "call.overdue", 1, OF_ANY_CALL, fold_overdue,
     "A wait for the reply ran out. When the step runs again, the reply is withheld until it runs out again",
     CALL FIELD(after_ms, NUMBER, REQUIRED, "how long the step had run"))
-EVENT(EVENT_CALL_ABANDONED, "call.abandoned", OF_ANY_CALL, fold_abandoned,
+EVENT(EVENT_CALL_ABANDONED, "call.abandoned", 1, OF_ANY_CALL, fold_abandoned,
     "The code will not get the reply: its client hung up, or its future was cancelled or timed out",
     CALL)
-EVENT(EVENT_CALL_RECLAIMED, "call.reclaimed", OF_ANY_CALL, fold_abandoned, "The code has got it after all",
+EVENT(EVENT_CALL_RECLAIMED, "call.reclaimed", 1, OF_ANY_CALL, fold_abandoned, "The code has got it after all",
     CALL)
-EVENT(EVENT_CALL_COUNTED, "call.counted", OF_CALL, fold_counted,
+EVENT(EVENT_CALL_COUNTED, "call.counted", 1, OF_CALL, fold_counted,
     "Before a call is first sent, if it counts toward the [total of a rule](../tools/rules.md#totals)",
     CALL
     FIELD(effect_id, STRING, OPTIONAL, "the write's id")
     FIELD(amounts, OBJECT, REQUIRED, "what it adds to each total"))
-EVENT(EVENT_CALL_SENT, "call.sent", OF_CALL, fold_sent, "Before each send of a write",
+EVENT(EVENT_CALL_SENT, "call.sent", 1, OF_CALL, fold_sent, "Before each send of a write",
     CALL
     EFFECT(EXPECTED)
     FIELD(resend, BOOL, OPTIONAL, "the write's first request goes out again")
     FIELD(to_caller, BOOL, OPTIONAL, "it is handed to the run's caller")
     IDENTITY)
-EVENT(EVENT_CALL_CLAIMED, "call.claimed", OF_CALL, fold_claimed,
+EVENT(EVENT_CALL_CLAIMED, "call.claimed", 1, OF_CALL, fold_claimed,
     "The caller is [about to carry out](../agents/agents.md#steps-and-tools-from-the-caller) a write. The wait goes on",
     CALL
     FIELD(claim, STRING, REQUIRED, "the caller's name for this attempt")
     FIELD(author, STRING, OPTIONAL, "the key that it used"))
-EVENT(EVENT_WRITE_RESENT, "write.resent", OF_CALL, fold_resent,
+EVENT(EVENT_WRITE_RESENT, "write.resent", 1, OF_CALL, fold_resent,
     "Before a resend, on a person's word, of another write that holds the call up",
     CALL EFFECT(REQUIRED))
-EVENT(EVENT_WRITE_RESOLVED, "write.resolved", OF_CALL, fold_resolved,
+EVENT(EVENT_WRITE_RESOLVED, "write.resolved", 1, OF_CALL, fold_resolved,
     "What a person or that resend says of a write in doubt. The call goes on, or starts over if that write was its own",
     CALL EFFECT(REQUIRED) OUTCOME(REQUIRED)
     FIELD(for_credential, BOOL, OPTIONAL, "the call's own send was refused for want of one, and keeps its approval")
     FIELD(result, ANY, OPTIONAL, "what came back")
     FAILURE(OPTIONAL, "or why nothing did"))
-EVENT(EVENT_CALL_FINISHED, "call.finished", OF_CALL, fold_call_finished, "The call ended. Can recur, after the status `unknown`",
+EVENT(EVENT_CALL_FINISHED, "call.finished", 1, OF_CALL, fold_call_finished, "The call ended. Can recur, after the status `unknown`",
     CALL
     EFFECT(OPTIONAL) IDENTITY
     FIELD(status, STRING, REQUIRED, "how it ended", .choices = call_status_names + CALL_UNKNOWN)

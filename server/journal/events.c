@@ -16,8 +16,8 @@ const char *const event_type_names[] = {
 #define JSON_ERROR JSON_OBJECT
 const struct event_definition event_definitions[] = {
 #define FIELD(name, type, ...) {#name, JSON_##type, __VA_ARGS__},
-#define EVENT(type, name, scope, fold, when, ...) \
-    {scope, when, (const struct event_field[]){__VA_ARGS__{0}}},
+#define EVENT(type, name, format, scope, fold, when, ...) \
+    {format, scope, when, (const struct event_field[]){__VA_ARGS__{0}}},
 #include "server/journal/event_table.h"
 };
 
@@ -54,7 +54,7 @@ static void put_error(struct buf *out, const char *key, struct event_error error
 #define PUT_ARRAY PUT_ANY
 #define PUT_OBJECT PUT_ANY
 #define FIELD(name, type, presence, ...) PUT_##type(#name, fields->name, presence != OPTIONAL);
-#define EVENT(type, name, scope, fold, when, ...)              \
+#define EVENT(type, name, format, scope, fold, when, ...)      \
     struct buf type##_open(const struct type##_fields *fields) \
     {                                                          \
         struct buf out = {0};                                  \
@@ -127,4 +127,14 @@ int event_type_of(const char *name)
         if (strcmp(event_type_names[type], name) == 0)
             return type;
     return -1;
+}
+
+int event_format(enum event_type type, struct json data)
+{
+    int format = event_definitions[type].format;
+
+    for (const struct event_field *field = event_definitions[type].fields; field->name; field++)
+        if (field->format > format && json_present(json_get(data, field->name)))
+            format = field->format;
+    return format;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/json/json.h"
+#include "server/journal/format.h"
 
 enum event_type {
 #define EVENT(type, ...) type,
@@ -34,9 +35,11 @@ struct event_field {
     const char *const *choices;        /* Of a string; NULL-terminated. */
     enum json_type items;              /* Of an array. */
     const struct event_field *members; /* Some of an object's, or of each one's in an array. */
+    int format;                        /* The one that brought it, if later than its event's. */
 };
 
 struct event_definition {
+    int format;
     enum event_scope scope;
     const char *when;
     const struct event_field *fields; /* Up to one with no name. */
@@ -48,6 +51,8 @@ extern const struct event_definition event_definitions[];
 
 /* The type of that name, or -1. */
 int event_type_of(const char *name);
+/* The format that a reader of this event must know. */
+int event_format(enum event_type type, struct json data);
 
 /* The value of a STRING field: at most one of these. */
 struct event_text {
@@ -71,10 +76,10 @@ struct event_error {
 #define C_TYPE_OBJECT struct json
 #define C_TYPE_ANY struct json
 #define FIELD(name, type, ...) C_TYPE_##type name;
-#define EVENT(type, name, scope, fold, when, ...) \
-    struct type##_fields {                        \
-        __VA_ARGS__                               \
-    };                                            \
+#define EVENT(type, name, format, scope, fold, when, ...) \
+    struct type##_fields {                                \
+        __VA_ARGS__                                       \
+    };                                                    \
     struct buf type##_open(const struct type##_fields *fields);
 #include "server/journal/event_table.h"
 

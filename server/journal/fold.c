@@ -85,9 +85,10 @@ static void note_queueing(struct record *record, struct json data, int64_t creat
 static bool fold_created(struct record *record, struct fold *in)
 {
     struct json data = in->data, inputs = json_get(data, "inputs");
+    int64_t format = json_int(json_get(data, "format"), 0);
     char family[ID_SIZE];
 
-    if (json_int(json_get(data, "format"), 0) != JOURNAL_FORMAT || !manifest_inputs_valid(inputs) ||
+    if (format < 1 || format > NEWEST_FORMAT || !manifest_inputs_valid(inputs) ||
         !has_earlier_turn(record, data) ||
         !id_valid("run", json_copy(json_get(data, "family"), family, sizeof(family))))
         return false;
@@ -671,7 +672,7 @@ static bool find_owner(struct record *record, enum event_scope scope, struct fol
 bool fold_event(struct record *record, struct journal_event *event)
 {
     static fold_function *const functions[] = {
-#define EVENT(type, name, scope, fold, ...) fold,
+#define EVENT(type, name, format, scope, fold, ...) fold,
 #include "server/journal/event_table.h"
     };
     enum event_type type = event->type;

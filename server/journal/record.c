@@ -277,8 +277,18 @@ static int refuse(enum event_type type, const char *problem, struct error *err)
 int record_append_copy(struct record *record, enum event_type type, int64_t at, struct json data,
                        struct error *err)
 {
+    scoped_buf struct buf stating = {0};
     struct buf line = {0};
+    int format = event_format(type, data);
 
+    /* By this an older version knows not to read the event. */
+    if (format > 1) {
+        json_open(&stating, NULL, '{');
+        json_put_int(&stating, "format", format);
+        json_put_members(&stating, data, FIELDS("format"));
+        json_close(&stating, '}');
+        data = json_of(&stating);
+    }
     json_minify(&line, data);
     /* A clock that is far off must not keep a run from recording even its own failure. */
     struct journal_event event = {.type = type,
@@ -293,8 +303,11 @@ int record_append_copy(struct record *record, enum event_type type, int64_t at, 
 int record_append(struct record *record, enum event_type type, int64_t at, struct json data,
                   struct error *err)
 {
-    return event_check(type, data, true, err) < 0 ? refuse(type, err->message, err)
-                                                  : record_append_copy(record, type, at, data, err);
+    if (event_check(type, data, true, err) < 0)
+        return refuse(type, err->message, err);
+    if (event_format(type, data) > format_in_use())
+        return refuse(type, "another server cannot yet read its format", err);
+    return record_append_copy(record, type, at, data, err);
 }
 
 int event_damaged(const char *run, int64_t seq, const char *problem, struct error *err)
@@ -332,15 +345,17 @@ int record_restore(void *arg, const struct stored_event *event, struct error *er
 
     if (event->seq != seq)
         return event_damaged(record->id, seq, "is missing", err);
-    if (type < 0)
-        return event_damaged(record->id, seq, EVENT_UNKNOWN, err);
     if (json_parse_wrapped(event->data, event->data_len, &data, err) < 0 ||
         json_type(data) != JSON_OBJECT || data.len != event->data_len)
         return event_damaged(record->id, seq, "is not a JSON object", err);
-    struct journal_event next = {.type = (enum event_type)type, .at = event->at, .data = data};
-    hash_event(record, &next);
-    if (strcmp(next.hash, event->hash) != 0)
+    struct journal_event next = {.at = event->at};
+    struct stored_event own = *event;
+    own.run = record->id;
+    if (strcmp(event_hash(seq > 1 ? record_head(record) : "", &own, next.hash), event->hash) != 0)
         return event_damaged(record->id, seq, EVENT_CHANGED, err);
+    if (type < 0 || format_stated(data) > NEWEST_FORMAT)
+        return format_too_new(record->id, seq, err);
+    next.type = (enum event_type)type;
     next.data =
         record->lean ? lean_copy(data) : (struct json){xmemdup(data.text, data.len), data.len};
     return add(record, &next, data.len)
@@ -356,7 +371,7 @@ void record_restore_outline(struct record *record, const struct stored_event *ou
     /* The guard reads a write's result, and the model may be told the answer to a question. */
     if (!call || call->write || *call->sub_agent || json_get(call->arguments, "question").text ||
         !json_is(json_get(data, "status"), call_status_names[CALL_SUCCEEDED]) ||
-        json_get(data, "child").text)
+        json_get(data, "child").text || format_stated(data) > NEWEST_FORMAT)
         return;
     struct journal_event event = {.type = EVENT_CALL_FINISHED,
                                   .at = outline->at,

@@ -18,7 +18,6 @@
 
 #include <stdatomic.h>
 
-#define JOURNAL_FORMAT 1
 #define MAX_PRIORITY 1000
 #define MAX_START_AT 253402300799999 /* The end of the year 9999. */
 
@@ -65,10 +64,9 @@ typedef int event_visitor(void *arg, const struct stored_event *event, struct er
 
 /* The hash that an event should have after the hash `previous`. Returns `out`. */
 char *event_hash(const char *previous, const struct stored_event *event, char out[DIGEST_SIZE]);
-/* Fails with `journal_damaged`. `problem` ends the sentence, as these two do. */
+/* Fails with `journal_damaged`. `problem` ends the sentence, as this does. */
 int event_damaged(const char *run, int64_t seq, const char *problem, struct error *err);
 #define EVENT_CHANGED "does not match its hash, so it was changed"
-#define EVENT_UNKNOWN "has a type that this version does not know"
 
 struct journal_event {
     enum event_type type;
@@ -267,14 +265,16 @@ void record_free(struct record *record);
 void record_free_indirect(struct record **record);
 
 /* Adds an event that this server made, and copies `data`. Fails with `internal_error` if the event
- * is not as event_table.h says, or cannot follow those before it. */
+ * is not as event_table.h says, needs more than format_in_use(), or cannot follow those before it.
+ */
 int record_append(struct record *record, enum event_type type, int64_t at, struct json data,
                   struct error *err);
 /* The same for data from another journal, whose fields were checked when it was first stored. */
 int record_append_copy(struct record *record, enum event_type type, int64_t at, struct json data,
                        struct error *err);
 /* Adds an event from a database or a file; an event_visitor whose `arg` is the record. Fails with
- * `journal_damaged` unless its number, hash and content follow from the events before it. */
+ * `journal_damaged` unless its number, hash and content follow from the events before it; and with
+ * `journal_too_new` if its hash is right, and its type or format is unknown. */
 int record_restore(void *arg, const struct stored_event *event, struct error *err);
 /* Adds the next event, a call.finished of `size` bytes, by its checked outline, if only running its
  * step again would need the rest. Otherwise does nothing. Nothing may copy such a call. */

@@ -49,7 +49,7 @@ const char *turn_before(const struct record *record, int back)
 
 int turn_damaged(const char *run, struct error *err)
 {
-    return error_is_ours(err)
+    return error_is_ours(err) || error_is_too_new(err)
                ? -1
                : error_set(err, ERR_CONFLICT, "journal_damaged",
                            "an earlier turn of %s is missing or damaged: %s", run, err->message);

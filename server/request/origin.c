@@ -113,7 +113,7 @@ struct buf origin_open(const struct origin *origin, const char *kind)
     scoped_free char *subject =
         json_strdup(origin->source ? origin->source->subject : json_get(origin->body, "subject"));
 
-    return EVENT_OPEN(EVENT_RUN_CREATED, .format = JOURNAL_FORMAT, .kind.str = kind,
+    return EVENT_OPEN(EVENT_RUN_CREATED, .format = 1, .kind.str = kind,
                       .family.str = origin->source ? origin->source->family : origin->id,
                       .author.str = origin->author, .subject.str = subject,
                       .traceparent.str = origin->traceparent);

@@ -243,6 +243,7 @@ struct runner {
     struct runner_parts parts;
     struct environment env;
     struct map runs_by_id, families, locked_families, watches;
+    struct map too_new; /* The ids of runs that only a newer version can read. */
     struct run_list runs, awake;
     int jobs;
     int64_t started_at;

@@ -255,7 +255,10 @@ static bool give_up(struct loaded_run *run)
     bool may_pass = !run->creation && error_is_ours(&why);
     struct inputs inputs = TAILQ_HEAD_INITIALIZER(inputs);
 
-    if (!run->creation && why.kind != ERR_NOT_FOUND)
+    bool is_too_new = !run->creation && error_is_too_new(&why);
+    if (is_too_new && map_count_up(&run->runner->too_new, run->id) == 1)
+        log_warn(run->id, "%s", why.message);
+    if (!run->creation && why.kind != ERR_NOT_FOUND && !is_too_new)
         log_error(run->id, "cannot read the run: %s", why.message);
     run->requeue = may_pass && (run->requeue || run->has_slot);
     run->starting = false;
@@ -270,7 +273,8 @@ static bool give_up(struct loaded_run *run)
             scheduler_post(run, input);
             continue;
         }
-        if (input->type == INPUT_ORDER)
+        /* A sub-agent that is too new has not failed: its parent goes on waiting. */
+        if (input->type == INPUT_ORDER && !is_too_new)
             sub_agents_refuse(run, input->parent, input->queue, &why);
         input_answer(input, NULL, &why);
     }

@@ -343,6 +343,7 @@ void runner_free(struct runner *runner)
     alarms_free(runner->alarms);
     queue_free(runner->queue);
     map_free(&runner->locked_families);
+    map_free(&runner->too_new);
     map_free(&runner->watches);
     outages_free(&runner->outages);
     free(runner->shortage);

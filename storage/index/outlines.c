@@ -96,8 +96,8 @@ int outlines_take(void *arg, const struct stored_event *stored, size_t size, str
     struct journal_event *event = arg;
     int type = event_type_of(stored->type);
 
-    if (type < 0)
-        return event_damaged(stored->run, stored->seq, EVENT_UNKNOWN, err);
+    if (type < 0 || format_stated((struct json){stored->data, stored->data_len}) > NEWEST_FORMAT)
+        return format_too_new(stored->run, stored->seq, err);
     event->type = (enum event_type)type;
     event->at = stored->at;
     event->data = (struct json){xmemdup(stored->data, stored->data_len), stored->data_len};

@@ -236,6 +236,8 @@ static int index_run(struct db *db, const char *run, int64_t *events, struct err
     if (!record) {
         scoped_free char *problem = xstrdup(err->message);
         log_warn(run, "cannot index the run: %s", problem);
+        if (error_is_too_new(err))
+            return 0;
         return db_run(
             db, err,
             "UPDATE unindexed SET problem = ?2 WHERE run = ?1 AND coalesce(problem, '') != ?2",

@@ -2,6 +2,7 @@
 
 #include "base/mem.h"
 #include "storage/db.h"
+#include "storage/tables/journal.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -56,6 +57,24 @@ int removal_require_ended(struct db *db, const char *family, struct error *err)
     return found <= 0 ? found
                       : error_set(err, ERR_CONFLICT, "family_busy",
                                   "%s has not ended; cancel it, or wait", db_text(stmt, 0));
+}
+
+int removal_require_known(struct db *db, const char *family, struct error *err)
+{
+    scoped_buf struct buf sql = {0};
+    int found;
+
+    buf_puts(&sql, "SELECT DISTINCT run FROM events WHERE run IN " MEMBERS " AND (type NOT IN (''");
+    for (const char *const *name = event_type_names; *name; name++)
+        buf_printf(&sql, ", '%s'", *name);
+    buf_puts(&sql, ") OR (substr(data, 1, 10) = '{\"format\":' AND substr(data, 11, 2) != '1,'))");
+    scoped_stmt struct stmt *stmt = db_query(db, err, sql.data, "s", family);
+    while ((found = db_step(db, stmt, err)) > 0) {
+        scoped_record struct record *record = journal_load_lean(db, db_text(stmt, 0), err);
+        if (!record && (error_is_too_new(err) || error_is_ours(err)))
+            return -1;
+    }
+    return found;
 }
 
 static int check_members(struct db *db, const struct removal *removal, run_id_visitor *visit,

@@ -16,6 +16,9 @@ struct removal {
 
 /* Fails with `family_busy` if a member of the family has not ended. */
 int removal_require_ended(struct db *db, const char *family, struct error *err);
+/* Fails with `journal_too_new` if a newer version wrote one of them, and may keep more of it than
+ * this one would delete. Reads all their events. */
+int removal_require_known(struct db *db, const char *family, struct error *err);
 /* Deletes every row of every member, and visits their ids. Fails with `family_busy` if one is
  * unfinished, and with `not_found` if there is none. */
 int removal_delete(struct db *db, const struct removal *removal, run_id_visitor *visit, void *arg,

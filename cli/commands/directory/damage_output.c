@@ -20,6 +20,11 @@ void print_damage_summary(const struct damage_report *report)
             report->hurt_runs);
     else
         say(stdout, "No damage was found.\n");
+    if (report->too_new)
+        say(stdout,
+            "Runs that a newer Reprise wrote, of which only hashes and seals were checked: %" PRId64
+            ".\n",
+            report->too_new);
     if (report->absent_spares)
         say(stdout, "Missing files that no run needs, such as checkpoints: %" PRId64 ".\n",
             report->absent_spares);

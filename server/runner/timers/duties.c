@@ -164,6 +164,24 @@ static const struct duty_kind kinds[] = {
     {"room on the disk", measure_disk, retry_for_resources},
 };
 
+/* Nothing can be done for a run that is too new, however often it is found. */
+static void act(struct duty *duty)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < duty->count; i++) {
+        struct finding *finding = &duty->findings[i];
+        if (!map_get(&duty->runner->too_new, finding->name)) {
+            duty->findings[kept++] = *finding;
+            continue;
+        }
+        free(finding->name);
+        free(finding->detail);
+    }
+    duty->count = kept;
+    duty->kind->act(duty);
+}
+
 static void on_looked(void *arg, const struct error *err)
 {
     struct duty *duty = arg;
@@ -173,7 +191,7 @@ static void on_looked(void *arg, const struct error *err)
     if (err)
         log_error(NULL, "cannot look for %s: %s", duty->kind->subject, err->message);
     else
-        duty->kind->act(duty);
+        act(duty);
     if (err || (duty->kind->follows_commits && duty->count))
         alarm_set(duty->alarm, AGAIN_MS);
     for (size_t i = 0; i < duty->count; i++) {

@@ -95,7 +95,7 @@ static void on_woken(void *arg, const char *id, const struct error *err)
 
     run->is_waking = false;
     run->waker->waking--;
-    if (err || !run->has_committed)
+    if (err ? !error_is_too_new(err) : !run->has_committed)
         note_failure(run->waker);
     release_if_done(run);
 }

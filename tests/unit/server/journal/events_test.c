@@ -23,7 +23,7 @@ static int64_t number_for(const char *name, enum event_type type, const struct r
                           uint64_t *seed)
 {
     if (strcmp(name, "format") == 0)
-        return JOURNAL_FORMAT;
+        return 1;
     if (strcmp(name, "step") == 0)
         return record->step_count + (draw(seed, 3) == 0);
     if (strcmp(name, "call") == 0)

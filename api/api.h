@@ -18,7 +18,7 @@ struct api {
     struct live *live;
     struct run_cache *run_cache;
     struct auth *auth;
-    struct sessions *sessions;
+    struct handover *handover; /* NULL unless the store is shared. */
     bool stopping;
     struct request **reloads; /* Those that wait for one. The service answers them. */
     size_t reload_count;

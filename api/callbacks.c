@@ -142,6 +142,20 @@ static void on_read(void *arg, const struct error *err)
     free(callback->delivery);
 }
 
+int callbacks_locate(struct db *db, const struct query *segments, char project[NAME_SIZE],
+                     struct error *err)
+{
+    const char *token = query_get(segments, "token");
+    struct callback_target target = {0};
+    char digest[DIGEST_SIZE];
+
+    sha256_hex(token, strlen(token), digest);
+    int status = callbacks_find(db, digest, &target, err);
+    memcpy(project, target.project, NAME_SIZE);
+    buf_free(&target.name);
+    return status;
+}
+
 int callbacks_receive(struct request *request, void *context, struct error *err)
 {
     struct buf body = request_take_body(request);

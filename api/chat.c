@@ -27,6 +27,7 @@ struct chat {
     struct live_listener *listener;
     struct buf unsent; /* What the model has written since the client last kept up. */
     int64_t step;      /* Of the last of that; 0 before any, and -1 after a retry. */
+    bool was_let_go;   /* Before it could be held. */
 };
 
 void chat_error_extra(struct buf *out, const struct error *err)
@@ -246,14 +247,15 @@ static void on_cancelled(void *arg, const char *run, const struct error *err)
 {
 }
 
-/* The client has left, or the server is stopping, in which case the run goes on at its start. */
+/* The client has left; or the request is let go or the server is stopping, and the run goes on. */
 static void abandon(void *arg)
 {
     struct chat *chat = arg;
+    const struct request *request = chat->stream ? stream_request(chat->stream) : chat->request;
     struct error err;
 
     run_wait_cancel(chat->wait);
-    if (!chat->api->stopping)
+    if (!chat->api->stopping && !(request ? request->let_go : chat->was_let_go))
         runner_cancel(chat->api->runner,
                       &(struct run_request){.run = chat->run, .author = chat->caller.name},
                       on_cancelled, NULL);
@@ -295,7 +297,8 @@ static void on_created(void *arg, const char *run, const struct error *err)
     chat->run = xstrdup(run);
     request_set_header(chat->request, "Reprise-Run-Id", run);
     /* From here on, a retry would be another run, which would repeat this one's writes. */
-    request_set_header(chat->request, "X-Should-Retry", "false");
+    request_set_header(chat->request, RETRY_HEADER, "false");
+    chat->was_let_go = chat->request->let_go;
     if (!hold(chat)) {
         abandon(chat);
         return;

@@ -73,6 +73,15 @@ void uploads_free(struct api *api)
     }
 }
 
+void uploads_drop_project(struct api *api, const char *project)
+{
+    for (struct upload *upload = api->uploads, *next; upload; upload = next) {
+        next = upload->next;
+        if (strcmp(upload->project, project) == 0)
+            upload_drop(upload);
+    }
+}
+
 static void on_expiry(evutil_socket_t fd, short what, void *arg)
 {
     upload_drop(arg);
@@ -231,9 +240,10 @@ static struct upload *find(const struct api *api, const struct request *request,
     for (struct upload *upload = api->uploads; upload; upload = upload->next)
         if (strcmp(upload->id, id) == 0 && strcmp(upload->project, request->caller.project) == 0)
             return upload;
-    error_set(
-        err, ERR_NOT_FOUND, "not_found",
-        "there is no upload %.80s; one is lost if it fails or expires, or the server restarts", id);
+    error_set(err, ERR_NOT_FOUND, "not_found",
+              "there is no upload %.80s; one is lost if it fails or expires, the server restarts "
+              "or its project moves",
+              id);
     return NULL;
 }
 

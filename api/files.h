@@ -11,3 +11,4 @@ route_handler uploads_delete;
 
 /* Discards the open uploads. Call after the listener has gone, and before the blobs close. */
 void uploads_free(struct api *api);
+void uploads_drop_project(struct api *api, const char *project);

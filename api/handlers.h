@@ -13,3 +13,4 @@ route_handler schedules_index, schedules_show, schedules_store, schedules_remove
 route_handler schedules_pause, schedules_resume, schedules_run;
 route_handler runs_index, runs_delete, runs_verify, runs_export, imports_create;
 route_handler metrics_show, readiness, reload_request, restored_show, restored_delete;
+route_locator callbacks_locate;

@@ -17,6 +17,8 @@ int readiness(struct request *request, void *context, struct error *err)
     const struct api *api = context;
     struct buf body = {0};
 
+    if (store_available(api->store, err) < 0)
+        return error_set(err, ERR_UNAVAILABLE, "not_ready", "%s", err->message);
     if (runner_ready(api->runner, err) < 0)
         return -1;
     if (!store_writable(api->store))

@@ -1,5 +1,6 @@
 #include "api/reply.h"
 
+#include "api/cluster/handover.h"
 #include "api/run_cache.h"
 #include "api/run_wait.h"
 #include "base/clock.h"
@@ -65,6 +66,10 @@ void run_reply_start(void *arg, const char *run, const struct error *err)
     scoped_buf struct buf cached = {0};
 
     if (err) {
+        /* Another server will take the command that this one has refused. */
+        if (reply->api->handover &&
+            (strcmp(err->code, "not_held") == 0 || strcmp(err->code, "shutting_down") == 0))
+            request_set_header(request, RETRY_HEADER, "true");
         send_run(reply, NULL, err);
         return;
     }
@@ -74,8 +79,8 @@ void run_reply_start(void *arg, const char *run, const struct error *err)
         scoped_free char *location = xprintf("/v1/runs/%s", run);
         request_set_header(request, "Location", location);
     }
-    if (run_cache_get(reply->api->run_cache, store_revision(reply->api->store),
-                      request->caller.project, run, &cached)) {
+    if (run_cache_get(reply->api->run_cache, handover_revision(reply->api), request->caller.project,
+                      run, &cached)) {
         send_run(reply, &cached, NULL);
         return;
     }

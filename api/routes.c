@@ -246,10 +246,10 @@ static int rules_test(struct request *request, void *api, struct error *err)
 
 /* openapi.json describes each, and a test holds it to this table. */
 const struct route api_routes[] = {
-    {"GET", "/healthz", SCOPE_PUBLIC, health, NULL},
-    {"GET", "/metrics", SCOPE_METRICS, metrics_show, NULL},
-    {"GET", "/openapi.json", SCOPE_PUBLIC, openapi, NULL},
-    {"GET", "/readyz", SCOPE_PUBLIC, readiness, NULL},
+    {"GET", "/healthz", SCOPE_PUBLIC, health, .place = SERVED_HERE},
+    {"GET", "/metrics", SCOPE_METRICS, metrics_show, .place = SERVED_HERE},
+    {"GET", "/openapi.json", SCOPE_PUBLIC, openapi, .place = SERVED_HERE},
+    {"GET", "/readyz", SCOPE_PUBLIC, readiness, .place = SERVED_HERE},
     {"GET", "/v1/runs", SCOPE_READ, runs_index,
      FIELDS("status", "kind", "family", "search", "agent", "created_after", "created_before",
             "metadata.*", "cause", "tool", "write_outcome", "waiting_for", "limit", "cursor",
@@ -265,7 +265,7 @@ const struct route api_routes[] = {
     {"POST", "/v1/runs/{id}/messages", SCOPE_RUN, runs_message, FIELDS("wait")},
     /* The token is the key. The log has only the route. */
     {"POST", "/v1/callbacks/{token}", SCOPE_PUBLIC, callbacks_receive, FIELDS("*"),
-     .body = BODY_LARGE},
+     .body = BODY_LARGE, .locate = callbacks_locate},
     {"POST", "/v1/runs/{id}/replay", SCOPE_RUN, runs_replay, FIELDS("wait"), .body = BODY_JSON},
     {"POST", "/v1/runs/{id}/fork", SCOPE_RUN, runs_fork, FIELDS("wait", "dry_run"),
      .body = BODY_JSON},
@@ -312,7 +312,7 @@ const struct route api_routes[] = {
     {"GET", "/v1/keys", SCOPE_ADMIN, keys_index, FIELDS("limit", "cursor")},
     {"POST", "/v1/keys", SCOPE_ADMIN, keys_create, NULL},
     {"DELETE", "/v1/keys/{name}", SCOPE_ADMIN, keys_delete, NULL},
-    {"POST", "/v1/reload", SCOPE_SERVER, reload_request, NULL},
+    {"POST", "/v1/reload", SCOPE_SERVER, reload_request, .place = SERVED_HERE},
     {"GET", "/v1/restored", SCOPE_SERVER, restored_show, NULL},
     {"DELETE", "/v1/restored", SCOPE_SERVER, restored_delete, NULL},
     {"POST", "/v1/sign-in-links", SCOPE_READ, sign_in_links_create, NULL},
@@ -321,7 +321,7 @@ const struct route api_routes[] = {
     {"GET", "/v1/models", SCOPE_READ, chat_models, .error_extra = chat_error_extra},
     {"GET", "/v1/models/{name}", SCOPE_READ, chat_model, .error_extra = chat_error_extra},
     {"POST", "/mcp", SCOPE_RUN, mcp_post, FIELDS("python_agent"), .error_extra = mcp_error_extra,
-     .body = BODY_LARGE, .error_type = "application/json"},
+     .body = BODY_LARGE, .error_type = "application/json", .confirms_delivery = true},
     {"GET", "/v1/agents", SCOPE_READ, agents_index, FIELDS("limit", "cursor")},
     {"GET", "/v1/agents/{name}", SCOPE_READ, agents_show, NULL},
     {"PUT", "/v1/agents/{name}", SCOPE_RUN, agents_store, .body = BODY_JSON},

@@ -1,6 +1,7 @@
 #include "server/service.h"
 
 #include "api/api.h"
+#include "api/cluster/handover.h"
 #include "api/e2b/e2b.h"
 #include "api/files.h"
 #include "api/mcp/mcp.h"
@@ -17,6 +18,8 @@
 #include "server/generations.h"
 #include "server/http/address.h"
 #include "server/http/admission.h"
+#include "server/http/cluster/access.h"
+#include "server/http/cluster/gateway.h"
 #include "server/http/listener.h"
 #include "server/http/sessions.h"
 #include "server/http/tls.h"
@@ -363,7 +366,7 @@ static void add_browser(struct service *service)
 {
     const struct services *parts = &service->parts;
 
-    service->auth.sessions = service->api.sessions = sessions_new(store_instance(parts->store));
+    service->auth.sessions = sessions_new(store_instance(parts->store));
     service->web = (struct web){.store = parts->store,
                                 .blobs = parts->blobs,
                                 .runner = service->api.runner,
@@ -375,13 +378,31 @@ static void add_browser(struct service *service)
     service->tables[1] = (struct route_table){web_routes, &service->web, web_fail};
 }
 
-static void add_e2b(struct service *service)
+/* A signature that is never shown is a secret that lasts, and is not in the database. */
+static void derive_secret(const struct service *service, const char *purpose, char out[DIGEST_SIZE])
 {
     struct seal secret;
 
-    /* A signature that is never shown is a secret that lasts, and is not in the database. */
-    seal_sign(service->key, "access tokens", "", &secret);
-    sha256_hex(secret.signature, strlen(secret.signature), service->auth.token_secret);
+    seal_sign(service->key, purpose, "", &secret);
+    sha256_hex(secret.signature, strlen(secret.signature), out);
+}
+
+static void add_forwarding(struct service *service)
+{
+    struct auth *auth = &service->auth;
+    char secret[DIGEST_SIZE];
+
+    derive_secret(service, "sessions", secret);
+    auth->access = access_new(service->parts.base, auth, secret);
+    derive_secret(service, "forwarded requests", secret);
+    auth->gateway =
+        gateway_new(service->parts.base, service->api.cluster, service->tables, auth, secret);
+    service->api.handover = handover_new(&service->api);
+}
+
+static void add_e2b(struct service *service)
+{
+    derive_secret(service, "access tokens", service->auth.token_secret);
     service->api.e2b_timeouts = e2b_timeouts_new(service->parts.store, service->api.runner);
     service->tables[2] = e2b_route_table(&service->api);
 }
@@ -473,6 +494,8 @@ static int start_serving(struct service *service, struct error *err)
     service->tables[0] = (struct route_table){api_routes, &service->api};
     add_browser(service);
     add_e2b(service);
+    if (store_is_shared(service->parts.store))
+        add_forwarding(service);
     service->listener = listener_new(base, service->socket, &options, err);
     service->socket = -1;
     if (!service->listener)
@@ -523,11 +546,10 @@ const char *service_url(const struct service *service)
 
 char *service_sign_in_link(struct service *service)
 {
-    char token[DIGEST_SIZE];
+    struct new_ticket link;
 
-    ticket_issue(service->auth.sessions, TICKET_LINK, service->auth.admin_digest, clock_unix_ms(),
-                 token);
-    return xprintf("%s" LINK_PATH "%s", service->url, token);
+    access_issue_ticket(&service->auth, TICKET_LINK, service->auth.admin_digest, &link, NULL, NULL);
+    return xprintf("%s" LINK_PATH "%s", service->url, link.token);
 }
 
 static void run_phase(struct service *service)
@@ -562,6 +584,7 @@ void service_close(struct service *service)
     tls_free(service->tls);
     uploads_free(&service->api);
     mcp_calls_end(&service->api);
+    handover_stop(service->api.handover);
     if (service->socket >= 0)
         close(service->socket);
     if (service->api.runner)
@@ -588,6 +611,9 @@ void service_close(struct service *service)
     runtimes_free(parts->runtimes);
     blobs_close(parts->blobs);
     store_close(parts->store);
+    gateway_free(service->auth.gateway);
+    access_free(service->auth.access);
+    handover_free(service->api.handover);
     live_free(service->live);
     run_cache_free(service->api.run_cache);
     admission_free(service->auth.admission);

@@ -33,11 +33,12 @@ static int home(struct request *request, void *web, struct error *err)
 }
 
 const struct route web_routes[] = {
-    {"GET", "/", SCOPE_PUBLIC, home},
-    {"GET", "/assets/style.css", SCOPE_PUBLIC, asset_get, NULL, &stylesheet},
-    {"GET", "/assets/icon.svg", SCOPE_PUBLIC, asset_get, NULL, &icon},
-    {"GET", "/sign-in", SCOPE_PUBLIC, sign_in_page, FIELDS("token", "next")},
-    {"POST", "/sign-in", SCOPE_PUBLIC, sign_in_post},
+    {"GET", "/", SCOPE_PUBLIC, home, .place = SERVED_HERE},
+    {"GET", "/assets/style.css", SCOPE_PUBLIC, asset_get, NULL, &stylesheet, .place = SERVED_HERE},
+    {"GET", "/assets/icon.svg", SCOPE_PUBLIC, asset_get, NULL, &icon, .place = SERVED_HERE},
+    {"GET", "/sign-in", SCOPE_PUBLIC, sign_in_page, FIELDS("token", "next"),
+     .place = SERVED_ANYWHERE},
+    {"POST", "/sign-in", SCOPE_PUBLIC, sign_in_post, .place = SERVED_ANYWHERE},
     {"POST", "/sign-out", SCOPE_READ, sign_out_post},
 
     {"GET", "/overview", SCOPE_READ, page_get, NULL, KIND(overview_page)},

@@ -1,7 +1,7 @@
 /* Signing in with a key or a one-time link, and out again. All on the loop. */
 #include "base/clock.h"
 #include "base/mem.h"
-#include "server/http/sessions.h"
+#include "server/http/cluster/access.h"
 #include "web/form.h"
 #include "web/pages.h"
 
@@ -91,6 +91,8 @@ static bool is_https(const struct request *request)
 
 static void set_cookie(const struct page *page, const char *token, int seconds)
 {
+    if (!page->request->connection)
+        return;
     scoped_free char *cookie = xprintf("%s=%s; Path=/; Max-Age=%d; HttpOnly; SameSite=Lax%s",
                                        sessions_cookie_name(page->web->auth->sessions), token,
                                        seconds, is_https(page->request) ? "; Secure" : "");
@@ -103,10 +105,8 @@ static int identify_by_link(const struct page *page, struct caller *caller, stru
     const struct auth *auth = page->web->auth;
     const char *token = form_value(page, "token");
     const char *key = ticket_key(auth->sessions, TICKET_LINK, token, clock_unix_ms());
-    int status = key ? auth_identify_digest(auth, key, caller, err) : -1;
 
-    ticket_end(auth->sessions, TICKET_LINK, token);
-    return status;
+    return key ? auth_identify_digest(auth, key, caller, err) : -1;
 }
 
 static int identify_by_key(const struct page *page, struct caller *caller, struct error *err)
@@ -121,11 +121,50 @@ static int identify_by_key(const struct page *page, struct caller *caller, struc
     return status;
 }
 
+struct sign_in {
+    struct page *page;
+    const char *next;
+    struct caller caller;
+    struct new_ticket session;
+};
+
+static void on_signed_in(void *arg, const struct error *err)
+{
+    scoped_free struct sign_in *sign_in = arg;
+
+    if (err) {
+        page_fail(sign_in->page, err);
+        return;
+    }
+    set_cookie(sign_in->page, sign_in->session.token, SESSION_SECONDS);
+    page_redirect(sign_in->page, sign_in->next);
+}
+
+/* `err` is that of using up a link. */
+static void start_session(void *arg, const struct error *err)
+{
+    struct sign_in *sign_in = arg;
+    struct page *page = sign_in->page;
+
+    if (!err && caller_may(&sign_in->caller, SCOPE_READ)) {
+        access_issue_ticket(page->web->auth, TICKET_SESSION, sign_in->caller.key, &sign_in->session,
+                            on_signed_in, sign_in);
+        return;
+    }
+    if (!err)
+        send_key_form(page, 403, sign_in->next,
+                      "Signing in needs the scope read, which this key lacks.");
+    else if (err->kind == ERR_NOT_FOUND)
+        send_key_form(page, 401, sign_in->next, SPENT_LINK);
+    else
+        page_fail(page, err);
+    free(sign_in);
+}
+
 int sign_in_post(struct request *request, void *web, struct error *err)
 {
     struct page *page = page_new(web, request);
     struct caller caller;
-    char token[DIGEST_SIZE];
 
     if (page_accept_form(page, err) < 0) {
         page_free(page);
@@ -138,14 +177,23 @@ int sign_in_post(struct request *request, void *web, struct error *err)
                       by_link ? SPENT_LINK : "This server does not know that key.");
         return 0;
     }
-    if (!caller_may(&caller, SCOPE_READ)) {
-        send_key_form(page, 403, next, "Signing in needs the scope read, which this key lacks.");
-        return 0;
-    }
-    ticket_issue(page->web->auth->sessions, TICKET_SESSION, caller.key, clock_unix_ms(), token);
-    set_cookie(page, token, SESSION_SECONDS);
-    page_redirect(page, next);
+    struct sign_in *sign_in = xnew(struct sign_in, page, next, caller);
+    if (by_link)
+        access_end_ticket(page->web->auth, TICKET_LINK, form_value(page, "token"), start_session,
+                          sign_in);
+    else
+        start_session(sign_in, NULL);
     return 0;
+}
+
+static void on_signed_out(void *page, const struct error *err)
+{
+    if (err && err->kind != ERR_NOT_FOUND) {
+        page_fail(page, err);
+        return;
+    }
+    set_cookie(page, "", 0);
+    page_redirect(page, "/sign-in");
 }
 
 int sign_out_post(struct request *request, void *web, struct error *err)
@@ -156,8 +204,7 @@ int sign_out_post(struct request *request, void *web, struct error *err)
         page_free(page);
         return -1;
     }
-    ticket_end(page->web->auth->sessions, TICKET_SESSION, request->caller.session);
-    set_cookie(page, "", 0);
-    page_redirect(page, "/sign-in");
+    access_end_ticket(page->web->auth, TICKET_SESSION, request->caller.session, on_signed_out,
+                      page);
     return 0;
 }

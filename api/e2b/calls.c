@@ -215,7 +215,7 @@ static void on_closed(void *arg)
 {
     struct sdk_call *call = arg;
 
-    if (call->form == &e2b_cell_reply) {
+    if (call->form == &e2b_cell_reply && !stream_request(call->stream)->let_go) {
         next_step_interrupt(call->step);
         call->step = NULL;
     }

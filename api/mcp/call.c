@@ -126,6 +126,22 @@ void mcp_calls_end(struct api *api)
     }
 }
 
+bool mcp_calls_leave(struct api *api, const char *project)
+{
+    bool have_left = true;
+
+    for (struct mcp_call *call = LIST_FIRST(&api->mcp_calls), *next; call; call = next) {
+        next = LIST_NEXT(call, link);
+        if (strcmp(call->caller.project, project) != 0)
+            continue;
+        if (call->reply || call->busy)
+            have_left = false;
+        else
+            discard(call);
+    }
+    return have_left;
+}
+
 static int delete_row(struct db *db, void *arg, struct error *err)
 {
     return mcp_calls_delete(db, &((struct mcp_call *)arg)->plan.row, err);
@@ -466,15 +482,15 @@ static bool stays_without_client(struct mcp_call *call, bool may_cancel)
     return false;
 }
 
-static void on_left(void *arg, bool revoked)
+static void on_left(void *arg, bool by_server)
 {
     struct mcp_call *call = arg;
     struct api *api = call->api;
     bool has_heir = find_same(api, call->identity, PHASE_FOLLOWING, call) ||
                     find_same(api, call->identity, PHASE_QUEUED, call);
 
-    if (stays_without_client(call, call->asked.message.is_stateless && !revoked && !api->stopping &&
-                                       !has_heir))
+    if (stays_without_client(call, call->asked.message.is_stateless && !by_server &&
+                                       !api->stopping && !has_heir))
         timer_start(call->timer, GRACE_MS);
 }
 

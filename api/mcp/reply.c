@@ -16,7 +16,7 @@ struct mcp_reply {
     struct request *request;
     struct stream *stream; /* If there is one, it owns the request. */
     const struct mcp_message *message;
-    void (*left)(void *arg, bool revoked);
+    void (*left)(void *arg, bool by_server);
     void *arg;
     struct live_listener *listener;
     int only_step;
@@ -89,7 +89,7 @@ static void on_left(void *arg)
 {
     struct mcp_reply *reply = arg;
 
-    reply->left(reply->arg, reply->request->revoked);
+    reply->left(reply->arg, reply->request->revoked || reply->request->let_go);
     if (!reply->stream)
         refuse_as_stopping(reply->request);
     reply_free(reply);
@@ -97,7 +97,7 @@ static void on_left(void *arg)
 
 struct mcp_reply *mcp_reply_open(struct api *api, struct request *request,
                                  const struct mcp_message *message,
-                                 void (*left)(void *arg, bool revoked), void *arg)
+                                 void (*left)(void *arg, bool by_server), void *arg)
 {
     static const struct stream_handlers handlers = {send_progress, on_left};
     struct mcp_reply *reply = xnew(struct mcp_reply, api, request, NULL, message, left, arg);

@@ -6,11 +6,12 @@
 
 struct mcp_reply;
 
-/* Takes the request. Borrows `message`. Calls `left` if the client leaves, its key is revoked or
- * the server stops, and the reply is then gone. Returns NULL if that time has already come. */
+/* Takes the request. Borrows `message`. Calls `left` if the client leaves, its key is revoked,
+ * the request is let go or the server stops, and the reply is then gone. Returns NULL if that time
+ * has already come. */
 struct mcp_reply *mcp_reply_open(struct api *api, struct request *request,
                                  const struct mcp_message *message,
-                                 void (*left)(void *arg, bool revoked), void *arg);
+                                 void (*left)(void *arg, bool by_server), void *arg);
 /* Passes on what the run does from now on, as progress: of a session, only what that step does. */
 void mcp_reply_follow(struct mcp_reply *reply, const char *run, int step);
 /* These end the reply. The first takes the bytes of a whole response; `delivered` may be NULL. */

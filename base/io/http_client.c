@@ -37,7 +37,7 @@ struct http_transfer {
     int socket_errno; /* Why one could not be made. */
     int64_t patient_until;
     struct event *retry; /* Or NULL. */
-    bool queued, cancelled, sent;
+    bool queued, cancelled, sent, paused, at_most_once;
     TAILQ_ENTRY(http_transfer) link;
     char detail[CURL_ERROR_SIZE];
 };
@@ -90,7 +90,8 @@ static void explain(const struct http_transfer *transfer, CURLcode code, struct 
     else if (code == CURLE_OPERATION_TIMEDOUT)
         error_set(err, ERR_UNAVAILABLE, "http_timeout", "timed out %s",
                   transfer->sent ? "waiting for the response" : "while connecting");
-    else if (code == CURLE_GOT_NOTHING || code == CURLE_PARTIAL_FILE)
+    else if (code == CURLE_GOT_NOTHING || code == CURLE_PARTIAL_FILE ||
+             (code == CURLE_ABORTED_BY_CALLBACK && transfer->at_most_once))
         error_set(err, ERR_UNAVAILABLE, "http_failed",
                   "the connection closed before the response was complete");
     else
@@ -249,6 +250,8 @@ static size_t on_body(char *bytes, size_t size, size_t len, void *arg)
 
     if (transfer->cancelled || len == 0)
         return 0;
+    if (transfer->paused)
+        return CURL_WRITEFUNC_PAUSE;
     return transfer->handlers->data(transfer->arg, transfer, bytes, len) ? len : 0;
 }
 
@@ -281,6 +284,9 @@ static size_t on_header(char *line, size_t size, size_t len, void *arg)
     if (transfer->upgraded && len <= strlen("\r\n") &&
         (http_status(transfer) == 101 || http_status(transfer) == 200))
         return take_connection(transfer);
+    if (transfer->handlers->head && !transfer->cancelled && len <= strlen("\r\n") &&
+        http_status(transfer) >= 200)
+        transfer->handlers->head(transfer->arg, transfer);
     if (len > 5 && memcmp(line, "HTTP/", 5) == 0) {
         buf_truncate(headers, 0); /* Those so far were an interim response's. */
     } else if (colon) {
@@ -299,9 +305,10 @@ static size_t on_header(char *line, size_t size, size_t len, void *arg)
 static int on_connected(void *arg, char *peer, char *local, int peer_port, int local_port)
 {
     struct http_transfer *transfer = arg;
+    bool is_forbidden_repeat = transfer->sent && transfer->at_most_once;
 
     transfer->sent = true;
-    return transfer->cancelled ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
+    return transfer->cancelled || is_forbidden_repeat ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
 
 static curl_socket_t open_socket(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
@@ -370,7 +377,10 @@ static void set_message(struct http_transfer *transfer, const struct http_outgoi
         curl_easy_setopt(easy, CURLOPT_READDATA, transfer);
     } else if (request->body_len || strcmp(method, "GET") != 0) {
         curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body_len);
-        curl_easy_setopt(easy, CURLOPT_COPYPOSTFIELDS, request->body ? request->body : "");
+        if (request->borrows_body)
+            curl_easy_setopt(easy, CURLOPT_POSTFIELDS, request->body ?: "");
+        else
+            curl_easy_setopt(easy, CURLOPT_COPYPOSTFIELDS, request->body ?: "");
     }
     if (!*method || method[strspn(method, "ABCDEFGHIJKLMNOPQRSTUVWXYZ")])
         transfer->refusal = "the method is not a word in capitals";
@@ -404,6 +414,11 @@ static void set_connection(CURL *easy, const struct http_outgoing *request)
     /* With a directory as well, libcurl parses the whole bundle anew for each connection. */
     if (request->authority || curl_version_info(CURLVERSION_NOW)->cainfo)
         curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
+    if (request->pinned_key &&
+        curl_easy_setopt(easy, CURLOPT_PINNEDPUBLICKEY, request->pinned_key) == CURLE_OK) {
+        curl_easy_setopt(easy, CURLOPT_SSL_VERIFYPEER, 0L);
+        curl_easy_setopt(easy, CURLOPT_SSL_VERIFYHOST, 0L);
+    }
     /* Through a proxy, `may_connect` would see only the proxy's address. */
     if (request->direct || request->may_connect)
         curl_easy_setopt(easy, CURLOPT_PROXY, "");
@@ -424,7 +439,8 @@ static struct http_transfer *transfer_new(struct http_client *client,
                                        .may_connect = request->may_connect,
                                        .read_body = request->read_body,
                                        .body_source = request->body_source,
-                                       .upgraded = request->upgraded};
+                                       .upgraded = request->upgraded,
+                                       .at_most_once = request->at_most_once};
     set_url(transfer, request->url);
     set_message(transfer, request);
     set_connection(easy, request);
@@ -475,6 +491,21 @@ void http_cancel(struct http_transfer *transfer)
         transfer_free(transfer);
     else if (!transfer->queued)
         enqueue(transfer);
+}
+
+void http_pause(struct http_transfer *transfer)
+{
+    transfer->paused = true;
+}
+
+void http_resume(struct http_transfer *transfer)
+{
+    if (!transfer->paused)
+        return;
+    transfer->paused = false;
+    transfer->client->inside_curl = true;
+    curl_easy_pause(transfer->easy, CURLPAUSE_CONT);
+    transfer->client->inside_curl = false;
 }
 
 int http_status(const struct http_transfer *transfer)

@@ -31,11 +31,15 @@ struct http_outgoing {
     const char *body;
     size_t body_len;
     int64_t timeout_ms;
+    /* The body is not copied, and must last until it has been sent. */
+    bool borrows_body;
     /* While the process has no descriptor for it, it waits up to `timeout_ms` instead of failing.
      */
     bool patient;
     /* For writes: libcurl silently sends a request again when a reused connection dies. */
     bool fresh_connection;
+    /* In place of that: it may reuse a connection, and fails if that dies. */
+    bool at_most_once;
     /* Asks for no Content-Encoding, undoes one that comes anyway, and fails if it cannot. */
     bool decompress;
     /* "/./" and "/../" are sent as they stand, since a signature may cover them. */
@@ -47,6 +51,9 @@ struct http_outgoing {
     bool direct;
     /* A file of the only certificate authorities to trust, or NULL for the system's. */
     const char *authority;
+    /* If set, the server is trusted for having this key, as CURLOPT_PINNEDPUBLICKEY takes it, and
+     * neither its certificate's issuer nor its name counts. */
+    const char *pinned_key;
     /* If set, it is asked about each address before a connection is made, and no proxy is used.
      * A connection that is used again is not checked, so give such requests their own client. */
     bool (*may_connect)(void *arg, const struct ip *ip);
@@ -69,6 +76,8 @@ struct http_handlers {
      * Its kind is ERR_EXHAUSTED if this machine had no socket to spare.
      * The transfer is freed when this returns. */
     void (*done)(void *arg, struct http_transfer *transfer, const struct error *err);
+    /* The response's headers have come. May be NULL. */
+    void (*head)(void *arg, struct http_transfer *transfer);
 };
 
 struct http_client *http_client_new(struct event_base *base);
@@ -84,6 +93,10 @@ int http_perform(const struct http_outgoing *request, const struct http_handlers
                  void *arg, struct error *err);
 /* No callback follows. Not to be called from this transfer's own callbacks. */
 void http_cancel(struct http_transfer *transfer);
+/* No `data` follows until http_resume(), which may call it, and is not for a transfer's callbacks.
+ */
+void http_pause(struct http_transfer *transfer);
+void http_resume(struct http_transfer *transfer);
 
 /* 0 before a status line has come. */
 int http_status(const struct http_transfer *transfer);

@@ -50,7 +50,7 @@ void path_add_parameter(struct buf *path, const char *name, const char *value);
 int client_list(struct client *client, const char *path, int64_t enough, struct buf *items,
                 struct error *err);
 
-/* For requests that are not JSON both ways. They are not tried again. */
+/* For requests that are not JSON both ways. They are not tried again if no reply comes. */
 struct connection *client_connection(const struct client *client);
 
 /* The first operand, or NULL unless it has the form of a run's id, and so is safe in a URL. */

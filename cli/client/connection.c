@@ -1,24 +1,29 @@
 #include "cli/client/connection.h"
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/mem.h"
-#include "server/http/auth.h"
+#include "cli/terminal.h"
+#include "server/http/request.h"
 
 #include <arpa/inet.h>
 #include <curl/curl.h>
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #define CONNECT_SECONDS 10L
 /* Above the longest ?wait that a command asks for. */
 #define SILENCE_SECONDS 120L
 #define PROBE_SECONDS 5L
+#define UNAVAILABLE_PATIENCE_MS 30000
 
 struct connection {
     CURL *curl;
     char *url;
     bool loopback;
     struct curl_slist *headers;
+    bool has_idempotency_key;
 };
 
 void response_free(struct response *response)
@@ -84,6 +89,7 @@ void connection_add_header(struct connection *connection, const char *name, cons
 
     for (char *at = header; (at = strpbrk(at, "\r\n"));)
         *at = '?';
+    connection->has_idempotency_key |= strcmp(name, "Idempotency-Key") == 0;
     connection->headers = curl_slist_append(connection->headers, header);
 }
 
@@ -94,6 +100,7 @@ void connection_set_key(struct connection *connection, const char *key)
 
     curl_slist_free_all(connection->headers);
     connection->headers = NULL;
+    connection->has_idempotency_key = false;
     for (size_t i = 0; i < countof(headers); i++)
         connection->headers = curl_slist_append(connection->headers, headers[i]);
     const char *project = getenv(PROJECT_VARIABLE);
@@ -191,6 +198,40 @@ static long perform(struct connection *connection, struct error *err)
     return status;
 }
 
+static size_t note_header(char *line, size_t size, size_t len, void *had_no_effect)
+{
+    static const char wanted[] = RETRY_HEADER ": true";
+
+    if (len >= strlen(wanted) && strncasecmp(line, wanted, strlen(wanted)) == 0)
+        *(bool *)had_no_effect = true;
+    return len;
+}
+
+/* Sends it again while the server asks for that, as it does when a project moves or the database
+ * is away, and if that is safe. `refusal` collects the body of such a reply. */
+static long perform_patiently(struct connection *connection, bool is_repeatable,
+                              struct buf *refusal, struct error *err)
+{
+    int64_t deadline = clock_monotonic_ms() + UNAVAILABLE_PATIENCE_MS;
+
+    for (bool told = false;; told = true) {
+        bool had_no_effect = false;
+        curl_off_t pause = 0;
+        curl_easy_setopt(connection->curl, CURLOPT_HEADERFUNCTION, note_header);
+        curl_easy_setopt(connection->curl, CURLOPT_HEADERDATA, &had_no_effect);
+        long status = perform(connection, err);
+        curl_easy_getinfo(connection->curl, CURLINFO_RETRY_AFTER, &pause);
+        if (status != 503 || pause <= 0 || !(is_repeatable || had_no_effect) ||
+            pause > (deadline - clock_monotonic_ms()) / 1000)
+            return status;
+        if (!told)
+            say(stderr, "reprise: %s is unavailable for the moment; trying again\n",
+                connection->url);
+        buf_free(refusal);
+        sleep((unsigned)pause);
+    }
+}
+
 /* `body` is NULL for none. */
 static int exchange(struct connection *connection, const char *method, const char *path,
                     const char *body, size_t len, struct response *response, struct error *err)
@@ -204,7 +245,9 @@ static int exchange(struct connection *connection, const char *method, const cha
         /* libcurl silently sends a request again when a reused connection dies. */
         curl_easy_setopt(curl, CURLOPT_FRESH_CONNECT, 1L);
     }
-    long status = perform(connection, err);
+    long status =
+        perform_patiently(connection, strcmp(method, "GET") == 0 || connection->has_idempotency_key,
+                          &response->body, err);
     return status < 0 ? -1 : read_reply(connection, status, response, err);
 }
 
@@ -250,7 +293,7 @@ int connection_download(struct connection *connection, const char *path, int fd,
 
     curl_easy_setopt(sink.curl, CURLOPT_WRITEFUNCTION, save);
     curl_easy_setopt(sink.curl, CURLOPT_WRITEDATA, &sink);
-    long status = perform(connection, err);
+    long status = perform_patiently(connection, true, &refusal.body, err);
     errno = sink.cause;
     if (sink.cause)
         return error_errno(err, "cannot write to %s", name);

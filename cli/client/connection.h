@@ -32,7 +32,8 @@ const char **connection_headers(const struct connection *connection, const char 
 bool connection_answers(struct connection *connection);
 
 /* A POST of `body`, or a GET if that is absent. Fails with `unreachable` if no whole reply came,
- * and with `refused` and the server's words for any status but 2xx. */
+ * and with `refused` and the server's words for any status but 2xx. After a 503 with
+ * Retry-After it is first sent again for a while, if that is safe. */
 int connection_request(struct connection *connection, const char *path, struct json body,
                        struct response *response, struct error *err);
 /* The same with any method and any bytes. */

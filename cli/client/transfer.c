@@ -13,6 +13,7 @@
 
 #define PART_BYTES (4 * MIB)
 #define ROOM_POLL_SECONDS 1
+#define UPLOAD_TRIES 4
 
 int open_input(const char *path, struct error *err)
 {
@@ -48,11 +49,17 @@ static int send_bytes(struct client *client, const char *method, const char *tar
     }
 }
 
+static bool is_lost(const struct response *refusal)
+{
+    struct json code = json_get(refusal->json, "code");
+
+    return json_is(code, "not_found") || json_int(json_get(refusal->json, "status"), 0) == 503;
+}
+
 /* `part` is the first, already read. */
 static int upload_parts(struct client *client, int fd, const char *path, struct buf *part,
-                        struct blob *blob, struct error *err)
+                        struct response *reply, struct error *err)
 {
-    scoped_response struct response reply = {0};
     struct stat status;
     char id[ID_SIZE];
 
@@ -60,18 +67,32 @@ static int upload_parts(struct client *client, int fd, const char *path, struct 
         return usage_error(err, "more than %zu MiB cannot come through a pipe; name a file",
                            PART_BYTES / MIB);
     scoped_free char *size = xprintf("{\"size\":%" PRId64 "}", (int64_t)status.st_size);
-    if (client_post(client, (struct json){size, strlen(size)}, &reply, err, "/v1/uploads") < 0)
+    if (client_post(client, (struct json){size, strlen(size)}, reply, err, "/v1/uploads") < 0)
         return -1;
-    if (!id_valid("upl", json_copy(json_get(reply.json, "id"), id, sizeof(id))))
+    if (!id_valid("upl", json_copy(json_get(reply->json, "id"), id, sizeof(id))))
         return error_set(err, ERR_UNAVAILABLE, "refused", "the server's reply is not an upload");
     for (size_t offset = 0; part->len;) {
         scoped_free char *target = xprintf("/v1/uploads/%s?offset=%zu", id, offset);
         offset += part->len;
-        if (send_bytes(client, "PUT", target, part, &reply, err) < 0 ||
+        if (send_bytes(client, "PUT", target, part, reply, err) < 0 ||
             file_read_part(fd, path, PART_BYTES, part, err) < 0)
             return -1;
     }
-    return read_blob(&reply, path, blob, err);
+    return 0;
+}
+
+/* A server loses an upload when it restarts, or hands the project over. */
+static int upload_large(struct client *client, int fd, const char *path, struct buf *part,
+                        struct blob *blob, struct error *err)
+{
+    for (int tries = 1;; tries++) {
+        scoped_response struct response reply = {0};
+        if (upload_parts(client, fd, path, part, &reply, err) == 0)
+            return read_blob(&reply, path, blob, err);
+        if (tries == UPLOAD_TRIES || !is_lost(&reply) || lseek(fd, 0, SEEK_SET) < 0 ||
+            file_read_part(fd, path, PART_BYTES, part, err) < 0)
+            return -1;
+    }
 }
 
 int upload_file(struct client *client, const char *path, struct blob *blob, struct error *err)
@@ -83,7 +104,7 @@ int upload_file(struct client *client, const char *path, struct blob *blob, stru
     if (fd < 0 || file_read_part(fd, path, PART_BYTES, &part, err) < 0)
         return -1;
     if (part.len >= PART_BYTES)
-        return upload_parts(client, fd, path, &part, blob, err);
+        return upload_large(client, fd, path, &part, blob, err);
     if (send_bytes(client, "POST", "/v1/files", &part, &reply, err) < 0)
         return -1;
     return read_blob(&reply, path, blob, err);
@@ -100,7 +121,7 @@ int import_file(struct client *client, const char *path, struct response *run, s
         return -1;
     if (part.len < PART_BYTES) {
         status = send_bytes(client, "POST", "/v1/imports", &part, run, err);
-    } else if (upload_parts(client, fd, path, &part, &blob, err) == 0) {
+    } else if (upload_large(client, fd, path, &part, &blob, err) == 0) {
         scoped_free char *target = xprintf("/v1/imports?file=%s", blob.digest);
         status = send_bytes(client, "POST", target, &(struct buf){0}, run, err);
     }

@@ -53,6 +53,9 @@ struct auth {
     /* Each stored key_row by its digest, so that identifying a caller waits for nothing. The owner
      * calls map_free_with_values(). */
     struct map keys;
+    /* Borrowed. NULL unless the store is shared; see server/http/cluster/. */
+    struct access *access;
+    struct gateway *gateway;
 };
 
 void auth_init(struct auth *auth, const char *admin_key);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/io/timer.h"
+#include "server/http/cluster/access.h"
 #include "server/http/problem.h"
 #include "server/http/spool.h"
 #include "server/http/tls.h"
@@ -22,6 +23,7 @@
 /* Each time that this much arrives, a request gets another millisecond: 16 kB a second. */
 #define BYTES_PER_MS 16
 #define ADDRESS_SIZE 24
+#define DOUBT_POLL_MS 25
 
 enum phase {
     PHASE_IDLE,
@@ -48,6 +50,10 @@ struct connection {
     struct buf line;
     bool has_key, is_callback;
     struct caller caller; /* If it has. */
+    /* Headers with keys that another server may just have made, each ended by a NUL; and the read
+     * of cluster/access.h that will tell, once they are all there. */
+    struct buf doubted;
+    int64_t deciding_read;
 
     /* The request that is being handled. */
     struct evhttp_request *raw;
@@ -55,6 +61,7 @@ struct connection {
     struct event *hangup;
     void (*release)(void *arg);
     void *release_arg;
+    bool is_watched;         /* And not held. */
     void (*sent)(void *arg); /* For a piece of a streamed reply. */
     void *sent_arg;
     delivery_done *delivered;
@@ -92,7 +99,7 @@ static size_t body_limit(const struct connection *connection)
 {
     if (connection->is_callback)
         return MAX_CALLBACK_BODY;
-    return connection->has_key ? MAX_BODY : MAX_ANONYMOUS_BODY;
+    return connection->has_key || connection->deciding_read ? MAX_BODY : MAX_ANONYMOUS_BODY;
 }
 
 static void set_has_key(struct connection *connection, bool has_key)
@@ -124,6 +131,41 @@ static bool identifies(const struct auth *auth, const char *line, struct caller 
            (token && auth_identify_token(auth, token, caller, run, &ignored) == 0);
 }
 
+static bool offers_key(const char *line)
+{
+    return header_value(line, "Authorization") || header_value(line, "Cookie") ||
+           header_value(line, TOKEN_HEADER) || header_value(line, KEY_HEADER);
+}
+
+/* Until it is known whether the key is good, the body may be as large as if it were. */
+static void start_doubting(struct connection *connection)
+{
+    if (connection->has_key || !connection->doubted.len)
+        return;
+    connection->deciding_read = access_ask(connection->set->options->auth->access);
+    set_has_key(connection, false);
+    timer_start(connection->review, DOUBT_POLL_MS);
+}
+
+static void settle_doubt(struct connection *connection)
+{
+    const struct auth *auth = connection->set->options->auth;
+    const struct buf *lines = &connection->doubted;
+    bool has_key = false;
+
+    if (!access_has(auth->access, connection->deciding_read)) {
+        timer_start(connection->review, DOUBT_POLL_MS);
+        return;
+    }
+    for (size_t at = 0; at < lines->len && !has_key; at += strlen(lines->data + at) + 1)
+        has_key = identifies(auth, lines->data + at, &connection->caller);
+    connection->deciding_read = 0;
+    set_has_key(connection, has_key);
+    /* evhttp looks at its limit when it reads. */
+    bufferevent_trigger(connection->stream, EV_READ,
+                        BEV_TRIG_IGNORE_WATERMARKS | BEV_TRIG_DEFER_CALLBACKS);
+}
+
 /* evhttp reads a body before it shows any header, so the key is picked out of the passing bytes.
  * This only raises the body limit: the router decides who the caller is. */
 static void scan_line(struct connection *connection)
@@ -135,11 +177,14 @@ static void scan_line(struct connection *connection)
         buf_truncate(line, line->len - 1);
     if (!line->len) {
         connection->phase = PHASE_BODY;
+        start_doubting(connection);
     } else if (strncmp(line->data, callback, strlen(callback)) == 0) {
         connection->is_callback = true;
         set_has_key(connection, false);
     } else if (identifies(connection->set->options->auth, line->data, &connection->caller)) {
         set_has_key(connection, true);
+    } else if (connection->set->options->auth->access && offers_key(line->data)) {
+        buf_add(&connection->doubted, line->data, strlen(line->data) + 1);
     }
     buf_free(line);
 }
@@ -219,6 +264,8 @@ static void await_request(struct connection *connection)
     connection->phase = PHASE_IDLE;
     connection->received = 0;
     buf_free(&connection->line);
+    buf_free(&connection->doubted);
+    connection->deciding_read = 0;
     connection->is_callback = false;
     set_has_key(connection, false);
     timer_start(connection->deadline, connection->set->options->idle_ms);
@@ -303,7 +350,7 @@ static void review_request(struct connection *connection)
     if (acceptable)
         error_set(&why, ERR_UNAVAILABLE, "server_busy",
                   "too many large requests are arriving at once; try again shortly");
-    else if (status == 413 && (connection->has_key || connection->is_callback))
+    else if (status == 413 && body_limit(connection) > MAX_ANONYMOUS_BODY)
         error_set(&why, ERR_TOO_LARGE, "too_large", "the request's body is larger than %zu MiB",
                   body_limit(connection) / MIB);
     else if (status == 413)
@@ -339,13 +386,19 @@ static void on_deadline(evutil_socket_t fd, short what, void *arg)
     }
 }
 
-static void stop_watching(struct connection *connection)
+void connection_unwatch(struct connection *connection)
 {
     if (connection->hangup)
         event_free(connection->hangup);
     connection->hangup = NULL;
     connection->release = NULL;
     connection->sent = NULL;
+    connection->is_watched = false;
+}
+
+static void stop_watching(struct connection *connection)
+{
+    connection_unwatch(connection);
     set_held(connection, 0);
 }
 
@@ -368,6 +421,7 @@ static void connection_free(struct connection *connection)
     event_free(connection->review);
     event_free(connection->deadline);
     buf_free(&connection->line);
+    buf_free(&connection->doubted);
     set_held(connection, 0);
     LIST_REMOVE(connection, entry);
     connection->set->count--;
@@ -425,6 +479,8 @@ static void on_review(evutil_socket_t fd, short what, void *arg)
 {
     struct connection *connection = arg;
 
+    if (connection->phase == PHASE_BODY && connection->deciding_read)
+        settle_doubt(connection);
     if (!connection->http)
         adopt(connection);
     else if (connection->phase <= PHASE_BODY)
@@ -455,7 +511,8 @@ void connections_release(struct connections *set)
 
     set->releasing = true;
     LIST_FOREACH (connection, &set->all, entry)
-        end_hold(connection);
+        if (!connection->is_watched)
+            end_hold(connection);
 }
 
 void connections_free(struct connections *set)
@@ -496,23 +553,43 @@ static void on_readable(evutil_socket_t fd, short what, void *arg)
         end_hold(connection);
 }
 
-bool connection_hold(struct connection *connection, void (*release)(void *arg), void *arg)
+static void watch_for_hangup(struct connection *connection, void (*release)(void *arg), void *arg)
 {
-    if (connection->set->releasing)
-        return false;
-    set_held(connection, 0);
     connection->release = release;
     connection->release_arg = arg;
     connection->hangup =
         event_new(bufferevent_get_base(connection->stream), bufferevent_getfd(connection->stream),
                   EV_READ | EV_PERSIST, on_readable, connection);
     event_add(connection->hangup, NULL);
+}
+
+bool connection_hold(struct connection *connection, void (*release)(void *arg), void *arg)
+{
+    if (connection->set->releasing)
+        return false;
+    set_held(connection, 0);
+    watch_for_hangup(connection, release, arg);
     return true;
+}
+
+void connection_watch(struct connection *connection, void (*left)(void *arg), void *arg)
+{
+    connection->is_watched = true;
+    watch_for_hangup(connection, left, arg);
+}
+
+void connection_drop_body(struct connection *connection)
+{
+    struct evbuffer *body = evhttp_request_get_input_buffer(connection->raw);
+
+    evbuffer_drain(body, evbuffer_get_length(body));
+    set_held(connection, 0);
 }
 
 void connection_release(struct connection *connection)
 {
-    end_hold(connection);
+    if (!connection->is_watched)
+        end_hold(connection);
 }
 
 void connection_confirm(struct connection *connection, delivery_done *done, void *arg)
@@ -570,7 +647,7 @@ void connection_reply(struct connection *connection, int status, struct buf *bod
     evhttp_send_reply(raw, status, status_phrase(status), NULL);
 }
 
-bool connection_stream_start(struct connection *connection, int64_t size)
+bool connection_stream_start(struct connection *connection, int status, int64_t size)
 {
     struct evhttp_request *raw = connection->raw;
     struct evkeyvalq *headers = evhttp_request_get_output_headers(raw);
@@ -583,7 +660,7 @@ bool connection_stream_start(struct connection *connection, int64_t size)
         evhttp_remove_header(evhttp_request_get_input_headers(raw), "Connection");
     if (size < 0 || must_close(connection))
         evhttp_add_header(headers, "Connection", "close");
-    evhttp_send_reply_start(raw, 200, status_phrase(200));
+    evhttp_send_reply_start(raw, status, status_phrase(status));
     return evhttp_request_get_command(raw) != EVHTTP_REQ_HEAD;
 }
 

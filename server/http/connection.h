@@ -48,6 +48,12 @@ bool connection_is_tls(const struct connection *connection);
 struct offload *connection_pool(const struct connection *connection);
 /* As request_hold(). */
 bool connection_hold(struct connection *connection, void (*release)(void *arg), void *arg);
+/* For a request that waits for another server: calls `left` if the client leaves, but not when the
+ * server stops. The body still counts as arriving. It ends as a hold does, or by the next function.
+ */
+void connection_watch(struct connection *connection, void (*left)(void *arg), void *arg);
+void connection_unwatch(struct connection *connection);
+void connection_drop_body(struct connection *connection);
 /* As request_confirm(). */
 void connection_confirm(struct connection *connection, delivery_done *done, void *arg);
 /* Ends the hold, if there is one. */
@@ -55,9 +61,9 @@ void connection_release(struct connection *connection);
 /* Takes the bytes of `body`. */
 void connection_reply(struct connection *connection, int status, struct buf *body);
 
-/* In place of connection_reply(): a 200 whose body comes in pieces, while the request stays held.
+/* In place of connection_reply(): a reply whose body comes in pieces, while the request stays held.
  * `size` is -1 if unknown. Returns whether the client wants the body. */
-bool connection_stream_start(struct connection *connection, int64_t size);
+bool connection_stream_start(struct connection *connection, int status, int64_t size);
 /* Takes the bytes of `piece`, which is not empty. Calls `sent`, if given, when they have left;
  * unless the hold ends first. */
 void connection_stream_write(struct connection *connection, struct buf *piece,

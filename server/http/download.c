@@ -1,6 +1,7 @@
 #include "server/http/download.h"
 
 #include "base/log.h"
+#include "server/http/cluster/gateway.h"
 #include "server/http/connection.h"
 
 #include <ctype.h>
@@ -79,7 +80,7 @@ static bool start(struct sender *sender)
     }
     request_set_header(request, "X-Content-Type-Options", "nosniff");
     request_set_header(request, "Cache-Control", "no-store");
-    return connection_stream_start(request->connection, sender->size);
+    return connection_stream_start(request->connection, 200, sender->size);
 }
 
 static void read_on(void *arg);
@@ -143,6 +144,8 @@ static void begin(struct request *request, struct store *store, const struct dow
         xnew(struct sender, request, *download,
              download->name ? disposition_of(download->name) : NULL, size, store);
 
+    if (request->visit)
+        gateway_detach(request);
     read_on(sender);
 }
 

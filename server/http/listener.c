@@ -2,6 +2,7 @@
 
 #include "base/io/timer.h"
 #include "base/log.h"
+#include "server/http/cluster/gateway.h"
 #include "server/http/connection.h"
 
 #include <errno.h>
@@ -71,9 +72,11 @@ static struct bufferevent *on_accept(struct event_base *base, void *arg)
 static void on_request(struct evhttp_request *raw, void *arg)
 {
     struct listener *listener = arg;
+    const struct auth *auth = listener->options.auth;
+    struct request *request = request_new(&listener->connections, raw);
 
-    router_dispatch(listener->options.tables, listener->options.auth,
-                    request_new(&listener->connections, raw));
+    if (!auth->gateway || gateway_receive(auth->gateway, request))
+        router_dispatch(listener->options.tables, auth, request);
 }
 
 static void finish_draining(evutil_socket_t fd, short what, void *arg)
@@ -89,9 +92,10 @@ static void finish_draining(evutil_socket_t fd, short what, void *arg)
 static void on_connections_changed(void *arg)
 {
     struct listener *listener = arg;
+    const struct gateway *gateway = listener->options.auth->gateway;
 
     update_accepting(listener);
-    if (!listener->connections.busy)
+    if (!listener->connections.busy && (!gateway || gateway_is_quiet(gateway)))
         finish_draining(-1, 0, listener);
 }
 
@@ -136,6 +140,8 @@ void listener_drain(struct listener *listener, int64_t patience_ms, void (*drain
     listener->drained = drained;
     listener->drained_arg = arg;
     timer_start(listener->patience, patience_ms);
+    if (listener->options.auth->gateway)
+        gateway_drain(listener->options.auth->gateway, on_connections_changed, listener);
     connections_release(&listener->connections);
     on_connections_changed(listener);
 }
@@ -148,6 +154,8 @@ void listener_free(struct listener *listener)
     listener_stop_accepting(listener);
     evhttp_free(listener->http);
     connections_free(&listener->connections);
+    if (listener->options.auth->gateway)
+        gateway_close(listener->options.auth->gateway);
     event_free(listener->pause);
     event_free(listener->patience);
     the_listener = NULL;

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/json/write.h"
 #include "base/log.h"
+#include "server/http/cluster/gateway.h"
 #include "server/http/connection.h"
 #include "server/http/problem.h"
 #include "server/http/router.h"
@@ -62,6 +63,8 @@ static void log_answer(const struct request *request)
         .run = !*request->run && named && id_valid("run", named) ? named : request->run,
         .status = request->status,
         .started_ms = request->started_ms,
+        .is_from_peer = request->is_from_peer,
+        .was_forwarded = request->was_forwarded,
     });
 }
 
@@ -70,6 +73,8 @@ void request_free(struct request *request)
     log_answer(request);
     if (request->admitted.le_prev)
         LIST_REMOVE(request, admitted);
+    if (request->visit)
+        gateway_forget(request);
     query_free(&request->segments);
     query_free(&request->query);
     buf_free(&request->body);
@@ -139,7 +144,7 @@ int request_still_wanted(const struct request *request, struct error *err)
 bool request_hold(struct request *request, void (*release)(void *arg), void *arg)
 {
     buf_free(&request->body);
-    return request->connection && !request->revoked &&
+    return request->connection && !request->revoked && !request->let_go &&
            connection_hold(request->connection, release, arg);
 }
 
@@ -156,7 +161,10 @@ char *request_origin(const struct request *request)
 
 void request_confirm(struct request *request, delivery_done *done, void *arg)
 {
-    connection_confirm(request->connection, done, arg);
+    if (request->is_from_peer)
+        gateway_confirm(request, done, arg);
+    else
+        connection_confirm(request->connection, done, arg);
 }
 
 void request_set_header(struct request *request, const char *name, const char *value)
@@ -201,6 +209,8 @@ void request_reply(struct request *request, int status, const char *content_type
             xprintf("%d", request->retry_after ? request->retry_after : USUAL_RETRY_SECONDS);
         request_set_header(request, "Retry-After", seconds);
     }
+    if (status == 503 && request->visit)
+        request_set_header(request, "Retry-After", "1");
     hide_callbacks(request, body);
     request->status = status;
     request_set_header(request, "Content-Type", content_type);

@@ -18,6 +18,10 @@ struct connection;
 struct connections;
 struct evhttp_request;
 
+/* On a reply, "true" says that nothing was done and the request may be sent again; and "false" that
+ * it would be done twice. OpenAI's SDKs heed it too. */
+#define RETRY_HEADER "X-Should-Retry"
+
 struct request {
     const struct route *route;
     struct caller caller;
@@ -27,6 +31,9 @@ struct request {
     char run[ID_SIZE]; /* For the log: a run that it made, or "". */
     bool over_tls;
     bool all_projects; /* The server's administrator has asked, of a route that takes it. */
+    /* It may not be held, though its client is still there: its project is being handed over, or
+     * the server that forwarded it is stopping. Its work goes on, as after a restart. */
+    bool let_go;
 
     /* For server/http/ alone. `raw` is valid while there is a connection. */
     const struct route_table *table;
@@ -41,6 +48,8 @@ struct request {
     bool revoked;                 /* Its key has been, since it came. */
     size_t token_matched;         /* See callback_tokens_hide(). */
     int retry_after;              /* Seconds, for a 429; 0 if they are not known. */
+    struct visit *visit;          /* See cluster/gateway.h. NULL unless the store is shared. */
+    bool is_from_peer, was_forwarded;
 };
 
 /* For the listener. */
@@ -69,8 +78,9 @@ void request_read_body(struct request *request, offload_job *job, offload_done *
 int request_still_wanted(const struct request *request, struct error *err);
 
 /* For a reply that waits on something slow. Calls `release`, unless the request has been answered
- * by then, when the client leaves or the server stops; it should answer promptly. Returns false,
- * and holds nothing, if that time has already come. Call at most once. Frees the body. */
+ * by then, when the client leaves, the server stops or it is `let_go`; it should answer promptly.
+ * Returns false, and holds nothing, if that time has already come. Call at most once. Frees the
+ * body. */
 bool request_hold(struct request *request, void (*release)(void *arg), void *arg);
 
 /* The scheme and host by which the client reached the server, for links; or "". Free it. */

@@ -46,7 +46,8 @@ void request_log(const struct request_summary *summary)
 {
     scoped_buf struct buf fields = {0};
 
-    count(summary);
+    if (!summary->is_from_peer)
+        count(summary);
     if (is_probe(summary->route))
         return;
     json_open(&fields, NULL, '{');
@@ -57,6 +58,8 @@ void request_log(const struct request_summary *summary)
     json_put_int(&fields, "ms", clock_monotonic_ms() - summary->started_ms);
     put_known(&fields, "key", summary->key);
     put_known(&fields, "run", summary->run);
+    if (summary->is_from_peer || summary->was_forwarded)
+        json_put_str(&fields, "forwarded", summary->is_from_peer ? "in" : "out");
     json_close(&fields, '}');
     log_fields(summary->status >= 500 ? LOG_LEVEL_WARN : LOG_LEVEL_INFO, "request",
                json_of(&fields));

@@ -1,6 +1,7 @@
 /* Request ids, and the line that the log gets for each request. For use within server/http/. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #define REQUEST_ID_SIZE 129
@@ -17,6 +18,8 @@ struct request_summary {
     const char *run;
     int status;
     int64_t started_ms; /* On the monotonic clock. */
+    bool is_from_peer;  /* The server that the client reached counts it. */
+    bool was_forwarded; /* The reply is another server's. */
 };
 
 void request_log(const struct request_summary *summary);

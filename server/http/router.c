@@ -2,6 +2,7 @@
 
 #include "base/mem.h"
 #include "server/http/admission.h"
+#include "server/http/cluster/gateway.h"
 
 #include <event2/buffer.h>
 #include <event2/http.h>
@@ -40,9 +41,10 @@ static bool path_matches(const char *pattern, const char *path)
     return !*pattern && !*path;
 }
 
-static int take_segments(const char *pattern, const char *path, struct query *segments,
-                         struct error *err)
+int router_read_segments(const struct request *request, struct query *segments, struct error *err)
 {
+    const char *pattern = request->route->path, *path = path_of(request->raw);
+
     for (; *pattern; pattern += segment_len(pattern), path += segment_len(path)) {
         pattern++;
         path++;
@@ -87,10 +89,9 @@ static int identify(const struct auth *auth, struct request *request, bool brows
     return auth_enter_project(auth, &request->caller, request_header(request, PROJECT_HEADER), err);
 }
 
-static int route_request(const struct route_table *tables, const struct auth *auth,
-                         struct request *request, struct match *match, struct error *err)
+static int find_route_and_caller(const struct route_table *tables, const struct auth *auth,
+                                 struct request *request, struct match *match, struct error *err)
 {
-    const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(request->raw);
     const char *path = path_of(request->raw);
 
     find_route(tables, strcmp(request->method, "HEAD") == 0 ? "GET" : request->method, path, match);
@@ -120,6 +121,14 @@ static int route_request(const struct route_table *tables, const struct auth *au
         return error_set(err, ERR_FORBIDDEN, "forbidden",
                          "%s %s needs the scope %s, which this key lacks", route->method,
                          route->path, scope_name(route->scope));
+    return 0;
+}
+
+static int check_request(const struct auth *auth, struct request *request, struct error *err)
+{
+    const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(request->raw);
+    const struct route *route = request->route;
+
     if (route->scope != SCOPE_PUBLIC && auth->admission &&
         admission_charge(auth->admission, request, err) < 0)
         return -1;
@@ -127,7 +136,7 @@ static int route_request(const struct route_table *tables, const struct auth *au
         evbuffer_get_length(evhttp_request_get_input_buffer(request->raw)) > MAX_SMALL_BODY)
         return error_set(err, ERR_TOO_LARGE, "too_large", "%s %s takes a body of at most %zu KiB",
                          route->method, route->path, MAX_SMALL_BODY / KIB);
-    if (take_segments(route->path, path, &request->segments, err) < 0 ||
+    if (router_read_segments(request, &request->segments, err) < 0 ||
         query_parse(&request->query, evhttp_uri_get_query(uri), route->parameters, err) < 0 ||
         query_bool(&request->query, "all_projects", &request->all_projects, err) < 0)
         return -1;
@@ -137,7 +146,7 @@ static int route_request(const struct route_table *tables, const struct auth *au
     return 0;
 }
 
-static void refuse(struct request *request, const struct error *err)
+void router_refuse(struct request *request, const struct error *err)
 {
     if (request->table && request->table->fail)
         request->table->fail(request, request->table->context, err);
@@ -156,7 +165,7 @@ static void handle(void *arg, const struct error *refusal)
     }
     struct evbuffer *body = evhttp_request_get_input_buffer(request->raw);
     if (refusal || request->route->handler(request, request->table->context, &err) < 0)
-        refuse(request, refusal ? refusal : &err);
+        router_refuse(request, refusal ? refusal : &err);
     /* Even if answered, `raw` lives until the reply is written. A long wait keeps no body. */
     evbuffer_drain(body, evbuffer_get_length(body));
 }
@@ -182,11 +191,15 @@ void router_dispatch(const struct route_table *tables, const struct auth *auth,
     struct match match = {0};
     struct error err;
 
-    if (route_request(tables, auth, request, &match, &err) < 0 || !match.route)
+    query_free(&request->segments); /* It may have been dispatched before. */
+    bool refused = find_route_and_caller(tables, auth, request, &match, &err) < 0 || !match.route;
+    buf_free(&match.allowed);
+    if (request->visit && !gateway_admits(request, refused ? &err : NULL))
+        return;
+    if (refused || check_request(auth, request, &err) < 0)
         handle(request, &err);
     else if (match.route->scope != SCOPE_PUBLIC && auth->admission)
         admission_grant(auth->admission, request, on_granted);
     else
         on_granted(request, NULL);
-    buf_free(&match.allowed);
 }

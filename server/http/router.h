@@ -17,6 +17,17 @@ enum route_body {
     BODY_LARGE, /* The handler takes it, or calls request_read_body(). */
 };
 
+/* Where a request is served, if servers share a database. */
+enum route_place {
+    SERVED_BY_HOLDER, /* Of its project. */
+    SERVED_HERE,      /* It is about this server, or needs no database. */
+    SERVED_ANYWHERE,  /* Here, with keys and sessions as the database has them now. */
+};
+
+/* Finds the project of a request that has no caller. Runs in a job of the store. */
+typedef int route_locator(struct db *db, const struct query *segments, char project[NAME_SIZE],
+                          struct error *err);
+
 struct route {
     const char *method; /* A GET route answers HEAD too. */
     const char *path;   /* A segment such as {id} matches any that is not empty. */
@@ -30,6 +41,9 @@ struct route {
     bool checks_project;
     enum route_body body;
     const char *error_type; /* For clients that read no other; NULL for a problem document's. */
+    enum route_place place;
+    route_locator *locate;  /* NULL for the caller's project. */
+    bool confirms_delivery; /* Its handler may call request_confirm(). */
 };
 
 /* One layer's routes, ended by one whose method is NULL, and what their handlers are given. */
@@ -48,3 +62,7 @@ struct route_table {
 /* Takes the request. `tables` ends with one whose routes are NULL. */
 void router_dispatch(const struct route_table *tables, const struct auth *auth,
                      struct request *request);
+/* For server/http/. Answers with the error, in the form that the request's table has for that. */
+void router_refuse(struct request *request, const struct error *err);
+/* Likewise. Adds the {name} parts of the request's path. */
+int router_read_segments(const struct request *request, struct query *segments, struct error *err);

@@ -9,6 +9,8 @@
 #include <string.h>
 #include <sys/queue.h>
 
+#define KINDS 2
+
 struct ticket {
     TAILQ_ENTRY(ticket) entry;
     char digest[DIGEST_SIZE]; /* Of its token. */
@@ -23,19 +25,20 @@ struct tickets {
 };
 
 struct sessions {
-    struct tickets kinds[2];
+    struct tickets *kinds; /* One of each. */
     char *cookie_name;
-    unsigned char form_secret[32];
+    char form_secret[DIGEST_SIZE];
 };
 
 struct sessions *sessions_new(const char *instance)
 {
     struct sessions *sessions = xalloc(sizeof(*sessions));
 
-    for (size_t i = 0; i < countof(sessions->kinds); i++)
+    sessions->kinds = xalloc(KINDS * sizeof(*sessions->kinds));
+    for (size_t i = 0; i < KINDS; i++)
         TAILQ_INIT(&sessions->kinds[i].by_age);
     sessions->cookie_name = xprintf("reprise_%s", instance);
-    random_bytes(sessions->form_secret, sizeof(sessions->form_secret));
+    random_hex(sessions->form_secret);
     return sessions;
 }
 
@@ -51,11 +54,25 @@ void sessions_free(struct sessions *sessions)
 {
     if (!sessions)
         return;
-    for (size_t i = 0; i < countof(sessions->kinds); i++)
+    for (size_t i = 0; i < KINDS; i++)
         while (sessions->kinds[i].count)
             remove_ticket(&sessions->kinds[i], TAILQ_FIRST(&sessions->kinds[i].by_age));
+    free(sessions->kinds);
     free(sessions->cookie_name);
     free(sessions);
+}
+
+void sessions_set_secret(struct sessions *sessions, const char *secret)
+{
+    sha256_hex2("forms", strlen("forms"), secret, strlen(secret), sessions->form_secret);
+}
+
+void sessions_swap_tickets(struct sessions *one, struct sessions *other)
+{
+    struct tickets *kinds = one->kinds;
+
+    one->kinds = other->kinds;
+    other->kinds = kinds;
 }
 
 const char *sessions_cookie_name(const struct sessions *sessions)
@@ -77,23 +94,36 @@ void sessions_read_cookie(const struct sessions *sessions, const char *header,
     }
 }
 
-int64_t ticket_issue(struct sessions *sessions, enum ticket_kind kind, const char *key, int64_t now,
-                     char token[DIGEST_SIZE])
+void ticket_add(struct sessions *sessions, enum ticket_kind kind, const char *digest,
+                const char *key, int64_t expires_at)
 {
     struct tickets *tickets = &sessions->kinds[kind];
     struct ticket *ticket = xalloc(sizeof(*ticket));
 
     if (tickets->count == MAX_TICKETS)
         remove_ticket(tickets, TAILQ_FIRST(&tickets->by_age));
-    random_hex(token);
-    sha256_hex(token, strlen(token), ticket->digest);
+    snprintf(ticket->digest, sizeof(ticket->digest), "%s", digest);
     snprintf(ticket->key, sizeof(ticket->key), "%s", key);
-    ticket->expires_at =
-        now + (int64_t)(kind == TICKET_LINK ? LINK_SECONDS : SESSION_SECONDS) * 1000;
+    ticket->expires_at = expires_at;
     TAILQ_INSERT_TAIL(&tickets->by_age, ticket, entry);
     map_put(&tickets->by_digest, ticket->digest, ticket);
     tickets->count++;
-    return ticket->expires_at;
+}
+
+int64_t ticket_expiry(enum ticket_kind kind, int64_t now)
+{
+    return now + (int64_t)(kind == TICKET_LINK ? LINK_SECONDS : SESSION_SECONDS) * 1000;
+}
+
+int64_t ticket_issue(struct sessions *sessions, enum ticket_kind kind, const char *key, int64_t now,
+                     char token[DIGEST_SIZE])
+{
+    char digest[DIGEST_SIZE];
+
+    random_hex(token);
+    sha256_hex(token, strlen(token), digest);
+    ticket_add(sessions, kind, digest, key, ticket_expiry(kind, now));
+    return ticket_expiry(kind, now);
 }
 
 static struct ticket *find_ticket(const struct tickets *tickets, const char *token)

@@ -98,7 +98,7 @@ struct stream *stream_start_as(const char *type, struct event_base *base, struct
     request_set_header(request, "Cache-Control", "no-store");
     request_set_header(request, "X-Content-Type-Options", "nosniff");
     request_set_header(request, "X-Accel-Buffering", "no");
-    if (!connection_stream_start(request->connection, -1)) {
+    if (!connection_stream_start(request->connection, 200, -1)) {
         stream_end(stream);
         return NULL;
     }
@@ -146,6 +146,11 @@ void stream_send_part(struct stream *stream, const struct buf *part, bool more)
     buf_add(&stream->waiting, part->data, part->len);
     stream->in_event = more;
     event_active(stream->flush, 0, 0);
+}
+
+const struct request *stream_request(const struct stream *stream)
+{
+    return stream->request;
 }
 
 bool stream_busy(const struct stream *stream)

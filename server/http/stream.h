@@ -29,6 +29,7 @@ void stream_send(struct stream *stream, int64_t id, const char *type, const char
 /* Sends part of an event that the caller has framed, and paces. Nothing else may be sent while
  * there is `more` of it. */
 void stream_send_part(struct stream *stream, const struct buf *part, bool more);
+const struct request *stream_request(const struct stream *stream);
 /* Whether `drained` is still to come. */
 bool stream_busy(const struct stream *stream);
 /* Each frees the stream and its request, and no handler follows. The first sends what is left; the

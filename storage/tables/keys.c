@@ -73,6 +73,14 @@ int keys_all(struct db *db, key_visitor *visit, void *arg, struct error *err)
     return visit_rows(db, stmt, visit, arg, err);
 }
 
+int64_t keys_version(struct db *db, struct error *err)
+{
+    scoped_stmt struct stmt *stmt =
+        db_query(db, err, "SELECT count(*) + count(revoked_at) FROM keys", "");
+
+    return db_step(db, stmt, err) < 0 ? -1 : db_int64(stmt, 0);
+}
+
 int keys_list(struct db *db, const char *project, const char *after, key_visitor *visit, void *arg,
               struct error *err)
 {

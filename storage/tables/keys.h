@@ -24,6 +24,8 @@ typedef int key_visitor(void *arg, const struct key_row *row);
 int keys_add(struct db *db, const struct key_row *row, struct error *err);
 /* Of every project, revoked or not. */
 int keys_all(struct db *db, key_visitor *visit, void *arg, struct error *err);
+/* A number that grows whenever a key is made or revoked, from 0; or -1. */
+int64_t keys_version(struct db *db, struct error *err);
 /* By name, after `after`, which may be NULL. */
 int keys_list(struct db *db, const char *project, const char *after, key_visitor *visit, void *arg,
               struct error *err);

@@ -19,6 +19,7 @@ async def upload_in_parts(transport: AsyncTransport, file: BinaryIO, size: int) 
     upload = await transport.call("POST", "/v1/uploads", {"size": size})
     where = path("uploads", upload)
     attempts = transport.attempts()
+    restarts = transport.attempts()
     while not upload["digest"]:
         offset = file.seek(upload["received"])
         part = await async_blocking(file.read, min(PART_BYTES, size - offset))
@@ -30,6 +31,12 @@ async def upload_in_parts(transport: AsyncTransport, file: BinaryIO, size: int) 
             upload = await transport.call("PUT", where, part, query={"offset": offset})
             attempts.reset()
         except APIError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                # The server has restarted, or has handed the project over.
+                await async_sleep(restarts.pause_after(httpx.ReadError(str(error))))
+                upload = await transport.call("POST", "/v1/uploads", {"size": size})
+                where = path("uploads", upload)
+                continue
             if error.status != HTTPStatus.CONFLICT:
                 raise
             # The part had arrived, and only its reply was lost.

@@ -10,7 +10,8 @@ class ConnectionFailed(RepriseError):
 
 
 class APIError(RepriseError):
-    """The server refused. `code` is stable, and `field` names the input at fault, if one is."""
+    """The server refused. `code` is stable, and `field` names the input at fault, if one is.
+    `had_no_effect` is true if the server said that it did nothing, and asked for it again."""
 
     def __init__(
         self,
@@ -19,13 +20,15 @@ class APIError(RepriseError):
         detail: str,
         field: str | None = None,
         retry_after: float | None = None,
+        had_no_effect: bool = False,
     ) -> None:
-        super().__init__(status, code, detail, field, retry_after)
+        super().__init__(status, code, detail, field, retry_after, had_no_effect)
         self.status = status
         self.code = code
         self.detail = detail
         self.field = field
         self.retry_after = retry_after
+        self.had_no_effect = had_no_effect
 
     def __str__(self) -> str:
         return f"{self.detail} ({self.status} {self.code})"

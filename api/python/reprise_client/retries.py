@@ -17,16 +17,18 @@ def error_of(reply: httpx.Response) -> APIError:
     header = reply.headers.get("Retry-After", "")
     after = float(header) if header.isdecimal() else None
     status = reply.status_code
+    no_effect = reply.headers.get("X-Should-Retry") == "true"
     try:
         problem = json.loads(reply.content)
-        return APIError(status, problem["code"], problem["detail"], problem.get("field"), after)
+        code, detail = problem["code"], problem["detail"]
+        return APIError(status, code, detail, problem.get("field"), after, no_effect)
     except (ValueError, KeyError, TypeError):  # It came from a proxy.
         return APIError(status, "http_error", reply.reason_phrase, None, after)
 
 
 def had_no_effect(failure: Failure) -> bool:
     if isinstance(failure, APIError):
-        return failure.status in (408, 429)
+        return failure.had_no_effect or failure.status in (408, 429)
     return isinstance(failure, httpx.ConnectError | httpx.ConnectTimeout)
 
 

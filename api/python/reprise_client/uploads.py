@@ -20,6 +20,7 @@ def upload_in_parts(transport: Transport, file: BinaryIO, size: int) -> File:
     upload = transport.call("POST", "/v1/uploads", {"size": size})
     where = path("uploads", upload)
     attempts = transport.attempts()
+    restarts = transport.attempts()
     while not upload["digest"]:
         offset = file.seek(upload["received"])
         part = blocking(file.read, min(PART_BYTES, size - offset))
@@ -31,6 +32,12 @@ def upload_in_parts(transport: Transport, file: BinaryIO, size: int) -> File:
             upload = transport.call("PUT", where, part, query={"offset": offset})
             attempts.reset()
         except APIError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                # The server has restarted, or has handed the project over.
+                sleep(restarts.pause_after(httpx.ReadError(str(error))))
+                upload = transport.call("POST", "/v1/uploads", {"size": size})
+                where = path("uploads", upload)
+                continue
             if error.status != HTTPStatus.CONFLICT:
                 raise
             # The part had arrived, and only its reply was lost.

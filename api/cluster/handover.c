@@ -1,0 +1,100 @@
+#include "api/cluster/handover.h"
+
+#include "api/e2b/e2b.h"
+#include "api/files.h"
+#include "api/mcp/mcp.h"
+#include "base/clock.h"
+#include "base/io/timer.h"
+#include "base/mem.h"
+#include "server/cluster/cluster.h"
+#include "server/runner/runner.h"
+#include "storage/directory/restored.h"
+#include "storage/store.h"
+
+#include <event2/event.h>
+
+#define RESTORED_POLL_MS 1000
+
+struct handover {
+    struct api *api;
+    int64_t changes;     /* How often runs may have been changed elsewhere. */
+    struct event *timer; /* NULL once stopped. */
+    bool was_restored;
+    struct restored_runs restored; /* The reading job's. */
+};
+
+int64_t handover_revision(const struct api *api)
+{
+    int64_t revision = store_revision(api->store);
+
+    /* Neither ever falls, so their sum stays the same only while both do. */
+    return revision < 0 || !api->handover ? revision : revision + api->handover->changes;
+}
+
+static void on_taken(void *arg, const char *project)
+{
+    struct handover *handover = arg;
+
+    handover->changes++;
+    e2b_timeouts_note(handover->api->e2b_timeouts, clock_unix_ms());
+}
+
+/* An upload's parts are on this server's disk, so its client has to start again. */
+static bool has_left(void *arg, const char *project)
+{
+    const struct handover *handover = arg;
+
+    uploads_drop_project(handover->api, project);
+    return mcp_calls_leave(handover->api, project);
+}
+
+static int count_restored(struct db *db, void *handover, struct error *err)
+{
+    return restored_count(db, &((struct handover *)handover)->restored, err);
+}
+
+/* Any server may clear the mark of restored runs, and that ends waits in every project. */
+static void on_counted(void *arg, const struct error *err)
+{
+    struct handover *handover = arg;
+
+    if (!handover->timer)
+        return;
+    if (err || handover->restored.runs) {
+        handover->was_restored = true;
+        timer_start(handover->timer, RESTORED_POLL_MS);
+    } else if (handover->was_restored) {
+        handover->changes++;
+        runner_review_waits(handover->api->runner);
+    }
+}
+
+static void on_timer(evutil_socket_t fd, short what, void *arg)
+{
+    struct handover *handover = arg;
+
+    store_read(handover->api->store, NULL, count_restored, on_counted, handover);
+}
+
+struct handover *handover_new(struct api *api)
+{
+    struct handover *handover = xnew(struct handover, api);
+
+    handover->timer = evtimer_new(api->base, on_timer, handover);
+    timer_start(handover->timer, 0);
+    cluster_observe(api->cluster, &(struct lease_observer){on_taken, NULL, has_left, handover});
+    return handover;
+}
+
+void handover_stop(struct handover *handover)
+{
+    if (!handover)
+        return;
+    event_free(handover->timer);
+    handover->timer = NULL;
+}
+
+void handover_free(struct handover *handover)
+{
+    free(handover);
+}

@@ -256,6 +256,11 @@ static char *read_key(const char *kind, const char *source, struct error *err)
     return NULL;
 }
 
+const char *config_database_url(void)
+{
+    return env_get(DATABASE_URL_VARIABLE);
+}
+
 bool config_has_admin_key(void)
 {
     return env_get(KEY_VARIABLE) != NULL;

@@ -56,3 +56,7 @@ bool config_has_admin_key(void);
 /* That key if so, else what that file holds; ERR_NOT_FOUND if there
  * is neither. The caller frees it. */
 char *config_admin_key(const char *data_directory, struct error *err);
+
+#define DATABASE_URL_VARIABLE "REPRISE_DATABASE_URL"
+/* The PostgreSQL that servers share, or NULL. It may hold a password, so never show it. */
+const char *config_database_url(void);

@@ -183,11 +183,17 @@ static int open_store(struct service *service, const struct service_options *opt
     scoped_free char *directory = chosen ? xstrdup(chosen) : config_default_data_directory(err);
     const struct identity_waivers waivers = {.older_database = options->restored,
                                              .admin_key = config_has_admin_key()};
+    const char *url = config_database_url();
     struct services *parts = &service->parts;
 
+    /* It would take projects from the servers there, and drop them when its command ends. */
+    if (url && options->temporary)
+        return error_set(err, ERR_CONFLICT, "invalid_configuration",
+                         "no server is running, and a command starts none on a shared database. "
+                         "Set REPRISE_URL, run `reprise serve`, or unset " DATABASE_URL_VARIABLE);
     if (directory)
         parts->store =
-            store_open(parts->base, &(struct store_options){directory, NULL, waivers}, err);
+            store_open(parts->base, &(struct store_options){directory, url, waivers}, err);
     if (!parts->store)
         return -1;
     struct store *shared = store_is_shared(parts->store) ? parts->store : NULL;
@@ -288,6 +294,7 @@ static void stop(struct service *service)
     if (service->drain_poll)
         event_del(service->drain_poll);
     service->api.stopping = true;
+    store_stop_waiting(service->parts.store);
     log_info(NULL, "shutting down; unfinished runs go on at the next start");
     listener_stop_accepting(service->listener);
     runner_stop(service->api.runner, end_phase, service);

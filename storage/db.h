@@ -29,9 +29,8 @@ struct stmt;
 /* Whether this server is to start work in that project. See storage/migrations/postgres/. */
 #define HELD(project) DIALECT("1", "held(" project ")")
 
+/* Opens a file of SQLite's. See also storage/drivers/sqlite/connection.h. */
 struct db *db_open(const char *path, bool writable, struct error *err);
-/* Reads with no lock, and creates and changes no file. So nobody else may be writing. */
-struct db *db_open_untouched(const char *path, bool with_log, struct error *err);
 /*
  * Connects to PostgreSQL, and does so again whenever it must, outside a transaction. There each
  * statement commits by itself, and one that fails with `database_unavailable` may have committed.
@@ -60,17 +59,11 @@ int db_step(struct db *db, struct stmt *stmt, struct error *err);
  * connection, and then fails the job: so no caller may go on after one. */
 int db_run(struct db *db, struct error *err, const char *sql, const char *types, ...);
 int db_script(struct db *db, const char *sql, struct error *err);
-/* Appends `len` bytes of a stored text, and reads no more of it than it must. Returns whether the
- * text has that many; or -1. */
+/* Appends `len` bytes of a stored text. SQLite reads no more of it than it must; PostgreSQL reads
+ * it all, and sends only those. Returns whether the text has that many; or -1. */
 int db_read_range(struct db *db, const char *table, const char *column, int64_t rowid,
                   size_t offset, size_t len, struct buf *out, struct error *err);
-/* Copies the log into the database, as far as readers soon allow. `mode` is SQLite's. */
-void db_checkpoint(struct db *db, int mode);
 bool db_in_transaction(struct db *db);
-/* How many rows the connection has changed, including those that were rolled back. */
-int64_t db_changes(struct db *db);
-/* Reads every page, and fails with the first fault. If `thorough`, also compares the indexes. */
-int db_check(struct db *db, bool thorough, struct error *err);
 
 /* These give 0 for NULL, and 0 or 1 for a boolean. */
 int64_t db_int64(struct stmt *stmt, int column);

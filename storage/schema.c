@@ -3,6 +3,7 @@
 #include "base/embedded.h"
 #include "base/mem.h"
 #include "storage/db.h"
+#include "storage/drivers/postgres/schema.h"
 
 #define APPLICATION_ID 0x52505253 /* "RPRS" */
 
@@ -48,6 +49,8 @@ int schema_inspect(struct db *db, struct error *err)
 {
     size_t version = 0;
 
+    if (db_is_shared(db))
+        return pg_schema_inspect(db, err);
     return read_version(db, &version, err) < 0 ? -1 : (int)version;
 }
 
@@ -56,6 +59,8 @@ int schema_migrate(struct db *db, struct error *err)
     scoped_buf struct buf script = {0};
     size_t version = 0;
 
+    if (db_is_shared(db))
+        return pg_schema_migrate(db, err);
     if (read_version(db, &version, err) < 0)
         return -1;
     if (version == countof(migrations))

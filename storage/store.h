@@ -39,7 +39,10 @@ void store_drain(struct store *store);
  * it start? Fails with ERR_NOT_FOUND if the directory is new. */
 int store_inspect(const char *directory, struct identity_waivers waivers, struct error *err);
 
-/* The job is atomic, and durable when `done` has no error. Jobs run in the order queued. */
+/* The job is atomic, and durable when `done` has no error. Jobs run in the order queued.
+ * A commit whose reply is lost is looked up, however long that takes. Only a store that has stopped
+ * waiting, or is deposed, may give that up: the job fails with `commit_unknown`, and the store is
+ * deposed. Any other error means that nothing was committed. */
 typedef void store_write_function(struct store *store, store_job *job, store_done *done, void *arg);
 store_write_function store_write;
 /* For deleting, cancelling and revoking: may use the reserve of a full disk. The pages that it
@@ -59,7 +62,7 @@ int store_read_at_start(struct store *store, store_job *job, void *arg, struct e
 /* Likewise an urgent write, before any other has been queued. */
 int store_write_at_start(struct store *store, store_job *job, void *arg, struct error *err);
 
-/* Whether other servers may use the same database. This and the next five are safe on any thread,
+/* Whether other servers may use the same database. This and the next six are safe on any thread,
  * and do not block. */
 bool store_is_shared(const struct store *store);
 /* This start's row of `servers`, or 0 if the store is not shared. */
@@ -71,16 +74,19 @@ int store_available(const struct store *store, struct error *err);
 bool store_deposed(const struct store *store);
 /* For whoever learns that in another way. */
 void store_set_deposed(struct store *store);
+/* At shutdown. From now on, a database that is away or silent is waited for only a few seconds. */
+void store_stop_waiting(struct store *store);
 /* A further connection to a shared store's database, under its epoch, as db_connect() gives, but
  * made at its first use. What it writes passes no fence. Close it before the store. */
 struct db *store_connect(struct store *store);
 
-/* False while the disk is full; and from a commit that failed otherwise until one succeeds, or half
- * a minute has passed without a try. */
+/* False unless store_available(); while the disk is full; and from a commit that failed otherwise
+ * until one succeeds, or half a minute has passed without a try. */
 bool store_writable(const struct store *store);
 
 /* A number that stays the same while no run that has ended is changed or deleted. It is -1 from
- * before such a change can be read until a commit has succeeded. */
+ * before such a change can be read until a commit has succeeded; and always if the store is shared.
+ */
 int64_t store_revision(const struct store *store);
 
 struct reserve *store_reserve(const struct store *store);

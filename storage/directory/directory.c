@@ -1,10 +1,10 @@
 #include "storage/directory/directory.h"
 
 #include "base/mem.h"
-#include "storage/db.h"
 #include "storage/directory/blob_files.h"
 #include "storage/directory/last_commit.h"
 #include "storage/directory/meta.h"
+#include "storage/drivers/sqlite/connection.h"
 #include "storage/schema.h"
 
 #include <arpa/inet.h>

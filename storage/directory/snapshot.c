@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/mem.h"
-#include "storage/db.h"
 #include "storage/directory/meta.h"
+#include "storage/drivers/sqlite/connection.h"
 #include "storage/schema.h"
 #include "storage/tables/files.h"
 

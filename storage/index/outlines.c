@@ -183,6 +183,8 @@ static int expand(struct db *db, const char *run, struct expansion *expansion, s
             continue;
         /* SQLite reaches an offset by walking every page before it, so deep reads are larger. */
         size_t len = MIN(MAX((value.offset + expansion->value_at) / 8, EXPANSION_PIECE), MIB);
+        /* PostgreSQL reads the whole event each time. */
+        len = db_is_shared(db) ? MIB : len;
         if (read_value(db, run, &value, limit ? limit : len, expansion, piece, err) < 0)
             return -1;
     }

@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "base/mem.h"
-#include "storage/db.h"
+#include "storage/drivers/sqlite/connection.h"
 #include "storage/space/disk.h"
 #include "storage/space/reserve.h"
 

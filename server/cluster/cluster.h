@@ -7,6 +7,7 @@
 #include "base/error.h"
 
 #include <stdbool.h>
+#include <stdint.h>
 
 struct cluster;
 struct event_base;
@@ -30,10 +31,17 @@ enum lease_place cluster_locate(const struct cluster *cluster, const char *proje
                                 struct peer *holder);
 /* Whether it is here, and is not being handed over: only then may work in it begin. */
 bool cluster_holds(const struct cluster *cluster, const char *project);
-/* Reads the leases again, and sees to it that the project gets a holder if it has none. Calls
+/* Reads the leases again, and takes the project if it is free and falls to this server. Calls
  * `done` once, after this returns and within a second or so, whatever came of it. */
 void cluster_refresh(struct cluster *cluster, const char *project, void (*done)(void *arg),
                      void *arg);
+
+/* What a handover of a project would interrupt. */
+enum project_load {
+    PROJECT_IDLE,
+    PROJECT_RUNNING,
+    PROJECT_WRITING, /* It would have to wait for a write in flight. */
+};
 
 /* A part of the server that works on projects. Any function may be NULL. */
 struct lease_observer {
@@ -44,11 +52,41 @@ struct lease_observer {
     /* Asked until it is true. The lease is given up only when all say so. */
     bool (*has_left)(void *arg, const char *project);
     void *arg;
+    enum project_load (*load)(void *arg, const char *project);
+    /* The database has gone away, or has come back. */
+    void (*away)(void *arg, bool is_away);
+    /* Others have taken this server's projects, and it can commit nothing more. Called once. */
+    void (*deposed)(void *arg);
 };
 
-/* Copies the observer, whose `arg` must last until the cluster is freed. */
+/* Copies the observer, whose `arg` must last until cluster_detach(). None is called if the store is
+ * not shared. */
 void cluster_observe(struct cluster *cluster, const struct lease_observer *observer);
 
-struct cluster *cluster_new(struct event_base *base, struct store *store);
-/* Completes every refresh first. Accepts NULL. */
+/* From now on keeps this server's row alive, and lets writes leave only while that lasts. */
+struct cluster *cluster_new(struct event_base *base, struct store *store, struct error *err);
+
+/* What other servers need to know of this one. Copied. */
+struct cluster_profile {
+    struct peer address;
+    const char *projects; /* Those of its configuration, with spaces between them. */
+    bool paused;
+};
+
+/* Offers to hold projects, and runs the loop until it holds the free ones that fall to it. */
+int cluster_join(struct cluster *cluster, const struct cluster_profile *profile, struct error *err);
+/* After a reload. */
+void cluster_describe(struct cluster *cluster, const struct cluster_profile *profile);
+/* From the first call on, takes no project. While another server can take them, hands over those
+ * that are idle, or with `at_once` all. Returns whether there are any left to hand over. */
+bool cluster_leave(struct cluster *cluster, bool at_once);
+bool cluster_is_leaving(const struct cluster *cluster);
+/* For how long the database has been away, or 0. */
+int64_t cluster_away_ms(const struct cluster *cluster);
+/* How many leases it has. */
+int cluster_lease_count(const struct cluster *cluster);
+
+/* Completes every refresh, and calls no observer from now on. These two accept NULL. */
+void cluster_detach(struct cluster *cluster);
+/* Gives up every lease. Call before the store closes, once no write can leave any more. */
 void cluster_free(struct cluster *cluster);

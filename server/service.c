@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "server/archive/retention.h"
 #include "server/cluster/cluster.h"
+#include "server/cluster/outage.h"
 #include "server/config.h"
 #include "server/corpora.h"
 #include "server/generations.h"
@@ -26,6 +27,7 @@
 #include "server/jobs/retries.h"
 #include "server/jobs/schedules/schedules.h"
 #include "server/journal/seal.h"
+#include "server/membership.h"
 #include "server/notify/metrics.h"
 #include "server/notify/observer.h"
 #include "server/notify/traces.h"
@@ -36,6 +38,7 @@
 #include "server/runtimes.h"
 #include "server/sandbox/runtime.h"
 #include "server/sandbox/sandbox.h"
+#include "server/shutdown.h"
 #include "storage/blobs.h"
 #include "storage/credentials/key.h"
 #include "storage/directory/admin_key.h"
@@ -48,6 +51,7 @@
 #include <event2/event.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -60,12 +64,16 @@
 #define IDLE_MS 120000
 #define STALL_MS 30000
 #define LAST_REPLIES_MS 5000
-#define DRAIN_POLL_MS 50
+#define REOPEN_PAUSE_MS 500
 #define MAX_CONNECTIONS 16384
 
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
 
+/* SIGTERM or SIGINT, if one came while no service was there to take it. */
+static volatile sig_atomic_t missed_signal;
+
 struct service {
+    struct service_options options;
     struct config config;
     struct buf corpora;
     struct services parts;
@@ -83,14 +91,14 @@ struct service {
     struct route_table tables[4];
     struct auth auth;
     char *new_key_path; /* If this start made the key. */
-    int socket;         /* Until the listener takes it. */
-    char *url;
+    struct address address;
+    int socket; /* The listener has a copy. */
+    char *url, *advertised;
     struct listener *listener;
     struct event *signals[countof(handled_signals)];
     struct tls *tls;
-    struct event *drain_poll; /* Once draining has begun. */
-    int64_t drain_ends_ms;
-    bool sweeps_all, temporary;
+    struct shutdown *shutdown;
+    bool is_deposed, is_reopening;
     bool had_terminal;
     bool phase_ended;
     bool hung_up; /* A SIGHUP has yet to be acted on. */
@@ -289,31 +297,38 @@ static void end_phase(void *arg)
     service->phase_ended = true;
 }
 
-static void stop(struct service *service)
-{
-    if (service->drain_poll)
-        event_del(service->drain_poll);
-    service->api.stopping = true;
-    store_stop_waiting(service->parts.store);
-    log_info(NULL, "shutting down; unfinished runs go on at the next start");
-    listener_stop_accepting(service->listener);
-    runner_stop(service->api.runner, end_phase, service);
-}
-
-static void on_drain_poll(evutil_socket_t fd, short what, void *arg)
+static void on_closing(void *arg)
 {
     struct service *service = arg;
 
-    if (!runner_drain(service->api.runner) || clock_monotonic_ms() >= service->drain_ends_ms)
-        stop(service);
+    listener_stop_accepting(service->listener);
+    close_indirect(&service->socket);
+    service->socket = -1;
 }
 
-static void start_draining(struct service *service)
+static void on_deposed(void *arg)
 {
-    log_info(NULL, "draining; active runs: %d", runner_drain(service->api.runner));
-    service->drain_ends_ms = clock_monotonic_ms() + service->config.drain_seconds * 1000;
-    service->drain_poll = event_new(service->parts.base, -1, EV_PERSIST, on_drain_poll, service);
-    timer_start(service->drain_poll, DRAIN_POLL_MS);
+    struct service *service = arg;
+
+    log_error(NULL, "this server was deposed, and others have its projects");
+    service->is_deposed = true;
+    end_phase(service);
+}
+
+/* Joins the other servers if `err` is given, and else tells them what has changed. */
+static int describe(struct service *service, struct error *err)
+{
+    scoped_buf struct buf key = {0}, projects = {0};
+
+    if (service->tls)
+        tls_put_key_digest(service->tls, &key);
+    projects_list(service->projects, &projects);
+    const struct cluster_profile profile = {
+        {service->advertised, buf_str(&key)}, buf_str(&projects), !service->config.max_active_runs};
+    if (err)
+        return cluster_join(service->api.cluster, &profile, err);
+    cluster_describe(service->api.cluster, &profile);
+    return 0;
 }
 
 static void reload_certificate(struct tls *tls)
@@ -348,6 +363,7 @@ static void reload(struct service *service)
         traces_set_models(service->notifiers.traces, generations_models(service->generations));
         log_info(NULL, "reloaded the configuration");
     }
+    describe(service, NULL);
     if (json_count(json_of(&needs_restart)))
         log_warn(NULL, "these settings change only at a restart: %s", needs_restart.data);
     for (size_t i = 0; i < count; i++)
@@ -361,12 +377,9 @@ static void on_signal(evutil_socket_t number, short what, void *arg)
     /* SIGHUP also comes when a terminal closes. */
     if (number == SIGHUP && (!service->had_terminal || isatty(STDERR_FILENO)))
         service->hung_up = !service->api.stopping;
-    else if (service->api.stopping)
+    else if (!shutdown_begin(service->shutdown,
+                             number == SIGTERM ? service->config.drain_seconds * 1000 : 0))
         _exit(128 + number);
-    else if (number == SIGTERM && service->config.drain_seconds && !service->drain_poll)
-        start_draining(service);
-    else
-        stop(service);
 }
 
 static void add_browser(struct service *service)
@@ -445,25 +458,28 @@ static int start_runner(struct service *service, struct error *err)
     if (!service->credential_key)
         return -1;
     service->environment = environment_new(parts);
-    api->runner = runner_new(&(struct runner_parts){service->environment,
-                                                    &service->observer,
-                                                    service->projects,
-                                                    service->key,
-                                                    service->live,
-                                                    config->max_active_runs,
-                                                    {config->keep_seconds * 1000, config->keep_mb},
-                                                    {service->credential_key,
-                                                     config->credential_retention_seconds * 1000}},
-                             err);
+    api->runner =
+        runner_new(&(struct runner_parts){service->environment,
+                                          &service->observer,
+                                          service->projects,
+                                          service->key,
+                                          service->live,
+                                          config->max_active_runs,
+                                          {config->keep_seconds * 1000, config->keep_mb},
+                                          {service->credential_key,
+                                           config->credential_retention_seconds * 1000},
+                                          store_is_shared(parts->store) ? api->cluster : NULL},
+                   err);
     if (!api->runner)
         return -1;
     api->retries = retries_new(parts->base, parts->store, api->runner);
-    api->schedules = schedules_new(&(struct schedules_parts){
-        parts->store, api->runner, service->projects, service->credential_key, service->temporary});
+    api->schedules = schedules_new(
+        &(struct schedules_parts){parts->store, api->runner, service->projects,
+                                  service->credential_key, service->options.temporary});
     api->retention = retention_new(&(struct retention_parts){
         parts->base, parts->store, parts->blobs, api->runner, json_of(&service->corpora),
         config->retention_days, .paused = !config->max_active_runs,
-        .sweeps_all = service->sweeps_all});
+        .sweeps_all = service->options.sweeps_all});
     return 0;
 }
 
@@ -483,7 +499,7 @@ static int start_serving(struct service *service, struct error *err)
 
     service->api = (struct api){.base = base,
                                 .store = service->parts.store,
-                                .cluster = cluster_new(base, service->parts.store),
+                                .cluster = service->api.cluster,
                                 .blobs = service->parts.blobs,
                                 .live = service->live,
                                 .run_cache = run_cache_new(),
@@ -503,10 +519,18 @@ static int start_serving(struct service *service, struct error *err)
     add_e2b(service);
     if (store_is_shared(service->parts.store))
         add_forwarding(service);
-    service->listener = listener_new(base, service->socket, &options, err);
-    service->socket = -1;
+    cluster_observe(service->api.cluster,
+                    &(struct lease_observer){.deposed = on_deposed, .arg = service});
+    if (describe(service, err) < 0)
+        return -1;
+    int socket = fcntl(service->socket, F_DUPFD_CLOEXEC, 0);
+    if (socket < 0)
+        return error_errno(err, "cannot listen");
+    service->listener = listener_new(base, socket, &options, err);
     if (!service->listener)
         return -1;
+    service->shutdown =
+        shutdown_new(&service->api, &(struct shutdown_handlers){on_closing, end_phase, service});
     for (size_t i = 0; i < countof(handled_signals); i++) {
         service->signals[i] = evsignal_new(base, handled_signals[i], on_signal, service);
         evsignal_add(service->signals[i], NULL);
@@ -514,28 +538,35 @@ static int start_serving(struct service *service, struct error *err)
     return 0;
 }
 
-static int bind_address(struct service *service, struct address *address, struct error *err)
+static int bind_address(struct service *service, struct error *err)
 {
-    service->socket = address_listen(address, err);
-    service->url = address_url(address, service->tls ? "https" : "http");
-    return service->socket < 0 ? -1 : 0;
+    struct store *store = service->parts.store;
+
+    if (service->socket < 0 && (service->socket = address_listen(&service->address, err)) < 0)
+        return -1;
+    service->url = address_url(&service->address, service->tls ? "https" : "http");
+    if (!store_is_shared(store))
+        return 0;
+    service->advertised = membership_url(store, service->options.advertised, &service->address,
+                                         service->tls != NULL, err);
+    return service->advertised ? 0 : -1;
 }
 
-struct service *service_open(const struct service_options *options, struct error *err)
+/* `socket` is borrowed, and listens on the address already; or it is -1. */
+static struct service *open_on(const struct service_options *options, const struct address *address,
+                               int socket, struct error *err)
 {
-    const char *listen = options->listen ? options->listen : CONFIG_DEFAULT_LISTEN;
     struct service *service = xalloc(sizeof(*service));
-    struct address address;
 
-    service->socket = -1;
-    service->sweeps_all = options->sweeps_all;
-    service->temporary = options->temporary;
+    service->options = *options;
+    service->address = *address;
+    service->socket = socket < 0 ? -1 : fcntl(socket, F_DUPFD_CLOEXEC, 0);
+    service->is_reopening = socket >= 0;
     prepare_process();
     service->had_terminal = isatty(STDERR_FILENO);
-    if (address_parse(listen, &address, err) < 0 || configure(service, options, err) < 0 ||
-        open_store(service, options, err) < 0 ||
+    if (configure(service, options, err) < 0 || open_store(service, options, err) < 0 ||
         check_restore(service, options->restored, err) < 0 || open_corpora(service, err) < 0 ||
-        bind_address(service, &address, err) < 0 || open_sandboxes(service, err) < 0 ||
+        bind_address(service, err) < 0 || open_sandboxes(service, err) < 0 ||
         generations_discover(service->generations, err) < 0 || load_key(service, err) < 0 ||
         start_serving(service, err) < 0) {
         service_close(service);
@@ -543,7 +574,42 @@ struct service *service_open(const struct service_options *options, struct error
     }
     if (service->new_key_path)
         log_info(NULL, "made an administrator's key, in %s", service->new_key_path);
+    service->is_reopening = false;
     return service;
+}
+
+struct service *service_open(const struct service_options *options, struct error *err)
+{
+    struct address address;
+
+    return address_parse(options->listen ?: CONFIG_DEFAULT_LISTEN, &address, err) < 0
+               ? NULL
+               : open_on(options, &address, -1, err);
+}
+
+/* Connections wait in the socket's backlog meanwhile. */
+struct service *service_reopen(struct service *service, struct error *err)
+{
+    struct service_options options = service->options;
+    const struct address address = service->address;
+    scoped_fd int socket = service->socket;
+
+    options.restored = false;
+    service->socket = -1;
+    service->is_reopening = true;
+    service_close(service);
+    for (bool has_told = false; !missed_signal; has_told = true) {
+        service = open_on(&options, &address, socket, err);
+        if (service && missed_signal)
+            raise(missed_signal);
+        if (service || !error_is_outage(err))
+            return service;
+        if (!has_told)
+            log_error(NULL, "waits for the database, to join again: %s", err->message);
+        poll(NULL, 0, REOPEN_PAUSE_MS);
+    }
+    err->code = NULL;
+    return NULL;
 }
 
 const char *service_url(const struct service *service)
@@ -567,26 +633,39 @@ static void run_phase(struct service *service)
     service->phase_ended = false;
 }
 
-void service_run(struct service *service)
+bool service_run(struct service *service)
 {
-    run_phase(service); /* Until the runner has stopped. */
+    run_phase(service); /* Until the runner has stopped, or the server is deposed. */
+    if (service->is_deposed) {
+        service->api.stopping = true;
+        listener_stop_accepting(service->listener);
+        runner_stop(service->api.runner, NULL, NULL);
+    }
     /* Whoever waits for a run that has just ended gets its answer, not a refusal. */
     store_drain(service->parts.store);
     listener_drain(service->listener, LAST_REPLIES_MS, end_phase, service);
     run_phase(service);
     traces_flush(service->notifiers.traces);
+    return service->is_deposed && !shutdown_has_begun(service->shutdown);
+}
+
+static void note_signal(int number)
+{
+    if (number != SIGHUP)
+        missed_signal = number;
 }
 
 void service_close(struct service *service)
 {
     struct services *parts = &service->parts;
 
-    /* From here on the loop does not run, so a signal has its default effect. */
-    for (size_t i = 0; i < countof(service->signals); i++)
+    /* From here on the loop does not run, so a signal has its default effect, or is kept. */
+    for (size_t i = 0; i < countof(service->signals); i++) {
         if (service->signals[i])
             event_free(service->signals[i]);
-    if (service->drain_poll)
-        event_free(service->drain_poll);
+        signal(handled_signals[i], service->is_reopening ? note_signal : SIG_DFL);
+    }
+    cluster_detach(service->api.cluster);
     listener_free(service->listener);
     tls_free(service->tls);
     uploads_free(&service->api);
@@ -605,7 +684,7 @@ void service_close(struct service *service)
     if (service->api.runner)
         store_drain(parts->store);
     runner_free(service->api.runner);
-    cluster_free(service->api.cluster);
+    shutdown_free(service->shutdown);
     offload_free(parts->pool);
     environment_free(service->environment);
     sandbox_pool_free(parts->sandboxes);
@@ -617,6 +696,7 @@ void service_close(struct service *service)
     sessions_free(service->auth.sessions);
     runtimes_free(parts->runtimes);
     blobs_close(parts->blobs);
+    cluster_free(service->api.cluster);
     store_close(parts->store);
     gateway_free(service->auth.gateway);
     access_free(service->auth.access);
@@ -635,5 +715,6 @@ void service_close(struct service *service)
     buf_free(&service->corpora);
     free(service->new_key_path);
     free(service->url);
+    free(service->advertised);
     free(service);
 }

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #define PRESENT "state IN ('starting', 'live', 'leaving')"
-#define IS_PREDECESSOR                              \
+#define IS_PREDECESSOR                                 \
     "(state != 'stopped' AND epoch < own_epoch() AND " \
     "node = (SELECT node FROM servers WHERE epoch = own_epoch()))"
 
@@ -27,8 +27,8 @@ static int read_servers(struct db *db, struct lease_table *table, struct error *
     scoped_stmt struct stmt *stmt = db_query(
         db, err,
         "SELECT epoch, state, paused, expires_at > clock_timestamp() + ? * interval '1 ms', "
-        "expires_at < clock_timestamp(), live_at < clock_timestamp() - interval '3 s', "
-        IS_PREDECESSOR ", url, tls_key, array_to_string(projects, ' ') FROM servers s "
+        "expires_at < clock_timestamp(), live_at < clock_timestamp() - interval '3 "
+        "s', " IS_PREDECESSOR ", url, tls_key, array_to_string(projects, ' ') FROM servers s "
         "WHERE " PRESENT " OR " IS_PREDECESSOR " OR (expires_at > now() - interval '5 min' AND "
         "NOT EXISTS (SELECT FROM servers WHERE node = s.node AND epoch > s.epoch AND "
         "live_at IS NOT NULL)) ORDER BY epoch",
@@ -155,6 +155,16 @@ int leases_depose(struct db *db, int64_t epoch, bool has_stopped, struct error *
 {
     return read_number(
         db, db_query(db, err, "SELECT depose(?, ? != 0)", "ii", epoch, (int64_t)has_stopped), err);
+}
+
+int leases_database_host(struct db *db, struct buf *host, struct error *err)
+{
+    scoped_stmt struct stmt *stmt = db_query(db, err, "SELECT host(inet_server_addr())", "");
+
+    if (db_step(db, stmt, err) <= 0)
+        return -1;
+    buf_puts(host, db_text(stmt, 0));
+    return 0;
 }
 
 int leases_tidy(struct db *db, struct error *err)

@@ -7,6 +7,7 @@
 #include "cli/commands/commands.h"
 #include "server/config.h"
 #include "server/http/address.h"
+#include "server/membership.h"
 #include "server/service.h"
 
 #include <getopt.h>
@@ -19,6 +20,8 @@ static const char help[] =
     "Usage: reprise serve [OPTION]...\n"
     "Runs the server until SIGTERM or SIGINT.\n"
     "\n"
+    "  --advertise URL     where servers that share a PostgreSQL reach this one; default:\n"
+    "                      $" ADVERTISE_VARIABLE ", or the address that it listens on\n"
     "  --config FILE       models, tools and limits, as JSON\n"
     "  --data DIR          default: $REPRISE_DATA, or ~/.local/share/reprise\n"
     "  --listen HOST:PORT  default: " CONFIG_DEFAULT_LISTEN "; port 0 picks a free one\n"
@@ -68,6 +71,7 @@ static int read_options(int argc, char **argv, struct service_options *options, 
                         struct error *err)
 {
     static const struct option known[] = {
+        {"advertise", required_argument, NULL, 'a'},
         {"config", required_argument, NULL, 'c'},
         {"data", required_argument, NULL, 'd'},
         {"listen", required_argument, NULL, 'l'},
@@ -98,6 +102,8 @@ static int read_options(int argc, char **argv, struct service_options *options, 
             return misuse(err, "a value must follow", argv[optind - 1]);
         else if (!*optarg)
             return misuse(err, "an empty value was given for", known[index].name);
+        else if (option == 'a')
+            options->advertised = optarg;
         else if (option == 'c')
             options->config_path = optarg;
         else if (option == 'd')
@@ -109,6 +115,11 @@ static int read_options(int argc, char **argv, struct service_options *options, 
     }
     if (optind < argc)
         return misuse(err, "unexpected argument", argv[optind]);
+    const char *from_environment = getenv(ADVERTISE_VARIABLE);
+    if (!options->advertised && from_environment && *from_environment)
+        options->advertised = from_environment;
+    if (options->advertised && membership_check_url(options->advertised, err) < 0)
+        return -1;
     return options->listen ? address_parse(options->listen, &address, err) : 0;
 }
 
@@ -138,8 +149,14 @@ int serve_main(int argc, char **argv)
         scoped_free char *line = xprintf("Sign in to the run browser, once: %s\n", link);
         log_text(line);
     }
-    service_run(service);
-    service_close(service);
+    while (service && service_run(service))
+        service = service_reopen(service, &err);
+    if (service) {
+        service_close(service);
+    } else if (err.code) {
+        report(&err);
+        return 1;
+    }
     log_flush();
     return 0;
 }

@@ -65,8 +65,8 @@ struct cluster {
     bool is_deposed, is_detached;
 };
 
-#define each_observer(observer, cluster, function)                                      \
-    for (const struct lease_observer *observer = (cluster)->observers;                  \
+#define each_observer(observer, cluster, function)                                            \
+    for (const struct lease_observer *observer = (cluster)->observers;                        \
          observer && observer < (cluster)->observers + (cluster)->observer_count; observer++) \
         if (observer->function)
 
@@ -267,7 +267,7 @@ void cluster_refresh(struct cluster *cluster, const char *project, void (*done)(
         xnew(struct refresh, .due = clock_monotonic_ms() + REFRESH_MS, .done = done, .arg = arg);
 
     STAILQ_INSERT_TAIL(&cluster->refreshes, refresh, link);
-    if (cluster->heartbeat)
+    if (cluster->heartbeat && !cluster->is_detached)
         refresh->serial = heartbeat_hurry(cluster->heartbeat);
     else
         timer_start(cluster->watch, 0);

@@ -241,13 +241,12 @@ static int start_thread(struct heartbeat *heartbeat, struct event_base *base, st
 struct heartbeat *heartbeat_start(struct event_base *base, struct store *store,
                                   heartbeat_report *report, void *arg, struct error *err)
 {
-    struct heartbeat *heartbeat =
-        xnew(struct heartbeat, store, report, arg,
-             .order_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-             .report_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), .db = store_connect(store),
-             .mutex = PTHREAD_MUTEX_INITIALIZER,
-             .orders.profile = copy_profile(&(struct server_profile){0}),
-             .succeeded_at = write_gate_now());
+    struct heartbeat *heartbeat = xnew(
+        struct heartbeat, store, report, arg, .order_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+        .report_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), .db = store_connect(store),
+        .mutex = PTHREAD_MUTEX_INITIALIZER,
+        .orders.profile = copy_profile(&(struct server_profile){0}),
+        .succeeded_at = write_gate_now());
 
     db_set_deadline(heartbeat->db, STATEMENT_MS);
     if (write_gate_arm(err) == 0 && start_thread(heartbeat, base, err) == 0)

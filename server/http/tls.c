@@ -1,5 +1,6 @@
 #include "server/http/tls.h"
 
+#include "base/base64.h"
 #include "base/json/fields.h"
 #include "base/mem.h"
 
@@ -88,6 +89,19 @@ void tls_free(struct tls *tls)
     free(tls->certificate);
     free(tls->key);
     free(tls);
+}
+
+void tls_put_key_digest(const struct tls *tls, struct buf *out)
+{
+    unsigned char *key = NULL, digest[SHA256_DIGEST_LENGTH];
+    int len = i2d_X509_PUBKEY(X509_get_X509_PUBKEY(SSL_CTX_get0_certificate(tls->context)), &key);
+
+    /* Out of memory. With no digest, other servers would not check whom they reach. */
+    if (len <= 0 || !SHA256(key, (size_t)len, digest))
+        abort();
+    OPENSSL_free(key);
+    buf_puts(out, "sha256//");
+    base64_encode(out, digest, sizeof(digest));
 }
 
 struct bufferevent *tls_accept(struct tls *tls, struct event_base *base)

@@ -13,6 +13,8 @@ struct tls *tls_new(struct json config, struct error *err);
 void tls_free(struct tls *tls);
 /* Reads the files again, for later connections. After a failure the old ones stay in use. */
 int tls_reload(struct tls *tls, struct error *err);
+/* Appends the digest of the certificate's key, as CURLOPT_PINNEDPUBLICKEY takes it. */
+void tls_put_key_digest(const struct tls *tls, struct buf *out);
 
 /* The rest is for server/http/. A stream that awaits a handshake, and has no socket yet. */
 struct bufferevent *tls_accept(struct tls *tls, struct event_base *base);

@@ -317,3 +317,10 @@ const struct catalog *projects_catalog(const struct projects *projects, const ch
 
     return catalog ? catalog : projects->removed;
 }
+
+void projects_list(const struct projects *projects, struct buf *names)
+{
+    for (const struct project *project = projects->all; project; project = project->next)
+        if (*project->catalog.project)
+            buf_printf(names, "%s%s", names->len ? " " : "", project->catalog.project);
+}

@@ -23,6 +23,9 @@ const struct catalog *projects_find(const struct projects *projects, const char 
  * gets a catalog with nothing granted. */
 const struct catalog *projects_catalog(const struct projects *projects, const char *name);
 
+/* Appends the names of those in the configuration, with spaces between them. */
+void projects_list(const struct projects *projects, struct buf *names);
+
 /* Whether `name` will do for a project or a key, and the rule in words. */
 bool is_plain_name(const char *name);
 #define PLAIN_NAME_RULE "expected 1 to 47 of a-z, 0-9 and _-.@, starting with a letter or a digit"

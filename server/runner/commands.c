@@ -18,7 +18,15 @@ struct sending {
     const struct call *call;
     struct credentials *credentials;
     void *request;
+    bool is_write;
 };
+
+static void end_sending(struct sending *sending)
+{
+    sending->run->queue->writes_in_flight -= sending->is_write;
+    LIST_REMOVE(sending, link);
+    free(sending);
+}
 
 static void withdraw(struct loaded_run *run, const void *source)
 {
@@ -319,8 +327,7 @@ static void on_call_done(void *arg, const struct tool_outcome *outcome)
     input->outcome = *outcome;
     input->credentials = sending->credentials;
     scheduler_post(sending->run, input);
-    LIST_REMOVE(sending, link);
-    free(sending);
+    end_sending(sending);
 }
 
 static void start_call(struct loaded_run *run, const struct machine_command *command)
@@ -331,8 +338,11 @@ static void start_call(struct loaded_run *run, const struct machine_command *com
     const struct environment *env = &run->runner->env;
     struct sending *sending = xalloc(sizeof(*sending));
 
-    *sending = (struct sending){
-        .run = run, .call = call, .credentials = credentials_hold(custody_of(run))};
+    *sending = (struct sending){.run = run,
+                                .call = call,
+                                .credentials = credentials_hold(custody_of(run)),
+                                .is_write = call->write};
+    run->queue->writes_in_flight += sending->is_write;
     memcpy(sent.effect_id, command->effect_id, ID_SIZE);
     if (command->data.len)
         sent.arguments = json_of(&command->data);
@@ -353,10 +363,9 @@ static void stop_calls(struct loaded_run *run, const struct call *call)
     for (struct sending *sending = LIST_FIRST(&run->sendings), *next; sending; sending = next) {
         next = LIST_NEXT(sending, link);
         if (!call || sending->call == call) {
-            LIST_REMOVE(sending, link);
             run->runner->env.tools->cancel(sending->call, sending->request);
             credentials_free(sending->credentials);
-            free(sending);
+            end_sending(sending);
         }
     }
     if (call)

@@ -31,9 +31,10 @@ void disk_wait_pace_sandbox(struct loaded_run *run)
     bool is_queued = run->record->status == RUN_QUEUED;
 
     /* Its sandbox has gone, and nothing is about to make the file again. */
-    if (!run->sandbox && (!is_queued || run->runner->stopping))
+    if (!run->sandbox && (!is_queued || handover_is_leaving(run)))
         run->disk.blocked = false;
-    run->disk.holds_frames = disk_wait_holds_run(run) || (run->disk.holds_frames && is_queued);
+    run->disk.holds_frames = disk_wait_holds_run(run) || run->runner->database_is_away ||
+                             (run->disk.holds_frames && is_queued);
     commands_pause_sandbox(run, run->disk.holds_frames);
 }
 

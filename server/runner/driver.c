@@ -296,8 +296,9 @@ static void stall(struct loaded_run *run, const struct error *err)
     struct error held;
 
     if (!run->stalled)
-        log_error(run->id, "cannot commit, and will keep trying: %s", err->message);
+        log_failure(err, run->id, "cannot commit, and will keep trying: %s", err->message);
     run->stalled = true;
+    run->awaits_database = strcmp(err->code, "database_unavailable") == 0;
     run->retry_at = driver_now(run) + COMMIT_RETRY_MS;
     machine_hold(run->machine, NULL);
     error_set(&held, err->kind, err->code,
@@ -398,7 +399,8 @@ static void begin_input(struct loaded_run *run, struct input *input)
                    input->text.len);
     if (input->type == INPUT_START) {
         run->starting = false;
-        input->type = runner->stopping || disk_wait_holds_run(run) ? INPUT_NONE : INPUT_START;
+        input->type =
+            handover_is_leaving(run) || disk_wait_holds_run(run) ? INPUT_NONE : INPUT_START;
     }
     if (input->type == INPUT_START && concurrency_lacks_key(run)) {
         run->key.wanted = true;

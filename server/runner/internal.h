@@ -9,6 +9,7 @@
  *   keeping.c     the sandboxes of runs that have no slot
  *   disk_wait.c   runs that wait for the disk
  *   damaged.c     runs whose journals cannot be read
+ *   handover.c    taking a project up, and letting go of it
  *   ledger.c      asking the ledger, under a lock
  *   credentials/  which a run has, and a call that carries them
  *   bulk_decisions.c  many decisions in one request
@@ -20,6 +21,7 @@
  */
 #pragma once
 
+#include "server/cluster/outage.h"
 #include "server/machine/machine.h"
 #include "server/machine/trial/recording.h"
 #include "server/request/origin.h"
@@ -193,6 +195,7 @@ struct loaded_run {
     } commit;
     struct buf checkpoints; /* For the next commit, as the items of an array. */
     bool stalled;           /* The last commit failed. */
+    bool awaits_database;   /* And only because that is away. */
     int64_t retry_at;
     bool cancelled; /* So its commits are urgent. */
     struct {
@@ -269,6 +272,7 @@ struct runner {
     int slots_that_fit; /* Falls when runs outgrow the memory, and creeps back. */
 
     bool stopping, draining;
+    bool database_is_away; /* So no run is active. */
     void (*stopped)(void *arg);
     void *stopped_arg;
 };
@@ -279,8 +283,8 @@ struct input *input_new(enum input_type type, const void *source, struct json da
 void input_clear(struct input *input);
 /* Calls its `done`, and frees it. */
 void input_answer(struct input *input, const char *run, const struct error *err);
-/* The same, with `shutting_down`. */
-void input_abandon(struct input *input);
+/* The same, with `shutting_down` if the runner is stopping, and otherwise with `not_held`. */
+void input_abandon(const struct runner *runner, struct input *input);
 /* Takes the input, for a run that need not be in memory. `project` is the caller's, or NULL. */
 void runner_submit(struct runner *runner, const char *id, const char *project, struct input *input);
 void runner_tell_watches(struct runner *runner, const char *run, bool settled);
@@ -314,7 +318,7 @@ bool loading_advance(struct loaded_run *run);
 void loading_retry(struct runner *runner, enum load_state state);
 /* For a run that has ended, and so can change nothing in its family. */
 void loading_leave_family(struct loaded_run *run);
-/* No job may be under way for it. Inputs that are owed an answer fail with `shutting_down`. */
+/* No job may be under way for it. Inputs that are owed an answer are abandoned. */
 void loaded_run_free(struct loaded_run *run);
 
 /* driver.c */
@@ -366,6 +370,13 @@ bool disk_wait_holds_run(const struct loaded_run *run);
 void disk_wait_pace_sandbox(struct loaded_run *run);
 /* Ends the waits of the files that fit in `room`. */
 void disk_wait_on_room(struct runner *runner, int64_t room);
+
+/* handover.c */
+void handover_start(struct runner *runner);
+/* Whether the run is to give up its sandbox and leave memory, to go on later or elsewhere. */
+bool handover_is_leaving(const struct loaded_run *run);
+/* Whether its project is leaving and it cannot be read or stored, so is left as by a crash. */
+bool handover_abandons(const struct loaded_run *run);
 
 /* damaged.c */
 /* In a write job: marks the run as failed and damaged. The journal is left as evidence. */
@@ -428,11 +439,17 @@ void calendar_watch(struct runner *runner);
 
 /* timers/duties.c */
 void duties_start(struct runner *runner);
+/* For a project that has been taken. */
+void duties_review_all(struct runner *runner);
 
 /* timers/waking.c */
 /* For one that may have runs to wake. */
 void waking_add_project(struct runner *runner, const char *project);
 /* The run's row now has this status, and this time to wake or 0. */
 void waking_on_committed(struct loaded_run *run, enum run_status status, int64_t wake_at);
+/* Looks at the project's times from the first. */
+void waking_rewind(struct runner *runner, const char *project);
+/* For a project that is leaving. False while one of its runs is still being woken. */
+bool waking_forget(struct runner *runner, const char *project);
 /* Once no run is in memory. */
 void waking_free(struct runner *runner);

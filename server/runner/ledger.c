@@ -54,7 +54,7 @@ static void on_looked_up(void *arg, const struct error *err)
 
     job->runner->jobs--;
     if (err)
-        log_error(job->question.run, "cannot read the ledger: %s", err->message);
+        log_failure(err, job->question.run, "cannot read the ledger: %s", err->message);
     if (job->run) {
         struct input *input = input_new(INPUT_LEDGER, &job->run->ledger, (struct json){0});
         input->answer = job->answer;

@@ -95,7 +95,7 @@ void loaded_run_free(struct loaded_run *run)
     TAILQ_CONCAT(&run->unacknowledged, &run->inputs, link);
     for (struct input *input = TAILQ_FIRST(&run->unacknowledged), *next; input; input = next) {
         next = TAILQ_NEXT(input, link);
-        input_abandon(input);
+        input_abandon(runner, input);
     }
     if (creation) {
         record_free(creation->loaded_source);
@@ -259,7 +259,7 @@ static bool give_up(struct loaded_run *run)
     if (is_too_new && map_count_up(&run->runner->too_new, run->id) == 1)
         log_warn(run->id, "%s", why.message);
     if (!run->creation && why.kind != ERR_NOT_FOUND && !is_too_new)
-        log_error(run->id, "cannot read the run: %s", why.message);
+        log_failure(&why, run->id, "cannot read the run: %s", why.message);
     run->requeue = may_pass && (run->requeue || run->has_slot);
     run->starting = false;
     run->job.error.code = NULL;
@@ -325,6 +325,8 @@ static bool on_found(struct loaded_run *run)
         return true;
     }
     run->queue = order ? order->queue : queue_of_project(runner->queue, run->job.project);
+    if (run->queue->is_elsewhere)
+        return false;
     /* A sub-agent is part of work that has been accepted. */
     if (creation && project_admit(run->queue, err) < 0)
         return give_up(run);

@@ -20,13 +20,15 @@ struct queue {
     struct project_queue *lines;
     struct map by_project, tickets_by_run;
     int64_t turns;
+    bool is_shared;
 };
 
-struct queue *queue_new(const struct projects *projects)
+struct queue *queue_new(const struct projects *projects, bool is_shared)
 {
     struct queue *queue = xalloc(sizeof(*queue));
 
     queue->projects = projects;
+    queue->is_shared = is_shared;
     return queue;
 }
 
@@ -56,6 +58,7 @@ struct project_queue *queue_of_project(struct queue *queue, const char *project)
         return line;
     line = xalloc(sizeof(*line));
     line->next = queue->lines;
+    line->is_elsewhere = queue->is_shared;
     snprintf(line->project, sizeof(line->project), "%s", project);
     line->catalog = projects_catalog(queue->projects, project);
     map_put(&queue->by_project, project, line);
@@ -123,6 +126,8 @@ void queue_add(struct queue *queue, struct project_queue *line, const char *run,
 {
     struct ticket *ticket = map_get(&queue->tickets_by_run, run);
 
+    if (line->is_elsewhere)
+        return;
     if (!ticket) {
         ticket = xnew(struct ticket, line, line->waiting, place);
         snprintf(ticket->run, sizeof(ticket->run), "%s", run);
@@ -152,6 +157,22 @@ void queue_remove(struct queue *queue, const char *run)
         sift(last);
     }
     free(ticket);
+}
+
+void queue_clear(struct queue *queue, struct project_queue *line)
+{
+    while (line->waiting) {
+        struct ticket *ticket = line->tickets[--line->waiting];
+        map_remove(&queue->tickets_by_run, ticket->run);
+        free(ticket);
+    }
+    free(line->tickets);
+    line->tickets = NULL;
+}
+
+struct project_queue *queue_projects(const struct queue *queue)
+{
+    return queue->lines;
 }
 
 static struct project_queue *next_project(const struct queue *queue)

@@ -19,11 +19,16 @@ struct project_queue {
     int64_t active;   /* The scheduler's count of slots held. */
     int64_t last_turn;
     int64_t flights_ended; /* How many outcomes of writes have been committed. */
+    int64_t writes_in_flight;
+    bool is_elsewhere; /* This server does not hold it, or is handing it over. It has no tickets. */
+    bool is_unread;    /* It has been taken, and its stored queue has yet to be asked for. */
+    bool is_being_read;
 };
 
 struct queue;
 
-struct queue *queue_new(const struct projects *projects);
+/* If `is_shared`, each project is elsewhere at first. */
+struct queue *queue_new(const struct projects *projects, bool is_shared);
 void queue_free(struct queue *queue);
 
 /* After projects_replace(). */
@@ -42,6 +47,9 @@ void queue_add(struct queue *queue, struct project_queue *line, const char *run,
 bool queue_has(const struct queue *queue, const char *run);
 /* The run need not be there. */
 void queue_remove(struct queue *queue, const char *run);
+void queue_clear(struct queue *queue, struct project_queue *line);
+/* The first of the projects' list. */
+struct project_queue *queue_projects(const struct queue *queue);
 /* Whether queue_take() would give a run. */
 bool queue_ready(const struct queue *queue);
 /* Removes the run whose turn it is. Returns its project's queue, or NULL if none has a run and

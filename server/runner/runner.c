@@ -120,18 +120,24 @@ void input_answer(struct input *input, const char *run, const struct error *err)
     free(input);
 }
 
-void input_abandon(struct input *input)
+void input_abandon(const struct runner *runner, struct input *input)
 {
     struct error err;
 
-    shutting_down(&err);
+    if (runner->parts.cluster && !runner->stopping && !runner->draining)
+        error_set(&err, ERR_UNAVAILABLE, "not_held",
+                  "the project is moving to another server; send the request again");
+    else
+        shutting_down(&err);
     input_answer(input, NULL, &err);
 }
 
 void runner_submit(struct runner *runner, const char *id, const char *project, struct input *input)
 {
-    if (runner->stopping)
-        input_abandon(input);
+    const struct loaded_run *run = map_get(&runner->runs_by_id, id);
+
+    if (runner->stopping || (run && handover_is_leaving(run)))
+        input_abandon(runner, input);
     else
         scheduler_post(loading_begin(runner, id, project), input);
 }
@@ -159,7 +165,7 @@ static struct creation *make_run(struct runner *runner, const char *route, origi
     char id[ID_SIZE];
 
     if (runner->stopping || runner->draining) {
-        input_abandon(input);
+        input_abandon(runner, input);
         return NULL;
     }
     id_new("run", id);

@@ -10,6 +10,7 @@
 #include "server/policy/catalog.h"
 
 struct alarms;
+struct cluster;
 struct credential_key;
 struct db;
 struct environment;
@@ -59,15 +60,20 @@ struct runner_parts {
         struct credential_key *key; /* May be NULL if no request has any. */
         int64_t retention_ms;
     } credentials;
+    /* If the store is shared. The runner then works only on the projects that it holds, and
+     * commands for others fail with `not_held`. */
+    struct cluster *cluster;
 };
 
-/* Takes up every run that an earlier process left unfinished. Waits for the store. */
+/* Takes up every run that an earlier process left unfinished, and waits for the store. With a
+ * cluster, it does that for each project as it is taken. */
 struct runner *runner_new(const struct runner_parts *parts, struct error *err);
 /* Starts no more work, lets writes in flight settle and commits, then calls `stopped`. Unfinished
  * runs go on at the next start. Later commands fail with `shutting_down`. */
 void runner_stop(struct runner *runner, void (*stopped)(void *arg), void *arg);
 /* From the first call on, refuses new runs and starts none. Returns how many are still active. */
 int runner_drain(struct runner *runner);
+int runner_active(const struct runner *runner);
 /* After projects_replace(): each run goes by the new catalog from its next input on. */
 void runner_renew_catalogs(struct runner *runner);
 /* After a change to the ledger that no run made, which may have ended some doubts. */
@@ -113,7 +119,8 @@ struct run_request {
 };
 
 /* Runs once, when the change is on disk or has been refused; before the command returns only if the
- * server is shutting down. `run` is the run made or acted on, unless there is an error. */
+ * server is shutting down, or the project is leaving. `run` is the run made or acted on, unless
+ * there is an error. */
 typedef void runner_done(void *arg, const char *run, const struct error *err);
 /* `done` may be NULL. */
 typedef void runner_action(struct runner *runner, const struct run_request *request,

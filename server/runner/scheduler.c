@@ -101,7 +101,7 @@ void scheduler_back_off(struct runner *runner, const char *cause)
 
 static bool is_open(const struct runner *runner)
 {
-    return !runner->stopping && !runner->draining &&
+    return !runner->stopping && !runner->draining && !runner->database_is_away &&
            runner->slots_taken < runner->parts.max_active_runs;
 }
 
@@ -125,13 +125,16 @@ void scheduler_review_slot(struct loaded_run *run)
 {
     struct runner *runner = run->runner;
 
-    if (runner->stopping)
+    if (handover_is_leaving(run))
         machine_suspend(run->machine);
+    /* A commit may hang for as long, and a run's clocks must not go on meanwhile. */
+    if (runner->database_is_away && machine_active(run->machine))
+        machine_hold(run->machine, NULL);
     if (run->starting || machine_active(run->machine) || concurrency_keeps_slot(run))
         return;
     scheduler_set_slot(run, false);
     if (disk_wait_holds_run(run) || run->record->status != RUN_QUEUED || !is_open(runner) ||
-        !project_has_room(run->queue) || run->record->deferred)
+        !project_has_room(run->queue) || run->record->deferred || run->queue->is_elsewhere)
         return;
     /* Only a commit can tell whether it is next, and gives it a ticket if so. */
     if (concurrency_lacks_key(run) && !queue_has(runner->queue, run->id))
@@ -177,13 +180,14 @@ static void make_room(struct runner *runner)
     keeping_make_room(runner);
 }
 
-/* Runs that cannot be read or committed are left as a crash would leave them. */
+/* Runs that cannot be read or committed are left as a crash would leave them, unless they only wait
+ * for the database. */
 static bool all_stopped(const struct runner *runner)
 {
     const struct loaded_run *run;
 
     TAILQ_FOREACH (run, &runner->runs, link)
-        if (!run->stalled && run->state != LOAD_FAILED)
+        if ((!run->stalled || run->awaits_database) && run->state != LOAD_FAILED)
             return false;
     return true;
 }
@@ -194,7 +198,8 @@ static void give_turn(struct loaded_run *run)
     run->awake = false;
     if (run->off_loop)
         return;
-    if (!loading_advance(run) || (run->state == LOAD_DONE && !driver_turn(run)))
+    if (!loading_advance(run) || (run->state == LOAD_DONE && !driver_turn(run)) ||
+        handover_abandons(run))
         loaded_run_free(run);
 }
 
@@ -272,9 +277,11 @@ static void on_unfinished_found(void *arg, const struct error *err)
 struct runner *runner_new(const struct runner_parts *parts, struct error *err)
 {
     const struct environment *env = parts->environment;
-    struct recovery recovery = {queue_new(parts->projects), env->clock->unix_ms(env->arg)};
+    struct recovery recovery = {queue_new(parts->projects, parts->cluster != NULL),
+                                env->clock->unix_ms(env->arg)};
 
-    env->store->read(env->arg, NULL, find_unfinished, on_unfinished_found, &recovery);
+    if (!parts->cluster)
+        env->store->read(env->arg, NULL, find_unfinished, on_unfinished_found, &recovery);
     env->store->drain(env->arg);
     if (recovery.error.code) {
         *err = recovery.error;
@@ -298,6 +305,8 @@ struct runner *runner_new(const struct runner_parts *parts, struct error *err)
     runner->alarms = alarms_new(&runner->env);
     calendar_watch(runner);
     duties_start(runner);
+    if (parts->cluster)
+        handover_start(runner);
     loop_soon(runner);
     return runner;
 }
@@ -323,6 +332,11 @@ void runner_renew_catalogs(struct runner *runner)
 int runner_drain(struct runner *runner)
 {
     runner->draining = true;
+    return runner_active(runner);
+}
+
+int runner_active(const struct runner *runner)
+{
     return runner->slots_taken;
 }
 

@@ -252,7 +252,7 @@ static void on_erased(void *arg, const struct error *err)
     runner->jobs--;
     runner->erasing_credentials = false;
     if (err)
-        log_error(NULL, "cannot erase credentials: %s", err->message);
+        log_failure(err, NULL, "cannot erase credentials: %s", err->message);
 }
 
 void custody_erase_expired(struct runner *runner)

@@ -19,6 +19,7 @@
 struct finding {
     char *name, *detail;
     int64_t time;
+    struct queue_place place;
 };
 
 struct duty {
@@ -37,6 +38,8 @@ struct duty_kind {
     void (*act)(struct duty *duty);
     /* Any commit may give it work, and it looks again for as long as it finds some. */
     bool follows_commits;
+    /* May be NULL. Returns whether there is anything to look for. */
+    bool (*prepare)(struct duty *duty);
 };
 
 static void note(struct duty *duty, const char *name, const char *detail, int64_t time)
@@ -69,6 +72,61 @@ static void start_waking(struct duty *duty)
 {
     for (size_t i = 0; i < duty->count; i++)
         waking_add_project(duty->runner, duty->findings[i].name);
+}
+
+/* One whose last reading failed is still being read. */
+static bool choose_unread(struct duty *duty)
+{
+    bool any = false;
+
+    for (struct project_queue *line = queue_projects(duty->runner->queue); line;
+         line = line->next) {
+        line->is_being_read |= line->is_unread;
+        line->is_unread = false;
+        any |= line->is_being_read;
+    }
+    return any;
+}
+
+static void note_unfinished(void *arg, const char *run, const char *project,
+                            struct queue_place place)
+{
+    struct duty *duty = arg;
+
+    note(duty, run, project, 0);
+    duty->findings[duty->count - 1].place = place;
+}
+
+/* The runs that wait for a model come first, and `figure` counts them. */
+static int find_unfinished(struct db *db, void *arg, struct error *err)
+{
+    struct duty *duty = arg;
+    const struct environment *env = &duty->runner->env;
+
+    if (runs_awaiting_models(db, 1, note_awaiting, duty, err) < 0)
+        return -1;
+    duty->figure = (int64_t)duty->count;
+    return queue_index_find_all(db, env->clock->unix_ms(env->arg), note_unfinished, duty, err);
+}
+
+/* As runner_new() does for a store that is not shared. */
+static void queue_unfinished(struct duty *duty)
+{
+    struct runner *runner = duty->runner;
+
+    for (size_t i = 0; i < duty->count; i++) {
+        const struct finding *run = &duty->findings[i];
+        if (i < (size_t)duty->figure) {
+            outages_admit(&runner->outages, run->detail, INT64_MAX, 0);
+            continue;
+        }
+        struct project_queue *line = queue_of_project(runner->queue, run->detail);
+        if (line->is_being_read)
+            queue_add(runner->queue, line, run->name, run->place);
+    }
+    for (struct project_queue *line = queue_projects(runner->queue); line; line = line->next)
+        line->is_being_read = false;
+    runner->env.clock->timer_set(runner->loop_timer, 0);
 }
 
 static int find_resolved(struct db *db, void *duty, struct error *err)
@@ -157,6 +215,8 @@ static void retry_for_resources(struct duty *duty)
 
 static const struct duty_kind kinds[] = {
     {"runs that have a time to wake", find_projects, start_waking},
+    {"runs of projects that were taken", find_unfinished, queue_unfinished,
+     .prepare = choose_unread},
     {"doubts that another run has ended", find_resolved, end_doubts, .follows_commits = true},
     {"sub-agents of damaged runs", find_orphans, cancel_orphans, .follows_commits = true},
     {"runs that wait for a model", find_awaiting, retry_models, .follows_commits = true},
@@ -189,7 +249,7 @@ static void on_looked(void *arg, const struct error *err)
     duty->runner->jobs--;
     alarm_done(duty->alarm);
     if (err)
-        log_error(NULL, "cannot look for %s: %s", duty->kind->subject, err->message);
+        log_failure(err, NULL, "cannot look for %s: %s", duty->kind->subject, err->message);
     else
         act(duty);
     if (err || (duty->kind->follows_commits && duty->count))
@@ -207,9 +267,15 @@ static void on_alarm(void *arg)
 {
     struct duty *duty = arg;
     struct runner *runner = duty->runner;
+    const struct runner_store *store = runner->env.store;
 
+    if (duty->kind->prepare && !duty->kind->prepare(duty)) {
+        alarm_done(duty->alarm);
+        return;
+    }
     runner->jobs++;
-    runner->env.store->lookup(runner->env.arg, NULL, duty->kind->look, on_looked, duty);
+    (duty->kind->prepare ? store->read : store->lookup)(runner->env.arg, NULL, duty->kind->look,
+                                                        on_looked, duty);
 }
 
 void duties_start(struct runner *runner)
@@ -219,6 +285,12 @@ void duties_start(struct runner *runner)
         struct duty *duty = &runner->duties[i];
         *duty = (struct duty){&kinds[i], runner, alarm_new(runner->alarms, on_alarm, duty)};
     }
+}
+
+void duties_review_all(struct runner *runner)
+{
+    for (size_t i = 0; i < countof(kinds); i++)
+        alarm_set(runner->duties[i].alarm, 0);
 }
 
 void runner_review_waits(struct runner *runner)

@@ -138,11 +138,13 @@ static void on_found(void *arg, const struct error *err)
     waker->runner->jobs--;
     alarm_done(waker->alarm);
     if (err) {
-        log_error(NULL, "cannot look for runs that are due: %s", err->message);
+        log_failure(err, NULL, "cannot look for runs that are due: %s", err->message);
         alarm_set(waker->alarm, FIRST_PAUSE_MS);
         return;
     }
     waker->is_behind = false;
+    if (waker->queue->is_elsewhere)
+        return;
     for (int i = 0; i < waker->found_count; i++) {
         const struct wake_time *next = &waker->found[i];
         if (next->place.at > calendar) {
@@ -195,6 +197,10 @@ static void on_alarm(void *arg)
     struct waker *waker = arg;
     struct runner *runner = waker->runner;
 
+    if (waker->queue->is_elsewhere) {
+        alarm_done(waker->alarm);
+        return;
+    }
     waker->room = room_to_wake(waker);
     if (runner->stopping || waker->room <= 0 || count_stalled(waker) >= MAX_STALLED) {
         waker->is_behind = true;
@@ -222,6 +228,29 @@ void waking_add_project(struct runner *runner, const char *project)
                                    .cursor = {INT64_MIN},
                                    .back_to = INT64_MAX};
     map_put(&runner->wakers, project, wakers);
+}
+
+void waking_rewind(struct runner *runner, const char *project)
+{
+    waking_add_project(runner, project);
+    struct waker *wakers = map_get(&runner->wakers, project);
+    for (int i = 0; i < BANDS; i++) {
+        wakers[i].back_to = INT64_MIN;
+        alarm_set(wakers[i].alarm, 0);
+    }
+}
+
+bool waking_forget(struct runner *runner, const char *project)
+{
+    struct waker *wakers = map_get(&runner->wakers, project);
+
+    for (int i = 0; wakers && i < BANDS; i++) {
+        if (wakers[i].waking)
+            return false;
+        map_free_with_values(&wakers[i].woken);
+        wakers[i].queued = 0;
+    }
+    return true;
 }
 
 static void expect(struct loaded_run *run, int64_t wake_at)

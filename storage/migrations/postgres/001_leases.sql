@@ -7,6 +7,9 @@ CREATE TABLE servers (
     url        text NOT NULL DEFAULT '', -- Where other servers reach it, once it listens.
     tls_key    text NOT NULL DEFAULT '', -- The digest of its certificate's key, if it has one.
     state      text NOT NULL DEFAULT 'starting', -- Then 'live', 'leaving', 'deposed' or 'stopped'.
+    paused     boolean NOT NULL DEFAULT false, -- It starts no run.
+    projects   text[] NOT NULL DEFAULT '{}',   -- Those of its configuration.
+    live_at    timestamptz,              -- When it first offered to hold projects.
     expires_at timestamptz NOT NULL      -- Of all its leases. After this, another may depose it.
 );
 

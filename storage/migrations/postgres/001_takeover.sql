@@ -55,9 +55,14 @@ BEGIN
     IF NOT FOUND THEN
         RETURN false;
     END IF;
-    IF victim != own_epoch() THEN
-        PERFORM end_backends(victim);
-    END IF;
+    -- They may hold locks, and a frozen server would never let go.
+    BEGIN
+        PERFORM pg_terminate_backend(pid) FROM pg_stat_activity
+        WHERE datname = current_database() AND application_name = 'reprise ' || victim
+          AND victim != own_epoch();
+    EXCEPTION WHEN insufficient_privilege THEN
+        NULL; -- It connects as another user. The fence holds all the same.
+    END;
     -- This waits for a commit that has passed the fence, so what follows sees its writes.
     UPDATE fences SET closed = true WHERE epoch = victim;
     IF has_stopped THEN

@@ -45,7 +45,7 @@ int main(void)
     uint64_t seed = 1;
 
     CHECK(projects);
-    struct queue *queue = queue_new(projects);
+    struct queue *queue = queue_new(projects, false);
     struct project_queue *line = queue_of_project(queue, "default");
     for (int i = 0; i < RUNS; i++)
         snprintf(entries[i].id, ID_SIZE, "run_%03d", i);

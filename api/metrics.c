@@ -4,6 +4,8 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "server/cluster/cluster.h"
+#include "server/cluster/outage.h"
 #include "server/journal/record.h"
 #include "server/notify/metrics.h"
 #include "server/runner/headroom.h"
@@ -61,15 +63,8 @@ static int read_figures(struct db *db, void *arg, struct error *err)
     return outbox_count(db, &scrape->backlog, err);
 }
 
-static void on_figures(void *arg, const struct error *err)
+static void set_figures(const struct scrape *scrape)
 {
-    scoped_free struct scrape *scrape = arg;
-    struct buf body = {0};
-
-    if (err) {
-        request_fail(scrape->request, err);
-        return;
-    }
     for (size_t i = 0; i < countof(scrape->runs); i++)
         metrics_set(METRIC_RUNS, (double)scrape->runs[i], run_status_names[i]);
     metrics_set(METRIC_OPEN_FAILURES, (double)scrape->failures, NULL);
@@ -79,10 +74,24 @@ static void on_figures(void *arg, const struct error *err)
     metrics_set(METRIC_DISK_FREE, (double)scrape->disk.free, NULL);
     metrics_set(METRIC_DISK_SIZE, (double)scrape->disk.size, NULL);
     metrics_set(METRIC_DISK_FULL, scrape->disk_full, NULL);
-    metrics_set(METRIC_LOG_DROPPED, (double)log_dropped(), NULL);
-    metrics_set(METRIC_CPU, (double)clock() / CLOCKS_PER_SEC, NULL);
     metrics_set(METRIC_MEMORY, (double)scrape->memory, NULL);
     metrics_set(METRIC_OPEN_FILES, (double)scrape->open_files, NULL);
+}
+
+/* While the database is away, the figures that a job reads keep their last values. */
+static void on_figures(void *arg, const struct error *err)
+{
+    scoped_free struct scrape *scrape = arg;
+    struct buf body = {0};
+
+    if (err && !error_is_outage(err)) {
+        request_fail(scrape->request, err);
+        return;
+    }
+    if (!err)
+        set_figures(scrape);
+    metrics_set(METRIC_LOG_DROPPED, (double)log_dropped(), NULL);
+    metrics_set(METRIC_CPU, (double)clock() / CLOCKS_PER_SEC, NULL);
     metrics_set(METRIC_MAX_FILES, (double)sysconf(_SC_OPEN_MAX), NULL);
     metrics_write(&body);
     request_reply(scrape->request, 200, "text/plain; version=0.0.4; charset=utf-8", &body);
@@ -93,6 +102,8 @@ int metrics_show(struct request *request, void *context, struct error *err)
     const struct api *api = context;
     struct scrape *scrape = xnew(struct scrape, .request = request, .store = api->store);
 
+    metrics_set(METRIC_LEASES, cluster_lease_count(api->cluster), NULL);
+    metrics_set(METRIC_DATABASE_AWAY, cluster_away_ms(api->cluster) > 0, NULL);
     store_read(api->store, request->caller.project, read_figures, on_figures, scrape);
     return 0;
 }

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "server/archive/retention.h"
+#include "server/cluster/cluster.h"
 #include "server/sandbox/sandbox.h"
 #include "storage/directory/restored.h"
 #include "storage/space/reserve.h"
@@ -21,6 +22,8 @@ int readiness(struct request *request, void *context, struct error *err)
         return error_set(err, ERR_UNAVAILABLE, "not_ready", "%s", err->message);
     if (runner_ready(api->runner, err) < 0)
         return -1;
+    if (cluster_is_leaving(api->cluster))
+        return error_set(err, ERR_UNAVAILABLE, "shutting_down", "the server is shutting down");
     if (!store_writable(api->store))
         return error_set(err, ERR_UNAVAILABLE, "not_ready", "the database cannot be written%s",
                          reserve_disk_is_full(store_reserve(api->store)) ? ", as its disk is full"

@@ -202,7 +202,9 @@ static int open_store(struct service *service, const struct service_options *opt
     if (directory)
         parts->store =
             store_open(parts->base, &(struct store_options){directory, url, waivers}, err);
-    if (!parts->store)
+    if (parts->store)
+        service->api.cluster = cluster_new(parts->base, parts->store, err);
+    if (!service->api.cluster)
         return -1;
     struct store *shared = store_is_shared(parts->store) ? parts->store : NULL;
     parts->blobs = blobs_open(parts->base, directory, store_reserve(parts->store), shared, err);
@@ -513,7 +515,7 @@ static int start_serving(struct service *service, struct error *err)
     if (auth_load_keys(&service->auth, err) < 0)
         return -1;
     metrics_start();
-    webhooks_start(service->notifiers.webhooks, service->parts.store);
+    webhooks_start(service->notifiers.webhooks, service->parts.store, service->api.cluster);
     service->tables[0] = (struct route_table){api_routes, &service->api};
     add_browser(service);
     add_e2b(service);

@@ -4,6 +4,7 @@
 #include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "server/cluster/outage.h"
 #include "server/http/problem.h"
 #include "server/http/sessions.h"
 #include "storage/index/outlines.h"
@@ -94,7 +95,7 @@ void page_fail(struct page *page, const struct error *err)
     int status = problem_status(err);
 
     if (error_is_ours(err))
-        log_error(NULL, "a page failed with %s: %s", err->code, err->message);
+        log_failure(err, NULL, "a page failed with %s: %s", err->code, err->message);
     html_free(&page->body);
     page->title = status_phrase(status);
     page->refreshes = false;

@@ -4,6 +4,7 @@
 #include "api/e2b/replies.h"
 #include "base/json/fields.h"
 #include "base/log.h"
+#include "server/cluster/outage.h"
 
 #include <string.h>
 
@@ -93,7 +94,8 @@ void e2b_fail(struct request *request, const struct error *err)
     struct buf body = {0};
 
     if (error_is_ours(err))
-        log_error(NULL, "the request %s failed with %s: %s", request->id, err->code, err->message);
+        log_failure(err, NULL, "the request %s failed with %s: %s", request->id, err->code,
+                    err->message);
     if (status == 502)
         request_set_header(request, "Should-Retry", "false");
     e2b_put_error(&body, status, err->message);

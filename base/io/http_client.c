@@ -3,6 +3,7 @@
 #include "base/buf.h"
 #include "base/clock.h"
 #include "base/io/timer.h"
+#include "base/io/write_gate.h"
 #include "base/ip.h"
 #include "base/mem.h"
 
@@ -38,6 +39,13 @@ struct http_transfer {
     int64_t patient_until;
     struct event *retry; /* Or NULL. */
     bool queued, cancelled, sent, paused, at_most_once;
+    struct {
+        bool is_gated, was_held_back;
+        size_t body_len;
+        int sockets[2]; /* libcurl may try IPv4 and IPv6 at once. */
+        struct gate_pass pass;
+        LIST_ENTRY(http_transfer) link; /* While the pass is inside. */
+    } write;
     TAILQ_ENTRY(http_transfer) link;
     char detail[CURL_ERROR_SIZE];
 };
@@ -51,6 +59,7 @@ struct http_client {
     TAILQ_HEAD(, http_transfer) queue;
     struct event *queue_ready;
     bool inside_curl;
+    LIST_HEAD(, http_transfer) departing; /* Writes that have begun to leave, and not yet whole. */
 };
 
 static void enqueue(struct http_transfer *transfer)
@@ -60,8 +69,67 @@ static void enqueue(struct http_transfer *transfer)
     event_active(transfer->client->queue_ready, 0, 0);
 }
 
+static void end_departure(struct http_transfer *transfer)
+{
+    if (transfer->write.pass.is_inside)
+        LIST_REMOVE(transfer, write.link);
+    write_gate_leave(&transfer->write.pass);
+}
+
+static void note_departures(struct http_client *client)
+{
+    for (struct http_transfer *at = LIST_FIRST(&client->departing), *next; at; at = next) {
+        curl_off_t uploaded = 0;
+        next = LIST_NEXT(at, write.link);
+        curl_easy_getinfo(at->easy, CURLINFO_SIZE_UPLOAD_T, &uploaded);
+        if ((size_t)uploaded >= at->write.body_len)
+            end_departure(at);
+    }
+}
+
+static int local_port_of(int fd)
+{
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } local = {.v6 = {0}};
+    socklen_t size = sizeof(local);
+
+    if (getsockname(fd, &local.any, &size) < 0)
+        return -1;
+    return ntohs(local.any.sa_family == AF_INET6 ? local.v6.sin6_port : local.v4.sin_port);
+}
+
+static bool begin_departure(struct http_transfer *transfer, int local_port)
+{
+    const int *sockets = transfer->write.sockets;
+    int fd = sockets[sockets[1] >= 0 && local_port_of(sockets[1]) == local_port];
+
+    end_departure(transfer);
+    transfer->write.was_held_back = !write_gate_enter(&transfer->write.pass, fd, false);
+    if (transfer->write.pass.is_inside)
+        LIST_INSERT_HEAD(&transfer->client->departing, transfer, write.link);
+    return !transfer->write.was_held_back;
+}
+
+/* A connection may outlive its transfer, but not its client. */
+static int close_write_socket(void *arg, curl_socket_t fd)
+{
+    struct http_client *client = arg;
+    struct http_transfer *transfer;
+
+    LIST_FOREACH (transfer, &client->departing, write.link)
+        if (transfer->write.pass.fd == fd)
+            break;
+    if (transfer)
+        end_departure(transfer);
+    return close(fd);
+}
+
 static void transfer_free(struct http_transfer *transfer)
 {
+    end_departure(transfer);
     if (transfer->queued)
         TAILQ_REMOVE(&transfer->client->queue, transfer, link);
     if (transfer->client)
@@ -121,6 +189,13 @@ static void on_retry(evutil_socket_t fd, short what, void *arg)
         enqueue(transfer);
 }
 
+static void retry_after(struct http_transfer *transfer, int64_t delay_ms)
+{
+    if (!transfer->retry)
+        transfer->retry = evtimer_new(transfer->client->base, on_retry, transfer);
+    timer_start(transfer->retry, delay_ms);
+}
+
 /* A name lookup needs descriptors too, and does not say when that is why it failed. */
 static bool lacks_descriptors(const struct http_transfer *transfer, CURLcode code)
 {
@@ -141,14 +216,15 @@ static bool lacks_descriptors(const struct http_transfer *transfer, CURLcode cod
 /* Returns whether it will. Nothing has left the process, so even a write may. */
 static bool try_again(struct http_transfer *transfer, CURLcode code)
 {
-    if (code == CURLE_OK || transfer->sent || transfer->cancelled ||
-        clock_monotonic_ms() >= transfer->patient_until || !lacks_descriptors(transfer, code))
+    if (code == CURLE_OK || transfer->sent || transfer->cancelled)
         return false;
+    if (!transfer->write.was_held_back &&
+        (clock_monotonic_ms() >= transfer->patient_until || !lacks_descriptors(transfer, code)))
+        return false;
+    transfer->write.was_held_back = false;
     curl_multi_remove_handle(transfer->client->multi, transfer->easy);
     transfer->socket_errno = 0;
-    if (!transfer->retry)
-        transfer->retry = evtimer_new(transfer->client->base, on_retry, transfer);
-    timer_start(transfer->retry, SHORTAGE_RETRY_MS);
+    retry_after(transfer, SHORTAGE_RETRY_MS);
     return true;
 }
 
@@ -161,6 +237,7 @@ static void on_ready(evutil_socket_t fd, short what, void *arg)
     client->inside_curl = true;
     curl_multi_socket_action(client->multi, fd < 0 ? CURL_SOCKET_TIMEOUT : fd, flags, &count);
     client->inside_curl = false;
+    note_departures(client);
     for (CURLMsg *message; (message = curl_multi_info_read(client->multi, &count));) {
         struct http_transfer *transfer = NULL;
         CURLcode code = message->data.result;
@@ -181,8 +258,10 @@ static void on_queue_ready(evutil_socket_t fd, short what, void *arg)
     transfer->queued = false;
     if (!TAILQ_EMPTY(&client->queue))
         event_active(client->queue_ready, 0, 0);
-    if (transfer->cancelled || transfer->refusal ||
-        curl_multi_add_handle(client->multi, transfer->easy) != CURLM_OK)
+    if (transfer->write.is_gated && !transfer->cancelled && !write_gate_is_open())
+        retry_after(transfer, GATE_RETRY_MS);
+    else if (transfer->cancelled || transfer->refusal ||
+             curl_multi_add_handle(client->multi, transfer->easy) != CURLM_OK)
         finish(transfer, CURLE_FAILED_INIT, &(struct error){0});
 }
 
@@ -307,6 +386,8 @@ static int on_connected(void *arg, char *peer, char *local, int peer_port, int l
     struct http_transfer *transfer = arg;
     bool is_forbidden_repeat = transfer->sent && transfer->at_most_once;
 
+    if (transfer->write.is_gated && !begin_departure(transfer, local_port))
+        return CURL_PREREQFUNC_ABORT;
     transfer->sent = true;
     return transfer->cancelled || is_forbidden_repeat ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
@@ -322,6 +403,7 @@ static curl_socket_t open_socket(void *arg, curlsocktype purpose, struct curl_so
         return CURL_SOCKET_BAD;
     transfer->socket = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
     transfer->socket_errno = transfer->socket < 0 ? errno : 0;
+    transfer->write.sockets[address->family == AF_INET6] = transfer->socket;
     return transfer->socket;
 }
 
@@ -395,8 +477,10 @@ static void set_connection(CURL *easy, const struct http_outgoing *request)
 
     /* One request to a connection, so that a stall or a reset harms no other. */
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
-    curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT, (long)request->fresh_connection);
-    curl_easy_setopt(easy, CURLOPT_FORBID_REUSE, (long)request->fresh_connection);
+    curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT,
+                     (long)(request->fresh_connection || request->is_write));
+    curl_easy_setopt(easy, CURLOPT_FORBID_REUSE,
+                     (long)(request->fresh_connection || request->is_write));
     curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)request->timeout_ms);
     curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, CONNECT_TIMEOUT_MS);
     curl_easy_setopt(easy, CURLOPT_LOW_SPEED_LIMIT, (long)(request->silence_seconds > 0));
@@ -441,6 +525,13 @@ static struct http_transfer *transfer_new(struct http_client *client,
                                        .body_source = request->body_source,
                                        .upgraded = request->upgraded,
                                        .at_most_once = request->at_most_once};
+    if (request->is_write && client) {
+        transfer->write.is_gated = true;
+        transfer->write.body_len = request->body_len;
+        transfer->write.sockets[0] = transfer->write.sockets[1] = -1;
+        curl_easy_setopt(easy, CURLOPT_CLOSESOCKETFUNCTION, close_write_socket);
+        curl_easy_setopt(easy, CURLOPT_CLOSESOCKETDATA, client);
+    }
     set_url(transfer, request->url);
     set_message(transfer, request);
     set_connection(easy, request);

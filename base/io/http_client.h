@@ -36,10 +36,12 @@ struct http_outgoing {
     /* While the process has no descriptor for it, it waits up to `timeout_ms` instead of failing.
      */
     bool patient;
-    /* For writes: libcurl silently sends a request again when a reused connection dies. */
+    /* Otherwise libcurl silently sends a request again when a reused connection dies. */
     bool fresh_connection;
     /* In place of that: it may reuse a connection, and fails if that dies. */
     bool at_most_once;
+    /* Has a fresh connection. It waits for the write gate, and its time starts only then. */
+    bool is_write;
     /* Asks for no Content-Encoding, undoes one that comes anyway, and fails if it cannot. */
     bool decompress;
     /* "/./" and "/../" are sent as they stand, since a signature may cover them. */

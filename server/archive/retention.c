@@ -7,6 +7,8 @@
 #include "base/mem.h"
 #include "server/archive/shared_sweep.h"
 #include "server/archive/sweep.h"
+#include "server/cluster/cluster.h"
+#include "server/cluster/outage.h"
 #include "storage/store.h"
 #include "storage/tables/removal.h"
 
@@ -28,6 +30,7 @@ struct retention {
     int64_t before_ms;
     char cursor[ID_SIZE];
     bool seen_all;
+    bool has_missed; /* A project has been taken since it began. */
     char **expired;
     size_t count;
 };
@@ -157,7 +160,8 @@ static void on_progress(void *arg, const struct error *err)
 
     /* A family may have come to life, or gone, since it was found. */
     if (err && err->kind != ERR_CONFLICT && err->kind != ERR_NOT_FOUND) {
-        log_warn(NULL, "cannot delete old runs: %s", err->message);
+        if (!error_is_outage(err))
+            log_warn(NULL, "cannot delete old runs: %s", err->message);
         retention->seen_all = true;
     }
     go_on(retention);
@@ -187,7 +191,7 @@ static void go_on(struct retention *retention)
         return;
     }
     request_sweep(retention);
-    timer_start(retention->timer, INTERVAL_MS);
+    timer_start(retention->timer, retention->has_missed ? 0 : INTERVAL_MS);
 }
 
 static void start_pass(evutil_socket_t fd, short what, void *arg)
@@ -196,8 +200,18 @@ static void start_pass(evutil_socket_t fd, short what, void *arg)
 
     retention->before_ms = clock_unix_ms() - retention->parts.retention_days * DAY_MS;
     retention->cursor[0] = '\0';
+    retention->has_missed = false;
     retention->seen_all = !retention->parts.retention_days;
     go_on(retention);
+}
+
+static void on_taken(void *arg, const char *project)
+{
+    struct retention *retention = arg;
+
+    retention->has_missed = true;
+    if (evtimer_pending(retention->timer, NULL))
+        timer_start(retention->timer, 0);
 }
 
 struct retention *retention_new(const struct retention_parts *parts)
@@ -212,6 +226,9 @@ struct retention *retention_new(const struct retention_parts *parts)
         retention->sweep = sweep_new(&retention->parts);
     if (!parts->paused)
         event_active(retention->timer, EV_TIMEOUT, 0);
+    if (parts->retention_days && runner_cluster(parts->runner))
+        cluster_observe(runner_cluster(parts->runner),
+                        &(struct lease_observer){on_taken, .arg = retention});
     return retention;
 }
 

@@ -366,7 +366,7 @@ struct egress_call *egress_start(struct egress *egress, struct offload *pool, co
         .body_len = request->body.len,
         .timeout_ms = TIMEOUT_MS,
         .patient = true,
-        .fresh_connection = call->write,
+        .is_write = call->write,
         .decompress = true,
         .exact_path = true,
         .refusal = *call->use.missing.text ? "a credential is missing" : NULL,

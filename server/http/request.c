@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/json/write.h"
 #include "base/log.h"
+#include "server/cluster/outage.h"
 #include "server/http/cluster/gateway.h"
 #include "server/http/connection.h"
 #include "server/http/problem.h"
@@ -234,7 +235,8 @@ void request_fail(struct request *request, const struct error *err)
     struct buf body = {0};
 
     if (error_is_ours(err))
-        log_error(NULL, "the request %s failed with %s: %s", request->id, err->code, err->message);
+        log_failure(err, NULL, "the request %s failed with %s: %s", request->id, err->code,
+                    err->message);
     if (err->kind == ERR_UNAUTHORIZED)
         request_set_header(request, "WWW-Authenticate", "Bearer");
     problem_open(&body, status, err, request->id);

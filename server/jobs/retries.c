@@ -6,6 +6,8 @@
 #include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "server/cluster/cluster.h"
+#include "server/cluster/outage.h"
 #include "server/egress/credentials.h"
 #include "server/views/retries.h"
 #include "storage/index/queue.h"
@@ -188,7 +190,7 @@ static void end_pass(void *arg, const struct error *err)
     struct pass *pass = arg;
     struct retries *retries = pass->retries;
 
-    if (err)
+    if (err && !error_is_outage(err))
         log_warn(NULL, "cannot go on with batches of retries for now: %s", err->message);
     retries->passing = false;
     if (retries->runner && (err || pass->count || retries->woken))
@@ -280,12 +282,19 @@ static void on_timer(evutil_socket_t fd, short what, void *retries)
     wake(retries);
 }
 
+static void on_taken(void *retries, const char *project)
+{
+    wake(retries);
+}
+
 struct retries *retries_new(struct event_base *base, struct store *store, struct runner *runner)
 {
     struct retries *retries = xnew(struct retries, store, runner, .holders = 1);
 
     retries->timer = evtimer_new(base, on_timer, retries);
     timer_start(retries->timer, 0);
+    if (runner_cluster(runner))
+        cluster_observe(runner_cluster(runner), &(struct lease_observer){on_taken, .arg = retries});
     return retries;
 }
 

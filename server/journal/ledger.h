@@ -51,6 +51,8 @@ struct recorded_write {
     bool in_flight;
     int sends;
     int64_t first_sent_at;
+    int64_t
+        deposed_sender; /* A server that was sending it, and is not known to have stopped; or 0. */
 
     enum freedom freedom; /* To the asker. */
     bool copied;          /* The step that freed it was copied from another run. */

@@ -6,6 +6,8 @@
 #include "base/json/write.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "server/cluster/cluster.h"
+#include "server/cluster/outage.h"
 #include "server/notify/metrics.h"
 #include "server/policy/hosts.h"
 #include "storage/store.h"
@@ -26,6 +28,8 @@
 #define URL_WEIGHT 8
 #define TIMEOUT_MS 20000
 #define POLL_MS 1000
+/* How long an answer may hold up a handover. After that the next holder sends the message again. */
+#define HANDOVER_MS 3000
 #define HOUR 3600
 #define ORPHAN_MS ((int64_t)7 * 24 * HOUR * 1000)
 
@@ -46,12 +50,16 @@ struct delivery {
     bool address_refused;
     int64_t retry_at; /* 0 if no attempt is to follow. */
     bool unsaved, saved;
+    char project[NAME_SIZE];
+    int64_t posted_at; /* While it counts among the `unsettled`; or 0. */
 };
 
 struct webhooks {
     struct json config;
     struct webhook_list list;
     struct store *store;
+    struct cluster *cluster;
+    struct map unsettled;       /* By project, how many are posted and their outcomes not stored. */
     struct http_client *client; /* Its own: see `may_connect`. */
     struct event *poll, *prompt;
     bool scanning, scan_again;
@@ -219,8 +227,34 @@ void notices_release(struct notices *notices)
     free(notices);
 }
 
+static void set_unsettled(struct delivery *delivery, bool is_unsettled)
+{
+    struct map *counts = &delivery->webhooks->unsettled;
+    int *count = map_get(counts, delivery->project);
+
+    if (!count)
+        map_put(counts, delivery->project, count = xalloc(sizeof(*count)));
+    *count += is_unsettled - (delivery->posted_at != 0);
+    delivery->posted_at = is_unsettled ? clock_monotonic_ms() : 0;
+}
+
+static bool has_left(void *arg, const char *project)
+{
+    const struct webhooks *webhooks = arg;
+    const int *count = map_get(&webhooks->unsettled, project);
+
+    return !count || !*count;
+}
+
+static bool holds_up_handover(const struct delivery *delivery)
+{
+    return delivery->transfer && !cluster_holds(delivery->webhooks->cluster, delivery->project) &&
+           clock_monotonic_ms() - delivery->posted_at > HANDOVER_MS;
+}
+
 static void delivery_free(struct delivery *delivery)
 {
+    set_unsettled(delivery, false);
     http_cancel(delivery->transfer);
     LIST_REMOVE(delivery, link);
     delivery->webhooks->free_slots++;
@@ -246,8 +280,10 @@ static void on_saved(void *arg, const struct error *err)
 
     delivery->unsaved = err != NULL;
     delivery->saved = !err;
-    if (!err)
-        event_active(delivery->webhooks->prompt, 0, 0);
+    if (err)
+        return;
+    set_unsettled(delivery, false);
+    event_active(delivery->webhooks->prompt, 0, 0);
 }
 
 static void save(struct delivery *delivery)
@@ -337,12 +373,13 @@ static void post(struct delivery *delivery)
         .body = body,
         .body_len = strlen(body),
         .timeout_ms = TIMEOUT_MS,
-        .fresh_connection = true,
+        .is_write = true,
         /* An address that the operator wrote down is as good as named in allow_hosts. */
         .may_connect = webhook->endpoint.url ? NULL : may_connect,
     };
 
     delivery->body = NULL;
+    set_unsettled(delivery, true);
     delivery->transfer = http_start(delivery->webhooks->client, &outgoing, &handlers, delivery);
 }
 
@@ -363,6 +400,8 @@ static void add_delivery(void *arg, const struct outbox_row *row)
                                       .receiver = xstrdup(row->receiver),
                                       .body = xstrdup(row->body),
                                       .failures = row->failures};
+        snprintf(delivery->project, NAME_SIZE, "%.*s", (int)strcspn(row->receiver, " "),
+                 row->receiver);
         LIST_INSERT_HEAD(&webhooks->deliveries, delivery, link);
         webhooks->free_slots--;
     }
@@ -421,13 +460,16 @@ static int scan(struct db *db, void *arg, struct error *err)
 static void on_scanned(void *arg, const struct error *err)
 {
     struct webhooks *webhooks = arg;
-    struct delivery *delivery;
 
     if (err)
-        log_error(NULL, "cannot read the outbox: %s", err->message);
-    LIST_FOREACH (delivery, &webhooks->deliveries, link)
-        if (delivery->body)
-            post(delivery);
+        log_failure(err, NULL, "cannot read the outbox: %s", err->message);
+    for (struct delivery *at = LIST_FIRST(&webhooks->deliveries), *next; at; at = next) {
+        next = LIST_NEXT(at, link);
+        if (at->body && cluster_holds(webhooks->cluster, at->project))
+            post(at);
+        else if (at->body)
+            delivery_free(at);
+    }
     webhooks->scanning = false;
     if (webhooks->scan_again)
         event_active(webhooks->prompt, 0, 0);
@@ -444,7 +486,7 @@ static void on_prompt(evutil_socket_t fd, short what, void *arg)
         next = LIST_NEXT(at, link);
         if (at->unsaved)
             save(at);
-        else if (at->saved)
+        else if (at->saved || holds_up_handover(at))
             delivery_free(at);
     }
     webhooks->scanning = true;
@@ -482,12 +524,14 @@ static int remove_orphans(struct db *db, void *arg, struct error *err)
 static void on_orphans_removed(void *arg, const struct error *err)
 {
     if (err)
-        log_error(NULL, "cannot tidy the outbox: %s", err->message);
+        log_failure(err, NULL, "cannot tidy the outbox: %s", err->message);
 }
 
-void webhooks_start(struct webhooks *webhooks, struct store *store)
+void webhooks_start(struct webhooks *webhooks, struct store *store, struct cluster *cluster)
 {
     webhooks->store = store;
+    webhooks->cluster = cluster;
+    cluster_observe(cluster, &(struct lease_observer){.has_left = has_left, .arg = webhooks});
     store_write(store, remove_orphans, on_orphans_removed, webhooks);
     if (webhooks->list.count)
         timer_start(webhooks->poll, POLL_MS);
@@ -509,6 +553,7 @@ void webhooks_free(struct webhooks *webhooks)
         next = LIST_NEXT(at, link);
         delivery_free(at);
     }
+    map_free_with_values(&webhooks->unsettled);
     event_free(webhooks->poll);
     event_free(webhooks->prompt);
     http_client_free(webhooks->client);

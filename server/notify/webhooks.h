@@ -4,6 +4,7 @@
 
 #include "server/request/webhook_config.h"
 
+struct cluster;
 struct db;
 struct event_base;
 struct store;
@@ -11,8 +12,9 @@ struct webhooks;
 
 /* `config` is as for webhook_list_read(). */
 struct webhooks *webhooks_new(struct event_base *base, struct json config, struct error *err);
-/* Begins with what an earlier process left undelivered. */
-void webhooks_start(struct webhooks *webhooks, struct store *store);
+/* Begins with what an earlier process left undelivered. Sends only for the projects that are held.
+ */
+void webhooks_start(struct webhooks *webhooks, struct store *store, struct cluster *cluster);
 /* Call before the store closes. A message in flight is sent again at the next start. */
 void webhooks_free(struct webhooks *webhooks);
 const struct webhook_list *webhooks_list(const struct webhooks *webhooks);

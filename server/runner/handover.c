@@ -29,7 +29,7 @@ static void on_taken(void *arg, const char *project)
     queue->is_elsewhere = false;
     queue->is_unread = true;
     waking_rewind(runner, project);
-    duties_review_all(runner);
+    alarms_ring_all(runner->alarms);
 }
 
 static void on_leaving(void *arg, const char *project)
@@ -75,6 +75,16 @@ static void on_away(void *arg, bool is_away)
     runner->database_is_away = is_away;
     TAILQ_FOREACH (run, &runner->runs, link)
         scheduler_wake(run);
+}
+
+struct cluster *runner_cluster(const struct runner *runner)
+{
+    return runner->parts.cluster;
+}
+
+bool runner_holds(const struct runner *runner, const char *project)
+{
+    return !runner->parts.cluster || cluster_holds(runner->parts.cluster, project);
 }
 
 void handover_start(struct runner *runner)

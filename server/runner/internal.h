@@ -439,15 +439,13 @@ void calendar_watch(struct runner *runner);
 
 /* timers/duties.c */
 void duties_start(struct runner *runner);
-/* For a project that has been taken. */
-void duties_review_all(struct runner *runner);
 
 /* timers/waking.c */
 /* For one that may have runs to wake. */
 void waking_add_project(struct runner *runner, const char *project);
 /* The run's row now has this status, and this time to wake or 0. */
 void waking_on_committed(struct loaded_run *run, enum run_status status, int64_t wake_at);
-/* Looks at the project's times from the first. */
+/* When its alarms next ring, the project's times are looked at from the first. */
 void waking_rewind(struct runner *runner, const char *project);
 /* For a project that is leaving. False while one of its runs is still being woken. */
 bool waking_forget(struct runner *runner, const char *project);

@@ -86,6 +86,10 @@ void runner_free(struct runner *runner);
 
 /* For other work that is due at stored times. Each alarm must be freed before the runner is. */
 struct alarms *runner_alarms(const struct runner *runner);
+/* NULL unless the store is shared. */
+struct cluster *runner_cluster(const struct runner *runner);
+/* Whether work in the project may begin on this server. */
+bool runner_holds(const struct runner *runner, const char *project);
 /* What this server seals journals with. */
 const struct seal_key *runner_key(const struct runner *runner);
 /* What the server offers a project. */

@@ -314,7 +314,7 @@ static void *start_call(void *state, const struct tool_request *request, tool_re
         .body_len = encoded.body.len,
         .timeout_ms = request->timeout_ms,
         .patient = true,
-        .fresh_connection = call->write,
+        .is_write = call->write,
         .decompress = true,
         .refusal = call->refusal ? call->refusal->message
                    : may_send    ? NULL

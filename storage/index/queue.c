@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#define OURS HELD("project")
 #define PLACE "priority, stage, due_at, id"
 #define UNFINISHED "status IN ('queued', 'running', 'waiting')"
 #define OF_KEY \
@@ -131,12 +132,12 @@ static int visit_all_without_keys(struct db *db, ready_run_visitor *visit, void 
                                   struct error *err)
 {
     /* A run that the first release left running has no stage that says so. */
-    scoped_stmt struct stmt *stmt =
-        db_scan(db, err,
-                "SELECT priority, ?, due_at, id, project FROM runs WHERE status = 'running' "
-                "AND concurrency_key IS NULL UNION ALL "
-                "SELECT " PLACE ", project FROM " QUEUED_AND_DUE " AND concurrency_key IS NULL",
-                "i", (int64_t)STAGE_BEGUN);
+    scoped_stmt struct stmt *stmt = db_scan(
+        db, err,
+        "SELECT priority, ?, due_at, id, project FROM runs WHERE status = 'running' "
+        "AND concurrency_key IS NULL AND " OURS " UNION ALL "
+        "SELECT " PLACE ", project FROM " QUEUED_AND_DUE " AND concurrency_key IS NULL AND " OURS,
+        "i", (int64_t)STAGE_BEGUN);
     int more;
 
     while ((more = db_step(db, stmt, err)) > 0) {
@@ -151,12 +152,13 @@ int queue_index_find_all(struct db *db, int64_t now, ready_run_visitor *visit, v
 {
     if (visit_all_without_keys(db, visit, arg, err) < 0)
         return -1;
-    scoped_stmt struct stmt *stmt = db_scan(
-        db, err,
-        "SELECT project, concurrency_key FROM runs WHERE status = 'running' "
-        "AND concurrency_key IS NOT NULL UNION "
-        "SELECT project, concurrency_key FROM " QUEUED_AND_DUE " AND concurrency_key IS NOT NULL",
-        "");
+    scoped_stmt struct stmt *stmt =
+        db_scan(db, err,
+                "SELECT project, concurrency_key FROM runs WHERE status = 'running' "
+                "AND concurrency_key IS NOT NULL AND " OURS " UNION "
+                "SELECT project, concurrency_key FROM " QUEUED_AND_DUE
+                " AND concurrency_key IS NOT NULL AND " OURS,
+                "");
     int more;
     while ((more = db_step(db, stmt, err)) > 0)
         if (visit_key(db, (struct key){db_text(stmt, 0), db_text(stmt, 1)}, now, true, visit, arg,

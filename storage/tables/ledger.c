@@ -385,6 +385,20 @@ static int read_family(const struct search *search)
     return restored < 0 ? -1 : 0;
 }
 
+/* See storage/migrations/postgres/001_takeover.sql. */
+static int read_lateness(struct db *db, struct recorded_write *write, struct error *err)
+{
+    if (!*write->id || write->outcome != WRITE_UNKNOWN || !db_is_shared(db))
+        return 0;
+    scoped_stmt struct stmt *stmt =
+        db_query(db, err, "SELECT max(epoch) FROM late_writes WHERE family = ? AND id = ?", "ss",
+                 write->family, write->id);
+    if (db_step(db, stmt, err) < 0)
+        return -1;
+    write->deposed_sender = db_int64(stmt, 0);
+    return 0;
+}
+
 int ledger_ask(struct db *db, const char *project, const struct ledger_question *question,
                int64_t started_at, struct ledger_answer *answer, struct error *err)
 {
@@ -401,7 +415,7 @@ int ledger_ask(struct db *db, const char *project, const struct ledger_question 
     for (size_t i = 0; i < countof(answer->writes); i++) {
         struct recorded_write *write = &answer->writes[i];
         int sound = *write->id && !write->in_flight ? read_record(db, write, err) : 1;
-        if (sound < 0)
+        if (sound < 0 || read_lateness(db, write, err) < 0)
             return -1;
         if (sound)
             continue;
@@ -432,15 +446,17 @@ int ledger_list(struct db *db, const char *family,
     return found;
 }
 
+#define WAIT_IS_OURS HELD("(SELECT project FROM runs WHERE runs.id = w.run)")
+
 int ledger_find_resolved(struct db *db, void (*visit)(void *arg, const char *run, const char *wait),
                          void *arg, struct error *err)
 {
-    scoped_stmt struct stmt *stmt =
-        db_query(db, err,
-                 "SELECT run, wait FROM ledger_waits w WHERE CASE id WHEN '' THEN "
-                 "NOT EXISTS (SELECT 1 FROM restored_runs) ELSE (SELECT outcome FROM ledger l "
-                 "WHERE l.family = w.family AND l.id = w.id) != 0 END ORDER BY run",
-                 "");
+    scoped_stmt struct stmt *stmt = db_query(
+        db, err,
+        "SELECT run, wait FROM ledger_waits w WHERE " WAIT_IS_OURS " AND CASE id WHEN '' THEN "
+        "NOT EXISTS (SELECT 1 FROM restored_runs) ELSE (SELECT outcome FROM ledger l "
+        "WHERE l.family = w.family AND l.id = w.id) != 0 END ORDER BY run",
+        "");
     int found;
 
     while ((found = db_step(db, stmt, err)) > 0)

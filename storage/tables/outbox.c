@@ -6,6 +6,7 @@
 
 #include <string.h>
 
+#define IS_OURS HELD("split_part(name, ' ', 1)")
 #define COLUMNS "id, run, webhook, url, body, failures, due_at, receiver"
 #define ROW_KEY DIALECT("rowid", "id")
 #define ITS_ROW                                \
@@ -26,8 +27,8 @@ int outbox_receivers(struct db *db, int64_t now, struct buf *names, struct error
                  "WITH RECURSIVE every (name) AS (SELECT min(receiver) FROM outbox UNION ALL "
                  "SELECT (SELECT min(receiver) FROM outbox WHERE receiver > name) FROM every "
                  "WHERE name IS NOT NULL) SELECT name FROM every "
-                 "WHERE EXISTS (SELECT 1 FROM outbox WHERE receiver = name AND due_at <= ?) ORDER "
-                 "BY random()",
+                 "WHERE EXISTS (SELECT 1 FROM outbox WHERE receiver = name AND due_at <= ?) "
+                 "AND " IS_OURS " ORDER BY random()",
                  "i", now);
     int more;
 

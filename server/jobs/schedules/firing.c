@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/mem.h"
+#include "server/cluster/outage.h"
 #include "server/request/projects.h"
 #include "server/runner/timers/alarms.h"
 #include "storage/credentials/key.h"
@@ -187,7 +188,7 @@ static void on_stored(void *arg, const struct error *err)
     char time[TIME_TEXT_SIZE];
 
     if (err && !is_stale(err)) {
-        log_error(NULL, "%s cannot go on for now: %s", subject, err->message);
+        log_failure(err, NULL, "%s cannot go on for now: %s", subject, err->message);
         firing->pass->has_failed = true;
     }
     if (!err && firing->fault.code)
@@ -216,8 +217,8 @@ static void on_run_made(void *arg, const char *run, const struct error *err)
 {
     struct firing *firing = arg;
 
-    if (!err) {
-        on_stored(firing, NULL);
+    if (!err || error_is_outage(err)) {
+        on_stored(firing, err);
     } else if (strcmp(err->code, "shutting_down") == 0 || strcmp(err->code, "schedule_busy") == 0) {
         count_finished(firing->pass);
     } else {
@@ -235,10 +236,15 @@ static void on_pass_planned(void *arg, const struct error *err)
     const struct schedules_parts *parts = &pass->schedules->parts;
 
     if (err)
-        log_error(NULL, "cannot look for schedules that are due: %s", err->message);
+        log_failure(err, NULL, "cannot look for schedules that are due: %s", err->message);
     pass->has_failed = err != NULL;
     for (size_t i = 0; !err && parts->runner && i < pass->count; i++) {
         struct firing *firing = pass->firings[i];
+        /* Its handover has begun since, or is not yet in the database. */
+        if (!runner_holds(parts->runner, firing->project)) {
+            pass->has_failed = true;
+            continue;
+        }
         pass->unfinished++;
         if (firing->body.len && !projects_find(parts->projects, firing->project))
             error_set(&firing->fault, ERR_INVALID, "unknown_project",

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "server/policy/exchange.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
@@ -72,6 +73,8 @@ void guard_describe(struct buf *out, const char *key, const struct recorded_writ
     json_put_time(out, "sent_at", write->first_sent_at);
     json_put_int(out, "sends", write->sends);
     json_put_str(out, "outcome", write_outcome_names[write->outcome]);
+    if (write->deposed_sender)
+        json_put_int(out, "may_arrive_from", write->deposed_sender);
     json_put(out, "error", json_get(json_of(&write->reply), "error"));
     if (result.len <= MAX_SHOWN_RESULT)
         json_put(out, "result", result);
@@ -289,14 +292,23 @@ static bool may_resend_unasked(const struct hearing *hearing, const struct recor
            now - write->first_sent_at < settings.window_ms;
 }
 
+/* Or NULL. */
+static char *explain_doubt(const struct recorded_write *write)
+{
+    if (write->deposed_sender)
+        return xprintf("server %" PRId64 " was cut off while sending it, and it may yet arrive "
+                       "until that server is known to have stopped",
+                       write->deposed_sender);
+    return json_strdup(json_get(json_get(json_of(&write->reply), "error"), "message"));
+}
+
 /* `same` says that the call is that write again, and not another to the same place. */
 static void judge_doubt(const struct hearing *hearing, const struct recorded_write *write,
                         bool same)
 {
     const struct call *call = hearing->call;
     struct json decision = was_shown(call, write) ? call->decision : (struct json){0};
-    scoped_free char *cause =
-        json_strdup(json_get(json_get(json_of(&write->reply), "error"), "message"));
+    scoped_free char *cause = explain_doubt(write);
 
     if (decision_is(decision, "happened") && same)
         take_as_done(hearing, write->id, foreign_family(hearing->machine, write));

@@ -93,6 +93,14 @@ void alarms_free(struct alarms *alarms)
     free(alarms);
 }
 
+void alarms_ring_all(struct alarms *alarms)
+{
+    struct alarm *alarm;
+
+    TAILQ_FOREACH (alarm, &alarms->all, link)
+        alarm_set(alarm, 0);
+}
+
 struct alarm *alarm_new(struct alarms *alarms, void (*ring)(void *arg), void *arg)
 {
     struct alarm *alarm =

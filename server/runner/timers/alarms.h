@@ -19,6 +19,8 @@ struct environment;
 struct alarms *alarms_new(const struct environment *env);
 /* With every alarm that is left. */
 void alarms_free(struct alarms *alarms);
+/* For when a project has been taken, of whose times no alarm knows. */
+void alarms_ring_all(struct alarms *alarms);
 
 /* Once `ring` has been called, it is not called again before alarm_done(). */
 struct alarm *alarm_new(struct alarms *alarms, void (*ring)(void *arg), void *arg);

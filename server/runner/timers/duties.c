@@ -287,12 +287,6 @@ void duties_start(struct runner *runner)
     }
 }
 
-void duties_review_all(struct runner *runner)
-{
-    for (size_t i = 0; i < countof(kinds); i++)
-        alarm_set(runner->duties[i].alarm, 0);
-}
-
 void runner_review_waits(struct runner *runner)
 {
     for (size_t i = 0; i < countof(kinds); i++)

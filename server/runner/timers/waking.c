@@ -234,10 +234,8 @@ void waking_rewind(struct runner *runner, const char *project)
 {
     waking_add_project(runner, project);
     struct waker *wakers = map_get(&runner->wakers, project);
-    for (int i = 0; i < BANDS; i++) {
+    for (int i = 0; i < BANDS; i++)
         wakers[i].back_to = INT64_MIN;
-        alarm_set(wakers[i].alarm, 0);
-    }
 }
 
 bool waking_forget(struct runner *runner, const char *project)

@@ -255,7 +255,7 @@ static void *send_message(void *state, const struct mcp_message *message, mcp_re
         .body_len = message->body.len,
         .timeout_ms = done ? REQUEST_MS : NOTICE_MS,
         .patient = true,
-        .fresh_connection = message->effect_id != NULL,
+        .is_write = message->effect_id != NULL,
         .decompress = true,
     };
     post->transfer = http_start(link->parts.client, &outgoing, &handlers, post);

@@ -2,6 +2,7 @@
 #include "server/tools/mcp/link.h"
 
 #include "base/io/timer.h"
+#include "base/io/write_gate.h"
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
@@ -27,6 +28,11 @@ struct exchange {
     int64_t id;
     struct event *at_once; /* Reports `error`, or that a notification is on its way. */
     struct error error;
+    struct {
+        struct link *link;
+        int64_t id;
+        struct buf body;
+    } unsent; /* A write that waits for the gate, if it has a body. */
     mcp_replied *done;
     void *arg;
 };
@@ -40,6 +46,7 @@ struct link {
     struct secrets secrets;
     struct child child;
     struct bufferevent *input; /* NULL unless the child is running. */
+    struct gate_pass pass;     /* While `input` holds a write. */
     struct event *output, *errors;
     struct buf line, log;
     struct exchanges exchanges;
@@ -64,6 +71,7 @@ static void let_go(struct link *link)
     const struct child *child = &link->child;
     const int fds[] = {child->input, child->output, child->errors, child->lifeline};
 
+    write_gate_leave(&link->pass);
     if (link->input) {
         bufferevent_free(link->input);
         event_free(link->output);
@@ -86,6 +94,7 @@ static void cancel_exchange(void *state)
 
     LIST_REMOVE(exchange, entry);
     event_free(exchange->at_once);
+    buf_free(&exchange->unsent.body);
     free(exchange);
 }
 
@@ -96,13 +105,6 @@ static void finish(struct exchange *exchange, const struct mcp_reply *reply)
 
     cancel_exchange(exchange);
     done(arg, reply);
-}
-
-static void on_at_once(evutil_socket_t fd, short what, void *arg)
-{
-    struct exchange *exchange = arg;
-
-    finish(exchange, &(struct mcp_reply){.error = exchange->error});
 }
 
 static void on_errors(evutil_socket_t fd, short what, void *arg)
@@ -136,7 +138,7 @@ static void lose(struct link *link, const char *code, const char *why)
     for (struct exchange *exchange = LIST_FIRST(&link->exchanges), *next; exchange;
          exchange = next) {
         next = LIST_NEXT(exchange, entry);
-        if (exchange->id) {
+        if (exchange->id || exchange->unsent.body.len) {
             LIST_REMOVE(exchange, entry);
             LIST_INSERT_HEAD(&open, exchange, entry);
         }
@@ -198,6 +200,11 @@ static void on_output(evutil_socket_t fd, short what, void *arg)
     }
 }
 
+static void on_written(struct bufferevent *input, void *arg)
+{
+    write_gate_leave(&((struct link *)arg)->pass);
+}
+
 static int ensure_running(struct link *link, struct error *err)
 {
     struct event_base *base = link->parts.base;
@@ -209,11 +216,46 @@ static int ensure_running(struct link *link, struct error *err)
         return error_set(err, ERR_UNAVAILABLE, "tool_unreachable", "%s", err->message);
     }
     link->input = bufferevent_socket_new(base, link->child.input, 0);
+    bufferevent_setcb(link->input, NULL, on_written, NULL, link);
     link->output = event_new(base, link->child.output, EV_READ | EV_PERSIST, on_output, link);
     link->errors = event_new(base, link->child.errors, EV_READ | EV_PERSIST, on_errors, link);
     event_add(link->output, NULL);
     event_add(link->errors, NULL);
     return 0;
+}
+
+static void try_to_send(struct link *link, struct exchange *exchange,
+                        const struct mcp_message *message)
+{
+    if (ensure_running(link, &exchange->error) == 0) {
+        if (message->effect_id && !write_gate_enter(&link->pass, link->child.input, true)) {
+            exchange->unsent.link = link;
+            exchange->unsent.id = message->id;
+            buf_add(&exchange->unsent.body, message->body.text, message->body.len);
+            timer_start(exchange->at_once, GATE_RETRY_MS);
+            return;
+        }
+        if (write_line(link, message->body))
+            exchange->id = message->id;
+        else
+            error_set(&exchange->error, ERR_UNAVAILABLE, "tool_unreachable",
+                      "it is not reading its input");
+    }
+    if (!exchange->id)
+        event_active(exchange->at_once, EV_TIMEOUT, 0);
+}
+
+static void on_at_once(evutil_socket_t fd, short what, void *arg)
+{
+    struct exchange *exchange = arg;
+    scoped_buf struct buf body = exchange->unsent.body;
+
+    exchange->unsent.body = (struct buf){0};
+    if (body.len)
+        try_to_send(exchange->unsent.link, exchange,
+                    &(struct mcp_message){json_of(&body), exchange->unsent.id, .effect_id = ""});
+    else
+        finish(exchange, &(struct mcp_reply){.error = exchange->error});
 }
 
 static void *send_message(void *state, const struct mcp_message *message, mcp_replied *done,
@@ -229,15 +271,7 @@ static void *send_message(void *state, const struct mcp_message *message, mcp_re
     struct exchange *exchange = xnew(struct exchange, .done = done, .arg = arg);
     exchange->at_once = evtimer_new(link->parts.base, on_at_once, exchange);
     LIST_INSERT_HEAD(&link->exchanges, exchange, entry);
-    if (ensure_running(link, &exchange->error) == 0) {
-        if (write_line(link, message->body))
-            exchange->id = message->id;
-        else
-            error_set(&exchange->error, ERR_UNAVAILABLE, "tool_unreachable",
-                      "it is not reading its input");
-    }
-    if (!exchange->id)
-        event_active(exchange->at_once, EV_TIMEOUT, 0);
+    try_to_send(link, exchange, message);
     return exchange;
 }
 

@@ -32,6 +32,7 @@
 #include "server/notify/observer.h"
 #include "server/notify/traces.h"
 #include "server/notify/webhooks.h"
+#include "server/request/projects.h"
 #include "server/runner/environment.h"
 #include "server/runner/live.h"
 #include "server/runner/runner.h"

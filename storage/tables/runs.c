@@ -337,7 +337,9 @@ int runs_check_room(struct db *db, const char *project, int64_t most, struct err
                      project, most);
 }
 
-#define SOONEST "FROM runs WHERE awaited_model = name ORDER BY retry_at NULLS FIRST LIMIT ?1"
+#define OURS HELD("project")
+#define SOONEST \
+    "FROM runs WHERE awaited_model = name AND " OURS " ORDER BY retry_at NULLS FIRST LIMIT ?1"
 #define SOONEST_RUNS                                            \
     DIALECT("runs ON runs.rowid IN (SELECT rowid " SOONEST ")", \
             "LATERAL (SELECT id, retry_at " SOONEST ") AS soonest")

@@ -337,12 +337,11 @@ int runs_check_room(struct db *db, const char *project, int64_t most, struct err
                      project, most);
 }
 
-#define OURS HELD("project")
-#define SOONEST \
-    "FROM runs WHERE awaited_model = name AND " OURS " ORDER BY retry_at NULLS FIRST LIMIT ?1"
-#define SOONEST_RUNS                                            \
-    DIALECT("runs ON runs.rowid IN (SELECT rowid " SOONEST ")", \
-            "LATERAL (SELECT id, retry_at " SOONEST ") AS soonest")
+#define AWAITING "FROM runs WHERE awaited_model = name "
+#define SOONEST "ORDER BY retry_at NULLS FIRST LIMIT ?1"
+#define SOONEST_RUNS                                                     \
+    DIALECT("runs ON runs.rowid IN (SELECT rowid " AWAITING SOONEST ")", \
+            "LATERAL (SELECT id, retry_at " AWAITING "AND held(project) " SOONEST ") AS soonest")
 
 int runs_awaiting_models(struct db *db, int most, awaiting_visitor *visit, void *arg,
                          struct error *err)

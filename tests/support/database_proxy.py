@@ -5,7 +5,7 @@ import select
 import socket
 import threading
 
-# How a commit shows in what a client sends: as a statement's text, or as the name of a prepared one.
+# How a commit shows in what a client sends.
 COMMIT = b"COMMIT\0"
 
 
@@ -84,7 +84,7 @@ class DatabaseProxy:
         self.flowing.set()
 
     def lose_commit_reply(self, after=b"", then=None):
-        """The next commit of a transaction that sent the bytes `after` reaches the database, and its
+        """The next commit of a transaction that sent the bytes `after` reaches the database. Its
         connection is closed in place of the reply. `then` is called just before that.
         Returns an Event that is set when it has happened."""
         return self.set_trap(True, after, then)

@@ -326,9 +326,9 @@ int pg_read(struct db *db, store_job *job, void *arg, struct error *err)
         return -1;
     connection->may_restart = true;
     int status = job(db, arg, err);
-    /* The job may have taken the failure for damage. One that succeeded keeps what it made. */
-    if (pipeline->failed && pipeline->failure.kind == ERR_UNAVAILABLE && status < 0)
-        *err = pipeline->failure;
+    /* The job may have passed over the failure, or taken it for damage. */
+    if (pipeline->failed && pipeline->failure.kind == ERR_UNAVAILABLE)
+        status = pg_pipeline_settle(&connection->pipeline, err);
     roll_back(connection);
     return status;
 }

@@ -79,6 +79,8 @@ static int await_result(struct pg_pipeline *pipeline)
                    (pipeline->deadline_ms && now - heard >= pipeline->deadline_ms) ||
                    (status && (status->stopping || status->deposed) &&
                     now - heard >= LAST_WAIT_MS)) {
+            if (verdict == PG_GONE)
+                pipeline->target->outages++;
             return lose(pipeline, "it does not answer");
         } else if (now >= probe_at && !pipeline->deadline_ms) {
             /* Once may mean only that its reply is on the way. */
@@ -212,8 +214,11 @@ int pg_pipeline_script(struct pg_pipeline *pipeline, const char *sql, struct err
 static void on_notice(void *arg, const PGresult *notice)
 {
     struct pg_pipeline *pipeline = arg;
+    const char *source = PQresultErrorField(notice, PG_DIAG_SOURCE_FUNCTION);
 
-    pipeline->warned = true;
+    /* This warning has no SQLSTATE of its own, and its text may be in any language. */
+    if (source && strcmp(source, "SyncRepWaitForLSN") == 0)
+        pipeline->unreplicated = true;
 }
 
 /* A database that has nothing to answer speaks only to say that it is closing. */
@@ -226,6 +231,8 @@ int pg_pipeline_ready(struct pg_pipeline *pipeline, struct error *err)
 {
     const struct database_status *status = pipeline->target->status;
 
+    if (pipeline->conn && pipeline->outages != pipeline->target->outages)
+        lose(pipeline, "others have failed");
     if (!status || !status->away)
         pg_pipeline_settle(pipeline, IGNORE_ERROR);
     if (status && status->away)
@@ -237,6 +244,7 @@ int pg_pipeline_ready(struct pg_pipeline *pipeline, struct error *err)
         if (!pipeline->conn)
             return -1;
         pipeline->sessions++;
+        pipeline->outages = pipeline->target->outages;
         PQsetNoticeReceiver(pipeline->conn, on_notice, pipeline);
         PQenterPipelineMode(pipeline->conn);
     }

@@ -30,10 +30,11 @@ struct pg_pipeline {
     struct pg_target *target;
     PGconn *conn;     /* NULL before the first use, and once it is lost. */
     int64_t sessions; /* How many connections it has made. */
+    int64_t outages;  /* The target's, when it made this one. */
     char backend[PG_BACKEND_SIZE];
     int deadline_ms;
-    bool warned; /* The database has sent a warning. */
-    bool failed; /* `failure` is then the first since this was last cleared. */
+    bool unreplicated; /* A commit has ended without waiting for the synchronous replicas. */
+    bool failed;       /* `failure` is then the first since this was last cleared. */
     struct error failure;
 
     struct pg_pending *pending;

@@ -90,6 +90,7 @@ static void note_failure(struct pg_target *target, const struct error *err)
 {
     if (!target->status || pg_is_crowded(err) || atomic_exchange(&target->status->away, true))
         return;
+    target->outages++;
     log_error(NULL, "work is paused: %s", err->message);
     sem_post(&target->went_away);
 }

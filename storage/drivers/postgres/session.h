@@ -17,6 +17,7 @@ struct pg_target {
     int64_t epoch;
     char node[DIGEST_SIZE];
     _Atomic int64_t commits; /* How many of this epoch's the database has acknowledged. */
+    _Atomic int64_t outages; /* Counts the signs that idle connections may be dead. */
     sem_t went_away;         /* Posted when `status->away` becomes true. */
 };
 

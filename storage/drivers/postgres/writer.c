@@ -34,9 +34,9 @@ static enum outcome look_up_once(struct pg_writer *writer)
                  "epoch IN (SELECT epoch FROM servers WHERE node = ?) RETURNING commits, closed",
                  "is", writer->session, target->node);
 
-    writer->connection->pipeline.warned = false;
+    writer->connection->pipeline.unreplicated = false;
     int found = db_step(db, stmt, IGNORE_ERROR);
-    if (found < 0 || writer->connection->pipeline.warned)
+    if (found < 0 || writer->connection->pipeline.unreplicated)
         return UNKNOWN;
     if (!found)
         return FORGOTTEN;
@@ -125,13 +125,13 @@ static int commit(struct pg_writer *writer, struct error *err)
     if (db_run(db, err, "SELECT pass_fence(?, ?)", "ii", writer->session,
                (int64_t)target->commits) < 0)
         return -1;
-    pipeline->warned = false;
+    pipeline->unreplicated = false;
     int status = db_run(db, err, "COMMIT", "");
     /* A commit whose wait for replicas is cancelled succeeds with only a warning. */
-    bool unconfirmed = status == 0 && pipeline->warned;
+    bool unconfirmed = status == 0 && pipeline->unreplicated;
     if (unconfirmed)
-        status =
-            pg_unavailable(err, "the database did not confirm the commit", "it sent a warning");
+        status = pg_unavailable(err, "the database did not confirm the commit",
+                                "its wait for replicas was cancelled");
     else if (status < 0 && pipeline->conn && strcmp(err->code, "deposed") == 0)
         target->status->deposed = true;
     if (unconfirmed || (status < 0 && !pipeline->conn))

@@ -17,7 +17,7 @@ CREATE TABLE servers (
 CREATE TABLE fences (
     epoch   bigint PRIMARY KEY REFERENCES servers ON DELETE CASCADE,
     closed  boolean NOT NULL DEFAULT false, -- Set before its leases are taken. It then commits nothing.
-    session bigint NOT NULL DEFAULT 0,      -- Raised at each connection, so no older one can commit.
+    session bigint NOT NULL DEFAULT 0,      -- Raised when a reply is lost, so that connection cannot commit.
     commits bigint NOT NULL DEFAULT 0       -- By which a commit whose reply was lost is looked up.
 );
 

@@ -10,6 +10,7 @@
 
 #define NONCE_BYTES 12
 #define TAG_BYTES 16
+#define PASSWORD_ROUNDS 600000 /* Stored keys depend on this. */
 
 void hex_encode(const void *bytes, size_t len, char *out)
 {
@@ -154,6 +155,16 @@ bool aead_decrypt(const char *secret, const char *context, const struct buf *enc
     ERR_clear_error();
     buf_end_at(out, (char *)plain + (valid ? len : 0));
     return valid;
+}
+
+void key_from_password(const char *password, const char *salt, char out[DIGEST_SIZE])
+{
+    unsigned char key[DIGEST_SIZE / 2];
+
+    if (!PKCS5_PBKDF2_HMAC(password, (int)strlen(password), (const unsigned char *)salt,
+                           (int)strlen(salt), PASSWORD_ROUNDS, EVP_sha256(), sizeof(key), key))
+        abort();
+    hex_encode(key, sizeof(key), out);
 }
 
 void random_bytes(void *out, size_t len)

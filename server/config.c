@@ -10,6 +10,7 @@
 #include "server/sandbox/recipe.h"
 #include "storage/credentials/key.h"
 #include "storage/directory/directory.h"
+#include "storage/shared_keys.h"
 
 #include <errno.h>
 #include <pwd.h>
@@ -276,4 +277,26 @@ char *config_admin_key(const char *data_directory, struct error *err)
     error_set(err, ERR_NOT_FOUND, "not_found", KEY_VARIABLE " is not set, and %s does not exist",
               path);
     return NULL;
+}
+
+static int read_optional_key(const char *variable, char **key, struct error *err)
+{
+    if (!env_get(variable))
+        return 0;
+    *key = read_key("env", variable, err);
+    return *key ? 0 : -1;
+}
+
+int config_key_secrets(const char *data_directory, struct key_secrets *secrets, struct error *err)
+{
+    secrets->admin_key = config_admin_key(data_directory, err);
+    if (!secrets->admin_key && err->kind == ERR_NOT_FOUND)
+        return error_set(
+            err, err->kind, err->code,
+            "servers that share a database need the same administrator's key; set " KEY_VARIABLE
+            ", for example to what `openssl rand -hex 32` prints");
+    if (!secrets->admin_key || read_optional_key(SECRET_VARIABLE, &secrets->secret, err) < 0 ||
+        read_optional_key(PREVIOUS_KEY_VARIABLE, &secrets->previous_admin_key, err) < 0)
+        return -1;
+    return read_optional_key(PREVIOUS_SECRET_VARIABLE, &secrets->previous_secret, err);
 }

@@ -60,3 +60,8 @@ char *config_admin_key(const char *data_directory, struct error *err);
 #define DATABASE_URL_VARIABLE "REPRISE_DATABASE_URL"
 /* The PostgreSQL that servers share, or NULL. It may hold a password, so never show it. */
 const char *config_database_url(void);
+
+struct key_secrets;
+/* The administrator's key, and the other variables that open a shared store's keys. Fails with
+ * ERR_NOT_FOUND if there is no such key. */
+int config_key_secrets(const char *data_directory, struct key_secrets *secrets, struct error *err);

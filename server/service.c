@@ -46,6 +46,7 @@
 #include "storage/directory/restored.h"
 #include "storage/directory/signing_key.h"
 #include "storage/directory/trash.h"
+#include "storage/shared_keys.h"
 #include "storage/store.h"
 #include "web/web.h"
 
@@ -277,12 +278,48 @@ static int adopt_key(struct db *db, void *store, struct error *err)
     return admin_key_adopt(db, store_directory(store), err);
 }
 
-static int load_key(struct service *service, struct error *err)
+struct joining {
+    const struct key_secrets *secrets;
+    const char *credential_key;
+    struct shared_keys *keys;
+};
+
+static int join_keys(struct db *db, void *arg, struct error *err)
+{
+    const struct joining *joining = arg;
+
+    return shared_keys_join(db, joining->secrets, joining->credential_key, joining->keys, err);
+}
+
+/* First of all, so that a server with the wrong secret changes nothing. */
+static int load_shared_keys(struct service *service, struct error *err)
+{
+    struct store *store = service->parts.store;
+    scoped_key_secrets struct key_secrets secrets = {0};
+    scoped_shared_keys struct shared_keys keys = {0};
+    struct joining joining = {&secrets, service->config.credential_key, &keys};
+
+    if (config_key_secrets(store_directory(store), &secrets, err) < 0 ||
+        store_write_at_start(store, join_keys, &joining, err) < 0)
+        return -1;
+    auth_init(&service->auth, secrets.admin_key);
+    if (secrets.previous_admin_key)
+        sha256_hex(secrets.previous_admin_key, strlen(secrets.previous_admin_key),
+                   service->auth.previous_admin_digest);
+    service->key = seal_key_parse(&keys.signing);
+    service->credential_key =
+        credential_key_open(store_directory(store), buf_str(&keys.credentials), err);
+    return service->credential_key ? 0 : -1;
+}
+
+static int load_own_keys(struct service *service, struct error *err)
 {
     struct store *store = service->parts.store;
     const char *directory = store_directory(store);
-    scoped_free char *key = config_admin_key(directory, err);
 
+    if (store_is_shared(store))
+        return 0;
+    scoped_free char *key = config_admin_key(directory, err);
     if (!key && err->kind == ERR_NOT_FOUND && admin_key_create(directory, err) == 0) {
         service->new_key_path = config_admin_key_path(directory);
         key = config_admin_key(directory, err);
@@ -290,7 +327,13 @@ static int load_key(struct service *service, struct error *err)
     if (!key)
         return -1;
     auth_init(&service->auth, key);
-    return store_write_at_start(store, adopt_key, store, err);
+    if (store_write_at_start(store, adopt_key, store, err) < 0)
+        return -1;
+    service->key = signing_key_open(directory, err);
+    if (service->key)
+        service->credential_key =
+            credential_key_open(directory, service->config.credential_key, err);
+    return service->credential_key ? 0 : -1;
 }
 
 static void end_phase(void *arg)
@@ -453,13 +496,6 @@ static int start_runner(struct service *service, struct error *err)
 
     service->notifiers.store = parts->store;
     service->observer = notify_observer(&service->notifiers);
-    service->key = signing_key_open(store_directory(parts->store), err);
-    if (!service->key)
-        return -1;
-    service->credential_key =
-        credential_key_open(store_directory(parts->store), config->credential_key, err);
-    if (!service->credential_key)
-        return -1;
     service->environment = environment_new(parts);
     api->runner =
         runner_new(&(struct runner_parts){service->environment,
@@ -568,9 +604,10 @@ static struct service *open_on(const struct service_options *options, const stru
     prepare_process();
     service->had_terminal = isatty(STDERR_FILENO);
     if (configure(service, options, err) < 0 || open_store(service, options, err) < 0 ||
+        (store_is_shared(service->parts.store) && load_shared_keys(service, err) < 0) ||
         check_restore(service, options->restored, err) < 0 || open_corpora(service, err) < 0 ||
         bind_address(service, err) < 0 || open_sandboxes(service, err) < 0 ||
-        generations_discover(service->generations, err) < 0 || load_key(service, err) < 0 ||
+        generations_discover(service->generations, err) < 0 || load_own_keys(service, err) < 0 ||
         start_serving(service, err) < 0) {
         service_close(service);
         return NULL;

@@ -169,6 +169,13 @@ static int find_server(struct client *client, struct error *err)
                    : error_set(err, ERR_UNAVAILABLE, "unreachable",
                                "no server answers at " DEFAULT_URL
                                "; start one with `reprise serve`, or set REPRISE_URL");
+    /* It would join the others, and take projects that it has no configuration for. */
+    if (config_database_url())
+        return !has_config && default_server_answers(client)
+                   ? 0
+                   : error_set(err, ERR_UNAVAILABLE, "unreachable",
+                               "with REPRISE_DATABASE_URL, no temporary server is started; set "
+                               "REPRISE_URL to one of the servers. `reprise check` needs none");
     if (client->need == CLIENT_SCRATCH && !has_data && make_scratch(client, err) < 0)
         return -1;
     scoped_free char *directory = directory_of(client, err);

@@ -94,6 +94,8 @@ static int manage(const struct args *args, struct error *err)
         return key_replace(args, err);
     if (!act || args->operand_count != (act == list ? 1 : 2))
         return usage_error(err, "expected create NAME, list, revoke NAME or replace KEY");
+    if (args_value(args, "accept-loss"))
+        return usage_error(err, "--accept-loss is for replace signing");
     if (act != list && !is_plain_name(args->operands[1]))
         return usage_error(err, "NAME: " PLAIN_NAME_RULE);
     if ((act == create) != (args_value(args, "scopes") != NULL))
@@ -107,6 +109,7 @@ static int manage(const struct args *args, struct error *err)
 static const struct flag flags[] = {
     {"scopes", "LIST", "What a new key may do: any of read,run,review,admin,metrics"},
     {"project", "NAME", "The project, if it is not your key's own"},
+    {"accept-loss", NULL, "Replace the signing key though the cluster's secret is lost"},
     {0},
 };
 
@@ -118,7 +121,8 @@ const struct subcommand key_subcommand = {
         "Manages one project's API keys. A new key is printed once.\n\n"
         "`replace` makes a new signing.key or admin.key in the data directory, whether or not\n"
         "the old one is at hand. Stop the server first. Runs that the old key sealed are\n"
-        "sealed again, so they still verify.",
+        "sealed again, so they still verify. With REPRISE_DATABASE_URL, it replaces the keys\n"
+        "that the servers share: the administrator's becomes $REPRISE_API_KEY.",
     .syntax.groups = {flags, client_flags},
     .act = manage,
 };

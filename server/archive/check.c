@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "storage/blobs.h"
+#include "storage/blobs/pieces.h"
 #include "storage/directory/blob_files.h"
 #include "storage/directory/trash.h"
 
@@ -12,6 +13,7 @@
 struct examination {
     const struct check_order *order;
     int64_t mended;
+    struct db *snapshot, *mender; /* Of a shared store. */
 };
 
 static int examine(void *arg, const char *digest, struct error *err)
@@ -34,17 +36,79 @@ static int examine(void *arg, const char *digest, struct error *err)
     return BLOB_SOUND;
 }
 
+static int examine_shared(void *arg, const char *digest, struct error *err)
+{
+    struct examination *examination = arg;
+    int state = blob_pieces_verify(examination->snapshot, digest, err);
+
+    if (state < 0 || state == BLOB_SOUND || !examination->mender)
+        return state;
+    scoped_free char *backup = xprintf("%s/" BLOBS_FOLDER, examination->order->mend_from);
+    int copy = blob_pieces_store_file(examination->mender, backup, digest, err);
+    if (copy != BLOB_SOUND)
+        return copy < 0 ? -1 : state;
+    examination->mended++;
+    return BLOB_SOUND;
+}
+
+static int require_backup(const struct check_order *order, struct error *err)
+{
+    scoped_free char *backup =
+        xprintf("%s/" BLOBS_FOLDER, order->mend_from ? order->mend_from : "");
+
+    if (order->mend_from && access(backup, R_OK | X_OK) < 0)
+        return error_errno(err, "cannot read %s", backup);
+    return 0;
+}
+
+static void ignore_problem(const char *run, const char *problem)
+{
+}
+
+/* In a snapshot of its own, since one would not show what is mended after it began. */
+static int mend_shared(const struct directory *database, struct examination *examination,
+                       struct error *err)
+{
+    scoped_directory struct directory mender = {0};
+    scoped_damage_report struct damage_report unread = {ignore_problem};
+
+    if (require_backup(examination->order, err) < 0 ||
+        directory_connect(&mender, examination->order->url, err) < 0 ||
+        snapshot_begin(database, err) < 0)
+        return -1;
+    examination->mender = mender.db;
+    int status = damage_check_files(database, examine_shared, examination, &unread, err);
+    examination->mender = NULL;
+    snapshot_end(database);
+    return status;
+}
+
+/* The snapshot holds the blobs too, so it needs no lock against the sweep. */
+static int64_t check_shared(const struct check_order *order, struct damage_report *report,
+                            struct error *err)
+{
+    scoped_directory struct directory database = {0};
+
+    if (directory_connect(&database, order->url, err) < 0)
+        return -1;
+    struct examination examination = {order, .snapshot = database.db};
+    if ((order->mend_from && mend_shared(&database, &examination, err) < 0) ||
+        snapshot_begin(&database, err) < 0 ||
+        (order->secrets && damage_check_shared_keys(&database, order->secrets, report, err) < 0) ||
+        damage_check_files(&database, examine_shared, &examination, report, err) < 0 ||
+        damage_check_runs(&database, report, err) < 0)
+        return -1;
+    snapshot_end(&database);
+    return examination.mended;
+}
+
 static int prepare_to_write(const struct directory *directory, const struct check_order *order,
                             struct error *err)
 {
     scoped_free char *own = xprintf("%s/" BLOBS_FOLDER, directory->path);
-    scoped_free char *backup =
-        xprintf("%s/" BLOBS_FOLDER, order->mend_from ? order->mend_from : "");
     char owner[DIGEST_SIZE];
 
-    if (order->mend_from && access(backup, R_OK | X_OK) < 0)
-        return error_errno(err, "cannot read %s", backup);
-    if (directory_require_owner(directory, err) < 0 ||
+    if (require_backup(order, err) < 0 || directory_require_owner(directory, err) < 0 ||
         blob_files_owner(directory->path, directory->instance, owner, err) < 0)
         return -1;
     if (*owner && strcmp(owner, directory->instance) != 0)
@@ -62,6 +126,8 @@ int64_t check_directory(const struct check_order *order, struct damage_report *r
     struct examination examination = {order};
     const struct identity_waivers none = {0};
 
+    if (order->url)
+        return check_shared(order, report, err);
     if (directory_open(&directory, order->directory, DIRECTORY_SHARED, err) < 0 ||
         ((order->mend_from || order->accepts_loss) && prepare_to_write(&directory, order, err) < 0))
         return -1;

@@ -1,4 +1,5 @@
-/* Checking a whole data directory at one moment, which a server may be using. Blocks. */
+/* Checking a whole data directory or shared store at one moment, which a server may be using.
+ * Blocks. */
 #pragma once
 
 #include "server/archive/damage.h"
@@ -7,6 +8,8 @@ struct check_order {
     const char *directory;
     const char *mend_from; /* A backup, or any directory that may have a lost file; or NULL. */
     bool accepts_loss;     /* Let a server start though all the files are gone. */
+    const char *url;       /* Of a shared store, which is then checked in place of a directory. */
+    const struct key_secrets *secrets; /* For its keys; with NULL, its public key is trusted. */
 };
 
 /* Reports what is wrong after mending. Returns how many files it mended, or -1. */

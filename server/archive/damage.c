@@ -1,6 +1,7 @@
 #include "server/archive/damage.h"
 
 #include "server/archive/verify.h"
+#include "storage/blobs/pieces.h"
 #include "storage/directory/blob_files.h"
 #include "storage/directory/signing_key.h"
 
@@ -33,10 +34,13 @@ static void note(struct damage_report *report, const char *run, const char *prob
     report->tell(run, problem);
 }
 
-/* A database that cannot be read is damage. A lack of room or memory is not. */
-static int note_failure(struct damage_report *report, const char *run, const struct error *err)
+/* A file that cannot be read is damage. A lack of room or memory is not; nor is a PostgreSQL that
+ * is away, or that fails a statement, which ends the snapshot. */
+static int note_failure(const struct directory *directory, struct damage_report *report,
+                        const char *run, const struct error *err)
 {
-    if (error_is_ours(err) && strcmp(err->code, "storage_error") != 0)
+    if (err->kind == ERR_UNAVAILABLE ||
+        (error_is_ours(err) && (!*directory->path || strcmp(err->code, "storage_error") != 0)))
         return -1;
     note(report, run, err->message);
     return 0;
@@ -45,7 +49,16 @@ static int note_failure(struct damage_report *report, const char *run, const str
 int damage_check_identity(const struct directory *directory, struct identity_waivers waivers,
                           struct damage_report *report, struct error *err)
 {
-    return identity_check(directory, waivers, err) < 0 ? note_failure(report, NULL, err) : 0;
+    return identity_check(directory, waivers, err) < 0 ? note_failure(directory, report, NULL, err)
+                                                       : 0;
+}
+
+int damage_check_shared_keys(const struct directory *directory, const struct key_secrets *secrets,
+                             struct damage_report *report, struct error *err)
+{
+    if (shared_keys_check(directory->db, secrets, err) == 0)
+        return 0;
+    return note_failure(directory, report, NULL, err);
 }
 
 static int check_file(void *arg, const char *digest, enum blob_need need, struct error *err)
@@ -62,11 +75,11 @@ static int check_file(void *arg, const char *digest, enum blob_need need, struct
         return 0;
     }
     char *fault = state == BLOB_MISSING ? MISSING : CHANGED;
-    scoped_free char *problem =
-        xprintf("the file " BLOBS_FOLDER "/%.80s %s%s", digest, fault,
-                need == NEEDED_BY_RUN      ? ""
-                : need == NEEDED_BY_UPLOAD ? "; it is an upload that no run has used"
-                                           : "; no run needs it, so you may delete it");
+    scoped_free char *problem = xprintf(
+        "the file %s%.80s %s%s", *survey->directory->path ? BLOBS_FOLDER "/" : "", digest, fault,
+        need == NEEDED_BY_RUN      ? ""
+        : need == NEEDED_BY_UPLOAD ? "; it is an upload that no run has used"
+                                   : "; no run needs it, so you may delete it");
     map_put(&report->bad_files, digest, fault);
     note(report, NULL, problem);
     return 0;
@@ -78,17 +91,22 @@ int damage_check_files(const struct directory *directory, blob_examiner *examine
     struct survey survey = {directory, report, examine, arg};
 
     if (snapshot_each_blob(directory->db, check_file, &survey, err) < 0)
-        return note_failure(report, NULL, err);
+        return note_failure(directory, report, NULL, err);
     return 0;
 }
 
 /* The journal is asked, and not the index by which the files were read. */
-static void find_bad_file(const struct survey *survey, struct verification *found)
+static int find_bad_file(const struct survey *survey, struct verification *found, struct error *err)
 {
+    const struct directory *directory = survey->directory;
+
     for (size_t i = 0; i < found->blobs.count && !found->problem.code; i++) {
         const struct run_blob *item = found->blobs.items[i];
         const char *fault = map_get(&survey->report->bad_files, item->blob.digest);
-        int64_t size = blob_file_size(survey->directory->path, item->blob.digest);
+        int64_t size = *directory->path ? blob_file_size(directory->path, item->blob.digest)
+                                        : blob_pieces_size(directory->db, item->blob.digest, err);
+        if (!*directory->path && size == -1)
+            return -1;
         if (!fault && size != item->blob.size)
             fault = size < 0 ? MISSING : CHANGED;
         if (fault)
@@ -96,6 +114,7 @@ static void find_bad_file(const struct survey *survey, struct verification *foun
                       "event %" PRId64 " of %s: the file %s %s", item->seq, item->run,
                       item->blob.digest, fault);
     }
+    return 0;
 }
 
 static int check_run(void *arg, const char *run, bool has_ended, struct error *err)
@@ -110,12 +129,10 @@ static int check_run(void *arg, const char *run, bool has_ended, struct error *e
     if (status < 0 && error_is_too_new(err)) {
         report->too_new++;
         status = 0;
-    } else if (status < 0) {
-        status = note_failure(report, run, err);
-    } else {
-        find_bad_file(survey, &found);
-        if (found.problem.code)
-            note(report, run, found.problem.message);
+    } else if (status < 0 || find_bad_file(survey, &found, err) < 0) {
+        status = note_failure(survey->directory, report, run, err);
+    } else if (found.problem.code) {
+        note(report, run, found.problem.message);
     }
     verification_free(&found);
     return status;
@@ -127,12 +144,12 @@ int damage_check_runs(const struct directory *directory, struct damage_report *r
     struct db *db = directory->db;
     char public_key[DIGEST_SIZE];
 
-    if (snapshot_check(db, err) < 0 && note_failure(report, NULL, err) < 0)
+    if (snapshot_check(db, err) < 0 && note_failure(directory, report, NULL, err) < 0)
         return -1;
     int indexed = snapshot_is_indexed(db, err);
     struct survey survey = {directory, report, .terms = {public_key, .skips_indexes = !indexed}};
     if (indexed < 0 || signing_key_expected(directory, public_key, err) < 0 ||
         snapshot_each_run(db, check_run, &survey, err) < 0)
-        return note_failure(report, NULL, err);
+        return note_failure(directory, report, NULL, err);
     return 0;
 }

@@ -1,9 +1,10 @@
-/* Finding all that is wrong with a data directory, with no server. Blocks. */
+/* Finding all that is wrong with a data directory or a shared store, with no server. Blocks. */
 #pragma once
 
 #include "base/map.h"
 #include "storage/directory/identity.h"
 #include "storage/directory/snapshot.h"
+#include "storage/shared_keys.h"
 
 /* Zeroed but for `tell`, and damage_report_free() whatever the outcome. */
 struct damage_report {
@@ -26,6 +27,9 @@ void damage_report_free(struct damage_report *report);
 /* Whether the parts belong together. Call outside a snapshot. */
 int damage_check_identity(const struct directory *directory, struct identity_waivers waivers,
                           struct damage_report *report, struct error *err);
+/* In place of that for a shared store: whether the secrets open the keys that it records. */
+int damage_check_shared_keys(const struct directory *directory, const struct key_secrets *secrets,
+                             struct damage_report *report, struct error *err);
 
 /* Checks one blob, and may copy or mend it. Returns its `enum blob_state`, or -1. */
 typedef int blob_examiner(void *arg, const char *digest, struct error *err);

@@ -147,7 +147,9 @@ static int identify_stored(const struct auth *auth, const char *digest, struct c
 int auth_identify_digest(const struct auth *auth, const char digest[DIGEST_SIZE],
                          struct caller *caller, struct error *err)
 {
-    if (CRYPTO_memcmp(digest, auth->admin_digest, DIGEST_SIZE) == 0)
+    if (CRYPTO_memcmp(digest, auth->admin_digest, DIGEST_SIZE) == 0 ||
+        (*auth->previous_admin_digest &&
+         CRYPTO_memcmp(digest, auth->previous_admin_digest, DIGEST_SIZE) == 0))
         *caller = (struct caller){ADMIN_NAME, DEFAULT_PROJECT,
                                   with_included(SCOPE_ADMIN | SCOPE_METRICS | SCOPE_SERVER)};
     else if (identify_stored(auth, digest, caller, err) < 0)

@@ -44,8 +44,9 @@ static inline bool caller_may(const struct caller *caller, enum scope scope)
 
 struct auth {
     char admin_digest[DIGEST_SIZE];
-    char token_secret[DIGEST_SIZE]; /* "" if there are no tokens. */
-    struct sessions *sessions;      /* Borrowed. NULL if no browser can sign in. */
+    char previous_admin_digest[DIGEST_SIZE]; /* Also accepted, while servers change it; or "". */
+    char token_secret[DIGEST_SIZE];          /* "" if there are no tokens. */
+    struct sessions *sessions;               /* Borrowed. NULL if no browser can sign in. */
     /* Borrowed. Without these three there is only the administrator's key, and no limit. */
     struct store *store;
     const struct projects *projects;

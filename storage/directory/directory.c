@@ -227,6 +227,17 @@ int directory_open(struct directory *directory, const char *path, enum directory
     return open_database(directory, file, err);
 }
 
+int directory_connect(struct directory *directory, const char *url, struct error *err)
+{
+    *directory = (struct directory){xstrdup(""), .lock = -1, .db = db_connect(url, err)};
+    int version = directory->db ? schema_inspect(directory->db, err) : -1;
+
+    if (version == 0)
+        return error_set(err, ERR_NOT_FOUND, "not_found", "no server has used this database yet");
+    return version < 0 || meta_get(directory->db, META_INSTANCE, directory->instance, err) < 0 ? -1
+                                                                                               : 0;
+}
+
 void directory_close_database(struct directory *directory)
 {
     db_close(directory->db);

@@ -39,6 +39,9 @@ enum directory_access {
  * `data_damaged`, `data_too_new` or `data_foreign` for a database that must not be used. */
 int directory_open(struct directory *directory, const char *path, enum directory_access access,
                    struct error *err);
+/* Opens a shared store's database in place of a directory, whose path is then "". It can be
+ * written to. Fails with ERR_NOT_FOUND if it is new. */
+int directory_connect(struct directory *directory, const char *url, struct error *err);
 /* Keeps the lock. */
 void directory_close_database(struct directory *directory);
 void directory_close(struct directory *directory);

@@ -10,10 +10,25 @@ static int is_backup(struct db *db, struct error *err)
     return db_step(db, stmt, err);
 }
 
+/* Returns whether this is the first to ask since the database was restored; or -1. A restore from a
+ * dump makes its tables anew, and any other starts PostgreSQL anew. */
+static int claim_restore(struct db *db, struct error *err)
+{
+    scoped_stmt struct stmt *stmt =
+        db_query(db, err,
+                 "INSERT INTO meta SELECT 'restored', concat_ws(' ', oid, 'runs'::regclass::oid, "
+                 "extract(epoch FROM pg_postmaster_start_time())) "
+                 "FROM pg_database WHERE datname = current_database() ON CONFLICT (name) DO UPDATE "
+                 "SET value = excluded.value WHERE meta.value != excluded.value RETURNING 1",
+                 "");
+
+    return db_step(db, stmt, err);
+}
+
 int restored_mark(struct db *db, bool is_copy, struct error *err)
 {
     /* Apart, since SQLite would test it once for each run. */
-    int is_restored = is_copy ? 1 : is_backup(db, err);
+    int is_restored = !is_copy ? is_backup(db, err) : db_is_shared(db) ? claim_restore(db, err) : 1;
 
     if (is_restored <= 0)
         return is_restored;

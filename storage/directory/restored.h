@@ -14,7 +14,7 @@ struct restored_runs {
 };
 
 /* Before any run is taken up. Lists every run as restored, if the database is a backup that has not
- * been served yet, or if `is_copy`. */
+ * been served yet, or if `is_copy`. On a shared store only the first server to say that does. */
 int restored_mark(struct db *db, bool is_copy, struct error *err);
 int restored_count(struct db *db, struct restored_runs *count, struct error *err);
 int restored_has(struct db *db, const char *run, bool *marked, struct error *err);

@@ -45,7 +45,7 @@ int signing_key_expected(const struct directory *directory, char public_key[DIGE
     char at_hand[DIGEST_SIZE];
     int found = meta_get(db, META_SIGNING_KEY, public_key, err);
 
-    if (found)
+    if (found || db_is_shared(db))
         return found < 0 ? -1 : 0;
     /* With no record, the seals tell: the key at hand if it made any, or else the last one's. */
     read_public_key(directory->path, at_hand, IGNORE_ERROR);
@@ -104,11 +104,11 @@ static int reseal(struct db *db, void *arg, struct error *err)
     const struct new_key *new = arg;
     struct resealing *done = new->done;
     scoped_stmt struct stmt *stmt =
-        db_query(db, err,
-                 "SELECT run, signature, "
-                 "(SELECT hash FROM events WHERE run = seals.run ORDER BY seq DESC LIMIT 1) "
-                 "FROM seals WHERE public_key = ?",
-                 "s", done->former);
+        db_scan(db, err,
+                "SELECT run, signature, "
+                "(SELECT hash FROM events WHERE run = seals.run ORDER BY seq DESC LIMIT 1) "
+                "FROM seals WHERE public_key = ?",
+                "s", done->former);
     int found;
 
     while ((found = db_step(db, stmt, err)) > 0) {
@@ -128,17 +128,34 @@ static int reseal(struct db *db, void *arg, struct error *err)
     return found < 0 ? -1 : meta_set(db, META_SIGNING_KEY, done->current, err);
 }
 
+static int make_key(struct buf *pem, struct new_key *new, struct error *err)
+{
+    if (seal_key_generate(pem, err) < 0)
+        return -1;
+    new->key = seal_key_parse(pem);
+    if (!new->key)
+        return error_set(err, ERR_INTERNAL, "system_error", "OpenSSL cannot read its own key");
+    snprintf(new->done->current, sizeof(new->done->current), "%s", seal_public_key(new->key));
+    return 0;
+}
+
+int signing_key_reseal(struct db *db, struct buf *pem, struct resealing *done, struct error *err)
+{
+    struct new_key new = {.done = done};
+    int status = make_key(pem, &new, err) < 0 ? -1 : reseal(db, &new, err);
+
+    seal_key_free(new.key);
+    return status;
+}
+
 int signing_key_replace(struct directory *directory, struct resealing *done, struct error *err)
 {
     scoped_buf struct buf pem = {0};
+    struct new_key new = {.done = done};
 
     *done = (struct resealing){0};
-    if (signing_key_expected(directory, done->former, err) < 0 || seal_key_generate(&pem, err) < 0)
+    if (signing_key_expected(directory, done->former, err) < 0 || make_key(&pem, &new, err) < 0)
         return -1;
-    struct new_key new = {seal_key_parse(&pem), done};
-    if (!new.key)
-        return error_set(err, ERR_INTERNAL, "system_error", "OpenSSL cannot read its own key");
-    snprintf(done->current, sizeof(done->current), "%s", seal_public_key(new.key));
     int status = key_file_replace(directory, SIGNING_KEY_FILE, &pem, reseal, &new, err);
     seal_key_free(new.key);
     return status;

@@ -23,6 +23,9 @@ struct resealing {
     int64_t skipped; /* Runs whose seal by the former key does not sign their last event. */
 };
 
+/* In a transaction: appends a new key to `pem`, seals with it the runs that `done->former` sealed,
+ * and records it. */
+int signing_key_reseal(struct db *db, struct buf *pem, struct resealing *done, struct error *err);
 /* Makes a new key, and adds its seal to each run that the former one sealed. That one is trusted no
  * more, and need not be at hand. The directory is open alone. After a crash, do it again. */
 int signing_key_replace(struct directory *directory, struct resealing *done, struct error *err);

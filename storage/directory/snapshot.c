@@ -10,18 +10,25 @@
 
 int snapshot_begin(const struct directory *directory, struct error *err)
 {
+    if (db_is_shared(directory->db))
+        return db_run(directory->db, err, "BEGIN", "") < 0
+                   ? -1
+                   : db_run(directory->db, err,
+                            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY", "");
     return db_script(directory->db, "BEGIN; SELECT 1 FROM meta", err);
 }
 
 void snapshot_end(const struct directory *directory)
 {
-    db_script(directory->db, "ROLLBACK", IGNORE_ERROR);
+    db_run(directory->db, IGNORE_ERROR, "ROLLBACK", "");
 }
 
 static int has_table(struct db *db, const char *name, struct error *err)
 {
-    scoped_stmt struct stmt *stmt =
-        db_query(db, err, "SELECT 1 FROM sqlite_schema WHERE name = ?", "s", name);
+    scoped_stmt struct stmt *stmt = db_query(db, err,
+                                             DIALECT("SELECT 1 FROM sqlite_schema WHERE name = ?",
+                                                     "SELECT 1 WHERE to_regclass(?) IS NOT NULL"),
+                                             "s", name);
 
     return db_step(db, stmt, err);
 }
@@ -74,17 +81,17 @@ int snapshot_finish_copy(const char *to, const char *fingerprint, struct error *
 
 int snapshot_check(struct db *db, struct error *err)
 {
-    return db_check(db, true, err);
+    return db_is_shared(db) ? 0 : db_check(db, true, err);
 }
 
 int snapshot_is_indexed(struct db *db, struct error *err)
 {
     int version = schema_inspect(db, err);
 
-    if (version != schema_version())
+    if (version < 0 || (!db_is_shared(db) && version != schema_version()))
         return version < 0 ? -1 : 0;
     scoped_stmt struct stmt *stmt =
-        db_query(db, err, "SELECT 1 FROM unindexed WHERE problem IS NULL", "");
+        db_query(db, err, "SELECT 1 FROM unindexed WHERE problem IS NULL LIMIT 1", "");
     int pending = db_step(db, stmt, err);
     return pending < 0 ? -1 : !pending;
 }
@@ -104,7 +111,7 @@ int snapshot_each_blob(struct db *db, snapshot_blob_visitor *visit, void *arg, s
         has_schedules ? "OR named.digest IN (SELECT digest FROM schedule_files)" : "",
         has_parts ? "UNION SELECT digest FROM checkpoint_parts" : "");
     scoped_stmt struct stmt *stmt =
-        db_query(db, err, sql, "i", clock_unix_ms() - UPLOAD_GRACE_SECONDS * 1000);
+        db_scan(db, err, sql, "i", clock_unix_ms() - UPLOAD_GRACE_SECONDS * 1000);
     while ((found = db_step(db, stmt, err)) > 0) {
         enum blob_need need = db_int(stmt, 1)   ? NEEDED_BY_RUN
                               : db_int(stmt, 2) ? NEEDED_BY_UPLOAD
@@ -119,11 +126,11 @@ int snapshot_each_run(struct db *db, snapshot_run_visitor *visit, void *arg, str
 {
     /* Damage may have taken a run's row, or all its events. */
     scoped_stmt struct stmt *stmt =
-        db_query(db, err,
-                 "SELECT id, NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = known.id AND "
-                 "status IN ('queued', 'running', 'waiting')) "
-                 "FROM (SELECT id FROM runs UNION SELECT run FROM events ORDER BY 1) known",
-                 "");
+        db_scan(db, err,
+                "SELECT id, NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = known.id AND "
+                "status IN ('queued', 'running', 'waiting')) "
+                "FROM (SELECT id FROM runs UNION SELECT run FROM events ORDER BY 1) known",
+                "");
     int found;
 
     while ((found = db_step(db, stmt, err)) > 0)

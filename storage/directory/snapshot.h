@@ -14,7 +14,8 @@ int snapshot_copy(const struct directory *directory, const char *to, struct erro
  * it, and makes it durable. */
 int snapshot_finish_copy(const char *to, const char *fingerprint, struct error *err);
 
-/* Checks every page, and every index against its table. Fails with the first fault. */
+/* Checks every page, and every index against its table. Fails with the first fault. PostgreSQL's
+ * are left to its own tools. */
 int snapshot_check(struct db *db, struct error *err);
 /* Returns whether the indexes of the journal are there and of this version; or -1. */
 int snapshot_is_indexed(struct db *db, struct error *err);

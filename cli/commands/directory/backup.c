@@ -5,6 +5,7 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/directory/damage_output.h"
 #include "cli/terminal.h"
+#include "server/config.h"
 
 #include <inttypes.h>
 
@@ -20,6 +21,11 @@ static int back_up(const struct args *args, struct error *err)
     scoped_damage_report struct damage_report report = {print_problem};
     struct backup backup = {directory, args->operands[0], args_value(args, "base")};
 
+    if (config_database_url())
+        return error_set(err, ERR_INVALID, "usage",
+                         "REPRISE_DATABASE_URL is set, so runs, files and keys are all in "
+                         "PostgreSQL: back it up with pg_dump, or by archiving its log. To copy a "
+                         "data directory that has its own database, unset that variable");
     if (!directory || backup_take(&backup, &report, err) < 0)
         return -1;
     scoped_free char *kept = backup.kept;

@@ -5,6 +5,7 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/directory/damage_output.h"
 #include "cli/terminal.h"
+#include "server/config.h"
 
 #include <inttypes.h>
 
@@ -18,10 +19,16 @@ static int restore(const struct args *args, struct error *err)
 {
     scoped_free char *directory = data_directory(args, err);
     scoped_damage_report struct damage_report report = {print_problem};
+
+    if (config_database_url())
+        return error_set(err, ERR_INVALID, "usage",
+                         "REPRISE_DATABASE_URL is set: stop every server, restore PostgreSQL with "
+                         "pg_restore or to a point in time, and start them with `reprise serve "
+                         "--restored`. To restore a data directory, unset that variable; `reprise "
+                         "migrate` then copies it into PostgreSQL");
     int restored = directory ? restore_directory(args->operands[0], directory,
                                                  args_value(args, "accept-loss"), &report, err)
                              : -1;
-
     if (restored < 0)
         return -1;
     print_damage_summary(&report);

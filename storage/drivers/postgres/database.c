@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "storage/directory/meta.h"
-#include "storage/directory/signing_key.h"
 #include "storage/drivers/postgres/writer.h"
 #include "storage/schema.h"
 
@@ -130,7 +129,6 @@ static int join(struct database *database, struct pg_target *target, struct erro
     struct db *db = db_connect(target->url, err);
     bool joined = db && check_directory(database, db, err) == 0 && schema_migrate(db, err) == 0 &&
                   meta_get(db, META_INSTANCE, database->instance, err) >= 0 &&
-                  signing_key_adopt(db, database->directory, err) >= 0 &&
                   name_node(database, target->node, err) == 0 &&
                   take_epoch(database, db, target->node, err) == 0;
 

@@ -48,7 +48,7 @@ static int read_servers(struct db *db, struct lease_table *table, struct error *
                                       .url = xstrdup(db_text(stmt, 7)),
                                       .tls_key = xstrdup(db_text(stmt, 8))};
         for (char *rest = names, *name; (name = strsep(&rest, " "));)
-            map_count_up(&server->projects, name);
+            map_put(&server->projects, name, table);
     }
     return more;
 }

@@ -35,7 +35,7 @@ struct server_row {
     bool is_settled;     /* It has been live for a few seconds. */
     bool is_predecessor; /* An earlier start on the own data directory, not yet marked stopped. */
     char *url, *tls_key;
-    struct map projects; /* A set. */
+    struct map projects; /* A set, whose values are only not NULL. */
 };
 
 struct lease_row {

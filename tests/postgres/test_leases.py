@@ -1,6 +1,7 @@
 """Which server runs a project, and what becomes of its work when that changes."""
 
 import base64
+import hashlib
 import signal
 import socket
 import subprocess
@@ -10,6 +11,7 @@ from datetime import datetime
 
 import pytest
 
+from tests.e2e.server.http.test_tls import make_certificate
 from tests.support import stores
 from tests.support.database_proxy import DatabaseProxy
 from tests.support.durability import Gate, answer, charged, events, reason
@@ -300,3 +302,18 @@ def test_the_url_for_peers_and_the_removal_of_old_servers(servers, database):
     (server,) = servers(1, args=["--listen", "0.0.0.0:0"])
     assert holders(database) == {"default": server.url}
     assert states(database) == ["live"]
+
+
+def test_the_key_of_a_reloaded_certificate_is_announced(servers, database, tmp_path):
+    def announced():
+        files = make_certificate(tmp_path)
+        command = ["openssl", "pkey", "-pubout", "-outform", "DER", "-in", files["key"]]
+        key = subprocess.run(command, check=True, capture_output=True).stdout
+        return files, [(f"sha256//{base64.b64encode(hashlib.sha256(key).digest()).decode()}",)]
+
+    files, first = announced()
+    (server,) = servers(1, tls=files)
+    assert query(database, "SELECT tls_key FROM servers") == first
+    _, second = announced()
+    server.process.send_signal(signal.SIGHUP)
+    eventually(lambda: query(database, "SELECT tls_key FROM servers") == second)

@@ -20,6 +20,11 @@ BEGIN
                WHERE project = coalesce(new.project, old.project) AND epoch != own_epoch()) THEN
         RAISE 'its lease is another''s' USING ERRCODE = 'RP002';
     END IF;
+    -- Its next holder may already be reading what a deletion would take away.
+    IF TG_OP = 'DELETE' AND own_epoch() IS NOT NULL
+       AND NOT EXISTS (SELECT FROM leases WHERE project = old.project) THEN
+        RAISE 'its lease has been given up' USING ERRCODE = 'RP002';
+    END IF;
     RETURN NULL;
 END $$;
 

@@ -104,7 +104,7 @@ static void test_a_write_that_has_not_left_whole_is_cut(struct http_client *clie
     scoped_fd int connection = accept(listener, NULL, NULL);
     await_readable(connection);
     write_gate_open_until(0);
-    for (ssize_t got = 1; got > 0 && received < len; received += got > 0 ? (size_t)got : 0) {
+    for (ssize_t got = 1; got > 0 && received<len; received += got> 0 ? (size_t)got : 0) {
         await_readable(connection);
         got = read(connection, piece, MIB);
     }

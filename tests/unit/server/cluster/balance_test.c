@@ -25,7 +25,7 @@ static struct server_row *add_server(size_t first)
     *server = (struct server_row){(int64_t)table.server_count, SERVER_LIVE, .is_fresh = true,
                                   .is_settled = true};
     for (size_t i = first; i < table.lease_count; i++)
-        map_count_up(&server->projects, table.leases[i].project);
+        map_put(&server->projects, table.leases[i].project, &table);
     return server;
 }
 

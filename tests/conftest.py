@@ -2,6 +2,7 @@ import gc
 
 import pytest
 
+from tests.postgres.twins import reason_to_skip
 from tests.support import stores
 from tests.support.backends import BACKENDS, sandbox_config
 from tests.support.clock import Clock
@@ -50,8 +51,11 @@ def pytest_collection():
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """A slow test that started last would run alone."""
+    # A slow test that started last would run alone.
     items.sort(key=lambda item: not item.get_closest_marker("slow"))
+    for item in items if stores.STORE == "postgres" else ():
+        if reason := reason_to_skip(item.nodeid):
+            item.add_marker(pytest.mark.skip(reason))
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import server as support
-from tests.support.rows import sql
+from tests.support.rows import on_postgres, sql
 from tests.support.server import BINARY
 
 
@@ -52,6 +52,9 @@ def disk(tmp_path, monkeypatch):
 
 
 def assert_intact(disk, server):
+    if on_postgres(server):
+        assert server.cli("verify", "--all").returncode == 0
+        return
     server.stop()
     copy = shutil.copytree(disk.path, server.directory / "copy")
     assert sql(copy / "reprise.db", "PRAGMA integrity_check") == [("ok",)]

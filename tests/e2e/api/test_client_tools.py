@@ -15,6 +15,7 @@ from pydantic import Field
 from reprise_client import APIError, Client, ToolError, idempotency_key, tool
 
 from tests.support.access import make_key
+from tests.support.backups import back_up, put_back
 from tests.support.relay import Awaited, Relay
 from tests.support.server import KEY, PATIENCE, ROOT, clean_environment
 from tests.support.services import block
@@ -206,10 +207,9 @@ def test_a_write_that_was_made_after_a_backup_is_not_made_again(serve, tmp_path)
     server, payments = serve(), []
     tools = [paying(payments)]
     run = server.script(PAY[0], caller_tools=[tools[0].definition])
-    assert server.cli("backup", "--data", server.data, tmp_path / "copy").returncode == 0
+    back_up(server, tmp_path / "copy")
     assert Client(server.url, KEY).wait(run, tools=tools)["answer"] == 5
-    server.stop()
-    server.data = tmp_path / "copy"
+    put_back(server, tmp_path / "copy")
     client = Client(server.start().url, KEY)
     run = client.wait(run, tools=tools)
     assert (run["waiting"]["reason"], len(payments)) == ("effect_in_doubt", 1)

@@ -1,6 +1,7 @@
 import random
 import unicodedata
 
+from tests.support.blobs import read_blob
 from tests.support.exports import digest
 from tests.support.server import eventually
 
@@ -19,7 +20,7 @@ def test_a_file_is_stored_under_its_digest(server):
     for content in (b"", b"\x00\xff\r\n", b"\x00\xff\r\n", bytes(16 * MIB)):
         stored = server.post("/v1/files", content, 201)
         assert stored == {"digest": digest(content), "size": len(content)}
-        assert (server.data / "blobs" / stored["digest"]).read_bytes() == content
+        assert read_blob(server, stored["digest"]) == content
     assert drafts(server) == []
     assert server.request("GET", f"/v1/files/{stored['digest']}").status == 404
     assert server.request("POST", "/v1/files", b"x", key=None).status == 401
@@ -56,7 +57,7 @@ def test_an_upload_goes_in_parts_and_can_be_resumed(server):
     assert put(server, upload, 1000, content[1000:]).json == whole
     assert server.get(f"/v1/uploads/{upload['id']}") == whole
     assert put(server, upload, MIB, b"").status == 409
-    assert (server.data / "blobs" / whole["digest"]).read_bytes() == content
+    assert read_blob(server, whole["digest"]) == content
 
 
 def test_uploads_are_bounded(server):

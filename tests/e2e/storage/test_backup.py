@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.access import member, refusal
+from tests.support.backups import back_up, put_back, snapshot
 from tests.support.directory import contents, try_start, writing
 from tests.support.durability import Gate, answer, charged, failure, keys
 from tests.support.files import artifacts, content, digest, upload
@@ -163,10 +164,8 @@ def test_a_restore_that_was_interrupted_is_not_served_and_can_be_repeated(server
 
 
 def restore(server, copy, *args):
-    server.stop()
-    shutil.rmtree(server.data)
-    copy.rename(server.data)
-    server.args = list(args)
+    put_back(server, copy)
+    server.args = list(args) or server.args
     server.start()
     server.args = []
 
@@ -181,7 +180,7 @@ def test_restored_runs_ask_before_they_write_until_the_mark_is_cleared(serve, to
     code = "ask_user('Go?')\nfinal_answer([charge({0})['receipt'], charge({0} + 1)['receipt']])"
     gone_on, idle = (server.script(code.format(n), tools=["charge", "ask_user"]) for n in (10, 20))
     ended = server.script("final_answer(charge(30)['receipt'])", tools=["charge"])
-    assert server.cli("backup", "--data", server.data, tmp_path / "copy").returncode == 0
+    back_up(server, tmp_path / "copy")
     assert answer(server.decide(gone_on, "answer", answer="yes")) == [2, 3]
     assert server.get("/v1/restored") == {"runs": 0, "unfinished": 0}
     assert "restored from a backup" not in server.log
@@ -229,7 +228,7 @@ def test_any_copy_can_be_marked_and_the_mark_binds_descendants(serve, model, too
     gate.wait()
     server.kill()
     gate.open()
-    shutil.copytree(server.data, tmp_path / "snapshot")
+    snapshot(server, tmp_path / "snapshot")
     restore(server, tmp_path / "snapshot", "--restored")
 
     resending = server.wait(resending)

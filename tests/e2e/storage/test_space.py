@@ -10,7 +10,7 @@ from tests.support.disk import assert_intact
 from tests.support.durability import TOOLS, UNRECORDED, Gate, answer, charged, events
 from tests.support.exports import export_of
 from tests.support.files import artifacts, content, digest
-from tests.support.rows import sql
+from tests.support.rows import on_postgres, sql
 from tests.support.server import PATIENCE, ROOT, clean_environment, eventually
 from tests.support.services import block
 
@@ -45,9 +45,13 @@ def test_an_artifact_waits_for_room_in_its_sandbox_while_smaller_work_goes_on(di
 
 
 def test_a_checkpoint_waits_for_room(disk, server, model):
+    def sizes():
+        if on_postgres(server):
+            return [size for (size,) in sql(server, "SELECT size FROM blobs WHERE whole")]
+        return [file.stat().st_size for file in (disk.path / "blobs").iterdir()]
+
     def once_it_is_stored(exchange):
-        stored = (disk.path / "blobs").iterdir
-        eventually(lambda: any(file.stat().st_size > 3_000_000 for file in stored()))
+        eventually(lambda: any(size > 3_000_000 for size in sizes()))
         exchange.say(block("final_answer(len(x))"))
 
     disk.fill(leave=2 * MIB)
@@ -57,7 +61,7 @@ def test_a_checkpoint_waits_for_room(disk, server, model):
     disk.free()
     assert answer(server.wait(run)) == 3_000_001
     assert_intact(disk, server)
-    copy = server.directory / "copy/reprise.db"
+    copy = server if on_postgres(server) else server.directory / "copy/reprise.db"
     assert sql(copy, "SELECT max(size) > 3e6 FROM checkpoint_parts") == [(1,)]
 
 

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from tests.support.blobs import change_blob, read_blob, stored_blobs
 from tests.support.exports import Export, Signer, digest, export_of, new_run_id
 from tests.support.server import BINARY, KEY, PATIENCE, ROOT, clean_environment, eventually
 from tests.support.services import block
@@ -32,11 +33,8 @@ def charge(server, model):
 
 
 def blobs(server):
-    return [
-        path
-        for path in (server.data / "blobs").rglob("*")
-        if path.is_file() and path.parent.name != "identity"
-    ]
+    """With the drafts."""
+    return stored_blobs(server) | {path.name for path in server.data.glob("blobs/drafts/*")}
 
 
 def test_a_run_replays_on_a_server_without_its_models_or_tools(server, bare, model, tools):
@@ -149,7 +147,7 @@ def test_version_1_imports_as_editors_save_it(bare):
         assert bare.post("/v1/imports", variant, 200) == run
     assert export_of(bare, run).splitlines()[:-1] == text.splitlines()[:-1]
     assert bare.replay(run)["replay"]["verdict"] == "identical"
-    assert {path.read_bytes() for path in blobs(bare)} == {b"1250\n", b"charged 1250\n"}
+    assert {read_blob(bare, name) for name in blobs(bare)} == {b"1250\n", b"charged 1250\n"}
 
 
 def test_replaying_a_file_needs_no_server_and_leaves_nothing(tmp_path, signer):
@@ -194,7 +192,7 @@ def test_blobs_travel_with_a_run(bare, signer, tmp_path):
     # A run's blob is not an uploaded file.
     assert bare.request("POST", f"/v1/imports?file={digest(b'ab')}").status == 404
 
-    (bare.data / "blobs" / digest(b"ab")).write_bytes(b"ac")
+    change_blob(bare, digest(b"ab"), b"ac")
     with pytest.raises(http.client.IncompleteRead):
         bare.request("GET", f"/v1/runs/{export.run}/export")
     assert bare.cli("export", export.run, "-o", tmp_path / "broken").returncode == 2

@@ -1,12 +1,11 @@
 """A run that is deleted while it is being read is skipped, and is never called invalid."""
 
-import fcntl
 import http.client
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.blobs import blob_held, change_blob
 from tests.support.files import digest, upload
 from tests.support.server import eventually
 
@@ -14,19 +13,18 @@ from tests.support.server import eventually
 FIRST, SECOND = sorted([b"one", b"two"], key=digest)
 
 
-def deleting_midway(server, reading):
+def deleting_midway(server, reading, loses_second=False):
     """Starts `reading`, and holds it at the first of a run's two files while that run and an older
     one are deleted. Returns what it then returns."""
     older = server.script("1")
     inputs = [upload(server, "a", FIRST), upload(server, "b", SECOND)]
     run = server.run(script=["1"], inputs=inputs)
+    if loses_second:
+        change_blob(server, digest(SECOND), None)
     with ThreadPoolExecutor() as pool:
-        with (server.data / "blobs" / digest(FIRST)).open("r+") as held:
-            # Whoever opens a leased file waits, and its holder gets a signal.
-            fcntl.fcntl(held, fcntl.F_SETSIG, signal.SIGURG)
-            fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        with blob_held(server, digest(FIRST)) as is_awaited:
             outcome = pool.submit(reading, run)
-            eventually(lambda: fcntl.fcntl(held, fcntl.F_GETLEASE) != fcntl.F_WRLCK)
+            eventually(is_awaited)
             for each in run, older:
                 assert server.request("DELETE", f"/v1/runs/{each['id']}").status == 200
         return outcome.result()
@@ -34,22 +32,20 @@ def deleting_midway(server, reading):
 
 def test_verify_skips_it(server):
     def verify(run):
-        (server.data / "blobs" / digest(SECOND)).unlink()
         return server.cli("verify", "--all")
 
     server.script("1")
-    done = deleting_midway(server, verify)
+    done = deleting_midway(server, verify, loses_second=True)
     assert done.returncode == 0 and "INVALID" not in done.stdout
     assert done.stderr == "1 of 1 runs are valid\nSkipped, as they were deleted meanwhile: 2\n"
 
 
 def test_an_export_is_broken_off_and_not_called_damaged(server):
     def export(run):
-        (server.data / "blobs" / digest(SECOND)).unlink()
         return server.request("GET", f"/v1/runs/{run['id']}/export")
 
     with pytest.raises(http.client.IncompleteRead):
-        deleting_midway(server, export)
+        deleting_midway(server, export, loses_second=True)
     eventually(lambda: "was deleted during its export" in server.log)
 
 

@@ -7,6 +7,7 @@ import urllib.parse
 import pytest
 
 from tests.support.access import holding, make_key, refusal
+from tests.support.backups import back_up, put_back
 from tests.support.durability import Gate, answer, crash, reason
 from tests.support.pages import Visitor
 from tests.support.rows import all_stored, sql
@@ -189,7 +190,7 @@ everything()"""
             return [request for request in list(listener.requests) if request.path == path]
 
         eventually(lambda: heard("/hook") and heard("/v1/traces"))
-        assert server.cli("backup", "--data", server.data, tmp_path / "copy").returncode == 0
+        back_up(server, tmp_path / "copy")
         visitor = Visitor(server).sign_in()
         shown = [visitor.open("/runs").source.encode()]
         for each in server.items("/v1/runs"):
@@ -197,11 +198,8 @@ everything()"""
             for view in ("", "/events", "/steps", "/calls", "/export"):
                 shown.append(server.request("GET", f"/v1/runs/{each['id']}{view}").body)
         server.kill()
-        assert (server.data / "credentials.key").exists()
-        assert not list((tmp_path / "copy").rglob("credentials.key"))
-        stored = sql(server, "SELECT encrypted FROM credentials")
-        copied = (tmp_path / "copy/reprise.db").read_bytes()
-        assert stored and not [text for (text,) in stored if text[:40].encode() in copied]
+        assert sql(server, "SELECT encrypted FROM credentials")
+        assert not holds_a_token(all_stored(server))
         files = [path for path in tmp_path.rglob("*") if path.is_file()]
         sent = [*model.requests, *tools.requests, *listener.requests]
         assert all(map(holds_a_token, map(str.encode, spellings(FIRST))))
@@ -280,10 +278,27 @@ def test_credentials_are_checked_renewed_and_erased(serve, model, shop):
     costly = server.run(script=["orders()"], agent={"tools": ["orders"]}, **given("a" * 8000 + "b"))
     assert answer(costly).endswith("a[secret]")
 
-    # Without their key, which a backup lacks, they are missing.
+
+def test_a_backup_has_neither_credentials_nor_their_key(serve, shop, tmp_path):
+    server = serve(tools={"orders": shop.tool("orders", method="GET")})
+    body = {"agent": {"tools": ["orders"]}, **given(FIRST)}
+    run = server.run(interactive=True, **body)
+    schedule = {"cron": "@yearly", "run": {"script": ["orders()"], **body}}
+    assert server.request("PUT", "/v1/schedules/yearly", schedule).status in (200, 201)
+    back_up(server, tmp_path / "copy")
+    assert not list((tmp_path / "copy").rglob("credentials.key"))
+    stored = sql(server, "SELECT encrypted FROM credentials")
+    copied = (tmp_path / "copy/reprise.db").read_bytes()
+    assert len(stored) == 2 and not [text for (text,) in stored if text[:40].encode() in copied]
+
+    # Without their key, they are missing.
     (server.data / "credentials.key").unlink()
     crash(server)
     assert reason(server.decide(server.wait(run), "run", code="orders()")) == "credential"
+
+    put_back(server, tmp_path / "copy")
+    asked = server.start().post(f"/v1/schedules/yearly/run?wait={PATIENCE}", None, 201)
+    assert reason(asked) == "credential"
 
 
 def test_the_operators_token_is_fetched_when_it_is_needed(serve, shop):

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.support.access import make_key, member, refusal
+from tests.support.blobs import change_blob
 from tests.support.exports import Export, Signer, digest, event_hash, export_of
 from tests.support.rows import sql
 
@@ -100,9 +101,8 @@ def test_a_changed_blob_is_found(server, tmp_path):
     export.attach("step.finished", "artifacts", "a.txt", b"abc")
     run = server.post("/v1/imports", export.write(Signer(tmp_path)), 201)
     assert verify(server, run)["valid"]
-    path = server.data / "blobs" / digest(b"abc")
     for content, words in ((b"abd", "its digest"), (b"ab", "size"), (None, "missing")):
-        path.write_bytes(content) if content else path.unlink()
+        change_blob(server, digest(b"abc"), content)
         found = verify(server, run)
         assert found["first_bad_event"] == seq_of(server, run, "step.finished")
         assert not found["valid"]

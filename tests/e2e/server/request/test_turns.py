@@ -1,9 +1,10 @@
 """A conversation is stored once, turn by turn, and is read, checked and moved as a whole."""
 
 import json
-import shutil
 
 from tests.e2e.api.test_streams import Stream, journal
+from tests.support.backups import back_up, put_back
+from tests.support.blobs import change_blob
 from tests.support.durability import answer, charged, crash, failure, reason
 from tests.support.exports import digest, export_of
 from tests.support.files import artifacts, content, upload
@@ -161,12 +162,10 @@ def test_no_turn_is_lost_or_changed_unnoticed(serve, model, tmp_path):
     for turn in ids:
         assert server.request("DELETE", f"/v1/runs/{turn}").json["code"] == "has_family"
     backup = tmp_path / "backup"
-    assert server.cli("backup", "--data", server.data, backup).returncode == 0
+    back_up(server, backup)
 
     def restore(statement=None):
-        server.stop()
-        shutil.rmtree(server.data)
-        shutil.copytree(backup, server.data)
+        put_back(server, backup)
         if statement:
             sql(server, statement, ids[0])
         server.start()
@@ -193,7 +192,7 @@ def test_no_turn_is_lost_or_changed_unnoticed(serve, model, tmp_path):
 
     restore()
     assert shown(server, turns[2]) == whole and verification(server, turns[2])["valid"]
-    (server.data / "blobs" / digest(b"file 1")).write_bytes(b"file 9")
+    change_blob(server, digest(b"file 1"), b"file 9")
     assert ids[0] in verification(server, turns[2])["problem"]
     deleted = server.request("DELETE", f"/v1/runs/{ids[1]}?family=true").json["deleted"]
     assert deleted == ids

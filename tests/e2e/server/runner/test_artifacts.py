@@ -13,6 +13,7 @@ import pytest
 
 from tests.e2e.server.sandbox.test_sandbox import FORGE
 from tests.support import files
+from tests.support.blobs import stored_blobs
 from tests.support.durability import UNRECORDED, answer, crash, failure
 from tests.support.files import artifacts, content, digest
 from tests.support.services import block
@@ -132,12 +133,12 @@ def test_a_replay_compares_artifacts_and_a_rebuild_keeps_the_record(plain):
     run = plain.script(WRITE + f"write('noise', {UNRECORDED})", "1")
     difference = plain.replay(run)["replay"]["first_difference"]
     assert (difference["step"], difference["field"]) == (1, "artifacts")
-    blobs = set((plain.data / "blobs").iterdir())
+    blobs = stored_blobs(plain)
     fork = plain.fork(run, from_step=2)
     assert [item["digest"] for item in artifacts(plain, fork)] == [
         difference["recorded"][0]["digest"]
     ]
-    assert set((plain.data / "blobs").iterdir()) == blobs
+    assert stored_blobs(plain) == blobs
 
 
 def test_a_download_cannot_run_in_our_origin(plain):

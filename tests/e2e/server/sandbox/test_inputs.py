@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from tests.support import files
+from tests.support.blobs import change_blob
 from tests.support.durability import Gate, answer, crash, failure
 from tests.support.files import artifacts, content, digest, upload
 from tests.support.sandbox import until_forked
@@ -194,7 +195,7 @@ def test_only_a_promoted_artifact_is_an_input(plain):
 
 def test_a_damaged_input_never_reaches_code(plain):
     entry = upload(plain, "a", b"to be damaged")
-    (plain.data / "blobs" / entry["file"]).write_bytes(b"to be DAMAGED")
+    change_blob(plain, entry["file"], b"to be DAMAGED")
     assert failure(plain.run(script=["1"], inputs=[entry])) == "blob_damaged"
 
 

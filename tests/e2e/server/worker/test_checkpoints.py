@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 
+from tests.support.blobs import change_blob, read_blob
 from tests.support.durability import (
     TOOLS,
     UNRECORDED,
@@ -44,13 +45,8 @@ def resume(server, run, code):
     return last["result"], run.get("resumed")
 
 
-def blob(server, part):
-    (path,) = server.data.rglob(f"*{part['digest'][-32:]}")
-    return path
-
-
 def stored_bytes(server, checkpoint):
-    parts = (blob(server, part).read_bytes() for part in checkpoint["parts"])
+    parts = (read_blob(server, part["digest"]) for part in checkpoint["parts"])
     return base64.b64decode(checkpoint["index"]) + b"".join(parts)
 
 
@@ -168,6 +164,10 @@ def keep_only_first_checkpoint(server):
             sql(server, "DELETE FROM checkpoints WHERE data = ?", data)
 
 
+def change_part(server, checkpoint, content):
+    change_blob(server, checkpoint["parts"][0]["digest"], content)
+
+
 def flip(text):
     return text[:40] + ("B" if text[40] == "A" else "A") + text[41:]
 
@@ -176,10 +176,10 @@ DAMAGES = {
     "index cut short": lambda server, saved: rewrite(server, saved, index=saved["index"][:40]),
     "index changed": lambda server, saved: rewrite(server, saved, index=flip(saved["index"])),
     "part unlisted": lambda server, saved: rewrite(server, saved, parts=[]),
-    "part missing": lambda server, saved: blob(server, saved["parts"][0]).unlink(),
-    "part cut short": lambda server, saved: blob(server, saved["parts"][0]).write_bytes(b"x"),
-    "part changed": lambda server, saved: blob(server, saved["parts"][0]).write_bytes(
-        bytes(saved["parts"][0]["size"])
+    "part missing": lambda server, saved: change_part(server, saved, None),
+    "part cut short": lambda server, saved: change_part(server, saved, b"x"),
+    "part changed": lambda server, saved: change_part(
+        server, saved, bytes(saved["parts"][0]["size"])
     ),
 }
 

@@ -6,7 +6,7 @@ from tests.postgres.twins import reason_to_skip
 from tests.support import stores
 from tests.support.backends import BACKENDS, sandbox_config
 from tests.support.clock import Clock
-from tests.support.disk import disk  # noqa: F401
+from tests.support.disk import database_disk, disk  # noqa: F401
 from tests.support.runtimes import with_data_runtime
 from tests.support.server import Server
 from tests.support.services import Model, Tools

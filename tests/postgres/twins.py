@@ -7,13 +7,8 @@ GROUPS = [
     (
         "the data directory's disk holds the database",
         [
-            "storage/test_storage.py::test_a_full_disk_refuses_new_runs_and_stalls_the_others",
-            "storage/test_storage.py::test_a_server_that_ends_on_a_full_disk_repeats_no_write",
-            "storage/test_storage.py::test_a_server_that_crashed_on_a_full_disk_starts_on_it",
-            "storage/test_storage.py::test_an_approved_write_is_not_sent_until_its_intent_is_stored",
             "storage/test_storage.py::test_a_full_disk_is_checked_and_backed_up_with_no_server",
             "storage/test_storage.py::test_a_run_too_large_for_the_disk_leaves_room_for_others",
-            "storage/test_space.py::test_a_run_keeps_its_sandbox_while_it_cannot_commit",
             "storage/test_space.py::test_a_full_disk_can_be_started_on_read_cancelled_and_deleted_from",
             "storage/test_space.py::test_deleting_shrinks_the_database",
             "storage/test_space.py::test_deleting_from_a_disk_that_runs_have_filled_lets_work_go_on",

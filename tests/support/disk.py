@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from tests.support import server as support
-from tests.support.rows import on_postgres, sql
+from tests.support import stores
+from tests.support.rows import accept_events, on_postgres, refuse_events, sql
 from tests.support.server import BINARY
 
 
@@ -51,9 +52,30 @@ def disk(tmp_path, monkeypatch):
         yield Disk(Path(f"/proc/{holder.pid}/root{data}"))
 
 
+class PostgresDisk:
+    """Is not really filled: each commit of an event gets the error that it then would."""
+
+    def __init__(self, database):
+        self.database = database
+
+    def fill(self):
+        refuse_events(self, error="disk_full")
+
+    def free(self):
+        accept_events(self)
+
+
+@pytest.fixture
+def database_disk(request, tmp_path):
+    """The disk that holds the first server's database."""
+    if stores.STORE == "postgres":
+        return PostgresDisk(stores.database_of(tmp_path / "server0" / "data"))
+    return request.getfixturevalue("disk")
+
+
 def assert_intact(disk, server):
     if on_postgres(server):
-        assert server.cli("verify", "--all").returncode == 0
+        assert server.cli("check", "--data", server.data).returncode == 0
         return
     server.stop()
     copy = shutil.copytree(disk.path, server.directory / "copy")

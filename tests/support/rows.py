@@ -75,12 +75,13 @@ def commits_held(server):
         yield
 
 
-def refuse_events(server, condition="true"):
-    """Fails each commit that has an event, `new`, of which the condition holds."""
+def refuse_events(server, condition="true", error="raise_exception"):
+    """Fails each commit that has an event, `new`, of which the condition holds. `error` is a name
+    that PostgreSQL has for one."""
     accept_events(server)
     action = "BEGIN SELECT raise(ABORT, 'refused'); END"
     if on_postgres(server):
-        body = "LANGUAGE plpgsql AS $$ BEGIN RAISE 'refused'; END $$"
+        body = f"LANGUAGE plpgsql AS $$ BEGIN RAISE {error}; END $$"
         sql(server, f"CREATE FUNCTION refusal() RETURNS trigger {body}")
         action = "EXECUTE FUNCTION refusal()"
     moment = "BEFORE INSERT ON events FOR EACH ROW"

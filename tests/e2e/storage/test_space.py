@@ -65,14 +65,14 @@ def test_a_checkpoint_waits_for_room(disk, server, model):
     assert sql(copy, "SELECT max(size) > 3e6 FROM checkpoint_parts") == [(1,)]
 
 
-def test_a_run_keeps_its_sandbox_while_it_cannot_commit(disk, server, tools):
+def test_a_run_keeps_its_sandbox_while_it_cannot_commit(database_disk, server, tools):
     tools.handlers["charge"] = gate = Gate()
     run = server.submit(script=[f"x = {UNRECORDED}\ncharge(1, x)\nx"], agent={"tools": TOOLS})
     gate.wait()
-    disk.fill()
+    database_disk.fill()
     gate.open()
     eventually(lambda: "cannot commit" in server.log)
-    disk.free()
+    database_disk.free()
     assert answer(server.wait(run)) == tools.received("charge")[0].json["note"]
 
 

@@ -22,7 +22,7 @@ def refusal(server):
     return ended.stderr
 
 
-def test_a_full_disk_refuses_new_runs_and_stalls_the_others(disk, server, model, tools):
+def test_a_full_disk_refuses_new_runs_and_stalls_the_others(database_disk, server, model, tools):
     done = server.script("1")
     thinking = Gate.saying(block("final_answer([x, charge(3)])"))
     tools.handlers["charge"] = writing = Gate()
@@ -35,7 +35,7 @@ def test_a_full_disk_refuses_new_runs_and_stalls_the_others(disk, server, model,
     ]
     for gate in (thinking, writing, reading):
         gate.wait()
-    disk.fill()
+    database_disk.fill()
     for gate in (thinking, writing, reading):
         gate.open()
     eventually(lambda: server.log.count("cannot commit") == 3)
@@ -45,56 +45,56 @@ def test_a_full_disk_refuses_new_runs_and_stalls_the_others(disk, server, model,
     assert [run["status"] for run in server.items("/v1/runs")] == ["running"] * 3 + ["succeeded"]
     assert charged(tools) == [1]
 
-    disk.free()
+    database_disk.free()
     answers = [answer(server.wait(run)) for run in runs]
     assert answers == [[7, "done"], ["done", "done"], ["done", "done"]]
     assert sorted(charged(tools)) == [1, 2, 3, 4]
     assert len(model.requests) == 2
     assert answer(server.script("2")) == 2
-    assert_intact(disk, server)
+    assert_intact(database_disk, server)
 
 
 @pytest.mark.parametrize("ending", ["kill", "stop"])
-def test_a_server_that_ends_on_a_full_disk_repeats_no_write(disk, server, tools, ending):
+def test_a_server_that_ends_on_a_full_disk_repeats_no_write(database_disk, server, tools, ending):
     tools.handlers["charge"] = gate = Gate()
     run = server.submit(script=["charge(1)"], agent=AGENT)
     gate.wait()
-    disk.fill()
+    database_disk.fill()
     gate.open()
     eventually(lambda: "cannot commit" in server.log)
     getattr(server, ending)()
-    disk.free()
+    database_disk.free()
     run = server.start().wait(run)
     assert run["waiting"]["reason"] == "effect_in_doubt"
     assert charged(tools) == [1]
-    assert_intact(disk, server)
+    assert_intact(database_disk, server)
 
 
-def test_a_server_that_crashed_on_a_full_disk_starts_on_it(disk, server, tools):
+def test_a_server_that_crashed_on_a_full_disk_starts_on_it(database_disk, server, tools):
     tools.handlers["lookup"] = gate = Gate()
     run = server.submit(script=["lookup()\ncharge(1)['receipt']"], agent=AGENT)
     gate.wait()
-    disk.fill()
+    database_disk.fill()
     crash(server)
     eventually(lambda: "cannot commit" in server.log)
     assert server.get(f"/v1/runs/{run['id']}")["status"] == "running"
-    disk.free()
+    database_disk.free()
     assert answer(server.wait(run)) == 1
-    assert_intact(disk, server)
+    assert_intact(database_disk, server)
 
 
-def test_an_approved_write_is_not_sent_until_its_intent_is_stored(disk, server, tools):
+def test_an_approved_write_is_not_sent_until_its_intent_is_stored(database_disk, server, tools):
     run = server.script("charge(1)['receipt']", tools=TOOLS, policy={"approval": "writes"})
-    disk.fill()
+    database_disk.fill()
     body = {"id": run["waiting"]["id"], "decision": "approve"}
     problem = server.post(f"/v1/runs/{run['id']}/decisions", body, 507)
     assert problem["code"] == "disk_full"
     assert "takes effect" in problem["detail"]
     assert charged(tools) == []
-    disk.free()
+    database_disk.free()
     eventually(lambda: server.wait(run)["status"] != "waiting")
     assert answer(server.wait(run)) == 1
-    assert_intact(disk, server)
+    assert_intact(database_disk, server)
 
 
 @pytest.mark.parametrize("ending", ["stop", "kill"])

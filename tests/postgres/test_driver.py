@@ -72,6 +72,14 @@ def store(open_store, proxy, database):
     return open_store(proxy.url(database))
 
 
+@pytest.fixture
+def user(database):
+    """An ordinary one, who owns the database."""
+    name = database.rpartition("/")[2]
+    query(database, f"CREATE USER {name}; ALTER DATABASE {name} OWNER TO {name}")
+    return name
+
+
 def test_stores_that_start_together_make_one_schema(launch, database):
     stores = [launch(database) for _ in range(3)]
     assert sorted(store.await_open().epoch for store in stores) == [1, 2, 3]
@@ -85,6 +93,13 @@ def test_connections_are_made_as_they_are_needed(store, database):
     assert len(backends(database)) == 1
     assert [store.read(NUMBERS) for _ in range(5)] == [[]] * 5
     assert len(backends(database)) == 2
+
+
+def test_a_database_with_no_room_for_a_reader_is_not_away(open_store, database, user):
+    store = open_store(database.replace("reprise@", f"{user}@"))
+    query(database, f"ALTER USER {user} CONNECTION LIMIT 1")
+    assert store.read(NUMBERS) == AWAY
+    assert store.write(insert(1)) == []
 
 
 def test_a_commit_takes_one_round_trip(store, proxy):
@@ -199,6 +214,7 @@ def test_a_run_changes_only_under_its_projects_lease(open_store, servers, databa
     server.stop()
     a, b = open_store(database), open_store(database)
     query(database, "DELETE FROM leases")
+    assert a.write("DELETE FROM runs") == "not_held"
     query(database, "INSERT INTO leases (project, epoch) SELECT project, %s FROM runs", a.epoch)
     change = "UPDATE runs SET priority = priority + 1"
     assert b.group([change], [insert(1)], ["DELETE FROM runs"]) == ["not_held", [], "not_held"]
@@ -298,7 +314,11 @@ def test_no_read_hangs_in_a_black_hole(store, proxy):
 
 
 @pytest.mark.long
-def test_long_work_is_not_cut(store):
+def test_long_work_is_not_cut(open_store, database, user):
+    """Even for a user who takes another role, from which its own backends are hidden."""
+    query(database, f"CREATE USER {user}_login IN ROLE {user}")
+    query(database, f"ALTER USER {user}_login SET role = {user}")
+    store = open_store(database.replace("reprise@", f"{user}_login@"))
     assert store.write("SELECT pg_sleep(9)", insert(1)) == []
     assert "looking up" not in store.log
 

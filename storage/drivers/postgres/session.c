@@ -15,6 +15,8 @@
 #define ANSWER_MS 5000
 #define OLDEST_VERSION 140000
 #define BACKEND "pid || ' ' || extract(epoch FROM backend_start)"
+/* For one statement. A role that the user has taken could not see the user's own backends. */
+#define AS_LOGIN " FROM set_config('role', 'none', true)"
 
 /* $1 is the epoch or "", and $2 the former backend. */
 static const char set_up[] =
@@ -37,7 +39,8 @@ static const char set_up[] =
      * it to another client. */
     "(SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE " BACKEND " = $2 AND "
     "pid != pg_backend_pid() AND application_name = "
-    "CASE WHEN $1 != '' THEN 'reprise ' || $1 ELSE current_setting('application_name') END)";
+    "CASE WHEN $1 != '' THEN 'reprise ' || $1 ELSE current_setting('application_name') "
+    "END)" AS_LOGIN;
 
 int pg_exchange(PGconn *conn, int ms)
 {
@@ -171,8 +174,8 @@ enum pg_verdict pg_session_probe(struct pg_target *target, const char *backend)
         return PG_GONE;
     PGconn *conn = pg_url_connect(target->url, &err);
     PGresult *found = conn ? ask(conn,
-                                 "SELECT wait_event_type = $2 FROM pg_stat_activity "
-                                 "WHERE " BACKEND " = $1",
+                                 "SELECT (SELECT coalesce(wait_event_type = $2, false) "
+                                 "FROM pg_stat_activity WHERE " BACKEND " = $1)" AS_LOGIN,
                                  backend, "Client", &err)
                            : NULL;
     PQfinish(conn);
@@ -180,7 +183,7 @@ enum pg_verdict pg_session_probe(struct pg_target *target, const char *backend)
         note_failure(target, &err);
         return pg_is_crowded(&err) ? PG_AT_WORK : PG_GONE;
     }
-    enum pg_verdict verdict = !PQntuples(found)                 ? PG_GONE
+    enum pg_verdict verdict = PQgetisnull(found, 0, 0)          ? PG_GONE
                               : *PQgetvalue(found, 0, 0) == 't' ? PG_WAITS_FOR_US
                                                                 : PG_AT_WORK;
     PQclear(found);

@@ -14,11 +14,13 @@ BEGIN
 END $$;
 
 -- A connection with no epoch is not a server's, but an operator's or that of `reprise migrate`.
+-- The lease needs no lock: it ends only in a commit of this same writer, or behind a closed fence.
 CREATE FUNCTION check_lease() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    IF EXISTS (SELECT FROM leases
-               WHERE project = coalesce(new.project, old.project) AND epoch != own_epoch()) THEN
-        RAISE 'its lease is another''s' USING ERRCODE = 'RP002';
+    IF own_epoch() IS NOT NULL AND NOT EXISTS (
+        SELECT FROM leases WHERE project = coalesce(new.project, old.project) AND epoch = own_epoch()
+    ) THEN
+        RAISE 'it has no lease on it' USING ERRCODE = 'RP002';
     END IF;
     -- Its next holder may already be reading what a deletion would take away.
     IF TG_OP = 'DELETE' AND own_epoch() IS NOT NULL

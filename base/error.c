@@ -57,6 +57,7 @@ bool error_is_ours(const struct error *err)
 {
     if (err->kind == ERR_UNAVAILABLE)
         return strcmp(err->code, "database_unavailable") == 0 ||
-               strcmp(err->code, "deposed") == 0 || strcmp(err->code, "not_held") == 0;
+               strcmp(err->code, "deposed") == 0 || strcmp(err->code, "not_held") == 0 ||
+               strcmp(err->code, "commit_unknown") == 0;
     return err->kind == ERR_INTERNAL || err->kind == ERR_DISK_FULL || err->kind == ERR_EXHAUSTED;
 }

@@ -33,7 +33,7 @@ void pg_parameters_take(struct pg_parameters *parameters, const char *types, va_
 {
     parameters->count = (int)strlen(types);
     assert(parameters->count <= PG_MAX_PARAMETERS);
-    for (int i = 0; types[i]; i++) {
+    for (int i = 0; i < parameters->count; i++) {
         const char *value;
         size_t len;
         if (types[i] == 'i') {

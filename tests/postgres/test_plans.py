@@ -1,0 +1,77 @@
+"""No request, and no background work, reads through all the runs that are stored."""
+
+import pytest
+
+from tests.bench.clone import clone, copy_id
+from tests.support.rows import sql
+from tests.support.server import eventually
+
+RUNS = 100_000
+TOOLS = ["charge", "lookup"]
+ROWS_READ = (
+    "SELECT relname, seq_tup_read FROM pg_stat_user_tables UNION ALL "
+    "SELECT indexrelname, idx_tup_read FROM pg_stat_user_indexes"
+)
+# A row that an index passes over is not counted as read, but its page is.
+PAGES_READ = (
+    "SELECT indexrelname, idx_blks_hit + idx_blks_read, idx_scan "
+    "FROM pg_statio_user_indexes JOIN pg_stat_user_indexes USING (indexrelname)"
+)
+
+
+def use(server, old):
+    run = server.run(script=["lookup(1)", "charge(1)", "1 / 0"], agent="rare", metadata={"n": 1})
+    server.fork(run)
+    server.replay(run)
+    server.run(script=["import time; time.sleep(0.01)"], concurrency_key="key")
+    server.cancel(server.script("1", policy={"approval": "every_step"}))
+    server.post(f"/v1/runs/{run['id']}/findings", {"text": "walrus"}, 201)
+    for part in ("", "/steps", "/calls", "/events", "/findings", "/steps/1"):
+        server.get(f"/v1/runs/{old}{part}")
+    filters = [
+        *("", "status=succeeded", "status=failed", "status=queued", "kind=run", "kind=replay"),
+        *("agent=clerk", "agent=rare", f"family={old}", "waiting_for=decision", "cause=none"),
+        *("metadata.shop=a", "metadata.n=1", "metadata.shop=a&status=succeeded", "tool=charge"),
+        *("write_outcome=unknown", "search=walrus", "search=ticket77", "kind=run&status=failed"),
+    ]
+    for query in filters:
+        page = server.get(f"/v1/runs?limit=5&{query}")
+        if page["next"]:
+            server.get(f"/v1/runs?limit=5&{query}&cursor={page['next']}")
+    for path in ("failures", "failures?metadata.n=1", "findings", "findings?search=walrus"):
+        server.get(f"/v1/{path}")
+    assert server.request("DELETE", f"/v1/runs/{old}").status < 300
+
+
+def stop(server):
+    """A connection reports its counts as it ends."""
+    server.stop()
+    others = "SELECT FROM pg_stat_activity WHERE datname = current_database()"
+    eventually(lambda: len(sql(server, others)) == 1)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("statistics", ["none", "of few runs", "of all runs"])
+def test_work_does_not_grow_with_the_stored_runs(serve, statistics):
+    server = serve()
+    for (table,) in sql(server, "SELECT relname FROM pg_stat_user_tables"):
+        sql(server, f"ALTER TABLE {table} SET (autovacuum_enabled = false)")
+    for name in ("clerk", "rare"):
+        assert server.request("PUT", f"/v1/agents/{name}", {"tools": TOOLS}).status == 200
+    run = server.run(script=["lookup(1)"], agent="clerk", metadata={"shop": "a"})
+    server.stop()
+    if statistics == "of few runs":
+        sql(server, "ANALYZE")
+    clone(server, run, RUNS, journal=1000, search=True)
+    if statistics == "of all runs":
+        sql(server, "ANALYZE")
+    stop(server)
+    sql(server, "SELECT pg_stat_reset()")
+
+    use(server.start(), copy_id(run, 7))
+    stop(server)
+
+    rows = dict(sql(server, ROWS_READ))
+    assert rows["runs_listed"] > 0
+    assert {name: count for name, count in rows.items() if count > RUNS / 20} == {}
+    assert [row for row in sql(server, PAGES_READ) if row[1] > 300 + 20 * row[2]] == []

@@ -16,6 +16,8 @@ SEARCH = ("run_search", "finding_search")
 # These have a last column that stands for SQLite's own.
 WITH_ROWID = ("events", "outbox")
 SHARED_ONLY = {
+    "reprise_schema",
+    "tickets",
     "servers",
     "fences",
     "leases",

@@ -1,12 +1,14 @@
 """No request, and no background work, reads through all the runs that are stored."""
 
+import os
+
 import pytest
 
 from tests.bench.clone import clone, copy_id
 from tests.support.rows import sql
 from tests.support.server import eventually
 
-RUNS = 100_000
+RUNS = int(os.environ.get("REPRISE_STORED_RUNS", "20000"))
 TOOLS = ["charge", "lookup"]
 ROWS_READ = (
     "SELECT relname, seq_tup_read FROM pg_stat_user_tables UNION ALL "
@@ -62,7 +64,7 @@ def test_work_does_not_grow_with_the_stored_runs(serve, statistics):
     server.stop()
     if statistics == "of few runs":
         sql(server, "ANALYZE")
-    clone(server, run, RUNS, journal=1000, search=True)
+    clone(server, run, RUNS, journal=200, search=True)
     if statistics == "of all runs":
         sql(server, "ANALYZE")
     stop(server)

@@ -18,6 +18,9 @@ WITH_ROWID = ("events", "outbox")
 SHARED_ONLY = {
     "reprise_schema",
     "tickets",
+    "late_writes",
+    "key_envelopes",
+    "key_users",
     "servers",
     "fences",
     "leases",
@@ -29,7 +32,6 @@ SHARED_ONLY = {
 # Their work is done in another way, or is for the cache of runs, which a shared store does without.
 SQLITE_ONLY = {
     "finding_added",
-    "run_uncounted",
     "ended_run_changed",
     "run_removed",
     "head_changed",

@@ -565,7 +565,8 @@ CREATE TABLE finding_search (
 CREATE INDEX finding_search_by_stem ON finding_search USING gin (stems(text))
 WITH (gin_pending_list_limit = 256);
 
--- Triggers. A condition is in WHEN if it can be, which saves calling the function.
+-- Triggers. A condition is in WHEN if it can be, which saves calling the function. Inserts are
+-- counted by statement: updating one row N times in a transaction takes time by N squared.
 
 CREATE FUNCTION finding_removed() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
@@ -603,15 +604,16 @@ FOR EACH ROW EXECUTE FUNCTION blob_released();
 CREATE FUNCTION result_added() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO agent_days AS d
-    VALUES (new.project, new.ended_at / 86400000, new.agent, 1, new.failure, new.cost, new.ms)
+    SELECT project, ended_at / 86400000, agent, count(*), sum(failure), sum(cost), sum(ms)
+    FROM added WHERE counted != 0 GROUP BY 1, 2, 3
     ON CONFLICT (project, day, agent) DO UPDATE
-    SET runs = d.runs + 1, failures = d.failures + new.failure, cost = d.cost + new.cost,
-        ms = d.ms + new.ms;
+    SET runs = d.runs + excluded.runs, failures = d.failures + excluded.failures,
+        cost = d.cost + excluded.cost, ms = d.ms + excluded.ms;
     RETURN NULL;
 END $$;
 
-CREATE TRIGGER result_added AFTER INSERT ON run_results
-FOR EACH ROW WHEN (new.counted != 0) EXECUTE FUNCTION result_added();
+CREATE TRIGGER result_added AFTER INSERT ON run_results REFERENCING NEW TABLE AS added
+FOR EACH STATEMENT EXECUTE FUNCTION result_added();
 
 CREATE FUNCTION result_removed() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
@@ -667,6 +669,18 @@ EXECUTE FUNCTION write_refused();
 
 CREATE FUNCTION run_counted() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
+    INSERT INTO run_counts
+    SELECT project, status, count(*) FROM added WHERE status IN ('queued', 'running', 'waiting')
+    GROUP BY project, status
+    ON CONFLICT (project, status) DO UPDATE SET count = run_counts.count + excluded.count;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER run_counted AFTER INSERT ON runs REFERENCING NEW TABLE AS added
+FOR EACH STATEMENT EXECUTE FUNCTION run_counted();
+
+CREATE FUNCTION run_recounted() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
     IF old.status IN ('queued', 'running', 'waiting') THEN
         UPDATE run_counts SET count = count - 1 WHERE project = old.project AND status = old.status;
     END IF;
@@ -677,11 +691,11 @@ BEGIN
     RETURN NULL;
 END $$;
 
-CREATE TRIGGER run_counted AFTER INSERT OR DELETE ON runs
-FOR EACH ROW EXECUTE FUNCTION run_counted();
+CREATE TRIGGER run_uncounted AFTER DELETE ON runs
+FOR EACH ROW EXECUTE FUNCTION run_recounted();
 
 CREATE TRIGGER run_recounted AFTER UPDATE OF status ON runs
-FOR EACH ROW WHEN (new.status != old.status) EXECUTE FUNCTION run_counted();
+FOR EACH ROW WHEN (new.status != old.status) EXECUTE FUNCTION run_recounted();
 
 CREATE FUNCTION schedule_removed() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN

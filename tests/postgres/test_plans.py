@@ -48,7 +48,7 @@ def use(server, old):
 def stop(server):
     """A connection reports its counts as it ends."""
     server.stop()
-    others = "SELECT FROM pg_stat_activity WHERE datname = current_database()"
+    others = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database()"
     eventually(lambda: len(sql(server, others)) == 1)
 
 

@@ -47,6 +47,20 @@ install_packages() {
         -o DPkg::Lock::Timeout=300 "${missing[@]}" >/dev/null
 }
 
+# Tests start their own, so the packages are to leave nothing running.
+install_postgres() {
+    local setting=/etc/postgresql-common/createcluster.d/reprise-test.conf
+    if command -v dpkg-query >/dev/null && ! compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null; then
+        as_root install -D -m 644 /dev/stdin "$setting" <<<'create_main_cluster = false'
+        install_packages postgresql
+        as_root rm "$setting"
+    fi
+    if ! PATH=$PATH:/usr/sbin command -v pgbouncer >/dev/null; then
+        install_packages pgbouncer
+        as_root systemctl disable --now pgbouncer &>/dev/null || true
+    fi
+}
+
 # Ubuntu, from 23.10, lets a program use user namespaces only if its AppArmor profile says so.
 allow_user_namespaces() {
     local switch=/proc/sys/kernel/apparmor_restrict_unprivileged_userns

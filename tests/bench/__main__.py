@@ -10,7 +10,7 @@ import traceback
 from importlib.metadata import version
 from pathlib import Path
 
-from tests.bench import asleep, big_run, peers, resuming, scale, speed, turns
+from tests.bench import asleep, big_run, peers, postgres, resuming, scale, speed, turns
 from tests.bench.harness import proc_mib, say
 from tests.bench.model import Model
 
@@ -22,6 +22,7 @@ ROWS = {
         *(speed.compute, scale.thousand, scale.backlog, scale.get_run, scale.storage, scale.pages),
         *(scale.failures, asleep.asleep, scale.five_thousand, speed.data_start),
         *(big_run.big_run, turns.turn_growth, turns.turn_storage, resuming.follow_up),
+        *(postgres.postgres_step, postgres.forwarding, postgres.three_servers, postgres.takeover),
     )
 }
 VERDICTS = {True: "Met", False: "**Not met**", None: "Not measured"}

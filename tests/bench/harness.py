@@ -23,11 +23,11 @@ class Figure:
 
 
 @contextmanager
-def serving(model, **config):
+def serving(model, parent=BINARY.parent, env=None, **config):
     # Beside the binary, because /tmp is often in memory, where a commit costs nothing.
-    directory = tempfile.mkdtemp(prefix="bench-", dir=BINARY.parent)
+    directory = tempfile.mkdtemp(prefix="bench-", dir=parent)
     provider = {"provider": "openai", "base_url": f"{model.url}/v1", "model": "instant"}
-    server = Server(directory, {"models": {"default": provider}} | config)
+    server = Server(directory, {"models": {"default": provider}} | config, env)
     try:
         yield server.start()
     finally:

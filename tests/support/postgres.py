@@ -55,11 +55,11 @@ class Postgres:
 
     query = staticmethod(query)
 
-    def __init__(self, standby_of=None, **settings):
+    def __init__(self, standby_of=None, parent=None, **settings):
         self.binaries = find_binaries()
         assert self.binaries, "PostgreSQL is not installed"
         # It refuses to run as root, and no other user can enter pytest's folders.
-        self.directory = Path(tempfile.mkdtemp(prefix="reprise-postgres-"))
+        self.directory = Path(tempfile.mkdtemp(prefix="reprise-postgres-", dir=parent))
         self.owner = {}
         if os.geteuid() == 0:
             nobody = pwd.getpwnam("nobody")

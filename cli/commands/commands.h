@@ -37,5 +37,6 @@ extern const struct subcommand failures_subcommand, inbox_subcommand, retry_subc
 extern const struct subcommand message_subcommand, signal_subcommand;
 extern const struct subcommand key_subcommand, routes_subcommand, seccomp_profile_subcommand;
 extern const struct subcommand mcp_subcommand;
+extern const struct subcommand migrate_subcommand;
 
 int serve_main(int argc, char **argv);

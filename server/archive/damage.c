@@ -22,6 +22,7 @@ struct survey {
 void damage_report_free(struct damage_report *report)
 {
     map_free(&report->bad_files);
+    map_free(&report->hurt);
 }
 
 static void note(struct damage_report *report, const char *run, const char *problem)
@@ -31,6 +32,8 @@ static void note(struct damage_report *report, const char *run, const char *prob
     sha256_hex(chain, strlen(chain), report->fingerprint);
     report->problems++;
     report->hurt_runs += run != NULL;
+    if (run)
+        map_put(&report->hurt, run, report);
     report->tell(run, problem);
 }
 
@@ -126,6 +129,8 @@ static int check_run(void *arg, const char *run, bool has_ended, struct error *e
 
     report->runs++;
     report->unfinished += !has_ended;
+    if (report->advance)
+        report->advance(report->arg, 1);
     if (status < 0 && error_is_too_new(err)) {
         report->too_new++;
         status = 0;

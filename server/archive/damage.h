@@ -10,6 +10,8 @@
 struct damage_report {
     /* Each problem, as it is found. `run` is the run that it hurts, or NULL. */
     void (*tell)(const char *run, const char *problem);
+    void (*advance)(void *arg, int64_t runs); /* After each run that is checked; may be NULL. */
+    void *arg;
     int64_t runs, unfinished, files;
     int64_t problems;
     int64_t hurt_runs;
@@ -17,6 +19,7 @@ struct damage_report {
     int64_t absent_spares;         /* Missing files that no run needs. These are no problem. */
     char fingerprint[DIGEST_SIZE]; /* Of the problems; "" if there is none. */
     struct map bad_files;          /* What is wrong with each. */
+    struct map hurt;               /* The ids of those runs. */
 };
 
 #define scoped_damage_report __attribute__((cleanup(damage_report_free)))

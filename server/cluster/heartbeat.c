@@ -6,6 +6,7 @@
 #include "base/mem.h"
 #include "storage/db.h"
 #include "storage/store.h"
+#include "storage/versions.h"
 
 #include <errno.h>
 #include <event2/event.h>
@@ -129,7 +130,7 @@ static int run_round(struct heartbeat *heartbeat, const struct orders *orders,
 {
     struct db *db = heartbeat->db;
 
-    if (renew(heartbeat, orders, err) < 0 ||
+    if (renew(heartbeat, orders, err) < 0 || versions_refresh(db, err) < 0 ||
         (orders->to_take.len && leases_take(db, orders->to_take.data, err) < 0) ||
         (orders->leaving.len && leases_mark_leaving(db, orders->leaving.data, err) < 0) ||
         leases_read(db, table, err) < 0)

@@ -256,8 +256,10 @@ static bool give_up(struct loaded_run *run)
     struct inputs inputs = TAILQ_HEAD_INITIALIZER(inputs);
 
     bool is_too_new = !run->creation && error_is_too_new(&why);
-    if (is_too_new && map_count_up(&run->runner->too_new, run->id) == 1)
+    if (is_too_new && !map_get(&run->runner->too_new, run->id)) {
+        map_put(&run->runner->too_new, run->id, run->runner);
         log_warn(run->id, "%s", why.message);
+    }
     if (!run->creation && why.kind != ERR_NOT_FOUND && !is_too_new)
         log_failure(&why, run->id, "cannot read the run: %s", why.message);
     run->requeue = may_pass && (run->requeue || run->has_slot);

@@ -11,13 +11,17 @@
 #include "server/model/model.h"
 #include "server/request/webhook_config.h"
 #include "server/tools/tools.h"
+#include "storage/diagnosis.h"
+#include "storage/shared_keys.h"
 #include "storage/space/disk.h"
 #include "storage/store.h"
 
+#include <errno.h>
 #include <event2/event.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 #define FULL_BYTES ((int64_t)(64 * KIB))
 
@@ -84,6 +88,37 @@ static void check_data(struct doctor *doctor)
         fail(doctor, "data", &err, "upgrade Reprise, or choose another directory with --data");
     else
         fail(doctor, "data", &err, "let this user write there, or choose another with --data");
+}
+
+static void on_diagnosis(void *arg, enum severity severity, const char *part, const char *finding,
+                         const char *remedy)
+{
+    static const char *const marks[] = {"ok", "note", "warn", "FAIL"};
+    struct doctor *doctor = arg;
+
+    doctor->failed |= severity == SEVERITY_FAIL;
+    report(marks[severity], part, "%s", finding);
+    if (*remedy)
+        report("", "", "Remedy: %s", remedy);
+}
+
+/* The data directory is then only scratch space. */
+static void check_database(struct doctor *doctor)
+{
+    struct error err;
+    scoped_free char *directory = data_directory(doctor->args, &err);
+    scoped_key_secrets struct key_secrets secrets = {0};
+
+    if (directory && access(directory, R_OK | W_OK | X_OK) < 0 && errno != ENOENT) {
+        error_errno(&err, "cannot write to %s", directory);
+        fail(doctor, "data", &err, "let this user write there, or choose another with --data");
+    } else if (!directory) {
+        fail(doctor, "data", &err, "name a directory with --data");
+    }
+    bool has_secrets = directory && config_key_secrets(directory, &secrets, &err) == 0;
+    if (directory && !has_secrets && err.kind != ERR_NOT_FOUND)
+        fail(doctor, "keys", &err, "correct it");
+    diagnose_database(config_database_url(), has_secrets ? &secrets : NULL, on_diagnosis, doctor);
 }
 
 static void check_disk(struct doctor *doctor)
@@ -252,7 +287,7 @@ static int examine(const struct args *args, struct error *err)
     signal(SIGPIPE, SIG_IGN);
     doctor.http = http_client_new(doctor.base);
     bool configured = check_configuration(&doctor);
-    check_data(&doctor);
+    (config_database_url() ? check_database : check_data)(&doctor);
     check_disk(&doctor);
     if (configured) {
         check_sandbox(&doctor);
@@ -278,7 +313,8 @@ const struct subcommand doctor_subcommand = {
     .syntax.about =
         "Checks the configuration and the data directory, tests the sandbox, and sends\n"
         "each model one tiny request. With --model, that model alone gets six, one of them\n"
-        "of up to 16,000 tokens. Exit status: 0 all is well, 1 a check failed.",
+        "of up to 16,000 tokens. With REPRISE_DATABASE_URL, it checks that database too.\n"
+        "Exit status: 0 all is well, 1 a check failed.",
     .syntax.groups = {flags},
     .act = examine,
 };

@@ -5,6 +5,7 @@
 #include "storage/directory/meta.h"
 #include "storage/drivers/postgres/writer.h"
 #include "storage/schema.h"
+#include "storage/versions.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -110,18 +111,8 @@ static int name_node(const struct database *database, char node[DIGEST_SIZE], st
 
 static int take_epoch(struct database *database, struct db *db, const char *node, struct error *err)
 {
-    /* It holds no lease until it has renewed this. */
-    scoped_stmt struct stmt *stmt =
-        db_query(db, err,
-                 "WITH new AS (INSERT INTO servers (node, expires_at) "
-                 "VALUES (?, clock_timestamp() + interval '1 minute') RETURNING epoch) "
-                 "INSERT INTO fences (epoch) SELECT epoch FROM new RETURNING epoch",
-                 "s", node);
-
-    if (db_step(db, stmt, err) < 0)
-        return -1;
-    database->epoch = db_int64(stmt, 0);
-    return 0;
+    database->epoch = versions_register(db, node, err);
+    return database->epoch < 0 ? -1 : 0;
 }
 
 static int join(struct database *database, struct pg_target *target, struct error *err)

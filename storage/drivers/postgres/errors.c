@@ -19,6 +19,8 @@ static const struct meaning {
     /* Raised in storage/migrations/postgres/. */
     {"RP001", ERR_UNAVAILABLE, "deposed", "this server may commit no more"},
     {"RP002", ERR_UNAVAILABLE, "not_held", "this server does not hold the project"},
+    {"RP003", ERR_CONFLICT, "data_too_new", "the database is a newer Reprise's"},
+    {"RP004", ERR_CONFLICT, "data_damaged", "the database holds only a part of a data directory"},
     {"53100", ERR_DISK_FULL, "disk_full", "the database's disk is full; free some space"},
     {"22021", ERR_INVALID, "invalid_utf8", "a text is not UTF-8, or has a NUL"},
     {"54000", ERR_TOO_LARGE, "too_large", "a value is too large for the database"},

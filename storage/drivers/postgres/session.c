@@ -13,6 +13,7 @@
 #include <string.h>
 
 #define ANSWER_MS 5000
+#define POOLER_PROBES 12
 #define OLDEST_VERSION 140000
 #define BACKEND "pid || ' ' || extract(epoch FROM backend_start)"
 /* For one statement. A role that the user has taken could not see the user's own backends. */
@@ -135,6 +136,46 @@ static int check_fence(struct pg_target *target, PGconn *conn, const char *epoch
     return 0;
 }
 
+/* Returns the process id of the backend that answers; or -1. */
+static long ask_pid(PGconn *conn, struct error *err)
+{
+    PGresult *result = ask(conn, "SELECT pg_backend_pid(), $1::text, $2::text", "", "", err);
+    long pid = result ? strtol(PQgetvalue(result, 0, 0), NULL, 10) : -1;
+
+    PQclear(result);
+    return pid;
+}
+
+/*
+ * The fence rests on a session's settings, so a pooler must keep each session on one backend. One
+ * that does not either moves a session, or gives its backend to the next client that asks. This
+ * comes before any setting, which other clients of such a pooler would inherit.
+ */
+static int check_pooler(const char *url, PGconn *conn, struct error *err)
+{
+    long own = ask_pid(conn, err);
+
+    /* A pooler makes up the process id that it announces. */
+    if (own < 0 || own == PQbackendPID(conn))
+        return own < 0 ? -1 : 0;
+    PGconn *other = pg_url_connect(url, err);
+    int status = other ? 0 : -1;
+    for (int i = 0; status == 0 && i < POOLER_PROBES; i++) {
+        bool is_other = i % 3 == 0;
+        long pid = ask_pid(is_other ? other : conn, err);
+        if (pid < 0)
+            status = -1;
+        else if ((pid == own) == is_other)
+            status = error_set(err, ERR_INVALID, "invalid_configuration",
+                               "the database is behind a pooler in transaction or statement mode, "
+                               "which loses session settings and prepared statements, and hides "
+                               "which backends are a server's. A deposed server could then commit. "
+                               "Connect directly, or use session mode");
+    }
+    PQfinish(other);
+    return status;
+}
+
 static int prepare(struct pg_target *target, PGconn *conn, char backend[PG_BACKEND_SIZE],
                    struct error *err)
 {
@@ -144,6 +185,8 @@ static int prepare(struct pg_target *target, PGconn *conn, char backend[PG_BACKE
         return error_set(err, ERR_CONFLICT, "data_foreign",
                          "the database is PostgreSQL %d; Reprise needs %d or later",
                          PQserverVersion(conn) / 10000, OLDEST_VERSION / 10000);
+    if (!target->status && check_pooler(target->url, conn, err) < 0)
+        return -1;
     PGresult *result = ask(conn, set_up, epoch, backend, err);
     if (!result)
         return -1;

@@ -59,7 +59,7 @@ BEGIN
     BEGIN
         PERFORM pg_terminate_backend(pid) FROM pg_stat_activity
         WHERE datname = current_database() AND application_name = 'reprise ' || victim
-          AND victim != own_epoch();
+          AND victim IS DISTINCT FROM own_epoch();
     EXCEPTION WHEN insufficient_privilege THEN
         NULL; -- It connects as another user. The fence holds all the same.
     END;

@@ -65,7 +65,7 @@ def test_every_error_of_a_request_is_listed():
         ROOT / "docs/reference/tools/egress.md"
     ).read_text()
     never_sent = {"data_foreign", "data_locked", "data_too_new", "invalid_address", "not_forked"}
-    never_sent.add("wrong_secret")
+    never_sent |= {"data_damaged", "wrong_secret"}
     assert codes - never_sent - set(re.findall(r"`(\w+)`", listed)) == set()
 
 

@@ -6,36 +6,30 @@ import json
 import pytest
 
 from tests.support.clock import DAY, Clock
-from tests.support.durability import answer, sql
+from tests.support.durability import answer
 from tests.support.pages import Visitor
-from tests.support.postgres import query
+from tests.support.rows import sql
 from tests.support.server import eventually
 
 NEWER = [("run.pondered", {"about": 1}), ("run.message", {"format": 99, "text": "hello"})]
 
 
-def stored(server, statement, *values):
-    if server.database:
-        return query(server.database, statement.replace("?", "%s"), *values)
-    return sql(server.data / "reprise.db", statement, *values)
-
-
 def append(server, run, kind, data, hashed=True):
     """As a newer server would have."""
     last = "SELECT seq + 1, at, hash FROM events WHERE run = ? ORDER BY seq DESC LIMIT 1"
-    [(seq, at, before)] = stored(server, last, run["id"])
+    [(seq, at, before)] = sql(server, last, run["id"])
     text = json.dumps(data, separators=(",", ":"))
     covered = "\n".join(map(str, [before, run["id"], seq, kind, at, text if hashed else ""]))
     digest = hashlib.sha256(covered.encode()).hexdigest()
     insert = "INSERT INTO events (run, seq, type, at, hash, in_ledger, data) VALUES (?,?,?,?,?,0,?)"
-    stored(server, insert, run["id"], seq, kind, at, digest, text)
+    sql(server, insert, run["id"], seq, kind, at, digest, text)
 
 
 def everything(server, run):
     return [
-        stored(server, "SELECT * FROM events WHERE run = ? ORDER BY seq", run["id"]),
-        stored(server, "SELECT * FROM runs WHERE id = ?", run["id"]),
-        stored(server, "SELECT * FROM damaged_runs WHERE run = ?", run["id"]),
+        sql(server, "SELECT * FROM events WHERE run = ? ORDER BY seq", run["id"]),
+        sql(server, "SELECT * FROM runs WHERE id = ?", run["id"]),
+        sql(server, "SELECT * FROM damaged_runs WHERE run = ?", run["id"]),
     ]
 
 

@@ -1,6 +1,5 @@
 #include "api/reply.h"
 
-#include "api/cluster/handover.h"
 #include "api/run_cache.h"
 #include "api/run_wait.h"
 #include "base/clock.h"
@@ -67,7 +66,7 @@ void run_reply_start(void *arg, const char *run, const struct error *err)
 
     if (err) {
         /* Another server will take the command that this one has refused. */
-        if (reply->api->handover &&
+        if (store_is_shared(reply->api->store) &&
             (strcmp(err->code, "not_held") == 0 || strcmp(err->code, "shutting_down") == 0))
             request_set_header(request, RETRY_HEADER, "true");
         send_run(reply, NULL, err);
@@ -79,8 +78,8 @@ void run_reply_start(void *arg, const char *run, const struct error *err)
         scoped_free char *location = xprintf("/v1/runs/%s", run);
         request_set_header(request, "Location", location);
     }
-    if (run_cache_get(reply->api->run_cache, handover_revision(reply->api), request->caller.project,
-                      run, &cached)) {
+    if (run_cache_get(reply->api->run_cache, store_revision(reply->api->store),
+                      request->caller.project, run, &cached)) {
         send_run(reply, &cached, NULL);
         return;
     }

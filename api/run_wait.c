@@ -1,6 +1,5 @@
 #include "api/run_wait.h"
 
-#include "api/cluster/handover.h"
 #include "api/run_cache.h"
 #include "base/json/fields.h"
 #include "base/mem.h"
@@ -15,7 +14,7 @@ struct run_wait {
     run_wait_done *done;        /* NULL once cancelled. */
     void *arg;
     bool reading, stale; /* The latter: the read under way may be too early. */
-    int64_t revision;    /* The cache's, before that read. */
+    int64_t revision;    /* The store's, before that read. */
 
     /* The reading job's own, until it ends. */
     bool is_due, has_ended;
@@ -72,7 +71,7 @@ static void look(struct run_wait *wait)
         return;
     wait->reading = true;
     wait->is_due = !wait->watch;
-    wait->revision = handover_revision(wait->api);
+    wait->revision = store_revision(wait->api->store);
     store_lookup(wait->api->store, wait->project, read_run, on_read, wait);
 }
 

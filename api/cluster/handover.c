@@ -17,25 +17,15 @@
 
 struct handover {
     struct api *api;
-    int64_t changes;     /* How often runs may have been changed elsewhere. */
     struct event *timer; /* NULL once stopped. */
     bool was_restored;
     struct restored_runs restored; /* The reading job's. */
 };
 
-int64_t handover_revision(const struct api *api)
-{
-    int64_t revision = store_revision(api->store);
-
-    /* Neither ever falls, so their sum stays the same only while both do. */
-    return revision < 0 || !api->handover ? revision : revision + api->handover->changes;
-}
-
 static void on_taken(void *arg, const char *project)
 {
     struct handover *handover = arg;
 
-    handover->changes++;
     e2b_timeouts_note(handover->api->e2b_timeouts, clock_unix_ms());
 }
 
@@ -64,7 +54,6 @@ static void on_counted(void *arg, const struct error *err)
         handover->was_restored = true;
         timer_start(handover->timer, RESTORED_POLL_MS);
     } else if (handover->was_restored) {
-        handover->changes++;
         runner_review_waits(handover->api->runner);
     }
 }

@@ -9,6 +9,3 @@ struct handover *handover_new(struct api *api);
 void handover_stop(struct handover *handover);
 /* After the cluster and the store have gone. */
 void handover_free(struct handover *handover);
-
-/* As store_revision(), but it also changes where another server may have changed a run. */
-int64_t handover_revision(const struct api *api);

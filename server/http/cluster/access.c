@@ -14,6 +14,7 @@
 #include <sys/queue.h>
 
 #define USUAL_PAUSE_MS 1000
+#define RECENT_MS 3000
 #define SHORTEST_PAUSE_MS 50
 
 struct waiter {
@@ -33,7 +34,7 @@ struct access {
     char secret[DIGEST_SIZE];
     struct event *timer;
     int64_t asked, begun, succeeded; /* Numbers of reads. */
-    int64_t began_ms;
+    int64_t began_ms, known_ms;      /* When the last read began, and the last that succeeded. */
     bool reading, closed;
     STAILQ_HEAD(, waiter) waiters;
     struct versions known;
@@ -99,6 +100,7 @@ static void apply_changes(struct access *access)
         sessions_swap_tickets(auth->sessions, access->tickets);
     access->known = access->found;
     access->succeeded = access->begun;
+    access->known_ms = access->began_ms;
 }
 
 static void wake(struct access *access, int64_t through, const struct error *err)
@@ -193,6 +195,11 @@ int64_t access_ask(struct access *access)
 bool access_has(const struct access *access, int64_t number)
 {
     return access->succeeded >= number;
+}
+
+bool access_is_recent(const struct access *access)
+{
+    return clock_monotonic_ms() - access->known_ms < RECENT_MS;
 }
 
 void access_await(struct access *access, store_done *done, void *arg)

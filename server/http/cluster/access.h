@@ -22,6 +22,9 @@ void access_free(struct access *access);
 int64_t access_ask(struct access *access);
 /* Whether that read, or a later one, has succeeded. */
 bool access_has(const struct access *access, int64_t number);
+/* Whether the copy is much younger than a lease lasts. It is not in a server that has just woken,
+ * and has yet to learn that another holds its projects, and may have revoked keys. */
+bool access_is_recent(const struct access *access);
 /* Asks, and calls `done` after that read; before this returns only if it is closed. */
 void access_await(struct access *access, store_done *done, void *arg);
 

@@ -264,7 +264,8 @@ static bool find_holder(struct visit *visit)
     struct peer holder;
 
     if (cluster_holds(gateway->cluster, visit->project)) {
-        if (access_has(gateway->auth->access, state->access_read)) {
+        if (access_has(gateway->auth->access, state->access_read) &&
+            (visit->has_caught_up || access_is_recent(gateway->auth->access))) {
             LIST_INSERT_HEAD(&state->served, visit, link);
             return true;
         }

@@ -261,7 +261,10 @@ static void abandon(void *arg)
                       on_cancelled, NULL);
     if (chat->request) {
         error_set(&err, ERR_UNAVAILABLE, "shutting_down",
-                  "the server is shutting down; %s goes on when it starts again", chat->run);
+                  chat->request->let_go
+                      ? "a server is stopping, or the project is moving; %s goes on"
+                      : "the server is shutting down; %s goes on when it starts again",
+                  chat->run);
         request_fail(chat->request, &err);
     }
     chat_free(chat);

@@ -222,12 +222,16 @@ static void on_closed(void *arg)
     call_free(call);
 }
 
-static void on_released(void *call)
+static void on_released(void *arg)
 {
+    struct sdk_call *call = arg;
     struct error err;
 
-    error_set(&err, ERR_UNAVAILABLE, "shutting_down",
-              "the server is shutting down; a step that has begun goes on when it starts again");
+    error_set(
+        &err, ERR_UNAVAILABLE, "shutting_down",
+        call->request->let_go
+            ? "a server is stopping, or the project is moving; a step that has begun goes on"
+            : "the server is shutting down; a step that has begun goes on when it starts again");
     fail(call, &err);
 }
 

@@ -96,6 +96,7 @@ def test_a_link_a_session_and_its_forms_work_on_any_server(servers):
     visitor.open("/runs", 401)
 
 
+@pytest.mark.long
 def test_old_sessions_make_room(servers):
     (server,) = servers(1)
     first = Visitor(server).sign_in()

@@ -33,7 +33,7 @@ from tests.support.services import Recorder, block
 @pytest.fixture
 def pair(servers):
     """The holder of the default project, and another server."""
-    return holder_first(servers(2))
+    return holder_first(servers(2, public_url="https://example.com"))
 
 
 @pytest.fixture
@@ -174,6 +174,7 @@ def test_a_slow_reader_holds_back_the_holder(pair, tmp_path):
     assert download.read() == data
 
 
+@pytest.mark.long
 def test_a_client_that_leaves_ends_the_request(pair, model, tools, gate):
     holder, other = pair
     other.request("PUT", "/v1/agents/clerk", {"tools": ["lookup"]})
@@ -198,7 +199,7 @@ def test_a_server_that_stops_lets_requests_go_and_their_runs_go_on(
     waiting = background(other.run, script=["lookup()"], agent={"tools": ["lookup"]})
     eventually(lambda: len(tools.received("lookup")) == 2)
     stopping = background(pair[stopped].stop)
-    with pytest.raises(openai.InternalServerError, match="shutting_down"):
+    with pytest.raises(openai.InternalServerError, match="goes on"):
         chatting.result()
     assert waiting.result()["finished_at"] is None
     gate.set()
@@ -259,7 +260,7 @@ def test_a_rolling_restart_fails_no_request_of_our_clients(servers, background, 
         for server in others * 2:
             server.stop()
             server.start()
-            sql = "SELECT FROM leases JOIN servers USING (epoch) WHERE url = %s"
+            sql = "SELECT 1 FROM leases JOIN servers USING (epoch) WHERE url = %s"
             eventually(lambda url=server.url, sql=sql: query(front.database, sql, url))
     finally:
         done.set()
@@ -311,6 +312,7 @@ def test_a_run_that_changed_while_its_project_was_away_is_read_again(servers):
     assert clients[moved].request("GET", paths[moved]).status == 404
 
 
+@pytest.mark.long
 def test_the_rate_is_charged_once(servers):
     pair = servers(2, projects={"shop": {"requests_per_minute": 2}})
     key = member(pair[0], "shop").key
@@ -325,6 +327,8 @@ def test_peers_are_known_by_their_keys_and_use_no_proxy(servers, tmp_path):
         env = {name: proxy.url for name in ("https_proxy", "http_proxy", "ALL_PROXY")}
         (secure,) = servers(1, env, tls=tls.make_certificate(tmp_path / "tls"))
         holder_first([secure])
+        # This machine, by an address that is not exempt from proxies, nor in the certificate.
+        query(secure.database, "UPDATE servers SET url = replace(url, '127.0.0.1', '0.0.0.0')")
         (plain,) = servers(1, env)
         assert holder_first([secure, plain])[0] is secure
         assert plain.script("final_answer(1)")["answer"] == 1
@@ -332,7 +336,7 @@ def test_peers_are_known_by_their_keys_and_use_no_proxy(servers, tmp_path):
         visitor = Visitor(plain).sign_in()
         signed_out = visitor.send(visitor.open("/runs").form("/sign-out"))
         assert "Secure" not in signed_out.headers["Set-Cookie"]
-        assert not proxy.requests
+        assert "https://0.0.0.0" in plain.log and not proxy.requests
 
 
 @pytest.mark.long
@@ -340,13 +344,7 @@ def test_a_peer_with_another_key_is_sent_nothing(servers, tmp_path):
     (secure,) = servers(1, tls=tls.make_certificate(tmp_path / "tls"))
     holder_first([secure])
     wrong = "sha256//" + "A" * 43 + "="
-    query(
-        secure.database,
-        "CREATE FUNCTION misstate() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN "
-        f"NEW.tls_key = '{wrong}'; RETURN NEW; END $$; CREATE TRIGGER misstate BEFORE UPDATE "
-        "ON servers FOR EACH ROW WHEN (NEW.tls_key != '') EXECUTE FUNCTION misstate()",
-    )
-    eventually(lambda: query(secure.database, "SELECT FROM servers WHERE tls_key = %s", wrong))
+    query(secure.database, "UPDATE servers SET tls_key = %s", wrong)
     (plain,) = servers(1)
     refused = plain.request("GET", "/v1/runs", headers={"X-Request-Id": "pinned"})
     assert refusal(refused) == (503, "project_moving") and "pinned" in refused.json["detail"]

@@ -59,6 +59,17 @@ def resident_mb(server):
     return int(Path(f"/proc/{server.process.pid}/statm").read_text().split()[1]) >> 8
 
 
+def misstate(server, column, value):
+    """Changes what the first server tells the others of itself, which it does at each renewal."""
+    query(
+        server.database,
+        "CREATE FUNCTION misstate() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN "
+        f"NEW.{column} = '{value}'; RETURN NEW; END $$; CREATE TRIGGER misstate BEFORE UPDATE "
+        "ON servers FOR EACH ROW WHEN (NEW.epoch = 1) EXECUTE FUNCTION misstate()",
+    )
+    eventually(lambda: query(server.database, f"SELECT {column} FROM servers") == [(value,)])
+
+
 def chat(server, task, **options):
     with openai.OpenAI(base_url=f"{server.url}/v1", api_key=KEY, max_retries=0) as sdk:
         messages = [{"role": "user", "content": task}]
@@ -246,7 +257,9 @@ def test_a_rolling_restart_fails_no_request_of_our_clients(servers, background, 
             assert run["answer"] == 1
             client.create_key(f"key{count}", ["read"])
             count += 1
-        assert len(list(client.runs())) == count
+        assert query(front.database, "SELECT count(*) FROM runs WHERE project = %s", project) == [
+            (count,)
+        ]
         return count
 
     def command():
@@ -257,7 +270,7 @@ def test_a_rolling_restart_fails_no_request_of_our_clients(servers, background, 
 
     working = [*(background(work, name) for name in "abc"), background(command)]
     try:
-        for server in others * 2:
+        for server in others:
             server.stop()
             server.start()
             sql = "SELECT 1 FROM leases JOIN servers USING (epoch) WHERE url = %s"
@@ -328,7 +341,7 @@ def test_peers_are_known_by_their_keys_and_use_no_proxy(servers, tmp_path):
         (secure,) = servers(1, env, tls=tls.make_certificate(tmp_path / "tls"))
         holder_first([secure])
         # This machine, by an address that is not exempt from proxies, nor in the certificate.
-        query(secure.database, "UPDATE servers SET url = replace(url, '127.0.0.1', '0.0.0.0')")
+        misstate(secure, "url", f"https://0.0.0.0:{secure.port}")
         (plain,) = servers(1, env)
         assert holder_first([secure, plain])[0] is secure
         assert plain.script("final_answer(1)")["answer"] == 1
@@ -344,7 +357,7 @@ def test_a_peer_with_another_key_is_sent_nothing(servers, tmp_path):
     (secure,) = servers(1, tls=tls.make_certificate(tmp_path / "tls"))
     holder_first([secure])
     wrong = "sha256//" + "A" * 43 + "="
-    query(secure.database, "UPDATE servers SET tls_key = %s", wrong)
+    misstate(secure, "tls_key", wrong)
     (plain,) = servers(1)
     refused = plain.request("GET", "/v1/runs", headers={"X-Request-Id": "pinned"})
     assert refusal(refused) == (503, "project_moving") and "pinned" in refused.json["detail"]

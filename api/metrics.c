@@ -28,6 +28,7 @@ struct scrape {
     struct store *store;
     struct disk disk;
     bool disk_full;
+    int64_t database_bytes;
     int64_t runs[RUN_WAITING + 1];
     struct restored_runs restored;
     int64_t failures, failing_schedules, backlog, memory, open_files;
@@ -53,7 +54,11 @@ static int read_figures(struct db *db, void *arg, struct error *err)
         if (scrape->runs[i] < 0)
             return -1;
     }
-    scrape->disk_full = reserve_room(store_reserve(scrape->store)) < 0;
+    scrape->disk_full =
+        reserve_room(store_reserve(scrape->store)) < 0 || store_is_full(scrape->store);
+    scrape->database_bytes = store_is_shared(scrape->store) ? disk_used_by_database(db, err) : 0;
+    if (scrape->database_bytes < 0)
+        return -1;
     scrape->failing_schedules = schedules_count_failing(db, NULL, err);
     if (scrape->failing_schedules < 0 ||
         disk_measure(store_directory(scrape->store), &scrape->disk, err) < 0 ||
@@ -74,6 +79,8 @@ static void set_figures(const struct scrape *scrape)
     metrics_set(METRIC_DISK_FREE, (double)scrape->disk.free, NULL);
     metrics_set(METRIC_DISK_SIZE, (double)scrape->disk.size, NULL);
     metrics_set(METRIC_DISK_FULL, scrape->disk_full, NULL);
+    if (store_is_shared(scrape->store))
+        metrics_set(METRIC_DATABASE_SIZE, (double)scrape->database_bytes, NULL);
     metrics_set(METRIC_MEMORY, (double)scrape->memory, NULL);
     metrics_set(METRIC_OPEN_FILES, (double)scrape->open_files, NULL);
 }

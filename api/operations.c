@@ -8,7 +8,6 @@
 #include "server/cluster/cluster.h"
 #include "server/sandbox/sandbox.h"
 #include "storage/directory/restored.h"
-#include "storage/space/reserve.h"
 #include "storage/store.h"
 
 #include <inttypes.h>
@@ -26,8 +25,7 @@ int readiness(struct request *request, void *context, struct error *err)
         return error_set(err, ERR_UNAVAILABLE, "shutting_down", "the server is shutting down");
     if (!store_writable(api->store))
         return error_set(err, ERR_UNAVAILABLE, "not_ready", "the database cannot be written%s",
-                         reserve_disk_is_full(store_reserve(api->store)) ? ", as its disk is full"
-                                                                         : "");
+                         store_is_full(api->store) ? ", as its disk is full" : "");
     if (!sandbox_pool_healthy(api->sandboxes))
         return error_set(err, ERR_UNAVAILABLE, "not_ready", "sandboxes are failing to start");
     json_open(&body, NULL, '{');

@@ -34,6 +34,7 @@ struct store {
     struct database database;
     struct offload *writer, *readers, *lookups, *piece_readers, *long_reader;
     _Atomic int64_t doubted_until_ms; /* After a failed commit. */
+    atomic_bool lacked_room;          /* And that was why. */
     struct event *shrink_timer;
     atomic_bool may_shrink_more;
 
@@ -59,6 +60,7 @@ static int write_group(void *arg, struct error *err)
         store->open_group = NULL;
     pthread_mutex_unlock(&store->mutex);
     int status = store->driver->write(&store->database, &group->jobs, group->urgent, err);
+    store->lacked_room = status < 0 && err->kind == ERR_DISK_FULL;
     store->doubted_until_ms =
         status < 0 && raises_doubt(store, err) ? clock_monotonic_ms() + DOUBT_MS : 0;
     return status;
@@ -295,6 +297,12 @@ void store_close(struct store *store)
     close_indirect(&store->database.lock_fd);
     free(store->directory);
     free(store);
+}
+
+bool store_is_full(const struct store *store)
+{
+    return reserve_disk_is_full(store->database.reserve) ||
+           (store->lacked_room && clock_monotonic_ms() < store->doubted_until_ms);
 }
 
 bool store_writable(const struct store *store)

@@ -83,6 +83,8 @@ struct db *store_connect(struct store *store);
 /* False unless store_available(); while the disk is full; and from a commit that failed otherwise
  * until one succeeds, or half a minute has passed without a try. */
 bool store_writable(const struct store *store);
+/* Whether the data directory's disk is full, or a shared store's was at the last commit. */
+bool store_is_full(const struct store *store);
 
 /* A number that stays the same while no run that has ended is changed or deleted. It is -1 from
  * before such a change can be read until a commit has succeeded; and always if the store is shared.

@@ -68,6 +68,8 @@ static const struct description {
                        "Projects that this server holds in a shared database."},
     [METRIC_DATABASE_AWAY] = {"reprise_database_away", "gauge",
                               "1 while runs stand still for want of the database."},
+    [METRIC_DATABASE_SIZE] = {"reprise_database_size_bytes", "gauge",
+                              "The size of the PostgreSQL database, with its files."},
     [METRIC_SANDBOXES] = {"reprise_sandboxes", "gauge", "Sandboxes that runs hold."},
     [METRIC_HTTP_REQUESTS] = {"reprise_http_requests_total",
                               "counter",

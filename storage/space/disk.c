@@ -1,6 +1,7 @@
 #include "storage/space/disk.h"
 
 #include "base/mem.h"
+#include "storage/db.h"
 
 #include <libgen.h>
 #include <string.h>
@@ -22,6 +23,14 @@ int disk_measure(const char *path, struct disk *disk, struct error *err)
                                             (int64_t)(status.f_blocks * status.f_frsize)}
                             : (struct disk){INT64_MAX, INT64_MAX};
     return 0;
+}
+
+int64_t disk_used_by_database(struct db *db, struct error *err)
+{
+    scoped_stmt struct stmt *stmt =
+        db_query(db, err, "SELECT pg_database_size(current_database())", "");
+
+    return db_step(db, stmt, err) < 0 ? -1 : db_int64(stmt, 0);
 }
 
 bool disk_is_low(const struct disk *disk)

@@ -13,6 +13,7 @@
 
 #define IDLE_POLL_MS 2000
 #define BUSY_POLL_MS 250
+#define PAUSE_AFTER_FAULT_MS 30000
 
 enum phase {
     IDLE,
@@ -51,13 +52,14 @@ static bool goes_on(struct shared_sweep *sweep, const struct error *err)
 {
     if (!err && !sweep->stopping)
         return true;
-    if (err && err->kind != ERR_UNAVAILABLE) {
+    bool is_fault = err && err->kind != ERR_UNAVAILABLE;
+    if (is_fault) {
         log_warn(NULL, "cannot free unused files: %s", err->message);
         sweep->phase = IDLE;
     }
     sweep->busy = false;
     if (!sweep->stopping)
-        timer_start(sweep->timer, IDLE_POLL_MS);
+        timer_start(sweep->timer, is_fault ? PAUSE_AFTER_FAULT_MS : IDLE_POLL_MS);
     return false;
 }
 

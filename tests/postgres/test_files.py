@@ -96,6 +96,7 @@ def test_a_file_is_stored_under_its_digest_and_outlives_its_server(servers, data
     assert content(second, artifacts(second, made)[0]) == b"made"
 
 
+@pytest.mark.long
 def test_a_checkpoint_is_restored_on_another_server(servers, database):
     (first,) = servers(1)
     state = COSTLY + "import random; data = random.Random(1).randbytes(3 << 20)"
@@ -113,6 +114,7 @@ def test_a_checkpoint_is_restored_on_another_server(servers, database):
     assert (resumed[-1]["way"], resumed[-1]["checkpoint_step"]) == ("restored", 1), resumed
 
 
+@pytest.mark.long
 def test_servers_store_one_file_at_once(servers, database):
     both = servers(2, projects={"other": {}})
     data = noise(6 * MIB)
@@ -157,7 +159,7 @@ def test_the_largest_file_takes_little_memory(servers):
         pytest.param("DELETE FROM blob_pieces WHERE number = 9", marks=pytest.mark.long),
         pytest.param("UPDATE blob_pieces SET bytes = bytes || 'x'::bytea", marks=pytest.mark.long),
         pytest.param("UPDATE blobs SET size = size - 1", marks=pytest.mark.long),
-        "DELETE FROM blobs",
+        pytest.param("DELETE FROM blobs", marks=pytest.mark.long),
     ],
 )
 def test_damage_is_found_and_mended(servers, database, tmp_path, damage):
@@ -183,6 +185,7 @@ def test_damage_is_found_and_mended(servers, database, tmp_path, damage):
         assert mended.returncode == status and f"mended: {1 - status}." in mended.stdout, mended
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "damage",
     [
@@ -203,6 +206,7 @@ def test_check_reads_journals_seals_and_indexes(servers, database, damage):
     assert checked.returncode == 1 and f"{run['id']}: HURT" in checked.stderr, checked
 
 
+@pytest.mark.long
 def test_a_check_that_is_cut_off_reports_no_damage(servers, database):
     (server,) = servers(1)
     server.script(writing("a") + "; final_answer(1)")
@@ -216,7 +220,10 @@ def test_a_check_that_is_cut_off_reports_no_damage(servers, database):
     assert checked.returncode == 2 and "DAMAGE" not in checked.stderr, checked
 
 
-@pytest.mark.parametrize("moment", ["output", "checkpoint", "input"])
+@pytest.mark.parametrize(
+    "moment",
+    ["output", *(pytest.param(name, marks=pytest.mark.long) for name in ("checkpoint", "input"))],
+)
 def test_a_run_waits_while_its_files_are_out_of_reach(servers, database, moment):
     data = noise(2 * MIB)
     make = COSTLY + "import random; data = random.Random(1).randbytes(2 << 20)"
@@ -247,6 +254,7 @@ def test_a_run_waits_while_its_files_are_out_of_reach(servers, database, moment)
         server.stop()
 
 
+@pytest.mark.long
 def test_a_crash_midway_leaves_nothing(servers, database):
     (server,) = servers(1)
     data = noise(4 * MIB)
@@ -270,6 +278,7 @@ def test_a_crash_midway_leaves_nothing(servers, database):
     assert query(database, "SELECT count(*) FROM blob_pieces") == [(0,)]
 
 
+@pytest.mark.long
 def test_only_old_blobs_that_nothing_names_are_freed(servers, database, tmp_path):
     (tmp_path / "corpus").mkdir()
     (tmp_path / "corpus/a.txt").write_text("corpus")
@@ -334,6 +343,7 @@ def test_the_sweep_waits_for_the_slowest_server(servers, database):
     eventually(lambda: blobs(database) == {names["named"], names["again"]})
 
 
+@pytest.mark.long
 def test_a_full_database_pauses_runs_and_shows_in_the_metrics(servers, database):
     (server,) = servers(1)
 
@@ -363,6 +373,7 @@ def test_a_full_database_pauses_runs_and_shows_in_the_metrics(servers, database)
     assert metric("disk_full") == 0
 
 
+@pytest.mark.long
 def test_an_export_is_imported_with_its_files(servers, serve, database):
     source = serve(env={stores.VARIABLE: None})
     run = source.script(writing("moved") + "; final_answer(1)")
@@ -396,6 +407,7 @@ def dump_and_restore(source, target):
     subprocess.run(restore, input=dump.stdout, check=True)
 
 
+@pytest.mark.long
 def test_a_dump_is_restored_and_its_runs_are_marked_once(servers, database, tools, tmp_path):
     (original,) = servers(1)
     data = noise(MIB)

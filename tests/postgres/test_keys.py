@@ -93,7 +93,11 @@ def test_servers_that_start_at_once_agree_and_the_database_tells_nothing(node, d
     assert signers(later, run) == signers(later, sealed)
 
 
-@pytest.mark.parametrize("right", [{}, {CLUSTER: SECRET}], ids=["no secret", "secret"])
+@pytest.mark.parametrize(
+    "right",
+    [{}, pytest.param({CLUSTER: SECRET}, marks=pytest.mark.long)],
+    ids=["no secret", "secret"],
+)
 def test_a_server_with_the_wrong_secret_or_key_is_refused(node, database, right):
     node(right).start().stop()
     before = envelopes(database)
@@ -109,23 +113,14 @@ def test_a_server_with_the_wrong_secret_or_key_is_refused(node, database, right)
     assert envelopes(database) == before
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("old", "new", "previous"),
     [
         ({}, {ADMIN: NEW_KEY}, {PREVIOUS_ADMIN: KEY}),
-        pytest.param(
-            {CLUSTER: SECRET},
-            {ADMIN: NEW_KEY, CLUSTER: SECRET},
-            {PREVIOUS_ADMIN: KEY},
-            marks=pytest.mark.long,
-        ),
-        pytest.param(
-            {CLUSTER: SECRET},
-            {CLUSTER: NEW_SECRET},
-            {PREVIOUS_CLUSTER: SECRET},
-            marks=pytest.mark.long,
-        ),
-        pytest.param({}, {CLUSTER: SECRET}, {PREVIOUS_CLUSTER: KEY}, marks=pytest.mark.long),
+        ({CLUSTER: SECRET}, {ADMIN: NEW_KEY, CLUSTER: SECRET}, {PREVIOUS_ADMIN: KEY}),
+        ({CLUSTER: SECRET}, {CLUSTER: NEW_SECRET}, {PREVIOUS_CLUSTER: SECRET}),
+        ({}, {CLUSTER: SECRET}, {PREVIOUS_CLUSTER: KEY}),
     ],
     ids=["key", "key beside a secret", "secret", "first secret"],
 )
@@ -154,6 +149,7 @@ def test_a_rolling_restart_changes_the_key_or_the_secret(node, database, tools, 
     assert signers(second, run) == signers(second, sealed)
 
 
+@pytest.mark.long
 def test_a_configured_key_for_credentials_is_used_and_must_be_the_same(node, tools):
     configured = {"credential_key": "k" * 40}
     first = node(**configured).start()
@@ -171,6 +167,7 @@ def test_a_configured_key_for_credentials_is_used_and_must_be_the_same(node, too
     assert parked(third, run, "credential") and len(tools.received("whoami")) == 1
 
 
+@pytest.mark.long
 def test_the_signing_key_is_replaced(node, database, tools):
     server = node().start()
     sealed, run = server.script("final_answer(1)"), park_with_a_token(server)
@@ -189,6 +186,7 @@ def test_the_signing_key_is_replaced(node, database, tools):
     assert server.cli("check").returncode == 0
 
 
+@pytest.mark.long
 def test_a_lost_secret_or_lost_keys_cost_no_run(node, database):
     server = node({CLUSTER: SECRET}).start()
     sealed = server.script("final_answer(1)")
@@ -202,6 +200,7 @@ def test_a_lost_secret_or_lost_keys_cost_no_run(node, database):
         query(database, "DELETE FROM key_envelopes")
 
 
+@pytest.mark.long
 def test_a_lost_administrators_key_is_replaced_with_the_secret(node, database):
     lost = node({ADMIN: NEW_KEY, CLUSTER: SECRET}).start()
     replace = (database, "key", "replace", "admin")
@@ -213,6 +212,7 @@ def test_a_lost_administrators_key_is_replaced_with_the_secret(node, database):
     assert "is not that of this database" in try_start(node({ADMIN: NEW_KEY, CLUSTER: SECRET}))
 
 
+@pytest.mark.long
 def test_a_public_key_that_was_swapped_in_the_database_is_noticed(node, database):
     server = node().start()
     server.stop()

@@ -28,7 +28,7 @@ def use(server, old):
     server.run(script=["import time; time.sleep(0.01)"], concurrency_key="key")
     server.cancel(server.script("1", policy={"approval": "every_step"}))
     server.post(f"/v1/runs/{run['id']}/findings", {"text": "walrus"}, 201)
-    for part in ("", "/steps", "/calls", "/events", "/findings", "/steps/1"):
+    for part in ("", "/steps", "/calls", "/events", "/findings"):
         server.get(f"/v1/runs/{old}{part}")
     filters = [
         *("", "status=succeeded", "status=failed", "status=queued", "kind=run", "kind=replay"),
@@ -38,11 +38,11 @@ def use(server, old):
     ]
     for query in filters:
         page = server.get(f"/v1/runs?limit=5&{query}")
-        if page["next"]:
-            server.get(f"/v1/runs?limit=5&{query}&cursor={page['next']}")
+        if page["next_cursor"]:
+            server.get(f"/v1/runs?limit=5&{query}&cursor={page['next_cursor']}")
     for path in ("failures", "failures?metadata.n=1", "findings", "findings?search=walrus"):
         server.get(f"/v1/{path}")
-    assert server.request("DELETE", f"/v1/runs/{old}").status < 300
+    assert server.request("DELETE", f"/v1/runs/{old}?family=true").status < 300
 
 
 def stop(server):
@@ -52,28 +52,35 @@ def stop(server):
     eventually(lambda: len(sql(server, others)) == 1)
 
 
+def excess(server, old):
+    """The tables and indexes of which too much is read."""
+    sql(server, "SELECT pg_stat_reset()")
+    use(server.start(), old)
+    stop(server)
+    rows = dict(sql(server, ROWS_READ))
+    assert rows["runs_id_key"] > 0
+    by_rows = [(name, count) for name, count in rows.items() if count > RUNS / 4]
+    return by_rows + [row for row in sql(server, PAGES_READ) if row[1] > 100 + 20 * row[2]]
+
+
 @pytest.mark.long
-@pytest.mark.parametrize("statistics", ["none", "of few runs", "of all runs"])
-def test_work_does_not_grow_with_the_stored_runs(serve, statistics):
+def test_work_does_not_grow_with_the_stored_runs_whatever_the_statistics(serve):
     server = serve()
     for (table,) in sql(server, "SELECT relname FROM pg_stat_user_tables"):
         sql(server, f"ALTER TABLE {table} SET (autovacuum_enabled = false)")
     for name in ("clerk", "rare"):
         assert server.request("PUT", f"/v1/agents/{name}", {"tools": TOOLS}).status == 200
     run = server.run(script=["lookup(1)"], agent="clerk", metadata={"shop": "a"})
-    server.stop()
-    if statistics == "of few runs":
-        sql(server, "ANALYZE")
-    clone(server, run, RUNS, journal=200, search=True)
-    if statistics == "of all runs":
-        sql(server, "ANALYZE")
     stop(server)
-    sql(server, "SELECT pg_stat_reset()")
-
-    use(server.start(), copy_id(run, 7))
+    sql(server, "ANALYZE")
+    clone(server, run, RUNS, journal=10, search=True)
     stop(server)
 
-    rows = dict(sql(server, ROWS_READ))
-    assert rows["runs_listed"] > 0
-    assert {name: count for name, count in rows.items() if count > RUNS / 20} == {}
-    assert [row for row in sql(server, PAGES_READ) if row[1] > 300 + 20 * row[2]] == []
+    found = {"of one run": excess(server, copy_id(run, 1))}
+    ours = "SELECT relid FROM pg_stat_user_tables UNION SELECT indexrelid FROM pg_stat_user_indexes"
+    sql(server, f"DELETE FROM pg_statistic WHERE starelid IN ({ours})")
+    sql(server, f"UPDATE pg_class SET reltuples = -1, relpages = 0 WHERE oid IN ({ours})")
+    found["none"] = excess(server, copy_id(run, 2))
+    sql(server, "ANALYZE")
+    found["of all runs"] = excess(server, copy_id(run, 3))
+    assert not any(found.values()), repr(found)

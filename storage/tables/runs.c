@@ -124,55 +124,75 @@ static struct lead list_lead(const struct run_filter *filter)
     return (struct lead){filter->target.text ? "run_tags AS lead" ITS_RUN : NULL, WITH_TAG("?12")};
 }
 
-/* Where a list with no lead is read from: the index that is likely to narrow it most. All but the
- * first two hold their rows in the list's order, so that a page costs the same however many runs
- * there are. */
-static const char *list_source(const struct run_filter *filter)
+/* Where a list is read from. If that is an index by (project, `column`, at, id), the parameter
+ * `value` picks its rows. */
+struct source {
+    const char *from, *column, *value;
+};
+
+/* For a list with no lead: the index that is likely to narrow it most. All but the first two hold
+ * their rows in the list's order, so that a page costs the same however many runs there are. */
+static struct source list_source(const struct run_filter *filter)
 {
+    const struct source by_status = {"runs " INDEXED_BY("runs_listed_by_status"), "status", "?5"};
+
     if (filter->search)
-        return MATCHING_RUNS LOOK_UP("runs", "runs", "number = found.rowid");
+        return (struct source){MATCHING_RUNS LOOK_UP("runs", "runs", "number = found.rowid")};
     if (filter->family)
-        return "runs " INDEXED_BY("runs_by_family");
+        return (struct source){DIALECT("runs INDEXED BY runs_by_family",
+                                       "(SELECT * FROM runs WHERE family = ?4 OFFSET 0) AS runs")};
     if (filter->waiting_for)
-        return "runs " INDEXED_BY("runs_listed_by_wait");
+        return (struct source){"runs " INDEXED_BY("runs_listed_by_wait"), "waiting_for", "?15"};
     /* Most runs have succeeded, and most are of the kind "run". */
     if (filter->status && strcmp(filter->status, "succeeded") != 0)
-        return "runs " INDEXED_BY("runs_listed_by_status");
+        return by_status;
     if (filter->agent)
-        return "runs " INDEXED_BY("runs_listed_by_agent");
+        return (struct source){"runs " INDEXED_BY("runs_listed_by_agent"), "agent", "?7"};
     if (filter->kind)
-        return "runs " INDEXED_BY("runs_listed_by_kind");
-    return filter->status ? "runs " INDEXED_BY("runs_listed_by_status")
-                          : "runs " INDEXED_BY("runs_listed");
+        return (struct source){"runs " INDEXED_BY("runs_listed_by_kind"), "kind", "?6"};
+    return filter->status ? by_status : (struct source){"runs " INDEXED_BY("runs_listed")};
 }
+
+/*
+ * PostgreSQL cannot be told which index to use, and without fresh statistics it takes one that
+ * passes over every run. So it is given bounds and an order that only the right one has, and a
+ * filter is put in a form that fits no index.
+ */
+#define AND_FILTER(condition) " AND " DIALECT(condition, "coalesce(" condition ", false)")
 
 #define PAGE_START NUMBER_OF("runs WHERE id = ?3 AND " UNINDEXED("project") " = ?1")
 
 /* Only fixed text goes into the statement, so there are few of them to cache. */
-static char *list_sql(const struct run_filter *filter)
+static char *list_sql(const struct db *db, const struct run_filter *filter)
 {
     struct lead lead = list_lead(filter);
+    struct source source = lead.source ? (struct source){lead.source} : list_source(filter);
+    const char *key = db_is_shared(db) ? source.column : NULL;
     const char *at = lead.source ? "lead.at" : "runs.at", *id = lead.source ? "lead.run" : "id";
     struct buf sql = {0};
 
     if (!filter->project)
         return xstrdup("SELECT " COLUMNS " FROM runs" WITH_HEADS
                        "WHERE id < ?14 AND ?15 IS NULL ORDER BY id DESC");
-    buf_printf(&sql,
-               "SELECT " COLUMNS " FROM %s" WITH_HEADS
-               "WHERE runs.project = ?1 AND %s > ?9 AND (%s, %s) < (?10, ?14)",
-               lead.source ? lead.source : list_source(filter), at, at, id);
+    buf_printf(&sql, "SELECT " COLUMNS " FROM %s" WITH_HEADS "WHERE runs.project = ?1",
+               source.from);
+    if (key)
+        buf_printf(&sql,
+                   " AND %s IS NOT NULL AND (%s, at) > (%s, ?9) AND (%s, at, id) < (%s, ?10, ?14)",
+                   key, key, source.value, key, source.value);
+    else
+        buf_printf(&sql, " AND %s > ?9 AND (%s, %s) < (?10, ?14)", at, at, id);
     if (filter->search)
         buf_puts(&sql, " AND found.rowid < " PAGE_START);
     if (filter->family)
         buf_puts(&sql, " AND family = ?4");
     if (filter->status)
-        buf_puts(&sql, " AND status = ?5");
-    buf_puts(&sql, filter->waiting_for ? " AND waiting_for = ?15" : " AND ?15 IS NULL");
+        buf_puts(&sql, AND_FILTER("status = ?5"));
+    buf_puts(&sql, filter->waiting_for ? AND_FILTER("waiting_for = ?15") : " AND ?15 IS NULL");
     if (filter->kind)
-        buf_puts(&sql, " AND kind = ?6");
+        buf_puts(&sql, AND_FILTER("kind = ?6"));
     if (filter->agent)
-        buf_puts(&sql, " AND runs.agent = ?7");
+        buf_puts(&sql, AND_FILTER("runs.agent = ?7"));
     if (lead.source)
         buf_printf(&sql, " AND lead.project = ?1 AND %s", lead.condition);
     if (filter->cause)
@@ -186,6 +206,8 @@ static char *list_sql(const struct run_filter *filter)
         buf_puts(&sql, " AND " HAS_LABELS("json_each(?8)", "runs.at", "runs.id"));
     if (filter->search)
         buf_puts(&sql, " ORDER BY found.rowid DESC");
+    else if (key)
+        buf_printf(&sql, " ORDER BY %s DESC, at DESC, id DESC", key);
     else
         buf_printf(&sql, " ORDER BY %s DESC, %s DESC", at, id);
     return buf_take(&sql);
@@ -231,7 +253,7 @@ int runs_list(struct db *db, const struct run_filter *filter, run_visitor *visit
               struct error *err)
 {
     scoped_free char *match = filter->search ? search_query(db, filter->search, err) : NULL;
-    scoped_free char *sql = list_sql(filter);
+    scoped_free char *sql = list_sql(db, filter);
     scoped_buf struct buf labels = {0};
     struct place start;
 

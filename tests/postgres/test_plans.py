@@ -17,7 +17,8 @@ ROWS_READ = (
 # A row that an index passes over is not counted as read, but its page is.
 PAGES_READ = (
     "SELECT indexrelname, idx_blks_hit + idx_blks_read, idx_scan "
-    "FROM pg_statio_user_indexes JOIN pg_stat_user_indexes USING (indexrelname)"
+    "FROM pg_statio_user_indexes JOIN pg_stat_user_indexes USING (indexrelname, indexrelid) "
+    "WHERE pg_relation_size(indexrelid) > 20 * 8192"
 )
 
 

@@ -18,6 +18,10 @@ WITH_ROWID = ("events", "outbox")
 SHARED_ONLY = {
     "reprise_schema",
     "tickets",
+    "formats",
+    "transfer",
+    "transfer_damage",
+    "transfer_progress",
     "late_writes",
     "key_envelopes",
     "key_users",

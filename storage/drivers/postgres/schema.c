@@ -113,7 +113,7 @@ static int migrate_locked(struct db *db, struct error *err)
     /* A server that freezes here must not keep the lock. */
     if (db_script(db,
                   "SET LOCAL idle_in_transaction_session_timeout = '60s';"
-                  "SET LOCAL enable_seqscan = on;"
+                  "SET LOCAL enable_seqscan = on; SET LOCAL enable_hashjoin = on;"
                   "SELECT pg_advisory_xact_lock(" MIGRATION_LOCK ")",
                   err) < 0)
         return -1;

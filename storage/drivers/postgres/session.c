@@ -32,7 +32,8 @@ static const char set_up[] =
     "('default_transaction_isolation', 'read committed'), ('standard_conforming_strings', 'on'), "
     "('bytea_output', 'hex'), ('extra_float_digits', '1'), ('client_min_messages', 'warning'), "
     /* Every statement has its index. A plan made while a table was small would be kept. */
-    "('enable_seqscan', 'off'), ('jit', 'off'), "
+    "('enable_seqscan', 'off'), ('enable_mergejoin', 'off'), ('enable_hashjoin', 'off'), "
+    "('jit', 'off'), "
     /* So that the locks of a machine that has vanished are let go. */
     "('tcp_keepalives_idle', '10'), ('tcp_keepalives_interval', '5'), "
     "('tcp_keepalives_count', '3')) AS wanted (name, value)), "

@@ -20,8 +20,13 @@ from tests.support.processes import descendants, processes
 from tests.support.server import BINARY, PATIENCE, clean_environment, eventually
 from tests.support.services import Tools
 
-CHARGE = ["final_answer(charge(cents=1))"]
+CHARGE = "final_answer(charge(cents=1))"
 PROJECTS = {name: {} for name in "abcde"}
+
+
+def start(server, *steps, **policy):
+    agent = {"tools": list(server.config["tools"]), "policy": policy}
+    return server.submit(script=list(steps), agent=agent)
 
 
 def holders(database):
@@ -64,7 +69,7 @@ def test_a_lone_server_holds_its_projects_from_its_start_even_after_a_kill(
     (server,) = servers(1, projects=PROJECTS)
     assert holders(database) == dict.fromkeys([*PROJECTS, "default"], server.url)
     assert metric(server, "reprise_leases") == 6
-    run = server.submit(script=CHARGE)
+    run = start(server, CHARGE)
     gate.wait()
     server.kill()
     query(database, "UPDATE servers SET expires_at = now() + interval '1 hour'")
@@ -83,9 +88,9 @@ def test_a_lone_server_holds_its_projects_from_its_start_even_after_a_kill(
 def test_a_dead_servers_runs_go_on_and_its_write_is_in_doubt(servers, database, tools):
     gate, keyed = tools.handlers["charge"], tools.handlers["upsert"] = Gate(), Gate()
     first, second = servers(2)
-    sleeper = first.run(script=["sleep(3)", "final_answer('woke')"])
-    writer = first.submit(script=CHARGE)
-    repeater = first.submit(script=["final_answer(upsert(key='k'))"])
+    sleeper = start(first, "import time\ntime.sleep(3)", "final_answer('woke')")
+    writer = start(first, CHARGE)
+    repeater = start(first, "final_answer(upsert(key='k'))")
     gate.wait()
     keyed.wait()
     first.kill()
@@ -125,7 +130,7 @@ class SlowToConnect(Tools):
 def test_a_frozen_server_that_wakes_sends_nothing_and_joins_again(servers, database):
     with SlowToConnect() as tools:
         first, second = servers(2, tools={"charge": tools.config("charge")})
-        run = first.submit(script=CHARGE)
+        run = start(first, CHARGE)
         eventually(lambda: events(first, run, "call.sent"))
         sandboxes = set(descendants(first.process.pid))
         first.process.send_signal(signal.SIGSTOP)
@@ -147,7 +152,7 @@ def test_a_frozen_server_that_wakes_sends_nothing_and_joins_again(servers, datab
 def test_sigterm_hands_over_once_a_write_in_flight_has_settled(servers, database, tools):
     gate = tools.handlers["charge"] = Gate()
     first, second = servers(2)
-    run = second.submit(script=["paid = charge(cents=1)", "final_answer(paid)"])
+    run = start(second, "paid = charge(cents=1)", "final_answer(paid)")
     gate.wait()
     process = terminate(first)
     eventually(lambda: query(database, "SELECT epoch FROM leases WHERE leaving") == [(1,)])
@@ -167,7 +172,7 @@ def test_a_draining_server_keeps_a_busy_project_and_serves_it(servers, database,
     gate = tools.handlers["lookup"] = Gate()
     (first,) = servers(1, drain_seconds=3600)
     (second,) = servers(1)
-    run = first.submit(script=["final_answer(lookup(key='k'))"])
+    run = start(first, "final_answer(lookup(key='k'))")
     gate.wait()
     process = terminate(first)
     eventually(lambda: states(database) == ["leaving", "live"])
@@ -221,8 +226,8 @@ def test_a_schedule_and_its_webhook_happen_once_through_handovers(servers, clock
 def test_runs_stand_still_while_the_database_is_away(servers, database, proxy, tools, fault):
     gate = tools.handlers["charge"] = Gate()
     first, second = servers(2, env=proxy.env)
-    script = ["final_answer([charge(cents=1), charge(cents=2)])"]
-    run = first.submit(script=script, agent={"policy": {"step_wall_seconds": 12}})
+    code = "final_answer([charge(cents=1), charge(cents=2)])"
+    run = start(first, code, step_wall_seconds=12)
     gate.wait()
     lines = len(first.log.splitlines())
     getattr(proxy, fault)()
@@ -246,7 +251,7 @@ def test_runs_stand_still_while_the_database_is_away(servers, database, proxy, t
 def test_a_server_that_is_cut_off_is_deposed_and_comes_back(servers, database, proxy, tools):
     gate = tools.handlers["lookup"] = Gate()
     (first,), (second,) = servers(1, env=proxy.env), servers(1)
-    run = first.submit(script=["lookup(key='k')\nfinal_answer(charge(cents=1))"])
+    run = start(first, "lookup(key='k')\nfinal_answer(charge(cents=1))")
     gate.wait()
     proxy.cut()
     eventually(lambda: "runs stand still" in first.log)
@@ -264,7 +269,7 @@ def test_a_server_that_is_cut_off_is_deposed_and_comes_back(servers, database, p
 def test_sigterm_ends_a_server_whose_database_is_away(servers, proxy, tools, fault):
     gate = tools.handlers["charge"] = Gate()
     (server,) = servers(1, env=proxy.env)
-    server.submit(script=CHARGE)
+    start(server, CHARGE)
     gate.wait()
     getattr(proxy, fault)()
     gate.open()

@@ -250,6 +250,25 @@ static int open_corpora(struct service *service, struct error *err)
     return 0;
 }
 
+/* A server on a copy of the data, or on the same shared database, must not take this one's
+ * sandboxes for its own leftovers. */
+static char *name_instance(const struct store *store, struct error *err)
+{
+    struct statx data;
+
+    if (statx(AT_FDCWD, store_directory(store), 0, STATX_INO | STATX_BTIME, &data) < 0) {
+        error_errno(err, "cannot read %s", store_directory(store));
+        return NULL;
+    }
+    scoped_free char *name = xprintf("%s %ju", store_instance(store), (uintmax_t)data.stx_ino);
+    if (!store_is_shared(store))
+        return xstrdup(name);
+    /* Directories on different volumes often have one inode number. A device's may change. */
+    return data.stx_mask & STATX_BTIME
+               ? xprintf("%s %jd.%u", name, (intmax_t)data.stx_btime.tv_sec, data.stx_btime.tv_nsec)
+               : xprintf("%s %u:%u", name, data.stx_dev_major, data.stx_dev_minor);
+}
+
 static int open_sandboxes(struct service *service, struct error *err)
 {
     struct services *parts = &service->parts;
@@ -260,12 +279,9 @@ static int open_sandboxes(struct service *service, struct error *err)
     parts->runtimes = runtime_catalog(&service->config, store_directory(parts->store));
     runtime_warn_of_outdated(parts->runtimes);
     parts->usual = sandbox_spec_of(&usual);
-    struct stat data;
-    if (stat(store_directory(parts->store), &data) < 0)
-        return error_errno(err, "cannot read %s", store_directory(parts->store));
-    /* A server on a copy of the data must not take this one's sandboxes for its own leftovers. */
-    scoped_free char *instance =
-        xprintf("%s %ju", store_instance(parts->store), (uintmax_t)data.st_ino);
+    scoped_free char *instance = name_instance(parts->store, err);
+    if (!instance)
+        return -1;
     parts->sandboxes =
         sandbox_pool_new(parts->base, service->config.sandbox, &parts->usual, instance, err);
     if (!parts->sandboxes)

@@ -75,6 +75,13 @@ int leases_read(struct db *db, struct lease_table *table, struct error *err)
     return read_leases(db, table, err) < 0 ? -1 : read_servers(db, table, err);
 }
 
+void server_profile_free(struct server_profile *profile)
+{
+    free(profile->url);
+    free(profile->tls_key);
+    free(profile->projects);
+}
+
 void lease_table_free(struct lease_table *table)
 {
     for (size_t i = 0; i < table->server_count; i++) {

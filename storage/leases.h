@@ -26,6 +26,8 @@ struct server_profile {
     char *projects; /* Those of its configuration, with spaces between them. */
 };
 
+void server_profile_free(struct server_profile *profile);
+
 struct server_row {
     int64_t epoch;
     enum server_state state;

@@ -62,7 +62,7 @@ struct cluster {
     LIST_HEAD(, holding) holdings;
     struct map by_project;
     int64_t uneven_since, away_since; /* Or 0. */
-    bool is_deposed, is_detached;
+    bool is_handing_over, is_deposed, is_detached;
 };
 
 #define each_observer(observer, cluster, function)                                            \
@@ -374,18 +374,11 @@ struct cluster *cluster_new(struct event_base *base, struct store *store, struct
     return NULL;
 }
 
-static void free_profile(struct server_profile *profile)
-{
-    free(profile->url);
-    free(profile->tls_key);
-    free(profile->projects);
-}
-
 void cluster_describe(struct cluster *cluster, const struct cluster_profile *profile)
 {
     if (!cluster->heartbeat)
         return;
-    free_profile(&cluster->profile);
+    server_profile_free(&cluster->profile);
     cluster->profile = (struct server_profile){
         cluster->profile.state, profile->paused, xstrdup(profile->address.url),
         xstrdup(profile->address.tls_key), xstrdup(profile->projects)};
@@ -420,7 +413,7 @@ bool cluster_leave(struct cluster *cluster, bool at_once)
 
     if (!cluster->heartbeat || cluster->is_deposed)
         return false;
-    if (!cluster_is_leaving(cluster)) {
+    if (cluster->profile.state != SERVER_LEAVING) {
         cluster->profile.state = SERVER_LEAVING;
         /* Nothing is handed over before a table that shows who is there now. */
         cluster->taking_serial = heartbeat_describe(cluster->heartbeat, &cluster->profile);
@@ -429,6 +422,7 @@ bool cluster_leave(struct cluster *cluster, bool at_once)
         return !cluster->away_since;
     if (!balance_has_successor(&cluster->table, cluster->epoch))
         return false;
+    cluster->is_handing_over = true;
     LIST_FOREACH (holding, &cluster->holdings, link)
         if (holding->state == HOLDING_HELD &&
             (at_once || load_of(cluster, holding->project) == PROJECT_IDLE))
@@ -438,7 +432,7 @@ bool cluster_leave(struct cluster *cluster, bool at_once)
 
 bool cluster_is_leaving(const struct cluster *cluster)
 {
-    return cluster->profile.state == SERVER_LEAVING;
+    return cluster->is_handing_over;
 }
 
 int64_t cluster_away_ms(const struct cluster *cluster)
@@ -466,7 +460,7 @@ void cluster_free(struct cluster *cluster)
         forget(holding);
     }
     lease_table_free(&cluster->table);
-    free_profile(&cluster->profile);
+    server_profile_free(&cluster->profile);
     event_free(cluster->watch);
     free(cluster->observers);
     free(cluster);

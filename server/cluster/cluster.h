@@ -80,6 +80,7 @@ void cluster_describe(struct cluster *cluster, const struct cluster_profile *pro
 /* From the first call on, takes no project. While another server can take them, hands over those
  * that are idle, or with `at_once` all. Returns whether there are any left to hand over. */
 bool cluster_leave(struct cluster *cluster, bool at_once);
+/* Whether that has found another server. */
 bool cluster_is_leaving(const struct cluster *cluster);
 /* For how long the database has been away, or 0. */
 int64_t cluster_away_ms(const struct cluster *cluster);

@@ -67,16 +67,9 @@ static struct server_profile copy_profile(const struct server_profile *profile)
                                    xstrdup(profile->projects ?: "")};
 }
 
-static void free_profile(struct server_profile *profile)
-{
-    free(profile->url);
-    free(profile->tls_key);
-    free(profile->projects);
-}
-
 static void free_orders(struct orders *orders)
 {
-    free_profile(&orders->profile);
+    server_profile_free(&orders->profile);
     buf_free(&orders->to_take);
     buf_free(&orders->leaving);
 }
@@ -297,7 +290,7 @@ static int64_t send_and_unlock(struct heartbeat *heartbeat)
 int64_t heartbeat_describe(struct heartbeat *heartbeat, const struct server_profile *profile)
 {
     pthread_mutex_lock(&heartbeat->mutex);
-    free_profile(&heartbeat->orders.profile);
+    server_profile_free(&heartbeat->orders.profile);
     heartbeat->orders.profile = copy_profile(profile);
     heartbeat->orders.has_new_profile = true;
     return send_and_unlock(heartbeat);

@@ -301,7 +301,8 @@ static void stall(struct loaded_run *run, const struct error *err)
     run->awaits_database = strcmp(err->code, "database_unavailable") == 0;
     run->retry_at = driver_now(run) + COMMIT_RETRY_MS;
     machine_hold(run->machine, NULL);
-    error_set(&held, err->kind, err->code,
+    /* `database_unavailable` would tell the caller that nothing is to come of it. */
+    error_set(&held, err->kind, run->awaits_database ? "commit_unknown" : err->code,
               "%s. The request is held in memory, and takes effect as soon as it can be stored; if "
               "the server stops first, it is lost",
               err->message);

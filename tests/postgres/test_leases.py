@@ -13,6 +13,8 @@ import pytest
 
 from tests.e2e.server.http.test_tls import make_certificate
 from tests.support import stores
+from tests.support.access import member
+from tests.support.clock import DAY
 from tests.support.database_proxy import DatabaseProxy
 from tests.support.durability import Gate, answer, charged, events, reason
 from tests.support.postgres import query
@@ -88,7 +90,8 @@ def test_a_lone_server_holds_its_projects_from_its_start_even_after_a_kill(
 def test_a_dead_servers_runs_go_on_and_its_write_is_in_doubt(servers, database, tools):
     gate, keyed = tools.handlers["charge"], tools.handlers["upsert"] = Gate(), Gate()
     first, second = servers(2)
-    sleeper = start(first, "import time\ntime.sleep(3)", "final_answer('woke')")
+    sleeper = first.submit(script=["sleep(6)"], agent={"tools": ["sleep"]})
+    eventually(lambda: events(first, sleeper, "call.waiting"))
     writer = start(first, CHARGE)
     repeater = start(first, "final_answer(upsert(key='k'))")
     gate.wait()
@@ -201,6 +204,29 @@ def test_projects_spread_over_the_servers_that_can_run_them(servers, database):
 
 
 @pytest.mark.long
+def test_timers_work_in_a_project_that_has_left_and_come_back(servers, database, clock, tools):
+    projects = {name: {"tools": ["charge"]} for name in "abc"}
+    (first,) = servers(1, env=clock.env, projects=projects)
+    owners = [member(first, name) for name in projects]
+    steps = [f"sleep({DAY})\ncharge(cents=1)", f"sleep({DAY})\ncharge(cents=2)"]
+    runs = [owner.run(script=steps, agent={"tools": ["sleep", "charge"]}) for owner in owners]
+    (second,) = servers(1, env=clock.env, projects=projects)
+    eventually(lambda: Counter(holders(database).values()) == {first.url: 2, second.url: 2})
+
+    def await_events(kind, count):
+        for owner, run in zip(owners, runs, strict=True):
+            eventually(lambda owner=owner, run=run: len(events(owner, run, kind)) == count)
+
+    await_events("call.waiting", 1)
+    clock.advance(DAY + 1)
+    await_events("call.waiting", 2)
+    second.stop()
+    clock.advance(DAY + 1)
+    await_events("run.finished", 1)
+    assert charged(tools) == [1, 1, 1, 2, 2, 2]
+
+
+@pytest.mark.long
 def test_a_schedule_and_its_webhook_happen_once_through_handovers(servers, clock, tools):
     def move(day, hour):
         clock.set(datetime.fromisoformat(f"2031-06-0{day}T{hour}:00:00+00:00").timestamp())
@@ -223,7 +249,7 @@ def test_a_schedule_and_its_webhook_happen_once_through_handovers(servers, clock
 
 @pytest.mark.long
 @pytest.mark.parametrize("fault", ["cut", "blackhole"])
-def test_runs_stand_still_while_the_database_is_away(servers, database, proxy, tools, fault):
+def test_runs_stand_still_while_the_database_is_away(proxy, servers, database, tools, fault):
     gate = tools.handlers["charge"] = Gate()
     first, second = servers(2, env=proxy.env)
     code = "final_answer([charge(cents=1), charge(cents=2)])"
@@ -248,7 +274,7 @@ def test_runs_stand_still_while_the_database_is_away(servers, database, proxy, t
 
 
 @pytest.mark.long
-def test_a_server_that_is_cut_off_is_deposed_and_comes_back(servers, database, proxy, tools):
+def test_a_server_that_is_cut_off_is_deposed_and_comes_back(proxy, servers, database, tools):
     gate = tools.handlers["lookup"] = Gate()
     (first,), (second,) = servers(1, env=proxy.env), servers(1)
     run = start(first, "lookup(key='k')\nfinal_answer(charge(cents=1))")
@@ -299,6 +325,7 @@ def test_a_bad_url_to_advertise_is_refused(tmp_path, database, url):
     assert "must be http://HOST:PORT" in done.stderr
 
 
+@pytest.mark.long
 def test_the_url_for_peers_and_the_removal_of_old_servers(servers, database):
     (server,) = servers(1, env={"REPRISE_ADVERTISE_URL": "http://localhost:1/"})
     assert holders(database) == {"default": "http://localhost:1"}
@@ -309,6 +336,7 @@ def test_the_url_for_peers_and_the_removal_of_old_servers(servers, database):
     assert states(database) == ["live"]
 
 
+@pytest.mark.long
 def test_the_key_of_a_reloaded_certificate_is_announced(servers, database, tmp_path):
     def announced():
         files = make_certificate(tmp_path)

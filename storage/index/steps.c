@@ -145,20 +145,24 @@ int step_rows_store(struct db *db, const char *run, const struct step_rows *rows
     return status;
 }
 
-#define IS_STORED(values, table) \
-    "SELECT 1 WHERE " values " = (SELECT * FROM " table " WHERE run = ?1 AND number = ?2)"
+#define STORED_STEP "run, number, first_call, calls, writes, artifacts, events FROM run_steps"
+#define STORED_CALL                                                                            \
+    "run, number, step, request, outcome, status, write, from_journal, effect_id, sub_agent, " \
+    "target, write_outcome FROM run_calls"
+#define IS_STORED(values, row) \
+    "SELECT 1 WHERE " values " = (SELECT " row " WHERE run = ?1 AND number = ?2)"
 
 int step_rows_agree(struct db *db, const char *run, const struct step_rows *rows, struct error *err)
 {
     int found = 1;
 
     for (int64_t i = 0; i < rows->step_count && found > 0; i++) {
-        scoped_stmt struct stmt *stmt = db_query(db, err, IS_STORED(STEP_VALUES, "run_steps"),
+        scoped_stmt struct stmt *stmt = db_query(db, err, IS_STORED(STEP_VALUES, STORED_STEP),
                                                  STEP_ARGUMENTS(run, rows->steps[i]));
         found = db_step(db, stmt, err);
     }
     for (int64_t i = 0; i < rows->call_count && found > 0; i++) {
-        scoped_stmt struct stmt *stmt = db_query(db, err, IS_STORED(CALL_VALUES, "run_calls"),
+        scoped_stmt struct stmt *stmt = db_query(db, err, IS_STORED(CALL_VALUES, STORED_CALL),
                                                  CALL_ARGUMENTS(run, rows->calls[i]));
         found = db_step(db, stmt, err);
     }

@@ -33,6 +33,7 @@ void turn_rows_free(struct turn_rows *rows)
     free(rows);
 }
 
+#define TURN_COLUMNS "run, earlier, head, skip, steps, calls, events, stored_events, bytes"
 #define TURN_VALUES "(?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)"
 #define RANGE_VALUES "(?1, ?2, ?3, ?4)"
 
@@ -66,7 +67,8 @@ static int are_stored(struct db *db, const char *run, const struct turn_rows *ro
                       struct error *err)
 {
     scoped_stmt struct stmt *turn = db_query(
-        db, err, "SELECT 1 WHERE " TURN_VALUES " = (SELECT * FROM run_turns WHERE run = ?1)",
+        db, err,
+        "SELECT 1 WHERE " TURN_VALUES " = (SELECT " TURN_COLUMNS " FROM run_turns WHERE run = ?1)",
         TURN_ARGUMENTS(run, rows));
     int found = db_step(db, turn, err);
     int64_t number = rows->earlier.events;
@@ -75,8 +77,8 @@ static int are_stored(struct db *db, const char *run, const struct turn_rows *ro
         const struct event_range *range = &rows->earlier.ranges[i];
         scoped_stmt struct stmt *stmt =
             db_query(db, err,
-                     "SELECT 1 WHERE " RANGE_VALUES
-                     " = (SELECT * FROM run_earlier_events WHERE run = ?1 AND number = ?2)",
+                     "SELECT 1 WHERE " RANGE_VALUES " = (SELECT run, number, seq, count "
+                     "FROM run_earlier_events WHERE run = ?1 AND number = ?2)",
                      RANGE_ARGUMENTS(run, number, range));
         found = db_step(db, stmt, err);
         number -= range->count;
@@ -107,7 +109,7 @@ struct link {
 static int read_link(struct db *db, const char *run, struct link *link, struct error *err)
 {
     scoped_stmt struct stmt *stmt =
-        db_query(db, err, "SELECT * FROM run_turns WHERE run = ?", "s", run);
+        db_query(db, err, "SELECT " TURN_COLUMNS " FROM run_turns WHERE run = ?", "s", run);
     struct earlier_turns *earlier = &link->row.earlier;
     int found = db_step(db, stmt, err);
 

@@ -23,8 +23,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.server import BINARY, PATIENCE, ROOT, clean_environment, eventually
-from tests.support.stores import store_env
+from tests.support.server import BINARY, PATIENCE, ROOT, eventually, server_environment
 
 PORTS = (7420, 8000, 8001)  # The manual's, for which a reader gets free ones.
 IDS = {"RUN": r"\brun_[0-9a-z]{26}\b", "ARTIFACT": r"\bart_\w+"}
@@ -119,9 +118,9 @@ class Reader:
             (self.checkout / name).chmod(0o755)
 
     def environment(self):
-        return clean_environment(
+        return server_environment(
+            self.directory,
             **{name: value for name, value in os.environ.items() if name.startswith("PIP_")},
-            **store_env(self.directory),
             HOME=str(self.directory),
             TMPDIR=str(self.directory),
             PATH=f"{self.checkout / 'bin'}:{os.environ['PATH']}",

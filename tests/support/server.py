@@ -35,6 +35,12 @@ def clean_environment(**extra):
     return {name: value for name, value in env.items() if value is not None}
 
 
+def server_environment(data, **extra):
+    """For a server that a test starts by hand. On PostgreSQL, none makes a key of its own."""
+    store = stores.store_env(data)
+    return clean_environment(**store | ({"REPRISE_API_KEY": KEY} if store else {}) | extra)
+
+
 @dataclass
 class Response:
     status: int

@@ -2,7 +2,6 @@
 directory stands for a database of its own, on one PostgreSQL for the whole of pytest's run."""
 
 import atexit
-import itertools
 import os
 import threading
 import uuid
@@ -44,12 +43,6 @@ def database_of(data):
 def store_env(data):
     """The variables that give a server on that data directory the store under test."""
     return {VARIABLE: database_of(data)} if STORE == "postgres" else {}
-
-
-def store_env_for(args, default=None):
-    """The same, for the directory that a command's arguments name."""
-    data = dict(itertools.pairwise(args)).get("--data") or default
-    return store_env(data) if data else {}
 
 
 def drop_databases(directory):

@@ -14,7 +14,6 @@ import pytest
 
 from tests.support.server import BINARY, KEY, PATIENCE, ROOT, clean_environment, eventually
 from tests.support.services import block
-from tests.support.stores import store_env_for
 
 COMMANDS = ["serve", "run", "list", "show", "cancel", "replay", "fork", "decide", "doctor"]
 NO_SUCH_RUN = "run_" + "0" * 26
@@ -35,8 +34,7 @@ def write(tmp_path):
 
 def start(*args, **env):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    env = clean_environment(**store_env_for(args), **env)
-    return subprocess.Popen([BINARY, *args], env=env, text=True, **pipes)
+    return subprocess.Popen([BINARY, *args], env=clean_environment(**env), text=True, **pipes)
 
 
 def finish(process):

@@ -11,8 +11,7 @@ import httpx
 import pytest
 
 from tests.support.pages import Visitor
-from tests.support.server import BINARY, KEY, ROOT, Server, clean_environment, eventually
-from tests.support.stores import store_env
+from tests.support.server import BINARY, KEY, ROOT, Server, eventually, server_environment
 
 
 class Started:
@@ -38,13 +37,13 @@ class Started:
 
 @pytest.fixture
 def script(tmp_path):
-    env = clean_environment(
+    env = server_environment(
+        tmp_path / "my data",
         PATH=f"{tmp_path}/bin:{Path(sys.executable).parent}:{os.environ['PATH']}",
         HOME=str(tmp_path),
         REPRISE_DATA=str(tmp_path / "my data"),
         REPRISE_BINARY=str(BINARY),
         REPRISE_API_KEY=KEY,
-        **store_env(tmp_path / "my data"),
     )
 
     def call(*args):

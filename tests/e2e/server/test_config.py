@@ -1,6 +1,7 @@
 """Starting the server: its flags, configuration file, key and data directory."""
 
 import contextlib
+import itertools
 import json
 import os
 import socket
@@ -10,8 +11,8 @@ import urllib.request
 
 import pytest
 
-from tests.support.server import BINARY, KEY, PATIENCE, Server, clean_environment, eventually
-from tests.support.stores import store_env_for
+from tests.support.rows import sql
+from tests.support.server import BINARY, KEY, PATIENCE, Server, eventually, server_environment
 
 ANY_PORT = ("--listen", "127.0.0.1:0")
 
@@ -20,7 +21,8 @@ ANY_PORT = ("--listen", "127.0.0.1:0")
 def launch(tmp_path):
     def start(*args, env=None, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-        env = clean_environment(HOME=str(tmp_path), **store_env_for(args, tmp_path), **(env or {}))
+        data = dict(itertools.pairwise(args)).get("--data") or tmp_path
+        env = server_environment(data, HOME=str(tmp_path), **(env or {}))
         return subprocess.Popen([BINARY, "serve", *args], env=env, text=True, **options)
 
     return start
@@ -191,18 +193,20 @@ def test_the_data_directory_is_locked(launch, server):
 
 
 def test_a_port_in_use_takes_up_no_run(launch, server, model):
+    def stored():
+        return [sql(server, f"SELECT * FROM {table} ORDER BY 1, 2") for table in ("runs", "events")]
+
     asked = []
     run = server.submit(task=model.task(asked.append))
     eventually(lambda: asked)
     server.stop()
-    database = server.data / "reprise.db"
-    before = database.read_bytes()
+    before = stored()
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
         line = refusal(launch("--data", server.data, "--listen", address))
     assert address in line
     assert "in use" in line
-    assert database.read_bytes() == before
+    assert stored() == before
     assert server.start().get(f"/v1/runs/{run['id']}")["status"] in ("queued", "running")
 
 

@@ -6,8 +6,7 @@ import re
 import subprocess
 
 from tests.support.pages import Form, Page, Visitor
-from tests.support.server import BINARY, KEY, PATIENCE, clean_environment
-from tests.support.stores import store_env
+from tests.support.server import BINARY, KEY, PATIENCE, server_environment
 
 RUN = "/runs/run_01jf3aaaaaaaaaaaaaaaaaaaaa"
 PAGES = [
@@ -83,7 +82,7 @@ def test_a_link_works_once_and_not_by_being_opened(server):
 def test_serve_prints_a_link_on_a_terminal(tmp_path):
     ours, theirs = pty.openpty()
     command = [BINARY, "serve", "--data", tmp_path / "data", "--listen", "127.0.0.1:0"]
-    env = clean_environment(HOME=str(tmp_path), **store_env(tmp_path / "data"))
+    env = server_environment(tmp_path / "data", HOME=str(tmp_path))
     with (
         subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=theirs) as process,
         open(ours) as terminal,

@@ -12,8 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.server import BINARY, KEY, PATIENCE, clean_environment, eventually
-from tests.support.stores import store_env
+from tests.support.server import BINARY, KEY, PATIENCE, eventually, server_environment
 
 PADDING = "x" * 120
 
@@ -33,7 +32,7 @@ class Piped:
         options = ["--config", directory / "config.json", "--data", directory / "data"]
         self.process = subprocess.Popen(
             [BINARY, "serve", *options, "--listen", f"127.0.0.1:{self.port}"],
-            env=clean_environment(REPRISE_API_KEY=KEY, **store_env(directory / "data")),
+            env=server_environment(directory / "data", REPRISE_API_KEY=KEY),
             stdout=self.writer,
             stderr=self.writer,
         )

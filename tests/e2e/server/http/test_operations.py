@@ -12,8 +12,15 @@ import threading
 
 import pytest
 
-from tests.support.server import BINARY, KEY, PATIENCE, ROOT, clean_environment, eventually
-from tests.support.stores import store_env
+from tests.support.server import (
+    BINARY,
+    KEY,
+    PATIENCE,
+    ROOT,
+    clean_environment,
+    eventually,
+    server_environment,
+)
 
 
 def logged(server):
@@ -69,7 +76,7 @@ def test_each_request_has_an_id_and_a_line(server):
 def test_a_server_stops_when_its_terminal_closes(tmp_path):
     ours, theirs = os.openpty()
     command = [BINARY, "serve", "--data", tmp_path, "--listen", "127.0.0.1:0"]
-    env = clean_environment(**store_env(tmp_path))
+    env = server_environment(tmp_path)
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=theirs) as process:
         try:
             process.stdout.readline()
@@ -103,7 +110,7 @@ def test_draining_lets_active_runs_finish(serve, tools, gate):
     assert server.get(f"/v1/runs/{queued['id']}")["status"] == "queued"
 
 
-def test_what_outlasts_the_drain_waits_for_a_server_that_is_not_paused(serve, tools, gate):
+def test_a_command_that_only_reads_takes_up_no_run(serve, tools, gate):
     server = serve(drain_seconds=1)
     run = start_held_run(server, tools)
     server.stop()
@@ -115,6 +122,14 @@ def test_what_outlasts_the_drain_waits_for_a_server_that_is_not_paused(serve, to
         check=True,
     )
     assert json.loads(shown.stdout)["status"] == "queued"
+    assert len(tools.received("lookup")) == 1
+
+
+def test_what_outlasts_the_drain_waits_for_a_server_that_is_not_paused(serve, tools, gate):
+    server = serve(drain_seconds=1)
+    run = start_held_run(server, tools)
+    server.stop()
+    gate.set()
     server.args = ["--paused"]
     server.start()
     assert server.request("GET", "/readyz").json["detail"] == "the server is paused"

@@ -131,7 +131,11 @@ def test_the_command_line_checks_the_certificate(secure, tmp_path):
     assert (
         command("list", REPRISE_URL=url, SSL_CERT_FILE=str(tmp_path / "cert.pem")).returncode == 0
     )
-    own = command("list", "--config", secure.directory / "config.json", "--data", tmp_path / "own")
+
+
+def test_a_temporary_server_is_reached_though_its_configuration_has_tls(secure, tmp_path):
+    options = ["--config", secure.directory / "config.json", "--data", tmp_path / "own"]
+    own = secure.cli("list", *options, env=clean_environment(**secure.env))
     assert own.returncode == 0, own.stderr
 
 

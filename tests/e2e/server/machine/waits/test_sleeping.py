@@ -13,7 +13,6 @@ from tests.support.durability import Gate, answer, charged, crash, events, failu
 from tests.support.pages import Visitor
 from tests.support.server import BINARY, PATIENCE, ROOT, clean_environment, eventually
 from tests.support.services import block
-from tests.support.stores import store_env
 from tests.support.waiting import PATIENT, WAITS, ended, parked, post, show, signal
 
 STORY = """import time
@@ -232,7 +231,7 @@ def test_the_manuals_example_runs(tmp_path):
         r"```\w+\n(.*?)```", (ROOT / "docs/reference/runs/waiting.md").read_text(), re.S
     )[:2]
     (tmp_path / "invoice.py").write_text(code)
-    env = clean_environment(HOME=str(tmp_path), **store_env(tmp_path))
+    env = clean_environment(HOME=str(tmp_path))
     run, outcomes = "", []
     for line in commands.splitlines():
         words = shlex.split(line.replace("RUN", run), comments=True)[1:]

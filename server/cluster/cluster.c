@@ -6,6 +6,7 @@
 #include "base/mem.h"
 #include "server/cluster/balance.h"
 #include "server/cluster/heartbeat.h"
+#include "storage/index/steps.h"
 #include "storage/store.h"
 
 #include <inttypes.h>
@@ -108,6 +109,19 @@ int cluster_lease_count(const struct cluster *cluster)
     return count;
 }
 
+/* What a server on SQLite does at its start. Here only a project's holder may write its rows. */
+static int index_runs(struct db *db, void *project, struct error *err)
+{
+    return steps_index_project(db, project, err);
+}
+
+static void on_indexed(void *project, const struct error *err)
+{
+    if (err)
+        log_warn(NULL, "cannot look for runs of %s to index: %s", (char *)project, err->message);
+    free(project);
+}
+
 static void take_up(struct cluster *cluster, const char *project)
 {
     struct holding *holding = xnew(struct holding, .cluster = cluster);
@@ -116,6 +130,7 @@ static void take_up(struct cluster *cluster, const char *project)
     LIST_INSERT_HEAD(&cluster->holdings, holding, link);
     map_put(&cluster->by_project, project, holding);
     log_info(NULL, "holds the project %s", project);
+    store_write(cluster->store, index_runs, on_indexed, xstrdup(project));
     each_observer (observer, cluster, taken)
         observer->taken(observer->arg, project);
 }

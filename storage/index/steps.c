@@ -265,13 +265,18 @@ static int index_run(struct db *db, const char *run, int64_t *events, struct err
                : journal_read(db, run, 0, add_outline, db, err);
 }
 
-/* Replaces `*run` with the next. Returns whether there is one; or -1. */
-static int next_unindexed(struct db *db, char **run, struct error *err)
+#define ITS_PROJECT "(SELECT project FROM runs WHERE id = run)"
+
+/* Replaces `*run` with the next, of any project if that is NULL. Returns whether there is one; or
+ * -1. */
+static int next_unindexed(struct db *db, const char *project, char **run, struct error *err)
 {
     scoped_free char *after = *run;
     scoped_stmt struct stmt *stmt =
-        db_query(db, err, "SELECT run FROM unindexed WHERE run > ? ORDER BY run LIMIT 1", "s",
-                 after ? after : "");
+        db_query(db, err,
+                 "SELECT run FROM unindexed WHERE run > ?1 AND "
+                 "(?2 IS NULL OR ?2 = " ITS_PROJECT ") ORDER BY run LIMIT 1",
+                 "ss", after ? after : "", project);
     int found = db_step(db, stmt, err);
 
     if (found > 0 && !after)
@@ -289,7 +294,7 @@ int steps_build_index(struct db *db, struct error *err)
         if (db_script(db, "BEGIN", err) < 0)
             return -1;
         for (int64_t events = 0; found && events < EVENTS_PER_TRANSACTION;) {
-            found = next_unindexed(db, &run, err);
+            found = next_unindexed(db, NULL, &run, err);
             if (found < 0 || (found && index_run(db, run, &events, err) < 0))
                 return -1;
         }
@@ -297,6 +302,18 @@ int steps_build_index(struct db *db, struct error *err)
             return -1;
     }
     return 0;
+}
+
+int steps_index_project(struct db *db, const char *project, struct error *err)
+{
+    scoped_free char *run = NULL;
+    int64_t events = 0;
+    int found;
+
+    while ((found = next_unindexed(db, project, &run, err)) > 0)
+        if (index_run(db, run, &events, err) < 0)
+            return -1;
+    return found;
 }
 
 #define DATA_SIZE DIALECT("length(CAST(e.data AS BLOB))", "octet_length(e.data)")

@@ -17,6 +17,8 @@ void step_rows_free(struct step_rows *rows);
 /* Indexes the runs in the table `unindexed`, outlines included, in transactions of its own. One
  * whose journal is damaged stays there. */
 int steps_build_index(struct db *db, struct error *err);
+/* The same for one project, within a job. */
+int steps_index_project(struct db *db, const char *project, struct error *err);
 
 struct run_size {
     int64_t events;   /* In its own journal. */

@@ -197,7 +197,9 @@ def test_a_changed_index_is_found_and_can_be_built_again(server):
         assert server.request("GET", f"/runs/{run['id']}").status in (200, 404)
         server.stop()
         sql(server, "INSERT INTO unindexed (run) SELECT id FROM runs")
-        assert server.start().get(f"/v1/runs/{run['id']}/verification")["valid"]
+        server.start()
+        eventually(lambda: not sql(server, "SELECT run FROM unindexed"))
+        assert server.get(f"/v1/runs/{run['id']}/verification")["valid"]
     assert shown(server, run) == before
 
 

@@ -10,6 +10,7 @@ from tests.support.exports import digest, export_of
 from tests.support.files import artifacts, content, upload
 from tests.support.pages import Visitor
 from tests.support.rows import sql
+from tests.support.server import eventually
 from tests.support.services import block
 
 AGENT = {"tools": ["charge", "lookup", "ask_user"]}
@@ -112,6 +113,7 @@ def test_a_turn_shows_the_steps_that_earlier_turns_store(server, model, tools):
     server.stop()
     sql(server, "INSERT INTO unindexed (run) VALUES (?)", turns[2]["id"])
     server.start()
+    eventually(lambda: not sql(server, "SELECT run FROM unindexed"))
     assert verification(server, last)["valid"]
     assert shown(server, last) == (steps, calls, events, files)
 

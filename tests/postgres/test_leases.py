@@ -209,7 +209,7 @@ def test_timers_work_in_a_project_that_has_left_and_come_back(servers, database,
     (first,) = servers(1, env=clock.env, projects=projects)
     owners = [member(first, name) for name in projects]
     steps = [f"sleep({DAY})\ncharge(cents=1)", f"sleep({DAY})\ncharge(cents=2)"]
-    runs = [owner.run(script=steps, agent={"tools": ["sleep", "charge"]}) for owner in owners]
+    runs = [owner.submit(script=steps, agent={"tools": ["sleep", "charge"]}) for owner in owners]
     (second,) = servers(1, env=clock.env, projects=projects)
     eventually(lambda: Counter(holders(database).values()) == {first.url: 2, second.url: 2})
 

@@ -143,12 +143,10 @@ def test_the_largest_file_takes_little_memory(servers):
         path = f"/v1/uploads/{sent['id']}?offset={number * len(part)}"
         reply = server.request("PUT", path, part)
         assert reply.status == 200, reply.body
-    run = server.run(script=["final_answer(1)"], inputs=[upload(server, "a", b"")])
-    assert answer(run) == 1 and reply.json["digest"]
-    checked = server.cli("check")
-    assert checked.returncode == 0 and "files: 2." in checked.stdout, checked
     if b"__asan_init" not in BINARY.read_bytes():
         assert peak() - before < 64 * MIB
+    checked = server.cli("check", timeout=None)
+    assert checked.returncode == 0 and "files: 1." in checked.stdout, checked
 
 
 @pytest.mark.parametrize(

@@ -147,6 +147,7 @@ int main(int argc, char **argv)
         run_line(jobs);
     if (!store)
         fprintf(stderr, "%s\n", err.message);
+    signal(SIGTERM, SIG_IGN);
     store_close(store);
     event_base_free(base);
     return !store;

@@ -24,6 +24,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.support.server import BINARY, PATIENCE, ROOT, eventually, server_environment
+from tests.support.stores import store_env
 
 PORTS = (7420, 8000, 8001)  # The manual's, for which a reader gets free ones.
 IDS = {"RUN": r"\brun_[0-9a-z]{26}\b", "ARTIFACT": r"\bart_\w+"}
@@ -106,8 +107,13 @@ class Reader:
             shlex.quote(str(path)) for path in (BINARY, sys.executable, ROOT / "api/python")
         )
         listen = self.localise('[ "$*" = "${*#*--listen}" ] && set -- "$@" --listen 127.0.0.1:7420')
+        # The tutorial moves to a data directory in a temporary folder, and so to another database.
+        moves = "".join(
+            f'case $REPRISE_DATA in "$TMPDIR"/tmp.*) export {name}={shlex.quote(url)} ;; esac\n'
+            for name, url in store_env(self.directory / "scratch").items()
+        )
         wrappers = {
-            "build/reprise": f'[ "$1" = serve ] && {listen}\nexec {binary} "$@"',
+            "build/reprise": f'{moves}[ "$1" = serve ] && {listen}\nexec {binary} "$@"',
             "bin/python3": 'exec /usr/bin/python3 "$@"'
             if self.fresh
             else f'[ "$1 $2" = "-m pip" ] || PYTHONPATH={client} exec {python} "$@"',

@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from typing import NamedTuple
 
+import psycopg
+
 from tests.support import stores
 from tests.support.database_proxy import DatabaseProxy
 from tests.support.postgres import Postgres, query
@@ -252,7 +254,19 @@ class Fleet:
         return any(str(epoch) in epochs[:-1] for epochs in starts)
 
     def takeovers(self):
-        return sum(server.log.count("deposed server ") for server in self.servers)
+        """Of servers that had joined."""
+        logs = "".join(server.log for server in self.servers)
+        return len(set(re.findall(r"deposed server (\d+) \(http", logs)))
+
+    def aim(self, fault):
+        """Only a server that holds a project has commits to lose."""
+        live = "SELECT url FROM leases JOIN servers USING (epoch) WHERE expires_at > now()"
+        if fault.kind.name in ("lost reply", "lost commit"):
+            with contextlib.suppress(psycopg.OperationalError):
+                urls = {url for (url,) in self.database.query(live)}
+                if holders := [n for n, server in enumerate(self.servers) if server.url in urls]:
+                    return fault._replace(node=holders[fault.node % len(holders)])
+        return fault
 
     def check(self):
         stale = self.database.query("SELECT * FROM stale_events")
@@ -275,7 +289,7 @@ class Fleet:
         with ThreadPoolExecutor(2 * SIZE + 1) as pool:
             while missing := goal - self.met.total():
                 for _ in range(missing):
-                    fault = next(faults)
+                    fault = self.aim(next(faults))
                     part = fault.kind.part, fault.kind.part == "database" or fault.node
                     for name, future in latest.items():
                         if name == part or future.done():

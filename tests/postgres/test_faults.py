@@ -51,7 +51,7 @@ def endure(fleet, load, clock, *rounds):
 
     def await_moment():
         """A schedule's time has just come, and a write is in flight."""
-        load.await_writes(5)
+        load.await_writes(2)
         clock.advance(MINUTE)
         load.await_writes(1)
 

@@ -19,6 +19,8 @@ x-environment: &environment
   PGPASSWORD: ${REPRISE_DATABASE_PASSWORD:?choose a password for the database}
   REPRISE_API_KEY: ${REPRISE_API_KEY:?choose a key for the administrator}
   REPRISE_CLUSTER_SECRET: ${REPRISE_CLUSTER_SECRET:?make one with openssl rand -hex 32}
+  REPRISE_PREVIOUS_API_KEY:
+  REPRISE_PREVIOUS_CLUSTER_SECRET:
   OPENAI_API_KEY:
   OPENAI_BASE_URL:
   ANTHROPIC_API_KEY:

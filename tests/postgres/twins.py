@@ -115,6 +115,11 @@ GROUPS = [
             "test_starting.py::test_a_start_needs_a_key_and_keeps_nothing_in_its_directory",
         ],
     ),
+    (
+        "one server makes every change, and so can keep ended runs in memory",
+        ["api/test_run_cache.py::test_other_runs_do_not_empty_the_cache"],
+        ["test_forwarding.py::test_a_run_that_changed_while_its_project_was_away_is_read_again"],
+    ),
 ]
 
 

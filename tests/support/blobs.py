@@ -55,7 +55,7 @@ def blob_held(server, digest):
     """Whoever reads it meanwhile waits. Gives a function that says whether someone does."""
     if on_postgres(server):
         waiters = (
-            "SELECT FROM pg_stat_activity WHERE datname = current_database() "
+            "SELECT pid FROM pg_stat_activity WHERE datname = current_database() "
             "AND wait_event = 'relation' AND query LIKE '%blob_pieces%'"
         )
         with transaction(server) as execute:

@@ -73,6 +73,12 @@ def commits_held(server):
     with transaction(server) as execute:
         execute("LOCK events IN EXCLUSIVE MODE" if on_postgres(server) else "BEGIN IMMEDIATE")
         yield
+        if on_postgres(server) and not server.process:
+            # PostgreSQL would go on with the commit that a killed server had sent whole.
+            execute(
+                "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity "
+                "WHERE pg_backend_pid() = ANY (pg_blocking_pids(pid))"
+            )
 
 
 def refuse_events(server, condition="true", error="raise_exception"):
@@ -97,7 +103,7 @@ def holds_no_snapshot(server):
     if on_postgres(server):
         return not sql(
             server,
-            "SELECT FROM pg_stat_activity WHERE datname = current_database() "
+            "SELECT pid FROM pg_stat_activity WHERE datname = current_database() "
             "AND pid != pg_backend_pid() AND backend_xmin IS NOT NULL",
         )
     return sql(server, "PRAGMA wal_checkpoint(TRUNCATE)") == [(0, 0, 0)]

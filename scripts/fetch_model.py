@@ -19,6 +19,12 @@ DEFAULTS = (
     "HuggingFaceTB/SmolLM2-1.7B-Instruct",
 )
 
+# The models that can be converted: llama.cpp's architecture, and its name for how text is split.
+CONVERTIBLE = {
+    "SmolLM2": ("llama", "smollm"),
+    "granite-4.0-350m": ("granite", "dbrx"),
+}
+
 
 def say(message: str) -> None:
     print(f"==> {message}", file=sys.stderr)
@@ -41,17 +47,27 @@ def add_shape(writer: Any, config: dict[str, Any]) -> None:
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_rope_freq_base(config["rope_theta"])
     writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
+    if writer.arch == "granite":
+        writer.add_attention_scale(config["attention_multiplier"])
+        writer.add_embedding_scale(config["embedding_multiplier"])
+        writer.add_residual_scale(config["residual_multiplier"])
+        writer.add_logit_scale(config["logits_scaling"])
 
 
-def add_tokenizer(writer: Any, repository: str, config: dict[str, Any]) -> None:
+def chat_template(repository: str) -> str:
+    template: str | None = download_json(repository, "tokenizer_config.json").get("chat_template")
+    return template or Path(hf_hub_download(repository, "chat_template.jinja")).read_text("utf-8")
+
+
+def add_tokenizer(writer: Any, repository: str, splitting: str, config: dict[str, Any]) -> None:
     tokenizer = download_json(repository, "tokenizer.json")
     ids = tokenizer["model"]["vocab"]
     tokens = sorted(ids, key=ids.get)
-    special = {token["content"] for token in tokenizer["added_tokens"]}
+    special = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
     merges = tokenizer["model"]["merges"]
 
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(splitting)
     writer.add_token_list(tokens)
     writer.add_token_types(
         [gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens]
@@ -60,7 +76,16 @@ def add_tokenizer(writer: Any, repository: str, config: dict[str, Any]) -> None:
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
-    writer.add_chat_template(download_json(repository, "tokenizer_config.json")["chat_template"])
+    writer.add_chat_template(chat_template(repository))
+
+
+def as_llama(name: str, tensor: Any) -> dict[str, Any]:
+    """Granite has other names for the feed-forward matrices, and keeps two of them as one."""
+    joined = "shared_mlp.input_linear"
+    if joined not in name:
+        return {name.replace("shared_mlp.output_linear", "mlp.down_proj"): tensor}
+    gate, up = np.split(tensor, 2)
+    return {name.replace(joined, "mlp.gate_proj"): gate, name.replace(joined, "mlp.up_proj"): up}
 
 
 def add_weights(writer: Any, path: str, config: dict[str, Any]) -> None:
@@ -87,20 +112,23 @@ def add_weights(writer: Any, path: str, config: dict[str, Any]) -> None:
             halves = tensor.reshape(heads, 2, -1, tensor.shape[1])
             tensor = halves.swapaxes(1, 2).reshape(tensor.shape)
         kind = gguf.GGMLQuantizationType["Q8_0" if tensor.ndim == 2 else "F32"]
-        target = names.get_name(name, try_suffixes=(".weight",))
-        writer.add_tensor(target, gguf.quantize(tensor, kind), raw_dtype=kind)
+        for part, values in as_llama(name, tensor).items():
+            target = names.get_name(part, try_suffixes=(".weight",))
+            writer.add_tensor(target, gguf.quantize(values, kind), raw_dtype=kind)
 
 
 def convert(repository: str, target: Path) -> None:
-    if "smollm2" not in repository.lower():
-        raise ValueError("only SmolLM2 can be converted; name a file as OWNER/REPOSITORY/FILE.gguf")
+    known = [how for name, how in CONVERTIBLE.items() if name.lower() in repository.lower()]
+    if not known:
+        raise ValueError("it cannot be converted; name a file as OWNER/REPOSITORY/FILE.gguf")
+    architecture, splitting = known[0]
     config = download_json(repository, "config.json")
     weights = hf_hub_download(repository, "model.safetensors")
     say(f"Converting {repository} to 8-bit GGUF")
     partial = target.with_suffix(".partial")
-    writer: Any = gguf.GGUFWriter(partial, "llama")
+    writer: Any = gguf.GGUFWriter(partial, architecture)
     add_shape(writer, config)
-    add_tokenizer(writer, repository, config)
+    add_tokenizer(writer, repository, splitting, config)
     add_weights(writer, weights, config)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

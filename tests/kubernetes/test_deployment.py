@@ -135,9 +135,10 @@ def deployment(tmp_path):
 
 
 def check_restoring(server, run):
-    """With the very commands of docs/operations/scale.md."""
-    manual = (ROOT / "docs/operations/scale.md").read_text()
-    back_up, restore, unpause = re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)
+    """With the very commands of docs/operations/kubernetes.md."""
+    manual = (ROOT / "docs/operations/kubernetes.md").read_text()
+    section = manual.split("## Disaster recovery")[1].split("\n## ")[0]
+    back_up, restore, unpause = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
     env = os.environ | {
         "PATH": f"{cluster.STATE}:{os.environ['PATH']}",
         "KUBECONFIG": str(cluster.STATE / "kubeconfig"),

@@ -350,10 +350,10 @@ static void review_request(struct connection *connection)
     if (acceptable)
         error_set(&why, ERR_UNAVAILABLE, "server_busy",
                   "too many large requests are arriving at once; try again shortly");
-    else if (status == 413 && body_limit(connection) > MAX_ANONYMOUS_BODY)
+    else if (status == 413 && (connection->has_key || connection->is_callback))
         error_set(&why, ERR_TOO_LARGE, "too_large", "the request's body is larger than %zu MiB",
                   body_limit(connection) / MIB);
-    else if (status == 413)
+    else if (status == 413) /* Also if its key is in doubt: no key would let it pass. */
         error_set(&why, ERR_UNAUTHORIZED, "unauthorized",
                   "send a valid key in the header \"Authorization: Bearer KEY\"; without one, a "
                   "body may have at most %zu KiB",

@@ -5,13 +5,20 @@
 #include "base/json/write.h"
 #include "server/views/failures.h"
 #include "server/views/page.h"
+#include "server/views/run_state.h"
 #include "storage/tables/runs.h"
 
 #include <stdio.h>
 
+struct listing {
+    struct db *db;
+    struct list_page page;
+};
+
 static int list_with_project(void *arg, const struct run_row *row, struct error *err)
 {
-    struct list_page *page = arg;
+    struct listing *listing = arg;
+    struct list_page *page = &listing->page;
 
     if (!page_takes(page, PAGE_BYTES))
         return 1;
@@ -19,9 +26,9 @@ static int list_with_project(void *arg, const struct run_row *row, struct error 
     json_open(page->out, NULL, '{');
     json_put_str(page->out, "project", row->project);
     json_splice(page->out, row->head);
-    json_splice(page->out, row->state);
+    int status = run_state_put(listing->db, row, page->out, err);
     json_close(page->out, '}');
-    return 0;
+    return status;
 }
 
 static int view_all_projects(struct db *db, const struct view_query *query, struct buf *out,
@@ -31,8 +38,9 @@ static int view_all_projects(struct db *db, const struct view_query *query, stru
 
     if (query->cursor && !id_valid("run", query->cursor))
         return page_bad_cursor(err);
-    struct list_page page = page_begin(out, query, 100);
-    return runs_list(db, &filter, list_with_project, &page, err) < 0 ? -1 : page_end(&page);
+    struct listing listing = {db, page_begin(out, query, 100)};
+    return runs_list(db, &filter, list_with_project, &listing, err) < 0 ? -1
+                                                                        : page_end(&listing.page);
 }
 
 /* `query` borrows `metadata`. The route's table says which parameters may be there. */

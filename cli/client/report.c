@@ -171,6 +171,7 @@ void report_step_end(FILE *out, struct json step)
 static void report_earlier(FILE *out, struct json earlier)
 {
     scoped_free char *key = one_line(json_get(earlier, "key"), SIZE_MAX);
+    struct json stopped = json_get(earlier, "sender_stopped");
 
     say_member(out, "Sent earlier, by call ", earlier, "call");
     say_member(out, " of ", earlier, "run");
@@ -179,6 +180,12 @@ static void report_earlier(FILE *out, struct json earlier)
     say_member(out, "\n  at     | ", earlier, "sent_at");
     say_member(out, "\n  sends  | ", earlier, "sends");
     fprintf(out, "\n  key    | %s\n", key);
+    if (json_present(stopped)) {
+        say_member(out, "  sender | server ", earlier, "may_arrive_from");
+        fputs(json_true(stopped) ? " has stopped, and can send no more of it\n"
+                                 : " is not known to have stopped, so it may yet arrive\n",
+              out);
+    }
     say_block(out, "  error  | ", json_get(json_get(earlier, "error"), "message"));
     say_block(out, "  result | ", json_get(earlier, "result"));
 }

@@ -2,6 +2,7 @@
 
 #include "base/json/write.h"
 #include "server/journal/record.h"
+#include "server/views/run_state.h"
 #include "storage/tables/journal.h"
 
 #include <string.h>
@@ -35,9 +36,9 @@ static int consider(void *arg, const struct run_row *row, struct error *err)
     json_open(&search->found, NULL, '{');
     json_put_str(&search->found, "run", row->id);
     json_put(&search->found, "agent", json_get(json_get(row->head, "agent"), "name"));
-    json_put(&search->found, "waiting", waiting);
+    int status = run_state_put_wait(search->db, waiting, &search->found, err);
     json_close(&search->found, '}');
-    return 0;
+    return status;
 }
 
 int sub_agent_wait_put(struct db *db, const struct run_row *row, struct buf *out, struct error *err)

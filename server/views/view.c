@@ -9,6 +9,7 @@
 #include "server/views/grants.h"
 #include "server/views/page.h"
 #include "server/views/render.h"
+#include "server/views/run_state.h"
 #include "server/views/sub_agent_wait.h"
 #include "storage/artifacts.h"
 #include "storage/index/queue.h"
@@ -49,8 +50,9 @@ static int put_run(void *arg, const struct run_row *row, struct error *err)
 
     json_open(writer->out, NULL, '{');
     json_splice(writer->out, row->head);
-    json_splice(writer->out, row->state);
-    int status = sub_agent_wait_put(writer->db, row, writer->out, err);
+    int status = run_state_put(writer->db, row, writer->out, err);
+    if (status == 0)
+        status = sub_agent_wait_put(writer->db, row, writer->out, err);
     if (status == 0)
         status = put_blocker(writer->db, row, writer->out, err);
     if (status == 0)

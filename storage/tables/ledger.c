@@ -386,17 +386,21 @@ static int read_family(const struct search *search)
 }
 
 /* See storage/migrations/postgres/001_takeover.sql. */
-static int read_lateness(struct db *db, struct recorded_write *write, struct error *err)
+int64_t ledger_deposed_sender(struct db *db, const char *family, const char *id, struct error *err)
 {
-    if (!*write->id || write->outcome != WRITE_UNKNOWN || !db_is_shared(db))
+    if (!db_is_shared(db))
         return 0;
     scoped_stmt struct stmt *stmt =
         db_query(db, err, "SELECT max(epoch) FROM late_writes WHERE family = ? AND id = ?", "ss",
-                 write->family, write->id);
-    if (db_step(db, stmt, err) < 0)
-        return -1;
-    write->deposed_sender = db_int64(stmt, 0);
-    return 0;
+                 family, id);
+    return db_step(db, stmt, err) < 0 ? -1 : db_int64(stmt, 0);
+}
+
+static int read_lateness(struct db *db, struct recorded_write *write, struct error *err)
+{
+    if (*write->id && write->outcome == WRITE_UNKNOWN)
+        write->deposed_sender = ledger_deposed_sender(db, write->family, write->id, err);
+    return write->deposed_sender < 0 ? -1 : 0;
 }
 
 int ledger_ask(struct db *db, const char *project, const struct ledger_question *question,

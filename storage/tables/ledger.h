@@ -24,6 +24,9 @@ int ledger_ask(struct db *db, const char *project, const struct ledger_question 
 int ledger_list(struct db *db, const char *family,
                 void (*visit)(void *arg, const struct recorded_write *write), void *arg,
                 struct error *err);
+/* The last server that was deposed while sending the write, and is not known to have stopped; 0 if
+ * there is none; or -1. */
+int64_t ledger_deposed_sender(struct db *db, const char *family, const char *id, struct error *err);
 /* Visits the runs that wait on a doubt which has ended, each with the id of its wait. */
 int ledger_find_resolved(struct db *db, void (*visit)(void *arg, const char *run, const char *wait),
                          void *arg, struct error *err);

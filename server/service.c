@@ -650,7 +650,8 @@ struct service *service_reopen(struct service *service, struct error *err)
     const struct address address = service->address;
     scoped_fd int socket = service->socket;
 
-    options.restored = false;
+    /* --restored was for the first start. The heartbeat may have failed to mark a later loss. */
+    options.restored = store_lost_commits(service->parts.store);
     service->socket = -1;
     service->is_reopening = true;
     service_close(service);

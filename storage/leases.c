@@ -164,6 +164,11 @@ int leases_depose(struct db *db, int64_t epoch, bool has_stopped, struct error *
         db, db_query(db, err, "SELECT depose(?, ? != 0)", "ii", epoch, (int64_t)has_stopped), err);
 }
 
+int leases_stop(struct db *db, struct error *err)
+{
+    return db_run(db, err, "SELECT depose(own_epoch(), true)", "");
+}
+
 int leases_database_host(struct db *db, struct buf *host, struct error *err)
 {
     scoped_stmt struct stmt *stmt = db_query(db, err, "SELECT host(inet_server_addr())", "");

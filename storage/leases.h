@@ -70,6 +70,8 @@ int leases_release(struct db *db, const char *project, struct error *err);
 /* Closes a server's fence and frees its projects. Unless it is known to have stopped, that happens
  * only if its lease has run out. Returns whether it did; or -1. */
 int leases_depose(struct db *db, int64_t epoch, bool has_stopped, struct error *err);
+/* Records that the own server has stopped, and frees its projects. */
+int leases_stop(struct db *db, struct error *err);
 /* Appends the address that the database was reached at; nothing for a Unix socket. */
 int leases_database_host(struct db *db, struct buf *host, struct error *err);
 /* Removes the servers that went a day ago, unless a write of theirs is still in doubt. */

@@ -352,6 +352,11 @@ bool store_deposed(const struct store *store)
     return store->database.status.deposed;
 }
 
+bool store_lost_commits(const struct store *store)
+{
+    return store->database.status.lost_commits;
+}
+
 void store_set_deposed(struct store *store)
 {
     store->database.status.deposed = true;

@@ -72,6 +72,8 @@ int store_available(const struct store *store, struct error *err);
 /* Whether its fence was found closed, or the database has lost commits. It then never writes again.
  */
 bool store_deposed(const struct store *store);
+/* Whether that is because the database lacks commits that it acknowledged. */
+bool store_lost_commits(const struct store *store);
 /* For whoever learns that in another way. */
 void store_set_deposed(struct store *store);
 /* At shutdown. From now on, a database that is away or silent is waited for only a few seconds. */

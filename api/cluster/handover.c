@@ -43,19 +43,18 @@ static int count_restored(struct db *db, void *handover, struct error *err)
     return restored_count(db, &((struct handover *)handover)->restored, err);
 }
 
-/* Any server may clear the mark of restored runs, and that ends waits in every project. */
+/* Any server may mark runs as restored or clear the mark, which ends waits in every project. */
 static void on_counted(void *arg, const struct error *err)
 {
     struct handover *handover = arg;
 
     if (!handover->timer)
         return;
-    if (err || handover->restored.runs) {
-        handover->was_restored = true;
-        timer_start(handover->timer, RESTORED_POLL_MS);
-    } else if (handover->was_restored) {
+    bool is_restored = err || handover->restored.runs;
+    if (handover->was_restored && !is_restored)
         runner_review_waits(handover->api->runner);
-    }
+    handover->was_restored = is_restored;
+    timer_start(handover->timer, RESTORED_POLL_MS);
 }
 
 static void on_timer(evutil_socket_t fd, short what, void *arg)

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "storage/db.h"
+#include "storage/directory/restored.h"
 #include "storage/store.h"
 #include "storage/versions.h"
 
@@ -179,6 +180,20 @@ static void beat(struct heartbeat *heartbeat, const struct orders *orders)
     pthread_mutex_unlock(&heartbeat->mutex);
 }
 
+/* What was lost may hold writes, so runs must ask before they write. This comes as early as it can,
+ * since others take this server's projects once its grace is over. */
+static void mark_restored(struct db *db)
+{
+    struct error err;
+
+    db_set_deadline(db, 0);
+    if (db_run(db, &err, "BEGIN", "") < 0 || restored_mark(db, true, &err) < 0 ||
+        db_run(db, &err, "COMMIT", "") < 0)
+        log_error(NULL, "cannot mark runs as restored yet: %s", err.message);
+    db_run(db, IGNORE_ERROR, "ROLLBACK", "");
+    db_set_deadline(db, STATEMENT_MS);
+}
+
 static void *thread_main(void *arg)
 {
     struct heartbeat *heartbeat = arg;
@@ -194,6 +209,8 @@ static void *thread_main(void *arg)
     }
     free_orders(&orders);
     write_gate_open_until(0);
+    if (store_lost_commits(heartbeat->store))
+        mark_restored(heartbeat->db);
     return NULL;
 }
 
@@ -265,7 +282,7 @@ void heartbeat_stop(struct heartbeat *heartbeat)
     /* A second try has a new connection, if whoever deposed this server ended the old one. */
     int status = -1;
     for (int tries = 0; status < 0 && tries < 2; tries++)
-        status = leases_depose(heartbeat->db, store_epoch(heartbeat->store), true, &err);
+        status = leases_stop(heartbeat->db, &err);
     if (status < 0)
         log_warn(NULL, "cannot record that this server has stopped: %s", err.message);
     db_close(heartbeat->db);

@@ -54,7 +54,8 @@ struct database_status {
     atomic_bool away;     /* No connection could be made, and none has been since. */
     atomic_bool in_doubt; /* The writer is looking up a commit. */
     atomic_bool deposed;
-    atomic_bool stopping; /* No wait is to last long. */
+    atomic_bool lost_commits; /* Which is then why it is deposed. */
+    atomic_bool stopping;     /* No wait is to last long. */
 };
 
 /* store.c sets the first three, and the driver's open() the rest. */

@@ -102,12 +102,26 @@ static void note_failure(struct pg_target *target, const struct error *err)
 
 void pg_target_lost_commits(struct pg_target *target, int64_t found)
 {
-    if (!atomic_exchange(&target->status->deposed, true))
+    if (!atomic_exchange(&target->status->lost_commits, true))
         log_error(NULL,
                   "the database has lost commits: it acknowledged %" PRId64 " of this server's, "
                   "and has %" PRId64 ". It was restored, or failed over to a replica that was "
-                  "behind. Runs may be missing, and their writes may be repeated",
+                  "behind. Runs may be missing. Those that it has will be marked as restored",
                   (int64_t)target->commits, found);
+    target->status->deposed = true;
+}
+
+/* So that nothing said on this connection is taken for the word of the epoch's new owner. */
+static int give_up_epoch(PGconn *conn, struct error *err)
+{
+    PGresult *result = ask(
+        conn,
+        "SELECT set_config('reprise.epoch', $1, false), set_config('application_name', $2, false)",
+        "-1", "reprise", err);
+    int status = result ? 0 : -1;
+
+    PQclear(result);
+    return status;
 }
 
 static int check_fence(struct pg_target *target, PGconn *conn, const char *epoch, struct error *err)
@@ -122,7 +136,8 @@ static int check_fence(struct pg_target *target, PGconn *conn, const char *epoch
 
     if (!fence)
         return -1;
-    if (!PQntuples(fence)) {
+    bool is_known = PQntuples(fence) > 0;
+    if (!is_known) {
         if (!atomic_exchange(&target->status->deposed, true))
             log_error(NULL, "the database no longer knows this server: either it was deposed long "
                             "ago, or the database has lost commits");
@@ -134,7 +149,7 @@ static int check_fence(struct pg_target *target, PGconn *conn, const char *epoch
             target->status->deposed = true;
     }
     PQclear(fence);
-    return 0;
+    return is_known ? 0 : give_up_epoch(conn, err);
 }
 
 /* Returns the process id of the backend that answers; or -1. */

@@ -16,6 +16,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#define AGAIN_MS 2000
 #define INTERVAL_MS ((int64_t)15 * 60 * 1000)
 #define DAY_MS ((int64_t)24 * 3600 * 1000)
 
@@ -30,7 +31,7 @@ struct retention {
     int64_t before_ms;
     char cursor[ID_SIZE];
     bool seen_all;
-    bool has_missed; /* A project has been taken since it began. */
+    bool has_missed; /* It met an outage, or a project has been taken since it began. */
     char **expired;
     size_t count;
 };
@@ -160,7 +161,9 @@ static void on_progress(void *arg, const struct error *err)
 
     /* A family may have come to life, or gone, since it was found. */
     if (err && err->kind != ERR_CONFLICT && err->kind != ERR_NOT_FOUND) {
-        if (!error_is_outage(err))
+        if (error_is_outage(err))
+            retention->has_missed = true;
+        else
             log_warn(NULL, "cannot delete old runs: %s", err->message);
         retention->seen_all = true;
     }
@@ -191,7 +194,7 @@ static void go_on(struct retention *retention)
         return;
     }
     request_sweep(retention);
-    timer_start(retention->timer, retention->has_missed ? 0 : INTERVAL_MS);
+    timer_start(retention->timer, retention->has_missed ? AGAIN_MS : INTERVAL_MS);
 }
 
 static void start_pass(evutil_socket_t fd, short what, void *arg)

@@ -6,6 +6,7 @@
 #include "base/mem.h"
 #include "server/cluster/balance.h"
 #include "server/cluster/heartbeat.h"
+#include "server/cluster/outage.h"
 #include "storage/index/steps.h"
 #include "storage/store.h"
 
@@ -37,6 +38,7 @@ struct holding {
     char project[NAME_SIZE];
     enum holding_state state;
     int64_t released_serial;
+    bool is_unindexed; /* The last try met an outage. */
 };
 
 struct refresh {
@@ -109,17 +111,36 @@ int cluster_lease_count(const struct cluster *cluster)
     return count;
 }
 
+/* Apart from its holding, which may be forgotten while the store has it. */
+struct indexing {
+    struct cluster *cluster;
+    char project[NAME_SIZE];
+};
+
 /* What a server on SQLite does at its start. Here only a project's holder may write its rows. */
-static int index_runs(struct db *db, void *project, struct error *err)
+static int index_runs(struct db *db, void *indexing, struct error *err)
 {
-    return steps_index_project(db, project, err);
+    return steps_index_project(db, ((const struct indexing *)indexing)->project, err);
 }
 
-static void on_indexed(void *project, const struct error *err)
+static void on_indexed(void *arg, const struct error *err)
 {
-    if (err)
-        log_warn(NULL, "cannot look for runs of %s to index: %s", (char *)project, err->message);
-    free(project);
+    scoped_free struct indexing *indexing = arg;
+    struct holding *holding = map_get(&indexing->cluster->by_project, indexing->project);
+
+    if (err && !error_is_outage(err))
+        log_warn(NULL, "cannot look for runs of %s to index: %s", indexing->project, err->message);
+    else if (err && holding)
+        holding->is_unindexed = true;
+}
+
+static void start_indexing(struct holding *holding)
+{
+    struct indexing *indexing = xnew(struct indexing, holding->cluster);
+
+    holding->is_unindexed = false;
+    memcpy(indexing->project, holding->project, NAME_SIZE);
+    store_write(holding->cluster->store, index_runs, on_indexed, indexing);
 }
 
 static void take_up(struct cluster *cluster, const char *project)
@@ -130,7 +151,7 @@ static void take_up(struct cluster *cluster, const char *project)
     LIST_INSERT_HEAD(&cluster->holdings, holding, link);
     map_put(&cluster->by_project, project, holding);
     log_info(NULL, "holds the project %s", project);
-    store_write(cluster->store, index_runs, on_indexed, xstrdup(project));
+    start_indexing(holding);
     each_observer (observer, cluster, taken)
         observer->taken(observer->arg, project);
 }
@@ -357,6 +378,8 @@ static int64_t watch_leases(struct cluster *cluster)
     }
     watch_database(cluster);
     LIST_FOREACH (holding, &cluster->holdings, link) {
+        if (holding->state == HOLDING_HELD && holding->is_unindexed && !cluster->away_since)
+            start_indexing(holding);
         if (holding->state == HOLDING_LEAVING && !cluster->away_since) {
             advance_handover(holding);
             rest_ms = HANDOVER_POLL_MS;

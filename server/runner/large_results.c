@@ -28,7 +28,7 @@ static void on_expanded(void *arg, const struct error *err)
 
     job->runner->jobs--;
     if (err)
-        log_error(job->id, "cannot read a step's results: %s", err->message);
+        log_failure(err, job->id, "cannot read a step's results: %s", err->message);
     if (err || !job->run)
         buf_free(&job->text);
     if (!job->run)

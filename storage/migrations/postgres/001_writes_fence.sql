@@ -22,11 +22,6 @@ BEGIN
     ) THEN
         RAISE 'it has no lease on it' USING ERRCODE = 'RP002';
     END IF;
-    -- Its next holder may already be reading what a deletion would take away.
-    IF TG_OP = 'DELETE' AND own_epoch() IS NOT NULL
-       AND NOT EXISTS (SELECT FROM leases WHERE project = old.project) THEN
-        RAISE 'its lease has been given up' USING ERRCODE = 'RP002';
-    END IF;
     RETURN NULL;
 END $$;
 

@@ -7,8 +7,8 @@
 #include "cli/commands/commands.h"
 #include "server/config.h"
 #include "server/http/address.h"
-#include "server/membership.h"
-#include "server/service.h"
+#include "server/service/membership.h"
+#include "server/service/service.h"
 
 #include <getopt.h>
 #include <stdio.h>

@@ -11,6 +11,7 @@ from tests.support.server import ROOT
 # A file may include from its own folder, and from those after it.
 ORDER = """
     cli
+    server/service
     server
     api web
     server/http

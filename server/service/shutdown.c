@@ -1,4 +1,4 @@
-#include "server/shutdown.h"
+#include "server/service/shutdown.h"
 
 #include "api/api.h"
 #include "base/io/timer.h"

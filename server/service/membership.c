@@ -1,4 +1,4 @@
-#include "server/membership.h"
+#include "server/service/membership.h"
 
 #include "base/file.h"
 #include "base/log.h"

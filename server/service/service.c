@@ -265,6 +265,8 @@ void service_close(struct service *service)
     sessions_free(service->auth.sessions);
     runtimes_free(parts->runtimes);
     blobs_close(parts->blobs);
+    /* Its local MCP servers may hold writes, so they go before it says that it has stopped. */
+    generations_free(service->generations);
     cluster_free(service->api.cluster);
     store_close(parts->store);
     gateway_free(service->auth.gateway);
@@ -276,7 +278,6 @@ void service_close(struct service *service)
     map_free_with_values(&service->auth.keys);
     seal_key_free(service->key);
     credential_key_free(service->credential_key);
-    generations_free(service->generations);
     http_client_free(service->client);
     if (parts->base)
         event_base_free(parts->base);

@@ -184,7 +184,8 @@ static int store_run(struct db *db, void *arg, struct error *err)
     struct importer *importer = arg;
 
     /* Again, since the first look was in another transaction. */
-    if (admit(db, importer, err) < 0)
+    if (runs_lock_family(db, export_reader_record(importer->reader)->family, err) < 0 ||
+        admit(db, importer, err) < 0)
         return -1;
     for (size_t i = 0; i < importer->turn_count; i++) {
         const struct imported_turn *turn = &importer->turns[i];

@@ -9,8 +9,9 @@
 #define OURS HELD("project")
 #define PLACE "priority, stage, due_at, id"
 #define UNFINISHED "status IN ('queued', 'running', 'waiting')"
+#define HAS_KEY SHORT("concurrency_key") " = " SHORT("?")
 #define OF_KEY \
-    "runs " INDEXED_BY("runs_by_key") " WHERE project = ? AND concurrency_key = ? AND " UNFINISHED
+    "runs " INDEXED_BY("runs_by_key") " WHERE project = ? AND " HAS_KEY " AND " UNFINISHED
 #define QUEUED_AND_DUE \
     "runs " INDEXED_BY("runs_queued_and_due") " WHERE status = 'queued' AND stage > 0"
 

@@ -11,6 +11,7 @@
 #include <string.h>
 
 #define COLUMNS "id, family, kind, status, wake_at, head, state, runs.project"
+#define FAMILY_LOCKS "1380995654" /* The class of advisory locks that stand for families. */
 #define WITH_HEADS LOOK_UP("run_heads", "heads", "heads.run = id")
 
 /* See the column. */
@@ -147,7 +148,8 @@ static struct source list_source(const struct run_filter *filter)
     if (filter->status && strcmp(filter->status, "succeeded") != 0)
         return by_status;
     if (filter->agent)
-        return (struct source){"runs " INDEXED_BY("runs_listed_by_agent"), "agent", "?7"};
+        return (struct source){"runs " INDEXED_BY("runs_listed_by_agent"), SHORT("agent"),
+                               SHORT("?7")};
     if (filter->kind)
         return (struct source){"runs " INDEXED_BY("runs_listed_by_kind"), "kind", "?6"};
     return filter->status ? by_status : (struct source){"runs " INDEXED_BY("runs_listed")};
@@ -312,6 +314,14 @@ int runs_check_project(struct db *db, const char *project, const char *id, struc
                  id, project);
 
     return step_to_run(db, stmt, id, err);
+}
+
+int runs_lock_family(struct db *db, const char *family, struct error *err)
+{
+    return db_is_shared(db)
+               ? db_run(db, err, "SELECT pg_advisory_xact_lock(" FAMILY_LOCKS ", hashtext(?))", "s",
+                        family)
+               : 0;
 }
 
 int runs_family_elsewhere(struct db *db, const char *project, const char *family, struct error *err)

@@ -78,6 +78,8 @@ int runs_check_project(struct db *db, const char *project, const char *id, struc
 /* Whether a project other than this one has a run of the family; or -1. */
 int runs_family_elsewhere(struct db *db, const char *project, const char *family,
                           struct error *err);
+/* For a write job that may add the family to a project. Until its commit, no other server can. */
+int runs_lock_family(struct db *db, const char *family, struct error *err);
 
 typedef void run_id_visitor(void *arg, const char *id);
 typedef void run_place_visitor(void *arg, const char *id, const char *project);

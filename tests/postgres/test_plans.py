@@ -10,6 +10,7 @@ from tests.support.server import eventually
 
 RUNS = int(os.environ.get("REPRISE_STORED_RUNS", "20000"))
 TOOLS = ["charge", "lookup"]
+BACKENDS = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database()"
 ROWS_READ = (
     "SELECT relname, seq_tup_read FROM pg_stat_user_tables UNION ALL "
     "SELECT indexrelname, idx_tup_read FROM pg_stat_user_indexes"
@@ -49,8 +50,7 @@ def use(server, old):
 def stop(server):
     """A connection reports its counts as it ends."""
     server.stop()
-    others = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database()"
-    eventually(lambda: len(sql(server, others)) == 1)
+    eventually(lambda: len(sql(server, BACKENDS)) == 1)
 
 
 def excess(server, old):

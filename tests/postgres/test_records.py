@@ -2,12 +2,18 @@
 
 import itertools
 import random
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote, urlencode
 
 import pytest
 
+from tests.postgres.test_migrate import migrate
+from tests.postgres.test_plans import BACKENDS, stop
 from tests.support import stores
-from tests.support.rows import sql
+from tests.support.exports import Export, Signer, export_of
+from tests.support.files import upload
+from tests.support.rows import sql, transaction
+from tests.support.server import eventually
 
 ON_SQLITE = {stores.VARIABLE: None}
 TYPES = {"TEXT": ("text", "C"), "INTEGER": ("bigint", None), "REAL": ("double precision", None)}
@@ -110,6 +116,78 @@ def test_text_of_any_length_and_with_any_character_is_indexed(serve):
     ]
 
 
+def strings_of(value):
+    """Each string in it, as its container and its key there."""
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(item, str):
+            yield value, key
+        elif isinstance(item, dict | list):
+            yield from strings_of(item)
+
+
+@pytest.mark.long
+def test_any_text_of_an_import_may_be_long(both, serve, database, tmp_path):
+    maker, signer, long = serve(env=ON_SQLITE), Signer(tmp_path), noise(6000)
+    assert maker.request("PUT", "/v1/agents/clerk", {"tools": ["charge"]}).status == 200
+    run = maker.run(
+        script=["open('/outputs/a', 'w').write('a')\ncharge(1)", "1 / 0"],
+        agent="clerk",
+        concurrency_key="key",
+        subject="ann",
+        metadata={"shop": "a"},
+        inputs=[upload(maker, "in", b"input")],
+    )
+    export = Export.parse(export_of(maker, run))
+    taken = set()
+    for holder, key in list(strings_of([event["data"] for event in export.events])):
+        export.renamed()
+        before, holder[key] = holder[key], long
+        body = export.write(signer)
+        holder[key] = before
+        on_sqlite, on_postgres = (server.request("POST", "/v1/imports", body) for server in both)
+        assert on_postgres.status == on_sqlite.status, (key, on_postgres.body)
+        taken |= {key} if on_postgres.status == 201 else set()
+    assert taken >= {"name", "concurrency_key", "subject", "target"}
+    assert [len(server.items(f"/v1/runs?agent={long}")) for server in both] == [1, 1]
+
+    both[0].stop()
+    migrate(both[0].data, database)
+
+
+@pytest.mark.long
+def test_two_servers_cannot_import_one_family_into_two_projects(serve, servers, database):
+    maker = serve(env=ON_SQLITE)
+    first = maker.script("1")
+    exports = [export_of(maker, run) for run in (first, maker.fork(first))]
+    pair = servers(2, projects={"other": {}})
+    holders = "SELECT count(DISTINCT epoch) FROM leases WHERE NOT leaving"
+    eventually(lambda: sql(pair[0], holders) == [(2,)])
+
+    def send(project, export):
+        return pair[0].request("POST", "/v1/imports", export, {"Reprise-Project": project})
+
+    waiting = f"{BACKENDS} AND wait_event_type = 'Lock'"
+    with ThreadPoolExecutor(2) as pool:
+        with transaction(pair[0]) as execute:
+            execute("LOCK imports IN EXCLUSIVE MODE")
+            replies = pool.map(send, ("default", "other"), exports)
+            eventually(lambda: len(sql(pair[0], waiting)) == 2)
+        assert sorted(reply.status for reply in replies) == [201, 409]
+    assert sql(pair[0], "SELECT count(DISTINCT project) FROM runs") == [(1,)]
+
+
+@pytest.mark.long
+def test_a_large_event_is_read_only_a_few_times(serve):
+    server = serve()
+    run = server.script("print('\\0' * 8_000_000)", policy={"output_kb": 8192})
+    stop(server)
+    sql(server, "SELECT pg_stat_reset()")
+    assert server.start().steps(run)[0]["stdout"] == "\0" * 8_000_000 + "\n"
+    stop(server)
+    scans = "SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname = 'events_rowid_key'"
+    assert 0 < sql(server, scans)[0][0] <= 32
+
+
 STEP_WITH_ESCAPES = r'{"step":1,"stdout":"\u0000 \\u0000 \uD800\ud83d\ude00 \udc00"}'
 TEXTS = [
     "The ledger rejects refunds, and is running late",
@@ -154,6 +232,7 @@ def test_a_search_finds_the_same_in_both(both):
     assert on_postgres["runs", '"rejects ledger"'] == []
 
 
+@pytest.mark.long
 def test_a_phrase_is_found_after_more_words_than_a_tsvector_holds(serve):
     server = serve()
     run = server.script("1")["id"]

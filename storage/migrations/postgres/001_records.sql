@@ -148,14 +148,15 @@ CREATE INDEX runs_by_family ON runs (family, id);
 CREATE INDEX runs_listed ON runs (project, at, id);
 CREATE INDEX runs_listed_by_status ON runs (project, status, at, id);
 CREATE INDEX runs_listed_by_kind ON runs (project, kind, at, id);
-CREATE INDEX runs_listed_by_agent ON runs (project, agent, at, id) WHERE agent IS NOT NULL;
+CREATE INDEX runs_listed_by_agent ON runs (project, short(agent), at, id)
+WHERE short(agent) IS NOT NULL;
 CREATE INDEX runs_by_awaited_model ON runs (awaited_model, retry_at NULLS FIRST)
 WHERE awaited_model IS NOT NULL;
 CREATE INDEX runs_listed_by_wait ON runs (project, waiting_for, at, id)
 WHERE waiting_for IS NOT NULL;
 CREATE INDEX runs_queued_and_due ON runs (id) WHERE status = 'queued' AND stage > 0;
-CREATE INDEX runs_by_key ON runs (project, concurrency_key, stage, priority DESC, due_at, id)
-WHERE concurrency_key IS NOT NULL AND status IN ('queued', 'running', 'waiting');
+CREATE INDEX runs_by_key ON runs (project, short(concurrency_key), stage, priority DESC, due_at, id)
+WHERE short(concurrency_key) IS NOT NULL AND status IN ('queued', 'running', 'waiting');
 CREATE INDEX runs_by_wake_at ON runs (project, sign(priority), wake_at, number)
 WHERE wake_at IS NOT NULL;
 
@@ -372,8 +373,7 @@ CREATE TABLE run_results (
 );
 
 CREATE INDEX run_results_by_cause ON run_results (project, cause, at, run) WHERE cause IS NOT NULL;
-CREATE INDEX open_failures ON run_results (project, cause, ended_at, run, at, agent)
-WHERE open != 0;
+CREATE INDEX open_failures ON run_results (project, cause, ended_at, run, at) WHERE open != 0;
 
 CREATE TABLE agent_days (
     project  text COLLATE "C" NOT NULL,
@@ -382,9 +382,10 @@ CREATE TABLE agent_days (
     runs     bigint NOT NULL,
     failures bigint NOT NULL,
     cost     double precision NOT NULL,
-    ms       double precision NOT NULL,
-    PRIMARY KEY (project, day, agent)
+    ms       double precision NOT NULL
 );
+
+CREATE UNIQUE INDEX agent_days_listed ON agent_days (project, day, short(agent));
 
 CREATE TABLE run_tags (
     project text COLLATE "C" NOT NULL,
@@ -606,7 +607,7 @@ BEGIN
     INSERT INTO agent_days AS d
     SELECT project, ended_at / 86400000, agent, count(*), sum(failure), sum(cost), sum(ms)
     FROM added WHERE counted != 0 GROUP BY 1, 2, 3
-    ON CONFLICT (project, day, agent) DO UPDATE
+    ON CONFLICT (project, day, short(agent)) DO UPDATE
     SET runs = d.runs + excluded.runs, failures = d.failures + excluded.failures,
         cost = d.cost + excluded.cost, ms = d.ms + excluded.ms;
     RETURN NULL;
@@ -619,9 +620,10 @@ CREATE FUNCTION result_removed() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE agent_days
     SET runs = runs - 1, failures = failures - old.failure, cost = cost - old.cost, ms = ms - old.ms
-    WHERE (project, day, agent) = (old.project, old.ended_at / 86400000, old.agent);
+    WHERE (project, day, short(agent)) = (old.project, old.ended_at / 86400000, short(old.agent));
     DELETE FROM agent_days
-    WHERE (project, day, agent, runs) = (old.project, old.ended_at / 86400000, old.agent, 0);
+    WHERE (project, day, short(agent)) = (old.project, old.ended_at / 86400000, short(old.agent))
+        AND runs = 0;
     RETURN NULL;
 END $$;
 

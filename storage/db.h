@@ -26,6 +26,9 @@ struct stmt;
 #define SHORT(text) DIALECT(text, "short(" text ")")
 #define GREATEST DIALECT("max", "greatest")
 #define STRPOS DIALECT("instr", "strpos")
+/* Begins a query whose columns are all binary data, text or bigint, to have them sent as they are.
+ * PostgreSQL otherwise sends two digits for each byte of binary data. */
+#define RAW_COLUMNS DIALECT("", "/* raw */ ")
 /* Whether this server is to start work in that project. See storage/migrations/postgres/. */
 #define HELD(project) DIALECT("1", "held(" project ")")
 

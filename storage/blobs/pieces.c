@@ -69,9 +69,9 @@ int64_t blob_pieces_read(struct db *db, const char *digest, int64_t offset, stru
 {
     scoped_stmt struct stmt *stmt =
         db_query(db, err,
-                 "SELECT greatest(size, 0), (SELECT bytes FROM blob_pieces "
-                 "WHERE digest = ?1 AND number = ?2 AND length(bytes) <= ?3) "
-                 "FROM blobs WHERE digest = ?1 AND whole",
+                 RAW_COLUMNS "SELECT greatest(size, 0), (SELECT bytes FROM blob_pieces "
+                             "WHERE digest = ?1 AND number = ?2 AND length(bytes) <= ?3) "
+                             "FROM blobs WHERE digest = ?1 AND whole",
                  "sii", digest, offset / PIECE, PIECE);
     int found = db_step(db, stmt, err);
 

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#define MAX_PASSES 32
+
 static bool make_outline(const struct stored_event *event, struct buf *data, char hash[DIGEST_SIZE])
 {
     struct stored_event outline = *event;
@@ -183,8 +185,8 @@ static int expand(struct db *db, const char *run, struct expansion *expansion, s
             continue;
         /* SQLite reaches an offset by walking every page before it, so deep reads are larger. */
         size_t len = MIN(MAX((value.offset + expansion->value_at) / 8, EXPANSION_PIECE), MIB);
-        /* PostgreSQL reads the whole event each time. */
-        len = db_is_shared(db) ? MIB : len;
+        /* PostgreSQL reads the whole event each time, so it is asked only a few times. */
+        len = db_is_shared(db) ? MAX(value.size / MAX_PASSES + 1, MIB) : len;
         if (read_value(db, run, &value, limit ? limit : len, expansion, piece, err) < 0)
             return -1;
     }

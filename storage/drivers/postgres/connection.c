@@ -28,6 +28,11 @@ static struct pg_connection *connection_of(struct db *db)
     return (struct pg_connection *)db;
 }
 
+static bool begins_with(const char *sql, const char *words)
+{
+    return strncmp(sql, words, strlen(words)) == 0;
+}
+
 /* All go in binary, so that a text needs neither a NUL at its end nor a copy. */
 void pg_parameters_take(struct pg_parameters *parameters, const char *types, va_list *args)
 {
@@ -105,8 +110,9 @@ void pg_execute(struct pg_connection *connection, const char *sql, const char *t
         formats[i] = 1;
         bytes += (size_t)parameters->lengths[i];
     }
-    int sent = PQsendQueryPrepared(pipeline->conn, prepared->name, parameters->count,
-                                   parameters->values, parameters->lengths, formats, 0);
+    int sent =
+        PQsendQueryPrepared(pipeline->conn, prepared->name, parameters->count, parameters->values,
+                            parameters->lengths, formats, begins_with(sql, RAW_COLUMNS));
     pg_pipeline_add(pipeline, sent, bytes, command);
 }
 
@@ -172,11 +178,6 @@ static int commit(struct pg_connection *connection, struct error *err)
     return status;
 }
 
-static bool begins_with(const char *sql, const char *words)
-{
-    return strncmp(sql, words, strlen(words)) == 0;
-}
-
 static int run(struct db *db, struct error *err, const char *sql, const char *types, va_list *args)
 {
     struct pg_connection *connection = connection_of(db);
@@ -227,9 +228,9 @@ static int read_range(struct db *db, const char *table, const char *column, int6
                       size_t offset, size_t len, struct buf *out, struct error *err)
 {
     /* A text's own substr() counts characters. */
-    scoped_free char *sql =
-        xprintf("SELECT substr(textsend(%s), ?2::int + 1, ?3::int) FROM %s WHERE rowid = ?1",
-                column, table);
+    scoped_free char *sql = xprintf(
+        RAW_COLUMNS "SELECT substr(textsend(%s), ?2::int + 1, ?3::int) FROM %s WHERE rowid = ?1",
+        column, table);
 
     if (offset >= INT_MAX || len >= INT_MAX - offset)
         return 0;

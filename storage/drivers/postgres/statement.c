@@ -8,6 +8,8 @@
 #include "base/mem.h"
 #include "storage/drivers/postgres/connection.h"
 
+#include <assert.h>
+#include <endian.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
@@ -216,6 +218,12 @@ int64_t pg_column_int64(struct stmt *stmt, int column)
     if (!value)
         return 0;
     Oid type = PQftype(statement->result, column);
+    if (PQfformat(statement->result, column)) {
+        uint64_t number;
+        assert(type == PG_INT8);
+        memcpy(&number, value, sizeof(number));
+        return (int64_t)be64toh(number);
+    }
     if (type == PG_BOOL)
         return *value == 't';
     if (type != PG_FLOAT4 && type != PG_FLOAT8)
@@ -224,7 +232,12 @@ int64_t pg_column_int64(struct stmt *stmt, int column)
     return real >= 0x1p63 ? INT64_MAX : real > -0x1p63 ? (int64_t)real : INT64_MIN;
 }
 
-/* Binary data comes as \x and two digits for each byte. */
+/* Without RAW_COLUMNS, binary data comes as \x and two digits for each byte. */
+static bool is_hex(const struct statement *statement, int column)
+{
+    return PQftype(statement->result, column) == PG_BYTEA && !PQfformat(statement->result, column);
+}
+
 size_t pg_column_size(struct stmt *stmt, int column)
 {
     const struct statement *statement = (struct statement *)stmt;
@@ -232,7 +245,7 @@ size_t pg_column_size(struct stmt *stmt, int column)
     if (!value_of(statement, column))
         return 0;
     size_t len = (size_t)PQgetlength(statement->result, statement->row, column);
-    return PQftype(statement->result, column) == PG_BYTEA ? (len - 2) / 2 : len;
+    return is_hex(statement, column) ? (len - 2) / 2 : len;
 }
 
 static int digit_value(char digit)
@@ -245,7 +258,7 @@ const char *pg_column_text(struct stmt *stmt, int column)
     struct statement *statement = (struct statement *)stmt;
     const char *value = value_of(statement, column);
 
-    if (!value || PQftype(statement->result, column) != PG_BYTEA)
+    if (!value || !is_hex(statement, column))
         return value;
     if (!statement->decoded)
         statement->decoded = xalloc((size_t)PQnfields(statement->result) * sizeof(char *));

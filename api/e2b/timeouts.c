@@ -4,7 +4,9 @@
 
 #include "base/clock.h"
 #include "base/json/write.h"
+#include "base/map.h"
 #include "base/mem.h"
+#include "server/journal/format.h"
 #include "server/runner/runner.h"
 #include "server/runner/timers/alarms.h"
 #include "server/views/view.h"
@@ -31,13 +33,20 @@ struct e2b_timeouts {
     int64_t first_at;
     struct ending due[BATCH];
     int count, pending;
+    struct map too_new; /* Runs whose rows are left for a newer server. */
 };
+
+static void release(struct e2b_timeouts *timeouts)
+{
+    map_free(&timeouts->too_new);
+    free(timeouts);
+}
 
 static void end_round(struct e2b_timeouts *timeouts, int64_t again_at)
 {
     timeouts->busy = false;
     if (!timeouts->alarm) {
-        free(timeouts);
+        release(timeouts);
         return;
     }
     if (again_at != INT64_MAX)
@@ -78,6 +87,8 @@ static void on_ended(void *arg, const char *run, const struct error *err)
 
     /* A run whose journal is damaged can do no more either. */
     ending->ended = !err || err->kind == ERR_NOT_FOUND || !strcmp(err->code, "journal_damaged");
+    if (err && error_is_too_new(err))
+        map_put(&ending->timeouts->too_new, ending->sandbox.run, ending->timeouts);
     count_down(ending->timeouts);
 }
 
@@ -117,6 +128,8 @@ static int add_if_due(void *arg, const struct e2b_sandbox *sandbox, struct error
 
     if (sandbox->ends_at > clock_unix_ms())
         return 1;
+    if (map_get(&timeouts->too_new, sandbox->run))
+        return 0;
     timeouts->due[timeouts->count++] = (struct ending){timeouts, *sandbox};
     return timeouts->count == BATCH;
 }
@@ -147,7 +160,11 @@ static int claim_due(struct db *db, void *arg, struct error *err)
 
 static int note_first(void *arg, const struct e2b_sandbox *sandbox, struct error *err)
 {
-    ((struct e2b_timeouts *)arg)->first_at = sandbox->ends_at;
+    struct e2b_timeouts *timeouts = arg;
+
+    if (map_get(&timeouts->too_new, sandbox->run))
+        return 0;
+    timeouts->first_at = sandbox->ends_at;
     return 1;
 }
 
@@ -198,5 +215,5 @@ void e2b_timeouts_free(struct e2b_timeouts *timeouts)
     alarm_free(timeouts->alarm);
     timeouts->alarm = NULL;
     if (!timeouts->busy)
-        free(timeouts);
+        release(timeouts);
 }

@@ -10,6 +10,7 @@ from tests.support.durability import answer
 from tests.support.pages import Visitor
 from tests.support.rows import sql
 from tests.support.server import eventually
+from tests.support.services import block
 
 NEWER = [("run.pondered", {"about": 1}), ("run.message", {"format": 99, "text": "hello"})]
 
@@ -73,6 +74,53 @@ def test_an_unfinished_run_is_left_alone(serve, tmp_path, kind, data):
     # Damage that comes after what cannot be read is found too.
     append(server, newer, kind, data, hashed=False)
     assert "does not match its hash" in server.get(f"{path}/verification")["problem"]
+
+
+@pytest.mark.long
+def test_a_parent_goes_on_waiting_for_its_sub_agent(serve, model):
+    server = serve()
+    task = model.task(block("final_answer(wait_for_signal('go'))"))
+    tools = {"tools": ["wait_for_signal"]}
+    agent = tools | {"agents": [tools | {"name": "helper"}]}
+    parent = server.submit(script=[f"helper('{task}')\nfinal_answer(1)"], agent=agent)
+    [child] = eventually(lambda: server.items("/v1/runs?kind=child&status=waiting"))
+    server.stop()
+    append(server, child, *NEWER[0])
+    before = everything(server, child)
+
+    server.start()
+    # This has the parent read, whereupon it asks after its sub-agent.
+    server.post(f"/v1/runs/{parent['id']}/signals", {"name": "other", "value": 1})
+    eventually(lambda: "a newer Reprise" in server.log)
+    server.script("1")
+    server.stop()
+    assert everything(server, child) == before
+    assert not sql(
+        server, "SELECT 1 FROM events WHERE run = ? AND type = 'call.finished'", parent["id"]
+    )
+
+    # As if the server had been upgraded.
+    sql(server, "DELETE FROM events WHERE type = ?", NEWER[0][0])
+    server.start().post(f"/v1/runs/{child['id']}/signals", {"name": "go", "value": 1})
+    eventually(lambda: server.get(f"/v1/runs/{parent['id']}")["status"] == "succeeded")
+
+
+@pytest.mark.long
+def test_the_timeouts_of_sandboxes_are_left_and_hold_up_no_other(serve):
+    server = serve()
+    # As many as are dealt with at once, and one more.
+    *newer, plain = (server.submit(interactive=True) for _ in range(33))
+    eventually(lambda: len(server.items("/v1/runs?status=waiting")) == 33)
+    server.stop()
+    for run in newer:
+        append(server, run, *NEWER[0])
+    rows = "SELECT id, project, 'base', 'admin', CASE id WHEN ? THEN 2 ELSE 1 END, 0, 0 FROM runs"
+    sql(server, f"INSERT INTO e2b_sandboxes {rows}", plain["id"])
+
+    server.start()
+    eventually(lambda: len(sql(server, "SELECT run FROM e2b_sandboxes")) == 32)
+    assert server.get(f"/v1/runs/{plain['id']}")["status"] == "succeeded"
+    assert len(server.items("/v1/runs?status=waiting")) == 32
 
 
 def test_an_ended_run_is_not_deleted(serve, tmp_path):

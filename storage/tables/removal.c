@@ -114,6 +114,11 @@ int removal_delete(struct db *db, const struct removal *removal, run_id_visitor 
         if (db_run(db, err, sql, "s", removal->family) < 0)
             return -1;
     }
+    if (db_is_shared(db) &&
+        (db_run(db, err, "DELETE FROM late_writes WHERE family = ?", "s", removal->family) < 0 ||
+         db_run(db, err, "DELETE FROM transfer_damage WHERE owner = ?1 OR owner IN " MEMBERS, "s",
+                removal->family) < 0))
+        return -1;
     if (db_run(db, err, "DELETE FROM checkpoints WHERE family = ?", "s", removal->family) < 0 ||
         db_run(db, err, "DELETE FROM ledger WHERE family = ?", "s", removal->family) < 0 ||
         db_run(db, err, "DELETE FROM ledger_holds WHERE line IN " MEMBERS, "s", removal->family) <

@@ -2,8 +2,8 @@
 
 #include "base/file.h"
 #include "base/mem.h"
-#include "storage/db.h"
 #include "storage/directory/snapshot.h"
+#include "storage/drivers/sqlite/connection.h"
 #include "storage/index/steps.h"
 #include "storage/schema.h"
 
@@ -72,17 +72,11 @@ int source_is_behind(const struct directory *source, struct error *err)
 
 int source_upgrade(struct directory *source, const char *scratch, struct error *err)
 {
-    scoped_free char *folder = xprintf("%s/reprise-migrate-XXXXXX", scratch);
+    struct db *copy = db_open_scratch_copy(source->db, scratch, err);
 
-    if (!mkdtemp(folder))
-        return error_errno(err, "cannot make a folder in %s", scratch);
-    scoped_free char *file = xprintf("%s/" DATABASE_FILE, folder);
-    struct db *copy = snapshot_copy(source, folder, err) < 0 ? NULL : db_open(file, true, err);
-    /* With no journal it needs no name, so not even a kill leaves it behind. */
-    int status =
-        copy ? db_script(copy, "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF", err) : -1;
-    file_remove_tree(folder);
+    if (!copy)
+        return -1;
     directory_close_database(source);
     source->db = copy;
-    return status < 0 || schema_migrate(copy, err) < 0 ? -1 : steps_build_index(copy, err);
+    return schema_migrate(copy, err) < 0 ? -1 : steps_build_index(copy, err);
 }

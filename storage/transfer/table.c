@@ -28,6 +28,7 @@ struct table {
     const char *name;
     enum column_type *types;
     int count;
+    int owner;              /* The column that names a row's run, or else its family; or -1. */
     struct buf columns;     /* As both databases take them. */
     struct buf definitions; /* Of a batch's members, which are named by their numbers. */
 };
@@ -45,6 +46,8 @@ static void add_column(struct table *table, const char *name, enum column_type t
     static const char *const names[] = {"bigint", "float8", "text", "text"};
     const char *comma = table->count ? ", " : "";
 
+    if (strcmp(name, "run") == 0 || (strcmp(name, "family") == 0 && table->owner < 0))
+        table->owner = table->count;
     buf_printf(&table->columns, "%s\"%s\"", comma, name);
     buf_printf(&table->definitions, "%s\"%d\" %s", comma, table->count, names[type]);
     *array_push(table->types, table->count) = type;
@@ -99,7 +102,7 @@ static int64_t each_table(const struct table_transfer *transfer, table_visitor *
     int more;
 
     while ((more = db_step(transfer->source, stmt, err)) > 0) {
-        struct table table = {transfer, db_text(stmt, 0)};
+        struct table table = {transfer, db_text(stmt, 0), .owner = -1};
         int64_t result = describe(&table, db_int(stmt, 1), err) < 0 ? -1 : visit(&table, err);
         free(table.types);
         buf_free(&table.columns);
@@ -189,8 +192,10 @@ static int read_value(struct stmt *stmt, int column, enum column_type type, stru
 
 static int keep_damaged(const struct table *table, struct stmt *stmt, int column, struct error *err)
 {
-    scoped_buf struct buf start = {0};
+    scoped_buf struct buf start = {0}, owner = {0};
 
+    if (table->owner >= 0)
+        add_text(&owner, db_text(stmt, table->owner), db_size(stmt, table->owner));
     for (int i = 0; i < 2 && i < table->count; i++) {
         const char *text = db_text(stmt, i);
         buf_puts(&start, i ? " " : "");
@@ -198,9 +203,9 @@ static int keep_damaged(const struct table *table, struct stmt *stmt, int column
     }
     return db_run(table->transfer->target, err,
                   "INSERT INTO transfer_damage "
-                  "VALUES (?, btrim(split_part(?, ', ', ?::int), '\"'), ?, ?)",
-                  "ssisb", table->name, table->columns.data, (int64_t)column + 1, buf_str(&start),
-                  db_text(stmt, column), db_size(stmt, column));
+                  "VALUES (?, btrim(split_part(?, ', ', ?::int), '\"'), ?, ?, nullif(?, ''))",
+                  "ssisbs", table->name, table->columns.data, (int64_t)column + 1, buf_str(&start),
+                  db_text(stmt, column), db_size(stmt, column), buf_str(&owner));
 }
 
 /* Each value is a JSON string, so a text that is itself JSON keeps every byte. */

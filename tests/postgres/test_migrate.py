@@ -4,6 +4,8 @@ import contextlib
 import json
 import os
 import pty
+import resource
+import signal
 import subprocess
 from urllib.parse import quote
 
@@ -16,7 +18,7 @@ from tests.support.durability import answer, charged
 from tests.support.exports import export_of
 from tests.support.files import artifacts, content, digest, upload
 from tests.support.postgres import query
-from tests.support.rows import sql
+from tests.support.rows import sql, tables
 from tests.support.server import BINARY, KEY, PATIENCE, ROOT, Server, clean_environment, eventually
 from tests.support.stores import VARIABLE
 
@@ -33,13 +35,14 @@ def unpack(name, tmp_path):
     return tmp_path / "old/data"
 
 
-def begin(data, url, *args, stderr=subprocess.PIPE):
+def begin(data, url, *args, stderr=subprocess.PIPE, **options):
     return subprocess.Popen(
         [BINARY, "migrate", "--data", data, *args],
         env=clean_environment(**{VARIABLE: url, "REPRISE_API_KEY": KEY, "TMPDIR": data.parent}),
         stdout=subprocess.PIPE,
         stderr=stderr,
         text=True,
+        **options,
     )
 
 
@@ -80,6 +83,10 @@ def test_a_released_directory_verifies_wakes_and_replays(tmp_path, database, ser
     assert answer(mended) == 2
     assert answer(other.decide(runs["waiting"], "answer", answer="yes")) == [3, "yes"]
     assert charged(tools) == [] and server.cli("verify", "--all").returncode == 0
+    # With it as a server's directory, one start without the URL would serve both copies.
+    before = contents(data)
+    assert "holds runs" in try_start(Server(data.parent, {}, {VARIABLE: database}))
+    assert contents(data) == before
     assert "has been migrated already" in migrate(data, database)
 
 
@@ -235,6 +242,25 @@ def test_it_goes_on_after_a_kill_and_an_outage(crashed, database, servers, tmp_p
 
 
 @pytest.mark.long
+def test_a_kill_leaves_no_scratch_copy(crashed, database, tmp_path):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    os.utime(scratch, (0, 0))
+
+    def kill_in_the_middle():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+    with begin(
+        crashed.data, database, "--scratch", scratch, preexec_fn=kill_in_the_middle
+    ) as process:
+        assert process.communicate()[1].endswith("Upgrading a scratch copy\n")
+    assert process.returncode == -signal.SIGXFSZ
+    assert scratch.stat().st_mtime > 0 and not any(scratch.iterdir())
+    assert "Upgrading a scratch copy" in migrate(crashed.data, database, "--scratch", scratch)
+
+
+@pytest.mark.long
 def test_it_refuses_a_changed_source_and_a_used_target(crashed, database, servers, tmp_path):
     data = crashed.data
     assert "set REPRISE_DATABASE_URL" in migrate(data, None, status=2)
@@ -275,8 +301,15 @@ def test_damage_is_reported_and_kept(serve, database, servers):
     assert all(f"{run['id']}: HURT" in printed for run in (garbled, changed, lost))
     assert sound["id"] not in printed and "had that damage already" in printed
     kept = query(database, "SELECT * FROM transfer_damage")
-    assert kept == [("events", "data", f"{garbled['id']} 3", bad)]
+    assert kept == [("events", "data", f"{garbled['id']} 3", bad, garbled["id"])]
     assert query(database, "SELECT bytes FROM blob_pieces WHERE digest = %s", digest(b"c")) == [
         (b"x",)
     ]
-    assert "1 of 4 runs are valid" in servers(1)[0].cli("verify", "--all").stderr
+    [server] = servers(1)
+    assert "1 of 4 runs are valid" in server.cli("verify", "--all").stderr
+
+    late = "INSERT INTO late_writes SELECT %s, 'write', epoch FROM servers"
+    query(database, late, garbled["id"])
+    assert server.request("DELETE", f"/v1/runs/{garbled['id']}").status == 200
+    for table in tables(server):
+        assert garbled["id"] not in repr(query(database, f"SELECT * FROM {table}")), table

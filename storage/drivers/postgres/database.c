@@ -69,25 +69,25 @@ static int has_runs(struct db *db, struct error *err)
     return db_step(db, stmt, err);
 }
 
-/* A server must not seem to have lost the runs of its directory. */
-static int check_directory(struct database *database, struct db *db, struct error *err)
+/* A server must not seem to have lost the runs of its directory. If they have been migrated, one
+ * start without the URL would serve them a second time. */
+static int check_directory(const struct database *database, struct error *err)
 {
     scoped_free char *path = xprintf("%s/" DATABASE_FILE, database->directory);
     scoped_directory struct directory local = {0};
-    int version = schema_inspect(db, err);
-    int found = version > 0 ? has_runs(db, err) : version;
 
-    if (found || access(path, F_OK) < 0)
-        return found < 0 ? -1 : 0;
+    if (access(path, F_OK) < 0)
+        return 0;
     if (directory_open(&local, database->directory, DIRECTORY_SHARED, err) < 0)
         return err->kind == ERR_NOT_FOUND ? 0 : -1;
-    found = has_runs(local.db, err);
+    int found = has_runs(local.db, err);
     if (found <= 0)
         return found;
-    return error_set(err, ERR_CONFLICT, "data_foreign",
-                     "%s holds runs, and the PostgreSQL database has none. Copy them there with "
-                     "`reprise migrate`, or choose an empty data directory",
-                     path);
+    return error_set(
+        err, ERR_CONFLICT, "data_foreign",
+        "%s holds runs, and a server on PostgreSQL needs a data directory without any. Choose an "
+        "empty one, and move the runs with `reprise migrate` if you have not",
+        path);
 }
 
 /* Only one process at a time can have it, since that one holds the directory's lock. */
@@ -118,7 +118,7 @@ static int take_epoch(struct database *database, struct db *db, const char *node
 static int join(struct database *database, struct pg_target *target, struct error *err)
 {
     struct db *db = db_connect(target->url, err);
-    bool joined = db && check_directory(database, db, err) == 0 && schema_migrate(db, err) == 0 &&
+    bool joined = db && check_directory(database, err) == 0 && schema_migrate(db, err) == 0 &&
                   meta_get(db, META_INSTANCE, database->instance, err) >= 0 &&
                   name_node(database, target->node, err) == 0 &&
                   take_epoch(database, db, target->node, err) == 0;

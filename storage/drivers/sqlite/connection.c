@@ -12,6 +12,7 @@
 #include <libgen.h>
 #include <sqlite3.h>
 #include <string.h>
+#include <unistd.h>
 
 #define BUSY_MS 5000
 #define CHECKPOINT_BUSY_MS 100
@@ -110,6 +111,34 @@ struct db *db_open_untouched(const char *path, bool with_log, struct error *err)
     sqlite3_db_config(handle_of(db), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
     /* The log's index is then kept in memory. */
     if (db_script(db, "PRAGMA locking_mode = EXCLUSIVE", err) == 0)
+        return db;
+    db_close(db);
+    return NULL;
+}
+
+static int copy_pages(struct db *from, struct db *to, struct error *err)
+{
+    sqlite3_backup *backup = sqlite3_backup_init(handle_of(to), "main", handle_of(from), "main");
+
+    if (backup)
+        sqlite3_backup_step(backup, -1);
+    return backup && sqlite3_backup_finish(backup) == SQLITE_OK ? 0 : fail(to, err);
+}
+
+struct db *db_open_scratch_copy(struct db *from, const char *folder, struct error *err)
+{
+    scoped_free char *place = xprintf("%s/.", folder);
+
+    /* SQLite would choose another folder, and not say so. */
+    if (access(place, W_OK | X_OK) < 0) {
+        error_errno(err, "cannot make a file in %s", folder);
+        return NULL;
+    }
+    sqlite3_free(sqlite3_temp_directory);
+    sqlite3_temp_directory = sqlite3_mprintf("%s", folder);
+    struct db *db = open_as(place, "", SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, err);
+    if (db && db_script(db, "PRAGMA journal_mode = OFF", err) == 0 &&
+        copy_pages(from, db, err) == 0)
         return db;
     db_close(db);
     return NULL;

@@ -18,5 +18,6 @@ CREATE TABLE transfer_damage (
     table_name  text NOT NULL,
     column_name text NOT NULL,
     row_start   text NOT NULL, -- The row's first values, which as a rule are its key.
-    bytes       bytea NOT NULL
+    bytes       bytea NOT NULL,
+    owner       text COLLATE "C" -- The run or family with which it is deleted, if any.
 );

@@ -46,13 +46,12 @@ int blob_pieces_store_part(struct db *db, const struct blob *blob, int fd, int64
     return *offset < blob->size;
 }
 
-int blob_pieces_store_file(struct db *db, const char *folder, const char *digest, struct error *err)
+int64_t blob_pieces_copy_file(struct db *db, const char *folder, const char *digest,
+                              struct error *err)
 {
-    int state = blob_file_verify(folder, digest, NULL, err), more = 1;
     struct stat status;
+    int more = 1;
 
-    if (state != BLOB_SOUND)
-        return state;
     scoped_free char *path = xprintf("%s/%s", folder, digest);
     scoped_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0 || fstat(fd, &status) < 0)
@@ -61,7 +60,14 @@ int blob_pieces_store_file(struct db *db, const char *folder, const char *digest
     snprintf(blob.digest, sizeof(blob.digest), "%s", digest);
     for (int64_t offset = 0; more > 0;)
         more = blob_pieces_store_part(db, &blob, fd, &offset, err);
-    return more < 0 ? -1 : BLOB_SOUND;
+    return more < 0 ? -1 : blob.size;
+}
+
+int blob_pieces_store_file(struct db *db, const char *folder, const char *digest, struct error *err)
+{
+    int state = blob_file_verify(folder, digest, NULL, err);
+
+    return state == BLOB_SOUND && blob_pieces_copy_file(db, folder, digest, err) < 0 ? -1 : state;
 }
 
 int64_t blob_pieces_read(struct db *db, const char *digest, int64_t offset, struct buf *out,

@@ -15,7 +15,10 @@ struct db;
  * Returns 1 if more is to do, and 0 once the blob is whole. The caller vouches for the digest. */
 int blob_pieces_store_part(struct db *db, const struct blob *blob, int fd, int64_t *offset,
                            struct error *err);
-/* Stores all of FOLDER/DIGEST, if it matches its digest. Returns its `enum blob_state`, or -1. */
+/* Stores all of FOLDER/DIGEST, unchecked. Returns its size, or -1. */
+int64_t blob_pieces_copy_file(struct db *db, const char *folder, const char *digest,
+                              struct error *err);
+/* The same, if it matches its digest. Returns its `enum blob_state`, or -1. */
 int blob_pieces_store_file(struct db *db, const char *folder, const char *digest,
                            struct error *err);
 

@@ -5,8 +5,6 @@
 #include "storage/db.h"
 #include "storage/directory/blob_files.h"
 
-#include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
 
 #define COMMIT_BYTES ((int64_t)(16 * MIB))
@@ -15,18 +13,12 @@
 static int store(struct files_transfer *transfer, const char *folder, const char *digest,
                  struct error *err)
 {
-    struct blob blob = {.size = blob_file_size(transfer->source->path, digest)};
-    scoped_free char *path = xprintf("%s/%s", folder, digest);
-    scoped_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
-    int more = 1;
+    int64_t size = blob_pieces_copy_file(transfer->target, folder, digest, err);
 
-    if (fd < 0 || blob.size < 0)
-        return error_errno(err, "cannot read %s", path);
-    snprintf(blob.digest, sizeof(blob.digest), "%s", digest);
-    for (int64_t offset = 0; more > 0;)
-        more = blob_pieces_store_part(transfer->target, &blob, fd, &offset, err);
-    transfer->uncommitted_bytes += blob.size + FILE_OVERHEAD_BYTES;
-    return more;
+    if (size < 0)
+        return -1;
+    transfer->uncommitted_bytes += size + FILE_OVERHEAD_BYTES;
+    return 0;
 }
 
 int files_copy(struct files_transfer *transfer, const char *digest, struct error *err)

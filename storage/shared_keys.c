@@ -12,6 +12,10 @@
 #include <string.h>
 
 #define CONTEXT "reprise shared keys 1"
+#define SHORT_SECRET 16
+#define GUESSABLE                                                                                  \
+    " has fewer than 16 characters, so whoever has a copy of the database may guess it, and then " \
+    "sign journals and read credentials. Use what `openssl rand -hex 32` prints"
 
 /* A server that starts on a dead one's data directory is about to depose it. */
 #define OTHER_SERVERS                                                                     \
@@ -75,6 +79,13 @@ static int open_envelope(struct db *db, const char *secret, const char *admin_ke
 static const char *secret_of(const struct key_secrets *secrets)
 {
     return secrets->secret ?: secrets->admin_key;
+}
+
+const char *key_secrets_weakness(const struct key_secrets *secrets)
+{
+    if (strlen(secret_of(secrets)) >= SHORT_SECRET)
+        return NULL;
+    return secrets->secret ? SECRET_VARIABLE GUESSABLE : "the administrator's key" GUESSABLE;
 }
 
 /* Returns its id, or -1. */

@@ -1,8 +1,8 @@
 /*
  * The signing key and the key for credentials of servers that share a database. They are kept
  * there, encrypted under a secret that the database never sees, so whoever has only the database
- * can neither sign nor read credentials. All of it blocks, for a
- * few tenths of a second. Unless it says otherwise, call each inside a transaction.
+ * can neither sign nor read credentials. All of it blocks, for a few tenths of a second. Unless it
+ * says otherwise, call each inside a transaction.
  *
  * An envelope is one encrypted copy. It also names the administrator's key, so that all servers
  * have the same. While either is being changed there are two envelopes.
@@ -26,6 +26,8 @@ struct key_secrets {
 
 #define scoped_key_secrets __attribute__((cleanup(key_secrets_free)))
 void key_secrets_free(struct key_secrets *secrets);
+/* A warning if the one that encrypts the keys is short enough to guess; or NULL. */
+const char *key_secrets_weakness(const struct key_secrets *secrets);
 
 struct shared_keys {
     struct buf signing;     /* In PEM. */

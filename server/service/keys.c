@@ -1,5 +1,6 @@
 #include "server/service/internal.h"
 
+#include "base/log.h"
 #include "server/journal/seal.h"
 #include "storage/credentials/key.h"
 #include "storage/directory/admin_key.h"
@@ -37,6 +38,8 @@ int service_load_shared_keys(struct service *service, struct error *err)
     if (config_key_secrets(store_directory(store), &secrets, err) < 0 ||
         store_write_at_start(store, join_keys, &joining, err) < 0)
         return -1;
+    if (key_secrets_weakness(&secrets))
+        log_warn(NULL, "%s", key_secrets_weakness(&secrets));
     auth_init(&service->auth, secrets.admin_key);
     if (secrets.previous_admin_key)
         sha256_hex(secrets.previous_admin_key, strlen(secrets.previous_admin_key),

@@ -47,6 +47,28 @@ def test_a_malformed_url_is_not_quoted(tmp_path, url):
     assert "tuna" not in said and "fish" not in said
 
 
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ('"postgresql://u:tunafish@{host}/d"', "begins with a quotation mark"),
+        ("jdbc:postgresql://{host}/d?password=tunafish", 'leave out "jdbc:"'),
+        ("postgresql+psycopg2://u:tunafish@{host}/d", "names a driver"),
+        ("postgres://u:tunafish@{host}/d?sslmode=require&schema=public", "the option schema,"),
+        ("postgresql://{host}/d?password=tuna&fish=1", "is malformed"),
+    ],
+)
+def test_a_pasted_url_is_told_its_fault(tmp_path, url, cause):
+    host = re.search(r"@(.*?)/", stores.postgres_url())[1]
+    said = refusal(tmp_path / "data", url.format(host=host))
+    assert cause in said and "tuna" not in said and "fish" not in said
+
+
+def test_space_around_the_url_is_ignored(servers, database):
+    url = database.replace("postgresql:", " postgres:") + "\r\n"
+    (server,) = servers(1, env={stores.VARIABLE: url})
+    assert server.items("/v1/runs") == [] and "fewer than 16" not in server.log
+
+
 def test_another_programs_database_is_left_alone(tmp_path, database):
     query(database, "CREATE TABLE invoices (n int)")
     assert "has the table invoices" in refusal(tmp_path / "data", database)
@@ -126,6 +148,29 @@ def test_a_refused_connection_names_its_cause_and_no_password(tmp_path, guarded)
     assert "password authentication failed" in said and PASSWORD not in said
     said = refusal(tmp_path / "data", f"{url}?sslmode=verify-full&sslrootcert={tmp_path}/none")
     assert "root certificate file" in said and PASSWORD not in said
+
+
+def test_a_user_who_may_not_make_tables_is_told_the_remedy(tmp_path, guarded):
+    url = guarded.new_database()
+    query(url, "REVOKE CREATE ON SCHEMA public FROM PUBLIC")
+    said = refusal(tmp_path / "data", url.replace("reprise@", f"app:{PASSWORD}@"))
+    assert "make it the owner of the database" in said and "schema public" in said
+
+
+def test_doctor_says_what_tls_protects(tmp_path, guarded):
+    (tmp_path / "broken.json").write_text("[")
+    verified = f"verify-full&sslrootcert={guarded.data / 'server.crt'}"
+    # 0.0.0.0 leads to this machine too, but is not taken for it.
+    for host, mode, finding in (
+        ("127.0.0.1", verified, "ok +tls +in use, and the host's certificate is verified"),
+        ("127.0.0.1", "disable", "ok +tls +not needed"),
+        ("0.0.0.0", "require", "warn +tls +in use, but another host could pose"),
+        ("0.0.0.0", "disable", "warn +tls +not in use"),
+        ("0.0.0.0", verified, "FAIL +database .*does not match host name"),
+    ):
+        url = f"{guarded.url().replace('127.0.0.1', host)}?sslmode={mode}"
+        said = refusal(tmp_path / "data", url, ("doctor", "--config", tmp_path / "broken.json"))
+        assert re.search(finding, said), said
 
 
 def test_only_utf8_will_do(tmp_path, guarded):

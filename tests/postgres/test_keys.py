@@ -213,6 +213,16 @@ def test_a_lost_administrators_key_is_replaced_with_the_secret(node, database):
 
 
 @pytest.mark.long
+@pytest.mark.parametrize(
+    ("variable", "name"), [(ADMIN, "the administrator's key"), (CLUSTER, CLUSTER)]
+)
+def test_a_secret_that_could_be_guessed_is_warned_of(node, variable, name):
+    server = node({variable: "hunter2"}).start()
+    for said in (server.log, server.cli("doctor").stdout):
+        assert f"{name} has fewer than 16 characters" in said and "hunter2" not in said
+
+
+@pytest.mark.long
 def test_a_public_key_that_was_swapped_in_the_database_is_noticed(node, database):
     server = node().start()
     server.stop()

@@ -131,6 +131,11 @@ static const struct check of_used_database[] = {
      "'no project')) FROM servers s WHERE epoch IN (SELECT epoch FROM present_servers WHERE "
      "expires_at > now()) ORDER BY epoch", ""},
     {SEVERITY_WARN, "servers",
+     "SELECT format('%s servers advertise %s, so requests may not reach the holder of their "
+     "project', count(*), url) FROM present_servers WHERE expires_at > now() AND url != '' "
+     "GROUP BY url HAVING count(*) > 1",
+     "give each an --advertise that leads to it alone, and not to a load balancer"},
+    {SEVERITY_WARN, "servers",
      "SELECT format('the lease of %s at %s has run out', epoch, url) FROM present_servers "
      "WHERE expires_at <= now() ORDER BY epoch",
      "start a server, which takes over its projects"},
@@ -216,6 +221,8 @@ static void check_schema(const struct examination *exam, const struct key_secret
     struct error err;
     int version = pg_schema_inspect(exam->db, &err);
 
+    if (secrets && key_secrets_weakness(secrets))
+        tell(exam, SEVERITY_WARN, "keys", key_secrets_weakness(secrets), "");
     if (version == 0) {
         tell(exam, SEVERITY_OK, "schema", "none yet; the first server makes it", "");
         return;

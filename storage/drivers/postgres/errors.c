@@ -24,6 +24,8 @@ static const struct meaning {
     {"53100", ERR_DISK_FULL, "disk_full", "the database's disk is full; free some space"},
     {"22021", ERR_INVALID, "invalid_utf8", "a text is not UTF-8, or has a NUL"},
     {"54000", ERR_TOO_LARGE, "too_large", "a value is too large for the database"},
+    {"42501", ERR_INTERNAL, "storage_error",
+     "the database's user lacks a right; make it the owner of the database"},
     {"40", UNAVAILABLE, "the transaction conflicted with another; try again"},
     {"53", UNAVAILABLE, "the database is short of resources"},
     {"55P03", UNAVAILABLE, "the database gave up waiting for a lock"},

@@ -12,14 +12,15 @@
 #include "storage/store.h"
 
 #include <event2/event.h>
+#include <string.h>
 
 #define RESTORED_POLL_MS 1000
 
 struct handover {
     struct api *api;
-    struct event *timer; /* NULL once stopped. */
-    bool was_restored;
-    struct restored_runs restored; /* The reading job's. */
+    struct event *timer;       /* NULL once stopped. */
+    char cleared[DIGEST_SIZE]; /* As restored_last_cleared() last gave it. */
+    char found[DIGEST_SIZE];   /* The reading job's. */
 };
 
 static void on_taken(void *arg, const char *project)
@@ -38,30 +39,31 @@ static bool has_left(void *arg, const char *project)
     return mcp_calls_leave(handover->api, project);
 }
 
-static int count_restored(struct db *db, void *handover, struct error *err)
+static int read_cleared(struct db *db, void *handover, struct error *err)
 {
-    return restored_count(db, &((struct handover *)handover)->restored, err);
+    return restored_last_cleared(db, ((struct handover *)handover)->found, err);
 }
 
-/* Any server may mark runs as restored or clear the mark, which ends waits in every project. */
-static void on_counted(void *arg, const struct error *err)
+/* Any server may mark runs as restored, and clear the mark, which ends waits in every project. */
+static void on_read(void *arg, const struct error *err)
 {
     struct handover *handover = arg;
 
     if (!handover->timer)
         return;
-    bool is_restored = err || handover->restored.runs;
-    if (handover->was_restored && !is_restored)
-        runner_review_waits(handover->api->runner);
-    handover->was_restored = is_restored;
     timer_start(handover->timer, RESTORED_POLL_MS);
+    if (err || strcmp(handover->found, handover->cleared) == 0)
+        return;
+    memcpy(handover->cleared, handover->found, DIGEST_SIZE);
+    if (*handover->cleared)
+        runner_review_waits(handover->api->runner);
 }
 
 static void on_timer(evutil_socket_t fd, short what, void *arg)
 {
     struct handover *handover = arg;
 
-    store_read(handover->api->store, NULL, count_restored, on_counted, handover);
+    store_lookup(handover->api->store, NULL, read_cleared, on_read, handover);
 }
 
 struct handover *handover_new(struct api *api)

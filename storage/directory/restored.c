@@ -59,6 +59,21 @@ int restored_count(struct db *db, struct restored_runs *count, struct error *err
     return 0;
 }
 
+int restored_last_cleared(struct db *db, char digest[DIGEST_SIZE], struct error *err)
+{
+    scoped_stmt struct stmt *stmt =
+        db_query(db, err,
+                 "SELECT (SELECT value FROM meta WHERE name = 'restored') "
+                 "WHERE NOT EXISTS (SELECT 1 FROM restored_runs)",
+                 "");
+    int found = db_step(db, stmt, err);
+
+    *digest = '\0';
+    if (found > 0)
+        sha256_hex(db_text(stmt, 0) ?: "", db_size(stmt, 0), digest);
+    return found < 0 ? -1 : 0;
+}
+
 int restored_has(struct db *db, const char *run, bool *marked, struct error *err)
 {
     scoped_stmt struct stmt *stmt =

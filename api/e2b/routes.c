@@ -11,9 +11,9 @@
 #define SANDBOX_HEADER "E2b-Sandbox-Id"
 
 /* Every handler finds its sandbox only in the caller's project. */
-#define ROUTE(...)                          \
-    {                                       \
-        __VA_ARGS__, .checks_project = true \
+#define ROUTE(...)                                                 \
+    {                                                              \
+        __VA_ARGS__, .checks_project = true, .cannot_resume = true \
     }
 #define LIST_PARAMETERS \
     FIELDS("metadata", "state", "order", "startedAfter", "template", "nextToken", "limit")

@@ -40,7 +40,7 @@ void cluster_refresh(struct cluster *cluster, const char *project, void (*done)(
 enum project_load {
     PROJECT_IDLE,
     PROJECT_RUNNING,
-    PROJECT_WRITING, /* It would have to wait for a write in flight. */
+    PROJECT_WRITING, /* It would have to wait for a write in flight, or would fail a request. */
 };
 
 /* A part of the server that works on projects. Any function may be NULL. */

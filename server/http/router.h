@@ -44,6 +44,7 @@ struct route {
     enum route_place place;
     route_locator *locate;  /* NULL for the caller's project. */
     bool confirms_delivery; /* Its handler may call request_confirm(). */
+    bool cannot_resume;     /* Its usual clients fail if it is let go, so that is put off. */
 };
 
 /* One layer's routes, ended by one whose method is NULL, and what their handlers are given. */

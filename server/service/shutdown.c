@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "server/cluster/cluster.h"
+#include "server/http/cluster/gateway.h"
 #include "server/runner/runner.h"
 #include "storage/store.h"
 
@@ -71,7 +72,7 @@ static void advance(evutil_socket_t fd, short what, void *arg)
     if (MIN(away_ms, now - shutdown->began_at) >= PATIENCE_MS)
         give_up(shutdown);
     else if (!api->stopping && !cluster_leave(api->cluster, is_late) &&
-             (is_late || !runner_drain(api->runner)))
+             (is_late || (!runner_drain(api->runner) && !gateway_is_needed(api->auth->gateway))))
         stop(shutdown);
 }
 

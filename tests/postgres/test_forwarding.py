@@ -24,10 +24,12 @@ from tests.support import mcp_client, readers, stores
 from tests.support.access import member, refusal
 from tests.support.database_proxy import DatabaseProxy
 from tests.support.pages import Visitor
-from tests.support.postgres import query
+from tests.support.postgres import free_port, query
 from tests.support.relay import Relay
 from tests.support.server import KEY, PATIENCE, clean_environment, eventually
 from tests.support.services import Recorder, block
+
+MAX_HEAD = 64 << 10
 
 
 @pytest.fixture
@@ -105,6 +107,11 @@ def test_a_reply_is_as_if_the_holder_had_been_asked(pair, tools):
         assert headers_of(forwarded) == headers_of(direct), target
     assert [line["forwarded"] for line in eventually(lambda: logged(other, "same-0"))] == ["out"]
     eventually(lambda: [line.get("forwarded") for line in logged(holder, "same-0")] == [None, "in"])
+
+    # Its headers fit the forwarder's limit, but with the claim they are over the holder's.
+    sizes = range(MAX_HEAD - 500, MAX_HEAD, 100)
+    statuses = [other.request("GET", path, headers={"X-Fill": "x" * n}).status for n in sizes]
+    assert statuses[0] == 200 and set(statuses[-3:]) <= {400, 413}
 
     for own in ("/metrics", "/openapi.json", "/assets/style.css"):
         assert other.request("GET", own, headers={"X-Request-Id": "own"}).status == 200
@@ -363,6 +370,32 @@ def test_a_peer_with_another_key_is_sent_nothing(servers, tmp_path):
     assert refusal(refused) == (503, "project_moving") and "pinned" in refused.json["detail"]
     assert (refused.headers["Retry-After"], refused.headers["X-Should-Retry"]) == ("1", "true")
     assert not logged(secure, "pinned")
+
+
+@pytest.mark.long
+def test_an_advertised_url_that_leads_to_no_peer_is_named(servers, serve):
+    alone = serve(env={stores.VARIABLE: None})
+    (other,) = servers(1)
+    with Recorder() as stranger:
+        for url in (stranger.url, alone.url):
+            (holder,) = servers(1, args=["--advertise", url])
+            other.stop()
+            other.start()
+            for method in ("GET", "POST"):
+                refused = other.request(method, "/v1/runs")
+                assert refusal(refused) == (503, "holder_lost")
+                assert all(word in refused.json["detail"] for word in (url, "--advertise"))
+            holder.stop()
+
+
+@pytest.mark.long
+def test_servers_that_advertise_one_url_are_told_so(servers):
+    port = free_port()
+    (holder,) = servers(1, args=["--advertise", f"http://127.0.0.1:{port}"])
+    (other,) = servers(1, args=["--listen", f"127.0.0.1:{port}"])
+    refused = other.request("GET", "/v1/runs")
+    assert refusal(refused) == (503, "project_moving") and "--advertise" in refused.json["detail"]
+    assert f"2 servers advertise {other.url}" in holder.cli("doctor").stdout
 
 
 def test_while_the_database_is_away(servers, database, background):

@@ -348,6 +348,7 @@ bool gateway_receive(struct gateway *gateway, struct request *request)
     if (from_peer) {
         request->over_tls = claim.over_tls;
         request->let_go = claim.let_go;
+        request_set_header(request, PEER_HEADER, claim.exchange);
         memcpy(request->visit->exchange, claim.exchange, ID_SIZE);
         map_put(&gateway->visits_by_exchange, claim.exchange, request->visit);
     }
@@ -407,6 +408,26 @@ static bool has_left(void *arg, const char *project)
     return LIST_EMPTY(&state_of(arg, project)->released);
 }
 
+static bool any_cannot_resume(const struct visits *visits)
+{
+    const struct visit *visit;
+
+    LIST_FOREACH (visit, visits, link)
+        if (visit->request->route->cannot_resume)
+            return true;
+    return false;
+}
+
+static enum project_load load_of(void *arg, const char *project)
+{
+    return any_cannot_resume(&state_of(arg, project)->served) ? PROJECT_WRITING : PROJECT_IDLE;
+}
+
+bool gateway_is_needed(const struct gateway *gateway)
+{
+    return gateway && any_cannot_resume(&gateway->relayed);
+}
+
 static void on_quiet(void *arg)
 {
     const struct gateway *gateway = arg;
@@ -422,7 +443,8 @@ struct gateway *gateway_new(struct event_base *base, struct cluster *cluster,
     struct gateway *gateway = xnew(struct gateway, base, cluster, tables, auth);
 
     gateway->peers = peers_new(base, secret, on_quiet, gateway);
-    cluster_observe(cluster, &(struct lease_observer){on_taken, on_leaving, has_left, gateway});
+    cluster_observe(cluster,
+                    &(struct lease_observer){on_taken, on_leaving, has_left, gateway, load_of});
     return gateway;
 }
 

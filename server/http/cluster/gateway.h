@@ -16,6 +16,8 @@ struct gateway *gateway_new(struct event_base *base, struct cluster *cluster,
                             const char *secret);
 /* After the listener, the cluster and the store have gone. Accepts NULL. */
 void gateway_free(struct gateway *gateway);
+/* Whether it is forwarding a request that would fail if this server stopped. Accepts NULL. */
+bool gateway_is_needed(const struct gateway *gateway);
 
 /* The rest is for server/http/. */
 

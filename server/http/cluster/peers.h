@@ -1,6 +1,7 @@
 /*
  * What servers tell each other about a forwarded request. It goes in one header, encrypted under a
- * secret that only they have, so no client can forge it. For use within server/http/cluster/.
+ * secret that only they have, so no client can forge it. The reply has the same header, with
+ * the exchange's name, which only a peer can have read. For use within server/http/cluster/.
  */
 #pragma once
 

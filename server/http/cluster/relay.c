@@ -4,6 +4,7 @@
 #include "base/json/fields.h"
 #include "base/mem.h"
 #include "server/http/connection.h"
+#include "server/http/problem.h"
 #include "server/http/router.h"
 
 #include <event2/event.h>
@@ -14,6 +15,7 @@
 
 /* So much of a reply may wait while as much again is being sent. One no larger is sent whole. */
 #define WINDOW (128 * KIB)
+#define ADVICE "each server's --advertise must lead to that server alone"
 
 struct relay {
     struct peers *peers;
@@ -38,9 +40,10 @@ struct relay {
 /* Those of one connection, and those that each server sets for itself. */
 static bool stays_behind(const char *name)
 {
-    for (const char *const *own = FIELDS(
-             "Connection", "Keep-Alive", "Proxy-Connection", "Proxy-Authorization", "TE", "Trailer",
-             "Transfer-Encoding", "Upgrade", "Expect", "Content-Length", "X-Request-Id");
+    for (const char *const *own =
+             FIELDS("Connection", "Keep-Alive", "Proxy-Connection", "Proxy-Authorization", "TE",
+                    "Trailer", "Transfer-Encoding", "Upgrade", "Expect", "Content-Length",
+                    "X-Request-Id", PEER_HEADER);
          *own; own++)
         if (strcasecmp(name, *own) == 0)
             return true;
@@ -166,15 +169,35 @@ static void on_flush(evutil_socket_t fd, short what, void *arg)
         finish(relay);
 }
 
+static bool has_header(struct http_transfer *transfer, const char *name, const char *value)
+{
+    const char *found = http_response_header(transfer, name);
+
+    return found && strcmp(found, value) == 0;
+}
+
+/* A peer that refuses a request while it is still arriving has read neither its claim nor its id.
+ */
+static bool is_from_peer(const struct relay *relay, struct http_transfer *transfer)
+{
+    return has_header(transfer, PEER_HEADER, relay->claim.exchange) ||
+           (http_status(transfer) >= 400 && has_header(transfer, "Content-Type", PROBLEM_TYPE) &&
+            !has_header(transfer, "X-Request-Id", relay->request->id));
+}
+
 static void on_head(void *arg, struct http_transfer *transfer)
 {
     struct relay *relay = arg;
     const char *length = http_response_header(transfer, "Content-Length");
-    const char *retry = http_response_header(transfer, RETRY_HEADER);
 
     relay->status = http_status(transfer);
     relay->size = length ? strtoll(length, NULL, 10) : -1;
-    relay->is_declined = relay->status == 503 && retry && strcmp(retry, "true") == 0;
+    if (is_from_peer(relay, transfer))
+        relay->is_declined = relay->status == 503 && has_header(transfer, RETRY_HEADER, "true");
+    else
+        error_set(&relay->fault, ERR_UNAVAILABLE, "not_held",
+                  "%s answered with %d, but is no server of this database; " ADVICE, relay->url,
+                  relay->status);
     relay->heard_ms = clock_monotonic_ms();
     for (const char *name = NULL, *value = NULL; http_next_header(transfer, &name, &value);)
         if (!stays_behind(name))
@@ -203,8 +226,9 @@ static void on_done(void *arg, struct http_transfer *transfer, const struct erro
     relay->was_sent = http_may_have_sent(transfer);
     relay->transfer = NULL;
     if (relay->is_declined)
-        error_set(&relay->fault, ERR_UNAVAILABLE, "not_held", "%s cannot serve it now", relay->url);
-    else if (err)
+        error_set(&relay->fault, ERR_UNAVAILABLE, "not_held",
+                  "%s cannot serve it now; if that lasts, " ADVICE, relay->url);
+    else if (err && !relay->fault.code)
         error_set(&relay->fault, ERR_UNAVAILABLE, err->code, "%s: %s", relay->url, err->message);
     event_active(relay->flush, 0, 0);
 }

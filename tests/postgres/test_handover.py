@@ -1,0 +1,112 @@
+"""Chats, MCP calls and E2B's cells, whose clients cannot ask again, while servers come and go."""
+
+import signal
+import time
+
+import pytest
+from e2b_code_interpreter import Sandbox
+
+from tests.e2e.api.e2b.conftest import point  # noqa: F401
+from tests.postgres.holders import holder_first
+from tests.postgres.test_forwarding import background, chat, gate  # noqa: F401
+from tests.support import mcp_client, waiting
+from tests.support.access import member
+from tests.support.postgres import query
+from tests.support.server import eventually
+from tests.support.services import block
+
+# ruff: noqa: F811
+pytestmark = pytest.mark.long
+EITHER = pytest.mark.parametrize("stopped", [0, 1], ids=["holder", "forwarder"])
+
+
+def projects_of(server):
+    sql = "SELECT project FROM leases JOIN servers USING (epoch) WHERE url = %s"
+    return [project for (project,) in query(server.database, sql, server.url)]
+
+
+@EITHER
+def test_a_server_that_drains_lets_a_chat_finish(servers, model, tools, gate, background, stopped):
+    pair = holder_first(servers(2, drain_seconds=600))
+    pair[1].request("PUT", "/v1/agents/clerk", {"tools": ["lookup"]})
+    chatting = background(chat, pair[1], model.task(block("final_answer(lookup())")))
+    eventually(lambda: tools.received("lookup"))
+    pair[stopped].process.send_signal(signal.SIGTERM)
+    eventually(lambda: pair[stopped].request("GET", "/readyz").status == 503)
+    time.sleep(0.5)  # In which it would have stopped.
+    gate.set()
+    assert chatting.result().choices[0].message.content == "1"
+    process, pair[stopped].process = pair[stopped].process, None
+    assert process.wait(60) == 0
+
+
+def test_a_new_server_is_given_a_project_with_no_chat(servers, model, tools, gate, background):
+    projects = {"shop": {}}
+    (home,) = servers(1, projects=projects)
+    home.request("PUT", "/v1/agents/clerk", {"tools": ["lookup"]})
+    chatting = background(chat, home, model.task(block("final_answer(lookup())")))
+    member(home, "shop").submit(script=["import time; time.sleep(600)"])
+    eventually(lambda: tools.received("lookup"))
+    (away,) = servers(1, projects=projects)
+    assert eventually(lambda: projects_of(away)) == ["shop"]
+    gate.set()
+    assert chatting.result().choices[0].message.content == "1"
+
+
+@EITHER
+def test_an_mcp_call_that_is_let_go_is_taken_up_again(servers, tools, gate, stopped):
+    pair = holder_first(servers(2))
+    code = "charge(1)\nlookup()"
+    cut = mcp_client.begin(pair[1], "run_python", mcp_client.STATELESS, code=code)
+    eventually(lambda: tools.received("lookup"))
+    pair[stopped].stop()
+    assert cut.getresponse().status == 503
+    cut.close()
+    gate.set()
+    left = pair[1 - stopped]
+    again = mcp_client.finish(mcp_client.begin(left, "run_python", mcp_client.STATELESS, code=code))
+    assert (again["repeated"], again["answer"]) == (True, 1)
+    assert len(tools.received("charge")) == len(left.items("/v1/runs")) == 1
+
+
+def test_a_sandbox_keeps_its_variables_its_cell_and_its_timeout(
+    servers, point, tools, gate, background
+):
+    holder, other = holder_first(servers(2))
+    point(other).request("PUT", "/v1/agents/clerk", {"tools": ["lookup"]})
+    sandbox = Sandbox.create("clerk", timeout=3600)
+    sandbox.run_code("x = 41")
+    cell = background(sandbox.run_code, "x += lookup()\nx")
+    eventually(lambda: tools.received("lookup"))
+    holder.stop()
+    # It must not pass for a cell that has ended with no result.
+    assert cell.exception() or cell.result().error, cell.result()
+    gate.set()
+    assert sandbox.run_code("x").text == "42"
+
+    holder.start()
+    sandbox.set_timeout(2)
+    other.stop()
+    (run,) = holder.items("/v1/runs")
+    assert waiting.ended(holder, run)["status"] == "succeeded"
+
+
+def test_clearing_the_mark_of_a_restore_ends_waits_on_every_server(servers, tools):
+    projects = {"shop": {"tools": ["charge"]}}
+    (first,) = servers(1, projects=projects)
+    script = "wait_for_signal('go')", "final_answer(charge(cents=5))"
+    clients = [member(first, name) for name in ("default", "shop")]
+    runs = [each.script(*script, tools=["wait_for_signal", "charge"]) for each in clients]
+    # The first server has started before any run was marked.
+    (second,) = servers(1, args=["--restored"], projects=projects)
+    moved = eventually(lambda: projects_of(second))
+    assert len(moved) == 1
+    for client, run in zip(clients, runs, strict=True):
+        waiting.signal(client, run, "go")
+        waiting.parked(client, run, "effect_in_doubt")
+    assert (
+        first.request("DELETE", "/v1/restored", headers={"Reprise-Project": moved[0]}).status == 200
+    )
+    for client, run in zip(clients, runs, strict=True):
+        assert waiting.ended(client, run)["status"] == "succeeded"
+    assert len(tools.received("charge")) == 2

@@ -100,3 +100,17 @@ bool ip_is_public(const struct ip *ip)
     return within(ip->bytes, &global_unicast) &&
            !within_any(ip->bytes, special_ipv6, countof(special_ipv6));
 }
+
+int ip_local_port(int fd)
+{
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } local = {.v6 = {0}};
+    socklen_t size = sizeof(local);
+
+    if (getsockname(fd, &local.any, &size) < 0)
+        return -1;
+    return ntohs(local.any.sa_family == AF_INET6 ? local.v6.sin6_port : local.v4.sin_port);
+}

@@ -13,6 +13,8 @@ struct ip {
 bool ip_parse(const char *text, struct ip *ip);
 /* False for a family other than IPv4 and IPv6. */
 bool ip_from_socket(const struct sockaddr *address, struct ip *ip);
+/* The port that a socket is bound to; or -1, with errno. */
+int ip_local_port(int fd);
 /* One spelling for each address. Returns `out`. */
 char *ip_format(const struct ip *ip, char out[INET6_ADDRSTRLEN]);
 

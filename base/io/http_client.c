@@ -87,24 +87,10 @@ static void note_departures(struct http_client *client)
     }
 }
 
-static int local_port_of(int fd)
-{
-    union {
-        struct sockaddr any;
-        struct sockaddr_in v4;
-        struct sockaddr_in6 v6;
-    } local = {.v6 = {0}};
-    socklen_t size = sizeof(local);
-
-    if (getsockname(fd, &local.any, &size) < 0)
-        return -1;
-    return ntohs(local.any.sa_family == AF_INET6 ? local.v6.sin6_port : local.v4.sin_port);
-}
-
 static bool begin_departure(struct http_transfer *transfer, int local_port)
 {
     const int *sockets = transfer->write.sockets;
-    int fd = sockets[sockets[1] >= 0 && local_port_of(sockets[1]) == local_port];
+    int fd = sockets[sockets[1] >= 0 && ip_local_port(sockets[1]) == local_port];
 
     end_departure(transfer);
     transfer->write.was_held_back = !write_gate_enter(&transfer->write.pass, fd, false);

@@ -1,13 +1,12 @@
 #include "base/io/offload.h"
 
 #include "base/fair_queue.h"
+#include "base/io/thread.h"
 #include "base/mem.h"
 
-#include <errno.h>
 #include <event2/event.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/queue.h>
@@ -89,24 +88,15 @@ static void complete_jobs(evutil_socket_t fd, short what, void *arg)
 
 static int start(struct offload *pool, struct event_base *base, int threads, struct error *err)
 {
-    sigset_t all, before;
-    int cause = 0;
-
     if (pool->finished_fd < 0)
         return error_errno(err, "cannot make an event descriptor");
     pool->on_finished =
         event_new(base, pool->finished_fd, EV_READ | EV_PERSIST, complete_jobs, pool);
     event_add(pool->on_finished, NULL);
-    /* Signals belong to the loop's thread. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    while (!cause && pool->thread_count < threads) {
-        cause = pthread_create(&pool->threads[pool->thread_count], NULL, thread_main, pool);
-        pool->thread_count += !cause;
-    }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    errno = cause;
-    return cause ? error_errno(err, "cannot start a thread") : 0;
+    for (; pool->thread_count < threads; pool->thread_count++)
+        if (thread_start(&pool->threads[pool->thread_count], thread_main, pool, err) < 0)
+            return -1;
+    return 0;
 }
 
 struct offload *offload_new(struct event_base *base, int threads, struct error *err)

@@ -1,6 +1,7 @@
 #include "server/cluster/heartbeat.h"
 
 #include "base/buf.h"
+#include "base/io/thread.h"
 #include "base/io/write_gate.h"
 #include "base/log.h"
 #include "base/mem.h"
@@ -9,12 +10,10 @@
 #include "storage/store.h"
 #include "storage/versions.h"
 
-#include <errno.h>
 #include <event2/event.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 
 #define ROUND_MS 500
@@ -233,20 +232,13 @@ static void on_report(evutil_socket_t fd, short what, void *arg)
 
 static int start_thread(struct heartbeat *heartbeat, struct event_base *base, struct error *err)
 {
-    sigset_t all, before;
-
     if (heartbeat->order_fd < 0 || heartbeat->report_fd < 0)
         return error_errno(err, "cannot make an event descriptor");
     heartbeat->on_report =
         event_new(base, heartbeat->report_fd, EV_READ | EV_PERSIST, on_report, heartbeat);
     event_add(heartbeat->on_report, NULL);
-    /* Signals belong to the loop's thread. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    errno = pthread_create(&heartbeat->thread, NULL, thread_main, heartbeat);
-    heartbeat->is_running = errno == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return heartbeat->is_running ? 0 : error_errno(err, "cannot start a thread");
+    heartbeat->is_running = thread_start(&heartbeat->thread, thread_main, heartbeat, err) == 0;
+    return heartbeat->is_running ? 0 : -1;
 }
 
 struct heartbeat *heartbeat_start(struct event_base *base, struct store *store,

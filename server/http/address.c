@@ -1,5 +1,6 @@
 #include "server/http/address.h"
 
+#include "base/ip.h"
 #include "base/mem.h"
 
 #include <errno.h>
@@ -45,13 +46,7 @@ char *address_url(const struct address *address, const char *scheme)
 static int listen_on(const struct addrinfo *info, int *port)
 {
     int fd = socket(info->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    union {
-        struct sockaddr any;
-        struct sockaddr_in v4;
-        struct sockaddr_in6 v6;
-    } bound = {.v6 = {0}};
-    socklen_t size = sizeof(bound);
-    int on = 1;
+    int on = 1, bound;
 
     if (fd < 0)
         return -1;
@@ -59,13 +54,13 @@ static int listen_on(const struct addrinfo *info, int *port)
         setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on)) < 0 ||
         setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) < 0 ||
         bind(fd, info->ai_addr, info->ai_addrlen) < 0 || listen(fd, BACKLOG) < 0 ||
-        getsockname(fd, &bound.any, &size) < 0) {
+        (bound = ip_local_port(fd)) < 0) {
         int cause = errno;
         close(fd);
         errno = cause;
         return -1;
     }
-    *port = ntohs(info->ai_family == AF_INET6 ? bound.v6.sin6_port : bound.v4.sin_port);
+    *port = bound;
     return fd;
 }
 

@@ -1,5 +1,6 @@
 /* A server's place in a database that several share: joining it, and watching for its return. */
 #include "base/file.h"
+#include "base/io/thread.h"
 #include "base/log.h"
 #include "base/mem.h"
 #include "storage/directory/meta.h"
@@ -7,10 +8,8 @@
 #include "storage/schema.h"
 #include "storage/versions.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <pthread.h>
-#include <signal.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -45,20 +44,6 @@ static void *watch(void *arg)
         target->status->away = false;
     }
     return NULL;
-}
-
-static int start_watcher(struct member *member, struct error *err)
-{
-    sigset_t all, before;
-
-    /* Signals belong to the loop's thread. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int cause = pthread_create(&member->watcher, NULL, watch, member);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    member->has_watcher = !cause;
-    errno = cause;
-    return cause ? error_errno(err, "cannot start a thread") : 0;
 }
 
 /* Returns whether it has; or -1. */
@@ -142,7 +127,8 @@ static int open_database(struct database *database, const struct store_options *
         return -1;
     member->target.epoch = database->epoch;
     member->target.status = &database->status;
-    return start_watcher(member, err);
+    member->has_watcher = thread_start(&member->watcher, watch, member, err) == 0;
+    return member->has_watcher ? 0 : -1;
 }
 
 static void close_database(struct database *database)

@@ -10,7 +10,10 @@
 
 #define NONCE_BYTES 12
 #define TAG_BYTES 16
-#define PASSWORD_ROUNDS 600000 /* Stored keys depend on this. */
+/* They take 16 MiB. Stored keys depend on them. */
+#define SCRYPT_N 16384
+#define SCRYPT_R 8
+#define SCRYPT_P 1
 
 void hex_encode(const void *bytes, size_t len, char *out)
 {
@@ -161,8 +164,8 @@ void key_from_password(const char *password, const char *salt, char out[DIGEST_S
 {
     unsigned char key[DIGEST_SIZE / 2];
 
-    if (!PKCS5_PBKDF2_HMAC(password, (int)strlen(password), (const unsigned char *)salt,
-                           (int)strlen(salt), PASSWORD_ROUNDS, EVP_sha256(), sizeof(key), key))
+    if (!EVP_PBE_scrypt(password, strlen(password), (const unsigned char *)salt, strlen(salt),
+                        SCRYPT_N, SCRYPT_R, SCRYPT_P, 0, key, sizeof(key)))
         abort();
     hex_encode(key, sizeof(key), out);
 }

@@ -35,7 +35,7 @@ void aead_encrypt(const char *secret, const char *context, const struct buf *pla
 bool aead_decrypt(const char *secret, const char *context, const struct buf *encrypted,
                   struct buf *out);
 
-/* Makes such a secret from one that may be short, by PBKDF2-HMAC-SHA256. It is slow on purpose. */
+/* Makes such a secret from one that may be short, by scrypt. It is slow on purpose. */
 void key_from_password(const char *password, const char *salt, char out[DIGEST_SIZE]);
 
 /* At most 256. */

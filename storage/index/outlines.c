@@ -6,8 +6,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-#define MAX_PASSES 32
-
 static bool make_outline(const struct stored_event *event, struct buf *data, char hash[DIGEST_SIZE])
 {
     struct stored_event outline = *event;
@@ -183,10 +181,10 @@ static int expand(struct db *db, const char *run, struct expansion *expansion, s
         expansion->at += plain;
         if (!found || plain)
             continue;
-        /* SQLite reaches an offset by walking every page before it, so deep reads are larger. */
-        size_t len = MIN(MAX((value.offset + expansion->value_at) / 8, EXPANSION_PIECE), MIB);
-        /* PostgreSQL reads the whole event each time, so it is asked only a few times. */
-        len = db_is_shared(db) ? MAX(value.size / MAX_PASSES + 1, MIB) : len;
+        /* SQLite reaches an offset by walking every page before it, and PostgreSQL reads the whole
+         * event each time, so deep reads are larger. A client that stalls early holds little. */
+        size_t most = db_is_shared(db) ? MAX(value.size / 32, MIB) : MIB;
+        size_t len = MIN(MAX((value.offset + expansion->value_at) / 8, EXPANSION_PIECE), most);
         if (read_value(db, run, &value, limit ? limit : len, expansion, piece, err) < 0)
             return -1;
     }

@@ -42,7 +42,7 @@ struct expansion {
 #define EXPANSION_PIECE (256 * KIB)
 
 /* Appends the text with its values, until `piece` holds about EXPANSION_PIECE, or 1 MiB deep in a
- * large event; from PostgreSQL, 1 MiB or a 32nd of the value. Returns whether any is left; or -1,
+ * large event; from PostgreSQL, a 32nd of the value if more. Returns whether any is left; or -1,
  * before the end of a value that has changed. */
 int expansion_read(struct db *db, const char *run, struct expansion *expansion, struct buf *piece,
                    struct error *err);

@@ -185,7 +185,7 @@ def test_a_large_event_is_read_only_a_few_times(serve):
     assert server.start().steps(run)[0]["stdout"] == "\0" * 8_000_000 + "\n"
     stop(server)
     scans = "SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname = 'events_rowid_key'"
-    assert 0 < sql(server, scans)[0][0] <= 32
+    assert 0 < sql(server, scans)[0][0] <= 70
 
 
 STEP_WITH_ESCAPES = r'{"step":1,"stdout":"\u0000 \\u0000 \uD800\ud83d\ude00 \udc00"}'

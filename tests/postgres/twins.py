@@ -56,6 +56,7 @@ GROUPS = [
             "storage/test_backup.py::test_a_restore_that_was_interrupted_is_not_served_and_can_be_repeated",
             "server/archive/test_one_moment.py::test_a_check_and_a_backup_see_the_moment_before[backup]",
             "server/egress/test_credentials.py::test_a_backup_has_neither_credentials_nor_their_key",
+            "docs/test_snippets.py::test_a_guide[go-to-production]",
         ],
         [
             "test_files.py::test_commands_for_a_directory_name_the_way",

@@ -7,6 +7,7 @@ import pytest
 from e2b_code_interpreter import Sandbox
 
 from tests.support.access import make_key
+from tests.support.rows import all_stored
 from tests.support.server import eventually
 from tests.support.site import Site
 
@@ -41,7 +42,7 @@ def test_envs_are_in_no_journal_and_outlive_a_restart(serve, point, site):
     server = point(serve(policy_ceiling=hosts))
     assert server.request("PUT", "/v1/agents/online", {"policy": hosts}).status == 200
     sandbox = Sandbox.create("online", timeout=3600, envs=ENVS)
-    assert sandbox.run_code("import os; os.environ['SHORT'] == 'HUNTER2'.lower()").text == "True"
+    assert sandbox.run_code("import os; os.environ['SHORT'] == '2retnuh'[::-1]").text == "True"
     shown = {name: value for name, value in ENVS.items() if name != "SHORT"}
     read = f"import os, time\n{{name: os.environ[name] for name in {list(shown)}}}"
     assert sandbox.run_code(read).results[0].json == shown
@@ -75,8 +76,7 @@ def test_envs_are_in_no_journal_and_outlive_a_restart(serve, point, site):
     export = server.request("GET", f"/v1/runs/{run['id']}/export").body
     assert b"[masked:" in export
     server.stop()
-    files = [path for path in server.directory.rglob("*") if path.is_file()]
-    stored = b"".join(path.read_bytes() for path in files)
+    stored = server.log_path.read_bytes() + all_stored(server)
     assert b"[masked:" in stored
     for token in (*TOKENS, "hunter2"):
         assert token[:16].encode() not in export + stored

@@ -73,6 +73,8 @@ def test_in_the_browser(monday):
 
         def sign_in():
             browser.get(server.url)
+            browser.delete_all_cookies()
+            browser.get(server.url)
             browser.find_element(By.NAME, "key").send_keys(f"{KEY}\n")
             find("h1", "Overview")
 
@@ -87,7 +89,7 @@ def test_in_the_browser(monday):
         batch = browser.current_url.removeprefix(server.url)
 
         monday.crash_halfway()
-        # A restart ends every session, so the form is sent again from a new one.
+        # A restart may end every session, so the form is sent again from a new one.
         visitor = Visitor(server).sign_in()
         token = visitor.open(batch).form("/sign-out").fields["csrf"]
         assert visitor.send(form, csrf=token).location == batch

@@ -8,7 +8,7 @@ import pytest
 from tests.support import stores
 from tests.support.database_proxy import DatabaseProxy
 from tests.support.postgres import Postgres, query
-from tests.support.server import BINARY, PATIENCE, Server, clean_environment, eventually
+from tests.support.server import BINARY, KEY, PATIENCE, Server, clean_environment, eventually
 
 PASSWORD = "tunafish"
 
@@ -79,8 +79,9 @@ def test_another_programs_database_is_left_alone(tmp_path, database):
 
 def test_a_newer_schema_is_refused(tmp_path, servers, database):
     servers(1)[0].stop()
-    query(database, "UPDATE reprise_schema SET version = 999")
-    assert "has version 999, from a newer Reprise" in refusal(tmp_path / "data", database)
+    query(database, "UPDATE reprise_schema SET version = 999, oldest = 999")
+    said = refusal(tmp_path / "data", database, REPRISE_API_KEY=KEY)
+    assert "has version 999, from a newer Reprise" in said
 
 
 def test_runs_in_sqlite_are_not_passed_over(serve, database):

@@ -19,11 +19,13 @@ struct api {
     struct run_cache *run_cache;
     struct auth *auth;
     struct handover *handover; /* NULL unless the store is shared. */
+    char start[DIGEST_SIZE];   /* Random: names this start of this server. */
     bool stopping;
     struct request **reloads; /* Those that wait for one. The service answers them. */
     size_t reload_count;
     struct upload *uploads;    /* Newest first; see files.h. */
     LIST_HEAD(, task) imports; /* Under way. */
+    LIST_HEAD(, chat_claim) chat_claims;
     LIST_HEAD(, mcp_call) mcp_calls;
     LIST_HEAD(, next_step) next_steps; /* That no run has taken yet, newest first. */
 };

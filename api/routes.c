@@ -1,6 +1,6 @@
 #include "api/api.h"
 
-#include "api/chat.h"
+#include "api/chat/chat.h"
 #include "api/events.h"
 #include "api/files.h"
 #include "api/handlers.h"
@@ -317,7 +317,7 @@ const struct route api_routes[] = {
     {"DELETE", "/v1/restored", SCOPE_SERVER, restored_delete, NULL},
     {"POST", "/v1/sign-in-links", SCOPE_READ, sign_in_links_create, NULL},
     {"POST", "/v1/chat/completions", SCOPE_RUN, chat_complete, .error_extra = chat_error_extra,
-     .body = BODY_LARGE, .cannot_resume = true},
+     .body = BODY_LARGE, .confirms_delivery = true, .cannot_resume = true},
     {"GET", "/v1/models", SCOPE_READ, chat_models, .error_extra = chat_error_extra},
     {"GET", "/v1/models/{name}", SCOPE_READ, chat_model, .error_extra = chat_error_extra},
     {"POST", "/mcp", SCOPE_RUN, mcp_post, FIELDS("python_agent"), .error_extra = mcp_error_extra,

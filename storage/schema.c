@@ -15,7 +15,7 @@ static const char *const migrations[] = {
     "storage/migrations/010.sql", "storage/migrations/011.sql", "storage/migrations/012.sql",
     "storage/migrations/013.sql", "storage/migrations/014.sql", "storage/migrations/015.sql",
     "storage/migrations/016.sql", "storage/migrations/017.sql", "storage/migrations/018.sql",
-    "storage/migrations/019.sql",
+    "storage/migrations/019.sql", "storage/migrations/020.sql",
 };
 
 static int read_version(struct db *db, size_t *version, struct error *err)

@@ -1,5 +1,6 @@
 #include "api/cluster/handover.h"
 
+#include "api/chat/claim.h"
 #include "api/e2b/e2b.h"
 #include "api/files.h"
 #include "api/mcp/mcp.h"
@@ -36,7 +37,7 @@ static bool has_left(void *arg, const char *project)
     const struct handover *handover = arg;
 
     uploads_drop_project(handover->api, project);
-    return mcp_calls_leave(handover->api, project);
+    return mcp_calls_leave(handover->api, project) && !chat_claims_remain(handover->api, project);
 }
 
 static int read_cleared(struct db *db, void *handover, struct error *err)

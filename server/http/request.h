@@ -18,8 +18,8 @@ struct connection;
 struct connections;
 struct evhttp_request;
 
-/* On a reply, "true" says that nothing was done and the request may be sent again; and "false" that
- * it would be done twice. OpenAI's SDKs heed it too. */
+/* On a reply, "true" says that the request may be sent again, and nothing will be done twice; and
+ * "false" that it would be. OpenAI's SDKs heed it too. */
 #define RETRY_HEADER "X-Should-Retry"
 
 struct request {

@@ -43,7 +43,7 @@ struct route {
     const char *error_type; /* For clients that read no other; NULL for a problem document's. */
     enum route_place place;
     route_locator *locate;  /* NULL for the caller's project. */
-    bool confirms_delivery; /* Its handler may call request_confirm(). */
+    bool confirms_delivery; /* By request_confirm(), and so knows a request that comes again. */
     bool cannot_resume;     /* Its usual clients fail if it is let go, so that is put off. */
 };
 

@@ -135,6 +135,7 @@ int service_wire(struct service *service, struct error *err)
                                 .run_cache = run_cache_new(),
                                 .sandboxes = service->parts.sandboxes,
                                 .auth = &service->auth};
+    random_hex(service->api.start);
     if (!pool || open_projects(service, err) < 0 || start_runner(service, err) < 0)
         return -1;
     service->auth.store = service->parts.store;

@@ -21,12 +21,20 @@
 
 /* Every table with a column `run`. test_retention.py holds this to the schema. */
 static const char *const run_tables[] = {
-    "events",        "seals",         "idempotency_keys",   "promotions",   "findings",
-    "imports",       "run_heads",     "run_blobs",          "run_labels",   "outbox",
-    "run_steps",     "run_calls",     "outlines",           "unindexed",    "ledger_waits",
-    "restored_runs", "run_turns",     "run_earlier_events", "damaged_runs", "run_results",
-    "run_tags",      "dismissals",    "retry_items",        "credentials",  "schedule_history",
-    "mcp_calls",     "e2b_sandboxes",
+    "events",           "seals",
+    "idempotency_keys", "promotions",
+    "findings",         "imports",
+    "run_heads",        "run_blobs",
+    "run_labels",       "outbox",
+    "run_steps",        "run_calls",
+    "outlines",         "unindexed",
+    "ledger_waits",     "restored_runs",
+    "run_turns",        "run_earlier_events",
+    "damaged_runs",     "run_results",
+    "run_tags",         "dismissals",
+    "retry_items",      "credentials",
+    "schedule_history", "mcp_calls",
+    "e2b_sandboxes",    "chats",
 };
 
 int removal_note_blobs(struct db *db, const char *run, const char *type, struct json data,

@@ -136,7 +136,7 @@ class Node:
                 return time.sleep(0.5)
 
         eventually(attempt)
-        self.server.args = ["--listen", f"127.0.0.1:{self.server.port}"]
+        self.server.keep_port()
 
     def kill(self, seconds):
         self.server.kill()

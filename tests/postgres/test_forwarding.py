@@ -217,10 +217,12 @@ def test_a_server_that_stops_lets_requests_go_and_their_runs_go_on(
     waiting = background(other.run, script=["lookup()"], agent={"tools": ["lookup"]})
     eventually(lambda: len(tools.received("lookup")) == 2)
     stopping = background(pair[stopped].stop)
-    with pytest.raises(openai.InternalServerError, match="goes on"):
-        chatting.result()
     assert waiting.result()["finished_at"] is None
     gate.set()
+    if stopped:
+        assert "goes on" in str(chatting.exception())
+    else:
+        assert chatting.result().choices[0].message.content == "1"
     stopping.result()
     left = pair[1 - stopped]
     assert [left.wait(run)["status"] for run in left.items("/v1/runs")] == ["succeeded"] * 2

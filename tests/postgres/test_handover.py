@@ -1,8 +1,13 @@
-"""Chats, MCP calls and E2B's cells, whose clients cannot ask again, while servers come and go."""
+"""Chats, MCP calls and E2B's cells, which have no idempotency key, while servers come and go."""
 
+import itertools
+import random
 import signal
+import threading
 import time
 
+import httpx2
+import openai
 import pytest
 from e2b_code_interpreter import Sandbox
 
@@ -12,7 +17,7 @@ from tests.postgres.test_forwarding import background, chat, gate  # noqa: F401
 from tests.support import mcp_client, waiting
 from tests.support.access import member
 from tests.support.postgres import query
-from tests.support.server import eventually
+from tests.support.server import KEY, eventually
 from tests.support.services import block
 
 # ruff: noqa: F811
@@ -38,6 +43,64 @@ def test_a_server_that_drains_lets_a_chat_finish(servers, model, tools, gate, ba
     assert chatting.result().choices[0].message.content == "1"
     process, pair[stopped].process = pair[stopped].process, None
     assert process.wait(60) == 0
+
+
+class Balancer(httpx2.HTTPTransport):
+    """Passes each request to any server that listens."""
+
+    def __init__(self, servers):
+        super().__init__(limits=httpx2.Limits(max_keepalive_connections=0))
+        self.servers = servers
+
+    def handle_request(self, request):
+        for server in random.sample(self.servers, len(self.servers)):
+            request.url = request.url.copy_with(port=server.port)
+            try:
+                return super().handle_request(request)
+            except httpx2.ConnectError as error:
+                refusal = error
+        raise refusal
+
+
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_chats_go_on_while_each_server_ends_in_turn(servers, model, tools, background, end):
+    three = servers(3)
+    three[0].request("PUT", "/v1/agents/clerk", {"tools": ["upsert"]})
+    answered, done, numbers, lock = [], threading.Event(), itertools.count(), threading.Lock()
+
+    def client():
+        http = httpx2.Client(transport=Balancer(three))
+        with openai.OpenAI(base_url=f"{three[0].url}/v1", api_key=KEY, http_client=http) as sdk:
+            while not done.is_set():
+                with lock:
+                    n = next(numbers)
+                    steps = f"upsert(n={n})", f"import time; time.sleep(0.3); final_answer({n})"
+                    messages = [{"role": "user", "content": model.task(*map(block, steps))}]
+                reply = sdk.chat.completions.create(model="clerk", messages=messages)
+                assert reply.choices[0].message.content == str(n)
+                answered.append(reply.id)
+
+    def await_answers():
+        wanted = len(answered) + 8
+        eventually(lambda: len(answered) >= wanted or any(each.done() for each in clients))
+
+    clients = [background(client) for _ in range(4)]
+    try:
+        for _ in three:
+            await_answers()
+            holder = holder_first(three)[0]
+            holder.keep_port()
+            getattr(holder, end)()
+            holder.hold_port()
+            await_answers()
+            holder.start()
+    finally:
+        done.set()
+    assert [each.exception() for each in clients] == [None] * 4
+    assert sorted(answered) == sorted(run["id"] for run in three[0].items("/v1/runs"))
+    assert len({each.headers["Idempotency-Key"] for each in tools.received("upsert")}) == len(
+        answered
+    )
 
 
 def test_a_new_server_is_given_a_project_with_no_chat(servers, model, tools, gate, background):

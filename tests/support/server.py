@@ -122,6 +122,10 @@ class Server:
         assert process.wait() == -signal.SIGKILL, self.log[-6000:]
         self.hold_port()
 
+    def keep_port(self):
+        """Has it start again where its clients know it."""
+        self.args += ["--listen", f"127.0.0.1:{self.port}"]
+
     def hold_port(self):
         """Or another test's server might take it, and answer clients that are still trying it.
         This server can have it again by asking for it."""

@@ -169,7 +169,7 @@ static void await_holder(struct visit *visit)
         visit->deadline_ms = now + PATIENCE_MS;
     if (request->is_from_peer || visit->gateway->changed || now >= visit->deadline_ms) {
         error_set(&err, ERR_UNAVAILABLE, "project_moving",
-                  "no server serves the project %s for the moment%s%s; nothing was done, so send "
+                  "no server serves the project %s for the moment%s%s; it is safe to send "
                   "the request again",
                   visit->project, visit->obstacle ? ": " : "", visit->obstacle ?: "");
         decline(request, &err);
@@ -186,7 +186,7 @@ static void refuse_as_lost(struct visit *visit, const struct error *why)
     struct error err;
 
     /* OpenAI's SDKs, and E2B's, would otherwise send it again by themselves. */
-    if (!request_header(request, "Idempotency-Key"))
+    if (!request_header(request, "Idempotency-Key") && !request->route->confirms_delivery)
         request_set_header(request, RETRY_HEADER, "false");
     request_set_header(request, "Should-Retry", "false");
     error_set(&err, ERR_UNAVAILABLE, "holder_lost",

@@ -149,20 +149,6 @@ def test_a_client_that_leaves_cancels_its_run(server, sdk, model):
     eventually(lambda: len(server.items("/v1/runs?status=cancelled")) == 2, 20)
 
 
-def test_a_stopping_server_keeps_the_run_and_forbids_a_retry(server, sdk, model):
-    stopped = threading.Event()
-    task = model.task(lambda reply: (stopped.wait(60), reply.say(block("final_answer(1)"))))
-    stopper = threading.Thread(target=lambda: (eventually(lambda: model.requests), server.stop()))
-    stopper.start()
-    with pytest.raises(openai.InternalServerError) as caught:
-        ask(sdk, task)
-    stopper.join()
-    stopped.set()
-    assert (
-        server.start().wait({"id": caught.value.response.headers["reprise-run-id"]})["answer"] == 1
-    )
-
-
 def test_a_key_reaches_only_its_own_projects_agents(serve, model):
     server = serve(projects={"shop": {"models": ["default"]}})
     server.request("PUT", "/v1/agents/clerk", {})

@@ -227,7 +227,7 @@ def test_a_followed_run_outlives_a_restart(server, model):
     read_until(process, "run_")
     server.kill()
     read_until(process, "trying again")
-    server.args = ["--listen", f"127.0.0.1:{server.port}"]
+    server.keep_port()
     server.start()
     restarted.set()
     assert outcome(finish(process)) == (0, "7\n")

@@ -1,4 +1,4 @@
-#include "api/chat.h"
+#include "api/chat/chat.h"
 
 #include "api/reply.h"
 #include "base/json/write.h"

@@ -1,11 +1,13 @@
-#include "api/chat.h"
+#include "api/chat/chat.h"
 
+#include "api/chat/claim.h"
 #include "api/reply.h"
 #include "api/run_wait.h"
 #include "base/clock.h"
 #include "base/json/fields.h"
 #include "base/json/write.h"
 #include "base/mem.h"
+#include "server/cluster/cluster.h"
 #include "server/http/problem.h"
 #include "server/http/stream.h"
 #include "server/runner/live.h"
@@ -13,14 +15,18 @@
 #include <string.h>
 
 #define MAX_UNSENT (256 * KIB)
+/* In which OpenAI's SDKs say how often they have sent the request before. */
+#define RETRY_COUNT_HEADER "X-Stainless-Retry-Count"
 
 struct chat {
     struct api *api;
-    struct request *request; /* Until it is answered, or the stream takes it. */
-    struct stream *stream;
+    struct request *request;
+    struct stream *stream; /* If there is one, it owns the request. */
     struct caller caller;
     struct chat_options options;
     struct buf order; /* The run that the request stands for. */
+    char identity[DIGEST_SIZE];
+    struct chat_claim *claim;
     char *model, *run;
     int64_t created;
     struct run_wait *wait;
@@ -230,42 +236,58 @@ static int require_answer(const char *id, struct json run, struct error *err)
                      json_copy(json_get(error, "code"), code, sizeof(code)), why ? why : "");
 }
 
+/* The server has failed the request, and its run goes on. */
+static void release(struct chat *chat, const struct error *err)
+{
+    /* Whoever forwarded it then asks the project's next holder. */
+    if (chat->request && !chat->stream && !cluster_holds(chat->api->cluster, chat->caller.project))
+        request_set_header(chat->request, RETRY_HEADER, "true");
+    chat_claim_release(chat->claim);
+    if (chat->request)
+        fail(chat, err);
+}
+
 static void on_settled(void *arg, struct buf *run, const struct error *err)
 {
     struct chat *chat = arg;
     struct error unanswered;
 
-    if (err || require_answer(chat->run, json_of(run), &unanswered) < 0)
-        fail(chat, err ? err : &unanswered);
+    if (err) {
+        release(chat, err);
+        chat_free(chat);
+        return;
+    }
+    chat_claim_answer(chat->claim, chat->request);
+    /* Once this has been delivered, the same request is another run. */
+    if (!chat->stream)
+        request_set_header(chat->request, RETRY_HEADER, "false");
+    if (require_answer(chat->run, json_of(run), &unanswered) < 0)
+        fail(chat, &unanswered);
     else
         answer(chat, json_of(run));
     chat_free(chat);
-}
-
-/* Nobody is left to tell. */
-static void on_cancelled(void *arg, const char *run, const struct error *err)
-{
 }
 
 /* The client has left; or the request is let go or the server is stopping, and the run goes on. */
 static void abandon(void *arg)
 {
     struct chat *chat = arg;
-    const struct request *request = chat->stream ? stream_request(chat->stream) : chat->request;
+    bool is_let_go = chat->request ? chat->request->let_go : chat->was_let_go;
     struct error err;
 
     run_wait_cancel(chat->wait);
-    if (!chat->api->stopping && !(request ? request->let_go : chat->was_let_go))
-        runner_cancel(chat->api->runner,
-                      &(struct run_request){.run = chat->run, .author = chat->caller.name},
-                      on_cancelled, NULL);
-    if (chat->request) {
-        error_set(&err, ERR_UNAVAILABLE, "shutting_down",
-                  chat->request->let_go
-                      ? "a server is stopping, or the project is moving; %s goes on"
-                      : "the server is shutting down; %s goes on when it starts again",
-                  chat->run);
-        request_fail(chat->request, &err);
+    if (chat->stream)
+        chat->request = NULL;
+    error_set(&err, ERR_UNAVAILABLE, "shutting_down",
+              is_let_go ? "a server is stopping, or the project is moving; %s goes on"
+                        : "the server is shutting down; %s goes on when it starts again",
+              chat->run);
+    if (is_let_go || chat->api->stopping) {
+        release(chat, &err);
+    } else {
+        chat_claim_cancel(chat->claim);
+        if (chat->request)
+            request_fail(chat->request, &err);
     }
     chat_free(chat);
 }
@@ -274,18 +296,21 @@ static bool hold(struct chat *chat)
 {
     static const struct stream_handlers handlers = {send_reasoning, abandon};
 
-    if (!chat->options.stream)
+    /* One that is let go is refused outright, so that its client can send it again. */
+    if (!chat->options.stream || chat->was_let_go)
         return request_hold(chat->request, abandon, chat);
     chat->stream = stream_start(chat->api->base, chat->request, &handlers, chat);
-    chat->request = NULL;
-    if (!chat->stream)
+    if (!chat->stream) {
+        chat->request = NULL;
         return false;
+    }
     send_delta(chat, "assistant", "content", JSON_LITERAL("\"\""), NULL);
     chat->listener = live_listen(chat->api->live, chat->run, on_live, chat);
     return true;
 }
 
-static void on_created(void *arg, const char *run, const struct error *err)
+static void on_claimed(void *arg, struct chat_claim *claim, const char *run,
+                       const struct error *err)
 {
     struct chat *chat = arg;
     struct error unknown;
@@ -297,28 +322,31 @@ static void on_created(void *arg, const char *run, const struct error *err)
         chat_free(chat);
         return;
     }
+    chat->claim = claim;
     chat->run = xstrdup(run);
     request_set_header(chat->request, "Reprise-Run-Id", run);
-    /* From here on, a retry would be another run, which would repeat this one's writes. */
-    request_set_header(chat->request, RETRY_HEADER, "false");
     chat->was_let_go = chat->request->let_go;
     if (!hold(chat)) {
         abandon(chat);
         return;
     }
-    chat->wait =
-        run_wait_start(chat->api, chat->caller.project, run, view_outcome, true, on_settled, chat);
+    chat->wait = run_wait_start(chat->api, chat->caller.project, chat->run, view_outcome, true,
+                                on_settled, chat);
 }
 
 static int translate(void *arg, struct error *err)
 {
     struct chat *chat = arg;
+    scoped_free char *sender = xprintf("chat %s %s ", chat->caller.key, chat->caller.project);
     struct json body;
 
     if (request_json(chat->request, &body, err) < 0)
         return -1;
     chat->model = json_strdup(json_get(body, "model"));
-    return chat_translate(body, &chat->options, &chat->order, err);
+    if (chat_translate(body, &chat->options, &chat->order, err) < 0)
+        return -1;
+    sha256_hex2(sender, strlen(sender), chat->order.data, chat->order.len, chat->identity);
+    return 0;
 }
 
 static void on_translated(void *arg, const struct error *refusal)
@@ -336,7 +364,9 @@ static void on_translated(void *arg, const struct error *refusal)
         return;
     }
     order.traceparent = request_header(chat->request, "traceparent");
-    runner_create(chat->api->runner, &order, on_created, chat);
+    const char *retries = request_header(chat->request, RETRY_COUNT_HEADER);
+    chat_claim_start(chat->api, &order, chat->identity,
+                     retries && *retries >= '1' && *retries <= '9', on_claimed, chat);
 }
 
 int chat_complete(struct request *request, void *api, struct error *err)

@@ -1,4 +1,4 @@
-#include "api/chat.h"
+#include "api/chat/chat.h"
 
 #include "base/json/fields.h"
 #include "base/json/write.h"

@@ -1,0 +1,151 @@
+"""A chat that is sent again with no idempotency key pays once. A new one is not taken for it."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx2
+import openai
+import pytest
+
+from tests.support.access import make_key
+from tests.support.rows import sql
+from tests.support.server import KEY, PATIENCE, eventually
+from tests.support.services import block
+
+RETRY = {"X-Stainless-Retry-Count": "1"}
+
+
+@pytest.fixture
+def server(serve, clock):
+    started = serve(env=clock.env)
+    started.request("PUT", "/v1/agents/clerk", {"tools": ["charge"]})
+    return started
+
+
+@pytest.fixture
+def gate():
+    opened = threading.Event()
+    yield opened
+    opened.set()
+
+
+@pytest.fixture
+def task(model, gate):
+    """Charges, and then waits for the gate."""
+    finish = block("final_answer('paid')")
+    return model.task(block("charge(1)"), lambda reply: (gate.wait(PATIENCE), reply.say(finish)))
+
+
+@pytest.fixture
+def background():
+    with ThreadPoolExecutor() as pool:
+        yield pool.submit
+
+
+def ask(server, task, key=KEY, stream=False, headers=None, **options):
+    """Returns the run's id."""
+    options = {"max_retries": 0} | options
+    with openai.OpenAI(base_url=f"{server.url}/v1", api_key=key, **options) as sdk:
+        messages = [{"role": "user", "content": task}]
+        reply = sdk.chat.completions.create(
+            model="clerk", messages=messages, stream=stream, extra_headers=headers
+        )
+        parts = [each.choices[0].delta for each in reply] if stream else [reply.choices[0].message]
+    assert "".join(part.content or "" for part in parts) == "paid"
+    return reply.response.headers["reprise-run-id"] if stream else reply.id
+
+
+def await_charged(model, count=1):
+    eventually(lambda: len(model.requests) == 2 * count)
+
+
+@pytest.mark.parametrize("end", ["kill", "stop"])
+def test_the_sdk_retries_across_a_restart(server, model, tools, task, gate, background, end):
+    asking = background(ask, server, task, max_retries=10)
+    await_charged(model)
+    server.keep_port()
+    getattr(server, end)()
+    server.hold_port()
+    gate.set()
+    server.start()
+    assert [asking.result()] == [run["id"] for run in server.items("/v1/runs")]
+    assert len(tools.received("charge")) == 1
+
+
+def test_a_stream_that_was_cut_is_asked_for_once_more(server, model, tools, task, gate, background):
+    asking = background(ask, server, task, stream=True)
+    await_charged(model)
+    server.stop()
+    assert isinstance(asking.exception(), httpx2.HTTPError | openai.APIError | AssertionError)
+    gate.set()
+    (first,) = server.start().items("/v1/runs")
+    assert ask(server, task, key=make_key(server, "other", "run")) != first["id"]
+    assert ask(server, task, stream=True) == first["id"]
+    assert len(tools.received("charge")) == 2
+
+    eventually(lambda: not sql(server, "SELECT 1 FROM chats"))
+    server.kill()
+    assert ask(server.start(), task) != first["id"]
+    assert len(tools.received("charge")) == 3
+
+
+def test_equal_requests_at_once_each_keep_a_run(server, model, tools, task, gate, background):
+    asking = [background(ask, server, task) for _ in range(3)]
+    await_charged(model, 3)
+    server.kill()
+    assert all(isinstance(each.exception(), openai.APIConnectionError) for each in asking)
+    gate.set()
+    runs = {run["id"] for run in server.start().items("/v1/runs")}
+    asking = [background(ask, server, task) for _ in range(3)]
+    assert {each.result() for each in asking} == runs
+    assert len(runs) == len(tools.received("charge")) == 3
+
+
+@pytest.mark.parametrize(("minutes", "charges"), [(59, 1), (61, 2)])
+def test_a_reply_waits_an_hour(
+    server, model, tools, task, gate, background, clock, minutes, charges
+):
+    asking = background(ask, server, task)
+    await_charged(model)
+    server.stop()
+    run = {"id": asking.exception().response.headers["reprise-run-id"]}
+    gate.set()
+    assert server.start().wait(run)["answer"] == "paid"
+    clock.advance(60 * minutes)
+    ask(server, task)
+    assert len(tools.received("charge")) == charges
+
+
+def test_after_a_hang_up_a_person_can_ask_again_but_not_the_sdk(server, model, tools, task, gate):
+    with openai.OpenAI(base_url=f"{server.url}/v1", api_key=KEY) as sdk:
+        messages = [{"role": "user", "content": task}]
+        with sdk.chat.completions.create(model="clerk", messages=messages, stream=True):
+            await_charged(model)
+    (first,) = eventually(lambda: server.items("/v1/runs?status=cancelled"))
+    gate.set()
+    server.stop()
+    assert ask(server.start(), task) != first["id"]
+    eventually(lambda: sql(server, "SELECT run FROM chats") == [(first["id"],)])
+    with pytest.raises(openai.UnprocessableEntityError, match=f"{first['id']} ended with cancel"):
+        ask(server, task, headers=RETRY)
+    assert len(tools.received("charge")) == 2
+
+
+def test_the_sdks_own_timeout_makes_no_second_run(server, task):
+    with pytest.raises(openai.UnprocessableEntityError, match="cancel"):
+        ask(server, task, max_retries=5, timeout=2)
+    assert len(server.items("/v1/runs")) == 1
+
+
+def test_a_retry_keeps_the_run_when_the_first_connection_ends(server, model, tools, task, gate):
+    with openai.OpenAI(base_url=f"{server.url}/v1", api_key=KEY) as sdk:
+        create = sdk.chat.completions.create
+        request = {"model": "clerk", "messages": [{"role": "user", "content": task}]}
+        with create(**request, stream=True) as first:
+            await_charged(model)
+            retry = create(**request, stream=True, extra_headers=RETRY)
+        run = first.response.headers["reprise-run-id"]
+        assert server.get(f"/v1/runs/{run}?wait=1")["status"] == "running"
+        gate.set()
+        assert "".join(each.choices[0].delta.content or "" for each in retry) == "paid"
+    assert len(tools.received("charge")) == 1

@@ -10,7 +10,7 @@ import traceback
 from importlib.metadata import version
 from pathlib import Path
 
-from tests.bench import asleep, big_run, peers, postgres, resuming, scale, speed, turns
+from tests.bench import asleep, big_run, capacity, peers, postgres, resuming, scale, speed, turns
 from tests.bench.harness import proc_mib, say
 from tests.bench.model import Model
 
@@ -23,6 +23,7 @@ ROWS = {
         *(scale.failures, asleep.asleep, scale.five_thousand, speed.data_start),
         *(big_run.big_run, turns.turn_growth, turns.turn_storage, resuming.follow_up),
         *(postgres.postgres_step, postgres.forwarding, postgres.three_servers, postgres.takeover),
+        *(capacity.capacity, capacity.postgres_reads),
     )
 }
 VERDICTS = {True: "Met", False: "**Not met**", None: "Not measured"}
@@ -49,9 +50,8 @@ def main(names):
         try:
             with Model() as model:
                 for it in ROWS[name](model):
-                    lines.append(
-                        f"| {it.measure} | {it.measured} | {it.target} | {VERDICTS[it.met]} |"
-                    )
+                    verdict = VERDICTS[it.met] if it.target else ""
+                    lines.append(f"| {it.measure} | {it.measured} | {it.target} | {verdict} |")
                     say(lines[-1])
         except Exception:
             traceback.print_exc()

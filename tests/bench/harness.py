@@ -18,8 +18,8 @@ from tests.support.server import BINARY, Server
 class Figure:
     measure: str
     measured: str
-    target: str
-    met: bool | None  # None if it could not be measured.
+    target: str = ""
+    met: bool | None = None  # None if it could not be measured.
 
 
 @contextmanager

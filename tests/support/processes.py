@@ -20,6 +20,13 @@ def cpu_seconds(pid):
     return sum(map(int, processes()[pid][11:13])) / os.sysconf("SC_CLK_TCK")
 
 
+def children_cpu_seconds(pid):
+    """Of those that live, and those that it has waited for."""
+    table = processes()
+    ticks = [stat[11:13] for stat in table.values() if int(stat[1]) == pid] + [table[pid][13:15]]
+    return sum(int(each) for pair in ticks for each in pair) / os.sysconf("SC_CLK_TCK")
+
+
 def descendants(pid):
     table, found = processes(), {pid}
     while more := {child for child, stat in table.items() if int(stat[1]) in found} - found:

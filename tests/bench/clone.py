@@ -42,6 +42,7 @@ def clone(server, run, count, journal=False, search=False, **results):
         if not on_postgres(server):
             execute("PRAGMA journal_mode = OFF")
             execute("PRAGMA synchronous = OFF")
+            execute("BEGIN")
         ((first,),) = execute("SELECT max(number) + 1 FROM runs")
         copy_row("runs", f"id = {old}", number=f"{first} + n")
         copy_row("run_heads")

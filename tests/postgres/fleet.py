@@ -231,7 +231,7 @@ class Fleet:
         self.history = []
         self.lock = threading.Lock()
         with contextlib.ExitStack() as stack:
-            self.database = Database(stack)
+            self.database = Database(stack.enter_context(contextlib.ExitStack()))
             self.nodes = [
                 Node(directory / f"node{n}", self.database, config, clock.env) for n in range(SIZE)
             ]

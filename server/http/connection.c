@@ -66,6 +66,7 @@ struct connection {
     void *sent_arg;
     delivery_done *delivered;
     void *delivered_arg;
+    bool skips_farewell; /* TLS's. Left unread, it would have a reset overtake the reply's ACK. */
 };
 
 static const char *address_of(const struct evhttp_connection *http, char out[ADDRESS_SIZE])
@@ -434,7 +435,8 @@ static void on_close(struct evhttp_connection *http, void *arg)
     struct connections *set = connection->set;
     char address[ADDRESS_SIZE];
 
-    if (connection_is_tls(connection) && connection->phase == PHASE_IDLE)
+    if (connection_is_tls(connection) && connection->phase == PHASE_IDLE &&
+        !connection->skips_farewell)
         tls_finish(connection->stream);
     if (connection->phase == PHASE_HANDLING) {
         /* evhttp frees an unanswered request only while it is still attached. */
@@ -602,8 +604,11 @@ static void on_reply_sent(struct evhttp_request *raw, void *arg)
 {
     struct connection *connection = arg;
     delivery_done *delivered = connection->delivered;
+    struct evkeyvalq *headers = evhttp_request_get_output_headers(raw);
 
     connection->delivered = NULL;
+    connection->skips_farewell = delivered && (evhttp_find_header(headers, "Content-Length") ||
+                                               evhttp_find_header(headers, "Transfer-Encoding"));
     if (delivered)
         delivery_await(&connection->set->deliveries, bufferevent_get_base(connection->stream),
                        bufferevent_getfd(connection->stream), delivered, connection->delivered_arg);
@@ -626,14 +631,31 @@ static bool must_close(struct connection *connection)
            (has_body && body_skipped);
 }
 
+/* With a `status` of 0, ends a streamed reply. The connection may be gone when this returns. */
+static void end_reply(struct connection *connection, int status)
+{
+    struct bufferevent *stream = connection->stream;
+    bool is_tls = connection_is_tls(connection);
+
+    stop_watching(connection);
+    connection->phase = PHASE_REPLYING;
+    evhttp_request_set_on_complete_cb(connection->raw, on_reply_sent, connection);
+    bufferevent_incref(stream);
+    if (status)
+        evhttp_send_reply(connection->raw, status, status_phrase(status), NULL);
+    else
+        evhttp_send_reply_end(connection->raw);
+    if (is_tls)
+        tls_end_reply(stream);
+    bufferevent_decref(stream);
+}
+
 void connection_reply(struct connection *connection, int status, struct buf *body)
 {
     struct evhttp_request *raw = connection->raw;
     struct evkeyvalq *headers = evhttp_request_get_output_headers(raw);
     scoped_free char *length = xprintf("%zu", body->len);
 
-    stop_watching(connection);
-    connection->phase = PHASE_REPLYING;
     evhttp_add_header(headers, "Content-Length", length);
     if (must_close(connection))
         evhttp_add_header(headers, "Connection", "close");
@@ -641,10 +663,9 @@ void connection_reply(struct connection *connection, int status, struct buf *bod
         spool_add(evhttp_request_get_output_buffer(raw), body,
                   connection->set->options->spool_directory);
     buf_free(body);
-    evhttp_request_set_on_complete_cb(raw, on_reply_sent, connection);
     /* The time that the handler took is not the reader's delay. */
     event_base_update_cache_time(bufferevent_get_base(connection->stream));
-    evhttp_send_reply(raw, status, status_phrase(status), NULL);
+    end_reply(connection, status);
 }
 
 bool connection_stream_start(struct connection *connection, int status, int64_t size)
@@ -687,10 +708,7 @@ void connection_stream_write(struct connection *connection, struct buf *piece,
 
 void connection_stream_end(struct connection *connection)
 {
-    stop_watching(connection);
-    connection->phase = PHASE_REPLYING;
-    evhttp_request_set_on_complete_cb(connection->raw, on_reply_sent, connection);
-    evhttp_send_reply_end(connection->raw);
+    end_reply(connection, 0);
 }
 
 /* On a later turn of the loop, since the caller may be inside one of evhttp's calls. */

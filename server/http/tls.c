@@ -119,6 +119,34 @@ struct bufferevent *tls_accept(struct tls *tls, struct event_base *base)
     return stream;
 }
 
+static bufferevent_data_cb evhttp_on_written;
+
+/* libevent defers this callback for TLS. So that of an earlier piece can come after the last has
+ * been queued, and evhttp would close the connection with it unsent. */
+static void on_written(struct bufferevent *stream, void *http)
+{
+    if (!evbuffer_get_length(bufferevent_get_output(stream)))
+        evhttp_on_written(stream, http);
+}
+
+void tls_end_reply(struct bufferevent *stream)
+{
+    struct evbuffer *output = bufferevent_get_output(stream);
+    bufferevent_data_cb on_read, on_write;
+    bufferevent_event_cb on_event;
+    void *http;
+
+    bufferevent_getcb(stream, &on_read, &on_write, &on_event, &http);
+    if (!on_write || on_write == on_written || !evbuffer_get_length(output))
+        return;
+    evhttp_on_written = on_write;
+    bufferevent_setcb(stream, on_read, on_written, on_event, http);
+    /* As one record. A client that hangs up with another unread resets the connection, and then
+     * nothing tells that it had the reply. */
+    if (evbuffer_get_length(output) <= SSL3_RT_MAX_PLAIN_LENGTH)
+        evbuffer_pullup(output, -1);
+}
+
 void tls_finish(struct bufferevent *stream)
 {
     SSL *ssl = bufferevent_openssl_get_ssl(stream);

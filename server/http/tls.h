@@ -18,6 +18,8 @@ void tls_put_key_digest(const struct tls *tls, struct buf *out);
 
 /* The rest is for server/http/. A stream that awaits a handshake, and has no socket yet. */
 struct bufferevent *tls_accept(struct tls *tls, struct event_base *base);
+/* Call once evhttp has been given the last of a reply, with a reference to the stream held. */
+void tls_end_reply(struct bufferevent *stream);
 /* Tells the client that nothing more will be sent, if that needs no waiting. */
 void tls_finish(struct bufferevent *stream);
 /* For a stream that is not reading, but whose socket is readable. Returns as recv() would: above 0

@@ -8,8 +8,12 @@
 #include <stdio.h>
 #include <string.h>
 
-/* For so long after its run has ended, a reply waits to be asked for again. */
-#define KEPT_MS ((int64_t)3600 * 1000)
+enum phase {
+    PHASE_QUEUED, /* A retry, behind an equal request that may be about to store its row. */
+    PHASE_STARTING,
+    PHASE_WAITING,
+    PHASE_ENDING,
+};
 
 struct chat_claim {
     LIST_ENTRY(chat_claim) link;
@@ -19,10 +23,25 @@ struct chat_claim {
     struct buf body;
     char *author, *project, *traceparent;
     char identity[DIGEST_SIZE];
-    char run[ID_SIZE]; /* A job's, until `is_waiting`. */
+    char run[ID_SIZE]; /* A job's, while it is starting. */
     bool has_row;      /* A request with an idempotency key needs none. */
-    bool is_retry, is_waiting, client_left;
+    bool is_retry;
+    enum phase phase;
+    int references;
 };
+
+static void admit(struct chat_claim *claim);
+
+static struct chat_claim *find_equal(const struct chat_claim *claim, enum phase phase)
+{
+    struct chat_claim *other;
+
+    LIST_FOREACH (other, &claim->api->chat_claims, link)
+        if (other != claim && other->phase == phase &&
+            strcmp(other->identity, claim->identity) == 0)
+            return other;
+    return NULL;
+}
 
 static void claim_free(struct chat_claim *claim)
 {
@@ -39,6 +58,8 @@ static void on_found(void *arg, const char *run, const struct error *err)
     struct chat_claim *claim = arg;
 
     buf_free(&claim->body);
+    if (claim->has_row && !find_equal(claim, PHASE_STARTING))
+        admit(find_equal(claim, PHASE_QUEUED));
     if (err) {
         claim->done(claim->arg, NULL, NULL, err);
         claim_free(claim);
@@ -46,7 +67,7 @@ static void on_found(void *arg, const char *run, const struct error *err)
     }
     if (run != claim->run)
         snprintf(claim->run, ID_SIZE, "%s", run);
-    claim->is_waiting = true;
+    claim->phase = PHASE_WAITING;
     claim->done(claim->arg, claim, claim->run, NULL);
 }
 
@@ -61,8 +82,8 @@ static int take_row(struct db *db, void *arg, struct error *err)
 {
     struct chat_claim *claim = arg;
 
-    return chats_take(db, claim->identity, claim->api->start, claim->is_retry,
-                      clock_unix_ms() - KEPT_MS, claim->run, err);
+    return chats_take(db, claim->identity, claim->api->start, claim->is_retry, clock_unix_ms(),
+                      claim->run, err);
 }
 
 static void on_taken(void *arg, const struct error *err)
@@ -81,6 +102,15 @@ static void on_taken(void *arg, const struct error *err)
                           add_row, on_found, claim);
 }
 
+/* Accepts NULL. */
+static void admit(struct chat_claim *claim)
+{
+    if (!claim)
+        return;
+    claim->phase = PHASE_STARTING;
+    store_write(claim->api->store, take_row, on_taken, claim);
+}
+
 void chat_claim_start(struct api *api, const struct run_request *order, const char *identity,
                       bool is_retry, chat_claimed *done, void *arg)
 {
@@ -88,30 +118,40 @@ void chat_claim_start(struct api *api, const struct run_request *order, const ch
         xnew(struct chat_claim, .api = api, .done = done, .arg = arg,
              .author = xstrdup(order->author), .project = xstrdup(order->project),
              .traceparent = order->traceparent ? xstrdup(order->traceparent) : NULL,
-             .has_row = !order->idempotency_key, .is_retry = is_retry);
+             .has_row = !order->idempotency_key, .is_retry = is_retry, .references = 1);
 
     LIST_INSERT_HEAD(&api->chat_claims, claim, link);
     if (!claim->has_row) {
+        claim->phase = PHASE_STARTING;
         runner_create(api->runner, order, on_found, claim);
         return;
     }
     memcpy(claim->identity, identity, DIGEST_SIZE);
     buf_add(&claim->body, order->body.text, order->body.len);
-    store_write(api->store, take_row, on_taken, claim);
+    if (!is_retry || !find_equal(claim, PHASE_STARTING))
+        admit(claim);
+}
+
+static void drop_reference(void *arg)
+{
+    struct chat_claim *claim = arg;
+
+    if (--claim->references == 0)
+        claim_free(claim);
 }
 
 /* If the row stays as it was, only a request that says it is a retry finds it at this server. */
-static void on_ended(void *claim, const struct error *err)
+static void on_stored(void *claim, const struct error *err)
 {
-    claim_free(claim);
+    drop_reference(claim);
 }
 
-static void end_with(struct chat_claim *claim, store_job *job)
+static void change_row(struct chat_claim *claim, store_job *job)
 {
-    if (claim->has_row && job)
-        store_write_urgent(claim->api->store, job, on_ended, claim);
-    else
-        claim_free(claim);
+    if (!claim->has_row)
+        return;
+    claim->references++;
+    store_write_urgent(claim->api->store, job, on_stored, claim);
 }
 
 static int delete_row(struct db *db, void *claim, struct error *err)
@@ -119,11 +159,14 @@ static int delete_row(struct db *db, void *claim, struct error *err)
     return chats_delete(db, ((struct chat_claim *)claim)->run, err);
 }
 
-static int release_row(struct db *db, void *arg, struct error *err)
+static int release_row(struct db *db, void *claim, struct error *err)
 {
-    const struct chat_claim *claim = arg;
+    return chats_release(db, ((struct chat_claim *)claim)->run, false, err);
+}
 
-    return chats_release(db, claim->run, claim->client_left, err);
+static int leave_row(struct db *db, void *claim, struct error *err)
+{
+    return chats_release(db, ((struct chat_claim *)claim)->run, true, err);
 }
 
 /* Returns whether another request still waits for the run. */
@@ -131,37 +174,54 @@ static bool stop_waiting(struct chat_claim *claim)
 {
     const struct chat_claim *other;
 
-    claim->is_waiting = false;
+    claim->phase = PHASE_ENDING;
     LIST_FOREACH (other, &claim->api->chat_claims, link)
-        if (other->is_waiting && strcmp(other->run, claim->run) == 0)
+        if (other->phase == PHASE_WAITING && strcmp(other->run, claim->run) == 0)
             return true;
     return false;
 }
 
-static void on_delivery(void *claim, bool delivered)
+/* A client that hangs up on its answer may have read it, so its next request may be a new one. */
+static void on_delivery(void *arg, bool delivered)
 {
-    end_with(claim, delivered ? delete_row : release_row);
+    struct chat_claim *claim = arg;
+
+    change_row(claim, delivered ? delete_row : claim->api->stopping ? release_row : leave_row);
+    drop_reference(claim);
 }
 
 void chat_claim_answer(struct chat_claim *claim, struct request *request)
 {
-    claim->is_waiting = false;
+    claim->phase = PHASE_ENDING;
     request_confirm(request, on_delivery, claim);
 }
 
 void chat_claim_release(struct chat_claim *claim)
 {
-    end_with(claim, stop_waiting(claim) ? NULL : release_row);
+    if (!stop_waiting(claim))
+        change_row(claim, release_row);
+    drop_reference(claim);
 }
 
-void chat_claim_cancel(struct chat_claim *claim)
+static void on_hangup(void *arg, bool client_left)
 {
-    claim->client_left = !stop_waiting(claim);
-    if (claim->client_left)
+    struct chat_claim *claim = arg;
+
+    if (client_left && !stop_waiting(claim)) {
+        change_row(claim, leave_row);
         runner_cancel(claim->api->runner,
                       &(struct run_request){.run = claim->run, .author = claim->author}, NULL,
                       NULL);
-    end_with(claim, claim->client_left ? release_row : NULL);
+    }
+    drop_reference(claim);
+}
+
+/* While it is not known who hung up, the request may come again. */
+void chat_claim_hang_up(struct chat_claim *claim, const struct request *request)
+{
+    claim->references++;
+    chat_claim_release(claim);
+    request_confirm_hangup(request, on_hangup, claim);
 }
 
 bool chat_claims_remain(const struct api *api, const char *project)

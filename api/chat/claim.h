@@ -23,8 +23,9 @@ void chat_claim_start(struct api *api, const struct run_request *order, const ch
 void chat_claim_answer(struct chat_claim *claim, struct request *request);
 /* The server cannot answer, and the run goes on. */
 void chat_claim_release(struct chat_claim *claim);
-/* The client has left. Cancels the run, unless another request waits for it. */
-void chat_claim_cancel(struct chat_claim *claim);
+/* The request has lost its connection. If its client has left, cancels the run, unless another
+ * request waits for it. */
+void chat_claim_hang_up(struct chat_claim *claim, const struct request *request);
 
 /* Whether one of the project's has yet to store how it ended. */
 bool chat_claims_remain(const struct api *api, const char *project);

@@ -33,7 +33,6 @@ struct chat {
     struct live_listener *listener;
     struct buf unsent; /* What the model has written since the client last kept up. */
     int64_t step;      /* Of the last of that; 0 before any, and -1 after a retry. */
-    bool was_let_go;   /* Before it could be held. */
 };
 
 void chat_error_extra(struct buf *out, const struct error *err)
@@ -237,14 +236,12 @@ static int require_answer(const char *id, struct json run, struct error *err)
 }
 
 /* The server has failed the request, and its run goes on. */
-static void release(struct chat *chat, const struct error *err)
+static void release(struct chat *chat)
 {
     /* Whoever forwarded it then asks the project's next holder. */
-    if (chat->request && !chat->stream && !cluster_holds(chat->api->cluster, chat->caller.project))
+    if (!chat->stream && !cluster_holds(chat->api->cluster, chat->caller.project))
         request_set_header(chat->request, RETRY_HEADER, "true");
     chat_claim_release(chat->claim);
-    if (chat->request)
-        fail(chat, err);
 }
 
 static void on_settled(void *arg, struct buf *run, const struct error *err)
@@ -253,7 +250,8 @@ static void on_settled(void *arg, struct buf *run, const struct error *err)
     struct error unanswered;
 
     if (err) {
-        release(chat, err);
+        release(chat);
+        fail(chat, err);
         chat_free(chat);
         return;
     }
@@ -268,40 +266,43 @@ static void on_settled(void *arg, struct buf *run, const struct error *err)
     chat_free(chat);
 }
 
-/* The client has left; or the request is let go or the server is stopping, and the run goes on. */
+/* The connection has ended; or the request is let go or the server is stopping. */
 static void abandon(void *arg)
 {
     struct chat *chat = arg;
-    bool is_let_go = chat->request ? chat->request->let_go : chat->was_let_go;
     struct error err;
 
     run_wait_cancel(chat->wait);
-    if (chat->stream)
-        chat->request = NULL;
+    if (chat->request->let_go || chat->api->stopping)
+        release(chat);
+    else
+        chat_claim_hang_up(chat->claim, chat->request);
     error_set(&err, ERR_UNAVAILABLE, "shutting_down",
-              is_let_go ? "a server is stopping, or the project is moving; %s goes on"
-                        : "the server is shutting down; %s goes on when it starts again",
+              chat->request->let_go
+                  ? "a server is stopping, or the project is moving; %s goes on"
+                  : "the server is shutting down; %s goes on when it starts again",
               chat->run);
-    if (is_let_go || chat->api->stopping) {
-        release(chat, &err);
-    } else {
-        chat_claim_cancel(chat->claim);
-        if (chat->request)
-            request_fail(chat->request, &err);
-    }
+    if (!chat->stream)
+        request_fail(chat->request, &err);
     chat_free(chat);
 }
 
+/* Frees the chat if it cannot be held. */
 static bool hold(struct chat *chat)
 {
     static const struct stream_handlers handlers = {send_reasoning, abandon};
 
-    /* One that is let go is refused outright, so that its client can send it again. */
-    if (!chat->options.stream || chat->was_let_go)
-        return request_hold(chat->request, abandon, chat);
+    if (chat->request->let_go || request_still_wanted(chat->request, IGNORE_ERROR) < 0 ||
+        (!chat->options.stream && !request_hold(chat->request, abandon, chat))) {
+        abandon(chat);
+        return false;
+    }
+    if (!chat->options.stream)
+        return true;
     chat->stream = stream_start(chat->api->base, chat->request, &handlers, chat);
     if (!chat->stream) {
-        chat->request = NULL;
+        chat_claim_release(chat->claim);
+        chat_free(chat);
         return false;
     }
     send_delta(chat, "assistant", "content", JSON_LITERAL("\"\""), NULL);
@@ -325,11 +326,8 @@ static void on_claimed(void *arg, struct chat_claim *claim, const char *run,
     chat->claim = claim;
     chat->run = xstrdup(run);
     request_set_header(chat->request, "Reprise-Run-Id", run);
-    chat->was_let_go = chat->request->let_go;
-    if (!hold(chat)) {
-        abandon(chat);
+    if (!hold(chat))
         return;
-    }
     chat->wait = run_wait_start(chat->api, chat->caller.project, chat->run, view_outcome, true,
                                 on_settled, chat);
 }
@@ -337,7 +335,7 @@ static void on_claimed(void *arg, struct chat_claim *claim, const char *run,
 static int translate(void *arg, struct error *err)
 {
     struct chat *chat = arg;
-    scoped_free char *sender = xprintf("chat %s %s ", chat->caller.key, chat->caller.project);
+    scoped_buf struct buf sender = {0};
     struct json body;
 
     if (request_json(chat->request, &body, err) < 0)
@@ -345,7 +343,13 @@ static int translate(void *arg, struct error *err)
     chat->model = json_strdup(json_get(body, "model"));
     if (chat_translate(body, &chat->options, &chat->order, err) < 0)
         return -1;
-    sha256_hex2(sender, strlen(sender), chat->order.data, chat->order.len, chat->identity);
+    json_open(&sender, NULL, '{');
+    json_put_str(&sender, "key", chat->caller.key);
+    json_put_str(&sender, "project", chat->caller.project);
+    for (const char *const *name = FIELDS("user", "safety_identifier"); *name; name++)
+        json_put_optional(&sender, *name, json_get(body, *name));
+    json_close(&sender, '}');
+    sha256_hex2(sender.data, sender.len, chat->order.data, chat->order.len, chat->identity);
     return 0;
 }
 

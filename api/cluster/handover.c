@@ -16,12 +16,15 @@
 #include <string.h>
 
 #define RESTORED_POLL_MS 1000
+/* How long a handover waits to learn whether replies were delivered. */
+#define DELIVERY_MS 1500
 
 struct handover {
     struct api *api;
     struct event *timer;       /* NULL once stopped. */
     char cleared[DIGEST_SIZE]; /* As restored_last_cleared() last gave it. */
     char found[DIGEST_SIZE];   /* The reading job's. */
+    int64_t leaving_since;     /* Of the last project that began to. */
 };
 
 static void on_taken(void *arg, const char *project)
@@ -31,13 +34,20 @@ static void on_taken(void *arg, const char *project)
     e2b_timeouts_note(handover->api->e2b_timeouts, clock_unix_ms());
 }
 
+static void on_leaving(void *handover, const char *project)
+{
+    ((struct handover *)handover)->leaving_since = clock_monotonic_ms();
+}
+
 /* An upload's parts are on this server's disk, so its client has to start again. */
 static bool has_left(void *arg, const char *project)
 {
     const struct handover *handover = arg;
 
     uploads_drop_project(handover->api, project);
-    return mcp_calls_leave(handover->api, project) && !chat_claims_remain(handover->api, project);
+    return (mcp_calls_leave(handover->api, project) &&
+            !chat_claims_remain(handover->api, project)) ||
+           clock_monotonic_ms() - handover->leaving_since > DELIVERY_MS;
 }
 
 static int read_cleared(struct db *db, void *handover, struct error *err)
@@ -73,7 +83,8 @@ struct handover *handover_new(struct api *api)
 
     handover->timer = evtimer_new(api->base, on_timer, handover);
     timer_start(handover->timer, 0);
-    cluster_observe(api->cluster, &(struct lease_observer){on_taken, NULL, has_left, handover});
+    cluster_observe(api->cluster,
+                    &(struct lease_observer){on_taken, on_leaving, has_left, handover});
     return handover;
 }
 

@@ -168,6 +168,14 @@ void request_confirm(struct request *request, delivery_done *done, void *arg)
         connection_confirm(request->connection, done, arg);
 }
 
+void request_confirm_hangup(const struct request *request, hangup_done *done, void *arg)
+{
+    if (request->is_from_peer && !request->revoked)
+        gateway_confirm_hangup(request, done, arg);
+    else
+        done(arg, true);
+}
+
 void request_set_header(struct request *request, const char *name, const char *value)
 {
     if (request->connection)

@@ -4,23 +4,29 @@
 
 #include <stdio.h>
 
+/* For so long after its run has ended, a reply waits to be asked for again. */
+#define KEPT_MS ((int64_t)3600 * 1000)
+/* The same, if its client has left. An SDK's retry comes within seconds. */
+#define RETRIED_MS ((int64_t)300 * 1000)
+
 int chats_add(struct db *db, const char *run, const char *identity, const char *server,
               struct error *err)
 {
     return db_run(db, err, "INSERT INTO chats VALUES (?, ?, ?, 0)", "sss", run, identity, server);
 }
 
-int chats_take(struct db *db, const char *identity, const char *server, bool is_retry,
-               int64_t since, char run[ID_SIZE], struct error *err)
+int chats_take(struct db *db, const char *identity, const char *server, bool is_retry, int64_t now,
+               char run[ID_SIZE], struct error *err)
 {
     /* Of equal requests that were cut off together, each retry gets a run of its own. */
     scoped_stmt struct stmt *stmt = db_query(
         db, err,
         "UPDATE chats SET server = ?2 WHERE run = (SELECT run FROM chats LEFT JOIN run_results "
         "USING (run) WHERE identity = ?1 AND (?3 != 0 OR (server != ?2 AND client_left = 0)) AND "
-        "coalesce(ended_at > ?4, true) ORDER BY client_left, server = ?2, run DESC LIMIT 1) "
+        "coalesce(ended_at > ?4 OR (client_left = 0 AND ended_at > ?5), true) "
+        "ORDER BY client_left, server = ?2, run DESC LIMIT 1) "
         "RETURNING run",
-        "ssii", identity, server, (int64_t)is_retry, since);
+        "ssiii", identity, server, (int64_t)is_retry, now - RETRIED_MS, now - KEPT_MS);
     int found = db_step(db, stmt, err);
 
     if (found > 0)

@@ -10,12 +10,12 @@ struct db;
 int chats_add(struct db *db, const char *run, const char *identity, const char *server,
               struct error *err);
 /*
- * Has `server` wait for a run with that identity, which is unfinished or ended after `since`. Only
+ * Has `server` wait for a run with that identity, which is unfinished or has ended lately. Only
  * a request that `is_retry` takes one whose client still seems to wait, or has hung up. Returns
  * whether there is one; or -1.
  */
-int chats_take(struct db *db, const char *identity, const char *server, bool is_retry,
-               int64_t since, char run[ID_SIZE], struct error *err);
+int chats_take(struct db *db, const char *identity, const char *server, bool is_retry, int64_t now,
+               char run[ID_SIZE], struct error *err);
 /* Nobody waits for it any more. */
 int chats_release(struct db *db, const char *run, bool client_left, struct error *err);
 int chats_delete(struct db *db, const char *run, struct error *err);

@@ -45,6 +45,20 @@ def test_a_server_that_drains_lets_a_chat_finish(servers, model, tools, gate, ba
     assert process.wait(60) == 0
 
 
+def test_a_chat_outlives_the_server_that_forwarded_it(servers, model, tools, gate, background):
+    holder, other = holder_first(servers(2))
+    holder.request("PUT", "/v1/agents/clerk", {"tools": ["charge", "lookup"]})
+    task = model.task(block("charge(1)\nfinal_answer(lookup())"))
+    chatting = background(chat, other, task)
+    eventually(lambda: tools.received("lookup"))
+    other.kill()
+    assert isinstance(chatting.exception(), openai.APIConnectionError)
+    eventually(lambda: query(holder.database, "SELECT server FROM chats") == [("",)])
+    gate.set()
+    assert chat(holder, task).choices[0].message.content == "1"
+    assert len(tools.received("charge")) == len(holder.items("/v1/runs")) == 1
+
+
 class Balancer(httpx2.HTTPTransport):
     """Passes each request to any server that listens."""
 

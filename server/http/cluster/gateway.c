@@ -37,6 +37,7 @@ struct visit {
     char project[NAME_SIZE];
     struct query segments; /* For its route's `locate`. */
     bool has_caught_up, is_located, was_lost;
+    bool client_left; /* As the peer has said. */
     struct relay *relay;
     struct event *timer; /* Ends a pause, or looks after the relay. */
     int64_t deadline_ms, pause_ms;
@@ -323,8 +324,10 @@ static void take_notice(struct gateway *gateway, struct request *request,
 
     if (claim->notice == NOTICE_LET_GO && subject)
         let_go(subject->request);
-    if (claim->notice == NOTICE_DELIVERED || claim->notice == NOTICE_UNDELIVERED)
-        peers_note_delivery(gateway->peers, claim->exchange, claim->notice == NOTICE_DELIVERED);
+    if (claim->notice == NOTICE_CLIENT_LEFT && subject)
+        subject->client_left = true;
+    if (claim->notice != NOTICE_LET_GO)
+        peers_note(gateway->peers, claim->exchange, claim->notice);
     request->route = &route;
     request_reply(request, 204, "application/json", &(struct buf){0});
 }
@@ -367,7 +370,19 @@ void gateway_detach(struct request *request)
 
 void gateway_confirm(struct request *request, delivery_done *done, void *arg)
 {
-    peers_await_delivery(request->visit->gateway->peers, request->visit->exchange, done, arg);
+    const struct visit *visit = request->visit;
+
+    peers_await(visit->gateway->peers, visit->exchange, NOTICE_DELIVERED, done, arg);
+}
+
+void gateway_confirm_hangup(const struct request *request, hangup_done *done, void *arg)
+{
+    const struct visit *visit = request->visit;
+
+    if (visit->client_left)
+        done(arg, true);
+    else
+        peers_await(visit->gateway->peers, visit->exchange, NOTICE_CLIENT_LEFT, done, arg);
 }
 
 void gateway_forget(struct request *request)
@@ -466,7 +481,7 @@ bool gateway_is_quiet(const struct gateway *gateway)
 void gateway_close(struct gateway *gateway)
 {
     gateway->changed = NULL;
-    peers_end_deliveries(gateway->peers);
+    peers_end_waits(gateway->peers);
     access_close(gateway->auth->access);
 }
 

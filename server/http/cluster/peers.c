@@ -11,7 +11,7 @@
 
 #define NOTICE_TIMEOUT_MS 3000
 /* Longer than a forwarder waits for its client's acknowledgement. */
-#define DELIVERY_PATIENCE_MS 12000
+#define NOTICE_PATIENCE_MS 12000
 
 struct pending_notice {
     LIST_ENTRY(pending_notice) link;
@@ -21,10 +21,11 @@ struct pending_notice {
     struct http_transfer *transfer;
 };
 
-struct awaited_delivery {
-    LIST_ENTRY(awaited_delivery) link;
+struct awaited_notice {
+    LIST_ENTRY(awaited_notice) link;
     struct peers *peers;
     char exchange[ID_SIZE];
+    enum notice expected;
     struct event *timer;
     delivery_done *done;
     void *arg;
@@ -37,8 +38,8 @@ struct peers {
     LIST_HEAD(, pending_notice) notices;
     void (*quiet)(void *arg);
     void *arg;
-    LIST_HEAD(, awaited_delivery) deliveries;
-    struct map deliveries_by_exchange;
+    LIST_HEAD(, awaited_notice) waits;
+    struct map waits_by_exchange;
 };
 
 struct peers *peers_new(struct event_base *base, const char *secret, void (*quiet)(void *arg),
@@ -180,43 +181,44 @@ bool peers_are_quiet(const struct peers *peers)
     return LIST_EMPTY(&peers->notices);
 }
 
-static void conclude(struct awaited_delivery *delivery, bool delivered)
+static void conclude(struct awaited_notice *wait, bool came)
 {
-    LIST_REMOVE(delivery, link);
-    map_remove(&delivery->peers->deliveries_by_exchange, delivery->exchange);
-    delivery->done(delivery->arg, delivered);
-    event_free(delivery->timer);
-    free(delivery);
+    LIST_REMOVE(wait, link);
+    map_remove(&wait->peers->waits_by_exchange, wait->exchange);
+    wait->done(wait->arg, came);
+    event_free(wait->timer);
+    free(wait);
 }
 
-static void on_no_word(evutil_socket_t fd, short what, void *delivery)
+static void on_no_word(evutil_socket_t fd, short what, void *wait)
 {
-    conclude(delivery, false);
+    conclude(wait, false);
 }
 
-void peers_await_delivery(struct peers *peers, const char *exchange, delivery_done *done, void *arg)
+void peers_await(struct peers *peers, const char *exchange, enum notice expected,
+                 delivery_done *done, void *arg)
 {
-    struct awaited_delivery *delivery =
-        xnew(struct awaited_delivery, .peers = peers, .done = done, .arg = arg);
+    struct awaited_notice *wait =
+        xnew(struct awaited_notice, .peers = peers, .expected = expected, .done = done, .arg = arg);
 
-    snprintf(delivery->exchange, ID_SIZE, "%s", exchange);
-    delivery->timer = evtimer_new(peers->base, on_no_word, delivery);
-    timer_start(delivery->timer, DELIVERY_PATIENCE_MS);
-    LIST_INSERT_HEAD(&peers->deliveries, delivery, link);
-    map_put(&peers->deliveries_by_exchange, exchange, delivery);
+    snprintf(wait->exchange, ID_SIZE, "%s", exchange);
+    wait->timer = evtimer_new(peers->base, on_no_word, wait);
+    timer_start(wait->timer, NOTICE_PATIENCE_MS);
+    LIST_INSERT_HEAD(&peers->waits, wait, link);
+    map_put(&peers->waits_by_exchange, exchange, wait);
 }
 
-void peers_note_delivery(struct peers *peers, const char *exchange, bool delivered)
+void peers_note(struct peers *peers, const char *exchange, enum notice notice)
 {
-    struct awaited_delivery *delivery = map_get(&peers->deliveries_by_exchange, exchange);
+    struct awaited_notice *wait = map_get(&peers->waits_by_exchange, exchange);
 
-    if (delivery)
-        conclude(delivery, delivered);
+    if (wait)
+        conclude(wait, notice == wait->expected);
 }
 
-void peers_end_deliveries(struct peers *peers)
+void peers_end_waits(struct peers *peers)
 {
-    for (struct awaited_delivery *at = LIST_FIRST(&peers->deliveries), *next; at; at = next) {
+    for (struct awaited_notice *at = LIST_FIRST(&peers->waits), *next; at; at = next) {
         next = LIST_NEXT(at, link);
         conclude(at, false);
     }

@@ -18,6 +18,7 @@ enum notice {
     NOTICE_LET_GO = 1,      /* The forwarder is stopping, so the request is not to be held. */
     NOTICE_DELIVERED = 2,   /* The client has the whole reply. */
     NOTICE_UNDELIVERED = 3, /* It may not. */
+    NOTICE_CLIENT_LEFT = 4, /* It has hung up. A closed connection alone may be a dead forwarder. */
 };
 
 struct peer_claim {
@@ -49,9 +50,10 @@ void notice_send(struct pending_notice *pending, enum notice notice);
 delivery_done notice_delivery;
 bool peers_are_quiet(const struct peers *peers);
 
-/* For the holder: calls `done` once, when the forwarder tells, or has not for some seconds. */
-void peers_await_delivery(struct peers *peers, const char *exchange, delivery_done *done,
-                          void *arg);
-void peers_note_delivery(struct peers *peers, const char *exchange, bool delivered);
-/* Ends each such wait, as undelivered. */
-void peers_end_deliveries(struct peers *peers);
+/* For the holder: calls `done` once, with whether the forwarder's last notice is `expected`; or
+ * with false if none comes for some seconds. */
+void peers_await(struct peers *peers, const char *exchange, enum notice expected,
+                 delivery_done *done, void *arg);
+void peers_note(struct peers *peers, const char *exchange, enum notice notice);
+/* Ends each such wait, with false. */
+void peers_end_waits(struct peers *peers);

@@ -33,7 +33,7 @@ struct relay {
     struct buf headers; /* Name, NUL, value, NUL, and so on. */
     struct buf waiting;
     bool is_declined; /* The other server did nothing, and asks for the request again. */
-    bool was_sent, started, sending;
+    bool was_sent, started, sending, client_left;
     struct error fault; /* Of the transfer, if it has a code. */
 };
 
@@ -80,7 +80,8 @@ static void break_off(struct relay *relay, const struct error *cause)
     bool may_have_acted = relay_was_sent(relay) && !relay->is_declined;
 
     if (may_have_acted && request->route->confirms_delivery)
-        notice_send(new_notice(relay), NOTICE_UNDELIVERED);
+        notice_send(new_notice(relay),
+                    relay->client_left ? NOTICE_CLIENT_LEFT : NOTICE_UNDELIVERED);
     relay_free(relay);
     if (!was.started) {
         if (request->connection)
@@ -101,10 +102,13 @@ void relay_abandon(struct relay *relay, const struct error *why)
 
 static void on_client_left(void *arg)
 {
+    struct relay *relay = arg;
     struct error err;
 
+    /* This also comes when the server closes its connections, by which time it has let go. */
+    relay->client_left = !relay->claim.let_go;
     error_set(&err, ERR_INVALID, "invalid_request", "the client has left");
-    break_off(arg, &err);
+    break_off(relay, &err);
 }
 
 static void start_reply(struct relay *relay)
@@ -314,6 +318,7 @@ int64_t relay_silence_ms(const struct relay *relay)
 
 void relay_let_go(struct relay *relay)
 {
+    relay->claim.let_go = true;
     if (relay->transfer)
         notice_send(new_notice(relay), NOTICE_LET_GO);
 }

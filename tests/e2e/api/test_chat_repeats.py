@@ -1,5 +1,9 @@
 """A chat that is sent again with no idempotency key pays once. A new one is not taken for it."""
 
+import contextlib
+import http.client
+import json
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,6 +11,7 @@ import httpx2
 import openai
 import pytest
 
+from tests.e2e.server.http import test_tls as tls
 from tests.support.access import make_key
 from tests.support.rows import sql
 from tests.support.server import KEY, PATIENCE, eventually
@@ -42,17 +47,27 @@ def background():
         yield pool.submit
 
 
-def ask(server, task, key=KEY, stream=False, headers=None, **options):
+def ask(server, task, key=KEY, stream=False, headers=None, user="", **options):
     """Returns the run's id."""
     options = {"max_retries": 0} | options
     with openai.OpenAI(base_url=f"{server.url}/v1", api_key=key, **options) as sdk:
         messages = [{"role": "user", "content": task}]
         reply = sdk.chat.completions.create(
-            model="clerk", messages=messages, stream=stream, extra_headers=headers
+            model="clerk", messages=messages, stream=stream, extra_headers=headers, user=user
         )
         parts = [each.choices[0].delta for each in reply] if stream else [reply.choices[0].message]
     assert "".join(part.content or "" for part in parts) == "paid"
     return reply.response.headers["reprise-run-id"] if stream else reply.id
+
+
+def send(server, task, headers=None):
+    """Gives the connection without reading from it."""
+    connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=PATIENCE)
+    body = json.dumps(
+        {"model": "clerk", "messages": [{"role": "user", "content": task}], "user": ""}
+    )
+    connection.request("POST", "/v1/chat/completions", body, tls.AUTHORIZED | (headers or {}))
+    return connection
 
 
 def await_charged(model, count=1):
@@ -80,13 +95,14 @@ def test_a_stream_that_was_cut_is_asked_for_once_more(server, model, tools, task
     gate.set()
     (first,) = server.start().items("/v1/runs")
     assert ask(server, task, key=make_key(server, "other", "run")) != first["id"]
+    assert ask(server, task, user="other") != first["id"]
     assert ask(server, task, stream=True) == first["id"]
-    assert len(tools.received("charge")) == 2
+    assert len(tools.received("charge")) == 3
 
     eventually(lambda: not sql(server, "SELECT 1 FROM chats"))
     server.kill()
     assert ask(server.start(), task) != first["id"]
-    assert len(tools.received("charge")) == 3
+    assert len(tools.received("charge")) == 4
 
 
 def test_equal_requests_at_once_each_keep_a_run(server, model, tools, task, gate, background):
@@ -117,10 +133,8 @@ def test_a_reply_waits_an_hour(
 
 
 def test_after_a_hang_up_a_person_can_ask_again_but_not_the_sdk(server, model, tools, task, gate):
-    with openai.OpenAI(base_url=f"{server.url}/v1", api_key=KEY) as sdk:
-        messages = [{"role": "user", "content": task}]
-        with sdk.chat.completions.create(model="clerk", messages=messages, stream=True):
-            await_charged(model)
+    with contextlib.closing(send(server, task)):
+        await_charged(model)
     (first,) = eventually(lambda: server.items("/v1/runs?status=cancelled"))
     gate.set()
     server.stop()
@@ -149,3 +163,45 @@ def test_a_retry_keeps_the_run_when_the_first_connection_ends(server, model, too
         gate.set()
         assert "".join(each.choices[0].delta.content or "" for each in retry) == "paid"
     assert len(tools.received("charge")) == 1
+
+
+def test_a_late_retry_is_not_given_a_cancelled_run(server, model, task, gate, clock):
+    with contextlib.closing(send(server, task)):
+        await_charged(model)
+    (first,) = eventually(lambda: server.items("/v1/runs?status=cancelled"))
+    gate.set()
+    clock.advance(301)
+    assert ask(server, task, headers=RETRY) != first["id"]
+
+
+def test_a_stalled_server_gets_a_request_and_its_retry_at_once(server, tools, task, gate):
+    gate.set()
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        first, retry = send(server, task), send(server, task, RETRY)
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+    with contextlib.closing(first), contextlib.closing(retry):
+        assert json.load(first.getresponse())["id"] == json.load(retry.getresponse())["id"]
+    assert len(tools.received("charge")) == 1
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_over_tls_each_reply_comes_whole_and_counts_as_delivered(serve, model, tmp_path, stream):
+    server = serve(tls=tls.make_certificate(tmp_path))
+    headers = tls.AUTHORIZED | {"Connection": "close"}
+    messages = [{"role": "user", "content": model.task(block("final_answer('paid')"))}]
+    body = {"model": "clerk", "messages": messages, "stream": stream}
+    site = f"https://127.0.0.1:{server.port}/v1"
+    with httpx2.Client(base_url=site, verify=tls.trust(server), headers=headers) as web:
+
+        def chat(**headers):
+            reply = web.post("chat/completions", json=body, headers=headers)
+            assert '"paid"' in reply.text
+            return reply.headers["reprise-run-id"]
+
+        web.put("agents/clerk", json={}).raise_for_status()
+        assert len({chat() for _ in range(10)}) == 10
+        eventually(lambda: not sql(server, "SELECT 1 FROM chats"))
+        # The run has ended, so a stream's last piece follows its first at once.
+        assert len({chat(**{"Idempotency-Key": "one"}) for _ in range(100)}) == 1

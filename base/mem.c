@@ -27,6 +27,11 @@ void *xrealloc(void *old, size_t size)
     return or_abort(realloc(old, size ? size : 1));
 }
 
+char *xstrdup_or_null(const char *text)
+{
+    return text ? xstrdup(text) : NULL;
+}
+
 char *xstrdup(const char *text)
 {
     return or_abort(strdup(text));

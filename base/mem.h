@@ -15,6 +15,7 @@
 void *xalloc(size_t size) __attribute__((returns_nonnull));
 void *xrealloc(void *old, size_t size) __attribute__((returns_nonnull));
 char *xstrdup(const char *text) __attribute__((returns_nonnull));
+char *xstrdup_or_null(const char *text);
 /* A copy of `size` bytes, followed by a NUL. */
 char *xmemdup(const void *bytes, size_t size) __attribute__((returns_nonnull));
 char *xprintf(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));

@@ -1,4 +1,5 @@
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -139,6 +140,12 @@ def serve(tmp_path, model, tools):
 @pytest.fixture
 def server(request, reused_server):
     return reused_server or request.getfixturevalue("serve")()
+
+
+@pytest.fixture
+def background():
+    with ThreadPoolExecutor() as pool:
+        yield pool.submit
 
 
 @pytest.fixture

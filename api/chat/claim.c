@@ -114,11 +114,10 @@ static void admit(struct chat_claim *claim)
 void chat_claim_start(struct api *api, const struct run_request *order, const char *identity,
                       bool is_retry, chat_claimed *done, void *arg)
 {
-    struct chat_claim *claim =
-        xnew(struct chat_claim, .api = api, .done = done, .arg = arg,
-             .author = xstrdup(order->author), .project = xstrdup(order->project),
-             .traceparent = order->traceparent ? xstrdup(order->traceparent) : NULL,
-             .has_row = !order->idempotency_key, .is_retry = is_retry, .references = 1);
+    struct chat_claim *claim = xnew(
+        struct chat_claim, .api = api, .done = done, .arg = arg, .author = xstrdup(order->author),
+        .project = xstrdup(order->project), .traceparent = xstrdup_or_null(order->traceparent),
+        .has_row = !order->idempotency_key, .is_retry = is_retry, .references = 1);
 
     LIST_INSERT_HEAD(&api->chat_claims, claim, link);
     if (!claim->has_row) {

@@ -515,19 +515,14 @@ void mcp_call_cancel(struct api *api, const struct request *request, struct json
         on_timer(-1, 0, call);
 }
 
-static char *copy_of(const char *text)
-{
-    return text ? xstrdup(text) : NULL;
-}
-
 void mcp_call_start(struct api *api, struct request *request, struct mcp_request *asked)
 {
     struct mcp_call *call =
         xnew(struct mcp_call, .api = api, .asked = *asked, .caller = request->caller,
              .site = request_origin(request),
-             .session = copy_of(request_header(request, MCP_SESSION_HEADER)),
-             .python_agent = copy_of(query_get(&request->query, "python_agent")),
-             .traceparent = copy_of(request_header(request, "traceparent")));
+             .session = xstrdup_or_null(request_header(request, MCP_SESSION_HEADER)),
+             .python_agent = xstrdup_or_null(query_get(&request->query, "python_agent")),
+             .traceparent = xstrdup_or_null(request_header(request, "traceparent")));
     const struct mcp_arguments *given = &call->asked.arguments;
 
     *asked = (struct mcp_request){0};

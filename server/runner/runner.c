@@ -152,11 +152,6 @@ static struct input *command_new(enum input_type type, struct json data, runner_
     return input;
 }
 
-static char *copy_of(const char *text)
-{
-    return text ? xstrdup(text) : NULL;
-}
-
 /* NULL if the request has been refused. Nothing reads the creation before the loop does. */
 static struct creation *make_run(struct runner *runner, const char *route, origin_function *make,
                                  const struct run_request *request, runner_done *done, void *arg)
@@ -175,11 +170,11 @@ static struct creation *make_run(struct runner *runner, const char *route, origi
     *run->creation = (struct creation){
         .make = make,
         .route = route,
-        .source = copy_of(request->run),
+        .source = xstrdup_or_null(request->run),
         .author = xstrdup(request->author),
         .traceparent =
             traceparent_valid(request->traceparent) ? xstrdup(request->traceparent) : NULL,
-        .key = copy_of(request->idempotency_key),
+        .key = xstrdup_or_null(request->idempotency_key),
     };
     memcpy(run->creation->holder, id, ID_SIZE);
     if (request->body.text)

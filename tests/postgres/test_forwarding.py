@@ -8,7 +8,6 @@ import random
 import signal
 import socket
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import openai
@@ -45,12 +44,6 @@ def gate(tools):
     tools.handlers["lookup"] = lambda exchange: opened.wait(PATIENCE) and exchange.respond(1)
     yield opened
     opened.set()
-
-
-@pytest.fixture
-def background():
-    with ThreadPoolExecutor() as pool:
-        yield pool.submit
 
 
 def headers_of(response):

@@ -13,7 +13,7 @@ from e2b_code_interpreter import Sandbox
 
 from tests.e2e.api.e2b.conftest import point  # noqa: F401
 from tests.postgres.holders import holder_first
-from tests.postgres.test_forwarding import background, chat, gate  # noqa: F401
+from tests.postgres.test_forwarding import chat, gate  # noqa: F401
 from tests.support import mcp_client, waiting
 from tests.support.access import member
 from tests.support.postgres import query

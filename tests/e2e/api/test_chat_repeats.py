@@ -5,7 +5,6 @@ import http.client
 import json
 import signal
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import openai
@@ -39,12 +38,6 @@ def task(model, gate):
     """Charges, and then waits for the gate."""
     finish = block("final_answer('paid')")
     return model.task(block("charge(1)"), lambda reply: (gate.wait(PATIENCE), reply.say(finish)))
-
-
-@pytest.fixture
-def background():
-    with ThreadPoolExecutor() as pool:
-        yield pool.submit
 
 
 def ask(server, task, key=KEY, stream=False, headers=None, user="", **options):

@@ -1,4 +1,5 @@
 import gc
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,7 +10,7 @@ from tests.support.backends import BACKENDS, sandbox_config
 from tests.support.clock import Clock
 from tests.support.disk import database_disk, disk  # noqa: F401
 from tests.support.runtimes import with_data_runtime
-from tests.support.server import Server
+from tests.support.server import PATIENCE, Server
 from tests.support.services import Model, Tools
 from tests.support.shared import SharedServer
 
@@ -146,6 +147,21 @@ def server(request, reused_server):
 def background():
     with ThreadPoolExecutor() as pool:
         yield pool.submit
+
+
+@pytest.fixture
+def gate():
+    """For stand-ins to wait at. It opens at the test's end, if not before."""
+    opened = threading.Event()
+    yield opened
+    opened.set()
+
+
+@pytest.fixture
+def lookup_gate(tools, gate):
+    """The gate, with each `lookup` waiting at it to answer 1."""
+    tools.handlers["lookup"] = lambda exchange: gate.wait(PATIENCE) and exchange.respond(1)
+    return gate
 
 
 @pytest.fixture

@@ -37,15 +37,6 @@ def pair(servers):
     return holder_first(servers(2, public_url="https://example.com"))
 
 
-@pytest.fixture
-def gate(tools):
-    """Holds each `lookup` until it is set."""
-    opened = threading.Event()
-    tools.handlers["lookup"] = lambda exchange: opened.wait(PATIENCE) and exchange.respond(1)
-    yield opened
-    opened.set()
-
-
 def headers_of(response):
     return sorted(item for item in response.headers.items() if item[0] != "Date")
 
@@ -117,14 +108,14 @@ def test_a_reply_is_as_if_the_holder_had_been_asked(pair, tools):
     assert other.request("POST", "/cluster/notices").status == 404
 
 
-def test_streams_callbacks_and_the_sdks(pair, model, tools, gate, point):  # noqa: F811
+def test_streams_callbacks_and_the_sdks(pair, model, tools, lookup_gate, point):  # noqa: F811
     holder, other = pair
     agent = {"tools": ["charge", "lookup", "callback_url", "wait_for_signal"]}
     code = "lookup()\ncharge(1, note=callback_url('bank'))\nfinal_answer(wait_for_signal('bank'))"
     run = other.submit(script=[code], agent=agent)
     stream = Stream(other, run)
     events = stream.until("run.created")  # While the run is held up, so nothing buffers it.
-    gate.set()
+    lookup_gate.set()
     token = eventually(lambda: tools.received("charge"))[0].json["note"].rpartition("/")[2]
     assert other.request("POST", f"/v1/callbacks/{token}", {"paid": 1}, key=None).status == 200
     assert other.request("POST", f"/v1/callbacks/{token}0", key=None).status == 404
@@ -186,7 +177,7 @@ def test_a_slow_reader_holds_back_the_holder(pair, tmp_path):
 
 
 @pytest.mark.long
-def test_a_client_that_leaves_ends_the_request(pair, model, tools, gate):
+def test_a_client_that_leaves_ends_the_request(pair, model, tools, lookup_gate):
     holder, other = pair
     other.request("PUT", "/v1/agents/clerk", {"tools": ["lookup"]})
     messages = [{"role": "user", "content": model.task(block("lookup()"))}]
@@ -201,7 +192,7 @@ def test_a_client_that_leaves_ends_the_request(pair, model, tools, gate):
 @pytest.mark.long
 @pytest.mark.parametrize("stopped", [0, 1], ids=["holder", "forwarder"])
 def test_a_server_that_stops_lets_requests_go_and_their_runs_go_on(
-    pair, model, tools, gate, background, stopped
+    pair, model, tools, lookup_gate, background, stopped
 ):
     _, other = pair
     other.request("PUT", "/v1/agents/clerk", {"tools": ["lookup"]})
@@ -211,7 +202,7 @@ def test_a_server_that_stops_lets_requests_go_and_their_runs_go_on(
     eventually(lambda: len(tools.received("lookup")) == 2)
     stopping = background(pair[stopped].stop)
     assert waiting.result()["finished_at"] is None
-    gate.set()
+    lookup_gate.set()
     if stopped:
         assert "goes on" in str(chatting.exception())
     else:

@@ -5,7 +5,6 @@ import json
 import select
 import signal
 import socket
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
@@ -36,17 +35,9 @@ def shared(tmp_path_factory):
 
 
 @pytest.fixture
-def gate():
-    """A model's reply that is held back until `gate.open()`."""
-    opened = threading.Event()
-
-    def reply(exchange):
-        opened.wait(PATIENCE)
-        exchange.say(block("final_answer('through')"))
-
-    reply.open = opened.set
-    yield reply
-    opened.set()
+def held(gate):
+    """A model's reply that waits for the gate."""
+    return lambda reply: (gate.wait(PATIENCE), reply.say(block("final_answer('through')")))
 
 
 def status_of(server, run):
@@ -162,11 +153,11 @@ def test_steps_calls_and_events_are_paged(server):
         problem(server.request("GET", f"{path}?cursor=x"), 400, "invalid_parameter", "cursor")
 
 
-def test_wait(server, model, gate):
-    run = server.post("/v1/runs?wait=0.05", {"task": model.task(gate)}, 201)
+def test_wait(server, model, held, gate):
+    run = server.post("/v1/runs?wait=0.05", {"task": model.task(held)}, 201)
     assert run["status"] in ("queued", "running")
     polls = [hold(server, run) for _ in range(5)]
-    gate.open()
+    gate.set()
     assert [receive(poll).json["answer"] for poll in polls] == ["through"] * 5
     assert server.get(f"/v1/runs/{run['id']}?wait=99999999")["answer"] == "through"
 
@@ -179,8 +170,8 @@ def test_no_wake_up_is_lost(server):
         assert list(pool.map(ends, range(24))) == list(range(24))
 
 
-def test_an_abandoned_wait_is_released(server, model, gate):
-    run = server.submit(task=model.task(gate))
+def test_an_abandoned_wait_is_released(server, model, held, gate):
+    run = server.submit(task=model.task(held))
     eventually(lambda: model.requests)
 
     def sockets():
@@ -191,13 +182,13 @@ def test_an_abandoned_wait_is_released(server, model, gate):
     for _ in range(10):
         hold(server, run).close()
     eventually(lambda: sockets() == 0, 30)
-    gate.open()
+    gate.set()
     assert server.wait(run)["answer"] == "through"
 
 
-def test_cancel(serve, model, gate):
+def test_cancel(serve, model, held):
     server = serve(max_active_runs=2)
-    asking = server.submit(task=model.task(gate))
+    asking = server.submit(task=model.task(held))
     stepping = server.submit(script=["lookup()\n" + FOREVER], agent={"tools": ["lookup"]})
     queued = server.submit(script=["final_answer(1)"])
     eventually(lambda: model.requests and server.calls(stepping))
@@ -215,9 +206,9 @@ def test_cancel(serve, model, gate):
     assert server.cancel(done) == done
 
 
-def test_the_queue_survives_a_restart(serve, model, gate):
+def test_the_queue_survives_a_restart(serve, model, held, gate):
     server = serve(max_active_runs=1)
-    first = server.submit(task=model.task(gate))
+    first = server.submit(task=model.task(held))
     rest = [server.submit(script=[f"final_answer({n})"]) for n in range(3)]
     eventually(lambda: model.requests)
     assert [status_of(server, run) for run in rest] == ["queued"] * 3
@@ -226,7 +217,7 @@ def test_the_queue_survives_a_restart(serve, model, gate):
     server.stop()
     assert receive(poll).json["status"] == "queued"
 
-    gate.open()
+    gate.set()
     server.start()
     ended = [server.wait(run) for run in (first, *rest)]
     assert [run["answer"] for run in ended] == ["through", 0, 1, 2]
@@ -234,8 +225,8 @@ def test_the_queue_survives_a_restart(serve, model, gate):
     assert times == sorted(times)
 
 
-def test_a_second_signal_does_not_wait_for_a_write(server, tools, gate):
-    tools.handlers["charge"] = gate
+def test_a_second_signal_does_not_wait_for_a_write(server, tools, held):
+    tools.handlers["charge"] = held
     server.submit(script=["charge(cents=1)"], agent={"tools": ["charge"]})
     eventually(lambda: tools.received("charge"))
     idle = send(server, "")

@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import json
 import signal
-import threading
 
 import httpx2
 import openai
@@ -24,13 +23,6 @@ def server(serve, clock):
     started = serve(env=clock.env)
     started.request("PUT", "/v1/agents/clerk", {"tools": ["charge"]})
     return started
-
-
-@pytest.fixture
-def gate():
-    opened = threading.Event()
-    yield opened
-    opened.set()
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import contextlib
 import json
 import socket
 import subprocess
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -15,15 +14,6 @@ from tests.support.server import BINARY, KEY, PATIENCE, clean_environment, event
 from tests.support.services import block
 
 pytestmark = pytest.mark.shared_server
-
-
-@pytest.fixture
-def gate(tools):
-    """Holds each `lookup` until it is set."""
-    opened = threading.Event()
-    tools.handlers["lookup"] = lambda exchange: opened.wait(PATIENCE) and exchange.respond(1)
-    yield opened
-    opened.set()
 
 
 def test_a_second_call_is_new_and_a_key_makes_it_the_same(server, tools):
@@ -55,7 +45,7 @@ def test_calls_at_once_in_one_session_each_get_their_own_step(server):
     call(server, "stop_run", run=session)
 
 
-def test_calls_sent_again_after_a_kill_write_once(serve, model, tools, gate):
+def test_calls_sent_again_after_a_kill_write_once(serve, model, tools, lookup_gate):
     server = serve()
     server.request("PUT", "/v1/agents/clerk", {"tools": ["charge", "lookup"]})
     task = model.task(block("charge(1)\nlookup()\nfinal_answer('billed')"))
@@ -68,7 +58,7 @@ def test_calls_sent_again_after_a_kill_write_once(serve, model, tools, gate):
     cut = [begin(server, tool, STATELESS, **arguments) for tool, arguments in calls]
     eventually(lambda: len(tools.received("lookup")) == 3)
     server.kill()
-    gate.set()
+    lookup_gate.set()
     for connection in cut:
         connection.close()
     server.start()
@@ -82,13 +72,13 @@ def test_calls_sent_again_after_a_kill_write_once(serve, model, tools, gate):
     assert not call(server, "agent_clerk", task=task)["repeated"]
     assert len(tools.received("charge")) == 4
 
-    gate.clear()
+    lookup_gate.clear()
     held = begin(server, "run_python", STATELESS, **calls[1][1])
     eventually(lambda: len(tools.received("charge")) == 5)
     server.stop()
     assert held.getresponse().status == 503
     held.close()
-    gate.set()
+    lookup_gate.set()
     assert call(server.start(), "run_python", **calls[1][1])["repeated"]
     assert len(tools.received("charge")) == 5
 
@@ -110,20 +100,20 @@ def test_a_call_that_was_stored_but_never_sent_is_sent_once(serve, tools):
     assert len(tools.received("charge")) == 1
 
 
-def test_a_call_whose_client_died_behind_the_bridge_writes_once(server, tools, gate):
+def test_a_call_whose_client_died_behind_the_bridge_writes_once(server, tools, lookup_gate):
     arguments = {"code": "charge(1)\nlookup()", "wait_seconds": PATIENCE}
     params = {"name": "run_python", "arguments": arguments}
     env = clean_environment(REPRISE_URL=server.url, REPRISE_API_KEY=KEY)
     with subprocess.Popen([BINARY, "mcp"], stdin=subprocess.PIPE, env=env, text=True) as bridge:
         print(json.dumps(message("tools/call", params)[0]), file=bridge.stdin, flush=True)
         eventually(lambda: tools.received("lookup"))
-    gate.set()
+    lookup_gate.set()
     again = call(server, "run_python", **arguments)
     assert again["repeated"] and len(tools.received("charge")) == 1
     call(server, "stop_run", run=again["run"])
 
 
-def test_a_cancelled_step_leaves_its_session_unless_it_waits(server, model, tools, gate):
+def test_a_cancelled_step_leaves_its_session_unless_it_waits(server, model, tools, lookup_gate):
     def cancel(code, once):
         params = {"name": "run_python", "arguments": {"code": code, "session": session}}
         params["arguments"]["wait_seconds"] = 3600
@@ -168,7 +158,7 @@ def test_a_reply_that_the_client_never_took_is_not_delivered(server, tools):
     call(server, "stop_run", run=again["run"])
 
 
-def test_a_call_that_outlasts_its_wait_is_picked_up(server, gate):
+def test_a_call_that_outlasts_its_wait_is_picked_up(server, lookup_gate):
     early = call(server, "run_python", code="lookup() + 1", wait_seconds=0)
     run = early["run"]
     assert early["status"] == "running" and f'{{"run": "{run}", "step": 1}}' in early["text"]
@@ -176,7 +166,7 @@ def test_a_call_that_outlasts_its_wait_is_picked_up(server, gate):
         "session_busy" in call(server, "run_python", code="2", session=run, wait_seconds=0)["text"]
     )
     waiting = begin(server, "get_result", run=run, step=1)
-    gate.set()
+    lookup_gate.set()
     assert finish(waiting)["answer"] == 2
     call(server, "stop_run", run=run)
 

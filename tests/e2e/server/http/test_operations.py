@@ -8,7 +8,6 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 
 import pytest
 
@@ -37,15 +36,6 @@ def dial(server, stack, sent=b""):
 def upload_head(size):
     head = f"POST /v1/files HTTP/1.1\r\nAuthorization: Bearer {KEY}\r\nContent-Length: {size}"
     return f"{head}\r\n\r\n".encode()
-
-
-@pytest.fixture
-def gate(tools):
-    """Holds calls of `lookup` until it is set."""
-    gate = threading.Event()
-    tools.handlers["lookup"] = lambda exchange: gate.wait(PATIENCE) and exchange.respond(7)
-    yield gate
-    gate.set()
 
 
 def start_held_run(server, tools):
@@ -94,7 +84,7 @@ def test_log_level(serve):
     assert '"info"' not in server.log
 
 
-def test_draining_lets_active_runs_finish(serve, tools, gate):
+def test_draining_lets_active_runs_finish(serve, tools, lookup_gate):
     server = serve(drain_seconds=600, max_active_runs=1)
     run = start_held_run(server, tools)
     queued = server.submit(script=["1"])
@@ -102,19 +92,19 @@ def test_draining_lets_active_runs_finish(serve, tools, gate):
     eventually(lambda: server.request("GET", "/readyz", key=None).status == 503)
     assert server.post("/v1/runs", {"script": ["1"]}, 503)["code"] == "shutting_down"
     server.get("/healthz")
-    gate.set()
+    lookup_gate.set()
     assert server.process.wait(PATIENCE) == 0
     server.args = ["--paused"]
     server.start()
-    assert server.get(f"/v1/runs/{run['id']}")["answer"] == 7
+    assert server.get(f"/v1/runs/{run['id']}")["answer"] == 1
     assert server.get(f"/v1/runs/{queued['id']}")["status"] == "queued"
 
 
-def test_a_command_that_only_reads_takes_up_no_run(serve, tools, gate):
+def test_a_command_that_only_reads_takes_up_no_run(serve, tools, lookup_gate):
     server = serve(drain_seconds=1)
     run = start_held_run(server, tools)
     server.stop()
-    gate.set()
+    lookup_gate.set()
     shown = subprocess.run(
         [BINARY, "show", "--json", "--data", server.data, run["id"]],
         env=clean_environment(**server.env),
@@ -125,11 +115,11 @@ def test_a_command_that_only_reads_takes_up_no_run(serve, tools, gate):
     assert len(tools.received("lookup")) == 1
 
 
-def test_what_outlasts_the_drain_waits_for_a_server_that_is_not_paused(serve, tools, gate):
+def test_what_outlasts_the_drain_waits_for_a_server_that_is_not_paused(serve, tools, lookup_gate):
     server = serve(drain_seconds=1)
     run = start_held_run(server, tools)
     server.stop()
-    gate.set()
+    lookup_gate.set()
     server.args = ["--paused"]
     server.start()
     assert server.request("GET", "/readyz").json["detail"] == "the server is paused"
@@ -137,7 +127,7 @@ def test_what_outlasts_the_drain_waits_for_a_server_that_is_not_paused(serve, to
     assert len(tools.received("lookup")) == 1
     server.stop()
     server.args = []
-    assert server.start().wait(run)["answer"] == 7
+    assert server.start().wait(run)["answer"] == 1
 
 
 def test_a_store_that_cannot_commit_is_not_ready(server):

@@ -228,7 +228,7 @@ static char *error_text(struct json error)
     scoped_free char *traceback = json_strdup(json_get(error, "traceback"));
 
     if (!traceback || !*traceback)
-        return message ? xstrdup(message) : NULL;
+        return xstrdup_or_null(message);
     size_t len = strlen(traceback);
     if (!message || memmem(traceback, len, message, strlen(message)))
         return xstrdup(traceback);

@@ -59,8 +59,8 @@ static void add_item(struct credentials *set, const char *name, const struct cre
     if (!is_known && strlen(item->value) >= SCRUBBER_SHORTEST)
         scrubber_add(&set->scrubber, item->value, "[secret]");
     if (name || !is_known)
-        set->items[set->count++] = (struct credential){
-            name ? xstrdup(name) : NULL, xstrdup(item->value), xstrdup(item->supplier ?: "")};
+        set->items[set->count++] = (struct credential){xstrdup_or_null(name), xstrdup(item->value),
+                                                       xstrdup(item->supplier ?: "")};
 }
 
 struct credentials *credentials_new(const struct credential *items, size_t count)

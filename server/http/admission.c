@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/map.h"
 #include "base/mem.h"
-#include "server/http/connection.h"
+#include "server/http/connection/connection.h"
 #include "server/http/router.h"
 #include "server/request/projects.h"
 #include "storage/artifacts.h"

@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "server/http/cluster/gateway.h"
-#include "server/http/connection.h"
+#include "server/http/connection/connection.h"
 
 #include <ctype.h>
 #include <event2/http.h>

@@ -3,7 +3,7 @@
 #include "base/io/timer.h"
 #include "base/log.h"
 #include "server/http/cluster/gateway.h"
-#include "server/http/connection.h"
+#include "server/http/connection/connection.h"
 
 #include <errno.h>
 #include <event2/event.h>

@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "server/cluster/outage.h"
 #include "server/http/cluster/gateway.h"
-#include "server/http/connection.h"
+#include "server/http/connection/connection.h"
 #include "server/http/problem.h"
 #include "server/http/router.h"
 #include "server/policy/callback_token.h"

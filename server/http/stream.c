@@ -1,7 +1,7 @@
 #include "server/http/stream.h"
 
 #include "base/io/timer.h"
-#include "server/http/connection.h"
+#include "server/http/connection/connection.h"
 
 #include <event2/event.h>
 #include <inttypes.h>

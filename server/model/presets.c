@@ -135,7 +135,7 @@ static int find_address(struct model *model, struct json config, const char *pat
     bool openai = preset->provider == &openai_provider;
     int api = -1;
 
-    address->url = preset->base_url ? xstrdup(preset->base_url) : NULL;
+    address->url = xstrdup_or_null(preset->base_url);
     if (field_secret(config, path, "base_url", &address->url, err) < 0 ||
         field_choice(config, path, "api", FIELDS("chat", "responses"), &api, err) < 0)
         return -1;

@@ -5,7 +5,7 @@
 #include "base/mem.h"
 #include "server/http/cluster/access.h"
 #include "server/http/cluster/relay.h"
-#include "server/http/connection.h"
+#include "server/http/connection/connection.h"
 
 #include <event2/event.h>
 #include <stdio.h>

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/json/fields.h"
 #include "base/mem.h"
-#include "server/http/connection.h"
+#include "server/http/connection/connection.h"
 #include "server/http/problem.h"
 #include "server/http/router.h"
 

@@ -420,7 +420,7 @@ struct mcp_request *mcp_request_start(struct mcp_client *client, const struct mc
     *request = (struct mcp_request){.client = client,
                                     .method = ask->method,
                                     .schema = ask->schema,
-                                    .effect_id = ask->effect_id ? xstrdup(ask->effect_id) : NULL,
+                                    .effect_id = xstrdup_or_null(ask->effect_id),
                                     .timeout_ms = ask->timeout_ms,
                                     .handshake = client->handshakes + (client->phase != CONNECTING),
                                     .pause = evtimer_new(client->base, on_pause_over, client),

@@ -13,7 +13,7 @@ from e2b_code_interpreter import Sandbox
 
 from tests.e2e.api.e2b.conftest import point  # noqa: F401
 from tests.postgres.holders import holder_first
-from tests.postgres.test_forwarding import chat, gate  # noqa: F401
+from tests.postgres.test_forwarding import chat
 from tests.support import mcp_client, waiting
 from tests.support.access import member
 from tests.support.postgres import query
@@ -31,7 +31,9 @@ def projects_of(server):
 
 
 @EITHER
-def test_a_server_that_drains_lets_a_chat_finish(servers, model, tools, gate, background, stopped):
+def test_a_server_that_drains_lets_a_chat_finish(
+    servers, model, tools, lookup_gate, background, stopped
+):
     pair = holder_first(servers(2, drain_seconds=600))
     pair[1].request("PUT", "/v1/agents/clerk", {"tools": ["lookup"]})
     chatting = background(chat, pair[1], model.task(block("final_answer(lookup())")))
@@ -39,13 +41,15 @@ def test_a_server_that_drains_lets_a_chat_finish(servers, model, tools, gate, ba
     pair[stopped].process.send_signal(signal.SIGTERM)
     eventually(lambda: pair[stopped].request("GET", "/readyz").status == 503)
     time.sleep(0.5)  # In which it would have stopped.
-    gate.set()
+    lookup_gate.set()
     assert chatting.result().choices[0].message.content == "1"
     process, pair[stopped].process = pair[stopped].process, None
     assert process.wait(60) == 0
 
 
-def test_a_chat_outlives_the_server_that_forwarded_it(servers, model, tools, gate, background):
+def test_a_chat_outlives_the_server_that_forwarded_it(
+    servers, model, tools, lookup_gate, background
+):
     holder, other = holder_first(servers(2))
     holder.request("PUT", "/v1/agents/clerk", {"tools": ["charge", "lookup"]})
     task = model.task(block("charge(1)\nfinal_answer(lookup())"))
@@ -54,7 +58,7 @@ def test_a_chat_outlives_the_server_that_forwarded_it(servers, model, tools, gat
     other.kill()
     assert isinstance(chatting.exception(), openai.APIConnectionError)
     eventually(lambda: query(holder.database, "SELECT server FROM chats") == [("",)])
-    gate.set()
+    lookup_gate.set()
     assert chat(holder, task).choices[0].message.content == "1"
     assert len(tools.received("charge")) == len(holder.items("/v1/runs")) == 1
 
@@ -117,7 +121,9 @@ def test_chats_go_on_while_each_server_ends_in_turn(servers, model, tools, backg
     )
 
 
-def test_a_new_server_is_given_a_project_with_no_chat(servers, model, tools, gate, background):
+def test_a_new_server_is_given_a_project_with_no_chat(
+    servers, model, tools, lookup_gate, background
+):
     projects = {"shop": {}}
     (home,) = servers(1, projects=projects)
     home.request("PUT", "/v1/agents/clerk", {"tools": ["lookup"]})
@@ -126,12 +132,12 @@ def test_a_new_server_is_given_a_project_with_no_chat(servers, model, tools, gat
     eventually(lambda: tools.received("lookup"))
     (away,) = servers(1, projects=projects)
     assert eventually(lambda: projects_of(away)) == ["shop"]
-    gate.set()
+    lookup_gate.set()
     assert chatting.result().choices[0].message.content == "1"
 
 
 @EITHER
-def test_an_mcp_call_that_is_let_go_is_taken_up_again(servers, tools, gate, stopped):
+def test_an_mcp_call_that_is_let_go_is_taken_up_again(servers, tools, lookup_gate, stopped):
     pair = holder_first(servers(2))
     code = "charge(1)\nlookup()"
     cut = mcp_client.begin(pair[1], "run_python", mcp_client.STATELESS, code=code)
@@ -139,7 +145,7 @@ def test_an_mcp_call_that_is_let_go_is_taken_up_again(servers, tools, gate, stop
     pair[stopped].stop()
     assert cut.getresponse().status == 503
     cut.close()
-    gate.set()
+    lookup_gate.set()
     left = pair[1 - stopped]
     again = mcp_client.finish(mcp_client.begin(left, "run_python", mcp_client.STATELESS, code=code))
     assert (again["repeated"], again["answer"]) == (True, 1)
@@ -147,7 +153,7 @@ def test_an_mcp_call_that_is_let_go_is_taken_up_again(servers, tools, gate, stop
 
 
 def test_a_sandbox_keeps_its_variables_its_cell_and_its_timeout(
-    servers, point, tools, gate, background
+    servers, point, tools, lookup_gate, background
 ):
     holder, other = holder_first(servers(2))
     point(other).request("PUT", "/v1/agents/clerk", {"tools": ["lookup"]})
@@ -158,7 +164,7 @@ def test_a_sandbox_keeps_its_variables_its_cell_and_its_timeout(
     holder.stop()
     # It must not pass for a cell that has ended with no result.
     assert cell.exception() or cell.result().error, cell.result()
-    gate.set()
+    lookup_gate.set()
     assert sandbox.run_code("x").text == "42"
 
     holder.start()

@@ -9,14 +9,15 @@
 #include <string.h>
 
 enum phase {
-    PHASE_QUEUED, /* A retry, behind an equal request that may be about to store its row. */
+    PHASE_QUEUED, /* See is_held_up(). */
     PHASE_STARTING,
     PHASE_WAITING,
+    PHASE_CONFIRMING, /* It has been answered, and its row has yet to say with what outcome. */
     PHASE_ENDING,
 };
 
 struct chat_claim {
-    LIST_ENTRY(chat_claim) link;
+    LIST_ENTRY(chat_claim) link; /* Those that came, or were answered, last are first. */
     struct api *api;
     chat_claimed *done;
     void *arg;
@@ -32,20 +33,37 @@ struct chat_claim {
 
 static void admit(struct chat_claim *claim);
 
-static struct chat_claim *find_equal(const struct chat_claim *claim, enum phase phase)
+/* A retry must not miss a row that is about to be stored. Any other request must learn whether
+ * the last answer to it arrived. Only what was so when it came counts, so none waits for ever. */
+static bool is_held_up(const struct chat_claim *claim)
 {
-    struct chat_claim *other;
+    for (const struct chat_claim *older = claim; (older = LIST_NEXT(older, link));)
+        if ((claim->is_retry ? older->phase <= PHASE_STARTING : older->phase == PHASE_CONFIRMING) &&
+            strcmp(older->identity, claim->identity) == 0)
+            return true;
+    return false;
+}
 
-    LIST_FOREACH (other, &claim->api->chat_claims, link)
-        if (other != claim && other->phase == phase &&
-            strcmp(other->identity, claim->identity) == 0)
-            return other;
-    return NULL;
+/* The oldest go first, as each may hold up those after it. */
+static void admit_queued(struct api *api, const char *identity)
+{
+    scoped_free struct chat_claim **queued = NULL;
+    struct chat_claim *claim;
+    size_t count = 0;
+
+    LIST_FOREACH (claim, &api->chat_claims, link)
+        if (claim->phase == PHASE_QUEUED && strcmp(claim->identity, identity) == 0)
+            *array_push(queued, count) = claim;
+    while (count--)
+        if (!is_held_up(queued[count]))
+            admit(queued[count]);
 }
 
 static void claim_free(struct chat_claim *claim)
 {
     LIST_REMOVE(claim, link);
+    if (claim->phase == PHASE_CONFIRMING)
+        admit_queued(claim->api, claim->identity);
     buf_free(&claim->body);
     free(claim->author);
     free(claim->project);
@@ -58,8 +76,8 @@ static void on_found(void *arg, const char *run, const struct error *err)
     struct chat_claim *claim = arg;
 
     buf_free(&claim->body);
-    if (claim->has_row && !find_equal(claim, PHASE_STARTING))
-        admit(find_equal(claim, PHASE_QUEUED));
+    claim->phase = err ? PHASE_ENDING : PHASE_WAITING;
+    admit_queued(claim->api, claim->identity);
     if (err) {
         claim->done(claim->arg, NULL, NULL, err);
         claim_free(claim);
@@ -67,7 +85,6 @@ static void on_found(void *arg, const char *run, const struct error *err)
     }
     if (run != claim->run)
         snprintf(claim->run, ID_SIZE, "%s", run);
-    claim->phase = PHASE_WAITING;
     claim->done(claim->arg, claim, claim->run, NULL);
 }
 
@@ -102,11 +119,8 @@ static void on_taken(void *arg, const struct error *err)
                           add_row, on_found, claim);
 }
 
-/* Accepts NULL. */
 static void admit(struct chat_claim *claim)
 {
-    if (!claim)
-        return;
     claim->phase = PHASE_STARTING;
     store_write(claim->api->store, take_row, on_taken, claim);
 }
@@ -127,7 +141,7 @@ void chat_claim_start(struct api *api, const struct run_request *order, const ch
     }
     memcpy(claim->identity, identity, DIGEST_SIZE);
     buf_add(&claim->body, order->body.text, order->body.len);
-    if (!is_retry || !find_equal(claim, PHASE_STARTING))
+    if (!is_held_up(claim))
         admit(claim);
 }
 
@@ -181,17 +195,22 @@ static bool stop_waiting(struct chat_claim *claim)
 }
 
 /* A client that hangs up on its answer may have read it, so its next request may be a new one. */
-static void on_delivery(void *arg, bool delivered)
+static void on_delivery(void *arg, enum delivery_outcome outcome)
 {
+    static store_job *const jobs[] = {[DELIVERY_UNKNOWN] = release_row,
+                                      [DELIVERY_COMPLETE] = delete_row,
+                                      [DELIVERY_CLIENT_LEFT] = leave_row};
     struct chat_claim *claim = arg;
 
-    change_row(claim, delivered ? delete_row : claim->api->stopping ? release_row : leave_row);
+    change_row(claim, jobs[outcome]);
     drop_reference(claim);
 }
 
 void chat_claim_answer(struct chat_claim *claim, struct request *request)
 {
-    claim->phase = PHASE_ENDING;
+    claim->phase = PHASE_CONFIRMING;
+    LIST_REMOVE(claim, link);
+    LIST_INSERT_HEAD(&claim->api->chat_claims, claim, link);
     request_confirm(request, on_delivery, claim);
 }
 
@@ -202,11 +221,11 @@ void chat_claim_release(struct chat_claim *claim)
     drop_reference(claim);
 }
 
-static void on_hangup(void *arg, bool client_left)
+static void on_hangup(void *arg, enum delivery_outcome outcome)
 {
     struct chat_claim *claim = arg;
 
-    if (client_left && !stop_waiting(claim)) {
+    if (outcome == DELIVERY_CLIENT_LEFT && !stop_waiting(claim)) {
         change_row(claim, leave_row);
         runner_cancel(claim->api->runner,
                       &(struct run_request){.run = claim->run, .author = claim->author}, NULL,
@@ -215,12 +234,15 @@ static void on_hangup(void *arg, bool client_left)
     drop_reference(claim);
 }
 
-/* While it is not known who hung up, the request may come again. */
 void chat_claim_hang_up(struct chat_claim *claim, const struct request *request)
 {
     claim->references++;
-    chat_claim_release(claim);
     request_confirm_hangup(request, on_hangup, claim);
+    /* While it is not known who hung up, the request may come again. */
+    if (claim->phase == PHASE_WAITING)
+        chat_claim_release(claim);
+    else
+        drop_reference(claim);
 }
 
 bool chat_claims_remain(const struct api *api, const char *project)

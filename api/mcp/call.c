@@ -156,11 +156,11 @@ static void on_row_deleted(void *arg, const struct error *err)
     end(call);
 }
 
-static void on_delivery(void *arg, bool delivered)
+static void on_delivery(void *arg, enum delivery_outcome outcome)
 {
     struct mcp_call *call = arg;
 
-    if (delivered)
+    if (outcome == DELIVERY_COMPLETE)
         store_write_urgent(call->api->store, delete_row, on_row_deleted, call);
     else
         on_row_deleted(call, NULL);

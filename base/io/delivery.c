@@ -14,11 +14,17 @@
 
 #define PATIENCE_MS 10000
 #define LONGEST_PAUSE_MS 100
-/* TCP_CLOSE, whose header cannot be included beside the one that has all of tcp_info. */
-#define STATE_CLOSED 7
+
+/* From netinet/tcp.h, which cannot be included beside the header that has all of tcp_info. */
+enum {
+    STATE_CLOSE = 7,
+    STATE_CLOSE_WAIT,
+    STATE_LAST_ACK
+};
 
 struct delivery {
     LIST_ENTRY(delivery) link;
+    struct deliveries *set;
     int socket;
     uint64_t written;
     struct event *timer;
@@ -55,10 +61,23 @@ static bool is_acknowledged(int socket, uint64_t count)
     return state_of(socket).tcpi_bytes_acked >= count;
 }
 
+enum delivery_outcome delivery_cut_short(int socket)
+{
+    int state = state_of(socket).tcpi_state;
+
+    return state >= STATE_CLOSE && state <= STATE_LAST_ACK ? DELIVERY_CLIENT_LEFT
+                                                           : DELIVERY_UNKNOWN;
+}
+
+static enum delivery_outcome outcome_of(int socket, uint64_t written)
+{
+    return is_acknowledged(socket, written) ? DELIVERY_COMPLETE : delivery_cut_short(socket);
+}
+
 static void conclude(struct delivery *delivery)
 {
     LIST_REMOVE(delivery, link);
-    delivery->done(delivery->arg, is_acknowledged(delivery->socket, delivery->written));
+    delivery->done(delivery->arg, outcome_of(delivery->socket, delivery->written));
     close(delivery->socket);
     event_free(delivery->timer);
     free(delivery);
@@ -68,12 +87,14 @@ static void conclude(struct delivery *delivery)
 static void on_timer(evutil_socket_t fd, short what, void *arg)
 {
     struct delivery *delivery = arg;
+    const struct deliveries *set = delivery->set;
     int64_t pause = MIN(delivery->waited_ms / 2 + 1, LONGEST_PAUSE_MS);
 
     if (is_acknowledged(delivery->socket, delivery->written) ||
-        state_of(delivery->socket).tcpi_state == STATE_CLOSED ||
+        state_of(delivery->socket).tcpi_state == STATE_CLOSE ||
         delivery->waited_ms >= PATIENCE_MS) {
         conclude(delivery);
+        set->concluded(set->arg);
         return;
     }
     delivery->waited_ms += pause;
@@ -86,19 +107,19 @@ void delivery_await(struct deliveries *set, struct event_base *base, int socket,
     int copy = fcntl(socket, F_DUPFD_CLOEXEC, 0);
 
     if (copy < 0) {
-        done(arg, is_acknowledged(socket, count_written(socket)));
+        done(arg, outcome_of(socket, count_written(socket)));
         return;
     }
-    struct delivery *delivery = xnew(struct delivery, .socket = copy,
+    struct delivery *delivery = xnew(struct delivery, .set = set, .socket = copy,
                                      .written = count_written(copy), .done = done, .arg = arg);
     delivery->timer = evtimer_new(base, on_timer, delivery);
-    LIST_INSERT_HEAD(set, delivery, link);
+    LIST_INSERT_HEAD(&set->pending, delivery, link);
     on_timer(-1, 0, delivery);
 }
 
 void deliveries_end(struct deliveries *set)
 {
-    for (struct delivery *at = LIST_FIRST(set), *next; at; at = next) {
+    for (struct delivery *at = LIST_FIRST(&set->pending), *next; at; at = next) {
         next = LIST_NEXT(at, link);
         conclude(at);
     }

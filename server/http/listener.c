@@ -95,7 +95,8 @@ static void on_connections_changed(void *arg)
     const struct gateway *gateway = listener->options.auth->gateway;
 
     update_accepting(listener);
-    if (!listener->connections.busy && (!gateway || gateway_is_quiet(gateway)))
+    if (!listener->connections.busy && LIST_EMPTY(&listener->connections.deliveries.pending) &&
+        (!gateway || gateway_is_quiet(gateway)))
         finish_draining(-1, 0, listener);
 }
 
@@ -111,8 +112,11 @@ struct listener *listener_new(struct event_base *base, int fd,
         return NULL;
     }
     struct listener *listener = xnew(struct listener, .options = *options);
-    listener->connections = (struct connections){
-        .options = &listener->options, .changed = on_connections_changed, .arg = listener};
+    listener->connections =
+        (struct connections){.options = &listener->options,
+                             .changed = on_connections_changed,
+                             .arg = listener,
+                             .deliveries = {.concluded = on_connections_changed, .arg = listener}};
     listener->pause = evtimer_new(base, on_pause_over, listener);
     listener->patience = evtimer_new(base, finish_draining, listener);
     listener->http = evhttp_new(base);

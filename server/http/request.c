@@ -168,12 +168,12 @@ void request_confirm(struct request *request, delivery_done *done, void *arg)
         connection_confirm(request->connection, done, arg);
 }
 
-void request_confirm_hangup(const struct request *request, hangup_done *done, void *arg)
+void request_confirm_hangup(const struct request *request, delivery_done *done, void *arg)
 {
     if (request->is_from_peer && !request->revoked)
-        gateway_confirm_hangup(request, done, arg);
+        gateway_confirm(request, done, arg);
     else
-        done(arg, true);
+        done(arg, DELIVERY_CLIENT_LEFT);
 }
 
 void request_set_header(struct request *request, const char *name, const char *value)

@@ -87,14 +87,13 @@ bool request_hold(struct request *request, void (*release)(void *arg), void *arg
 char *request_origin(const struct request *request);
 
 /* For a request that is held, just before it is answered or its stream is ended. Calls `done` once,
- * with whether the whole reply reached the client's machine; at the latest when the listener is
+ * with what became of the reply; never before this returns, and at the latest when the listener is
  * freed. */
 void request_confirm(struct request *request, delivery_done *done, void *arg);
 /* For a request that has lost its connection, on a route that `confirms_delivery`. Calls `done`
- * once, perhaps at once, with whether its client has left: the server that forwarded it may have
- * died. */
-typedef void hangup_done(void *arg, bool client_left);
-void request_confirm_hangup(const struct request *request, hangup_done *done, void *arg);
+ * once, perhaps at once. Its client need not have left: the server that forwarded it may have died.
+ */
+void request_confirm_hangup(const struct request *request, delivery_done *done, void *arg);
 
 /* Adds a header to the reply. */
 void request_set_header(struct request *request, const char *name, const char *value);

@@ -4,10 +4,9 @@
 
 #include <stdio.h>
 
-/* For so long after its run has ended, a reply waits to be asked for again. */
+/* For so long after its run has ended, a reply waits to be asked for again. An SDK that never sees
+ * its connection end retries only at its own timeout, which is ten minutes unless set. */
 #define KEPT_MS ((int64_t)3600 * 1000)
-/* The same, if its client has left. An SDK's retry comes within seconds. */
-#define RETRIED_MS ((int64_t)300 * 1000)
 
 int chats_add(struct db *db, const char *run, const char *identity, const char *server,
               struct error *err)
@@ -18,15 +17,17 @@ int chats_add(struct db *db, const char *run, const char *identity, const char *
 int chats_take(struct db *db, const char *identity, const char *server, bool is_retry, int64_t now,
                char run[ID_SIZE], struct error *err)
 {
-    /* Of equal requests that were cut off together, each retry gets a run of its own. */
+    /* Of equal requests that were cut off together, each retry gets a run of its own. Failing one
+     * such, it is taken for the retry of the request that came or left last. */
     scoped_stmt struct stmt *stmt = db_query(
         db, err,
-        "UPDATE chats SET server = ?2 WHERE run = (SELECT run FROM chats LEFT JOIN run_results "
-        "USING (run) WHERE identity = ?1 AND (?3 != 0 OR (server != ?2 AND client_left = 0)) AND "
-        "coalesce(ended_at > ?4 OR (client_left = 0 AND ended_at > ?5), true) "
-        "ORDER BY client_left, server = ?2, run DESC LIMIT 1) "
+        "UPDATE chats SET server = ?2 WHERE run = (SELECT run FROM chats JOIN runs ON id = run "
+        "LEFT JOIN run_results USING (run) WHERE identity = ?1 AND coalesce(ended_at, ?4) > ?5 "
+        "AND (?3 != 0 OR (server != ?2 AND client_left = 0)) "
+        "ORDER BY server = ?2 OR client_left != 0, "
+        "CASE client_left WHEN 0 THEN runs.at ELSE coalesce(ended_at, ?4) END DESC LIMIT 1) "
         "RETURNING run",
-        "ssiii", identity, server, (int64_t)is_retry, now - RETRIED_MS, now - KEPT_MS);
+        "ssiii", identity, server, (int64_t)is_retry, now, now - KEPT_MS);
     int found = db_step(db, stmt, err);
 
     if (found > 0)

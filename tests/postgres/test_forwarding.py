@@ -202,10 +202,10 @@ def test_a_server_that_stops_lets_requests_go_and_their_runs_go_on(
     eventually(lambda: len(tools.received("lookup")) == 2)
     stopping = background(pair[stopped].stop)
     assert waiting.result()["finished_at"] is None
-    lookup_gate.set()
     if stopped:
         assert "goes on" in str(chatting.exception())
-    else:
+    lookup_gate.set()
+    if not stopped:
         assert chatting.result().choices[0].message.content == "1"
     stopping.result()
     left = pair[1 - stopped]

@@ -1,5 +1,6 @@
 """Chats, MCP calls and E2B's cells, which have no idempotency key, while servers come and go."""
 
+import contextlib
 import itertools
 import random
 import signal
@@ -12,6 +13,7 @@ import pytest
 from e2b_code_interpreter import Sandbox
 
 from tests.e2e.api.e2b.conftest import point  # noqa: F401
+from tests.e2e.api.test_chat_repeats import read, send
 from tests.postgres.holders import holder_first
 from tests.postgres.test_forwarding import chat
 from tests.support import mcp_client, waiting
@@ -61,6 +63,40 @@ def test_a_chat_outlives_the_server_that_forwarded_it(
     lookup_gate.set()
     assert chat(holder, task).choices[0].message.content == "1"
     assert len(tools.received("charge")) == len(holder.items("/v1/runs")) == 1
+
+
+def test_a_chat_whose_answer_died_with_its_forwarder_is_given_it(
+    servers, model, tools, lookup_gate
+):
+    holder, other = holder_first(servers(2))
+    holder.request("PUT", "/v1/agents/clerk", {"tools": ["charge", "lookup"]})
+    task = model.task(block("charge(1)\nfinal_answer(lookup())"))
+    with contextlib.closing(send(other, task)):
+        eventually(lambda: tools.received("lookup"))
+        other.process.send_signal(signal.SIGSTOP)
+        try:
+            lookup_gate.set()
+            eventually(lambda: "/v1/chat/completions" in holder.log)
+        finally:
+            other.kill()
+    assert [read(send(holder, task))] == [run["id"] for run in holder.items("/v1/runs")]
+    assert len(tools.received("charge")) == 1
+
+
+def test_word_of_a_hang_up_may_overtake_its_chat(servers, model, lookup_gate):
+    holder, other = holder_first(servers(2))
+    other.request("PUT", "/v1/agents/clerk", {"tools": ["lookup"]})
+    # The holder needs several reads for the chat, and one for the notice.
+    task = model.task(block("lookup()")) + " and more" * 4000
+    holder.process.send_signal(signal.SIGSTOP)
+    try:
+        with contextlib.closing(send(other, task)):
+            time.sleep(0.4)
+        time.sleep(0.4)
+    finally:
+        holder.process.send_signal(signal.SIGCONT)
+    (run,) = eventually(lambda: holder.items("/v1/runs"))
+    assert holder.wait(run)["status"] == "cancelled"
 
 
 class Balancer(httpx2.HTTPTransport):

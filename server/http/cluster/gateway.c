@@ -37,7 +37,6 @@ struct visit {
     char project[NAME_SIZE];
     struct query segments; /* For its route's `locate`. */
     bool has_caught_up, is_located, was_lost;
-    bool client_left; /* As the peer has said. */
     struct relay *relay;
     struct event *timer; /* Ends a pause, or looks after the relay. */
     int64_t deadline_ms, pause_ms;
@@ -324,9 +323,7 @@ static void take_notice(struct gateway *gateway, struct request *request,
 
     if (claim->notice == NOTICE_LET_GO && subject)
         let_go(subject->request);
-    if (claim->notice == NOTICE_CLIENT_LEFT && subject)
-        subject->client_left = true;
-    if (claim->notice != NOTICE_LET_GO)
+    else
         peers_note(gateway->peers, claim->exchange, claim->notice);
     request->route = &route;
     request_reply(request, 204, "application/json", &(struct buf){0});
@@ -350,7 +347,7 @@ bool gateway_receive(struct gateway *gateway, struct request *request)
     request->visit = xnew(struct visit, gateway, request);
     if (from_peer) {
         request->over_tls = claim.over_tls;
-        request->let_go = claim.let_go;
+        request->let_go = claim.let_go || peers_have_let_go(gateway->peers, claim.exchange);
         request_set_header(request, PEER_HEADER, claim.exchange);
         memcpy(request->visit->exchange, claim.exchange, ID_SIZE);
         map_put(&gateway->visits_by_exchange, claim.exchange, request->visit);
@@ -368,21 +365,11 @@ void gateway_detach(struct request *request)
         map_remove(&visit->gateway->visits_by_exchange, visit->exchange);
 }
 
-void gateway_confirm(struct request *request, delivery_done *done, void *arg)
+void gateway_confirm(const struct request *request, delivery_done *done, void *arg)
 {
     const struct visit *visit = request->visit;
 
-    peers_await(visit->gateway->peers, visit->exchange, NOTICE_DELIVERED, done, arg);
-}
-
-void gateway_confirm_hangup(const struct request *request, hangup_done *done, void *arg)
-{
-    const struct visit *visit = request->visit;
-
-    if (visit->client_left)
-        done(arg, true);
-    else
-        peers_await(visit->gateway->peers, visit->exchange, NOTICE_CLIENT_LEFT, done, arg);
+    peers_await(visit->gateway->peers, visit->exchange, done, arg);
 }
 
 void gateway_forget(struct request *request)

@@ -29,8 +29,7 @@ bool gateway_admits(struct request *request, const struct error *refusal);
 /* Notes that the request only reads the database, and so may outlast its project's lease. */
 void gateway_detach(struct request *request);
 /* As request_confirm() and request_confirm_hangup(), for a request that `is_from_peer`. */
-void gateway_confirm(struct request *request, delivery_done *done, void *arg);
-void gateway_confirm_hangup(const struct request *request, hangup_done *done, void *arg);
+void gateway_confirm(const struct request *request, delivery_done *done, void *arg);
 /* For a request that is being freed. */
 void gateway_forget(struct request *request);
 

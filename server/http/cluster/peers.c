@@ -21,13 +21,15 @@ struct pending_notice {
     struct http_transfer *transfer;
 };
 
-struct awaited_notice {
-    LIST_ENTRY(awaited_notice) link;
+/* What the holder has heard, or waits to hear, of a forwarded request. */
+struct exchange {
+    LIST_ENTRY(exchange) link;
     struct peers *peers;
-    char exchange[ID_SIZE];
-    enum notice expected;
+    char name[ID_SIZE];
+    bool is_let_go, has_ended;
+    enum delivery_outcome outcome;
     struct event *timer;
-    delivery_done *done;
+    delivery_done *done; /* NULL until it is awaited. */
     void *arg;
 };
 
@@ -38,8 +40,8 @@ struct peers {
     LIST_HEAD(, pending_notice) notices;
     void (*quiet)(void *arg);
     void *arg;
-    LIST_HEAD(, awaited_notice) waits;
-    struct map waits_by_exchange;
+    LIST_HEAD(, exchange) exchanges;
+    struct map exchanges_by_name;
 };
 
 struct peers *peers_new(struct event_base *base, const char *secret, void (*quiet)(void *arg),
@@ -171,9 +173,13 @@ void notice_send(struct pending_notice *pending, enum notice notice)
                    pending->request_id, &message, &handlers, pending);
 }
 
-void notice_delivery(void *pending, bool delivered)
+void notice_delivery(void *pending, enum delivery_outcome outcome)
 {
-    notice_send(pending, delivered ? NOTICE_DELIVERED : NOTICE_UNDELIVERED);
+    static const enum notice notices[] = {[DELIVERY_UNKNOWN] = NOTICE_UNDELIVERED,
+                                          [DELIVERY_COMPLETE] = NOTICE_DELIVERED,
+                                          [DELIVERY_CLIENT_LEFT] = NOTICE_CLIENT_LEFT};
+
+    notice_send(pending, notices[outcome]);
 }
 
 bool peers_are_quiet(const struct peers *peers)
@@ -181,45 +187,72 @@ bool peers_are_quiet(const struct peers *peers)
     return LIST_EMPTY(&peers->notices);
 }
 
-static void conclude(struct awaited_notice *wait, bool came)
+static void conclude(struct exchange *exchange)
 {
-    LIST_REMOVE(wait, link);
-    map_remove(&wait->peers->waits_by_exchange, wait->exchange);
-    wait->done(wait->arg, came);
-    event_free(wait->timer);
-    free(wait);
+    LIST_REMOVE(exchange, link);
+    map_remove(&exchange->peers->exchanges_by_name, exchange->name);
+    if (exchange->done)
+        exchange->done(exchange->arg, exchange->outcome);
+    event_free(exchange->timer);
+    free(exchange);
 }
 
-static void on_no_word(evutil_socket_t fd, short what, void *wait)
+static void on_timer(evutil_socket_t fd, short what, void *exchange)
 {
-    conclude(wait, false);
+    conclude(exchange);
 }
 
-void peers_await(struct peers *peers, const char *exchange, enum notice expected,
-                 delivery_done *done, void *arg)
+static struct exchange *exchange_named(struct peers *peers, const char *name)
 {
-    struct awaited_notice *wait =
-        xnew(struct awaited_notice, .peers = peers, .expected = expected, .done = done, .arg = arg);
+    struct exchange *exchange = map_get(&peers->exchanges_by_name, name);
 
-    snprintf(wait->exchange, ID_SIZE, "%s", exchange);
-    wait->timer = evtimer_new(peers->base, on_no_word, wait);
-    timer_start(wait->timer, NOTICE_PATIENCE_MS);
-    LIST_INSERT_HEAD(&peers->waits, wait, link);
-    map_put(&peers->waits_by_exchange, exchange, wait);
+    if (exchange)
+        return exchange;
+    exchange = xnew(struct exchange, .peers = peers);
+    snprintf(exchange->name, ID_SIZE, "%s", name);
+    exchange->timer = evtimer_new(peers->base, on_timer, exchange);
+    timer_start(exchange->timer, NOTICE_PATIENCE_MS);
+    LIST_INSERT_HEAD(&peers->exchanges, exchange, link);
+    map_put(&peers->exchanges_by_name, name, exchange);
+    return exchange;
 }
 
-void peers_note(struct peers *peers, const char *exchange, enum notice notice)
+void peers_await(struct peers *peers, const char *name, delivery_done *done, void *arg)
 {
-    struct awaited_notice *wait = map_get(&peers->waits_by_exchange, exchange);
+    struct exchange *exchange = exchange_named(peers, name);
 
-    if (wait)
-        conclude(wait, notice == wait->expected);
+    exchange->done = done;
+    exchange->arg = arg;
+    timer_start(exchange->timer, exchange->has_ended ? 0 : NOTICE_PATIENCE_MS);
+}
+
+void peers_note(struct peers *peers, const char *name, enum notice notice)
+{
+    struct exchange *exchange = exchange_named(peers, name);
+
+    if (notice == NOTICE_LET_GO) {
+        exchange->is_let_go = true;
+        return;
+    }
+    exchange->has_ended = true;
+    if (notice != NOTICE_UNDELIVERED)
+        exchange->outcome = notice == NOTICE_DELIVERED ? DELIVERY_COMPLETE : DELIVERY_CLIENT_LEFT;
+    /* A reply that has arrived cannot have overtaken anything. */
+    if (exchange->done || notice == NOTICE_DELIVERED)
+        conclude(exchange);
+}
+
+bool peers_have_let_go(const struct peers *peers, const char *name)
+{
+    const struct exchange *exchange = map_get(&peers->exchanges_by_name, name);
+
+    return exchange && exchange->is_let_go;
 }
 
 void peers_end_waits(struct peers *peers)
 {
-    for (struct awaited_notice *at = LIST_FIRST(&peers->waits), *next; at; at = next) {
+    for (struct exchange *at = LIST_FIRST(&peers->exchanges), *next; at; at = next) {
         next = LIST_NEXT(at, link);
-        conclude(at, false);
+        conclude(at);
     }
 }

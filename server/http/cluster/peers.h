@@ -50,10 +50,12 @@ void notice_send(struct pending_notice *pending, enum notice notice);
 delivery_done notice_delivery;
 bool peers_are_quiet(const struct peers *peers);
 
-/* For the holder: calls `done` once, with whether the forwarder's last notice is `expected`; or
- * with false if none comes for some seconds. */
-void peers_await(struct peers *peers, const char *exchange, enum notice expected,
-                 delivery_done *done, void *arg);
-void peers_note(struct peers *peers, const char *exchange, enum notice notice);
-/* Ends each such wait, with false. */
+/* For the holder: calls `done` once, never before this returns, with what the forwarder's last
+ * notice of the exchange `name` says; or with DELIVERY_UNKNOWN if none comes for some seconds. */
+void peers_await(struct peers *peers, const char *name, delivery_done *done, void *arg);
+/* A notice can overtake its request, so one that nobody awaits is kept for as long. */
+void peers_note(struct peers *peers, const char *name, enum notice notice);
+/* Whether NOTICE_LET_GO is among those. */
+bool peers_have_let_go(const struct peers *peers, const char *name);
+/* Ends each wait with what is known now. */
 void peers_end_waits(struct peers *peers);

@@ -69,7 +69,8 @@ static void end_hold(struct connection *connection)
 static void connection_free(struct connection *connection)
 {
     if (connection->delivered)
-        connection->delivered(connection->delivered_arg, false);
+        connection->delivered(connection->delivered_arg,
+                              delivery_cut_short(bufferevent_getfd(connection->stream)));
     arrival_end(connection);
     bufferevent_decref(connection->stream);
     event_free(connection->review);

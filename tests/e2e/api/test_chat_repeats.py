@@ -4,6 +4,8 @@ import contextlib
 import http.client
 import json
 import signal
+import socket
+import time
 
 import httpx2
 import openai
@@ -11,6 +13,7 @@ import pytest
 
 from tests.e2e.server.http import test_tls as tls
 from tests.support.access import make_key
+from tests.support.clock import HOUR, MINUTE
 from tests.support.rows import sql
 from tests.support.server import KEY, PATIENCE, eventually
 from tests.support.services import block
@@ -32,6 +35,11 @@ def task(model, gate):
     return model.task(block("charge(1)"), lambda reply: (gate.wait(PATIENCE), reply.say(finish)))
 
 
+@pytest.fixture
+def long_task(model):
+    return model.task(block("charge(1)\nfinal_answer('paid' * 10000)"))
+
+
 def ask(server, task, key=KEY, stream=False, headers=None, user="", **options):
     """Returns the run's id."""
     options = {"max_retries": 0} | options
@@ -46,12 +54,27 @@ def ask(server, task, key=KEY, stream=False, headers=None, user="", **options):
 
 
 def send(server, task, headers=None):
-    """Gives the connection without reading from it."""
-    connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=PATIENCE)
+    """Gives the connection without reading from it. A long answer stays unacknowledged."""
+    connection = http.client.HTTPConnection("127.0.0.1", server.port)
+    connection.sock = socket.socket()
+    connection.sock.settimeout(PATIENCE)
+    connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    connection.sock.connect(("127.0.0.1", server.port))
     body = json.dumps(
         {"model": "clerk", "messages": [{"role": "user", "content": task}], "user": ""}
     )
     connection.request("POST", "/v1/chat/completions", body, tls.AUTHORIZED | (headers or {}))
+    return connection
+
+
+def read(connection):
+    """Returns the run's id."""
+    with contextlib.closing(connection):
+        return json.load(connection.getresponse())["id"]
+
+
+def await_reply(connection):
+    connection.sock.recv(1, socket.MSG_PEEK)
     return connection
 
 
@@ -112,7 +135,7 @@ def test_a_reply_waits_an_hour(
     run = {"id": asking.exception().response.headers["reprise-run-id"]}
     gate.set()
     assert server.start().wait(run)["answer"] == "paid"
-    clock.advance(60 * minutes)
+    clock.advance(minutes * MINUTE)
     ask(server, task)
     assert len(tools.received("charge")) == charges
 
@@ -155,7 +178,7 @@ def test_a_late_retry_is_not_given_a_cancelled_run(server, model, task, gate, cl
         await_charged(model)
     (first,) = eventually(lambda: server.items("/v1/runs?status=cancelled"))
     gate.set()
-    clock.advance(301)
+    clock.advance(HOUR + 1)
     assert ask(server, task, headers=RETRY) != first["id"]
 
 
@@ -166,9 +189,70 @@ def test_a_stalled_server_gets_a_request_and_its_retry_at_once(server, tools, ta
         first, retry = send(server, task), send(server, task, RETRY)
     finally:
         server.process.send_signal(signal.SIGCONT)
-    with contextlib.closing(first), contextlib.closing(retry):
-        assert json.load(first.getresponse())["id"] == json.load(retry.getresponse())["id"]
+    assert read(first) == read(retry)
     assert len(tools.received("charge")) == 1
+
+
+def test_a_retry_is_of_the_request_that_came_or_left_last(server, model, task, gate, background):
+    with contextlib.closing(send(server, task)):
+        await_charged(model)
+        twin = background(ask, server, task)
+        await_charged(model, 2)
+    eventually(lambda: server.items("/v1/runs?status=cancelled"))
+    with pytest.raises(openai.UnprocessableEntityError, match="cancel"):
+        ask(server, task, headers=RETRY, timeout=PATIENCE)
+    gate.set()
+    twin.result()
+
+
+def test_a_retry_is_not_given_a_run_that_was_cancelled_before_it_came(server, model, task, gate):
+    with contextlib.closing(send(server, task)):
+        await_charged(model)
+    eventually(lambda: server.items("/v1/runs?status=cancelled"))
+    second = send(server, task)
+    await_charged(model, 2)
+    retry = send(server, task, RETRY)
+    server.request("PUT", "/v1/agents/later", {})  # Its commit follows the retry's.
+    gate.set()
+    assert read(retry) == read(second)
+
+
+def test_a_client_that_hangs_up_on_its_answer_may_retry_late(server, tools, long_task, clock):
+    await_reply(send(server, long_task)).close()
+    (first,) = server.items("/v1/runs")
+    assert read(send(server, long_task)) != first["id"]
+    eventually(lambda: sql(server, "SELECT run FROM chats") == [(first["id"],)])
+    clock.advance(59 * MINUTE)
+    assert read(send(server, long_task, RETRY)) == first["id"]
+    assert len(tools.received("charge")) == 2
+
+
+@pytest.mark.long
+def test_an_answer_that_is_never_acknowledged_is_given_again(server, tools, long_task):
+    with contextlib.closing(await_reply(send(server, long_task))):
+        assert [read(send(server, long_task))] == [run["id"] for run in server.items("/v1/runs")]
+    assert len(tools.received("charge")) == 1
+
+
+@pytest.mark.long
+def test_a_server_stops_while_a_request_waits_to_learn_of_a_delivery(server, tools, long_task):
+    with (
+        contextlib.closing(await_reply(send(server, long_task))),
+        contextlib.closing(send(server, long_task)),
+    ):
+        (first,) = server.items("/v1/runs")
+        server.stop()
+    assert read(send(server.start(), long_task)) == first["id"]
+    assert len(tools.received("charge")) == 1
+
+
+def test_a_server_that_stops_learns_that_its_last_answer_arrived(server, long_task, background):
+    slow = await_reply(send(server, long_task))
+    stopping = background(server.stop)
+    time.sleep(0.3)  # In which it would have stopped.
+    first = read(slow)
+    stopping.result()
+    assert read(send(server.start(), long_task)) != first
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -178,7 +262,8 @@ def test_over_tls_each_reply_comes_whole_and_counts_as_delivered(serve, model, t
     messages = [{"role": "user", "content": model.task(block("final_answer('paid')"))}]
     body = {"model": "clerk", "messages": messages, "stream": stream}
     site = f"https://127.0.0.1:{server.port}/v1"
-    with httpx2.Client(base_url=site, verify=tls.trust(server), headers=headers) as web:
+    options = {"verify": tls.trust(server), "headers": headers, "timeout": PATIENCE}
+    with httpx2.Client(base_url=site, **options) as web:
 
         def chat(**headers):
             reply = web.post("chat/completions", json=body, headers=headers)

@@ -1,6 +1,7 @@
 #include "api/chat/claim.h"
 
 #include "base/clock.h"
+#include "base/io/timer.h"
 #include "base/mem.h"
 #include "storage/fronts/chats.h"
 #include "storage/store.h"
@@ -8,11 +9,15 @@
 #include <stdio.h>
 #include <string.h>
 
+/* For word of an answer's delivery. A client that has it is heard from within milliseconds, and a
+ * handover waits for the request meanwhile. */
+#define PATIENCE_MS 1000
+
 enum phase {
-    PHASE_QUEUED, /* See is_held_up(). */
+    PHASE_QUEUED, /* See find_obstacle(). */
     PHASE_STARTING,
     PHASE_WAITING,
-    PHASE_CONFIRMING, /* It has been answered, and its row has yet to say with what outcome. */
+    PHASE_CONFIRMING, /* It has been answered, and may not have got the answer. */
     PHASE_ENDING,
 };
 
@@ -28,20 +33,21 @@ struct chat_claim {
     bool has_row;      /* A request with an idempotency key needs none. */
     bool is_retry;
     enum phase phase;
+    struct event *patience; /* NULL unless it is queued behind an answer. */
     int references;
 };
 
 static void admit(struct chat_claim *claim);
 
 /* A retry must not miss a row that is about to be stored. Any other request must learn whether
- * the last answer to it arrived. Only what was so when it came counts, so none waits for ever. */
-static bool is_held_up(const struct chat_claim *claim)
+ * the last answer to it arrived. Only what was so when it came counts. */
+static struct chat_claim *find_obstacle(struct chat_claim *claim)
 {
-    for (const struct chat_claim *older = claim; (older = LIST_NEXT(older, link));)
+    for (struct chat_claim *older = claim; (older = LIST_NEXT(older, link));)
         if ((claim->is_retry ? older->phase <= PHASE_STARTING : older->phase == PHASE_CONFIRMING) &&
             strcmp(older->identity, claim->identity) == 0)
-            return true;
-    return false;
+            return older;
+    return NULL;
 }
 
 /* The oldest go first, as each may hold up those after it. */
@@ -55,15 +61,13 @@ static void admit_queued(struct api *api, const char *identity)
         if (claim->phase == PHASE_QUEUED && strcmp(claim->identity, identity) == 0)
             *array_push(queued, count) = claim;
     while (count--)
-        if (!is_held_up(queued[count]))
+        if (!find_obstacle(queued[count]))
             admit(queued[count]);
 }
 
 static void claim_free(struct chat_claim *claim)
 {
     LIST_REMOVE(claim, link);
-    if (claim->phase == PHASE_CONFIRMING)
-        admit_queued(claim->api, claim->identity);
     buf_free(&claim->body);
     free(claim->author);
     free(claim->project);
@@ -121,28 +125,11 @@ static void on_taken(void *arg, const struct error *err)
 
 static void admit(struct chat_claim *claim)
 {
+    if (claim->patience)
+        event_free(claim->patience);
+    claim->patience = NULL;
     claim->phase = PHASE_STARTING;
     store_write(claim->api->store, take_row, on_taken, claim);
-}
-
-void chat_claim_start(struct api *api, const struct run_request *order, const char *identity,
-                      bool is_retry, chat_claimed *done, void *arg)
-{
-    struct chat_claim *claim = xnew(
-        struct chat_claim, .api = api, .done = done, .arg = arg, .author = xstrdup(order->author),
-        .project = xstrdup(order->project), .traceparent = xstrdup_or_null(order->traceparent),
-        .has_row = !order->idempotency_key, .is_retry = is_retry, .references = 1);
-
-    LIST_INSERT_HEAD(&api->chat_claims, claim, link);
-    if (!claim->has_row) {
-        claim->phase = PHASE_STARTING;
-        runner_create(api->runner, order, on_found, claim);
-        return;
-    }
-    memcpy(claim->identity, identity, DIGEST_SIZE);
-    buf_add(&claim->body, order->body.text, order->body.len);
-    if (!is_held_up(claim))
-        admit(claim);
 }
 
 static void drop_reference(void *arg)
@@ -174,12 +161,12 @@ static int delete_row(struct db *db, void *claim, struct error *err)
 
 static int release_row(struct db *db, void *claim, struct error *err)
 {
-    return chats_release(db, ((struct chat_claim *)claim)->run, false, err);
+    return chats_release(db, ((struct chat_claim *)claim)->run, 0, err);
 }
 
 static int leave_row(struct db *db, void *claim, struct error *err)
 {
-    return chats_release(db, ((struct chat_claim *)claim)->run, true, err);
+    return chats_release(db, ((struct chat_claim *)claim)->run, clock_unix_ms(), err);
 }
 
 /* Returns whether another request still waits for the run. */
@@ -194,6 +181,46 @@ static bool stop_waiting(struct chat_claim *claim)
     return false;
 }
 
+static void stop_confirming(struct chat_claim *claim, store_job *job)
+{
+    claim->phase = PHASE_ENDING;
+    change_row(claim, job);
+    admit_queued(claim->api, claim->identity);
+}
+
+/* The answers that hold it up count as lost, until more is known. */
+static void on_patience_lost(evutil_socket_t fd, short what, void *arg)
+{
+    struct chat_claim *answered;
+
+    while ((answered = find_obstacle(arg)))
+        stop_confirming(answered, release_row);
+}
+
+void chat_claim_start(struct api *api, const struct run_request *order, const char *identity,
+                      bool is_retry, chat_claimed *done, void *arg)
+{
+    struct chat_claim *claim = xnew(
+        struct chat_claim, .api = api, .done = done, .arg = arg, .author = xstrdup(order->author),
+        .project = xstrdup(order->project), .traceparent = xstrdup_or_null(order->traceparent),
+        .has_row = !order->idempotency_key, .is_retry = is_retry, .references = 1);
+
+    LIST_INSERT_HEAD(&api->chat_claims, claim, link);
+    if (!claim->has_row) {
+        claim->phase = PHASE_STARTING;
+        runner_create(api->runner, order, on_found, claim);
+        return;
+    }
+    memcpy(claim->identity, identity, DIGEST_SIZE);
+    buf_add(&claim->body, order->body.text, order->body.len);
+    if (!find_obstacle(claim)) {
+        admit(claim);
+    } else if (!is_retry) {
+        claim->patience = evtimer_new(api->base, on_patience_lost, claim);
+        timer_start(claim->patience, PATIENCE_MS);
+    }
+}
+
 /* A client that hangs up on its answer may have read it, so its next request may be a new one. */
 static void on_delivery(void *arg, enum delivery_outcome outcome)
 {
@@ -202,7 +229,7 @@ static void on_delivery(void *arg, enum delivery_outcome outcome)
                                       [DELIVERY_CLIENT_LEFT] = leave_row};
     struct chat_claim *claim = arg;
 
-    change_row(claim, jobs[outcome]);
+    stop_confirming(claim, jobs[outcome]);
     drop_reference(claim);
 }
 

@@ -7,6 +7,9 @@
 /* For so long after its run has ended, a reply waits to be asked for again. An SDK that never sees
  * its connection end retries only at its own timeout, which is ten minutes unless set. */
 #define KEPT_MS ((int64_t)3600 * 1000)
+/* The same, if a hang-up cancelled the run. That SDK retries within seconds, and a later retry is
+ * of a new request. */
+#define CANCELLED_KEPT_MS ((int64_t)300 * 1000)
 
 int chats_add(struct db *db, const char *run, const char *identity, const char *server,
               struct error *err)
@@ -22,12 +25,12 @@ int chats_take(struct db *db, const char *identity, const char *server, bool is_
     scoped_stmt struct stmt *stmt = db_query(
         db, err,
         "UPDATE chats SET server = ?2 WHERE run = (SELECT run FROM chats JOIN runs ON id = run "
-        "LEFT JOIN run_results USING (run) WHERE identity = ?1 AND coalesce(ended_at, ?4) > ?5 "
-        "AND (?3 != 0 OR (server != ?2 AND client_left = 0)) "
-        "ORDER BY server = ?2 OR client_left != 0, "
-        "CASE client_left WHEN 0 THEN runs.at ELSE coalesce(ended_at, ?4) END DESC LIMIT 1) "
-        "RETURNING run",
-        "ssiii", identity, server, (int64_t)is_retry, now, now - KEPT_MS);
+        "LEFT JOIN run_results USING (run) WHERE identity = ?1 AND "
+        "(?3 != 0 OR (server != ?2 AND left_at = 0)) AND "
+        "coalesce(ended_at > ?4 OR (ended_at > ?5 AND (left_at = 0 OR status != 'cancelled')), "
+        "true) ORDER BY server = ?2 OR left_at != 0, "
+        "CASE left_at WHEN 0 THEN runs.at ELSE left_at END DESC LIMIT 1) RETURNING run",
+        "ssiii", identity, server, (int64_t)is_retry, now - CANCELLED_KEPT_MS, now - KEPT_MS);
     int found = db_step(db, stmt, err);
 
     if (found > 0)
@@ -35,10 +38,10 @@ int chats_take(struct db *db, const char *identity, const char *server, bool is_
     return found;
 }
 
-int chats_release(struct db *db, const char *run, bool client_left, struct error *err)
+int chats_release(struct db *db, const char *run, int64_t left_at, struct error *err)
 {
-    return db_run(db, err, "UPDATE chats SET server = '', client_left = ? WHERE run = ?", "is",
-                  (int64_t)client_left, run);
+    return db_run(db, err, "UPDATE chats SET server = '', left_at = ? WHERE run = ?", "is", left_at,
+                  run);
 }
 
 int chats_delete(struct db *db, const char *run, struct error *err)

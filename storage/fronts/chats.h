@@ -16,6 +16,6 @@ int chats_add(struct db *db, const char *run, const char *identity, const char *
  */
 int chats_take(struct db *db, const char *identity, const char *server, bool is_retry, int64_t now,
                char run[ID_SIZE], struct error *err);
-/* Nobody waits for it any more. */
-int chats_release(struct db *db, const char *run, bool client_left, struct error *err);
+/* Nobody waits for it any more. `left_at` is 0 unless its client has hung up. */
+int chats_release(struct db *db, const char *run, int64_t left_at, struct error *err);
 int chats_delete(struct db *db, const char *run, struct error *err);

@@ -6,6 +6,7 @@ import random
 import signal
 import threading
 import time
+from pathlib import Path
 
 import httpx2
 import openai
@@ -83,6 +84,13 @@ def test_a_chat_whose_answer_died_with_its_forwarder_is_given_it(
     assert len(tools.received("charge")) == 1
 
 
+def unread(server):
+    """On how many connections bytes wait for the server."""
+    rows = (line.split() for line in Path("/proc/net/tcp").read_text().splitlines())
+    own = (row for row in rows if row[1].endswith(f":{server.port:04X}") and row[3] != "0A")
+    return len({row[2] for row in own if int(row[4].partition(":")[2], 16)})
+
+
 def test_word_of_a_hang_up_may_overtake_its_chat(servers, model, lookup_gate):
     holder, other = holder_first(servers(2))
     other.request("PUT", "/v1/agents/clerk", {"tools": ["lookup"]})
@@ -91,8 +99,8 @@ def test_word_of_a_hang_up_may_overtake_its_chat(servers, model, lookup_gate):
     holder.process.send_signal(signal.SIGSTOP)
     try:
         with contextlib.closing(send(other, task)):
-            time.sleep(0.4)
-        time.sleep(0.4)
+            eventually(lambda: unread(holder) == 1)
+        eventually(lambda: unread(holder) == 2)
     finally:
         holder.process.send_signal(signal.SIGCONT)
     (run,) = eventually(lambda: holder.items("/v1/runs"))

@@ -511,10 +511,10 @@ CREATE TABLE mcp_calls (
 CREATE INDEX mcp_calls_by_run ON mcp_calls (run);
 
 CREATE TABLE chats (
-    run         text COLLATE "C" PRIMARY KEY,
-    identity    text COLLATE "C" NOT NULL,
-    server      text COLLATE "C" NOT NULL,
-    client_left bigint NOT NULL
+    run      text COLLATE "C" PRIMARY KEY,
+    identity text COLLATE "C" NOT NULL,
+    server   text COLLATE "C" NOT NULL,
+    left_at  bigint NOT NULL
 );
 
 CREATE INDEX chats_by_identity ON chats (identity);

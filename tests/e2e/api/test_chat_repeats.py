@@ -5,6 +5,7 @@ import http.client
 import json
 import signal
 import socket
+import threading
 import time
 
 import httpx2
@@ -13,7 +14,7 @@ import pytest
 
 from tests.e2e.server.http import test_tls as tls
 from tests.support.access import make_key
-from tests.support.clock import HOUR, MINUTE
+from tests.support.clock import MINUTE
 from tests.support.rows import sql
 from tests.support.server import KEY, PATIENCE, eventually
 from tests.support.services import block
@@ -178,7 +179,7 @@ def test_a_late_retry_is_not_given_a_cancelled_run(server, model, task, gate, cl
         await_charged(model)
     (first,) = eventually(lambda: server.items("/v1/runs?status=cancelled"))
     gate.set()
-    clock.advance(HOUR + 1)
+    clock.advance(5 * MINUTE + 1)
     assert ask(server, task, headers=RETRY) != first["id"]
 
 
@@ -205,12 +206,18 @@ def test_a_retry_is_of_the_request_that_came_or_left_last(server, model, task, g
     twin.result()
 
 
-def test_a_retry_is_not_given_a_run_that_was_cancelled_before_it_came(server, model, task, gate):
+def test_a_retry_is_not_given_the_run_of_a_client_that_had_left_before(server, tools, task, gate):
+    """That run ends late, since it waits for its write."""
+    bank = threading.Event()
+    tools.handlers["charge"] = lambda exchange: bank.wait(PATIENCE) and exchange.respond(1)
     with contextlib.closing(send(server, task)):
-        await_charged(model)
-    eventually(lambda: server.items("/v1/runs?status=cancelled"))
+        eventually(lambda: tools.received("charge"))
+    eventually(lambda: sql(server, "SELECT 1 FROM chats WHERE left_at != 0"))
+    time.sleep(0.002)  # Times are in milliseconds.
     second = send(server, task)
-    await_charged(model, 2)
+    eventually(lambda: len(tools.received("charge")) == 2)
+    bank.set()
+    eventually(lambda: server.items("/v1/runs?status=cancelled"))
     retry = send(server, task, RETRY)
     server.request("PUT", "/v1/agents/later", {})  # Its commit follows the retry's.
     gate.set()
@@ -227,7 +234,6 @@ def test_a_client_that_hangs_up_on_its_answer_may_retry_late(server, tools, long
     assert len(tools.received("charge")) == 2
 
 
-@pytest.mark.long
 def test_an_answer_that_is_never_acknowledged_is_given_again(server, tools, long_task):
     with contextlib.closing(await_reply(send(server, long_task))):
         assert [read(send(server, long_task))] == [run["id"] for run in server.items("/v1/runs")]
@@ -238,10 +244,11 @@ def test_an_answer_that_is_never_acknowledged_is_given_again(server, tools, long
 def test_a_server_stops_while_a_request_waits_to_learn_of_a_delivery(server, tools, long_task):
     with (
         contextlib.closing(await_reply(send(server, long_task))),
-        contextlib.closing(send(server, long_task)),
+        contextlib.closing(send(server, long_task)) as waiting,
     ):
         (first,) = server.items("/v1/runs")
         server.stop()
+        assert waiting.getresponse().status in (200, 503)
     assert read(send(server.start(), long_task)) == first["id"]
     assert len(tools.received("charge")) == 1
 

@@ -8,13 +8,14 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 /* For word of an answer's delivery. A client that has it is heard from within milliseconds, and a
  * handover waits for the request meanwhile. */
 #define PATIENCE_MS 1000
 
 enum phase {
-    PHASE_QUEUED, /* See find_obstacle(). */
+    PHASE_QUEUED, /* See is_obstacle(). */
     PHASE_STARTING,
     PHASE_WAITING,
     PHASE_CONFIRMING, /* It has been answered, and may not have got the answer. */
@@ -29,8 +30,8 @@ struct chat_claim {
     struct buf body;
     char *author, *project, *traceparent;
     char identity[DIGEST_SIZE];
-    char run[ID_SIZE]; /* A job's, while it is starting. */
-    bool has_row;      /* A request with an idempotency key needs none. */
+    struct chat_hold hold; /* A job's, while it is starting. */
+    bool has_row;          /* A request with an idempotency key needs none. */
     bool is_retry;
     enum phase phase;
     struct event *patience; /* NULL unless it is queued behind an answer. */
@@ -41,13 +42,18 @@ static void admit(struct chat_claim *claim);
 
 /* A retry must not miss a row that is about to be stored. Any other request must learn whether
  * the last answer to it arrived. Only what was so when it came counts. */
-static struct chat_claim *find_obstacle(struct chat_claim *claim)
+static bool is_obstacle(const struct chat_claim *older, const struct chat_claim *claim)
 {
-    for (struct chat_claim *older = claim; (older = LIST_NEXT(older, link));)
-        if ((claim->is_retry ? older->phase <= PHASE_STARTING : older->phase == PHASE_CONFIRMING) &&
-            strcmp(older->identity, claim->identity) == 0)
-            return older;
-    return NULL;
+    return (claim->is_retry ? older->phase <= PHASE_STARTING : older->phase == PHASE_CONFIRMING) &&
+           strcmp(older->identity, claim->identity) == 0;
+}
+
+static bool is_held_up(const struct chat_claim *claim)
+{
+    for (const struct chat_claim *older = claim; (older = LIST_NEXT(older, link));)
+        if (is_obstacle(older, claim))
+            return true;
+    return false;
 }
 
 /* The oldest go first, as each may hold up those after it. */
@@ -61,7 +67,7 @@ static void admit_queued(struct api *api, const char *identity)
         if (claim->phase == PHASE_QUEUED && strcmp(claim->identity, identity) == 0)
             *array_push(queued, count) = claim;
     while (count--)
-        if (!find_obstacle(queued[count]))
+        if (!is_held_up(queued[count]))
             admit(queued[count]);
 }
 
@@ -87,9 +93,9 @@ static void on_found(void *arg, const char *run, const struct error *err)
         claim_free(claim);
         return;
     }
-    if (run != claim->run)
-        snprintf(claim->run, ID_SIZE, "%s", run);
-    claim->done(claim->arg, claim, claim->run, NULL);
+    if (run != claim->hold.run)
+        snprintf(claim->hold.run, ID_SIZE, "%s", run);
+    claim->done(claim->arg, claim, claim->hold.run, NULL);
 }
 
 static int add_row(struct db *db, void *arg, const char *run, struct error *err)
@@ -104,15 +110,15 @@ static int take_row(struct db *db, void *arg, struct error *err)
     struct chat_claim *claim = arg;
 
     return chats_take(db, claim->identity, claim->api->start, claim->is_retry, clock_unix_ms(),
-                      claim->run, err);
+                      &claim->hold, err);
 }
 
 static void on_taken(void *arg, const struct error *err)
 {
     struct chat_claim *claim = arg;
 
-    if (err || *claim->run) {
-        on_found(claim, claim->run, err);
+    if (err || *claim->hold.run) {
+        on_found(claim, claim->hold.run, err);
         return;
     }
     runner_create_claimed(claim->api->runner,
@@ -156,45 +162,43 @@ static void change_row(struct chat_claim *claim, store_job *job)
 
 static int delete_row(struct db *db, void *claim, struct error *err)
 {
-    return chats_delete(db, ((struct chat_claim *)claim)->run, err);
+    return chats_delete(db, &((struct chat_claim *)claim)->hold, err);
 }
 
 static int release_row(struct db *db, void *claim, struct error *err)
 {
-    return chats_release(db, ((struct chat_claim *)claim)->run, 0, err);
+    return chats_release(db, &((struct chat_claim *)claim)->hold, 0, err);
 }
 
 static int leave_row(struct db *db, void *claim, struct error *err)
 {
-    return chats_release(db, ((struct chat_claim *)claim)->run, clock_unix_ms(), err);
+    return chats_release(db, &((struct chat_claim *)claim)->hold, clock_unix_ms(), err);
 }
 
-/* Returns whether another request still waits for the run. */
+/* Returns whether another request still waits for the run. If so, the row is left to that one. */
 static bool stop_waiting(struct chat_claim *claim)
 {
-    const struct chat_claim *other;
+    struct chat_claim *other;
 
     claim->phase = PHASE_ENDING;
-    LIST_FOREACH (other, &claim->api->chat_claims, link)
-        if (other->phase == PHASE_WAITING && strcmp(other->run, claim->run) == 0)
+    LIST_FOREACH (other, &claim->api->chat_claims, link) {
+        if (other->phase == PHASE_WAITING && strcmp(other->hold.run, claim->hold.run) == 0) {
+            other->hold.epoch = MAX(other->hold.epoch, claim->hold.epoch);
             return true;
+        }
+    }
     return false;
 }
 
-static void stop_confirming(struct chat_claim *claim, store_job *job)
-{
-    claim->phase = PHASE_ENDING;
-    change_row(claim, job);
-    admit_queued(claim->api, claim->identity);
-}
-
-/* The answers that hold it up count as lost, until more is known. */
+/* To it, the answers that hold it up are lost. A later request still waits for word of them. */
 static void on_patience_lost(evutil_socket_t fd, short what, void *arg)
 {
-    struct chat_claim *answered;
+    struct chat_claim *claim = arg;
 
-    while ((answered = find_obstacle(arg)))
-        stop_confirming(answered, release_row);
+    for (struct chat_claim *older = claim; (older = LIST_NEXT(older, link));)
+        if (is_obstacle(older, claim))
+            change_row(older, release_row);
+    admit(claim);
 }
 
 void chat_claim_start(struct api *api, const struct run_request *order, const char *identity,
@@ -213,7 +217,7 @@ void chat_claim_start(struct api *api, const struct run_request *order, const ch
     }
     memcpy(claim->identity, identity, DIGEST_SIZE);
     buf_add(&claim->body, order->body.text, order->body.len);
-    if (!find_obstacle(claim)) {
+    if (!is_held_up(claim)) {
         admit(claim);
     } else if (!is_retry) {
         claim->patience = evtimer_new(api->base, on_patience_lost, claim);
@@ -229,7 +233,9 @@ static void on_delivery(void *arg, enum delivery_outcome outcome)
                                       [DELIVERY_CLIENT_LEFT] = leave_row};
     struct chat_claim *claim = arg;
 
-    stop_confirming(claim, jobs[outcome]);
+    claim->phase = PHASE_ENDING;
+    change_row(claim, jobs[outcome]);
+    admit_queued(claim->api, claim->identity);
     drop_reference(claim);
 }
 
@@ -255,7 +261,7 @@ static void on_hangup(void *arg, enum delivery_outcome outcome)
     if (outcome == DELIVERY_CLIENT_LEFT && !stop_waiting(claim)) {
         change_row(claim, leave_row);
         runner_cancel(claim->api->runner,
-                      &(struct run_request){.run = claim->run, .author = claim->author}, NULL,
+                      &(struct run_request){.run = claim->hold.run, .author = claim->author}, NULL,
                       NULL);
     }
     drop_reference(claim);

@@ -5,7 +5,16 @@
 #include "base/error.h"
 #include "base/id.h"
 
+#include <stdint.h>
+
 struct db;
+
+/* Only the request that took a row last can change it: how an earlier one ended says nothing about
+ * the reply that the client now waits for. */
+struct chat_hold {
+    char run[ID_SIZE];
+    int64_t epoch; /* 0 for the request that made the run. */
+};
 
 int chats_add(struct db *db, const char *run, const char *identity, const char *server,
               struct error *err);
@@ -15,7 +24,7 @@ int chats_add(struct db *db, const char *run, const char *identity, const char *
  * whether there is one; or -1.
  */
 int chats_take(struct db *db, const char *identity, const char *server, bool is_retry, int64_t now,
-               char run[ID_SIZE], struct error *err);
+               struct chat_hold *hold, struct error *err);
 /* Nobody waits for it any more. `left_at` is 0 unless its client has hung up. */
-int chats_release(struct db *db, const char *run, int64_t left_at, struct error *err);
-int chats_delete(struct db *db, const char *run, struct error *err);
+int chats_release(struct db *db, const struct chat_hold *hold, int64_t left_at, struct error *err);
+int chats_delete(struct db *db, const struct chat_hold *hold, struct error *err);

@@ -514,7 +514,8 @@ CREATE TABLE chats (
     run      text COLLATE "C" PRIMARY KEY,
     identity text COLLATE "C" NOT NULL,
     server   text COLLATE "C" NOT NULL,
-    left_at  bigint NOT NULL
+    left_at  bigint NOT NULL,
+    epoch    bigint NOT NULL
 );
 
 CREATE INDEX chats_by_identity ON chats (identity);

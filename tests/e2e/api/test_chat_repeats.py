@@ -174,13 +174,27 @@ def test_a_retry_keeps_the_run_when_the_first_connection_ends(server, model, too
     assert len(tools.received("charge")) == 1
 
 
-def test_a_late_retry_is_not_given_a_cancelled_run(server, model, task, gate, clock):
+def test_a_hang_up_that_the_sdk_never_saw_makes_no_second_run(server, model, task, gate, clock):
+    """As when a proxy drops the connection, and the SDK retries at its own timeout."""
     with contextlib.closing(send(server, task)):
         await_charged(model)
     (first,) = eventually(lambda: server.items("/v1/runs?status=cancelled"))
     gate.set()
-    clock.advance(5 * MINUTE + 1)
-    assert ask(server, task, headers=RETRY) != first["id"]
+    clock.advance(59 * MINUTE)
+    with pytest.raises(openai.UnprocessableEntityError, match=f"{first['id']} ended with cancel"):
+        ask(server, task, headers=RETRY)
+
+
+def test_a_retry_that_leaves_gives_the_run_back(server, model, tools, task, gate):
+    first = send(server, task)
+    await_charged(model)
+    with contextlib.closing(send(server, task, RETRY)):
+        eventually(lambda: sql(server, "SELECT epoch FROM chats") == [(1,)])
+    (run,) = server.items("/v1/runs")
+    assert server.get(f"/v1/runs/{run['id']}?wait=1")["status"] == "running"
+    gate.set()
+    assert read(first) == run["id"]
+    eventually(lambda: not sql(server, "SELECT 1 FROM chats"))
 
 
 def test_a_stalled_server_gets_a_request_and_its_retry_at_once(server, tools, task, gate):
@@ -238,6 +252,32 @@ def test_an_answer_that_is_never_acknowledged_is_given_again(server, tools, long
     with contextlib.closing(await_reply(send(server, long_task))):
         assert [read(send(server, long_task))] == [run["id"] for run in server.items("/v1/runs")]
     assert len(tools.received("charge")) == 1
+
+
+@pytest.mark.parametrize("end", [read, http.client.HTTPConnection.close], ids=["read", "closed"])
+def test_how_a_connection_ends_is_moot_once_its_request_came_again(server, tools, long_task, end):
+    first = await_reply(send(server, long_task))
+    with contextlib.closing(await_reply(send(server, long_task))):
+        (run,) = server.items("/v1/runs")
+        end(first)
+        time.sleep(0.3)  # In which the server learns of that.
+        server.kill()
+    assert read(send(server.start(), long_task)) == run["id"]
+    assert len(tools.received("charge")) == 1
+
+
+def test_an_answer_that_was_read_late_is_not_given_again(server, model, gate):
+    """A third request has given up on both answers, and taken the other one."""
+    finish = block("final_answer('paid' * 10000)")
+    task = model.task(block("charge(1)"), lambda reply: (gate.wait(PATIENCE), reply.say(finish)))
+    slow = send(server, task)
+    await_charged(model)
+    with contextlib.closing(send(server, task)) as stuck:
+        await_charged(model, 2)
+        gate.set()
+        await_reply(slow)
+        await_reply(stuck)
+        assert len({read(send(server, task)), read(slow), read(send(server, task))}) == 3
 
 
 @pytest.mark.long

@@ -44,10 +44,14 @@ struct store {
     int idle_count;
 };
 
-/* Whether the failure tells of later commits, and nothing else keeps track of its cause. */
-static bool raises_doubt(const struct store *store, const struct error *err)
+/* Only storing something disproves a failure: under a quota the disk still seems to have room, and
+ * an empty commit succeeds. A database that is away is left to store_available(). */
+static void note_commit(struct store *store, int stored, const struct error *err)
 {
-    return err->kind != ERR_UNAVAILABLE && (err->kind != ERR_DISK_FULL || store_is_shared(store));
+    if (stored == 0 || (stored < 0 && err->kind == ERR_UNAVAILABLE))
+        return;
+    store->lacked_room = stored < 0 && err->kind == ERR_DISK_FULL;
+    store->doubted_until_ms = stored < 0 ? clock_monotonic_ms() + DOUBT_MS : 0;
 }
 
 static int write_group(void *arg, struct error *err)
@@ -59,11 +63,9 @@ static int write_group(void *arg, struct error *err)
     if (store->open_group == group)
         store->open_group = NULL;
     pthread_mutex_unlock(&store->mutex);
-    int status = store->driver->write(&store->database, &group->jobs, group->urgent, err);
-    store->lacked_room = status < 0 && err->kind == ERR_DISK_FULL;
-    store->doubted_until_ms =
-        status < 0 && raises_doubt(store, err) ? clock_monotonic_ms() + DOUBT_MS : 0;
-    return status;
+    int stored = store->driver->write(&store->database, &group->jobs, group->urgent, err);
+    note_commit(store, stored, err);
+    return stored < 0 ? -1 : 0;
 }
 
 static void complete_job(void *arg, const struct error *err)

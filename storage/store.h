@@ -82,10 +82,10 @@ void store_stop_waiting(struct store *store);
  * made at its first use. What it writes passes no fence. Close it before the store. */
 struct db *store_connect(struct store *store);
 
-/* False unless store_available(); while the disk is full; and from a commit that failed otherwise
- * until one succeeds, or half a minute has passed without a try. */
+/* False unless store_available(); while the disk is full; and from a commit that failed until one
+ * stores something, or half a minute has passed without a failure. */
 bool store_writable(const struct store *store);
-/* Whether the data directory's disk is full, or a shared store's was at the last commit. */
+/* Whether the data directory's disk is full, or such a commit failed for want of room. */
 bool store_is_full(const struct store *store);
 
 /* A number that stays the same while no run that has ended is changed or deleted. It is -1 from

@@ -84,7 +84,7 @@ struct database_driver {
     /* The rest run on the writer's thread. */
 
     /* Runs the jobs in one transaction, and commits it. A job's own failure is undone alone, and
-     * noted in the job. */
+     * noted in the job. Returns 1 if something was stored, 0 if there was nothing to, or -1. */
     int (*write)(struct database *database, const struct jobs *jobs, bool urgent,
                  struct error *err);
     /* After a write at the server's start. May be NULL. */

@@ -165,5 +165,6 @@ int pg_write(struct pg_writer *writer, const struct jobs *jobs, struct error *er
         }
     }
     db_run(&connection->db, IGNORE_ERROR, "ROLLBACK", "");
-    return status;
+    /* Every commit stores its count in the fence. */
+    return status < 0 ? -1 : !(is_alone && first->failed);
 }

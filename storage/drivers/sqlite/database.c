@@ -72,7 +72,7 @@ static int transact(struct database *database, const struct jobs *jobs, bool urg
         db_file_roll_back(writer->file, err);
     if (lent)
         reserve_recall(database->reserve);
-    return status;
+    return status < 0 ? -1 : db_changes(writer->db) != changes;
 }
 
 static void wrote_at_start(struct database *database)

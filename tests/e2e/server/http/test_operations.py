@@ -134,6 +134,9 @@ def test_a_store_that_cannot_commit_is_not_ready(server):
     soft, hard = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (1, hard))
     assert server.request("PUT", "/v1/agents/a", {}).status == 507
+    # As under a quota, free space shows nothing wrong; nor does a write that stores nothing.
+    assert b"\nreprise_disk_full 1\n" in server.request("GET", "/metrics").body
+    assert server.request("DELETE", "/v1/agents/absent").status == 404
     assert "database" in server.request("GET", "/readyz").json["detail"]
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (soft, hard))
     server.script("1")
